@@ -1,0 +1,15 @@
+mod atomic;
+mod auth;
+mod clock;
+mod ids;
+mod panic;
+mod pattern;
+mod pem;
+mod refusal;
+mod secret;
+mod stats;
+mod stripe;
+#[cfg(test)]
+mod testing;
+
+fn main() {}

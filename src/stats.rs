@@ -1,0 +1,149 @@
+//! The figures about connections that `INFO`, `CLIENT LIST` and the metrics read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::refusal::{Code, PREFIXES};
+
+/// A figure that orders nothing else.
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    /// Returns the new value.
+    #[inline]
+    pub fn add(&self, amount: u64) -> u64 {
+        self.0.fetch_add(amount, Relaxed).wrapping_add(amount)
+    }
+
+    pub fn subtract(&self, amount: u64) {
+        self.0.fetch_sub(amount, Relaxed);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Adds one until the guard is dropped.
+    pub fn hold(&self) -> Held<'_> {
+        self.add(1);
+        Held(self)
+    }
+}
+
+pub struct Held<'a>(&'a Counter);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.subtract(1);
+    }
+}
+
+/// Events a second, from a running count that is sampled at uneven times. It follows a change
+/// within about a second.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rate {
+    pub per_second: f64,
+    count: u64,
+    sampled: Duration,
+}
+
+impl Rate {
+    pub fn starting(now: Duration) -> Self {
+        Self { sampled: now, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn sample(self, count: u64, now: Duration) -> Self {
+        let seconds = now.saturating_sub(self.sampled).as_secs_f64().max(1e-9);
+        let recent = count.saturating_sub(self.count) as f64 / seconds;
+        let weight = -(-seconds).exp_m1();
+        let per_second = self.per_second + (recent - self.per_second) * weight;
+        Self { per_second, count: count.max(self.count), sampled: now }
+    }
+}
+
+#[derive(Default)]
+pub struct Stats {
+    pub connections_received: Counter,
+    pub connections_rejected: Counter,
+    pub blocked_clients: Counter,
+    /// What connections buffer beyond their allowance.
+    pub buffered_bytes: Counter,
+    errors: [Counter; PREFIXES.len()],
+    clients: Mutex<Clients>,
+}
+
+#[derive(Default)]
+struct Clients {
+    open: BTreeMap<u64, Arc<Client>>,
+    commands_of_closed: u64,
+}
+
+/// One connection. Only its own task writes here, so counting shares no cache line.
+pub struct Client {
+    pub id: u64,
+    pub address: String,
+    pub local_address: String,
+    pub opened: Duration,
+    pub commands: Counter,
+    pub labels: Mutex<Labels>,
+}
+
+#[derive(Clone, Default)]
+pub struct Labels {
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+    pub user: String,
+    pub resp3: bool,
+}
+
+impl Stats {
+    pub fn count_error(&self, code: Code) {
+        self.errors[code as usize].add(1);
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
+    }
+
+    pub fn connect(&self, address: String, local_address: String, now: Duration) -> Arc<Client> {
+        let id = self.connections_received.add(1);
+        let (commands, labels) = Default::default();
+        let client = Arc::new(Client { id, address, local_address, opened: now, commands, labels });
+        self.clients.lock().open.insert(id, client.clone());
+        client
+    }
+
+    pub fn disconnect(&self, client: &Client) {
+        let mut clients = self.clients.lock();
+        clients.open.remove(&client.id);
+        clients.commands_of_closed += client.commands.get();
+    }
+
+    pub fn clients(&self) -> Vec<Arc<Client>> {
+        self.clients.lock().open.values().cloned().collect()
+    }
+
+    pub fn connected(&self) -> u64 {
+        self.clients.lock().open.len() as u64
+    }
+
+    pub fn commands(&self) -> u64 {
+        let clients = self.clients.lock();
+        clients.commands_of_closed + clients.open.values().map(|c| c.commands.get()).sum::<u64>()
+    }
+}
+
+pub fn resident_bytes() -> u64 {
+    memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64)
+}
