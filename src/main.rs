@@ -6,6 +6,7 @@ mod panic;
 mod pattern;
 mod pem;
 mod refusal;
+mod resp;
 mod secret;
 mod stats;
 mod stripe;

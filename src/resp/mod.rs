@@ -1,0 +1,30 @@
+//! The Redis protocol: framing requests and writing replies.
+//!
+//! `redis-protocol` encodes every reply but the IDs. It never sees a client's bytes, because its
+//! decoder recurses without a limit and starts over after each partial read.
+
+mod frame;
+mod ids;
+mod inline;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+pub use frame::{Frame, Protocol, array, bulk, error, integer, map, ok, push, set, simple, text};
+pub use ids::{IdWriter, write_array_header, write_bulk};
+pub use scan::{Args, Limits, Scanner};
+
+/// Reads an integer as strictly as Redis does: no `+`, no spaces, no leading zeros.
+#[inline]
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    let (sign, digits) = match text {
+        [b'0'] => return Some(0),
+        [b'1'..=b'9', ..] => (1, text),
+        [b'-', b'1'..=b'9', ..] => (-1, &text[1..]),
+        _ => return None,
+    };
+    digits.iter().try_fold(0i64, |value, digit| {
+        let digit = digit.is_ascii_digit().then(|| i64::from(digit - b'0'))?;
+        value.checked_mul(10)?.checked_add(sign * digit)
+    })
+}
