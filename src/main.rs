@@ -9,6 +9,7 @@ mod refusal;
 mod resp;
 mod secret;
 mod stats;
+mod store;
 mod stripe;
 #[cfg(test)]
 mod testing;

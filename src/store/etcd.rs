@@ -1,0 +1,244 @@
+//! The etcd store, through the v3 JSON gateway: the gRPC client would need `protoc` to build.
+//!
+//! | Key, after the prefix | Value |
+//! |---|---|
+//! | `header` | The header |
+//! | `changed` | Nothing; it is written with each definition, and so has the latest revision |
+//! | `tags/` tag | The definition |
+//! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+
+use super::backend::{Fence, Head};
+use super::remote::{Connector, Host, Pool, Url};
+use super::{Backend, Error, Record, Result, Slot};
+
+const PAGE_KEYS: usize = 10_000;
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+pub struct Etcd {
+    pool: Pool<Login>,
+    prefix: String,
+}
+
+struct Login {
+    url: Url,
+    connector: HttpsConnector<HttpConnector>,
+}
+
+struct Member {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    base: String,
+    token: Option<String>,
+}
+
+#[async_trait]
+impl Connector for Login {
+    type Connection = Member;
+
+    async fn connect(&self, host: &Host) -> Result<Member> {
+        let scheme = if self.url.tls.is_some() { "https" } else { "http" };
+        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
+        let mut member = Member { client, base: format!("{scheme}://{host}/v3"), token: None };
+        if let Some(name) = &self.url.user {
+            let password = self.url.password.as_ref().map(|password| password.expose());
+            let reply = member
+                .post("auth/authenticate", &json!({"name": name, "password": password}))
+                .await?;
+            member.token = reply["token"].as_str().map(Into::into);
+        }
+        // A member that is cut off from its quorum still accepts connections, but can't read.
+        member.post("kv/range", &json!({"key": encode(prefix(&self.url) + "header")})).await?;
+        Ok(member)
+    }
+}
+
+impl Member {
+    async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        let mut request = hyper::Request::post(format!("{}/{path}", self.base));
+        if let Some(token) = &self.token {
+            request = request.header(hyper::header::AUTHORIZATION, token);
+        }
+        let request = request.body(body.to_string().into()).map_err(Error::down)?;
+        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        let reply = serde_json::from_slice::<Value>(
+            &body.map_err(|e| Error::Down(e.to_string()))?.to_bytes(),
+        );
+        match reply {
+            Ok(reply) if head.status.is_success() => Ok(reply),
+            Ok(reply) => Err(Error::Down(reply["message"].as_str().unwrap_or("it refused").into())),
+            Err(_) => {
+                Err(Error::Down(format!("its v3 gateway answered {}, without JSON", head.status)))
+            }
+        }
+    }
+}
+
+impl Etcd {
+    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        let builder = HttpsConnectorBuilder::new().with_tls_config(url.tls_client()?);
+        let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
+        let login = Login { url: url.clone(), connector };
+        Ok(Self { pool: Pool::new(login, &url.hosts, timeout), prefix: prefix(url) })
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.pool.with(async |member| member.post(path, &body).await).await
+    }
+
+    /// Reads two ranges at one revision.
+    async fn read(&self, ranges: [Value; 2]) -> Result<[Vec<Pair>; 2]> {
+        let reads = ranges.map(|range| json!({"request_range": range}));
+        let reply = self.post("kv/txn", json!({"success": reads})).await?;
+        let pairs = |index: usize| self.pairs(&reply["responses"][index]["response_range"]);
+        Ok([pairs(0)?, pairs(1)?])
+    }
+
+    async fn swap(&self, conditions: &[Value], puts: &[(&str, &str)]) -> Result<bool> {
+        let put = |(key, value): &(&str, &str)| json!({"request_put": {"key": self.key(key), "value": encode(value)}});
+        let puts: Vec<_> = puts.iter().map(put).collect();
+        let reply = self.post("kv/txn", json!({"compare": conditions, "success": puts})).await?;
+        Ok(reply["succeeded"] == true)
+    }
+
+    fn key(&self, key: &str) -> String {
+        encode(format!("{}{key}", self.prefix))
+    }
+
+    fn holds(&self, key: &str, value: Option<&str>) -> Value {
+        match value {
+            Some(value) => json!({"key": self.key(key), "target": "VALUE", "value": encode(value)}),
+            None => self.has_revision(key, 0),
+        }
+    }
+
+    fn has_revision(&self, key: &str, revision: u64) -> Value {
+        json!({"key": self.key(key), "target": "MOD", "mod_revision": revision.to_string()})
+    }
+
+    fn fence(&self, at: Fence<'_>) -> Vec<Value> {
+        let definition = format!("tags/{}", at.tag);
+        vec![self.holds("header", Some(at.header)), self.has_revision(&definition, at.revision)]
+    }
+
+    fn pairs(&self, range: &Value) -> Result<Vec<Pair>> {
+        let decode = |field: &Value| {
+            String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
+        };
+        let pair = |pair: &Value| {
+            Some(Pair {
+                key: decode(&pair["key"])?.strip_prefix(&self.prefix)?.into(),
+                value: decode(&pair["value"])?,
+                revision: pair["mod_revision"].as_str()?.parse().ok()?,
+            })
+        };
+        // The gateway leaves out what is empty.
+        let pairs = range.as_object().ok_or_else(malformed)?.get("kvs").and_then(Value::as_array);
+        pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
+    }
+}
+
+struct Pair {
+    key: String,
+    value: String,
+    revision: u64,
+}
+
+#[async_trait]
+impl Backend for Etcd {
+    async fn head(&self) -> Result<Head> {
+        let keys = ["header", "changed"].map(|key| json!({"key": self.key(key)}));
+        let [mut header, changed] = self.read(keys).await?;
+        let revision = changed.first().map_or(0, |pair| pair.revision);
+        Ok(Head { header: header.pop().map(|pair| pair.value), revision })
+    }
+
+    async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
+        self.swap(&[self.holds("header", old)], &[("header", new)]).await
+    }
+
+    async fn load(&self, tag: &str) -> Result<Record> {
+        let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
+        let marks = json!({"key": self.key(&start), "range_end": self.key(&end)});
+        let [mut definition, marks] =
+            self.read([json!({"key": self.key(&format!("tags/{tag}"))}), marks]).await?;
+        let mark = |pair: &Pair| {
+            let slot = match pair.key.strip_prefix(&start)? {
+                "segment" => Slot::Segment,
+                worker => Slot::Worker(worker.parse().ok()?),
+            };
+            Some((slot, pair.value.parse().ok()?))
+        };
+        Ok(Record {
+            revision: definition.first().map_or(0, |pair| pair.revision),
+            definition: definition.pop().map(|pair| pair.value),
+            marks: marks.iter().map(mark).collect::<Option<_>>().ok_or_else(malformed)?,
+        })
+    }
+
+    async fn swap_mark(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: Option<u64>,
+        new: u64,
+    ) -> Result<bool> {
+        let key = match slot {
+            Slot::Segment => format!("marks/{}\0segment", at.tag),
+            Slot::Worker(worker) => format!("marks/{}\0{worker}", at.tag),
+        };
+        let mut conditions = self.fence(at);
+        conditions.push(self.holds(&key, old.map(|old| old.to_string()).as_deref()));
+        self.swap(&conditions, &[(&key, &new.to_string())]).await
+    }
+
+    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
+        self.swap(&self.fence(at), &[(&format!("tags/{}", at.tag), new), ("changed", "")]).await
+    }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        let (mut from, mut changes) = ("tags/".to_owned(), Vec::new());
+        loop {
+            let mut range =
+                json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": PAGE_KEYS});
+            // With this filter etcd reads the whole range for every page.
+            if since > 0 {
+                range["min_mod_revision"] = (since + 1).to_string().into();
+            }
+            let page = self.pairs(&self.post("kv/range", range).await?)?;
+            let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
+            changes.extend(
+                page.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)),
+            );
+            let Some(next) = next else { return Ok(changes) };
+            from = next;
+        }
+    }
+}
+
+fn prefix(url: &Url) -> String {
+    let path = url.path.trim_end_matches('/');
+    format!("/{}/", if path.is_empty() { "nextid" } else { path })
+}
+
+fn encode(text: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+fn malformed() -> Error {
+    Error::Rejected("etcd holds a key or a value there that nextid did not write".into())
+}

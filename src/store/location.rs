@@ -1,0 +1,87 @@
+//! Where a store is: a directory, or a database's URL.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::{Backend, Result, Settings, sled};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    Directory(PathBuf),
+    #[cfg(feature = "remote")]
+    Remote(Box<super::remote::Url>),
+    #[cfg(test)]
+    SharedMemory,
+}
+
+impl Location {
+    /// Relative paths start at `base`. An error never repeats the text, which may hold a password.
+    pub fn parse(text: &str, base: &Path) -> std::result::Result<Self, String> {
+        match text.split_once("://") {
+            #[cfg(feature = "remote")]
+            Some((scheme, rest)) => {
+                Ok(Self::Remote(super::remote::Url::parse(scheme, rest, base)?.into()))
+            }
+            #[cfg(not(feature = "remote"))]
+            Some(_) => Err("this build has no shared stores; give a directory".into()),
+            // Taking a mistyped URL for a directory would start a new store, and so again at 1.
+            None if text.trim().is_empty() || text.starts_with('~') || is_url_like(text) => {
+                Err("expected a directory (without ~), or a URL such as postgres://host/db".into())
+            }
+            None => {
+                std::path::absolute(base.join(text)).map(Self::Directory).map_err(|e| e.to_string())
+            }
+        }
+    }
+
+    pub fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(path) => Some(path),
+            #[cfg(any(test, feature = "remote"))]
+            _ => None,
+        }
+    }
+
+    /// A directory has no use for one.
+    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
+    pub fn set_password(&mut self, password: crate::secret::Secret) {
+        #[cfg(feature = "remote")]
+        if let Self::Remote(url) = self {
+            url.password = Some(password);
+        }
+    }
+
+    /// Calls in flight: on sled they share a commit, and elsewhere each takes a connection.
+    pub(super) fn concurrency(&self) -> usize {
+        if self.directory().is_some() { sled::GROUP } else { 8 }
+    }
+
+    pub(super) fn backend(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
+        match self {
+            Self::Directory(path) => {
+                Ok(Box::new(sled::Sled::start(path.clone(), settings.create)?))
+            }
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => url.backend(settings.timeout),
+            #[cfg(test)]
+            Self::SharedMemory => Ok(Box::new(super::memory::Memory::default())),
+        }
+    }
+}
+
+fn is_url_like(text: &str) -> bool {
+    let first = text.split('/').next().unwrap_or_default();
+    first.contains([':', '@', '='])
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory(path) => path.display().fmt(f),
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => url.fmt(f),
+            #[cfg(test)]
+            Self::SharedMemory => f.write_str("memory"),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A store in memory that fails on demand.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::backend::{Fence, Head};
+use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
+use crate::stripe::Stripe;
+
+#[derive(Clone, Default)]
+pub struct Data {
+    head: Head,
+    pub records: BTreeMap<String, Record>,
+    /// Every mark that was ever moved, in order.
+    pub moves: Vec<Move>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub client: usize,
+    pub tag: String,
+    pub slot: Slot,
+    pub old: u64,
+    pub new: u64,
+    /// Whether the caller was told.
+    pub acknowledged: bool,
+}
+
+/// What happens to one call.
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    Works,
+    Fails,
+    Hangs,
+    Slow(Duration),
+    /// It takes effect, and the answer is lost.
+    Unanswered,
+    /// It fails, and takes effect later all the same.
+    Delayed(Duration),
+}
+
+/// One client's view of the data.
+#[derive(Clone)]
+pub struct Memory {
+    pub data: Arc<Mutex<Data>>,
+    client: usize,
+    fate: Arc<Mutex<Box<dyn FnMut() -> Fate + Send>>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            data: Arc::default(),
+            client: 0,
+            fate: Arc::new(Mutex::new(Box::new(|| Fate::Works))),
+        }
+    }
+}
+
+impl Memory {
+    /// Another view, with a fate of its own.
+    pub fn client(&self, client: usize) -> Self {
+        Self { data: self.data.clone(), client, ..Self::default() }
+    }
+
+    pub fn decide(&self, fate: impl FnMut() -> Fate + Send + 'static) {
+        *self.fate.lock() = Box::new(fate);
+    }
+
+    pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
+        let location =
+            if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
+        let timeout = Duration::from_secs(3);
+        let settings = Settings { name: name.into(), location, create: true, stripe, timeout };
+        Store::with_backend(settings, Box::new(self.clone()))
+    }
+
+    async fn run<T>(&self, work: impl FnOnce(&mut Data, bool) -> T + Send + 'static) -> Result<T> {
+        let fate = self.fate.lock()();
+        match fate {
+            Fate::Works => {
+                tokio::task::yield_now().await;
+                return Ok(work(&mut self.data.lock(), true));
+            }
+            Fate::Slow(delay) => {
+                tokio::time::sleep(delay / 2).await;
+                let result = work(&mut self.data.lock(), true);
+                tokio::time::sleep(delay / 2).await;
+                return Ok(result);
+            }
+            Fate::Fails => {}
+            Fate::Hangs => std::future::pending().await,
+            Fate::Unanswered => drop(work(&mut self.data.lock(), false)),
+            Fate::Delayed(delay) => {
+                let data = self.data.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    work(&mut data.lock(), false);
+                });
+            }
+        }
+        Err(Error::Down("an injected fault".into()))
+    }
+
+    async fn fenced(
+        &self,
+        at: Fence<'_>,
+        swap: impl FnOnce(&mut Data, String, bool) -> bool + Send + 'static,
+    ) -> Result<bool> {
+        let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
+        self.run(move |data, answered| {
+            let present = data.records.get(&tag).map_or(0, |record| record.revision);
+            data.head.header == Some(header) && present == revision && swap(data, tag, answered)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    async fn head(&self) -> Result<Head> {
+        self.run(|data, _| data.head.clone()).await
+    }
+
+    async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
+        let (old, new) = (old.map(str::to_owned), new.to_owned());
+        self.run(move |data, _| {
+            (data.head.header == old).then(|| data.head.header = Some(new)).is_some()
+        })
+        .await
+    }
+
+    async fn load(&self, tag: &str) -> Result<Record> {
+        let tag = tag.to_owned();
+        self.run(move |data, _| data.records.get(&tag).cloned().unwrap_or_default()).await
+    }
+
+    async fn swap_mark(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: Option<u64>,
+        new: u64,
+    ) -> Result<bool> {
+        let client = self.client;
+        self.fenced(at, move |data, tag, acknowledged| {
+            let marks = &mut data.records.entry(tag.clone()).or_default().marks;
+            let swapped = marks.get(&slot).copied() == old;
+            if swapped {
+                marks.insert(slot, new);
+                data.moves.push(Move {
+                    client,
+                    tag,
+                    slot,
+                    old: old.unwrap_or(0),
+                    new,
+                    acknowledged,
+                });
+            }
+            swapped
+        })
+        .await
+    }
+
+    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
+        let new = new.to_owned();
+        self.fenced(at, move |data, tag, _| {
+            data.head.revision += 1;
+            let record = data.records.entry(tag).or_default();
+            (record.revision, record.definition) = (data.head.revision, Some(new));
+            true
+        })
+        .await
+    }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        self.run(move |data, _| {
+            let changed = data.records.iter().filter(|(_, record)| record.revision > since);
+            changed
+                .filter_map(|(tag, record)| Some((tag.clone(), record.definition.clone()?)))
+                .collect()
+        })
+        .await
+    }
+}

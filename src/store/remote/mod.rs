@@ -1,0 +1,7 @@
+//! What the stores on a network share: their URLs, TLS, and connections to one of several hosts.
+
+mod pool;
+mod url;
+
+pub use pool::{Connector, Pool};
+pub use url::{Host, Url};

@@ -1,0 +1,157 @@
+//! The store on local disk. One thread owns sled, whose concurrent flushes hang, and commits all
+//! the swaps that are waiting together.
+
+mod disk;
+mod records;
+mod salvage;
+mod witness;
+
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+
+use async_trait::async_trait;
+use disk::{Disk, Lock};
+use records::Transaction;
+pub use salvage::Salvage;
+use tokio::sync::{mpsc, oneshot};
+
+use super::backend::{Fence, Head};
+use super::{Backend, Error, Record, Result, Slot};
+
+/// The most calls in one commit.
+pub(super) const GROUP: usize = 512;
+
+/// Runs in a transaction, and leaves what is to be done once that has committed or failed.
+type Job = Box<dyn FnOnce(Result<&mut Transaction<'_>>) -> Answer + Send>;
+type Answer = Box<dyn FnOnce(Result<()>)>;
+
+pub(super) struct Sled {
+    running: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+}
+
+impl Sled {
+    pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel(GROUP);
+        let owner = Owner { directory, create, disk: None, lock: None };
+        let thread = std::thread::Builder::new().name("sled-owner".into());
+        Ok(Self { running: Some((jobs, thread.spawn(|| owner.run(queue)).map_err(Error::down)?)) })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        let job: Job = Box::new(|transaction| {
+            let result = transaction.and_then(work);
+            Box::new(|committed| drop(answer.send(committed.and(result))))
+        });
+        let stopped = || Error::Unusable("its thread has stopped; restart nextid".into());
+        let (jobs, _) = self.running.as_ref().ok_or_else(stopped)?;
+        jobs.send(job).await.map_err(|_| stopped())?;
+        answered.await.map_err(|_| stopped())?
+    }
+
+    /// Runs `swap` if the fence holds.
+    async fn fenced(
+        &self,
+        at: Fence<'_>,
+        swap: impl FnOnce(&mut Transaction<'_>, &str) -> Result<bool> + Send + 'static,
+    ) -> Result<bool> {
+        let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
+        self.run(move |t| {
+            Ok(t.holds(Fence { header: &header, tag: &tag, revision })? && swap(t, &tag)?)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Backend for Sled {
+    async fn head(&self) -> Result<Head> {
+        self.run(|t| Ok(t.head())).await
+    }
+
+    async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
+        let (old, new) = (old.map(str::to_owned), new.to_owned());
+        self.run(move |t| Ok(t.swap_header(old.as_deref(), new))).await
+    }
+
+    async fn load(&self, tag: &str) -> Result<Record> {
+        let tag = tag.to_owned();
+        self.run(move |t| t.load(&tag)).await
+    }
+
+    async fn swap_mark(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: Option<u64>,
+        new: u64,
+    ) -> Result<bool> {
+        self.fenced(at, move |t, tag| t.swap_mark(tag, slot, old, new)).await
+    }
+
+    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
+        let new = new.to_owned();
+        self.fenced(at, move |t, tag| t.define(tag, &new).map(|()| true)).await
+    }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        self.run(move |t| t.changes(since)).await
+    }
+}
+
+impl Drop for Sled {
+    /// Waits for the files to be closed and unlocked.
+    fn drop(&mut self) {
+        if let Some((jobs, thread)) = self.running.take() {
+            drop(jobs);
+            drop(thread.join());
+        }
+    }
+}
+
+struct Owner {
+    directory: PathBuf,
+    create: bool,
+    disk: Option<Disk>,
+    /// Outlives each `disk`, so that no other process gets in while the store is reopened.
+    lock: Option<Lock>,
+}
+
+impl Owner {
+    fn run(mut self, mut queue: mpsc::Receiver<Job>) {
+        let mut jobs = Vec::new();
+        while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
+            let (answers, committed): (Vec<_>, _) = match self.open() {
+                Ok(mut disk) => {
+                    let mut transaction = disk.begin();
+                    let answers = jobs.drain(..).map(|job| job(Ok(&mut transaction))).collect();
+                    let committed = transaction.finish().and_then(|writes| disk.commit(writes));
+                    // After a failure sled serves values that are not on disk, so it is reopened.
+                    self.disk = committed.is_ok().then_some(disk);
+                    (answers, committed)
+                }
+                Err(error) => {
+                    (jobs.drain(..).map(|job| job(Err(error.clone()))).collect(), Err(error))
+                }
+            };
+            answers.into_iter().for_each(|answer| answer(committed.clone()));
+        }
+    }
+
+    fn open(&mut self) -> Result<Disk> {
+        if let Some(disk) = self.disk.take() {
+            return Ok(disk);
+        }
+        let lock = match &mut self.lock {
+            Some(lock) => lock,
+            empty => empty.insert(Lock::take(&self.directory, self.create)?),
+        };
+        let disk = Disk::open(lock, self.create)?;
+        // A directory that empties later was lost, and is not new.
+        self.create = false;
+        Ok(disk)
+    }
+}
