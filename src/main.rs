@@ -8,6 +8,8 @@ mod pem;
 mod refusal;
 mod resp;
 mod secret;
+mod segment;
+mod snowflake;
 mod stats;
 mod store;
 mod stripe;

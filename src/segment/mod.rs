@@ -1,0 +1,182 @@
+//! Tags that count: they reserve segments of numbers and serve them from a ring. There is no I/O
+//! here. The caller asks for a plan, makes the reservation, and publishes it.
+
+mod ring;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ring::{Ring, Run};
+
+use crate::ids::{Demand, Drawn, Ids, Mold, Stall, Want};
+use crate::refusal::{Code, Refusal};
+use crate::stats::{Counter, Rate};
+use crate::store::Reservation;
+use crate::stripe::{BLOCK, Stripe};
+
+/// Segments that follow one another share a slot, and a refill adds at least a quarter of the
+/// target, so few are ever in use.
+const SLOTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The lowest ID that may still be issued.
+    pub floor: u64,
+    pub max: u64,
+    pub step: u64,
+    pub max_step: u64,
+    pub reserve_for: Duration,
+}
+
+impl Settings {
+    fn limit(&self) -> u64 {
+        self.max + 1
+    }
+}
+
+pub struct Segments {
+    ring: Ring<SLOTS>,
+    /// The ring is low once the cursor is past this. Like `target`, it is only a hint.
+    refill_after: AtomicU64,
+    /// How many IDs the ring should hold.
+    target: AtomicU64,
+    /// What single requests took beyond the target. It says nothing of the traffic to come.
+    oversized: Counter,
+    rate: Mutex<Rate>,
+}
+
+impl Segments {
+    pub fn new(now: Duration) -> Self {
+        let (refill_after, target, oversized) = Default::default();
+        Self {
+            ring: Ring::new(),
+            refill_after,
+            target,
+            oversized,
+            rate: Rate::starting(now).into(),
+        }
+    }
+
+    #[inline]
+    pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
+        let limit = settings.limit();
+        let one_run = |run: Range<u64>| (run.end, Ids::molded(run, Mold::default()));
+        let claimed = match want {
+            Want::UpTo(most) => self.ring.take(1, most, limit).map(one_run),
+            Want::Consecutive(count) => self.ring.take(count, count, limit).map(one_run),
+            Want::Exactly(count) => self.ring.gather(count, limit).map(|runs| {
+                (runs.last().map_or(0, |run| run.end), Ids::from_runs(runs.into_iter()))
+            }),
+        };
+        let (cursor, ids) = claimed.ok_or(Stall::Refill)?;
+        if let Some(excess @ 1..) = ids.remaining().checked_sub(self.target.load(Relaxed)) {
+            self.oversized.add(excess);
+        }
+        Ok(Drawn { ids, low: cursor > self.refill_after.load(Relaxed) })
+    }
+
+    pub fn next_id(&self, settings: &Settings) -> Option<u64> {
+        self.ring.peek(1, settings.limit())
+    }
+
+    pub fn held(&self, settings: &Settings) -> u64 {
+        self.ring.held(settings.limit()).iter().map(Run::count).sum()
+    }
+
+    /// The next ID, or a bound below it while the ring is empty.
+    pub fn position(&self, settings: &Settings) -> u64 {
+        self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier()).max(settings.floor)
+    }
+
+    pub fn configure(&self, settings: &Settings) {
+        self.ring.advance(settings.floor);
+        // The next draw has the refill look at the new settings.
+        self.refill_after.store(0, Relaxed);
+    }
+
+    /// Sets the target from the traffic so far, and says whether a reservation is needed.
+    pub fn is_due(&self, demand: Demand, issued: u64, now: Duration, settings: &Settings) -> bool {
+        let mut rate = self.rate.lock();
+        *rate = rate.sample(issued.saturating_sub(self.oversized.get()), now);
+        let traffic = (rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
+        let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
+        self.target.store(traffic.min(most).max(settings.step), Relaxed);
+        self.shortfall(demand, settings) > 0 || self.is_low(settings)
+    }
+
+    /// The segment to reserve from a store whose mark is `mark`.
+    pub fn plan(
+        &self,
+        demand: Demand,
+        mark: u64,
+        stripe: Stripe,
+        settings: &Settings,
+    ) -> Result<Range<u64>, Refusal> {
+        let start = mark.max(settings.floor).max(self.ring.frontier());
+        let target = self.target.load(Relaxed);
+        let wanted = (target + settings.step.max(target / 4)).saturating_sub(self.held(settings));
+        let mut needed = self.shortfall(demand, settings);
+        if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
+            if demand.consecutive > BLOCK {
+                return Err(
+                    Code::Limit.because(format!("a stripe has at most {BLOCK} IDs in a row"))
+                );
+            }
+            // What is left of the first block may be too short.
+            needed += demand.consecutive;
+        }
+        let count = wanted.clamp(settings.step, settings.max_step).saturating_add(needed);
+        let ids = start..stripe.end_of(start, count).min(settings.limit());
+        if stripe.count_in(ids.clone()) == 0 {
+            return Err(Code::Exhausted.because(format!(
+                "too few IDs are left below its max, {}; raise it with TAG ALTER",
+                settings.max
+            )));
+        }
+        Ok(ids)
+    }
+
+    /// Returns whether the ring is still low.
+    pub fn publish(&self, reservation: Reservation, stripe: Stripe, settings: &Settings) -> bool {
+        self.ring.push(Run { ids: reservation.range(), stripe });
+        self.is_low(settings)
+    }
+
+    /// Stops issuing, and returns the unissued IDs that end at this node's last reservation.
+    pub fn close(&self) -> Option<Range<u64>> {
+        self.ring.close()
+    }
+
+    /// How many more IDs the waiting requests need.
+    fn shortfall(&self, demand: Demand, settings: &Settings) -> u64 {
+        let held = self.ring.held(settings.limit());
+        let missing = demand.total.saturating_sub(held.iter().map(Run::count).sum());
+        let fits = demand.consecutive == 0
+            || self.ring.peek(demand.consecutive, settings.limit()).is_some();
+        // A new run won't join the old ones, or will push the oldest out of a full ring.
+        if !fits || (missing > 0 && held.len() >= SLOTS - 1) { demand.total } else { missing }
+    }
+
+    /// Also works out when the ring will next be low.
+    fn is_low(&self, settings: &Settings) -> bool {
+        let held = self.ring.held(settings.limit());
+        let total: u64 = held.iter().map(Run::count).sum();
+        let mut spare = total.checked_sub(self.target.load(Relaxed));
+        if held.len() >= SLOTS - 1 {
+            // No slot is free until the oldest run is used up.
+            spare = spare.max(Some(held[0].count().saturating_sub(1)));
+        }
+        let mut left = spare.unwrap_or(0);
+        let refill_after = held.iter().find_map(|run| match left.checked_sub(run.count()) {
+            Some(more) => {
+                left = more;
+                None
+            }
+            None => Some(run.stripe.end_of(run.ids.start, left)),
+        });
+        self.refill_after.store(refill_after.unwrap_or(0), Relaxed);
+        spare.is_none()
+    }
+}
