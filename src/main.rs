@@ -15,5 +15,6 @@ mod store;
 mod stripe;
 #[cfg(test)]
 mod testing;
+mod token;
 
 fn main() {}
