@@ -13,6 +13,7 @@ mod snowflake;
 mod stats;
 mod store;
 mod stripe;
+mod tag;
 #[cfg(test)]
 mod testing;
 mod token;

@@ -1,0 +1,193 @@
+//! Starting, reloading and closing the registry.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::sync::{Watcher, log_refusal};
+use super::{Configured, Definition, Registry, Stored, Tag};
+use crate::refusal::{Code, Refusal};
+use crate::store::{self, Slot};
+
+/// Tags that are worked on together, so that they share sled's commits.
+const AT_ONCE: usize = 256;
+const WARM_RETRY: Duration = Duration::from_millis(200);
+const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
+
+impl Registry {
+    /// Opens the stores and checks the config file against them. A shared store that is down is no
+    /// error. The node runs for as long as the returned tasks are kept.
+    pub async fn start(self: &Arc<Self>) -> Result<JoinSet<()>> {
+        let mut watchers: Vec<_> = (0..self.routes().stores().len())
+            .map(|index| Watcher::new(self.clone(), index))
+            .collect();
+        let polls = join_all(watchers.iter_mut().map(Watcher::poll)).await;
+        for (store, poll) in self.routes().stores().zip(polls) {
+            match poll {
+                Err(error @ store::Error::Down(_)) if store.is_shared() => {
+                    warn!(store = store.name(), location = %store.settings.location, "starting without the store: {error}");
+                }
+                poll => poll.with_context(|| {
+                    format!("the store at {} is refused", store.settings.location)
+                })?,
+            }
+        }
+        self.check(&self.configured.load())?;
+        let mut tasks = JoinSet::new();
+        for watcher in watchers {
+            tasks.spawn(watcher.run());
+        }
+        let waiting = self.warm(self.configured.load().tags.keys().cloned().collect()).await;
+        if !self.become_ready(&waiting) {
+            tasks.spawn(self.clone().keep_warming(waiting));
+        }
+        Ok(tasks)
+    }
+
+    /// A store has been reached, and each tag of the config file has had IDs in reserve. A later
+    /// outage doesn't change this: the node is then as useful as any other.
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(SeqCst)
+    }
+
+    /// Nothing changes if this fails. Otherwise the returned task writes the settings to the stores.
+    pub fn reload(
+        self: &Arc<Self>,
+        configured: Configured,
+    ) -> Result<impl Future<Output = ()> + use<>> {
+        self.check(&configured)?;
+        let names: Vec<_> = configured.tags.keys().cloned().collect();
+        self.unsettle_unknown(names.iter().cloned());
+        self.configured.store(configured.into());
+        for tag in self.live() {
+            if tag.state().settings.token.is_some() || tag.state().unsettled {
+                log_refusal(&tag.name, self.refresh(&tag.name));
+            }
+        }
+        Ok(self.clone().keep_warming(names))
+    }
+
+    /// Stops all tags, and gives back what they hold.
+    pub async fn close(&self) {
+        self.shared.closing.store(true, SeqCst);
+        self.shared.retry_now.notify_waiters();
+        self.shared.refills.close();
+        if timeout(REFILLS_END_WITHIN, self.shared.refills.wait()).await.is_err() {
+            return warn!("a store is not answering; the IDs in reserve become a gap");
+        }
+        let give_back = async |tag: &Arc<Tag>| {
+            if let Err(error) = tag.give_back().await {
+                warn!(tag = &*tag.name, "the IDs in reserve become a gap: {error}");
+            }
+        };
+        stream::iter(self.from(0)).for_each_concurrent(AT_ONCE, give_back).await;
+    }
+
+    /// Whether the file's tags and keys agree with what is known of the stores.
+    fn check(&self, configured: &Configured) -> Result<(), Refusal> {
+        for (name, file) in &configured.tags {
+            let at = self.circumstances(name, &configured.keys);
+            let known = self.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
+            let new = match &known {
+                Some(old) if !old.dropped => old.altered(file, at),
+                dropped => Definition::create(file, dropped.as_ref(), 0, at),
+            };
+            new.and_then(|new| self.check_workers(name, &new))
+                .map_err(|refusal| refusal.about(name))?;
+        }
+        for tag in self.live() {
+            match tag.state().definition.key(&configured.keys) {
+                Err(changed) if changed.code == Code::Unsafe => {
+                    return Err(changed.about(&tag.name));
+                }
+                Err(missing) => {
+                    warn!(tag = &*tag.name, "the tag gives IDs but no tokens: {}", missing.message)
+                }
+                Ok(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep_warming(self: Arc<Self>, mut waiting: Vec<String>) {
+        loop {
+            waiting = self.warm(waiting).await;
+            if self.become_ready(&waiting) {
+                return;
+            }
+            sleep(WARM_RETRY).await;
+        }
+    }
+
+    fn become_ready(&self, waiting: &[String]) -> bool {
+        let ready =
+            waiting.is_empty() && self.routes().stores().any(|store| store.header().is_some());
+        self.ready.fetch_or(ready, SeqCst);
+        ready
+    }
+
+    /// Returns the tags that are still waiting for a store.
+    async fn warm(&self, names: Vec<String>) -> Vec<String> {
+        let warm = |name: String| async move {
+            let result = async {
+                self.settle(&name).await?;
+                self.open(&name).await?.warm().await
+            }
+            .await;
+            let waiting = result.as_ref().is_err_and(|refusal| refusal.code == Code::Loading);
+            log_refusal(&name, result);
+            waiting.then_some(name)
+        };
+        stream::iter(names)
+            .map(warm)
+            .buffer_unordered(AT_ONCE)
+            .filter_map(std::future::ready)
+            .collect()
+            .await
+    }
+}
+
+impl Tag {
+    /// The only place where a mark falls. The swap is never retried: had the first applied, another
+    /// node could have reserved up to the same value since, and a second would take that back.
+    async fn give_back(&self) -> store::Result<()> {
+        let Some((slot, unused)) = self.generator.with(&self.state().settings).close() else {
+            return Ok(());
+        };
+        let last = self
+            .control
+            .lock()
+            .memories()
+            .iter()
+            .find(|memory| memory.reserved == Some((slot, unused.end)))
+            .copied();
+        let Some(store) = last.map(|memory| self.shared.routes.store(memory.store)) else {
+            return Ok(());
+        };
+        // Leaf and other nodes count on a shared segment mark only ever rising.
+        if slot == Slot::Segment && store.is_shared() {
+            return Ok(());
+        }
+        let loaded = store.load(&self.name).await?;
+        let Ok(Some(stored)) = Stored::of(&loaded.record) else { return Ok(()) };
+        let to = if slot == Slot::Segment {
+            unused.start.max(stored.definition.floor)
+        } else {
+            unused.start
+        };
+        let untouched = loaded.mark(slot) == Some(unused.end)
+            && stored.halted_below.is_none()
+            && stored.moved_to.is_empty();
+        if untouched && to < unused.end {
+            store.move_mark(&loaded, slot, to).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! From a name to its tag. Looking one up takes no lock, and adding one copies nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tracing::error;
+
+use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, State, StoreSet, Stored, Tag};
+use crate::clock::Clock;
+use crate::pattern::Pattern;
+use crate::refusal::{Code, Refusal};
+use crate::snowflake::Node;
+use crate::stats::Counter;
+
+/// What a reload can change.
+#[derive(Clone, Default)]
+pub struct Configured {
+    pub tags: BTreeMap<String, Spec>,
+    pub keys: Keys,
+    /// The names that first use may create. `None` is all on sled, and none on a shared store.
+    pub auto_create: Option<Vec<Pattern>>,
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub configured: Configured,
+    pub node: Node,
+    pub max_tags: u64,
+}
+
+pub struct Registry {
+    pub(super) shared: Arc<Shared>,
+    /// In the order that they were first seen. None is ever removed, so an index is a cursor.
+    tags: boxcar::Vec<Arc<Tag>>,
+    by_name: papaya::HashMap<Box<[u8]>, usize, foldhash::fast::RandomState>,
+    /// Held while any tag's state is replaced.
+    book: Mutex<Book>,
+    pub(super) configured: ArcSwap<Configured>,
+    pub(super) node: Node,
+    pub(super) max_tags: u64,
+    live: Counter,
+    pub(super) being_created: Counter,
+    pub(super) ready: AtomicBool,
+}
+
+#[derive(Default)]
+struct Book {
+    /// The stores that hold a tag outside its route.
+    strays: BTreeMap<String, StoreSet>,
+    /// Tags of the config file whose settings have not been written yet.
+    unsettled: BTreeSet<String>,
+}
+
+impl Registry {
+    /// Does no I/O until [`Registry::start`].
+    pub fn new(routes: Routes, options: Options, clock: Arc<dyn Clock>) -> Arc<Self> {
+        let Options { configured, node, max_tags } = options;
+        let unsettled = configured.tags.keys().cloned().collect();
+        Arc::new_cyclic(|registry| {
+            let (retry_now, closing, refills) = Default::default();
+            let shared =
+                Shared { registry: registry.clone(), routes, clock, retry_now, closing, refills };
+            Self {
+                shared: shared.into(),
+                tags: boxcar::Vec::new(),
+                by_name: papaya::HashMap::default(),
+                book: Book { unsettled, ..Book::default() }.into(),
+                configured: ArcSwap::from_pointee(configured),
+                node,
+                max_tags,
+                live: Counter::default(),
+                being_created: Counter::default(),
+                ready: false.into(),
+            }
+        })
+    }
+
+    /// Only what this node already knows, dropped or not. [`Registry::find`] asks the store.
+    #[inline]
+    pub fn get(&self, name: &[u8]) -> Option<&Arc<Tag>> {
+        let index = *self.by_name.pin().get(name)?;
+        self.tags.get(index)
+    }
+
+    /// Every tag from `cursor` on, dropped or not. Each one adds 1 to the cursor.
+    pub fn from(&self, cursor: usize) -> impl Iterator<Item = &Arc<Tag>> {
+        (cursor..usize::MAX)
+            .map_while(|index| (index < self.tags.count()).then(|| self.tags.get(index))?)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Arc<Tag>> {
+        self.from(0).filter(|tag| !tag.is_dropped())
+    }
+
+    pub fn live_count(&self) -> u64 {
+        self.live.get()
+    }
+
+    pub fn routes(&self) -> &Routes {
+        &self.shared.routes
+    }
+
+    pub fn is_configured(&self, name: &str) -> bool {
+        self.configured.load().tags.contains_key(name)
+    }
+
+    pub(super) fn circumstances<'a>(&self, name: &str, keys: &'a Keys) -> Circumstances<'a> {
+        let shared = self.routes().is_shared(self.routes().route(name));
+        Circumstances { now_ms: self.shared.clock.unix_ms(), keys, shared }
+    }
+
+    /// Takes in what a store was seen to hold. Readings may arrive in any order.
+    pub(super) fn learn(&self, name: &str, index: usize, stored: &Stored) -> Result<(), Refusal> {
+        let mut book = self.book.lock();
+        let tag = self.get(name.as_bytes());
+        if !self.routes().route(name).contains(index) {
+            self.note_stray(&mut book, name, index, stored.moved_to.is_empty());
+            return tag.map_or(Ok(()), |tag| {
+                self.install(&book, name, tag.state().definition.clone()).map(drop)
+            });
+        }
+        let tag = match tag.map(|tag| (tag, tag.state())) {
+            None => self.install(&book, name, stored.definition.clone())?,
+            Some((tag, state)) if state.definition == stored.definition => tag,
+            Some((tag, state)) if state.definition.agrees_with(&stored.definition) => {
+                let merged = state.definition.merged(&stored.definition);
+                if merged == state.definition { tag } else { self.install(&book, name, merged)? }
+            }
+            Some(_) => {
+                let store = self.routes().store(index).name();
+                let cause = format!(
+                    "the store '{store}' has other fixed settings for it; route it to one store"
+                );
+                return Err(Code::Unsafe.because(cause));
+            }
+        };
+        let mut control = tag.control.lock();
+        let memory = control.memory(index);
+        memory.version = memory.version.max(stored.definition.version);
+        let halted = stored.halted_below.is_some();
+        if std::mem::replace(&mut memory.halted, halted) && !halted {
+            drop(control);
+            tag.reconsider();
+        }
+        Ok(())
+    }
+
+    pub(super) fn stray_in(&self, name: &str) -> Option<&str> {
+        self.stray_store(&self.book.lock(), name)
+    }
+
+    pub(super) fn is_unsettled(&self, name: &str) -> bool {
+        self.book.lock().unsettled.contains(name)
+    }
+
+    pub(super) fn mark_settled(&self, name: &str) -> Result<(), Refusal> {
+        self.book.lock().unsettled.remove(name);
+        self.refresh(name)
+    }
+
+    /// Makes a tag's state anew, after something that goes into it has changed.
+    pub(super) fn refresh(&self, name: &str) -> Result<(), Refusal> {
+        let book = self.book.lock();
+        let Some(tag) = self.get(name.as_bytes()) else { return Ok(()) };
+        self.install(&book, name, tag.state().definition.clone()).map(drop)
+    }
+
+    /// A reload doesn't stop tags that are being served, but first use must not invent settings.
+    pub(super) fn unsettle_unknown(&self, names: impl Iterator<Item = String>) {
+        let mut book = self.book.lock();
+        book.unsettled = names
+            .filter(|name| book.unsettled.contains(name) || self.get(name.as_bytes()).is_none())
+            .collect();
+    }
+
+    pub(super) fn note_bare_stray(&self, name: &str, index: usize) -> Result<(), Refusal> {
+        self.note_stray(&mut self.book.lock(), name, index, true);
+        self.refresh(name)
+    }
+
+    fn note_stray(&self, book: &mut Book, name: &str, index: usize, present: bool) {
+        if let Some(stores) = book.strays.get_mut(name) {
+            stores.set(index, present);
+        } else if present {
+            book.strays.entry(name.into()).or_default().set(index, true);
+            let store = self.routes().store(index).name();
+            error!(
+                tag = name,
+                store, "a store outside the tag's route holds it; run `nextid migrate`"
+            );
+        }
+    }
+
+    fn stray_store(&self, book: &Book, name: &str) -> Option<&str> {
+        Some(self.routes().store(book.strays.get(name)?.iter().next()?).name())
+    }
+
+    fn install(
+        &self,
+        book: &Book,
+        name: &str,
+        definition: Definition,
+    ) -> Result<&Arc<Tag>, Refusal> {
+        let shared = self.routes().is_shared(self.routes().route(name));
+        let mut state =
+            State::new(name, definition, shared, self.node, &self.configured.load().keys)?;
+        state.unsettled = book.unsettled.contains(name);
+        state.stray_in = self.stray_store(book, name).map(Into::into);
+        self.live.add((!state.definition.dropped).into());
+        if let Some(tag) = self.get(name.as_bytes()) {
+            self.live.subtract((!tag.is_dropped()).into());
+            tag.set_state(state);
+            return Ok(tag);
+        }
+        let index = self.tags.push(Tag::new(name, state, &self.shared).into());
+        self.by_name.pin().insert(name.as_bytes().into(), index);
+        Ok(&self.tags[index])
+    }
+}

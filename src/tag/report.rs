@@ -1,0 +1,144 @@
+//! How a tag is doing, for `TAG INFO`, the metrics and the status page.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::generator::Bound;
+use super::{Kind, Tag};
+use crate::clock::format_duration;
+use crate::refusal::Refusal;
+use crate::store::Slot;
+
+const DAY_SECONDS: f64 = 24.0 * 3600.0;
+
+#[derive(Debug)]
+pub struct Report {
+    pub name: Arc<str>,
+    pub kind: Kind,
+    pub issued: u64,
+    /// Requests that found no ID ready.
+    pub waits: u64,
+    pub rate_per_second: f64,
+    pub reserve_ids: u64,
+    /// `None` for a segment tag without traffic, as is `life_seconds`.
+    pub reserve_seconds: Option<f64>,
+    pub life_seconds: Option<f64>,
+    /// The share of the ID space that is behind this node, from 0 to 1.
+    pub used: f64,
+    /// A segment tag's next ID, or a bound below it.
+    pub position: u64,
+    pub worker: Option<u32>,
+    pub drift_ms: u64,
+    pub clock_steps: u64,
+    pub halted: bool,
+    /// Why the tag is refused, or can't reserve.
+    pub fault: Option<Refusal>,
+}
+
+impl Tag {
+    pub fn report(&self) -> Report {
+        let (state, issued, clock) = (self.state(), self.issued.get(), &self.shared.clock);
+        let control = self.control.lock();
+        let rate = control.rate.sample(issued, clock.monotonic()).per_second;
+        let mut report = Report {
+            name: self.name.clone(),
+            kind: state.settings.kind(),
+            issued,
+            waits: self.waits.get(),
+            rate_per_second: rate,
+            reserve_ids: 0,
+            reserve_seconds: None,
+            life_seconds: None,
+            used: 0.0,
+            position: 0,
+            worker: None,
+            drift_ms: 0,
+            clock_steps: 0,
+            halted: control.memories().iter().any(|memory| memory.halted),
+            fault: state.check_open().err().or_else(|| control.fault.clone()),
+        };
+        drop(control);
+        match self.generator.with(&state.settings) {
+            Bound::Segment(generator, settings) => {
+                let lasts = |ids: u64| (rate >= 1e-6).then(|| ids as f64 / rate);
+                report.position = generator.position(settings);
+                report.reserve_ids = generator.held(settings);
+                report.reserve_seconds = lasts(report.reserve_ids);
+                let left = (settings.max + 1).saturating_sub(report.position);
+                report.life_seconds = lasts(left);
+                report.used = 1.0
+                    - left as f64
+                        / (settings.max + 1).saturating_sub(state.settings.start).max(1) as f64;
+            }
+            Bound::Snowflake(generator, settings) => {
+                let layout = &settings.layout;
+                if let Some(window) = generator.window(settings) {
+                    (report.worker, report.drift_ms) = (Some(window.worker), window.drift_ms);
+                    report.reserve_ids = window.left_ms / layout.tick_ms * layout.per_tick();
+                    report.reserve_seconds = Some(window.left_ms as f64 / 1e3);
+                }
+                let left_ms = layout.end_ms().saturating_sub(clock.unix_ms() + report.drift_ms);
+                report.life_seconds = Some(left_ms as f64 / 1e3);
+                report.used = (1.0
+                    - left_ms as f64 / (layout.end_ms() - layout.epoch_ms).max(1) as f64)
+                    .max(0.0);
+                report.clock_steps = generator.clock_steps.get();
+            }
+        }
+        report
+    }
+
+    /// The highest mark in the stores that answer within the usual wait: of the segment, or of this
+    /// node's worker number.
+    pub async fn mark(&self, worker: Option<u32>) -> Option<u64> {
+        let slot = worker.map_or(Slot::Segment, Slot::Worker);
+        let load = |index| async move {
+            let loaded = tokio::time::timeout(
+                super::STORE_WAIT,
+                self.shared.routes.store(index).load(&self.name),
+            );
+            loaded.await.ok()?.ok()?.mark(slot)
+        };
+        futures_util::future::join_all(self.route.iter().map(load)).await.into_iter().max()?
+    }
+
+    pub fn store_names(&self) -> Vec<&str> {
+        self.route.iter().map(|index| self.shared.routes.store(index).name()).collect()
+    }
+}
+
+impl Report {
+    /// Early enough to widen a column or plan a new layout.
+    pub fn end_warning(&self) -> Option<String> {
+        let soon_days = if self.kind == Kind::Snowflake { 365.0 } else { 30.0 };
+        let soon = self.life_seconds.filter(|life| *life < soon_days * DAY_SECONDS);
+        (self.used >= 0.75 || soon.is_some()).then(|| {
+            let life =
+                soon.map(|life| format!(", and ends in {}", roughly(life))).unwrap_or_default();
+            format!("the tag nears its end: it has used {:.0}% of its IDs{life}", self.used * 100.0)
+        })
+    }
+
+    /// The most pressing thing that an operator should know.
+    pub fn warning(&self) -> Option<String> {
+        let halted =
+            || self.halted.then(|| "halted: a store went backwards; see TAG ADVANCE".into());
+        let adrift = || {
+            let ahead = Some(self.drift_ms as f64 / 1e3).filter(|seconds| *seconds > 3600.0)?;
+            Some(format!("its IDs are {} ahead of the clock", roughly(ahead)))
+        };
+        self.fault
+            .as_ref()
+            .map(Refusal::to_string)
+            .or_else(halted)
+            .or_else(|| self.end_warning())
+            .or_else(adrift)
+    }
+}
+
+fn roughly(seconds: f64) -> String {
+    if seconds >= 2.0 * DAY_SECONDS {
+        return format!("{:.0} days", seconds / DAY_SECONDS);
+    }
+    format_duration(Duration::from_secs(seconds as u64))
+}

@@ -1,0 +1,73 @@
+//! A tag's definition, made ready for this node to use.
+
+use std::sync::Arc;
+
+use super::definition::{Definition, Keys};
+use super::settings::{Generator, Settings};
+use crate::refusal::{Code, Refusal};
+use crate::snowflake::Node;
+use crate::token::Codec;
+
+#[derive(Clone)]
+pub struct State {
+    pub definition: Definition,
+    pub settings: Settings,
+    codec: Option<Result<Arc<Codec>, Refusal>>,
+    /// The config file's settings for the tag have not reached the store yet.
+    pub(super) unsettled: bool,
+    /// A store outside the tag's route that holds it too.
+    pub(super) stray_in: Option<Box<str>>,
+}
+
+impl State {
+    pub(super) fn new(
+        tag: &str,
+        definition: Definition,
+        shared: bool,
+        node: Node,
+        keys: &Keys,
+    ) -> Result<Self, Refusal> {
+        let mut settings = definition.resolve(shared)?;
+        if let Generator::Snowflake(snowflake) = &mut settings.generator {
+            snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
+        }
+        let codec = settings.token.as_ref().map(|token| {
+            let codec = Codec::new(
+                token.method,
+                token.alphabet,
+                definition.ff1_width,
+                definition.key(keys)?,
+                tag,
+            );
+            Ok(codec.expect("resolving has checked that the method has its key").into())
+        });
+        Ok(Self { definition, settings, codec, unsettled: false, stray_in: None })
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<(), Refusal> {
+        if self.unsettled {
+            Err(Code::Loading
+                .because("its settings from the config file are not in the store yet; try again"))
+        } else if self.definition.dropped {
+            Err(dropped())
+        } else {
+            self.stray_in.as_deref().map_or(Ok(()), |store| Err(stray(store)))
+        }
+    }
+
+    pub fn codec(&self) -> Result<&Arc<Codec>, Refusal> {
+        let none = || Code::WrongType.because("it has no tokens; set token with TAG ALTER");
+        self.codec.as_ref().ok_or_else(none)?.as_ref().map_err(Refusal::clone)
+    }
+}
+
+pub(super) fn dropped() -> Refusal {
+    Code::NoTag.because("it was dropped; TAG CREATE makes it again, above its old IDs")
+}
+
+pub(super) fn stray(store: &str) -> Refusal {
+    Code::Unsafe.because(format!(
+        "the store '{store}' holds it, outside its route; move it with `nextid migrate`"
+    ))
+}
