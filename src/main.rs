@@ -1,6 +1,7 @@
 mod atomic;
 mod auth;
 mod clock;
+mod command;
 mod ids;
 mod panic;
 mod pattern;
@@ -9,6 +10,8 @@ mod refusal;
 mod resp;
 mod secret;
 mod segment;
+mod server;
+mod service;
 mod snowflake;
 mod stats;
 mod store;

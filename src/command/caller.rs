@@ -1,0 +1,105 @@
+//! What commands know and change about their own connection.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::transaction::Queue;
+use crate::auth::{User, Users};
+use crate::refusal::{Code, Refusal};
+use crate::resp::Protocol;
+use crate::service::Service;
+use crate::stats::Client;
+use crate::tag::{Tag, check_name};
+
+pub struct Caller<'a> {
+    pub service: &'a Service,
+    pub client: Arc<Client>,
+    pub protocol: Protocol,
+    pub user: Option<Arc<User>>,
+    pub transaction: Option<Queue>,
+    /// Channels, then patterns. Nothing is ever published; Sentinel's clients only need to listen.
+    pub subscriptions: [BTreeSet<Vec<u8>>; 2],
+    /// The users that `user` is one of, and whether it was let in without `AUTH`.
+    users: Arc<Users>,
+    anonymous: bool,
+    /// The tag of the last draw, which the user may see.
+    last_tag: Option<&'a Arc<Tag>>,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
+        let users = service.users.load_full();
+        *client.labels.lock() = Default::default();
+        let (protocol, user, transaction, subscriptions, last_tag) = Default::default();
+        let mut caller = Self {
+            service,
+            client,
+            protocol,
+            user,
+            transaction,
+            subscriptions,
+            users,
+            anonymous: true,
+            last_tag,
+        };
+        caller.set_user(caller.users.anonymous());
+        caller
+    }
+
+    /// After a reload, a user has its new rights. One that is gone, or that never gave the password
+    /// that it now has, must authenticate.
+    #[inline]
+    pub fn refresh_user(&mut self) {
+        let users = self.service.users.load();
+        if !Arc::ptr_eq(&users, &self.users) {
+            self.users = Arc::clone(&users);
+            let named = self.user.as_ref().and_then(|user| users.get(&user.name));
+            self.set_user(if self.anonymous { users.anonymous() } else { named });
+        }
+    }
+
+    pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Result<(), Refusal> {
+        let user = self.users.authenticate(name, password)?;
+        self.anonymous = user.name == crate::auth::DEFAULT_USER && self.users.anonymous().is_some();
+        self.set_user(Some(user));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn user(&self) -> Result<&Arc<User>, Refusal> {
+        self.user.as_ref().ok_or_else(|| Code::NoAuth.because("Authentication required."))
+    }
+
+    /// A valid name that the user may see.
+    pub fn tag_name(&self, name: &[u8]) -> Result<String, Refusal> {
+        let name = check_name(name)?;
+        self.user()?.check_sees(name).map(|()| name.into())
+    }
+
+    /// The tag, if this node knows it and the user may see it.
+    #[inline]
+    pub fn known_tag(&mut self, name: &[u8]) -> Option<&'a Arc<Tag>> {
+        if self.last_tag.is_none_or(|tag| tag.name.as_bytes() != name) {
+            let user = self.user.as_ref()?;
+            self.last_tag = self.service.registry.get(name).filter(|tag| user.sees(&tag.name));
+        }
+        self.last_tag
+    }
+
+    #[inline]
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.iter().map(BTreeSet::len).sum()
+    }
+
+    /// RESP2 can't tell a reply from a message, so a subscriber may do little else.
+    #[inline]
+    pub fn is_subscriber(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.subscription_count() > 0
+    }
+
+    fn set_user(&mut self, user: Option<Arc<User>>) {
+        self.client.labels.lock().user =
+            user.as_ref().map(|user| user.name.clone()).unwrap_or_default();
+        (self.user, self.last_tag) = (user, None);
+    }
+}

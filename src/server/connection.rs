@@ -1,0 +1,254 @@
+//! The loop that moves bytes between one socket and its session.
+//!
+//! Many clients write a whole pipeline before they read. So when the output can't be written, the
+//! session stops but reading goes on, up to the buffer limits; anything else would deadlock.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Buf;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tracing::warn;
+
+use super::buffers::Buffers;
+use crate::command::{OUTPUT_WATERMARK, Session, Stop};
+use crate::refusal::{Code, Refusal};
+use crate::service::Service;
+use crate::stats::{Client, Held};
+
+/// How often a connection that is not plainly idle has its time limits checked.
+const TICK: Duration = Duration::from_millis(500);
+
+/// Closing a socket with unread input resets it, which can destroy replies that are on their way.
+/// So input is discarded until it has been quiet for a moment, within a limit.
+const LINGER_QUIET: Duration = Duration::from_millis(100);
+const LINGER_LIMIT: Duration = Duration::from_secs(2);
+
+pub struct Connection<'a, S> {
+    stream: S,
+    service: &'a Service,
+    session: Session<'a>,
+    buffers: Buffers<'a>,
+    stop: Stop<'a>,
+    blocked: Option<Held<'a>>,
+    /// TLS may still hold bytes that it has accepted.
+    unflushed: bool,
+    end_of_input: bool,
+    /// `None` once it has fired. Input is then discarded.
+    shutdown: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    watch: Watch,
+    should_yield: bool,
+}
+
+/// Runs only while a time limit could apply or memory could be freed.
+#[derive(Default)]
+struct Watch {
+    timer: Option<Pin<Box<Sleep>>>,
+    /// Bytes have moved since the last tick.
+    active: bool,
+    quiet: Duration,
+    unauthenticated: Duration,
+}
+
+impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
+    pub fn new(
+        stream: S,
+        service: &'a Service,
+        client: Arc<Client>,
+        shutdown: CancellationToken,
+    ) -> Self {
+        Self {
+            stream,
+            service,
+            session: Session::new(service, client),
+            buffers: Buffers::new(service),
+            stop: Stop::Input,
+            blocked: None,
+            unflushed: false,
+            end_of_input: false,
+            shutdown: Some(Box::pin(shutdown.cancelled_owned())),
+            watch: Watch::default(),
+            should_yield: false,
+        }
+    }
+
+    /// Sends the refusal after what is already in the output, and closes.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.session.abandon();
+        self.session.resume(Err(refusal), &mut self.buffers.output);
+        self.buffers.input.clear();
+        self.set_stop(Stop::Close);
+    }
+
+    pub async fn run(mut self) -> io::Result<()> {
+        while poll_fn(|cx| self.poll_ready(cx)).await? {
+            if std::mem::take(&mut self.should_yield) {
+                tokio::task::yield_now().await;
+            }
+            self.execute();
+        }
+        drop(timeout(LINGER_LIMIT, self.linger()).await);
+        Ok(())
+    }
+
+    fn execute(&mut self) {
+        if matches!(self.stop, Stop::Input | Stop::Budget) {
+            let stop = self.session.execute(&mut self.buffers.input, &mut self.buffers.output);
+            self.set_stop(stop);
+        }
+        let checked =
+            self.buffers.check(self.session.queued_bytes(), self.session.is_authenticated());
+        if let (Err(refusal), false) = (checked, matches!(self.stop, Stop::Close)) {
+            warn!("closing a connection: {}", refusal.message);
+            self.refuse(refusal);
+            // One reply that is itself past the limit can't be kept either.
+            if self.buffers.output.len() > 2 * OUTPUT_WATERMARK {
+                self.buffers.output.clear();
+            }
+        }
+    }
+
+    fn set_stop(&mut self, stop: Stop<'a>) {
+        self.blocked =
+            matches!(stop, Stop::Wait(_)).then(|| self.service.stats.blocked_clients.hold());
+        self.stop = stop;
+    }
+
+    /// Ready with `true` when there is work for the session, and with `false` when all is sent.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        // A wait that is over at once needs no write of its own.
+        if let Stop::Wait(pending) = &mut self.stop {
+            let progress = ready!(tokio::task::coop::poll_proceed(cx));
+            if let Poll::Ready(outcome) = pending.as_mut().poll(cx) {
+                progress.made_progress();
+                let stop = self.session.resume(outcome, &mut self.buffers.output);
+                self.set_stop(stop);
+                return Poll::Ready(Ok(true));
+            }
+        }
+        let sent = self.poll_send(cx)?.is_ready();
+        let input_over = self.end_of_input || self.shutdown.is_none();
+        match self.stop {
+            Stop::Budget if self.buffers.output.len() < OUTPUT_WATERMARK => {
+                self.should_yield = true;
+                return Poll::Ready(Ok(true));
+            }
+            Stop::Close if sent => return Poll::Ready(Ok(false)),
+            Stop::Input if sent && input_over => return Poll::Ready(Ok(false)),
+            _ => {}
+        }
+        if self.poll_watch(cx)?.is_ready() {
+            return Poll::Ready(Ok(true));
+        }
+        if !self.end_of_input
+            && (!sent || matches!(self.stop, Stop::Input))
+            && self.poll_receive(cx)?.is_ready()
+        {
+            return Poll::Ready(Ok(true));
+        }
+        self.poll_shutdown(cx).map(|()| Ok(true))
+    }
+
+    /// Ready when there is nothing left to send.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let output = &mut self.buffers.output;
+        while !output.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                all if all == output.len() => output.clear(),
+                some => output.advance(some),
+            }
+            (self.unflushed, self.watch.active) = (true, true);
+        }
+        if self.unflushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let before = self.buffers.input.len();
+        let read = tokio_util::io::poll_read_buf(
+            Pin::new(&mut self.stream),
+            cx,
+            &mut self.buffers.room_to_read(),
+        );
+        let bytes = match ready!(read) {
+            // A TLS client that half-closes without saying so is still owed its replies.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+            read => read?,
+        };
+        self.end_of_input = bytes == 0;
+        self.should_yield = self.buffers.note_read(bytes);
+        if matches!(self.stop, Stop::Close) || self.shutdown.is_none() {
+            self.buffers.input.truncate(before);
+        } else {
+            self.watch.active = true;
+            // A client that never pauses would otherwise keep the signal from being seen.
+            if self.should_yield {
+                let _ = self.poll_shutdown(cx);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(shutdown) = &mut self.shutdown else { return Poll::Pending };
+        ready!(shutdown.as_mut().poll(cx));
+        self.shutdown = None;
+        Poll::Ready(())
+    }
+
+    /// Ready after each tick. Fails if a client that is owed bytes has stopped taking them.
+    fn poll_watch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Buffers { input, output, .. } = &self.buffers;
+        let unsent = !output.is_empty() || self.unflushed;
+        let unfinished = !input.is_empty() && matches!(self.stop, Stop::Input);
+        let authenticated = self.session.is_authenticated();
+        if authenticated && !unsent && !unfinished && !self.buffers.is_grown() {
+            self.watch = Watch::default();
+            return Poll::Pending;
+        }
+        let (watch, limits) = (&mut self.watch, &self.service.limits);
+        let timer = watch.timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
+        ready!(timer.as_mut().poll(cx));
+        timer.as_mut().reset(Instant::now() + TICK);
+        let stalled = !std::mem::take(&mut watch.active);
+        watch.quiet = if stalled { watch.quiet + TICK } else { Duration::ZERO };
+        watch.unauthenticated =
+            if authenticated { Duration::ZERO } else { watch.unauthenticated + TICK };
+        let (too_quiet, too_late) =
+            (watch.quiet >= limits.stall_timeout, watch.unauthenticated >= limits.auth_timeout);
+        if unsent && ((stalled && too_quiet) || too_late) {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        } else if too_late {
+            self.refuse(Code::Limit.because("this connection did not authenticate in time"));
+        } else if stalled && too_quiet && unfinished {
+            self.refuse(Code::Limit.because("this connection did not finish its command in time"));
+        } else if watch.quiet == TICK {
+            self.session.shrink();
+            self.buffers.shrink(self.session.queued_bytes());
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    async fn linger(&mut self) -> io::Result<()> {
+        self.stream.shutdown().await?;
+        while !self.end_of_input {
+            self.buffers.input.clear();
+            let bytes =
+                timeout(LINGER_QUIET, self.stream.read_buf(&mut self.buffers.room_to_read()))
+                    .await??;
+            self.buffers.note_read(bytes);
+            self.end_of_input = bytes == 0;
+        }
+        Ok(())
+    }
+}

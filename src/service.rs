@@ -1,0 +1,135 @@
+//! One running node, as its RESP and HTTP front ends see it.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::auth::Users;
+use crate::clock::{Clock, as_text};
+use crate::stats::Stats;
+use crate::tag::Registry;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The `[limits]` section.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub batch: NonZeroU64,
+    pub multi: NonZeroU64,
+    pub connection_buffer: ByteSize,
+    pub total_buffer: ByteSize,
+    pub connections: NonZeroU64,
+    pub tags: NonZeroU64,
+    #[serde(with = "as_text")]
+    pub auth_timeout: Duration,
+    #[serde(with = "as_text")]
+    pub stall_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let count = |count| NonZeroU64::new(count).expect("not zero");
+        Self {
+            batch: count(1_000_000),
+            multi: count(2_000_000),
+            connection_buffer: ByteSize::mib(256),
+            total_buffer: ByteSize::gib(1),
+            connections: count(10_000),
+            tags: count(1_000_000),
+            auth_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// The `[sentinel]` section.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sentinel {
+    pub name: String,
+    /// By default, the address that the client connected to.
+    pub advertise: Option<Endpoint>,
+    pub peers: Vec<Endpoint>,
+}
+
+impl Default for Sentinel {
+    fn default() -> Self {
+        Self { name: "nextid".into(), advertise: None, peers: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty());
+        let parse = |(host, port): (&str, &str)| {
+            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        };
+        parts.and_then(parse).ok_or("expected HOST:PORT")
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(Endpoint { host, port }: Endpoint) -> Self {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+}
+
+pub struct Service {
+    pub registry: Arc<Registry>,
+    pub users: ArcSwap<Users>,
+    pub limits: Limits,
+    pub sentinel: Sentinel,
+    pub clock: Arc<dyn Clock>,
+    pub stats: Stats,
+    /// Tells this run of the process from every other.
+    pub run_id: String,
+    draining: AtomicBool,
+}
+
+impl Service {
+    pub fn new(
+        registry: Arc<Registry>,
+        users: Users,
+        limits: Limits,
+        sentinel: Sentinel,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, getrandom::Error> {
+        let mut random = [0; 20];
+        getrandom::fill(&mut random)?;
+        let (users, run_id) = (ArcSwap::from_pointee(users), hex::encode(random));
+        Ok(Self {
+            registry,
+            users,
+            limits,
+            sentinel,
+            clock,
+            stats: Stats::default(),
+            run_id,
+            draining: false.into(),
+        })
+    }
+
+    /// Whether new clients should be sent here.
+    pub fn is_ready(&self) -> bool {
+        self.registry.is_ready() && !self.draining.load(Relaxed)
+    }
+
+    pub fn start_draining(&self) {
+        self.draining.store(true, Relaxed);
+    }
+}
