@@ -2,6 +2,7 @@ mod atomic;
 mod auth;
 mod clock;
 mod command;
+mod http;
 mod ids;
 mod panic;
 mod pattern;
