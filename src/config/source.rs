@@ -1,0 +1,76 @@
+//! The config file as text: where its mistakes are, and the secrets that it points to.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow};
+
+use super::Environment;
+use super::file::File;
+use crate::secret::Secret;
+
+#[derive(Default)]
+pub struct Source {
+    path: PathBuf,
+    text: String,
+    /// Where the file's relative paths start.
+    pub base: PathBuf,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("can't read {}", path.display()))?;
+        let base = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Ok(Self { path: path.into(), text, base })
+    }
+
+    /// The parser's own report is not used, because it quotes the line, which may hold a password.
+    pub fn parse(&self) -> Result<File> {
+        let at = |error: &toml::de::Error| error.span().unwrap_or_default();
+        let parser = toml::Deserializer::parse(&self.text)
+            .map_err(|e| self.mistake(at(&e), "not TOML", e.message()))?;
+        serde_path_to_error::deserialize(parser).map_err(|error| {
+            let path = error.path().iter().map(ToString::to_string);
+            // `Spanned` puts a field of its own in the path.
+            let key: Vec<_> = path.filter(|part| !part.starts_with(['$', '?', '['])).collect();
+            self.mistake(at(error.inner()), key.join("."), error.inner().message())
+        })
+    }
+
+    pub fn mistake(&self, at: Range<usize>, key: impl Display, cause: impl Display) -> Error {
+        let line = self.text.bytes().take(at.start).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow!("{}, line {line}: {key}: {cause}", self.path.display())
+    }
+
+    /// A secret that may be given in place, in a file or in a variable, but in only one way.
+    pub fn secret(
+        &self,
+        inline: Option<&Secret>,
+        file: Option<&PathBuf>,
+        variable: Option<&String>,
+        environment: &Environment,
+    ) -> Result<Option<Secret>, String> {
+        let secret = match (inline, file, variable) {
+            (None, None, None) => return Ok(None),
+            (Some(secret), None, None) => secret.clone(),
+            (None, Some(file), None) => {
+                let path = self.base.join(file);
+                let text = std::fs::read_to_string(&path)
+                    .map_err(|e| format!("can't read {}: {e}", path.display()))?;
+                // Editors add both of these.
+                Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+            }
+            (None, None, Some(name)) => {
+                environment.get(name).cloned().ok_or(format!("the variable {name} is not set"))?
+            }
+            _ => return Err("give the secret in one way only".into()),
+        };
+        if secret.expose().is_empty() {
+            Err("the secret is empty".into())
+        } else {
+            Ok(Some(secret))
+        }
+    }
+}
