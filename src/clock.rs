@@ -103,9 +103,9 @@ impl TestClock {
         self.wall_ms.lock().1 = Some(now_ms);
     }
 
-    /// Returns to true time.
-    pub fn reset(&self) {
-        *self.wall_ms.lock() = (Self::START_MS as i64, None);
+    /// Thaws it too.
+    pub fn set(&self, unix_ms: u64) {
+        *self.wall_ms.lock() = (unix_ms as i64 - millis(self.monotonic()) as i64, None);
     }
 }
 

@@ -56,6 +56,7 @@ impl Log {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
             .with_target(false)
+            .with_ansi(false)
             .log_internal_errors(false);
         let lines = match self.format {
             Format::Text => lines.boxed(),

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, Error};
-
 /// Prints and serialises as a placeholder.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(transparent)]
 pub struct Secret(String);
 
 pub const HIDDEN: &str = "(hidden)";
@@ -29,14 +28,5 @@ impl fmt::Debug for Secret {
 impl serde::Serialize for Secret {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(HIDDEN)
-    }
-}
-
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // serde's own message would quote a password that was typed as a bare number.
-        String::deserialize(deserializer)
-            .map(Self)
-            .map_err(|_| D::Error::custom("expected a string in quotes"))
     }
 }

@@ -1,1 +1,156 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
 
+use super::table::COMMANDS;
+use super::*;
+use crate::auth::Users;
+use crate::simulation::{Node, Setup};
+use crate::tag::SETTINGS;
+use crate::testing::seeded;
+use crate::testing::support::client::request;
+
+async fn service() -> (Service, Node) {
+    let setup = Setup::alone();
+    let node = setup.start().await;
+    let limits = crate::service::Limits { batch: 3000.try_into().unwrap(), ..Default::default() };
+    let service = Service::new(
+        node.registry.clone(),
+        Users::new(Vec::new()),
+        limits,
+        Default::default(),
+        setup.clock,
+    );
+    (service.unwrap(), node)
+}
+
+fn session(service: &Service) -> Session<'_> {
+    Session::new(service, service.stats.connect("peer".into(), "here:1".into(), Default::default()))
+}
+
+/// What a fresh server answers to input that arrives in these pieces.
+fn converse<'p>(pieces: impl Iterator<Item = &'p [u8]>) -> Vec<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let (service, _node) = service().await;
+        let (mut session, mut input, mut output, mut all) =
+            (session(&service), BytesMut::new(), BytesMut::new(), Vec::new());
+        for piece in pieces {
+            input.extend_from_slice(piece);
+            let mut stop = Stop::Budget;
+            loop {
+                all.extend(output.split());
+                stop = match stop {
+                    Stop::Budget => session.execute(&mut input, &mut output),
+                    Stop::Wait(pending) => session.resume(pending.await, &mut output),
+                    Stop::Input => break,
+                    Stop::Close => return all,
+                };
+            }
+        }
+        all
+    })
+}
+
+#[tokio::test]
+async fn a_warmed_up_draw_allocates_nothing() {
+    let (service, node) = service().await;
+    node.create("message", "kind snowflake").await.unwrap();
+    node.create("order", "step 1000000").await.unwrap();
+    let commands = [
+        "NEXTID order",
+        "NEXTID order",
+        "NEXTID message",
+        "INCR order",
+        "NEXTIDS order 100 AS STRING",
+    ];
+    let (mut session, requests) =
+        (session(&service), commands.map(request).concat() + "NEXTID order\r\n");
+    let (mut input, mut output) = (BytesMut::from(&*requests), BytesMut::new());
+    while let Stop::Wait(pending) = session.execute(&mut input, &mut output) {
+        session.resume(pending.await, &mut output);
+    }
+    let mut serve = || {
+        output.clear();
+        input.extend_from_slice(requests.as_bytes());
+        assert!(matches!(session.execute(&mut input, &mut output), Stop::Input));
+    };
+    serve();
+    assert_eq!(allocation_counter::measure(|| (0..100).for_each(|_| serve())).count_total, 0);
+    assert!(output.ends_with(b":10608\r\n"), "102 rounds of 104 IDs");
+}
+
+#[test]
+fn the_reference_lists_every_command_and_no_other() {
+    let leaves = COMMANDS.iter().flat_map(|c| {
+        if c.subcommands.is_empty() { std::slice::from_ref(c) } else { c.subcommands }
+    });
+    let mut expected: Vec<_> = leaves.map(describe::synopsis).chain(["COMMAND".into()]).collect();
+    let page = include_str!("../../docs/commands.md")
+        .split("## Errors")
+        .next()
+        .unwrap()
+        .replace("\\|", "¦");
+    let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split("` |").next());
+    let mut documented: Vec<_> =
+        cells.flat_map(|cell| cell.split("`, `")).map(|usage| usage.replace('¦', "|")).collect();
+    expected.sort();
+    documented.sort();
+    assert_eq!(documented, expected);
+    for prefix in crate::refusal::PREFIXES {
+        assert!(
+            include_str!("../../docs/commands.md").contains(&format!("`{prefix}`")),
+            "{prefix}"
+        );
+    }
+}
+
+/// Mostly commands that are nearly right, since random bytes alone get no further than the scanner.
+fn any_request() -> impl Strategy<Value = Vec<u8>> {
+    // These report times and counts, which do depend on how the input arrives.
+    let steady = |name: &&str| {
+        !["info", "time", "client|info", "client|list", "tag|info", "sentinel|master"]
+            .iter()
+            .any(|n| name.starts_with(n))
+    };
+    let names = COMMANDS
+        .iter()
+        .flat_map(|c| c.subcommands.iter().chain([c]))
+        .map(|c| c.name)
+        .filter(steady);
+    let names: Vec<_> = names
+        .chain(["nextid", "nextids", "tag|create", "tag|alter"].repeat(8))
+        .map(|n| n.replace('|', " "))
+        .collect();
+    let values = "a b 0 1 2 3 100 -1 9223372036854775806 9223372036854775807 18446744073709551615 AS STRING NX WITHTOKEN plain 1ms 300days * [ COUNT";
+    let words: Vec<_> =
+        values.split(' ').chain(SETTINGS.iter().map(|setting| setting.name)).collect();
+    let command = (select(names), select(&["a", "b", ""][..]), vec(select(words), 0..4)).prop_map(
+        |(name, tag, words)| {
+            format!("{name} {tag} {}", words.join(" "))
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        },
+    );
+    prop_oneof![
+        20 => (command.clone(), 1..4usize).prop_map(|(command, times)| request(&command).repeat(times).into_bytes()),
+        8 => command.prop_map(|command| (command + "\r\n").into_bytes()),
+        1 => vec(prop_oneof![any::<u8>(), select(&b"*$\r\n\"'\\-012 "[..])], 0..16),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn any_input_split_anywhere_gets_the_same_replies(requests in vec(any_request(), 1..25), piece in 1..40usize) {
+        let input = requests.concat();
+        let text = |bytes: Vec<u8>| bytes.escape_ascii().to_string();
+        prop_assert_eq!(text(converse(input.chunks(piece))), text(converse([&input[..]].into_iter())));
+    }
+}

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow};
+use serde::Deserialize;
+use toml::de::DeTable;
 
 use super::Environment;
 use super::file::File;
@@ -29,13 +31,11 @@ impl Source {
     /// The parser's own report is not used, because it quotes the line, which may hold a password.
     pub fn parse(&self) -> Result<File> {
         let at = |error: &toml::de::Error| error.span().unwrap_or_default();
-        let parser = toml::Deserializer::parse(&self.text)
+        let document = DeTable::parse(&self.text)
             .map_err(|e| self.mistake(at(&e), "not TOML", e.message()))?;
-        serde_path_to_error::deserialize(parser).map_err(|error| {
-            let path = error.path().iter().map(ToString::to_string);
-            // `Spanned` puts a field of its own in the path.
-            let key: Vec<_> = path.filter(|part| !part.starts_with(['$', '?', '['])).collect();
-            self.mistake(at(error.inner()), key.join("."), error.inner().message())
+        File::deserialize(toml::Deserializer::from(document.clone())).map_err(|error| {
+            let key = key_at(document.get_ref(), at(&error).start).unwrap_or_default();
+            self.mistake(at(&error), key, without_value(error.message()))
         })
     }
 
@@ -73,4 +73,26 @@ impl Source {
             Ok(Some(secret))
         }
     }
+}
+
+/// serde quotes a value of the wrong type, and that may be a password in the wrong place.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, kind)) if kind.starts_with("struct") => "expected a [section]".into(),
+        Some((_, "a sequence")) => "expected a list in [brackets]".into(),
+        Some((_, kind)) => format!("expected {kind}"),
+        None => message.into(),
+    }
+}
+
+/// The dotted name of the innermost key whose name or value covers this byte.
+fn key_at(table: &DeTable<'_>, at: usize) -> Option<String> {
+    table.iter().find_map(|(key, value)| {
+        match value.get_ref().as_table().and_then(|inner| key_at(inner, at)) {
+            Some(inner) => Some(format!("{key}.{inner}")),
+            None => {
+                (key.span().contains(&at) || value.span().contains(&at)).then(|| key.to_string())
+            }
+        }
+    })
 }

@@ -115,9 +115,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     fn set_stop(&mut self, stop: Stop<'a>) {
-        self.blocked =
-            matches!(stop, Stop::Wait(_)).then(|| self.service.stats.blocked_clients.hold());
-        self.stop = stop;
+        (self.stop, self.blocked) = (stop, None);
     }
 
     /// Ready with `true` when there is work for the session, and with `false` when all is sent.
@@ -131,6 +129,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                 self.set_stop(stop);
                 return Poll::Ready(Ok(true));
             }
+            self.blocked.get_or_insert_with(|| self.service.stats.blocked_clients.hold());
         }
         let sent = self.poll_send(cx)?.is_ready();
         let input_over = self.end_of_input || self.shutdown.is_none();

@@ -1,1 +1,164 @@
+//! The real registry, generators and refill code, on simulated time and simulated stores.
 
+mod chaos;
+mod segments;
+mod snowflakes;
+mod stores;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use crate::clock::TestClock;
+use crate::ids::Want;
+use crate::pattern::Pattern;
+use crate::refusal::{Code, Refusal};
+use crate::snowflake;
+use crate::store::memory::{Fate, Memory};
+use crate::store::{Slot, Store};
+use crate::stripe::Stripe;
+use crate::tag::{Configured, Options, Registry, Report, Routes, Spec};
+
+/// What a node is started from.
+#[derive(Clone)]
+pub struct Setup {
+    /// With their stripes, and the patterns routed to them.
+    pub stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
+    pub shared: bool,
+    pub options: Options,
+    pub clock: Arc<TestClock>,
+}
+
+impl Setup {
+    /// One node's own store, like sled.
+    pub fn alone() -> Self {
+        let options = Options {
+            configured: Configured::default(),
+            node: snowflake::Node::default(),
+            max_tags: 1000,
+        };
+        Self {
+            stores: vec![(Memory::default(), None, Vec::new())],
+            shared: false,
+            options,
+            clock: TestClock::new(),
+        }
+    }
+
+    fn shared() -> Self {
+        Self { shared: true, ..Self::alone() }
+    }
+
+    /// Two shared stores that both hold every tag.
+    fn striped() -> Self {
+        let stores = ["0/2", "1/2"]
+            .map(|text| (Memory::default(), Some(stripe(text)), vec![Pattern::any()]));
+        Self { stores: stores.into(), ..Self::shared() }
+    }
+
+    fn store(&self, index: usize) -> Store {
+        let (memory, stripe, _) = &self.stores[index];
+        memory.store(&format!("store{index}"), self.shared, *stripe)
+    }
+
+    fn memory(&self) -> &Memory {
+        &self.stores[0].0
+    }
+
+    fn mark(&self, tag: &str, slot: Slot) -> u64 {
+        self.memory().data.lock().records[tag].marks[&slot]
+    }
+
+    fn writes(&self) -> usize {
+        self.memory().data.lock().moves.len()
+    }
+
+    /// `client` tells this node's writes from the others'.
+    async fn try_start(&self, client: usize) -> anyhow::Result<Node> {
+        let mut own = self.clone();
+        own.stores.iter_mut().for_each(|(memory, ..)| *memory = memory.client(client));
+        let stores =
+            (0..own.stores.len()).map(|index| (own.store(index), own.stores[index].2.clone()));
+        let registry =
+            Registry::new(Routes::new(stores.collect()), self.options.clone(), self.clock.clone());
+        let watchers = registry.start().await?;
+        Ok(Node {
+            registry,
+            links: own.stores.into_iter().map(|(memory, ..)| memory).collect(),
+            _watchers: watchers,
+        })
+    }
+
+    pub async fn start(&self) -> Node {
+        self.try_start(0).await.unwrap()
+    }
+}
+
+/// Dropping it is a crash.
+pub struct Node {
+    pub registry: Arc<Registry>,
+    /// Its connections to the stores.
+    links: Vec<Memory>,
+    _watchers: JoinSet<()>,
+}
+
+impl Node {
+    pub async fn create(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
+        self.registry.create(tag, &spec(settings)).await
+    }
+
+    async fn alter(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
+        self.registry.alter(tag, &spec(settings)).await
+    }
+
+    async fn draw(&self, tag: &str, want: Want) -> Result<Vec<u64>, Refusal> {
+        Ok(self.registry.open_or_create(tag).await?.draw(want).await?.collect())
+    }
+
+    async fn id(&self, tag: &str) -> u64 {
+        self.draw(tag, Want::UpTo(1)).await.unwrap()[0]
+    }
+
+    async fn refusal(&self, tag: &str) -> Code {
+        self.draw(tag, Want::UpTo(1)).await.unwrap_err().code
+    }
+
+    /// Draws until the reserve is gone.
+    async fn drain(&self, tag: &str) -> Refusal {
+        for _ in 0..1_000_000 {
+            if let Err(refusal) = self.draw(tag, Want::UpTo(1000)).await {
+                return refusal;
+            }
+        }
+        panic!("it never ran out");
+    }
+
+    fn report(&self, tag: &str) -> Report {
+        self.registry.get(tag.as_bytes()).unwrap().report()
+    }
+
+    fn set_fate(&self, store: usize, fate: Fate) {
+        self.links[store].decide(move || fate);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        (0..self.links.len()).for_each(|store| self.set_fate(store, Fate::Hangs));
+    }
+}
+
+fn spec(settings: &str) -> Spec {
+    let (mut spec, words) = (Spec::default(), settings.split_whitespace().collect::<Vec<_>>());
+    words.chunks(2).for_each(|pair| spec.set(pair[0], pair[1]).unwrap());
+    spec
+}
+
+fn stripe(text: &str) -> Stripe {
+    text.to_owned().try_into().unwrap()
+}
+
+async fn pass_ms(ms: u64) {
+    tokio::time::sleep(Duration::from_millis(ms)).await;
+}

@@ -1,1 +1,233 @@
+//! What every back end must do. The ones that need a server run from `.ci/external`.
 
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::memory::{Fate, Memory};
+use super::*;
+use crate::testing::support::history::History;
+
+fn settings(location: &str) -> Settings {
+    let location = Location::parse(location, Path::new("")).unwrap();
+    Settings {
+        name: "test".into(),
+        location,
+        create: true,
+        stripe: None,
+        timeout: Duration::from_secs(30),
+    }
+}
+
+async fn define(store: &Store, tag: &str, definition: &str) {
+    assert!(store.define(&store.load(tag).await.unwrap(), definition).await.unwrap());
+}
+
+/// `stores` are views of one empty store.
+async fn contract(stores: Vec<Arc<Store>>) {
+    futures_util::future::try_join_all(stores.iter().map(|store| store.probe())).await.unwrap();
+    assert!(stores.iter().all(|store| store.header() == stores[0].header()), "one creator wins");
+    swaps_compare(&stores[0]).await;
+    names_stay_apart(&stores[0]).await;
+    changes_are_listed(&stores[0]).await;
+    one_of_competing_creators_wins(&stores).await;
+    competing_reservers_never_overlap(&stores).await;
+    retiring_fences_every_swap(&stores).await;
+}
+
+async fn swaps_compare(store: &Store) {
+    let absent = store.load("a").await.unwrap();
+    assert_eq!(absent.record, Record::default());
+    define(store, "a", "one").await;
+    assert!(!store.define(&absent, "late").await.unwrap());
+    for slot in [Slot::Segment, Slot::Worker(0), Slot::Worker((1 << 24) - 1)] {
+        for to in [10, i64::MAX as u64, 5] {
+            let before = store.load("a").await.unwrap();
+            assert!(store.move_mark(&before, slot, to).await.unwrap());
+            assert!(!store.move_mark(&before, slot, 7).await.unwrap());
+            assert_eq!(store.load("a").await.unwrap().mark(slot), Some(to));
+        }
+    }
+    let before = store.load("a").await.unwrap();
+    define(store, "a", "two").await;
+    assert!(!store.define(&before, "late").await.unwrap());
+    for slot in [Slot::Segment, Slot::Worker(0), Slot::Worker(9)] {
+        assert!(
+            !store.move_mark(&before, slot, 99).await.unwrap(),
+            "a new definition fences {slot:?}"
+        );
+    }
+    let after = store.load("a").await.unwrap().record;
+    assert_eq!((after.definition.as_deref(), &after.marks), (Some("two"), &before.record.marks));
+    assert!(after.revision > before.record.revision);
+}
+
+async fn names_stay_apart(store: &Store) {
+    let longest = "😀".repeat(128);
+    let names = [
+        "n",
+        "N",
+        "n/",
+        "n/1",
+        "nd",
+        "é",
+        "e",
+        "订单",
+        "'; DROP TABLE x; --",
+        "%_\\",
+        ":tag ?",
+        &longest,
+    ];
+    for (index, name) in (1..).zip(names) {
+        define(store, name, name).await;
+        for slot in [Slot::Segment, Slot::Worker(1)] {
+            assert!(store.move_mark(&store.load(name).await.unwrap(), slot, index).await.unwrap());
+        }
+    }
+    for (index, name) in (1..).zip(names) {
+        let record = store.load(name).await.unwrap().record;
+        assert_eq!(record.definition.as_deref(), Some(name));
+        assert_eq!(record.marks, [(Slot::Segment, index), (Slot::Worker(1), index)].into());
+    }
+    assert_eq!(store.bare_tags().await.unwrap(), [""; 0]);
+}
+
+async fn changes_are_listed(store: &Store) {
+    for tag in ["a", "b"] {
+        let since = store.probe().await.unwrap();
+        assert_eq!(store.changes(since).await.unwrap(), []);
+        define(store, tag, "new").await;
+        assert!(store.probe().await.unwrap() > since);
+        assert_eq!(store.changes(since).await.unwrap(), [(tag.into(), "new".into())]);
+    }
+    assert_eq!(store.changes(0).await.unwrap().len(), 14);
+}
+
+async fn one_of_competing_creators_wins(stores: &[Arc<Store>]) {
+    let absent = stores[0].load("race").await.unwrap();
+    let swaps = join_all(stores.iter().map(|store| store.define(&absent, "mine"))).await;
+    assert_eq!(swaps.into_iter().filter(|won| *won.as_ref().unwrap()).count(), 1);
+}
+
+/// Returns how far this reserver got before the store refused it.
+async fn reserve(store: Arc<Store>, history: Arc<History>, times: usize) -> u64 {
+    let (mut end, mut won) = (0, 0);
+    while won < times {
+        let started = history.start();
+        let Ok(loaded) = store.load("race").await else { break };
+        let mark = loaded.mark(Slot::Segment).unwrap_or(0);
+        let Ok(reserved) = store.reserve(&loaded, Slot::Segment, mark..mark + 3).await else {
+            break;
+        };
+        if let Some(reservation) = reserved {
+            history.record(Some(0), started, &reservation.range().collect::<Vec<_>>());
+            (end, won) = (reservation.range().end, won + 1);
+        }
+    }
+    end
+}
+
+async fn competing_reservers_never_overlap(stores: &[Arc<Store>]) {
+    let history = Arc::new(History::default());
+    let reservers =
+        stores.iter().map(|store| tokio::spawn(reserve(store.clone(), history.clone(), 25)));
+    join_all(reservers).await;
+    let total = stores.len() * 25 * 3;
+    history.check(0..=total as u64 - 1, total);
+}
+
+/// What migration rests on: a mark that is read after retiring is final.
+async fn retiring_fences_every_swap(stores: &[Arc<Store>]) {
+    let (history, admin) = (Arc::new(History::default()), &stores[0]);
+    let stale = admin.load("race").await.unwrap();
+    let reservers: Vec<_> = stores
+        .iter()
+        .map(|store| tokio::spawn(reserve(store.clone(), history.clone(), 10_000)))
+        .collect();
+    while history.count() < 30 {
+        admin.load("race").await.unwrap();
+    }
+    assert!(matches!(
+        admin.change_header(|header| header.retired = true).await,
+        Err(Error::Unusable(_))
+    ));
+    let last = admin.backend.load("race").await.unwrap();
+    for end in join_all(reservers).await {
+        assert!(end.unwrap() <= last.marks[&Slot::Segment]);
+    }
+    assert!(!admin.backend.swap_definition(stale.fence(), "late").await.unwrap());
+    assert!(
+        !admin
+            .backend
+            .swap_definition(Fence { tag: "new", revision: 0, ..stale.fence() }, "late")
+            .await
+            .unwrap()
+    );
+    assert_eq!(admin.backend.load("race").await.unwrap(), last);
+}
+
+#[tokio::test]
+async fn memory() {
+    let memory = Memory::default();
+    contract((0..6).map(|client| memory.client(client).store("test", true, None).into()).collect())
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sled() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Arc::new(Store::new(settings(directory.path().to_str().unwrap())).unwrap());
+    store.probe().await.unwrap();
+    contract(vec![store; 6]).await;
+}
+
+#[cfg(feature = "remote")]
+mod remote {
+    use super::*;
+    use crate::testing::support::databases::{self, Database};
+
+    async fn contract_on(database: impl Database) {
+        contract((0..6).map(|_| Store::new(settings(&database.url())).unwrap().into()).collect())
+            .await;
+    }
+
+    #[cfg(feature = "postgres")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs PostgreSQL"]
+    async fn postgres() {
+        contract_on(databases::Postgres::new()).await;
+    }
+
+    #[cfg(feature = "mysql")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MariaDB"]
+    async fn mysql() {
+        contract_on(databases::Mariadb::new()).await;
+    }
+
+    #[cfg(feature = "etcd")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs etcd"]
+    async fn etcd() {
+        contract_on(databases::Etcd::new(1)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_outcome_owns_nothing() {
+    let memory = Memory::default();
+    let store = memory.store("test", true, None);
+    store.probe().await.unwrap();
+    define(&store, "a", "one").await;
+    for (fate, mark) in [(Fate::Fails, None), (Fate::Hangs, None), (Fate::Unanswered, Some(10))] {
+        let loaded = store.load("a").await.unwrap();
+        memory.decide(move || fate);
+        assert!(matches!(store.reserve(&loaded, Slot::Segment, 0..10).await, Err(Error::Down(_))));
+        memory.decide(|| Fate::Works);
+        assert!(store.load("a").await.is_err(), "it stays down until it is probed");
+        store.probe().await.unwrap();
+        assert_eq!(store.load("a").await.unwrap().mark(Slot::Segment), mark);
+    }
+}

@@ -39,14 +39,17 @@ pub enum Fate {
     Slow(Duration),
     /// It takes effect, and the answer is lost.
     Unanswered,
-    /// It fails, and takes effect later all the same.
-    Delayed(Duration),
+    /// It fails, and takes effect at [`Memory::deliver_delayed`] all the same.
+    Delayed,
 }
+
+type Call = Box<dyn FnOnce(&mut Data) + Send>;
 
 /// One client's view of the data.
 #[derive(Clone)]
 pub struct Memory {
     pub data: Arc<Mutex<Data>>,
+    delayed: Arc<Mutex<Vec<Call>>>,
     client: usize,
     fate: Arc<Mutex<Box<dyn FnMut() -> Fate + Send>>>,
 }
@@ -55,6 +58,7 @@ impl Default for Memory {
     fn default() -> Self {
         Self {
             data: Arc::default(),
+            delayed: Arc::default(),
             client: 0,
             fate: Arc::new(Mutex::new(Box::new(|| Fate::Works))),
         }
@@ -64,11 +68,15 @@ impl Default for Memory {
 impl Memory {
     /// Another view, with a fate of its own.
     pub fn client(&self, client: usize) -> Self {
-        Self { data: self.data.clone(), client, ..Self::default() }
+        Self { data: self.data.clone(), delayed: self.delayed.clone(), client, ..Self::default() }
     }
 
     pub fn decide(&self, fate: impl FnMut() -> Fate + Send + 'static) {
         *self.fate.lock() = Box::new(fate);
+    }
+
+    pub fn deliver_delayed(&self) {
+        self.delayed.lock().drain(..).for_each(|call| call(&mut self.data.lock()));
     }
 
     pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
@@ -95,13 +103,7 @@ impl Memory {
             Fate::Fails => {}
             Fate::Hangs => std::future::pending().await,
             Fate::Unanswered => drop(work(&mut self.data.lock(), false)),
-            Fate::Delayed(delay) => {
-                let data = self.data.clone();
-                tokio::spawn(async move {
-                    tokio::time::sleep(delay).await;
-                    work(&mut data.lock(), false);
-                });
-            }
+            Fate::Delayed => self.delayed.lock().push(Box::new(|data| drop(work(data, false)))),
         }
         Err(Error::Down("an injected fault".into()))
     }

@@ -41,6 +41,7 @@ impl Registry {
         }
         self.check(&self.configured.load())?;
         let mut tasks = JoinSet::new();
+        tasks.spawn(self.clone().review_regularly());
         for watcher in watchers {
             tasks.spawn(watcher.run());
         }

@@ -17,7 +17,7 @@ mod state;
 mod sync;
 mod trigger;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -69,6 +69,7 @@ pub struct Tag {
     progress: Notify,
     /// Never touched by a request that finds IDs in memory.
     control: Mutex<refill::Control>,
+    review: Mutex<report::Review>,
     shared: Arc<Shared>,
 }
 
@@ -86,7 +87,8 @@ impl Tag {
             waits: Counter::default(),
             trigger: trigger::Trigger::default(),
             progress: Notify::new(),
-            control: refill::Control::new(shared.clock.monotonic()).into(),
+            control: Mutex::default(),
+            review: report::Review::new(shared.clock.monotonic()).into(),
             shared: shared.clone(),
         }
     }
@@ -165,6 +167,7 @@ impl Tag {
             match (outcome, fault) {
                 (Ok(value), _) => return Ok(value),
                 (Err(Stall::Refused(refusal)), _) => return Err(refusal),
+                (Err(Stall::Refill), _) if self.is_closing() => return Err(shutting_down()),
                 (Err(Stall::Refill), Some(fault)) => {
                     self.request_refill();
                     return Err(fault);
@@ -203,6 +206,10 @@ impl Tag {
         slow_store()
     }
 
+    fn is_closing(&self) -> bool {
+        self.shared.closing.load(SeqCst)
+    }
+
     fn set_state(&self, state: State) {
         self.generator.with(&state.settings).configure();
         self.state.store(state.into());
@@ -214,6 +221,10 @@ impl Tag {
         self.control.lock().forget_fault();
         self.progress.notify_waiters();
     }
+}
+
+fn shutting_down() -> Refusal {
+    Code::Loading.because("this node is shutting down; try another")
 }
 
 fn slow_store() -> Refusal {

@@ -2,19 +2,17 @@
 //! backwards while it does.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tracing::{error, warn};
+use tracing::error;
 
 use super::routes::store_refusal;
 use super::state::dropped;
-use super::{Stored, Tag};
+use super::{Stored, Tag, shutting_down};
 use crate::ids::Demand;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Source;
-use crate::stats::Rate;
 use crate::store::{Loaded, Slot, Store};
 
 /// Each lost swap is another writer's win, so this many in a row is a very busy row.
@@ -26,14 +24,13 @@ const LAST_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a refusal that retrying won't mend is repeated before the store is asked again.
 const REFUSAL_LIFE: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 pub(super) struct Control {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Refusal>,
     /// Counts the changes that make a round's failure out of date.
     epoch: u64,
-    pub rate: Rate,
-    pub warned: Option<Duration>,
     memories: SmallVec<[Memory; 1]>,
 }
 
@@ -48,11 +45,6 @@ pub(super) struct Memory {
 }
 
 impl Control {
-    pub fn new(now: Duration) -> Self {
-        let (demand, fault, epoch, warned, memories) = Default::default();
-        Self { demand, fault, epoch, rate: Rate::starting(now), warned, memories }
-    }
-
     pub fn forget_fault(&mut self) {
         self.fault = None;
         self.epoch += 1;
@@ -147,10 +139,7 @@ impl Tag {
         let mut refusals = Vec::new();
         for index in self.route.iter() {
             match self.reserve_from(index, demand).await {
-                Ok(low) => {
-                    self.note_refill(issued, now);
-                    return Ok(low);
-                }
+                Ok(low) => return Ok(low),
                 Err(refusal) => refusals.push(refusal),
             }
         }
@@ -191,7 +180,7 @@ impl Tag {
         let memory = *self.control.lock().memory(index);
         let loaded = store.load(&self.name).await.map_err(failed)?;
         if self.is_closing() {
-            return Err(Code::Loading.because("this node is shutting down; try another"));
+            return Err(shutting_down());
         }
         let stored = Stored::of(&loaded.record)?;
         if let (Some(stored), Some(registry)) = (&stored, self.shared.registry.upgrade()) {
@@ -249,25 +238,6 @@ impl Tag {
         }
         corrected.definition = corrected.definition.merged(&state.definition);
         Ok(corrected)
-    }
-
-    fn note_refill(&self, issued: u64, now: Duration) {
-        const WARN_EVERY: Duration = Duration::from_secs(24 * 3600);
-        let warned = {
-            let mut control = self.control.lock();
-            control.rate = control.rate.sample(issued, now);
-            control.warned
-        };
-        if warned.is_none_or(|warned| now - warned > WARN_EVERY)
-            && let Some(warning) = self.report().end_warning()
-        {
-            self.control.lock().warned = Some(now);
-            warn!(tag = &*self.name, "{warning}");
-        }
-    }
-
-    fn is_closing(&self) -> bool {
-        self.shared.closing.load(SeqCst)
     }
 }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::generator::Bound;
-use super::{Kind, Tag};
+use super::{Kind, Registry, Tag};
 use crate::clock::format_duration;
 use crate::refusal::Refusal;
+use crate::stats::Rate;
 use crate::store::Slot;
 
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
 #[derive(Debug)]
@@ -35,11 +37,53 @@ pub struct Report {
     pub fault: Option<Refusal>,
 }
 
+/// What the last regular look at a tag saw.
+pub(super) struct Review {
+    rate: Rate,
+    issued: Option<u64>,
+    warned: Option<Duration>,
+}
+
+impl Review {
+    pub fn new(now: Duration) -> Self {
+        Self { rate: Rate::starting(now), issued: None, warned: None }
+    }
+}
+
+impl Registry {
+    /// Keeps the reported rates fresh, and warns of tags that near their end.
+    pub(super) async fn review_regularly(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(REVIEW_EVERY).await;
+            for tag in self.live() {
+                tag.review();
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+    }
+}
+
 impl Tag {
+    fn review(&self) {
+        let (issued, now) = (self.issued.get(), self.shared.clock.monotonic());
+        let mut review = self.review.lock();
+        review.rate = review.rate.sample(issued, now);
+        let in_use = review.issued.replace(issued) != Some(issued);
+        let due = review.warned.is_none_or(|warned| (now - warned).as_secs_f64() > DAY_SECONDS);
+        drop(review);
+        if in_use
+            && due
+            && let Some(warning) = self.report().end_warning()
+        {
+            self.review.lock().warned = Some(now);
+            tracing::warn!(tag = &*self.name, "{warning}");
+        }
+    }
+
     pub fn report(&self) -> Report {
         let (state, issued, clock) = (self.state(), self.issued.get(), &self.shared.clock);
+        let rate = self.review.lock().rate.sample(issued, clock.monotonic()).per_second;
         let control = self.control.lock();
-        let rate = control.rate.sample(issued, clock.monotonic()).per_second;
         let mut report = Report {
             name: self.name.clone(),
             kind: state.settings.kind(),

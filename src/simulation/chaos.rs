@@ -1,0 +1,329 @@
+//! Random faults from a seed. Each node has a runtime of its own, on paused time, and the nodes take
+//! turns: so a crash really ends a node's tasks, a pause really stops them, and a seed replays.
+//!
+//! `SIMULATION_SEED=n` runs one seed, and `SIMULATION_SEEDS=n` that many.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use fastrand::Rng;
+use tokio::runtime::{Builder, Runtime};
+
+use super::*;
+use crate::ids::MAX_ID;
+use crate::testing::support::history::History;
+
+const TURNS: usize = 600;
+
+/// Tiny segments and windows, so that nearly every request meets a refill.
+const TAGS: [(&str, &str); 6] = [
+    ("tiny", "step 1 max_step 4"),
+    ("edge", "step 5 max_step 50 start 1048000 reserve_for 100ms"),
+    (
+        "continue",
+        "kind snowflake layout time:41,worker:1,sequence:3 reserve_for 200ms max_borrow 50ms",
+    ),
+    (
+        "wait",
+        "kind snowflake layout time:41,worker:2,sequence:3 reserve_for 200ms on_rollback wait",
+    ),
+    (
+        "spare",
+        "kind snowflake layout time:41,worker:3,sequence:3 reserve_for 100ms on_rollback spare_worker max_wait 20ms",
+    ),
+    ("sony", "kind snowflake layout sonyflake workers 0-3 reserve_for 500ms"),
+];
+
+#[derive(Default)]
+struct Observer {
+    histories: BTreeMap<&'static str, History>,
+    /// The faults have stopped.
+    calm: AtomicBool,
+}
+
+/// One run of a node.
+struct Life {
+    node: Node,
+    number: usize,
+    shared: bool,
+    stripes: Vec<Stripe>,
+    observer: Arc<Observer>,
+    /// By tag: no later draw may be below this, because this node has answered an `ADVANCE`.
+    floors: [AtomicU64; TAGS.len()],
+}
+
+struct Machine {
+    life: Arc<Life>,
+    clock: Arc<TestClock>,
+    clients: JoinSet<()>,
+    runtime: Runtime,
+    paused_until_ms: u64,
+    /// How far its own time has got.
+    now_ms: u64,
+}
+
+struct World {
+    random: Rng,
+    stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
+    shared: bool,
+    observer: Arc<Observer>,
+    machines: Vec<Machine>,
+    lives: usize,
+    now_ms: u64,
+}
+
+impl Life {
+    async fn draw(&self, index: usize, want: Want) -> Result<u64, Refusal> {
+        let (name, history) = (TAGS[index].0, &self.observer.histories[TAGS[index].0]);
+        let (started, floor) = (history.start(), self.floors[index].load(Relaxed));
+        let ids = self.node.draw(name, want).await?;
+        match want {
+            Want::UpTo(most) => assert!((1..=most).contains(&(ids.len() as u64))),
+            Want::Exactly(count) => assert_eq!(ids.len() as u64, count),
+            Want::Consecutive(count) => {
+                assert_eq!(ids, (ids[0]..ids[0] + count).collect::<Vec<_>>())
+            }
+        }
+        assert!(ids[0] >= floor, "{name} issued {} after it was advanced to {floor}", ids[0]);
+        ids.iter().for_each(|id| self.assert_durable(name, *id));
+        // On a store of its own, a node keeps its order across restarts.
+        let lane = if self.shared { self.number as u64 } else { 0 };
+        history.record((name != "spare").then_some(lane), started, &ids);
+        Ok(ids[0])
+    }
+
+    /// A store has already told this very node that it holds the ID.
+    fn assert_durable(&self, name: &str, id: u64) {
+        let layout = self.node.registry.get(name.as_bytes()).unwrap().state().settings.layout();
+        let (slot, value, turn) = match layout.map(|layout| layout.decode(id).unwrap()) {
+            None => (Slot::Segment, id, id / crate::stripe::BLOCK),
+            Some((unix_ms, fields)) => {
+                let worker = fields.iter().find(|field| field.0 == "worker").unwrap().1;
+                (Slot::Worker(worker as u32), unix_ms, worker)
+            }
+        };
+        let owner = self.stripes.iter().position(|stripe| stripe.owns_number(turn)).unwrap();
+        let data = self.node.links[owner].data.lock();
+        let mut own = data.moves.iter().rev().filter(|m| m.client == self.number && m.acknowledged);
+        let reserved =
+            own.any(|m| m.slot == slot && m.tag == name && (m.old..m.new).contains(&value));
+        assert!(reserved, "{name} issued {id}, which was not reserved");
+    }
+
+    async fn client(self: Arc<Self>, mut random: Rng) {
+        while !self.observer.calm.load(Relaxed) {
+            let (index, count) = (random.usize(..TAGS.len()), random.u64(1..30));
+            let want = [Want::UpTo(count), Want::Exactly(count), Want::Consecutive(count)]
+                [random.usize(..if index < 2 { 3 } else { 2 })];
+            let outcome = match self.draw(index, want).await {
+                Ok(id) if random.u8(..) < 8 => self.administer(index, id, &mut random).await,
+                Err(refusal) if refusal.code == Code::NoTag => self.recreate(index).await,
+                outcome => outcome.map(drop),
+            };
+            // No store ever goes backwards here, so nothing may be halted.
+            assert!(
+                outcome.as_ref().err().is_none_or(|refusal| refusal.code != Code::Unsafe),
+                "{outcome:?}"
+            );
+            pass_ms(random.u64(1..40)).await;
+        }
+    }
+
+    async fn administer(
+        &self,
+        index: usize,
+        last_id: u64,
+        random: &mut Rng,
+    ) -> Result<(), Refusal> {
+        let (name, registry) = (TAGS[index].0, &self.node.registry);
+        match random.u8(..5) {
+            0 => registry.drop_tag(name).await,
+            1 if index < 2 => {
+                self.node.alter(name, &format!("max_step {}", random.u8(5..50))).await
+            }
+            1 if self.shared => {
+                self.node.alter(name, ["workers 0-1", "workers 1"][random.usize(..2)]).await
+            }
+            2 => self.node.alter(name, &format!("reserve_for {}ms", random.u16(50..500))).await,
+            _ => {
+                let id = last_id + random.u64(..500);
+                registry.advance(name, id).await?;
+                self.floors[index].fetch_max(id + 1, Relaxed);
+                Ok(())
+            }
+        }
+    }
+
+    async fn recreate(&self, index: usize) -> Result<(), Refusal> {
+        self.node.create(TAGS[index].0, TAGS[index].1).await
+    }
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let (shared, stores) = Self::runtime().block_on(async {
+            let setup = [Setup::alone, Setup::shared, Setup::striped][seed as usize % 3]();
+            let node = setup.start().await;
+            for (tag, settings) in TAGS {
+                node.create(tag, settings).await.unwrap();
+            }
+            (setup.shared, setup.stores)
+        });
+        let observer = Observer {
+            histories: TAGS.map(|(tag, _)| (tag, History::default())).into(),
+            calm: false.into(),
+        };
+        let random = Rng::with_seed(seed);
+        let mut world = Self {
+            random,
+            stores,
+            shared,
+            observer: observer.into(),
+            machines: Vec::new(),
+            lives: 0,
+            now_ms: 0,
+        };
+        world.machines = (0..if shared { 3 } else { 1 }).map(|_| world.boot(0)).collect();
+        world
+    }
+
+    fn runtime() -> Runtime {
+        Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+    }
+
+    fn boot(&mut self, skew_ms: i64) -> Machine {
+        self.lives += 1;
+        let runtime = Self::runtime();
+        let _context = runtime.enter();
+        let mut setup =
+            Setup { stores: self.stores.clone(), shared: self.shared, ..Setup::alone() };
+        setup.options.configured.auto_create = Some(Vec::new());
+        setup.clock.step(self.now_ms as i64 + skew_ms);
+        let node = runtime.block_on(setup.try_start(self.lives)).unwrap();
+        for link in &node.links {
+            let (mut random, observer) = (self.random.fork(), self.observer.clone());
+            link.decide(move || match random.u16(..1000) {
+                _ if observer.calm.load(Relaxed) => Fate::Works,
+                0..5 => Fate::Fails,
+                5..15 => Fate::Unanswered,
+                15..25 => Fate::Delayed,
+                25 => Fate::Hangs,
+                26..400 => Fate::Slow(Duration::from_millis(random.u64(..40))),
+                _ => Fate::Works,
+            });
+        }
+        let stripes = self.stores.iter().map(|store| store.1.unwrap_or(Stripe::WHOLE)).collect();
+        let (number, shared, observer) = (self.lives, self.shared, self.observer.clone());
+        let life =
+            Arc::new(Life { node, number, shared, stripes, observer, floors: Default::default() });
+        let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
+        Machine {
+            life,
+            clock: setup.clock,
+            clients,
+            runtime,
+            paused_until_ms: 0,
+            now_ms: self.now_ms,
+        }
+    }
+
+    fn advance(&mut self, step_ms: u64) {
+        self.now_ms += step_ms;
+        for machine in
+            self.machines.iter_mut().filter(|machine| machine.paused_until_ms <= self.now_ms)
+        {
+            let missed_ms =
+                self.now_ms - step_ms - std::mem::replace(&mut machine.now_ms, self.now_ms);
+            machine.runtime.block_on(async {
+                tokio::time::advance(Duration::from_millis(missed_ms)).await;
+                pass_ms(step_ms).await;
+            });
+            while let Some(client) = machine.clients.try_join_next() {
+                client.unwrap();
+            }
+        }
+    }
+
+    fn misfortune(&mut self) {
+        let index = self.random.usize(..self.machines.len());
+        let step_ms =
+            [1, 50, 700, 5000][self.random.usize(..4)] * [-1, -1, 1][self.random.usize(..3)];
+        let machine = &mut self.machines[index];
+        match self.random.u8(..200) {
+            0..4 => self.restart(index, false, step_ms),
+            4..8 => self.restart(index, true, 0),
+            8..10 => machine.paused_until_ms = self.now_ms + self.random.u64(..1500),
+            10..13 => machine.clock.step(step_ms),
+            13 => machine.clock.step(-86_400_000),
+            14 => machine.runtime.block_on(async { machine.clock.freeze() }),
+            15..30 => machine
+                .runtime
+                .block_on(async { machine.clock.set(TestClock::START_MS + machine.now_ms) }),
+            30..45 => self.stores.iter().for_each(|(memory, ..)| memory.deliver_delayed()),
+            _ => {}
+        }
+    }
+
+    fn restart(&mut self, index: usize, clean: bool, skew_ms: i64) {
+        let Machine { life, runtime, .. } = &self.machines[index];
+        if clean {
+            // Its clients go on drawing while it closes.
+            runtime.block_on(life.node.registry.close());
+        }
+        self.machines[index] = self.boot(skew_ms);
+    }
+
+    /// Once the faults stop, every node serves every tag again.
+    fn recover(&mut self) {
+        self.observer.calm.store(true, Relaxed);
+        for machine in &self.machines {
+            machine
+                .runtime
+                .block_on(async { machine.clock.set(TestClock::START_MS + machine.now_ms) });
+        }
+        (0..60).for_each(|_| self.advance(1000));
+        for Machine { life, runtime, .. } in &self.machines {
+            for (index, (name, _)) in TAGS.iter().enumerate() {
+                runtime.block_on(async {
+                    pass_ms(1100).await;
+                    if life.node.registry.open(name).await.is_err() {
+                        life.recreate(index).await.unwrap();
+                    }
+                    life.draw(index, Want::Exactly(5))
+                        .await
+                        .unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
+                });
+            }
+        }
+    }
+}
+
+/// Returns every ID, by tag.
+fn run(seed: u64) -> Vec<Vec<u64>> {
+    let play = || {
+        let mut world = World::new(seed);
+        for _ in 0..TURNS {
+            let step_ms = world.random.u64(1..30);
+            world.advance(step_ms);
+            world.misfortune();
+        }
+        world.recover();
+        world.observer.histories.values().map(|history| history.check(1..=MAX_ID, 50)).collect()
+    };
+    std::panic::catch_unwind(play)
+        .unwrap_or_else(|_| panic!("replay with: SIMULATION_SEED={seed} cargo test chaos"))
+}
+
+#[test]
+fn no_fault_repeats_an_id() {
+    let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let seeds = variable("SIMULATION_SEED")
+        .map_or(0..variable("SIMULATION_SEEDS").unwrap_or(150), |seed| seed..seed + 1);
+    let ids: usize = seeds.clone().flat_map(run).map(|ids| ids.len()).sum();
+    println!("seeds {seeds:?} issued {ids} IDs");
+}
+
+#[test]
+fn a_seed_replays() {
+    (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+}

@@ -1,0 +1,104 @@
+//! The refill of a segment tag, one situation at a time.
+
+use tokio::time::Instant;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_on_an_empty_ring_waits_and_succeeds() {
+    let node = Setup::alone().start().await;
+    node.create("t", "step 1 max_step 2").await.unwrap();
+    node.set_fate(0, Fate::Slow(Duration::from_millis(100)));
+    let burst =
+        futures_util::future::join_all((0..500).map(|_| node.draw("t", Want::Exactly(3)))).await;
+    let mut ids: Vec<_> = burst.into_iter().flat_map(Result::unwrap).collect();
+    ids.sort_unstable();
+    assert_eq!(ids, (1..=1500).collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn segments_grow_with_load_and_shrink_after_it() {
+    let setup = Setup::alone();
+    let node = setup.start().await;
+    for _ in 0..5000 {
+        node.draw("t", Want::Exactly(100)).await.unwrap();
+        pass_ms(1).await;
+    }
+    let busy = node.report("t");
+    assert!((8.0..14.0).contains(&busy.reserve_seconds.unwrap()), "{busy:?}");
+    assert!(setup.writes() < 100 && busy.waits == 1, "{} writes, {busy:?}", setup.writes());
+    for _ in 0..20_000 {
+        node.draw("t", Want::Exactly(100)).await.unwrap();
+        pass_ms(1000).await;
+    }
+    assert!(node.report("t").reserve_ids < 3000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_huge_request_does_not_inflate_the_reserve() {
+    let node = Setup::alone().start().await;
+    assert_eq!(node.draw("t", Want::Exactly(1_000_000)).await.unwrap().len(), 1_000_000);
+    node.draw("t", Want::Exactly(1500)).await.unwrap();
+    pass_ms(10).await;
+    assert!(node.report("t").reserve_ids < 50_000, "{:?}", node.report("t"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_fails_or_hangs_gives_loading_and_then_recovers() {
+    for fate in [Fate::Fails, Fate::Hangs] {
+        let node = Setup::shared().start().await;
+        node.create("t", "").await.unwrap();
+        let first = node.id("t").await;
+        node.set_fate(0, fate);
+        let started = Instant::now();
+        assert_eq!(node.drain("t").await.code, Code::Loading);
+        assert!(node.report("t").issued >= 1000, "the reserve is used first");
+        for _ in 0..100 {
+            assert_eq!(node.refusal("t").await, Code::Loading);
+        }
+        assert!(started.elapsed() <= Duration::from_millis(1001), "only the first request waits");
+        pass_ms(60_000).await;
+        node.set_fate(0, Fate::Works);
+        pass_ms(8000).await;
+        assert!(node.report("t").reserve_ids > 0, "it refills without being asked");
+        assert!(node.id("t").await > first);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_gives_back_only_on_a_store_of_its_own() {
+    for (setup, gapless) in [(Setup::alone(), true), (Setup::shared(), false)] {
+        let node = setup.start().await;
+        node.create("t", "").await.unwrap();
+        node.draw("t", Want::Exactly(27)).await.unwrap();
+        node.registry.close().await;
+        assert_eq!(node.refusal("t").await, Code::Loading);
+        assert_eq!(setup.start().await.id("t").await == 28, gapless);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_never_gives_back_below_the_floor() {
+    let setup = Setup::alone();
+    let node = setup.start().await;
+    node.id("t").await;
+    node.registry.advance("t", 500).await.unwrap();
+    node.registry.close().await;
+    assert_eq!(setup.mark("t", Slot::Segment), 501);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ring_full_of_scraps_still_serves_a_large_batch() {
+    let setup = Setup::shared();
+    let (a, b) = (setup.start().await, setup.start().await);
+    a.create("t", "step 2 max_step 2").await.unwrap();
+    for node in [&a, &b] {
+        node.set_fate(0, Fate::Slow(Duration::from_millis(2)));
+    }
+    for count in (1..200).chain([5000, 20_000]) {
+        let (from_a, from_b) =
+            tokio::join!(a.draw("t", Want::Exactly(count)), b.draw("t", Want::Consecutive(count)));
+        assert_eq!([from_a.unwrap().len(), from_b.unwrap().len()], [count as usize; 2]);
+        pass_ms(50).await;
+    }
+}
