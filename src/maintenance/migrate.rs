@@ -1,5 +1,6 @@
-//! `nextid migrate`: retire first, copy second, and open the copy last. Stopping at any point leaves
-//! each tag usable in at most one place, and running again finishes the job.
+//! `nextid migrate`: hold the names in the target, retire the source, copy its final marks, and open
+//! the copy last. Stopping at any point leaves each tag usable in at most one place, and running
+//! again finishes the job.
 
 use anyhow::{Result, ensure};
 
@@ -28,23 +29,28 @@ pub async fn between(from: Store, to: Store, tags: Option<Pattern>) -> Result<St
         source.stripe
     );
     let migration = Migration { from, to, source, target, tags };
-    // A conflict is found before anything is retired, so that it costs no downtime.
-    let gone =
-        for_each(&migration.names().await?, async |name| migration.check(name).await).await?;
+    let mut names = migration.names().await?;
+    let gone = for_each(&names, async |name| migration.check(name).await).await?;
     let gone_count = gone.iter().filter(|gone| **gone).count();
     ensure!(
         gone_count == 0 || gone_count < gone.len(),
         "these tags were already migrated to another store, whose stripe overlaps this one's"
     );
-    if migration.tags.is_none() {
-        migration.from.change_header(|header| header.retired = true).await?;
-    }
+    // What the target can't hold shows now, at no cost in downtime. And from here on, no node on
+    // the target takes one of these names for a new tag.
+    for_each(&names, async |name| migration.copy(name, Access::Closed).await).await?;
     if let Some(until_ms) = migration.source.forgot_until_ms {
         migration.to.change_header(|header| header.may_have_forgotten(until_ms)).await?;
     }
-    let names = migration.names().await?;
+    if migration.tags.is_none() {
+        migration.from.change_header(|header| header.retired = true).await?;
+        names = migration.names().await?;
+    }
     for_each(&names, async |name| retry(async || migration.retire(name).await).await).await?;
-    for_each(&names, async |name| migration.copy(name).await).await?;
+    if migration.tags.is_some() {
+        migration.from.change_header(|header| header.partial_migrations += 1).await?;
+    }
+    for_each(&names, async |name| migration.copy(name, Access::Open).await).await?;
     let Migration { from, to, target, tags, .. } = migration;
     let retired = if tags.is_some() { "They are" } else { "The whole source is" };
     let left = if gone_count > 0 {
@@ -60,6 +66,13 @@ pub async fn between(from: Store, to: Store, tags: Option<Pattern>) -> Result<St
         target.id,
         target.stripe
     ))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// The copy points back at the source, so no node can use it. One that is in use stays so.
+    Closed,
+    Open,
 }
 
 struct Migration {
@@ -100,23 +113,31 @@ impl Migration {
         Ok(self.from.define(&loaded, &stored.encode()).await?.then_some(()))
     }
 
-    async fn copy(&self, name: &str) -> Result<()> {
+    async fn copy(&self, name: &str, access: Access) -> Result<()> {
         let loaded = self.from.load(name).await?;
-        let source = stored_or_adopted(&loaded)?;
-        let write = async |closed: bool| {
-            let present = self.to.load(name).await?;
-            let mut new = self.merged(&source, &present)?;
-            let was_open = Stored::of(&present.record)?.is_some_and(|old| old.moved_to.is_empty());
-            if closed && !was_open && new.moved_to.is_empty() {
-                new.moved_to.push(destination(&self.source));
-            }
-            let unchanged = Stored::of(&present.record)?.as_ref() == Some(&new);
-            Ok((unchanged || self.to.define(&present, &new.encode()).await?).then_some(()))
-        };
-        // Until its marks are there, the tag points back at the source, and no node can use it.
-        retry(async || write(true).await).await?;
+        let mut source = stored_or_adopted(&loaded)?;
+        if access == Access::Open {
+            // A node that already serves this name from the target discards what it holds below.
+            source.definition.floor =
+                source.definition.floor.max(loaded.mark(Slot::Segment).unwrap_or(0));
+        }
+        retry(async || self.define(name, &source, Access::Closed).await).await?;
         raise_marks(&self.to, name, &loaded.record.marks).await?;
-        retry(async || write(false).await).await
+        if access == Access::Open {
+            retry(async || self.define(name, &source, access).await).await?;
+        }
+        Ok(())
+    }
+
+    async fn define(&self, name: &str, source: &Stored, access: Access) -> Result<Option<()>> {
+        let present = self.to.load(name).await?;
+        let (old, mut new) = (Stored::of(&present.record)?, self.merged(source, &present)?);
+        let was_open = old.as_ref().is_some_and(|old| old.moved_to.is_empty());
+        if access == Access::Closed && !was_open && new.moved_to.is_empty() {
+            new.moved_to.push(destination(&self.source));
+        }
+        Ok((old.as_ref() == Some(&new) || self.to.define(&present, &new.encode()).await?)
+            .then_some(()))
     }
 
     /// What the target should hold in the end.

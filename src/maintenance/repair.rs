@@ -8,12 +8,16 @@ use crate::clock::rfc3339;
 use crate::ids::MAX_ID;
 use crate::store::sled::Salvage;
 use crate::store::{Marks, Settings, Slot, Store};
+use crate::stripe::Stripe;
 use crate::tag::{Stored, default_reserve_ms};
 
 /// How far a repair moves each tag.
 #[derive(Clone, Copy)]
 struct Leap {
+    /// In ID space.
     ids: u64,
+    /// More, counting only the IDs that the stripe owns.
+    skip: (u64, Stripe),
     /// The latest end of any window that is known of.
     window_end_ms: u64,
     /// The present, if windows may have been reserved right up to it.
@@ -30,13 +34,14 @@ pub async fn repair(settings: Settings, skip: Option<u64>, now_ms: u64) -> Resul
     ) {
         (Some(salvage), skip) => rebuild(salvage, skip, now_ms),
         (None, skip) => {
-            let (store, _) = open(Store::new(Settings { create: false, ..settings })?).await?;
+            let (store, header) = open(Store::new(Settings { create: false, ..settings })?).await?;
             match skip {
                 Some(ids) => {
                     skip_ahead(
                         &store,
                         Leap {
-                            ids,
+                            ids: 0,
+                            skip: (ids, header.stripe),
                             window_end_ms: 0,
                             now_ms: Some(now_ms),
                             shared: store.is_shared(),
@@ -57,11 +62,12 @@ pub async fn repair(settings: Settings, skip: Option<u64>, now_ms: u64) -> Resul
 fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<String> {
     let known = salvage.slack.or(skip.map(|_| 0)).context(
         "the witness is lost, so nothing shows how far the marks had got; run this again with --skip N, \
-         where N is more than any tag can have issued since these files were last whole",
+         where N is more than any tag can have moved since these files were last whole, counting reserves, SET and TAG ADVANCE",
     )?;
     let ids = known.saturating_add(skip.unwrap_or(0));
     let leap = Leap {
-        ids,
+        ids: known,
+        skip: (skip.unwrap_or(0), salvage.contents.header.stripe),
         window_end_ms: salvage.latest_window_end_ms,
         now_ms: skip.map(|_| now_ms),
         shared: false,
@@ -69,6 +75,9 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
     for (name, record) in &mut salvage.contents.records {
         let mut stored = Stored::of(record)?.unwrap_or_default();
         leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
+        if salvage.may_have_lost_retirements {
+            stored.halted_below = stored.halted_below.max(Some(stored.definition.floor));
+        }
         record.definition = Some(stored.encode());
     }
     let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
@@ -80,17 +89,18 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
         0 => String::new(),
         end_ms => format!(", and every snowflake tag to {} or later", rfc3339(end_ms)),
     };
+    let halted = if salvage.may_have_lost_retirements { HALTED_NOTE } else { "" };
     let kept = salvage.rebuild(now_ms)?;
     let mut report = format!(
         "Kept the damaged files in {}.\nSalvaged {count} tags and lost {lost}.\n",
         kept.display()
     );
     report += &format!("Moved every segment tag forward by {ids}{windows}.\n");
-    if lost > 0 {
+    if lost > 0 && skip.is_none() {
         report += &format!("No lost segment tag had issued an ID as high as {ids}.\n");
     }
     report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
-    Ok(report + if forgot { CREATION_NOTE } else { "" })
+    Ok(report + halted + if forgot { CREATION_NOTE } else { "" })
 }
 
 async fn skip_ahead(store: &Store, leap: Leap) -> Result<String> {
@@ -109,11 +119,14 @@ async fn skip_ahead(store: &Store, leap: Leap) -> Result<String> {
     for_each(&names, skip)
         .await
         .context("the repair is not complete; run it again before starting any node")?;
-    let (count, ids) = (names.len(), leap.ids);
+    let (count, ids) = (names.len(), leap.skip.0);
     Ok(format!(
         "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{CREATION_NOTE}"
     ))
 }
+
+const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the record of which is lost, so all are \
+    halted. Resume with TAG ADVANCE only those that still belong here.\n";
 
 const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a tag in this store is made only by an \
                              admin, with TAG CREATE and an explicit start, or with SET.";
@@ -131,7 +144,9 @@ impl Leap {
             }
             None => {
                 let mark = marks.entry(Slot::Segment).or_default();
-                *mark = definition.floor.max(*mark).saturating_add(self.ids).min(MAX_ID + 1);
+                let (skip, stripe) = self.skip;
+                let known = definition.floor.max(*mark).saturating_add(self.ids).min(MAX_ID + 1);
+                *mark = stripe.end_of(known, skip).min(MAX_ID + 1);
                 *mark
             }
         };

@@ -35,6 +35,19 @@ async fn segments_grow_with_load_and_shrink_after_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_reserve_follows_a_rise_in_traffic_within_seconds() {
+    let node = Setup::shared().start().await;
+    node.create("t", "").await.unwrap();
+    for per_ms in [20, 400] {
+        for _ in 0..3000 {
+            node.draw("t", Want::Exactly(per_ms)).await.unwrap();
+            pass_ms(1).await;
+        }
+        assert!(node.report("t").reserve_ids > per_ms * 500_000, "{:?}", node.report("t"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_huge_request_does_not_inflate_the_reserve() {
     let node = Setup::alone().start().await;
     assert_eq!(node.draw("t", Want::Exactly(1_000_000)).await.unwrap().len(), 1_000_000);

@@ -106,6 +106,15 @@ async fn a_tag_outside_its_route_is_refused_until_it_is_migrated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tag_that_was_migrated_somewhere_else_is_not_made_anew() {
+    let mut setup = Setup::shared();
+    setup.start().await.create("far", "").await.unwrap();
+    between(setup.store(0), Setup::shared().store(0), Some(Pattern::any())).await.unwrap();
+    setup.stores.push((Memory::default(), None, vec![pattern("far*")]));
+    assert_eq!(setup.start().await.create("far", "").await.unwrap_err().code, Code::Unsafe);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_striped_tag_moves_between_its_stores_and_keeps_rising() {
     let node = Setup::striped().start().await;
     node.create("t", "step 10 max_step 10").await.unwrap();
@@ -154,6 +163,15 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
         target.memory().decide(|| Fate::Works);
         let new = target.start().await;
         let mark = source.mark("t", Slot::Segment);
+        if source.memory().data.lock().records["t"]
+            .definition
+            .as_ref()
+            .unwrap()
+            .contains("moved_to")
+        {
+            let afresh = new.registry.set_if_new("t", 0).await;
+            assert_ne!(afresh, Ok(true), "a retired tag is never new to the target");
+        }
         assert!(new.draw("t", Want::UpTo(1)).await.map_or(interrupted, |ids| ids[0] >= mark));
         for stripe in [0, 0, 1] {
             between(source.store(0), target.store(stripe), None).await.unwrap();

@@ -15,6 +15,8 @@ pub struct Header {
     pub stripe: Stripe,
     /// `nextid migrate` has moved, or is moving, the whole store elsewhere.
     pub retired: bool,
+    /// Counts the times that some tags were retired, so that a repair can tell if it lost that.
+    pub partial_migrations: u32,
     /// Set once the store may have forgotten a tag: no forgotten time window ends later than this.
     pub forgot_until_ms: Option<u64>,
 }
@@ -22,7 +24,14 @@ pub struct Header {
 impl Header {
     pub fn new(stripe: Stripe) -> Result<Self> {
         let id = format!("{:016x}", getrandom::u64().map_err(|e| Error::Down(e.to_string()))?);
-        Ok(Self { format: FORMAT, id, stripe, retired: false, forgot_until_ms: None })
+        Ok(Self {
+            format: FORMAT,
+            id,
+            stripe,
+            retired: false,
+            partial_migrations: 0,
+            forgot_until_ms: None,
+        })
     }
 
     pub fn parse(text: &str) -> Result<Self> {

@@ -281,14 +281,20 @@ impl Registry {
             let _creating = found.live().is_none().then(|| self.being_created.hold());
             self.check_writable(name, &found, &new, resume)?;
             if self.write(&found.places[0], &new, resume).await? {
-                let raised = new.floor > found.definition.as_ref().map_or(1, |old| old.floor);
+                // A repeated `ADVANCE` may have to finish what the first began.
+                let raised =
+                    resume || new.floor > found.definition.as_ref().map_or(1, |old| old.floor);
                 for place in found.places.iter().skip(if raised { 0 } else { 1 }) {
                     self.spread(name, place.index, &new, resume).await?;
                 }
                 return Ok(true);
             }
         }
-        Err(busy(self.routes().store(self.routes().route(name).iter().next().unwrap_or(0))))
+        Err(busy(self.first_store(name)))
+    }
+
+    fn first_store(&self, name: &str) -> &Store {
+        self.routes().store(self.routes().route(name).iter().next().unwrap_or(0))
     }
 
     fn check_writable(
@@ -334,6 +340,7 @@ impl Registry {
             unreachable: None,
             unreachable_elsewhere: None,
         };
+        let mut known_elsewhere = false;
         let readings = join_all(self.routes().stores().map(|store| store.load(name))).await;
         for (index, reading) in readings.into_iter().enumerate() {
             let routed = route.contains(index);
@@ -343,7 +350,10 @@ impl Registry {
                 Ok(loaded) => {
                     let stored = Stored::of(&loaded.record)?;
                     match &stored {
-                        Some(stored) => self.learn(name, index, stored)?,
+                        Some(stored) => {
+                            self.learn(name, index, stored)?;
+                            known_elsewhere |= !routed;
+                        }
                         None if !routed && !loaded.record.marks.is_empty() => {
                             self.note_bare_stray(name, index)?
                         }
@@ -357,6 +367,8 @@ impl Registry {
         match (self.stray_in(name), &found.definition, &found.unreachable) {
             (Some(store), ..) => Err(stray(store)),
             (None, None, Some(refusal)) => Err(refusal.clone()),
+            // It has left that store, and has not arrived in its own.
+            (None, None, None) if known_elsewhere => Err(not_migrated(self.first_store(name))),
             _ => Ok(found),
         }
     }

@@ -102,7 +102,7 @@ impl Definition {
         if settings.kind() == Kind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
             new.settings.set_default("max", MAX_ID);
         }
-        let settings = new.complete(true, at)?;
+        let settings = new.complete(None, at)?;
         if let Some(layout) = settings.layout() {
             if layout.epoch_ms > at.now_ms {
                 return Err(invalid("its epoch is in the future"));
@@ -126,8 +126,7 @@ impl Definition {
         let old = self.resolve(at.shared)?;
         let mut new = Self { settings: self.settings.with(changes), ..self.clone() };
         self.check_fixed(&new.settings, at)?;
-        let start_rose = new.judge(at)?.start > old.start;
-        let settings = new.complete(start_rose, at)?;
+        let settings = new.complete(Some(&old), at)?;
         if settings.is_wide() != old.is_wide() && !changes.has("reply") {
             if settings.is_wide() {
                 return Err(Code::Unsafe.because(format!(
@@ -231,11 +230,18 @@ impl Definition {
     }
 
     /// Applies `start`, and records what the token needs to stay the same for good.
-    fn complete(&mut self, new_start: bool, at: Circumstances<'_>) -> Result<Settings, Refusal> {
+    fn complete(
+        &mut self,
+        old: Option<&Settings>,
+        at: Circumstances<'_>,
+    ) -> Result<Settings, Refusal> {
         let settings = self.judge(at)?;
         let (start, max) = (settings.start, settings.max_id());
+        // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
+        let (new_start, new_max) =
+            old.map_or((true, true), |old| (start > old.start, max != old.max_id()));
         match &settings.generator {
-            Generator::Segment(_) if start > max || self.floor > max + 1 => {
+            Generator::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
                 return Err(invalid(format!(
                     "it would go on from {}, above its max, {max}",
                     start.max(self.floor)

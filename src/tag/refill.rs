@@ -247,7 +247,7 @@ pub(super) fn check_present(stored: &Stored, store: &Store) -> Result<(), Refusa
     }
     let name = store.name();
     Err(Code::Unsafe
-        .because(format!("it was migrated out of the store '{name}'; route it to its new store")))
+        .because(format!("a migration has closed it in the store '{name}'; finish that, and route it to its new store")))
 }
 
 fn check_usable(stored: &Stored, store: &Store) -> Result<(), Refusal> {

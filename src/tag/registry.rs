@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tracing::error;
 
 use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, State, StoreSet, Stored, Tag};
@@ -35,7 +36,7 @@ pub struct Registry {
     pub(super) shared: Arc<Shared>,
     /// In the order that they were first seen. None is ever removed, so an index is a cursor.
     tags: boxcar::Vec<Arc<Tag>>,
-    by_name: papaya::HashMap<Box<[u8]>, usize, foldhash::fast::RandomState>,
+    by_name: papaya::HashMap<SmallVec<[u8; 32]>, usize, foldhash::fast::RandomState>,
     /// Held while any tag's state is replaced.
     book: Mutex<Book>,
     pub(super) configured: ArcSwap<Configured>,

@@ -20,7 +20,10 @@ pub struct Salvage {
     /// `None` without a witness: then nothing bounds what is missing.
     pub slack: Option<u64>,
     pub lost_tags: u64,
+    /// 0 without a witness, when each tag's own marks say as much.
     pub latest_window_end_ms: u64,
+    /// A tag that looks usable here may in fact have been migrated to another store.
+    pub may_have_lost_retirements: bool,
     ledger: Ledger,
     lock: Lock,
 }
@@ -73,6 +76,8 @@ impl Salvage {
                 .sum(),
         };
         let bounded = witnessed.is_some();
+        let seen =
+            found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
         let ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
         let header = ledger.header.as_deref().map(Header::parse).transpose()?.ok_or_else(|| {
             Error::Unusable(
@@ -83,7 +88,9 @@ impl Salvage {
         Ok(Self {
             slack: bounded.then_some(slack),
             lost_tags: ledger.tags.saturating_sub(records.len() as u64),
-            latest_window_end_ms: ledger.latest_window_end_ms,
+            latest_window_end_ms: if bounded { ledger.latest_window_end_ms } else { 0 },
+            may_have_lost_retirements: seen.map_or(0, |seen| seen.partial_migrations)
+                < header.partial_migrations,
             contents: Contents { header, records },
             ledger,
             lock,
