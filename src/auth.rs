@@ -28,6 +28,7 @@ pub struct User {
     pub name: String,
     pub role: Role,
     tags: Vec<Pattern>,
+    pub sees_all: bool,
     /// A digest, so that comparing takes the same time whatever the lengths.
     password: Option<[u8; 32]>,
 }
@@ -35,12 +36,12 @@ pub struct User {
 impl User {
     pub fn new(name: &str, password: Option<&Secret>, role: Role, tags: Vec<Pattern>) -> Self {
         let password = password.map(|password| Sha256::digest(password.expose()).into());
-        Self { name: name.into(), role, tags, password }
+        Self { name: name.into(), role, sees_all: tags.contains(&Pattern::any()), tags, password }
     }
 
     #[inline]
     pub fn sees(&self, tag: &str) -> bool {
-        any_matches(&self.tags, tag)
+        self.sees_all || any_matches(&self.tags, tag)
     }
 
     #[inline]
@@ -53,8 +54,8 @@ impl User {
             .because(format!("User {name} has no permissions to run the '{command}' command")))
     }
 
-    pub fn sees_all(&self) -> bool {
-        self.tags.contains(&Pattern::any())
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
     }
 
     #[inline]

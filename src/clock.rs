@@ -47,7 +47,11 @@ pub fn rfc3339(unix_ms: u64) -> String {
 /// Reads `500ms`, `10s` or `15m`: whole milliseconds, up to a year, so that sums can't overflow.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
-    let duration = humantime::parse_duration(text)
+    let span = text
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    let duration = span
+        .and_then(Duration::try_from)
         .map_err(|_| "expected a duration with its unit, such as 500ms, 10s or 15m")?;
     if duration > YEAR || duration.subsec_nanos() % 1_000_000 != 0 {
         return Err("expected whole milliseconds, up to a year".into());
@@ -56,7 +60,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn format_duration(duration: Duration) -> String {
-    humantime::format_duration(duration).to_string()
+    format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
 }
 
 /// A duration in the config file, for `#[serde(with)]`.

@@ -79,6 +79,13 @@ impl Mold {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Series {
+    pub first: u64,
+    pub step: u64,
+    pub count: u64,
+}
+
 /// IDs that belong to one caller, in rising order. A million of them take a few words.
 #[derive(Debug)]
 pub struct Ids {
@@ -99,6 +106,21 @@ impl Ids {
         Self { current: later.pop().unwrap_or(0..0), later, mold: Mold::default() }
     }
 
+    /// Takes at most `most` IDs that are evenly spaced, or none if there are no more.
+    #[inline]
+    pub fn next_series(&mut self, most: u64) -> Series {
+        if self.current.is_empty() {
+            self.current = self.later.pop().unwrap_or(0..0);
+        }
+        let Range { start, end } = self.current;
+        let Mold { sequence_bits, sequence_shift, .. } = self.mold;
+        let tick_end =
+            if sequence_bits == 0 { end } else { (start | ((1 << sequence_bits) - 1)) + 1 };
+        let count = most.min(end.min(tick_end) - start);
+        self.current.start += count;
+        Series { first: self.mold.id(start), step: 1 << sequence_shift, count }
+    }
+
     #[inline]
     pub fn remaining(&self) -> u64 {
         let len = |run: &Range<u64>| run.end - run.start;
@@ -111,10 +133,7 @@ impl Iterator for Ids {
 
     #[inline]
     fn next(&mut self) -> Option<u64> {
-        if self.current.is_empty() {
-            self.current = self.later.pop()?;
-        }
-        self.current.next().map(|position| self.mold.id(position))
+        Some(self.next_series(1)).filter(|series| series.count > 0).map(|series| series.first)
     }
 
     fn last(self) -> Option<u64> {

@@ -91,11 +91,20 @@ struct Clients {
 /// One connection. Only its own task writes here, so counting shares no cache line.
 pub struct Client {
     pub id: u64,
-    pub address: String,
-    pub local_address: String,
+    pub ends: Ends,
     pub opened: Duration,
     pub commands: Counter,
     pub labels: Mutex<Labels>,
+}
+
+#[derive(Default)]
+pub struct Ends {
+    pub address: String,
+    pub local_address: String,
+    /// The peer is on this machine, or showed a client certificate.
+    pub trusted: bool,
+    /// On a `sentinel:` listener, the port to send the client to.
+    pub sentinel_for: Option<u16>,
 }
 
 #[derive(Clone, Default)]
@@ -116,10 +125,10 @@ impl Stats {
         PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
     }
 
-    pub fn connect(&self, address: String, local_address: String, now: Duration) -> Arc<Client> {
+    pub fn connect(&self, ends: Ends, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
         let (commands, labels) = Default::default();
-        let client = Arc::new(Client { id, address, local_address, opened: now, commands, labels });
+        let client = Arc::new(Client { id, ends, opened: now, commands, labels });
         self.clients.lock().open.insert(id, client.clone());
         client
     }

@@ -92,6 +92,17 @@ fn a_full_ring_that_wraps_around_gives_only_pushed_ids() {
 }
 
 #[test]
+fn single_claims_never_stray_into_a_gap() {
+    model(4, || {
+        let ring = ring_of(&[(1, 3), (10, 13)]);
+        let two = |ring: &Ring<2>| [(); 2].map(|()| ring.take(1, 1, LIMIT).unwrap().start).to_vec();
+        let other = ring.clone();
+        let other = thread::spawn(move || two(&other));
+        assert_shared(&ring, &[two(&ring), other.join().unwrap()], &[1, 2, 10, 11, 12]);
+    });
+}
+
+#[test]
 fn a_run_grows_in_place() {
     model(5, || {
         let ring = ring_of(&[(1, 3)]);

@@ -7,10 +7,10 @@ use bytes::BytesMut;
 
 use super::OUTPUT_WATERMARK;
 use crate::ids::Ids;
-use crate::resp::{IdWriter, write_array_header, write_bulk};
+use crate::resp::{write_array_header, write_bulk, write_ids};
 use crate::token::Codec;
 
-const PIECE_IDS: usize = 512;
+const PIECE_IDS: u64 = 512;
 
 pub struct Batch {
     ids: Ids,
@@ -35,28 +35,22 @@ impl Batch {
     /// Returns whether all is written.
     #[inline]
     pub fn write(&mut self, output: &mut BytesMut, budget: &mut usize) -> bool {
-        let mut left = self.ids.remaining() as usize;
+        let mut left = self.ids.remaining();
         if std::mem::take(&mut self.needs_header) {
-            write_array_header(left as u64, output);
+            write_array_header(left, output);
         }
-        let mut writer = IdWriter::new(self.as_string);
         while left > 0 && *budget > 0 && output.len() < OUTPUT_WATERMARK {
-            let (count, cost) = match &self.codec {
-                None => {
-                    let count = left.min(PIECE_IDS);
-                    writer.write(&mut self.ids, count, output);
-                    (count, count)
-                }
-                Some(codec) => {
-                    let id = self.ids.next().expect("some are left");
-                    write_array_header(2, output);
-                    writer.write(std::iter::once(id), 1, output);
-                    write_bulk(&codec.encode(id), output);
-                    (1, codec.cost())
-                }
+            let series = self.ids.next_series(if self.codec.is_some() { 1 } else { PIECE_IDS });
+            left -= series.count;
+            let Some(codec) = &self.codec else {
+                write_ids(series, self.as_string, output);
+                *budget = budget.saturating_sub(series.count as usize);
+                continue;
             };
-            left -= count;
-            *budget = budget.saturating_sub(cost);
+            write_array_header(2, output);
+            write_ids(series, self.as_string, output);
+            write_bulk(&codec.encode(series.first), output);
+            *budget = budget.saturating_sub(codec.cost());
         }
         left == 0
     }

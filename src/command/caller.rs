@@ -19,18 +19,16 @@ pub struct Caller<'a> {
     pub transaction: Option<Queue>,
     /// Channels, then patterns. Nothing is ever published; Sentinel's clients only need to listen.
     pub subscriptions: [BTreeSet<Vec<u8>>; 2],
-    /// The users that `user` is one of, and whether it was let in without `AUTH`.
+    /// The users that `user` is one of, and whether it had to prove that.
     users: Arc<Users>,
-    anonymous: bool,
-    /// The tag of the last draw, which the user may see.
-    last_tag: Option<&'a Arc<Tag>>,
+    gave_password: bool,
 }
 
 impl<'a> Caller<'a> {
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
         let users = service.users.load_full();
         *client.labels.lock() = Default::default();
-        let (protocol, user, transaction, subscriptions, last_tag) = Default::default();
+        let (protocol, user, transaction, subscriptions) = Default::default();
         let mut caller = Self {
             service,
             client,
@@ -39,28 +37,32 @@ impl<'a> Caller<'a> {
             transaction,
             subscriptions,
             users,
-            anonymous: true,
-            last_tag,
+            gave_password: false,
         };
         caller.set_user(caller.users.anonymous());
         caller
     }
 
-    /// After a reload, a user has its new rights. One that is gone, or that never gave the password
-    /// that it now has, must authenticate.
+    /// After a reload, a user has its new rights. One that is gone, or that never gave a password
+    /// and now has one, must authenticate.
     #[inline]
     pub fn refresh_user(&mut self) {
         let users = self.service.users.load();
         if !Arc::ptr_eq(&users, &self.users) {
             self.users = Arc::clone(&users);
-            let named = self.user.as_ref().and_then(|user| users.get(&user.name));
-            self.set_user(if self.anonymous { users.anonymous() } else { named });
+            self.set_user(match &self.user {
+                Some(old) => {
+                    users.get(&old.name).filter(|new| self.gave_password || !new.has_password())
+                }
+                None => users.anonymous(),
+            });
         }
     }
 
     pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Result<(), Refusal> {
+        self.users.admit(self.client.ends.trusted)?;
         let user = self.users.authenticate(name, password)?;
-        self.anonymous = user.name == crate::auth::DEFAULT_USER && self.users.anonymous().is_some();
+        self.gave_password = user.has_password();
         self.set_user(Some(user));
         Ok(())
     }
@@ -78,12 +80,9 @@ impl<'a> Caller<'a> {
 
     /// The tag, if this node knows it and the user may see it.
     #[inline]
-    pub fn known_tag(&mut self, name: &[u8]) -> Option<&'a Arc<Tag>> {
-        if self.last_tag.is_none_or(|tag| tag.name.as_bytes() != name) {
-            let user = self.user.as_ref()?;
-            self.last_tag = self.service.registry.get(name).filter(|tag| user.sees(&tag.name));
-        }
-        self.last_tag
+    pub fn known_tag(&self, name: &[u8]) -> Option<&'a Arc<Tag>> {
+        let user = self.user.as_ref()?;
+        self.service.registry.get(name).filter(|tag| user.sees(&tag.name))
     }
 
     #[inline]
@@ -98,8 +97,11 @@ impl<'a> Caller<'a> {
     }
 
     fn set_user(&mut self, user: Option<Arc<User>>) {
+        // A reload can turn protected mode on while strangers are connected.
+        let user = user.filter(|_| self.users.admit(self.client.ends.trusted).is_ok());
+        self.gave_password &= user.is_some();
         self.client.labels.lock().user =
             user.as_ref().map(|user| user.name.clone()).unwrap_or_default();
-        (self.user, self.last_tag) = (user, None);
+        self.user = user;
     }
 }

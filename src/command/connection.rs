@@ -104,7 +104,7 @@ pub fn select<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn quit<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    Ok(Reply::Close(Some(resp::ok())))
+    Ok(Reply::Close(vec![resp::ok()]))
 }
 
 pub fn reset<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {

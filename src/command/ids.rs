@@ -159,7 +159,7 @@ fn out_of_range(max: u64) -> Refusal {
 }
 
 impl Format {
-    #[inline]
+    #[inline(always)]
     fn parse(call: Call<'_>, from: usize, token_option: &str) -> Result<Self, Refusal> {
         let (mut format, mut options) = (Self::default(), call.args.from(from));
         while let Some(option) = options.next() {
@@ -196,7 +196,9 @@ impl Format {
         codec: Option<Arc<Codec>>,
     ) -> Reply<'a> {
         if let Want::Consecutive(_) = want {
-            return Reply::Frame(resp::integer(ids.last().expect("at least one was wanted")));
+            return Reply::Frame(
+                resp::integer(ids.last().expect("at least one was wanted")).into(),
+            );
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
         Reply::Ids(Batch::new(ids, matches!(want, Want::Exactly(_)), as_string, codec))

@@ -134,7 +134,7 @@ pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
-    if user.sees_all() {
+    if user.sees_all {
         return registry.live_count();
     }
     visible(registry.from(0), user, &Pattern::any()).await.len() as u64

@@ -50,13 +50,14 @@ pub type Pending<'a> = BoxFuture<'a, Outcome<'a>>;
 pub type Outcome<'a> = Result<Reply<'a>, Refusal>;
 
 pub enum Reply<'a> {
-    Frame(Frame),
+    /// Boxed, so that the hot path doesn't move a frame's worth of bytes around.
+    Frame(Box<Frame>),
     Frames(Vec<Frame>),
     Ids(Batch),
     Later(Pending<'a>),
     /// The replies to this many queued commands, as one array.
     Replay(u64, BytesMut),
-    Close(Option<Frame>),
+    Close(Vec<Frame>),
 }
 
 /// One command to run.
@@ -176,7 +177,7 @@ impl<'a> Session<'a> {
                     self.batch = Some(batch);
                 }
             }
-            Ok(Reply::Frame(frame)) => protocol.write(frame, output),
+            Ok(Reply::Frame(frame)) => protocol.write(*frame, output),
             Ok(Reply::Frames(frames)) => {
                 frames.into_iter().for_each(|frame| protocol.write(frame, output))
             }
@@ -229,11 +230,11 @@ impl Call<'_> {
 }
 
 fn reply<'a>(frame: Frame) -> Outcome<'a> {
-    Ok(Reply::Frame(frame))
+    Ok(Reply::Frame(frame.into()))
 }
 
 fn later<'a>(frame: impl Future<Output = Result<Frame, Refusal>> + Send + 'a) -> Outcome<'a> {
-    Ok(Reply::Later(Box::pin(async { frame.await.map(Reply::Frame) })))
+    Ok(Reply::Later(Box::pin(async { reply(frame.await?) })))
 }
 
 fn syntax_error() -> Refusal {

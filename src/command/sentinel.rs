@@ -5,6 +5,7 @@ use super::{Call, Outcome, Reply, reply};
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Frame};
 use crate::service::Endpoint;
+use crate::stats::Ends;
 
 const MAX_SUBSCRIPTIONS: usize = 64;
 const MAX_CHANNEL_BYTES: usize = 256;
@@ -36,7 +37,11 @@ pub fn replicas<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::array([]))
 }
 
-pub fn role<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+pub fn role<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    if caller.client.ends.sentinel_for.is_some() {
+        let masters = resp::array([resp::bulk(&caller.service.sentinel.name)]);
+        return reply(resp::array([resp::bulk("sentinel"), masters]));
+    }
     reply(resp::array([resp::bulk("master"), resp::integer(0), resp::array([])]))
 }
 
@@ -78,7 +83,11 @@ fn acknowledgement(caller: &Caller<'_>, verb: &str, name: Frame) -> Frame {
 
 /// `None` while the node is warming up or draining, so that clients ask the next one.
 fn own_address(caller: &Caller<'_>) -> Option<Endpoint> {
-    let connected_to = || caller.client.local_address.clone().try_into().ok();
+    let Ends { local_address, sentinel_for, .. } = &caller.client.ends;
+    let connected_to = || {
+        let Endpoint { host, port } = local_address.clone().try_into().ok()?;
+        Some(Endpoint { host, port: sentinel_for.unwrap_or(port) })
+    };
     caller
         .service
         .sentinel

@@ -91,7 +91,7 @@ pub static COMMANDS: &[Command] = &[
     family("client", CLIENT, "Describes connections."),
     row("info", "[section]...", -1, MONITOR, info::info, "Returns the server's figures."),
     row("time", "", 1, MONITOR, info::time, "Returns the server's time."),
-    row("role", "", 1, MONITOR, sentinel::role, "Returns master: all nodes are equal."),
+    row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
     family("config", CONFIG, "Reads settings."),
     Command { arity: -1, run: describe::info, ..family("command", COMMAND, "Describes the commands.") },
     row("cluster", "subcommand", -2, MONITOR, info::cluster, "Says that cluster support is disabled."),
@@ -173,7 +173,7 @@ pub(super) fn dispatch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'
         (Ok(command), _) => (command.run)(caller, call),
         // A web page can make a browser send these to this port, with commands in the body.
         (Err(_), _) if is(call.args.at(0), "post") || is(call.args.at(0), "host:") => {
-            Ok(Reply::Close(None))
+            Ok(Reply::Close(Vec::new()))
         }
         (Err(refusal), queue) => {
             queue.iter_mut().for_each(|queue| queue.fail());

@@ -6,6 +6,7 @@ use super::table::COMMANDS;
 use super::*;
 use crate::auth::Users;
 use crate::simulation::{Node, Setup};
+use crate::stats::Ends;
 use crate::tag::SETTINGS;
 use crate::testing::seeded;
 use crate::testing::support::client::request;
@@ -25,7 +26,10 @@ async fn service() -> (Service, Node) {
 }
 
 fn session(service: &Service) -> Session<'_> {
-    Session::new(service, service.stats.connect("peer".into(), "here:1".into(), Default::default()))
+    Session::new(
+        service,
+        service.stats.connect(Ends { trusted: true, ..Ends::default() }, Default::default()),
+    )
 }
 
 /// What a fresh server answers to input that arrives in these pieces.
@@ -70,7 +74,7 @@ async fn a_warmed_up_draw_allocates_nothing() {
     ];
     let (mut session, requests) =
         (session(&service), commands.map(request).concat() + "NEXTID order\r\n");
-    let (mut input, mut output) = (BytesMut::from(&*requests), BytesMut::new());
+    let (mut input, mut output) = (BytesMut::from(&*requests), BytesMut::with_capacity(OUTPUT_WATERMARK));
     while let Stop::Wait(pending) = session.execute(&mut input, &mut output) {
         session.resume(pending.await, &mut output);
     }
@@ -98,6 +102,8 @@ fn the_reference_lists_every_command_and_no_other() {
     let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split("` |").next());
     let mut documented: Vec<_> =
         cells.flat_map(|cell| cell.split("`, `")).map(|usage| usage.replace('¦', "|")).collect();
+    // The fields of `TAG INFO` are in a table too.
+    documented.retain(|name| name.starts_with(char::is_uppercase));
     expected.sort();
     documented.sort();
     assert_eq!(documented, expected);

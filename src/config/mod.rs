@@ -125,10 +125,14 @@ impl Config {
 
     fn check(&self, explicit_store: bool) -> Result<()> {
         ensure!(self.threads <= MAX_THREADS, "threads: there can be at most {MAX_THREADS}");
-        if self.tls.is_none()
-            && self.listen.iter().any(|address| matches!(address, Address::Tls(_)))
-        {
+        let has = |kind: fn(&Address) -> bool| self.listen.iter().any(kind);
+        if has(|address| matches!(address, Address::Tls(_))) && self.tls.is_none() {
             bail!("a tls: address needs a [tls] section with cert_file and key_file");
+        }
+        if has(|address| matches!(address, Address::Sentinel(_)))
+            && !has(|address| matches!(address, Address::Tcp(_)))
+        {
+            bail!("a sentinel: address needs a plain HOST:PORT to send clients to");
         }
         let mut sockets = self
             .listen

@@ -2,72 +2,67 @@
 
 use bytes::BytesMut;
 
+use crate::ids::Series;
+
 /// Holds the longest reply, `$19\r\n`, 19 digits and `\r\n`, at a size that copies in one move.
 const TEMPLATE_BYTES: usize = 32;
 
+/// The last two digits of a reply, and its line end.
+const ENDINGS: [[u8; 4]; 100] = {
+    let (mut endings, mut n) = ([*b"00\r\n"; 100], 0);
+    while n < 100 {
+        (endings[n][0], endings[n][1]) = (b'0' + n as u8 / 10, b'0' + n as u8 % 10);
+        n += 1;
+    }
+    endings
+};
+
 /// Formats one ID in each hundred, and makes the others from it by changing its last two digits.
-pub struct IdWriter {
+#[inline]
+pub fn write_ids(
+    Series { mut first, step, mut count }: Series,
     as_string: bool,
-    template: [u8; TEMPLATE_BYTES],
-    len: usize,
-    /// The template's ID rounded down to a hundred, or `NONE`.
-    hundred: u64,
+    out: &mut BytesMut,
+) {
+    while count > 0 {
+        let (template, len) = format(first, as_string);
+        let last_two = first % 100;
+        let alike = if step == 1 && first >= 100 { count.min(100 - last_two) } else { 1 };
+        let start = out.len();
+        if alike == 1 {
+            out.extend_from_slice(&template);
+        } else {
+            out.resize(start + alike as usize * len + TEMPLATE_BYTES, 0);
+            let mut room = &mut out[start..];
+            for ending in &ENDINGS[last_two as usize..][..alike as usize] {
+                room[..TEMPLATE_BYTES].copy_from_slice(&template);
+                room[len - 4..len].copy_from_slice(ending);
+                room = &mut room[len..];
+            }
+        }
+        out.truncate(start + alike as usize * len);
+        (first, count) = (first + alike * step, count - alike);
+    }
 }
 
-/// No ID lies within a hundred above this.
-const NONE: u64 = 1 << 63;
-
-impl IdWriter {
-    pub fn new(as_string: bool) -> Self {
-        Self { as_string, template: [0; TEMPLATE_BYTES], len: 0, hundred: NONE }
+#[inline]
+fn format(id: u64, as_string: bool) -> ([u8; TEMPLATE_BYTES], usize) {
+    let (mut template, mut len, mut buffer) = ([0; TEMPLATE_BYTES], 0, itoa::Buffer::new());
+    let mut append = |bytes: &[u8]| {
+        template[len..len + bytes.len()].copy_from_slice(bytes);
+        len += bytes.len();
+    };
+    let digits = buffer.format(id).as_bytes();
+    if as_string {
+        append(b"$");
+        append(itoa::Buffer::new().format(digits.len()).as_bytes());
+        append(b"\r\n");
+    } else {
+        append(b":");
     }
-
-    /// Writes the first `count` IDs, of which there must be that many.
-    #[inline]
-    pub fn write(&mut self, ids: impl Iterator<Item = u64>, count: usize, out: &mut BytesMut) {
-        let start = out.len();
-        out.resize(start + count * TEMPLATE_BYTES, 0);
-        let room = &mut out[start..];
-        let mut written = 0;
-        for id in ids.take(count) {
-            let reply = &mut room[written..written + TEMPLATE_BYTES];
-            match id.wrapping_sub(self.hundred) {
-                last_two @ 0..100 => {
-                    reply.copy_from_slice(&self.template);
-                    let digits = [b'0' + last_two as u8 / 10, b'0' + last_two as u8 % 10];
-                    reply[self.len - 4..self.len - 2].copy_from_slice(&digits);
-                }
-                _ => {
-                    self.format(id);
-                    reply.copy_from_slice(&self.template);
-                }
-            }
-            written += self.len;
-        }
-        out.truncate(start + written);
-    }
-
-    fn format(&mut self, id: u64) {
-        let mut digits = itoa::Buffer::new();
-        let digits = digits.format(id).as_bytes();
-        self.len = 0;
-        if self.as_string {
-            self.append(b"$");
-            self.append(itoa::Buffer::new().format(digits.len()).as_bytes());
-            self.append(b"\r\n");
-        } else {
-            self.append(b":");
-        }
-        self.append(digits);
-        self.append(b"\r\n");
-        self.hundred = if id < 100 { NONE } else { id - id % 100 };
-    }
-
-    #[inline]
-    fn append(&mut self, bytes: &[u8]) {
-        self.template[self.len..self.len + bytes.len()].copy_from_slice(bytes);
-        self.len += bytes.len();
-    }
+    append(digits);
+    append(b"\r\n");
+    (template, len)
 }
 
 pub fn write_array_header(len: u64, out: &mut BytesMut) {

@@ -11,7 +11,7 @@ mod scan;
 mod tests;
 
 pub use frame::{Frame, Protocol, array, bulk, error, integer, map, ok, push, set, simple, text};
-pub use ids::{IdWriter, write_array_header, write_bulk};
+pub use ids::{write_array_header, write_bulk, write_ids};
 pub use scan::{Args, Limits, Scanner};
 
 /// Reads an integer as strictly as Redis does: no `+`, no spaces, no leading zeros.

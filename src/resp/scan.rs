@@ -165,14 +165,23 @@ fn bulk(input: &[u8], at: usize, limits: &Limits) -> Result<Option<Range<usize>>
 }
 
 /// The number at `at`, and where its line ends.
-#[inline]
+#[inline(always)]
 fn length(input: &[u8], at: usize, what: &str) -> Result<Option<(i64, usize)>, Refusal> {
+    let value = |digit: u8| i64::from(digit - b'0');
+    match input[at..] {
+        [one @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((value(one), at + 3))),
+        [ten @ b'1'..=b'9', one @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Ok(Some((value(ten) * 10 + value(one), at + 4)))
+        }
+        _ => any_length(input, at, what),
+    }
+}
+
+#[cold]
+fn any_length(input: &[u8], at: usize, what: &str) -> Result<Option<(i64, usize)>, Refusal> {
     /// The length of `i64::MIN`.
     const LONGEST: usize = 20;
     let rest = &input[at..];
-    if let [digit @ b'0'..=b'9', b'\r', b'\n', ..] = rest {
-        return Ok(Some((i64::from(digit - b'0'), at + 3)));
-    }
     let invalid = || malformed(&format!("invalid {what} length"));
     let Some(digits) = rest.iter().take(LONGEST + 1).position(|byte| *byte == b'\r') else {
         return if rest.len() > LONGEST { Err(invalid()) } else { Ok(None) };

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use redis_protocol::resp2::decode::decode_bytes;
 
 use super::*;
-use crate::ids::MAX_ID;
+use crate::ids::{MAX_ID, Series};
 use crate::refusal::{Code, Refusal};
 use crate::testing::seeded;
 
@@ -84,12 +84,12 @@ proptest! {
     #[test]
     fn the_id_writer_agrees_with_redis_protocol(
         first in prop_oneof![0..MAX_ID - 9000, (0..19u32).prop_map(|n| 10u64.pow(n).saturating_sub(20))],
-        step in 1..30usize,
+        step in prop_oneof![Just(1usize), 1..30usize],
         as_string: bool,
     ) {
         let ids = (first..).step_by(step).take(300);
         let (mut ours, mut theirs) = (BytesMut::new(), BytesMut::new());
-        IdWriter::new(as_string).write(ids.clone(), 300, &mut ours);
+        write_ids(Series { first, step: step as u64, count: 300 }, as_string, &mut ours);
         for id in ids {
             theirs.extend(encode(if as_string { bulk(id.to_string()) } else { integer(id) }));
         }

@@ -38,7 +38,7 @@ impl Settings {
 
 pub struct Segments {
     ring: Ring<SLOTS>,
-    /// The ring is low once the cursor is past this. Like `target`, it is only a hint.
+    /// A refill may be due once the cursor is past this. Like `target`, it is only a hint.
     refill_after: AtomicU64,
     /// How many IDs the ring should hold.
     target: AtomicU64,
@@ -98,8 +98,8 @@ impl Segments {
 
     /// Sets the target from the traffic so far, and says whether a reservation is needed.
     pub fn is_due(&self, demand: Demand, issued: u64, now: Duration, settings: &Settings) -> bool {
-        let mut rate = self.rate.lock();
-        *rate = rate.sample(issued.saturating_sub(self.oversized.get()), now);
+        let rate = self.rate.lock().sample(issued.saturating_sub(self.oversized.get()), now);
+        *self.rate.lock() = rate;
         let traffic = (rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
         let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
         self.target.store(traffic.min(most).max(settings.step), Relaxed);
@@ -116,7 +116,9 @@ impl Segments {
     ) -> Result<Range<u64>, Refusal> {
         let start = mark.max(settings.floor).max(self.ring.frontier());
         let target = self.target.load(Relaxed);
-        let wanted = (target + settings.step.max(target / 4)).saturating_sub(self.held(settings));
+        let wanted = target
+            .saturating_add(settings.step.max(target / 4))
+            .saturating_sub(self.held(settings));
         let mut needed = self.shortfall(demand, settings);
         if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
             if demand.consecutive > BLOCK {
@@ -125,7 +127,7 @@ impl Segments {
                 );
             }
             // What is left of the first block may be too short.
-            needed += demand.consecutive;
+            needed = needed.saturating_add(demand.consecutive);
         }
         let count = wanted.clamp(settings.step, settings.max_step).saturating_add(needed);
         let ids = start..stripe.end_of(start, count).min(settings.limit());
@@ -159,7 +161,11 @@ impl Segments {
         if !fits || (missing > 0 && held.len() >= SLOTS - 1) { demand.total } else { missing }
     }
 
-    /// Also works out when the ring will next be low.
+    fn review_after(&self, settings: &Settings) -> u64 {
+        ((self.rate.lock().per_second / 2.0) as u64).max(settings.step)
+    }
+
+    /// Also works out when to look again.
     fn is_low(&self, settings: &Settings) -> bool {
         let held = self.ring.held(settings.limit());
         let total: u64 = held.iter().map(Run::count).sum();
@@ -168,7 +174,8 @@ impl Segments {
             // No slot is free until the oldest run is used up.
             spare = spare.max(Some(held[0].count().saturating_sub(1)));
         }
-        let mut left = spare.unwrap_or(0);
+        // The target is looked at again after each stretch of traffic, so that it follows a rise.
+        let mut left = spare.unwrap_or(0).min(self.review_after(settings));
         let refill_after = held.iter().find_map(|run| match left.checked_sub(run.count()) {
             Some(more) => {
                 left = more;

@@ -18,23 +18,29 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 pub enum Address {
     Tcp(SocketAddr),
     Tls(SocketAddr),
+    /// Like `Tcp`, but `ROLE` says sentinel, which some clients insist on.
+    Sentinel(SocketAddr),
     Unix(PathBuf),
 }
 
 impl Address {
     /// A relative path starts at `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
-        let expected = |_| "expected HOST:PORT, tls:HOST:PORT or unix:PATH".to_owned();
+        let expected =
+            |_| "expected HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT or unix:PATH".to_owned();
         match text.split_once(':') {
             Some(("unix", path)) if !path.is_empty() => Ok(Self::Unix(base.join(path))),
             Some(("tls", address)) => resolve(address).map(Self::Tls).map_err(expected),
+            Some(("sentinel", address)) if address.contains(':') => {
+                resolve(address).map(Self::Sentinel).map_err(expected)
+            }
             _ => resolve(text).map(Self::Tcp).map_err(expected),
         }
     }
 
     pub fn socket(&self) -> Option<SocketAddr> {
         match self {
-            Self::Tcp(address) | Self::Tls(address) => Some(*address),
+            Self::Tcp(address) | Self::Tls(address) | Self::Sentinel(address) => Some(*address),
             Self::Unix(_) => None,
         }
     }
@@ -45,6 +51,7 @@ impl fmt::Display for Address {
         match self {
             Self::Tcp(address) => address.fmt(f),
             Self::Tls(address) => write!(f, "tls:{address}"),
+            Self::Sentinel(address) => write!(f, "sentinel:{address}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }

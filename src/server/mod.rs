@@ -27,39 +27,37 @@ use tracing::{debug, info};
 use crate::refusal::Code;
 use crate::resp::{self, Protocol};
 use crate::service::Service;
+use crate::stats::Ends;
 
 pub struct Listener(Socket);
 
 enum Socket {
-    Tcp(TcpListener),
-    Tls(TcpListener),
+    /// With the port that it really got.
+    Tcp(TcpListener, Address),
     Unix(listener::Unix),
 }
 
 /// An IPv6 socket takes IPv4 clients too, unless another address is there for them.
 pub fn bind(addresses: &[Address]) -> Result<Vec<Listener>> {
     let sockets = || addresses.iter().filter_map(Address::socket);
-    let tcp = |address: SocketAddr| {
-        let dual_stack = !sockets().any(|other| other.is_ipv4() && other.port() == address.port());
-        bind_tcp(address, dual_stack).and_then(|listener| Ok((listener.local_addr()?, listener)))
-    };
-    let bind = |address: &Address| {
-        let bound = match address {
-            Address::Tcp(at) => {
-                tcp(*at).map(|(at, listener)| (Address::Tcp(at), Socket::Tcp(listener)))
-            }
-            Address::Tls(at) => {
-                tcp(*at).map(|(at, listener)| (Address::Tls(at), Socket::Tls(listener)))
-            }
-            Address::Unix(path) => {
-                listener::Unix::bind(path).map(|unix| (address.clone(), Socket::Unix(unix)))
+    let bind = |mut address: Address| {
+        let socket = match &mut address {
+            Address::Unix(path) => Socket::Unix(listener::Unix::bind(path)?),
+            Address::Tcp(at) | Address::Tls(at) | Address::Sentinel(at) => {
+                let dual_stack =
+                    !sockets().any(|other| other.is_ipv4() && other.port() == at.port());
+                let listener = bind_tcp(*at, dual_stack)?;
+                *at = listener.local_addr()?;
+                Socket::Tcp(listener, address.clone())
             }
         };
-        let (address, socket) = bound.with_context(|| format!("can't listen on {address}"))?;
         info!(%address, "listening");
-        Ok(Listener(socket))
+        std::io::Result::Ok(Listener(socket))
     };
-    addresses.iter().map(bind).collect()
+    addresses
+        .iter()
+        .map(|address| bind(address.clone()).with_context(|| format!("can't listen on {address}")))
+        .collect()
 }
 
 pub struct Server {
@@ -73,9 +71,7 @@ pub struct Server {
 
 /// Who is at the other end of a connection.
 struct Peer {
-    address: String,
-    local_address: String,
-    trusted: bool,
+    ends: Ends,
     _place: OwnedSemaphorePermit,
 }
 
@@ -89,9 +85,16 @@ impl Server {
         let (places, stop, tasks) =
             (Semaphore::new(places).into(), CancellationToken::new(), TaskTracker::new());
         let server = Arc::new(Self { service, tls: tls.into(), places, stop, tasks });
+        let first_port = listeners.iter().find_map(|listener| match listener {
+            Listener(Socket::Tcp(_, Address::Tcp(address))) => Some(address.port()),
+            _ => None,
+        });
         for Listener(socket) in listeners {
             server.tasks.spawn(
-                server.stop.clone().run_until_cancelled_owned(server.clone().accept(socket)),
+                server
+                    .stop
+                    .clone()
+                    .run_until_cancelled_owned(server.clone().accept(socket, first_port)),
             );
         }
         server
@@ -104,25 +107,39 @@ impl Server {
         self.tasks.wait().await;
     }
 
-    async fn accept(self: Arc<Self>, socket: Socket) {
+    /// `first_port` is that of the first plain listener.
+    async fn accept(self: Arc<Self>, socket: Socket, first_port: Option<u16>) {
         loop {
             match &socket {
-                Socket::Tcp(listener) => {
+                Socket::Tcp(listener, address) => {
                     let (stream, from) = accept_tcp(listener).await;
-                    if let Some(peer) = self.admit_tcp(&stream, from) {
-                        self.tasks.spawn(self.clone().serve(stream, peer));
-                    }
-                }
-                Socket::Tls(listener) => {
-                    let (stream, from) = accept_tcp(listener).await;
-                    if let Some(peer) = self.admit_tcp(&stream, from) {
-                        self.tasks.spawn(self.clone().serve_tls(stream, peer));
-                    }
+                    let text = |at: SocketAddr| {
+                        SocketAddr::new(at.ip().to_canonical(), at.port()).to_string()
+                    };
+                    let ends = Ends {
+                        address: text(from),
+                        local_address: stream.local_addr().map(text).unwrap_or_default(),
+                        trusted: is_loopback(from),
+                        sentinel_for: first_port
+                            .filter(|_| matches!(address, Address::Sentinel(_))),
+                    };
+                    let Some(peer) = self.admit((&stream).into(), ends) else {
+                        continue;
+                    };
+                    match address {
+                        Address::Tls(_) => self.tasks.spawn(self.clone().serve_tls(stream, peer)),
+                        _ => self.tasks.spawn(self.clone().serve(stream, peer)),
+                    };
                 }
                 Socket::Unix(unix) => {
-                    let (stream, address) = (unix.accept().await, unix.path.display().to_string());
-                    if let Some(peer) = self.admit((&stream).into(), address.clone(), address, true)
-                    {
+                    let (stream, path) = (unix.accept().await, unix.path.display().to_string());
+                    let ends = Ends {
+                        address: path.clone(),
+                        local_address: path,
+                        trusted: true,
+                        sentinel_for: None,
+                    };
+                    if let Some(peer) = self.admit((&stream).into(), ends) {
                         self.tasks.spawn(self.clone().serve(stream, peer));
                     }
                 }
@@ -130,21 +147,10 @@ impl Server {
         }
     }
 
-    fn admit_tcp(&self, stream: &TcpStream, from: SocketAddr) -> Option<Peer> {
-        let text = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port()).to_string();
-        self.admit(stream.into(), text(from), text(stream.local_addr().ok()?), is_loopback(from))
-    }
-
     /// Past the limit, the refusal is written once without waiting, so it costs no task.
-    fn admit(
-        &self,
-        socket: SockRef<'_>,
-        address: String,
-        local_address: String,
-        trusted: bool,
-    ) -> Option<Peer> {
+    fn admit(&self, socket: SockRef<'_>, ends: Ends) -> Option<Peer> {
         if let Ok(_place) = self.places.clone().try_acquire_owned() {
-            return Some(Peer { address, local_address, trusted, _place });
+            return Some(Peer { ends, _place });
         }
         self.service.stats.connections_rejected.add(1);
         self.service.stats.count_error(Code::Limit);
@@ -161,21 +167,23 @@ impl Server {
             timeout(self.service.limits.auth_timeout, TlsAcceptor::from(config).accept(stream));
         match self.stop.run_until_cancelled(handshake).await {
             Some(Ok(Ok(stream))) => {
-                peer.trusted |= stream.get_ref().1.peer_certificates().is_some();
+                peer.ends.trusted |= stream.get_ref().1.peer_certificates().is_some();
                 self.serve(stream, peer).await;
             }
-            Some(Ok(Err(error))) => debug!(peer = peer.address, "a TLS handshake failed: {error}"),
+            Some(Ok(Err(error))) => {
+                debug!(peer = peer.ends.address, "a TLS handshake failed: {error}")
+            }
             _ => {}
         }
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
         let Service { stats, users, clock, .. } = &*self.service;
-        let client = stats.connect(peer.address, peer.local_address, clock.monotonic());
+        let client = stats.connect(peer.ends, clock.monotonic());
         // Its own token, so that polling it takes no lock that other connections take.
         let mut connection =
             Connection::new(stream, &self.service, client.clone(), self.stop.child_token());
-        if let Err(refusal) = users.load().admit(peer.trusted) {
+        if let Err(refusal) = users.load().admit(client.ends.trusted) {
             stats.connections_rejected.add(1);
             connection.refuse(refusal);
         }
