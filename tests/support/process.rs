@@ -109,7 +109,7 @@ impl Drop for Process {
             eprintln!(
                 "--- {}\n{}",
                 self.log.display(),
-                lines[lines.len().saturating_sub(25)..].join("\n")
+                lines[lines.len().saturating_sub(12)..].join("\n")
             );
         }
     }

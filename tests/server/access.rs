@@ -1,0 +1,127 @@
+//! Passwords, roles and protected mode.
+
+use super::*;
+
+const USERS: &str = "
+    [users.root]
+    password = 'root-s3cret'
+    role = 'admin'
+    [users.app]
+    password = 'app-s3cret'
+    tags = ['order*']
+    [users.eye]
+    password = 'eye-s3cret'
+    role = 'monitor'
+    [tags.private]";
+
+#[test]
+fn the_variable_alone_sets_a_password() {
+    let mut node = Node::new("[log]\nlevel = 'debug'");
+    node.variables.push(("NEXTID_PASSWORD".into(), "s3cret".into()));
+    node.start();
+    node.expect(
+        "NEXTID t => -NOAUTH Authentication required.
+        PING => -NOAUTH …
+        HELLO 3 => -NOAUTH …
+        AUTH wrong => -WRONGPASS …
+        HELLO 3 AUTH default wrong => -WRONGPASS …
+        AUTH s3cret => OK
+        TAG CREATE t => OK
+        AUTH wrong => -WRONGPASS …
+        NEXTID t => 1
+        RESET => RESET
+        NEXTID t => -NOAUTH …
+        HELLO 3 AUTH default s3cret SETNAME me => […]
+        NEXTID t => 2",
+    );
+    let mut client = node.client();
+    client.send("AUTH wrong\r\nAUTH s3cret\r\nCONFIG GET *\r\nINFO\r\nCLIENT LIST\r\n").unwrap();
+    let replies = Reply::List(client.read_many(5).unwrap()).to_string();
+    assert!(replies.starts_with("[-WRONGPASS"));
+    assert!(!(replies + &node.log() + &node.tool(&["check"]).unwrap()).contains("s3cret"));
+}
+
+#[test]
+fn roles_and_patterns_bound_what_a_user_does_and_sees() {
+    let node = Node::run(USERS);
+    node.expect(
+        r#"
+        AUTH anything => -WRONGPASS …
+        AUTH root root-s3cret => OK
+        NEXTID private => 1
+        AUTH app app-s3cret => OK
+        NEXTID private => -NOPERM …
+        NEXTID unknown => -NOPERM …
+        NEXTID order => 1
+        SETNX order2 5 => 1
+        SET order3 5 NX => OK
+        SETNX other 5 => -NOPERM …
+        SET order 100 => -NOPERM …
+        TAG CREATE order4 => -NOPERM …
+        TAG ALTER order step 5 => -NOPERM …
+        TAG ADVANCE order 5 => -NOPERM …
+        TAG DROP order => -NOPERM …
+        GET private => -NOPERM …
+        TAG INFO private => -NOPERM …
+        IDINFO private 1 => -NOPERM …
+        EXISTS private order => 1
+        TYPE private => none
+        KEYS * => ["order", "order2", "order3"]
+        SCAN 0 => ["0", ["order", "order2", "order3"]]
+        DBSIZE => 3
+        INFO keyspace => "…keys=3,…"
+        AUTH eye eye-s3cret => OK
+        GET order => "1"
+        TAG LIST p* => ["private"]
+        NEXTID order => -NOPERM …
+        INCR order => -NOPERM …
+        SETNX new 1 => -NOPERM …
+        MULTI => OK
+        NEXTIDS order 1 => -NOPERM …
+        EXEC => -EXECABORT …
+        "#,
+    );
+}
+
+#[test]
+fn a_reload_applies_to_open_connections() {
+    let mut node = Node::run("");
+    let (mut anonymous, mut app) = (node.client(), node.client());
+    anonymous.expect("NEXTID order => 1");
+    node.reload(USERS);
+    anonymous.expect("NEXTID order => -NOAUTH …");
+    app.expect("AUTH app app-s3cret => OK\nNEXTID order => 2");
+    node.reload(&USERS.replace("app-s3cret", "rotated"));
+    app.expect("NEXTID order => 3");
+    node.expect("AUTH app app-s3cret => -WRONGPASS …\nAUTH app rotated => OK");
+    node.reload(&USERS.replace("order*", "other*"));
+    app.expect("NEXTID order => -NOPERM …");
+    node.reload(&USERS.replace("users.app", "users.another"));
+    app.expect("NEXTID other => -NOAUTH …");
+    node.reload("[users.app]\nnopass = true");
+    app.expect("AUTH app anything => OK");
+    node.reload(USERS);
+    app.expect("NEXTID order => -NOAUTH …");
+}
+
+/// The peer's address is on the loopback device of a network namespace that the test makes.
+#[test]
+#[ignore = "needs root, iproute2, curl and redis-cli"]
+fn protected_mode_turns_away_other_machines() {
+    use std::process::Command;
+    let config = "[server]\nlisten = ['[::]:6390']\nhttp = '0.0.0.0:9390'";
+    let mut node = Node::new(config);
+    let setup = "ip link set lo up && ip addr add 192.0.2.1/32 dev lo && exec \"$@\"";
+    node.wrapper = ["unshare", "--net", "sh", "-c", setup, "sh"].map(Into::into).into();
+    node.start();
+    let inside = format!("--net=/proc/{}/ns/net", node.process().id());
+    let run = |command: &str| {
+        support::process::run(Command::new("nsenter").arg(&inside).args(command.split(' ')))
+    };
+    assert_eq!(run("redis-cli -h 127.0.0.1 -p 6390 NEXTID t"), "1\n");
+    assert!(run("redis-cli -h 192.0.2.1 -p 6390 NEXTID t").starts_with("DENIED"));
+    assert!(run("curl -s --noproxy * 192.0.2.1:9390/metrics").starts_with("DENIED"));
+    assert_eq!(run("curl -s --noproxy * 192.0.2.1:9390/healthz"), "ok\n");
+    node.reload(&format!("{config}\n[users.default]\nnopass = true"));
+    assert_eq!(run("redis-cli -h 192.0.2.1 -p 6390 NEXTID t"), "2\n");
+}

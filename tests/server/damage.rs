@@ -1,0 +1,217 @@
+//! A sled store whose files were damaged, rewound or restored, and the way back.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+const TAGS: usize = 12;
+
+fn files(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+/// A store with a long history, as a crash leaves it, and the last ID of each tag.
+fn used_store() -> (Node, Vec<(String, u64)>) {
+    let (mut node, mut last) = (Node::run(""), Vec::new());
+    let mut client = node.client();
+    client.expect("TAG CREATE t0 kind snowflake => OK");
+    (1..TAGS).for_each(|n| {
+        client.expect(&format!("TAG CREATE t{n} step 1 max_step 1 start {} => OK", n * 1000))
+    });
+    for _ in 0..2 {
+        node.restart();
+        let mut client = node.client();
+        for _ in 0..8 {
+            last = (0..TAGS)
+                .map(|n| (format!("t{n}"), client.call(&format!("NEXTIDS t{n} 5")).ids()[4]))
+                .collect();
+        }
+    }
+    node.kill();
+    (node, last)
+}
+
+/// Returns what it did.
+fn damage(file: &Path, random: &mut fastrand::Rng) -> String {
+    let mut bytes = fs::read(file).unwrap();
+    // Most of sled's log is room that it has not used yet.
+    let used: Vec<_> = (0..bytes.len()).filter(|at| bytes[*at] > 1).collect();
+    let at = used[random.usize(..used.len())];
+    let kind = ["truncated", "zeroed", "bit-flipped", "bit-flipped", "zeroed whole", "deleted"]
+        [random.usize(..6)];
+    match kind {
+        "truncated" => bytes.truncate(at),
+        "zeroed" => bytes[at..].iter_mut().take(random.usize(1..4096)).for_each(|byte| *byte = 0),
+        "bit-flipped" => bytes[at] ^= 1 << random.u8(..8),
+        _ => bytes.fill(0),
+    }
+    if kind == "deleted" { fs::remove_file(file) } else { fs::write(file, bytes) }.unwrap();
+    format!("{} {kind} at {at}", file.display())
+}
+
+#[test]
+fn no_damaged_copy_gives_a_lower_id() {
+    let ((original, last), mut random) = (used_store(), fastrand::Rng::with_seed(6390));
+    let (mut node, mut outcomes) = (Node::new(""), std::collections::BTreeMap::<_, usize>::new());
+    for _ in 0..300 {
+        node.kill();
+        copy_tree(&original.path("data"), &node.path("data"));
+        let choices = [files(&node.path("data")), vec![node.path("data/sled/db"); 3]].concat();
+        let what = damage(&choices[random.usize(..choices.len())], &mut random);
+        let outcome = match node.try_start() {
+            Ok(()) => "opened",
+            Err(log) => {
+                assert!(
+                    log.contains("it is damaged: ") && log.contains("nextid repair"),
+                    "{what}: {log}"
+                );
+                let plain = node.tool(&["repair"]);
+                let report = plain.clone().or_else(|refusal| {
+                    assert!(
+                        what.contains("witness") && refusal.contains("--skip N"),
+                        "{what}: {refusal}"
+                    );
+                    node.tool(&["repair", "--skip", "0"])
+                });
+                assert!(report.unwrap().contains("Kept the damaged files"), "{what}");
+                node.try_start().unwrap_or_else(|log| panic!("{what}: {log}"));
+                if plain.is_ok() { "repaired" } else { "repaired with --skip" }
+            }
+        };
+        let mut client = node.client();
+        let replies: Vec<_> =
+            last.iter().map(|(tag, last)| (client.call(&format!("NEXTID {tag}")), last)).collect();
+        let lost = |reply: &Reply| {
+            outcome == "repaired" && reply.to_string().contains("may have forgotten it")
+        };
+        for (reply, last) in &replies {
+            assert!(
+                reply.ids().first() > Some(last) || lost(reply),
+                "{what}: {reply} after {last}"
+            );
+        }
+        *outcomes.entry((outcome, replies.iter().any(|(reply, _)| lost(reply)))).or_default() += 1;
+    }
+    println!("outcome, and whether tags were lost: {outcomes:?}");
+    assert!(outcomes[&("repaired", false)] > 10 && outcomes[&("repaired", true)] > 10);
+}
+
+#[test]
+fn a_rewound_store_is_refused_and_repaired() {
+    let mut node = Node::run("");
+    node.expect("NEXTID old => 1");
+    node.stop();
+    copy_tree(&node.path("data/sled"), &node.path("earlier"));
+    node.start();
+    node.expect("SET old 5000000 => OK\nNEXTID old => 5000001\nNEXTID young => 1");
+    node.stop();
+    assert!(node.tool(&["repair"]).unwrap().contains("not damaged"));
+    copy_tree(&node.path("earlier"), &node.path("data/sled"));
+    assert!(node.try_start().unwrap_err().contains("it is rewound"));
+    let before = fs::read(node.path("data/sled/db")).unwrap();
+    let report = node.tool(&["repair"]).unwrap();
+    assert!(report.contains("Salvaged 1 tags and lost 1"), "{report}");
+    let kept = report.split("files in ").nth(1).unwrap().split(".\n").next().unwrap();
+    assert!(fs::read(Path::new(kept).join("sled/db")).unwrap() == before);
+    node.start();
+    assert!(node.client().id("old") > 5_000_001);
+    node.expect("NEXTID young => -NOTAG …may have forgotten it…");
+}
+
+#[test]
+fn a_restored_backup_is_skipped_forward_and_then_invents_no_tag() {
+    let mut node = Node::run("[tags.time]\nkind = 'snowflake'\non_rollback = 'wait'");
+    node.expect("NEXTID t => 1");
+    node.stop();
+    copy_tree(&node.path("data"), &node.path("backup"));
+    node.configure("[tags.later]\nstart = 100");
+    node.start();
+    node.expect("INCRBY t 5000 => 5001\nNEXTID later => 100");
+    let time = node.client().call("NEXTIDS time 1000000").ids()[999_999];
+    node.kill();
+    copy_tree(&node.path("backup"), &node.path("data"));
+    assert!(node.tool(&["repair", "--skip", "1000000"]).unwrap().contains("Moved 2 tags forward"));
+    node.start();
+    assert!(node.client().id("time") > time);
+    node.expect(
+        "NEXTID t => 1000002
+        NEXTID later => -NOTAG …
+        NEXTID new => -NOTAG …an admin must TAG CREATE it with a start…
+        SETNX new 0 => -NOTAG …
+        TAG CREATE new => -NOTAG …
+        TAG CREATE later => -NOTAG …
+        TAG CREATE new start 70 => OK
+        NEXTID new => 70
+        TAG CREATE later start 900 => OK
+        NEXTID later => 900
+        SET other 40 => OK
+        NEXTID other => 41",
+    );
+}
+
+#[test]
+fn a_skip_counts_a_stripes_own_ids_and_may_exhaust_a_tag() {
+    let mut node = Node::run("[store]\nstripe = '0/2'\n[tags.small]\nmax = 999999");
+    node.expect("NEXTID t => 1");
+    node.stop();
+    node.tool(&["repair", "--skip", "2500000"]).unwrap();
+    node.start();
+    node.expect("NEXTID t => 4597154\nNEXTID small => -EXHAUSTED …");
+}
+
+#[test]
+fn a_repair_does_not_reopen_a_tag_that_was_migrated_away() {
+    let mut node = Node::run("");
+    node.expect("NEXTID moved => 1\nNEXTID stayed => 1");
+    node.stop();
+    copy_tree(&node.path("data/sled"), &node.path("earlier"));
+    node.tool(&["migrate", "--from", "data", "--to", "other", "--tags", "moved"]).unwrap();
+    copy_tree(&node.path("earlier"), &node.path("data/sled"));
+    assert!(node.tool(&["repair"]).unwrap().contains("all are halted"));
+    node.start();
+    node.expect("NEXTID moved => -UNSAFE …halted…\nTAG ADVANCE stayed 1 => OK\nNEXTID stayed => 2");
+}
+
+/// tests/fixtures/README.md says how the fixture was made. It must never be made again.
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let mut node = Node::new(&format!("[keys.main]\nsecret = '{KEY}'"));
+    copy_tree(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"),
+        &node.path("data"),
+    );
+    node.start();
+    node.expect(
+        r#"
+        TAG LIST => ["message", "order", "short", "wide", "订单"]
+        NEXTID order WITHTOKEN => [123456789, "7334GRzU3qBauwzi0MAbdF"]
+        NEXTID 订单 => 28
+        NEXTID wide => "9007199254740993"
+        TAG INFO short => […"description", "six digits", "max", "999999", "step", "5", …"token", "ff1", …]
+        TAG ALTER short max 1000000 => -UNSAFE …6 digits…
+        NEXTID message => "…"
+        TAG INFO message => […"epoch", "2010-11-04T01:42:54.657Z", …"on_rollback", "spare_worker", …"worker", 512, …]
+        NEXTID gone => -NOTAG …dropped…
+        TAG CREATE gone => OK
+        NEXTID gone => 43
+        "#,
+    );
+}
+
+#[test]
+fn a_later_format_is_refused_untouched() {
+    use sha2::Digest;
+    let mut node = Node::run("");
+    node.stop();
+    let witness = fs::read_to_string(node.path("data/witness")).unwrap();
+    let later = witness[16..].trim_end().replace(r#"format\":1"#, r#"format\":2"#);
+    fs::write(node.path("data/witness"), hex::encode(&sha2::Sha256::digest(&later)[..8]) + &later)
+        .unwrap();
+    assert!(node.try_start().unwrap_err().contains("it has format 2"));
+    assert!(node.tool(&["repair", "--skip", "1"]).unwrap_err().contains("it has format 2"));
+}

@@ -1,0 +1,95 @@
+//! Sled on a real file system that loses power or fills up.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::support::process::run;
+use super::*;
+
+/// An ext4 image on a loop device. What its file system has not synced is not in the image.
+struct Mounted(PathBuf);
+
+impl Mounted {
+    fn fresh(node: &Node) -> Self {
+        fs::File::create(node.path("image")).unwrap().set_len(32 << 20).unwrap();
+        run(Command::new("mkfs.ext4").args(["-q", "-m0"]).arg(node.path("image")));
+        Self::new(&node.path("image"), node)
+    }
+
+    fn new(image: &Path, node: &Node) -> Self {
+        fs::create_dir_all(node.path("disk")).unwrap();
+        run(Command::new("mount")
+            .args(["-o", "loop,commit=600"])
+            .args([image, &node.path("disk")]));
+        Self(node.path("disk"))
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        run(Command::new("umount").arg("--lazy").arg(&self.0));
+    }
+}
+
+const CONFIG: &str = "[store]\nurl = 'disk/a/b'\n[tags.t]\nstep = 5\nmax_step = 50";
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_power_cut_loses_no_reservation() {
+    let (mut node, mut survivor) = (Node::new(CONFIG), Node::new(CONFIG));
+    let _disk = Mounted::fresh(&node);
+    node.start();
+    let load = Load::start(node.address, "t", Some(0), &Arc::default());
+    for cut in 0..25 {
+        if cut % 5 == 4 {
+            node.start();
+            load.follow(&node);
+        }
+        load.await_more(1 + cut * 200);
+        // A copy takes time and a power cut doesn't, so the server is held still meanwhile.
+        node.process().signal(Signal::STOP);
+        let threads = format!("/proc/{}/task", node.process().id());
+        let stopped = |task: fs::DirEntry| {
+            fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+        };
+        until("it has stopped", || fs::read_dir(&threads).unwrap().flatten().all(stopped));
+        fs::copy(node.path("image"), survivor.path("image")).unwrap();
+        let issued = *load.history.check(1..=MAX_ID, 1).last().unwrap();
+        node.process().signal(Signal::CONT);
+
+        let _copy = Mounted::new(&survivor.path("image"), &survivor);
+        survivor.start();
+        assert!(survivor.client().id("t") > issued, "cut {cut}");
+        survivor.kill();
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_full_disk_gives_loading_until_there_is_room() {
+    let mut node = Node::new(CONFIG);
+    let _disk = Mounted::fresh(&node);
+    node.start();
+    let load = Load::start(node.address, "t", Some(0), &Arc::default());
+    for _ in 0..3 {
+        load.await_more(1000);
+        load.errors.lock().unwrap().clear();
+        assert!(fs::write(node.path("disk/filler"), vec![1; 32 << 20]).is_err());
+        until("the disk is too full to reserve", || {
+            // Any room that is freed or left over is taken too.
+            let mut filler =
+                fs::File::options().append(true).open(node.path("disk/filler")).unwrap();
+            while std::io::Write::write_all(&mut filler, &[1; 1024]).is_ok() {}
+            load.errors.lock().unwrap().len() > 2000
+        });
+        assert!(load.errors.lock().unwrap().iter().all(|error| error.starts_with("LOADING")));
+        assert!(node.log().contains("No space left"));
+        fs::remove_file(node.path("disk/filler")).unwrap();
+    }
+    load.await_more(1000);
+    node.start();
+    load.follow(&node);
+    load.await_more(1000);
+    load.history.check(1..=MAX_ID, 5000);
+}

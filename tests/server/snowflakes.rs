@@ -1,0 +1,141 @@
+//! Snowflake tags from the outside. src/simulation has the clock's many faults.
+
+use std::time::SystemTime;
+
+use super::*;
+
+fn age_ms(client: &mut Client, tag: &str, id: u64) -> i64 {
+    let made: i64 = client.map(&format!("IDINFO {tag} {id}"))["unix_ms"].parse().unwrap();
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - made
+}
+
+#[test]
+fn published_examples_decode_exactly() {
+    Node::run("").expect(
+        r#"
+        TAG CREATE t kind snowflake layout twitter => OK
+        IDINFO t 1541815603606036480 => ["time", "2022-06-28T16:07:40.105Z", "unix_ms", 1656432460105, "datacenter", 11, "worker", 26, "sequence", 0]
+        TAG CREATE d kind snowflake layout discord => OK
+        IDINFO d 175928847299117063 => ["time", "2016-04-30T11:18:25.796Z", "unix_ms", 1462015105796, "datacenter", 1, "worker", 0, "sequence", 7]
+        TAG CREATE u kind snowflake layout time:29,worker:21,sequence:13 tick 1s epoch 1474300800000 => OK
+        IDINFO u 180363646902239241 => ["time", "2017-01-19T04:15:46.000Z", "unix_ms", 1484799346000, "worker", 4, "sequence", 9]
+        TAG CREATE s kind snowflake layout sonyflake => OK
+        IDINFO s 16908291 => ["time", "2014-09-01T00:00:00.010Z", "unix_ms", 1409529600010, "sequence", 2, "worker", 3]
+        TAG CREATE j kind snowflake layout js => OK
+        TAG INFO j => […"reply", "integer", …"wide", "false", …"ends", "2090-09-07T15:47:35.551Z", …]
+        IDINFO j 9007199254740991 => -ERR tag 'j': its IDs end at…
+        "#,
+    );
+}
+
+#[test]
+fn a_layout_is_checked_when_the_tag_is_made() {
+    Node::run("[node]\ndatacenter = 3\nworker = 5").expect(
+        r#"
+        TAG CREATE t kind snowflake layout time:42,worker:10,sequence:12 => -ERR …at most 63 bits…
+        TAG CREATE t kind snowflake layout worker:10,time:41,sequence:12 => -ERR …starts with time…
+        TAG CREATE t kind snowflake layout time:41,worker:1,worker:1,sequence:1 => -ERR …twice
+        TAG CREATE t kind snowflake layout instagram => -ERR …expected a preset…
+        TAG CREATE t kind snowflake layout uidgenerator => -ERR …needs an epoch…
+        TAG CREATE t kind snowflake layout uidgenerator epoch 2016-05-20 => -EXHAUSTED …ran out at 2024-11-20…
+        TAG CREATE t kind snowflake epoch 2999-01-01 => -ERR …in the future
+        TAG CREATE t kind snowflake tick 0s => -ERR …at least 1ms
+        TAG CREATE t kind snowflake workers 9-1 => -ERR …not empty…
+        TAG CREATE t kind snowflake workers 1024 => -ERR …only 0-1023
+        TAG CREATE t kind snowflake workers 512-1023 => -ERR …leave no worker number…
+        TAG CREATE t kind snowflake layout js => -ERR …leave no worker number…
+        TAG CREATE t kind snowflake start 9000000000000000000 => -UNSAFE …below start…
+        TAG CREATE t kind snowflake workers 101 => OK
+        NEXTID t => "…"
+        TAG INFO t => […"worker", 101, …]
+        TAG ALTER t layout twitter => -UNSAFE tag 't': its epoch is 2021-01-01T00:00:00.000Z for good…
+        TAG ALTER t tick 2ms => -UNSAFE …
+        TAG ALTER t workers 0-100 => -ERR …leave no worker number…
+        TAG ALTER t max_borrow 0s epoch 2021-01-01 => OK
+        NEXTIDS t 4097 => -LIMIT …max_borrow…
+        INCR t => -UNSAFE …
+        TAG ALTER t wide_incr true => OK
+        INCRBY t 2 => -WRONGTYPE …
+        GET t => -WRONGTYPE …
+        SET t 5 => -WRONGTYPE …
+        "#,
+    );
+}
+
+#[test]
+fn ids_rise_and_tell_the_time() {
+    let (node, history) = (Node::run("[tags.t]\nkind = 'snowflake'"), History::default());
+    let draw = || {
+        let mut client = node.client();
+        for count in (1..60).map(|n| n * n * 5) {
+            let started = history.start();
+            client
+                .send(request("NEXTID t").repeat(50) + &request(&format!("NEXTIDS t {count}")))
+                .unwrap();
+            history.record(Some(0), started, &Reply::List(client.read_many(51).unwrap()).ids());
+        }
+    };
+    std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(draw))));
+    let ids = history.check(1..=MAX_ID, 2_000_000);
+    assert!((-1001..90_000).contains(&age_ms(&mut node.client(), "t", ids[ids.len() - 1])));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn the_real_binary_survives_a_real_step_back() {
+    const HOUR_MS: i64 = 3_600_000;
+    let tags = ["continue", "wait", "spare_worker"];
+    let mut node = Node::new(
+        &tags
+            .map(|tag| format!("[tags.{tag}]\nkind = 'snowflake'\non_rollback = '{tag}'\n"))
+            .concat(),
+    );
+    let offset = node.path("offset");
+    let set_clock = |to: &str| {
+        std::fs::write(offset.with_extension("new"), to).unwrap();
+        std::fs::rename(offset.with_extension("new"), &offset).unwrap();
+    };
+    // The wrapper finds the library. Without its variable, the library reads the file instead.
+    node.wrapper = [
+        "faketime",
+        "-m",
+        "-f",
+        "+0",
+        "env",
+        "-u",
+        "FAKETIME",
+        "FAKETIME_NO_CACHE=1",
+        "DONT_FAKE_MONOTONIC=1",
+    ]
+    .map(Into::into)
+    .into();
+    node.wrapper.push(format!("FAKETIME_TIMESTAMP_FILE={}", offset.display()));
+    let histories = tags.map(|_| History::default());
+    let draw = |node: &Node, index: usize| {
+        let (mut client, started) = (node.client(), histories[index].start());
+        let ids = client.call(&format!("NEXTIDS {} 1000", tags[index])).ids();
+        histories[index].record((index < 2).then_some(0), started, &ids);
+        ids.first().map(|id| {
+            (age_ms(&mut client, tags[index], *id) as f64 / HOUR_MS as f64).round() as i64
+        })
+    };
+    set_clock("+0");
+    node.start();
+    assert_eq!([0, 1, 2].map(|index| draw(&node, index)), [Some(0); 3]);
+    set_clock("-24h");
+    for restarted in [false, true] {
+        assert_eq!(
+            [0, 1, 2].map(|index| draw(&node, index)),
+            [Some(0), None, Some(24)],
+            "restarted: {restarted}"
+        );
+        node.expect("NEXTID wait => -CLOCK tag 'wait': the clock is…\nTAG INFO continue => […\"clock_steps\", 1, …]");
+        assert!(node.log().contains("the clock stepped back"));
+        node.kill();
+        // The wrapper is not the server, which may hold the store a moment longer.
+        eventually("it starts", || node.try_start().ok());
+    }
+    set_clock("+0");
+    assert_eq!([0, 1, 2].map(|index| draw(&node, index)), [Some(0); 3]);
+    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 2000)));
+}
