@@ -1,0 +1,136 @@
+//! The servers under test, each pinned to the first core, and the runs that compare them.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::load::{Work, throughput};
+use crate::support::node::Node;
+use crate::support::process::{Process, free_port, run};
+
+const ROUNDS: usize = 7;
+const RUN: Duration = Duration::from_secs(1);
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub pid: u32,
+    _keep: Box<dyn std::any::Any>,
+}
+
+pub fn pinned_node(config: &str) -> Node {
+    let mut node = Node::new(config);
+    node.wrapper = ["taskset", "-c", "0"].map(Into::into).into();
+    node.start();
+    node
+}
+
+impl Server {
+    pub fn nextid(config: &str) -> Self {
+        let mut node = pinned_node(config);
+        Self { address: node.address, pid: node.process().id(), _keep: Box::new(node) }
+    }
+
+    /// Redis with nothing saved, and Valkey too if it is on the path.
+    pub fn peers() -> Vec<Self> {
+        let programs = ["redis-server"]
+            .into_iter()
+            .chain(Some("valkey-server").filter(|name| is_installed(name)));
+        programs.map(|program| Self::redis(program, &[])).collect()
+    }
+
+    pub fn redis(program: &str, options: &[&str]) -> Self {
+        Self::other(|command, port| {
+            command
+                .args([program, "--bind", "127.0.0.1", "--save", "", "--port", port])
+                .args(options)
+        })
+    }
+
+    pub fn floor(ids: usize) -> Self {
+        Self::other(|command, port| {
+            command.arg(std::env::current_exe().unwrap()).args(["floor", port, &ids.to_string()])
+        })
+    }
+
+    fn other(arguments: impl for<'c> FnOnce(&'c mut Command, &str) -> &'c mut Command) -> Self {
+        let (port, directory, mut command) =
+            (free_port(), tempfile::tempdir().unwrap(), Command::new("taskset"));
+        arguments(command.args(["-c", "0"]).current_dir(&directory), &port.to_string());
+        let process = Process::spawn(&mut command, &directory.path().join("log"));
+        process.await_log("Ready to accept");
+        Self {
+            address: ([127, 0, 0, 1], port).into(),
+            pid: process.id(),
+            _keep: Box::new((process, directory)),
+        }
+    }
+
+    fn processor_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+            / 100.0
+    }
+}
+
+fn is_installed(program: &str) -> bool {
+    Command::new(program).arg("--version").output().is_ok()
+}
+
+pub fn print_peers() {
+    for program in ["redis-server", "valkey-server"].into_iter().filter(|name| is_installed(name)) {
+        println!(
+            "Peer: {}",
+            run(Command::new(program).arg("--version")).split(" sha").next().unwrap()
+        );
+    }
+}
+
+/// Runs on the second core.
+pub fn as_client<T>(work: impl FnOnce() -> T) -> T {
+    let (before, mut second) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    second.set(1);
+    sched_setaffinity(None, &second).unwrap();
+    let result = work();
+    sched_setaffinity(None, &before).unwrap();
+    result
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+#[derive(Clone, Copy)]
+pub struct Rate {
+    pub millions: f64,
+    /// The share of its core that the server used. Well below 1, something else was the limit.
+    pub busy: f64,
+}
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let decimals = if self.millions < 1.0 { 3 } else { 2 };
+        write!(f, "{:.decimals$} M/s ({:.0}% busy)", self.millions, self.busy * 100.0)
+    }
+}
+
+/// Medians of runs that take turns, after one to warm up.
+pub fn race(entrants: &[(&Server, &Work)]) -> Vec<Rate> {
+    let mut samples = vec![(Vec::new(), Vec::new()); entrants.len()];
+    for round in 0..=ROUNDS {
+        for ((server, work), (rates, shares)) in entrants.iter().zip(&mut samples) {
+            let (started, used) = (Instant::now(), server.processor_seconds());
+            let rate = as_client(|| throughput(server.address, work, RUN));
+            if round > 0 {
+                rates.push(rate / 1e6);
+                shares.push((server.processor_seconds() - used) / started.elapsed().as_secs_f64());
+            }
+        }
+    }
+    samples
+        .into_iter()
+        .map(|(rates, shares)| Rate { millions: median(rates), busy: median(shares) })
+        .collect()
+}
