@@ -16,31 +16,42 @@ pub struct Batch {
     ids: Ids,
     as_string: bool,
     codec: Option<Arc<Codec>>,
-    /// The IDs are one array, whose header is still to be written, and not a reply each.
-    needs_header: bool,
+    /// How many IDs each reply holds, if replies are arrays.
+    array_len: Option<u64>,
 }
 
 impl Batch {
     #[inline]
-    pub fn new(ids: Ids, as_array: bool, as_string: bool, codec: Option<Arc<Codec>>) -> Self {
-        Self { ids, as_string, codec, needs_header: as_array }
+    pub fn new(
+        ids: Ids,
+        array_len: Option<u64>,
+        as_string: bool,
+        codec: Option<Arc<Codec>>,
+    ) -> Self {
+        Self { ids, as_string, codec, array_len }
     }
 
     /// How many commands a new batch answers.
     #[inline]
     pub fn commands(&self) -> usize {
-        if self.needs_header { 1 } else { self.ids.remaining() as usize }
+        let ids = self.ids.remaining();
+        self.array_len.map_or(ids, |len| ids / len) as usize
     }
 
     /// Returns whether all is written.
     #[inline]
     pub fn write(&mut self, output: &mut BytesMut, budget: &mut usize) -> bool {
         let mut left = self.ids.remaining();
-        if std::mem::take(&mut self.needs_header) {
-            write_array_header(left, output);
-        }
         while left > 0 && *budget > 0 && output.len() < OUTPUT_WATERMARK {
-            let series = self.ids.next_series(if self.codec.is_some() { 1 } else { PIECE_IDS });
+            let mut most = if self.codec.is_some() { 1 } else { PIECE_IDS };
+            if let Some(len) = self.array_len {
+                let left_in_array = (left - 1) % len + 1;
+                if left_in_array == len {
+                    write_array_header(len, output);
+                }
+                most = most.min(left_in_array);
+            }
+            let series = self.ids.next_series(most);
             left -= series.count;
             let Some(codec) = &self.codec else {
                 write_ids(series, self.as_string, output);

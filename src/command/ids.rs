@@ -21,6 +21,9 @@ struct Format {
     counter: bool,
 }
 
+/// Identical small batches share one claim, up to this many IDs.
+const MAX_JOINED_IDS: u64 = 4096;
+
 const COUNTER: Format = Format { as_string: Some(false), with_token: false, counter: true };
 
 pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -89,8 +92,15 @@ pub fn id_frame(id: u64, state: &State) -> Frame {
 fn draw<'a>(caller: &mut Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
     if let Some(tag) = caller.known_tag(call.args.at(1)) {
         let state = tag.state();
+        let all_repeats = || match want {
+            Want::Exactly(count) => {
+                let times = call.repeats().min(MAX_JOINED_IDS / count);
+                (times > 1).then(|| tag.try_draw(&state, Want::Exactly(count * times)).ok())?
+            }
+            _ => None,
+        };
         if let Ok(codec) = format.check(&state)
-            && let Ok(ids) = tag.try_draw(&state, want)
+            && let Some(ids) = all_repeats().or_else(|| tag.try_draw(&state, want).ok())
         {
             return Ok(format.reply(ids, want, &state, codec));
         }
@@ -201,6 +211,7 @@ impl Format {
             );
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
-        Reply::Ids(Batch::new(ids, matches!(want, Want::Exactly(_)), as_string, codec))
+        let array_len = if let Want::Exactly(count) = want { Some(count) } else { None };
+        Reply::Ids(Batch::new(ids, array_len, as_string, codec))
     }
 }

@@ -74,7 +74,8 @@ async fn a_warmed_up_draw_allocates_nothing() {
     ];
     let (mut session, requests) =
         (session(&service), commands.map(request).concat() + "NEXTID order\r\n");
-    let (mut input, mut output) = (BytesMut::from(&*requests), BytesMut::with_capacity(OUTPUT_WATERMARK));
+    let (mut input, mut output) =
+        (BytesMut::from(&*requests), BytesMut::with_capacity(OUTPUT_WATERMARK));
     while let Stop::Wait(pending) = session.execute(&mut input, &mut output) {
         session.resume(pending.await, &mut output);
     }

@@ -32,6 +32,7 @@ fn literal_bytes() {
             "MULTI\r\nNEXTID a\r\nNEXTID a\r\nNEXTIDS b 1\r\nEXEC\r\n",
             r"+OK\r\n+QUEUED\r\n+QUEUED\r\n+QUEUED\r\n*3\r\n:3\r\n:4\r\n*1\r\n:1\r\n",
         ),
+        ("NEXTIDS b 2\r\nNEXTIDS b 2\r\n", r"*2\r\n:2\r\n:3\r\n*2\r\n:4\r\n:5\r\n"),
         ("GET none\r\nNEXTID a", r"$-1\r\n"),
     ] {
         assert_eq!(exchange(node.address, request.as_bytes()), reply, "{request:?}");
