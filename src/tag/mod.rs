@@ -7,6 +7,7 @@ mod change;
 mod definition;
 mod generator;
 mod lifecycle;
+mod operations;
 mod refill;
 mod registry;
 mod report;

@@ -1,0 +1,223 @@
+//! What can be asked of the registry: finding, making, altering, advancing and dropping tags.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::change::{Edit, Found};
+use super::state::dropped;
+use super::{Circumstances, Definition, Kind, Registry, STORE_WAIT, Spec, Tag, slow_store};
+use crate::pattern::any_matches;
+use crate::refusal::{Code, Refusal};
+use crate::stripe::Stripe;
+
+impl Registry {
+    /// The tag, from the store if this node doesn't know it yet. It may be a dropped one.
+    pub async fn find(&self, name: &str) -> Result<Option<&Arc<Tag>>, Refusal> {
+        self.look_up(name, false).await
+    }
+
+    /// The tag, which must exist.
+    pub async fn open(&self, name: &str) -> Result<&Arc<Tag>, Refusal> {
+        self.find(name)
+            .await?
+            .ok_or_else(unknown)
+            .and_then(|tag| if tag.is_dropped() { Err(dropped()) } else { Ok(tag) })
+    }
+
+    /// The tag, which first use creates if `auto_create` allows.
+    pub async fn open_or_create(&self, name: &str) -> Result<&Arc<Tag>, Refusal> {
+        let create = match &self.configured.load().auto_create {
+            Some(patterns) => any_matches(patterns, name),
+            None => !self.routes().is_shared(self.routes().route(name)),
+        };
+        self.look_up(name, create).await?.ok_or_else(unknown)
+    }
+
+    pub async fn create(&self, name: &str, given: &Spec) -> Result<(), Refusal> {
+        // Only an admin's own word counts as a start; the file's is as old as the file.
+        let start = given.has("start").then_some(0);
+        let given =
+            &self.configured.load().tags.get(name).map_or(given.clone(), |file| file.with(given));
+        let edit = |found: &Found, at: Circumstances<'_>| {
+            let Some(existing) = found.live() else {
+                return self.new_definition(found, given, start, at);
+            };
+            // A fixed setting that differs has the more telling refusal.
+            existing.altered(given, at)?;
+            if !Definition::create(given, None, 0, at)
+                .is_ok_and(|fresh| fresh.same_settings(existing, at.shared))
+            {
+                return Err(Code::Err
+                    .because("it exists with other settings; see TAG INFO, and use TAG ALTER"));
+            }
+            Ok(Edit::Nothing)
+        };
+        self.change(name, edit).await.map(drop)
+    }
+
+    pub async fn alter(&self, name: &str, changes: &Spec) -> Result<(), Refusal> {
+        let tag = self.open(name).await?;
+        let edit = |found: &Found, at: Circumstances<'_>| {
+            let old = found.existing()?;
+            let new = old.altered(changes, at)?;
+            let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
+            let (before_list, after_list) = (before.list(), after.list());
+            let changed = |name: &&str| {
+                after_list.iter().any(|new| new.0 == *name && !before_list.contains(new))
+            };
+            if let Some(setting) =
+                self.configured.load().tags.get(name).and_then(|file| file.names().find(changed))
+            {
+                return Err(Code::Err
+                    .because(format!("the config file sets its {setting}; change it there")));
+            }
+            if after.max_id() < before.max_id() && after.max_id() + 1 < tag.report().position {
+                return Err(Code::Err.because("it has already issued IDs above that max"));
+            }
+            Ok(Edit::Write(new))
+        };
+        self.change(name, edit).await.map(drop)
+    }
+
+    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Refusal> {
+        self.open(name).await?;
+        self.change(name, |found, at| found.existing()?.advanced(id, at).map(Edit::Advance))
+            .await
+            .map(drop)
+    }
+
+    pub async fn drop_tag(&self, name: &str) -> Result<(), Refusal> {
+        if self.is_configured(name) {
+            return Err(Code::Err.because("the config file defines it; remove it there first"));
+        }
+        self.open(name).await?;
+        let edit = |found: &Found, _: Circumstances<'_>| {
+            Ok(Edit::Write(Definition { dropped: true, ..found.existing()?.clone() }))
+        };
+        self.change(name, edit).await.map(drop)
+    }
+
+    /// `SET`: creates the tag or raises it, so that its next ID is above `value`.
+    pub async fn set(&self, name: &str, value: u64) -> Result<(), Refusal> {
+        // In a store that may have forgotten tags, this is how one from the config file comes back.
+        let known = self
+            .find(name)
+            .await
+            .or_else(|refusal| if refusal.code == Code::Loading { Err(refusal) } else { Ok(None) });
+        if let Some(tag) = known?.filter(|tag| !tag.is_dropped()) {
+            match tag.last_value().await {
+                Ok(last) if (value as i64) < last => {
+                    return Err(Code::Unsafe
+                        .because(format!("it is at {last}, and a lower value would repeat IDs")));
+                }
+                // A halted tag has no present value, and this is how it resumes.
+                Err(refusal) if refusal.code != Code::Unsafe => return Err(refusal),
+                _ => {}
+            }
+        }
+        let file = self.configured.load().tags.get(name).cloned().unwrap_or_default();
+        let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
+            Some(existing) => existing.advanced(value, at).map(Edit::Advance),
+            None => self.new_definition(found, &file, Some(value + 1), at),
+        };
+        self.change(name, edit).await.map(drop)
+    }
+
+    /// `SETNX`. Returns whether it created the tag.
+    pub async fn set_if_new(&self, name: &str, value: u64) -> Result<bool, Refusal> {
+        if let Some(tag) = self.find(name).await? {
+            return if tag.is_dropped() { Err(dropped()) } else { Ok(false) };
+        }
+        let edit = |found: &Found, at: Circumstances<'_>| {
+            if found.definition.is_some() || found.segment_mark().is_some() {
+                return Ok(Edit::Nothing);
+            }
+            // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
+            self.new_definition(found, &Spec::default(), None, at)?;
+            self.new_definition(found, &Spec::default(), Some(value + 1), at)
+        };
+        self.change(name, edit).await
+    }
+
+    /// Writes the config file's settings for one tag to the store.
+    pub(super) async fn settle(&self, name: &str) -> Result<(), Refusal> {
+        if let Some(file) = self.configured.load_full().tags.get(name) {
+            let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
+                None => self.new_definition(found, file, None, at),
+                Some(old) => old
+                    .altered(file, at)
+                    .map(|new| if new == *old { Edit::Nothing } else { Edit::Write(new) }),
+            };
+            self.change(name, edit).await?;
+        }
+        self.mark_settled(name)
+    }
+
+    async fn look_up(&self, name: &str, create: bool) -> Result<Option<&Arc<Tag>>, Refusal> {
+        let unsettled = self.is_unsettled(name);
+        if let Some(tag) = self.get(name.as_bytes()).filter(|_| !unsettled) {
+            return Ok(Some(tag));
+        }
+        // A mark without a definition is a row that Leaf or a person made, and is served as it is.
+        let edit = |found: &Found, at: Circumstances<'_>| match (
+            &found.definition,
+            found.segment_mark(),
+        ) {
+            (None, mark) if create || mark.is_some() => {
+                self.new_definition(found, &Spec::default(), None, at)
+            }
+            _ => Ok(Edit::Nothing),
+        };
+        let ask = async {
+            if unsettled {
+                self.settle(name).await
+            } else {
+                self.change(name, edit).await.map(drop)
+            }
+        };
+        timeout(STORE_WAIT, ask).await.map_err(|_| slow_store())??;
+        Ok(self.get(name.as_bytes()))
+    }
+
+    /// `start` is a floor that an admin has vouched for.
+    fn new_definition(
+        &self,
+        found: &Found,
+        given: &Spec,
+        start: Option<u64>,
+        at: Circumstances<'_>,
+    ) -> Result<Edit, Refusal> {
+        let mark = found.segment_mark();
+        let is_bare = found.definition.is_none() && mark.is_some();
+        let is_new = found.definition.is_none() && mark.is_none();
+        let forgot_until_ms = found.headers().filter_map(|header| header.forgot_until_ms).max();
+        if is_new && start.is_none() && forgot_until_ms.is_some() {
+            return Err(Code::NoTag.because(
+                "the store was repaired and may have forgotten it; an admin must TAG CREATE it with a \
+                 start above every ID that it ever issued",
+            ));
+        }
+        let floor = start.max(mark).unwrap_or(0);
+        let mut new = Definition::create(given, found.definition.as_ref(), floor, at)?;
+        let settings = new.resolve(at.shared)?;
+        let striped = found.headers().any(|header| header.stripe != Stripe::WHOLE);
+        if is_bare && (striped || settings.kind() != Kind::Segment) {
+            return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
+        }
+        if let (true, Some(layout), Some(until_ms)) = (is_new, settings.layout(), forgot_until_ms) {
+            new.floor = new.floor.max(layout.first_id_from(until_ms));
+        }
+        Ok(Edit::Write(new))
+    }
+}
+
+impl Found {
+    fn existing(&self) -> Result<&Definition, Refusal> {
+        self.live().ok_or_else(|| if self.definition.is_some() { dropped() } else { unknown() })
+    }
+}
+
+fn unknown() -> Refusal {
+    Code::NoTag.because("it does not exist; make it with TAG CREATE or in the config file")
+}
