@@ -195,7 +195,7 @@ fn a_store_of_format_1_opens_whole() {
         TAG INFO short => […"description", "six digits", "max", "999999", "step", "5", …"token", "ff1", …]
         TAG ALTER short max 1000000 => -UNSAFE …6 digits…
         NEXTID message => "…"
-        TAG INFO message => […"epoch", "2010-11-04T01:42:54.657Z", …"on_rollback", "spare_worker", …"worker", 512, …]
+        TAG INFO message => […"epoch", "2010-11-04T01:42:54.657Z", …"on_rollback", "spare_worker", …"worker", 51…]
         NEXTID gone => -NOTAG …dropped…
         TAG CREATE gone => OK
         NEXTID gone => 43

@@ -289,7 +289,12 @@ impl Etcd {
     }
 
     pub fn is_healthy(&self, index: usize) -> bool {
-        succeeds(self.control(index).args(["endpoint", "health"]))
+        succeeds(self.control(index).args([
+            "endpoint",
+            "health",
+            "--user",
+            &format!("root:{PASSWORD}"),
+        ]))
     }
 
     fn control(&self, index: usize) -> Command {
