@@ -7,7 +7,6 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use crate::atomic::AtomicU64;
@@ -32,7 +31,7 @@ impl Run {
 pub type Stretches = SmallVec<[Range<u64>; 2]>;
 
 pub struct Ring<const SLOTS: usize> {
-    front: CachePadded<Front>,
+    front: Front,
     /// The runs numbered `head..tail` are in the slots.
     head: AtomicU64,
     tail: AtomicU64,
@@ -41,6 +40,7 @@ pub struct Ring<const SLOTS: usize> {
 
 /// All that a common claim touches, on a cache line of its own.
 #[derive(Default)]
+#[repr(align(64))]
 struct Front {
     cursor: AtomicU64,
     /// Every ID from the cursor up to this was pushed, so a claim below it needs no slot. It is set

@@ -28,6 +28,18 @@ async fn a_change_reaches_the_other_nodes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reserve_that_an_advance_discards_is_replaced() {
+    let setup = Setup::shared();
+    let (a, b) = (setup.start().await, setup.start().await);
+    a.create("t", "").await.unwrap();
+    b.id("t").await;
+    a.registry.advance("t", 1_000_000).await.unwrap();
+    pass_ms(2000).await;
+    b.set_fate(0, Fate::Fails);
+    assert_eq!(b.id("t").await, 1_000_001);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
     for settings in ["step 10 max_step 10", "kind snowflake reserve_for 100ms"] {
         for lost_definition in [false, true] {

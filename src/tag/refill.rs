@@ -71,6 +71,14 @@ impl Tag {
         }
     }
 
+    /// A higher floor discards the reserve, and an outage may come before the next request does.
+    pub(super) fn replace_lost_reserve(self: &Arc<Self>, old_floor: u64) {
+        let in_use = self.control.lock().memories.iter().any(|memory| memory.reserved.is_some());
+        if in_use && self.state().definition.floor > old_floor {
+            self.request_refill();
+        }
+    }
+
     async fn refill(self: Arc<Self>) {
         let mut backoff = FIRST_BACKOFF;
         loop {

@@ -128,7 +128,11 @@ impl Registry {
             Some((tag, state)) if state.definition == stored.definition => tag,
             Some((tag, state)) if state.definition.agrees_with(&stored.definition) => {
                 let merged = state.definition.merged(&stored.definition);
-                if merged == state.definition { tag } else { self.install(&book, name, merged)? }
+                if merged != state.definition {
+                    self.install(&book, name, merged)?;
+                    tag.replace_lost_reserve(state.definition.floor);
+                }
+                tag
             }
             Some(_) => {
                 let store = self.routes().store(index).name();
