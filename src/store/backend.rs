@@ -11,6 +11,7 @@ pub enum Error {
     Down(String),
     /// It works, but can't hold this one tag.
     #[error("{0}")]
+    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
     Rejected(String),
     /// Using it could repeat IDs. Only an operator can help.
     #[error("{0}")]

@@ -17,7 +17,8 @@ const CREATING: &str = "creating";
 /// Where `nextid repair` keeps its copies and builds the new store.
 pub const SCRATCH: &str = "repairing";
 
-const CACHE_BYTES: u64 = 4 << 20;
+/// Sled's pages take several times what it counts, and the kernel caches the file anyway.
+const CACHE_BYTES: u64 = 1 << 20;
 
 /// An exclusive lock on the store's directory itself, which has no file that could be deleted.
 pub struct Lock {
