@@ -167,7 +167,7 @@ fn a_store_that_hangs_gives_loading_and_recovers() {
 #[ignore = "needs PostgreSQL, MariaDB and etcd"]
 fn migration_goes_through_every_kind_of_store_under_live_nodes() {
     let (postgres, mariadb, etcd) = (Postgres::new(), Mariadb::new(), Etcd::new(1));
-    let mut node = Node::run(TINY);
+    let mut node = Node::run(&on_a_fixed_port(TINY));
     node.expect("NEXTID gone => 1\nTAG DROP gone => OK");
     let (histories, scratch) =
         (TAGS.map(|_| Arc::<History>::default()), tempfile::tempdir().unwrap());

@@ -37,14 +37,13 @@ const CONFIG: &str = "[store]\nurl = 'disk/a/b'\n[tags.t]\nstep = 5\nmax_step = 
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_power_cut_loses_no_reservation() {
-    let (mut node, mut survivor) = (Node::new(CONFIG), Node::new(CONFIG));
+    let (mut node, mut survivor) = (Node::new(&on_a_fixed_port(CONFIG)), Node::new(CONFIG));
     let _disk = Mounted::fresh(&node);
     node.start();
     let load = Load::start(node.address, "t", Some(0), &Arc::default());
     for cut in 0..25 {
         if cut % 5 == 4 {
             node.start();
-            load.follow(&node);
         }
         load.await_more(1 + cut * 200);
         // A copy takes time and a power cut doesn't, so the server is held still meanwhile.
@@ -68,7 +67,7 @@ fn a_power_cut_loses_no_reservation() {
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_full_disk_gives_loading_until_there_is_room() {
-    let mut node = Node::new(CONFIG);
+    let mut node = Node::new(&on_a_fixed_port(CONFIG));
     let _disk = Mounted::fresh(&node);
     node.start();
     let load = Load::start(node.address, "t", Some(0), &Arc::default());
@@ -89,7 +88,6 @@ fn a_full_disk_gives_loading_until_there_is_room() {
     }
     load.await_more(1000);
     node.start();
-    load.follow(&node);
     load.await_more(1000);
     load.history.check(1..=MAX_ID, 5000);
 }

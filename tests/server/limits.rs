@@ -18,7 +18,8 @@ fn one_command_has_a_size() {
         (format!("AUTH p\r\n{}", "x".repeat(3 << 20)), "1048576 bytes"),
     ] {
         let mut client = node.client();
-        client.send(request).unwrap();
+        // The server may close before all of it is sent.
+        drop(client.send(request));
         let refusal = last_reply(&mut client);
         assert!(refusal.starts_with("-LIMIT") && refusal.contains(cause), "{refusal}");
     }
@@ -61,10 +62,9 @@ fn a_client_that_never_reads_is_cut_off_at_the_buffer_limits() {
         let node = Node::run(&format!("[limits]\n{limit} = '4 MiB'"));
         for start in ["", "MULTI\r\n"] {
             let mut deaf = node.client();
-            deaf.send(
+            drop(deaf.send(
                 start.to_owned() + &request(&format!("ECHO {}", "x".repeat(1000))).repeat(60_000),
-            )
-            .unwrap();
+            ));
             node.expect("PING => PONG");
             let refusal = last_reply(&mut deaf);
             assert!(refusal.starts_with("-LIMIT") && refusal.contains(cause), "{refusal}");

@@ -29,7 +29,7 @@ fn ten_million_ids_through_tiny_segments() {
 #[test]
 fn a_kill_at_any_moment_is_followed_by_a_start_that_repeats_nothing() {
     let config = "[tags.count]\nstep = 5\nmax_step = 50\n[tags.time]\nkind = 'snowflake'\nreserve_for = '50ms'\non_rollback = 'wait'";
-    let (mut node, mut random) = (Node::run(config), fastrand::Rng::with_seed(7));
+    let (mut node, mut random) = (Node::run(&on_a_fixed_port(config)), fastrand::Rng::with_seed(7));
     let loads =
         ["count", "time"].map(|tag| Load::start(node.address, tag, Some(0), &Arc::default()));
     let mut moment = |most_us| std::thread::sleep(Duration::from_micros(random.u64(..most_us)));
@@ -48,7 +48,6 @@ fn a_kill_at_any_moment_is_followed_by_a_start_that_repeats_nothing() {
         }
         node.kill();
         node.start();
-        loads.iter().for_each(|load| load.follow(&node));
     }
     for load in loads {
         load.history.check(1..=MAX_ID, 9000);

@@ -38,8 +38,6 @@ const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1
 /// Clients that draw from one tag until they are dropped, and reconnect as they must.
 struct Load {
     pub history: Arc<History>,
-    /// Where to connect next.
-    pub address: Arc<Mutex<SocketAddr>>,
     pub errors: Arc<Mutex<Vec<String>>>,
     stop: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
@@ -48,16 +46,9 @@ struct Load {
 impl Load {
     fn start(address: SocketAddr, tag: &str, lane: Option<u64>, history: &Arc<History>) -> Self {
         let (errors, stop, threads) = Default::default();
-        let mut load = Self {
-            history: history.clone(),
-            address: Arc::new(address.into()),
-            errors,
-            stop,
-            threads,
-        };
+        let mut load = Self { history: history.clone(), errors, stop, threads };
         for command in [format!("NEXTID {tag}"), format!("NEXTIDS {tag} 7")] {
-            let (history, address, errors, stop) =
-                (history.clone(), load.address.clone(), load.errors.clone(), load.stop.clone());
+            let (history, errors, stop) = (history.clone(), load.errors.clone(), load.stop.clone());
             let deadline = Instant::now() + Duration::from_secs(600);
             let going = move || !stop.load(Relaxed) && Instant::now() < deadline;
             let draw = move |client: &mut Client| {
@@ -75,7 +66,6 @@ impl Load {
             load.threads.push(std::thread::spawn(move || {
                 let mut client = None;
                 while going() {
-                    let address = *address.lock().unwrap();
                     client = client
                         .or_else(|| Client::connect(address).ok())
                         .and_then(|mut c| draw(&mut c).map(|()| c));
@@ -85,10 +75,6 @@ impl Load {
             }));
         }
         load
-    }
-
-    fn follow(&self, node: &Node) {
-        *self.address.lock().unwrap() = node.address;
     }
 
     #[track_caller]
@@ -105,6 +91,12 @@ impl Drop for Load {
             self.threads.drain(..).for_each(|thread| thread.join().unwrap());
         }
     }
+}
+
+/// For a node that is restarted under load. Another test's server could take a port of the kernel's
+/// choosing in between, and its IDs would look like duplicates.
+fn on_a_fixed_port(config: &str) -> String {
+    format!("[server]\nlisten = ['127.0.0.1:{}']\n{config}", support::process::free_port())
 }
 
 fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
