@@ -281,7 +281,8 @@ impl World {
                 .runtime
                 .block_on(async { machine.clock.set(TestClock::START_MS + machine.now_ms) });
         }
-        (0..60).for_each(|_| self.advance(1000));
+        // A node is far more patient with its own disk than with a network.
+        (0..if self.shared { 60 } else { 150 }).for_each(|_| self.advance(1000));
         for Machine { life, runtime, .. } in &self.machines {
             for (index, (name, _)) in TAGS.iter().enumerate() {
                 runtime.block_on(async {

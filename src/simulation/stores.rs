@@ -40,6 +40,20 @@ async fn a_reserve_that_an_advance_discards_is_replaced() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_listing_that_hangs_holds_up_changes_only_briefly() {
+    let setup = Setup::shared();
+    let (a, b) = (setup.start().await, setup.start().await);
+    a.create("t", "").await.unwrap();
+    pass_ms(1500).await;
+    a.registry.drop_tag("t").await.unwrap();
+    // A poll reads the head, and then the changes.
+    let mut calls = 0..;
+    b.links[0].decide(move || if calls.next() == Some(1) { Fate::Hangs } else { Fate::Works });
+    pass_ms(5000).await;
+    assert!(b.registry.get(b"t").unwrap().is_dropped());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
     for settings in ["step 10 max_step 10", "kind snowflake reserve_for 100ms"] {
         for lost_definition in [false, true] {

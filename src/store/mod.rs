@@ -96,6 +96,7 @@ pub struct Store {
     pub settings: Settings,
     pub latency_seconds: Histogram,
     pub failures: Counter,
+    failed_listings: Counter,
     backend: Box<dyn Backend>,
     opened: ArcSwapOption<Opened>,
     /// While there is a fault, every call but `probe` fails at once.
@@ -118,6 +119,7 @@ impl Store {
             settings,
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
             failures: Counter::default(),
+            failed_listings: Counter::default(),
             backend,
             opened: ArcSwapOption::empty(),
             fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
@@ -209,7 +211,14 @@ impl Store {
     }
 
     pub async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        self.call(BULK_TIMEOUT, self.backend.changes(since)).await
+        // A few changes come quickly, and a dead connection must not hold up the next poll for long.
+        // If they are many after all, each failure doubles the patience.
+        let doublings = self.failed_listings.get().min(16) as u32;
+        let brief = BULK_TIMEOUT.min(self.settings.timeout * 2u32.pow(doublings));
+        let limit = if since > 0 && self.is_shared() { brief } else { BULK_TIMEOUT };
+        let changes = self.call(limit, self.backend.changes(since)).await;
+        self.failed_listings.set(if changes.is_ok() { 0 } else { u64::from(doublings) + 1 });
+        changes
     }
 
     pub async fn bare_tags(&self) -> Result<Vec<String>> {
