@@ -324,6 +324,14 @@ fn no_fault_repeats_an_id() {
     println!("seeds {seeds:?} issued {ids} IDs");
 }
 
+/// A listing that hangs, and twice a window that has ended by the time that it is committed.
+#[test]
+fn rare_courses_end_well() {
+    for seed in [202, 237, 481] {
+        run(seed);
+    }
+}
+
 #[test]
 fn a_seed_replays() {
     (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));

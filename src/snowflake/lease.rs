@@ -96,7 +96,9 @@ impl Lease {
     pub fn extend(&self, end_ms: u64, now_ms: u64, settings: &Settings) {
         let Settings { layout, reserve_for_ms, .. } = settings;
         let from = self.position().unwrap_or(0).max(layout.position_at(now_ms));
-        self.renew_position.store(from.midpoint(layout.position_at(end_ms)), Relaxed);
+        // The clock may be past the end now and step back later; the end is then still due.
+        let end = layout.position_at(end_ms);
+        self.renew_position.store(from.min(end).midpoint(end), Relaxed);
         // Renewing early keeps nine tenths of `reserve_for` in hand for an outage.
         self.renew_ms.store(end_ms.saturating_sub(reserve_for_ms - reserve_for_ms / 10), Relaxed);
         // Pairs with the load in `end_ms`.
