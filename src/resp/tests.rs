@@ -81,15 +81,17 @@ proptest! {
         }
     }
 
+    /// Each case finds the page as the one before left it.
     #[test]
     fn the_id_writer_agrees_with_redis_protocol(
-        first in prop_oneof![0..MAX_ID - 9000, (0..19u32).prop_map(|n| 10u64.pow(n).saturating_sub(20))],
+        first in prop_oneof![0..MAX_ID - 9000, 0..2000u64, (0..19u32).prop_map(|n| 10u64.pow(n).saturating_sub(20))],
+        count in 0..300usize,
         step in prop_oneof![Just(1usize), 1..30usize],
         as_string: bool,
     ) {
-        let ids = (first..).step_by(step).take(300);
+        let ids = (first..).step_by(step).take(count);
         let (mut ours, mut theirs) = (BytesMut::new(), BytesMut::new());
-        write_ids(Series { first, step: step as u64, count: 300 }, as_string, &mut ours);
+        write_ids(Series { first, step: step as u64, count: count as u64 }, as_string, &mut ours);
         for id in ids {
             theirs.extend(encode(if as_string { bulk(id.to_string()) } else { integer(id) }));
         }
