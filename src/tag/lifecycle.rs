@@ -88,7 +88,10 @@ impl Registry {
                 warn!(tag = &*tag.name, "the IDs in reserve become a gap: {error}");
             }
         };
-        stream::iter(self.from(0)).for_each_concurrent(AT_ONCE, give_back).await;
+        // In the store's own order, it reads each of its pages once.
+        let mut tags: Vec<_> = self.from(0).collect();
+        tags.sort_unstable_by_key(|tag| &tag.name);
+        stream::iter(tags).for_each_concurrent(AT_ONCE, give_back).await;
     }
 
     /// Whether the file's tags and keys agree with what is known of the stores.
