@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
-
-use super::OUTPUT_WATERMARK;
+use super::turn::Turn;
 use crate::ids::Ids;
 use crate::resp::{write_array_header, write_bulk, write_ids};
 use crate::token::Codec;
@@ -40,28 +38,28 @@ impl Batch {
 
     /// Returns whether all is written.
     #[inline]
-    pub fn write(&mut self, output: &mut BytesMut, budget: &mut usize) -> bool {
+    pub fn write(&mut self, turn: &mut Turn<'_>) -> bool {
         let mut left = self.ids.remaining();
-        while left > 0 && *budget > 0 && output.len() < OUTPUT_WATERMARK {
+        while left > 0 && !turn.is_over() {
             let mut most = if self.codec.is_some() { 1 } else { PIECE_IDS };
             if let Some(len) = self.array_len {
                 let left_in_array = (left - 1) % len + 1;
                 if left_in_array == len {
-                    write_array_header(len, output);
+                    write_array_header(len, turn.output);
                 }
                 most = most.min(left_in_array);
             }
             let series = self.ids.next_series(most);
             left -= series.count;
             let Some(codec) = &self.codec else {
-                write_ids(series, self.as_string, output);
-                *budget = budget.saturating_sub(series.count as usize);
+                write_ids(series, self.as_string, turn.output);
+                turn.spend(series.count as usize);
                 continue;
             };
-            write_array_header(2, output);
-            write_ids(series, self.as_string, output);
-            write_bulk(&codec.encode(series.first), output);
-            *budget = budget.saturating_sub(codec.cost());
+            write_array_header(2, turn.output);
+            write_ids(series, self.as_string, turn.output);
+            write_bulk(&codec.encode(series.first), turn.output);
+            turn.spend(codec.cost());
         }
         left == 0
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::transaction::Queue;
-use crate::auth::{User, Users};
+use crate::auth::{Role, User, Users};
 use crate::refusal::{Code, Refusal};
 use crate::resp::Protocol;
 use crate::service::Service;
@@ -70,6 +70,13 @@ impl<'a> Caller<'a> {
     #[inline]
     pub fn user(&self) -> Result<&Arc<User>, Refusal> {
         self.user.as_ref().ok_or_else(|| Code::NoAuth.because("Authentication required."))
+    }
+
+    /// The user, if a command that draws IDs would run now, and not be queued or refused.
+    #[inline]
+    pub fn free_to_draw(&self) -> Option<&User> {
+        let free = self.transaction.is_none() && !self.is_subscriber();
+        self.user.as_deref().filter(|user| free && user.role >= Role::Issue)
     }
 
     /// A valid name that the user may see.

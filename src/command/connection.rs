@@ -1,9 +1,8 @@
 //! The commands that clients send to set up, check and close a connection.
 
+use super::call::{Call, Outcome, Reply, is, reply, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::info::REDIS_VERSION;
-use super::table::wrong_arity;
-use super::{Call, Outcome, Reply, is, reply, syntax_error};
 use crate::auth::DEFAULT_USER;
 use crate::refusal::{Code, Refusal, excerpt};
 use crate::resp::{self, Frame, Protocol};

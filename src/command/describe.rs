@@ -1,8 +1,8 @@
 //! `COMMAND` and the `HELP` subcommands, made from the command table.
 
+use super::call::{Call, Outcome, is, reply};
 use super::caller::Caller;
 use super::table::{COMMANDS, Command, find};
-use super::{Call, Outcome, is, reply};
 use crate::auth::Role;
 use crate::resp::{self, Frame};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
+use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use super::caller::Caller;
-use super::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use crate::clock::rfc3339;
 use crate::ids::{Ids, MAX_NARROW_ID, Want};
 use crate::refusal::{Code, Refusal};
@@ -188,7 +188,7 @@ impl Format {
     /// Comes before the draw, so that a refusal consumes no ID.
     #[inline]
     fn check(self, state: &State) -> Result<Option<Arc<Codec>>, Refusal> {
-        if self.counter && state.settings.is_wide() && !state.settings.wide_incr {
+        if self.counter && !state.settings.allows_incr() {
             return Err(Code::Unsafe.because(format!(
                 "its IDs can pass {MAX_NARROW_ID}, where JavaScript clients round integers into \
                  duplicates; use NEXTID, or set wide_incr to true"

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
+use super::call::{Call, Outcome, is, later, reply};
 use super::caller::Caller;
-use super::{Call, Outcome, is, keys, later, reply};
+use super::keys;
 use crate::auth::Role;
 use crate::refusal::Code;
 use crate::resp;

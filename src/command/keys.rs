@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::task::coop::consume_budget;
 
+use super::call::{Call, Outcome, is, later, syntax_error};
 use super::caller::Caller;
-use super::{Call, Outcome, is, later, syntax_error};
 use crate::auth::{Role, User};
 use crate::pattern::Pattern;
 use crate::refusal::{Code, Refusal, excerpt};

@@ -1,7 +1,7 @@
 //! Enough of Sentinel for its clients to fail over: each node that is ready names itself master.
 
+use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
-use super::{Call, Outcome, Reply, reply};
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Frame};
 use crate::service::Endpoint;

@@ -1,9 +1,8 @@
 //! Every command, once. Dispatch, arity, permissions, `COMMAND` and the help all read this table.
 
+use super::call::{Call, Outcome, Reply, is, wrong_arity};
 use super::caller::Caller;
-use super::{
-    Call, Outcome, Reply, connection, describe, ids, info, is, keys, sentinel, tags, transaction,
-};
+use super::{connection, describe, ids, info, keys, sentinel, tags, transaction};
 use crate::auth::Role;
 use crate::refusal::{Code, Refusal, excerpt};
 
@@ -208,10 +207,6 @@ fn admit(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refusa
         )));
     }
     Ok(command)
-}
-
-pub fn wrong_arity(name: &str) -> Refusal {
-    Code::Err.because(format!("wrong number of arguments for '{name}' command"))
 }
 
 #[cold]

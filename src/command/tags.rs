@@ -1,9 +1,9 @@
 //! The `TAG` subcommands.
 
+use super::call::{Call, Outcome, later, wrong_arity};
 use super::caller::Caller;
 use super::ids::id_frame;
-use super::table::wrong_arity;
-use super::{Call, Outcome, keys, later};
+use super::keys;
 use crate::clock::rfc3339;
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Frame};

@@ -4,20 +4,29 @@ use proptest::sample::select;
 
 use super::table::COMMANDS;
 use super::*;
-use crate::auth::Users;
+use crate::auth::{Role, User, Users};
 use crate::simulation::{Node, Setup};
 use crate::stats::Ends;
 use crate::tag::SETTINGS;
 use crate::testing::seeded;
 use crate::testing::support::client::request;
 
+/// Besides the admin that a connection starts as, there is `reader`, and `narrow` who sees only `a`.
 async fn service() -> (Service, Node) {
     let setup = Setup::alone();
     let node = setup.start().await;
+    let user = |name, role, tags: &str| {
+        User::new(name, None, role, vec![tags.to_owned().try_into().unwrap()])
+    };
+    let users = vec![
+        user("default", Role::Admin, "*"),
+        user("reader", Role::Monitor, "*"),
+        user("narrow", Role::Issue, "a"),
+    ];
     let limits = crate::service::Limits { batch: 3000.try_into().unwrap(), ..Default::default() };
     let service = Service::new(
         node.registry.clone(),
-        Users::new(Vec::new()),
+        Users::new(users),
         limits,
         Default::default(),
         setup.clock,
@@ -151,13 +160,38 @@ fn any_request() -> impl Strategy<Value = Vec<u8>> {
     ]
 }
 
+/// Draws that the shortcut knows, among all that can change whether it may serve them.
+fn any_draw_or_change() -> impl Strategy<Value = String> {
+    const DRAWS: &str = "NEXTID {},nextid {},INCR {},incr {},INCRBY {} 1,INCRBY {} 10,NEXTIDS {} 2";
+    const CHANGES: &str = "TAG DROP {},TAG CREATE {},TAG CREATE {} kind snowflake wide_incr true,\
+        TAG ALTER {} max 9,TAG ALTER {} max 9999,TAG ADVANCE {} 7,TAG ADVANCE {} 5000,\
+        TAG ALTER {} reply string,TAG ALTER {} max 9223372036854775806 reply integer,\
+        TAG ALTER {} wide_incr true,MULTI,EXEC,SUBSCRIBE c,RESET,HELLO 3,AUTH reader x,AUTH narrow x";
+    let one_of = |list: &'static str| select(list.split(',').collect::<Vec<_>>());
+    (prop_oneof![3 => one_of(DRAWS), 1 => one_of(CHANGES)], one_of("a,b"))
+        .prop_map(|(command, tag)| command.replace("{}", tag))
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    bytes.escape_ascii().to_string()
+}
+
 proptest! {
     #![proptest_config(seeded(3000))]
+
+    /// The shortcut takes no inline command.
+    #[test]
+    fn the_shortcut_answers_as_the_table_does(commands in vec((any_draw_or_change(), 1..4usize), 1..40)) {
+        let replies = |write: fn(&str) -> String| {
+            let input: String = commands.iter().map(|(command, times)| write(command).repeat(*times)).collect();
+            text(converse([input.as_bytes()].into_iter()))
+        };
+        prop_assert_eq!(replies(request), replies(|command| format!("{command}\r\n")));
+    }
 
     #[test]
     fn any_input_split_anywhere_gets_the_same_replies(requests in vec(any_request(), 1..25), piece in 1..40usize) {
         let input = requests.concat();
-        let text = |bytes: Vec<u8>| bytes.escape_ascii().to_string();
         prop_assert_eq!(text(converse(input.chunks(piece))), text(converse([&input[..]].into_iter())));
     }
 }

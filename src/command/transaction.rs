@@ -3,8 +3,8 @@
 
 use bytes::BytesMut;
 
+use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
-use super::{Call, Outcome, Reply, reply};
 use crate::refusal::Code;
 use crate::resp;
 use crate::service::Limits;

@@ -12,7 +12,7 @@ mod tests;
 
 pub use frame::{Frame, Protocol, array, bulk, error, integer, map, ok, push, set, simple, text};
 pub use ids::{write_array_header, write_bulk, write_ids};
-pub use scan::{Args, Limits, Scanner};
+pub use scan::{Args, Limits, Scanner, split_bulk};
 
 /// Reads an integer as strictly as Redis does: no `+`, no spaces, no leading zeros.
 #[inline]

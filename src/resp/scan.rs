@@ -99,10 +99,19 @@ impl Scanner {
         Ok(Some(Request { args, len: std::mem::take(&mut self.scanned) }))
     }
 
-    /// Frees what a large request left behind.
+    /// Whether it has seen a part of a request, and counts on being given the same one again.
+    #[inline]
+    pub fn is_midway(&self) -> bool {
+        self.scanned > 0
+    }
+
+    /// Frees what a large request left behind. Not for a scanner that is midway.
+    #[inline]
     pub fn shrink(&mut self) {
+        self.spans.clear();
         self.spans.shrink_to(8);
-        self.unquoted = Vec::new();
+        self.unquoted.clear();
+        self.unquoted.shrink_to(256);
     }
 
     #[inline]
@@ -144,8 +153,15 @@ impl Scanner {
     }
 }
 
+/// The bulk string that `input` starts with, and what follows it, if it is whole and well formed.
+#[inline(always)]
+pub fn split_bulk(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let data = bulk(input, 0, &Limits::AUTHENTICATED).ok()??;
+    Some((&input[data.clone()], &input[data.end + 2..]))
+}
+
 /// The data of the bulk string at `at`, once all of it is there.
-#[inline]
+#[inline(always)]
 fn bulk(input: &[u8], at: usize, limits: &Limits) -> Result<Option<Range<usize>>, Refusal> {
     match input.get(at) {
         None => return Ok(None),

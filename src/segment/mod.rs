@@ -16,8 +16,8 @@ use crate::stats::{Counter, Rate};
 use crate::store::Reservation;
 use crate::stripe::{BLOCK, Stripe};
 
-/// Segments that follow one another share a slot, and a refill adds at least a quarter of the
-/// target, so few are ever in use.
+/// Segments that follow one another share a slot, and a refill adds most of the target, so few are
+/// ever in use.
 const SLOTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +36,14 @@ impl Settings {
     }
 }
 
+/// What a claim touches comes first.
+#[repr(C)]
 pub struct Segments {
-    ring: Ring<SLOTS>,
     /// A refill may be due once the cursor is past this. Like `target`, it is only a hint.
     refill_after: AtomicU64,
     /// How many IDs the ring should hold.
     target: AtomicU64,
+    ring: Ring<SLOTS>,
     /// What single requests took beyond the target. It says nothing of the traffic to come.
     oversized: Counter,
     rate: Mutex<Rate>,
@@ -62,19 +64,33 @@ impl Segments {
     #[inline]
     pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
         let limit = settings.limit();
-        let one_run = |run: Range<u64>| (run.end, Ids::molded(run, Mold::default()));
-        let claimed = match want {
-            Want::UpTo(most) => self.ring.take(1, most, limit).map(one_run),
-            Want::Consecutive(count) => self.ring.take(count, count, limit).map(one_run),
-            Want::Exactly(count) => self.ring.gather(count, limit).map(|runs| {
-                (runs.last().map_or(0, |run| run.end), Ids::from_runs(runs.into_iter()))
+        let one_run = |(run, low)| Drawn { ids: Ids::molded(run, Mold::default()), low };
+        let drawn = match want {
+            Want::UpTo(most) => self.take(1, most, limit).map(one_run),
+            Want::Consecutive(count) => self.take(count, count, limit).map(one_run),
+            Want::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
+                low: self.note_claim(count, runs.last().map_or(0, |run| run.end)),
+                ids: Ids::from_runs(runs.into_iter()),
             }),
         };
-        let (cursor, ids) = claimed.ok_or(Stall::Refill)?;
-        if let Some(excess @ 1..) = ids.remaining().checked_sub(self.target.load(Relaxed)) {
+        drawn.ok_or(Stall::Refill)
+    }
+
+    /// From `least` to `most` consecutive IDs below `limit`, and whether a refill may be due.
+    #[inline]
+    pub fn take(&self, least: u64, most: u64, limit: u64) -> Option<(Range<u64>, bool)> {
+        let ids = self.ring.take(least, most, limit)?;
+        let low = self.note_claim(ids.end - ids.start, ids.end);
+        Some((ids, low))
+    }
+
+    /// Returns whether a refill may be due.
+    #[inline]
+    fn note_claim(&self, count: u64, cursor: u64) -> bool {
+        if let Some(excess @ 1..) = count.checked_sub(self.target.load(Relaxed)) {
             self.oversized.add(excess);
         }
-        Ok(Drawn { ids, low: cursor > self.refill_after.load(Relaxed) })
+        cursor > self.refill_after.load(Relaxed)
     }
 
     pub fn next_id(&self, settings: &Settings) -> Option<u64> {
@@ -106,6 +122,13 @@ impl Segments {
         self.shortfall(demand, settings) > 0 || self.is_low(settings)
     }
 
+    /// Whether a reservation will be needed soon, and has a slot now.
+    pub fn is_nearly_due(&self, settings: &Settings) -> bool {
+        let (held, target) = (self.ring.held(settings.limit()), self.target.load(Relaxed));
+        held.len() < SLOTS - 1
+            && held.iter().map(Run::count).sum::<u64>() < target.saturating_add(target / 3)
+    }
+
     /// The segment to reserve from a store whose mark is `mark`.
     pub fn plan(
         &self,
@@ -115,10 +138,8 @@ impl Segments {
         settings: &Settings,
     ) -> Result<Range<u64>, Refusal> {
         let start = mark.max(settings.floor).max(self.ring.frontier());
-        let target = self.target.load(Relaxed);
-        let wanted = target
-            .saturating_add(settings.step.max(target / 4))
-            .saturating_sub(self.held(settings));
+        let target = self.target.load(Relaxed).max(settings.step);
+        let wanted = target.saturating_mul(2).saturating_sub(self.held(settings));
         let mut needed = self.shortfall(demand, settings);
         if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
             if demand.consecutive > BLOCK {

@@ -30,22 +30,17 @@ impl Run {
 
 pub type Stretches = SmallVec<[Range<u64>; 2]>;
 
+/// A common claim touches only the first two fields.
+#[repr(C)]
 pub struct Ring<const SLOTS: usize> {
-    front: Front,
-    /// The runs numbered `head..tail` are in the slots.
-    head: AtomicU64,
-    tail: AtomicU64,
-    slots: [Slot; SLOTS],
-}
-
-/// All that a common claim touches, on a cache line of its own.
-#[derive(Default)]
-#[repr(align(64))]
-struct Front {
     cursor: AtomicU64,
     /// Every ID from the cursor up to this was pushed, so a claim below it needs no slot. It is set
     /// only once the cursor is inside that stretch, and stays true because the cursor only rises.
     unbroken_end: AtomicU64,
+    /// The runs numbered `head..tail` are in the slots.
+    head: AtomicU64,
+    tail: AtomicU64,
+    slots: [Slot; SLOTS],
 }
 
 #[derive(Default)]
@@ -58,8 +53,8 @@ struct Slot {
 impl<const SLOTS: usize> Ring<SLOTS> {
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
-        let (front, head, tail) = Default::default();
-        Self { front, head, tail, slots: std::array::from_fn(|_| Slot::default()) }
+        let (cursor, unbroken_end, head, tail) = Default::default();
+        Self { cursor, unbroken_end, head, tail, slots: std::array::from_fn(|_| Slot::default()) }
     }
 
     /// Claims from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
@@ -71,11 +66,10 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     #[inline]
     fn take_unbroken(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
         // Pairs with `take_from_slots`: the cursor that is read next has reached this stretch.
-        let end = self.front.unbroken_end.load(Acquire).min(limit);
+        let end = self.unbroken_end.load(Acquire).min(limit);
         let end_from = |cursor: u64| end.min(cursor + most);
         let claim = |cursor: u64| (end.saturating_sub(cursor) >= least).then(|| end_from(cursor));
-        self.front
-            .cursor
+        self.cursor
             .fetch_update(Relaxed, Relaxed, claim)
             .ok()
             .map(|cursor| cursor..end_from(cursor))
@@ -84,11 +78,11 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     #[cold]
     fn take_from_slots(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
         loop {
-            let cursor = self.front.cursor.load(Relaxed);
+            let cursor = self.cursor.load(Relaxed);
             let found = self.read(cursor, limit, |runs| runs.stretch_of(least))?;
             let end = found.end.min(found.start + most);
             if self.commit(cursor, end) {
-                self.front.unbroken_end.fetch_max(found.end, Release);
+                self.unbroken_end.fetch_max(found.end, Release);
                 return Some(found.start..end);
             }
         }
@@ -97,7 +91,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// Claims exactly the next `count` IDs below `limit`, or none.
     pub fn gather(&self, count: u64, limit: u64) -> Option<Stretches> {
         loop {
-            let cursor = self.front.cursor.load(Relaxed);
+            let cursor = self.cursor.load(Relaxed);
             let found = self.read(cursor, limit, |runs| runs.first(count))?;
             if self.commit(cursor, found.last()?.end) {
                 return Some(found);
@@ -107,29 +101,28 @@ impl<const SLOTS: usize> Ring<SLOTS> {
 
     /// Where `take` would start, without claiming anything.
     pub fn peek(&self, least: u64, limit: u64) -> Option<u64> {
-        let found =
-            self.read(self.front.cursor.load(Relaxed), limit, |runs| runs.stretch_of(least));
+        let found = self.read(self.cursor.load(Relaxed), limit, |runs| runs.stretch_of(least));
         found.map(|stretch| stretch.start)
     }
 
     /// What is not yet claimed, oldest first.
     pub fn held(&self, limit: u64) -> SmallVec<[Run; 4]> {
-        self.read(self.front.cursor.load(Relaxed), limit, |runs| runs.collect())
+        self.read(self.cursor.load(Relaxed), limit, |runs| runs.collect())
     }
 
     /// The lowest ID that a push may bring.
     pub fn frontier(&self) -> u64 {
-        self.front.cursor.load(Relaxed).max(self.newest().map_or(0, |run| run.ids.end))
+        self.cursor.load(Relaxed).max(self.newest().map_or(0, |run| run.ids.end))
     }
 
     /// Discards every ID below `floor`.
     pub fn advance(&self, floor: u64) {
-        self.front.cursor.fetch_max(floor, Relaxed);
+        self.cursor.fetch_max(floor, Relaxed);
     }
 
     /// Ends all claims, and returns the unclaimed part of the newest run.
     pub fn close(&self) -> Option<Range<u64>> {
-        let cursor = self.front.cursor.swap(CLOSED, Relaxed);
+        let cursor = self.cursor.swap(CLOSED, Relaxed);
         self.newest()
             .map(|run| run.ids.start.max(cursor)..run.ids.end)
             .filter(|ids| !ids.is_empty())
@@ -148,7 +141,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
             self.advance(self.slot(head).end.load(Relaxed));
         }
         // The newest run stays, so that a reader that sees the new head also finds a run there.
-        let cursor = self.front.cursor.load(Relaxed);
+        let cursor = self.cursor.load(Relaxed);
         while head + 1 < tail && self.slot(head).end.load(Relaxed) <= cursor {
             head += 1;
         }
@@ -181,7 +174,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// keeps the slot reads before the claim.
     #[inline]
     fn commit(&self, cursor: u64, end: u64) -> bool {
-        self.front.cursor.compare_exchange(cursor, end, AcqRel, Relaxed).is_ok()
+        self.cursor.compare_exchange(cursor, end, AcqRel, Relaxed).is_ok()
     }
 
     /// For the writer, or while there is none.

@@ -1,12 +1,18 @@
 //! A connection's input and output, and their share of the memory limits.
+//!
+//! A connection keeps a buffer only while there is something in it. Otherwise it borrows those of its
+//! thread, which stay in the processor's cache however many connections take turns with them.
 
-use bytes::BytesMut;
+use std::cell::RefCell;
+use std::mem::{replace, take};
+
+use bytes::buf::Limit;
+use bytes::{BufMut, BytesMut};
 
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
 
-const FIRST_READ_BYTES: usize = 512;
-const LAST_READ_BYTES: usize = 32 << 10;
+pub const READ_BYTES: usize = 32 << 10;
 
 /// What any connection may hold without asking: a read and a watermark of output, with room to
 /// spare. So ordinary traffic touches no shared counter, and no other client can get it refused.
@@ -15,41 +21,40 @@ const ALLOWANCE_BYTES: usize = 128 << 10;
 /// Room for the largest command before `AUTH`, but not for a pipeline that is never read.
 const UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
+thread_local! {
+    /// For input and for output. They are always empty.
+    static SPARES: RefCell<[BytesMut; 2]> = RefCell::default();
+}
+
 pub struct Buffers<'a> {
     pub input: BytesMut,
     pub output: BytesMut,
     service: &'a Service,
-    /// Grows while reads fill it.
-    read_bytes: usize,
     /// The most that was held since the memory was last freed.
     peak_bytes: usize,
 }
 
 impl<'a> Buffers<'a> {
     pub fn new(service: &'a Service) -> Self {
-        Self {
-            input: BytesMut::new(),
-            output: BytesMut::new(),
-            service,
-            read_bytes: FIRST_READ_BYTES,
-            peak_bytes: 0,
-        }
+        Self { input: BytesMut::new(), output: BytesMut::new(), service, peak_bytes: 0 }
     }
 
     #[inline]
-    pub fn room_to_read(&mut self) -> bytes::buf::Limit<&mut BytesMut> {
-        self.input.reserve(self.read_bytes);
-        bytes::BufMut::limit(&mut self.input, self.read_bytes)
+    pub fn borrow_spares(&mut self) {
+        self.for_each_empty(|own, spare| *own = take(spare));
     }
 
-    /// Returns whether the read filled its room, in which case more is probably waiting.
+    /// Call this before every wait. A buffer that may have grown large is freed instead.
     #[inline]
-    pub fn note_read(&mut self, bytes: usize) -> bool {
-        let filled = bytes == self.read_bytes;
-        if filled {
-            self.read_bytes = LAST_READ_BYTES.min(bytes * 4);
-        }
-        filled
+    pub fn return_spares(&mut self) {
+        let grown = self.is_grown();
+        self.for_each_empty(|own, spare| if grown { drop(take(own)) } else { *spare = take(own) });
+    }
+
+    #[inline]
+    pub fn room_to_read(&mut self) -> Limit<&mut BytesMut> {
+        self.input.reserve(READ_BYTES);
+        (&mut self.input).limit(READ_BYTES)
     }
 
     /// `queued` is what the session holds besides.
@@ -59,20 +64,30 @@ impl<'a> Buffers<'a> {
         if held > self.peak_bytes {
             return self.grow(held, authenticated);
         }
-        if self.peak_bytes > ALLOWANCE_BYTES && held < self.peak_bytes / 4 {
+        if self.is_grown() && held < self.peak_bytes / 4 {
             self.shrink(queued);
         }
         Ok(())
     }
 
     pub fn is_grown(&self) -> bool {
-        self.peak_bytes > FIRST_READ_BYTES || self.read_bytes > FIRST_READ_BYTES
+        self.peak_bytes > ALLOWANCE_BYTES
     }
 
     pub fn shrink(&mut self, queued: usize) {
         (self.input, self.output) = (self.input[..].into(), self.output[..].into());
-        self.read_bytes = FIRST_READ_BYTES;
         self.set_peak(self.input.len() + self.output.len() + queued);
+    }
+
+    #[inline]
+    fn for_each_empty(&mut self, trade: impl Fn(&mut BytesMut, &mut BytesMut)) {
+        SPARES.with_borrow_mut(|spares| {
+            for (own, spare) in [&mut self.input, &mut self.output].into_iter().zip(spares) {
+                if own.is_empty() {
+                    trade(own, spare);
+                }
+            }
+        });
     }
 
     fn grow(&mut self, held: usize, authenticated: bool) -> Result<(), Refusal> {
@@ -94,8 +109,7 @@ impl<'a> Buffers<'a> {
     /// Returns what all connections now hold beyond their allowances, if this one is among them.
     fn set_peak(&mut self, bytes: usize) -> u64 {
         let excess = |bytes: usize| bytes.saturating_sub(ALLOWANCE_BYTES) as u64;
-        let change =
-            excess(bytes).wrapping_sub(excess(std::mem::replace(&mut self.peak_bytes, bytes)));
+        let change = excess(bytes).wrapping_sub(excess(replace(&mut self.peak_bytes, bytes)));
         if change == 0 { 0 } else { self.service.stats.buffered_bytes.add(change) }
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tracing::warn;
 
-use super::buffers::Buffers;
+use super::buffers::{Buffers, READ_BYTES};
 use crate::command::{OUTPUT_WATERMARK, Session, Stop};
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
@@ -87,14 +87,28 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     pub async fn run(mut self) -> io::Result<()> {
-        while poll_fn(|cx| self.poll_ready(cx)).await? {
-            if std::mem::take(&mut self.should_yield) {
-                tokio::task::yield_now().await;
-            }
-            self.execute();
+        let mut turn = |cx: &mut Context<'_>| {
+            self.buffers.borrow_spares();
+            let more = self.poll_turn(cx);
+            self.buffers.return_spares();
+            more
+        };
+        while poll_fn(&mut turn).await? {
+            tokio::task::yield_now().await;
         }
         drop(timeout(LINGER_LIMIT, self.linger()).await);
         Ok(())
+    }
+
+    /// Ready with `true` when others should have a turn, and with `false` when all is done.
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        while ready!(self.poll_ready(cx))? {
+            self.execute();
+            if std::mem::take(&mut self.should_yield) {
+                return Poll::Ready(Ok(true));
+            }
+        }
+        Poll::Ready(Ok(false))
     }
 
     fn execute(&mut self) {
@@ -185,7 +199,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             read => read?,
         };
         self.end_of_input = bytes == 0;
-        self.should_yield = self.buffers.note_read(bytes);
+        // More is probably waiting.
+        self.should_yield = bytes == READ_BYTES;
         if matches!(self.stop, Stop::Close) || self.shutdown.is_none() {
             self.buffers.input.truncate(before);
         } else {
@@ -232,7 +247,6 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         } else if stalled && too_quiet && unfinished {
             self.refuse(Code::Limit.because("this connection did not finish its command in time"));
         } else if watch.quiet == TICK {
-            self.session.shrink();
             self.buffers.shrink(self.session.queued_bytes());
         }
         Poll::Ready(Ok(()))
@@ -245,7 +259,6 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             let bytes =
                 timeout(LINGER_QUIET, self.stream.read_buf(&mut self.buffers.room_to_read()))
                     .await??;
-            self.buffers.note_read(bytes);
             self.end_of_input = bytes == 0;
         }
         Ok(())

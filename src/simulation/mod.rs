@@ -112,7 +112,13 @@ impl Node {
         self.registry.alter(tag, &spec(settings)).await
     }
 
+    /// By the shortcut if it can, as a session does.
     async fn draw(&self, tag: &str, want: Want) -> Result<Vec<u64>, Refusal> {
+        if let Want::UpTo(most) = want
+            && let Some(ids) = self.registry.get(tag.as_bytes()).and_then(|tag| tag.try_count(most))
+        {
+            return Ok(ids.collect());
+        }
         Ok(self.registry.open_or_create(tag).await?.draw(want).await?.collect())
     }
 

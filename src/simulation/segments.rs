@@ -25,7 +25,7 @@ async fn segments_grow_with_load_and_shrink_after_it() {
         pass_ms(1).await;
     }
     let busy = node.report("t");
-    assert!((8.0..14.0).contains(&busy.reserve_seconds.unwrap()), "{busy:?}");
+    assert!((10.0..20.0).contains(&busy.reserve_seconds.unwrap()), "{busy:?}");
     assert!(setup.writes() < 100 && busy.waits == 1, "{} writes, {busy:?}", setup.writes());
     for _ in 0..20_000 {
         node.draw("t", Want::Exactly(100)).await.unwrap();
@@ -45,6 +45,21 @@ async fn the_reserve_follows_a_rise_in_traffic_within_seconds() {
         }
         assert!(node.report("t").reserve_ids > per_ms * 500_000, "{:?}", node.report("t"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tags_under_steady_load_reserve_at_the_same_moments() {
+    let setup = Setup::alone();
+    let (node, mut writes, mut moments) = (setup.start().await, 0, 0);
+    for ms in 0..90_000 {
+        let (before, tag) = (setup.writes(), ms % 200);
+        node.draw(&format!("t{tag}"), Want::Exactly(200 + tag)).await.unwrap();
+        pass_ms(1).await;
+        if ms >= 60_000 && setup.writes() > before {
+            (writes, moments) = (writes + setup.writes() - before, moments + 1);
+        }
+    }
+    assert!(writes > 400 && moments <= 30, "{writes} writes at {moments} moments");
 }
 
 #[tokio::test(start_paused = true)]

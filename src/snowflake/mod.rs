@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use arc_swap::ArcSwapOption;
 pub use layout::{Fields, Layout, PRESETS};
 use lease::{Lease, Now};
+use smol_str::SmolStr;
 use tracing::warn;
 use workers::mark_of;
 pub use workers::{Node, Workers};
@@ -78,7 +79,7 @@ pub struct Window {
 }
 
 pub struct Snowflakes {
-    tag: Arc<str>,
+    tag: SmolStr,
     clock: Arc<dyn Clock>,
     lease: ArcSwapOption<Lease>,
     /// The last reading of the wall clock, high or low, so that each step is counted once.
@@ -87,7 +88,7 @@ pub struct Snowflakes {
 }
 
 impl Snowflakes {
-    pub fn new(tag: Arc<str>, clock: Arc<dyn Clock>) -> Self {
+    pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
         let (lease, last_reading_ms, clock_steps) = Default::default();
         Self { tag, clock, lease, last_reading_ms, clock_steps }
     }

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::settings::{self, Settings};
 use crate::clock::Clock;
 use crate::ids::{Demand, Drawn, Stall, Want};
@@ -13,8 +15,9 @@ use crate::snowflake::{self, Snowflakes, Source};
 use crate::store::{Reservation, Slot};
 use crate::stripe::Stripe;
 
-// Most tags count, and boxing would put a pointer on their hot path.
+// Most tags count, and boxing would put a pointer on their hot path. `repr` puts the kind first.
 #[expect(clippy::large_enum_variant)]
+#[repr(u8)]
 pub enum Generator {
     Segment(Segments),
     Snowflake(Snowflakes),
@@ -28,7 +31,7 @@ pub enum Bound<'a> {
 }
 
 impl Generator {
-    pub fn new(tag: &Arc<str>, settings: &Settings, clock: &Arc<dyn Clock>) -> Self {
+    pub fn new(tag: &SmolStr, settings: &Settings, clock: &Arc<dyn Clock>) -> Self {
         match settings.snowflake() {
             Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
             None => Self::Segment(Segments::new(clock.monotonic())),
@@ -69,6 +72,10 @@ impl Bound<'_> {
             Self::Segment(generator, settings) => generator.is_due(demand, issued, now, settings),
             Self::Snowflake(generator, settings) => generator.is_due(demand, settings),
         }
+    }
+
+    pub fn is_nearly_due(self) -> bool {
+        matches!(self, Self::Segment(generator, settings) if generator.is_nearly_due(settings))
     }
 
     pub fn plan(

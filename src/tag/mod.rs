@@ -6,6 +6,7 @@
 mod change;
 mod definition;
 mod generator;
+mod index;
 mod lifecycle;
 mod operations;
 mod refill;
@@ -18,7 +19,9 @@ mod state;
 mod sync;
 mod trigger;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -30,6 +33,7 @@ pub use registry::{Configured, Options, Registry};
 pub use report::Report;
 pub use routes::{MAX_STORES, Routes, StoreSet};
 pub use settings::{Kind, default_reserve_ms};
+use smol_str::SmolStr;
 #[cfg(test)]
 pub use spec::SETTINGS;
 pub use spec::{Spec, check_name};
@@ -58,12 +62,16 @@ struct Shared {
     refills: TaskTracker,
 }
 
+/// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes, and so two cache lines.
+#[repr(C)]
 pub struct Tag {
-    pub name: Arc<str>,
+    pub name: SmolStr,
+    /// [`State::plain_limit`], or 0 while the state is being replaced.
+    plain_limit: AtomicU64,
+    issued: Counter,
+    generator: Generator,
     route: StoreSet,
     state: ArcSwap<State>,
-    generator: Generator,
-    issued: Counter,
     waits: Counter,
     trigger: trigger::Trigger,
     /// Fires after each round of the refill, and after each change of state.
@@ -76,10 +84,11 @@ pub struct Tag {
 
 impl Tag {
     fn new(name: &str, state: State, shared: &Arc<Shared>) -> Self {
-        let name: Arc<str> = name.into();
+        let name = SmolStr::new(name);
         let generator = Generator::new(&name, &state.settings, &shared.clock);
         generator.with(&state.settings).configure();
         Self {
+            plain_limit: state.plain_limit().into(),
             route: shared.routes.route(&name),
             name,
             state: ArcSwap::from_pointee(state),
@@ -103,16 +112,32 @@ impl Tag {
         self.state().definition.dropped
     }
 
-    /// The hot path: no lock, no allocation, no waiting. After any stall, call [`Tag::draw`].
+    /// From 1 to `most` IDs of a plain counter, without loading its state. `None` says nothing but
+    /// that [`Tag::try_draw`] must be asked.
+    #[inline(always)]
+    pub fn try_count(self: &Arc<Self>, most: u64) -> Option<Range<u64>> {
+        let Generator::Segment(generator) = &self.generator else { return None };
+        // Pairs with the last store in `set_state`, so the ring has been advanced to that floor.
+        let (ids, low) = generator.take(1, most, self.plain_limit.load(Acquire))?;
+        self.note_draw(ids.end - ids.start, low);
+        Some(ids)
+    }
+
+    /// No lock, no allocation, no waiting. After any stall, call [`Tag::draw`].
     #[inline]
     pub fn try_draw(self: &Arc<Self>, state: &State, want: Want) -> Result<Ids, Stall> {
         state.check_open().map_err(Stall::Refused)?;
         let drawn = self.generator.with(&state.settings).draw(want)?;
-        self.issued.add(drawn.ids.remaining());
-        if drawn.low {
+        self.note_draw(drawn.ids.remaining(), drawn.low);
+        Ok(drawn.ids)
+    }
+
+    #[inline]
+    fn note_draw(self: &Arc<Self>, count: u64, low: bool) {
+        self.issued.add(count);
+        if low {
             self.request_refill();
         }
-        Ok(drawn.ids)
     }
 
     /// Waits for the store or the clock if it must. A refusal consumes no ID.
@@ -211,9 +236,14 @@ impl Tag {
         self.shared.closing.load(SeqCst)
     }
 
+    /// Only one thread at a time may call this.
     fn set_state(&self, state: State) {
+        let plain_limit = state.plain_limit();
+        // Whoever sees the new state finds the old limit gone: storing the state publishes this.
+        self.plain_limit.store(0, Relaxed);
         self.generator.with(&state.settings).configure();
         self.state.store(state.into());
+        self.plain_limit.store(plain_limit, Release);
         self.reconsider();
     }
 
@@ -221,6 +251,13 @@ impl Tag {
     fn reconsider(&self) {
         self.control.lock().forget_fault();
         self.progress.notify_waiters();
+    }
+}
+
+impl index::Named for Tag {
+    #[inline]
+    fn name(&self) -> &str {
+        &self.name
     }
 }
 

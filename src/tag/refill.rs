@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use tokio::time::sleep;
 use tracing::error;
 
 use super::routes::store_refusal;
@@ -31,6 +32,8 @@ pub(super) struct Control {
     pub fault: Option<Refusal>,
     /// Counts the changes that make a round's failure out of date.
     epoch: u64,
+    /// When a timer will ask for a round.
+    next_beat: Option<Duration>,
     memories: SmallVec<[Memory; 1]>,
 }
 
@@ -134,14 +137,13 @@ impl Tag {
             biased;
             () = changed => {}
             _ = retry_now => {}
-            () = tokio::time::sleep(pause) => {}
+            () = sleep(pause) => {}
         }
     }
 
     /// At most one reservation, from the first store that gives one. Returns whether more is due.
-    async fn round(&self, demand: Demand) -> Result<bool, Refusal> {
-        let (issued, now) = (self.issued.get(), self.shared.clock.monotonic());
-        if !self.generator.with(&self.state().settings).is_due(demand, issued, now) {
+    async fn round(self: &Arc<Self>, demand: Demand) -> Result<bool, Refusal> {
+        if !self.should_reserve(demand) {
             return Ok(false);
         }
         let mut refusals = Vec::new();
@@ -156,6 +158,27 @@ impl Tag {
             .into_iter()
             .min_by_key(|refusal| refusal.code != Code::Loading)
             .expect("a route has a store"))
+    }
+
+    /// A tag that can wait reserves at the next whole second, so that busy tags share a commit.
+    fn should_reserve(self: &Arc<Self>, demand: Demand) -> bool {
+        let (state, now) = (self.state(), self.shared.clock.monotonic());
+        let generator = self.generator.with(&state.settings);
+        let mut control = self.control.lock();
+        let on_the_beat = control.next_beat.take_if(|beat| now >= *beat).is_some();
+        if generator.is_due(demand, self.issued.get(), now) {
+            return true;
+        }
+        let nearly_due = generator.is_nearly_due();
+        if nearly_due && !on_the_beat && control.next_beat.is_none() {
+            let (beat, tag) = (Duration::from_secs(now.as_secs() + 1), Arc::downgrade(self));
+            control.next_beat = Some(beat);
+            tokio::spawn(async move {
+                sleep(beat - now).await;
+                tag.upgrade().inspect(Tag::request_refill);
+            });
+        }
+        nearly_due && on_the_beat
     }
 
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Refusal> {

@@ -1,4 +1,4 @@
-//! From a name to its tag. Looking one up takes no lock, and adding one copies nothing.
+//! From a name to its tag. Looking one up takes no lock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tracing::error;
 
+use super::index::{Index, Table};
 use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, State, StoreSet, Stored, Tag};
 use crate::clock::Clock;
 use crate::pattern::Pattern;
@@ -36,8 +36,8 @@ pub struct Registry {
     pub(super) shared: Arc<Shared>,
     /// In the order that they were first seen. None is ever removed, so an index is a cursor.
     tags: boxcar::Vec<Arc<Tag>>,
-    by_name: papaya::HashMap<SmallVec<[u8; 32]>, usize, foldhash::fast::RandomState>,
-    /// Held while any tag's state is replaced.
+    index: Index<Tag>,
+    /// Held while a tag is added, or any tag's state is replaced.
     book: Mutex<Book>,
     pub(super) configured: ArcSwap<Configured>,
     pub(super) node: Node,
@@ -67,7 +67,7 @@ impl Registry {
             Self {
                 shared: shared.into(),
                 tags: boxcar::Vec::new(),
-                by_name: papaya::HashMap::default(),
+                index: Index::new(),
                 book: Book { unsettled, ..Book::default() }.into(),
                 configured: ArcSwap::from_pointee(configured),
                 node,
@@ -82,8 +82,13 @@ impl Registry {
     /// Only what this node already knows, dropped or not. [`Registry::find`] asks the store.
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Arc<Tag>> {
-        let index = *self.by_name.pin().get(name)?;
-        self.tags.get(index)
+        self.by_name().get(name)
+    }
+
+    /// For many look-ups in a row. It may lack the tags that are made meanwhile.
+    #[inline]
+    pub fn by_name(&self) -> &Table<Tag> {
+        self.index.table()
     }
 
     /// Every tag from `cursor` on, dropped or not. Each one adds 1 to the cursor.
@@ -220,8 +225,8 @@ impl Registry {
             tag.set_state(state);
             return Ok(tag);
         }
-        let index = self.tags.push(Tag::new(name, state, &self.shared).into());
-        self.by_name.pin().insert(name.as_bytes().into(), index);
-        Ok(&self.tags[index])
+        let tag = &self.tags[self.tags.push(Tag::new(name, state, &self.shared).into())];
+        self.index.insert(tag.clone());
+        Ok(tag)
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::generator::Bound;
 use super::{Kind, Registry, Tag};
 use crate::clock::format_duration;
@@ -15,7 +17,7 @@ const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
 #[derive(Debug)]
 pub struct Report {
-    pub name: Arc<str>,
+    pub name: SmolStr,
     pub kind: Kind,
     pub issued: u64,
     /// Requests that found no ID ready.

@@ -100,6 +100,11 @@ impl Settings {
         self.max_id() > MAX_NARROW_ID
     }
 
+    #[inline]
+    pub fn allows_incr(&self) -> bool {
+        self.wide_incr || !self.is_wide()
+    }
+
     /// Every setting that applies, with its effective value, in the order of [`SETTINGS`].
     pub fn list(&self) -> Vec<(&'static str, String)> {
         let time = |ms| format_duration(Duration::from_millis(ms));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::definition::{Definition, Keys};
-use super::settings::{Generator, Settings};
+use super::settings::{Generator, Kind, Settings};
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Node;
 use crate::token::Codec;
@@ -54,6 +54,17 @@ impl State {
         } else {
             self.stray_in.as_deref().map_or(Ok(()), |store| Err(stray(store)))
         }
+    }
+
+    /// A *plain counter* is an open segment tag that answers both `NEXTID` and `INCR` with integers.
+    /// This is one above its `max`, and 0 for any other tag.
+    pub(super) fn plain_limit(&self) -> u64 {
+        let settings = &self.settings;
+        let plain = settings.kind() == Kind::Segment
+            && self.check_open().is_ok()
+            && !settings.as_string
+            && settings.allows_incr();
+        if plain { settings.max_id() + 1 } else { 0 }
     }
 
     pub fn codec(&self) -> Result<&Arc<Codec>, Refusal> {

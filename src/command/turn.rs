@@ -1,0 +1,30 @@
+//! How much one connection may do before the others get their turn.
+
+use bytes::BytesMut;
+
+/// A turn ends once this much output is waiting, whatever its commands ask for.
+pub const OUTPUT_WATERMARK: usize = 48 << 10;
+
+/// The work in one turn, counted in plain IDs written: a fraction of a millisecond.
+const BUDGET: usize = 32 << 10;
+
+pub struct Turn<'o> {
+    pub output: &'o mut BytesMut,
+    budget: usize,
+}
+
+impl<'o> Turn<'o> {
+    pub fn new(output: &'o mut BytesMut) -> Self {
+        Self { output, budget: BUDGET }
+    }
+
+    #[inline]
+    pub fn spend(&mut self, work: usize) {
+        self.budget = self.budget.saturating_sub(work);
+    }
+
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.budget == 0 || self.output.len() >= OUTPUT_WATERMARK
+    }
+}
