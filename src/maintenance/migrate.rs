@@ -174,6 +174,7 @@ impl Migration {
         // A halt goes along, unless an operator has lifted it in the target since an earlier run.
         let lifted = !is_new && new.definition.version > source.definition.version;
         new.halted_below = new.halted_below.max(source.halted_below.filter(|_| !lifted));
+        new.may_have_moved |= source.may_have_moved && !lifted;
         Ok(new)
     }
 }

@@ -77,6 +77,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
         leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
         if salvage.may_have_lost_retirements {
             stored.halted_below = stored.halted_below.max(Some(stored.definition.floor));
+            stored.may_have_moved = true;
         }
         record.definition = Some(stored.encode());
     }
@@ -152,7 +153,9 @@ impl Leap {
         };
         definition.floor = definition.floor.max(floor);
         definition.version += 1;
-        stored.halted_below.take_if(|below| *below <= stored.definition.floor);
+        if !stored.may_have_moved {
+            stored.resume(stored.definition.floor);
+        }
         Ok(())
     }
 

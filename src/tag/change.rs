@@ -120,7 +120,7 @@ impl Registry {
             };
             check_present(stored, store)?;
             if let Some(below) = stored.halted_below.filter(|below| resume && new.floor < *below) {
-                return Err(halted(store, below));
+                return Err(halted(stored, store, below));
             }
         }
         Ok(())
@@ -172,7 +172,9 @@ impl Registry {
         let store = self.routes().store(place.index);
         let mut stored = place.stored.clone().unwrap_or_default();
         stored.definition = stored.definition.merged(new);
-        stored.halted_below.take_if(|below| resume && new.floor >= *below);
+        if resume {
+            stored.resume(new.floor);
+        }
         if place.stored.as_ref() != Some(&stored)
             && !store
                 .define(&place.loaded, &stored.encode())

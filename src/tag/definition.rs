@@ -44,6 +44,9 @@ pub struct Stored {
     /// This store went backwards. The tag resumes once its floor is at least this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub halted_below: Option<u64>,
+    /// It is halted because `moved_to` may have been lost. No skip answers that, only an admin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_have_moved: bool,
     /// Where `nextid migrate` has taken the tag. Nothing is reserved here any more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved_to: Vec<Destination>,
@@ -70,6 +73,13 @@ impl Stored {
 
     pub fn of(record: &Record) -> Result<Option<Self>, Refusal> {
         record.definition.as_deref().map(Self::parse).transpose()
+    }
+
+    /// Lifts a halt if `floor` is high enough.
+    pub fn resume(&mut self, floor: u64) {
+        if self.halted_below.take_if(|below| floor >= *below).is_some() {
+            self.may_have_moved = false;
+        }
     }
 
     pub fn encode(&self) -> String {

@@ -285,15 +285,19 @@ fn check_usable(stored: &Stored, store: &Store) -> Result<(), Refusal> {
     check_present(stored, store)?;
     match stored.halted_below {
         _ if stored.definition.dropped => Err(dropped()),
-        Some(below) => Err(halted(store, below)),
+        Some(below) => Err(halted(stored, store, below)),
         None => Ok(()),
     }
 }
 
-pub(super) fn halted(store: &Store, below: u64) -> Refusal {
+pub(super) fn halted(stored: &Stored, store: &Store, below: u64) -> Refusal {
+    let cause = match stored.may_have_moved {
+        true => "has forgotten which tags were migrated out of it; only if this one was not,",
+        false => "went backwards;",
+    };
     Code::Unsafe.because(format!(
-        "it is halted, because the store '{}' went backwards; TAG ADVANCE it past every ID that any \
-         node may hold, and at least to {}",
+        "it is halted, because the store '{}' {cause} TAG ADVANCE it past every ID that any node \
+         may hold, and at least to {}",
         store.name(),
         below.saturating_sub(1)
     ))

@@ -175,6 +175,10 @@ fn a_repair_does_not_reopen_a_tag_that_was_migrated_away() {
     assert!(node.tool(&["repair"]).unwrap().contains("all are halted"));
     node.start();
     node.expect("NEXTID moved => -UNSAFE …halted…\nTAG ADVANCE stayed 1 => OK\nNEXTID stayed => 2");
+    node.stop();
+    node.tool(&["repair", "--skip", "10"]).unwrap();
+    node.start();
+    node.expect("NEXTID moved => -UNSAFE …migrated out…\nNEXTID stayed => 13");
 }
 
 /// tests/fixtures/README.md says how the fixture was made. It must never be made again.
