@@ -11,9 +11,10 @@ pub enum Code {
     Unsafe,
     Limit,
     BadToken,
+    /// Not Redis's `WRONGTYPE`, which phpredis turns into `false` as it does `ERR`.
+    WrongKind,
     // The rest are Redis's own.
     Err,
-    WrongType,
     NoAuth,
     NoPerm,
     WrongPass,
@@ -31,8 +32,8 @@ pub const PREFIXES: [&str; 15] = [
     "UNSAFE",
     "LIMIT",
     "BADTOKEN",
+    "WRONGKIND",
     "ERR",
-    "WRONGTYPE",
     "NOAUTH",
     "NOPERM",
     "WRONGPASS",

@@ -56,7 +56,7 @@ pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
     read(caller, call, move |state| {
-        let no_fields = || Code::WrongType.because("only a snowflake tag's IDs have fields");
+        let no_fields = || Code::WrongKind.because("only a snowflake tag's IDs have fields");
         let layout = state.settings.layout().ok_or_else(no_fields)?;
         let (unix_ms, fields) = layout.decode(id).ok_or_else(|| out_of_range(layout.max_id()))?;
         let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];

@@ -63,7 +63,7 @@ async fn open<'a>(
     user.check_sees(name)?;
     let tag = registry.open(name).await.map_err(|refusal| refusal.about(name))?;
     if tag.state().settings.kind() != kind {
-        return Err(Code::WrongType
+        return Err(Code::WrongKind
             .because(format!("this route needs a {} tag", kind.name()))
             .about(name));
     }

@@ -25,6 +25,9 @@ use crate::stats::Counter;
 use crate::store::{Marks, Reservation, Slot};
 use crate::stripe::Stripe;
 
+pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
+                             stripe leave no worker number; widen one of them";
+
 /// The answer to a clock that steps back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
@@ -265,7 +268,7 @@ fn counts(want: Want, settings: &Settings) -> Result<(u64, u64), Refusal> {
     match want {
         Want::UpTo(most) => Ok((1, most)),
         Want::Consecutive(2..) => {
-            Err(Code::WrongType.because("snowflake IDs are not consecutive; use NEXTIDS"))
+            Err(Code::WrongKind.because("snowflake IDs are not consecutive; use NEXTIDS"))
         }
         Want::Consecutive(count) | Want::Exactly(count) => {
             let most =
@@ -289,15 +292,8 @@ fn choose(source: Source<'_>, now_ms: u64, settings: &Settings) -> Result<(u32, 
     } else {
         workers.latest(source.stripe, source.marks, now_ms + settings.slack_ms())
     };
-    let (worker, from_ms) = chosen.ok_or_else(no_worker)?;
+    let (worker, from_ms) = chosen.ok_or_else(|| Code::Unsafe.because(NO_WORKER))?;
     Ok((worker, layout.position_from(from_ms).max(present).max(settings.floor)))
-}
-
-pub fn no_worker() -> Refusal {
-    Code::Err.because(
-        "its layout and workers, this node's [node] settings and the store's stripe leave no worker \
-         number; widen one of them",
-    )
 }
 
 fn exhausted(layout: &Layout) -> Refusal {

@@ -9,7 +9,7 @@ use super::spec::{SETTINGS, Setting, Spec};
 use crate::clock::rfc3339;
 use crate::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::refusal::{Code, Refusal};
-use crate::snowflake::{Node, no_worker};
+use crate::snowflake::{NO_WORKER, Node};
 use crate::store::Record;
 use crate::stripe::Stripe;
 use crate::token::{self, Key, Method};
@@ -170,7 +170,7 @@ impl Definition {
         let workers = snowflake.workers.on_node(node, &snowflake.layout);
         let mut numbers =
             stripes.flat_map(|stripe| workers.in_stripe(stripe.unwrap_or(Stripe::WHOLE)));
-        numbers.next().map(drop).ok_or_else(no_worker)
+        numbers.next().map(drop).ok_or_else(|| invalid(NO_WORKER))
     }
 
     /// Whether two stores can mean one tag by these.

@@ -154,7 +154,7 @@ impl Tag {
                     generator.next_id(settings).ok_or(Stall::Refill)
                 }
                 Bound::Snowflake(..) => Err(Stall::Refused(
-                    Code::WrongType.because("a snowflake tag is no counter; use NEXTID"),
+                    Code::WrongKind.because("a snowflake tag is no counter; use NEXTID"),
                 )),
             }
         };

@@ -32,13 +32,9 @@ impl State {
             snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
         }
         let codec = settings.token.as_ref().map(|token| {
-            let codec = Codec::new(
-                token.method,
-                token.alphabet,
-                definition.ff1_width,
-                definition.key(keys)?,
-                tag,
-            );
+            // This refusal answers draws, and those never get `ERR`.
+            let key = definition.key(keys).map_err(|no| Code::Unsafe.because(no.message))?;
+            let codec = Codec::new(token.method, token.alphabet, definition.ff1_width, key, tag);
             Ok(codec.expect("resolving has checked that the method has its key").into())
         });
         Ok(Self { definition, settings, codec, unsettled: false, stray_in: None })
@@ -68,7 +64,7 @@ impl State {
     }
 
     pub fn codec(&self) -> Result<&Arc<Codec>, Refusal> {
-        let none = || Code::WrongType.because("it has no tokens; set token with TAG ALTER");
+        let none = || Code::WrongKind.because("it has no tokens; set token with TAG ALTER");
         self.codec.as_ref().ok_or_else(none)?.as_ref().map_err(Refusal::clone)
     }
 }

@@ -60,10 +60,14 @@ def test_wide_ids_are_distinct_in_javascript(node, tmp_path, library):
     assert refusal.startswith("UNSAFE ")
 
 
-def test_phpredis_throws_on_a_refusal(node, tmp_path):
+@pytest.mark.parametrize(
+    ("calls", "prefix"),
+    [
+        ("$client->rawCommand('TAG', 'DROP', 'order'); $client->incr('order');", "NOTAG "),
+        ("$client->rawCommand('NEXTID', 'order', 'WITHTOKEN');", "WRONGKIND "),
+    ],
+)
+def test_phpredis_throws_on_a_refusal(node, tmp_path, calls, prefix):
     language, code = example("phpredis")
-    code += """
-        $client->rawCommand('TAG', 'DROP', 'order');
-        try { $client->incr('order'); } catch (RedisException $e) { echo $e->getMessage(); }
-    """
-    assert node.run(program(tmp_path, language, code, node))[-1].startswith("NOTAG ")
+    code += "try {" + calls + "} catch (RedisException $e) { echo $e->getMessage(); }"
+    assert node.run(program(tmp_path, language, code, node))[-1].startswith(prefix)

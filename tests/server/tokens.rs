@@ -11,7 +11,7 @@ fn tokens_come_with_ids_and_decode_to_them() {
     Node::run(&config(KEY)).expect(
         r#"
         TAG CREATE order start 123456789 => OK
-        IDENCODE order 1 => -WRONGTYPE …
+        IDENCODE order 1 => -WRONGKIND …
         TAG ALTER order token aes => -ERR …needs a token_key…
         TAG ALTER order token aes token_key other => -ERR …no [keys.other]
         TAG ALTER order token aes token_key main => OK
@@ -79,7 +79,7 @@ fn a_changed_key_is_refused_and_no_key_is_kept_or_shown() {
     );
     node.configure("");
     node.start();
-    node.expect("NEXTID t WITHTOKEN => -ERR …no [keys.main]\nNEXTID t => 1");
+    node.expect("NEXTID t WITHTOKEN => -UNSAFE …no [keys.main]\nNEXTID t => 1");
 }
 
 #[test]
