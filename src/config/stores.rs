@@ -103,7 +103,7 @@ fn check_pair(
     (b, b_tags): &(Settings, Vec<Pattern>),
 ) -> Result<()> {
     ensure!(a.name != b.name, "'{DEFAULT_STORE}' is the name of [store]");
-    ensure!(a.location != b.location, "it has the url of the store '{}'", a.name);
+    ensure!(!a.location.is_same_store(&b.location), "it has the url of the store '{}'", a.name);
     let stripe = |store: &Settings| store.stripe.unwrap_or(Stripe::WHOLE);
     if a_tags.iter().any(|pattern| b_tags.contains(pattern)) && stripe(a).overlaps(stripe(b)) {
         bail!(
@@ -115,7 +115,8 @@ fn check_pair(
 }
 
 impl Config {
-    /// A store by its name in the file, or by its directory or URL.
+    /// A store by its name in the file, or by its directory or URL. One that the file has gets the
+    /// file's settings, and its password.
     pub fn find_store(&self, text: &Secret) -> Result<Settings> {
         let mut known = self.stores.iter().map(|(settings, _)| settings);
         if let Some(named) = known.clone().find(|store| store.name == text.expose()) {
@@ -131,6 +132,6 @@ impl Config {
             stripe,
             timeout,
         };
-        Ok(known.find(|store| store.location == location).cloned().unwrap_or(unlisted))
+        Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
     }
 }

@@ -185,3 +185,14 @@ fn secrets_come_from_files_and_variables_and_stay_hidden() {
     assert!(!config.effective.to_string().contains("hunter2"));
     assert_eq!(config.warnings, ["the variable \"NEXTID_STOR\" means nothing to nextid"]);
 }
+
+#[test]
+#[cfg(feature = "postgres")]
+fn a_store_that_is_given_by_its_url_keeps_the_files_settings() {
+    let url = "postgres://me@db/ids";
+    let config =
+        load(&format!("[store]\nurl = '{url}'\npassword_file = 'secret'\nstripe = '1/2'")).unwrap();
+    let (found, configured) = (config.find_store(&Secret::new(url)).unwrap(), &config.stores[0].0);
+    assert_eq!((&found.location, found.stripe), (&configured.location, configured.stripe));
+    assert_eq!(config.find_store(&Secret::new("postgres://me@db/other")).unwrap().stripe, None);
+}

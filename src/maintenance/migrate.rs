@@ -10,7 +10,7 @@ use crate::store::{Header, Loaded, Settings, Slot, Store};
 use crate::tag::{Definition, Destination, Stored, check_name};
 
 pub async fn migrate(from: Settings, to: Settings, tags: Option<Pattern>) -> Result<String> {
-    ensure!(from.location != to.location, "--from and --to are the same store");
+    ensure!(!from.location.is_same_store(&to.location), "--from and --to are the same store");
     let from = Store::new(Settings { create: false, ..from })?;
     between(from, Store::new(to)?, tags).await
 }

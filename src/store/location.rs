@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{Backend, Result, Settings, sled};
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -42,9 +43,19 @@ impl Location {
         }
     }
 
+    /// Whatever the passwords are, since the config file can give one apart from the URL.
+    pub fn is_same_store(&self, other: &Self) -> bool {
+        let without_password = |location: &Self| {
+            let mut location = location.clone();
+            location.set_password(Secret::new(""));
+            location
+        };
+        without_password(self) == without_password(other)
+    }
+
     /// A directory has no use for one.
     #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
-    pub fn set_password(&mut self, password: crate::secret::Secret) {
+    pub fn set_password(&mut self, password: Secret) {
         #[cfg(feature = "remote")]
         if let Self::Remote(url) = self {
             url.password = Some(password);
