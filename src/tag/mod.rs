@@ -142,6 +142,10 @@ impl Tag {
 
     /// Waits for the store or the clock if it must. A refusal consumes no ID.
     pub async fn draw(self: &Arc<Self>, want: Want) -> Result<Ids, Refusal> {
+        // Waiting takes a lock, which a request that finds IDs in memory must not.
+        if let Ok(ids) = self.try_draw(&self.state(), want) {
+            return Ok(ids);
+        }
         self.persist(want, |state| self.try_draw(state, want)).await
     }
 

@@ -155,10 +155,10 @@ impl Registry {
     }
 
     async fn look_up(&self, name: &str, create: bool) -> Result<Option<&Arc<Tag>>, Refusal> {
-        let unsettled = self.is_unsettled(name);
-        if let Some(tag) = self.get(name.as_bytes()).filter(|_| !unsettled) {
+        if let Some(tag) = self.get(name.as_bytes()).filter(|tag| !tag.state().unsettled) {
             return Ok(Some(tag));
         }
+        let unsettled = self.is_unsettled(name);
         // A mark without a definition is a row that Leaf or a person made, and is served as it is.
         let edit = |found: &Found, at: Circumstances<'_>| match (
             &found.definition,
