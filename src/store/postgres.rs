@@ -14,15 +14,17 @@ use super::remote::{Connector, Host, Pool, Url};
 use super::{Backend, Error, Record, Result, Slot};
 
 /// One implicit transaction. The lock is for nodes that start together, whose `IF NOT EXISTS`
-/// would otherwise collide.
+/// would otherwise collide. Names are ordered by their bytes, because an index under a locale can miss
+/// rows on a standby with another C library, and a mark that is missed starts again.
 const SCHEMA: &str = "
     SELECT pg_advisory_xact_lock(6390);
     CREATE TABLE IF NOT EXISTS nextid_store (
         one boolean PRIMARY KEY DEFAULT true CHECK (one), header text NOT NULL, revision bigint NOT NULL);
     CREATE TABLE IF NOT EXISTS nextid_tags (
-        tag text PRIMARY KEY, revision bigint NOT NULL UNIQUE, definition text NOT NULL);
+        tag text COLLATE \"C\" PRIMARY KEY, revision bigint NOT NULL UNIQUE, definition text NOT NULL);
     CREATE TABLE IF NOT EXISTS nextid_marks (
-        tag text, slot integer, mark bigint NOT NULL CHECK (mark >= 0), PRIMARY KEY (tag, slot))";
+        tag text COLLATE \"C\", slot integer, mark bigint NOT NULL CHECK (mark >= 0),
+        PRIMARY KEY (tag, slot))";
 
 /// A stricter isolation level would turn a lost swap into an error.
 const SESSION: &str = "
