@@ -45,8 +45,9 @@ fn main() {
         .for_each(|part| part.1());
 }
 
-fn compare(work: &str, ours: Rate, other: &str, theirs: Rate) {
-    println!("| {work} | {ours} | {other}: {theirs} | {:.2} |", ours.millions / theirs.millions);
+fn compare(work: &str, ours: &Rate, other: &str, theirs: &Rate) {
+    let [low, ratio, high] = ours.against(theirs);
+    println!("| {work} | {ours} | {other}: {theirs} | {ratio:.2} ({low:.2} to {high:.2}) |");
 }
 
 fn redis() {
@@ -63,13 +64,15 @@ fn redis() {
         );
         let fastest = rates[2..][..peers.len()]
             .iter()
-            .max_by(|a, b| a.millions.total_cmp(&b.millions))
+            .max_by(|a, b| a.millions().total_cmp(&b.millions()))
             .unwrap();
         let work = format!("`NEXTID`, depth {depth}{}", if tags > 1 { ", 1,000 tags" } else { "" });
-        compare(&work, rates[0], "the peer", *fastest);
-        compare(&work, rates[0], "the floor", rates[1]);
+        compare(&work, &rates[0], "the peer", fastest);
+        compare(&work, &rates[0], "the floor", &rates[1]);
+        compare(&format!("The floor, for {work}"), &rates[1], "the peer", fastest);
         if depth == 1 {
-            compare(&work, rates[0], "Redis with `appendfsync always`", rates[rates.len() - 1]);
+            compare(&work, &rates[0], "Redis with `appendfsync always`", &rates[rates.len() - 1]);
+            compare("The floor, for the same", &rates[1], "the same", &rates[rates.len() - 1]);
         }
     }
 }
@@ -77,7 +80,7 @@ fn redis() {
 fn batch() {
     let work = Work::new("NEXTIDS order 100", 16, 1, (100, 101));
     let rates = race(&[(&Server::nextid(""), &work), (&Server::floor(100), &work)]);
-    compare("`NEXTIDS` 100, depth 16", rates[0], "the floor", rates[1]);
+    compare("`NEXTIDS` 100, depth 16", &rates[0], "the floor", &rates[1]);
 }
 
 fn latency() {
@@ -114,11 +117,11 @@ fn snowflake() {
     ));
     let [default, uid] =
         ["default", "uid"].map(|tag| Work::new(&format!("NEXTID {tag}"), 128, 1, (1, 2)));
-    // The first run borrows its second of ticks, and the others follow before it is paid back.
-    let rate = race(&[(&server, &default)])[0];
+    // The warm-up borrows its second of ticks, and the runs follow before it is paid back.
+    let rate = &race(&[(&server, &default)])[0];
     println!(
         "| Snowflake, default layout, depth 128 | {rate} | its ceiling: 4.096 M/s | {:.2} |",
-        rate.millions / 4.096
+        rate.millions() / 4.096
     );
     println!(
         "| Snowflake, `uidgenerator`, `max_borrow` 30 days, depth 128 | {} | | |",
@@ -233,6 +236,6 @@ fn stores() {
     let work = Work::new("NEXTID order", 128, 1, ONE);
     let rates = race(&servers.each_ref().map(|server| (server, &work)));
     for (name, rate) in ["PostgreSQL", "MariaDB", "etcd"].iter().zip(&rates[1..]) {
-        compare(&format!("`NEXTID`, depth 128, on {name}"), *rate, "sled", rates[0]);
+        compare(&format!("`NEXTID`, depth 128, on {name}"), rate, "sled", &rates[0]);
     }
 }

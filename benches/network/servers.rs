@@ -10,8 +10,10 @@ use crate::load::{Work, throughput};
 use crate::support::node::Node;
 use crate::support::process::{Process, free_port, run};
 
-const ROUNDS: usize = 7;
-const RUN: Duration = Duration::from_secs(1);
+/// The machine's speed drifts within seconds, so runs are short and are compared within a round.
+const ROUNDS: usize = 31;
+const RUN: Duration = Duration::from_millis(250);
+const WARM_UP: Duration = Duration::from_secs(2);
 
 pub struct Server {
     pub address: SocketAddr,
@@ -102,35 +104,48 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-#[derive(Clone, Copy)]
+/// One figure for each round.
+#[derive(Clone, Default)]
 pub struct Rate {
-    pub millions: f64,
+    millions: Vec<f64>,
     /// The share of its core that the server used. Well below 1, something else was the limit.
-    pub busy: f64,
+    busy: Vec<f64>,
+}
+
+impl Rate {
+    pub fn millions(&self) -> f64 {
+        median(self.millions.clone())
+    }
+
+    /// The lower quartile, the median and the upper quartile of the rounds' ratios.
+    pub fn against(&self, other: &Self) -> [f64; 3] {
+        let mut ratios: Vec<_> =
+            self.millions.iter().zip(&other.millions).map(|(a, b)| a / b).collect();
+        ratios.sort_by(f64::total_cmp);
+        [1, 2, 3].map(|quarters| ratios[ratios.len() * quarters / 4])
+    }
 }
 
 impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let decimals = if self.millions < 1.0 { 3 } else { 2 };
-        write!(f, "{:.decimals$} M/s ({:.0}% busy)", self.millions, self.busy * 100.0)
+        let (millions, busy) = (self.millions(), median(self.busy.clone()) * 100.0);
+        let decimals = if millions < 1.0 { 3 } else { 2 };
+        write!(f, "{millions:.decimals$} M/s ({busy:.0}% busy)")
     }
 }
 
-/// Medians of runs that take turns, after one to warm up.
+/// The entrants take turns, after each has warmed up.
 pub fn race(entrants: &[(&Server, &Work)]) -> Vec<Rate> {
-    let mut samples = vec![(Vec::new(), Vec::new()); entrants.len()];
-    for round in 0..=ROUNDS {
-        for ((server, work), (rates, shares)) in entrants.iter().zip(&mut samples) {
+    for (server, work) in entrants {
+        as_client(|| throughput(server.address, work, WARM_UP));
+    }
+    let mut rates = vec![Rate::default(); entrants.len()];
+    for _ in 0..ROUNDS {
+        for ((server, work), rate) in entrants.iter().zip(&mut rates) {
             let (started, used) = (Instant::now(), server.processor_seconds());
-            let rate = as_client(|| throughput(server.address, work, RUN));
-            if round > 0 {
-                rates.push(rate / 1e6);
-                shares.push((server.processor_seconds() - used) / started.elapsed().as_secs_f64());
-            }
+            rate.millions.push(as_client(|| throughput(server.address, work, RUN)) / 1e6);
+            rate.busy.push((server.processor_seconds() - used) / started.elapsed().as_secs_f64());
         }
     }
-    samples
-        .into_iter()
-        .map(|(rates, shares)| Rate { millions: median(rates), busy: median(shares) })
-        .collect()
+    rates
 }
