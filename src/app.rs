@@ -36,7 +36,9 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     let service =
         Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
     let server = Server::start(service.clone(), listeners, config.tls);
-    let http = http_listener.map(|listener| listener.start(service.clone()));
+    if let Some(listener) = http_listener {
+        listener.start(service.clone());
+    }
     info!(version = VERSION, threads = config.threads, ready = service.is_ready(), "serving");
     notify(NotifyState::Ready);
 
@@ -56,13 +58,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     service.start_draining();
     // A second signal cuts the delay short.
     let _ = timeout(config.shutdown_delay, stop.next()).await;
-    let drained = async {
-        tokio::join!(
-            server.stop(),
-            futures_util::future::OptionFuture::from(http.as_ref().map(|http| http.stop()))
-        )
-    };
-    if timeout(config.shutdown_timeout, drained).await.is_err() {
+    if timeout(config.shutdown_timeout, service.tasks.stop()).await.is_err() {
         warn!("some clients have not read their replies; closing anyway");
     }
     tokio::select! {

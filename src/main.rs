@@ -7,6 +7,8 @@ mod cli;
 mod clock;
 mod command;
 mod config;
+mod counter;
+mod endpoint;
 mod http;
 mod ids;
 mod logging;
@@ -27,6 +29,7 @@ mod stats;
 mod store;
 mod stripe;
 mod tag;
+mod tasks;
 #[cfg(test)]
 mod testing;
 mod token;

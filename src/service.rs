@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::auth::Users;
 use crate::clock::{Clock, as_text};
+use crate::endpoint::Endpoint;
 use crate::stats::Stats;
 use crate::tag::Registry;
+use crate::tasks::Tasks;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -64,31 +66,6 @@ impl Default for Sentinel {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Endpoint {
-    pub host: String,
-    pub port: u16,
-}
-
-impl TryFrom<String> for Endpoint {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty());
-        let parse = |(host, port): (&str, &str)| {
-            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
-        };
-        parts.and_then(parse).ok_or("expected HOST:PORT")
-    }
-}
-
-impl From<Endpoint> for String {
-    fn from(Endpoint { host, port }: Endpoint) -> Self {
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-    }
-}
-
 pub struct Service {
     pub registry: Arc<Registry>,
     pub users: ArcSwap<Users>,
@@ -96,6 +73,7 @@ pub struct Service {
     pub sentinel: Sentinel,
     pub clock: Arc<dyn Clock>,
     pub stats: Stats,
+    pub tasks: Tasks,
     /// Tells this run of the process from every other.
     pub run_id: String,
     draining: AtomicBool,
@@ -119,6 +97,7 @@ impl Service {
             sentinel,
             clock,
             stats: Stats::default(),
+            tasks: Tasks::default(),
             run_id,
             draining: false.into(),
         })

@@ -1,5 +1,6 @@
-//! Every interleaving of the ring and of the refill trigger, under loom's model of memory. The
-//! product's own source files are compiled here, with loom's atomics in the place of std's.
+//! The interleavings of the ring and of the refill trigger, up to a few preemptions, under loom's
+//! model of memory. The product's own source files are compiled here, with loom's atomics in the
+//! place of std's.
 #![allow(dead_code)]
 
 mod atomic {

@@ -6,9 +6,10 @@ use super::call::{Call, Outcome, is, later, reply};
 use super::caller::Caller;
 use super::keys;
 use crate::auth::Role;
+use crate::endpoint::Endpoint;
 use crate::refusal::Code;
 use crate::resp;
-use crate::service::{Endpoint, Service, VERSION};
+use crate::service::{Service, VERSION};
 use crate::stats::{Client, resident_bytes};
 
 /// The Redis whose protocol this is. Clients pick their features by it.
@@ -16,7 +17,7 @@ pub const REDIS_VERSION: &str = "7.2.0";
 
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (service, user) = (caller.service, caller.user()?.clone());
-    let port = Endpoint::try_from(caller.client.ends.local_address.clone())
+    let port = Endpoint::parse(&caller.client.ends.local_address, None)
         .map_or(0, |endpoint| endpoint.port);
     let asked: Vec<_> = call.args.from(1).map(Vec::from).collect();
     let asks_for = move |title: &str| {

@@ -75,6 +75,7 @@ impl<'a> Session<'a> {
                 break stop;
             }
         };
+        self.scanner.shrink();
         self.caller.client.commands.set(self.commands);
         stop
     }
@@ -120,7 +121,6 @@ impl<'a> Session<'a> {
         turn: &mut Turn<'_>,
     ) -> Option<Stop<'a>> {
         if source.is_empty() {
-            self.scanner.shrink();
             return Some(Stop::Input);
         }
         if !self.scanner.is_midway()

@@ -2,9 +2,9 @@
 
 use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
+use crate::endpoint::Endpoint;
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Frame};
-use crate::service::Endpoint;
 use crate::stats::Ends;
 
 const MAX_SUBSCRIPTIONS: usize = 64;
@@ -29,7 +29,7 @@ pub fn master<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn peers<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     check_name(caller, call)?;
     let peers = caller.service.sentinel.peers.iter();
-    reply(resp::array(peers.map(|peer| entry(&String::from(peer.clone()), peer, "sentinel", &[]))))
+    reply(resp::array(peers.map(|peer| entry(&peer.to_string(), peer, "sentinel", &[]))))
 }
 
 pub fn replicas<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -85,7 +85,7 @@ fn acknowledgement(caller: &Caller<'_>, verb: &str, name: Frame) -> Frame {
 fn own_address(caller: &Caller<'_>) -> Option<Endpoint> {
     let Ends { local_address, sentinel_for, .. } = &caller.client.ends;
     let connected_to = || {
-        let Endpoint { host, port } = local_address.clone().try_into().ok()?;
+        let Endpoint { host, port } = Endpoint::parse(local_address, None)?;
         Some(Endpoint { host, port: sentinel_for.unwrap_or(port) })
     };
     caller

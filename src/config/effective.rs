@@ -3,22 +3,12 @@
 use anyhow::Result;
 use toml::{Table, Value};
 
-use super::stores::DEFAULT_STORE;
+use super::stores::{DEFAULT_STORE, route};
 use super::{Config, Inputs};
 use crate::auth::DEFAULT_USER;
-use crate::pattern::Pattern;
 use crate::secret::HIDDEN;
 use crate::store;
-use crate::tag::{Circumstances, Definition, StoreSet};
-
-pub fn route<'a>(
-    stores: &'a [(store::Settings, Vec<Pattern>)],
-    tag: &str,
-) -> impl Iterator<Item = &'a store::Settings> + use<'a> {
-    StoreSet::route(stores.iter().map(|(_, patterns)| &patterns[..]), tag)
-        .iter()
-        .map(|index| &stores[index].0)
-}
+use crate::tag::{Circumstances, Definition};
 
 pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
     let mut table = Table::try_from(inputs.file)?;

@@ -9,7 +9,7 @@ use crate::pattern::Pattern;
 use crate::secret::Secret;
 use crate::store::{Location, Settings};
 use crate::stripe::Stripe;
-use crate::tag::MAX_STORES;
+use crate::tag::{MAX_STORES, StoreSet};
 
 /// What `[store]` is called in messages, in metrics and on the command line.
 pub const DEFAULT_STORE: &str = "default";
@@ -95,6 +95,16 @@ impl Inputs<'_> {
             tags.clone(),
         ))
     }
+}
+
+/// The stores that a tag lives in.
+pub fn route<'a>(
+    stores: &'a [(Settings, Vec<Pattern>)],
+    tag: &str,
+) -> impl Iterator<Item = &'a Settings> + use<'a> {
+    StoreSet::route(stores.iter().map(|(_, patterns)| &patterns[..]), tag)
+        .iter()
+        .map(|index| &stores[index].0)
 }
 
 /// Patterns that differ can still share a tag. That is refused when the tag is used.

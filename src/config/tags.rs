@@ -5,6 +5,7 @@ use toml::{Spanned, Value};
 
 use super::Inputs;
 use super::file::Named;
+use super::stores::route;
 use crate::pattern::Pattern;
 use crate::snowflake::Node;
 use crate::store;
@@ -23,7 +24,7 @@ impl Inputs<'_> {
         );
         for (name, table) in &self.file.tags {
             let spec = self.spec(name, table)?;
-            let stripes = super::effective::route(stores, name.get_ref()).map(|store| store.stripe);
+            let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
             check_name(name.get_ref().as_bytes())
                 .and_then(|_| Definition::create(&spec, None, 0, at))
                 .and_then(|definition| definition.check_workers(node, stripes))

@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use jiff::tz::TimeZone;
 use percent_encoding::percent_decode_str;
 
-use super::{JSON, Response, TEXT, response};
+use super::response::{JSON, Response, TEXT, response};
 use crate::auth::User;
 use crate::clock::timestamp;
 use crate::ids::Want;
@@ -35,18 +35,16 @@ pub async fn decode(
 ) -> Result<Response, Refusal> {
     let tag = open(registry, user, tag.ok_or_else(not_configured)?, Kind::Snowflake).await?;
     let decoded = tag.state().settings.layout().and_then(|layout| {
-        let (unix_ms, fields) = layout.decode(id.parse().ok()?)?;
-        let field =
-            |wanted| fields.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, value)| *value);
-        let worker = field("datacenter") * u64::from(layout.worker_counts().1) + field("worker");
+        let id = id.parse().ok()?;
+        let (unix_ms, _) = layout.decode(id)?;
         // Leaf prints the server's local time.
         let time = timestamp(unix_ms)
             .to_zoned_datetime(TimeZone::system())
             .strftime("%Y-%m-%d %H:%M:%S%.3f");
         Some(serde_json::json!({
             "timestamp": format!("{unix_ms}({time})"),
-            "workerId": worker.to_string(),
-            "sequenceId": field("sequence").to_string(),
+            "workerId": layout.worker_of(id).to_string(),
+            "sequenceId": layout.sequence_of(id).to_string(),
         }))
     });
     let decoded = decoded

@@ -112,7 +112,7 @@ fn all_tags(rows: &[Row], most_tags: usize) -> [Family; 11] {
     [
         one("tags", "Tags, not counting dropped ones.", gauge(rows.len() as u64)),
         one("tags_omitted", "Tags without series of their own.", gauge(rows.len().saturating_sub(most_tags) as u64)),
-        one("tags_halted", "Tags halted by a store that went backwards.", gauge(sum(|r| r.halted.into()))),
+        one("tags_halted", "Tags that are halted until an admin advances them.", gauge(sum(|r| r.halted.into()))),
         one("tags_failing", "Tags that are refused or can't reserve.", gauge(sum(|r| r.fault.is_some().into()))),
         one("ids_issued", "IDs issued.", Counter(sum(|r| r.issued))),
         one("waits", "Requests that had to wait for a store or the clock.", Counter(sum(|r| r.waits))),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{Response, response};
+use super::response::{Response, response};
 use crate::auth::User;
 use crate::clock::millis;
 use crate::service::{Service, VERSION};

@@ -4,7 +4,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{for_each, names, open, raise_marks, retry};
+use super::{for_each, names, open, raise_marks, retry, stored_or_adopted};
 use crate::pattern::Pattern;
 use crate::store::{Header, Loaded, Settings, Slot, Store};
 use crate::tag::{Definition, Destination, Stored, check_name};
@@ -185,15 +185,4 @@ fn destination(header: &Header) -> Destination {
 
 fn overlap(other: &Destination, target: &Header) -> bool {
     other.store_id != target.id && other.stripe.overlaps(target.stripe)
-}
-
-/// A bare row of Leaf's gets the definition that a node would give it.
-pub(super) fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
-    match Stored::of(&loaded.record)? {
-        Some(stored) => Ok(stored),
-        None => Ok(Stored {
-            definition: Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?,
-            ..Stored::default()
-        }),
-    }
 }

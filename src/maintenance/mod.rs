@@ -10,13 +10,11 @@ pub use migrate::between;
 pub use migrate::migrate;
 pub use repair::repair;
 
-use crate::store::{Header, Settings, Store};
+use crate::store::{ATTEMPTS, Header, Loaded, Marks, Settings, Slot, Store};
+use crate::tag::{Definition, Stored};
 
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;
-
-/// Swaps lost in a row to running nodes, before giving up.
-const ATTEMPTS: usize = 200;
 
 pub async fn init(stores: Vec<Settings>) -> Result<String> {
     let mut report = String::new();
@@ -71,7 +69,7 @@ async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
 }
 
 /// Never lowers one.
-async fn raise_marks(store: &Store, name: &str, marks: &crate::store::Marks) -> Result<()> {
+async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
     for (slot, mark) in marks {
         let raise = async || {
             let loaded = store.load(name).await?;
@@ -82,4 +80,15 @@ async fn raise_marks(store: &Store, name: &str, marks: &crate::store::Marks) -> 
         retry(raise).await?;
     }
     Ok(())
+}
+
+/// A bare row of Leaf's gets the definition that a node would give it.
+fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
+    match Stored::of(&loaded.record)? {
+        Some(stored) => Ok(stored),
+        None => Ok(Stored {
+            definition: Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?,
+            ..Stored::default()
+        }),
+    }
 }

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::migrate::stored_or_adopted;
-use super::{for_each, names, open, raise_marks, retry};
+use super::{for_each, names, open, raise_marks, retry, stored_or_adopted};
 use crate::clock::rfc3339;
 use crate::ids::MAX_ID;
 use crate::store::sled::Salvage;

@@ -105,11 +105,13 @@ impl Scanner {
         self.scanned > 0
     }
 
-    /// Frees what a large request left behind. Not for a scanner that is midway.
+    /// Frees what a large request left behind.
     #[inline]
     pub fn shrink(&mut self) {
-        self.spans.clear();
-        self.spans.shrink_to(8);
+        if !self.is_midway() {
+            self.spans.clear();
+            self.spans.shrink_to(8);
+        }
         self.unquoted.clear();
         self.unquoted.shrink_to(256);
     }

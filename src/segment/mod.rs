@@ -10,9 +10,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use ring::{Ring, Run};
 
+use crate::counter::{Counter, Rate};
 use crate::ids::{Demand, Drawn, Ids, Mold, Stall, Want};
 use crate::refusal::{Code, Refusal};
-use crate::stats::{Counter, Rate};
 use crate::store::Reservation;
 use crate::stripe::{BLOCK, Stripe};
 

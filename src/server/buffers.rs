@@ -1,6 +1,6 @@
 //! A connection's input and output, and their share of the memory limits.
 //!
-//! A connection keeps a buffer only while there is something in it. Otherwise it borrows those of its
+//! A connection keeps a buffer only while there is much in it. Otherwise it borrows those of its
 //! thread, which stay in the processor's cache however many connections take turns with them.
 
 use std::cell::RefCell;
@@ -13,6 +13,9 @@ use crate::refusal::{Code, Refusal};
 use crate::service::Service;
 
 pub const READ_BYTES: usize = 32 << 10;
+
+/// This much, such as half a command, is copied in and out of a borrowed buffer.
+const SMALL_BYTES: usize = 1 << 10;
 
 /// What any connection may hold without asking: a read and a watermark of output, with room to
 /// spare. So ordinary traffic touches no shared counter, and no other client can get it refused.
@@ -41,14 +44,23 @@ impl<'a> Buffers<'a> {
 
     #[inline]
     pub fn borrow_spares(&mut self) {
-        self.for_each_empty(|own, spare| *own = take(spare));
+        self.for_each_small(|own, spare| {
+            spare.extend_from_slice(own);
+            *own = take(spare);
+        });
     }
 
     /// Call this before every wait. A buffer that may have grown large is freed instead.
     #[inline]
     pub fn return_spares(&mut self) {
         let grown = self.is_grown();
-        self.for_each_empty(|own, spare| if grown { drop(take(own)) } else { *spare = take(own) });
+        self.for_each_small(|own, spare| {
+            let mut borrowed = replace(own, BytesMut::from(&own[..]));
+            if !grown {
+                borrowed.clear();
+                *spare = borrowed;
+            }
+        });
     }
 
     #[inline]
@@ -80,10 +92,10 @@ impl<'a> Buffers<'a> {
     }
 
     #[inline]
-    fn for_each_empty(&mut self, trade: impl Fn(&mut BytesMut, &mut BytesMut)) {
+    fn for_each_small(&mut self, trade: impl Fn(&mut BytesMut, &mut BytesMut)) {
         SPARES.with_borrow_mut(|spares| {
             for (own, spare) in [&mut self.input, &mut self.output].into_iter().zip(spares) {
-                if own.is_empty() {
+                if own.len() <= SMALL_BYTES {
                     trade(own, spare);
                 }
             }

@@ -13,14 +13,15 @@ use std::time::Duration;
 use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 use tracing::warn;
 
 use super::buffers::{Buffers, READ_BYTES};
 use crate::command::{OUTPUT_WATERMARK, Session, Stop};
+use crate::counter::Held;
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
-use crate::stats::{Client, Held};
+use crate::stats::Client;
 
 /// How often a connection that is not plainly idle has its time limits checked.
 const TICK: Duration = Duration::from_millis(500);
@@ -57,12 +58,7 @@ struct Watch {
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
-    pub fn new(
-        stream: S,
-        service: &'a Service,
-        client: Arc<Client>,
-        shutdown: CancellationToken,
-    ) -> Self {
+    pub fn new(stream: S, service: &'a Service, client: Arc<Client>) -> Self {
         Self {
             stream,
             service,
@@ -72,7 +68,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             blocked: None,
             unflushed: false,
             end_of_input: false,
-            shutdown: Some(Box::pin(shutdown.cancelled_owned())),
+            shutdown: Some(Box::pin(service.tasks.stop_signal().cancelled_owned())),
             watch: Watch::default(),
             should_yield: false,
         }
@@ -105,6 +101,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         while ready!(self.poll_ready(cx))? {
             self.execute();
             if std::mem::take(&mut self.should_yield) {
+                // What isn't sent now is sent after the others' turns.
+                let _ = self.poll_send(cx)?;
                 return Poll::Ready(Ok(true));
             }
         }

@@ -20,8 +20,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::{debug, info};
 
 use crate::refusal::Code;
@@ -65,8 +63,6 @@ pub struct Server {
     /// A reload replaces it, and open connections keep the old one.
     pub tls: ArcSwapOption<rustls::ServerConfig>,
     places: Arc<Semaphore>,
-    stop: CancellationToken,
-    tasks: TaskTracker,
 }
 
 /// Who is at the other end of a connection.
@@ -82,33 +78,21 @@ impl Server {
         tls: Option<Arc<rustls::ServerConfig>>,
     ) -> Arc<Self> {
         let places = (service.limits.connections.get() as usize).min(Semaphore::MAX_PERMITS);
-        let (places, stop, tasks) =
-            (Semaphore::new(places).into(), CancellationToken::new(), TaskTracker::new());
-        let server = Arc::new(Self { service, tls: tls.into(), places, stop, tasks });
+        let places = Semaphore::new(places).into();
+        let server = Arc::new(Self { service, tls: tls.into(), places });
         let first_port = listeners.iter().find_map(|listener| match listener {
             Listener(Socket::Tcp(_, Address::Tcp(address))) => Some(address.port()),
             _ => None,
         });
         for Listener(socket) in listeners {
-            server.tasks.spawn(
-                server
-                    .stop
-                    .clone()
-                    .run_until_cancelled_owned(server.clone().accept(socket, first_port)),
-            );
+            server.service.tasks.spawn_until_stop(server.clone().accept(socket, first_port));
         }
         server
     }
 
-    /// Stops accepting and reading, and waits until every connection has been sent what it is owed.
-    pub async fn stop(&self) {
-        self.stop.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
-    }
-
     /// `first_port` is that of the first plain listener.
     async fn accept(self: Arc<Self>, socket: Socket, first_port: Option<u16>) {
+        let tasks = &self.service.tasks;
         loop {
             match &socket {
                 Socket::Tcp(listener, address) => {
@@ -127,9 +111,9 @@ impl Server {
                         continue;
                     };
                     match address {
-                        Address::Tls(_) => self.tasks.spawn(self.clone().serve_tls(stream, peer)),
-                        _ => self.tasks.spawn(self.clone().serve(stream, peer)),
-                    };
+                        Address::Tls(_) => tasks.spawn(self.clone().serve_tls(stream, peer)),
+                        _ => tasks.spawn(self.clone().serve(stream, peer)),
+                    }
                 }
                 Socket::Unix(unix) => {
                     let (stream, path) = (unix.accept().await, unix.path.display().to_string());
@@ -140,7 +124,7 @@ impl Server {
                         sentinel_for: None,
                     };
                     if let Some(peer) = self.admit((&stream).into(), ends) {
-                        self.tasks.spawn(self.clone().serve(stream, peer));
+                        tasks.spawn(self.clone().serve(stream, peer));
                     }
                 }
             }
@@ -165,7 +149,7 @@ impl Server {
         let Some(config) = self.tls.load_full() else { return };
         let handshake =
             timeout(self.service.limits.auth_timeout, TlsAcceptor::from(config).accept(stream));
-        match self.stop.run_until_cancelled(handshake).await {
+        match self.service.tasks.stop_signal().run_until_cancelled_owned(handshake).await {
             Some(Ok(Ok(stream))) => {
                 peer.ends.trusted |= stream.get_ref().1.peer_certificates().is_some();
                 self.serve(stream, peer).await;
@@ -180,9 +164,7 @@ impl Server {
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
         let Service { stats, users, clock, .. } = &*self.service;
         let client = stats.connect(peer.ends, clock.monotonic());
-        // Its own token, so that polling it takes no lock that other connections take.
-        let mut connection =
-            Connection::new(stream, &self.service, client.clone(), self.stop.child_token());
+        let mut connection = Connection::new(stream, &self.service, client.clone());
         if let Err(refusal) = users.load().admit(client.ends.trusted) {
             stats.connections_rejected.add(1);
             connection.refuse(refusal);

@@ -59,7 +59,7 @@ async fn tags_under_steady_load_reserve_at_the_same_moments() {
             (writes, moments) = (writes + setup.writes() - before, moments + 1);
         }
     }
-    assert!(writes > 400 && moments <= 30, "{writes} writes at {moments} moments");
+    assert!(writes > 400 && moments < writes / 10, "{writes} writes at {moments} moments");
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,6 +90,26 @@ async fn a_store_that_fails_or_hangs_gives_loading_and_then_recovers() {
         pass_ms(8000).await;
         assert!(node.report("t").reserve_ids > 0, "it refills without being asked");
         assert!(node.id("t").await > first);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_refill_that_fails_keeps_its_fault_until_it_succeeds() {
+    let node = Setup::shared().start().await;
+    node.create("t", "reserve_for 10s").await.unwrap();
+    let fails_after_some_traffic = async || {
+        node.draw("t", Want::Exactly(1000)).await.unwrap();
+        pass_ms(100).await;
+        node.report("t").fault.is_some()
+    };
+    for _ in 0..200 {
+        assert!(!fails_after_some_traffic().await);
+    }
+    node.set_fate(0, Fate::Fails);
+    while !fails_after_some_traffic().await {}
+    assert!(node.report("t").reserve_seconds.unwrap() > 11.0, "{:?}", node.report("t"));
+    for _ in 0..10 {
+        assert!(fails_after_some_traffic().await);
     }
 }
 

@@ -60,9 +60,7 @@ impl Bench {
 /// The time and the worker number.
 fn decode(node: &Node, id: u64) -> (u64, u64) {
     let layout = node.registry.get(b"t").unwrap().state().settings.layout().unwrap();
-    let (unix_ms, fields) = layout.decode(id).unwrap();
-    let field = |name| fields.iter().find(|field| field.0 == name).map_or(0, |field| field.1);
-    (unix_ms, field("datacenter") * u64::from(layout.worker_counts().1) + field("worker"))
+    (layout.decode(id).unwrap().0, layout.worker_of(id).into())
 }
 
 /// Covers the rollback faults of Leaf and of Twitter's original.
@@ -252,6 +250,21 @@ async fn a_node_stops_when_its_lease_has_gone_to_another() {
     pass_ms(1500).await;
     other.id("t").await;
     assert_eq!(decode(&cut_off, cut_off.id("t").await).1, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_ended_before_its_commit_is_renewed_after_a_step_back() {
+    let bench = Bench::new("reserve_for 50ms").await;
+    bench.node.set_fate(0, Fate::Slow(Duration::from_millis(200)));
+    assert_eq!(bench.draw(1).await, Err(Code::Loading));
+    pass_ms(100).await;
+    bench.node.set_fate(0, Fate::Works);
+    pass_ms(200).await;
+    bench.setup.clock.step(-10_000);
+    for _ in 0..100 {
+        bench.draw(4096).await.unwrap();
+    }
+    bench.check();
 }
 
 /// UidGenerator's ring holds IDs that were made long ago.

@@ -45,6 +45,12 @@ struct Field {
     shift: u8,
 }
 
+impl Field {
+    fn of(self, id: u64) -> u64 {
+        id >> self.shift & ((1 << self.bits) - 1)
+    }
+}
+
 /// Indexed like `NAMES`. An absent field has no bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fields([Field; 4]);
@@ -189,11 +195,20 @@ impl Layout {
         }
     }
 
+    /// The ID's worker number: its datacenter and its worker, taken together.
+    pub fn worker_of(&self, id: u64) -> u32 {
+        let value = |index: usize| self.fields.0[index].of(id) as u32;
+        value(DATACENTER) * self.worker_counts().1 + value(WORKER)
+    }
+
+    pub fn sequence_of(&self, id: u64) -> u64 {
+        self.fields.0[SEQUENCE].of(id)
+    }
+
     /// The ID's time, and its other fields by name. `None` if it is past the layout's end.
     pub fn decode(&self, id: u64) -> Option<(u64, Vec<(&'static str, u64)>)> {
-        let value = |field: Field| id >> field.shift & ((1 << field.bits) - 1);
-        let others = self.fields.present().skip(1).map(|(name, field)| (name, value(field)));
-        let unix_ms = || self.epoch_ms + value(self.fields.0[TIME]) * self.tick_ms;
+        let others = self.fields.present().skip(1).map(|(name, field)| (name, field.of(id)));
+        let unix_ms = || self.epoch_ms + self.fields.0[TIME].of(id) * self.tick_ms;
         (id <= self.max_id()).then(|| (unix_ms(), others.collect()))
     }
 }

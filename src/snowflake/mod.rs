@@ -19,9 +19,9 @@ use workers::mark_of;
 pub use workers::{Node, Workers};
 
 use crate::clock::{Clock, rfc3339};
+use crate::counter::Counter;
 use crate::ids::{Demand, Drawn, Stall, Want};
 use crate::refusal::{Code, Refusal};
-use crate::stats::Counter;
 use crate::store::{Marks, Reservation, Slot};
 use crate::stripe::Stripe;
 

@@ -63,7 +63,7 @@ pub struct Fence<'a> {
 }
 
 /// Every call is linearizable. A swap that returns `true` is durable, and one that returns `false`
-/// changed nothing. A caller may drop a call at any point.
+/// changed no header, definition or mark. A caller may drop a call at any point.
 #[async_trait]
 pub trait Backend: Send + Sync {
     async fn head(&self) -> Result<Head>;

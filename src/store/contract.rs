@@ -133,7 +133,7 @@ async fn competing_reservers_never_overlap(stores: &[Arc<Store>]) {
     let history = Arc::new(History::default());
     let reservers =
         stores.iter().map(|store| tokio::spawn(reserve(store.clone(), history.clone(), 25)));
-    join_all(reservers).await;
+    assert!(join_all(reservers).await.iter().all(|end| end.is_ok()));
     let total = stores.len() * 25 * 3;
     history.check(0..=total as u64 - 1, total);
 }
@@ -147,6 +147,7 @@ async fn retiring_fences_every_swap(stores: &[Arc<Store>]) {
         .map(|store| tokio::spawn(reserve(store.clone(), history.clone(), 10_000)))
         .collect();
     while history.count() < 30 {
+        assert!(!reservers.iter().all(|reserver| reserver.is_finished()), "the reservers gave up");
         admin.load("race").await.unwrap();
     }
     assert!(matches!(
@@ -157,6 +158,9 @@ async fn retiring_fences_every_swap(stores: &[Arc<Store>]) {
     for end in join_all(reservers).await {
         assert!(end.unwrap() <= last.marks[&Slot::Segment]);
     }
+    let mark = last.marks[&Slot::Segment];
+    let late = admin.backend.swap_mark(stale.fence(), Slot::Segment, Some(mark), mark + 1);
+    assert!(!late.await.unwrap());
     assert!(!admin.backend.swap_definition(stale.fence(), "late").await.unwrap());
     assert!(
         !admin

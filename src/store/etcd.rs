@@ -20,10 +20,12 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use super::backend::{Fence, Head};
-use super::remote::{Connector, Host, Pool, Url};
+use super::remote::{Connector, Pool, Url, tls};
 use super::{Backend, Error, Record, Result, Slot};
+use crate::endpoint::Endpoint;
 
-const PAGE_KEYS: usize = 10_000;
+/// Small in tests, so that the contract's few tags take several pages.
+const PAGE_KEYS: usize = if cfg!(test) { 5 } else { 10_000 };
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 pub struct Etcd {
@@ -46,10 +48,10 @@ struct Member {
 impl Connector for Login {
     type Connection = Member;
 
-    async fn connect(&self, host: &Host) -> Result<Member> {
+    async fn connect(&self, at: &Endpoint) -> Result<Member> {
         let scheme = if self.url.tls.is_some() { "https" } else { "http" };
         let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
-        let mut member = Member { client, base: format!("{scheme}://{host}/v3"), token: None };
+        let mut member = Member { client, base: format!("{scheme}://{at}/v3"), token: None };
         if let Some(name) = &self.url.user {
             let password = self.url.password.as_ref().map(|password| password.expose());
             let reply = member
@@ -90,7 +92,8 @@ impl Etcd {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
         tcp.enforce_http(false);
-        let builder = HttpsConnectorBuilder::new().with_tls_config(url.tls_client()?);
+        let builder =
+            HttpsConnectorBuilder::new().with_tls_config(tls::client_config(url.tls.as_ref())?);
         let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
         let login = Login { url: url.clone(), connector };
         Ok(Self { pool: Pool::new(login, &url.hosts, timeout), prefix: prefix(url) })

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+#[cfg(feature = "remote")]
+use super::remote::{Scheme, Url};
 use super::{Backend, Result, Settings, sled};
 use crate::secret::Secret;
 
@@ -10,7 +12,7 @@ use crate::secret::Secret;
 pub enum Location {
     Directory(PathBuf),
     #[cfg(feature = "remote")]
-    Remote(Box<super::remote::Url>),
+    Remote(Box<Url>),
     #[cfg(test)]
     SharedMemory,
 }
@@ -20,9 +22,7 @@ impl Location {
     pub fn parse(text: &str, base: &Path) -> std::result::Result<Self, String> {
         match text.split_once("://") {
             #[cfg(feature = "remote")]
-            Some((scheme, rest)) => {
-                Ok(Self::Remote(super::remote::Url::parse(scheme, rest, base)?.into()))
-            }
+            Some((scheme, rest)) => Ok(Self::Remote(Url::parse(scheme, rest, base)?.into())),
             #[cfg(not(feature = "remote"))]
             Some(_) => Err("this build has no shared stores; give a directory".into()),
             // Taking a mistyped URL for a directory would start a new store, and so again at 1.
@@ -73,7 +73,16 @@ impl Location {
                 Ok(Box::new(sled::Sled::start(path.clone(), settings.create)?))
             }
             #[cfg(feature = "remote")]
-            Self::Remote(url) => url.backend(settings.timeout),
+            Self::Remote(url) => Ok(match url.scheme {
+                #[cfg(feature = "postgres")]
+                Scheme::Postgres => {
+                    Box::new(super::postgres::Postgres::new(url, settings.timeout)?)
+                }
+                #[cfg(feature = "mysql")]
+                Scheme::Mysql => Box::new(super::mysql::Mysql::new(url, settings.timeout)?),
+                #[cfg(feature = "etcd")]
+                Scheme::Etcd => Box::new(super::etcd::Etcd::new(url, settings.timeout)?),
+            }),
             #[cfg(test)]
             Self::SharedMemory => Ok(Box::new(super::memory::Memory::default())),
         }

@@ -32,8 +32,12 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
-use crate::stats::Counter;
+use crate::counter::Counter;
 use crate::stripe::Stripe;
+
+/// How often a lost swap is tried again. Each is another writer's win, so this many in a row is a
+/// very busy tag.
+pub const ATTEMPTS: usize = 200;
 
 /// Opening sled or listing a million tags is slow without being a fault.
 const BULK_TIMEOUT: Duration = Duration::from_secs(120);

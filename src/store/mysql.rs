@@ -8,8 +8,9 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{ClientIdentity, Conn, OptsBuilder, Params, Row, SslOpts, params};
 
 use super::backend::{Fence, Head};
-use super::remote::{Connector, Host, Pool, Url};
+use super::remote::{Connector, Pool, Url};
 use super::{Backend, Error, Record, Result, Slot};
+use crate::endpoint::Endpoint;
 
 /// Our own tables hold names as bytes, which no collation merges.
 const SCHEMA: [&str; 4] = [
@@ -53,8 +54,8 @@ struct Login(OptsBuilder);
 impl Connector for Login {
     type Connection = Conn;
 
-    async fn connect(&self, host: &Host) -> Result<Conn> {
-        let options = self.0.clone().ip_or_hostname(&host.name).tcp_port(host.port);
+    async fn connect(&self, at: &Endpoint) -> Result<Conn> {
+        let options = self.0.clone().ip_or_hostname(&at.host).tcp_port(at.port);
         let mut connection = Conn::new(options).await.map_err(failure)?;
         match connection.query_first("SELECT @@read_only IN ('0', 'OFF')").await.map_err(failure)? {
             Some(true) => Ok(connection),

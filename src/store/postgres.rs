@@ -10,8 +10,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::{Fence, Head};
-use super::remote::{Connector, Host, Pool, Url};
+use super::remote::{Connector, Pool, Url, tls};
 use super::{Backend, Error, Record, Result, Slot};
+use crate::endpoint::Endpoint;
 
 /// One implicit transaction. The lock is for nodes that start together, whose `IF NOT EXISTS`
 /// would otherwise collide. Names are ordered by their bytes, because an index under a locale can miss
@@ -59,9 +60,9 @@ impl Connector for Login {
     /// The task is aborted, because it would wait for ever for a server that hangs.
     type Connection = (Client, AbortOnDropHandle<()>);
 
-    async fn connect(&self, host: &Host) -> Result<Self::Connection> {
+    async fn connect(&self, at: &Endpoint) -> Result<Self::Connection> {
         let mut config = self.config.clone();
-        config.host(&host.name).port(host.port);
+        config.host(&at.host).port(at.port);
         let (client, driver) = config.connect(self.tls.clone()).await.map_err(failure)?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
         client.batch_execute(SESSION).await.map_err(failure)?;
@@ -83,7 +84,8 @@ impl Postgres {
         if !url.path.is_empty() {
             config.dbname(&url.path);
         }
-        let login = Login { config, tls: MakeRustlsConnect::new(url.tls_client()?) };
+        let login =
+            Login { config, tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?) };
         Ok(Self { pool: Pool::new(login, &url.hosts, timeout) })
     }
 

@@ -5,12 +5,12 @@
 
 use futures_util::future::join_all;
 
-use super::refill::{ATTEMPTS, busy, check_present, halted, not_migrated};
-use super::routes::store_refusal;
+use super::inspect::{check_present, halted, not_migrated};
+use super::routes::{busy, store_refusal};
 use super::state::stray;
 use super::{Circumstances, Definition, Kind, Registry, Stored};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Header, Loaded, Slot, Store};
+use crate::store::{ATTEMPTS, Header, Loaded, Slot, Store};
 
 /// All that the stores say of one name.
 pub(super) struct Found {

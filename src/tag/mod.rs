@@ -4,9 +4,11 @@
 //! so the generator, and with it the order of IDs, carries on.
 
 mod change;
+mod control;
 mod definition;
 mod generator;
 mod index;
+mod inspect;
 mod lifecycle;
 mod operations;
 mod refill;
@@ -18,16 +20,16 @@ mod spec;
 mod state;
 mod sync;
 mod trigger;
+mod wait;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 pub use definition::{Circumstances, Definition, Destination, Keys, Stored};
-use generator::{Bound, Generator};
+use generator::Generator;
 use parking_lot::Mutex;
 pub use registry::{Configured, Options, Registry};
 pub use report::Report;
@@ -39,16 +41,11 @@ pub use spec::SETTINGS;
 pub use spec::{Spec, check_name};
 pub use state::State;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use crate::clock::Clock;
+use crate::counter::Counter;
 use crate::ids::{Ids, Stall, Want};
-use crate::refusal::{Code, Refusal};
-use crate::stats::Counter;
-
-/// How long a request waits for the store before it gets `LOADING`.
-const STORE_WAIT: Duration = Duration::from_secs(1);
 
 /// What all the tags of a node share.
 struct Shared {
@@ -62,7 +59,8 @@ struct Shared {
     refills: TaskTracker,
 }
 
-/// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes, and so two cache lines.
+/// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes, which hold a name of up to
+/// 23 bytes too.
 #[repr(C)]
 pub struct Tag {
     pub name: SmolStr,
@@ -77,7 +75,7 @@ pub struct Tag {
     /// Fires after each round of the refill, and after each change of state.
     progress: Notify,
     /// Never touched by a request that finds IDs in memory.
-    control: Mutex<refill::Control>,
+    control: Mutex<control::Control>,
     review: Mutex<report::Review>,
     shared: Arc<Shared>,
 }
@@ -140,102 +138,6 @@ impl Tag {
         }
     }
 
-    /// Waits for the store or the clock if it must. A refusal consumes no ID.
-    pub async fn draw(self: &Arc<Self>, want: Want) -> Result<Ids, Refusal> {
-        // Waiting takes a lock, which a request that finds IDs in memory must not.
-        if let Ok(ids) = self.try_draw(&self.state(), want) {
-            return Ok(ids);
-        }
-        self.persist(want, |state| self.try_draw(state, want)).await
-    }
-
-    /// One below the next ID of a segment tag, which is -1 before an ID of 0.
-    pub async fn last_value(self: &Arc<Self>) -> Result<i64, Refusal> {
-        let peek = |state: &State| {
-            state.check_open().map_err(Stall::Refused)?;
-            match self.generator.with(&state.settings) {
-                Bound::Segment(generator, settings) => {
-                    generator.next_id(settings).ok_or(Stall::Refill)
-                }
-                Bound::Snowflake(..) => Err(Stall::Refused(
-                    Code::WrongKind.because("a snowflake tag is no counter; use NEXTID"),
-                )),
-            }
-        };
-        match self.persist(Want::UpTo(1), peek).await {
-            Err(refusal) if refusal.code == Code::Exhausted => {
-                Ok(self.state().settings.max_id() as i64)
-            }
-            next => Ok(next? as i64 - 1),
-        }
-    }
-
-    /// Waits until something is in reserve.
-    async fn warm(self: &Arc<Self>) -> Result<(), Refusal> {
-        self.persist(Want::UpTo(1), |state| {
-            state.check_open().map_err(Stall::Refused)?;
-            let ready = match self.generator.with(&state.settings) {
-                Bound::Segment(generator, settings) => generator.next_id(settings).is_some(),
-                Bound::Snowflake(generator, settings) => generator.window(settings).is_some(),
-            };
-            ready.then_some(()).ok_or(Stall::Refill)
-        })
-        .await
-    }
-
-    async fn persist<T>(
-        self: &Arc<Self>,
-        want: Want,
-        attempt: impl Fn(&State) -> Result<T, Stall>,
-    ) -> Result<T, Refusal> {
-        let (mut deadline, mut slept, mut waited) = (None, (Duration::ZERO, Duration::ZERO), false);
-        loop {
-            // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
-            let progress = self.progress.notified();
-            let fault = self.control.lock().fault.clone();
-            let outcome = attempt(&self.state());
-            match (outcome, fault) {
-                (Ok(value), _) => return Ok(value),
-                (Err(Stall::Refused(refusal)), _) => return Err(refusal),
-                (Err(Stall::Refill), _) if self.is_closing() => return Err(shutting_down()),
-                (Err(Stall::Refill), Some(fault)) => {
-                    self.request_refill();
-                    return Err(fault);
-                }
-                (Err(Stall::Refill), None) => {
-                    self.count_wait(&mut waited);
-                    let deadline = *deadline.get_or_insert_with(|| Instant::now() + STORE_WAIT);
-                    if Instant::now() >= deadline {
-                        return Err(self.give_up());
-                    }
-                    self.control.lock().demand.add(want);
-                    self.request_refill();
-                    let _ = timeout_at(deadline, progress).await;
-                }
-                (Err(Stall::Sleep { time, limit, refusal }), _) => {
-                    self.count_wait(&mut waited);
-                    slept = (limit, if slept.0 == limit { slept.1 + time } else { time });
-                    if slept.1 > limit {
-                        return Err(refusal());
-                    }
-                    deadline = None;
-                    sleep(time).await;
-                }
-            }
-        }
-    }
-
-    fn count_wait(&self, counted: &mut bool) {
-        self.waits.add((!std::mem::replace(counted, true)).into());
-    }
-
-    /// Lets the requests behind this one fail at once, until the refill gets somewhere.
-    fn give_up(self: &Arc<Self>) -> Refusal {
-        self.control.lock().fault.get_or_insert_with(slow_store);
-        self.request_refill();
-        slow_store()
-    }
-
     fn is_closing(&self) -> bool {
         self.shared.closing.load(SeqCst)
     }
@@ -263,12 +165,4 @@ impl index::Named for Tag {
     fn name(&self) -> &str {
         &self.name
     }
-}
-
-fn shutting_down() -> Refusal {
-    Code::Loading.because("this node is shutting down; try another")
-}
-
-fn slow_store() -> Refusal {
-    Code::Loading.because("nothing is in reserve and the store gave nothing within 1 s; try again")
 }

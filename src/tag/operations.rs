@@ -6,7 +6,8 @@ use tokio::time::timeout;
 
 use super::change::{Edit, Found};
 use super::state::dropped;
-use super::{Circumstances, Definition, Kind, Registry, STORE_WAIT, Spec, Tag, slow_store};
+use super::wait::{STORE_WAIT, slow_store};
+use super::{Circumstances, Definition, Kind, Registry, Spec, Tag};
 use crate::pattern::any_matches;
 use crate::refusal::{Code, Refusal};
 use crate::stripe::Stripe;

@@ -11,10 +11,10 @@ use tracing::error;
 use super::index::{Index, Table};
 use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, State, StoreSet, Stored, Tag};
 use crate::clock::Clock;
+use crate::counter::Counter;
 use crate::pattern::Pattern;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Node;
-use crate::stats::Counter;
 
 /// What a reload can change.
 #[derive(Clone, Default)]

@@ -6,14 +6,18 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::generator::Bound;
+use super::wait::STORE_WAIT;
 use super::{Kind, Registry, Tag};
 use crate::clock::format_duration;
+use crate::counter::Rate;
 use crate::refusal::Refusal;
-use crate::stats::Rate;
 use crate::store::Slot;
 
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
+
+const HALTED: &str = "halted: a store went backwards, or forgot which tags were migrated out of it; \
+                      TAG ADVANCE it only if it still belongs there";
 
 #[derive(Debug)]
 pub struct Report {
@@ -139,10 +143,8 @@ impl Tag {
     pub async fn mark(&self, worker: Option<u32>) -> Option<u64> {
         let slot = worker.map_or(Slot::Segment, Slot::Worker);
         let load = |index| async move {
-            let loaded = tokio::time::timeout(
-                super::STORE_WAIT,
-                self.shared.routes.store(index).load(&self.name),
-            );
+            let loaded =
+                tokio::time::timeout(STORE_WAIT, self.shared.routes.store(index).load(&self.name));
             loaded.await.ok()?.ok()?.mark(slot)
         };
         futures_util::future::join_all(self.route.iter().map(load)).await.into_iter().max()?
@@ -167,8 +169,7 @@ impl Report {
 
     /// The most pressing thing that an operator should know.
     pub fn warning(&self) -> Option<String> {
-        let halted =
-            || self.halted.then(|| "halted: a store went backwards; see TAG ADVANCE".into());
+        let halted = || self.halted.then(|| HALTED.into());
         let adrift = || {
             let ahead = Some(self.drift_ms as f64 / 1e3).filter(|seconds| *seconds > 3600.0)?;
             Some(format!("its IDs are {} ahead of the clock", roughly(ahead)))

@@ -87,3 +87,11 @@ pub fn store_refusal(store: &Store, error: &store::Error) -> Refusal {
         error => Code::Unsafe.because(format!("the store '{name}' is refused: {error}")),
     }
 }
+
+/// What a client is told after [`store::ATTEMPTS`] lost swaps.
+pub fn busy(store: &Store) -> Refusal {
+    Code::Loading.because(format!(
+        "other writers keep changing it in the store '{}'; try again",
+        store.name()
+    ))
+}

@@ -67,7 +67,11 @@ fn three_nodes_on_etcd_survive_kills_and_pauses() {
             });
             history.record(None, history.start(), &ids);
         }
-        loads[..2].iter().for_each(|load| load.await_more(3000));
+        // Any of the nodes may be down, so the IDs of all of them count.
+        for history in &histories {
+            let goal = history.count() + 3000;
+            until("more IDs are issued", || history.count() >= goal);
+        }
     };
     let both_clients = || {
         through_haproxy();
@@ -105,14 +109,7 @@ fn three_nodes_on_etcd_survive_kills_and_pauses() {
             !node.client().call(&format!("NEXTIDS {tag} 5000")).ids().is_empty()
         });
     }
-    assert!(
-        loads.iter().all(|load| load
-            .errors
-            .lock()
-            .unwrap()
-            .iter()
-            .all(|error| error.starts_with("LOADING")))
-    );
+    loads.iter().for_each(Load::assert_only_loading);
     println!(
         "IDs by tag: {:?}",
         histories.each_ref().map(|history| history.check(1..=MAX_ID, 45_000).len())
@@ -141,6 +138,6 @@ fn promoting_a_synchronous_standby_repeats_nothing() {
     loads.iter().for_each(|load| load.await_more(10_000));
     for load in loads {
         load.history.check(1..=MAX_ID, 40_000);
-        assert!(load.errors.lock().unwrap().iter().all(|error| error.starts_with("LOADING")));
+        load.assert_only_loading();
     }
 }

@@ -37,7 +37,7 @@ fn nodes_share_tags(url: &str) {
             .zip(&nodes)
             .map(|(lane, node)| Load::start(node.address, tag, Some(lane), &history))
             .collect();
-        loads[0].await_more(30_000);
+        loads.iter().for_each(|load| load.await_more(10_000));
         history.check(1..=MAX_ID, 30_000);
     }
     nodes[1].expect("SET a 900000000 => OK\nTAG DROP b => OK");
@@ -160,7 +160,7 @@ fn a_store_that_hangs_gives_loading_and_recovers() {
     database.process.as_mut().unwrap().signal(Signal::CONT);
     load.await_more(5000);
     load.history.check(1..=MAX_ID, 6000);
-    assert!(load.errors.lock().unwrap().iter().all(|error| error.starts_with("LOADING")));
+    load.assert_only_loading();
 }
 
 #[test]

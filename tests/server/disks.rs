@@ -82,7 +82,7 @@ fn a_full_disk_gives_loading_until_there_is_room() {
             while std::io::Write::write_all(&mut filler, &[1; 1024]).is_ok() {}
             load.errors.lock().unwrap().len() > 2000
         });
-        assert!(load.errors.lock().unwrap().iter().all(|error| error.starts_with("LOADING")));
+        load.assert_only_loading();
         assert!(node.log().contains("No space left"));
         fs::remove_file(node.path("disk/filler")).unwrap();
     }

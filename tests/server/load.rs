@@ -51,7 +51,7 @@ fn a_kill_at_any_moment_is_followed_by_a_start_that_repeats_nothing() {
     }
     for load in loads {
         load.history.check(1..=MAX_ID, 9000);
-        assert!(load.errors.lock().unwrap().iter().all(|error| error.starts_with("LOADING")));
+        load.assert_only_loading();
     }
 }
 

@@ -7,3 +7,4 @@ pub mod databases;
 pub mod history;
 pub mod node;
 pub mod process;
+pub mod traffic;

@@ -144,12 +144,8 @@ impl Node {
     /// The first address that follows `field` in the log, in either format.
     pub fn logged_address(&self, field: &str) -> SocketAddr {
         let log = self.log().replace("\":\"", "=").replace("=tls:", "=");
-        let mut after = log
-            .split(&format!("{field}="))
-            .skip(1)
-            .map(String::from)
-            .collect::<Vec<_>>()
-            .into_iter();
+        let label = format!("{field}=");
+        let mut after = log.split(&label).skip(1);
         after.find_map(|rest| rest.split(['"', '\n']).next()?.parse().ok()).unwrap()
     }
 

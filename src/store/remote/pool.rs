@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::Host;
+use crate::endpoint::Endpoint;
 use crate::store::{Error, Result};
 
 #[async_trait]
@@ -14,12 +14,12 @@ pub trait Connector: Send + Sync {
     type Connection: Send;
 
     /// Succeeds only on a host that can take writes.
-    async fn connect(&self, host: &Host) -> Result<Self::Connection>;
+    async fn connect(&self, host: &Endpoint) -> Result<Self::Connection>;
 }
 
 pub struct Pool<C: Connector> {
     connector: C,
-    hosts: Vec<Host>,
+    hosts: Vec<Endpoint>,
     /// For one host: short enough to leave a call the time to try another.
     connect_timeout: Duration,
     state: Mutex<State<C::Connection>>,
@@ -33,7 +33,7 @@ struct State<T> {
 }
 
 impl<C: Connector> Pool<C> {
-    pub fn new(connector: C, hosts: &[Host], timeout: Duration) -> Self {
+    pub fn new(connector: C, hosts: &[Endpoint], timeout: Duration) -> Self {
         let connect_timeout = if hosts.len() > 1 { timeout / 2 } else { timeout };
         let state = State { idle: VecDeque::new(), host: 0 }.into();
         Self { connector, hosts: hosts.into(), connect_timeout, state }

@@ -1,0 +1,45 @@
+//! A host, by name or by address, with a port.
+
+use std::fmt;
+
+use hyper::http::uri::Authority;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// An IPv6 address is in brackets.
+    pub fn parse(text: &str, default_port: Option<u16>) -> Option<Self> {
+        let authority: Authority = text.trim().parse().ok()?;
+        let bare = authority.as_str() == authority.host();
+        let port = if bare { default_port } else { authority.port_u16() }?;
+        let host = authority.host().trim_matches(['[', ']']);
+        (!host.is_empty()).then(|| Self { host: host.into(), port })
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text, None).ok_or("expected HOST:PORT")
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}

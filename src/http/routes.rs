@@ -1,0 +1,142 @@
+//! From a request to its reply: health checks for all, and for users the metrics, the status page
+//! and Leaf's routes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode, header};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::response::{JSON, Response, TEXT, response};
+use super::{Settings, leaf, metrics, status};
+use crate::auth::{DEFAULT_USER, Role, User};
+use crate::refusal::{Code, Refusal};
+use crate::service::Service;
+
+/// How long a report waits for its turn.
+const REPORT_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Routes {
+    pub service: Arc<Service>,
+    settings: Settings,
+    /// A report visits every tag, so only one is made at a time, and off the serving threads.
+    reporting: Arc<Semaphore>,
+}
+
+impl Routes {
+    pub fn new(service: Arc<Service>, settings: Settings) -> Self {
+        Self { service, settings, reporting: Semaphore::new(1).into() }
+    }
+
+    pub async fn respond(&self, request: &Request<Incoming>, trusted: bool) -> Response {
+        match request.uri().path() {
+            "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
+            "/readyz" if self.service.is_ready() => response(StatusCode::OK, TEXT, "ready\n"),
+            "/readyz" => {
+                response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "warming up or shutting down\n")
+            }
+            _ => self.route(request, trusted).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
+        }
+    }
+
+    async fn route(&self, request: &Request<Incoming>, trusted: bool) -> Result<Response, Refusal> {
+        let (user, path) = (self.authenticate(request, trusted)?, request.uri().path());
+        let parameter = |wanted: &str| {
+            let mut pairs =
+                form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+            pairs
+                .find(|(name, _)| name == wanted)
+                .map(|(_, value)| value.into_owned())
+                .unwrap_or_default()
+        };
+        let (registry, snowflake_tag) =
+            (&self.service.registry, self.settings.snowflake_tag.as_deref());
+        // Leaf takes any method; its callers use these.
+        if ![Method::GET, Method::POST].contains(request.method()) {
+            return Ok(response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n"));
+        }
+        if let Some(key) = path.strip_prefix("/api/segment/get/") {
+            return leaf::segment_id(registry, may_issue(&user)?, key).await;
+        }
+        if path.starts_with("/api/snowflake/get/") {
+            return leaf::snowflake_id(registry, may_issue(&user)?, snowflake_tag).await;
+        }
+        match path {
+            "/decodeSnowflakeId" => {
+                leaf::decode(registry, &user, snowflake_tag, &parameter("snowflakeId")).await
+            }
+            "/metrics" => {
+                let most = self.settings.metrics_tags;
+                self.report(metrics::CONTENT_TYPE, move |service| {
+                    metrics::render(service, &user, most)
+                })
+                .await
+            }
+            "/status.json" => {
+                let filter = parameter("filter");
+                self.report(JSON, move |service| status::render(service, &user, &filter)).await
+            }
+            _ => Ok(status::asset(path)
+                .unwrap_or_else(|| response(StatusCode::NOT_FOUND, TEXT, "not found\n"))),
+        }
+    }
+
+    fn authenticate(
+        &self,
+        request: &Request<Incoming>,
+        trusted: bool,
+    ) -> Result<Arc<User>, Refusal> {
+        let users = self.service.users.load();
+        users.admit(trusted)?;
+        let required = || Code::NoAuth.because("Authentication required.");
+        let Some(given) = request.headers().get(header::AUTHORIZATION) else {
+            return users.anonymous().ok_or_else(required);
+        };
+        let (scheme, encoded) =
+            given.to_str().ok().and_then(|given| given.split_once(' ')).ok_or_else(required)?;
+        let pair =
+            BASE64_STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
+        let pair = pair.ok_or_else(required)?;
+        let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(required)?;
+        let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
+        users.authenticate(name, &pair[colon + 1..])
+    }
+
+    async fn report(
+        &self,
+        content_type: &'static str,
+        render: impl FnOnce(&Service) -> String + Send + 'static,
+    ) -> Result<Response, Refusal> {
+        let busy = || Code::Limit.because("too many reports are being made; try again");
+        let turn = timeout(REPORT_WAIT, self.reporting.clone().acquire_owned())
+            .await
+            .map_err(|_| busy())?;
+        let service = self.service.clone();
+        let rendered = tokio::task::spawn_blocking(move || (render(&service), turn).0).await;
+        Ok(response(StatusCode::OK, content_type, rendered.map_err(|_| busy())?))
+    }
+
+    /// Leaf's callers know every failure to give an ID as 500.
+    fn refuse(&self, refusal: &Refusal) -> Response {
+        self.service.stats.count_error(refusal.code);
+        let status = match refusal.code {
+            Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
+            Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response = response(status, TEXT, format!("{refusal}\n"));
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge =
+                header::HeaderValue::from_static("Basic realm=\"nextid\", charset=\"UTF-8\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+fn may_issue(user: &User) -> Result<&User, Refusal> {
+    user.require(Role::Issue, "nextid").map(|()| user)
+}
