@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arc_swap::{ArcSwap, Cache};
+
 use super::transaction::Queue;
 use crate::auth::{Role, User, Users};
 use crate::refusal::{Code, Refusal};
@@ -22,6 +24,7 @@ pub struct Caller<'a> {
     /// The users that `user` is one of, and whether it had to prove that.
     users: Arc<Users>,
     gave_password: bool,
+    latest_users: Cache<&'a ArcSwap<Users>, Arc<Users>>,
 }
 
 impl<'a> Caller<'a> {
@@ -38,6 +41,7 @@ impl<'a> Caller<'a> {
             subscriptions,
             users,
             gave_password: false,
+            latest_users: Cache::new(&service.users),
         };
         caller.set_user(caller.users.anonymous());
         caller
@@ -47,14 +51,15 @@ impl<'a> Caller<'a> {
     /// and now has one, must authenticate.
     #[inline]
     pub fn refresh_user(&mut self) {
-        let users = self.service.users.load();
-        if !Arc::ptr_eq(&users, &self.users) {
-            self.users = Arc::clone(&users);
+        let latest = self.latest_users.load();
+        if !Arc::ptr_eq(latest, &self.users) {
+            self.users = latest.clone();
             self.set_user(match &self.user {
-                Some(old) => {
-                    users.get(&old.name).filter(|new| self.gave_password || !new.has_password())
-                }
-                None => users.anonymous(),
+                Some(old) => self
+                    .users
+                    .get(&old.name)
+                    .filter(|new| self.gave_password || !new.has_password()),
+                None => self.users.anonymous(),
             });
         }
     }

@@ -88,7 +88,7 @@ async fn serve(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), respond));
     tokio::select! {
         _ = connection.as_mut() => return,
-        () = service.tasks.stop_signal().cancelled_owned() => {}
+        () = service.tasks.stop_signal() => {}
         () = sleep(CONNECTION_LIFE) => {}
     }
     connection.as_mut().graceful_shutdown();

@@ -13,7 +13,6 @@ use std::time::Duration;
 use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::WaitForCancellationFutureOwned;
 use tracing::warn;
 
 use super::buffers::{Buffers, READ_BYTES};
@@ -22,6 +21,7 @@ use crate::counter::Held;
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
 use crate::stats::Client;
+use crate::tasks::StopSignal;
 
 /// How often a connection that is not plainly idle has its time limits checked.
 const TICK: Duration = Duration::from_millis(500);
@@ -42,7 +42,7 @@ pub struct Connection<'a, S> {
     unflushed: bool,
     end_of_input: bool,
     /// `None` once it has fired. Input is then discarded.
-    shutdown: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    shutdown: Option<StopSignal<'a>>,
     watch: Watch,
     should_yield: bool,
 }
@@ -68,7 +68,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             blocked: None,
             unflushed: false,
             end_of_input: false,
-            shutdown: Some(Box::pin(service.tasks.stop_signal().cancelled_owned())),
+            shutdown: Some(service.tasks.stop_signal()),
             watch: Watch::default(),
             should_yield: false,
         }
@@ -213,7 +213,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
 
     fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(shutdown) = &mut self.shutdown else { return Poll::Pending };
-        ready!(shutdown.as_mut().poll(cx));
+        ready!(Pin::new(shutdown).poll(cx));
         self.shutdown = None;
         Poll::Ready(())
     }

@@ -149,15 +149,17 @@ impl Server {
         let Some(config) = self.tls.load_full() else { return };
         let handshake =
             timeout(self.service.limits.auth_timeout, TlsAcceptor::from(config).accept(stream));
-        match self.service.tasks.stop_signal().run_until_cancelled_owned(handshake).await {
-            Some(Ok(Ok(stream))) => {
+        let shaken = tokio::select! {
+            shaken = handshake => shaken,
+            () = self.service.tasks.stop_signal() => return,
+        };
+        match shaken {
+            Ok(Ok(stream)) => {
                 peer.ends.trusted |= stream.get_ref().1.peer_certificates().is_some();
                 self.serve(stream, peer).await;
             }
-            Some(Ok(Err(error))) => {
-                debug!(peer = peer.ends.address, "a TLS handshake failed: {error}")
-            }
-            _ => {}
+            Ok(Err(error)) => debug!(peer = peer.ends.address, "a TLS handshake failed: {error}"),
+            Err(_) => debug!(peer = peer.ends.address, "a TLS handshake took too long"),
         }
     }
 
