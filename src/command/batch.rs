@@ -16,6 +16,7 @@ pub struct Batch {
     codec: Option<Arc<Codec>>,
     /// How many IDs each reply holds, if replies are arrays.
     array_len: Option<u64>,
+    left_in_array: u64,
 }
 
 impl Batch {
@@ -26,7 +27,7 @@ impl Batch {
         as_string: bool,
         codec: Option<Arc<Codec>>,
     ) -> Self {
-        Self { ids, as_string, codec, array_len }
+        Self { ids, as_string, codec, array_len, left_in_array: 0 }
     }
 
     /// How many commands a new batch answers.
@@ -43,14 +44,15 @@ impl Batch {
         while left > 0 && !turn.is_over() {
             let mut most = if self.codec.is_some() { 1 } else { PIECE_IDS };
             if let Some(len) = self.array_len {
-                let left_in_array = (left - 1) % len + 1;
-                if left_in_array == len {
+                if self.left_in_array == 0 {
                     write_array_header(len, turn.output);
+                    self.left_in_array = len;
                 }
-                most = most.min(left_in_array);
+                most = most.min(self.left_in_array);
             }
             let series = self.ids.next_series(most);
             left -= series.count;
+            self.left_in_array = self.left_in_array.saturating_sub(series.count);
             let Some(codec) = &self.codec else {
                 write_ids(series, self.as_string, turn.output);
                 turn.spend(series.count as usize);

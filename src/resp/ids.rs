@@ -67,9 +67,17 @@ impl Page {
     /// `top` is a multiple of 100, and not 0, so all the rows have one length.
     #[inline]
     fn turn_to(&mut self, top: u64, as_string: bool) {
-        if self.shows.replace((top, as_string)) == Some((top, as_string)) {
-            return;
+        let shown = self.shows.replace((top, as_string));
+        if shown == Some((top - 100, as_string)) && !top.is_multiple_of(1000) {
+            let hundreds = &mut self.text[self.row_bytes - 5..];
+            let digit = hundreds[0] + 1;
+            fill_column(hundreds, self.row_bytes, |_| digit);
+        } else if shown != self.shows {
+            self.rewrite(top, as_string);
         }
+    }
+
+    fn rewrite(&mut self, top: u64, as_string: bool) {
         self.top_row.clear();
         write_id(top, as_string, &mut self.top_row);
         let len = self.top_row.len();
