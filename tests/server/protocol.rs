@@ -148,3 +148,21 @@ fn the_same_bytes_get_the_same_replies_from_redis() {
         );
     }
 }
+
+/// They all borrow the buffers of the one thread.
+#[test]
+fn connections_that_are_midway_through_commands_keep_their_own_bytes() {
+    let node = Node::run("[server]\nthreads = 1");
+    let mut clients = [("a", 10), ("b", 900), ("c", 3000), ("d", 200_000)]
+        .map(|(letter, len)| (node.client(), letter.repeat(len)));
+    for third in 0..3 {
+        for (client, text) in &mut clients {
+            let bytes = request(&format!("ECHO {text}"));
+            client.send(&bytes[bytes.len() * third / 3..bytes.len() * (third + 1) / 3]).unwrap();
+            node.expect("ECHO between => \"between\"");
+        }
+    }
+    for (client, text) in &mut clients {
+        assert_eq!(client.read().unwrap().text(), *text);
+    }
+}
