@@ -254,15 +254,14 @@ async fn a_node_stops_when_its_lease_has_gone_to_another() {
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_ended_before_its_commit_is_renewed_after_a_step_back() {
-    let bench = Bench::new("reserve_for 50ms").await;
+    let bench = Bench::new("reserve_for 50ms layout time:41,worker:1,sequence:2").await;
     bench.node.set_fate(0, Fate::Slow(Duration::from_millis(200)));
     assert_eq!(bench.draw(1).await, Err(Code::Loading));
-    pass_ms(100).await;
+    pass_ms(2000).await;
     bench.node.set_fate(0, Fate::Works);
-    pass_ms(200).await;
     bench.setup.clock.step(-10_000);
-    for _ in 0..100 {
-        bench.draw(4096).await.unwrap();
+    for _ in 0..3000 {
+        bench.draw(4).await.unwrap();
     }
     bench.check();
 }
