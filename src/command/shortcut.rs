@@ -17,6 +17,7 @@ pub fn serve(caller: &Caller<'_>, input: &[u8], turn: &mut Turn<'_>) -> (u64, us
     let (tags, mut rest, mut served) = (caller.service.registry.by_name(), input, 0);
     while !turn.is_over()
         && let Some((name, len)) = recognise(rest)
+        // Asking `sees_all` first saves decoding the name.
         && let Some(tag) = tags.get(name).filter(|tag| user.sees_all || user.sees(&tag.name))
         && let Some(ids) = tag.try_count(repeats(rest, len))
     {

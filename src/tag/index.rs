@@ -1,7 +1,7 @@
 //! Finds a tag by its name, with no lock and two loads from memory: a slot, and the tag itself.
 //!
 //! Over many tags those loads are most of what a request costs, and a general concurrent map takes
-//! five. This one can be so plain because it has one writer and nothing is ever removed.
+//! four. This one can be so plain because it has one writer and nothing is ever removed.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::AtomicUsize;
