@@ -230,3 +230,37 @@ impl Registry {
         Ok(tag)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use tokio::runtime::Handle;
+
+    use crate::ids::Want;
+    use crate::simulation::Setup;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_draw_from_memory_passes_every_held_lock() {
+        let node = Setup::alone().start().await;
+        for (name, settings) in [("count", ""), ("time", "kind snowflake")] {
+            node.create(name, settings).await.unwrap();
+            let registry = &node.registry;
+            let draw = async || registry.open(name).await?.draw(Want::UpTo(1)).await;
+            let first = draw().await.unwrap().last().unwrap();
+            let (tag, runtime) = (registry.get(name.as_bytes()).unwrap(), Handle::current());
+            let (sender, receiver) = mpsc::channel();
+            let second = std::thread::scope(|scope| {
+                let _held = (registry.book.lock(), tag.control.lock(), tag.review.lock());
+                scope.spawn(|| {
+                    let _context = runtime.enter();
+                    sender.send(draw().now_or_never())
+                });
+                receiver.recv_timeout(Duration::from_secs(20)).expect("it waits for no lock")
+            });
+            assert!(second.expect("it waits for no task").unwrap().last().unwrap() > first);
+        }
+    }
+}

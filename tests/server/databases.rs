@@ -117,6 +117,9 @@ fn on_postgres() {
             .log()
             .contains("can lose a commit, and IDs could repeat: full_page_writes is off")
     );
+    let collations = "SELECT collname FROM pg_index JOIN pg_collation ON oid = ANY(indcollation)
+        WHERE indrelid::regclass::text LIKE 'nextid%'";
+    assert_eq!(database.sql(collations), "C\nC", "neither index of names depends on a locale");
     let secure = database.url() + "?sslmode=verify-full";
     everything(database, &secure);
 }
