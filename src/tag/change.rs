@@ -32,7 +32,9 @@ struct Place {
 pub(super) enum Edit {
     Nothing,
     Write(Definition),
-    /// Also lifts a halt.
+    /// Also raises the marks to the floor, which an earlier try may have left undone.
+    Raise(Definition),
+    /// Like `Raise`, and lifts a halt.
     Advance(Definition),
 }
 
@@ -65,19 +67,18 @@ impl Registry {
         let configured = self.configured.load_full();
         for _ in 0..ATTEMPTS {
             let found = self.survey(name).await?;
-            let (mut new, resume) = match edit(&found, self.circumstances(name, &configured.keys))?
-            {
+            let old_floor = found.definition.as_ref().map_or(1, |old| old.floor);
+            let at = self.circumstances(name, &configured.keys);
+            let (raised, resume, mut new) = match edit(&found, at)? {
                 Edit::Nothing => return Ok(false),
-                Edit::Write(new) => (new, false),
-                Edit::Advance(new) => (new, true),
+                Edit::Write(new) => (new.floor > old_floor, false, new),
+                Edit::Raise(new) => (true, false, new),
+                Edit::Advance(new) => (true, true, new),
             };
             new.version += 1;
             let _creating = found.live().is_none().then(|| self.being_created.hold());
             self.check_writable(name, &found, &new, resume)?;
             if self.write(&found.places[0], &new, resume).await? {
-                // A repeated `ADVANCE` may have to finish what the first began.
-                let raised =
-                    resume || new.floor > found.definition.as_ref().map_or(1, |old| old.floor);
                 for place in found.places.iter().skip(if raised { 0 } else { 1 }) {
                     self.spread(name, place.index, &new, resume).await?;
                 }

@@ -99,7 +99,8 @@ impl Registry {
         self.change(name, edit).await.map(drop)
     }
 
-    /// `SET`: creates the tag or raises it, so that its next ID is above `value`.
+    /// `SET`: creates the tag or raises it, so that its next ID is above `value`. It lifts no halt,
+    /// because libraries send it when they start, with nobody there to judge.
     pub async fn set(&self, name: &str, value: u64) -> Result<(), Refusal> {
         // In a store that may have forgotten tags, this is how one from the config file comes back.
         let known = self
@@ -107,19 +108,15 @@ impl Registry {
             .await
             .or_else(|refusal| if refusal.code == Code::Loading { Err(refusal) } else { Ok(None) });
         if let Some(tag) = known?.filter(|tag| !tag.is_dropped()) {
-            match tag.last_value().await {
-                Ok(last) if (value as i64) < last => {
-                    return Err(Code::Unsafe
-                        .because(format!("it is at {last}, and a lower value would repeat IDs")));
-                }
-                // A halted tag has no present value, and this is how it resumes.
-                Err(refusal) if refusal.code != Code::Unsafe => return Err(refusal),
-                _ => {}
+            let last = tag.last_value().await?;
+            if (value as i64) < last {
+                return Err(Code::Unsafe
+                    .because(format!("it is at {last}, and a lower value would repeat IDs")));
             }
         }
         let file = self.configured.load().tags.get(name).cloned().unwrap_or_default();
         let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
-            Some(existing) => existing.advanced(value, at).map(Edit::Advance),
+            Some(existing) => existing.advanced(value, at).map(Edit::Raise),
             None => self.new_definition(found, &file, Some(value + 1), at),
         };
         self.change(name, edit).await.map(drop)

@@ -174,7 +174,13 @@ fn a_repair_does_not_reopen_a_tag_that_was_migrated_away() {
     copy_tree(&node.path("earlier"), &node.path("data/sled"));
     assert!(node.tool(&["repair"]).unwrap().contains("all are halted"));
     node.start();
-    node.expect("NEXTID moved => -UNSAFE …halted…\nTAG ADVANCE stayed 1 => OK\nNEXTID stayed => 2");
+    node.expect(
+        "SET moved 0 => -UNSAFE …halted…
+        SET moved 5000 => -UNSAFE …halted…
+        NEXTID moved => -UNSAFE …halted…
+        TAG ADVANCE stayed 1 => OK
+        NEXTID stayed => 2",
+    );
     node.stop();
     node.tool(&["repair", "--skip", "10"]).unwrap();
     node.start();
