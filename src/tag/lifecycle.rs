@@ -67,7 +67,7 @@ impl Registry {
         let names: Vec<_> = configured.tags.keys().cloned().collect();
         self.unsettle_unknown(names.iter().cloned());
         self.configured.store(configured.into());
-        for tag in self.live() {
+        for tag in self.from(0) {
             if tag.state().settings.token.is_some() || tag.state().unsettled {
                 log_refusal(&tag.name, self.refresh(&tag.name));
             }
