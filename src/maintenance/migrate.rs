@@ -162,6 +162,10 @@ impl Migration {
             !onward,
             "the target has since been migrated to a third store; migrate from that one"
         );
+        // A halt goes along, unless an operator has lifted it in the target since an earlier run.
+        // Only an open copy can show that: a damaged source may have lost versions.
+        let is_open_copy = new.definition.migrated && new.moved_to.is_empty();
+        let lifted = is_open_copy && new.definition.version > source.definition.version;
         new.moved_to.clear();
         new.definition = Definition {
             migrated: true,
@@ -171,8 +175,6 @@ impl Migration {
                 new.definition.merged(&source.definition)
             }
         };
-        // A halt goes along, unless an operator has lifted it in the target since an earlier run.
-        let lifted = !is_new && new.definition.version > source.definition.version;
         new.halted_below = new.halted_below.max(source.halted_below.filter(|_| !lifted));
         new.may_have_moved |= source.may_have_moved && !lifted;
         Ok(new)

@@ -3,9 +3,21 @@
 use super::*;
 use crate::maintenance::between;
 use crate::stripe::BLOCK;
+use crate::tag::Stored;
 
 fn pattern(text: &str) -> Pattern {
     text.to_owned().try_into().unwrap()
+}
+
+/// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
+async fn halt(setup: &Setup, tag: &str) {
+    let store = setup.store(0);
+    store.probe().await.unwrap();
+    let loaded = store.load(tag).await.unwrap();
+    let mut stored = Stored::of(&loaded.record).unwrap().unwrap();
+    stored.definition.version = 1;
+    (stored.halted_below, stored.may_have_moved) = (Some(stored.definition.floor), true);
+    assert!(store.define(&loaded, &stored.encode()).await.unwrap());
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,6 +88,32 @@ async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
             assert!(node.id("t").await > least && !node.report("t").halted);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_lifts_no_halt_even_on_a_node_that_has_a_reserve() {
+    let setup = Setup::shared();
+    let node = setup.start().await;
+    node.create("t", "").await.unwrap();
+    node.id("t").await;
+    halt(&setup, "t").await;
+    node.registry.set("t", 5).await.unwrap();
+    assert_eq!(setup.start().await.refusal("t").await, Code::Unsafe);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_tag_that_leaves_the_config_file_is_no_longer_awaited() {
+    let mut setup = Setup::shared();
+    setup.options.max_tags = 1;
+    let first = setup.start().await;
+    first.create("old", "").await.unwrap();
+    first.registry.drop_tag("old").await.unwrap();
+    first.create("new", "").await.unwrap();
+    setup.options.configured.tags.insert("old".into(), Spec::default());
+    let node = setup.start().await;
+    assert_eq!(node.refusal("old").await, Code::Limit);
+    node.registry.reload(Configured::default()).unwrap().await;
+    assert_eq!(node.refusal("old").await, Code::NoTag);
 }
 
 #[tokio::test(start_paused = true)]
@@ -237,6 +275,35 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
     between(third.store(0), first.store(0), Some(Pattern::any())).await.unwrap();
     assert_eq!(first.start().await.id("t").await, source.mark("t", Slot::Segment));
     assert_eq!(third.start().await.refusal("t").await, Code::Unsafe);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
+    let migrate = async |from: &Setup, to: &Setup| {
+        between(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap()
+    };
+    // The target has a later version: as a tag of its own, or as a copy that came and left again.
+    for closed in [false, true] {
+        let (source, target) = (Setup::shared(), Setup::shared());
+        let node = target.start().await;
+        node.create("t", "").await.unwrap();
+        node.registry.advance("t", 5).await.unwrap();
+        drop(node);
+        if closed {
+            migrate(&target, &source).await;
+            migrate(&source, &target).await;
+            migrate(&target, &source).await;
+        } else {
+            source.start().await.create("t", "").await.unwrap();
+        }
+        halt(&source, "t").await;
+        migrate(&source, &target).await;
+        let node = target.start().await;
+        assert_eq!(node.refusal("t").await, Code::Unsafe);
+        node.registry.advance("t", 100).await.unwrap();
+        migrate(&source, &target).await;
+        assert!(target.start().await.id("t").await > 100);
+    }
 }
 
 #[tokio::test(start_paused = true)]
