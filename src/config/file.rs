@@ -72,6 +72,7 @@ pub struct Store {
     pub url: Option<Spanned<Secret>>,
     pub password_file: Option<PathBuf>,
     pub password_env: Option<String>,
+    pub id: Option<String>,
     pub create: bool,
     pub stripe: Option<Stripe>,
     #[serde(with = "as_text")]
@@ -81,14 +82,15 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        let (url, password_file, password_env, stripe, tags) = Default::default();
+        let (url, password_file, password_env, id, stripe, tags) = Default::default();
         Self {
             url,
             password_file,
             password_env,
+            id,
             create: true,
             stripe,
-            timeout: Duration::from_secs(3),
+            timeout: crate::store::DEFAULT_TIMEOUT,
             tags,
         }
     }

@@ -72,7 +72,8 @@ impl Inputs<'_> {
         mut location: Location,
         store: &file::Store,
     ) -> Result<(Settings, Vec<Pattern>), String> {
-        let file::Store { password_file, password_env, create, stripe, timeout, tags, .. } = store;
+        let file::Store { password_file, password_env, id, create, stripe, timeout, tags, .. } =
+            store;
         if let Some(password) = self.source.secret(
             None,
             password_file.as_ref(),
@@ -84,13 +85,17 @@ impl Inputs<'_> {
         if timeout.is_zero() {
             return Err("its timeout must be at least 1ms".into());
         }
+        let is_id = |id: &String| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !id.iter().all(is_id) {
+            return Err("its id is the 16 hex digits that `nextid init` prints".into());
+        }
         Ok((
             Settings {
-                name: name.into(),
-                location,
+                id: id.as_deref().map(str::to_ascii_lowercase),
                 create: *create,
                 stripe: *stripe,
                 timeout: *timeout,
+                ..Settings::new(name, location)
             },
             tags.clone(),
         ))
@@ -134,14 +139,7 @@ impl Config {
         }
         let location =
             Location::parse(text.expose(), Path::new("")).map_err(|cause| anyhow!(cause))?;
-        let file::Store { create, stripe, timeout, .. } = file::Store::default();
-        let unlisted = Settings {
-            name: location.to_string(),
-            location: location.clone(),
-            create,
-            stripe,
-            timeout,
-        };
+        let unlisted = Settings::new(location.to_string(), location.clone());
         Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
     }
 }

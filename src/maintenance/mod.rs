@@ -21,7 +21,8 @@ pub async fn init(stores: Vec<Settings>) -> Result<String> {
     for settings in stores {
         let existed =
             open(Store::new(Settings { create: false, ..settings.clone() })?).await.is_ok();
-        let (store, header) = open(Store::new(Settings { create: true, ..settings })?).await?;
+        let settings = Settings { create: true, create_despite_doubt: true, ..settings };
+        let (store, header) = open(Store::new(settings)?).await?;
         let state = if existed { "exists already" } else { "was created" };
         let Header { id, stripe, .. } = header;
         report += &format!(

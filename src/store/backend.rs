@@ -43,6 +43,8 @@ pub struct Record {
     pub revision: u64,
     pub definition: Option<String>,
     pub marks: Marks,
+    /// Why the store can't keep a segment mark for this name. A snowflake tag needs none.
+    pub no_segment: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,19 +53,41 @@ pub struct Head {
     pub header: Option<String>,
     /// At least the revision of every definition so far, and below that of every later one.
     pub revision: u64,
+    /// Why a store that is empty may not be new: the real one could be somewhere else.
+    pub doubt: Option<Error>,
+    /// Names the server that holds the commits, and changes when a replica takes its place. `None`
+    /// where a failover can lose nothing, or the server doesn't say.
+    pub server: Option<String>,
+    /// The servers that this one replicates from although it takes writes, as in a two-way pair.
+    pub partners: Vec<String>,
+    /// The server's own clock, in Unix milliseconds.
+    pub clock_ms: Option<u64>,
 }
 
-/// What a swap takes for granted. It fails if the header or the tag's definition has changed, and
-/// so a change to either one fences every swap that was planned before it.
+/// What a swap takes for granted. It fails if the header, the server or the tag's definition has
+/// changed, and so a change to any of them fences every swap that was planned before it.
 #[derive(Clone, Copy, Debug)]
 pub struct Fence<'a> {
     pub header: &'a str,
+    /// As in [`Head::server`]. `None` asks for nothing.
+    pub server: Option<&'a str>,
     pub tag: &'a str,
     pub revision: u64,
 }
 
-/// Every call is linearizable. A swap that returns `true` is durable, and one that returns `false`
-/// changed no header, definition or mark. A caller may drop a call at any point.
+/// A step of a *receipt*: a named number that rises in the same commit as a reservation. The step
+/// fails unless the store has the receipt, with a value from `least` up to but not including `new`.
+#[derive(Clone, Copy, Debug)]
+pub struct ReceiptStep<'a> {
+    pub name: &'a str,
+    pub least: u64,
+    pub new: u64,
+}
+
+/// Every call is linearizable. A swap that returns `true` is durable, on a server that may take
+/// writes, and one that returns `false` changed nothing. A caller may drop a call at any point.
+///
+/// A store with one process has no use for receipts, and keeps the defaults.
 #[async_trait]
 pub trait Backend: Send + Sync {
     async fn head(&self) -> Result<Head>;
@@ -82,7 +106,34 @@ pub trait Backend: Send + Sync {
         new: u64,
     ) -> Result<bool>;
 
+    /// Swaps a mark that exists and takes a step of a receipt: both, or neither.
+    async fn swap_mark_and_receipt(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: u64,
+        new: u64,
+        _receipt: ReceiptStep<'_>,
+    ) -> Result<bool> {
+        self.swap_mark(at, slot, Some(old), new).await
+    }
+
     async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool>;
+
+    /// The receipts whose names start with `prefix`. Names are ASCII letters, digits and `/`.
+    async fn receipts(&self, _prefix: &str) -> Result<Vec<(String, u64)>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes, changes or deletes a receipt. `old` and `new` differ.
+    async fn swap_receipt(
+        &self,
+        _name: &str,
+        _old: Option<u64>,
+        _new: Option<u64>,
+    ) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The name and definition of each tag whose revision is above `since`.
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>>;
@@ -92,8 +143,14 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The server's settings that can lose a commit.
+    /// What an operator should mend in the server, each as a whole sentence.
     async fn warnings(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+}
+
+/// The warning for a setting of the server that can lose a commit.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub fn can_lose_commits(cause: String) -> String {
+    format!("the store's server can lose a commit, and IDs could repeat: {cause}")
 }

@@ -6,19 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::backend::ReceiptStep;
 use super::memory::{Fate, Memory};
 use super::*;
 use crate::testing::support::history::History;
 
 fn settings(location: &str) -> Settings {
     let location = Location::parse(location, Path::new("")).unwrap();
-    Settings {
-        name: "test".into(),
-        location,
-        create: true,
-        stripe: None,
-        timeout: Duration::from_secs(30),
-    }
+    Settings { timeout: Duration::from_secs(30), ..Settings::new("test", location) }
 }
 
 async fn define(store: &Store, tag: &str, definition: &str) {
@@ -34,6 +29,10 @@ async fn contract(stores: Vec<Arc<Store>>) {
     changes_are_listed(&stores[0]).await;
     one_of_competing_creators_wins(&stores).await;
     competing_reservers_never_overlap(&stores).await;
+    if stores[0].is_shared() {
+        receipts_rise_with_their_marks(&stores[0]).await;
+    }
+    another_server_fences_every_swap(&stores[0]).await;
     retiring_fences_every_swap(&stores).await;
 }
 
@@ -136,6 +135,69 @@ async fn competing_reservers_never_overlap(stores: &[Arc<Store>]) {
     assert!(join_all(reservers).await.iter().all(|end| end.is_ok()));
     let total = stores.len() * 25 * 3;
     history.check(0..=total as u64 - 1, total);
+}
+
+async fn receipts_rise_with_their_marks(store: &Store) {
+    let backend = &store.backend;
+    let listed = async |prefix| {
+        let mut receipts = backend.receipts(prefix).await.unwrap();
+        receipts.sort();
+        receipts
+    };
+    for (name, old, new, swapped) in [
+        ("zz/0", Some(1), Some(2), false),
+        ("zz/0", None, Some(9), true),
+        ("zz/0", None, Some(1), false),
+        ("zz/0", Some(9), Some(10), true),
+        ("zz/1", None, Some(5), true),
+        ("zzz", None, Some(7), true),
+        ("zz/1", Some(4), None, false),
+    ] {
+        assert_eq!(backend.swap_receipt(name, old, new).await.unwrap(), swapped, "{name} {old:?}");
+    }
+    assert_eq!(listed("zz/").await, [("zz/0".into(), 10), ("zz/1".into(), 5)]);
+    assert!(listed("").await.contains(&("zzz".into(), 7)));
+    assert!(backend.swap_receipt("zz/1", Some(5), None).await.unwrap());
+    for (slot, value) in [(Slot::Segment, 10), (Slot::Worker(0), 11)] {
+        let loaded = store.load("a").await.unwrap();
+        let (at, mark) = (loaded.fence(), loaded.mark(slot).unwrap());
+        let step = ReceiptStep { name: "zz/0", least: value - 1, new: value + 1 };
+        for (at, old, step, swapped) in [
+            (at, mark + 1, step, false),
+            (Fence { revision: at.revision + 1, ..at }, mark, step, false),
+            (Fence { header: "other", ..at }, mark, step, false),
+            (at, mark, ReceiptStep { name: "zz/1", least: 0, ..step }, false),
+            (at, mark, ReceiptStep { least: value + 1, new: value + 2, ..step }, false),
+            (at, mark, ReceiptStep { new: value, ..step }, false),
+            (at, mark, step, true),
+        ] {
+            let swap = backend.swap_mark_and_receipt(at, slot, old, mark + 9, step);
+            assert_eq!(swap.await.unwrap(), swapped, "{at:?} {old} {step:?}");
+            let moved = u64::from(swapped);
+            assert_eq!(store.load("a").await.unwrap().mark(slot), Some(mark + 9 * moved));
+            assert_eq!(listed("zz/").await, [("zz/0".into(), value + moved)]);
+        }
+    }
+    assert_eq!(store.load("zz/0").await.unwrap().record, Record::default());
+    assert_eq!(store.bare_tags().await.unwrap(), [""; 0]);
+}
+
+/// Behind a proxy, a replica can take the primary's place without any connection breaking.
+async fn another_server_fences_every_swap(store: &Store) {
+    let (backend, loaded) = (&store.backend, store.load("a").await.unwrap());
+    let at = Fence { server: loaded.fence().server.map(|_| "another"), ..loaded.fence() };
+    let named = store.header().unwrap().primary.map(|primary| primary.server);
+    assert_eq!(named.as_deref(), loaded.fence().server);
+    if at.server.is_some() {
+        let (mark, step) =
+            (loaded.mark(Slot::Segment), ReceiptStep { name: "zzz", least: 0, new: 99 });
+        assert!(!backend.swap_mark(at, Slot::Segment, mark, 99).await.unwrap());
+        assert!(!backend.swap_mark(at, Slot::Worker(77), None, 99).await.unwrap());
+        let swap = backend.swap_mark_and_receipt(at, Slot::Segment, mark.unwrap(), 99, step);
+        assert!(!swap.await.unwrap());
+        assert!(!backend.swap_definition(at, "late").await.unwrap());
+        assert_eq!(store.load("a").await.unwrap().record, loaded.record);
+    }
 }
 
 /// What migration rests on: a mark that is read after retiring is final.

@@ -7,8 +7,6 @@
 //! | `tags/` tag | The definition |
 //! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -20,8 +18,8 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use super::backend::{Fence, Head};
-use super::remote::{Connector, Pool, Url, tls};
-use super::{Backend, Error, Record, Result, Slot};
+use super::remote::{Connector, Pool, Standing, Url, tls};
+use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
 
 /// Small in tests, so that the contract's few tags take several pages.
@@ -59,9 +57,26 @@ impl Connector for Login {
                 .await?;
             member.token = reply["token"].as_str().map(Into::into);
         }
-        // A member that is cut off from its quorum still accepts connections, but can't read.
-        member.post("kv/range", &json!({"key": encode(prefix(&self.url) + "header")})).await?;
         Ok(member)
+    }
+
+    /// A member that is cut off from its quorum still accepts connections, but can't read.
+    async fn examine(&self, member: &mut Member) -> Result<Standing> {
+        let read = |key| json!({"request_range": {"key": encode(prefix(&self.url) + key)}});
+        let reads = ["header", "changed"].map(read);
+        let reply = member.post("kv/txn", &json!({"success": reads})).await?;
+        let pair = |index: usize| {
+            pairs(&prefix(&self.url), &reply["responses"][index]["response_range"])
+                .map(|mut pairs| pairs.pop())
+        };
+        let (header, revision) =
+            (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
+        let head = Head { header, revision, ..Head::default() };
+        Ok(Standing { head, sources: Some(Vec::new()), ..Standing::default() })
+    }
+
+    async fn ping(&self, member: &mut Member) -> Result<()> {
+        self.examine(member).await.map(drop)
     }
 }
 
@@ -88,7 +103,7 @@ impl Member {
 }
 
 impl Etcd {
-    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
         tcp.enforce_http(false);
@@ -96,18 +111,19 @@ impl Etcd {
             HttpsConnectorBuilder::new().with_tls_config(tls::client_config(url.tls.as_ref())?);
         let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
         let login = Login { url: url.clone(), connector };
-        Ok(Self { pool: Pool::new(login, &url.hosts, timeout), prefix: prefix(url) })
+        Ok(Self { pool: Pool::new(login, url, settings), prefix: prefix(url) })
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.pool.with(async |member| member.post(path, &body).await).await
+        self.pool.read(async |member| member.post(path, &body).await).await
     }
 
     /// Reads two ranges at one revision.
     async fn read(&self, ranges: [Value; 2]) -> Result<[Vec<Pair>; 2]> {
         let reads = ranges.map(|range| json!({"request_range": range}));
         let reply = self.post("kv/txn", json!({"success": reads})).await?;
-        let pairs = |index: usize| self.pairs(&reply["responses"][index]["response_range"]);
+        let pairs =
+            |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
         Ok([pairs(0)?, pairs(1)?])
     }
 
@@ -137,22 +153,22 @@ impl Etcd {
         let definition = format!("tags/{}", at.tag);
         vec![self.holds("header", Some(at.header)), self.has_revision(&definition, at.revision)]
     }
+}
 
-    fn pairs(&self, range: &Value) -> Result<Vec<Pair>> {
-        let decode = |field: &Value| {
-            String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
-        };
-        let pair = |pair: &Value| {
-            Some(Pair {
-                key: decode(&pair["key"])?.strip_prefix(&self.prefix)?.into(),
-                value: decode(&pair["value"])?,
-                revision: pair["mod_revision"].as_str()?.parse().ok()?,
-            })
-        };
-        // The gateway leaves out what is empty.
-        let pairs = range.as_object().ok_or_else(malformed)?.get("kvs").and_then(Value::as_array);
-        pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
-    }
+fn pairs(prefix: &str, range: &Value) -> Result<Vec<Pair>> {
+    let decode = |field: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
+    };
+    let pair = |pair: &Value| {
+        Some(Pair {
+            key: decode(&pair["key"])?.strip_prefix(prefix)?.into(),
+            value: decode(&pair["value"])?,
+            revision: pair["mod_revision"].as_str()?.parse().ok()?,
+        })
+    };
+    // The gateway leaves out what is empty.
+    let pairs = range.as_object().ok_or_else(malformed)?.get("kvs").and_then(Value::as_array);
+    pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
 }
 
 struct Pair {
@@ -164,10 +180,7 @@ struct Pair {
 #[async_trait]
 impl Backend for Etcd {
     async fn head(&self) -> Result<Head> {
-        let keys = ["header", "changed"].map(|key| json!({"key": self.key(key)}));
-        let [mut header, changed] = self.read(keys).await?;
-        let revision = changed.first().map_or(0, |pair| pair.revision);
-        Ok(Head { header: header.pop().map(|pair| pair.value), revision })
+        self.pool.head().await
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
@@ -190,6 +203,7 @@ impl Backend for Etcd {
             revision: definition.first().map_or(0, |pair| pair.revision),
             definition: definition.pop().map(|pair| pair.value),
             marks: marks.iter().map(mark).collect::<Option<_>>().ok_or_else(malformed)?,
+            no_segment: None,
         })
     }
 
@@ -222,7 +236,7 @@ impl Backend for Etcd {
             if since > 0 {
                 range["min_mod_revision"] = (since + 1).to_string().into();
             }
-            let page = self.pairs(&self.post("kv/range", range).await?)?;
+            let page = pairs(&self.prefix, &self.post("kv/range", range).await?)?;
             let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
             changes.extend(
                 page.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)),

@@ -69,19 +69,18 @@ impl Location {
 
     pub(super) fn backend(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
         match self {
-            Self::Directory(path) => {
-                Ok(Box::new(sled::Sled::start(path.clone(), settings.create)?))
-            }
+            Self::Directory(path) => Ok(Box::new(sled::Sled::start(
+                path.clone(),
+                settings.create && settings.id.is_none(),
+            )?)),
             #[cfg(feature = "remote")]
             Self::Remote(url) => Ok(match url.scheme {
                 #[cfg(feature = "postgres")]
-                Scheme::Postgres => {
-                    Box::new(super::postgres::Postgres::new(url, settings.timeout)?)
-                }
+                Scheme::Postgres => Box::new(super::postgres::Postgres::new(url, settings)?),
                 #[cfg(feature = "mysql")]
-                Scheme::Mysql => Box::new(super::mysql::Mysql::new(url, settings.timeout)?),
+                Scheme::Mysql => Box::new(super::mysql::Mysql::new(url, settings)?),
                 #[cfg(feature = "etcd")]
-                Scheme::Etcd => Box::new(super::etcd::Etcd::new(url, settings.timeout)?),
+                Scheme::Etcd => Box::new(super::etcd::Etcd::new(url, settings)?),
             }),
             #[cfg(test)]
             Self::SharedMemory => Ok(Box::new(super::memory::Memory::default())),

@@ -7,16 +7,29 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::backend::{Fence, Head};
+use super::backend::{Fence, Head, ReceiptStep};
 use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
 use crate::stripe::Stripe;
 
 #[derive(Clone, Default)]
 pub struct Data {
-    head: Head,
+    pub head: Head,
     pub records: BTreeMap<String, Record>,
+    pub receipts: BTreeMap<String, u64>,
     /// Every mark that was ever moved, in order.
     pub moves: Vec<Move>,
+}
+
+impl Data {
+    fn swap_mark(&mut self, old: Option<u64>, change: Move) -> bool {
+        let marks = &mut self.records.entry(change.tag.clone()).or_default().marks;
+        let swapped = marks.get(&change.slot).copied() == old;
+        if swapped {
+            marks.insert(change.slot, change.new);
+            self.moves.push(change);
+        }
+        swapped
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -82,8 +95,7 @@ impl Memory {
     pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
         let location =
             if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
-        let timeout = Duration::from_secs(3);
-        let settings = Settings { name: name.into(), location, create: true, stripe, timeout };
+        let settings = Settings { stripe, ..Settings::new(name, location) };
         Store::with_backend(settings, Box::new(self.clone()))
     }
 
@@ -114,9 +126,14 @@ impl Memory {
         swap: impl FnOnce(&mut Data, String, bool) -> bool + Send + 'static,
     ) -> Result<bool> {
         let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
+        let server = at.server.map(str::to_owned);
         self.run(move |data, answered| {
             let present = data.records.get(&tag).map_or(0, |record| record.revision);
-            data.head.header == Some(header) && present == revision && swap(data, tag, answered)
+            let same_server = server.is_none() || server == data.head.server;
+            data.head.header == Some(header)
+                && same_server
+                && present == revision
+                && swap(data, tag, answered)
         })
         .await
     }
@@ -150,18 +167,52 @@ impl Backend for Memory {
     ) -> Result<bool> {
         let client = self.client;
         self.fenced(at, move |data, tag, acknowledged| {
-            let marks = &mut data.records.entry(tag.clone()).or_default().marks;
-            let swapped = marks.get(&slot).copied() == old;
-            if swapped {
-                marks.insert(slot, new);
-                data.moves.push(Move {
-                    client,
-                    tag,
-                    slot,
-                    old: old.unwrap_or(0),
-                    new,
-                    acknowledged,
-                });
+            data.swap_mark(
+                old,
+                Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged },
+            )
+        })
+        .await
+    }
+
+    async fn swap_mark_and_receipt(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: u64,
+        new: u64,
+        receipt: ReceiptStep<'_>,
+    ) -> Result<bool> {
+        let (client, name, values) =
+            (self.client, receipt.name.to_owned(), receipt.least..receipt.new);
+        self.fenced(at, move |data, tag, acknowledged| {
+            data.receipts.get(&name).is_some_and(|value| values.contains(value))
+                && data.swap_mark(Some(old), Move { client, tag, slot, old, new, acknowledged })
+                && data.receipts.insert(name, values.end).is_some()
+        })
+        .await
+    }
+
+    async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
+        let prefix = prefix.to_owned();
+        self.run(move |data, _| {
+            data.receipts
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| name.starts_with(&prefix))
+                .collect()
+        })
+        .await
+    }
+
+    async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
+        let name = name.to_owned();
+        self.run(move |data, _| {
+            let swapped = data.receipts.get(&name).copied() == old;
+            match new {
+                _ if !swapped => {}
+                Some(new) => drop(data.receipts.insert(name, new)),
+                None => drop(data.receipts.remove(&name)),
             }
             swapped
         })

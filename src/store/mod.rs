@@ -39,6 +39,9 @@ use crate::stripe::Stripe;
 /// very busy tag.
 pub const ATTEMPTS: usize = 200;
 
+/// It covers a busy disk and an election.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// Opening sled or listing a million tags is slow without being a fault.
 const BULK_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -48,9 +51,28 @@ pub struct Settings {
     pub location: Location,
     /// Whether an empty store may be initialised.
     pub create: bool,
+    /// Whether it may be even while the real store could be elsewhere. Only `nextid init` says so.
+    pub create_despite_doubt: bool,
+    /// Any store with another id is refused.
+    pub id: Option<String>,
     /// `None` accepts the stripe that the store has recorded.
     pub stripe: Option<Stripe>,
     pub timeout: Duration,
+}
+
+impl Settings {
+    /// The defaults of the config file.
+    pub fn new(name: impl Into<String>, location: Location) -> Self {
+        Self {
+            name: name.into(),
+            location,
+            create: true,
+            create_despite_doubt: false,
+            id: None,
+            stripe: None,
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
 }
 
 /// Proof that this process alone holds a range, and that the store will never forget it.
@@ -87,13 +109,15 @@ impl Loaded {
     }
 
     fn fence(&self) -> Fence<'_> {
-        Fence { header: &self.opened.text, tag: &self.tag, revision: self.record.revision }
+        let (header, server) = (&self.opened.text, self.opened.server.as_deref());
+        Fence { header, server, tag: &self.tag, revision: self.record.revision }
     }
 }
 
 struct Opened {
     header: Header,
     text: String,
+    server: Option<String>,
 }
 
 pub struct Store {
@@ -275,28 +299,48 @@ impl Store {
 
     async fn check_header(&self) -> Result<u64> {
         let known = self.opened.load_full();
-        let mut head = self.backend.head().await?;
-        let created = head.header.is_none() && known.is_none() && self.initialise().await?;
-        if head.header.is_none() {
-            head = self.backend.head().await?;
+        let known = known.as_ref().map(|known| &known.header);
+        let mut created = false;
+        for _ in 0..ATTEMPTS {
+            let head = self.backend.head().await?;
+            let Some(text) = &head.header else {
+                if known.is_some() {
+                    return Err(Error::Unusable(
+                        "it is empty now; restore it and run `nextid repair`".into(),
+                    ));
+                }
+                created |= self.initialise(head).await?;
+                continue;
+            };
+            let found = Header::parse(text)?;
+            self.accept(&found, known)?;
+            let mut header = found.clone();
+            header.meet(&head, known);
+            if header != found {
+                self.backend.swap_header(Some(text), &header.encode()).await?;
+                continue;
+            }
+            if known.is_none() {
+                let state = if created { "created" } else { "resumed" };
+                let Settings { name: store, location, .. } = &self.settings;
+                info!(store, %location, id = header.id, stripe = %header.stripe, "store {state}");
+            }
+            let opened = Opened { header, text: text.clone(), server: head.server };
+            self.opened.store(Some(opened.into()));
+            return Ok(head.revision);
         }
-        let Head { header: Some(text), revision } = head else {
-            return Err(Error::Unusable(
-                "it is empty now; restore it and run `nextid repair`".into(),
-            ));
-        };
-        let header = Header::parse(&text)?;
-        self.accept(&header, known.as_ref().map(|known| &known.header))?;
-        if known.is_none() {
-            let state = if created { "created" } else { "resumed" };
-            let Settings { name: store, location, .. } = &self.settings;
-            info!(store, %location, id = header.id, stripe = %header.stripe, "store {state}");
-        }
-        self.opened.store(Some(Opened { header, text }.into()));
-        Ok(revision)
+        Err(Error::Down("its header keeps changing".into()))
     }
 
-    async fn initialise(&self) -> Result<bool> {
+    async fn initialise(&self, head: Head) -> Result<bool> {
+        if let Some(doubt) = head.doubt.filter(|_| !self.settings.create_despite_doubt) {
+            return Err(doubt);
+        }
+        if let Some(id) = &self.settings.id {
+            return Err(Error::Unusable(format!(
+                "it is empty, and the config file expects the store {id}; check the URL"
+            )));
+        }
         if !self.settings.create {
             return Err(empty());
         }
@@ -313,6 +357,8 @@ impl Store {
         let Header { id, stripe, .. } = header;
         let cause = if known.is_some_and(|known| known.id != *id) {
             format!("another store, {id}, has taken its place; check the URL")
+        } else if let Some(wanted) = self.settings.id.as_ref().filter(|wanted| *wanted != id) {
+            format!("it is the store {id}, and the config file expects {wanted}; check the URL")
         } else if let Some(wanted) = self.settings.stripe.filter(|wanted| wanted != stripe) {
             format!("its stripe is {stripe} for good, not {wanted}; migrate it into a new store")
         } else if header.retired && !self.accept_retired {

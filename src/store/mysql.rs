@@ -1,15 +1,13 @@
 //! The MySQL and MariaDB store. Segment marks live in Leaf's `leaf_alloc`, so that nextid can run
 //! beside Leaf. Each swap is one statement, so a paused node holds no lock.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{ClientIdentity, Conn, OptsBuilder, Params, Row, SslOpts, params};
 
-use super::backend::{Fence, Head};
-use super::remote::{Connector, Pool, Url};
-use super::{Backend, Error, Record, Result, Slot};
+use super::backend::{Fence, Head, can_lose_commits};
+use super::remote::{Connector, Pool, Standing, Url};
+use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
 
 /// Our own tables hold names as bytes, which no collation merges.
@@ -56,16 +54,30 @@ impl Connector for Login {
 
     async fn connect(&self, at: &Endpoint) -> Result<Conn> {
         let options = self.0.clone().ip_or_hostname(&at.host).tcp_port(at.port);
-        let mut connection = Conn::new(options).await.map_err(failure)?;
-        match connection.query_first("SELECT @@read_only IN ('0', 'OFF')").await.map_err(failure)? {
-            Some(true) => Ok(connection),
-            _ => Err(Error::Down("it is read-only".into())),
-        }
+        Conn::new(options).await.map_err(failure)
+    }
+
+    async fn examine(&self, connection: &mut Conn) -> Result<Standing> {
+        let writable = connection.query_first("SELECT @@read_only IN ('0', 'OFF')").await;
+        let unwritable =
+            (writable.map_err(failure)? != Some(true)).then(|| "it is read-only".into());
+        let sql =
+            "SELECT header, (SELECT COALESCE(MAX(revision), 0) FROM nextid_tags) FROM nextid_store";
+        let (header, revision) = match connection.query_first(sql).await {
+            Err(mysql_async::Error::Server(error)) if error.code == NO_SUCH_TABLE => (None, 0),
+            row => row.map_err(failure)?.unwrap_or_default(),
+        };
+        let head = Head { header, revision, ..Head::default() };
+        Ok(Standing { head, unwritable, ..Standing::default() })
+    }
+
+    async fn ping(&self, connection: &mut Conn) -> Result<()> {
+        connection.ping().await.map_err(failure)
     }
 }
 
 impl Mysql {
-    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
         if url.path.is_empty() {
             return Err(Error::Unusable("the URL must name a database: mysql://host/name".into()));
         }
@@ -85,7 +97,7 @@ impl Mysql {
             .client_found_rows(true)
             .init(SESSION.into())
             .ssl_opts(tls);
-        Ok(Self { pool: Pool::new(Login(options), &url.hosts, timeout) })
+        Ok(Self { pool: Pool::new(Login(options), url, settings) })
     }
 
     /// Any error in `expected` reads as no rows. Also returns the number of rows changed.
@@ -95,7 +107,7 @@ impl Mysql {
             Err(mysql_async::Error::Server(e)) if expected.contains(&e.code) => Ok((Vec::new(), 0)),
             Err(error) => Err(failure(error)),
         };
-        self.pool.with(run).await
+        self.pool.read(run).await
     }
 
     async fn query<T: FromRow>(
@@ -117,10 +129,7 @@ impl Mysql {
 #[async_trait]
 impl Backend for Mysql {
     async fn head(&self) -> Result<Head> {
-        let sql =
-            "SELECT header, (SELECT COALESCE(MAX(revision), 0) FROM nextid_tags) FROM nextid_store";
-        let row = self.query(sql, Params::Empty, &[NO_SUCH_TABLE]).await?.pop();
-        Ok(row.map(|(header, revision)| Head { header, revision }).unwrap_or_default())
+        self.pool.head().await
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
@@ -181,13 +190,13 @@ impl Backend for Mysql {
             }
         };
         let worker = if let Slot::Worker(worker) = slot { Some(worker) } else { None };
-        let Fence { header, tag, revision } = at;
+        let Fence { header, tag, revision, .. } = at;
         self.swap(&format!("{swap} {FENCE}"), params! { header, tag, revision, worker, old, new })
             .await
     }
 
     async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        let Fence { header, tag, revision } = at;
+        let Fence { header, tag, revision, .. } = at;
         if revision == 0 {
             // This row reads as no definition. One statement can't both insert and count.
             self.swap("INSERT INTO nextid_tags VALUES (:tag, 0, NULL)", params! { tag }).await?;
@@ -222,7 +231,7 @@ impl Backend for Mysql {
             UNION ALL SELECT 'sync_binlog is not 1' FROM DUAL WHERE @@log_bin AND @@sync_binlog <> 1
             UNION ALL SELECT 'leaf_alloc is not an InnoDB table' FROM information_schema.tables
                 WHERE table_schema = DATABASE() AND table_name = 'leaf_alloc' AND engine <> 'InnoDB'";
-        self.query(sql, Params::Empty, &[]).await
+        Ok(self.query(sql, Params::Empty, &[]).await?.into_iter().map(can_lose_commits).collect())
     }
 }
 

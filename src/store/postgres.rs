@@ -1,7 +1,5 @@
 //! The PostgreSQL store. Each swap is one statement, so a paused node holds no lock.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::types::{ToSql, Type};
@@ -9,9 +7,9 @@ use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::backend::{Fence, Head};
-use super::remote::{Connector, Pool, Url, tls};
-use super::{Backend, Error, Record, Result, Slot};
+use super::backend::{Fence, Head, can_lose_commits};
+use super::remote::{Connector, Pool, Standing, Url, tls};
+use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
 
 /// One implicit transaction. The lock is for nodes that start together, whose `IF NOT EXISTS`
@@ -68,10 +66,26 @@ impl Connector for Login {
         client.batch_execute(SESSION).await.map_err(failure)?;
         Ok((client, driver))
     }
+
+    async fn examine(&self, (client, _): &mut Self::Connection) -> Result<Standing> {
+        let query = async |sql| client.query_typed(sql, &[]).await.map_err(failure);
+        let mut standing = Standing { sources: Some(Vec::new()), ..Standing::default() };
+        if !query("SELECT WHERE to_regclass('nextid_store') IS NOT NULL").await?.is_empty()
+            && let Some(row) = query("SELECT header, revision FROM nextid_store").await?.first()
+        {
+            standing.head.header = column(row, 0)?;
+            standing.head.revision = column::<i64>(row, 1)? as u64;
+        }
+        Ok(standing)
+    }
+
+    async fn ping(&self, (client, _): &mut Self::Connection) -> Result<()> {
+        client.batch_execute("").await.map_err(failure)
+    }
 }
 
 impl Postgres {
-    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
         let mut config = Config::new();
         config.application_name("nextid").target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.ssl_mode(if url.tls.is_some() { SslMode::Require } else { SslMode::Disable });
@@ -86,13 +100,13 @@ impl Postgres {
         }
         let login =
             Login { config, tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?) };
-        Ok(Self { pool: Pool::new(login, &url.hosts, timeout) })
+        Ok(Self { pool: Pool::new(login, url, settings) })
     }
 
     /// Returns only once the server is ready for the next query, which is after the commit.
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
         self.pool
-            .with(async |(client, _)| client.query_typed(sql, parameters).await.map_err(failure))
+            .read(async |(client, _)| client.query_typed(sql, parameters).await.map_err(failure))
             .await
     }
 
@@ -112,14 +126,7 @@ impl Postgres {
 #[async_trait]
 impl Backend for Postgres {
     async fn head(&self) -> Result<Head> {
-        let exists =
-            self.query("SELECT WHERE to_regclass('nextid_store') IS NOT NULL", &[]).await?;
-        if exists.is_empty() {
-            return Ok(Head::default());
-        }
-        let rows = self.query("SELECT header, revision FROM nextid_store", &[]).await?;
-        let Some(row) = rows.first() else { return Ok(Head::default()) };
-        Ok(Head { header: column(row, 0)?, revision: column::<i64>(row, 1)? as u64 })
+        self.pool.head().await
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
@@ -128,7 +135,7 @@ impl Backend for Postgres {
             return self.swap(sql, &[(&new, Type::TEXT), (&old, Type::TEXT)]).await;
         }
         self.pool
-            .with(async |(client, _)| client.batch_execute(SCHEMA).await.map_err(failure))
+            .read(async |(client, _)| client.batch_execute(SCHEMA).await.map_err(failure))
             .await?;
         let sql = "INSERT INTO nextid_store VALUES (true, $1, 0) ON CONFLICT DO NOTHING";
         self.swap(sql, &[(&new, Type::TEXT)]).await
@@ -197,7 +204,7 @@ impl Backend for Postgres {
             FROM pg_settings WHERE name = 'synchronous_commit' AND reset_val IN ('off', 'local')
             UNION ALL SELECT 'it has replicas and none is synchronous'
             WHERE current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE pg_stat_replication)";
-        self.query(sql, &[]).await?.iter().map(|row| column(row, 0)).collect()
+        self.query(sql, &[]).await?.iter().map(|row| column(row, 0).map(can_lose_commits)).collect()
     }
 }
 

@@ -66,10 +66,7 @@ impl Watcher {
         }
         if self.revision.is_none() {
             for warning in store.warnings().await? {
-                warn!(
-                    store = store.name(),
-                    "the store's server can lose a commit, and IDs could repeat: {warning}"
-                );
+                warn!(store = store.name(), "{warning}");
             }
             self.audit = Some(AbortOnDropHandle::new(tokio::spawn(adopt(
                 registry.clone(),

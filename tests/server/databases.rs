@@ -25,6 +25,7 @@ fn everything(mut database: impl Database, secure: &str) {
 fn nodes_share_tags(url: &str) {
     // Nothing listens at the first host.
     let url = url.replacen('@', &format!("@127.0.0.1:{},", support::process::free_port()), 1);
+    Node::new(&config(&url, "")).tool(&["init"]).unwrap();
     let nodes = [(); 3].map(|()| Node::run(&config(&url, "")));
     nodes[0].expect(
         "NEXTID a => -NOTAG …

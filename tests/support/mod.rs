@@ -7,4 +7,5 @@ pub mod databases;
 pub mod history;
 pub mod node;
 pub mod process;
+pub mod proxy;
 pub mod traffic;

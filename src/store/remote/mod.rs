@@ -1,8 +1,12 @@
 //! What the stores on a network share: their URLs, TLS, and connections to one of several hosts.
 
+mod choice;
+mod host;
 mod pool;
 pub mod tls;
 mod url;
 
-pub use pool::{Connector, Pool};
+pub use choice::{Source, Standing};
+pub use host::Connector;
+pub use pool::Pool;
 pub use url::{Scheme, Url};

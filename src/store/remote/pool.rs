@@ -1,88 +1,213 @@
-//! Keeps idle connections, and finds a host that works. `Store` bounds how many are in use.
+//! Runs calls on the one host of a URL that should take them, and looks again when that one fails.
 
-use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
-use crate::endpoint::Endpoint;
-use crate::store::{Error, Result};
+use super::choice::{Survey, choose};
+use super::host::{Connector, Host};
+use super::{Standing, Url};
+use crate::store::backend::Head;
+use crate::store::{Error, Header, Result, Settings};
 
-#[async_trait]
-pub trait Connector: Send + Sync {
-    type Connection: Send;
+/// A promotion need not make the old primary fail, so the other hosts are asked this often.
+const SURVEY_EVERY: Duration = Duration::from_secs(2);
 
-    /// Succeeds only on a host that can take writes.
-    async fn connect(&self, host: &Endpoint) -> Result<Self::Connection>;
+pub struct Pool<C: Connector>(Arc<Hosts<C>>);
+
+struct Hosts<C: Connector> {
+    connector: Arc<C>,
+    all: Vec<Host<C>>,
+    /// How long a survey waits for a host: short enough to leave the call time to run.
+    patience: Duration,
+    state: Mutex<State>,
+    /// Held during a survey.
+    surveying: tokio::sync::Mutex<()>,
 }
 
-pub struct Pool<C: Connector> {
-    connector: C,
-    hosts: Vec<Endpoint>,
-    /// For one host: short enough to leave a call the time to try another.
-    connect_timeout: Duration,
-    state: Mutex<State<C::Connection>>,
-}
-
-struct State<T> {
-    /// Used in turn, so that the regular probe keeps them all alive.
-    idle: VecDeque<T>,
-    /// The host to try first.
-    host: usize,
+struct State {
+    /// `None` after a failure, until a survey has chosen again.
+    chosen: Option<usize>,
+    /// The host on which the last write got no answer.
+    stalled: Option<usize>,
+    /// As configured, or as first seen.
+    store_id: Option<String>,
+    /// A host that the last survey could not hear, and why.
+    unheard: Option<String>,
+    surveyed: Instant,
 }
 
 impl<C: Connector> Pool<C> {
-    pub fn new(connector: C, hosts: &[Endpoint], timeout: Duration) -> Self {
-        let connect_timeout = if hosts.len() > 1 { timeout / 2 } else { timeout };
-        let state = State { idle: VecDeque::new(), host: 0 }.into();
-        Self { connector, hosts: hosts.into(), connect_timeout, state }
+    pub fn new(connector: C, url: &Url, settings: &Settings) -> Self {
+        let connector = Arc::new(connector);
+        let all: Vec<_> =
+            url.hosts.iter().map(|host| Host::new(host.clone(), connector.clone())).collect();
+        let patience = if all.len() > 1 { settings.timeout / 2 } else { settings.timeout };
+        let state = State {
+            chosen: None,
+            stalled: None,
+            store_id: settings.id.clone(),
+            unheard: None,
+            surveyed: Instant::now(),
+        };
+        let (state, surveying) = (state.into(), Default::default());
+        Self(Hosts { connector, all, patience, state, surveying }.into())
     }
 
-    /// A call that fails or is dropped closes its connection, whose state is then unknown.
-    pub async fn with<T>(
+    /// Fails if the chosen host no longer takes writes.
+    pub async fn head(&self) -> Result<Head> {
+        let hosts = &self.0;
+        let examine =
+            async |connection: &mut _| writable(hosts.connector.examine(connection).await?);
+        let mut head = self.read(examine).await?.head;
+        let mut state = hosts.state.lock();
+        if head.header.is_none() {
+            // The next look asks every host again, since any of them may get a store first.
+            state.chosen = None;
+            head.doubt = head.doubt.or(state.unheard.as_deref().map(may_exist_on));
+        } else if hosts.all.len() > 1
+            && head.server.is_some()
+            && state.surveyed.elapsed() >= SURVEY_EVERY
+        {
+            state.surveyed = Instant::now();
+            tokio::spawn(survey_again(Arc::downgrade(hosts)));
+        }
+        Ok(head)
+    }
+
+    /// A call that fails or is dropped abandons its connection, whose state is then unknown.
+    pub async fn read<T>(
         &self,
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
     ) -> Result<T> {
-        let idle = self.state.lock().idle.pop_front();
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => self.connect().await?,
-        };
-        let suspicion = Suspicion(&self.state);
-        let result = call(&mut connection).await;
-        if !matches!(result, Err(Error::Down(_))) {
-            std::mem::forget(suspicion);
-            self.state.lock().idle.push_back(connection);
-        }
-        result
+        self.0.run(false, call).await
     }
 
-    async fn connect(&self) -> Result<C::Connection> {
-        let first = self.state.lock().host;
-        let mut failures = Vec::new();
-        for index in (0..self.hosts.len()).map(|turn| (first + turn) % self.hosts.len()) {
-            let host = &self.hosts[index];
-            let attempt = tokio::time::timeout(self.connect_timeout, self.connector.connect(host));
-            match attempt.await.unwrap_or_else(|_| Err(Error::Down("no answer".into()))) {
-                Ok(connection) => {
-                    self.state.lock().host = index;
-                    return Ok(connection);
-                }
-                Err(error) => failures.push(format!("{host}: {error}")),
-            }
-            // Recorded now, since the caller may give up before the next host answers.
-            self.state.lock().host = index + 1;
-        }
-        Err(Error::Down(failures.join("; ")))
+    /// Like `read`. If it fails, the next survey prefers a standby that has been promoted.
+    pub async fn write<T>(
+        &self,
+        call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
+    ) -> Result<T> {
+        self.0.run(true, call).await
     }
 }
 
-/// Unless it is forgotten, closes the idle connections too: they lead to the same failed host.
-struct Suspicion<'a, T>(&'a Mutex<State<T>>);
+impl<C: Connector> Hosts<C> {
+    async fn run<T>(
+        &self,
+        writes: bool,
+        call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
+    ) -> Result<T> {
+        let index = self.chosen().await?;
+        let (host, failure) = (&self.all[index], OnFailure { state: &self.state, index, writes });
+        let result = async {
+            let mut lease = host.lease().await?;
+            if lease.is_new {
+                writable(self.connector.examine(lease.connection()).await?)?;
+            }
+            let result = call(lease.connection()).await;
+            if !matches!(result, Err(Error::Down(_))) {
+                lease.put_back();
+            }
+            result
+        };
+        match result.await {
+            Err(Error::Down(cause)) => Err(Error::Down(format!("{}: {cause}", host.endpoint))),
+            result => {
+                failure.cancel();
+                result
+            }
+        }
+    }
 
-impl<T> Drop for Suspicion<'_, T> {
+    async fn chosen(&self) -> Result<usize> {
+        if let Some(index) = self.state.lock().chosen {
+            return Ok(index);
+        }
+        let _surveying = self.surveying.lock().await;
+        let chosen_meanwhile = self.state.lock().chosen;
+        match chosen_meanwhile {
+            Some(index) => Ok(index),
+            None => self.survey().await,
+        }
+    }
+
+    /// Asks every host, and chooses one.
+    async fn survey(&self) -> Result<usize> {
+        let examine = async |host: &Host<C>| {
+            let answer = timeout(self.patience, host.examine()).await;
+            answer.unwrap_or_else(|_| Err(Error::Down("no answer".into())))
+        };
+        let answers = join_all(self.all.iter().map(examine)).await;
+        let hosts: Vec<_> = self.all.iter().map(|host| &host.endpoint).zip(answers).collect();
+        let mut state = self.state.lock();
+        let survey =
+            Survey { hosts: &hosts, store_id: state.store_id.as_deref(), stalled: state.stalled };
+        let choice = choose(&survey);
+        state.unheard = hosts
+            .iter()
+            .find_map(|(host, answer)| Some(format!("{host} ({})", answer.as_ref().err()?)));
+        (state.chosen, state.surveyed) = (choice.as_ref().ok().copied(), Instant::now());
+        let chosen = state.chosen.and_then(|index| hosts[index].1.as_ref().ok());
+        match chosen {
+            Some(Standing { head: Head { header: Some(text), .. }, .. }) => {
+                let id = Header::parse(text).ok().map(|header| header.id);
+                state.store_id = state.store_id.take().or(id);
+            }
+            Some(_) => {}
+            // A name that led to a standby may lead to the primary next time.
+            None => self.all.iter().for_each(Host::disconnect),
+        }
+        choice
+    }
+}
+
+async fn survey_again<C: Connector>(hosts: Weak<Hosts<C>>) {
+    if let Some(hosts) = hosts.upgrade()
+        && let Ok(_surveying) = hosts.surveying.try_lock()
+    {
+        // If no host will do, the next call finds that too, and reports it.
+        let _ = hosts.survey().await;
+    }
+}
+
+fn writable(standing: Standing) -> Result<Standing> {
+    match standing.unwritable {
+        Some(cause) => Err(Error::Down(cause)),
+        None => Ok(standing),
+    }
+}
+
+fn may_exist_on(host: &str) -> Error {
+    Error::Down(format!(
+        "the hosts that answer are empty, but the store may be on {host}; bring that host back, \
+         or if the store really is new, run `nextid init`"
+    ))
+}
+
+/// Unless it is cancelled, makes the next call begin with a survey.
+struct OnFailure<'a> {
+    state: &'a Mutex<State>,
+    index: usize,
+    writes: bool,
+}
+
+impl OnFailure<'_> {
+    fn cancel(self) {
+        self.state.lock().stalled.take_if(|stalled| self.writes && *stalled == self.index);
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for OnFailure<'_> {
     fn drop(&mut self) {
-        self.0.lock().idle.clear();
+        let mut state = self.state.lock();
+        if state.chosen.is_none_or(|chosen| chosen == self.index) {
+            state.chosen = None;
+            state.stalled = self.writes.then_some(self.index).or(state.stalled);
+        }
     }
 }

@@ -60,7 +60,8 @@ impl Sled {
     ) -> Result<bool> {
         let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
         self.run(move |t| {
-            Ok(t.holds(Fence { header: &header, tag: &tag, revision })? && swap(t, &tag)?)
+            Ok(t.holds(Fence { header: &header, server: None, tag: &tag, revision })?
+                && swap(t, &tag)?)
         })
         .await
     }

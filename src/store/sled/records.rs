@@ -104,7 +104,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn head(&self) -> Head {
-        Head { header: self.before.header.clone(), revision: self.before.commit }
+        Head { header: self.before.header.clone(), revision: self.before.commit, ..Head::default() }
     }
 
     pub fn load(&self, tag: &str) -> Result<Record> {
