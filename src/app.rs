@@ -23,8 +23,10 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     // Before any store is touched, so that a second server on the same port creates nothing.
     let listeners = server::bind(&config.listen)?;
     let http_listener = config.http.map(http::bind).transpose()?;
-    let stores =
-        config.stores.into_iter().map(|(settings, tags)| Ok((Store::new(settings)?, tags)));
+    let stores = config
+        .stores
+        .into_iter()
+        .map(|(settings, tags)| Ok((Store::new(settings, clock.clone())?, tags)));
     let routes = Routes::new(stores.collect::<Result<_>>()?);
     let registry = Registry::new(routes, config.tags, clock.clone());
     let _watchers = tokio::select! {

@@ -44,7 +44,15 @@ pub enum Command {
         /// The stripe of the new store, if the config file doesn't give it
         #[arg(long, value_name = "I/N", value_parser = from_text::<Stripe>)]
         stripe: Option<Stripe>,
+        /// Check everything and show the plan, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Don't ask first, even on a terminal
+        #[arg(long)]
+        yes: bool,
     },
+    /// Raise the shared stores, or the one given, to format 2; older nodes then refuse them
+    Upgrade(Target),
     /// Rebuild a store that was refused, or move a restored backup forward
     Repair {
         #[command(flatten)]
@@ -52,6 +60,9 @@ pub enum Command {
         /// Move every segment tag forward by N, and every time mark past now
         #[arg(long, value_name = "N")]
         skip: Option<u64>,
+        /// Release the names that are claimed for the store with this id, which is gone for good
+        #[arg(long, value_name = "ID", conflicts_with = "skip")]
+        lost: Option<String>,
     },
 }
 
@@ -106,7 +117,7 @@ impl Command {
                 ..of_file(&serve.target.file)
             },
             // For these, `--store` picks a store, and doesn't stand in for the url of `[store]`.
-            Self::Init(target) | Self::Repair { target, .. } => {
+            Self::Init(target) | Self::Upgrade(target) | Self::Repair { target, .. } => {
                 Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
             }
             Self::Migrate { file, from, .. } => {

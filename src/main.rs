@@ -8,6 +8,7 @@ mod clock;
 mod command;
 mod config;
 mod counter;
+mod defaults;
 mod endpoint;
 mod http;
 mod ids;
@@ -34,11 +35,11 @@ mod tasks;
 mod testing;
 mod token;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write, stdin, stdout};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cli::{Cli, Command};
 use clock::{Clock, SystemClock};
 use config::Config;
@@ -59,7 +60,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    let (clock, overrides) = (Arc::new(SystemClock::new()), command.overrides());
+    let (clock, overrides): (Arc<dyn Clock>, _) =
+        (Arc::new(SystemClock::new()), command.overrides());
     let config = Config::load(&overrides, &config::environment(), clock.unix_ms())?;
     let report = match command {
         Command::Serve(_) => {
@@ -75,19 +77,62 @@ fn run(command: Command) -> Result<()> {
             warnings.chain([config.effective.to_string()]).collect()
         }
         Command::Init(target) => {
-            runtime(1)?.block_on(maintenance::init(chosen_stores(&config, target)?))?
+            runtime(1)?.block_on(maintenance::init(chosen_stores(&config, target)?, clock))?
         }
-        Command::Migrate { from, to, tags, stripe, .. } => {
+        Command::Upgrade(target) => {
+            // A sled store rises by itself when it needs to, and a running node has it locked.
+            let named = target.store.is_some();
+            let mut stores = chosen_stores(&config, target)?;
+            stores.retain(|store| named || store.location.directory().is_none());
+            ensure!(
+                !stores.is_empty(),
+                "there is no shared store to upgrade; give --store or --config"
+            );
+            let stores = stores.into_iter().map(|store| maintenance::existing(store, &clock));
+            runtime(1)?.block_on(maintenance::upgrade(stores.collect::<Result<_>>()?))?
+        }
+        Command::Migrate { from, to, tags, stripe, dry_run, yes, .. } => {
             let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
+            ensure!(
+                !from.location.is_same_store(&to.location),
+                "--from and --to are the same store"
+            );
             to.stripe = stripe.or(to.stripe);
-            runtime(1)?.block_on(maintenance::migrate(from, to, tags))?
+            let existing = |store: &store::Settings| maintenance::existing(store.clone(), &clock);
+            let plan = || {
+                let plan =
+                    maintenance::plan(existing(&from)?, existing(&to)?, to.create, tags.clone());
+                runtime(1)?.block_on(plan)
+            };
+            if dry_run {
+                plan()? + "\nThis was a dry run, and nothing was changed."
+            } else {
+                if !yes && stdin().is_terminal() && stdout().is_terminal() {
+                    ensure!(confirm(&plan()?)?, "nothing was changed");
+                }
+                let (from, to) = (existing(&from)?, store::Store::new(to, clock.clone())?);
+                runtime(1)?.block_on(maintenance::migrate(from, to, tags))?
+            }
         }
-        Command::Repair { target, skip } => {
+        Command::Repair { target, skip, lost } => {
             let store = chosen_stores(&config, target)?.swap_remove(0);
-            runtime(1)?.block_on(maintenance::repair(store, skip, clock.unix_ms()))?
+            match lost {
+                Some(id) => runtime(1)?.block_on(maintenance::release_claims(
+                    maintenance::existing(store, &clock)?,
+                    &id,
+                ))?,
+                None => runtime(1)?.block_on(maintenance::repair(store, skip, clock))?,
+            }
         }
     };
-    Ok(writeln!(std::io::stdout(), "{}", report.trim_end())?)
+    Ok(writeln!(stdout(), "{}", report.trim_end())?)
+}
+
+fn confirm(plan: &str) -> Result<bool> {
+    write!(stdout(), "{plan}\nGo ahead? [y/N] ")?;
+    stdout().flush()?;
+    let answer = stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 /// The one that `--store` names, or else all of them.

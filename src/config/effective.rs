@@ -38,7 +38,7 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
         let shared = route(&config.stores, name).any(|store| store.location.directory().is_none());
         let at =
             Circumstances { now_ms: inputs.now_ms, keys: &config.tags.configured.keys, shared };
-        for (setting, value) in Definition::create(spec, None, 0, at)?.resolve(shared)?.list() {
+        for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());
         }
     }

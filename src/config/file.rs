@@ -75,6 +75,7 @@ pub struct Store {
     pub id: Option<String>,
     pub create: bool,
     pub stripe: Option<Stripe>,
+    pub failover_skip: Option<u64>,
     #[serde(with = "as_text")]
     pub timeout: Duration,
     pub tags: Vec<Pattern>,
@@ -90,6 +91,7 @@ impl Default for Store {
             id,
             create: true,
             stripe,
+            failover_skip: None,
             timeout: crate::store::DEFAULT_TIMEOUT,
             tags,
         }

@@ -119,6 +119,8 @@ impl Config {
             effective: toml::Table::new(),
         };
         config.check(inputs.store_flag().is_some() || file.store.url.is_some())?;
+        config.warnings.extend(inputs.private_store_warning(&config.stores));
+        config.warnings.extend(inputs.lifetime_warnings(&config.tags.configured));
         config.effective = effective::table(&config, &inputs)?;
         Ok(config)
     }

@@ -52,6 +52,20 @@ impl Inputs<'_> {
         Ok(stores)
     }
 
+    /// A file that names only shared stores still has a `[store]`, and each node has its own.
+    pub(super) fn private_store_warning(
+        &self,
+        stores: &[(Settings, Vec<Pattern>)],
+    ) -> Option<String> {
+        let by_default = self.store_flag().is_none() && self.file.store.url.is_none();
+        let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
+        (by_default && shared).then(|| {
+            "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
+             directory, and other nodes refuse it; give [store] a shared url"
+                .into()
+        })
+    }
+
     pub(super) fn store_flag(&self) -> Option<&Secret> {
         let names_a_store = |text: &&Secret| {
             text.expose() == DEFAULT_STORE || self.file.stores.contains_key(text.expose())
@@ -95,6 +109,7 @@ impl Inputs<'_> {
                 create: *create,
                 stripe: *stripe,
                 timeout: *timeout,
+                failover_skip: store.failover_skip,
                 ..Settings::new(name, location)
             },
             tags.clone(),

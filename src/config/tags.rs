@@ -26,7 +26,7 @@ impl Inputs<'_> {
             let spec = self.spec(name, table)?;
             let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
             check_name(name.get_ref().as_bytes())
-                .and_then(|_| Definition::create(&spec, None, 0, at))
+                .and_then(|_| Definition::draft(&spec, None, 0, at))
                 .and_then(|definition| definition.check_workers(node, stripes))
                 .map_err(|refusal| {
                     self.source.mistake(
@@ -44,6 +44,15 @@ impl Inputs<'_> {
             })?;
         }
         Ok(Options { configured, node, max_tags: self.file.limits.tags.get() })
+    }
+
+    /// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
+    pub(super) fn lifetime_warnings(&self, configured: &Configured) -> Vec<String> {
+        let at = Circumstances { now_ms: self.now_ms, keys: &configured.keys, shared: false };
+        let refusal = |spec| Definition::create(spec, None, 0, at).err();
+        let refused =
+            configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
+        refused.map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", no.message)).collect()
     }
 
     fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<Spec> {

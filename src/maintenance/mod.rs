@@ -3,34 +3,60 @@
 mod migrate;
 mod repair;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-#[cfg(test)]
-pub use migrate::between;
-pub use migrate::migrate;
-pub use repair::repair;
+pub use migrate::{migrate, plan};
+pub use repair::{release_claims, repair};
 
-use crate::store::{ATTEMPTS, Header, Loaded, Marks, Settings, Slot, Store};
-use crate::tag::{Definition, Stored};
+use crate::clock::Clock;
+use crate::store::{self, ATTEMPTS, Access, FORMAT, Header, Loaded, Marks, Settings, Slot, Store};
+use crate::tag::{Definition, Event, Stage, Stored};
 
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;
 
-pub async fn init(stores: Vec<Settings>) -> Result<String> {
+pub async fn init(stores: Vec<Settings>, clock: Arc<dyn Clock>) -> Result<String> {
     let mut report = String::new();
     for settings in stores {
-        let existed =
-            open(Store::new(Settings { create: false, ..settings.clone() })?).await.is_ok();
+        let before = existing(settings.clone(), &clock)?.probe().await;
         let settings = Settings { create: true, create_despite_doubt: true, ..settings };
-        let (store, header) = open(Store::new(settings)?).await?;
-        let state = if existed { "exists already" } else { "was created" };
-        let Header { id, stripe, .. } = header;
+        let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
+        let (store, Header { id, stripe, .. }) = open(store).await?;
+        let state = if before.is_ok() { "exists already" } else { "was created" };
         report += &format!(
             "The store at {} {state}: id {id}, stripe {stripe}.\n",
             store.settings.location
         );
+        if let Some(doubt) = before.err().filter(|error| *error != store::empty()) {
+            report +=
+                &format!("Make sure that it is the only one. A node would have said: {doubt}\n");
+        }
+    }
+    Ok(report
+        + "Put each id in its store's section of the config file, and nodes refuse any other store.")
+}
+
+/// Raises the stores to the latest format.
+pub async fn upgrade(stores: Vec<Store>) -> Result<String> {
+    let mut report = String::new();
+    for store in stores {
+        let (store, header) = open(store).await?;
+        store.change_header(Header::upgrade).await?;
+        let state = match header.is_format_1() {
+            true => format!("now has format {FORMAT}. Older nodes refuse it, and reserve no more"),
+            false => format!("already has format {FORMAT}"),
+        };
+        report += &format!("The store at {} {state}.\n", store.settings.location);
     }
     Ok(report)
+}
+
+/// A store for a command that must not create it.
+pub fn existing(settings: Settings, clock: &Arc<dyn Clock>) -> Result<Store> {
+    let store = Store::new(Settings { create: false, ..settings }, clock.clone())?;
+    Ok(store.with_access(Access::Maintain))
 }
 
 async fn open(store: Store) -> Result<(Store, Header)> {
@@ -85,11 +111,15 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
 
 /// A bare row of Leaf's gets the definition that a node would give it.
 fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
-    match Stored::of(&loaded.record)? {
-        Some(stored) => Ok(stored),
-        None => Ok(Stored {
-            definition: Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?,
-            ..Stored::default()
-        }),
+    let mut stored = Stored::of(&loaded.record)?;
+    if *stored.stage() == Stage::Absent {
+        stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+        assert!(stored.apply(Event::Define));
     }
+    Ok(stored)
+}
+
+/// Replaces `old`, the definition in `at`. `None` if another writer came first.
+async fn write(store: &Store, at: &Loaded, old: &Stored, new: &Stored) -> Result<Option<()>> {
+    Ok((old == new || store.define(at, &new.encode()).await?).then_some(()))
 }

@@ -1,14 +1,16 @@
 //! `nextid repair`: moves every mark past anything that may have been issued.
 
-use anyhow::{Context, Result};
+use std::sync::Arc;
 
-use super::{for_each, names, open, raise_marks, retry, stored_or_adopted};
-use crate::clock::rfc3339;
+use anyhow::{Context, Result, ensure};
+
+use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use crate::clock::{Clock, rfc3339};
 use crate::ids::MAX_ID;
 use crate::store::sled::Salvage;
-use crate::store::{Marks, Settings, Slot, Store};
+use crate::store::{Access, Header, Marks, Settings, Skips, Slot, Store};
 use crate::stripe::Stripe;
-use crate::tag::{Stored, default_reserve_ms};
+use crate::tag::{Cause, Event, Halt, Stored, default_reserve_ms};
 
 /// How far a repair moves each tag.
 #[derive(Clone, Copy)]
@@ -24,37 +26,47 @@ struct Leap {
     shared: bool,
 }
 
-pub async fn repair(settings: Settings, skip: Option<u64>, now_ms: u64) -> Result<String> {
+pub async fn repair(
+    settings: Settings,
+    skip: Option<u64>,
+    clock: Arc<dyn Clock>,
+) -> Result<String> {
     let location = settings.location.clone();
     let salvage = location.directory().map(Salvage::read).transpose();
-    match (
-        salvage.with_context(|| format!("the store at {location} can't be repaired"))?.flatten(),
-        skip,
-    ) {
-        (Some(salvage), skip) => rebuild(salvage, skip, now_ms),
-        (None, skip) => {
-            let (store, header) = open(Store::new(Settings { create: false, ..settings })?).await?;
-            match skip {
-                Some(ids) => {
-                    skip_ahead(
-                        &store,
-                        Leap {
-                            ids: 0,
-                            skip: (ids, header.stripe),
-                            window_end_ms: 0,
-                            now_ms: Some(now_ms),
-                            shared: store.is_shared(),
-                        },
-                    )
-                    .await
-                }
-                None => Ok(format!(
-                    "The store at {location} is not damaged, and nothing was changed.\nIf it is a restored backup, \
-                     run this again with --skip N."
-                )),
-            }
-        }
+    let salvage = salvage.with_context(|| format!("the store at {location} can't be repaired"))?;
+    match (salvage.flatten(), skip) {
+        (Some(salvage), skip) => rebuild(salvage, skip, clock.unix_ms()),
+        (None, Some(ids)) => skip_ahead(existing(settings, &clock)?, ids).await,
+        (None, None) => open(existing(settings, &clock)?).await.map(|_| {
+            format!(
+                "The store at {location} is not damaged, and nothing was changed.\nIf it is a restored backup, \
+                 run this again with --skip N."
+            )
+        }),
     }
+}
+
+/// `repair --lost`: voids the claims of a store that is gone for good.
+pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
+    let (store, header) = open(store).await?;
+    ensure!(
+        header.id != lost,
+        "{lost} is this store's own id; --lost names the store that is gone"
+    );
+    let release = async |name: &str| {
+        let loaded = store.load(name).await?;
+        let old = Stored::of(&loaded.record)?;
+        let mut new = old.clone();
+        let released = new.apply(Event::Lose(lost.into()));
+        Ok(write(&store, &loaded, &old, &new).await?.map(|()| released))
+    };
+    let names = names(&store).await?;
+    let released = for_each(&names, async |name| retry(async || release(name).await).await).await?;
+    Ok(format!(
+        "Released {} names that the store {lost} had claimed. To use one again, TAG CREATE it with a \
+         start above every ID that it ever issued.",
+        released.iter().filter(|released| **released).count()
+    ))
 }
 
 /// Everything goes into one commit, so that no half-repaired store can be started.
@@ -71,19 +83,27 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
         now_ms: skip.map(|_| now_ms),
         shared: false,
     };
-    for (name, record) in &mut salvage.contents.records {
-        let mut stored = Stored::of(record)?.unwrap_or_default();
-        leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
-        if salvage.may_have_lost_retirements {
-            stored.halted_below = stored.halted_below.max(Some(stored.definition.floor));
-            stored.may_have_moved = true;
-        }
-        record.definition = Some(stored.encode());
-    }
     let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
     let forgot = skip.is_some() || lost > 0;
-    if forgot {
-        salvage.contents.header.may_have_forgotten(leap.forgotten_until_ms());
+    let header = &mut salvage.contents.header;
+    let before = header.skips;
+    header.upgrade();
+    header.add_repair(ids, forgot.then(|| leap.forgotten_until_ms()));
+    for (name, record) in &mut salvage.contents.records {
+        let mut stored = Stored::of(record)?;
+        if stored.stage().is_claim() {
+            continue;
+        }
+        // The damage may have cost a closed tag its final marks, so that moves too.
+        leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
+        if stored.stage().is_open() {
+            stored.skipped = header.skips.since(before.since(stored.skipped));
+        }
+        if salvage.may_have_lost_retirements {
+            let halt = Halt { below: stored.definition.floor, cause: Cause::MayHaveMoved };
+            stored.try_apply(Event::Halt(halt), "repaired")?;
+        }
+        record.definition = Some(stored.encode());
     }
     let windows = match salvage.latest_window_end_ms {
         0 => String::new(),
@@ -103,23 +123,46 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
     Ok(report + halted + if forgot { CREATION_NOTE } else { "" })
 }
 
-async fn skip_ahead(store: &Store, leap: Leap) -> Result<String> {
-    store.change_header(|header| header.may_have_forgotten(leap.forgotten_until_ms())).await?;
-    let names = names(store).await?;
-    let skip = async |name: &str| {
-        let define = async || {
-            let loaded = store.load(name).await?;
-            let (mut stored, mut marks) =
-                (stored_or_adopted(&loaded)?, loaded.record.marks.clone());
-            leap.apply(&mut stored, &mut marks)?;
-            Ok(store.define(&loaded, &stored.encode()).await?.then_some(marks))
-        };
-        raise_marks(store, name, &retry(define).await?).await
+/// Records the skip in the header first, so that even after an interruption each tag takes it. Leaf
+/// and nodes of format 1 know nothing of that, so the marks are then moved at once.
+pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
+    // A backup of a retired store may be from before a migration back into it.
+    let (store, before) = open(store.with_access(Access::Migrate)).await?;
+    let leap = Leap {
+        ids: 0,
+        skip: (ids, before.stripe),
+        window_end_ms: 0,
+        now_ms: Some(store.now_ms()),
+        shared: store.is_shared(),
     };
-    for_each(&names, skip)
+    let record = |header: &mut Header| {
+        if !leap.shared {
+            header.upgrade();
+        }
+        header.add_repair(ids, Some(leap.forgotten_until_ms()));
+    };
+    store.change_header(record).await?;
+    let Skips { repairs, repair_ids, .. } = store.skips();
+    let skip = async |name: &str| {
+        let loaded = store.load(name).await?;
+        let (mut stored, mut marks) = (stored_or_adopted(&loaded)?, loaded.record.marks.clone());
+        // A tag that a migration has closed takes the skip when one opens it again.
+        if !stored.stage().is_open() {
+            return Ok(Some(None));
+        }
+        stored.catch_up(&loaded, &before)?;
+        leap.apply(&mut stored, &mut marks)?;
+        stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
+        Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some(marks)))
+    };
+    let skip = async |name: &str| match retry(async || skip(name).await).await? {
+        Some(marks) => raise_marks(&store, name, &marks).await.map(|()| 1),
+        None => Ok(0),
+    };
+    let moved = for_each(&names(&store).await?, skip)
         .await
         .context("the repair is not complete; run it again before starting any node")?;
-    let (count, ids) = (names.len(), leap.skip.0);
+    let count: usize = moved.iter().sum();
     Ok(format!(
         "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{CREATION_NOTE}"
     ))
@@ -152,10 +195,7 @@ impl Leap {
         };
         definition.floor = definition.floor.max(floor);
         definition.version += 1;
-        if !stored.may_have_moved {
-            stored.resume(stored.definition.floor);
-        }
-        Ok(())
+        Ok(stored.try_apply(Event::Repair(stored.definition.floor), "repaired")?)
     }
 
     fn end_ms(self, window_ms: u64) -> u64 {

@@ -167,6 +167,16 @@ impl Segments {
         self.is_low(settings)
     }
 
+    /// Empties the ring.
+    pub fn discard(&self) {
+        self.ring.advance(self.ring.frontier());
+    }
+
+    /// The unissued IDs that end at this node's last reservation.
+    pub fn unissued_tail(&self) -> Option<Range<u64>> {
+        self.ring.held(u64::MAX).pop().map(|run| run.ids)
+    }
+
     /// Stops issuing, and returns the unissued IDs that end at this node's last reservation.
     pub fn close(&self) -> Option<Range<u64>> {
         self.ring.close()

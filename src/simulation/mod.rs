@@ -18,7 +18,7 @@ use crate::snowflake;
 use crate::store::memory::{Fate, Memory};
 use crate::store::{Slot, Store};
 use crate::stripe::Stripe;
-use crate::tag::{Configured, Options, Registry, Report, Routes, Spec};
+use crate::tag::{Configured, Options, Registry, Report, Routes, Spec, Stage, Stored};
 
 /// What a node is started from.
 #[derive(Clone)]
@@ -26,6 +26,7 @@ pub struct Setup {
     /// With their stripes, and the patterns routed to them.
     pub stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
     pub shared: bool,
+    pub failover_skip: Option<u64>,
     pub options: Options,
     pub clock: Arc<TestClock>,
 }
@@ -41,6 +42,7 @@ impl Setup {
         Self {
             stores: vec![(Memory::default(), None, Vec::new())],
             shared: false,
+            failover_skip: None,
             options,
             clock: TestClock::new(),
         }
@@ -59,7 +61,9 @@ impl Setup {
 
     fn store(&self, index: usize) -> Store {
         let (memory, stripe, _) = &self.stores[index];
-        memory.store(&format!("store{index}"), self.shared, *stripe)
+        let mut settings = Memory::settings(&format!("store{index}"), self.shared, *stripe);
+        settings.failover_skip = self.failover_skip;
+        Store::with_backend(settings, Box::new(memory.clone()), self.clock.clone()).unwrap()
     }
 
     fn memory(&self) -> &Memory {
@@ -68,6 +72,10 @@ impl Setup {
 
     fn mark(&self, tag: &str, slot: Slot) -> u64 {
         self.memory().data.lock().records[tag].marks[&slot]
+    }
+
+    fn stage(&self, store: usize, tag: &str) -> Stage {
+        stage(&self.stores[store].0, tag)
     }
 
     fn writes(&self) -> usize {
@@ -159,6 +167,11 @@ fn spec(settings: &str) -> Spec {
     let (mut spec, words) = (Spec::default(), settings.split_whitespace().collect::<Vec<_>>());
     words.chunks(2).for_each(|pair| spec.set(pair[0], pair[1]).unwrap());
     spec
+}
+
+fn stage(memory: &Memory, tag: &str) -> Stage {
+    let record = memory.data.lock().records.get(tag).cloned().unwrap_or_default();
+    Stored::of(&record).unwrap().stage().clone()
 }
 
 fn stripe(text: &str) -> Stripe {

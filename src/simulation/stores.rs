@@ -1,9 +1,9 @@
 //! Several nodes and several stores: changes, rewinds, routes, stripes and migration.
 
 use super::*;
-use crate::maintenance::between;
+use crate::maintenance::migrate;
 use crate::stripe::BLOCK;
-use crate::tag::Stored;
+use crate::tag::{Cause, Event, Halt, Stored};
 
 fn pattern(text: &str) -> Pattern {
     text.to_owned().try_into().unwrap()
@@ -14,9 +14,14 @@ async fn halt(setup: &Setup, tag: &str) {
     let store = setup.store(0);
     store.probe().await.unwrap();
     let loaded = store.load(tag).await.unwrap();
-    let mut stored = Stored::of(&loaded.record).unwrap().unwrap();
+    let mut stored = Stored::of(&loaded.record).unwrap();
     stored.definition.version = 1;
-    (stored.halted_below, stored.may_have_moved) = (Some(stored.definition.floor), true);
+    assert!(
+        stored.apply(Event::Halt(Halt {
+            below: stored.definition.floor,
+            cause: Cause::MayHaveMoved
+        }))
+    );
     assert!(store.define(&loaded, &stored.encode()).await.unwrap());
 }
 
@@ -139,7 +144,7 @@ async fn an_outage_of_one_store_leaves_the_others_tags_alone() {
     for tag in ["near", "far"] {
         node.create(tag, "").await.unwrap();
     }
-    assert_eq!(setup.stores[1].0.data.lock().records.keys().collect::<Vec<_>>(), ["far"]);
+    assert!(setup.stage(1, "far").is_open() && setup.stage(1, "near").is_claim());
     node.set_fate(1, Fate::Fails);
     assert_eq!(node.refusal("far").await, Code::Loading);
     node.draw("near", Want::Exactly(100_000)).await.unwrap();
@@ -162,7 +167,7 @@ async fn a_tag_outside_its_route_is_refused_until_it_is_migrated() {
     let new = setup.start().await;
     assert_eq!(new.refusal("far").await, Code::Unsafe);
     assert_eq!(new.create("far", "").await.unwrap_err().code, Code::Unsafe);
-    between(setup.store(0), setup.store(1), Some(pattern("far*"))).await.unwrap();
+    migrate(setup.store(0), setup.store(1), Some(pattern("far*"))).await.unwrap();
     pass_ms(2000).await;
     assert_eq!(new.id("far").await, setup.mark("far", Slot::Segment));
     assert_eq!(old.drain("far").await.code, Code::Unsafe);
@@ -173,7 +178,7 @@ async fn a_tag_outside_its_route_is_refused_until_it_is_migrated() {
 async fn a_tag_that_was_migrated_somewhere_else_is_not_made_anew() {
     let mut setup = Setup::shared();
     setup.start().await.create("far", "").await.unwrap();
-    between(setup.store(0), Setup::shared().store(0), Some(Pattern::any())).await.unwrap();
+    migrate(setup.store(0), Setup::shared().store(0), Some(Pattern::any())).await.unwrap();
     setup.stores.push((Memory::default(), None, vec![pattern("far*")]));
     assert_eq!(setup.start().await.create("far", "").await.unwrap_err().code, Code::Unsafe);
 }
@@ -223,7 +228,7 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
         target.memory().decide(move || {
             if calls.next() == Some(fail_at) { Fate::Unanswered } else { Fate::Works }
         });
-        let interrupted = between(source.store(0), target.store(0), None).await.is_err();
+        let interrupted = migrate(source.store(0), target.store(0), None).await.is_err();
         target.memory().decide(|| Fate::Works);
         let new = target.start().await;
         let mark = source.mark("t", Slot::Segment);
@@ -238,7 +243,7 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
         }
         assert!(new.draw("t", Want::UpTo(1)).await.map_or(interrupted, |ids| ids[0] >= mark));
         for stripe in [0, 0, 1] {
-            between(source.store(0), target.store(stripe), None).await.unwrap();
+            migrate(source.store(0), target.store(stripe), None).await.unwrap();
         }
         pass_ms(2000).await;
         assert_eq!(old.drain("t").await.code, Code::Unsafe);
@@ -258,7 +263,7 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
     let refusal = async |from: &Setup, to: &Setup| {
         format!(
             "{:#}",
-            between(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap_err()
+            migrate(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap_err()
         )
     };
     let node = source.start().await;
@@ -266,13 +271,13 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
     conflicting.start().await.create("t", "kind snowflake").await.unwrap();
     assert!(refusal(&source, &conflicting).await.contains("other settings"));
     assert_eq!(node.id("t").await, 1, "a conflict retires nothing");
-    between(source.store(0), first.store(0), None).await.unwrap();
+    migrate(source.store(0), first.store(0), None).await.unwrap();
     assert!(refusal(&source, &second).await.contains("already migrated"));
-    between(first.store(0), third.store(0), Some(Pattern::any())).await.unwrap();
+    migrate(first.store(0), third.store(0), Some(Pattern::any())).await.unwrap();
     assert!(refusal(&source, &first).await.contains("third store"));
     assert!(refusal(&Setup::striped(), &second).await.contains("not within"));
     // Going back is safe, since it retires the tag where it was.
-    between(third.store(0), first.store(0), Some(Pattern::any())).await.unwrap();
+    migrate(third.store(0), first.store(0), Some(Pattern::any())).await.unwrap();
     assert_eq!(first.start().await.id("t").await, source.mark("t", Slot::Segment));
     assert_eq!(third.start().await.refusal("t").await, Code::Unsafe);
 }
@@ -280,7 +285,7 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
 #[tokio::test(start_paused = true)]
 async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
     let migrate = async |from: &Setup, to: &Setup| {
-        between(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap()
+        crate::maintenance::migrate(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap()
     };
     // The target has a later version: as a tag of its own, or as a copy that came and left again.
     for closed in [false, true] {
@@ -310,7 +315,7 @@ async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
 async fn a_stripe_that_was_not_migrated_into_is_not_used() {
     let (source, target) = (Setup::shared(), Setup::striped());
     source.start().await.create("t", "start 5000000").await.unwrap();
-    between(source.store(0), target.store(0), None).await.unwrap();
+    migrate(source.store(0), target.store(0), None).await.unwrap();
     let node = target.start().await;
     node.set_fate(0, Fate::Fails);
     assert_eq!(node.refusal("t").await, Code::Loading);

@@ -105,6 +105,12 @@ impl Lease {
         self.end_ms.store(end_ms, Release);
     }
 
+    /// Takes the whole window away. The position stays, so that the next lease can follow this one.
+    pub fn revoke(&self) {
+        self.end_ms.store(0, Release);
+        self.renew_ms.store(0, Relaxed);
+    }
+
     /// Ends all claims, and returns the first position that was not issued.
     pub fn close(&self) -> Option<u64> {
         Some(self.next.swap(CLOSED, Relaxed)).filter(|position| *position != CLOSED)

@@ -184,6 +184,11 @@ impl Snowflakes {
         }
     }
 
+    /// Gives up the window.
+    pub fn discard(&self) {
+        self.lease.load().as_deref().inspect(|lease| lease.revoke());
+    }
+
     /// Stops issuing, and returns the unused time that ends at this node's last reservation.
     pub fn close(&self, settings: &Settings) -> Option<(Slot, Range<u64>)> {
         let lease = self.lease.swap(None)?;

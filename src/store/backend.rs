@@ -9,9 +9,8 @@ pub enum Error {
     /// It failed or gave no answer, and may recover. A write may or may not have happened.
     #[error("{0}")]
     Down(String),
-    /// It works, but can't hold this one tag.
+    /// It works, but can't hold this one tag or feature.
     #[error("{0}")]
-    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
     Rejected(String),
     /// Using it could repeat IDs. Only an operator can help.
     #[error("{0}")]

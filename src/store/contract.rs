@@ -11,9 +11,10 @@ use super::memory::{Fate, Memory};
 use super::*;
 use crate::testing::support::history::History;
 
-fn settings(location: &str) -> Settings {
+fn open(location: &str) -> Store {
     let location = Location::parse(location, Path::new("")).unwrap();
-    Settings { timeout: Duration::from_secs(30), ..Settings::new("test", location) }
+    let settings = Settings { timeout: Duration::from_secs(30), ..Settings::new("test", location) };
+    Store::new(settings, crate::clock::TestClock::new()).unwrap()
 }
 
 async fn define(store: &Store, tag: &str, definition: &str) {
@@ -244,7 +245,7 @@ async fn memory() {
 #[tokio::test(flavor = "multi_thread")]
 async fn sled() {
     let directory = tempfile::tempdir().unwrap();
-    let store = Arc::new(Store::new(settings(directory.path().to_str().unwrap())).unwrap());
+    let store = Arc::new(open(directory.path().to_str().unwrap()));
     store.probe().await.unwrap();
     contract(vec![store; 6]).await;
 }
@@ -255,8 +256,7 @@ mod remote {
     use crate::testing::support::databases::{self, Database};
 
     async fn contract_on(database: impl Database) {
-        contract((0..6).map(|_| Store::new(settings(&database.url())).unwrap().into()).collect())
-            .await;
+        contract((0..6).map(|_| open(&database.url()).into()).collect()).await;
     }
 
     #[cfg(feature = "postgres")]
@@ -287,10 +287,18 @@ async fn an_unknown_outcome_owns_nothing() {
     let store = memory.store("test", true, None);
     store.probe().await.unwrap();
     define(&store, "a", "one").await;
-    for (fate, mark) in [(Fate::Fails, None), (Fate::Hangs, None), (Fate::Unanswered, Some(10))] {
+    while store
+        .reserve(&store.load("a").await.unwrap(), Slot::Segment, 0..1)
+        .await
+        .unwrap()
+        .is_none()
+    {}
+    for (fate, mark) in
+        [(Fate::Fails, Some(1)), (Fate::Hangs, Some(1)), (Fate::Unanswered, Some(10))]
+    {
         let loaded = store.load("a").await.unwrap();
         memory.decide(move || fate);
-        assert!(matches!(store.reserve(&loaded, Slot::Segment, 0..10).await, Err(Error::Down(_))));
+        assert!(matches!(store.reserve(&loaded, Slot::Segment, 1..10).await, Err(Error::Down(_))));
         memory.decide(|| Fate::Works);
         assert!(store.load("a").await.is_err(), "it stays down until it is probed");
         store.probe().await.unwrap();

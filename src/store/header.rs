@@ -4,13 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::backend::Head;
 use super::{Error, Result};
+use crate::defaults::is_default;
 use crate::stripe::Stripe;
 
-/// The version of everything that is stored, in any back end.
-const FORMAT: u32 = 1;
+/// The version of everything that is stored, in any back end. Nodes of format 1 drop the fields
+/// that they don't know, so whatever must be neither dropped nor ignored needs format 2.
+pub const FORMAT: u32 = 2;
 
 const MAX_PARTNERS: usize = 16;
 
+/// On sled it must fit the witness file, so it holds no list there.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Header {
     format: u32,
@@ -23,8 +26,23 @@ pub struct Header {
     /// Set once the store may have forgotten a tag: no forgotten time window ends later than this.
     pub forgot_until_ms: Option<u64>,
     /// The database server that nodes last wrote to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub primary: Option<Primary>,
+    /// All skips so far. They are recorded only in format 2, as are the fields below.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skips: Skips,
+    /// `failover_skip`, kept here so that a node whose config file lacks it applies it too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failover_skip: u64,
+    /// When the last failover was noticed. Every window that it lost was reserved before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failover_ms: u64,
+    /// How far a tag that looks new may have got, here or in a store that was migrated into this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgot_ids: u64,
+    /// It was repaired in format 1, by a skip that nothing records.
+    #[serde(default, skip_serializing_if = "is_default")]
+    unsized_skip: bool,
 }
 
 /// What lets a node tell the primary from a replica or an old primary.
@@ -35,21 +53,42 @@ pub struct Primary {
     pub term: u64,
     /// Servers that have been seen to replicate from each other. One may take over from another
     /// without being promoted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub partners: Vec<String>,
+}
+
+/// Running totals. A *skip* moves every tag forward, past IDs that the store may have forgotten. It
+/// is one write to the header, so no node sees it half done. Each tag records the totals that it
+/// has taken, and takes the rest before its next reservation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Skips {
+    #[serde(skip_serializing_if = "is_default")]
+    pub repairs: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair_ids: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failovers: u32,
+    /// The sum of the store's `failover_skip` over those failovers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failover_ids: u64,
 }
 
 impl Header {
     pub fn new(stripe: Stripe) -> Result<Self> {
-        let id = format!("{:016x}", getrandom::u64().map_err(|e| Error::Down(e.to_string()))?);
         Ok(Self {
             format: FORMAT,
-            id,
+            id: super::random_id()?,
             stripe,
             retired: false,
             partial_migrations: 0,
             forgot_until_ms: None,
             primary: None,
+            skips: Skips::default(),
+            failover_skip: 0,
+            failover_ms: 0,
+            forgot_ids: 0,
+            unsized_skip: false,
         })
     }
 
@@ -60,9 +99,9 @@ impl Header {
         }
         let damaged = |error| Error::Unusable(format!("its header is damaged: {error}"));
         match serde_json::from_str(text).map_err(damaged)? {
-            Version { format: FORMAT } => serde_json::from_str(text).map_err(damaged),
+            Version { format: 1..=FORMAT } => serde_json::from_str(text).map_err(damaged),
             Version { format } => Err(Error::Unusable(format!(
-                "it has format {format} and this nextid reads format {FORMAT}; upgrade nextid"
+                "it has format {format} and this nextid reads up to format {FORMAT}; upgrade nextid"
             ))),
         }
     }
@@ -71,15 +110,61 @@ impl Header {
         serde_json::to_string(self).expect("plain data")
     }
 
-    /// Records the server that has answered. `known` is the header that this process saw last.
-    pub(super) fn meet(&mut self, head: &Head, known: Option<&Self>) {
+    pub fn is_format_1(&self) -> bool {
+        self.format == 1
+    }
+
+    /// Raises it to the latest format.
+    pub fn upgrade(&mut self) {
+        (self.unsized_skip, self.format) = (self.has_unsized_skip(), FORMAT);
+    }
+
+    /// Whether it was repaired by a skip that `skips` doesn't count.
+    pub fn has_unsized_skip(&self) -> bool {
+        self.unsized_skip || (self.is_format_1() && self.forgot_until_ms.is_some())
+    }
+
+    /// Records a repair that moves tags by `ids`. With `forgot_until_ms`, whole tags may be lost.
+    pub fn add_repair(&mut self, ids: u64, forgot_until_ms: Option<u64>) {
+        self.forgot_until_ms = self.forgot_until_ms.max(forgot_until_ms);
+        if !self.is_format_1() {
+            self.skips.repairs = self.skips.repairs.saturating_add(1);
+            self.skips.repair_ids = self.skips.repair_ids.saturating_add(ids);
+            self.forgot_ids = self.forgot_ids.saturating_add(forgot_until_ms.map_or(0, |_| ids));
+        }
+    }
+
+    /// A tag that the source of a migration has forgotten would look new here too.
+    pub fn inherit(&mut self, source: &Self) {
+        self.forgot_until_ms = self.forgot_until_ms.max(source.forgot_until_ms);
+        if !self.is_format_1() {
+            self.unsized_skip |= source.has_unsized_skip();
+            self.forgot_ids = self.forgot_ids.max(source.forgot_ids);
+            self.failover_ms = self.failover_ms.max(source.failover_ms);
+        }
+    }
+
+    /// The node that started last decides, but none leaves the skip off while its file sets one.
+    pub(super) fn set_failover_skip(&mut self, skip: u64, starting: bool) {
+        if starting || self.failover_skip == 0 {
+            self.failover_skip = skip;
+        }
+    }
+
+    /// Records the server that has answered, and counts a failover if it is a new one. `known` is
+    /// the header that this process saw last, which a failover may have lost.
+    pub(super) fn meet(&mut self, head: &Head, known: Option<&Self>, now_ms: u64) {
         let Some(server) = &head.server else { return };
-        let known_term = known.and_then(|known| known.primary.as_ref()).map_or(0, |p| p.term);
-        let first = Primary { server: server.clone(), term: known_term, partners: Vec::new() };
-        let primary = self.primary.get_or_insert(first);
-        // A lower term shows an old primary that is in use again.
-        if primary.server != *server || primary.term < known_term {
-            (primary.server, primary.term) = (server.clone(), primary.term.max(known_term) + 1);
+        let seen = known.and_then(|known| known.primary.as_ref());
+        let first = || Primary { server: server.clone(), term: 0, partners: Vec::new() };
+        let primary = self.primary.get_or_insert_with(|| seen.cloned().unwrap_or_else(first));
+        let lost = seen.filter(|seen| {
+            seen.term > primary.term || (seen.term == primary.term && seen.server != primary.server)
+        });
+        let is_failover = primary.server != *server || lost.is_some();
+        if is_failover {
+            primary.term = lost.map_or(primary.term, |lost| lost.term) + 1;
+            primary.server.clone_from(server);
         }
         for partner in head.partners.iter().flat_map(|partner| [server, partner]) {
             if !primary.partners.contains(partner) {
@@ -87,9 +172,30 @@ impl Header {
             }
         }
         primary.partners.drain(..primary.partners.len().saturating_sub(MAX_PARTNERS));
+        if is_failover && !self.is_format_1() {
+            self.add_failover(known.map(|known| known.skips).unwrap_or_default(), now_ms);
+        }
     }
 
-    pub fn may_have_forgotten(&mut self, until_ms: u64) {
-        self.forgot_until_ms = self.forgot_until_ms.max(Some(until_ms));
+    /// It comes on top of the failovers that were `known`, even if their record is lost.
+    fn add_failover(&mut self, known: Skips, now_ms: u64) {
+        let (old, skip) = (self.skips, self.failover_skip);
+        self.skips.failovers = old.failovers.max(known.failovers).saturating_add(1);
+        self.skips.failover_ids = old.failover_ids.max(known.failover_ids).saturating_add(skip);
+        self.forgot_ids =
+            self.forgot_ids.saturating_add(self.skips.failover_ids - old.failover_ids);
+        self.failover_ms = self.failover_ms.max(now_ms);
+    }
+}
+
+impl Skips {
+    /// Those that came after `taken`.
+    pub fn since(self, taken: Self) -> Self {
+        Self {
+            repairs: self.repairs.saturating_sub(taken.repairs),
+            repair_ids: self.repair_ids.saturating_sub(taken.repair_ids),
+            failovers: self.failovers.saturating_sub(taken.failovers),
+            failover_ids: self.failover_ids.saturating_sub(taken.failover_ids),
+        }
     }
 }

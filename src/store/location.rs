@@ -69,10 +69,9 @@ impl Location {
 
     pub(super) fn backend(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
         match self {
-            Self::Directory(path) => Ok(Box::new(sled::Sled::start(
-                path.clone(),
-                settings.create && settings.id.is_none(),
-            )?)),
+            Self::Directory(path) => {
+                Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))
+            }
             #[cfg(feature = "remote")]
             Self::Remote(url) => Ok(match url.scheme {
                 #[cfg(feature = "postgres")]

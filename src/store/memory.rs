@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::backend::{Fence, Head, ReceiptStep};
 use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
+use crate::clock::TestClock;
 use crate::stripe::Stripe;
 
 #[derive(Clone, Default)]
@@ -93,10 +94,18 @@ impl Memory {
     }
 
     pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
+        Store::with_backend(
+            Self::settings(name, shared, stripe),
+            Box::new(self.clone()),
+            TestClock::new(),
+        )
+        .unwrap()
+    }
+
+    pub fn settings(name: &str, shared: bool, stripe: Option<Stripe>) -> Settings {
         let location =
             if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
-        let settings = Settings { stripe, ..Settings::new(name, location) };
-        Store::with_backend(settings, Box::new(self.clone()))
+        Settings { stripe, ..Settings::new(name, location) }
     }
 
     async fn run<T>(&self, work: impl FnOnce(&mut Data, bool) -> T + Send + 'static) -> Result<T> {

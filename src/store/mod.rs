@@ -12,8 +12,10 @@ mod location;
 pub mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod opening;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod receipts;
 #[cfg(feature = "remote")]
 mod remote;
 pub mod sled;
@@ -23,15 +25,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use backend::Fence;
 pub use backend::{Backend, Error, Marks, Record, Result, Slot};
-use backend::{Fence, Head};
-pub use header::Header;
+pub use header::{FORMAT, Header, Skips};
 pub use location::Location;
+pub use opening::{Access, empty};
+use opening::{Opened, Opener};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use receipts::Receipts;
+pub use receipts::{Loss, Receipt};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
+use crate::clock::Clock;
 use crate::counter::Counter;
 use crate::stripe::Stripe;
 
@@ -58,6 +65,8 @@ pub struct Settings {
     /// `None` accepts the stripe that the store has recorded.
     pub stripe: Option<Stripe>,
     pub timeout: Duration,
+    /// `None` keeps what the store has recorded.
+    pub failover_skip: Option<u64>,
 }
 
 impl Settings {
@@ -71,15 +80,23 @@ impl Settings {
             id: None,
             stripe: None,
             timeout: DEFAULT_TIMEOUT,
+            failover_skip: None,
         }
+    }
+
+    /// A store that has an id exists already.
+    fn may_create(&self) -> bool {
+        self.create && self.id.is_none()
     }
 }
 
-/// Proof that this process alone holds a range, and that the store will never forget it.
+/// Proof that this process alone holds a range, and that the store has committed that.
 #[derive(Debug)]
 pub struct Reservation {
     slot: Slot,
     range: Range<u64>,
+    /// On a shared store.
+    pub receipt: Option<Receipt>,
 }
 
 impl Reservation {
@@ -96,7 +113,13 @@ impl Reservation {
 pub struct Loaded {
     pub tag: String,
     pub record: Record,
+    /// The time of reading. The store's clock overrules this node's if that is far off.
+    pub now_ms: u64,
+    /// Whether other processes can write to the store.
+    pub shared: bool,
     opened: Arc<Opened>,
+    /// [`Receipts::resets`], before the read.
+    resets: u64,
 }
 
 impl Loaded {
@@ -114,12 +137,6 @@ impl Loaded {
     }
 }
 
-struct Opened {
-    header: Header,
-    text: String,
-    server: Option<String>,
-}
-
 pub struct Store {
     pub settings: Settings,
     pub latency_seconds: Histogram,
@@ -131,18 +148,26 @@ pub struct Store {
     fault: watch::Sender<Option<Error>>,
     /// Calls queue here, so that a long queue is not taken for a slow store.
     permits: Semaphore,
-    accept_retired: bool,
+    access: Access,
+    clock: Arc<dyn Clock>,
+    receipts: Receipts,
+    /// Counts the failovers and the losses that this process has noticed.
+    upsets: watch::Sender<u64>,
 }
 
 impl Store {
     /// Does no I/O: the first [`Store::probe`] opens the store.
-    pub fn new(settings: Settings) -> Result<Self> {
+    pub fn new(settings: Settings, clock: Arc<dyn Clock>) -> Result<Self> {
         let backend = settings.location.backend(&settings)?;
-        Ok(Self::with_backend(settings, backend))
+        Self::with_backend(settings, backend, clock)
     }
 
-    pub fn with_backend(settings: Settings, backend: Box<dyn Backend>) -> Self {
-        Self {
+    pub fn with_backend(
+        settings: Settings,
+        backend: Box<dyn Backend>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self> {
+        Ok(Self {
             permits: Semaphore::new(settings.location.concurrency()),
             settings,
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
@@ -151,13 +176,15 @@ impl Store {
             backend,
             opened: ArcSwapOption::empty(),
             fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
-            accept_retired: false,
-        }
+            access: Access::Serve,
+            clock,
+            receipts: Receipts::new(&random_id()?),
+            upsets: watch::Sender::new(0),
+        })
     }
 
-    /// For `nextid migrate`, which reads what it has retired.
-    pub fn accepting_retired(self) -> Self {
-        Self { accept_retired: true, ..self }
+    pub fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -171,6 +198,10 @@ impl Store {
     /// `None` until the store has been reached.
     pub fn header(&self) -> Option<Header> {
         self.opened.load().as_ref().map(|opened| opened.header.clone())
+    }
+
+    pub fn skips(&self) -> Skips {
+        self.opened.load().as_ref().map(|opened| opened.header.skips).unwrap_or_default()
     }
 
     /// As recorded, or until the store has been reached, as configured.
@@ -187,6 +218,22 @@ impl Store {
         let _ = self.fault.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// Rises when a failover or a lost commit is noticed.
+    pub fn upsets(&self) -> watch::Receiver<u64> {
+        self.upsets.subscribe()
+    }
+
+    /// How far this node's clock is ahead of the store's, if that is too far to reserve time by it.
+    pub fn clock_error(&self) -> Option<Duration> {
+        self.opened.load().as_ref()?.clock_error(&*self.clock)
+    }
+
+    /// As [`Loaded::now_ms`].
+    pub fn now_ms(&self) -> u64 {
+        let opened = self.opened.load();
+        opened.as_ref().map_or_else(|| self.clock.unix_ms(), |opened| opened.now_ms(&*self.clock))
+    }
+
     /// Opens the store or checks it again, and ends a fault. Returns the latest revision.
     pub async fn probe(&self) -> Result<u64> {
         let limit = if self.is_shared() { self.settings.timeout * 2 } else { BULK_TIMEOUT };
@@ -199,12 +246,14 @@ impl Store {
     }
 
     pub async fn load(&self, tag: &str) -> Result<Loaded> {
-        let opened = self.opened()?;
+        let (opened, resets) = (self.opened()?, self.receipts.resets());
         let record = self.call(self.settings.timeout, self.backend.load(tag)).await?;
-        Ok(Loaded { tag: tag.into(), record, opened })
+        let (now_ms, shared) = (opened.now_ms(&*self.clock), self.is_shared());
+        Ok(Loaded { tag: tag.into(), record, now_ms, shared, opened, resets })
     }
 
-    /// `None` if another writer came first. An error owns nothing, even if the mark did move.
+    /// `None` if the tag must be read again, as when another writer came first. An error owns
+    /// nothing, even if the mark did move.
     pub async fn reserve(
         &self,
         at: &Loaded,
@@ -212,8 +261,35 @@ impl Store {
         range: Range<u64>,
     ) -> Result<Option<Reservation>> {
         assert!(at.mark(slot).unwrap_or(0) <= range.start && !range.is_empty());
-        let swapped = self.move_mark(at, slot, range.end).await?;
-        Ok(swapped.then_some(Reservation { slot, range }))
+        let receipt = match at.mark(slot) {
+            _ if !at.shared => self.move_mark(at, slot, range.end).await?.then_some(None),
+            Some(mark) => self.move_mark_with_receipt(at, slot, mark, range.end).await?.map(Some),
+            // A new mark reserves nothing, so that the definition can first record that it exists.
+            None => {
+                let start = if slot == Slot::Segment { range.start } else { 0 };
+                return self.move_mark(at, slot, start).await.map(|_| None);
+            }
+        };
+        Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
+    }
+
+    /// Whether the reservation with this receipt is known to be lost.
+    pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
+        self.receipts.loss_of(receipt)
+    }
+
+    /// Renews and sweeps receipts when that is due.
+    pub async fn tend_receipts(&self) -> Result<()> {
+        let now_ms = self.receipt_time_ms(&*self.opened()?);
+        if !self.is_shared() || !self.receipts.need_tending(now_ms) {
+            return Ok(());
+        }
+        self.call(self.settings.timeout * 2, self.receipts.tend(&*self.backend, now_ms)).await
+    }
+
+    /// For a node that has stopped issuing.
+    pub async fn delete_receipts(&self) -> Result<()> {
+        self.call(self.settings.timeout, self.receipts.delete(&*self.backend)).await
     }
 
     /// `false` if another writer came first.
@@ -227,15 +303,27 @@ impl Store {
         self.swap(self.backend.swap_definition(at.fence(), definition)).await
     }
 
-    pub async fn change_header(&self, change: impl FnOnce(&mut Header)) -> Result<()> {
-        let old = self.opened()?;
-        let mut header = old.header.clone();
-        change(&mut header);
-        let new = header.encode();
-        if new != old.text && !self.swap(self.backend.swap_header(Some(&old.text), &new)).await? {
-            return Err(Error::Down("another process changed its header; try again".into()));
+    pub async fn change_header(&self, change: impl Fn(&mut Header)) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let old = self.opened()?;
+            let mut header = old.header.clone();
+            change(&mut header);
+            if header == old.header
+                || self.swap(self.backend.swap_header(Some(&old.text), &header.encode())).await?
+            {
+                return self.probe().await.map(drop);
+            }
         }
-        self.probe().await.map(drop)
+        Err(Error::Down("other processes keep changing its header; try again".into()))
+    }
+
+    /// Raises a sled store to format 2. A shared one may still have older nodes, and is refused.
+    pub async fn require_format_2(&self, feature: &str) -> Result<()> {
+        match self.opened()?.header.is_format_1() {
+            false => Ok(()),
+            true if self.is_shared() => Err(Error::Rejected(opening::needs_format_2(feature))),
+            true => self.change_header(Header::upgrade).await,
+        }
     }
 
     pub async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
@@ -261,10 +349,41 @@ impl Store {
         self.fault().map_or_else(|| Ok(self.opened.load_full().expect("no fault, so open")), Err)
     }
 
+    async fn move_mark_with_receipt(
+        &self,
+        at: &Loaded,
+        slot: Slot,
+        old: u64,
+        new: u64,
+    ) -> Result<Option<Receipt>> {
+        assert!(i64::try_from(new).is_ok() && at.record.definition.is_some());
+        let turn = self.queue(self.receipts.turn_for(&at.tag)).await?;
+        let (backend, now_ms) = (&*self.backend, self.receipt_time_ms(&at.opened));
+        let mut receipt = None;
+        let swap = async {
+            turn.prepare(backend, now_ms).await?;
+            if let Some(step) = turn.step(at.resets, now_ms)
+                && backend.swap_mark_and_receipt(at.fence(), slot, old, new, step).await?
+            {
+                receipt = Some(turn.confirm(step.new));
+            }
+            Ok(receipt.is_some())
+        };
+        self.swap(swap).await?;
+        Ok(receipt)
+    }
+
+    /// Waiting in line is no fault of the store's.
+    async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
+        let turn = timeout(self.settings.timeout * 2, turn).await;
+        turn.map_err(|_| Error::Down("too many calls are waiting for it".into()))
+    }
+
     async fn swap(&self, swap: impl Future<Output = Result<bool>>) -> Result<bool> {
         let swapped = self.call(self.settings.timeout, swap).await?;
         if !swapped {
-            // The header may be what changed, and then no retry could succeed without this.
+            // The header, the server or a receipt may be what changed,
+            // and then no retry could succeed without this.
             self.call(self.settings.timeout, self.check_header()).await?;
         }
         Ok(swapped)
@@ -272,9 +391,7 @@ impl Store {
 
     async fn call<T>(&self, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         self.opened()?;
-        let _permit = timeout(self.settings.timeout * 2, self.permits.acquire())
-            .await
-            .map_err(|_| Error::Down("too many calls are waiting for it".into()))?;
+        let _permit = self.queue(self.permits.acquire()).await?;
         self.opened()?;
         let started = Instant::now();
         let result = self.timed(limit, call).await;
@@ -297,81 +414,38 @@ impl Store {
         result
     }
 
+    /// Also checks the receipts. Returns the latest revision.
     async fn check_header(&self) -> Result<u64> {
         let known = self.opened.load_full();
         let known = known.as_ref().map(|known| &known.header);
-        let mut created = false;
-        for _ in 0..ATTEMPTS {
-            let head = self.backend.head().await?;
-            let Some(text) = &head.header else {
-                if known.is_some() {
-                    return Err(Error::Unusable(
-                        "it is empty now; restore it and run `nextid repair`".into(),
-                    ));
-                }
-                created |= self.initialise(head).await?;
-                continue;
-            };
-            let found = Header::parse(text)?;
-            self.accept(&found, known)?;
-            let mut header = found.clone();
-            header.meet(&head, known);
-            if header != found {
-                self.backend.swap_header(Some(text), &header.encode()).await?;
-                continue;
-            }
-            if known.is_none() {
-                let state = if created { "created" } else { "resumed" };
-                let Settings { name: store, location, .. } = &self.settings;
-                info!(store, %location, id = header.id, stripe = %header.stripe, "store {state}");
-            }
-            let opened = Opened { header, text: text.clone(), server: head.server };
-            self.opened.store(Some(opened.into()));
-            return Ok(head.revision);
+        let (backend, settings, store) = (&*self.backend, &self.settings, self.name());
+        let opener = Opener { backend, settings, access: self.access, clock: &*self.clock };
+        let opened = opener.open(known).await?;
+        let loss = self.receipts.check(backend).await?;
+        match loss {
+            Some(Loss::Rewound) => error!(store, "the store has lost commits of this node"),
+            Some(Loss::Swept) => warn!(store, "this node was away for long; it drops its reserves"),
+            None => {}
         }
-        Err(Error::Down("its header keeps changing".into()))
+        let term = |header: &Header| header.primary.as_ref().map(|primary| primary.term);
+        let failed_over = known.is_some_and(|known| term(known) < term(&opened.header));
+        if failed_over {
+            warn!(store, server = opened.server, "the store has a new primary");
+        }
+        let revision = opened.revision;
+        self.opened.store(Some(opened.into()));
+        if failed_over || loss.is_some() {
+            self.upsets.send_modify(|count| *count += 1);
+        }
+        Ok(revision)
     }
 
-    async fn initialise(&self, head: Head) -> Result<bool> {
-        if let Some(doubt) = head.doubt.filter(|_| !self.settings.create_despite_doubt) {
-            return Err(doubt);
-        }
-        if let Some(id) = &self.settings.id {
-            return Err(Error::Unusable(format!(
-                "it is empty, and the config file expects the store {id}; check the URL"
-            )));
-        }
-        if !self.settings.create {
-            return Err(empty());
-        }
-        let stripe = self.settings.stripe.unwrap_or(Stripe::WHOLE);
-        if stripe != Stripe::WHOLE && !self.backend.bare_tags().await?.is_empty() {
-            return Err(Error::Unusable(
-                "it shares leaf_alloc with Leaf, which knows no stripes; remove `stripe`".into(),
-            ));
-        }
-        self.backend.swap_header(None, &Header::new(stripe)?.encode()).await
-    }
-
-    fn accept(&self, header: &Header, known: Option<&Header>) -> Result<()> {
-        let Header { id, stripe, .. } = header;
-        let cause = if known.is_some_and(|known| known.id != *id) {
-            format!("another store, {id}, has taken its place; check the URL")
-        } else if let Some(wanted) = self.settings.id.as_ref().filter(|wanted| *wanted != id) {
-            format!("it is the store {id}, and the config file expects {wanted}; check the URL")
-        } else if let Some(wanted) = self.settings.stripe.filter(|wanted| wanted != stripe) {
-            format!("its stripe is {stripe} for good, not {wanted}; migrate it into a new store")
-        } else if header.retired && !self.accept_retired {
-            "`nextid migrate` has retired it; use the store that it was migrated to".into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::Unusable(cause))
+    /// Receipts are dated by the store's clock, which all nodes share.
+    fn receipt_time_ms(&self, opened: &Opened) -> u64 {
+        opened.store_time_ms(&*self.clock).unwrap_or_else(|| self.clock.unix_ms())
     }
 }
 
-fn empty() -> Error {
-    Error::Unusable(
-        "it is empty and may not be created here; if it is new, run `nextid init`".into(),
-    )
+fn random_id() -> Result<String> {
+    Ok(format!("{:016x}", getrandom::u64().map_err(|error| Error::Down(error.to_string()))?))
 }

@@ -1,33 +1,15 @@
 //! Carries a change of a definition to the tag's stores.
 //!
-//! The swap in the first store of a route decides between competing changes. The other stores are
-//! then brought up to it, here or, after a failure, by the next refill that uses them.
+//! The swap in the store with the first stripe decides between competing changes. The other stores
+//! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
-use futures_util::future::join_all;
-
-use super::inspect::{check_present, halted, not_migrated};
+use super::inspect::check_segment;
 use super::routes::{busy, store_refusal};
-use super::state::stray;
+use super::stage::{Event, Stage};
+use super::survey::{Found, Place};
 use super::{Circumstances, Definition, Kind, Registry, Stored};
 use crate::refusal::{Code, Refusal};
-use crate::store::{ATTEMPTS, Header, Loaded, Slot, Store};
-
-/// All that the stores say of one name.
-pub(super) struct Found {
-    /// The latest definition, dropped or not.
-    pub definition: Option<Definition>,
-    /// The stores of the route that answered, in order.
-    places: Vec<Place>,
-    /// Why a store of the route could not be read, and why any other could not.
-    unreachable: Option<Refusal>,
-    unreachable_elsewhere: Option<Refusal>,
-}
-
-struct Place {
-    index: usize,
-    loaded: Loaded,
-    stored: Option<Stored>,
-}
+use crate::store::{ATTEMPTS, Slot, Store};
 
 pub(super) enum Edit {
     Nothing,
@@ -38,17 +20,31 @@ pub(super) enum Edit {
     Advance(Definition),
 }
 
-impl Found {
-    pub fn live(&self) -> Option<&Definition> {
-        self.definition.as_ref().filter(|definition| !definition.dropped)
-    }
+/// A new definition on its way to the stores.
+struct Change {
+    new: Definition,
+    event: Event,
+    /// No store of the route had the tag.
+    creates: bool,
+}
 
-    pub fn headers(&self) -> impl Iterator<Item = &Header> {
-        self.places.iter().map(|place| place.loaded.header())
-    }
-
-    pub fn segment_mark(&self) -> Option<u64> {
-        self.places.iter().filter_map(|place| place.loaded.mark(Slot::Segment)).max()
+impl Change {
+    /// What one store should hold afterwards.
+    fn applied(&self, place: &Place, store: &Store) -> Result<Stored, Refusal> {
+        let Place { loaded, corrected, .. } = place;
+        let mut stored = corrected.clone()?;
+        if self.creates && stored.stage().is_claim() {
+            stored.try_apply(Event::Unclaim, store.name())?;
+        }
+        // A new tag's floor allows for the store's skips. A row of Leaf's has yet to take them.
+        if self.creates && *stored.stage() == Stage::Absent && loaded.record.marks.is_empty() {
+            stored.owe_nothing(loaded.header());
+        }
+        stored.definition = stored.definition.merged(&self.new);
+        stored.try_apply(self.event.clone(), store.name())?;
+        check_segment(&stored.definition.resolve(false)?, loaded, store)?;
+        stored.catch_up(loaded, loaded.header())?;
+        Ok(stored)
     }
 }
 
@@ -69,18 +65,24 @@ impl Registry {
             let found = self.survey(name).await?;
             let old_floor = found.definition.as_ref().map_or(1, |old| old.floor);
             let at = self.circumstances(name, &configured.keys);
-            let (raised, resume, mut new) = match edit(&found, at)? {
+            let (raised, event, mut new) = match edit(&found, at)? {
                 Edit::Nothing => return Ok(false),
-                Edit::Write(new) => (new.floor > old_floor, false, new),
-                Edit::Raise(new) => (true, false, new),
-                Edit::Advance(new) => (true, true, new),
+                Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
+                Edit::Raise(new) => (true, Event::Define, new),
+                Edit::Advance(new) => (true, Event::Advance(new.floor), new),
             };
             new.version += 1;
+            let change = Change { new, event, creates: found.definition.is_none() };
             let _creating = found.live().is_none().then(|| self.being_created.hold());
-            self.check_writable(name, &found, &new, resume)?;
-            if self.write(&found.places[0], &new, resume).await? {
+            self.check_writable(name, &found, &change).await?;
+            if (!change.creates || self.claim(&found, &change.new).await?)
+                && self.write(&found.places[0], &change).await?
+            {
+                for place in &found.places[1..] {
+                    self.write(place, &change).await?;
+                }
                 for place in found.places.iter().skip(if raised { 0 } else { 1 }) {
-                    self.spread(name, place.index, &new, resume).await?;
+                    self.spread(name, place.index, &change).await?;
                 }
                 return Ok(true);
             }
@@ -88,22 +90,21 @@ impl Registry {
         Err(busy(self.first_store(name)))
     }
 
-    fn first_store(&self, name: &str) -> &Store {
+    pub(super) fn first_store(&self, name: &str) -> &Store {
         self.routes().store(self.routes().route(name).iter().next().unwrap_or(0))
     }
 
-    fn check_writable(
+    async fn check_writable(
         &self,
         name: &str,
         found: &Found,
-        new: &Definition,
-        resume: bool,
+        change: &Change,
     ) -> Result<(), Refusal> {
-        if found.live().is_none_or(|old| old.settings != new.settings) {
-            self.check_workers(name, new)?;
+        if found.live().is_none_or(|old| old.settings != change.new.settings) {
+            self.check_workers(name, &change.new)?;
         }
         // Any store might know the name, and then it would start again at 1.
-        let elsewhere = found.unreachable_elsewhere.as_ref().filter(|_| found.definition.is_none());
+        let elsewhere = found.unreachable_elsewhere.as_ref().filter(|_| change.creates);
         if let Some(refusal) = found.unreachable.as_ref().or(elsewhere) {
             return Err(refusal.clone());
         }
@@ -113,70 +114,23 @@ impl Registry {
                 "there are {most} tags already; drop some, or raise limits.tags"
             )));
         }
-        for Place { index, stored, .. } in &found.places {
-            let store = self.routes().store(*index);
-            self.routes().check_stripe(self.routes().route(name), *index)?;
-            let Some(stored) = stored else {
-                if new.migrated { return Err(not_migrated(store)) } else { continue }
-            };
-            check_present(stored, store)?;
-            if let Some(below) = stored.halted_below.filter(|below| resume && new.floor < *below) {
-                return Err(halted(stored, store, below));
+        for place in &found.places {
+            let store = self.routes().store(place.index);
+            self.routes().check_stripe(self.routes().route(name), place.index)?;
+            change.applied(place, store)?;
+            if let Some(feature) = change.new.settings.needs().next() {
+                let required = store.require_format_2(feature).await;
+                required.map_err(|error| store_refusal(store, &error))?;
             }
         }
         Ok(())
     }
 
-    async fn survey(&self, name: &str) -> Result<Found, Refusal> {
-        let route = self.routes().route(name);
-        let mut found = Found {
-            definition: None,
-            places: Vec::new(),
-            unreachable: None,
-            unreachable_elsewhere: None,
-        };
-        let mut known_elsewhere = false;
-        let readings = join_all(self.routes().stores().map(|store| store.load(name))).await;
-        for (index, reading) in readings.into_iter().enumerate() {
-            let routed = route.contains(index);
-            match reading.map_err(|error| store_refusal(self.routes().store(index), &error)) {
-                Err(refusal) if routed => found.unreachable = Some(refusal),
-                Err(refusal) => found.unreachable_elsewhere = Some(refusal),
-                Ok(loaded) => {
-                    let stored = Stored::of(&loaded.record)?;
-                    match &stored {
-                        Some(stored) => {
-                            self.learn(name, index, stored)?;
-                            known_elsewhere |= !routed;
-                        }
-                        None if !routed && !loaded.record.marks.is_empty() => {
-                            self.note_bare_stray(name, index)?
-                        }
-                        None => {}
-                    }
-                    found.places.extend(routed.then_some(Place { index, loaded, stored }));
-                }
-            }
-        }
-        found.definition = self.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
-        match (self.stray_in(name), &found.definition, &found.unreachable) {
-            (Some(store), ..) => Err(stray(store)),
-            (None, None, Some(refusal)) => Err(refusal.clone()),
-            // It has left that store, and has not arrived in its own.
-            (None, None, None) if known_elsewhere => Err(not_migrated(self.first_store(name))),
-            _ => Ok(found),
-        }
-    }
-
     /// `false` if another writer came first.
-    async fn write(&self, place: &Place, new: &Definition, resume: bool) -> Result<bool, Refusal> {
-        let store = self.routes().store(place.index);
-        let mut stored = place.stored.clone().unwrap_or_default();
-        stored.definition = stored.definition.merged(new);
-        if resume {
-            stored.resume(new.floor);
-        }
-        if place.stored.as_ref() != Some(&stored)
+    async fn write(&self, place: &Place, change: &Change) -> Result<bool, Refusal> {
+        let (store, asked) = (self.routes().store(place.index), self.next_reading());
+        let stored = change.applied(place, store)?;
+        if place.stored != stored
             && !store
                 .define(&place.loaded, &stored.encode())
                 .await
@@ -184,31 +138,24 @@ impl Registry {
         {
             return Ok(false);
         }
-        self.learn(&place.loaded.tag, place.index, &stored).map(|()| true)
+        self.learn(&place.loaded.tag, place.index, asked, &stored).map(|()| true)
     }
 
-    /// Brings one store up to `new`, and its segment mark up to the floor, for Leaf to see too.
-    async fn spread(
-        &self,
-        name: &str,
-        index: usize,
-        new: &Definition,
-        resume: bool,
-    ) -> Result<(), Refusal> {
-        let store = self.routes().store(index);
+    /// Brings one store up to the change, and its segment mark up to the floor, for Leaf to see too.
+    async fn spread(&self, name: &str, index: usize, change: &Change) -> Result<(), Refusal> {
+        let (store, new) = (self.routes().store(index), &change.new);
         let failed = |error| store_refusal(store, &error);
         let counts = new.resolve(false)?.kind() == Kind::Segment;
         for _ in 0..ATTEMPTS {
-            let loaded = store.load(name).await.map_err(failed)?;
-            let place = Place { index, stored: Stored::of(&loaded.record)?, loaded };
-            let behind = |stored: &Stored| {
-                stored.definition.version < new.version || stored.definition.floor < new.floor
-            };
-            if place.stored.as_ref().is_none_or(behind) {
-                self.write(&place, new, resume).await?;
+            let place = Place::new(index, store.load(name).await.map_err(failed)?)?;
+            let (stored, loaded) = (&place.stored, &place.loaded);
+            if stored.definition.version < new.version || stored.definition.floor < new.floor {
+                self.write(&place, change).await?;
             } else if !counts
-                || place.loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
-                || store.move_mark(&place.loaded, Slot::Segment, new.floor).await.map_err(failed)?
+                // Making the mark anew would hide that it was deleted.
+                || (stored.marked && loaded.mark(Slot::Segment).is_none())
+                || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
+                || store.move_mark(loaded, Slot::Segment, new.floor).await.map_err(failed)?
             {
                 return Ok(());
             }

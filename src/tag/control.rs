@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::ids::Demand;
 use crate::refusal::Refusal;
-use crate::store::Slot;
+use crate::store::{Loss, Receipt, Slot, Store};
 
 #[derive(Default)]
 pub(super) struct Control {
@@ -25,9 +25,26 @@ pub(super) struct Control {
 pub(super) struct Memory {
     pub store: usize,
     pub version: u64,
-    /// Where this node's last reservation ended.
-    pub reserved: Option<(Slot, u64)>,
+    /// How many failovers the store had had when it last held that version.
+    pub failovers: u32,
+    pub reserved: Option<Reserved>,
+    /// The generator may still have IDs from this store.
+    pub holding: bool,
     pub halted: bool,
+}
+
+/// This node's last reservation in one store.
+#[derive(Clone, Copy)]
+pub(super) struct Reserved {
+    pub slot: Slot,
+    pub end: u64,
+    pub receipt: Option<Receipt>,
+}
+
+impl Reserved {
+    pub fn loss(&self, store: &Store) -> Option<Loss> {
+        store.loss_of(self.receipt?)
+    }
 }
 
 impl Control {
@@ -49,6 +66,10 @@ impl Control {
                 self.memories.len() - 1
             });
         &mut self.memories[at]
+    }
+
+    pub fn hold_nothing(&mut self) {
+        self.memories.iter_mut().for_each(|memory| memory.holding = false);
     }
 
     pub fn memories(&self) -> &[Memory] {

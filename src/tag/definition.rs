@@ -1,16 +1,17 @@
-//! What the store knows of a tag besides its marks, and the rules for changing that.
+//! What all the stores of a tag know of it, and the rules for changing that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::settings::{Generator, Kind, Settings};
 use super::spec::{SETTINGS, Setting, Spec};
+use super::stage::StoreId;
 use crate::clock::rfc3339;
+use crate::defaults::is_default;
 use crate::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::{NO_WORKER, Node};
-use crate::store::Record;
 use crate::stripe::Stripe;
 use crate::token::{self, Key, Method};
 
@@ -34,28 +35,9 @@ pub struct Definition {
     /// It issued IDs from an earlier store, so no store may start it without that one's marks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub migrated: bool,
-}
-
-/// A definition in one store.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Stored {
-    #[serde(flatten)]
-    pub definition: Definition,
-    /// This store went backwards. The tag resumes once its floor is at least this.
+    /// The ids of those stores. A nextid that knows only format 1 drops them.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub halted_below: Option<u64>,
-    /// It is halted because `moved_to` may have been lost. No skip answers that, only an admin.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub may_have_moved: bool,
-    /// Where `nextid migrate` has taken the tag. Nothing is reserved here any more.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub moved_to: Vec<Destination>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Destination {
-    pub store_id: String,
-    pub stripe: Stripe,
+    pub came_from: BTreeSet<String>,
 }
 
 /// What a change is judged against.
@@ -66,27 +48,6 @@ pub struct Circumstances<'a> {
     pub shared: bool,
 }
 
-impl Stored {
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
-        serde_json::from_str(text).map_err(unreadable)
-    }
-
-    pub fn of(record: &Record) -> Result<Option<Self>, Refusal> {
-        record.definition.as_deref().map(Self::parse).transpose()
-    }
-
-    /// Lifts a halt if `floor` is high enough.
-    pub fn resume(&mut self, floor: u64) {
-        if self.halted_below.take_if(|below| floor >= *below).is_some() {
-            self.may_have_moved = false;
-        }
-    }
-
-    pub fn encode(&self) -> String {
-        serde_json::to_string(self).expect("plain data")
-    }
-}
-
 impl Definition {
     pub fn resolve(&self, shared: bool) -> Result<Settings, Refusal> {
         Settings::resolve(&self.settings, self.floor, shared).map_err(unreadable)
@@ -94,6 +55,17 @@ impl Definition {
 
     /// A new tag, or a dropped one made again, that issues nothing below `floor`.
     pub fn create(
+        given: &Spec,
+        dropped: Option<&Self>,
+        floor: u64,
+        at: Circumstances<'_>,
+    ) -> Result<Self, Refusal> {
+        let new = Self::draft(given, dropped, floor, at)?;
+        new.check_lifetime(at.now_ms, Code::Err).map(|()| new)
+    }
+
+    /// Like `create`, whether or not a snowflake tag's time has begun or ended.
+    pub fn draft(
         given: &Spec,
         dropped: Option<&Self>,
         floor: u64,
@@ -112,18 +84,23 @@ impl Definition {
         if settings.kind() == Kind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
             new.settings.set_default("max", MAX_ID);
         }
-        let settings = new.complete(None, at)?;
-        if let Some(layout) = settings.layout() {
-            if layout.epoch_ms > at.now_ms {
-                return Err(invalid("its epoch is in the future"));
-            }
-            if layout.end_ms() <= at.now_ms {
-                let end = rfc3339(layout.end_ms());
-                return Err(Code::Exhausted
-                    .because(format!("its time bits ran out at {end}; give a later epoch")));
-            }
-        }
+        new.complete(None, at)?;
         Ok(new)
+    }
+
+    /// Refuses a snowflake tag whose time has ended, or with the code `early`, has not begun.
+    pub fn check_lifetime(&self, now_ms: u64, early: Code) -> Result<(), Refusal> {
+        match self.resolve(false)?.layout() {
+            Some(layout) if layout.epoch_ms > now_ms => {
+                Err(early.because("its epoch is in the future"))
+            }
+            Some(layout) if layout.end_ms() <= now_ms => {
+                let end = rfc3339(layout.end_ms());
+                Err(Code::Exhausted
+                    .because(format!("its time bits ran out at {end}; give a later epoch")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// For a mark that Leaf or a person made.
@@ -147,6 +124,13 @@ impl Definition {
             new.settings.set_default("reply", "string");
         }
         Ok(new)
+    }
+
+    /// The ID below the floor, if `changes` set a `max` that is lower than both it and the old one.
+    pub fn floor_above_max(&self, changes: &Spec) -> Option<u64> {
+        let (max, old_max) =
+            (changes.get("max")?.parse().ok()?, self.resolve(false).ok()?.max_id());
+        self.floor.checked_sub(1).filter(|highest| old_max.min(*highest) > max)
     }
 
     /// Later IDs are above `id`.
@@ -197,8 +181,14 @@ impl Definition {
         Self {
             floor: self.floor.max(other.floor),
             migrated: self.migrated || other.migrated,
+            came_from: &self.came_from | &other.came_from,
             ..newer.clone()
         }
+    }
+
+    /// Whether a migration may have brought it here from `store`.
+    pub fn may_come_from(&self, store: &StoreId) -> bool {
+        self.came_from.contains(&store.id) || (self.migrated && self.came_from.is_empty())
     }
 
     /// The tag's key among `keys`, if it needs one.
@@ -289,11 +279,7 @@ fn invalid(cause: impl Into<String>) -> Refusal {
     Code::Err.because(cause)
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Refusal {
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Refusal {
     Code::Unsafe
         .because(format!("its definition in the store is damaged or from a later nextid: {cause}"))
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -103,6 +103,14 @@ impl Bound<'_> {
         }
     }
 
+    /// Issues nothing more from what is reserved, and goes on above it after the next reservation.
+    pub fn discard(self) {
+        match self {
+            Self::Segment(generator, _) => generator.discard(),
+            Self::Snowflake(generator, _) => generator.discard(),
+        }
+    }
+
     /// Stops issuing, and returns what could be given back.
     pub fn close(self) -> Option<(Slot, Range<u64>)> {
         match self {

@@ -1,116 +1,136 @@
-//! Judges what a store holds of a tag before anything is reserved there, and halts the tag in a
-//! store that went backwards.
+//! Judges what a store holds of a tag before anything is reserved there. Where the store went
+//! backwards and no skip covers the loss, the tag is halted and its reserve is dropped.
 
 use tracing::error;
 
 use super::control::Memory;
 use super::routes::store_refusal;
-use super::state::dropped;
+use super::settings::Settings;
+use super::stage::{Cause, Event, Halt, Stage, StoreId};
 use super::wait::shutting_down;
-use super::{Stored, Tag};
+use super::{Stored, Tag, skip};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Loaded, Store};
+use crate::store::{Error, Loaded, Loss, Store};
 
 impl Tag {
     /// Reads the tag from one store, and refuses it unless it is safe to reserve there. `None` if
     /// the store needed a correction, and must be read again.
     pub(super) async fn inspect(&self, index: usize) -> Result<Option<Loaded>, Refusal> {
         let store = self.shared.routes.store(index);
+        let registry = self.shared.registry.upgrade().ok_or_else(shutting_down)?;
         let failed = |error| store_refusal(store, &error);
         // Taken before the read, so that only a store that went backwards can be behind it.
-        let memory = *self.control.lock().memory(index);
+        let (memory, asked) = (*self.control.lock().memory(index), registry.next_reading());
         let loaded = store.load(&self.name).await.map_err(failed)?;
-        if self.is_closing() {
-            return Err(shutting_down());
-        }
+        self.drop_unsafe_reserve();
         let stored = Stored::of(&loaded.record)?;
-        if let (Some(stored), Some(registry)) = (&stored, self.shared.registry.upgrade()) {
-            registry.learn(&self.name, index, stored)?;
+        registry.learn(&self.name, index, asked, &stored)?;
+        check_segment(&self.state().settings, &loaded, store)?;
+        let corrected = self.correction(&stored, &loaded, memory, store)?;
+        if corrected.stage().halt() != stored.stage().halt() {
+            self.drop_reserve();
+            error!(tag = &*self.name, "{}", corrected.stage().refusal(store.name()).message);
         }
-        let corrected = self.correction(stored.as_ref(), &loaded, memory, store)?;
-        if stored.as_ref() != Some(&corrected) {
+        // A skip that doesn't move the tag is not worth a write.
+        if corrected.differs_beyond_skips(&stored) {
             store.define(&loaded, &corrected.encode()).await.map_err(failed)?;
             return Ok(None);
         }
-        check_usable(&corrected, store)?;
+        if *stored.stage() != Stage::Live {
+            return Err(stored.stage().refusal(store.name()));
+        }
         self.state().check_open().map(|()| Some(loaded))
     }
 
-    /// What the store should hold: the latest definition, halted if the store has lost anything.
-    fn correction(
+    /// What the store should hold: the latest definition, past the store's skips, and halted if
+    /// the store has lost something that they don't cover.
+    pub(super) fn correction(
         &self,
-        stored: Option<&Stored>,
+        stored: &Stored,
         loaded: &Loaded,
         memory: Memory,
         store: &Store,
     ) -> Result<Stored, Refusal> {
-        let state = self.state();
-        let mut corrected = stored.cloned().unwrap_or_default();
-        if !corrected.moved_to.is_empty() {
-            return Ok(corrected);
+        // Giving IDs back lowers a mark, and that would look like a rewind.
+        if self.is_closing() {
+            return Err(shutting_down());
         }
-        if stored.is_none() && memory.version == 0 && state.definition.migrated {
+        let (state, header, mut corrected) = (self.state(), loaded.header(), stored.clone());
+        // A claim by other stripes is from before this store joined the tag's route.
+        let is_rival = |other: &StoreId| other.rivals(&StoreId::of(header));
+        if stored.stage().is_claim() && !stored.stage().elsewhere().iter().any(is_rival) {
+            corrected.try_apply(Event::Unclaim, store.name())?;
+        }
+        let absent = *corrected.stage() == Stage::Absent;
+        if absent && memory.version == 0 && state.definition.migrated {
             return Err(not_migrated(store));
         }
-        let generator = self.generator.with(&state.settings);
-        let lost_mark = memory.reserved.filter(|(slot, end)| {
-            loaded.mark(*slot).unwrap_or(0) < *end
-                && corrected.definition.floor < generator.floor_at(*end)
-        });
-        let forgotten = stored.is_none() && loaded.header().forgot_until_ms.is_some();
-        if lost_mark.is_some() || forgotten || corrected.definition.version < memory.version {
-            // How far other nodes got is unknown, except that no window ends past the slack.
-            let window_end_ms =
-                state.settings.snowflake().map(|s| self.shared.clock.unix_ms() + s.slack_ms());
-            let known = memory.reserved.map(|(_, end)| end).max(window_end_ms).unwrap_or(0);
-            let below = generator.floor_at(known).max(state.definition.floor);
-            if corrected.halted_below.is_none() {
-                error!(
-                    tag = &*self.name,
-                    store = store.name(),
-                    "the store went backwards; halting the tag"
-                );
-            }
-            // Only a first sighting or a higher mark is written, or the clock would make it churn.
-            let recorded = lost_mark.map_or(0, |(_, end)| generator.floor_at(end));
-            if corrected.halted_below.is_none_or(|halted| halted < recorded) {
-                corrected.halted_below = Some(below);
-            }
+        let (found, skips_taken) = (corrected.definition.clone(), corrected.skipped);
+        corrected.definition = found.merged(&state.definition);
+        if !corrected.apply(Event::Define) {
+            return Ok(stored.clone());
         }
-        corrected.definition = corrected.definition.merged(&state.definition);
+        corrected.catch_up(loaded, header)?;
+
+        let generator = self.generator.with(&state.settings);
+        let lost_end = memory.reserved.and_then(|reserved| {
+            let lost = loaded.mark(reserved.slot).unwrap_or(0) < reserved.end
+                || reserved.loss(store) == Some(Loss::Rewound);
+            Some(generator.floor_at(reserved.end))
+                .filter(|end| lost && corrected.definition.floor < *end)
+        });
+        // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
+        let skipped = header.skips.failovers > memory.failovers
+            && skip::moves_at_failover(&state.settings, state.definition.floor, header)
+            && (skips_taken != header.skips || found.floor >= state.definition.floor);
+        let lost_change = found.version < memory.version && !skipped;
+        let forgotten = absent && memory.version == 0 && header.forgot_until_ms.is_some();
+        // Only a first sighting or a higher mark is written, or the clock would make it churn.
+        let is_news = match corrected.stage().halt() {
+            None => lost_end.is_some() || lost_change || forgotten,
+            Some(halt) => lost_end > Some(halt.below),
+        };
+        if is_news {
+            // How far other nodes got is unknown, except that no window ends past the slack.
+            let reserved = memory.reserved.map_or(0, |reserved| generator.floor_at(reserved.end));
+            let windows = state.settings.floor_past_windows(loaded.now_ms);
+            let below = reserved.max(windows).max(state.definition.floor);
+            corrected
+                .try_apply(Event::Halt(Halt { below, cause: Cause::Rewound }), store.name())?;
+        }
         Ok(corrected)
     }
-}
 
-pub(super) fn check_present(stored: &Stored, store: &Store) -> Result<(), Refusal> {
-    if stored.moved_to.is_empty() {
-        return Ok(());
+    /// Drops the reserve if another node may hold the same IDs: a store has lost the reservation,
+    /// or has halted the tag. Returns whether it did.
+    pub(super) fn drop_unsafe_reserve(&self) -> bool {
+        let is_unsafe = |memory: &Memory| {
+            let store = self.shared.routes.store(memory.store);
+            memory.holding
+                && (memory.halted || memory.reserved.is_some_and(|last| last.loss(store).is_some()))
+        };
+        let is_unsafe = self.control.lock().memories().iter().any(is_unsafe);
+        if is_unsafe {
+            self.drop_reserve();
+        }
+        is_unsafe
     }
-    let name = store.name();
-    Err(Code::Unsafe
-        .because(format!("a migration has closed it in the store '{name}'; finish that, and route it to its new store")))
-}
 
-fn check_usable(stored: &Stored, store: &Store) -> Result<(), Refusal> {
-    check_present(stored, store)?;
-    match stored.halted_below {
-        _ if stored.definition.dropped => Err(dropped()),
-        Some(below) => Err(halted(stored, store, below)),
-        None => Ok(()),
+    fn drop_reserve(&self) {
+        let mut control = self.control.lock();
+        control.hold_nothing();
+        self.generator.with(&self.state().settings).discard();
     }
 }
 
-pub(super) fn halted(stored: &Stored, store: &Store, below: u64) -> Refusal {
-    let cause = match stored.may_have_moved {
-        true => "has forgotten which tags were migrated out of it; only if this one was not,",
-        false => "went backwards;",
-    };
-    Code::Unsafe.because(format!(
-        "it is halted, because the store '{}' {cause} TAG ADVANCE it past every ID that any node \
-         may hold, and at least to {}",
-        store.name(),
-        below.saturating_sub(1)
-    ))
+/// Refuses a segment tag whose mark the store can't keep.
+pub fn check_segment(settings: &Settings, loaded: &Loaded, store: &Store) -> Result<(), Refusal> {
+    match &loaded.record.no_segment {
+        Some(cause) if settings.snowflake().is_none() => {
+            Err(store_refusal(store, &Error::Rejected(cause.clone())))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn not_migrated(store: &Store) -> Refusal {

@@ -12,13 +12,15 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::sync::{Watcher, log_refusal};
-use super::{Configured, Definition, Registry, Stored, Tag};
+use super::{Configured, Definition, Registry, Stage, Stored, Tag};
 use crate::refusal::{Code, Refusal};
-use crate::store::{self, Slot};
+use crate::store::{self, Slot, Store};
 
 /// Tags that are worked on together, so that they share sled's commits.
 const AT_ONCE: usize = 256;
 const WARM_RETRY: Duration = Duration::from_millis(200);
+/// With very many tags, the rest are claimed while the node serves.
+const CLAIMS_HOLD_START: Duration = Duration::from_secs(5);
 const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
 
 impl Registry {
@@ -43,17 +45,23 @@ impl Registry {
         let mut tasks = JoinSet::new();
         tasks.spawn(self.clone().review_regularly());
         for watcher in watchers {
+            tasks.spawn(watcher.drop_lost_reserves());
             tasks.spawn(watcher.run());
         }
+        if self.routes().stores().len() > 1 {
+            let _ = timeout(CLAIMS_HOLD_START, self.claim_pending()).await;
+            tasks.spawn(self.clone().keep_claiming());
+        }
         let waiting = self.warm(self.configured.load().tags.keys().cloned().collect()).await;
-        if !self.become_ready(&waiting) {
+        if !self.finish_warming(&waiting) {
             tasks.spawn(self.clone().keep_warming(waiting));
         }
         Ok(tasks)
     }
 
-    /// A store has been reached, and each tag of the config file has had IDs in reserve. A later
-    /// outage doesn't change this: the node is then as useful as any other.
+    /// A store has been reached, and each tag of the config file has had IDs in reserve, or waits
+    /// for another store that is down. A later outage doesn't change this: the node is then as
+    /// useful as any other.
     pub fn is_ready(&self) -> bool {
         self.ready.load(SeqCst)
     }
@@ -92,6 +100,9 @@ impl Registry {
         let mut tags: Vec<_> = self.from(0).collect();
         tags.sort_unstable_by_key(|tag| &tag.name);
         stream::iter(tags).for_each_concurrent(AT_ONCE, give_back).await;
+        // Another node sweeps any that are left.
+        let shared = self.routes().stores().filter(|store| store.is_shared());
+        join_all(shared.map(Store::delete_receipts)).await;
     }
 
     /// Whether the file's tags and keys agree with what is known of the stores.
@@ -100,8 +111,12 @@ impl Registry {
             let at = self.circumstances(name, &configured.keys);
             let known = self.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
             let new = match &known {
+                // Settling the tag reports a `max` that is too low, and goes on without it.
+                Some(old) if !old.dropped && old.floor_above_max(file).is_some() => {
+                    old.altered(&file.without_max(), at)
+                }
                 Some(old) if !old.dropped => old.altered(file, at),
-                dropped => Definition::create(file, dropped.as_ref(), 0, at),
+                dropped => Definition::draft(file, dropped.as_ref(), 0, at),
             };
             new.and_then(|new| self.check_workers(name, &new))
                 .map_err(|refusal| refusal.about(name))?;
@@ -123,18 +138,28 @@ impl Registry {
     async fn keep_warming(self: Arc<Self>, mut waiting: Vec<String>) {
         loop {
             waiting = self.warm(waiting).await;
-            if self.become_ready(&waiting) {
+            if self.finish_warming(&waiting) {
                 return;
             }
             sleep(WARM_RETRY).await;
         }
     }
 
-    fn become_ready(&self, waiting: &[String]) -> bool {
-        let ready =
-            waiting.is_empty() && self.routes().stores().any(|store| store.header().is_some());
-        self.ready.fetch_or(ready, SeqCst);
-        ready
+    /// Makes the node ready if it is of use, and returns whether nothing more is awaited.
+    fn finish_warming(&self, waiting: &[String]) -> bool {
+        let routes = self.routes();
+        let is_up = |index| routes.store(index).fault().is_none();
+        // A new tag needs every store, and an old one those of its route.
+        let waits_for_outage = |name: &String| match self.get(name.as_bytes()) {
+            Some(tag) => !tag.route.iter().all(is_up),
+            None => !(0..routes.stores().len()).all(is_up),
+        };
+        let serves_some = || self.live().any(|tag| tag.route.iter().any(is_up));
+        let done = waiting.is_empty() && routes.stores().any(|store| store.header().is_some());
+        if done || (waiting.iter().all(waits_for_outage) && serves_some()) {
+            self.ready.store(true, SeqCst);
+        }
+        done
     }
 
     /// Returns the tags that are still waiting for a store.
@@ -170,7 +195,12 @@ impl Tag {
             .lock()
             .memories()
             .iter()
-            .find(|memory| memory.reserved == Some((slot, unused.end)))
+            .find(|memory| {
+                memory.holding
+                    && memory
+                        .reserved
+                        .is_some_and(|last| (last.slot, last.end) == (slot, unused.end))
+            })
             .copied();
         let Some(store) = last.map(|memory| self.shared.routes.store(memory.store)) else {
             return Ok(());
@@ -180,15 +210,14 @@ impl Tag {
             return Ok(());
         }
         let loaded = store.load(&self.name).await?;
-        let Ok(Some(stored)) = Stored::of(&loaded.record) else { return Ok(()) };
+        let Ok(stored) = Stored::of(&loaded.record) else { return Ok(()) };
         let to = if slot == Slot::Segment {
             unused.start.max(stored.definition.floor)
         } else {
             unused.start
         };
         let untouched = loaded.mark(slot) == Some(unused.end)
-            && stored.halted_below.is_none()
-            && stored.moved_to.is_empty();
+            && matches!(stored.stage(), Stage::Live | Stage::Dropped);
         if untouched && to < unused.end {
             store.move_mark(&loaded, slot, to).await?;
         }

@@ -4,6 +4,7 @@
 //! so the generator, and with it the order of IDs, carries on.
 
 mod change;
+mod claims;
 mod control;
 mod definition;
 mod generator;
@@ -16,8 +17,12 @@ mod registry;
 mod report;
 mod routes;
 mod settings;
+mod skip;
 mod spec;
+mod stage;
 mod state;
+mod stored;
+mod survey;
 mod sync;
 mod trigger;
 mod wait;
@@ -28,8 +33,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
-pub use definition::{Circumstances, Definition, Destination, Keys, Stored};
+pub use definition::{Circumstances, Definition, Keys};
 use generator::Generator;
+pub use inspect::check_segment;
 use parking_lot::Mutex;
 pub use registry::{Configured, Options, Registry};
 pub use report::Report;
@@ -39,7 +45,9 @@ use smol_str::SmolStr;
 #[cfg(test)]
 pub use spec::SETTINGS;
 pub use spec::{Spec, check_name};
+pub use stage::{Cause, Event, Halt, Stage, StoreId};
 pub use state::State;
+pub use stored::Stored;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use tokio::time::timeout;
+use tracing::error;
 
-use super::change::{Edit, Found};
-use super::state::dropped;
+use super::change::Edit;
+use super::generator::Bound;
+use super::stage::{Stage, dropped};
+use super::survey::Found;
 use super::wait::{STORE_WAIT, slow_store};
-use super::{Circumstances, Definition, Kind, Registry, Spec, Tag};
+use super::{Circumstances, Definition, Kind, Registry, Spec, Tag, skip};
 use crate::pattern::any_matches;
 use crate::refusal::{Code, Refusal};
+use crate::store::Slot;
 use crate::stripe::Stripe;
 
 impl Registry {
@@ -37,7 +41,7 @@ impl Registry {
 
     pub async fn create(&self, name: &str, given: &Spec) -> Result<(), Refusal> {
         // Only an admin's own word counts as a start; the file's is as old as the file.
-        let start = given.has("start").then_some(0);
+        let start = Start { floor: 0, vouched: given.has("start") };
         let given =
             &self.configured.load().tags.get(name).map_or(given.clone(), |file| file.with(given));
         let edit = |found: &Found, at: Circumstances<'_>| {
@@ -58,7 +62,7 @@ impl Registry {
     }
 
     pub async fn alter(&self, name: &str, changes: &Spec) -> Result<(), Refusal> {
-        let tag = self.open(name).await?;
+        self.open(name).await?;
         let edit = |found: &Found, at: Circumstances<'_>| {
             let old = found.existing()?;
             let new = old.altered(changes, at)?;
@@ -73,8 +77,10 @@ impl Registry {
                 return Err(Code::Err
                     .because(format!("the config file sets its {setting}; change it there")));
             }
-            if after.max_id() < before.max_id() && after.max_id() + 1 < tag.report().position {
-                return Err(Code::Err.because("it has already issued IDs above that max"));
+            if let Some(highest) = self.issued_above_max(name, found, &new) {
+                return Err(Code::Err.because(format!(
+                    "it has already issued IDs above that max, or nodes hold them, up to {highest}"
+                )));
             }
             Ok(Edit::Write(new))
         };
@@ -117,7 +123,9 @@ impl Registry {
         let file = self.configured.load().tags.get(name).cloned().unwrap_or_default();
         let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
             Some(existing) => existing.advanced(value, at).map(Edit::Raise),
-            None => self.new_definition(found, &file, Some(value + 1), at),
+            None => {
+                self.new_definition(found, &file, Start { floor: value + 1, vouched: true }, at)
+            }
         };
         self.change(name, edit).await.map(drop)
     }
@@ -132,8 +140,8 @@ impl Registry {
                 return Ok(Edit::Nothing);
             }
             // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-            self.new_definition(found, &Spec::default(), None, at)?;
-            self.new_definition(found, &Spec::default(), Some(value + 1), at)
+            let start = Start { floor: value + 1, vouched: false };
+            self.new_definition(found, &Spec::default(), start, at)
         };
         self.change(name, edit).await
     }
@@ -141,11 +149,28 @@ impl Registry {
     /// Writes the config file's settings for one tag to the store.
     pub(super) async fn settle(&self, name: &str) -> Result<(), Refusal> {
         if let Some(file) = self.configured.load_full().tags.get(name) {
-            let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
-                None => self.new_definition(found, file, None, at),
-                Some(old) => old
-                    .altered(file, at)
-                    .map(|new| if new == *old { Edit::Nothing } else { Edit::Write(new) }),
+            let edit = |found: &Found, at: Circumstances<'_>| {
+                let Some(old) = found.live() else {
+                    // This refusal answers draws, and those never get `ERR`.
+                    Definition::draft(file, found.definition.as_ref(), 0, at)?
+                        .check_lifetime(at.now_ms, Code::Clock)?;
+                    return self.new_definition(found, file, Start::default(), at);
+                };
+                let asked = Definition { settings: old.settings.with(file), ..old.clone() };
+                let too_low =
+                    self.issued_above_max(name, found, &asked).or(old.floor_above_max(file));
+                let new = match too_low {
+                    None => old.altered(file, at)?,
+                    // An old file must not end the tag for every node.
+                    Some(highest) => {
+                        error!(
+                            tag = name,
+                            "the config file's max is ignored: IDs up to {highest} may have been issued"
+                        );
+                        old.altered(&file.without_max(), at)?
+                    }
+                };
+                Ok(if new == *old { Edit::Nothing } else { Edit::Write(new) })
             };
             self.change(name, edit).await?;
         }
@@ -158,12 +183,9 @@ impl Registry {
         }
         let unsettled = self.is_unsettled(name);
         // A mark without a definition is a row that Leaf or a person made, and is served as it is.
-        let edit = |found: &Found, at: Circumstances<'_>| match (
-            &found.definition,
-            found.segment_mark(),
-        ) {
-            (None, mark) if create || mark.is_some() => {
-                self.new_definition(found, &Spec::default(), None, at)
+        let edit = |found: &Found, at: Circumstances<'_>| match found.definition {
+            None if create || found.has_row() => {
+                self.new_definition(found, &Spec::default(), Start::default(), at)
             }
             _ => Ok(Edit::Nothing),
         };
@@ -178,36 +200,62 @@ impl Registry {
         Ok(self.get(name.as_bytes()))
     }
 
-    /// `start` is a floor that an admin has vouched for.
     fn new_definition(
         &self,
         found: &Found,
         given: &Spec,
-        start: Option<u64>,
+        start: Start,
         at: Circumstances<'_>,
     ) -> Result<Edit, Refusal> {
         let mark = found.segment_mark();
-        let is_bare = found.definition.is_none() && mark.is_some();
-        let is_new = found.definition.is_none() && mark.is_none();
-        let forgot_until_ms = found.headers().filter_map(|header| header.forgot_until_ms).max();
-        if is_new && start.is_none() && forgot_until_ms.is_some() {
-            return Err(Code::NoTag.because(
-                "the store was repaired and may have forgotten it; an admin must TAG CREATE it with a \
-                 start above every ID that it ever issued",
-            ));
-        }
-        let floor = start.max(mark).unwrap_or(0);
+        let floor = start.floor.max(mark.unwrap_or(0));
         let mut new = Definition::create(given, found.definition.as_ref(), floor, at)?;
-        let settings = new.resolve(at.shared)?;
-        let striped = found.headers().any(|header| header.stripe != Stripe::WHOLE);
-        if is_bare && (striped || settings.kind() != Kind::Segment) {
-            return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
+        if found.definition.is_some() {
+            return Ok(Edit::Write(new));
         }
-        if let (true, Some(layout), Some(until_ms)) = (is_new, settings.layout(), forgot_until_ms) {
-            new.floor = new.floor.max(layout.first_id_from(until_ms));
+        let settings = new.resolve(at.shared)?;
+        if mark.is_some() {
+            let striped =
+                found.places.iter().any(|place| place.loaded.header().stripe != Stripe::WHOLE);
+            if striped || settings.kind() != Kind::Segment {
+                return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
+            }
+            return Ok(Edit::Write(new));
+        }
+        let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
+        if is_orphan && !start.vouched {
+            return Err(skip::may_be_forgotten("the store that it lived in is lost"));
+        }
+        let position = new.floor;
+        for header in found.homes() {
+            new.floor =
+                new.floor.max(skip::first_floor(&settings, position, start.vouched, header)?);
         }
         Ok(Edit::Write(new))
     }
+
+    /// The highest ID that any node may have issued, if `new` lowers a segment tag's `max` below it.
+    fn issued_above_max(&self, name: &str, found: &Found, new: &Definition) -> Option<u64> {
+        let (tag, max) = (self.get(name.as_bytes())?, new.resolve(false).ok()?.max_id());
+        let state = tag.state();
+        let Bound::Segment(generator, old) = tag.generator.with(&state.settings) else {
+            return None;
+        };
+        // All below a mark may have been issued, but for what this node holds right at its end.
+        let own = generator.unissued_tail();
+        let marks = found.places.iter().filter_map(|place| place.loaded.mark(Slot::Segment));
+        let issued_below = marks
+            .map(|mark| own.as_ref().filter(|own| own.end == mark).map_or(mark, |own| own.start));
+        issued_below.max()?.checked_sub(1).filter(|highest| max < old.max && max < *highest)
+    }
+}
+
+/// Where a new tag is asked to begin.
+#[derive(Clone, Copy, Default)]
+struct Start {
+    floor: u64,
+    /// An admin has named it, and so answers for anything that the store has forgotten.
+    vouched: bool,
 }
 
 impl Found {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Tag;
+use super::control::Reserved;
 use super::routes::{busy, store_refusal};
 use crate::ids::Demand;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Source;
-use crate::store::ATTEMPTS;
+use crate::store::{ATTEMPTS, Store};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -132,22 +133,38 @@ impl Tag {
         nearly_due && on_the_beat
     }
 
+    /// A window from a wrong clock would leave a worker number's mark that far ahead for all nodes.
+    fn check_clock(&self, store: &Store) -> Result<(), Refusal> {
+        match store.clock_error() {
+            Some(ahead) if self.state().settings.snowflake().is_some() => {
+                Err(Code::Clock.because(format!(
+                    "this node's clock is {} hours ahead of that of the store '{}'; mend the wrong one",
+                    ahead.as_secs() / 3600,
+                    store.name()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Refusal> {
         let store = self.shared.routes.store(index);
         for _ in 0..ATTEMPTS {
             let Some(loaded) = self.inspect(index).await? else { continue };
             self.shared.routes.check_stripe(self.route, index)?;
+            self.check_clock(store)?;
             let stripe = loaded.header().stripe;
             let source = Source { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.generator.with(&self.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
             let reserved = store.reserve(&loaded, slot, range).await;
             if let Some(reservation) = reserved.map_err(|error| store_refusal(store, &error))? {
-                self.control.lock().memory(index).reserved = Some((slot, reservation.range().end));
-                return Ok(self
-                    .generator
-                    .with(&self.state().settings)
-                    .publish(reservation, stripe));
+                let (end, receipt) = (reservation.range().end, reservation.receipt);
+                self.control.lock().memory(index).reserved = Some(Reserved { slot, end, receipt });
+                let low = self.generator.with(&self.state().settings).publish(reservation, stripe);
+                self.control.lock().memory(index).holding = true;
+                // A loss or a halt may have been noticed while the store's answer was on its way.
+                return Ok(self.drop_unsafe_reserve() || low);
             }
         }
         Err(busy(store))

@@ -8,8 +8,9 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tracing::error;
 
+use super::claims::{Trace, Traces};
 use super::index::{Index, Table};
-use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, State, StoreSet, Stored, Tag};
+use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, Stage, State, Stored, Tag};
 use crate::clock::Clock;
 use crate::counter::Counter;
 use crate::pattern::Pattern;
@@ -43,14 +44,17 @@ pub struct Registry {
     pub(super) node: Node,
     pub(super) max_tags: u64,
     live: Counter,
+    readings: Counter,
     pub(super) being_created: Counter,
     pub(super) ready: AtomicBool,
 }
 
 #[derive(Default)]
 struct Book {
-    /// The stores that hold a tag outside its route.
-    strays: BTreeMap<String, StoreSet>,
+    /// Empty with one store, unless other nodes have more.
+    traces: BTreeMap<String, Traces>,
+    /// Tags that may have yet to claim their names in some store.
+    unclaimed: BTreeSet<String>,
     /// Tags of the config file whose settings have not been written yet.
     unsettled: BTreeSet<String>,
 }
@@ -73,6 +77,7 @@ impl Registry {
                 node,
                 max_tags,
                 live: Counter::default(),
+                readings: Counter::default(),
                 being_created: Counter::default(),
                 ready: false.into(),
             }
@@ -118,16 +123,26 @@ impl Registry {
         Circumstances { now_ms: self.shared.clock.unix_ms(), keys, shared }
     }
 
+    /// Numbers a read of a store, before it begins.
+    pub(super) fn next_reading(&self) -> u64 {
+        self.readings.add(1)
+    }
+
     /// Takes in what a store was seen to hold. Readings may arrive in any order.
-    pub(super) fn learn(&self, name: &str, index: usize, stored: &Stored) -> Result<(), Refusal> {
+    pub(super) fn learn(
+        &self,
+        name: &str,
+        index: usize,
+        asked: u64,
+        stored: &Stored,
+    ) -> Result<(), Refusal> {
+        let (routed, stage) = (self.routes().route(name).contains(index), stored.stage());
+        self.note_trace(name, index, asked, Trace::of(stage, routed))?;
+        if !routed || stage.is_claim() || *stage == Stage::Absent {
+            return Ok(());
+        }
         let mut book = self.book.lock();
         let tag = self.get(name.as_bytes());
-        if !self.routes().route(name).contains(index) {
-            self.note_stray(&mut book, name, index, stored.moved_to.is_empty());
-            return tag.map_or(Ok(()), |tag| {
-                self.install(&book, name, tag.state().definition.clone()).map(drop)
-            });
-        }
         let tag = match tag.map(|tag| (tag, tag.state())) {
             None => self.install(&book, name, stored.definition.clone())?,
             Some((tag, state)) if state.definition == stored.definition => tag,
@@ -147,19 +162,83 @@ impl Registry {
                 return Err(Code::Unsafe.because(cause));
             }
         };
-        let mut control = tag.control.lock();
+        if stage.is_open() && self.lacks_claim_in(&book, name) {
+            book.unclaimed.insert(name.into());
+        }
+        let (mut control, halted) = (tag.control.lock(), stage.halt().is_some());
         let memory = control.memory(index);
-        memory.version = memory.version.max(stored.definition.version);
-        let halted = stored.halted_below.is_some();
-        if std::mem::replace(&mut memory.halted, halted) && !halted {
-            drop(control);
+        if stored.definition.version >= memory.version {
+            memory.version = stored.definition.version;
+            memory.failovers = self.routes().store(index).skips().failovers;
+        }
+        let was_halted = std::mem::replace(&mut memory.halted, halted);
+        drop(control);
+        if halted {
+            tag.drop_unsafe_reserve();
+        } else if was_halted {
             tag.reconsider();
         }
         Ok(())
     }
 
-    pub(super) fn stray_in(&self, name: &str) -> Option<&str> {
-        self.stray_store(&self.book.lock(), name)
+    pub(super) fn note_trace(
+        &self,
+        name: &str,
+        index: usize,
+        asked: u64,
+        trace: Trace,
+    ) -> Result<(), Refusal> {
+        let mut book = self.book.lock();
+        if trace == Trace::Nothing && !book.traces.contains_key(name) {
+            return Ok(());
+        }
+        let is_stray = trace == Trace::Stray;
+        if !book.traces.entry(name.into()).or_default().note(index, asked, trace) {
+            return Ok(());
+        }
+        if is_stray {
+            let store = self.routes().store(index).name();
+            error!(
+                tag = name,
+                store, "a store outside the tag's route holds it; run `nextid migrate`"
+            );
+        }
+        drop(book);
+        self.review_traces(name)
+    }
+
+    /// Works out again whether other stores keep this node from serving the tag, or lack its claim.
+    pub(super) fn review_traces(&self, name: &str) -> Result<(), Refusal> {
+        let mut book = self.book.lock();
+        let Some(state) = self.get(name.as_bytes()).map(|tag| tag.state()) else { return Ok(()) };
+        if self.obstacle_in(&book, name, Some(&state.definition)).as_ref()
+            != state.obstacle.as_deref()
+        {
+            self.install(&book, name, state.definition.clone())?;
+        }
+        if self.lacks_claim_in(&book, name) {
+            book.unclaimed.insert(name.into());
+        }
+        Ok(())
+    }
+
+    /// What another store holds that keeps this node from serving or creating the tag.
+    pub(super) fn obstacle(&self, name: &str) -> Option<Refusal> {
+        let book = self.book.lock();
+        let state = self.get(name.as_bytes()).map(|tag| tag.state());
+        self.obstacle_in(&book, name, state.as_ref().map(|state| &state.definition))
+    }
+
+    pub(super) fn lacks_claim(&self, name: &str) -> bool {
+        self.lacks_claim_in(&self.book.lock(), name)
+    }
+
+    pub(super) fn unclaimed(&self) -> Vec<String> {
+        self.book.lock().unclaimed.iter().cloned().collect()
+    }
+
+    pub(super) fn mark_claimed(&self, name: &str) {
+        self.book.lock().unclaimed.remove(name);
     }
 
     pub(super) fn is_unsettled(&self, name: &str) -> bool {
@@ -186,26 +265,12 @@ impl Registry {
             .collect();
     }
 
-    pub(super) fn note_bare_stray(&self, name: &str, index: usize) -> Result<(), Refusal> {
-        self.note_stray(&mut self.book.lock(), name, index, true);
-        self.refresh(name)
+    fn obstacle_in(&self, book: &Book, name: &str, tag: Option<&Definition>) -> Option<Refusal> {
+        book.traces.get(name)?.obstacle(self.routes(), name, tag)
     }
 
-    fn note_stray(&self, book: &mut Book, name: &str, index: usize, present: bool) {
-        if let Some(stores) = book.strays.get_mut(name) {
-            stores.set(index, present);
-        } else if present {
-            book.strays.entry(name.into()).or_default().set(index, true);
-            let store = self.routes().store(index).name();
-            error!(
-                tag = name,
-                store, "a store outside the tag's route holds it; run `nextid migrate`"
-            );
-        }
-    }
-
-    fn stray_store(&self, book: &Book, name: &str) -> Option<&str> {
-        Some(self.routes().store(book.strays.get(name)?.iter().next()?).name())
+    fn lacks_claim_in(&self, book: &Book, name: &str) -> bool {
+        book.traces.get(name).unwrap_or(&Traces::default()).lack_claim(self.routes(), name)
     }
 
     fn install(
@@ -218,7 +283,7 @@ impl Registry {
         let mut state =
             State::new(name, definition, shared, self.node, &self.configured.load().keys)?;
         state.unsettled = book.unsettled.contains(name);
-        state.stray_in = self.stray_store(book, name).map(Into::into);
+        state.obstacle = self.obstacle_in(book, name, Some(&state.definition)).map(Into::into);
         self.live.add((!state.definition.dropped).into());
         if let Some(tag) = self.get(name.as_bytes()) {
             self.live.subtract((!tag.is_dropped()).into());

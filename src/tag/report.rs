@@ -16,8 +16,8 @@ use crate::store::Slot;
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
-const HALTED: &str = "halted: a store went backwards, or forgot which tags were migrated out of it; \
-                      TAG ADVANCE it only if it still belongs there";
+const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
+                      migrated out of it; TAG ADVANCE it only if it still belongs there";
 
 #[derive(Debug)]
 pub struct Report {

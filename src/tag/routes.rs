@@ -1,5 +1,6 @@
 //! Which stores hold which tags.
 
+use super::stage::StoreId;
 use crate::pattern::{Pattern, any_matches};
 use crate::refusal::{Code, Refusal};
 use crate::store::{self, Store};
@@ -52,6 +53,15 @@ impl Routes {
 
     pub fn route(&self, tag: &str) -> StoreSet {
         StoreSet::route(self.0.iter().map(|(_, patterns)| &patterns[..]), tag)
+    }
+
+    /// Those of the route's stores that have been reached.
+    pub(super) fn ids(&self, route: StoreSet) -> Vec<StoreId> {
+        route.iter().filter_map(|index| Some(StoreId::of(&self.store(index).header()?))).collect()
+    }
+
+    pub(super) fn index_of(&self, other: &StoreId) -> Option<usize> {
+        self.stores().position(|store| store.header().is_some_and(|header| header.id == other.id))
     }
 
     pub fn is_shared(&self, route: StoreSet) -> bool {

@@ -26,6 +26,8 @@ pub struct Settings {
     pub wide_incr: bool,
     pub start: u64,
     pub description: String,
+    /// `None` leaves it to the store.
+    pub failover_skip: Option<u64>,
     pub token: Option<Token>,
 }
 
@@ -66,6 +68,7 @@ impl Settings {
             wide_incr: value(spec, "wide_incr", boolean)?.unwrap_or(false),
             start: value(spec, "start", id)?.unwrap_or(1),
             description: value(spec, "description", text)?.unwrap_or_default(),
+            failover_skip: value(spec, "failover_skip", id)?,
             token: resolve_token(spec)?,
         };
         settings.as_string = value(spec, "reply", reply)?.unwrap_or(settings.is_wide());
@@ -85,6 +88,11 @@ impl Settings {
 
     pub fn layout(&self) -> Option<Layout> {
         self.snowflake().map(|settings| settings.layout)
+    }
+
+    /// The floor that clears every window that was reserved by `unix_ms`. 0 for a segment tag.
+    pub fn floor_past_windows(&self, unix_ms: u64) -> u64 {
+        self.snowflake().map_or(0, |s| s.layout.first_id_from(unix_ms + s.slack_ms()))
     }
 
     #[inline]
@@ -138,6 +146,7 @@ impl Settings {
             ("reserve_for", reserve_for),
             ("description", self.description.clone()),
         ];
+        list.extend(self.failover_skip.map(|skip| ("failover_skip", skip.to_string())));
         list.extend(of_kind);
         if let Some(token) = &self.token {
             list.push(("token", name(&METHODS, token.method).into()));

@@ -30,13 +30,14 @@ const SEGMENT: Option<Kind> = Some(Kind::Segment);
 const SNOWFLAKE: Option<Kind> = Some(Kind::Snowflake);
 const FIXED: bool = true;
 
-pub const SETTINGS: [Setting; 19] = [
+pub const SETTINGS: [Setting; 20] = [
     setting!("kind", None, FIXED, settings::kind),
     setting!("reply", None, !FIXED, settings::reply),
     setting!("wide_incr", None, !FIXED, settings::boolean),
     setting!("start", None, !FIXED, settings::id),
     setting!("reserve_for", None, !FIXED, settings::some_ms),
     setting!("description", None, !FIXED, settings::text),
+    setting!("failover_skip", None, !FIXED, settings::id),
     setting!("max", SEGMENT, !FIXED, settings::id),
     setting!("step", SEGMENT, !FIXED, settings::step),
     setting!("max_step", SEGMENT, !FIXED, settings::step),
@@ -51,6 +52,10 @@ pub const SETTINGS: [Setting; 19] = [
     setting!("token_key", None, FIXED, settings::text),
     setting!("token_alphabet", None, FIXED, settings::alphabet),
 ];
+
+/// The settings that a node must not ignore. A tag that has one needs format 2, and says so in its
+/// definition.
+pub(super) const FEATURES: [&str; 1] = ["failover_skip"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Spec(BTreeMap<String, String>);
@@ -89,12 +94,20 @@ impl Spec {
         self.0.keys().map(String::as_str)
     }
 
+    pub fn needs(&self) -> impl Iterator<Item = &'static str> {
+        FEATURES.into_iter().filter(|feature| self.has(feature))
+    }
+
     pub(super) fn set_default(&mut self, name: &str, value: impl ToString) {
         self.0.entry(name.into()).or_insert_with(|| value.to_string());
     }
 
     pub(super) fn with(&self, changes: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(changes.0.clone()).collect())
+    }
+
+    pub(super) fn without_max(&self) -> Self {
+        self.only(|setting| setting.name != "max")
     }
 
     pub(super) fn only(&self, keep: impl Fn(&Setting) -> bool) -> Self {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::definition::{Definition, Keys};
 use super::settings::{Generator, Kind, Settings};
+use super::stage::dropped;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Node;
 use crate::token::Codec;
@@ -15,8 +16,8 @@ pub struct State {
     codec: Option<Result<Arc<Codec>, Refusal>>,
     /// The config file's settings for the tag have not reached the store yet.
     pub(super) unsettled: bool,
-    /// A store outside the tag's route that holds it too.
-    pub(super) stray_in: Option<Box<str>>,
+    /// What another store holds that keeps this node from serving the tag.
+    pub(super) obstacle: Option<Box<Refusal>>,
 }
 
 impl State {
@@ -37,7 +38,7 @@ impl State {
             let codec = Codec::new(token.method, token.alphabet, definition.ff1_width, key, tag);
             Ok(codec.expect("resolving has checked that the method has its key").into())
         });
-        Ok(Self { definition, settings, codec, unsettled: false, stray_in: None })
+        Ok(Self { definition, settings, codec, unsettled: false, obstacle: None })
     }
 
     #[inline]
@@ -48,7 +49,7 @@ impl State {
         } else if self.definition.dropped {
             Err(dropped())
         } else {
-            self.stray_in.as_deref().map_or(Ok(()), |store| Err(stray(store)))
+            self.obstacle.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone()))
         }
     }
 
@@ -67,14 +68,4 @@ impl State {
         let none = || Code::WrongKind.because("it has no tokens; set token with TAG ALTER");
         self.codec.as_ref().ok_or_else(none)?.as_ref().map_err(Refusal::clone)
     }
-}
-
-pub(super) fn dropped() -> Refusal {
-    Code::NoTag.because("it was dropped; TAG CREATE makes it again, above its old IDs")
-}
-
-pub(super) fn stray(store: &str) -> Refusal {
-    Code::Unsafe.because(format!(
-        "the store '{store}' holds it, outside its route; move it with `nextid migrate`"
-    ))
 }

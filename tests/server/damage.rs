@@ -219,9 +219,9 @@ fn a_later_format_is_refused_untouched() {
     let mut node = Node::run("");
     node.stop();
     let witness = fs::read_to_string(node.path("data/witness")).unwrap();
-    let later = witness[16..].trim_end().replace(r#"format\":1"#, r#"format\":2"#);
+    let later = witness[16..].trim_end().replace(r#"format\":2"#, r#"format\":3"#);
     fs::write(node.path("data/witness"), hex::encode(&sha2::Sha256::digest(&later)[..8]) + &later)
         .unwrap();
-    assert!(node.try_start().unwrap_err().contains("it has format 2"));
-    assert!(node.tool(&["repair", "--skip", "1"]).unwrap_err().contains("it has format 2"));
+    assert!(node.try_start().unwrap_err().contains("it has format 3"));
+    assert!(node.tool(&["repair", "--skip", "1"]).unwrap_err().contains("it has format 3"));
 }

@@ -37,3 +37,32 @@ pub fn write(file: &File, ledger: &Ledger) -> io::Result<()> {
 fn checksum(json: &[u8]) -> String {
     hex::encode(&Sha256::digest(json)[..8])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::END_OF_TIME_MS;
+    use crate::store::Header;
+
+    #[test]
+    fn the_longest_ledger_fits() {
+        let mut header = Header::new("1023/1024".to_owned().try_into().unwrap()).unwrap();
+        header.forgot_until_ms = Some(END_OF_TIME_MS);
+        header.inherit(&Header::parse(&header.encode().replace(":2,", ":1,")).unwrap());
+        header.add_repair(u64::MAX, Some(END_OF_TIME_MS));
+        header.failover_ms = END_OF_TIME_MS;
+        (header.partial_migrations, header.skips.repairs) = (999_999, 999_999);
+        assert!(header.has_unsized_skip());
+        let ledger = Ledger {
+            commit: 1 << 46,
+            digest: u64::MAX,
+            header: Some(header.encode()),
+            tags: 1 << 33,
+            moved: 1 << 96,
+            latest_window_end_ms: END_OF_TIME_MS,
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(file.as_file(), &ledger).unwrap();
+        assert_eq!(read(file.path()).unwrap(), Ok(ledger));
+    }
+}

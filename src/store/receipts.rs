@@ -1,0 +1,252 @@
+//! How a node learns that a shared store has lost its commits.
+//!
+//! Comparing marks is not enough: after a failover, a busier node may already have moved the mark
+//! past the lost one. So a node keeps *receipts* in the store. A receipt is a number that only this
+//! node writes, and that rises in the same commit as each of its reservations. If one is found
+//! lower than it was, the reservations in between are lost.
+//!
+//! A node has several receipts, so that it can reserve for several tags at once. A tag always uses
+//! the same one, and each has one write in flight. The numbers follow the clock, which shows when a
+//! receipt's node is long gone.
+
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+use parking_lot::Mutex;
+use tokio::sync::MutexGuard;
+
+use super::backend::ReceiptStep;
+use super::{Backend, Result};
+
+const LANES: usize = 8;
+
+/// A running node renews its receipts once they are this old, and sweeps as often.
+const RENEW_AFTER_MS: u64 = 3_600_000;
+const SWEEP_AFTER_MS: u64 = 24 * RENEW_AFTER_MS;
+const SWEEP_AT_ONCE: usize = 100;
+
+/// The name under which the store records that receipts below its value may have been swept.
+const SWEPT: &str = "swept";
+
+/// For each receipt. Beyond this, the two oldest losses are taken for one.
+const LOSSES_KEPT: usize = 16;
+
+/// Ties one reservation to the receipt that rose with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    lane: u8,
+    value: u64,
+}
+
+/// Why a reservation can no longer be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    /// The node was away for so long that its receipt was swept. Nothing shows a rewind.
+    Swept,
+    /// The store has lost the commit.
+    Rewound,
+}
+
+pub(super) struct Receipts {
+    /// Unique to this run of this node.
+    prefix: String,
+    /// Held during a write to the receipt.
+    turns: [tokio::sync::Mutex<()>; LANES],
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: [Lane; LANES],
+    /// Counts the times that receipts were found lower or deleted.
+    resets: u64,
+    tended_ms: Option<u64>,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// The store has confirmed at least this value. `None` while it has no such receipt.
+    stored: Option<u64>,
+    /// The highest value that was ever sent, whatever came of it.
+    sent: u64,
+    losses: Vec<(RangeInclusive<u64>, Loss)>,
+}
+
+/// The right to write one receipt.
+pub(super) struct Turn<'a> {
+    receipts: &'a Receipts,
+    lane: usize,
+    name: String,
+    _held: MutexGuard<'a, ()>,
+}
+
+impl Receipts {
+    pub fn new(node_id: &str) -> Self {
+        Self { prefix: format!("{node_id}/"), turns: Default::default(), state: Mutex::default() }
+    }
+
+    pub async fn turn_for(&self, tag: &str) -> Turn<'_> {
+        self.turn(foldhash::quality::FixedState::default().hash_one(tag) as usize % LANES).await
+    }
+
+    /// Changes whenever a loss is found.
+    pub fn resets(&self) -> u64 {
+        self.state.lock().resets
+    }
+
+    pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
+        let state = self.state.lock();
+        let losses = state.lanes[usize::from(receipt.lane)].losses.iter();
+        losses.filter(|(values, _)| values.contains(&receipt.value)).map(|(_, loss)| *loss).max()
+    }
+
+    /// Compares the store's receipts with what it has confirmed, and returns the worst new loss.
+    pub async fn check(&self, backend: &dyn Backend) -> Result<Option<Loss>> {
+        // Taken before the read, so that only a store that went backwards can be behind them.
+        let (confirmed, resets) = {
+            let state = self.state.lock();
+            (state.lanes.each_ref().map(|lane| lane.stored), state.resets)
+        };
+        if confirmed == [None; LANES] {
+            return Ok(None);
+        }
+        let found = self.own(&backend.receipts(&self.prefix).await?);
+        let fallen: Vec<_> = (0..LANES).filter(|lane| found[*lane] < confirmed[*lane]).collect();
+        if fallen.is_empty() {
+            return Ok(None);
+        }
+        let swept_below = value_of(&backend.receipts(SWEPT).await?, SWEPT);
+        let mut state = self.state.lock();
+        if state.resets != resets {
+            return Ok(None);
+        }
+        state.resets += 1;
+        let note = |lane: usize| {
+            let swept = found[lane].is_none() && confirmed[lane] < swept_below;
+            let loss = if swept { Loss::Swept } else { Loss::Rewound };
+            state.lanes[lane].fall_to(found[lane], loss);
+            loss
+        };
+        Ok(fallen.into_iter().map(note).max())
+    }
+
+    pub fn need_tending(&self, now_ms: u64) -> bool {
+        self.state.lock().tended_ms.is_none_or(|then| then.abs_diff(now_ms) >= RENEW_AFTER_MS)
+    }
+
+    /// Renews this node's receipts, and sweeps some of those of dead nodes.
+    pub async fn tend(&self, backend: &dyn Backend, now_ms: u64) -> Result<()> {
+        let all = backend.receipts("").await?;
+        for (lane, found) in self.own(&all).into_iter().enumerate() {
+            if let Some(found) = found.filter(|found| found + RENEW_AFTER_MS <= now_ms) {
+                self.turn(lane).await.renew(backend, found, now_ms).await?;
+            }
+        }
+        let below = now_ms.saturating_sub(SWEEP_AFTER_MS);
+        let is_dead = |(name, value): &&(String, u64)| {
+            *value < below && name != SWEPT && !name.starts_with(&self.prefix)
+        };
+        let (dead, recorded): (Vec<_>, _) =
+            (all.iter().filter(is_dead).collect(), value_of(&all, SWEPT));
+        // The sweep is recorded first, so that a node that was only paused takes it for no rewind.
+        if !dead.is_empty()
+            && (recorded >= Some(below)
+                || backend.swap_receipt(SWEPT, recorded, Some(below)).await?)
+        {
+            for (name, value) in dead.iter().take(SWEEP_AT_ONCE) {
+                backend.swap_receipt(name, Some(*value), None).await?;
+            }
+        }
+        self.state.lock().tended_ms = (dead.len() <= SWEEP_AT_ONCE).then_some(now_ms);
+        Ok(())
+    }
+
+    /// For a node that has stopped issuing.
+    pub async fn delete(&self, backend: &dyn Backend) -> Result<()> {
+        {
+            let mut state = self.state.lock();
+            state.lanes.iter_mut().for_each(|lane| lane.stored = None);
+            state.resets += 1;
+        }
+        for (name, value) in backend.receipts(&self.prefix).await? {
+            backend.swap_receipt(&name, Some(value), None).await?;
+        }
+        Ok(())
+    }
+
+    async fn turn(&self, lane: usize) -> Turn<'_> {
+        Turn { receipts: self, lane, name: self.name(lane), _held: self.turns[lane].lock().await }
+    }
+
+    fn name(&self, lane: usize) -> String {
+        format!("{}{lane}", self.prefix)
+    }
+
+    fn own(&self, listed: &[(String, u64)]) -> [Option<u64>; LANES] {
+        std::array::from_fn(|lane| value_of(listed, &self.name(lane)))
+    }
+}
+
+impl Turn<'_> {
+    /// Makes the receipt, unless the store is known to have it.
+    pub async fn prepare(&self, backend: &dyn Backend, now_ms: u64) -> Result<()> {
+        if let Some(value) = self.with_lane(|lane| lane.stored.is_none().then(|| lane.next(now_ms)))
+        {
+            // If it exists, an earlier try made it, with a value that was never confirmed.
+            let made = backend.swap_receipt(&self.name, None, Some(value)).await?;
+            self.confirm(if made { value } else { 0 });
+        }
+        Ok(())
+    }
+
+    /// `None` if a loss was found since `resets` was read: the tag must be judged again first, or
+    /// its new reservation would hide a lost one.
+    pub fn step(&self, resets: u64, now_ms: u64) -> Option<ReceiptStep<'_>> {
+        let mut state = self.receipts.state.lock();
+        let unchanged = state.resets == resets;
+        let lane = &mut state.lanes[self.lane];
+        let least = lane.stored.filter(|_| unchanged)?;
+        Some(ReceiptStep { name: &self.name, least, new: lane.next(now_ms) })
+    }
+
+    /// The store has committed `value`.
+    pub fn confirm(&self, value: u64) -> Receipt {
+        self.with_lane(|lane| lane.stored = Some(value));
+        Receipt { lane: self.lane as u8, value }
+    }
+
+    async fn renew(&self, backend: &dyn Backend, found: u64, now_ms: u64) -> Result<()> {
+        // Writing over a receipt that has fallen would hide the loss.
+        let is_whole = |lane: &Lane| lane.stored.is_some_and(|stored| stored <= found);
+        if let Some(new) = self.with_lane(|lane| is_whole(lane).then(|| lane.next(now_ms)))
+            && backend.swap_receipt(&self.name, Some(found), Some(new)).await?
+        {
+            self.confirm(new);
+        }
+        Ok(())
+    }
+
+    fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> T) -> T {
+        work(&mut self.receipts.state.lock().lanes[self.lane])
+    }
+}
+
+impl Lane {
+    fn next(&mut self, now_ms: u64) -> u64 {
+        self.sent = now_ms.max(self.sent + 1);
+        self.sent
+    }
+
+    fn fall_to(&mut self, found: Option<u64>, loss: Loss) {
+        self.stored = found;
+        self.losses.push((found.map_or(0, |found| found + 1)..=self.sent, loss));
+        if self.losses.len() > LOSSES_KEPT {
+            let ((first, a), (second, b)) = (self.losses.remove(0), self.losses[0].clone());
+            self.losses[0] = (*first.start().min(second.start())..=*second.end(), a.max(b));
+        }
+    }
+}
+
+fn value_of(listed: &[(String, u64)], name: &str) -> Option<u64> {
+    listed.iter().find(|(listed, _)| listed == name).map(|(_, value)| *value)
+}

@@ -1,0 +1,86 @@
+//! How far a store's [`Skips`] move one tag. There is no I/O here.
+
+use super::settings::Settings;
+use crate::ids::MAX_ID;
+use crate::refusal::{Code, Refusal};
+use crate::store::{Header, Skips};
+
+/// A switchover that lost nothing skips too, and must not use a tag up. So the store's
+/// `failover_skip` applies only where it is at most one part in this many of what is left.
+const PARTS_LEFT: u64 = 20;
+
+/// The floor of a tag that has got to `position` and takes the skips in `owed`. `None` if they
+/// don't move it.
+pub(super) fn floor_after(
+    settings: &Settings,
+    position: u64,
+    owed: Skips,
+    header: &Header,
+    now_ms: u64,
+) -> Option<u64> {
+    let failover_ids = failover_ids(settings, position, owed, header);
+    let Some(layout) = settings.layout() else {
+        let ids = owed.repair_ids.saturating_add(failover_ids);
+        return (ids > 0).then(|| header.stripe.end_of(position, ids).min(MAX_ID + 1));
+    };
+    let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
+    let repaired = (owed.repairs > 0).then(|| settings.floor_past_windows(now_ms).max(forgotten));
+    repaired.max((failover_ids > 0).then(|| settings.floor_past_windows(header.failover_ms)))
+}
+
+/// Whether a failover would move a tag that has got to `position`.
+pub(super) fn moves_at_failover(settings: &Settings, position: u64, header: &Header) -> bool {
+    let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
+    failover_ids(settings, position, one, header) > 0
+}
+
+/// How far the failovers in `owed` move the tag. For a snowflake tag, any amount means a window.
+fn failover_ids(settings: &Settings, position: u64, owed: Skips, header: &Header) -> u64 {
+    let failovers = u64::from(owed.failovers);
+    match settings.failover_skip {
+        Some(own) => own.saturating_mul(failovers),
+        None if is_small(settings, position, owed.failover_ids / failovers.max(1), header) => {
+            owed.failover_ids
+        }
+        None => 0,
+    }
+}
+
+/// The floor of a tag that looks new, and would begin at `position`: the store may have forgotten
+/// it. `vouched` says that an admin has named its start.
+pub(super) fn first_floor(
+    settings: &Settings,
+    position: u64,
+    vouched: bool,
+    header: &Header,
+) -> Result<u64, Refusal> {
+    if header.forgot_until_ms.is_some() && !vouched {
+        return Err(may_be_forgotten("the store was repaired and may have forgotten it"));
+    }
+    let own = settings.failover_skip.map(|own| own.saturating_mul(header.skips.failovers.into()));
+    let ids = own.unwrap_or(header.forgot_ids);
+    if let Some(layout) = settings.layout() {
+        let repaired = header.forgot_until_ms.map(|until_ms| layout.first_id_from(until_ms));
+        let failed_over = (ids > 0).then(|| settings.floor_past_windows(header.failover_ms));
+        Ok(repaired.max(failed_over).unwrap_or(0))
+    } else if vouched {
+        Ok(position)
+    } else if own.is_some() || is_small(settings, position, ids, header) {
+        Ok(header.stripe.end_of(position, ids).min(MAX_ID + 1))
+    } else {
+        Err(may_be_forgotten(
+            "a failover may have lost it, and the store's failover_skip would take much of its range",
+        ))
+    }
+}
+
+pub(super) fn may_be_forgotten(cause: &str) -> Refusal {
+    Code::NoTag.because(format!(
+        "{cause}; an admin must TAG CREATE it with a start above every ID that it ever issued"
+    ))
+}
+
+fn is_small(settings: &Settings, position: u64, ids: u64, header: &Header) -> bool {
+    settings.snowflake().is_some()
+        || ids <= header.stripe.count_in(position..settings.max_id() + 1) / PARTS_LEFT
+}
