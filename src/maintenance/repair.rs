@@ -181,7 +181,9 @@ impl Leap {
         let definition = &mut stored.definition;
         let floor = match definition.resolve(self.shared)?.snowflake() {
             Some(snowflake) => {
-                let end_ms = self.end_ms(snowflake.slack_ms()).min(snowflake.layout.end_ms());
+                let end_ms = self
+                    .end_ms(|now_ms| snowflake.windows_end_ms(now_ms))
+                    .min(snowflake.layout.end_ms());
                 marks.values_mut().for_each(|mark| *mark = end_ms.max(*mark));
                 snowflake.layout.first_id_from(end_ms)
             }
@@ -198,12 +200,12 @@ impl Leap {
         Ok(stored.try_apply(Event::Repair(stored.definition.floor), "repaired")?)
     }
 
-    fn end_ms(self, window_ms: u64) -> u64 {
-        self.window_end_ms.max(self.now_ms.map_or(0, |now_ms| now_ms + window_ms))
+    fn end_ms(self, past_windows: impl FnOnce(u64) -> u64) -> u64 {
+        self.window_end_ms.max(self.now_ms.map_or(0, past_windows))
     }
 
     /// A forgotten tag's settings are gone too. This assumes the defaults, and a tick of up to 1 s.
     fn forgotten_until_ms(self) -> u64 {
-        self.end_ms(default_reserve_ms(self.shared) + 2000)
+        self.end_ms(|now_ms| now_ms + default_reserve_ms(self.shared) + 2000)
     }
 }

@@ -55,6 +55,14 @@ impl Settings {
         self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
     }
 
+    /// No window that was reserved by `unix_ms` ends later than this. Under `continue` a floor that
+    /// is ahead of the clock, as after a skip, takes the clock's place.
+    pub fn windows_end_ms(&self, unix_ms: u64) -> u64 {
+        let floor_ms = self.layout.time_of(self.floor);
+        (if self.policy == Policy::Continue { unix_ms.max(floor_ms) } else { unix_ms })
+            + self.slack_ms()
+    }
+
     /// The latest time that may be issued or reserved. A policy that reacts to a rollback stays
     /// within the slack, so that no series of crashes can look like one.
     fn cap_ms(&self, now_ms: u64) -> u64 {

@@ -92,7 +92,7 @@ impl Settings {
 
     /// The floor that clears every window that was reserved by `unix_ms`. 0 for a segment tag.
     pub fn floor_past_windows(&self, unix_ms: u64) -> u64 {
-        self.snowflake().map_or(0, |s| s.layout.first_id_from(unix_ms + s.slack_ms()))
+        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms)))
     }
 
     #[inline]

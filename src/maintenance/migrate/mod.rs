@@ -131,13 +131,17 @@ impl Migration {
             let source = self.read_source(name).await?.1;
             let present =
                 if is_new { Stored::default() } else { self.read_target(name, &source).await?.1 };
-            self.rules.judge(&source, &present)
+            Ok((self.rules.judge(&source, &present)?, *present.stage() == Stage::Absent))
         };
-        let mut fates = for_each(&all, check).await?.into_iter();
-        let gone = fates.clone().filter(|fate| *fate == Fate::Gone).count();
+        let (fates, unknown_there): (Vec<_>, Vec<_>) =
+            for_each(&all, check).await?.into_iter().unzip();
+        let gone = fates.iter().filter(|fate| **fate == Fate::Gone).count();
+        let mut fates = fates.into_iter();
         all.retain(|_| fates.next() == Some(Fate::Moves));
+        // A store in use may hold nothing but signposts, and still be moved whole.
+        let is_in_use = self.tags.is_none() && !self.rules.source.retired;
         ensure!(
-            gone == 0 || !all.is_empty(),
+            gone == 0 || !all.is_empty() || is_in_use || !unknown_there.contains(&true),
             "these tags were already migrated to another store, whose stripe overlaps this one's; \
              migrate from that one"
         );
