@@ -8,6 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use migrate::{migrate, plan};
+#[cfg(test)]
+pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
 
 use crate::clock::Clock;

@@ -1,14 +1,11 @@
-//! Random faults from a seed. Each node has a runtime of its own, on paused time, and the nodes take
-//! turns: so a crash really ends a node's tasks, a pause really stops them, and a seed replays.
-//!
-//! `SIMULATION_SEED=n` runs one seed, and `SIMULATION_SEEDS=n` that many.
+//! Random faults from a seed: crashes, pauses, wrong clocks, and calls that fail in every way.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
-use tokio::runtime::{Builder, Runtime};
 
+use super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
 use crate::ids::MAX_ID;
 use crate::testing::support::history::History;
@@ -52,22 +49,12 @@ struct Life {
     floors: [AtomicU64; TAGS.len()],
 }
 
-struct Machine {
-    life: Arc<Life>,
-    clock: Arc<TestClock>,
-    clients: JoinSet<()>,
-    runtime: Runtime,
-    paused_until_ms: u64,
-    /// How far its own time has got.
-    now_ms: u64,
-}
-
 struct World {
     random: Rng,
     stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
     shared: bool,
     observer: Arc<Observer>,
-    machines: Vec<Machine>,
+    machines: Vec<Machine<Life>>,
     lives: usize,
     now_ms: u64,
 }
@@ -160,7 +147,7 @@ impl Life {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (shared, stores) = Self::runtime().block_on(async {
+        let (shared, stores) = runtime().block_on(async {
             let setup = [Setup::alone, Setup::shared, Setup::striped][seed as usize % 3]();
             let node = setup.start().await;
             for (tag, settings) in TAGS {
@@ -186,13 +173,9 @@ impl World {
         world
     }
 
-    fn runtime() -> Runtime {
-        Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
-    }
-
-    fn boot(&mut self, skew_ms: i64) -> Machine {
+    fn boot(&mut self, skew_ms: i64) -> Machine<Life> {
         self.lives += 1;
-        let runtime = Self::runtime();
+        let runtime = runtime();
         let _context = runtime.enter();
         let mut setup =
             Setup { stores: self.stores.clone(), shared: self.shared, ..Setup::alone() };
@@ -200,16 +183,8 @@ impl World {
         setup.clock.step(self.now_ms as i64 + skew_ms);
         let node = runtime.block_on(setup.try_start(self.lives)).unwrap();
         for link in &node.links {
-            let (mut random, observer) = (self.random.fork(), self.observer.clone());
-            link.decide(move || match random.u16(..1000) {
-                _ if observer.calm.load(Relaxed) => Fate::Works,
-                0..5 => Fate::Fails,
-                5..15 => Fate::Unanswered,
-                15..25 => Fate::Delayed,
-                25 => Fate::Hangs,
-                26..400 => Fate::Slow(Duration::from_millis(random.u64(..40))),
-                _ => Fate::Works,
-            });
+            let observer = self.observer.clone();
+            make_unreliable(link, self.random.fork(), move || observer.calm.load(Relaxed));
         }
         let stripes = self.stores.iter().map(|store| store.1.unwrap_or(Stripe::WHOLE)).collect();
         let (number, shared, observer) = (self.lives, self.shared, self.observer.clone());
@@ -228,19 +203,7 @@ impl World {
 
     fn advance(&mut self, step_ms: u64) {
         self.now_ms += step_ms;
-        for machine in
-            self.machines.iter_mut().filter(|machine| machine.paused_until_ms <= self.now_ms)
-        {
-            let missed_ms =
-                self.now_ms - step_ms - std::mem::replace(&mut machine.now_ms, self.now_ms);
-            machine.runtime.block_on(async {
-                tokio::time::advance(Duration::from_millis(missed_ms)).await;
-                pass_ms(step_ms).await;
-            });
-            while let Some(client) = machine.clients.try_join_next() {
-                client.unwrap();
-            }
-        }
+        self.machines.iter_mut().for_each(|machine| machine.run(self.now_ms, step_ms));
     }
 
     fn misfortune(&mut self) {
@@ -300,27 +263,19 @@ impl World {
 
 /// Returns every ID, by tag.
 fn run(seed: u64) -> Vec<Vec<u64>> {
-    let play = || {
-        let mut world = World::new(seed);
-        for _ in 0..TURNS {
-            let step_ms = world.random.u64(1..30);
-            world.advance(step_ms);
-            world.misfortune();
-        }
-        world.recover();
-        world.observer.histories.values().map(|history| history.check(1..=MAX_ID, 50)).collect()
-    };
-    std::panic::catch_unwind(play)
-        .unwrap_or_else(|_| panic!("replay with: SIMULATION_SEED={seed} cargo test chaos"))
+    let mut world = World::new(seed);
+    for _ in 0..TURNS {
+        let step_ms = world.random.u64(1..30);
+        world.advance(step_ms);
+        world.misfortune();
+    }
+    world.recover();
+    world.observer.histories.values().map(|history| history.check(1..=MAX_ID, 50)).collect()
 }
 
 #[test]
 fn no_fault_repeats_an_id() {
-    let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let seeds = variable("SIMULATION_SEED")
-        .map_or(0..variable("SIMULATION_SEEDS").unwrap_or(150), |seed| seed..seed + 1);
-    let ids: usize = seeds.clone().flat_map(run).map(|ids| ids.len()).sum();
-    println!("seeds {seeds:?} issued {ids} IDs");
+    play_seeds("no_fault", run);
 }
 
 #[test]

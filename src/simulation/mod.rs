@@ -1,6 +1,11 @@
 //! The real registry, generators and refill code, on simulated time and simulated stores.
 
 mod chaos;
+mod failovers;
+mod files;
+mod machine;
+mod migrations;
+mod operator;
 mod segments;
 mod snowflakes;
 mod stores;
@@ -15,7 +20,7 @@ use crate::ids::Want;
 use crate::pattern::Pattern;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake;
-use crate::store::memory::{Fate, Memory};
+use crate::store::memory::{Data, Fate, Memory};
 use crate::store::{Slot, Store};
 use crate::stripe::Stripe;
 use crate::tag::{Configured, Options, Registry, Report, Routes, Spec, Stage, Stored};
@@ -26,6 +31,7 @@ pub struct Setup {
     /// With their stripes, and the patterns routed to them.
     pub stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
     pub shared: bool,
+    pub create: bool,
     pub failover_skip: Option<u64>,
     pub options: Options,
     pub clock: Arc<TestClock>,
@@ -42,6 +48,7 @@ impl Setup {
         Self {
             stores: vec![(Memory::default(), None, Vec::new())],
             shared: false,
+            create: true,
             failover_skip: None,
             options,
             clock: TestClock::new(),
@@ -62,7 +69,7 @@ impl Setup {
     fn store(&self, index: usize) -> Store {
         let (memory, stripe, _) = &self.stores[index];
         let mut settings = Memory::settings(&format!("store{index}"), self.shared, *stripe);
-        settings.failover_skip = self.failover_skip;
+        (settings.create, settings.failover_skip) = (self.create, self.failover_skip);
         Store::with_backend(settings, Box::new(memory.clone()), self.clock.clone()).unwrap()
     }
 
@@ -76,6 +83,28 @@ impl Setup {
 
     fn stage(&self, store: usize, tag: &str) -> Stage {
         stage(&self.stores[store].0, tag)
+    }
+
+    /// What a backup or a replica of the first store would hold now.
+    fn snapshot(&self) -> Data {
+        self.memory().data.lock().clone()
+    }
+
+    /// Creates the first store as the release of format 1 did.
+    async fn make_format_1(&self) {
+        self.store(0).probe().await.unwrap();
+        let header = &mut self.memory().data.lock().head.header;
+        *header = header.as_ref().map(|text| text.replace(r#""format":2"#, r#""format":1"#));
+    }
+
+    /// Rewrites a tag's JSON in the first store, as another version of nextid might.
+    fn edit_definition(&self, tag: &str, edit: impl Fn(&str) -> String) {
+        let data = &mut *self.memory().data.lock();
+        let record = data.records.get_mut(tag).unwrap();
+        let edited = record.definition.as_deref().map(edit);
+        assert_ne!(edited, record.definition);
+        data.head.revision += 1;
+        (record.revision, record.definition) = (data.head.revision, edited);
     }
 
     fn writes(&self) -> usize {
@@ -172,6 +201,15 @@ fn spec(settings: &str) -> Spec {
 fn stage(memory: &Memory, tag: &str) -> Stage {
     let record = memory.data.lock().records.get(tag).cloned().unwrap_or_default();
     Stored::of(&record).unwrap().stage().clone()
+}
+
+fn pattern(text: &str) -> Pattern {
+    text.to_owned().try_into().unwrap()
+}
+
+/// The value that a halted tag's error asks `TAG ADVANCE` for.
+fn least_to_advance(refusal: &Refusal) -> u64 {
+    refusal.message.rsplit_once("at least to ").expect(&refusal.message).1.parse().unwrap()
 }
 
 fn stripe(text: &str) -> Stripe {

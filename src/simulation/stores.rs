@@ -5,10 +5,6 @@ use crate::maintenance::migrate;
 use crate::stripe::BLOCK;
 use crate::tag::{Cause, Event, Halt, Stored};
 
-fn pattern(text: &str) -> Pattern {
-    text.to_owned().try_into().unwrap()
-}
-
 /// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
 async fn halt(setup: &Setup, tag: &str) {
     let store = setup.store(0);
@@ -86,7 +82,7 @@ async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
             let fresh = setup.start().await;
             let refusal = fresh.draw("t", Want::UpTo(1)).await.unwrap_err();
             assert_eq!(fresh.registry.advance("t", last).await.unwrap_err().code, Code::Unsafe);
-            let least: u64 = refusal.message.rsplit(' ').next().unwrap().parse().unwrap();
+            let least = least_to_advance(&refusal);
             fresh.registry.advance("t", least).await.unwrap();
             assert!(fresh.id("t").await > least);
             pass_ms(2000).await;

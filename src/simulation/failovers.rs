@@ -1,0 +1,248 @@
+//! A shared store that changes its primary, or loses what it had.
+
+use super::*;
+use crate::store::Header;
+use crate::store::memory::Data;
+
+const SKIP: u64 = 1_000_000;
+const DAY_MS: u64 = 86_400_000;
+
+fn replicated(failover_skip: Option<u64>) -> Setup {
+    let setup = Setup { failover_skip, ..Setup::shared() };
+    setup.memory().data.lock().head.server = Some("first".into());
+    setup
+}
+
+fn promote(setup: &Setup, mut replica: Data, server: &str) {
+    replica.head.server = Some(server.into());
+    *setup.memory().data.lock() = replica;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_is_noticed_even_after_a_busier_node_has_moved_the_mark_on() {
+    let setup = replicated(None);
+    let quiet = setup.start().await;
+    for tag in ["t", "kept"] {
+        quiet.create(tag, "").await.unwrap();
+    }
+    quiet.id("kept").await;
+    let replica = setup.snapshot();
+    quiet.id("t").await;
+    promote(&setup, replica, "second");
+    let busy = setup.start().await;
+    busy.draw("t", Want::Exactly(50_000)).await.unwrap();
+    pass_ms(2500).await;
+    for node in [&quiet, &busy] {
+        assert_eq!((node.refusal("t").await, node.report("t").reserve_ids), (Code::Unsafe, 0));
+    }
+    assert_eq!(quiet.id("kept").await, 2, "a reservation that survived is still good");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_window_is_dropped_at_once() {
+    let setup = replicated(None);
+    let node = setup.start().await;
+    node.create("t", "kind snowflake").await.unwrap();
+    let replica = setup.snapshot();
+    let last = node.id("t").await;
+    promote(&setup, replica, "second");
+    pass_ms(1100).await;
+    let refusal = node.draw("t", Want::UpTo(1)).await.unwrap_err();
+    node.registry.advance("t", least_to_advance(&refusal)).await.unwrap();
+    assert!(node.id("t").await > last);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_covers_lost_reservations_changes_and_tags() {
+    let setup = replicated(Some(SKIP));
+    let old = setup.start().await;
+    old.create("t", "").await.unwrap();
+    old.create("time", "kind snowflake").await.unwrap();
+    let replica = setup.snapshot();
+    old.registry.advance("t", 5000).await.unwrap();
+    for tag in ["lost", "again"] {
+        old.create(tag, "").await.unwrap();
+    }
+    for tag in ["t", "lost", "again", "time"] {
+        old.id(tag).await;
+    }
+    let window_end = old.report("time").reserve_seconds.unwrap();
+    promote(&setup, replica, "second");
+    // Its file lacks the setting, and it meets the new primary first.
+    let new = Setup { failover_skip: None, ..setup.clone() }.start().await;
+    new.create("again", "").await.unwrap();
+    assert_eq!([new.id("t").await, new.id("again").await], [SKIP + 1; 2]);
+    new.id("time").await;
+    assert!(new.report("time").drift_ms as f64 >= window_end * 1e3);
+    new.create("named", "start 7").await.unwrap();
+    assert_eq!(new.id("named").await, 7);
+    pass_ms(2500).await;
+    for (node, tag) in
+        [&old, &new].into_iter().flat_map(|n| ["t", "lost", "again", "time"].map(|t| (n, t)))
+    {
+        assert!(node.id(tag).await > SKIP, "{tag}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_that_is_too_small_for_the_loss_halts_the_tag() {
+    for drawn in [false, true] {
+        let setup = replicated(Some(SKIP));
+        let old = setup.start().await;
+        old.create("t", "").await.unwrap();
+        let replica = setup.snapshot();
+        match drawn {
+            true => drop(old.draw("t", Want::Exactly(2 * SKIP)).await.unwrap()),
+            false => old.registry.advance("t", 2 * SKIP).await.unwrap(),
+        }
+        old.set_fate(0, Fate::Fails);
+        promote(&setup, replica, "second");
+        let new = setup.start().await;
+        new.id("t").await;
+        old.set_fate(0, Fate::Works);
+        pass_ms(2500).await;
+        assert_eq!([old.refusal("t").await, new.refusal("t").await], [Code::Unsafe; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_that_loses_the_record_of_the_last_skips_beyond_both() {
+    let setup = replicated(Some(SKIP));
+    let node = setup.start().await;
+    node.create("t", "").await.unwrap();
+    let replica = setup.snapshot();
+    for (server, skips) in [("second", 1), ("third", 2)] {
+        promote(&setup, replica.clone(), server);
+        pass_ms(1100).await;
+        assert!(node.id("t").await > skips * SKIP);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_switchover_does_not_use_a_small_tag_up() {
+    let setup = replicated(Some(SKIP));
+    let node = setup.start().await;
+    let tags = [
+        ("small", "max 999999"),
+        ("own", "max 999999 failover_skip 5000"),
+        ("off", "failover_skip 0"),
+    ];
+    for (tag, settings) in tags {
+        node.create(tag, settings).await.unwrap();
+        assert_eq!(node.id(tag).await, 1);
+    }
+    let mark = setup.mark("own", Slot::Segment);
+    promote(&setup, setup.snapshot(), "second");
+    pass_ms(2500).await;
+    assert_eq!(
+        [node.id("small").await, node.id("own").await, node.id("off").await],
+        [2, mark + 5000, 2]
+    );
+    let refusal = node.create("new", "max 999999").await.unwrap_err();
+    assert!(refusal.code == Code::NoTag && refusal.message.contains("much of its range"));
+    node.create("new", "max 999999 start 1").await.unwrap();
+    assert_eq!(node.id("new").await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
+    for (settings, adopted) in [("", false), ("", true), ("kind snowflake", false)] {
+        let setup = Setup::shared();
+        let first = setup.start().await;
+        first.create("t", settings).await.unwrap();
+        let last = first.id("t").await;
+        drop(first);
+        if adopted {
+            // As a node of format 1 leaves it.
+            setup.edit_definition("t", |text| text.replace(r#","marked":true"#, ""));
+            let _node = setup.start().await;
+            pass_ms(100).await;
+        }
+        setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
+        crate::maintenance::skip_ahead(setup.store(0), 10).await.unwrap();
+        let node = setup.start().await;
+        let refusal = node.draw("t", Want::UpTo(1)).await.unwrap_err();
+        assert!(refusal.message.contains("lost its mark"), "{refusal}");
+        node.registry.advance("t", least_to_advance(&refusal).max(5000)).await.unwrap();
+        assert!(node.id("t").await > last.max(5000));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_receipts_of_absent_nodes_are_swept_and_that_halts_nothing() {
+    let setup = Setup::shared();
+    let [idle, away, stopped] = [setup.start().await, setup.start().await, setup.start().await];
+    idle.create("t", "").await.unwrap();
+    let [from_idle, from_away, _] = [idle.id("t").await, away.id("t").await, stopped.id("t").await];
+    let receipts =
+        || setup.memory().data.lock().receipts.keys().filter(|name| name.contains('/')).count();
+    stopped.registry.close().await;
+    assert_eq!(receipts(), 2);
+    away.set_fate(0, Fate::Fails);
+    for _ in 0..52 {
+        setup.clock.step((DAY_MS / 48) as i64);
+        pass_ms(1100).await;
+    }
+    assert_eq!(receipts(), 1);
+    let mark = setup.mark("t", Slot::Segment);
+    away.set_fate(0, Fate::Works);
+    pass_ms(2500).await;
+    assert!(from_away < mark && away.id("t").await == mark);
+    assert_eq!(idle.id("t").await, from_idle + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_far_ahead_of_the_stores_moves_no_mark() {
+    let setup = Setup::shared();
+    setup.memory().data.lock().head.clock_ms = Some(TestClock::START_MS);
+    let node = setup.start().await;
+    node.create("t", "kind snowflake").await.unwrap();
+    node.create("count", "").await.unwrap();
+    setup.clock.step(1000 * DAY_MS as i64);
+    assert_eq!((node.refusal("t").await, setup.writes()), (Code::Clock, 0));
+    assert_eq!(node.id("count").await, 1);
+    setup.clock.step(-1000 * DAY_MS as i64);
+    pass_ms(300).await;
+    node.id("t").await;
+    assert_eq!(node.report("t").drift_ms, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_shared_one() {
+    for setup in [Setup::alone(), Setup::shared()] {
+        let is_format_1 =
+            || Header::parse(setup.snapshot().head.header.as_ref().unwrap()).unwrap().is_format_1();
+        setup.make_format_1().await;
+        let node = setup.start().await;
+        node.create("plain", "").await.unwrap();
+        node.id("plain").await;
+        assert!(is_format_1());
+        let created = node.create("t", "failover_skip 5").await;
+        assert_eq!(is_format_1(), setup.shared);
+        if setup.shared {
+            assert!(created.unwrap_err().message.contains("nextid upgrade"));
+            let refused = Setup { failover_skip: Some(5), ..setup.clone() }.try_start(0).await;
+            assert!(format!("{:#}", refused.err().unwrap()).contains("nextid upgrade"));
+            crate::maintenance::upgrade(vec![setup.store(0)]).await.unwrap();
+            pass_ms(1100).await;
+            node.create("t", "failover_skip 5").await.unwrap();
+        }
+        assert_eq!(node.id("t").await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_tag_that_needs_an_unknown_feature_is_refused() {
+    let setup = Setup::shared();
+    let node = setup.start().await;
+    for tag in ["t", "other"] {
+        node.create(tag, "failover_skip 5").await.unwrap();
+        node.id(tag).await;
+    }
+    setup.edit_definition("t", |text| text.replace(r#"["failover_skip"]"#, r#"["telepathy"]"#));
+    pass_ms(1100).await;
+    for node in [node, setup.start().await] {
+        assert!(node.draw("t", Want::UpTo(1)).await.unwrap_err().message.contains("telepathy"));
+        node.id("other").await;
+    }
+}

@@ -1,0 +1,128 @@
+//! Migrations that are undone, or run again after a restore.
+
+use super::*;
+use crate::maintenance::{migrate, plan, skip_ahead};
+
+async fn source_with_ids() -> Setup {
+    let source = Setup::shared();
+    let node = source.start().await;
+    for (tag, settings) in [("t", ""), ("time", "kind snowflake")] {
+        node.create(tag, settings).await.unwrap();
+        node.id(tag).await;
+    }
+    source
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
+    // The backup is from before the migration, from each moment of it, and from after it.
+    for (backup_at, format_1) in (0..).flat_map(|call| [(call, true), (call, false)]) {
+        let (source, target) = (source_with_ids().await, Setup::shared());
+        match format_1 {
+            true => target.make_format_1().await,
+            false => drop(target.store(0).probe().await.unwrap()),
+        }
+        let mut calls = 0..;
+        target.memory().decide(move || {
+            if calls.next() >= Some(backup_at) { Fate::Fails } else { Fate::Works }
+        });
+        let interrupted = migrate(source.store(0), target.store(0), None).await.is_err();
+        target.memory().decide(|| Fate::Works);
+        let backup = target.snapshot();
+        migrate(source.store(0), target.store(0), None).await.unwrap();
+        let node = target.start().await;
+        let last = node.draw("t", Want::Exactly(50_000)).await.unwrap()[49_999];
+        let last_time = node.draw("time", Want::Exactly(50_000)).await.unwrap()[49_999];
+        drop(node);
+        *target.memory().data.lock() = backup;
+        skip_ahead(target.store(0), 1_000_000).await.unwrap();
+        migrate(source.store(0), target.store(0), None).await.unwrap();
+        let node = target.start().await;
+        for (tag, last) in [("t", last), ("time", last_time)] {
+            match node.draw(tag, Want::UpTo(1)).await {
+                Ok(ids) => assert!(ids[0] > last, "{tag}, from a backup at call {backup_at}"),
+                // Format 1 can't record how far the repair skipped.
+                Err(refusal) => {
+                    assert!(format_1 && refusal.message.contains("halted"), "{refusal}")
+                }
+            }
+        }
+        if !interrupted && !format_1 {
+            return assert!(backup_at > 10);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_migration_into_a_repaired_store_skips_nothing() {
+    let (source, target) = (source_with_ids().await, Setup::shared());
+    skip_ahead(target.store(0), 1_000_000).await.unwrap();
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    assert_eq!(target.start().await.id("t").await, source.mark("t", Slot::Segment));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_store_is_used_again_once_it_is_migrated_back_into() {
+    for stripe in [None, Some(stripe("1/2"))] {
+        let (production, mut typo) = (source_with_ids().await, Setup::shared());
+        typo.stores[0].1 = stripe;
+        let old = production.start().await;
+        migrate(production.store(0), typo.store(0), None).await.unwrap();
+        let node = typo.start().await;
+        node.alter("t", "step 7").await.unwrap();
+        let last = node.id("t").await;
+        assert_eq!(old.drain("t").await.code, Code::Unsafe);
+        let refusal = migrate(typo.store(0), production.store(0), Some(pattern("t"))).await;
+        assert!(refusal.unwrap_err().to_string().contains("only the whole store"));
+        let refusal = migrate(source_with_ids().await.store(0), production.store(0), None).await;
+        assert!(format!("{:#}", refusal.unwrap_err()).contains("third store"));
+        for _ in 0..2 {
+            migrate(typo.store(0), production.store(0), None).await.unwrap();
+        }
+        pass_ms(2500).await;
+        assert!(old.id("t").await > last);
+        assert_eq!(node.drain("t").await.code, Code::Unsafe);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stripe_cannot_go_back_while_another_has_the_tag() {
+    let (source, stripes) = (source_with_ids().await, Setup::striped());
+    for stripe in [0, 1] {
+        migrate(source.store(0), stripes.store(stripe), None).await.unwrap();
+    }
+    let refusal = migrate(stripes.store(0), source.store(0), None).await.unwrap_err();
+    assert!(format!("{refusal:#}").contains("not within"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn migrations_in_both_directions_at_once_never_open_both_stores() {
+    for delay_ms in 0..120 {
+        let (a, b) = (source_with_ids().await, Setup::shared());
+        b.store(0).probe().await.unwrap();
+        for (setup, ms) in [(&a, 2), (&b, 4)] {
+            setup.memory().decide(move || Fate::Slow(Duration::from_millis(ms)));
+        }
+        let back = async {
+            pass_ms(delay_ms).await;
+            migrate(b.store(0), a.store(0), Some(Pattern::any())).await
+        };
+        drop(tokio::join!(migrate(a.store(0), b.store(0), Some(Pattern::any())), back));
+        assert!(!(a.stage(0, "t").is_open() && b.stage(0, "t").is_open()), "{delay_ms}");
+        migrate(a.store(0), b.store(0), Some(Pattern::any())).await.unwrap();
+        assert_eq!(b.start().await.id("t").await, a.mark("t", Slot::Segment));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_changes_nothing() {
+    let (source, mut target) = (source_with_ids().await, Setup::shared());
+    source.memory().data.lock().head.server = Some("a new primary".into());
+    target.create = false;
+    let before = source.snapshot();
+    let text = plan(source.store(0), target.store(0), true, Some(pattern("ti*"))).await.unwrap();
+    assert!(text.contains("DOES NOT EXIST") && text.contains("Tags: 1 (\"time\")"), "{text}");
+    let after = source.snapshot();
+    assert_eq!((after.head.header, after.records), (before.head.header, before.records));
+    assert_eq!(target.snapshot().head.header, None);
+}

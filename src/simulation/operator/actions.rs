@@ -1,0 +1,290 @@
+//! What operators and databases do to a fleet, and what the manual says to do afterwards.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fleet::{File, SKIP};
+use super::*;
+use crate::maintenance::{migrate, release_claims, skip_ahead};
+use crate::store::Header;
+use crate::store::memory::Data;
+
+pub struct Backup {
+    store: usize,
+    data: Data,
+    /// The one migration since, which a restore may have to run again.
+    since: Option<Migration>,
+}
+
+#[derive(Clone, Copy)]
+struct Migration {
+    from: usize,
+    to: usize,
+    tags: Option<&'static str>,
+}
+
+impl Fleet {
+    /// Does one thing, or mostly nothing.
+    pub fn act(&mut self) {
+        let (node, tag, file) =
+            (self.random.usize(..3), self.random.usize(..TAGS.len()), self.file());
+        let store = file.other.filter(|_| self.random.bool()).unwrap_or(file.main);
+        match self.random.u16(..500) {
+            0..12 => self.restart_on_some_file(node),
+            12..15 => self.machines[node].paused_until_ms = self.now_ms + self.random.u64(..1500),
+            15..45 => self.stores.iter().for_each(Memory::deliver_delayed),
+            45..52 => self.reload(node),
+            52..54 => self.delete_row(tag),
+            54..74 => self.attend_to(node, tag),
+            74..84 => self.replicate(store),
+            84..88 => self.fail_over(store),
+            88..92 => self.move_some_store(),
+            92..94 => self.back_up(store),
+            94 if self.now_ms > 4000 => self.restore(),
+            _ => {}
+        }
+    }
+
+    /// Stops the faults and applies the remedies that errors name. Then every node serves every tag.
+    pub fn put_right(&mut self) {
+        self.observer.calm.store(true, Relaxed);
+        self.open_names(TAGS.len());
+        self.machines.clear();
+        let File { main, other } = self.file();
+        if let Some(other) = other {
+            self.finish(Migration { from: main, to: other, tags: Some("o*") });
+        }
+        for gone in (0..self.stores.len()).filter(|store| *store != main && Some(*store) != other) {
+            let id = self.header(gone).id;
+            for store in [main].into_iter().chain(other) {
+                let id = id.clone();
+                self.command([store], async move |[store]| release_claims(store, &id).await)
+                    .unwrap();
+            }
+        }
+        self.restart_all();
+        self.machines.iter_mut().for_each(|machine| machine.clients = JoinSet::new());
+        for (tag, node) in (0..TAGS.len()).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
+            (0..2).for_each(|_| self.attend_to(node, tag));
+            let drawn = self.on_node(node, async move |life| life.draw(tag, 5).await);
+            drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", TAGS[tag].0));
+        }
+    }
+
+    fn header(&self, store: usize) -> Header {
+        Header::parse(self.stores[store].data.lock().head.header.as_ref().unwrap()).unwrap()
+    }
+
+    fn restart_on_some_file(&mut self, node: usize) {
+        let file = match self.random.u8(..6) {
+            _ if self.hazard != Hazard::WrongFiles => Some(self.file()),
+            0 => None,
+            1 => Some(File { other: None, ..self.file() }),
+            2 => self.random.choice(&self.files).copied(),
+            _ => Some(self.file()),
+        };
+        if self.random.bool() {
+            self.on_node(node, async |life| life.node.registry.close().await);
+        }
+        self.restart(node, file);
+    }
+
+    fn reload(&mut self, node: usize) {
+        let (name, _) = TAGS[self.random.usize(..2)];
+        let settings = spec(&format!("step 2 max_step {}", self.random.u8(2..40)));
+        let (tags, auto_create) = ([(name.into(), settings)].into(), Some(vec![pattern("?[13]")]));
+        let configured = Configured { tags, auto_create, ..Configured::default() };
+        let machine = &mut self.machines[node];
+        let settle = machine.life.node.registry.reload(configured).unwrap();
+        machine.clients.spawn_on(settle, machine.runtime.handle());
+    }
+
+    fn delete_row(&mut self, tag: usize) {
+        let name = TAGS[tag].0;
+        if let Some(record) = self.stores[self.home(name)].data.lock().records.get_mut(name) {
+            record.marks.remove(&Slot::Segment);
+        }
+    }
+
+    /// Past every ID that any node may hold. 0 for a snowflake tag.
+    fn highest_mark(&self, name: &str) -> u64 {
+        let highest = |memory: &Memory| {
+            let data = memory.data.lock();
+            let moves = data.moves.iter().filter(|m| m.tag == name && m.slot == Slot::Segment);
+            moves.map(|m| m.new).max()
+        };
+        self.stores.iter().filter_map(highest).max().unwrap_or(0)
+    }
+
+    /// An admin follows the advice in a tag's error, on a node with the right file.
+    fn attend_to(&mut self, node: usize, tag: usize) {
+        if self.machines[node].life.file != Some(self.file()) {
+            return;
+        }
+        let Err(refusal) = self.on_node(node, async move |life| life.draw(tag, 1).await) else {
+            return;
+        };
+        let ((name, settings), highest) = (TAGS[tag], self.highest_mark(TAGS[tag].0));
+        let uncovered =
+            self.hazard != Hazard::LossWithoutSkip && refusal.message.contains("backwards");
+        assert!(!uncovered, "{name} needs an admin, although a skip covers every loss: {refusal}");
+        let least = refusal.message.contains("halted").then(|| least_to_advance(&refusal));
+        // A tag that is still served from a directory must not catch up with the new one.
+        let start = if name.ends_with("time") { 1 } else { highest + SKIP };
+        let _ = self.on_node(node, async move |life| match least {
+            Some(least) => life.node.registry.advance(name, highest.max(least)).await,
+            None if refusal.code == Code::NoTag => match life.node.create(name, settings).await {
+                Err(refusal) if refusal.message.contains("with a start") => {
+                    life.node.create(name, &format!("{settings} start {start}")).await
+                }
+                created => created,
+            },
+            None => Ok(()),
+        });
+        // No skip covers a lost command that moved a tag by more than the skip.
+        self.replicate(self.home(name));
+    }
+
+    fn replicate(&mut self, store: usize) {
+        self.replicas[store] = self.stores[store].data.lock().clone();
+    }
+
+    /// Puts `data` in a store's place. What was sent to the old server never arrives.
+    fn replace(&mut self, store: usize, data: Data) {
+        self.stores[store].deliver_delayed();
+        let mut present = self.stores[store].data.lock();
+        *present = Data { moves: std::mem::take(&mut present.moves), ..data };
+    }
+
+    fn fail_over(&mut self, store: usize) {
+        if self.hazard == Hazard::WrongFiles {
+            self.replicate(store);
+        }
+        let mut promoted = self.replicas[store].clone();
+        promoted.head.server = Some(format!("promoted at {}", self.now_ms));
+        self.note(format_args!("store {store} fails over"));
+        let before = self.header(store).primary;
+        self.replace(store, promoted);
+        if self.hazard == Hazard::LossWithoutSkip {
+            self.expect_halts(store);
+        }
+        // A second failover that loses the record of the first can defeat the skip.
+        while self.header(store).primary.as_ref().map(|p| p.term) <= before.as_ref().map(|p| p.term)
+        {
+            self.advance(20);
+            let _ = self.command([store], async |[store]| store.probe().await);
+        }
+        self.replicate(store);
+    }
+
+    /// IDs can repeat until the loss is noticed. Soon after, no node serves a tag from which a
+    /// running node has issued an ID that the store has forgotten.
+    fn expect_halts(&mut self, store: usize) {
+        self.observer.era.fetch_add(1, Relaxed);
+        let is_lost = |tag: &usize| {
+            let name = TAGS[*tag].0;
+            let record =
+                self.stores[store].data.lock().records.get(name).cloned().unwrap_or_default();
+            let floor = Stored::of(&record).unwrap().definition.floor.max(1);
+            let known = floor.max(record.marks.get(&Slot::Segment).copied().unwrap_or(0));
+            let mut issued =
+                self.machines.iter().map(|m| m.life.highest_issued[*tag].load(Relaxed));
+            self.home(name) == store && !name.ends_with("time") && issued.any(|id| id >= known)
+        };
+        let lost: Vec<_> = (0..TAGS.len()).filter(is_lost).collect();
+        self.observer.calm.store(true, Relaxed);
+        (0..120).for_each(|_| self.advance(100));
+        for (tag, node) in lost.into_iter().flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
+            let drawn = self.on_node(node, async move |life| life.draw(tag, 1).await);
+            assert!(
+                drawn.is_err(),
+                "{} is still served after its reservation was lost",
+                TAGS[tag].0
+            );
+        }
+        self.skip_with_all_stopped(store);
+        self.restart_all();
+        self.observer.calm.store(false, Relaxed);
+        self.observer.era.fetch_add(1, Relaxed);
+    }
+
+    fn back_up(&mut self, store: usize) {
+        let data = self.stores[store].data.lock().clone();
+        self.note(format_args!("store {store} is backed up"));
+        self.backup = Some(Backup { store, data, since: None });
+    }
+
+    fn restore(&mut self) {
+        let Some(Backup { store, data, since }) = self.backup.take() else { return };
+        self.machines.clear();
+        self.note(format_args!("store {store} is restored"));
+        // The manual asks for more while a snowflake tag is ahead of the clock.
+        self.advance(60_000);
+        self.replace(store, data);
+        self.skip_with_all_stopped(store);
+        since.into_iter().for_each(|migration| self.finish(migration));
+        self.restart_all();
+    }
+
+    /// A repair that was interrupted is not always run again.
+    fn skip_with_all_stopped(&mut self, store: usize) {
+        self.machines.clear();
+        let skip = TAGS.iter().map(|(name, _)| self.highest_mark(name)).max().unwrap() + 1;
+        let repairs = self.header(store).skips.repairs;
+        while self.header(store).skips.repairs == repairs {
+            let _ = self.command([store], async move |[store]| skip_ahead(store, skip).await);
+        }
+        self.replicate(store);
+    }
+
+    fn move_some_store(&mut self) {
+        let (old @ File { main, other }, new) = (self.file(), self.new_store());
+        let before = self.files.len().checked_sub(2).map(|at| self.files[at]);
+        let whole = |from, to| Migration { from, to, tags: None };
+        let (migration, file) = match (other, before, self.random.u8(..4)) {
+            (_, Some(back), 0) if back.main != main && back.other == other => {
+                (whole(main, back.main), back)
+            }
+            (_, _, 1) => (whole(main, new), File { main: new, other }),
+            (Some(other), _, 2) => (whole(other, main), File { main, other: None }),
+            (Some(other), ..) => (whole(other, new), File { main, other: Some(new) }),
+            (None, ..) => (
+                Migration { from: main, to: new, tags: Some("o*") },
+                File { other: Some(new), ..old },
+            ),
+        };
+        // A backup is good for one migration: an older one would need all of them run again.
+        self.backup = None;
+        if self.random.bool() {
+            let store = [migration.from, migration.to][self.random.usize(..2)];
+            self.back_up(store);
+        }
+        self.backup.iter_mut().for_each(|backup| backup.since = Some(migration));
+        self.finish(migration);
+        self.files.push(file);
+        for node in 0..3 {
+            if self.hazard != Hazard::WrongFiles || self.random.bool() {
+                self.restart(node, Some(file));
+            }
+        }
+    }
+
+    /// Runs a migration until it gets through.
+    fn finish(&mut self, Migration { from, to, tags }: Migration) {
+        self.note(format_args!("migrating {tags:?} from store {from} to {to}"));
+        let was_calm = self.observer.calm.load(Relaxed);
+        for attempt in 0.. {
+            self.observer.calm.store(was_calm || attempt >= 2, Relaxed);
+            let run =
+                async move |[from, to]: [Store; 2]| migrate(from, to, tags.map(pattern)).await;
+            match self.command([from, to], run) {
+                Ok(_) => break,
+                Err(error) if tags.is_some() && error.to_string().contains("already migrated") => {
+                    break;
+                }
+                Err(error) => assert!(attempt < 5, "{error:#}"),
+            }
+        }
+        self.observer.calm.store(was_calm, Relaxed);
+        [from, to].into_iter().for_each(|store| self.replicate(store));
+    }
+}

@@ -1,0 +1,49 @@
+//! Random operators from a seed, on top of random faults: migrations, restores, failovers, deleted
+//! rows, reloads, and nodes whose config files are old or wrong.
+
+mod actions;
+mod fleet;
+
+use fleet::{Fleet, TAGS};
+
+use super::machine::play_seeds;
+use super::*;
+use crate::ids::MAX_ID;
+
+const TURNS: usize = 500;
+
+/// What may go wrong in one run, besides all that may in every run. nextid promises nothing for
+/// these together: a failover that loses a claim, for one, lets a wrong file start the tag again.
+#[derive(Clone, Copy, PartialEq)]
+enum Hazard {
+    WrongFiles,
+    /// Failovers lose commits, and `failover_skip` must cover them.
+    LossWithSkip,
+    /// Failovers lose commits, and the nodes must notice.
+    LossWithoutSkip,
+}
+
+/// Returns every ID, by tag.
+fn run(seed: u64) -> Vec<Vec<u64>> {
+    let hazard = [Hazard::WrongFiles, Hazard::LossWithSkip, Hazard::LossWithoutSkip];
+    let mut fleet = Fleet::new(seed, hazard[seed as usize % 3]);
+    for turn in 0..TURNS {
+        // New names keep coming, so that creation meets every state of affairs.
+        fleet.open_names(2 + turn * TAGS.len() / TURNS);
+        let step_ms = fleet.random.u64(1..30);
+        fleet.advance(step_ms);
+        fleet.act();
+    }
+    fleet.put_right();
+    fleet.histories().map(|history| history.check(1..=MAX_ID, 15)).collect()
+}
+
+#[test]
+fn no_operator_repeats_an_id() {
+    play_seeds("no_operator", run);
+}
+
+#[test]
+fn a_seed_replays() {
+    (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+}
