@@ -32,6 +32,7 @@ async fn contract(stores: Vec<Arc<Store>>) {
     competing_reservers_never_overlap(&stores).await;
     if stores[0].is_shared() {
         receipts_rise_with_their_marks(&stores[0]).await;
+        competing_steps_move_both_or_neither(&stores).await;
     }
     another_server_fences_every_swap(&stores[0]).await;
     retiring_fences_every_swap(&stores).await;
@@ -183,6 +184,33 @@ async fn receipts_rise_with_their_marks(store: &Store) {
     assert_eq!(store.bare_tags().await.unwrap(), [""; 0]);
 }
 
+/// Each of two marks is paired with each of two receipts, so a swap can lose on either alone.
+async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
+    let (admin, slots, names) = (&stores[0], [Slot::Worker(0), Slot::Worker(1)], ["yy/0", "yy/1"]);
+    for (slot, name) in slots.into_iter().zip(names) {
+        assert!(admin.move_mark(&admin.load("race").await.unwrap(), slot, 0).await.unwrap());
+        assert!(admin.backend.swap_receipt(name, None, Some(0)).await.unwrap());
+    }
+    let compete = async |(index, store): (usize, &Arc<Store>)| {
+        let (slot, name, mut won) = (slots[index % 2], names[index / 2 % 2], 0);
+        for _ in 0..40 {
+            let loaded = store.load("race").await.unwrap();
+            let mark = loaded.mark(slot).unwrap();
+            let least = store.backend.receipts(name).await.unwrap()[0].1;
+            let step = ReceiptStep { name, least, new: least + 1 };
+            let swap =
+                store.backend.swap_mark_and_receipt(loaded.fence(), slot, mark, mark + 1, step);
+            won += u64::from(swap.await.unwrap());
+        }
+        won
+    };
+    let won: u64 = join_all(stores.iter().enumerate().map(compete)).await.iter().sum();
+    let loaded = admin.load("race").await.unwrap();
+    let marks: u64 = slots.iter().map(|slot| loaded.mark(*slot).unwrap()).sum();
+    let receipts: u64 = admin.backend.receipts("yy/").await.unwrap().iter().map(|r| r.1).sum();
+    assert!(won > 0 && (marks, receipts) == (won, won), "{won} won: {marks}, {receipts}");
+}
+
 /// Behind a proxy, a replica can take the primary's place without any connection breaking.
 async fn another_server_fences_every_swap(store: &Store) {
     let (backend, loaded) = (&store.backend, store.load("a").await.unwrap());
@@ -264,6 +292,22 @@ mod remote {
     #[ignore = "needs PostgreSQL"]
     async fn postgres() {
         contract_on(databases::Postgres::new()).await;
+    }
+
+    #[cfg(feature = "postgres")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs PostgreSQL and PgBouncer"]
+    async fn postgres_without_privileges_behind_a_pooler() {
+        let database = databases::Postgres::new();
+        database.user("app");
+        database.set("default_transaction_isolation", "serializable");
+        let pooler = databases::PgBouncer::to(&database);
+        let url = pooler.url().replace("//nextid:", "//app:");
+        let stores: Vec<Arc<_>> = (0..6).map(|_| open(&url).into()).collect();
+        let head = stores[0].backend.head().await.unwrap();
+        let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
+        assert!(head.server.is_some() && head.clock_ms.unwrap().abs_diff(now_ms) < 3_600_000);
+        contract(stores).await;
     }
 
     #[cfg(feature = "mysql")]

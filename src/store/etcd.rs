@@ -6,6 +6,7 @@
 //! | `changed` | Nothing; it is written with each definition, and so has the latest revision |
 //! | `tags/` tag | The definition |
 //! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
+//! | `receipts/` name | The receipt, in 20 digits, since etcd compares values as bytes |
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,7 +18,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
-use super::backend::{Fence, Head};
+use super::backend::{Fence, Head, ReceiptStep};
 use super::remote::{Connector, Pool, Standing, Url, tls};
 use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
@@ -127,10 +128,32 @@ impl Etcd {
         Ok([pairs(0)?, pairs(1)?])
     }
 
+    /// The keys from `start` up to `end` that were written after the revision `since`.
+    async fn list(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
+        let (mut from, mut found) = (start.to_owned(), Vec::new());
+        loop {
+            let mut range =
+                json!({"key": self.key(&from), "range_end": self.key(end), "limit": PAGE_KEYS});
+            // With this filter etcd reads the whole range for every page.
+            if since > 0 {
+                range["min_mod_revision"] = (since + 1).to_string().into();
+            }
+            let page = pairs(&self.prefix, &self.post("kv/range", range).await?)?;
+            let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
+            found.extend(page);
+            let Some(next) = next else { return Ok(found) };
+            from = next;
+        }
+    }
+
     async fn swap(&self, conditions: &[Value], puts: &[(&str, &str)]) -> Result<bool> {
         let put = |(key, value): &(&str, &str)| json!({"request_put": {"key": self.key(key), "value": encode(value)}});
-        let puts: Vec<_> = puts.iter().map(put).collect();
-        let reply = self.post("kv/txn", json!({"compare": conditions, "success": puts})).await?;
+        self.change(conditions, puts.iter().map(put).collect()).await
+    }
+
+    async fn change(&self, conditions: &[Value], requests: Vec<Value>) -> Result<bool> {
+        let body = json!({"compare": conditions, "success": requests});
+        let reply = self.pool.write(async |member| member.post("kv/txn", &body).await).await?;
         Ok(reply["succeeded"] == true)
     }
 
@@ -143,6 +166,13 @@ impl Etcd {
             Some(value) => json!({"key": self.key(key), "target": "VALUE", "value": encode(value)}),
             None => self.has_revision(key, 0),
         }
+    }
+
+    /// `order` is `LESS` or `GREATER`. Neither holds for a key that is missing.
+    fn receipt_is(&self, key: &str, order: &str, value: u64) -> Value {
+        let mut condition = self.holds(key, Some(&receipt_text(value)));
+        condition["result"] = order.into();
+        condition
     }
 
     fn has_revision(&self, key: &str, revision: u64) -> Value {
@@ -214,37 +244,71 @@ impl Backend for Etcd {
         old: Option<u64>,
         new: u64,
     ) -> Result<bool> {
-        let key = match slot {
-            Slot::Segment => format!("marks/{}\0segment", at.tag),
-            Slot::Worker(worker) => format!("marks/{}\0{worker}", at.tag),
-        };
+        let key = mark_key(at.tag, slot);
         let mut conditions = self.fence(at);
         conditions.push(self.holds(&key, old.map(|old| old.to_string()).as_deref()));
         self.swap(&conditions, &[(&key, &new.to_string())]).await
+    }
+
+    async fn swap_mark_and_receipt(
+        &self,
+        at: Fence<'_>,
+        slot: Slot,
+        old: u64,
+        new: u64,
+        receipt: ReceiptStep<'_>,
+    ) -> Result<bool> {
+        let (mark, key) = (mark_key(at.tag, slot), format!("receipts/{}", receipt.name));
+        let mut conditions = self.fence(at);
+        conditions.push(self.holds(&mark, Some(&old.to_string())));
+        conditions.push(self.receipt_is(&key, "LESS", receipt.new));
+        let below_least = receipt.least.checked_sub(1);
+        conditions.extend(below_least.map(|value| self.receipt_is(&key, "GREATER", value)));
+        self.swap(&conditions, &[(&mark, &new.to_string()), (&key, &receipt_text(receipt.new))])
+            .await
     }
 
     async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
         self.swap(&self.fence(at), &[(&format!("tags/{}", at.tag), new), ("changed", "")]).await
     }
 
-    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        let (mut from, mut changes) = ("tags/".to_owned(), Vec::new());
-        loop {
-            let mut range =
-                json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": PAGE_KEYS});
-            // With this filter etcd reads the whole range for every page.
-            if since > 0 {
-                range["min_mod_revision"] = (since + 1).to_string().into();
+    async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
+        // `~` is above every character of a receipt's name.
+        let (start, end) = (format!("receipts/{prefix}"), format!("receipts/{prefix}~"));
+        let found = self.list(&start, &end, 0).await?;
+        let receipt = |pair: Pair| {
+            Some((pair.key.strip_prefix("receipts/")?.into(), pair.value.parse().ok()?))
+        };
+        found.into_iter().map(|pair| receipt(pair).ok_or_else(malformed)).collect()
+    }
+
+    async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
+        let key = format!("receipts/{name}");
+        let unchanged = [self.holds(&key, old.map(receipt_text).as_deref())];
+        match new {
+            Some(new) => self.swap(&unchanged, &[(&key, &receipt_text(new))]).await,
+            None => {
+                let delete = json!({"request_delete_range": {"key": self.key(&key)}});
+                self.change(&unchanged, vec![delete]).await
             }
-            let page = pairs(&self.prefix, &self.post("kv/range", range).await?)?;
-            let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
-            changes.extend(
-                page.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)),
-            );
-            let Some(next) = next else { return Ok(changes) };
-            from = next;
         }
     }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        let found = self.list("tags/", "tags0", since).await?;
+        Ok(found.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect())
+    }
+}
+
+fn mark_key(tag: &str, slot: Slot) -> String {
+    match slot {
+        Slot::Segment => format!("marks/{tag}\0segment"),
+        Slot::Worker(worker) => format!("marks/{tag}\0{worker}"),
+    }
+}
+
+fn receipt_text(value: u64) -> String {
+    format!("{value:020}")
 }
 
 fn prefix(url: &Url) -> String {

@@ -1,0 +1,113 @@
+//! Opens connections, and ends the work of those that are given up.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::timeout;
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::Type;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::connection::{Connection, FoundSchema, failure};
+use super::standing;
+use crate::endpoint::Endpoint;
+use crate::store::Result;
+use crate::store::remote::{Connector, Standing, Url, tls};
+
+/// How long an abandoned connection gets to close without being cancelled, and after each cancel.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+const CANCEL_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Login {
+    tls: MakeRustlsConnect,
+    hosts: Vec<Host>,
+    timeout: Duration,
+}
+
+struct Host {
+    endpoint: Endpoint,
+    config: Config,
+    schema: FoundSchema,
+    /// Held by the one extra connection that `abandon` may open.
+    extra_connection: tokio::sync::Mutex<()>,
+}
+
+impl Login {
+    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+        let mut config = Config::new();
+        config.application_name("nextid");
+        config.ssl_mode(if url.tls.is_some() { SslMode::Require } else { SslMode::Disable });
+        if let Some(user) = &url.user {
+            config.user(user);
+        }
+        if let Some(password) = &url.password {
+            config.password(password.expose());
+        }
+        if !url.path.is_empty() {
+            config.dbname(&url.path);
+        }
+        let host = |endpoint: &Endpoint| {
+            let mut config = config.clone();
+            config.host(&endpoint.host).port(endpoint.port);
+            let (schema, extra_connection) = Default::default();
+            Host { endpoint: endpoint.clone(), config, schema, extra_connection }
+        };
+        let tls = MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?);
+        Ok(Self { tls, hosts: url.hosts.iter().map(host).collect(), timeout })
+    }
+
+    fn host(&self, at: &Endpoint) -> &Host {
+        self.hosts.iter().find(|host| host.endpoint == *at).expect("it is a host of the URL")
+    }
+
+    /// Whether the server is still busy with a statement that starts with `label`.
+    async fn is_running(&self, at: &Endpoint, label: &str) -> Result<bool> {
+        let sql = "SELECT FROM pg_stat_activity WHERE state = 'active' AND strpos(query, $1) = 1";
+        let rows = self.connect(at).await?.read(sql, &[(&label, Type::TEXT)]).await;
+        Ok(!rows.map_err(failure)?.is_empty())
+    }
+}
+
+#[async_trait]
+impl Connector for Login {
+    type Connection = Connection;
+
+    async fn connect(&self, at: &Endpoint) -> Result<Connection> {
+        let host = self.host(at);
+        Connection::open(&host.config, self.tls.clone(), host.schema.clone()).await
+    }
+
+    async fn examine(&self, connection: &mut Connection) -> Result<Standing> {
+        standing::examine(connection).await
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<()> {
+        connection.ping().await
+    }
+
+    /// Closing the socket is not enough: a session that waits for a lock or a standby never notices.
+    async fn abandon(&self, at: &Endpoint, connection: Connection) {
+        let (mut abandoned, extra) = (connection.abandon(), &self.host(at).extra_connection);
+        let (cancel, label) = (abandoned.cancel.clone(), abandoned.label.clone());
+        let cancel_until_idle = async {
+            tokio::time::sleep(FIRST_WAIT).await;
+            loop {
+                // A cancel is not answered, and is lost if it arrives between two statements.
+                let turn = extra.lock().await;
+                let _ = timeout(self.timeout, cancel.cancel_query(self.tls.clone())).await;
+                drop(turn);
+                tokio::time::sleep(CANCEL_WAIT).await;
+                // The server may have finished, and the network have lost its reply.
+                let _turn = extra.lock().await;
+                if timeout(self.timeout, self.is_running(at, &label)).await == Ok(Ok(false)) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = abandoned.closed() => {}
+            () = cancel_until_idle => {}
+        }
+    }
+}
