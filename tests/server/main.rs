@@ -7,6 +7,7 @@ mod crates;
 mod damage;
 mod databases;
 mod disks;
+mod etcd;
 mod http;
 mod leaf;
 mod lifecycle;

@@ -4,8 +4,9 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use super::process::free_port;
+use super::process::{free_port, until};
 
 pub struct Proxy {
     pub port: u16,
@@ -23,6 +24,7 @@ struct State {
 struct Link {
     ends: [TcpStream; 2],
     silent: AtomicBool,
+    last_used: Mutex<Instant>,
 }
 
 impl Proxy {
@@ -39,7 +41,8 @@ impl Proxy {
                 }
                 let connect = |port| TcpStream::connect(("127.0.0.1", port)).ok();
                 let Some(server) = state.target.and_then(connect) else { continue };
-                let link = Arc::new(Link { ends: [client, server], silent: false.into() });
+                let (silent, last_used) = (false.into(), Instant::now().into());
+                let link = Arc::new(Link { ends: [client, server], silent, last_used });
                 for from in 0..2 {
                     let link = link.clone();
                     std::thread::spawn(move || link.copy(from));
@@ -66,6 +69,24 @@ impl Proxy {
     pub fn silence_open_connections(&self) {
         self.state.lock().unwrap().links.iter().for_each(|link| link.silent.store(true, SeqCst));
     }
+
+    /// Runs `work` after a firewall has forgotten the idle connections, and after it has closed them.
+    pub fn cut_idle_connections_in_each_way(&self, work: impl Fn()) {
+        let forget: fn(&Link) = |link| link.silent.store(true, SeqCst);
+        for cut in [forget, Link::close] {
+            work();
+            // A node polls once a second, so this falls between two polls.
+            let between_polls = Duration::from_millis(300)..Duration::from_millis(700);
+            until("the connections are idle", || {
+                let links = &self.state.lock().unwrap().links;
+                let idle = links.iter().map(|link| link.last_used.lock().unwrap().elapsed()).min();
+                let is_idle = idle.is_some_and(|idle| between_polls.contains(&idle));
+                links.iter().filter(|_| is_idle).for_each(|link| cut(link));
+                is_idle
+            });
+            work();
+        }
+    }
 }
 
 impl Link {
@@ -74,6 +95,7 @@ impl Link {
             (&self.ends[from], &self.ends[1 - from], [0; 16384]);
         drop(sink.set_nodelay(true));
         while let Ok(count @ 1..) = source.read(&mut bytes) {
+            *self.last_used.lock().unwrap() = Instant::now();
             if !self.silent.load(SeqCst) && sink.write_all(&bytes[..count]).is_err() {
                 break;
             }

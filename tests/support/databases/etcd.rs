@@ -6,14 +6,16 @@ pub struct Etcd {
     pub members: Vec<Option<Process>>,
     /// For clients, for peers, and for clients with TLS.
     pub ports: Vec<[u16; 3]>,
+    /// More arguments for members that are started from now on.
+    pub options: Vec<&'static str>,
     directory: TempDir,
 }
 
 impl Etcd {
     pub fn new(members: usize) -> Self {
         let ports = (0..members).map(|_| [(); 3].map(|()| free_port())).collect();
-        let mut cluster =
-            Self { members: (0..members).map(|_| None).collect(), ports, directory: directory() };
+        let members = (0..members).map(|_| None).collect();
+        let mut cluster = Self { members, ports, options: Vec::new(), directory: directory() };
         cluster.start();
         run(cluster.control(0).args(["user", "add", &format!("root:{PASSWORD}")]));
         run(cluster.control(0).args(["auth", "enable"]));
@@ -52,6 +54,7 @@ impl Etcd {
             "--bcrypt-cost",
             "4",
         ]);
+        command.args(&self.options);
         self.members[index] =
             Some(Process::spawn(&mut command, &self.directory().join(format!("log{index}"))));
     }
@@ -70,6 +73,11 @@ impl Etcd {
             "--user",
             &format!("root:{PASSWORD}"),
         ]))
+    }
+
+    /// Runs `etcdctl` as root.
+    pub fn run(&self, arguments: &[&str]) -> String {
+        run(self.control(0).args(["--user", &format!("root:{PASSWORD}")]).args(arguments))
     }
 
     fn control(&self, index: usize) -> Command {

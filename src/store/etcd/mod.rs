@@ -8,24 +8,20 @@
 //! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
 //! | `receipts/` name | The receipt, in 20 digits, since etcd compares values as bytes |
 
+mod gateway;
+
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use gateway::{Gateway, Member};
 use serde_json::{Value, json};
 
 use super::backend::{Fence, Head, ReceiptStep};
-use super::remote::{Connector, Pool, Standing, Url, tls};
+use super::remote::{Connector, Pool, Standing, Url};
 use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
 
 /// Small in tests, so that the contract's few tags take several pages.
 const PAGE_KEYS: usize = if cfg!(test) { 5 } else { 10_000 };
-const MAX_REPLY_BYTES: usize = 256 << 20;
 
 pub struct Etcd {
     pool: Pool<Login>,
@@ -33,14 +29,8 @@ pub struct Etcd {
 }
 
 struct Login {
-    url: Url,
-    connector: HttpsConnector<HttpConnector>,
-}
-
-struct Member {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    base: String,
-    token: Option<String>,
+    gateway: Gateway,
+    prefix: String,
 }
 
 #[async_trait]
@@ -48,26 +38,16 @@ impl Connector for Login {
     type Connection = Member;
 
     async fn connect(&self, at: &Endpoint) -> Result<Member> {
-        let scheme = if self.url.tls.is_some() { "https" } else { "http" };
-        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
-        let mut member = Member { client, base: format!("{scheme}://{at}/v3"), token: None };
-        if let Some(name) = &self.url.user {
-            let password = self.url.password.as_ref().map(|password| password.expose());
-            let reply = member
-                .post("auth/authenticate", &json!({"name": name, "password": password}))
-                .await?;
-            member.token = reply["token"].as_str().map(Into::into);
-        }
-        Ok(member)
+        self.gateway.connect(at).await
     }
 
     /// A member that is cut off from its quorum still accepts connections, but can't read.
     async fn examine(&self, member: &mut Member) -> Result<Standing> {
-        let read = |key| json!({"request_range": {"key": encode(prefix(&self.url) + key)}});
+        let read = |key| json!({"request_range": {"key": encode(self.prefix.clone() + key)}});
         let reads = ["header", "changed"].map(read);
-        let reply = member.post("kv/txn", &json!({"success": reads})).await?;
+        let reply = member.read("kv/txn", &json!({"success": reads})).await?;
         let pair = |index: usize| {
-            pairs(&prefix(&self.url), &reply["responses"][index]["response_range"])
+            pairs(&self.prefix, &reply["responses"][index]["response_range"])
                 .map(|mut pairs| pairs.pop())
         };
         let (header, revision) =
@@ -81,42 +61,14 @@ impl Connector for Login {
     }
 }
 
-impl Member {
-    async fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        let mut request = hyper::Request::post(format!("{}/{path}", self.base));
-        if let Some(token) = &self.token {
-            request = request.header(hyper::header::AUTHORIZATION, token);
-        }
-        let request = request.body(body.to_string().into()).map_err(Error::down)?;
-        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-        let reply = serde_json::from_slice::<Value>(
-            &body.map_err(|e| Error::Down(e.to_string()))?.to_bytes(),
-        );
-        match reply {
-            Ok(reply) if head.status.is_success() => Ok(reply),
-            Ok(reply) => Err(Error::Down(reply["message"].as_str().unwrap_or("it refused").into())),
-            Err(_) => {
-                Err(Error::Down(format!("its v3 gateway answered {}, without JSON", head.status)))
-            }
-        }
-    }
-}
-
 impl Etcd {
     pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.enforce_http(false);
-        let builder =
-            HttpsConnectorBuilder::new().with_tls_config(tls::client_config(url.tls.as_ref())?);
-        let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
-        let login = Login { url: url.clone(), connector };
+        let login = Login { gateway: Gateway::new(url)?, prefix: prefix(url) };
         Ok(Self { pool: Pool::new(login, url, settings), prefix: prefix(url) })
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.pool.read(async |member| member.post(path, &body).await).await
+        self.pool.read(async |member| member.read(path, &body).await).await
     }
 
     /// Reads two ranges at one revision.
@@ -153,7 +105,7 @@ impl Etcd {
 
     async fn change(&self, conditions: &[Value], requests: Vec<Value>) -> Result<bool> {
         let body = json!({"compare": conditions, "success": requests});
-        let reply = self.pool.write(async |member| member.post("kv/txn", &body).await).await?;
+        let reply = self.pool.write(async |member| member.write(&body).await).await?;
         Ok(reply["succeeded"] == true)
     }
 
