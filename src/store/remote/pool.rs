@@ -106,7 +106,8 @@ impl<C: Connector> Hosts<C> {
         let result = async {
             let mut lease = host.lease().await?;
             if lease.is_new {
-                writable(self.connector.examine(lease.connection()).await?)?;
+                let standing = writable(self.connector.examine(lease.connection()).await?)?;
+                self.check_store(&standing.head)?;
             }
             let result = call(lease.connection()).await;
             if !matches!(result, Err(Error::Down(_))) {
@@ -121,6 +122,16 @@ impl<C: Connector> Hosts<C> {
                 result
             }
         }
+    }
+
+    /// What is read from another database must not be taken for this store's. The survey that
+    /// follows this error finds the right host, or lets `Store` refuse what there is.
+    fn check_store(&self, head: &Head) -> Result<()> {
+        let wanted = self.state.lock().store_id.clone();
+        if wanted.is_some() && wanted != store_id(head) {
+            return Err(Error::Down("it does not hold this store".into()));
+        }
+        Ok(())
     }
 
     async fn chosen(&self) -> Result<usize> {
@@ -153,11 +164,7 @@ impl<C: Connector> Hosts<C> {
         (state.chosen, state.surveyed) = (choice.as_ref().ok().copied(), Instant::now());
         let chosen = state.chosen.and_then(|index| hosts[index].1.as_ref().ok());
         match chosen {
-            Some(Standing { head: Head { header: Some(text), .. }, .. }) => {
-                let id = Header::parse(text).ok().map(|header| header.id);
-                state.store_id = state.store_id.take().or(id);
-            }
-            Some(_) => {}
+            Some(standing) => state.store_id = state.store_id.take().or(store_id(&standing.head)),
             // A name that led to a standby may lead to the primary next time.
             None => self.all.iter().for_each(Host::disconnect),
         }
@@ -172,6 +179,10 @@ async fn survey_again<C: Connector>(hosts: Weak<Hosts<C>>) {
         // If no host will do, the next call finds that too, and reports it.
         let _ = hosts.survey().await;
     }
+}
+
+fn store_id(head: &Head) -> Option<String> {
+    Some(Header::parse(head.header.as_deref()?).ok()?.id)
 }
 
 fn writable(standing: Standing) -> Result<Standing> {
