@@ -15,6 +15,7 @@ mod limits;
 mod load;
 mod manual;
 mod page;
+mod postgres;
 mod protocol;
 mod snowflakes;
 #[path = "../support/mod.rs"]

@@ -5,12 +5,15 @@
 //! holds no lock.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::{join_all, join3};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use tokio_postgres::error::{DbError, Severity};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{FromSql, ToSql, Type};
@@ -39,6 +42,7 @@ pub type FoundSchema = Arc<Mutex<Option<String>>>;
 pub struct Connection {
     client: Client,
     driver: Driver,
+    address: SocketAddr,
     /// A comment that starts each statement, by which `pg_stat_activity` shows it even behind a pooler.
     label: String,
     pub schema: FoundSchema,
@@ -48,7 +52,8 @@ pub struct Connection {
 
 /// What is left of a connection that takes no more calls.
 pub struct Abandoned {
-    pub cancel: CancelToken,
+    pub token: CancelToken,
+    pub address: SocketAddr,
     pub label: String,
     driver: Driver,
 }
@@ -65,15 +70,16 @@ type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
 impl Connection {
     pub async fn open(
-        config: &Config,
+        mut config: Config,
+        address: SocketAddr,
         tls: MakeRustlsConnect,
         schema: FoundSchema,
     ) -> Result<Self> {
         let number = getrandom::u64().map_err(|error| Error::Down(error.to_string()))?;
-        let (client, socket) = config.connect(tls).await.map_err(failure)?;
+        let (client, socket) = config.hostaddr(address.ip()).connect(tls).await.map_err(failure)?;
         let driver = Driver { socket: Some(socket), warning: None };
         let label = format!("/* nextid {number:016x} */");
-        Ok(Self { client, driver, label, schema, can_identify_server: true })
+        Ok(Self { client, driver, address, label, schema, can_identify_server: true })
     }
 
     pub async fn ping(&mut self) -> Result<()> {
@@ -135,14 +141,15 @@ impl Connection {
     }
 
     pub fn abandon(self) -> Abandoned {
-        Abandoned { cancel: self.client.cancel_token(), label: self.label, driver: self.driver }
+        let Self { client, driver, address, label, .. } = self;
+        Abandoned { token: client.cancel_token(), address, label, driver }
     }
 }
 
 impl Abandoned {
-    /// Returns once the server has answered all that was sent, or the connection has broken.
-    pub async fn closed(&mut self) {
-        poll_fn(|context| self.driver.poll(context)).await;
+    /// Whether, within `limit`, the server answers all that was sent or the connection breaks.
+    pub async fn closes_within(&mut self, limit: Duration) -> bool {
+        timeout(limit, poll_fn(|context| self.driver.poll(context))).await.is_ok()
     }
 }
 

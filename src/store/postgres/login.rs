@@ -3,21 +3,25 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::types::Type;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::{Connection, FoundSchema, failure};
-use super::standing;
+use super::{cancel, standing};
 use crate::endpoint::Endpoint;
-use crate::store::Result;
 use crate::store::remote::{Connector, Standing, Url, tls};
+use crate::store::{Error, Result};
 
 /// How long an abandoned connection gets to close without being cancelled, and after each cancel.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
+
+/// Generous, since it is the server that should close the connection of a cancel request.
+const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Login {
     tls: MakeRustlsConnect,
@@ -73,9 +77,25 @@ impl Login {
 impl Connector for Login {
     type Connection = Connection;
 
+    /// If the name has several addresses, one that takes writes is preferred.
     async fn connect(&self, at: &Endpoint) -> Result<Connection> {
         let host = self.host(at);
-        Connection::open(&host.config, self.tls.clone(), host.schema.clone()).await
+        let addresses: Vec<_> =
+            lookup_host((&*at.host, at.port)).await.map_err(Error::down)?.collect();
+        let writable = (addresses.len() > 1).then_some(TargetSessionAttrs::ReadWrite);
+        let mut outcome = Err(Error::Down("the name has no address".into()));
+        for wanted in writable.into_iter().chain([TargetSessionAttrs::Any]) {
+            for address in &addresses {
+                let mut config = host.config.clone();
+                config.target_session_attrs(wanted);
+                outcome =
+                    Connection::open(config, *address, self.tls.clone(), host.schema.clone()).await;
+                if outcome.is_ok() {
+                    return outcome;
+                }
+            }
+        }
+        outcome
     }
 
     async fn examine(&self, connection: &mut Connection) -> Result<Standing> {
@@ -89,25 +109,24 @@ impl Connector for Login {
     /// Closing the socket is not enough: a session that waits for a lock or a standby never notices.
     async fn abandon(&self, at: &Endpoint, connection: Connection) {
         let (mut abandoned, extra) = (connection.abandon(), &self.host(at).extra_connection);
-        let (cancel, label) = (abandoned.cancel.clone(), abandoned.label.clone());
-        let cancel_until_idle = async {
-            tokio::time::sleep(FIRST_WAIT).await;
-            loop {
-                // A cancel is not answered, and is lost if it arrives between two statements.
-                let turn = extra.lock().await;
-                let _ = timeout(self.timeout, cancel.cancel_query(self.tls.clone())).await;
-                drop(turn);
-                tokio::time::sleep(CANCEL_WAIT).await;
-                // The server may have finished, and the network have lost its reply.
-                let _turn = extra.lock().await;
-                if timeout(self.timeout, self.is_running(at, &label)).await == Ok(Ok(false)) {
-                    return;
-                }
+        // A cancel is lost if it arrives between two statements, so it may take several.
+        while !abandoned.closes_within(FIRST_WAIT).await {
+            let turn = extra.lock().await;
+            if let Ok(Ok(socket)) =
+                timeout(self.timeout, TcpStream::connect(abandoned.address)).await
+            {
+                let request = cancel::send(&abandoned.token, socket, self.tls.clone(), &at.host);
+                let _ = timeout(CANCEL_LIMIT, request).await;
             }
-        };
-        tokio::select! {
-            () = abandoned.closed() => {}
-            () = cancel_until_idle => {}
+            drop(turn);
+            if abandoned.closes_within(CANCEL_WAIT).await {
+                return;
+            }
+            // The server may have finished, and the network have lost its reply.
+            let _turn = extra.lock().await;
+            if timeout(self.timeout, self.is_running(at, &abandoned.label)).await == Ok(Ok(false)) {
+                return;
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A receipt is a row of `nextid_marks` whose name starts with a control character, as no tag's can.
 
+mod cancel;
 mod connection;
 mod login;
 mod schema;
