@@ -3,6 +3,7 @@
 mod choice;
 mod host;
 mod pool;
+mod terms;
 pub mod tls;
 mod url;
 

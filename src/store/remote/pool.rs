@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::choice::{Survey, choose};
 use super::host::{Connector, Host};
+use super::terms::Terms;
 use super::{Standing, Url};
 use crate::store::backend::Head;
 use crate::store::{Error, Header, Result, Settings};
@@ -38,6 +39,7 @@ struct State {
     /// A host that the last survey could not hear, and why.
     unheard: Option<String>,
     surveyed: Instant,
+    terms: Terms,
 }
 
 impl<C: Connector> Pool<C> {
@@ -52,6 +54,7 @@ impl<C: Connector> Pool<C> {
             store_id: settings.id.clone(),
             unheard: None,
             surveyed: Instant::now(),
+            terms: Terms::default(),
         };
         let (state, surveying) = (state.into(), Default::default());
         Self(Hosts { connector, all, patience, state, surveying }.into())
@@ -64,6 +67,7 @@ impl<C: Connector> Pool<C> {
             async |connection: &mut _| writable(hosts.connector.examine(connection).await?);
         let mut head = self.read(examine).await?.head;
         let mut state = hosts.state.lock();
+        state.terms.note(&head);
         if head.header.is_none() {
             // The next look asks every host again, since any of them may get a store first.
             state.chosen = None;
@@ -153,8 +157,17 @@ impl<C: Connector> Hosts<C> {
             answer.unwrap_or_else(|_| Err(Error::Down("no answer".into())))
         };
         let answers = join_all(self.all.iter().map(examine)).await;
-        let hosts: Vec<_> = self.all.iter().map(|host| &host.endpoint).zip(answers).collect();
         let mut state = self.state.lock();
+        answers.iter().flatten().for_each(|standing| state.terms.note(&standing.head));
+        // With a single host, the choice of server is the operator's and not this node's.
+        let unless_former = |answer: Result<Standing>| match answer {
+            Ok(standing) if self.all.len() > 1 && standing.unwritable.is_none() => {
+                state.terms.check(&standing.head).map(|()| standing)
+            }
+            answer => answer,
+        };
+        let endpoints = self.all.iter().map(|host| &host.endpoint);
+        let hosts: Vec<_> = endpoints.zip(answers.into_iter().map(unless_former)).collect();
         let survey =
             Survey { hosts: &hosts, store_id: state.store_id.as_deref(), stalled: state.stalled };
         let choice = choose(&survey);

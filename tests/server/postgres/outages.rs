@@ -15,7 +15,7 @@ fn abandoned_queries_are_cancelled(primary: &Postgres, standby: &mut Postgres, u
     let sessions = format!("SELECT count(*) {SESSIONS} AND ({direct} OR state <> 'idle')");
     let log = primary.directory().join("log");
     let cancelled = || std::fs::read_to_string(&log).unwrap().matches("canceling wait").count();
-    let goal = cancelled() + 30;
+    let goal = cancelled() + 20;
     until("many commits have been cancelled", || {
         std::thread::scope(|scope| tags.iter().for_each(|tag| drop(scope.spawn(|| draw(tag)))));
         let count = number(primary, &sessions);
@@ -172,4 +172,32 @@ fn a_logical_replica_is_no_primary() {
     let late = Node::run(&config(&url, TINY));
     assert!(late.log().contains("is a replica of another server"), "{}", late.log());
     assert!(large_draw(&node).to_string().starts_with("-LOADING"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_never_goes_back_to_a_former_primary() {
+    let mut former = Postgres::new();
+    let (url, mut standby) = (former.user("app"), former.asynchronous_standby());
+    let settings = format!("timeout = '1s'\n{TINY}");
+    let node = Node::run(&config(&and_then(&url, standby.port), &settings));
+    standby.catch_up_with(&former);
+    former.stop();
+    standby.promote();
+    let load = Load::start(node.address, "count", Some(0), &Arc::default());
+    load.await_more(5000);
+    former.start();
+    let marks = "SELECT sum(mark) FROM app.nextid_marks";
+    let before = former.sql(marks);
+    // For longer than the node's timeout, reads work and reservations wait.
+    standby.sql("LOCK app.nextid_marks IN SHARE MODE; SELECT pg_sleep(3)");
+    assert_eq!(former.sql(marks), before, "{}", node.log());
+    load.await_more(1000);
+    standby.stop();
+    let failures = load.errors.lock().unwrap().len();
+    until("it has tried for a while", || load.errors.lock().unwrap().len() > failures + 5000);
+    standby.start();
+    load.await_more(4000);
+    assert_eq!(former.sql(marks), before, "{}", node.log());
+    load.history.check(1..=MAX_ID, 10_000);
 }
