@@ -21,7 +21,7 @@ pub struct Header {
     pub stripe: Stripe,
     /// `nextid migrate` has moved, or is moving, the whole store elsewhere.
     pub retired: bool,
-    /// Counts the times that some tags were retired, so that a repair can tell if it lost that.
+    /// Counts the times that tags were retired, so that a repair can tell if it lost that.
     pub partial_migrations: u32,
     /// Set once the store may have forgotten a tag: no forgotten time window ends later than this.
     pub forgot_until_ms: Option<u64>,

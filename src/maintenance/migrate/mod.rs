@@ -76,9 +76,9 @@ pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<St
         for_each(&late, async |name| migration.hold(name).await).await?;
     }
     for_each(&names, async |name| retry(async || migration.retire(name).await).await).await?;
-    if tags.is_some() {
-        from.change_header(|header| header.partial_migrations += 1).await?;
-    }
+    // This is written on every run. Its commit also makes an earlier run's durable, even one that
+    // was cut short while it waited for a standby.
+    from.change_header(|header| header.partial_migrations += 1).await?;
     let moved = for_each(&names, async |name| retry(async || migration.open(name).await).await);
     let moved = moved.await?.into_iter().filter(|moved| *moved).count();
     to.change_header(|header| header.retired = false).await?;
