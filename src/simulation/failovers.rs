@@ -66,6 +66,7 @@ async fn a_skip_covers_lost_reservations_changes_and_tags() {
     for tag in ["t", "lost", "again", "time"] {
         old.id(tag).await;
     }
+    old.set_fate(0, Fate::Fails);
     let window_end = old.report("time").reserve_seconds.unwrap();
     promote(&setup, replica, "second");
     // Its file lacks the setting, and it meets the new primary first.
@@ -74,6 +75,7 @@ async fn a_skip_covers_lost_reservations_changes_and_tags() {
     assert_eq!([new.id("t").await, new.id("again").await], [SKIP + 1; 2]);
     new.id("time").await;
     assert!(new.report("time").drift_ms as f64 >= window_end * 1e3);
+    old.set_fate(0, Fate::Works);
     new.create("named", "start 7").await.unwrap();
     assert_eq!(new.id("named").await, 7);
     pass_ms(2500).await;
@@ -245,4 +247,18 @@ async fn only_the_tag_that_needs_an_unknown_feature_is_refused() {
         assert!(node.draw("t", Want::UpTo(1)).await.unwrap_err().message.contains("telepathy"));
         node.id("other").await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_is_lost_twice_takes_each_skip_once() {
+    let setup = replicated(Some(SKIP));
+    let node = setup.start().await;
+    promote(&setup, setup.snapshot(), "second");
+    pass_ms(1100).await;
+    let replica = setup.snapshot();
+    node.create("t", "").await.unwrap();
+    assert_eq!(node.id("t").await, SKIP + 1);
+    promote(&setup, replica, "third");
+    pass_ms(1100).await;
+    assert_eq!(node.id("t").await, 2 * SKIP + 1);
 }

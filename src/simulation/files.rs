@@ -186,3 +186,18 @@ async fn a_snowflake_tag_outside_its_time_stops_no_other_tag() {
     pass_ms(6000).await;
     node.id("early").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
+    let main = Setup::shared();
+    let node = main.start().await;
+    let backup = main.snapshot();
+    node.create("order", "").await.unwrap();
+    node.id("order").await;
+    drop(node);
+    *main.memory().data.lock() = backup;
+    crate::maintenance::skip_ahead(main.store(0), 5000).await.unwrap();
+    let node = with_other(&main).start().await;
+    node.create("order", "").await.unwrap();
+    assert_eq!(node.id("order").await, 5001);
+}

@@ -179,9 +179,9 @@ impl Header {
 
     /// It comes on top of the failovers that were `known`, even if their record is lost.
     fn add_failover(&mut self, known: Skips, now_ms: u64) {
-        let (old, skip) = (self.skips, self.failover_skip);
-        self.skips.failovers = old.failovers.max(known.failovers).saturating_add(1);
-        self.skips.failover_ids = old.failover_ids.max(known.failover_ids).saturating_add(skip);
+        let (old, all) = (self.skips, self.skips.with_failovers_of(known));
+        self.skips.failovers = all.failovers.saturating_add(1);
+        self.skips.failover_ids = all.failover_ids.saturating_add(self.failover_skip);
         self.forgot_ids =
             self.forgot_ids.saturating_add(self.skips.failover_ids - old.failover_ids);
         self.failover_ms = self.failover_ms.max(now_ms);
@@ -189,6 +189,15 @@ impl Header {
 }
 
 impl Skips {
+    /// With the failovers of `other`, if it has more.
+    pub fn with_failovers_of(self, other: Self) -> Self {
+        Self {
+            failovers: self.failovers.max(other.failovers),
+            failover_ids: self.failover_ids.max(other.failover_ids),
+            ..self
+        }
+    }
+
     /// Those that came after `taken`.
     pub fn since(self, taken: Self) -> Self {
         Self {

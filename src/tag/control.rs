@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::ids::Demand;
 use crate::refusal::Refusal;
-use crate::store::{Loss, Receipt, Slot, Store};
+use crate::store::{Loss, Receipt, Skips, Slot, Store};
 
 #[derive(Default)]
 pub(super) struct Control {
@@ -25,8 +25,8 @@ pub(super) struct Control {
 pub(super) struct Memory {
     pub store: usize,
     pub version: u64,
-    /// How many failovers the store had had when it last held that version.
-    pub failovers: u32,
+    /// The store's failovers that the tag had taken when the store last held that version.
+    pub skipped: Skips,
     pub reserved: Option<Reserved>,
     /// The generator may still have IDs from this store.
     pub holding: bool,

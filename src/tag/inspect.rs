@@ -67,6 +67,9 @@ impl Tag {
         }
         let (found, skips_taken) = (corrected.definition.clone(), corrected.skipped);
         corrected.definition = found.merged(&state.definition);
+        // A floor that is written again must not take a skip twice: the next failover's skip is
+        // counted from where the tag should be, and would land among its IDs.
+        corrected.skipped = corrected.skipped.with_failovers_of(memory.skipped);
         if !corrected.apply(Event::Define) {
             return Ok(stored.clone());
         }
@@ -80,7 +83,7 @@ impl Tag {
                 .filter(|end| lost && corrected.definition.floor < *end)
         });
         // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
-        let skipped = header.skips.failovers > memory.failovers
+        let skipped = header.skips.failovers > memory.skipped.failovers
             && skip::moves_at_failover(&state.settings, state.definition.floor, header)
             && (skips_taken != header.skips || found.floor >= state.definition.floor);
         let lost_change = found.version < memory.version && !skipped;

@@ -227,6 +227,10 @@ impl Registry {
             return Err(skip::may_be_forgotten("the store that it lived in is lost"));
         }
         let position = new.floor;
+        for place in found.others.iter().filter(|_| !start.vouched) {
+            new.floor =
+                new.floor.max(skip::first_floor_beside(&settings, position, place.loaded.header()));
+        }
         for header in found.homes() {
             new.floor =
                 new.floor.max(skip::first_floor(&settings, position, start.vouched, header)?);

@@ -169,7 +169,7 @@ impl Registry {
         let memory = control.memory(index);
         if stored.definition.version >= memory.version {
             memory.version = stored.definition.version;
-            memory.failovers = self.routes().store(index).skips().failovers;
+            memory.skipped = memory.skipped.with_failovers_of(stored.skipped);
         }
         let was_halted = std::mem::replace(&mut memory.halted, halted);
         drop(control);

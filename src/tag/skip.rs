@@ -74,6 +74,18 @@ pub(super) fn first_floor(
     }
 }
 
+/// The same for a repaired store outside the tag's route, which may have had the tag from a node
+/// with another config file. That is a remote chance, so it moves a tag but refuses none.
+pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &Header) -> u64 {
+    match (header.forgot_until_ms, settings.layout()) {
+        (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
+        (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
+            header.stripe.end_of(position, header.forgot_ids)
+        }
+        _ => position,
+    }
+}
+
 pub(super) fn may_be_forgotten(cause: &str) -> Refusal {
     Code::NoTag.because(format!(
         "{cause}; an admin must TAG CREATE it with a start above every ID that it ever issued"
