@@ -12,7 +12,7 @@ groups:
       - alert: NextidTagHalted
         expr: nextid_tags_halted > 0
         labels: {severity: page}
-        annotations: {summary: "A store lost writes, and IDs may have been repeated"}
+        annotations: {summary: "A store lost writes or a mark, and IDs may have been repeated"}
 
       - alert: NextidRefusingIds
         expr: sum by (instance, prefix) (rate(nextid_errors_total{prefix=~"LOADING|EXHAUSTED|CLOCK"}[2m])) > 0
