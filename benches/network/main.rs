@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use load::{CONNECTIONS, Work};
 use servers::{Rate, Server, as_client, median, pinned_node, race};
 use support::client::request;
-use support::databases::{Database, Etcd, Mariadb, Postgres};
+use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
 const PARTS: [(&str, fn()); 8] = [
@@ -230,7 +230,7 @@ fn growth() {
 }
 
 fn stores() {
-    let (postgres, mariadb, etcd) = (Postgres::new(), Mariadb::new(), Etcd::new(1));
+    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
     let urls = ["data".into(), postgres.url(), mariadb.url(), etcd.url()];
     let servers = urls.map(|url| Server::nextid(&format!("[store]\nurl = '{url}'\n[tags.order]")));
     let work = Work::new("NEXTID order", 128, 1, ONE);

@@ -313,8 +313,25 @@ mod remote {
     #[cfg(feature = "mysql")]
     #[tokio::test(flavor = "multi_thread")]
     #[ignore = "needs MariaDB"]
+    async fn mysql_on_mariadb() {
+        contract_on(databases::Mysql::mariadb()).await;
+    }
+
+    #[cfg(feature = "mysql")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MySQL"]
     async fn mysql() {
-        contract_on(databases::Mariadb::new()).await;
+        contract_on(databases::Mysql::new(databases::Flavor::Mysql)).await;
+    }
+
+    /// Competitors are on different members, where no lock of one holds up the other.
+    #[cfg(feature = "mysql")]
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MariaDB with Galera"]
+    async fn mysql_on_galera() {
+        let members = databases::Mysql::galera::<2>();
+        let store = |index: usize| Store::new(settings(&members[index % 2].url())).unwrap().into();
+        contract((0..6).map(store).collect()).await;
     }
 
     #[cfg(feature = "etcd")]

@@ -1,6 +1,6 @@
 //! Nodes on PostgreSQL, MariaDB and etcd.
 
-use super::support::databases::{Database, Etcd, Mariadb, PASSWORD, Postgres};
+use super::support::databases::{Database, Etcd, Mysql, PASSWORD, Postgres};
 use super::*;
 
 pub const TAGS: [&str; 2] = ["count", "time"];
@@ -128,7 +128,7 @@ fn on_postgres() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn on_mariadb() {
-    let database = Mariadb::new();
+    let database = Mysql::mariadb();
     database.sql("SET GLOBAL innodb_flush_log_at_trx_commit = 2");
     assert!(
         Node::run(&config(&database.url(), ""))
@@ -153,7 +153,7 @@ fn on_etcd() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn a_store_that_hangs_gives_loading_and_recovers() {
-    let mut database = Mariadb::new();
+    let mut database = Mysql::mariadb();
     let node = Node::run(&config(&database.url(), TINY));
     let load = Load::start(node.address, "count", Some(0), &Arc::default());
     load.await_more(1000);
@@ -170,7 +170,7 @@ fn a_store_that_hangs_gives_loading_and_recovers() {
 #[test]
 #[ignore = "needs PostgreSQL, MariaDB and etcd"]
 fn migration_goes_through_every_kind_of_store_under_live_nodes() {
-    let (postgres, mariadb, etcd) = (Postgres::new(), Mariadb::new(), Etcd::new(1));
+    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
     let mut node = Node::run(&on_a_fixed_port(TINY));
     node.expect("NEXTID gone => 1\nTAG DROP gone => OK");
     let (histories, scratch) =

@@ -3,11 +3,11 @@
 use std::process::Stdio;
 
 use super::databases::config;
-use super::support::databases::{Database, Mariadb};
+use super::support::databases::{Database, Mysql};
 use super::*;
 
-fn leaf_database() -> Mariadb {
-    let database = Mariadb::new();
+fn leaf_database() -> Mysql {
+    let database = Mysql::mariadb();
     database.sql(
         "CREATE TABLE leaf_alloc (
             biz_tag varchar(128) NOT NULL DEFAULT '' PRIMARY KEY, max_id bigint NOT NULL DEFAULT 1,

@@ -62,6 +62,7 @@ pub async fn examine(connection: &mut Connection) -> Result<Standing> {
         unwritable: column(&row, 4)?,
         commits_wait: standbys::too_few(column(&row, 5)?, &column::<Vec<&str>>(&row, 6)?),
         sources: Some(column::<bool>(&row, 7)?.then_some(subscription).into_iter().collect()),
+        receipts_digest: None,
     })
 }
 

@@ -19,7 +19,12 @@ pub struct Standing {
     pub commits_wait: bool,
     /// The servers that it replicates from. `None` if this user may not see that.
     pub sources: Option<Vec<Source>>,
+    /// Of all its receipts. It differs between two hosts while one lacks a reservation.
+    pub receipts_digest: Option<u64>,
 }
+
+/// In [`Head::partners`], a partner whose name this user may not see. It could be any host.
+pub const UNNAMED_PARTNER: &str = "?";
 
 /// A server that a writable host replicates from.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ mod terms;
 pub mod tls;
 mod url;
 
-pub use choice::{Source, Standing};
+pub use choice::{Source, Standing, UNNAMED_PARTNER};
 pub use host::Connector;
 pub use pool::Pool;
 pub use url::{Scheme, Url};

@@ -1,46 +1,231 @@
-//! MariaDB, on loopback.
+//! MariaDB and MySQL on loopback: alone, replicating, and as a Galera cluster.
 
 use super::*;
 
-pub struct Mariadb {
+/// The user in [`Database::url`]. It starts with all rights on the database `ids`, and no others.
+pub const ACCOUNT: &str = "nextid@'127.0.0.1'";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Mariadb,
+    /// MySQL 8.4, from the directory that the variable `MYSQL_BIN` names.
+    Mysql,
+}
+
+pub struct Mysql {
     pub process: Option<Process>,
     pub port: u16,
+    pub flavor: Flavor,
+    /// More options for the next start.
+    pub options: Vec<String>,
     directory: TempDir,
 }
 
-impl Mariadb {
-    pub fn new() -> Self {
-        let mut server = Self { process: None, port: free_port(), directory: directory() };
-        run(server
-            .tool("mariadb-install-db")
-            .args(["--auth-root-authentication-method=normal", "--skip-test-db"]));
+impl Mysql {
+    pub fn mariadb() -> Self {
+        Self::new(Flavor::Mariadb)
+    }
+
+    pub fn new(flavor: Flavor) -> Self {
+        Self::with_options(flavor, &[])
+    }
+
+    /// It keeps a binary log, so that it can have replicas.
+    pub fn primary(flavor: Flavor) -> Self {
+        Self::with_options(flavor, &["--log-bin=binary", "--sync-binlog=1", "--relay-log=relay"])
+    }
+
+    pub fn with_options(flavor: Flavor, options: &[&str]) -> Self {
+        let mut server = Self::without_data(flavor, options);
+        match flavor {
+            Flavor::Mariadb => run(server
+                .tool("mariadb-install-db")
+                .args(["--auth-root-authentication-method=normal", "--skip-test-db"])),
+            Flavor::Mysql => run(server.tool("mysqld").arg("--initialize-insecure")),
+        };
         server.start();
-        let user = format!("CREATE USER nextid@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'");
-        run(server.client().args([
-            "-e",
-            &format!("CREATE DATABASE ids; {user}; GRANT ALL ON ids.* TO nextid@'127.0.0.1'"),
-        ]));
+        run(server.client().arg("-e").arg(format!(
+            "SET sql_log_bin = 0; CREATE DATABASE ids;
+            CREATE USER {ACCOUNT} IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON ids.* TO {ACCOUNT};
+            CREATE USER copier@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';
+            GRANT REPLICATION SLAVE ON *.* TO copier@'127.0.0.1'"
+        )));
         server
     }
 
+    /// An asynchronous replica of a [`Mysql::primary`], which has caught up. It is read-only.
+    pub fn replica(&self) -> Self {
+        let replica = Self::primary(self.flavor);
+        replica.set_read_only(true);
+        replica.follow(self.port);
+        replica.catch_up_with(self);
+        replica
+    }
+
+    /// Replicates from the start of the log of the server at this port.
+    pub fn follow(&self, port: u16) {
+        let source = format!(
+            "MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'copier',
+            MASTER_PASSWORD = '{PASSWORD}', MASTER_CONNECT_RETRY = 1"
+        );
+        self.sql(&match self.flavor {
+            Flavor::Mariadb => format!("CHANGE MASTER TO {source}, MASTER_USE_GTID = no"),
+            Flavor::Mysql => format!(
+                "CHANGE REPLICATION SOURCE TO {}, SOURCE_RETRY_COUNT = 1000, GET_SOURCE_PUBLIC_KEY = 1",
+                source.replace("MASTER", "SOURCE")
+            ),
+        });
+        self.sql("START REPLICA");
+    }
+
+    /// Waits until it has applied all that `source` has committed so far.
+    #[track_caller]
+    pub fn catch_up_with(&self, source: &Self) {
+        let end = source.sql(self.pick("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS"));
+        let end: Vec<_> = end.split('\t').collect();
+        let wait = self.pick("MASTER_POS_WAIT", "SOURCE_POS_WAIT");
+        let sql = format!("SELECT {wait}('{}', {}, 1) >= 0", end[0], end[1]);
+        until("the replica has caught up", || self.sql(&sql) == "1");
+    }
+
+    /// It gets none of its source's later commits, and stays a replica.
+    pub fn stop_receiving(&self) {
+        self.sql("STOP REPLICA IO_THREAD");
+    }
+
+    /// It forgets its source and takes writes, with whatever it has applied.
+    pub fn promote(&self) {
+        self.sql("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = 0");
+    }
+
+    pub fn set_read_only(&self, read_only: bool) {
+        self.sql(&format!("SET GLOBAL read_only = {}", u8::from(read_only)));
+    }
+
+    /// Lets the user see replication, on this server alone.
+    pub fn grant_monitoring(&self) {
+        self.grant(self.pick("SLAVE MONITOR", "REPLICATION CLIENT"));
+    }
+
+    /// On this server alone. It holds for connections that are opened later.
+    pub fn grant(&self, privilege: &str) {
+        self.sql(&format!("SET sql_log_bin = 0; GRANT {privilege} ON *.* TO {ACCOUNT}"));
+    }
+
+    /// From now on, a commit waits for `replica`, and never falls back.
+    pub fn wait_for(&self, replica: &Self) {
+        let (source, follower) = self.pick(("master", "slave"), ("source", "replica"));
+        for (server, role) in [(self, source), (replica, follower)] {
+            if self.flavor == Flavor::Mysql {
+                server.sql(&format!(
+                    "INSTALL PLUGIN rpl_semi_sync_{role} SONAME 'semisync_{role}.so'"
+                ));
+            }
+            server.sql(&format!("SET GLOBAL rpl_semi_sync_{role}_enabled = 1"));
+        }
+        self.sql(&format!(
+            "SET GLOBAL rpl_semi_sync_{source}_timeout = 3600000;
+            SET GLOBAL rpl_semi_sync_{source}_wait_point = AFTER_SYNC"
+        ));
+        replica.sql("STOP REPLICA; START REPLICA");
+        until("it is semi-synchronous", || {
+            self.status(&format!("Rpl_semi_sync_{source}_clients")) == "1"
+        });
+    }
+
+    /// Members of one MariaDB cluster.
+    pub fn galera<const N: usize>() -> [Self; N] {
+        let mut first = Self::mariadb();
+        first.shut_down();
+        let mut members = [(); N].map(|()| Self::without_data(Flavor::Mariadb, &[]));
+        let ports = [(); N].map(|()| free_port());
+        // The others start from a copy of the first one's files, and so need no transfer of state.
+        let join = |member: &mut Self, port: u16, peers: &str| {
+            member.options = vec![
+                "--wsrep-on=ON".into(),
+                "--wsrep-provider=/usr/lib/galera/libgalera_smm.so".into(),
+                "--binlog-format=ROW".into(),
+                "--innodb-autoinc-lock-mode=2".into(),
+                format!("--wsrep-cluster-address=gcomm://{peers}"),
+                format!("--wsrep-node-address=127.0.0.1:{port}"),
+                "--wsrep-sst-method=skip".into(),
+                format!(
+                    "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{port};\
+                     ist.recv_addr=127.0.0.1:{};gcache.size=8M;pc.recovery=false",
+                    free_port()
+                ),
+            ];
+            member.start();
+            until("it is in the cluster", || member.status("wsrep_ready") == "ON");
+        };
+        join(&mut first, ports[0], "");
+        first.shut_down();
+        for (index, member) in members.iter_mut().enumerate() {
+            run(Command::new("cp").arg("-R").args([first.path("data"), member.path("data")]));
+            let peers = if index == 0 { String::new() } else { format!("127.0.0.1:{}", ports[0]) };
+            join(member, ports[index], &peers);
+        }
+        members
+    }
+
+    /// Unlike [`Database::stop`], this is no crash.
+    pub fn shut_down(&mut self) {
+        self.process.take().map(|mut process| process.end(Signal::TERM));
+    }
+
+    #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         run(self.client().args(["ids", "-e", sql])).trim().into()
     }
 
+    pub fn status(&self, name: &str) -> String {
+        let row = run(self.client().args(["-e", &format!("SHOW GLOBAL STATUS LIKE '{name}'")]));
+        row.trim().split_once('\t').unwrap_or_default().1.into()
+    }
+
     pub fn client(&self) -> Command {
-        let mut command = Command::new("mariadb");
-        command
-            .args(["--no-defaults", "-uroot", "-BN", "--default-character-set=utf8mb4", "-S"])
-            .arg(self.path("socket"));
+        let mut command = self.program(self.pick("mariadb", "mysql"));
+        command.args(["-uroot", "-BN", "--default-character-set=utf8mb4", "-S"]);
+        command.arg(self.path("socket"));
         command
     }
 
-    fn tool(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
-        command.arg("--no-defaults").arg(format!("--datadir={}", self.path("data").display()));
+    pub fn pick<T>(&self, on_mariadb: T, on_mysql: T) -> T {
+        if self.flavor == Flavor::Mariadb { on_mariadb } else { on_mysql }
+    }
+
+    fn without_data(flavor: Flavor, options: &[&str]) -> Self {
+        let options = options.iter().map(|&option| option.into()).collect();
+        Self { process: None, port: free_port(), flavor, options, directory: directory() }
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(match self.flavor {
+            Flavor::Mariadb => PathBuf::from(name),
+            Flavor::Mysql => {
+                Path::new(&std::env::var_os("MYSQL_BIN").expect("MYSQL_BIN is set")).join(name)
+            }
+        });
+        command.arg("--no-defaults");
         command
-            .args(["--innodb-log-file-size=8M", "--skip-name-resolve"])
-            .args(is_root().then_some("--user=root"));
+    }
+
+    /// With options that keep the server small. Tests kill servers but not the machine, so MySQL is
+    /// spared what flushing it can be.
+    fn tool(&self, name: &str) -> Command {
+        let mut command = self.program(name);
+        command.arg(format!("--datadir={}", self.path("data").display()));
+        command.args(self.pick::<&[&str]>(
+            &["--innodb-log-file-size=8M"],
+            &[
+                "--innodb-redo-log-capacity=32M",
+                "--innodb-flush-method=nosync",
+                "--innodb-doublewrite=OFF",
+                "--performance-schema=OFF",
+                "--mysqlx=OFF",
+            ],
+        ));
+        command.arg("--skip-name-resolve").args(is_root().then_some("--user=root"));
         command
     }
 
@@ -49,9 +234,15 @@ impl Mariadb {
     }
 }
 
-impl Database for Mariadb {
+/// The URL of the database `ids` on all these ports.
+pub fn mysql_url(ports: &[u16]) -> String {
+    let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+    format!("mysql://nextid:{PASSWORD}@{}/ids", hosts.join(","))
+}
+
+impl Database for Mysql {
     fn url(&self) -> String {
-        format!("mysql://nextid:{PASSWORD}@127.0.0.1:{}/ids", self.port)
+        mysql_url(&[self.port])
     }
 
     fn directory(&self) -> &Path {
@@ -63,14 +254,19 @@ impl Database for Mariadb {
     }
 
     fn start(&mut self) {
-        let mut command = self.tool("mariadbd");
+        let mut command = self.tool(self.pick("mariadbd", "mysqld"));
         command.args(["--bind-address=127.0.0.1", &format!("--port={}", self.port)]);
+        command.arg(format!("--server-id={}", self.port)).args(&self.options);
         for (option, file) in
             [("socket", "socket"), ("ssl-cert", "server.pem"), ("ssl-key", "server.key")]
         {
             command.arg(format!("--{option}={}", self.path(file).display()));
         }
-        self.process = Some(Process::spawn(&mut command, &self.path("log")));
-        until("MariaDB is up", || succeeds(self.client().args(["-e", "SELECT 1"])));
+        let mut process = Process::spawn(&mut command, &self.path("log"));
+        until("the server is up", || {
+            assert!(process.exited().is_none(), "the server has ended");
+            succeeds(self.client().args(["-e", "SELECT 1"]))
+        });
+        self.process = Some(process);
     }
 }

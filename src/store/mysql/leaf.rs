@@ -1,0 +1,59 @@
+//! What Leaf's table says of a name. The table is not ours: it may have any collation, and no key.
+
+/// A name that the table's character set or width can't hold.
+const UNFIT_TEXT: [u16; 5] = [1267, 1300, 1366, 1406, 3988];
+
+/// Lists the keys that keep a name to one row.
+pub const UNIQUE_KEYS: &str = "
+    SELECT index_name FROM information_schema.statistics
+    WHERE table_schema = DATABASE() AND table_name = 'leaf_alloc' AND non_unique = 0
+    GROUP BY index_name HAVING COUNT(*) = 1 AND LOWER(MAX(column_name)) = 'biz_tag'";
+
+pub const NO_UNIQUE_KEY: &str = "leaf_alloc lets a name have two rows, from which other programs \
+    could repeat IDs; mend it with: ALTER TABLE leaf_alloc ADD UNIQUE (biz_tag)";
+
+/// A row that the table's collation takes for the name that was asked for.
+pub struct Row {
+    pub biz_tag: String,
+    pub max_id: Option<String>,
+}
+
+impl Row {
+    fn mark(&self) -> Option<u64> {
+        self.max_id.as_ref()?.parse::<i64>().ok()?.try_into().ok()
+    }
+}
+
+/// The highest mark of the rows with exactly this name.
+pub fn mark(tag: &str, rows: &[Row]) -> Option<u64> {
+    rows.iter().filter(|row| row.biz_tag == tag).filter_map(Row::mark).max()
+}
+
+/// Why these rows can't keep the tag's segment mark.
+pub fn trouble(tag: &str, rows: &[Row]) -> Option<String> {
+    if let Some(Row { biz_tag: other, .. }) = rows.iter().find(|row| row.biz_tag != tag) {
+        return Some(format!(
+            "the collation of leaf_alloc takes this name for {other:?}; choose another"
+        ));
+    }
+    match rows {
+        [] => None,
+        [row] => row.mark().is_none().then(|| {
+            "its max_id in leaf_alloc is not valid; set it above every ID that was issued".into()
+        }),
+        _ => Some(format!(
+            "leaf_alloc has {} rows with this name; keep only the one with the highest max_id",
+            rows.len()
+        )),
+    }
+}
+
+/// The cause, if this error says that the table can't hold a name.
+pub fn cannot_hold(error: &mysql_async::Error) -> Option<String> {
+    match error {
+        mysql_async::Error::Server(error) if UNFIT_TEXT.contains(&error.code) => {
+            Some(format!("leaf_alloc can't hold this name ({}); choose another", error.message))
+        }
+        _ => None,
+    }
+}

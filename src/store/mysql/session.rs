@@ -1,0 +1,144 @@
+//! One connection, and the checks around each write on it.
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, Row};
+
+use super::abandon::Thread;
+use super::dialect::{Dialect, UNWRITABLE};
+use super::leaf;
+use super::sql::bytes;
+use super::swaps::Swap;
+use crate::store::{Error, Result};
+
+pub const NO_SUCH_TABLE: u16 = 1146;
+const DUPLICATE_KEY: u16 = 1062;
+const DEADLOCK: u16 = 1213;
+const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
+
+/// A deadlock says nothing of whether a swap would win. On Galera, any two that overlap have one.
+const DEADLOCK_ATTEMPTS: usize = 100;
+
+/// Strict mode keeps a name from being stored with `?` for what the table's character set lacks.
+const SETTINGS: [&str; 3] = [
+    "SET NAMES utf8mb4",
+    "SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+];
+
+/// Each read and write first waits for what other members have committed. A transaction that an
+/// error leaves open doesn't keep its locks for long, even if this node is paused.
+const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_reads = OFF
+    /*M!100300 , idle_transaction_timeout = 2 */";
+
+pub struct Session {
+    pub connection: Conn,
+    pub dialect: Dialect,
+    pub thread: Option<Thread>,
+    /// The server may still be working on the last call.
+    pub is_busy: bool,
+}
+
+impl Session {
+    pub async fn start(mut connection: Conn) -> Result<Self> {
+        for setting in SETTINGS {
+            connection.query_drop(setting).await.map_err(failure)?;
+        }
+        let sql = "SHOW VARIABLES WHERE variable_name IN ('server_uuid', 'wsrep_on')";
+        let variables: Vec<(String, String)> =
+            parse(connection.query(sql).await.map_err(failure)?)?;
+        let dialect = Dialect {
+            is_mariadb: !variables.iter().any(|(name, _)| name == "server_uuid"),
+            is_galera: variables.iter().any(|(name, value)| name == "wsrep_on" && value == "ON"),
+        };
+        let thread = Thread::of(&mut connection).await?;
+        if dialect.is_galera {
+            connection.query_drop(GALERA_SETTINGS).await.map_err(failure)?;
+        }
+        Ok(Self { connection, dialect, thread, is_busy: false })
+    }
+
+    pub async fn query(&mut self, sql: &str) -> mysql_async::Result<Vec<Row>> {
+        self.run(&[sql.into()]).await
+    }
+
+    /// A privileged user can write to a read-only server, and a proxy can change servers under a
+    /// connection. So the same round trip checks the server before the swap, and again after it: a
+    /// commit that came after `read_only` may be missing from the next primary.
+    ///
+    /// The checks are statements of their own, which no replica is sent. As a condition of the swap
+    /// they would be evaluated again there, and fail.
+    pub async fn swap(&mut self, swap: Swap) -> Result<bool> {
+        let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
+        if let Some(server) = &swap.server {
+            let actual = self.dialect.server();
+            wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
+        }
+        // An error stops the statements that follow, and MySQL has no plainer way to raise one.
+        let before =
+            format!("SET @changed = (SELECT 0 UNION ALL SELECT 0 FROM DUAL WHERE {wrong})");
+        let won = [vec![before], swap.statements, vec![format!("SELECT @changed, {UNWRITABLE}")]];
+        let (won, lost) = (won.concat(), ["ROLLBACK".into(), format!("SELECT 0, {UNWRITABLE}")]);
+        let mut answer = self.run(&won).await;
+        for _ in 1..DEADLOCK_ATTEMPTS {
+            if answer.as_ref().err().and_then(code) != Some(DEADLOCK) {
+                break;
+            }
+            answer = self.run(&won).await;
+        }
+        if answer.is_err() && !self.is_busy {
+            // An error may leave a transaction open.
+            let outcome = self.run(&lost).await;
+            if let Some(DEADLOCK | DUPLICATE_KEY | SUBQUERY_HAS_TWO_ROWS) =
+                answer.as_ref().err().and_then(code)
+            {
+                answer = outcome;
+            }
+        }
+        match parse::<(i64, Option<String>)>(answer.map_err(failure)?)?.pop() {
+            Some((changed, None)) => Ok(changed > 0),
+            Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
+            None => Err(Error::Down("it broke off a write".into())),
+        }
+    }
+
+    /// Runs statements in one round trip, up to the first error. Returns the rows of the last.
+    async fn run(&mut self, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+        self.is_busy = true;
+        let rows = async {
+            let mut results = self.connection.query_iter(statements.join(";\n")).await?;
+            // The driver reports an error only when that statement's rows are asked for.
+            for _ in 1..statements.len() {
+                results.collect::<Row>().await?;
+            }
+            results.collect().await
+        };
+        let rows = rows.await;
+        self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
+        rows
+    }
+}
+
+pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
+    let malformed = |_| Error::Rejected("its row holds a value that is not valid".into());
+    rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
+}
+
+/// `None` for any error in `expected`.
+pub fn rows_unless(
+    answer: mysql_async::Result<Vec<Row>>,
+    expected: &[u16],
+) -> Result<Option<Vec<Row>>> {
+    match answer {
+        Err(error) if code(&error).is_some_and(|code| expected.contains(&code)) => Ok(None),
+        answer => answer.map(Some).map_err(failure),
+    }
+}
+
+pub fn failure(error: mysql_async::Error) -> Error {
+    leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
+}
+
+/// `None` unless the server itself has answered with the error.
+fn code(error: &mysql_async::Error) -> Option<u16> {
+    if let mysql_async::Error::Server(error) = error { Some(error.code) } else { None }
+}

@@ -1,0 +1,26 @@
+//! Values as they are written into statements. A swap is several statements in one round trip, and
+//! those can't be prepared. So all text goes in as hexadecimal, which can't be read as anything else.
+
+/// Receipts are rows of `nextid_workers`. No tag's name has a control character.
+const RECEIPT_PREFIX: char = '\u{1}';
+
+/// Compares byte for byte.
+pub fn bytes(value: &str) -> String {
+    format!("X'{}'", hex::encode(value))
+}
+
+/// Compares by the collation of the column.
+pub fn text(value: &str) -> String {
+    format!("_utf8mb4 {}", bytes(value))
+}
+
+/// The `tag` of a receipt's row. Its `worker` is 0.
+pub fn receipt_key(name: &str) -> String {
+    bytes(&format!("{RECEIPT_PREFIX}{name}"))
+}
+
+/// What follows `FROM`, for the receipts whose names start with `prefix`.
+pub fn receipts_under(prefix: &str) -> String {
+    let (first, end) = (receipt_key(prefix), receipt_key(&format!("{prefix}\u{7f}")));
+    format!("nextid_workers WHERE tag >= {first} AND tag < {end}")
+}
