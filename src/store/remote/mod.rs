@@ -7,7 +7,11 @@ mod terms;
 pub mod tls;
 mod url;
 
-pub use choice::{Source, Standing, UNNAMED_PARTNER};
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub use choice::Source;
+pub use choice::Standing;
+#[cfg(feature = "mysql")]
+pub use choice::UNNAMED_PARTNER;
 pub use host::Connector;
 pub use pool::Pool;
 pub use url::{Scheme, Url};

@@ -2,7 +2,11 @@
 //! may be a replica, an old primary, or another database.
 //!
 //! Nodes stay with the server that the newest header names, for as long as it takes writes. They
-//! accept another only if that one has stopped following its source.
+//! accept another only if that one has stopped following its source, or is the other side of a
+//! two-way pair.
+
+#[cfg(test)]
+mod tests;
 
 use crate::endpoint::Endpoint;
 use crate::store::backend::Head;
@@ -59,7 +63,8 @@ pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
     let mut causes: Vec<_> = survey.hosts.iter().map(|(_, answer)| answer.clone().err()).collect();
     let mut candidates = with_the_store(survey, &mut causes)?;
     let headers = candidates.iter().filter_map(|host| host.header.as_ref()?.primary.clone());
-    let primary = headers.max_by_key(|primary| primary.term);
+    // Two sides can have the same term, and nodes may list them in either order.
+    let primary = headers.max_by_key(|primary| (primary.term, primary.server.clone()));
     let is_primary = |host: &Candidate<'_>| {
         primary.as_ref().is_some_and(|primary| host.is(Some(&primary.server)))
     };
@@ -76,7 +81,7 @@ pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
         let alone = survey.hosts.len() == 1;
         let cause = host.standing.unwritable.clone().or_else(|| match alone || is_primary(host) {
             true => None,
-            false => still_follows(host, &candidates, primary.as_ref()).map(Into::into),
+            false => cannot_take_over(host, &candidates, primary.as_ref()).map(Into::into),
         });
         causes[host.index] = cause.map(Error::Down);
         causes[host.index].is_none()
@@ -120,33 +125,57 @@ fn with_the_store<'a>(
     Ok(holders)
 }
 
-/// Why a host that takes writes is a replica all the same.
-fn still_follows(
+/// Why a host that takes writes, and that the newest header doesn't name, must not be used.
+fn cannot_take_over(
     host: &Candidate<'_>,
     all: &[Candidate<'_>],
     primary: Option<&Primary>,
 ) -> Option<&'static str> {
-    let in_pair = primary.is_some_and(|p| p.partners.iter().any(|partner| host.is(Some(partner))));
-    host.standing.sources.iter().flatten().find_map(|source| {
-        let server = source.server.as_ref().or(primary.map(|primary| &primary.server));
-        let seen = all.iter().find(|other| other.index != host.index && other.is(server));
-        let has_stepped_down = seen.is_some_and(|source| source.standing.unwritable.is_some());
-        // Before any header names a primary, either side of a two-way pair will do.
-        let follows_back = |source: &Candidate<'_>| {
-            let mut sources = source.standing.sources.iter().flatten();
-            sources.any(|back| back.server.is_none() || host.is(back.server.as_ref()))
-        };
-        if primary.is_none() && !has_stepped_down && seen.is_some_and(follows_back) {
-            None
-        } else if !(has_stepped_down || (in_pair && !source.connected && seen.is_none())) {
-            Some(
-                "it takes writes, but is a replica of another server; if it is the new primary, \
-                 stop its replication",
-            )
-        } else {
-            (!source.applied).then_some("it has yet to apply all that its source sent")
+    let known_here = host.header.as_ref().and_then(|header| header.primary.as_ref());
+    if known_here.zip(primary).is_some_and(|(here, newest)| here.term < newest.term) {
+        return Some(
+            "it lacks a change of primary that another host has, and all commits since; let it \
+             catch up, or take it out of the URL",
+        );
+    }
+    let mut sources = host.standing.sources.iter().flatten();
+    sources.find_map(|source| still_follows(host, source, all, primary))
+}
+
+/// Why a host is no more than a replica of this source.
+fn still_follows(
+    host: &Candidate<'_>,
+    source: &Source,
+    all: &[Candidate<'_>],
+    primary: Option<&Primary>,
+) -> Option<&'static str> {
+    const REPLICA: &str = "it takes writes, but is a replica of another server; if it is the new \
+        primary, stop its replication";
+    const BEHIND: &str = "it has yet to apply all that its source has committed";
+    let name = source.server.as_ref().or(primary.map(|primary| &primary.server));
+    let mut others = all.iter().filter(|other| other.index != host.index);
+    let seen = others.find(|other| name.is_none() || other.is(name)).map(|other| other.standing);
+    let mut sources_of_source = seen.into_iter().flat_map(|seen| seen.sources.iter().flatten());
+    let follows_back =
+        sources_of_source.any(|back| back.server.is_none() || host.is(back.server.as_ref()));
+    let has_stepped_down = seen.is_some_and(|seen| seen.unwritable.is_some());
+    // Before any header names a primary, a side of a pair will do, and so will the only writer.
+    let Some(primary) = primary else {
+        return (!follows_back && !has_stepped_down).then_some(REPLICA);
+    };
+    let is_partner = |partner: &String| partner == UNNAMED_PARTNER || host.is(Some(partner));
+    // A one-way replica waits to be promoted: its source may be read-only just while it restarts.
+    if !follows_back && !primary.partners.iter().any(is_partner) {
+        return Some(REPLICA);
+    }
+    match seen {
+        None if !source.connected => (!source.applied).then_some(BEHIND),
+        Some(seen) if has_stepped_down => {
+            let has_all = source.connected && seen.receipts_digest == host.standing.receipts_digest;
+            (!has_all || !source.applied).then_some(BEHIND)
         }
-    })
+        _ => Some(REPLICA),
+    }
 }
 
 impl Candidate<'_> {
