@@ -311,27 +311,76 @@ mod remote {
     }
 
     #[cfg(feature = "mysql")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs MariaDB"]
-    async fn mysql_on_mariadb() {
-        contract_on(databases::Mysql::mariadb()).await;
-    }
+    mod mysql {
+        use databases::{Flavor, Mysql};
 
-    #[cfg(feature = "mysql")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs MySQL"]
-    async fn mysql() {
-        contract_on(databases::Mysql::new(databases::Flavor::Mysql)).await;
-    }
+        use super::*;
 
-    /// Competitors are on different members, where no lock of one holds up the other.
-    #[cfg(feature = "mysql")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs MariaDB with Galera"]
-    async fn mysql_on_galera() {
-        let members = databases::Mysql::galera::<2>();
-        let store = |index: usize| Store::new(settings(&members[index % 2].url())).unwrap().into();
-        contract((0..6).map(store).collect()).await;
+        fn stores(urls: [String; 2]) -> Vec<Arc<Store>> {
+            (0..6).map(|index| open(&urls[index % 2]).into()).collect()
+        }
+
+        /// The replica runs each statement again, and must come to the same tables.
+        async fn with_a_replica(flavor: Flavor) {
+            let primary = Mysql::primary(flavor);
+            let replica = primary.replica();
+            primary.sql("SET GLOBAL binlog_format = STATEMENT");
+            contract(stores([primary.url(), primary.url()])).await;
+            replica.catch_up_with(&primary);
+            assert_eq!(replica.checksums(), primary.checksums());
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
+        #[ignore = "needs MariaDB"]
+        async fn on_mariadb() {
+            with_a_replica(Flavor::Mariadb).await;
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
+        #[ignore = "needs MySQL"]
+        async fn on_mysql() {
+            with_a_replica(Flavor::Mysql).await;
+        }
+
+        /// Competitors are on different members, where no lock of one holds up the other.
+        #[tokio::test(flavor = "multi_thread")]
+        #[ignore = "needs MariaDB with Galera"]
+        async fn on_galera() {
+            let members = Mysql::galera::<2>();
+            let pair = stores(members.each_ref().map(Mysql::url));
+            a_change_fences_a_swap_under_way(&pair[0], &pair[1]).await;
+            members[0].sql("DROP TABLE nextid_store, nextid_tags, nextid_workers, leaf_alloc");
+            contract(stores(members.each_ref().map(Mysql::url))).await;
+        }
+
+        /// The marks that are read after a change of the header or the definition are final.
+        async fn a_change_fences_a_swap_under_way(node: &Store, admin: &Store) {
+            admin.probe().await.unwrap();
+            define(admin, "a", "one").await;
+            let mut late = 0;
+            for round in 0..600 {
+                node.probe().await.unwrap();
+                let (planned, seen) =
+                    (node.load("a").await.unwrap(), admin.load("a").await.unwrap());
+                let slot = if round % 3 == 0 { Slot::Worker(round) } else { Slot::Segment };
+                let change = async {
+                    let (backend, at) = (&admin.backend, seen.fence());
+                    let mut header = seen.header().clone();
+                    header.partial_migrations += 1;
+                    let changed = match round % 2 {
+                        0 => backend.swap_definition(at, "two").await,
+                        _ => backend.swap_header(Some(at.header), &header.encode()).await,
+                    };
+                    assert!(changed.unwrap());
+                    backend.load("a").await.unwrap().marks
+                };
+                let swap = node.move_mark(&planned, slot, round.into());
+                let (marks, won) = tokio::join!(change, swap);
+                late += usize::from(won.unwrap() != (marks.get(&slot) == Some(&round.into())));
+                admin.probe().await.unwrap();
+            }
+            assert_eq!(late, 0, "swaps won after their fence had changed");
+        }
     }
 
     #[cfg(feature = "etcd")]

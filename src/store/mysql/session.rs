@@ -40,12 +40,11 @@ pub struct Session {
 
 impl Session {
     pub async fn start(mut connection: Conn) -> Result<Self> {
-        for setting in SETTINGS {
-            connection.query_drop(setting).await.map_err(failure)?;
-        }
-        let sql = "SHOW VARIABLES WHERE variable_name IN ('server_uuid', 'wsrep_on')";
+        // Sent together, since a node that is looking for a host gives each one little time.
+        let variables = "SHOW VARIABLES WHERE variable_name IN ('server_uuid', 'wsrep_on')";
+        let statements: Vec<_> = SETTINGS.into_iter().chain([variables]).map(Into::into).collect();
         let variables: Vec<(String, String)> =
-            parse(connection.query(sql).await.map_err(failure)?)?;
+            parse(run_all(&mut connection, &statements).await.map_err(failure)?)?;
         let dialect = Dialect {
             is_mariadb: !variables.iter().any(|(name, _)| name == "server_uuid"),
             is_galera: variables.iter().any(|(name, value)| name == "wsrep_on" && value == "ON"),
@@ -63,7 +62,8 @@ impl Session {
 
     /// A privileged user can write to a read-only server, and a proxy can change servers under a
     /// connection. So the same round trip checks the server before the swap, and again after it: a
-    /// commit that came after `read_only` may be missing from the next primary.
+    /// commit that came after `read_only` may be missing from the next primary. The second check
+    /// also fails to come if `KILL QUERY` ends a wait for a replica, which MariaDB calls a success.
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
@@ -76,22 +76,20 @@ impl Session {
         // An error stops the statements that follow, and MySQL has no plainer way to raise one.
         let before =
             format!("SET @changed = (SELECT 0 UNION ALL SELECT 0 FROM DUAL WHERE {wrong})");
-        let won = [vec![before], swap.statements, vec![format!("SELECT @changed, {UNWRITABLE}")]];
-        let (won, lost) = (won.concat(), ["ROLLBACK".into(), format!("SELECT 0, {UNWRITABLE}")]);
-        let mut answer = self.run(&won).await;
+        let after = format!("SELECT @changed, {UNWRITABLE}");
+        let statements = [vec![before], swap.statements, vec![after]].concat();
+        let mut answer = self.run(&statements).await;
         for _ in 1..DEADLOCK_ATTEMPTS {
             if answer.as_ref().err().and_then(code) != Some(DEADLOCK) {
                 break;
             }
-            answer = self.run(&won).await;
+            answer = self.run(&statements).await;
         }
-        if answer.is_err() && !self.is_busy {
+        if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
-            let outcome = self.run(&lost).await;
-            if let Some(DEADLOCK | DUPLICATE_KEY | SUBQUERY_HAS_TWO_ROWS) =
-                answer.as_ref().err().and_then(code)
-            {
-                answer = outcome;
+            let lost = self.run(&["ROLLBACK".into(), format!("SELECT 0, {UNWRITABLE}")]).await;
+            if lost.is_err() || [DEADLOCK, DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code) {
+                answer = lost;
             }
         }
         match parse::<(i64, Option<String>)>(answer.map_err(failure)?)?.pop() {
@@ -101,21 +99,22 @@ impl Session {
         }
     }
 
-    /// Runs statements in one round trip, up to the first error. Returns the rows of the last.
     async fn run(&mut self, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
         self.is_busy = true;
-        let rows = async {
-            let mut results = self.connection.query_iter(statements.join(";\n")).await?;
-            // The driver reports an error only when that statement's rows are asked for.
-            for _ in 1..statements.len() {
-                results.collect::<Row>().await?;
-            }
-            results.collect().await
-        };
-        let rows = rows.await;
+        let rows = run_all(&mut self.connection, statements).await;
         self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
         rows
     }
+}
+
+/// Runs statements in one round trip, up to the first error. Returns the rows of the last.
+async fn run_all(connection: &mut Conn, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+    let mut results = connection.query_iter(statements.join(";\n")).await?;
+    // The driver reports an error only when that statement's rows are asked for.
+    for _ in 1..statements.len() {
+        results.collect::<Row>().await?;
+    }
+    results.collect().await
 }
 
 pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {

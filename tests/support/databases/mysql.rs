@@ -133,39 +133,35 @@ impl Mysql {
         });
     }
 
-    /// Members of one MariaDB cluster.
+    /// Members of one MariaDB cluster. The first makes a majority by itself.
     pub fn galera<const N: usize>() -> [Self; N] {
-        let mut first = Self::mariadb();
-        first.shut_down();
-        let mut members = [(); N].map(|()| Self::without_data(Flavor::Mariadb, &[]));
-        let ports = [(); N].map(|()| free_port());
-        // The others start from a copy of the first one's files, and so need no transfer of state.
-        let join = |member: &mut Self, port: u16, peers: &str| {
+        let first = free_port();
+        std::array::from_fn(|index| {
+            let (mut member, port, peer, weight) = match index {
+                0 => (Self::mariadb(), first, String::new(), N),
+                _ => {
+                    let empty = Self::without_data(Flavor::Mariadb, &[]);
+                    (empty, free_port(), format!("127.0.0.1:{first}"), 1)
+                }
+            };
+            member.shut_down();
             member.options = vec![
                 "--wsrep-on=ON".into(),
                 "--wsrep-provider=/usr/lib/galera/libgalera_smm.so".into(),
                 "--binlog-format=ROW".into(),
-                "--innodb-autoinc-lock-mode=2".into(),
-                format!("--wsrep-cluster-address=gcomm://{peers}"),
+                format!("--wsrep-cluster-address=gcomm://{peer}"),
                 format!("--wsrep-node-address=127.0.0.1:{port}"),
-                "--wsrep-sst-method=skip".into(),
+                format!("--wsrep-sst-receive-address=127.0.0.1:{}", free_port()),
                 format!(
                     "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{port};\
-                     ist.recv_addr=127.0.0.1:{};gcache.size=8M;pc.recovery=false",
+                     ist.recv_addr=127.0.0.1:{};gcache.size=8M;pc.weight={weight}",
                     free_port()
                 ),
             ];
             member.start();
             until("it is in the cluster", || member.status("wsrep_ready") == "ON");
-        };
-        join(&mut first, ports[0], "");
-        first.shut_down();
-        for (index, member) in members.iter_mut().enumerate() {
-            run(Command::new("cp").arg("-R").args([first.path("data"), member.path("data")]));
-            let peers = if index == 0 { String::new() } else { format!("127.0.0.1:{}", ports[0]) };
-            join(member, ports[index], &peers);
-        }
-        members
+            member
+        })
     }
 
     /// Unlike [`Database::stop`], this is no crash.
@@ -176,6 +172,11 @@ impl Mysql {
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         run(self.client().args(["ids", "-e", sql])).trim().into()
+    }
+
+    /// Of all the store's tables.
+    pub fn checksums(&self) -> String {
+        self.sql("CHECKSUM TABLE nextid_store, nextid_tags, nextid_workers, leaf_alloc")
     }
 
     pub fn status(&self, name: &str) -> String {
@@ -196,7 +197,20 @@ impl Mysql {
 
     fn without_data(flavor: Flavor, options: &[&str]) -> Self {
         let options = options.iter().map(|&option| option.into()).collect();
-        Self { process: None, port: free_port(), flavor, options, directory: directory() }
+        let server =
+            Self { process: None, port: free_port(), flavor, options, directory: directory() };
+        for name in ["data", "temporary"] {
+            fs::create_dir(server.path(name)).unwrap();
+        }
+        if is_root() {
+            run(Command::new("chown").args(["-R", server.owner()]).arg(server.directory()));
+        }
+        server
+    }
+
+    /// Whom root runs it as. Galera can't copy a member's files as root.
+    fn owner(&self) -> &'static str {
+        self.pick("mysql", "root")
     }
 
     fn program(&self, name: &str) -> Command {
@@ -210,11 +224,13 @@ impl Mysql {
         command
     }
 
-    /// With options that keep the server small. Tests kill servers but not the machine, so MySQL is
-    /// spared what flushing it can be.
+    /// With options that keep the server small. Tests kill servers but not the machine, so MySQL
+    /// need not flush its tables.
     fn tool(&self, name: &str) -> Command {
         let mut command = self.program(name);
         command.arg(format!("--datadir={}", self.path("data").display()));
+        // A server that starts deletes every temporary table that it finds.
+        command.arg(format!("--tmpdir={}", self.path("temporary").display()));
         command.args(self.pick::<&[&str]>(
             &["--innodb-log-file-size=8M"],
             &[
@@ -225,7 +241,9 @@ impl Mysql {
                 "--mysqlx=OFF",
             ],
         ));
-        command.arg("--skip-name-resolve").args(is_root().then_some("--user=root"));
+        command
+            .arg("--skip-name-resolve")
+            .args(is_root().then(|| format!("--user={}", self.owner())));
         command
     }
 
