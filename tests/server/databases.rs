@@ -1,6 +1,6 @@
 //! Nodes on PostgreSQL, MariaDB and etcd.
 
-use super::support::databases::{Database, Etcd, Mysql, PASSWORD, Postgres};
+use super::support::databases::{Database, Etcd, Flavor, Mysql, PASSWORD, Postgres};
 use super::*;
 
 pub const TAGS: [&str; 2] = ["count", "time"];
@@ -136,6 +136,14 @@ fn on_mariadb() {
             .contains("innodb_flush_log_at_trx_commit is not 1")
     );
     database.sql("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
+    let secure = database.url() + "?sslmode=verify-full";
+    everything(database, &secure);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn on_mysql() {
+    let database = Mysql::new(Flavor::Mysql);
     let secure = database.url() + "?sslmode=verify-full";
     everything(database, &secure);
 }

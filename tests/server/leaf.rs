@@ -3,11 +3,19 @@
 use std::process::Stdio;
 
 use super::databases::config;
-use super::support::databases::{Database, Mysql};
+use super::mysql::on_both_servers;
+use super::support::databases::{Database, Flavor, Mysql};
 use super::*;
 
-fn leaf_database() -> Mysql {
-    let database = Mysql::mariadb();
+on_both_servers!(
+    serves_leafs_rows_as_they_are,
+    a_row_that_is_unfit_for_segments_leaves_snowflakes_alone,
+    a_table_without_a_unique_key_gets_one_row_for_each_name,
+    a_name_with_two_rows_is_refused,
+);
+
+fn leaf_database(flavor: Flavor) -> Mysql {
+    let database = Mysql::new(flavor);
     database.sql(
         "CREATE TABLE leaf_alloc (
             biz_tag varchar(128) NOT NULL DEFAULT '' PRIMARY KEY, max_id bigint NOT NULL DEFAULT 1,
@@ -19,10 +27,80 @@ fn leaf_database() -> Mysql {
     database
 }
 
+/// As some of Leaf's users have it. `index` ends the list of columns.
+fn make_table_without_a_unique_key(database: &Mysql, index: &str) {
+    database.sql(&format!(
+        "CREATE TABLE leaf_alloc (
+            id bigint AUTO_INCREMENT PRIMARY KEY, biz_tag varchar(128) NOT NULL DEFAULT '',
+            max_id bigint NOT NULL DEFAULT 1, step int NOT NULL {index});
+        INSERT INTO leaf_alloc (biz_tag, max_id, step) VALUES ('order', 5001, 20)"
+    ));
+}
+
+/// Each node is asked for each new name at the same moment.
+fn race_to_create(nodes: &[Node; 2], prefix: &str) {
+    let mut clients = nodes.each_ref().map(Node::client);
+    for number in 0..120 {
+        let command = request(&format!("NEXTID {prefix}{number}"));
+        clients.iter_mut().for_each(|client| client.send(&command).unwrap());
+        let replies = clients.each_mut().map(|client| client.read().unwrap());
+        let [first, second] = replies.each_ref().map(Reply::ids);
+        assert!(first.len() + second.len() == 2 && first != second, "{number}: {replies:?}");
+    }
+}
+
+const ANY_NAME: &str = "[server]\nauto_create = ['*']";
+const SECOND_ROWS: &str = "SELECT COUNT(*) - COUNT(DISTINCT biz_tag) FROM leaf_alloc";
+
+fn a_table_without_a_unique_key_gets_one_row_for_each_name(flavor: Flavor) {
+    let database = Mysql::new(flavor);
+    let start = || Node::run(&config(&database.url(), ANY_NAME));
+    make_table_without_a_unique_key(&database, ", KEY (biz_tag)");
+    let nodes = [start(), start()];
+    nodes[0].expect("NEXTID order => 5001");
+    race_to_create(&nodes, "indexed");
+    database.sql("ALTER TABLE leaf_alloc DROP KEY biz_tag");
+    race_to_create(&nodes, "unindexed");
+    assert_eq!(database.sql(SECOND_ROWS), "0");
+    let remedy = "ALTER TABLE leaf_alloc ADD UNIQUE (biz_tag)";
+    assert!(nodes[0].log().contains(remedy), "{}", nodes[0].log());
+    database.sql(remedy);
+    assert!(!start().log().contains("leaf_alloc"));
+}
+
 #[test]
-#[ignore = "needs MariaDB"]
-fn serves_leafs_rows_as_they_are() {
-    let database = leaf_database();
+#[ignore = "needs MariaDB with Galera"]
+fn two_galera_members_make_one_row_for_each_name() {
+    let members = Mysql::galera::<2>();
+    make_table_without_a_unique_key(&members[0], ", KEY (biz_tag)");
+    let nodes = members.each_ref().map(|member| Node::run(&config(&member.url(), ANY_NAME)));
+    race_to_create(&nodes, "new");
+    assert_eq!(members[0].sql(SECOND_ROWS), "0");
+}
+
+fn a_name_with_two_rows_is_refused(flavor: Flavor) {
+    let database = Mysql::new(flavor);
+    make_table_without_a_unique_key(&database, "");
+    database.sql("INSERT INTO leaf_alloc (biz_tag, max_id, step) VALUES ('order', 21, 20)");
+    let node = Node::run(&config(&database.url(), ""));
+    node.expect("NEXTID order => -UNSAFE …has 2 rows…highest max_id");
+    database.sql("DELETE FROM leaf_alloc WHERE max_id = 21");
+    node.expect("NEXTID order => 5001");
+}
+
+fn a_row_that_is_unfit_for_segments_leaves_snowflakes_alone(flavor: Flavor) {
+    let database = leaf_database(flavor);
+    let mut node = Node::run(&config(&database.url(), ""));
+    node.expect("TAG CREATE Msg kind snowflake => OK\nTAG CREATE 😀 kind snowflake => OK");
+    let before = ["Msg", "😀"].map(|tag| node.client().id(tag));
+    database.sql("INSERT INTO leaf_alloc (biz_tag, max_id, step) VALUES ('msg', 77, 1)");
+    node.restart();
+    assert!(node.client().id("Msg") > before[0] && node.client().id("😀") > before[1]);
+    node.expect("NEXTID msg => 77");
+}
+
+fn serves_leafs_rows_as_they_are(flavor: Flavor) {
+    let database = leaf_database(flavor);
     let columns = database.sql("SHOW CREATE TABLE leaf_alloc");
     assert!(
         Node::new(&config(&database.url(), "stripe = '0/2'"))
@@ -42,7 +120,7 @@ fn serves_leafs_rows_as_they_are() {
         TAG CREATE ordér => -UNSAFE …collation…
         TAG CREATE 😀 => -UNSAFE …can't hold this name…
         TAG CREATE bare kind snowflake => -UNSAFE …Leaf…
-        NEXTID bad => -UNSAFE …not valid
+        NEXTID bad => -UNSAFE …not valid…
         TAG CREATE 订单 start 300 => OK
         NEXTID 订单 => 300
         SET order 90000 => OK",
@@ -58,7 +136,7 @@ fn serves_leafs_rows_as_they_are() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn a_migration_that_the_collation_would_merge_retires_nothing() {
-    let (database, mut node) = (leaf_database(), Node::run(""));
+    let (database, mut node) = (leaf_database(Flavor::Mariadb), Node::run(""));
     node.expect("NEXTID user => 1\nNEXTID User => 1");
     node.stop();
     let refusal = node.tool(&["migrate", "--from", "data", "--to", &database.url()]).unwrap_err();
@@ -70,7 +148,7 @@ fn a_migration_that_the_collation_would_merge_retires_nothing() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn never_overlaps_leafs_own_transaction() {
-    let (database, history) = (leaf_database(), Arc::<History>::default());
+    let (database, history) = (leaf_database(Flavor::Mariadb), Arc::<History>::default());
     let node = Node::run(&config(&database.url(), "[tags.order]\nstep = 20\nmax_step = 20"));
     let load = Load::start(node.address, "order", Some(0), &history);
     let transaction = "BEGIN; UPDATE leaf_alloc SET max_id = max_id + step WHERE biz_tag = 'order';

@@ -14,6 +14,7 @@ mod lifecycle;
 mod limits;
 mod load;
 mod manual;
+mod mysql;
 mod page;
 mod postgres;
 mod protocol;
