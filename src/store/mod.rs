@@ -319,6 +319,10 @@ impl Store {
 
     /// Raises a sled store to format 2. A shared one may still have older nodes, and is refused.
     pub async fn require_format_2(&self, feature: &str) -> Result<()> {
+        if self.opened()?.header.is_format_1() {
+            // `nextid upgrade` may have run since the last poll.
+            self.probe().await?;
+        }
         match self.opened()?.header.is_format_1() {
             false => Ok(()),
             true if self.is_shared() => Err(Error::Rejected(opening::needs_format_2(feature))),

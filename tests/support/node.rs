@@ -15,6 +15,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_nextid");
 pub struct Node {
     process: Option<Process>,
     pub address: SocketAddr,
+    pub binary: String,
     /// A program that runs the binary, with its arguments.
     pub wrapper: Vec<String>,
     pub variables: Vec<(String, String)>,
@@ -25,8 +26,8 @@ impl Node {
     /// Not started yet. Unless `config` says otherwise, it has a sled store in `data`.
     pub fn new(config: &str) -> Self {
         let (directory, address) = (TempDir::new().unwrap(), ([127, 0, 0, 1], 0).into());
-        let node =
-            Self { process: None, address, wrapper: Vec::new(), variables: Vec::new(), directory };
+        let (binary, wrapper, variables) = (BINARY.into(), Vec::new(), Vec::new());
+        let node = Self { process: None, address, binary, wrapper, variables, directory };
         node.configure(config);
         node
     }
@@ -58,7 +59,7 @@ impl Node {
             .wrapper
             .iter()
             .map(String::as_str)
-            .chain([BINARY])
+            .chain([self.binary.as_str()])
             .chain(arguments.iter().copied());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(["--config", "nextid.toml"]).current_dir(&self.directory);

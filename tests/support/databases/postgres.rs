@@ -87,6 +87,12 @@ impl Postgres {
         self.url().replace("//nextid:", &format!("//{name}:"))
     }
 
+    /// Makes another database on this server, and returns its URL.
+    pub fn database(&self, name: &str) -> String {
+        self.sql(&format!("CREATE DATABASE {name}"));
+        self.url().replace(&format!("{}/postgres", self.port), &format!("{}/{name}", self.port))
+    }
+
     pub fn sql(&self, sql: &str) -> String {
         run(&mut self.psql(&self.url(), sql)).trim().into()
     }
