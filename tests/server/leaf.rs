@@ -12,6 +12,7 @@ on_both_servers!(
     a_row_that_is_unfit_for_segments_leaves_snowflakes_alone,
     a_table_without_a_unique_key_gets_one_row_for_each_name,
     a_name_with_two_rows_is_refused,
+    a_deleted_or_renamed_row_halts_its_tag,
 );
 
 fn leaf_database(flavor: Flavor) -> Mysql {
@@ -86,6 +87,27 @@ fn a_name_with_two_rows_is_refused(flavor: Flavor) {
     node.expect("NEXTID order => -UNSAFE …has 2 rows…highest max_id");
     database.sql("DELETE FROM leaf_alloc WHERE max_id = 21");
     node.expect("NEXTID order => 5001");
+}
+
+fn a_deleted_or_renamed_row_halts_its_tag(flavor: Flavor) {
+    let database = leaf_database(flavor);
+    let mut node = Node::run(&config(&database.url(), ANY_NAME));
+    node.expect("NEXTID order => 5001\nNEXTID user => 1");
+    node.stop();
+    database.sql(
+        "DELETE FROM leaf_alloc WHERE biz_tag = 'user';
+        UPDATE leaf_alloc SET biz_tag = 'order_old' WHERE biz_tag = 'order'",
+    );
+    node.start();
+    for tag in ["order", "user"] {
+        node.expect(&format!(
+            "NEXTID {tag} => -UNSAFE …lost its mark…TAG ADVANCE…
+            SETNX {tag} 0 => 0
+            NEXTID {tag} => -UNSAFE …lost its mark…
+            TAG ADVANCE {tag} 1000000 => OK
+            NEXTID {tag} => 1000001"
+        ));
+    }
 }
 
 fn a_row_that_is_unfit_for_segments_leaves_snowflakes_alone(flavor: Flavor) {

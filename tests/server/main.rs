@@ -3,21 +3,25 @@
 mod access;
 mod cluster;
 mod commands;
+mod config_files;
 mod crates;
 mod damage;
 mod databases;
 mod disks;
 mod etcd;
+mod failover;
 mod http;
 mod leaf;
 mod lifecycle;
 mod limits;
 mod load;
 mod manual;
+mod migrations;
 mod mysql;
 mod page;
 mod postgres;
 mod protocol;
+mod release;
 mod snowflakes;
 #[path = "../support/mod.rs"]
 mod support;

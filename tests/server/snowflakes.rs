@@ -139,3 +139,21 @@ fn the_real_binary_survives_a_real_step_back() {
     assert_eq!([0, 1, 2].map(|index| draw(&node, index)), [Some(0); 3]);
     histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 2000)));
 }
+
+#[test]
+#[ignore = "needs faketime and PostgreSQL"]
+fn a_clock_that_is_years_ahead_moves_no_mark() {
+    use support::databases::{Database, Postgres};
+    let database = Postgres::new();
+    let file = databases::config(&database.url(), "[tags.time]\nkind = 'snowflake'\n[tags.count]");
+    let (right, mut wrong) = (Node::run(&file), Node::new(&file));
+    wrong.wrapper = ["faketime", "-m", "-f", "+5y"].map(Into::into).into();
+    wrong.variables.push(("DONT_FAKE_MONOTONIC".into(), "1".into()));
+    right.client().id("time");
+    let marks = || database.sql("SELECT count(*), max(mark) FROM nextid_marks WHERE tag = 'time'");
+    let before = marks();
+    wrong.start();
+    wrong.expect("NEXTID time => -CLOCK …ahead of that of the store…");
+    wrong.client().id("count");
+    assert_eq!(marks(), before);
+}
