@@ -62,7 +62,7 @@ impl Nodes {
     /// Each issues more than its reserve can hold.
     #[track_caller]
     fn await_reservations(&self) {
-        self.loads.iter().for_each(|load| load.await_more(2000));
+        self.loads.iter().for_each(|load| load.await_more(8000));
     }
 
     /// Waits until this node has run out, and has since tried several times to reach its store.
@@ -75,7 +75,7 @@ impl Nodes {
 
     #[track_caller]
     fn check(&self) {
-        self.loads[0].history.check(1..=MAX_ID, 2000);
+        self.loads[0].history.check(1..=MAX_ID, 8000);
         self.loads.iter().for_each(Load::assert_only_loading);
     }
 }
@@ -228,7 +228,7 @@ fn commits_that_wait_for_a_replica_do_not_pile_up(flavor: Flavor) {
     let node = Node::run(&config(&url, &format!("timeout = '1s'\n{tags}")));
     // Each tag is asked at the same moment, so that each has a commit under way.
     let mut tags: Vec<_> = (0..12).map(|_| (node.client(), History::default())).collect();
-    let mut draw_from_all = || {
+    let draw_from_all = |tags: &mut Vec<(Client, History)>| {
         for (n, (client, _)) in tags.iter_mut().enumerate() {
             client.send(request(&format!("NEXTIDS t{n} 20"))).unwrap();
         }
@@ -239,27 +239,32 @@ fn commits_that_wait_for_a_replica_do_not_pile_up(flavor: Flavor) {
         });
         drawn.count() == 12
     };
-    until("all tags serve", &mut draw_from_all);
+    until("all tags serve", || draw_from_all(&mut tags));
     replica.stop_receiving();
     // This is the length of the outage, and no wait for a condition.
     let (end, mut most) = (Instant::now() + Duration::from_secs(15), 0);
     while Instant::now() < end {
-        draw_from_all();
+        draw_from_all(&mut tags);
         let sql = "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'nextid'";
         most = most.max(primary.sql(sql).parse().unwrap());
     }
     println!("at most {most} connections");
+    for (n, (_, history)) in tags.iter().enumerate() {
+        let replicated: u64 =
+            replica.sql(&MARK.replace("count", &format!("t{n}"))).parse().unwrap();
+        history.check(1..=replicated - 1, 20);
+    }
     assert!((1..=9).contains(&most), "{most}");
     replica.sql("START REPLICA");
-    until("all tags serve again", &mut draw_from_all);
+    until("all tags serve again", || draw_from_all(&mut tags));
     // The old primary still answers reads, and calls itself writable.
     replica.stop_receiving();
-    until("commits wait", || !draw_from_all());
+    until("commits wait", || !draw_from_all(&mut tags));
     until("the replica has applied all", || {
         replica.sql("SHOW REPLICA STATUS").contains("has read all relay log")
     });
     replica.promote();
-    until("all tags serve from the replica", &mut draw_from_all);
+    until("all tags serve from the replica", || draw_from_all(&mut tags));
     tags.iter().for_each(|(_, history)| drop(history.check(1..=MAX_ID, 60)));
     assert!(is_in_use(&replica));
 }

@@ -35,6 +35,10 @@ impl Thread {
     }
 
     /// Kills it if it is working, and says whether it was. An idle one ends when it sees the close.
+    ///
+    /// In MariaDB, one thread waits for the replica on behalf of a whole group of commits. If that
+    /// thread is killed, the others are reported as done although no replica has them. So while
+    /// commits wait for replicas there, a thread is left to end by itself.
     async fn kill(&self, helper: &mut Conn) -> Result<bool> {
         let (id, client) = (self.id, bytes(&self.client));
         let sql = format!(
@@ -42,11 +46,18 @@ impl Thread {
             WHERE id = {id} AND CAST(host AS BINARY) = {client} AND command <> 'Sleep'"
         );
         let is_working = helper.query_first::<u8, _>(sql).await.map_err(failure)?.is_some();
-        if is_working {
+        if is_working && !is_semi_synchronous(helper).await? {
             rows_unless(helper.query(format!("KILL {id}")).await, &[NO_SUCH_THREAD])?;
         }
         Ok(is_working)
     }
+}
+
+/// MySQL 8.4 has another name for this, and a `KILL` doesn't end its waits.
+async fn is_semi_synchronous(helper: &mut Conn) -> Result<bool> {
+    let sql = "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_master_status'";
+    let row = helper.query_first::<(String, String), _>(sql).await.map_err(failure)?;
+    Ok(row.is_some_and(|(_, value)| value == "ON"))
 }
 
 /// The one extra connection to a host. It is closed when no thread is left to end there.

@@ -22,7 +22,7 @@ const TRUSTED_IDLE: Duration = Duration::from_millis(20);
 const LEAST_PING_WAIT: Duration = Duration::from_millis(250);
 
 /// After this long, an abandoned connection is closed even if the server has not ended its work.
-const ABANDON_WAIT: Duration = Duration::from_secs(600);
+const ABANDON_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// How to talk to one kind of database.
 #[async_trait]
