@@ -1,5 +1,6 @@
 //! The MySQL and MariaDB store. Segment marks live in Leaf's `leaf_alloc`, so that nextid can run
-//! beside Leaf. Each swap is one round trip, so a paused node holds no lock.
+//! beside Leaf. Each swap is one round trip, so a paused node holds no lock. Only on Galera does a
+//! tag's first mark take several.
 
 mod abandon;
 mod dialect;
@@ -76,7 +77,7 @@ impl Backend for Mysql {
         if old.is_none() {
             let tables =
                 SCHEMA.map(|table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB"));
-            let create = Swap { server: None, statements: tables.into() };
+            let create = Swap { server: None, statements: tables.into(), one_by_one: false };
             self.swap(|_| create).await?;
         }
         self.swap(|_| swaps::header(old, new)).await

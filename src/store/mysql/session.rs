@@ -78,12 +78,13 @@ impl Session {
             format!("SET @changed = (SELECT 0 UNION ALL SELECT 0 FROM DUAL WHERE {wrong})");
         let after = format!("SELECT @changed, {UNWRITABLE}");
         let statements = [vec![before], swap.statements, vec![after]].concat();
-        let mut answer = self.run(&statements).await;
+        let together = if swap.one_by_one { 1 } else { statements.len() };
+        let mut answer = self.run_in_parts(&statements, together).await;
         for _ in 1..DEADLOCK_ATTEMPTS {
             if answer.as_ref().err().and_then(code) != Some(DEADLOCK) {
                 break;
             }
-            answer = self.run(&statements).await;
+            answer = self.run_in_parts(&statements, together).await;
         }
         if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
@@ -97,6 +98,18 @@ impl Session {
             Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
             None => Err(Error::Down("it broke off a write".into())),
         }
+    }
+
+    async fn run_in_parts(
+        &mut self,
+        statements: &[String],
+        together: usize,
+    ) -> mysql_async::Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for part in statements.chunks(together) {
+            rows = self.run(part).await?;
+        }
+        Ok(rows)
     }
 
     async fn run(&mut self, statements: &[String]) -> mysql_async::Result<Vec<Row>> {

@@ -21,11 +21,15 @@ pub struct Swap {
     pub server: Option<String>,
     /// They set `@changed` above 0 if the swap has won.
     pub statements: Vec<String>,
+    /// They make one transaction, and each needs a round trip of its own. If Galera aborts a
+    /// transaction between two statements that were sent together, it may report no error.
+    pub one_by_one: bool,
 }
 
 impl Swap {
     fn new(server: Option<&str>, statement: String) -> Self {
-        Self { server: server.map(Into::into), statements: vec![statement, NOTE_CHANGES.into()] }
+        let statements = vec![statement, NOTE_CHANGES.into()];
+        Self { server: server.map(Into::into), statements, one_by_one: false }
     }
 }
 
@@ -72,6 +76,7 @@ pub fn first_mark(dialect: Dialect, at: Fence<'_>, slot: Slot, new: u64) -> Swap
         let begin = ["BEGIN".into(), format!("UPDATE nextid_store s SET {RAISE_COUNTER}")];
         swap.statements = begin.into_iter().chain(swap.statements).collect();
         swap.statements.push("COMMIT".into());
+        swap.one_by_one = true;
     }
     swap
 }
