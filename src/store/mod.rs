@@ -295,6 +295,9 @@ impl Store {
     /// `false` if another writer came first.
     pub async fn move_mark(&self, at: &Loaded, slot: Slot, to: u64) -> Result<bool> {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
+        if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
+            return Err(Error::Rejected(cause));
+        }
         self.swap(self.backend.swap_mark(at.fence(), slot, at.mark(slot), to)).await
     }
 
