@@ -4,16 +4,16 @@ use super::*;
 use crate::store::Header;
 use crate::store::memory::Data;
 
-const SKIP: u64 = 1_000_000;
+pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;
 
-fn replicated(failover_skip: Option<u64>) -> Setup {
+pub fn replicated(failover_skip: Option<u64>) -> Setup {
     let setup = Setup { failover_skip, ..Setup::shared() };
     setup.memory().data.lock().head.server = Some("first".into());
     setup
 }
 
-fn promote(setup: &Setup, mut replica: Data, server: &str) {
+pub fn promote(setup: &Setup, mut replica: Data, server: &str) {
     replica.head.server = Some(server.into());
     *setup.memory().data.lock() = replica;
 }

@@ -7,6 +7,7 @@ mod machine;
 mod migrations;
 mod operator;
 mod segments;
+mod skips;
 mod snowflakes;
 mod stores;
 

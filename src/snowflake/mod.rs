@@ -28,6 +28,9 @@ use crate::stripe::Stripe;
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
                              stripe leave no worker number; widen one of them";
 
+/// A mark that is further ahead of the clock comes from a clock that was badly wrong.
+const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
+
 /// The answer to a clock that steps back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
@@ -55,11 +58,15 @@ impl Settings {
         self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
     }
 
-    /// No window that was reserved by `unix_ms` ends later than this. Under `continue` a floor that
-    /// is ahead of the clock, as after a skip, takes the clock's place.
-    pub fn windows_end_ms(&self, unix_ms: u64) -> u64 {
-        let floor_ms = self.layout.time_of(self.floor);
-        (if self.policy == Policy::Continue { unix_ms.max(floor_ms) } else { unix_ms })
+    /// No window that was reserved by `unix_ms` ends later than this, even one that the store has
+    /// forgotten since it held `marks`.
+    ///
+    /// Under `continue` a node goes on from the floor, or from its number's mark, if that is ahead
+    /// of the clock. A wild mark doesn't count, since nodes leave that number behind.
+    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks) -> u64 {
+        let plausible = marks.values().copied().filter(|mark| *mark <= unix_ms + WILD_AHEAD_MS);
+        let ahead_ms = plausible.fold(self.layout.time_of(self.floor), u64::max);
+        (if self.policy == Policy::Continue { unix_ms.max(ahead_ms) } else { unix_ms })
             + self.slack_ms()
     }
 

@@ -96,7 +96,7 @@ impl Tag {
         if is_news {
             // How far other nodes got is unknown, except that no window ends past the slack.
             let reserved = memory.reserved.map_or(0, |reserved| generator.floor_at(reserved.end));
-            let windows = state.settings.floor_past_windows(loaded.now_ms);
+            let windows = state.settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = reserved.max(windows).max(state.definition.floor);
             corrected
                 .try_apply(Event::Halt(Halt { below, cause: Cause::Rewound }), store.name())?;

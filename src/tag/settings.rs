@@ -10,6 +10,7 @@ use crate::clock::{format_duration, millis, parse_duration, rfc3339};
 use crate::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::segment;
 use crate::snowflake::{self, Fields, Layout, PRESETS, Policy, Workers};
+use crate::store::Marks;
 use crate::token::{Alphabet, Method};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,8 +92,8 @@ impl Settings {
     }
 
     /// The floor that clears every window that was reserved by `unix_ms`. 0 for a segment tag.
-    pub fn floor_past_windows(&self, unix_ms: u64) -> u64 {
-        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms)))
+    pub fn floor_past_windows(&self, unix_ms: u64, marks: &Marks) -> u64 {
+        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks)))
     }
 
     #[inline]

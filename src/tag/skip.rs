@@ -3,7 +3,7 @@
 use super::settings::Settings;
 use crate::ids::MAX_ID;
 use crate::refusal::{Code, Refusal};
-use crate::store::{Header, Skips};
+use crate::store::{Header, Loaded, Marks, Skips};
 
 /// A switchover that lost nothing skips too, and must not use a tag up. So the store's
 /// `failover_skip` applies only where it is at most one part in this many of what is left.
@@ -16,7 +16,7 @@ pub(super) fn floor_after(
     position: u64,
     owed: Skips,
     header: &Header,
-    now_ms: u64,
+    at: &Loaded,
 ) -> Option<u64> {
     let failover_ids = failover_ids(settings, position, owed, header);
     let Some(layout) = settings.layout() else {
@@ -24,8 +24,9 @@ pub(super) fn floor_after(
         return (ids > 0).then(|| header.stripe.end_of(position, ids).min(MAX_ID + 1));
     };
     let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
-    let repaired = (owed.repairs > 0).then(|| settings.floor_past_windows(now_ms).max(forgotten));
-    repaired.max((failover_ids > 0).then(|| settings.floor_past_windows(header.failover_ms)))
+    let past_windows = |unix_ms| settings.floor_past_windows(unix_ms, &at.record.marks);
+    let repaired = (owed.repairs > 0).then(|| past_windows(at.now_ms).max(forgotten));
+    repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms)))
 }
 
 /// Whether a failover would move a tag that has got to `position`.
@@ -61,7 +62,8 @@ pub(super) fn first_floor(
     let ids = own.unwrap_or(header.forgot_ids);
     if let Some(layout) = settings.layout() {
         let repaired = header.forgot_until_ms.map(|until_ms| layout.first_id_from(until_ms));
-        let failed_over = (ids > 0).then(|| settings.floor_past_windows(header.failover_ms));
+        let failed_over =
+            (ids > 0).then(|| settings.floor_past_windows(header.failover_ms, &Marks::new()));
         Ok(repaired.max(failed_over).unwrap_or(0))
     } else if vouched {
         Ok(position)

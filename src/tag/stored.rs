@@ -164,7 +164,8 @@ impl Stored {
         let counts = settings.snowflake().is_none();
         let marked = loaded.record.marks.keys().any(|slot| (*slot == Slot::Segment) == counts);
         if std::mem::replace(&mut self.marked, marked && loaded.shared) && !marked {
-            let below = settings.floor_past_windows(loaded.now_ms).max(self.definition.floor);
+            let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
+            let below = windows.max(self.definition.floor);
             self.try_apply(Event::Halt(Halt { below, cause: Cause::MarkLost }), "source")?;
         }
         Ok(())
@@ -176,7 +177,7 @@ impl Stored {
         if owed != Skips::default() {
             let position = definition.floor.max(loaded.mark(Slot::Segment).unwrap_or(0));
             let settings = definition.resolve(loaded.shared)?;
-            let floor = floor_after(&settings, position, owed, header, loaded.now_ms);
+            let floor = floor_after(&settings, position, owed, header, loaded);
             definition.floor = definition.floor.max(floor.unwrap_or(0));
         }
         Ok(())

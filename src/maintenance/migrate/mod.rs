@@ -225,7 +225,10 @@ impl Migration {
             if repaired_by_unknown_amount(&source, &loaded)
                 || repaired_by_unknown_amount(&present, &at)
             {
-                let windows = new.definition.resolve(at.shared)?.floor_past_windows(at.now_ms);
+                let windows = new
+                    .definition
+                    .resolve(at.shared)?
+                    .floor_past_windows(at.now_ms, &at.record.marks);
                 let halt = Halt { below: new.definition.floor.max(windows), cause: Cause::Rewound };
                 new.try_apply(Event::Halt(halt), self.to.name())?;
             }
