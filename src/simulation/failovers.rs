@@ -156,7 +156,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
         drop(first);
         if adopted {
             // As a node of format 1 leaves it.
-            setup.edit_definition("t", |text| text.replace(r#","marked":true"#, ""));
+            setup.edit_definition("t", |text| text.replace(r#","marked":1"#, ""));
             let _node = setup.start().await;
             pass_ms(100).await;
         }
@@ -168,6 +168,18 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
         node.registry.advance("t", least_to_advance(&refusal).max(5000)).await.unwrap();
         assert!(node.id("t").await > last.max(5000));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_deleted_worker_among_several_halts_the_tag() {
+    let setup = Setup::shared();
+    let holders = [setup.start().await, setup.start().await];
+    holders[0].create("t", "kind snowflake").await.unwrap();
+    for holder in &holders {
+        holder.id("t").await;
+    }
+    setup.memory().data.lock().records.get_mut("t").unwrap().marks.remove(&Slot::Worker(0));
+    assert_eq!(setup.start().await.refusal("t").await, Code::Unsafe);
 }
 
 #[tokio::test(start_paused = true)]

@@ -153,7 +153,7 @@ impl Registry {
                 self.write(&place, change).await?;
             } else if !counts
                 // Making the mark anew would hide that it was deleted.
-                || (stored.marked && loaded.mark(Slot::Segment).is_none())
+                || (stored.marked > 0 && loaded.mark(Slot::Segment).is_none())
                 || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
                 || store.move_mark(loaded, Slot::Segment, new.floor).await.map_err(failed)?
             {

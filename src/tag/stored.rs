@@ -14,9 +14,9 @@ use crate::store::{Header, Loaded, Record, Skips, Slot};
 pub struct Stored {
     pub definition: Definition,
     stage: Stage,
-    /// The store has had a mark for the tag, so a missing one was deleted. Only for shared stores:
-    /// sled's ledger covers that.
-    pub(super) marked: bool,
+    /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
+    /// stores: sled's ledger covers that.
+    pub(super) marked: usize,
     /// The store's skips that the floor already includes.
     pub skipped: Skips,
     /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
@@ -43,7 +43,7 @@ struct Json {
     #[serde(default, skip_serializing_if = "is_default")]
     mark_lost: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    marked: bool,
+    marked: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     skipped: Skips,
     /// The features that a node must know to serve the tag.
@@ -158,12 +158,13 @@ impl Stored {
         self.skip(loaded, header, taken)
     }
 
-    /// Records whether the tag has a mark, and halts it if it had one before.
+    /// Records how many marks the tag has, and halts it if it had more before.
     pub fn check_mark(&mut self, loaded: &Loaded) -> Result<(), Refusal> {
         let settings = self.definition.resolve(loaded.shared)?;
         let counts = settings.snowflake().is_none();
-        let marked = loaded.record.marks.keys().any(|slot| (*slot == Slot::Segment) == counts);
-        if std::mem::replace(&mut self.marked, marked && loaded.shared) && !marked {
+        let marked =
+            loaded.record.marks.keys().filter(|slot| (**slot == Slot::Segment) == counts).count();
+        if std::mem::replace(&mut self.marked, if loaded.shared { marked } else { 0 }) > marked {
             let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = windows.max(self.definition.floor);
             self.try_apply(Event::Halt(Halt { below, cause: Cause::MarkLost }), "source")?;

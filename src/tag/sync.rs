@@ -89,7 +89,7 @@ impl Watcher {
                         if since == 0
                             && store.is_shared()
                             && stored.stage().is_open()
-                            && !stored.marked
+                            && stored.marked == 0
                         {
                             unmarked.push(name.clone());
                         }
