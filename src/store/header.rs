@@ -144,9 +144,9 @@ impl Header {
         }
     }
 
-    /// The node that started last decides, but none leaves the skip off while its file sets one.
+    /// Only a node's start can lower it, and a running node whose file has more raises it again.
     pub(super) fn set_failover_skip(&mut self, skip: u64, starting: bool) {
-        if starting || self.failover_skip == 0 {
+        if starting || skip > self.failover_skip {
             self.failover_skip = skip;
         }
     }

@@ -17,9 +17,10 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Serve,
-    /// `init`, `repair` and `upgrade`, which leave `failover_skip` to the nodes.
+    /// `init`, `repair` and `upgrade`. They move no tag, and so leave a failover for a node to
+    /// count, since they may not know its skip.
     Maintain,
-    /// `migrate` and `repair --skip`: like `Maintain`, and a retired store is accepted.
+    /// `migrate` and `repair --skip`, which accept a retired store.
     Migrate,
     /// Like `Migrate`, and opening the store writes nothing.
     Look,
@@ -87,10 +88,12 @@ impl Opener<'_> {
             };
             self.accept(&opened.header, known)?;
             let mut header = opened.header.clone();
-            if let Some(skip) = self.failover_skip() {
-                header.set_failover_skip(skip, known.is_none());
+            if self.access != Access::Maintain || header.primary.is_none() {
+                if let Some(skip) = self.failover_skip().filter(|_| !header.is_format_1()) {
+                    header.set_failover_skip(skip, self.access == Access::Serve && known.is_none());
+                }
+                header.meet(&head, known, opened.now_ms(self.clock));
             }
-            header.meet(&head, known, opened.now_ms(self.clock));
             if header != opened.header && self.access != Access::Look {
                 self.backend.swap_header(Some(&opened.text), &header.encode()).await?;
                 continue;
@@ -108,8 +111,7 @@ impl Opener<'_> {
     }
 
     fn failover_skip(&self) -> Option<u64> {
-        let applies = self.access == Access::Serve && self.settings.location.directory().is_none();
-        self.settings.failover_skip.filter(|_| applies)
+        self.settings.failover_skip.filter(|_| self.settings.location.directory().is_none())
     }
 
     async fn create(&self, head: Head) -> Result<bool> {
@@ -150,7 +152,10 @@ impl Opener<'_> {
             "`nextid migrate` has retired it; use the store that it was migrated to, or migrate \
              that one back into it"
                 .into()
-        } else if header.is_format_1() && self.failover_skip().is_some_and(|skip| skip > 0) {
+        } else if header.is_format_1()
+            && self.access == Access::Serve
+            && self.failover_skip().is_some_and(|skip| skip > 0)
+        {
             return Err(Error::Unusable(needs_format_2("failover_skip")));
         } else {
             return Ok(());
