@@ -77,3 +77,60 @@ async fn a_node_with_an_old_file_lowers_the_skip_only_if_no_other_runs() {
     promote(&setup, setup.snapshot(), "third");
     assert_eq!(old.start().await.id("t").await, mark + 5);
 }
+
+/// With `t` in its config file.
+fn with_tag(setup: &Setup, settings: &str) -> Setup {
+    let mut setup = setup.clone();
+    setup.options.configured.tags = [("t".into(), spec(settings))].into();
+    setup
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_change_from_the_config_file_takes_the_skip() {
+    let changes = [
+        ("", "start 5000000000"),
+        ("max 999999", "max 999999 failover_skip 5000"),
+        ("max 999999", "max 999999999999"),
+        ("kind snowflake failover_skip 0", "kind snowflake failover_skip 1"),
+    ];
+    for (before, after) in changes {
+        let setup = replicated(Some(SKIP));
+        let mut last = with_tag(&setup, before).start().await.id("t").await;
+        let mut replica = setup.snapshot();
+        for server in ["second", "third", "fourth"] {
+            let node = with_tag(&setup, after).start().await;
+            let next = node.id("t").await;
+            assert!(next > last, "{after}: {next} after {last}, before the {server}");
+            last = next;
+            drop(node);
+            pass_ms(2000).await;
+            promote(&setup, replica, server);
+            // A node with the old file counts the failover.
+            drop(setup.start().await);
+            replica = setup.snapshot();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_a_backup_lacks_takes_the_skip() {
+    let setup = Setup::shared();
+    with_tag(&setup, "").start().await.id("t").await;
+    let (backup, raised) = (setup.snapshot(), with_tag(&setup, "start 5000000"));
+    assert_eq!(raised.start().await.id("t").await, 5_000_000);
+    *setup.memory().data.lock() = backup;
+    skip_ahead(setup.store(0), 10_000).await.unwrap();
+    assert_eq!(raised.start().await.id("t").await, 5_010_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_tag_takes_its_own_skip_after_a_migration() {
+    let (source, target) = (replicated(None), Setup::shared());
+    let file = "max 999999 failover_skip 5000";
+    drop(source.start().await);
+    let replica = source.snapshot();
+    assert_eq!(with_tag(&source, file).start().await.id("t").await, 1);
+    promote(&source, replica, "second");
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    assert_eq!(with_tag(&target, file).start().await.id("t").await, 5001);
+}

@@ -40,6 +40,9 @@ pub struct Header {
     /// How far a tag that looks new may have got, here or in a store that was migrated into this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgot_ids: u64,
+    /// The failovers that may have lost such a tag, for one that has a skip of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgot_failovers: u32,
     /// It was repaired in format 1, by a skip that nothing records.
     #[serde(default, skip_serializing_if = "is_default")]
     unsized_skip: bool,
@@ -88,6 +91,7 @@ impl Header {
             failover_skip: 0,
             failover_ms: 0,
             forgot_ids: 0,
+            forgot_failovers: 0,
             unsized_skip: false,
         })
     }
@@ -140,6 +144,7 @@ impl Header {
         if !self.is_format_1() {
             self.unsized_skip |= source.has_unsized_skip();
             self.forgot_ids = self.forgot_ids.max(source.forgot_ids);
+            self.forgot_failovers = self.forgot_failovers.max(source.forgot_failovers);
             self.failover_ms = self.failover_ms.max(source.failover_ms);
         }
     }
@@ -184,6 +189,8 @@ impl Header {
         self.skips.failover_ids = all.failover_ids.saturating_add(self.failover_skip);
         self.forgot_ids =
             self.forgot_ids.saturating_add(self.skips.failover_ids - old.failover_ids);
+        self.forgot_failovers =
+            self.forgot_failovers.saturating_add(self.skips.failovers - old.failovers);
         self.failover_ms = self.failover_ms.max(now_ms);
     }
 }

@@ -8,7 +8,7 @@ use tracing::error;
 use super::change::Edit;
 use super::generator::Bound;
 use super::stage::{Stage, dropped};
-use super::survey::Found;
+use super::survey::{Found, Place};
 use super::wait::{STORE_WAIT, slow_store};
 use super::{Circumstances, Definition, Kind, Registry, Spec, Tag, skip};
 use crate::pattern::any_matches;
@@ -154,7 +154,8 @@ impl Registry {
                     // This refusal answers draws, and those never get `ERR`.
                     Definition::draft(file, found.definition.as_ref(), 0, at)?
                         .check_lifetime(at.now_ms, Code::Clock)?;
-                    return self.new_definition(found, file, Start::default(), at);
+                    let edit = self.new_definition(found, file, Start::default(), at)?;
+                    return found.past_lost_change(edit, at);
                 };
                 let asked = Definition { settings: old.settings.with(file), ..old.clone() };
                 let too_low =
@@ -170,7 +171,8 @@ impl Registry {
                         old.altered(&file.without_max(), at)?
                     }
                 };
-                Ok(if new == *old { Edit::Nothing } else { Edit::Write(new) })
+                let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
+                found.past_lost_change(edit, at)
             };
             self.change(name, edit).await?;
         }
@@ -263,6 +265,18 @@ struct Start {
 }
 
 impl Found {
+    /// Nodes make the config file's changes by themselves, and so again after a store has lost one.
+    fn past_lost_change(&self, mut edit: Edit, at: Circumstances<'_>) -> Result<Edit, Refusal> {
+        if let (Some(old), Edit::Write(new)) = (&self.definition, &mut edit) {
+            let position = old.floor.max(self.segment_mark().unwrap_or(0));
+            let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
+            let floor =
+                |place: &Place| skip::floor_after_change(&before, &after, position, &place.loaded);
+            new.floor = self.places.iter().map(floor).fold(new.floor, u64::max);
+        }
+        Ok(edit)
+    }
+
     fn existing(&self) -> Result<&Definition, Refusal> {
         self.live().ok_or_else(|| if self.definition.is_some() { dropped() } else { unknown() })
     }

@@ -31,8 +31,12 @@ pub(super) fn floor_after(
 
 /// Whether a failover would move a tag that has got to `position`.
 pub(super) fn moves_at_failover(settings: &Settings, position: u64, header: &Header) -> bool {
+    next_skip(settings, position, header) > 0
+}
+
+fn next_skip(settings: &Settings, position: u64, header: &Header) -> u64 {
     let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
-    failover_ids(settings, position, one, header) > 0
+    failover_ids(settings, position, one, header)
 }
 
 /// How far the failovers in `owed` move the tag. For a snowflake tag, any amount means a window.
@@ -58,7 +62,7 @@ pub(super) fn first_floor(
     if header.forgot_until_ms.is_some() && !vouched {
         return Err(may_be_forgotten("the store was repaired and may have forgotten it"));
     }
-    let own = settings.failover_skip.map(|own| own.saturating_mul(header.skips.failovers.into()));
+    let own = all_own_skips(settings, header);
     let ids = own.unwrap_or(header.forgot_ids);
     if let Some(layout) = settings.layout() {
         let repaired = header.forgot_until_ms.map(|until_ms| layout.first_id_from(until_ms));
@@ -86,6 +90,38 @@ pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &He
         }
         _ => position,
     }
+}
+
+/// The floor of a tag that has got to `position`, and whose settings the config file changes. The
+/// store may have had this change before, and forgotten it. So a higher `start` takes all the skips,
+/// as a new tag's does, and so does a tag that the old settings kept from skipping as far.
+pub(super) fn floor_after_change(
+    old: &Settings,
+    new: &Settings,
+    position: u64,
+    at: &Loaded,
+) -> u64 {
+    let header = at.header();
+    let from = match next_skip(new, position, header) > next_skip(old, position, header) {
+        true => position.max(new.start),
+        false if new.start > old.start => new.start,
+        false => return 0,
+    };
+    let own = all_own_skips(new, header);
+    let applies = own.is_none() || header.forgot_until_ms.is_some();
+    let stores = Some(header.forgot_ids).filter(|ids| applies && is_small(new, from, *ids, header));
+    match own.max(stores).unwrap_or(0) {
+        0 => 0,
+        _ if new.snowflake().is_some() => {
+            new.floor_past_windows(header.failover_ms, &at.record.marks)
+        }
+        ids => header.stripe.end_of(from, ids).min(MAX_ID + 1),
+    }
+}
+
+/// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
+fn all_own_skips(settings: &Settings, header: &Header) -> Option<u64> {
+    settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
 }
 
 pub(super) fn may_be_forgotten(cause: &str) -> Refusal {
