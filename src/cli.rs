@@ -60,7 +60,7 @@ pub enum Command {
         /// Move every segment tag forward by N, and every time mark past now
         #[arg(long, value_name = "N")]
         skip: Option<u64>,
-        /// Release the names that are claimed for the store with this id, which is gone for good
+        /// Release the names that lived in the store with this id, which is gone for good
         #[arg(long, value_name = "ID", conflicts_with = "skip")]
         lost: Option<String>,
     },

@@ -46,7 +46,7 @@ pub async fn repair(
     }
 }
 
-/// `repair --lost`: voids the claims of a store that is gone for good.
+/// `repair --lost`: frees the names that were claimed for, or migrated to, a store that is gone.
 pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
     let (store, header) = open(store).await?;
     ensure!(
@@ -63,8 +63,8 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
     let names = names(&store).await?;
     let released = for_each(&names, async |name| retry(async || release(name).await).await).await?;
     Ok(format!(
-        "Released {} names that the store {lost} had claimed. To use one again, TAG CREATE it with a \
-         start above every ID that it ever issued.",
+        "Released {} names that lived in the store {lost}. To use one again, restart the nodes, and \
+         TAG CREATE it with a start above every ID that it ever issued.",
         released.iter().filter(|released| **released).count()
     ))
 }

@@ -125,6 +125,26 @@ async fn a_name_whose_store_is_lost_comes_back_only_with_a_start() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tag_that_was_migrated_to_a_lost_store_can_be_made_again() {
+    for routed_to_a_new_store in [false, true] {
+        let main = Setup::shared();
+        main.start().await.create("order", "").await.unwrap();
+        main.start().await.id("order").await;
+        let lost = with_other(&main);
+        migrate(lost.store(0), lost.store(1), Some(pattern("o*"))).await.unwrap();
+        assert!(main.start().await.drain("order").await.message.contains("--lost"));
+        release_claims(main.store(0), &id_of(&lost.stores[1].0)).await.unwrap();
+        let file = if routed_to_a_new_store { with_other(&main) } else { main };
+        let node = file.start().await;
+        assert_eq!(node.refusal("order").await, Code::NoTag, "the stale mark is not served");
+        assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
+        node.create("order", "start 900000").await.unwrap();
+        assert_eq!(node.id("order").await, 900_000);
+        assert!(file.start().await.id("order").await > 900_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_stripe_can_join_a_tags_route() {
     let both = Setup::striped();
     let mut one = both.clone();

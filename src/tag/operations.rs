@@ -216,17 +216,17 @@ impl Registry {
             return Ok(Edit::Write(new));
         }
         let settings = new.resolve(at.shared)?;
-        if mark.is_some() {
+        let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
+        if is_orphan && !start.vouched {
+            return Err(skip::may_be_forgotten("the store that it lived in is lost"));
+        }
+        if mark.is_some() && !is_orphan {
             let striped =
                 found.places.iter().any(|place| place.loaded.header().stripe != Stripe::WHOLE);
             if striped || settings.kind() != Kind::Segment {
                 return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
             }
             return Ok(Edit::Write(new));
-        }
-        let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
-        if is_orphan && !start.vouched {
-            return Err(skip::may_be_forgotten("the store that it lived in is lost"));
         }
         let position = new.floor;
         for place in found.others.iter().filter(|_| !start.vouched) {

@@ -23,7 +23,7 @@ pub enum Stage {
     /// The tag lives in these other stores. The *claim* keeps a node that lacks them from starting
     /// the tag again.
     Claimed(Vec<StoreId>),
-    /// These stores claimed it, and an operator has said that they are gone for good.
+    /// These stores had it, and an operator has said that they are gone for good.
     Orphaned(Vec<StoreId>),
     /// A migration holds the name, and has not finished copying it.
     Arriving {
@@ -117,6 +117,9 @@ impl Stage {
                 let others: Vec<_> = by.iter().filter(|store| store.id != id).cloned().collect();
                 if others.is_empty() { Orphaned(by) } else { Claimed(others) }
             }
+            (Moved { to, .. }, Event::Lose(id)) if to.iter().all(|store| store.id == id) => {
+                Orphaned(to)
+            }
 
             (Live | Dropped, Event::Hold(_) | Event::Open) => usable,
             (same @ Halted(_), Event::Hold(_) | Event::Open) => same,
@@ -143,7 +146,7 @@ impl Stage {
         matches!(self, Self::Live | Self::Dropped | Self::Halted(_))
     }
 
-    /// Whether the store only keeps the name for other stores, and has no marks for it.
+    /// Whether the store only keeps the name for other stores. Its marks, if any, are stale.
     pub fn is_claim(&self) -> bool {
         matches!(self, Self::Claimed(_) | Self::Orphaned(_))
     }
@@ -188,8 +191,11 @@ impl Stage {
                 ))
             }
             Self::Claimed(by) | Self::Orphaned(by) => claimed(store, &by[0]),
-            Self::Arriving { .. } | Self::Moved { .. } => Code::Unsafe.because(format!(
-                "a migration has closed it in the store '{store}'; finish that, and route it to its new store"
+            Self::Arriving { .. } => Code::Unsafe.because(closed(store)),
+            Self::Moved { to, .. } => Code::Unsafe.because(format!(
+                "{}, or if that is gone for good, run `nextid repair --store {store} --lost {}`",
+                closed(store),
+                to[0].id
             )),
         }
     }
@@ -211,6 +217,12 @@ impl StoreId {
     pub fn rivals(&self, other: &Self) -> bool {
         self.id != other.id && self.stripe.overlaps(other.stripe)
     }
+}
+
+fn closed(store: &str) -> String {
+    format!(
+        "a migration has closed it in the store '{store}'; finish that, and route it to its new store"
+    )
 }
 
 pub(super) fn dropped() -> Refusal {
