@@ -153,18 +153,27 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
         stored.catch_up(&loaded, &before)?;
         leap.apply(&mut stored, &mut marks)?;
         stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
-        Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some(marks)))
+        let definition = &stored.definition;
+        let is_used_up = definition.floor > definition.resolve(leap.shared)?.max_id();
+        Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
     };
     let skip = async |name: &str| match retry(async || skip(name).await).await? {
-        Some(marks) => raise_marks(&store, name, &marks).await.map(|()| 1),
-        None => Ok(0),
+        Some((marks, is_used_up)) => {
+            raise_marks(&store, name, &marks).await.map(|()| Some(is_used_up))
+        }
+        None => Ok(None),
     };
-    let moved = for_each(&names(&store).await?, skip)
+    let names = names(&store).await?;
+    let moved = for_each(&names, skip)
         .await
         .context("the repair is not complete; run it again before starting any node")?;
-    let count: usize = moved.iter().sum();
+    let count = moved.iter().flatten().count();
+    let used_up = names.iter().zip(moved).filter(|(_, is_used_up)| *is_used_up == Some(true));
+    let used_up: String = used_up
+        .map(|(name, _)| format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"))
+        .collect();
     Ok(format!(
-        "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{CREATION_NOTE}"
+        "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{used_up}{CREATION_NOTE}"
     ))
 }
 

@@ -133,6 +133,10 @@ async fn a_switchover_does_not_use_a_small_tag_up() {
         node.create(tag, settings).await.unwrap();
         assert_eq!(node.id(tag).await, 1);
     }
+    let warned = tags.map(|(tag, _)| node.report(tag).unskipped);
+    assert_eq!(warned, [true, false, false]);
+    pass_ms(3_600_000).await;
+    assert!(node.report("small").warning().unwrap().contains("a failover_skip of its own"));
     let mark = setup.mark("own", Slot::Segment);
     promote(&setup, setup.snapshot(), "second");
     pass_ms(2500).await;

@@ -134,3 +134,16 @@ async fn a_lost_tag_takes_its_own_skip_after_a_migration() {
     migrate(source.store(0), target.store(0), None).await.unwrap();
     assert_eq!(with_tag(&target, file).start().await.id("t").await, 5001);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_names_the_tags_that_it_uses_up() {
+    let setup = Setup::shared();
+    for (tag, settings) in [("small", "max 999999"), ("large", "")] {
+        setup.start().await.create(tag, settings).await.unwrap();
+    }
+    let report = skip_ahead(setup.store(0), 1_000_000).await.unwrap();
+    assert!(
+        report.contains("\"small\" is now past its max") && !report.contains("large"),
+        "{report}"
+    );
+}

@@ -200,6 +200,11 @@ impl Store {
         self.opened.load().as_ref().map(|opened| opened.header.clone())
     }
 
+    /// `false` until the store has been reached.
+    pub fn header_says(&self, test: impl FnOnce(&Header) -> bool) -> bool {
+        self.opened.load().as_ref().is_some_and(|opened| test(&opened.header))
+    }
+
     pub fn skips(&self) -> Skips {
         self.opened.load().as_ref().map(|opened| opened.header.skips).unwrap_or_default()
     }

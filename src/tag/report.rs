@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::generator::Bound;
 use super::wait::STORE_WAIT;
-use super::{Kind, Registry, Tag};
+use super::{Kind, Registry, Tag, skip};
 use crate::clock::format_duration;
 use crate::counter::Rate;
 use crate::refusal::Refusal;
@@ -18,6 +18,9 @@ const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
 const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
                       migrated out of it; TAG ADVANCE it only if it still belongs there";
+
+const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so a failover \
+                         could repeat its IDs; give it a failover_skip of its own";
 
 #[derive(Debug)]
 pub struct Report {
@@ -39,6 +42,8 @@ pub struct Report {
     pub drift_ms: u64,
     pub clock_steps: u64,
     pub halted: bool,
+    /// A failover would skip its store's other tags, but not this one.
+    pub unskipped: bool,
     /// Why the tag is refused, or can't reserve.
     pub fault: Option<Refusal>,
 }
@@ -79,7 +84,7 @@ impl Tag {
         drop(review);
         if in_use
             && due
-            && let Some(warning) = self.report().end_warning()
+            && let Some(warning) = self.report().lasting_warning()
         {
             self.review.lock().warned = Some(now);
             tracing::warn!(tag = &*self.name, "{warning}");
@@ -105,6 +110,7 @@ impl Tag {
             drift_ms: 0,
             clock_steps: 0,
             halted: control.memories().iter().any(|memory| memory.halted),
+            unskipped: false,
             fault: state.check_open().err().or_else(|| control.fault.clone()),
         };
         drop(control);
@@ -112,6 +118,11 @@ impl Tag {
             Bound::Segment(generator, settings) => {
                 let lasts = |ids: u64| (rate >= 1e-6).then(|| ids as f64 / rate);
                 report.position = generator.position(settings);
+                let position = report.position;
+                report.unskipped = self.route.iter().any(|index| {
+                    let store = self.shared.routes.store(index);
+                    store.header_says(|header| skip::is_left_out(&state.settings, position, header))
+                });
                 report.reserve_ids = generator.held(settings);
                 report.reserve_seconds = lasts(report.reserve_ids);
                 let left = (settings.max + 1).saturating_sub(report.position);
@@ -167,6 +178,11 @@ impl Report {
         })
     }
 
+    /// What is logged once a day while the tag is in use.
+    fn lasting_warning(&self) -> Option<String> {
+        self.end_warning().or_else(|| self.unskipped.then(|| UNSKIPPED.into()))
+    }
+
     /// The most pressing thing that an operator should know.
     pub fn warning(&self) -> Option<String> {
         let halted = || self.halted.then(|| HALTED.into());
@@ -178,7 +194,7 @@ impl Report {
             .as_ref()
             .map(Refusal::to_string)
             .or_else(halted)
-            .or_else(|| self.end_warning())
+            .or_else(|| self.lasting_warning())
             .or_else(adrift)
     }
 }

@@ -34,6 +34,13 @@ pub(super) fn moves_at_failover(settings: &Settings, position: u64, header: &Hea
     next_skip(settings, position, header) > 0
 }
 
+/// Whether the store has a `failover_skip` that is too large for the tag, which has none of its own.
+pub(super) fn is_left_out(settings: &Settings, position: u64, header: &Header) -> bool {
+    header.failover_skip > 0
+        && settings.failover_skip.is_none()
+        && !moves_at_failover(settings, position, header)
+}
+
 fn next_skip(settings: &Settings, position: u64, header: &Header) -> u64 {
     let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
     failover_ids(settings, position, one, header)
