@@ -6,7 +6,7 @@ use super::support::proxy::Proxy;
 use super::*;
 
 /// More than a node with `TINY` keeps in reserve, so each needs the store.
-const LARGE_DRAW: &str = "NEXTIDS count 5000";
+const LARGE_DRAW: &str = "NEXTIDS count 8000";
 
 fn restarted_with(options: &[&'static str]) -> Etcd {
     let mut etcd = Etcd::new(1);
@@ -19,7 +19,7 @@ fn restarted_with(options: &[&'static str]) -> Etcd {
 #[track_caller]
 fn draw_from_the_store(node: &Node) {
     let reply = node.client().call(LARGE_DRAW);
-    assert_eq!(reply.ids().len(), 5000, "{reply}");
+    assert_eq!(reply.ids().len(), 8000, "{reply}");
     assert!(!node.log().contains("the store failed"), "{}", node.log());
 }
 

@@ -104,7 +104,7 @@ fn a_server_that_does_not_identify_itself_gets_a_warning() {
     let url = database.user("app");
     let names_its_server = || {
         let node = Node::run(&config(&url, TINY));
-        assert_eq!(large_draw(&node).ids().len(), 5000);
+        assert_eq!(large_draw(&node).ids().len(), 8000);
         !node.log().contains("grant this user EXECUTE on pg_control_system")
     };
     database.sql("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC");

@@ -30,7 +30,7 @@ fn and_then(url: &str, port: u16) -> String {
 
 /// More than a node with `TINY` keeps in reserve, so this needs the store.
 fn large_draw(node: &Node) -> Reply {
-    node.client().call("NEXTIDS count 5000")
+    node.client().call("NEXTIDS count 8000")
 }
 
 /// Leaves the pooler with several sessions, which it then takes in turn.

@@ -75,7 +75,7 @@ fn an_idle_connection_that_was_cut_goes_unnoticed() {
     let node = Node::run(&config(&url, TINY));
     proxy.cut_idle_connections_in_each_way(|| {
         let reply = large_draw(&node);
-        assert_eq!(reply.ids().len(), 5000, "{reply}");
+        assert_eq!(reply.ids().len(), 8000, "{reply}");
     });
     assert!(!node.log().contains("the store failed"), "{}", node.log());
 }
