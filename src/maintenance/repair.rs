@@ -191,7 +191,7 @@ impl Leap {
         let floor = match definition.resolve(self.shared)?.snowflake() {
             Some(snowflake) => {
                 let end_ms = self
-                    .end_ms(|now_ms| snowflake.windows_end_ms(now_ms, marks))
+                    .end_ms(|now_ms| snowflake.windows_end_ms(now_ms, marks, 1))
                     .min(snowflake.layout.end_ms());
                 marks.values_mut().for_each(|mark| *mark = end_ms.max(*mark));
                 snowflake.layout.first_id_from(end_ms)

@@ -26,6 +26,36 @@ async fn a_window_that_was_ahead_of_the_clock_is_skipped_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_window_is_skipped_further_each_time_that_its_skip_is_lost() {
+    for (first_window, restored) in [("1m", true), ("1m", false), ("1h", false)] {
+        let mut setup = replicated(Some(SKIP));
+        setup.options.node.worker = Some(0);
+        let node = setup.start().await;
+        node.create("t", &format!("kind snowflake reserve_for {first_window}")).await.unwrap();
+        let mut last = node.id("t").await;
+        node.alter("t", "reserve_for 1m").await.unwrap();
+        drop(node);
+        let mut copy = setup.snapshot();
+        for server in ["second", "third"] {
+            pass_ms(2000).await;
+            promote(&setup, copy.clone(), if restored { "first" } else { server });
+            if restored {
+                skip_ahead(setup.store(0), 1).await.unwrap();
+            } else {
+                // The next replica has the failover's record, but not the tag's skip.
+                setup.store(0).probe().await.unwrap();
+                copy = setup.snapshot();
+            }
+            let next = setup.start().await.id("t").await;
+            assert!(
+                std::mem::replace(&mut last, next) < next,
+                "{first_window} {restored} {server}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wild_mark_takes_no_tag_along() {
     const YEAR_MS: u64 = 365 * 86_400_000;
     let setup = replicated(Some(SKIP));

@@ -59,15 +59,22 @@ impl Settings {
     }
 
     /// No window that was reserved by `unix_ms` ends later than this, even one that the store has
-    /// forgotten since it held `marks`.
+    /// forgotten since it held `marks`. It may also have forgotten all but the last of `skips`.
     ///
     /// Under `continue` a node goes on from the floor, or from its number's mark, if that is ahead
-    /// of the clock. A wild mark doesn't count, since nodes leave that number behind.
-    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks) -> u64 {
-        let plausible = marks.values().copied().filter(|mark| *mark <= unix_ms + WILD_AHEAD_MS);
-        let ahead_ms = plausible.fold(self.layout.time_of(self.floor), u64::max);
-        (if self.policy == Policy::Continue { unix_ms.max(ahead_ms) } else { unix_ms })
-            + self.slack_ms()
+    /// of the clock. The end of an ordinary window doesn't count as that, and neither does a wild
+    /// mark, whose number nodes leave behind.
+    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
+        let ahead = unix_ms + self.reserve_for_ms + self.layout.tick_ms..unix_ms + WILD_AHEAD_MS;
+        let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
+        let from_ms = marks.fold(self.layout.time_of(self.floor), u64::max);
+        let skipped_ms = from_ms.saturating_add(self.slack_ms().saturating_mul(skips.into()));
+        let by_the_clock_ms = unix_ms + self.slack_ms();
+        if self.policy == Policy::Continue {
+            by_the_clock_ms.max(skipped_ms)
+        } else {
+            by_the_clock_ms
+        }
     }
 
     /// The latest time that may be issued or reserved. A policy that reacts to a rollback stays

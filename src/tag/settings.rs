@@ -93,7 +93,13 @@ impl Settings {
 
     /// The floor that clears every window that was reserved by `unix_ms`. 0 for a segment tag.
     pub fn floor_past_windows(&self, unix_ms: u64, marks: &Marks) -> u64 {
-        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks)))
+        self.floor_past_skips(unix_ms, marks, 1)
+    }
+
+    /// The same, if the tag may have taken all but the last of `skips` and lost that too.
+    pub fn floor_past_skips(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
+        self.snowflake()
+            .map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks, skips)))
     }
 
     #[inline]

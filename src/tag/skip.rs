@@ -24,7 +24,8 @@ pub(super) fn floor_after(
         return (ids > 0).then(|| header.stripe.end_of(position, ids).min(MAX_ID + 1));
     };
     let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
-    let past_windows = |unix_ms| settings.floor_past_windows(unix_ms, &at.record.marks);
+    let skips = owed.failovers.saturating_add(owed.repairs);
+    let past_windows = |unix_ms| settings.floor_past_skips(unix_ms, &at.record.marks, skips);
     let repaired = (owed.repairs > 0).then(|| past_windows(at.now_ms).max(forgotten));
     repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms)))
 }
@@ -120,7 +121,7 @@ pub(super) fn floor_after_change(
     match own.max(stores).unwrap_or(0) {
         0 => 0,
         _ if new.snowflake().is_some() => {
-            new.floor_past_windows(header.failover_ms, &at.record.marks)
+            new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
         }
         ids => header.stripe.end_of(from, ids).min(MAX_ID + 1),
     }
