@@ -126,3 +126,21 @@ async fn a_plan_changes_nothing() {
     assert_eq!((after.head.header, after.records), (before.head.header, before.records));
     assert_eq!(target.snapshot().head.header, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_home_by_way_of_two_stores_can_be_run_again_only_after_a_restore() {
+    let (home, first, second) = (source_with_ids().await, Setup::shared(), Setup::shared());
+    let move_t = |from: &Setup, to: &Setup| migrate(from.store(0), to.store(0), Some(pattern("t")));
+    move_t(&home, &first).await.unwrap();
+    move_t(&first, &second).await.unwrap();
+    let backup = home.snapshot();
+    move_t(&second, &home).await.unwrap();
+    let last = home.start().await.id("t").await;
+    *home.memory().data.lock() = backup;
+    skip_ahead(home.store(0), 5000).await.unwrap();
+    move_t(&second, &home).await.unwrap();
+    assert!(home.start().await.id("t").await > last);
+    move_t(&home, &first).await.unwrap();
+    let refusal = move_t(&second, &home).await.unwrap_err();
+    assert!(format!("{refusal:#}").contains("third store"), "{refusal:#}");
+}

@@ -75,13 +75,15 @@ impl Rules {
                 "the target has it with other settings; make them the same, or leave it out with --tags"
             );
         }
-        // Only while the source has the tag does its past show that a third store has not.
+        // The tag has been in the third store before the source. It may also have gone there again,
+        // but only if it has left the source, and by way of the target.
+        let may_be_later = !source.stage().is_open() && theirs.may_come_from(&from);
         let is_past = |other: &StoreId| match stage {
             Stage::Orphaned(_) => true,
             Stage::Claimed(_) => {
                 !other.stripe.overlaps(self.target.stripe) || ours.may_come_from(other)
             }
-            _ => source.stage().is_open() && ours.came_from.contains(&other.id),
+            _ => ours.came_from.contains(&other.id) && !may_be_later,
         };
         let is_own_claim = |other: &StoreId| stage.is_claim() && other.id == self.target.id;
         let third =
