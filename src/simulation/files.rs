@@ -145,6 +145,22 @@ async fn a_tag_that_was_migrated_to_a_lost_store_can_be_made_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_snowflake_tag_of_a_lost_store_comes_back_past_the_windows_that_nodes_hold() {
+    let main = Setup::shared();
+    let lost = with_other(&main);
+    let holder = lost.start().await;
+    holder.create("order", "kind snowflake").await.unwrap();
+    let last = holder.id("order").await;
+    holder.set_fate(1, Fate::Fails);
+    release_claims(main.store(0), &id_of(&lost.stores[1].0)).await.unwrap();
+    let node = main.start().await;
+    node.create("order", &format!("kind snowflake start {last}")).await.unwrap();
+    node.id("order").await;
+    let window_ms = holder.report("order").reserve_seconds.unwrap() * 1e3;
+    assert!(node.report("order").drift_ms as f64 >= window_ms && window_ms > 500_000.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_stripe_can_join_a_tags_route() {
     let both = Setup::striped();
     let mut one = both.clone();

@@ -13,7 +13,7 @@ use super::wait::{STORE_WAIT, slow_store};
 use super::{Circumstances, Definition, Kind, Registry, Spec, Tag, skip};
 use crate::pattern::any_matches;
 use crate::refusal::{Code, Refusal};
-use crate::store::Slot;
+use crate::store::{Marks, Slot};
 use crate::stripe::Stripe;
 
 impl Registry {
@@ -229,6 +229,13 @@ impl Registry {
             return Ok(Edit::Write(new));
         }
         let position = new.floor;
+        if is_orphan {
+            // No start can name the windows that the lost store's nodes may still hold.
+            let places = found.places.iter().chain(&found.others);
+            let skipped_to = places.filter_map(|place| place.loaded.header().forgot_until_ms);
+            let from_ms = skipped_to.fold(at.now_ms, u64::max);
+            new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
+        }
         for place in found.others.iter().filter(|_| !start.vouched) {
             new.floor =
                 new.floor.max(skip::first_floor_beside(&settings, position, place.loaded.header()));
