@@ -180,23 +180,22 @@ impl Fleet {
     /// running node has issued an ID that the store has forgotten.
     fn expect_halts(&mut self, store: usize) {
         self.observer.era.fetch_add(1, Relaxed);
-        let is_lost = |tag: &usize| {
-            let name = TAGS[*tag].0;
-            let record =
-                self.stores[store].data.lock().records.get(name).cloned().unwrap_or_default();
-            let floor = Stored::of(&record).unwrap().definition.floor.max(1);
-            let known = floor.max(record.marks.get(&Slot::Segment).copied().unwrap_or(0));
-            let mut issued =
-                self.machines.iter().map(|m| m.life.highest_issued[*tag].load(Relaxed));
-            self.home(name) == store && !name.ends_with("time") && issued.any(|id| id >= known)
+        let highest_lost = |tag: usize| {
+            let name = TAGS[tag].0;
+            let (floor, mark) = self.floor_and_mark(store, name);
+            let issued = self.machines.iter().map(|m| m.life.highest_issued[tag].load(Relaxed));
+            let highest = issued.max().filter(|id| *id >= floor.max(mark))?;
+            (self.home(name) == store && !name.ends_with("time")).then_some((tag, highest))
         };
-        let lost: Vec<_> = (0..TAGS.len()).filter(is_lost).collect();
+        let lost: Vec<_> = (0..TAGS.len()).filter_map(highest_lost).collect();
         self.observer.calm.store(true, Relaxed);
         (0..120).for_each(|_| self.advance(100));
-        for (tag, node) in lost.into_iter().flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
+        for ((tag, id), node) in lost.into_iter().flat_map(|tag| [0, 1, 2].map(|node| (tag, node)))
+        {
             let drawn = self.on_node(node, async move |life| life.draw(tag, 1).await);
+            // The skip of an interrupted repair may have covered the loss.
             assert!(
-                drawn.is_err(),
+                drawn.is_err() || self.floor_and_mark(store, TAGS[tag].0).0 > id,
                 "{} is still served after its reservation was lost",
                 TAGS[tag].0
             );
@@ -205,6 +204,12 @@ impl Fleet {
         self.restart_all();
         self.observer.calm.store(false, Relaxed);
         self.observer.era.fetch_add(1, Relaxed);
+    }
+
+    fn floor_and_mark(&self, store: usize, name: &str) -> (u64, u64) {
+        let record = self.stores[store].data.lock().records.get(name).cloned().unwrap_or_default();
+        let floor = Stored::of(&record).unwrap().definition.floor.max(1);
+        (floor, record.marks.get(&Slot::Segment).copied().unwrap_or(0))
     }
 
     fn back_up(&mut self, store: usize) {
@@ -218,7 +223,7 @@ impl Fleet {
         self.machines.clear();
         self.note(format_args!("store {store} is restored"));
         // The manual asks for more while a snowflake tag is ahead of the clock.
-        self.advance(60_000);
+        self.advance(3_600_000);
         self.replace(store, data);
         self.skip_with_all_stopped(store);
         since.into_iter().for_each(|migration| self.finish(migration));
