@@ -69,6 +69,7 @@ pub struct Head {
 pub struct Fence<'a> {
     pub header: &'a str,
     /// As in [`Head::server`]. `None` asks for nothing.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
     pub server: Option<&'a str>,
     pub tag: &'a str,
     pub revision: u64,
@@ -77,6 +78,7 @@ pub struct Fence<'a> {
 /// A step of a *receipt*: a named number that rises in the same commit as a reservation. The step
 /// fails unless the store has the receipt, with a value from `least` up to but not including `new`.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "remote"), allow(dead_code))]
 pub struct ReceiptStep<'a> {
     pub name: &'a str,
     pub least: u64,
