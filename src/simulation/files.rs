@@ -11,7 +11,7 @@ fn with_other(main: &Setup) -> Setup {
     setup
 }
 
-fn id_of(memory: &Memory) -> String {
+pub fn id_of(memory: &Memory) -> String {
     Header::parse(memory.data.lock().head.header.as_ref().unwrap()).unwrap().id
 }
 

@@ -1,7 +1,8 @@
 //! Migrations that are undone, or run again after a restore.
 
+use super::files::id_of;
 use super::*;
-use crate::maintenance::{migrate, plan, skip_ahead};
+use crate::maintenance::{migrate, plan, release_claims, skip_ahead};
 
 async fn source_with_ids() -> Setup {
     let source = Setup::shared();
@@ -143,4 +144,33 @@ async fn a_migration_home_by_way_of_two_stores_can_be_run_again_only_after_a_res
     move_t(&home, &first).await.unwrap();
     let refusal = move_t(&second, &home).await.unwrap_err();
     assert!(format!("{refusal:#}").contains("third store"), "{refusal:#}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_migration_does_not_bring_back_a_tag_whose_last_store_is_lost() {
+    let (first, second, lost) = (source_with_ids().await, Setup::shared(), Setup::shared());
+    migrate(first.store(0), second.store(0), None).await.unwrap();
+    migrate(second.store(0), lost.store(0), Some(pattern("t"))).await.unwrap();
+    lost.start().await.id("t").await;
+    release_claims(second.store(0), &id_of(lost.memory())).await.unwrap();
+    migrate(first.store(0), second.store(0), None).await.unwrap_err();
+    assert_eq!(second.start().await.refusal("t").await, Code::NoTag);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lost_stripes_are_released_one_at_a_time() {
+    let (source, lost, mut new) = (source_with_ids().await, Setup::striped(), Setup::striped());
+    for index in 0..2 {
+        migrate(source.store(0), lost.store(index), Some(pattern("t"))).await.unwrap();
+    }
+    release_claims(source.store(0), &id_of(&lost.stores[0].0)).await.unwrap();
+    migrate(source.store(0), new.store(0), Some(pattern("t"))).await.unwrap();
+    new.stores.pop();
+    assert_eq!(new.start().await.refusal("t").await, Code::Unsafe, "its marks were stale");
+    for gone in [&lost.stores[1].0, &new.stores[0].0] {
+        release_claims(source.store(0), &id_of(gone)).await.unwrap();
+    }
+    let node = source.start().await;
+    node.create("t", "start 9000000").await.unwrap();
+    assert_eq!(node.id("t").await, 9_000_000);
 }

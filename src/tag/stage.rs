@@ -117,8 +117,11 @@ impl Stage {
                 let others: Vec<_> = by.iter().filter(|store| store.id != id).cloned().collect();
                 if others.is_empty() { Orphaned(by) } else { Claimed(others) }
             }
-            (Moved { to, .. }, Event::Lose(id)) if to.iter().all(|store| store.id == id) => {
-                Orphaned(to)
+            // The marks here are stale for the lost stripe, so a new store for that gets a halt.
+            (Moved { to, halt }, Event::Lose(id)) if to.iter().any(|store| store.id == id) => {
+                let others: Vec<_> = to.iter().filter(|store| store.id != id).cloned().collect();
+                let halt = Some(Halt { below: 0, cause: Cause::MarkLost }.and(halt));
+                if others.is_empty() { Orphaned(to) } else { Moved { to: others, halt } }
             }
 
             (Live | Dropped, Event::Hold(_) | Event::Open) => usable,

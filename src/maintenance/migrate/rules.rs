@@ -79,7 +79,7 @@ impl Rules {
         // but only if it has left the source, and by way of the target.
         let may_be_later = !source.stage().is_open() && theirs.may_come_from(&from);
         let is_past = |other: &StoreId| match stage {
-            Stage::Orphaned(_) => true,
+            Stage::Orphaned(_) => !may_be_later,
             Stage::Claimed(_) => {
                 !other.stripe.overlaps(self.target.stripe) || ours.may_come_from(other)
             }
