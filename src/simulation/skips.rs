@@ -177,3 +177,19 @@ async fn a_repair_names_the_tags_that_it_uses_up() {
         "{report}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
+    let setup = replicated(Some(SKIP));
+    setup.start().await.create("t", "").await.unwrap();
+    let replica = setup.snapshot();
+    setup.start().await.id("t").await;
+    let lost = setup.mark("t", Slot::Segment);
+    promote(&setup, replica, "second");
+    assert_eq!(setup.start().await.id("t").await, SKIP + 1);
+    setup.memory().data.lock().records.get_mut("t").unwrap().marks.insert(Slot::Segment, lost);
+    let node = setup.start().await;
+    assert_eq!(node.refusal("t").await, Code::Unsafe);
+    node.registry.advance("t", 2 * SKIP).await.unwrap();
+    assert_eq!(node.id("t").await, 2 * SKIP + 1);
+}

@@ -11,7 +11,7 @@ use super::routes::{busy, store_refusal};
 use crate::ids::Demand;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Source;
-use crate::store::{ATTEMPTS, Store};
+use crate::store::{ATTEMPTS, Slot, Store};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -157,6 +157,17 @@ impl Tag {
             let source = Source { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.generator.with(&self.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
+            // The definition records that the mark has reached a new floor before any ID above it is
+            // reserved. If the mark ever falls below that floor, any node can then tell.
+            let floor = self.state().definition.floor;
+            if loaded.shared
+                && slot == Slot::Segment
+                && loaded.mark(slot).is_some_and(|mark| mark < floor)
+            {
+                let moved = store.move_mark(&loaded, slot, floor).await;
+                moved.map_err(|error| store_refusal(store, &error))?;
+                continue;
+            }
             let reserved = store.reserve(&loaded, slot, range).await;
             if let Some(reservation) = reserved.map_err(|error| store_refusal(store, &error))? {
                 let (end, receipt) = (reservation.range().end, reservation.receipt);

@@ -17,6 +17,8 @@ pub struct Stored {
     /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
     /// stores: sled's ledger covers that.
     pub(super) marked: usize,
+    /// A floor that the segment mark has reached here, so that a mark below it has fallen.
+    reached: u64,
     /// The store's skips that the floor already includes.
     pub skipped: Skips,
     /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
@@ -44,6 +46,8 @@ struct Json {
     mark_lost: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     marked: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    reached: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     skipped: Skips,
     /// The features that a node must know to serve the tag.
@@ -87,8 +91,8 @@ impl Stored {
             (Closed::Claimed, _) => Stage::Claimed(json.moved_to),
             (Closed::Orphaned, _) => Stage::Orphaned(json.moved_to),
         };
-        let Json { definition, marked, skipped, closed_after_repair, .. } = json;
-        Ok(Self { definition, stage, marked, skipped, closed_after_repair })
+        let Json { definition, marked, reached, skipped, closed_after_repair, .. } = json;
+        Ok(Self { definition, stage, marked, reached, skipped, closed_after_repair })
     }
 
     pub fn encode(&self) -> String {
@@ -110,6 +114,7 @@ impl Stored {
             closed_after_repair: self.closed_after_repair.filter(|_| !self.stage.is_open()),
             mark_lost: cause == Some(Cause::MarkLost),
             marked: self.marked,
+            reached: self.reached,
             skipped: self.skipped,
             needs: needs.map(Into::into).collect(),
         };
@@ -147,7 +152,7 @@ impl Stored {
         (self.skipped, self.closed_after_repair) = (header.skips, header.forgot_until_ms);
     }
 
-    /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished, and
+    /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished or fallen, and
     /// takes the skips in `header` that it has not taken yet.
     pub fn catch_up(&mut self, loaded: &Loaded, header: &Header) -> Result<(), Refusal> {
         if !self.stage.is_open() {
@@ -158,7 +163,8 @@ impl Stored {
         self.skip(loaded, header, taken)
     }
 
-    /// Records how many marks the tag has, and halts it if it had more before.
+    /// Records how many marks the tag has and whether one has reached the floor. Halts it if either
+    /// has been undone, as by a deletion, or by an old primary's lost commit that arrives late.
     pub fn check_mark(&mut self, loaded: &Loaded) -> Result<(), Refusal> {
         let settings = self.definition.resolve(loaded.shared)?;
         let counts = settings.snowflake().is_none();
@@ -168,6 +174,19 @@ impl Stored {
             let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = windows.max(self.definition.floor);
             self.try_apply(Event::Halt(Halt { below, cause: Cause::MarkLost }), "source")?;
+        }
+        let floor = self.definition.floor;
+        match loaded.mark(Slot::Segment).filter(|_| counts && loaded.shared) {
+            Some(mark) if mark >= floor => self.reached = floor,
+            Some(mark) if mark >= self.reached => {}
+            Some(_) => {
+                self.reached = 0;
+                self.try_apply(
+                    Event::Halt(Halt { below: floor + 1, cause: Cause::Rewound }),
+                    "source",
+                )?;
+            }
+            None => self.reached = 0,
         }
         Ok(())
     }
@@ -185,7 +204,7 @@ impl Stored {
     }
 
     pub(super) fn differs_beyond_skips(&self, other: &Self) -> bool {
-        (&self.definition, &self.stage, self.marked)
-            != (&other.definition, &other.stage, other.marked)
+        (&self.definition, &self.stage, self.marked, self.reached)
+            != (&other.definition, &other.stage, other.marked, other.reached)
     }
 }
