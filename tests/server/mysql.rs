@@ -184,7 +184,8 @@ fn a_writable_replica_is_used_only_once_promoted(flavor: Flavor) {
     let last = primary.sql(MARK);
     primary.set_read_only(false);
     let late = Node::run(&config(&mysql_url(&[primary.port, replica.port]), TINY));
-    assert!(late.client().id("count") > last.parse().unwrap());
+    let id = eventually("it serves", || late.client().call("NEXTID count").ids().pop());
+    assert!(id > last.parse().unwrap());
     assert_eq!(primary.sql(MARK), last);
     nodes.check();
 }

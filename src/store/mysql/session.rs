@@ -12,7 +12,8 @@ use crate::store::{Error, Result};
 
 pub const NO_SUCH_TABLE: u16 = 1146;
 const DUPLICATE_KEY: u16 = 1062;
-const DEADLOCK: u16 = 1213;
+/// MariaDB gives the second when the lock in question is that of an `AUTO_INCREMENT` column.
+const DEADLOCKS: [u16; 2] = [1213, 1467];
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 
 /// A deadlock says nothing of whether a swap would win. On Galera, any two that overlap have one.
@@ -81,7 +82,7 @@ impl Session {
         let together = if swap.one_by_one { 1 } else { statements.len() };
         let mut answer = self.run_in_parts(&statements, together).await;
         for _ in 1..DEADLOCK_ATTEMPTS {
-            if answer.as_ref().err().and_then(code) != Some(DEADLOCK) {
+            if !answer.as_ref().err().and_then(code).is_some_and(|code| DEADLOCKS.contains(&code)) {
                 break;
             }
             answer = self.run_in_parts(&statements, together).await;
@@ -89,7 +90,9 @@ impl Session {
         if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
             let lost = self.run(&["ROLLBACK".into(), format!("SELECT 0, {UNWRITABLE}")]).await;
-            if lost.is_err() || [DEADLOCK, DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code) {
+            let has_lost =
+                DEADLOCKS.contains(&code) || [DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code);
+            if lost.is_err() || has_lost {
                 answer = lost;
             }
         }
