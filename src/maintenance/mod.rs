@@ -97,14 +97,21 @@ async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     anyhow::bail!("other writers keep changing it; run the command again")
 }
 
-/// Never lowers one.
+/// Never lowers one. A mark that was deleted or lowered first halts the tag, or this would hide that.
 async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
     for (slot, mark) in marks {
         let raise = async || {
             let loaded = store.load(name).await?;
-            Ok((loaded.mark(*slot) >= Some(*mark)
-                || store.move_mark(&loaded, *slot, *mark).await?)
-                .then_some(()))
+            if loaded.mark(*slot) >= Some(*mark) {
+                return Ok(Some(()));
+            }
+            let old = Stored::of(&loaded.record)?;
+            let mut checked = old.clone();
+            checked.check_mark(&loaded)?;
+            if checked.stage() != old.stage() {
+                return write(store, &loaded, &old, &checked).await.map(|_| None);
+            }
+            Ok(store.move_mark(&loaded, *slot, *mark).await?.then_some(()))
         };
         retry(raise).await?;
     }

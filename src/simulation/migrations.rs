@@ -174,3 +174,13 @@ async fn lost_stripes_are_released_one_at_a_time() {
     node.create("t", "start 9000000").await.unwrap();
     assert_eq!(node.id("t").await, 9_000_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_that_is_run_again_hides_no_deleted_mark() {
+    let (source, target) = (source_with_ids().await, Setup::shared());
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    target.start().await.id("t").await;
+    target.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    assert_eq!(target.start().await.refusal("t").await, Code::Unsafe);
+}
