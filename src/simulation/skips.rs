@@ -193,3 +193,40 @@ async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
     node.registry.advance("t", 2 * SKIP).await.unwrap();
     assert_eq!(node.id("t").await, 2 * SKIP + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_is_lost_while_it_is_being_created_takes_the_skip() {
+    for lost_after_ms in (5..200).step_by(10) {
+        let setup = replicated(Some(SKIP));
+        let (creator, other) = (setup.start().await, setup.start().await);
+        promote(&setup, setup.snapshot(), "second");
+        pass_ms(1100).await;
+        let replica = setup.snapshot();
+        creator.set_fate(0, Fate::Slow(Duration::from_millis(10)));
+        let fail_over = async {
+            pass_ms(lost_after_ms).await;
+            let issued = other.draw("t", Want::UpTo(1)).await.ok();
+            drop(other);
+            promote(&setup, replica, "third");
+            creator.registry.routes().store(0).probe().await.unwrap();
+            issued
+        };
+        let (_, issued) = tokio::join!(creator.create("t", ""), fail_over);
+        creator.create("t", "").await.unwrap();
+        pass_ms(2500).await;
+        let next = setup.start().await.id("t").await;
+        assert!(issued < Some(vec![next]), "{next} again, if lost after {lost_after_ms} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_tag_takes_the_skips_of_all_its_stores() {
+    let mut setup = replicated(Some(SKIP));
+    setup.stores.push((Memory::default(), None, vec![pattern("none")]));
+    drop(setup.start().await);
+    skip_ahead(setup.store(1), 5 * SKIP).await.unwrap();
+    promote(&setup, setup.snapshot(), "second");
+    let node = setup.start().await;
+    node.create("t", "").await.unwrap();
+    assert_eq!(node.id("t").await, 6 * SKIP + 1);
+}

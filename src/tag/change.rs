@@ -9,7 +9,7 @@ use super::stage::{Event, Stage};
 use super::survey::{Found, Place};
 use super::{Circumstances, Definition, Kind, Registry, Stored};
 use crate::refusal::{Code, Refusal};
-use crate::store::{ATTEMPTS, Slot, Store};
+use crate::store::{ATTEMPTS, Header, Slot, Store};
 
 pub(super) enum Edit {
     Nothing,
@@ -26,6 +26,8 @@ struct Change {
     event: Event,
     /// No store of the route had the tag.
     creates: bool,
+    /// By index, the headers of those stores when the definition was made.
+    headers: Vec<(usize, Header)>,
 }
 
 impl Change {
@@ -36,9 +38,14 @@ impl Change {
         if self.creates && stored.stage().is_claim() {
             stored.try_apply(Event::Unclaim, store.name())?;
         }
-        // A new tag's floor allows for the store's skips. A row of Leaf's has yet to take them.
-        if self.creates && *stored.stage() == Stage::Absent && loaded.record.marks.is_empty() {
-            stored.owe_nothing(loaded.header());
+        // A new tag's floor allows for the skips that there were when it was chosen. A row of Leaf's
+        // has yet to take them.
+        if self.creates
+            && *stored.stage() == Stage::Absent
+            && loaded.record.marks.is_empty()
+            && let Some((_, header)) = self.headers.iter().find(|(index, _)| *index == place.index)
+        {
+            stored.owe_nothing(header);
         }
         stored.definition = stored.definition.merged(&self.new);
         stored.try_apply(self.event.clone(), store.name())?;
@@ -72,7 +79,9 @@ impl Registry {
                 Edit::Advance(new) => (true, Event::Advance(new.floor), new),
             };
             new.version += 1;
-            let change = Change { new, event, creates: found.definition.is_none() };
+            let headers =
+                found.places.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
+            let change = Change { new, event, creates: found.definition.is_none(), headers };
             let _creating = found.live().is_none().then(|| self.being_created.hold());
             self.check_writable(name, &found, &change).await?;
             if (!change.creates || self.claim(&found, &change.new).await?)

@@ -228,7 +228,6 @@ impl Registry {
             }
             return Ok(Edit::Write(new));
         }
-        let position = new.floor;
         if is_orphan {
             // No start can name the windows that the lost store's nodes may still hold.
             let places = found.places.iter().chain(&found.others);
@@ -236,13 +235,17 @@ impl Registry {
             let from_ms = skipped_to.fold(at.now_ms, u64::max);
             new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
         }
+        // The stores' skips add up, so that one more in any of them moves the floor.
         for place in found.others.iter().filter(|_| !start.vouched) {
-            new.floor =
-                new.floor.max(skip::first_floor_beside(&settings, position, place.loaded.header()));
+            new.floor = new.floor.max(skip::first_floor_beside(
+                &settings,
+                new.floor,
+                place.loaded.header(),
+            ));
         }
         for header in found.homes() {
             new.floor =
-                new.floor.max(skip::first_floor(&settings, position, start.vouched, header)?);
+                new.floor.max(skip::first_floor(&settings, new.floor, start.vouched, header)?);
         }
         Ok(Edit::Write(new))
     }
@@ -277,9 +280,10 @@ impl Found {
         if let (Some(old), Edit::Write(new)) = (&self.definition, &mut edit) {
             let position = old.floor.max(self.segment_mark().unwrap_or(0));
             let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
-            let floor =
-                |place: &Place| skip::floor_after_change(&before, &after, position, &place.loaded);
-            new.floor = self.places.iter().map(floor).fold(new.floor, u64::max);
+            let add_skips = |floor: u64, place: &Place| {
+                floor.max(skip::floor_after_change(&before, &after, position, floor, &place.loaded))
+            };
+            new.floor = new.floor.max(self.places.iter().fold(0, add_skips));
         }
         Ok(edit)
     }

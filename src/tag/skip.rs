@@ -102,11 +102,13 @@ pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &He
 
 /// The floor of a tag that has got to `position`, and whose settings the config file changes. The
 /// store may have had this change before, and forgotten it. So a higher `start` takes all the skips,
-/// as a new tag's does, and so does a tag that the old settings kept from skipping as far.
+/// as a new tag's does, and so does a tag that the old settings kept from skipping as far. They
+/// come on top of those of the tag's other stores, which end at `skipped_to`.
 pub(super) fn floor_after_change(
     old: &Settings,
     new: &Settings,
     position: u64,
+    skipped_to: u64,
     at: &Loaded,
 ) -> u64 {
     let header = at.header();
@@ -123,7 +125,7 @@ pub(super) fn floor_after_change(
         _ if new.snowflake().is_some() => {
             new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
         }
-        ids => header.stripe.end_of(from, ids).min(MAX_ID + 1),
+        ids => header.stripe.end_of(from.max(skipped_to), ids).min(MAX_ID + 1),
     }
 }
 
