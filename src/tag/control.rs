@@ -25,7 +25,10 @@ pub(super) struct Control {
 pub(super) struct Memory {
     pub store: usize,
     pub version: u64,
-    /// The store's failovers that the tag had taken when the store last held that version.
+    /// How many of the store's failovers the tag had taken when the store last held that version.
+    pub failovers: u32,
+    /// The most that it is known to have taken. A late answer from an old primary can bring a higher
+    /// version with fewer.
     pub skipped: Skips,
     pub reserved: Option<Reserved>,
     /// The generator may still have IDs from this store.

@@ -83,7 +83,7 @@ impl Tag {
                 .filter(|end| lost && corrected.definition.floor < *end)
         });
         // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
-        let skipped = header.skips.failovers > memory.skipped.failovers
+        let skipped = header.skips.failovers > memory.failovers
             && skip::moves_at_failover(&state.settings, state.definition.floor, header)
             && (skips_taken != header.skips || found.floor >= state.definition.floor);
         let lost_change = found.version < memory.version && !skipped;

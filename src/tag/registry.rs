@@ -168,6 +168,9 @@ impl Registry {
         let (mut control, halted) = (tag.control.lock(), stage.halt().is_some());
         let memory = control.memory(index);
         if stored.definition.version >= memory.version {
+            let known =
+                if stored.definition.version == memory.version { memory.failovers } else { 0 };
+            memory.failovers = known.max(stored.skipped.failovers);
             memory.version = stored.definition.version;
             memory.skipped = memory.skipped.with_failovers_of(stored.skipped);
         }

@@ -47,3 +47,9 @@ fn no_operator_repeats_an_id() {
 fn a_seed_replays() {
     (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
 }
+
+/// In this run, a node hears of a lost change only after it has taken the failover's skip.
+#[test]
+fn a_late_answer_from_an_old_primary_halts_nothing() {
+    assert_eq!(run(2869).len(), TAGS.len());
+}
