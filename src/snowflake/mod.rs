@@ -67,13 +67,12 @@ impl Settings {
     pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
         let ahead = unix_ms + self.reserve_for_ms + self.layout.tick_ms..unix_ms + WILD_AHEAD_MS;
         let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
-        let from_ms = marks.fold(self.layout.time_of(self.floor), u64::max);
-        let skipped_ms = from_ms.saturating_add(self.slack_ms().saturating_mul(skips.into()));
-        let by_the_clock_ms = unix_ms + self.slack_ms();
-        if self.policy == Policy::Continue {
-            by_the_clock_ms.max(skipped_ms)
-        } else {
-            by_the_clock_ms
+        let from_ms = marks.fold(self.layout.time_of(self.floor).max(unix_ms), u64::max);
+        match self.policy {
+            Policy::Continue => {
+                from_ms.saturating_add(self.slack_ms().saturating_mul(skips.max(1).into()))
+            }
+            _ => unix_ms + self.slack_ms(),
         }
     }
 

@@ -48,8 +48,9 @@ fn a_seed_replays() {
     (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
 }
 
-/// In this run, a node hears of a lost change only after it has taken the failover's skip.
+/// In the first, a node hears of a lost change only after it has taken the failover's skip. In the
+/// second, a failover loses two skips of a snowflake tag. Neither may halt anything.
 #[test]
-fn a_late_answer_from_an_old_primary_halts_nothing() {
-    assert_eq!(run(2869).len(), TAGS.len());
+fn rare_failovers_need_no_admin() {
+    [2869, 4294].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAGS.len()));
 }
