@@ -27,7 +27,9 @@ pub(super) fn floor_after(
     let skips = owed.failovers.saturating_add(owed.repairs);
     let past_windows = |unix_ms| settings.floor_past_skips(unix_ms, &at.record.marks, skips);
     let repaired = (owed.repairs > 0).then(|| past_windows(at.now_ms).max(forgotten));
-    repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms)))
+    // The failover may have lost the repair's skip after the tag had taken it.
+    let repaired_ms = header.forgot_until_ms.filter(|_| owed.repairs > 0).unwrap_or(0);
+    repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms.max(repaired_ms))))
 }
 
 /// Whether a failover would move a tag that has got to `position`.

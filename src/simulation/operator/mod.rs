@@ -49,8 +49,8 @@ fn a_seed_replays() {
 }
 
 /// In the first, a node hears of a lost change only after it has taken the failover's skip. In the
-/// second, a failover loses two skips of a snowflake tag. Neither may halt anything.
+/// others, a failover loses a snowflake tag's earlier skips. None may halt anything.
 #[test]
 fn rare_failovers_need_no_admin() {
-    [2869, 4294].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAGS.len()));
+    [2869, 4294, 2473].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAGS.len()));
 }
