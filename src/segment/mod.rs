@@ -218,3 +218,23 @@ impl Segments {
         spare.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_claim_overflows_on_an_open_or_a_closed_ring() {
+        let (ring, limit) = (Ring::<2>::new(), i64::MAX as u64);
+        for ids in [10..20, limit - 5..limit] {
+            ring.push(Run { ids: ids.clone(), stripe: Stripe::WHOLE });
+            assert_eq!(ring.take(1, 1, limit), Some(ids.start..ids.start + 1));
+            assert_eq!(ring.take(1, u64::MAX, limit), Some(ids.start + 1..ids.end));
+        }
+        let ring = Ring::<2>::new();
+        ring.push(Run { ids: 5..9, stripe: Stripe::WHOLE });
+        assert_eq!(ring.take(1, u64::MAX, limit), Some(5..9));
+        ring.close();
+        assert_eq!(ring.take(1, u64::MAX, limit), None);
+    }
+}

@@ -50,6 +50,12 @@ struct Slot {
     stripe: AtomicU64,
 }
 
+impl<const SLOTS: usize> Default for Ring<SLOTS> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<const SLOTS: usize> Ring<SLOTS> {
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
@@ -67,7 +73,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     fn take_unbroken(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
         // Pairs with `take_from_slots`: the cursor that is read next has reached this stretch.
         let end = self.unbroken_end.load(Acquire).min(limit);
-        let end_from = |cursor: u64| end.min(cursor + most);
+        let end_from = |cursor: u64| end.min(cursor.saturating_add(most));
         let claim = |cursor: u64| (end.saturating_sub(cursor) >= least).then(|| end_from(cursor));
         self.cursor
             .fetch_update(Relaxed, Relaxed, claim)
@@ -80,7 +86,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         loop {
             let cursor = self.cursor.load(Relaxed);
             let found = self.read(cursor, limit, |runs| runs.stretch_of(least))?;
-            let end = found.end.min(found.start + most);
+            let end = found.end.min(found.start.saturating_add(most));
             if self.commit(cursor, end) {
                 self.unbroken_end.fetch_max(found.end, Release);
                 return Some(found.start..end);
