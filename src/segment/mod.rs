@@ -1,16 +1,18 @@
 //! Tags that count: they reserve segments of numbers and serve them from a ring. There is no I/O
 //! here. The caller asks for a plan, makes the reservation, and publishes it.
 
+mod pace;
 mod ring;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use pace::Pace;
 use parking_lot::Mutex;
 use ring::{Ring, Run};
 
-use crate::counter::{Counter, Rate};
+use crate::counter::Counter;
 use crate::ids::{Demand, Drawn, Ids, Mold, Stall, Want};
 use crate::refusal::{Code, Refusal};
 use crate::store::Reservation;
@@ -37,6 +39,7 @@ impl Settings {
 }
 
 /// What a claim touches comes first.
+#[derive(Default)]
 #[repr(C)]
 pub struct Segments {
     /// A refill may be due once the cursor is past this. Like `target`, it is only a hint.
@@ -46,21 +49,11 @@ pub struct Segments {
     ring: Ring<SLOTS>,
     /// What single requests took beyond the target. It says nothing of the traffic to come.
     oversized: Counter,
-    rate: Mutex<Rate>,
+    /// `None` until the first refill, since most of a million tags are idle.
+    pace: Mutex<Option<Box<Pace>>>,
 }
 
 impl Segments {
-    pub fn new(now: Duration) -> Self {
-        let (refill_after, target, oversized) = Default::default();
-        Self {
-            ring: Ring::new(),
-            refill_after,
-            target,
-            oversized,
-            rate: Rate::starting(now).into(),
-        }
-    }
-
     #[inline]
     pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
         let limit = settings.limit();
@@ -108,17 +101,19 @@ impl Segments {
 
     pub fn configure(&self, settings: &Settings) {
         self.ring.advance(settings.floor);
+        self.pace.lock().iter_mut().for_each(|pace| pace.left = u64::MAX);
         // The next draw has the refill look at the new settings.
         self.refill_after.store(0, Relaxed);
     }
 
     /// Sets the target from the traffic so far, and says whether a reservation is needed.
     pub fn is_due(&self, demand: Demand, issued: u64, now: Duration, settings: &Settings) -> bool {
-        let rate = self.rate.lock().sample(issued.saturating_sub(self.oversized.get()), now);
-        *self.rate.lock() = rate;
-        let traffic = (rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
-        let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
-        self.target.store(traffic.min(most).max(settings.step), Relaxed);
+        {
+            let mut pace = self.pace.lock();
+            let pace = pace.get_or_insert_with(|| Pace::starting(now).into());
+            pace.sample(issued.saturating_sub(self.oversized.get()), now, settings.reserve_for);
+            self.set_target(pace, settings);
+        }
         self.shortfall(demand, settings) > 0 || self.is_low(settings)
     }
 
@@ -127,20 +122,27 @@ impl Segments {
         let (held, target) = (self.ring.held(settings.limit()), self.target.load(Relaxed));
         held.len() < SLOTS - 1
             && held.iter().map(Run::count).sum::<u64>() < target.saturating_add(target / 3)
+            && self.room(settings) >= settings.step
     }
 
-    /// The segment to reserve from a store whose mark is `mark`.
+    /// The segment to reserve from a store whose mark is `mark`. `None` if so little is left there
+    /// that the ring holds enough after all.
     pub fn plan(
         &self,
         demand: Demand,
         mark: u64,
         stripe: Stripe,
         settings: &Settings,
-    ) -> Result<Range<u64>, Refusal> {
+    ) -> Result<Option<Range<u64>>, Refusal> {
         let start = mark.max(settings.floor).max(self.ring.frontier());
-        let target = self.target.load(Relaxed).max(settings.step);
-        let wanted = target.saturating_mul(2).saturating_sub(self.held(settings));
-        let mut needed = self.shortfall(demand, settings);
+        if let Some(pace) = &mut *self.pace.lock() {
+            pace.left = stripe.count_in(start..settings.limit());
+            self.set_target(pace, settings);
+        }
+        let (room, mut needed) = (self.room(settings), self.shortfall(demand, settings));
+        if needed == 0 && room < settings.step && !self.is_low(settings) {
+            return Ok(None);
+        }
         if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
             if demand.consecutive > BLOCK {
                 return Err(
@@ -150,7 +152,7 @@ impl Segments {
             // What is left of the first block may be too short.
             needed = needed.saturating_add(demand.consecutive);
         }
-        let count = wanted.clamp(settings.step, settings.max_step).saturating_add(needed);
+        let count = room.clamp(settings.step, settings.max_step).saturating_add(needed);
         let ids = start..stripe.end_of(start, count).min(settings.limit());
         if stripe.count_in(ids.clone()) == 0 {
             return Err(Code::Exhausted.because(format!(
@@ -158,7 +160,7 @@ impl Segments {
                 settings.max
             )));
         }
-        Ok(ids)
+        Ok(Some(ids))
     }
 
     /// Returns whether the ring is still low.
@@ -182,6 +184,17 @@ impl Segments {
         self.ring.close()
     }
 
+    fn set_target(&self, pace: &Pace, settings: &Settings) {
+        let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
+        self.target.store(pace.target(settings).min(most).max(settings.step), Relaxed);
+    }
+
+    /// How many more IDs the ring may hold, besides those for waiting requests.
+    fn room(&self, settings: &Settings) -> u64 {
+        let target = self.target.load(Relaxed).max(settings.step);
+        target.saturating_mul(2).saturating_sub(self.held(settings))
+    }
+
     /// How many more IDs the waiting requests need.
     fn shortfall(&self, demand: Demand, settings: &Settings) -> u64 {
         let held = self.ring.held(settings.limit());
@@ -193,7 +206,8 @@ impl Segments {
     }
 
     fn review_after(&self, settings: &Settings) -> u64 {
-        ((self.rate.lock().per_second / 2.0) as u64).max(settings.step)
+        let per_second = self.pace.lock().as_ref().map_or(0.0, |pace| pace.per_second());
+        ((per_second / 2.0) as u64).max(settings.step)
     }
 
     /// Also works out when to look again.

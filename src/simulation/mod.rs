@@ -10,6 +10,7 @@ mod segments;
 mod skips;
 mod snowflakes;
 mod stores;
+mod waste;
 
 use std::sync::Arc;
 use std::time::Duration;

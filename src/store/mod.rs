@@ -278,6 +278,16 @@ impl Store {
         Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
     }
 
+    /// Lowers a mark that stands at the end of this node's last reservation. On a shared store the
+    /// receipt must still be whole: after a rewind, another node's may end at the same value.
+    pub async fn give_back(&self, at: &Loaded, slot: Slot, unused: Range<u64>) -> Result<()> {
+        assert!(at.mark(slot) == Some(unused.end));
+        match at.shared {
+            true => self.move_mark_with_receipt(at, slot, unused.end, unused.start).await.map(drop),
+            false => self.move_mark(at, slot, unused.start).await.map(drop),
+        }
+    }
+
     /// Whether the reservation with this receipt is known to be lost.
     pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
         self.receipts.loss_of(receipt)

@@ -34,7 +34,7 @@ impl Generator {
     pub fn new(tag: &SmolStr, settings: &Settings, clock: &Arc<dyn Clock>) -> Self {
         match settings.snowflake() {
             Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
-            None => Self::Segment(Segments::new(clock.monotonic())),
+            None => Self::Segment(Segments::default()),
         }
     }
 
@@ -86,7 +86,8 @@ impl Bound<'_> {
         match self {
             Self::Segment(generator, settings) => {
                 let mark = source.marks.get(&Slot::Segment).copied().unwrap_or(0);
-                Ok(Some((Slot::Segment, generator.plan(demand, mark, source.stripe, settings)?)))
+                let ids = generator.plan(demand, mark, source.stripe, settings)?;
+                Ok(ids.map(|ids| (Slot::Segment, ids)))
             }
             Self::Snowflake(generator, settings) => generator.plan(demand, source, settings),
         }

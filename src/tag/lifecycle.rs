@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::control::Memory;
 use super::sync::{Watcher, log_refusal};
 use super::{Configured, Definition, Registry, Stage, Stored, Tag};
 use crate::refusal::{Code, Refusal};
@@ -190,36 +191,28 @@ impl Tag {
         let Some((slot, unused)) = self.generator.with(&self.state().settings).close() else {
             return Ok(());
         };
-        let last = self
-            .control
-            .lock()
-            .memories()
-            .iter()
-            .find(|memory| {
-                memory.holding
-                    && memory
-                        .reserved
-                        .is_some_and(|last| (last.slot, last.end) == (slot, unused.end))
-            })
-            .copied();
-        let Some(store) = last.map(|memory| self.shared.routes.store(memory.store)) else {
+        let ends_here = |memory: &Memory| {
+            let last = memory.reserved.filter(|last| (last.slot, last.end) == (slot, unused.end));
+            Some((self.shared.routes.store(memory.store), last.filter(|_| memory.holding)?))
+        };
+        let Some((store, last)) = self.control.lock().memories().iter().find_map(ends_here) else {
             return Ok(());
         };
-        // Leaf and other nodes count on a shared segment mark only ever rising.
-        if slot == Slot::Segment && store.is_shared() {
-            return Ok(());
-        }
         let loaded = store.load(&self.name).await?;
         let Ok(stored) = Stored::of(&loaded.record) else { return Ok(()) };
+        // A skip that the tag still owes is counted from the mark, and must not start lower.
+        let mut caught_up = stored.clone();
+        let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
+            && caught_up.definition == stored.definition
+            && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
+            && last.loss(store).is_none();
         let to = if slot == Slot::Segment {
             unused.start.max(stored.definition.floor)
         } else {
             unused.start
         };
-        let untouched = loaded.mark(slot) == Some(unused.end)
-            && matches!(stored.stage(), Stage::Live | Stage::Dropped);
-        if untouched && to < unused.end {
-            store.move_mark(&loaded, slot, to).await?;
+        if is_sound && loaded.mark(slot) == Some(unused.end) && to < unused.end {
+            store.give_back(&loaded, slot, to..unused.end).await?;
         }
         Ok(())
     }
