@@ -1,3 +1,3 @@
-//! The atomics of the code that tests/loom.rs checks, which puts loom's in their place.
+//! The atomics of the code that tests/loom checks, which puts loom's in their place.
 
-pub use std::sync::atomic::{AtomicU8, AtomicU64};
+pub use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};

@@ -23,16 +23,28 @@ pub enum Want {
     Consecutive(u64),
 }
 
+impl Want {
+    /// The fewest IDs that satisfy it.
+    #[inline]
+    pub fn least(self) -> u64 {
+        match self {
+            Self::UpTo(_) => 1,
+            Self::Exactly(count) | Self::Consecutive(count) => count,
+        }
+    }
+}
+
 /// Why a generator has no IDs to give right now.
 #[derive(Debug)]
 pub enum Stall {
     /// It needs more from the store.
     Refill,
-    /// It needs time to pass. A request that would wait longer than `limit` in all is refused.
-    Sleep {
+    /// Load has used up the ticks that it may borrow. It is worth another try after this long.
+    Ticks(Duration),
+    /// The clock has stepped back by `time`. A request waits for it up to `limit` in all.
+    Clock {
         time: Duration,
         limit: Duration,
-        refusal: fn() -> Refusal,
     },
     Refused(Refusal),
 }
@@ -46,15 +58,10 @@ pub struct Demand {
 
 impl Demand {
     pub fn add(&mut self, want: Want) {
-        let count = match want {
-            Want::UpTo(_) => 1,
-            Want::Exactly(count) => count,
-            Want::Consecutive(count) => {
-                self.consecutive = self.consecutive.max(count);
-                count
-            }
-        };
-        self.total = self.total.saturating_add(count);
+        if let Want::Consecutive(count) = want {
+            self.consecutive = self.consecutive.max(count);
+        }
+        self.total = self.total.saturating_add(want.least());
     }
 }
 

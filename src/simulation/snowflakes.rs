@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::Instant;
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
 
 use super::*;
 use crate::clock::Clock;
@@ -311,9 +312,66 @@ async fn small_requests_do_not_starve_a_large_one() {
     };
     let large = async {
         pass_ms(10).await;
-        tokio::time::timeout(Duration::from_millis(300), bench.draw(1200)).await.unwrap().unwrap();
+        timeout(Duration::from_millis(300), bench.draw(1200)).await.unwrap().unwrap();
     };
     tokio::select! { biased; () = small => {}, () = large => {} }
+}
+
+/// Each batch takes 250 ms of ticks, as a million IDs do in the default layout.
+#[tokio::test(start_paused = true)]
+async fn single_ids_pass_a_queue_of_batches_which_take_turns() {
+    let bench = Bench::new("layout time:41,worker:1,sequence:4").await;
+    let within = async |ms, count| {
+        timeout(Duration::from_millis(ms), bench.draw(count)).await.unwrap().unwrap();
+    };
+    let batches = join_all((0..8).map(async |_| {
+        for _ in 0..10 {
+            within(8 * 250 + 50, 4000).await;
+        }
+    }));
+    let singles = async {
+        for _ in 0..100 {
+            pass_ms(137).await;
+            within(3, 1).await;
+        }
+    };
+    tokio::join!(batches, singles);
+    bench.check();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_line_has_a_time_limit_and_goes_on_when_waiters_leave() {
+    let bench = Bench::new("layout time:41,worker:1,sequence:4").await;
+    let outcomes = join_all((0..40).map(|_| bench.draw(16_000))).await;
+    let served = outcomes.iter().take_while(|outcome| outcome.is_ok()).count();
+    assert!((30..=32).contains(&served), "{outcomes:?}");
+    assert!(outcomes[served..].iter().all(|outcome| *outcome == Err(Code::Limit)));
+    bench.draw(16_000).await.unwrap();
+    let leaver = timeout(Duration::from_millis(200), bench.draw(16_000));
+    let stayer = timeout(Duration::from_millis(1010), bench.draw(16_000));
+    let (leaver, stayer) = tokio::join!(leaver, stayer);
+    assert!(leaver.is_err() && stayer.unwrap().is_ok());
+    bench.check();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_stays_within_one_window() {
+    for policy in POLICIES {
+        for (count, draws, pause_ms) in [(1, 1, 0), (1, 3, 100), (16_000, 1, 0), (4000, 9, 50)] {
+            let layout = "layout time:41,worker:1,sequence:4 workers 0";
+            let mut bench = Bench::new(&format!("on_rollback {policy} {layout}")).await;
+            for crash in 0..40 {
+                for _ in 0..draws {
+                    bench.draw(count).await.unwrap();
+                    pass_ms(pause_ms).await;
+                }
+                bench.crash().await;
+                let drift_ms = bench.drift_ms().await.unwrap();
+                assert!(drift_ms <= 11_001, "{policy}, {count} IDs, crash {crash}: {drift_ms} ms");
+            }
+            bench.check();
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

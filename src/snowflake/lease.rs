@@ -4,18 +4,14 @@
 //! others decide when to wait or to refill, and a stale reading of them does no harm.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use super::{Policy, Settings, behind_clock, exhausted};
+use super::settings::{Policy, Settings, behind_clock, exhausted};
+use crate::atomic::{AtomicI64, AtomicU64};
 use crate::clock::Clock;
 use crate::ids::{Drawn, Ids, Mold, Stall};
-use crate::refusal::Code;
 
 const CLOSED: u64 = u64::MAX;
-
-/// How long a request may queue for ticks while load keeps the borrowing at its limit.
-const MAX_BORROW_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Lease {
     pub worker: u32,
@@ -32,8 +28,6 @@ pub struct Lease {
     seen_ms: AtomicU64,
     /// The logical clock minus the monotonic one.
     logical_offset_us: AtomicI64,
-    /// The largest batch that is waiting for ticks. Smaller ones leave room for it.
-    queued: AtomicU64,
 }
 
 /// A reading of the wall clock, and the state of the lease just before it.
@@ -73,7 +67,6 @@ impl Lease {
             renew_position: 0.into(),
             seen_ms: 0.into(),
             logical_offset_us: i64::MIN.into(),
-            queued: 0.into(),
         }
     }
 
@@ -87,9 +80,14 @@ impl Lease {
     }
 
     /// Moves on to `position`. If that is ahead of the wall clock, the logical one runs from there.
+    /// What was borrowed before a crash stays borrowed, or each crash could borrow anew.
     pub fn jump(&self, position: u64, clock: &dyn Clock, settings: &Settings) {
-        let offset_us = offset_us(settings.layout.time_of(position), clock);
-        self.logical_offset_us.fetch_max(offset_us, Relaxed);
+        let (time_ms, now_ms) = (settings.layout.time_of(position), clock.unix_ms());
+        let logical_ms = match time_ms <= now_ms + settings.slack_ms() {
+            true => time_ms.min(now_ms + settings.reserve_for_ms),
+            false => time_ms,
+        };
+        self.logical_offset_us.fetch_max(offset_us(logical_ms, clock), Relaxed);
         self.next.fetch_max(position, Relaxed);
     }
 
@@ -134,9 +132,27 @@ impl Lease {
 
     /// The latest time that load may push ticks to.
     pub fn borrow_limit_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &Settings) -> u64 {
+        let limit_ms = self.logical_ms(now_ms, clock) + settings.max_borrow_ms;
+        limit_ms.min(self.cap_ms(now_ms, clock, settings))
+    }
+
+    /// The latest time that may be issued or reserved. It keeps marks within the slack, so no
+    /// series of crashes can push them on, or look like a rollback. Only `continue` goes further,
+    /// and only as far as a wrong wall clock has left the logical one ahead.
+    pub fn cap_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &Settings) -> u64 {
+        let (logical_ms, window_ms) =
+            (self.logical_ms(now_ms, clock), now_ms + settings.reserve_for_ms);
+        match settings.policy {
+            Policy::Continue if logical_ms > now_ms + settings.slack_ms() => u64::MAX,
+            Policy::Continue => logical_ms.max(window_ms) + settings.max_borrow_ms,
+            _ => window_ms + settings.max_borrow_ms,
+        }
+    }
+
+    /// Like the wall clock, but it neither steps back nor stands still.
+    fn logical_ms(&self, now_ms: u64, clock: &dyn Clock) -> u64 {
         let logical_us = micros(clock).saturating_add(self.logical_offset_us.load(Relaxed));
-        let logical_ms = (logical_us.max(0) as u64 / 1000).max(now_ms);
-        settings.cap_ms(now_ms).min(logical_ms + settings.max_borrow_ms)
+        (logical_us.max(0) as u64 / 1000).max(now_ms)
     }
 
     /// Claims from `least` to `most` IDs. `None` if the lease has moved on since `now` was read.
@@ -161,7 +177,7 @@ impl Lease {
         let present = layout.position_at(now.ms);
         let start =
             if next < present { self.rejoin(present, most, now, clock, settings) } else { next };
-        if start + least > layout.end_position() {
+        if start.saturating_add(least) > layout.end_position() {
             return Err(Stall::Refused(exhausted(layout)));
         }
         let allowed = self.allowed_end(start, (least, most), now.ms, clock, settings)?;
@@ -172,9 +188,6 @@ impl Lease {
         // Pairs with the load in `position`, for the same reason as `seen_ms`.
         if self.next.compare_exchange(next, end, Release, Relaxed).is_err() {
             return Ok(None);
-        }
-        if (1..=least).contains(&self.queued.load(Relaxed)) {
-            self.queued.store(0, Relaxed);
         }
         Ok(Some(Drawn { ids: Ids::molded(start..end, self.mold), low: self.is_low(end, now.ms) }))
     }
@@ -189,7 +202,6 @@ impl Lease {
         settings: &Settings,
     ) -> u64 {
         self.logical_offset_us.store(offset_us(now.ms, clock), Relaxed);
-        self.queued.store(0, Relaxed);
         // Starting each tick at 0 would put every ID of a quiet tag in a few shards of `id % N`.
         // Under load a tick is reached by counting and not through here, so none of it is skipped.
         let half = settings.layout.per_tick() / 2;
@@ -207,28 +219,17 @@ impl Lease {
         settings: &Settings,
     ) -> Result<u64, Stall> {
         let layout = &settings.layout;
-        let room = Some(self.queued.load(Relaxed)).filter(|queued| *queued > least).unwrap_or(0);
-        let end_at =
-            |limit_ms| (layout.position_at(limit_ms) + layout.per_tick()).saturating_sub(room);
-        if start + most <= end_at(now_ms + settings.max_borrow_ms) {
-            return Ok(start + most);
+        let end_at = |limit_ms| layout.position_at(limit_ms) + layout.per_tick();
+        let wanted_end = start.saturating_add(most);
+        if wanted_end <= end_at(now_ms + settings.max_borrow_ms) {
+            return Ok(wanted_end);
         }
         let limit_ms = self.borrow_limit_ms(now_ms, clock, settings);
         if start + least <= end_at(limit_ms) {
-            return Ok(end_at(limit_ms).min(start + most));
+            return Ok(end_at(limit_ms).min(wanted_end));
         }
-        if least > 1 {
-            self.queued.fetch_max(least, Relaxed);
-        }
-        let wait_ms = layout.time_of(start + least + room - 1).saturating_sub(limit_ms);
-        Err(Stall::Sleep {
-            time: Duration::from_millis(wait_ms.clamp(1, layout.tick_ms.max(100))),
-            limit: MAX_BORROW_WAIT + Duration::from_millis(layout.tick_ms),
-            refusal: || {
-                Code::Limit
-                    .because("load outruns its sequence bits; raise max_borrow, or add nodes")
-            },
-        })
+        let wait_ms = layout.time_of(start + least - 1).saturating_sub(limit_ms);
+        Err(Stall::Ticks(Duration::from_millis(wait_ms.clamp(1, layout.tick_ms.max(100)))))
     }
 }
 
@@ -239,12 +240,9 @@ fn obey_policy(now: Now, settings: &Settings) -> Result<(), Stall> {
     }
     match now.rollback_ms(settings) {
         0 => Ok(()),
-        behind_ms if behind_ms <= settings.max_wait_ms => Err(Stall::Sleep {
+        behind_ms if behind_ms <= settings.max_wait_ms => Err(Stall::Clock {
             time: Duration::from_millis(behind_ms),
             limit: Duration::from_millis(settings.max_wait_ms),
-            refusal: || {
-                Code::Clock.because("the clock stayed behind for longer than max_wait; mend it")
-            },
         }),
         _ if settings.policy == Policy::SpareWorker => Err(Stall::Refill),
         behind_ms => Err(Stall::Refused(behind_clock(behind_ms))),

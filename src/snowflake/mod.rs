@@ -3,6 +3,8 @@
 
 mod layout;
 mod lease;
+mod line;
+mod settings;
 mod workers;
 
 use std::ops::Range;
@@ -13,12 +15,15 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use arc_swap::ArcSwapOption;
 pub use layout::{Fields, Layout, PRESETS};
 use lease::{Lease, Now};
+pub use line::{Line, Place};
+use settings::exhausted;
+pub use settings::{Policy, Settings};
 use smol_str::SmolStr;
 use tracing::warn;
 use workers::mark_of;
 pub use workers::{Node, Workers};
 
-use crate::clock::{Clock, rfc3339};
+use crate::clock::Clock;
 use crate::counter::Counter;
 use crate::ids::{Demand, Drawn, Stall, Want};
 use crate::refusal::{Code, Refusal};
@@ -27,64 +32,6 @@ use crate::stripe::Stripe;
 
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
                              stripe leave no worker number; widen one of them";
-
-/// A mark that is further ahead of the clock comes from a clock that was badly wrong.
-const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
-
-/// The answer to a clock that steps back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
-    Continue,
-    Wait,
-    SpareWorker,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub layout: Layout,
-    /// The numbers that this node may take.
-    pub workers: Workers,
-    /// The lowest position that may still be issued.
-    pub floor: u64,
-    pub policy: Policy,
-    pub reserve_for_ms: u64,
-    pub max_wait_ms: u64,
-    pub max_borrow_ms: u64,
-}
-
-impl Settings {
-    /// How far ahead of a right clock a crash can leave a mark.
-    pub fn slack_ms(&self) -> u64 {
-        self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
-    }
-
-    /// No window that was reserved by `unix_ms` ends later than this, even one that the store has
-    /// forgotten since it held `marks`. It may also have forgotten all but the last of `skips`.
-    ///
-    /// Under `continue` a node goes on from the floor, or from its number's mark, if that is ahead
-    /// of the clock. The end of an ordinary window doesn't count as that, and neither does a wild
-    /// mark, whose number nodes leave behind.
-    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
-        let ahead = unix_ms + self.reserve_for_ms + self.layout.tick_ms..unix_ms + WILD_AHEAD_MS;
-        let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
-        let from_ms = marks.fold(self.layout.time_of(self.floor).max(unix_ms), u64::max);
-        match self.policy {
-            Policy::Continue => {
-                from_ms.saturating_add(self.slack_ms().saturating_mul(skips.max(1).into()))
-            }
-            _ => unix_ms + self.slack_ms(),
-        }
-    }
-
-    /// The latest time that may be issued or reserved. A policy that reacts to a rollback stays
-    /// within the slack, so that no series of crashes can look like one.
-    fn cap_ms(&self, now_ms: u64) -> u64 {
-        match self.policy {
-            Policy::Continue => u64::MAX,
-            _ => now_ms + self.reserve_for_ms + self.max_borrow_ms,
-        }
-    }
-}
 
 /// What a store has, and whether other nodes use it.
 #[derive(Clone, Copy)]
@@ -109,12 +56,13 @@ pub struct Snowflakes {
     /// The last reading of the wall clock, high or low, so that each step is counted once.
     last_reading_ms: AtomicU64,
     pub clock_steps: Counter,
+    pub line: Box<Line>,
 }
 
 impl Snowflakes {
     pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
-        let (lease, last_reading_ms, clock_steps) = Default::default();
-        Self { tag, clock, lease, last_reading_ms, clock_steps }
+        let (lease, last_reading_ms, clock_steps, line) = Default::default();
+        Self { tag, clock, lease, last_reading_ms, clock_steps, line }
     }
 
     #[inline]
@@ -256,7 +204,8 @@ impl Snowflakes {
             * layout.tick_ms;
         let for_load_ms = needed_ms.max(layout.time_of(start))
             + pushed_ms.min(*reserve_for_ms.max(max_borrow_ms));
-        let last_ms = for_load_ms.max(now_ms + reserve_for_ms - 1).min(settings.cap_ms(now_ms));
+        let cap_ms = lease.cap_ms(now_ms, &*self.clock, settings);
+        let last_ms = for_load_ms.max(now_ms + reserve_for_ms - 1).min(cap_ms);
         (layout.time_of(layout.position_at(last_ms)) + layout.tick_ms).min(layout.end_ms())
     }
 
@@ -320,17 +269,4 @@ fn choose(source: Source<'_>, now_ms: u64, settings: &Settings) -> Result<(u32, 
     };
     let (worker, from_ms) = chosen.ok_or_else(|| Code::Unsafe.because(NO_WORKER))?;
     Ok((worker, layout.position_from(from_ms).max(present).max(settings.floor)))
-}
-
-fn exhausted(layout: &Layout) -> Refusal {
-    let end = rfc3339(layout.end_ms());
-    Code::Exhausted
-        .because(format!("its time bits end at {end}; check the clock, or use a new tag"))
-}
-
-fn behind_clock(behind_ms: u64) -> Refusal {
-    Code::Clock.because(format!(
-        "the clock is {behind_ms} ms behind, which is more than max_wait; mend the clock, or set \
-         on_rollback to continue"
-    ))
 }

@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::ids::{Demand, Drawn, Stall, Want};
 use crate::refusal::Refusal;
 use crate::segment::{self, Segments};
-use crate::snowflake::{self, Snowflakes, Source};
+use crate::snowflake::{self, Line, Snowflakes, Source};
 use crate::store::{Reservation, Slot};
 use crate::stripe::Stripe;
 
@@ -35,6 +35,15 @@ impl Generator {
         match settings.snowflake() {
             Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
             None => Self::Segment(Segments::default()),
+        }
+    }
+
+    /// Where requests wait for ticks.
+    #[inline]
+    pub fn line(&self) -> Option<&Line> {
+        match self {
+            Self::Segment(_) => None,
+            Self::Snowflake(generator) => Some(&generator.line),
         }
     }
 

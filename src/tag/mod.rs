@@ -31,6 +31,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 pub use definition::{Circumstances, Definition, Keys};
@@ -132,6 +133,15 @@ impl Tag {
     /// No lock, no allocation, no waiting. After any stall, call [`Tag::draw`].
     #[inline]
     pub fn try_draw(self: &Arc<Self>, state: &State, want: Want) -> Result<Ids, Stall> {
+        if self.generator.line().is_some_and(|line| line.bars(want.least())) {
+            return Err(Stall::Ticks(Duration::ZERO));
+        }
+        self.claim(state, want)
+    }
+
+    /// For a request that has waited its turn, or needn't.
+    #[inline]
+    fn claim(self: &Arc<Self>, state: &State, want: Want) -> Result<Ids, Stall> {
         state.check_open().map_err(Stall::Refused)?;
         let drawn = self.generator.with(&state.settings).draw(want)?;
         self.note_draw(drawn.ids.remaining(), drawn.low);

@@ -9,9 +9,14 @@ use super::generator::Bound;
 use super::{State, Tag};
 use crate::ids::{Ids, Stall, Want};
 use crate::refusal::{Code, Refusal};
+use crate::snowflake::Place;
 
 /// How long a request waits for the store before it gets `LOADING`.
 pub(super) const STORE_WAIT: Duration = Duration::from_secs(1);
+
+/// How long a request may wait for ticks while load keeps the borrowing at its limit, besides the
+/// length of one tick.
+const TICKS_WAIT: Duration = Duration::from_secs(30);
 
 /// After this many refills that left it nothing, a request pauses between them. So it can't spin
 /// even if its generator and the refill disagree on what is due.
@@ -19,12 +24,12 @@ const EAGER_TRIES: u32 = 32;
 
 /// How long one request has waited.
 #[derive(Default)]
-struct Wait {
+struct Wait<'a> {
     tries: u32,
     store_deadline: Option<Instant>,
-    /// The limit of the latest cause for sleeping, and the sleep so far for that cause.
-    sleep_limit: Duration,
-    slept: Duration,
+    /// Its place among those that wait for ticks, and when it gives up.
+    in_line: Option<(Place<'a>, Instant)>,
+    for_clock: Duration,
 }
 
 impl Tag {
@@ -34,12 +39,16 @@ impl Tag {
         if let Ok(ids) = self.try_draw(&self.state(), want) {
             return Ok(ids);
         }
-        self.persist(want, |state| self.try_draw(state, want)).await
+        self.persist(want, |state, has_turn| match has_turn {
+            true => self.claim(state, want),
+            false => self.try_draw(state, want),
+        })
+        .await
     }
 
     /// One below the next ID of a segment tag, which is -1 before an ID of 0.
     pub async fn last_value(self: &Arc<Self>) -> Result<i64, Refusal> {
-        let peek = |state: &State| {
+        let peek = |state: &State, _| {
             state.check_open().map_err(Stall::Refused)?;
             match self.generator.with(&state.settings) {
                 Bound::Segment(generator, settings) => {
@@ -60,7 +69,7 @@ impl Tag {
 
     /// Waits until something is in reserve.
     pub(super) async fn warm(self: &Arc<Self>) -> Result<(), Refusal> {
-        self.persist(Want::UpTo(1), |state| {
+        self.persist(Want::UpTo(1), |state, _| {
             state.check_open().map_err(Stall::Refused)?;
             let ready = match self.generator.with(&state.settings) {
                 Bound::Segment(generator, settings) => generator.next_id(settings).is_some(),
@@ -74,14 +83,14 @@ impl Tag {
     async fn persist<T>(
         self: &Arc<Self>,
         want: Want,
-        attempt: impl Fn(&State) -> Result<T, Stall>,
+        attempt: impl Fn(&State, bool) -> Result<T, Stall>,
     ) -> Result<T, Refusal> {
         let mut wait = Wait::default();
         loop {
             // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
             let progress = self.progress.notified();
             let fault = self.control.lock().fault.clone();
-            let outcome = attempt(&self.state());
+            let outcome = attempt(&self.state(), wait.in_line.is_some());
             match (outcome, fault) {
                 (Ok(value), _) => return Ok(value),
                 (Err(Stall::Refused(refusal)), _) => return Err(refusal),
@@ -91,9 +100,8 @@ impl Tag {
                     return Err(fault);
                 }
                 (Err(Stall::Refill), None) => wait.for_refill(self, want, progress).await?,
-                (Err(Stall::Sleep { time, limit, refusal }), _) => {
-                    wait.for_clock(self, time, limit).await.ok_or_else(refusal)?
-                }
+                (Err(Stall::Ticks(time)), _) => wait.for_ticks(self, want, time).await?,
+                (Err(Stall::Clock { time, limit }), _) => wait.for_clock(self, time, limit).await?,
             }
         }
     }
@@ -106,7 +114,7 @@ impl Tag {
     }
 }
 
-impl Wait {
+impl<'a> Wait<'a> {
     async fn for_refill(
         &mut self,
         tag: &Arc<Tag>,
@@ -127,16 +135,41 @@ impl Wait {
         Ok(())
     }
 
-    /// `None` if this would pass the limit.
-    async fn for_clock(&mut self, tag: &Tag, time: Duration, limit: Duration) -> Option<()> {
+    /// Returns when it is this request's turn, and `time` has passed if it had its turn already.
+    async fn for_ticks(&mut self, tag: &'a Tag, want: Want, time: Duration) -> Result<(), Refusal> {
         self.count(tag);
-        self.slept = if self.sleep_limit == limit { self.slept + time } else { time };
-        (self.sleep_limit, self.store_deadline) = (limit, None);
-        if self.slept > limit {
-            return None;
+        self.store_deadline = None;
+        let time = if self.in_line.is_some() { time } else { Duration::ZERO };
+        let (place, deadline) = self.in_line.get_or_insert_with(|| {
+            let line = tag.generator.line().expect("only a snowflake has ticks");
+            let tick_ms = tag.state().settings.layout().map_or(0, |layout| layout.tick_ms);
+            (line.join(want.least()), Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms))
+        });
+        if !time.is_zero() {
+            sleep(time).await;
+        }
+        let in_time =
+            Instant::now() < *deadline && timeout_at(*deadline, place.turn()).await.is_ok();
+        in_time.then_some(()).ok_or_else(|| {
+            Code::Limit.because("load outruns its sequence bits; raise max_borrow, or add nodes")
+        })
+    }
+
+    async fn for_clock(
+        &mut self,
+        tag: &Tag,
+        time: Duration,
+        limit: Duration,
+    ) -> Result<(), Refusal> {
+        self.count(tag);
+        (self.in_line, self.store_deadline) = (None, None);
+        self.for_clock += time;
+        if self.for_clock > limit {
+            let cause = "the clock stayed behind for longer than max_wait; mend it";
+            return Err(Code::Clock.because(cause));
         }
         sleep(time).await;
-        Some(())
+        Ok(())
     }
 
     fn count(&mut self, tag: &Tag) {
