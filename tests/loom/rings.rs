@@ -1,33 +1,16 @@
-//! The interleavings of the ring and of the refill trigger, up to a few preemptions, under loom's
-//! model of memory. The product's own source files are compiled here, with loom's atomics in the
-//! place of std's.
-#![allow(dead_code)]
-
-mod atomic {
-    pub use loom::sync::atomic::{AtomicU8, AtomicU64};
-}
-#[path = "../src/segment/ring.rs"]
-mod ring;
-#[path = "../src/stripe.rs"]
-mod stripe;
-#[path = "../src/tag/trigger.rs"]
-mod trigger;
+//! The ring, and the trigger of its refill.
 
 use std::ops::Range;
 
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
-use ring::{Ring, Run};
-use stripe::Stripe;
-use trigger::Trigger;
+
+use crate::model;
+use crate::ring::{Ring, Run};
+use crate::stripe::Stripe;
+use crate::trigger::Trigger;
 
 const LIMIT: u64 = 1000;
-
-fn model(preemptions: usize, test: fn()) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(preemptions);
-    builder.check(test);
-}
 
 fn push(ring: &Ring<2>, ids: Range<u64>) {
     ring.push(Run { ids, stripe: Stripe::WHOLE });

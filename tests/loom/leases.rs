@@ -1,0 +1,117 @@
+//! A snowflake's lease on a window of time.
+
+use std::time::Duration;
+
+use loom::sync::Arc;
+use loom::thread::{self, JoinHandle};
+
+use crate::clock::Clock;
+use crate::layout::{Fields, Layout};
+use crate::lease::{Lease, Now};
+use crate::model;
+use crate::settings::{Policy, Settings};
+use crate::workers::Workers;
+
+const NOW_MS: u64 = 10;
+
+/// A tick has two positions, so this is the first of `NOW_MS`.
+const FIRST: u64 = 20;
+
+struct Still;
+
+impl Clock for Still {
+    fn unix_ms(&self) -> u64 {
+        NOW_MS
+    }
+
+    fn monotonic(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+fn settings() -> Settings {
+    let layout = Layout::new(Fields::parse("time:20,worker:1,sequence:1").unwrap(), 0, 1);
+    let (workers, policy) = (Workers::all(&layout), Policy::Continue);
+    let (reserve_for_ms, max_wait_ms, max_borrow_ms) = (100, 100, 100);
+    Settings { layout, workers, floor: 0, policy, reserve_for_ms, max_wait_ms, max_borrow_ms }
+}
+
+fn lease_until(end_ms: u64) -> Arc<Lease> {
+    let lease = Lease::new(0, FIRST, NOW_MS, &settings());
+    lease.extend(end_ms, NOW_MS, &settings());
+    Arc::new(lease)
+}
+
+/// The positions of exactly `count` IDs, or none.
+fn claim_with(lease: &Lease, count: u64, settings: &Settings) -> Vec<u64> {
+    loop {
+        let now = Now { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
+        match lease.claim((count, count), now, &Still, settings) {
+            Ok(Some(drawn)) => return drawn.ids.map(|id| (id >> 2 << 1) | (id & 1)).collect(),
+            Ok(None) => {}
+            Err(_) => return Vec::new(),
+        }
+    }
+}
+
+fn claim(lease: &Lease, count: u64) -> Vec<u64> {
+    claim_with(lease, count, &settings())
+}
+
+fn claim_elsewhere(lease: &Arc<Lease>, count: u64) -> JoinHandle<Vec<u64>> {
+    let lease = lease.clone();
+    thread::spawn(move || claim(&lease, count))
+}
+
+fn sorted(claims: &[Vec<u64>]) -> Vec<u64> {
+    let mut all = claims.concat();
+    all.sort_unstable();
+    all
+}
+
+#[test]
+fn claims_share_a_growing_window_and_never_pass_its_end() {
+    model(3, || {
+        let lease = lease_until(NOW_MS + 1);
+        let (two, three) = (claim_elsewhere(&lease, 2), claim_elsewhere(&lease, 3));
+        lease.extend(NOW_MS + 2, NOW_MS, &settings());
+        let mut claims = vec![two.join().unwrap(), three.join().unwrap()];
+        claims.extend((0..5).map(|_| claim(&lease, 1)));
+        assert_eq!(sorted(&claims), [20, 21, 22, 23]);
+    });
+}
+
+#[test]
+fn what_closing_gives_back_is_never_claimed() {
+    model(4, || {
+        let lease = lease_until(NOW_MS + 2);
+        let reader = claim_elsewhere(&lease, 3);
+        let unissued = (lease.close().unwrap()..24).collect();
+        assert_eq!(sorted(&[unissued, reader.join().unwrap()]), [20, 21, 22, 23]);
+    });
+}
+
+/// Even a claim that began before the window was revoked.
+#[test]
+fn the_next_lease_goes_on_above_every_claim_of_the_last() {
+    model(4, || {
+        let (old, new) = (lease_until(NOW_MS + 2), lease_until(NOW_MS + 4));
+        let reader = claim_elsewhere(&old, 3);
+        old.revoke();
+        assert!(claim(&old, 1).is_empty());
+        new.follow(&old, &settings());
+        let (next, last) = (claim(&new, 1), reader.join().unwrap());
+        assert_eq!(next, [if last.is_empty() { 20 } else { 24 }]);
+    });
+}
+
+#[test]
+fn a_jump_to_a_new_floor_never_moves_claims_back() {
+    model(4, || {
+        let lease = lease_until(NOW_MS + 4);
+        let reader = claim_elsewhere(&lease, 3);
+        let own = claim_with(&lease, 1, &Settings { floor: 22, ..settings() });
+        let all = sorted(&[own.clone(), reader.join().unwrap(), claim(&lease, 1)]);
+        assert!(own[0] >= 22 && all.len() == 5 && all.is_sorted_by(|a, b| a < b), "{all:?}");
+    });
+}
