@@ -139,6 +139,10 @@ pub trait Backend: Send + Sync {
     /// The name and definition of each tag whose revision is above `since`.
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>>;
 
+    /// The name and definition of the first `most` tags whose names follow `after`, in the store's
+    /// own order of names.
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>>;
+
     /// The tags that have a mark and no definition.
     async fn bare_tags(&self) -> Result<Vec<String>> {
         Ok(Vec::new())

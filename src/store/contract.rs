@@ -28,6 +28,7 @@ async fn contract(stores: Vec<Arc<Store>>) {
     swaps_compare(&stores[0]).await;
     names_stay_apart(&stores[0]).await;
     changes_are_listed(&stores[0]).await;
+    pages_list_each_tag_once(&stores[0]).await;
     one_of_competing_creators_wins(&stores).await;
     competing_reservers_never_overlap(&stores).await;
     if stores[0].is_shared() {
@@ -104,6 +105,31 @@ async fn changes_are_listed(store: &Store) {
         assert_eq!(store.changes(since).await.unwrap(), [(tag.into(), "new".into())]);
     }
     assert_eq!(store.changes(0).await.unwrap().len(), 14);
+}
+
+async fn pages_list_each_tag_once(store: &Store) {
+    // On MySQL, a creation that loses leaves a row without a definition.
+    let absent = store.load("never").await.unwrap();
+    let fenced = Fence { header: "other", ..absent.fence() };
+    assert!(!store.backend.swap_definition(fenced, "late").await.unwrap());
+    let (whole, mut all) = (store.list(None).await.unwrap(), store.changes(0).await.unwrap());
+    assert_eq!(store.list(Some(&whole[whole.len() - 1].0)).await.unwrap(), []);
+    for most in [1, 3] {
+        let mut listed: Vec<(String, String)> = Vec::new();
+        loop {
+            let after = listed.last().map(|(name, _)| name.as_str());
+            let page = store.backend.list(after, most).await.unwrap();
+            assert!(page.len() <= most && listed.len() <= whole.len());
+            if page.is_empty() {
+                break;
+            }
+            listed.extend(page);
+        }
+        assert_eq!(listed, whole);
+    }
+    assert_eq!(store.list(Some("m")).await.unwrap()[0].0, "n", "`after` need not be a tag");
+    all.sort();
+    assert_eq!(whole, all);
 }
 
 async fn one_of_competing_creators_wins(stores: &[Arc<Store>]) {

@@ -1,6 +1,7 @@
 //! A store in memory that fails on demand.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -235,6 +236,18 @@ impl Backend for Memory {
             let record = data.records.entry(tag).or_default();
             (record.revision, record.definition) = (data.head.revision, Some(new));
             true
+        })
+        .await
+    }
+
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let from = after.map_or(Bound::Unbounded, |after| Bound::Excluded(after.to_owned()));
+        self.run(move |data, _| {
+            let later = data.records.range((from, Bound::Unbounded));
+            later
+                .filter_map(|(tag, record)| Some((tag.clone(), record.definition.clone()?)))
+                .take(most)
+                .collect()
         })
         .await
     }

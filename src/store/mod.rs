@@ -49,6 +49,9 @@ pub const ATTEMPTS: usize = 200;
 /// It covers a busy disk and an election.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The most tags that one call of [`Store::list`] returns.
+pub const PAGE: usize = 10_000;
+
 /// Opening sled or listing a million tags is slow without being a fault.
 const BULK_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -357,6 +360,13 @@ impl Store {
         let changes = self.call(limit, self.backend.changes(since)).await;
         self.failed_listings.set(if changes.is_ok() { 0 } else { u64::from(doublings) + 1 });
         changes
+    }
+
+    /// The next page of names and definitions, after the name `after` in the store's own order of
+    /// names. Only an empty page means the end. A tag that changes meanwhile is listed at most once.
+    pub async fn list(&self, after: Option<&str>) -> Result<Vec<(String, String)>> {
+        // A page is a few megabytes, and so takes longer than other calls.
+        self.call(self.settings.timeout * 4, self.backend.list(after, PAGE)).await
     }
 
     pub async fn bare_tags(&self) -> Result<Vec<String>> {

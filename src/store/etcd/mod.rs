@@ -81,7 +81,7 @@ impl Etcd {
     }
 
     /// The keys from `start` up to `end` that were written after the revision `since`.
-    async fn list(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
+    async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
         let (mut from, mut found) = (start.to_owned(), Vec::new());
         loop {
             let mut range =
@@ -227,7 +227,7 @@ impl Backend for Etcd {
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
         // `~` is above every character of a receipt's name.
         let (start, end) = (format!("receipts/{prefix}"), format!("receipts/{prefix}~"));
-        let found = self.list(&start, &end, 0).await?;
+        let found = self.scan(&start, &end, 0).await?;
         let receipt = |pair: Pair| {
             Some((pair.key.strip_prefix("receipts/")?.into(), pair.value.parse().ok()?))
         };
@@ -247,9 +247,18 @@ impl Backend for Etcd {
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        let found = self.list("tags/", "tags0", since).await?;
-        Ok(found.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect())
+        Ok(definitions(self.scan("tags/", "tags0", since).await?))
     }
+
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let from = after.map_or("tags/".into(), |after| format!("tags/{after}\0"));
+        let range = json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": most});
+        Ok(definitions(pairs(&self.prefix, &self.post("kv/range", range).await?)?))
+    }
+}
+
+fn definitions(pairs: Vec<Pair>) -> Vec<(String, String)> {
+    pairs.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect()
 }
 
 fn mark_key(tag: &str, slot: Slot) -> String {

@@ -165,6 +165,15 @@ impl Backend for Mysql {
         self.query(&sql, &[]).await
     }
 
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let later = after.map(|after| format!("AND tag > {}", bytes(after))).unwrap_or_default();
+        let sql = format!(
+            "SELECT tag, definition FROM nextid_tags FORCE INDEX (PRIMARY)
+            WHERE revision > 0 {later} ORDER BY tag LIMIT {most}"
+        );
+        self.query(&sql, &[]).await
+    }
+
     async fn bare_tags(&self) -> Result<Vec<String>> {
         let sql = "SELECT biz_tag FROM leaf_alloc WHERE biz_tag IS NOT NULL";
         let all = BTreeSet::<String>::from_iter(self.query(sql, &[NO_SUCH_TABLE]).await?);

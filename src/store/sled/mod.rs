@@ -101,6 +101,11 @@ impl Backend for Sled {
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
         self.run(move |t| t.changes(since)).await
     }
+
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let after = after.map(str::to_owned);
+        self.run(move |t| t.list(after.as_deref(), most)).await
+    }
 }
 
 impl Drop for Sled {

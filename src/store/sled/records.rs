@@ -117,17 +117,13 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        let mut changes = Vec::new();
-        for pair in self.db.iter() {
-            let (key, value) = self.checked(pair)?;
-            let mut record = Record::default();
-            if let Some(tag) = decode(&key, &value, &mut record)
-                && record.revision > since
-            {
-                changes.extend(record.definition.map(|definition| (tag.into(), definition)));
-            }
-        }
-        Ok(changes)
+        self.definitions(self.db.iter(), since, usize::MAX)
+    }
+
+    pub fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        // No name has a control character, so this lies between one tag's keys and the next's.
+        let from = after.map_or(Vec::new(), |after| [after.as_bytes(), b"\x01"].concat());
+        self.definitions(self.db.range(from..), 0, most)
     }
 
     pub fn holds(&self, at: Fence<'_>) -> Result<bool> {
@@ -172,6 +168,28 @@ impl<'a> Transaction<'a> {
         let ledger = &mut self.ledger;
         ledger.commit = ledger.commit.max(old.commit);
         ledger.latest_window_end_ms = ledger.latest_window_end_ms.max(old.latest_window_end_ms);
+    }
+
+    /// The first `most` definitions among `pairs` whose revision is above `since`.
+    fn definitions(
+        &self,
+        mut pairs: sled::Iter,
+        since: u64,
+        most: usize,
+    ) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        while found.len() < most
+            && let Some(pair) = pairs.next()
+        {
+            let (key, value) = self.checked(pair)?;
+            let mut record = Record::default();
+            if let Some(tag) = decode(&key, &value, &mut record)
+                && record.revision > since
+            {
+                found.extend(record.definition.map(|definition| (tag.into(), definition)));
+            }
+        }
+        Ok(found)
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<IVec>> {
