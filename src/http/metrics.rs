@@ -8,7 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::status::{Row, survey};
+use super::status::{Row, first_rows, survey};
 use crate::auth::User;
 use crate::service::{Service, VERSION};
 use crate::stats::resident_bytes;
@@ -35,11 +35,41 @@ enum Sample {
 
 use Sample::{Counter, Gauge};
 
+/// The sums and the extremes over all tags.
+#[derive(Default)]
+struct Totals {
+    tags: u64,
+    halted: u64,
+    failing: u64,
+    issued: u64,
+    waits: u64,
+    clock_steps: u64,
+    max_drift_seconds: f64,
+    max_used: f64,
+    min_reserve_seconds: Option<f64>,
+    min_life_seconds: Option<f64>,
+}
+
+impl Totals {
+    fn add(&mut self, report: &Report) {
+        let least = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
+        self.tags += 1;
+        self.halted += u64::from(report.halted);
+        self.failing += u64::from(report.fault.is_some());
+        self.issued = self.issued.wrapping_add(report.issued);
+        self.waits += report.waits;
+        self.clock_steps += report.clock_steps;
+        self.max_drift_seconds = self.max_drift_seconds.max(drift_seconds(report));
+        self.max_used = self.max_used.max(report.used);
+        let reserve = report.reserve_seconds.filter(|_| report.rate_per_second >= 1.0);
+        self.min_reserve_seconds = least(self.min_reserve_seconds, reserve);
+        self.min_life_seconds = least(self.min_life_seconds, report.life_seconds);
+    }
+}
+
 pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
-    let mut rows = survey(service, user, "");
-    let mut families = node(service);
-    families.extend(stores(service));
-    families.extend(all_tags(&rows, most_tags));
+    let mut totals = Totals::default();
+    let rows = survey(service, user, "").inspect(|row| totals.add(&row.report));
     // The choice must be steady, or series would come and go with each scrape.
     let rank = |row: &Row| {
         (
@@ -48,8 +78,10 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
             !row.report.issued,
         )
     };
-    rows.sort_by_cached_key(rank);
-    rows.truncate(most_tags);
+    let rows = first_rows(rows, most_tags, rank);
+    let mut families = node(service);
+    families.extend(stores(service));
+    families.extend(all_tags(&totals, rows.len() as u64));
     families.extend(each_tag(&rows));
     let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
     registry.register_collector(Box::new(Snapshot(families)));
@@ -104,23 +136,19 @@ fn stores(service: &Service) -> [Family; 3] {
 }
 
 #[rustfmt::skip]
-fn all_tags(rows: &[Row], most_tags: usize) -> [Family; 11] {
-    let reports = || rows.iter().map(|row| &row.report);
-    let sum = |value: fn(&Report) -> u64| reports().map(value).sum();
-    let least = |value: fn(&Report) -> Option<f64>| reports().filter_map(value).reduce(f64::min).map(Gauge);
-    let most = |value: fn(&Report) -> f64| Gauge(reports().map(value).fold(0.0, f64::max));
+fn all_tags(totals: &Totals, shown: u64) -> [Family; 11] {
     [
-        one("tags", "Tags, not counting dropped ones.", gauge(rows.len() as u64)),
-        one("tags_omitted", "Tags without series of their own.", gauge(rows.len().saturating_sub(most_tags) as u64)),
-        one("tags_halted", "Tags that are halted until an admin advances them.", gauge(sum(|r| r.halted.into()))),
-        one("tags_failing", "Tags that are refused or can't reserve.", gauge(sum(|r| r.fault.is_some().into()))),
-        one("ids_issued", "IDs issued.", Counter(sum(|r| r.issued))),
-        one("waits", "Requests that had to wait for a store or the clock.", Counter(sum(|r| r.waits))),
-        one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(sum(|r| r.clock_steps))),
-        one("max_drift_seconds", "The furthest that any tag's IDs are ahead of the clock.", most(drift_seconds)),
-        one("max_used_ratio", "The largest share of an ID space that is used.", most(|r| r.used)),
-        one("min_reserve_seconds", "The shortest reserve of a tag with traffic.", least(|r| r.reserve_seconds.filter(|_| r.rate_per_second >= 1.0))),
-        one("min_life_seconds", "The shortest time until a tag runs out.", least(|r| r.life_seconds)),
+        one("tags", "Tags, not counting dropped ones.", gauge(totals.tags)),
+        one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
+        one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
+        one("tags_failing", "Tags that are refused or can't reserve.", gauge(totals.failing)),
+        one("ids_issued", "IDs issued.", Counter(totals.issued)),
+        one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.waits)),
+        one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(totals.clock_steps)),
+        one("max_drift_seconds", "The furthest that any tag's IDs are ahead of the clock.", Gauge(totals.max_drift_seconds)),
+        one("max_used_ratio", "The largest share of an ID space that is used.", Gauge(totals.max_used)),
+        one("min_reserve_seconds", "The shortest reserve of a tag with traffic.", totals.min_reserve_seconds.map(Gauge)),
+        one("min_life_seconds", "The shortest time until a tag runs out.", totals.min_life_seconds.map(Gauge)),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! The status page, and the data that it polls.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use hyper::StatusCode;
 use serde_json::json;
@@ -32,18 +33,43 @@ pub fn asset(path: &str) -> Option<Response> {
 }
 
 /// The tags that the user may see, and whose names hold `filter`.
-pub fn survey(service: &Service, user: &User, filter: &str) -> Vec<Row> {
-    let tags =
-        service.registry.live().filter(|tag| user.sees(&tag.name) && tag.name.contains(filter));
-    tags.map(|tag| tag.report()).map(|report| Row { warning: report.warning(), report }).collect()
+pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
+    let tags = service
+        .registry
+        .live()
+        .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
+    tags.map(|tag| tag.report()).map(|report| Row { warning: report.warning(), report })
+}
+
+/// The first `most` rows by `rank`, and among equals in their own order. It never holds all rows.
+pub fn first_rows<K: Ord>(
+    rows: impl Iterator<Item = Row>,
+    most: usize,
+    rank: impl Fn(&Row) -> K,
+) -> Vec<Row> {
+    let mut first = BTreeMap::new();
+    for (number, row) in rows.enumerate() {
+        let key = (rank(&row), number);
+        if first.len() < most || first.last_key_value().is_some_and(|(last, _)| key < *last) {
+            first.insert(key, row);
+        }
+        if first.len() > most {
+            first.pop_last();
+        }
+    }
+    first.into_values().collect()
 }
 
 pub fn render(service: &Service, user: &User, filter: &str) -> String {
-    let mut rows = survey(service, user, filter);
-    let (matching, warned) = (rows.len(), rows.iter().filter(|row| row.warning.is_some()).count());
+    let (mut matching, mut warned) = (0, 0);
+    let rows = survey(service, user, filter).inspect(|row| {
+        matching += 1;
+        warned += u64::from(row.warning.is_some());
+    });
     // By order of magnitude, so that rows don't swap places at every poll.
     let pace = |row: &Row| Reverse((row.report.rate_per_second as u64).checked_ilog10());
-    rows.sort_by_cached_key(|row| (row.warning.is_none(), pace(row), row.report.name.clone()));
+    let rows =
+        first_rows(rows, ROWS, |row| (row.warning.is_none(), pace(row), row.report.name.clone()));
     json!({
         "version": VERSION,
         "ready": service.is_ready(),
@@ -52,7 +78,7 @@ pub fn render(service: &Service, user: &User, filter: &str) -> String {
         "stores": service.registry.routes().stores().map(store).collect::<Vec<_>>(),
         "matching": matching,
         "warned": warned,
-        "tags": rows.iter().take(ROWS).map(tag).collect::<Vec<_>>(),
+        "tags": rows.iter().map(tag).collect::<Vec<_>>(),
     })
     .to_string()
 }
