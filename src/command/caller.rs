@@ -90,11 +90,11 @@ impl<'a> Caller<'a> {
         self.user()?.check_sees(name).map(|()| name.into())
     }
 
-    /// The tag, if this node knows it and the user may see it.
+    /// Uses the tag, if this node knows it and the user may see it.
     #[inline]
-    pub fn known_tag(&self, name: &[u8]) -> Option<&'a Arc<Tag>> {
-        let user = self.user.as_ref()?;
-        self.service.registry.get(name).filter(|tag| user.sees(&tag.name))
+    pub fn with_tag<T>(&self, name: &[u8], work: impl FnOnce(&Arc<Tag>) -> Option<T>) -> Option<T> {
+        let (user, tags) = (self.user.as_ref()?, self.service.registry.by_name());
+        work(tags.get(name).filter(|tag| user.sees(&tag.name))?)
     }
 
     #[inline]

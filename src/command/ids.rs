@@ -9,7 +9,7 @@ use crate::clock::rfc3339;
 use crate::ids::{Ids, MAX_NARROW_ID, Want};
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Frame};
-use crate::tag::State;
+use crate::tag::{State, Tag};
 use crate::token::Codec;
 
 #[derive(Clone, Copy, Default)]
@@ -90,7 +90,7 @@ pub fn id_frame(id: u64, state: &State) -> Frame {
 
 #[inline]
 fn draw<'a>(caller: &mut Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
-    if let Some(tag) = caller.known_tag(call.args.at(1)) {
+    let at_once = caller.with_tag(call.args.at(1), |tag| {
         let state = tag.state();
         let all_repeats = || match want {
             Want::Exactly(count) => {
@@ -99,13 +99,11 @@ fn draw<'a>(caller: &mut Caller<'a>, call: Call<'_>, want: Want, format: Format)
             }
             _ => None,
         };
-        if let Ok(codec) = format.check(&state)
-            && let Some(ids) = all_repeats().or_else(|| tag.try_draw(&state, want).ok())
-        {
-            return Ok(format.reply(ids, want, &state, codec));
-        }
-    }
-    draw_later(caller, call, want, format)
+        let codec = format.check(&state).ok()?;
+        let ids = all_repeats().or_else(|| tag.try_draw(&state, want).ok())?;
+        Some(format.reply(ids, want, &state, codec))
+    });
+    at_once.map_or_else(|| draw_later(caller, call, want, format), Ok)
 }
 
 /// Everything but a success at once: first use, waiting, and finding the words for a refusal.
@@ -139,9 +137,8 @@ fn read<'a>(
     call: Call<'_>,
     read: impl FnOnce(&State) -> Result<Frame, Refusal> + Send + 'a,
 ) -> Outcome<'a> {
-    if let Some(tag) =
-        caller.known_tag(call.args.at(1)).filter(|tag| tag.state().check_open().is_ok())
-    {
+    let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
+    if let Some(tag) = caller.with_tag(call.args.at(1), open) {
         return reply(read(&tag.state()).map_err(|refusal| refusal.about(&tag.name))?);
     }
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);

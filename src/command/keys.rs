@@ -73,8 +73,7 @@ pub fn type_of<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let cursor =
-        str::from_utf8(call.args.at(1)).ok().and_then(|cursor| cursor.parse::<usize>().ok());
+    let cursor = str::from_utf8(call.args.at(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
     let cursor = cursor.ok_or_else(|| Code::Err.because("invalid cursor"))?;
     let (mut wanted, mut count, mut strings) = (Pattern::any(), 10, true);
     for at in (2..call.args.len()).step_by(2) {
@@ -92,11 +91,10 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
     let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
     later(async move {
-        let end = cursor.saturating_add(count);
-        // Looked at first: a tag that is made meanwhile may be missed, but none that was there.
-        let next = if registry.from(end).next().is_some() { end } else { 0 };
-        let tags = registry.from(cursor).take(if strings { count } else { 0 });
-        let names = visible(tags, &user, &wanted).await;
+        let mut tags = registry.from(cursor);
+        let page = tags.by_ref().take(count).filter_map(|(_, tag)| strings.then_some(tag));
+        let names = visible(page, &user, &wanted).await;
+        let next = tags.next().map_or(0, |(next, _)| next);
         Ok(resp::array([
             resp::bulk(next.to_string()),
             resp::array(names.into_iter().map(resp::bulk)),
@@ -112,7 +110,7 @@ pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
     let (user, registry, wanted) =
         (caller.user()?.clone(), &caller.service.registry, pattern(text)?);
     later(async move {
-        let mut names = visible(registry.from(0), &user, &wanted).await;
+        let mut names = visible(registry.all(), &user, &wanted).await;
         names.sort_unstable();
         Ok(resp::array(names.into_iter().map(resp::bulk)))
     })
@@ -137,19 +135,19 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     if user.sees_all {
         return registry.live_count();
     }
-    visible(registry.from(0), user, &Pattern::any()).await.len() as u64
+    visible(registry.all(), user, &Pattern::any()).await.len() as u64
 }
 
 /// Gives other connections their turns, since there can be a million tags.
-async fn visible<'a>(
-    tags: impl Iterator<Item = &'a Arc<Tag>>,
+async fn visible(
+    tags: impl Iterator<Item = Arc<Tag>>,
     user: &User,
     wanted: &Pattern,
-) -> Vec<&'a str> {
+) -> Vec<String> {
     let mut names = Vec::new();
     for tag in tags {
         if user.sees(&tag.name) && wanted.matches(&tag.name) && !tag.is_dropped() {
-            names.push(&*tag.name);
+            names.push(tag.name.to_string());
         }
         consume_budget().await;
     }
@@ -173,7 +171,7 @@ fn count_existing<'a>(
     })
 }
 
-async fn live<'a>(registry: &'a Registry, name: &str) -> Result<Option<&'a Arc<Tag>>, Refusal> {
+async fn live(registry: &Registry, name: &str) -> Result<Option<Arc<Tag>>, Refusal> {
     let tag = registry.find(name).await.map_err(|refusal| refusal.about(name))?;
     Ok(tag.filter(|tag| !tag.is_dropped()))
 }

@@ -35,7 +35,7 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move {
         let tag = registry.open(&name).await.map_err(|refusal| refusal.about(&name))?;
-        Ok(describe(tag, tag.mark(tag.report().worker).await))
+        Ok(describe(&tag, tag.mark(tag.report().worker).await))
     })
 }
 

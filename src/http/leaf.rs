@@ -52,12 +52,12 @@ pub async fn decode(
     Ok(response(StatusCode::OK, JSON, decoded.to_string()))
 }
 
-async fn open<'a>(
-    registry: &'a Registry,
+async fn open(
+    registry: &Registry,
     user: &User,
     name: &str,
     kind: Kind,
-) -> Result<&'a Arc<Tag>, Refusal> {
+) -> Result<Arc<Tag>, Refusal> {
     user.check_sees(name)?;
     let tag = registry.open(name).await.map_err(|refusal| refusal.about(name))?;
     if tag.state().settings.kind() != kind {
@@ -68,7 +68,7 @@ async fn open<'a>(
     Ok(tag)
 }
 
-async fn draw(tag: &Arc<Tag>) -> Result<Response, Refusal> {
+async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
     let ids = tag.draw(Want::UpTo(1)).await.map_err(|refusal| refusal.about(&tag.name))?;
     Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
 }

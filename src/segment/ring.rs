@@ -5,6 +5,7 @@
 //! The rest of the protocol makes sure that a claim covers only IDs that were pushed.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use smallvec::SmallVec;
@@ -40,7 +41,9 @@ pub struct Ring<const SLOTS: usize> {
     /// The runs numbered `head..tail` are in the slots.
     head: AtomicU64,
     tail: AtomicU64,
-    slots: [Slot; SLOTS],
+    first_slot: Slot,
+    /// The first of these is not used. A ring whose runs follow one another never needs them.
+    other_slots: OnceLock<Box<[Slot; SLOTS]>>,
 }
 
 #[derive(Default)]
@@ -59,8 +62,8 @@ impl<const SLOTS: usize> Default for Ring<SLOTS> {
 impl<const SLOTS: usize> Ring<SLOTS> {
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
-        let (cursor, unbroken_end, head, tail) = Default::default();
-        Self { cursor, unbroken_end, head, tail, slots: std::array::from_fn(|_| Slot::default()) }
+        let (cursor, unbroken_end, head, tail, first_slot, other_slots) = Default::default();
+        Self { cursor, unbroken_end, head, tail, first_slot, other_slots }
     }
 
     /// Claims from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
@@ -190,7 +193,11 @@ impl<const SLOTS: usize> Ring<SLOTS> {
 
     #[inline]
     fn slot(&self, number: u64) -> &Slot {
-        &self.slots[number as usize % SLOTS]
+        let make = || Box::new(std::array::from_fn(|_| Slot::default()));
+        match number as usize % SLOTS {
+            0 => &self.first_slot,
+            at => &self.other_slots.get_or_init(make)[at],
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod chaos;
 mod failovers;
 mod files;
 mod machine;
+mod many;
 mod migrations;
 mod operator;
 mod segments;

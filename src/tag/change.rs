@@ -147,7 +147,7 @@ impl Registry {
         {
             return Ok(false);
         }
-        self.learn(&place.loaded.tag, place.index, asked, &stored).map(|()| true)
+        self.learn(&place.loaded.tag, place.index, asked, &stored).map(|_| true)
     }
 
     /// Brings one store up to the change, and its segment mark up to the floor, for Leaf to see too.

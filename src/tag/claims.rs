@@ -152,7 +152,7 @@ impl Registry {
                 .zip(&are_up)
                 .any(|(was, is)| is > was)
             {
-                for tag in self.from(0) {
+                for tag in self.all() {
                     log_refusal(&tag.name, self.review_traces(&tag.name));
                     tokio::task::coop::consume_budget().await;
                 }

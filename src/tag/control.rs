@@ -12,7 +12,7 @@ use crate::store::{Loss, Receipt, Skips, Slot, Store};
 pub(super) struct Control {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
-    pub fault: Option<Refusal>,
+    pub fault: Option<Box<Refusal>>,
     /// Counts the changes that make a round's failure out of date.
     pub epoch: u64,
     /// When a timer asks for a round, in which a tag that is nearly due reserves.

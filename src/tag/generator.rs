@@ -15,8 +15,7 @@ use crate::snowflake::{self, Line, Snowflakes, Source};
 use crate::store::{Reservation, Slot};
 use crate::stripe::Stripe;
 
-// Most tags count, and boxing would put a pointer on their hot path. `repr` puts the kind first.
-#[expect(clippy::large_enum_variant)]
+// `repr` puts the kind first, next to what a claim touches.
 #[repr(u8)]
 pub enum Generator {
     Segment(Segments),

@@ -76,7 +76,7 @@ impl Registry {
         let names: Vec<_> = configured.tags.keys().cloned().collect();
         self.unsettle_unknown(names.iter().cloned());
         self.configured.store(configured.into());
-        for tag in self.from(0) {
+        for tag in self.all() {
             if tag.state().settings.token.is_some() || tag.state().unsettled {
                 log_refusal(&tag.name, self.refresh(&tag.name));
             }
@@ -98,9 +98,9 @@ impl Registry {
             }
         };
         // In the store's own order, it reads each of its pages once.
-        let mut tags: Vec<_> = self.from(0).collect();
-        tags.sort_unstable_by_key(|tag| &tag.name);
-        stream::iter(tags).for_each_concurrent(AT_ONCE, give_back).await;
+        let mut tags: Vec<_> = self.all().collect();
+        tags.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        stream::iter(&tags).for_each_concurrent(AT_ONCE, give_back).await;
         // Another node sweeps any that are left.
         let shared = self.routes().stores().filter(|store| store.is_shared());
         join_all(shared.map(Store::delete_receipts)).await;

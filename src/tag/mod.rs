@@ -1,7 +1,7 @@
 //! Named sources of IDs: their definitions, their generators, and the registry that finds them.
 //!
-//! A [`Tag`] lives as long as the process. A change of its definition replaces only its [`State`],
-//! so the generator, and with it the order of IDs, carries on.
+//! A [`Tag`] lives until long after it is dropped. A change of its definition replaces only its
+//! [`State`], so the generator, and with it the order of IDs, carries on.
 
 mod change;
 mod claims;
@@ -81,16 +81,19 @@ pub struct Tag {
     state: ArcSwap<State>,
     waits: Counter,
     trigger: trigger::Trigger,
+    /// A sweep of the registry has found it dropped, and it has not changed since.
+    seen_dropped: AtomicBool,
     /// Fires after each round of the refill, and after each change of state.
     progress: Notify,
     /// Never touched by a request that finds IDs in memory.
     control: Mutex<control::Control>,
-    review: Mutex<report::Review>,
+    /// `None` until its first refill.
+    review: Mutex<Option<Box<report::Review>>>,
     shared: Arc<Shared>,
 }
 
 impl Tag {
-    fn new(name: &str, state: State, shared: &Arc<Shared>) -> Self {
+    fn new(name: &str, state: Arc<State>, shared: &Arc<Shared>) -> Self {
         let name = SmolStr::new(name);
         let generator = Generator::new(&name, &state.settings, &shared.clock);
         generator.with(&state.settings).configure();
@@ -98,14 +101,15 @@ impl Tag {
             plain_limit: state.plain_limit().into(),
             route: shared.routes.route(&name),
             name,
-            state: ArcSwap::from_pointee(state),
+            state: ArcSwap::new(state),
             generator,
             issued: Counter::default(),
             waits: Counter::default(),
             trigger: trigger::Trigger::default(),
+            seen_dropped: false.into(),
             progress: Notify::new(),
             control: Mutex::default(),
-            review: report::Review::new(shared.clock.monotonic()).into(),
+            review: Mutex::default(),
             shared: shared.clone(),
         }
     }
@@ -161,13 +165,14 @@ impl Tag {
     }
 
     /// Only one thread at a time may call this.
-    fn set_state(&self, state: State) {
+    fn set_state(&self, state: Arc<State>) {
         let plain_limit = state.plain_limit();
         // Whoever sees the new state finds the old limit gone: storing the state publishes this.
         self.plain_limit.store(0, Relaxed);
         self.generator.with(&state.settings).configure();
-        self.state.store(state.into());
+        self.state.store(state);
         self.plain_limit.store(plain_limit, Release);
+        self.seen_dropped.store(false, Relaxed);
         self.reconsider();
     }
 

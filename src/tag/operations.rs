@@ -18,12 +18,12 @@ use crate::stripe::Stripe;
 
 impl Registry {
     /// The tag, from the store if this node doesn't know it yet. It may be a dropped one.
-    pub async fn find(&self, name: &str) -> Result<Option<&Arc<Tag>>, Refusal> {
+    pub async fn find(&self, name: &str) -> Result<Option<Arc<Tag>>, Refusal> {
         self.look_up(name, false).await
     }
 
     /// The tag, which must exist.
-    pub async fn open(&self, name: &str) -> Result<&Arc<Tag>, Refusal> {
+    pub async fn open(&self, name: &str) -> Result<Arc<Tag>, Refusal> {
         self.find(name)
             .await?
             .ok_or_else(unknown)
@@ -31,7 +31,7 @@ impl Registry {
     }
 
     /// The tag, which first use creates if `auto_create` allows.
-    pub async fn open_or_create(&self, name: &str) -> Result<&Arc<Tag>, Refusal> {
+    pub async fn open_or_create(&self, name: &str) -> Result<Arc<Tag>, Refusal> {
         let create = match &self.configured.load().auto_create {
             Some(patterns) => any_matches(patterns, name),
             None => !self.routes().is_shared(self.routes().route(name)),
@@ -179,7 +179,7 @@ impl Registry {
         self.mark_settled(name)
     }
 
-    async fn look_up(&self, name: &str, create: bool) -> Result<Option<&Arc<Tag>>, Refusal> {
+    async fn look_up(&self, name: &str, create: bool) -> Result<Option<Arc<Tag>>, Refusal> {
         if let Some(tag) = self.get(name.as_bytes()).filter(|tag| !tag.state().unsettled) {
             return Ok(Some(tag));
         }

@@ -35,6 +35,7 @@ impl Tag {
     }
 
     async fn refill(self: Arc<Self>) {
+        self.begin_reviews();
         let mut backoff = FIRST_BACKOFF;
         loop {
             self.trigger.begin();
@@ -81,7 +82,7 @@ impl Tag {
             if control.epoch != epoch {
                 return;
             }
-            control.fault = Some(refusal);
+            control.fault = Some(refusal.into());
             self.progress.notify_waiters();
             self.progress.notified()
         };

@@ -1,10 +1,10 @@
 //! From a name to its tag. Looking one up takes no lock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tracing::error;
 
@@ -16,6 +16,14 @@ use crate::counter::Counter;
 use crate::pattern::Pattern;
 use crate::refusal::{Code, Refusal};
 use crate::snowflake::Node;
+
+/// Dropped tags are swept from memory after this many drops, or with many tags, after one drop for
+/// each [`LIVE_PER_DROP`] of them, since a sweep visits them all.
+const DROPS_PER_SWEEP: u64 = 1024;
+const LIVE_PER_DROP: u64 = 32;
+
+/// How many states are kept for other tags to share.
+const COMMON_STATES: usize = 16;
 
 /// What a reload can change.
 #[derive(Clone, Default)]
@@ -35,8 +43,6 @@ pub struct Options {
 
 pub struct Registry {
     pub(super) shared: Arc<Shared>,
-    /// In the order that they were first seen. None is ever removed, so an index is a cursor.
-    tags: boxcar::Vec<Arc<Tag>>,
     index: Index<Tag>,
     /// Held while a tag is added, or any tag's state is replaced.
     book: Mutex<Book>,
@@ -57,6 +63,10 @@ struct Book {
     unclaimed: BTreeSet<String>,
     /// Tags of the config file whose settings have not been written yet.
     unsettled: BTreeSet<String>,
+    drops_since_sweep: u64,
+    /// The latest states that nothing but a definition and the kind of store went into. Where tags
+    /// are many, most are alike.
+    common: VecDeque<(bool, Arc<State>)>,
 }
 
 impl Registry {
@@ -70,7 +80,6 @@ impl Registry {
                 Shared { registry: registry.clone(), routes, clock, retry_now, closing, refills };
             Self {
                 shared: shared.into(),
-                tags: boxcar::Vec::new(),
                 index: Index::new(),
                 book: Book { unsettled, ..Book::default() }.into(),
                 configured: ArcSwap::from_pointee(configured),
@@ -84,26 +93,29 @@ impl Registry {
         })
     }
 
-    /// Only what this node already knows, dropped or not. [`Registry::find`] asks the store.
-    #[inline]
-    pub fn get(&self, name: &[u8]) -> Option<&Arc<Tag>> {
-        self.by_name().get(name)
+    /// Only what this node has in memory, dropped or not. [`Registry::find`] asks the store.
+    pub fn get(&self, name: &[u8]) -> Option<Arc<Tag>> {
+        self.by_name().get(name).cloned()
     }
 
-    /// For many look-ups in a row. It may lack the tags that are made meanwhile.
+    /// For look-ups without a wait between them. It may lack the tags that are made meanwhile.
     #[inline]
-    pub fn by_name(&self) -> &Table<Tag> {
+    pub fn by_name(&self) -> Guard<Arc<Table<Tag>>> {
         self.index.table()
     }
 
-    /// Every tag from `cursor` on, dropped or not. Each one adds 1 to the cursor.
-    pub fn from(&self, cursor: usize) -> impl Iterator<Item = &Arc<Tag>> {
-        (cursor..usize::MAX)
-            .map_while(|index| (index < self.tags.count()).then(|| self.tags.get(index))?)
+    /// The tags from `cursor` on, dropped or not, each with its own cursor.
+    pub fn from(&self, cursor: u64) -> impl Iterator<Item = (u64, Arc<Tag>)> + use<> {
+        self.index.from(cursor)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Arc<Tag>> {
-        self.from(0).filter(|tag| !tag.is_dropped())
+    /// Dropped or not, in the order that they were first seen.
+    pub fn all(&self) -> impl Iterator<Item = Arc<Tag>> + use<> {
+        self.from(0).map(|(_, tag)| tag)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = Arc<Tag>> + use<> {
+        self.all().filter(|tag| !tag.is_dropped())
     }
 
     pub fn live_count(&self) -> u64 {
@@ -128,28 +140,28 @@ impl Registry {
         self.readings.add(1)
     }
 
-    /// Takes in what a store was seen to hold. Readings may arrive in any order.
+    /// Takes in what a store was seen to hold. Readings may arrive in any order. Returns the tag if
+    /// the store has it; even a dropped one stays in the registry while that is kept.
     pub(super) fn learn(
         &self,
         name: &str,
         index: usize,
         asked: u64,
         stored: &Stored,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Arc<Tag>>, Refusal> {
         let (routed, stage) = (self.routes().route(name).contains(index), stored.stage());
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
         if !routed || stage.is_claim() || *stage == Stage::Absent {
-            return Ok(());
+            return Ok(None);
         }
         let mut book = self.book.lock();
-        let tag = self.get(name.as_bytes());
-        let tag = match tag.map(|tag| (tag, tag.state())) {
-            None => self.install(&book, name, stored.definition.clone())?,
-            Some((tag, state)) if state.definition == stored.definition => tag,
-            Some((tag, state)) if state.definition.agrees_with(&stored.definition) => {
+        let tag = match self.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
+            None => self.install(&mut book, name, stored.definition.clone())?,
+            Some((state, tag)) if state.definition == stored.definition => tag,
+            Some((state, tag)) if state.definition.agrees_with(&stored.definition) => {
                 let merged = state.definition.merged(&stored.definition);
                 if merged != state.definition {
-                    self.install(&book, name, merged)?;
+                    self.install(&mut book, name, merged)?;
                     tag.replace_lost_reserve(state.definition.floor);
                 }
                 tag
@@ -181,7 +193,7 @@ impl Registry {
         } else if was_halted {
             tag.reconsider();
         }
-        Ok(())
+        Ok(Some(tag))
     }
 
     pub(super) fn note_trace(
@@ -217,7 +229,7 @@ impl Registry {
         if self.obstacle_in(&book, name, Some(&state.definition)).as_ref()
             != state.obstacle.as_deref()
         {
-            self.install(&book, name, state.definition.clone())?;
+            self.install(&mut book, name, state.definition.clone())?;
         }
         if self.lacks_claim_in(&book, name) {
             book.unclaimed.insert(name.into());
@@ -255,9 +267,9 @@ impl Registry {
 
     /// Makes a tag's state anew, after something that goes into it has changed.
     pub(super) fn refresh(&self, name: &str) -> Result<(), Refusal> {
-        let book = self.book.lock();
+        let mut book = self.book.lock();
         let Some(tag) = self.get(name.as_bytes()) else { return Ok(()) };
-        self.install(&book, name, tag.state().definition.clone()).map(drop)
+        self.install(&mut book, name, tag.state().definition.clone()).map(drop)
     }
 
     /// A reload doesn't stop tags that are being served, but first use must not invent settings.
@@ -278,24 +290,76 @@ impl Registry {
 
     fn install(
         &self,
-        book: &Book,
+        book: &mut Book,
         name: &str,
         definition: Definition,
-    ) -> Result<&Arc<Tag>, Refusal> {
+    ) -> Result<Arc<Tag>, Refusal> {
+        let (state, known) = (self.state_of(book, name, definition)?, self.get(name.as_bytes()));
+        let (is_live, was_dropped) =
+            (!state.definition.dropped, known.as_ref().map(|tag| tag.is_dropped()));
+        self.live.add(is_live.into());
+        self.live.subtract((was_dropped == Some(false)).into());
+        let tag = match known {
+            Some(tag) => {
+                tag.set_state(state);
+                tag
+            }
+            None => {
+                let tag = Arc::new(Tag::new(name, state, &self.shared));
+                self.index.insert(tag.clone());
+                tag
+            }
+        };
+        book.drops_since_sweep += u64::from(!is_live && was_dropped != Some(true));
+        if book.drops_since_sweep >= DROPS_PER_SWEEP.max(self.live.get() / LIVE_PER_DROP) {
+            self.sweep(book);
+        }
+        Ok(tag)
+    }
+
+    fn state_of(
+        &self,
+        book: &mut Book,
+        name: &str,
+        definition: Definition,
+    ) -> Result<Arc<State>, Refusal> {
         let shared = self.routes().is_shared(self.routes().route(name));
+        let (unsettled, obstacle) =
+            (book.unsettled.contains(name), self.obstacle_in(book, name, Some(&definition)));
+        let is_common = !unsettled && obstacle.is_none();
+        let is_same = |(its, state): &&(bool, Arc<State>)| {
+            is_common && *its == shared && state.definition == definition
+        };
+        if let Some((_, state)) = book.common.iter().find(is_same) {
+            return Ok(state.clone());
+        }
         let mut state =
             State::new(name, definition, shared, self.node, &self.configured.load().keys)?;
-        state.unsettled = book.unsettled.contains(name);
-        state.obstacle = self.obstacle_in(book, name, Some(&state.definition)).map(Into::into);
-        self.live.add((!state.definition.dropped).into());
-        if let Some(tag) = self.get(name.as_bytes()) {
-            self.live.subtract((!tag.is_dropped()).into());
-            tag.set_state(state);
-            return Ok(tag);
+        (state.unsettled, state.obstacle) = (unsettled, obstacle.map(Into::into));
+        let state = Arc::new(state);
+        // The tag's name goes into its tokens.
+        if is_common && state.settings.token.is_none() {
+            book.common.truncate(COMMON_STATES - 1);
+            book.common.push_front((shared, state.clone()));
         }
-        let tag = &self.tags[self.tags.push(Tag::new(name, state, &self.shared).into())];
-        self.index.insert(tag.clone());
-        Ok(tag)
+        Ok(state)
+    }
+
+    /// Forgets, as a restart would, the tags that were dropped before the last sweep and that
+    /// nothing is at work on. The stores keep their marks. The latest drops stay, because this node
+    /// writes a drop again if a failover loses it.
+    fn sweep(&self, book: &mut Book) {
+        book.drops_since_sweep = 0;
+        self.index.retain(|tag| {
+            let state = tag.state();
+            let is_stale = state.definition.dropped && tag.seen_dropped.swap(true, Relaxed);
+            let stays = !is_stale || Arc::strong_count(tag) > 1 || state.obstacle.is_some();
+            if !stays {
+                book.traces.remove(&*tag.name);
+                book.unclaimed.remove(&*tag.name);
+            }
+            stays
+        });
     }
 }
 
@@ -318,7 +382,7 @@ mod tests {
             let registry = &node.registry;
             let draw = async || registry.open(name).await?.draw(Want::UpTo(1)).await;
             let first = draw().await.unwrap().last().unwrap();
-            let (tag, runtime) = (registry.get(name.as_bytes()).unwrap(), Handle::current());
+            let (tag, runtime) = (&registry.get(name.as_bytes()).unwrap(), Handle::current());
             let (sender, receiver) = mpsc::channel();
             let second = std::thread::scope(|scope| {
                 let _held = (registry.book.lock(), tag.control.lock(), tag.review.lock());

@@ -51,13 +51,13 @@ pub struct Report {
 /// What the last regular look at a tag saw.
 pub(super) struct Review {
     rate: Rate,
-    issued: Option<u64>,
+    issued: u64,
     warned: Option<Duration>,
 }
 
 impl Review {
-    pub fn new(now: Duration) -> Self {
-        Self { rate: Rate::starting(now), issued: None, warned: None }
+    fn new(now: Duration) -> Box<Self> {
+        Self { rate: Rate::starting(now), issued: 0, warned: None }.into()
     }
 }
 
@@ -75,25 +75,32 @@ impl Registry {
 }
 
 impl Tag {
+    /// Comes before each reservation, and so before the first ID.
+    pub(super) fn begin_reviews(&self) {
+        self.review.lock().get_or_insert_with(|| Review::new(self.shared.clock.monotonic()));
+    }
+
     fn review(&self) {
         let (issued, now) = (self.issued.get(), self.shared.clock.monotonic());
-        let mut review = self.review.lock();
+        let mut guard = self.review.lock();
+        let Some(review) = guard.as_deref_mut() else { return };
         review.rate = review.rate.sample(issued, now);
-        let in_use = review.issued.replace(issued) != Some(issued);
+        let in_use = std::mem::replace(&mut review.issued, issued) != issued;
         let due = review.warned.is_none_or(|warned| (now - warned).as_secs_f64() > DAY_SECONDS);
-        drop(review);
+        drop(guard);
         if in_use
             && due
             && let Some(warning) = self.report().lasting_warning()
         {
-            self.review.lock().warned = Some(now);
+            self.review.lock().iter_mut().for_each(|review| review.warned = Some(now));
             tracing::warn!(tag = &*self.name, "{warning}");
         }
     }
 
     pub fn report(&self) -> Report {
         let (state, issued, clock) = (self.state(), self.issued.get(), &self.shared.clock);
-        let rate = self.review.lock().rate.sample(issued, clock.monotonic()).per_second;
+        let rate = self.review.lock().as_ref().map(|review| review.rate);
+        let rate = rate.map_or(0.0, |rate| rate.sample(issued, clock.monotonic()).per_second);
         let control = self.control.lock();
         let mut report = Report {
             name: self.name.clone(),
@@ -111,7 +118,7 @@ impl Tag {
             clock_steps: 0,
             halted: control.memories().iter().any(|memory| memory.halted),
             unskipped: false,
-            fault: state.check_open().err().or_else(|| control.fault.clone()),
+            fault: state.check_open().err().or_else(|| control.fault.as_deref().cloned()),
         };
         drop(control);
         match self.generator.with(&state.settings) {

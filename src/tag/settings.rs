@@ -29,13 +29,13 @@ pub struct Settings {
     pub description: String,
     /// `None` leaves it to the store.
     pub failover_skip: Option<u64>,
-    pub token: Option<Token>,
+    pub token: Option<Box<Token>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Generator {
     Segment(segment::Settings),
-    Snowflake(snowflake::Settings),
+    Snowflake(Box<snowflake::Settings>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Settings {
             generator: match kind {
                 Kind::Segment => Generator::Segment(resolve_segment(spec, floor, reserve_for_ms)?),
                 Kind::Snowflake => {
-                    Generator::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?)
+                    Generator::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
                 }
             },
             as_string: false,
@@ -70,7 +70,7 @@ impl Settings {
             start: value(spec, "start", id)?.unwrap_or(1),
             description: value(spec, "description", text)?.unwrap_or_default(),
             failover_skip: value(spec, "failover_skip", id)?,
-            token: resolve_token(spec)?,
+            token: resolve_token(spec)?.map(Into::into),
         };
         settings.as_string = value(spec, "reply", reply)?.unwrap_or(settings.is_wide());
         Ok(settings)

@@ -76,7 +76,8 @@ impl Registry {
         let (routes, route, mut found) =
             (self.routes(), self.routes().route(name), Found::default());
         // Taken before the reads, so that only a store that went backwards can be behind it.
-        let known = self.get(name.as_bytes()).map(|tag| tag.control.lock().memories().to_vec());
+        let mut tag = self.get(name.as_bytes());
+        let known = tag.as_ref().map(|tag| tag.control.lock().memories().to_vec());
         let asked = self.next_reading();
         let readings = join_all(routes.stores().map(|store| store.load(name))).await;
         for (index, reading) in readings.into_iter().enumerate() {
@@ -91,14 +92,14 @@ impl Registry {
                     if is_bare && !routed {
                         self.note_trace(name, index, asked, Trace::Stray)?;
                     } else {
-                        self.learn(name, index, asked, &place.stored)?;
+                        tag = self.learn(name, index, asked, &place.stored)?.or(tag);
                     }
                     if routed { &mut found.places } else { &mut found.others }.push(place);
                 }
             }
         }
         found.places.sort_by_key(|place| place.loaded.header().stripe.to_bits());
-        if let Some(tag) = self.get(name.as_bytes()) {
+        if let Some(tag) = tag.or_else(|| self.get(name.as_bytes())) {
             found.definition = Some(tag.state().definition.clone());
             for Place { index, loaded, stored, corrected } in &mut found.places {
                 let memory = known.iter().flatten().find(|memory| memory.store == *index);

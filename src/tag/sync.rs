@@ -65,8 +65,8 @@ impl Watcher {
             while upsets.changed().await.is_ok() {
                 // Each refill then halts its tag, or goes on above a skip.
                 let dropped: Vec<_> =
-                    registry.from(0).filter(|tag| tag.drop_unsafe_reserve()).collect();
-                dropped.into_iter().for_each(Tag::request_refill);
+                    registry.all().filter(|tag| tag.drop_unsafe_reserve()).collect();
+                dropped.iter().for_each(Tag::request_refill);
             }
         }
     }
@@ -93,7 +93,7 @@ impl Watcher {
                         {
                             unmarked.push(name.clone());
                         }
-                        registry.learn(&name, self.index, asked, &stored)
+                        registry.learn(&name, self.index, asked, &stored).map(drop)
                     }
                     Err(refusal) => registry
                         .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
@@ -134,7 +134,7 @@ async fn adopt(registry: Arc<Registry>, index: usize, bare: Vec<String>, unmarke
     }
     for tag in unmarked.iter().filter_map(|name| registry.get(name.as_bytes())) {
         if tag.route.contains(index) {
-            correct(tag, index).await;
+            correct(&tag, index).await;
         }
     }
 }
@@ -150,10 +150,10 @@ async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
             None => (all && memory.version > 0).then_some(2),
         }
     };
-    let mut tags: Vec<_> = registry.from(0).filter_map(|tag| Some((urgency(tag)?, tag))).collect();
+    let mut tags: Vec<_> = registry.all().filter_map(|tag| Some((urgency(&tag)?, tag))).collect();
     tags.sort_by_key(|(urgency, _)| *urgency);
     for (_, tag) in tags {
-        correct(tag, index).await;
+        correct(&tag, index).await;
     }
 }
 

@@ -89,7 +89,7 @@ impl Tag {
         loop {
             // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
             let progress = self.progress.notified();
-            let fault = self.control.lock().fault.clone();
+            let fault = self.control.lock().fault.as_deref().cloned();
             let outcome = attempt(&self.state(), wait.in_line.is_some());
             match (outcome, fault) {
                 (Ok(value), _) => return Ok(value),
@@ -108,7 +108,7 @@ impl Tag {
 
     /// Lets the requests behind this one fail at once, until the refill gets somewhere.
     fn give_up(self: &Arc<Self>) -> Refusal {
-        self.control.lock().fault.get_or_insert_with(slow_store);
+        self.control.lock().fault.get_or_insert_with(|| slow_store().into());
         self.request_refill();
         slow_store()
     }
