@@ -1,12 +1,15 @@
 //! The life of a server: start, reload and shutdown.
 
+use std::ffi::OsString;
 use std::num::NonZeroU64;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use sd_notify::NotifyState;
+use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
@@ -29,20 +32,24 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
         .map(|(settings, tags)| Ok((Store::new(settings, clock.clone())?, tags)));
     let routes = Routes::new(stores.collect::<Result<_>>()?);
     let registry = Registry::new(routes, config.tags, clock.clone());
+    // The registry lasts as long as the process: freeing a million tags would only delay the exit.
+    std::mem::forget(registry.clone());
+    let limits = fit_to_descriptors(config.limits, registry.routes().stores().len());
+    let service =
+        Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
+    // Health checks are answered while the tags are read. Other clients wait in the backlog.
+    if let Some(listener) = http_listener {
+        listener.start(service.clone());
+    }
     let _watchers = tokio::select! {
         started = registry.start() => started?,
         () = stop.next() => return Ok(()),
     };
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
-    let limits = fit_to_descriptors(config.limits, registry.routes().stores().len());
-    let service =
-        Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
+    service.mark_started();
     let server = Server::start(service.clone(), listeners, config.tls);
-    if let Some(listener) = http_listener {
-        listener.start(service.clone());
-    }
     info!(version = VERSION, threads = config.threads, ready = service.is_ready(), "serving");
-    notify(NotifyState::Ready);
+    notify("READY=1\n");
 
     let mut _settling = None;
     loop {
@@ -56,18 +63,33 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     }
 
     info!("shutting down");
-    notify(NotifyState::Stopping);
+    notify("STOPPING=1\n");
     service.start_draining();
     // A second signal cuts the delay short.
     let _ = timeout(config.shutdown_delay, stop.next()).await;
-    if timeout(config.shutdown_timeout, service.tasks.stop()).await.is_err() {
-        warn!("some clients have not read their replies; closing anyway");
-    }
     tokio::select! {
-        () = registry.close() => info!("stopped"),
+        () = shut_down(&service, config.shutdown_timeout) => info!("stopped"),
         () = stop.next() => warn!("stopped at a second signal; the IDs in reserve become a gap"),
     }
     Ok(())
+}
+
+/// Clients come first, but one that doesn't read must not cost every tag its reserve. So giving
+/// back begins at half time at the latest, and replies that are owed go on beside it.
+async fn shut_down(service: &Service, limit: Duration) {
+    let started = Instant::now();
+    let left = || limit.saturating_sub(started.elapsed());
+    let _ = timeout(limit / 2, service.tasks.stop()).await;
+    let (replies, reserves) = tokio::join!(
+        timeout(left(), service.tasks.stop()),
+        timeout(left(), service.registry.close()),
+    );
+    if replies.is_err() {
+        warn!("some clients have not read their replies; closing anyway");
+    }
+    if reserves.is_err() {
+        warn!("shutdown_timeout is over; the IDs that are still in reserve become a gap");
+    }
 }
 
 /// All of the file is read and checked before anything changes.
@@ -112,8 +134,19 @@ fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
     limits
 }
 
-fn notify(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(&[state]) {
+/// The sd-notify crate takes an abstract socket's name for a path.
+fn notify(message: &str) {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let mut name = name.into_vec();
+    if let Some(first @ b'@') = name.first_mut() {
+        *first = 0;
+    }
+    let send = || {
+        let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+        socket.send_to(message.as_bytes(), &SockAddr::unix(OsString::from_vec(name))?)
+    };
+    if let Err(error) = send() {
         warn!("can't notify systemd: {error}");
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
 
 use crate::auth::Users;
 use crate::clock::{Clock, as_text};
@@ -76,6 +77,7 @@ pub struct Service {
     pub tasks: Tasks,
     /// Tells this run of the process from every other.
     pub run_id: String,
+    started: SetOnce<()>,
     draining: AtomicBool,
 }
 
@@ -99,13 +101,23 @@ impl Service {
             stats: Stats::default(),
             tasks: Tasks::default(),
             run_id,
+            started: SetOnce::new(),
             draining: false.into(),
         })
     }
 
     /// Whether new clients should be sent here.
     pub fn is_ready(&self) -> bool {
-        self.registry.is_ready() && !self.draining.load(Relaxed)
+        self.started.initialized() && self.registry.is_ready() && !self.draining.load(Relaxed)
+    }
+
+    /// The stores have been read, and the config file agrees with them.
+    pub fn mark_started(&self) {
+        let _ = self.started.set(());
+    }
+
+    pub async fn started(&self) {
+        self.started.wait().await;
     }
 
     pub fn start_draining(&self) {

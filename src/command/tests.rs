@@ -30,8 +30,10 @@ async fn service() -> (Service, Node) {
         limits,
         Default::default(),
         setup.clock,
-    );
-    (service.unwrap(), node)
+    )
+    .unwrap();
+    service.mark_started();
+    (service, node)
 }
 
 fn session(service: &Service) -> Session<'_> {

@@ -16,8 +16,8 @@ use crate::auth::{DEFAULT_USER, Role, User};
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
 
-/// How long a report waits for its turn.
-const REPORT_WAIT: Duration = Duration::from_secs(10);
+/// How long a request waits for the node to start, and a report for its turn.
+const WAIT: Duration = Duration::from_secs(10);
 
 pub struct Routes {
     pub service: Arc<Service>,
@@ -44,6 +44,8 @@ impl Routes {
 
     async fn route(&self, request: &Request<Incoming>, trusted: bool) -> Result<Response, Refusal> {
         let (user, path) = (self.authenticate(request, trusted)?, request.uri().path());
+        let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
+        timeout(WAIT, self.service.started()).await.map_err(starting)?;
         let parameter = |wanted: &str| {
             let mut pairs =
                 form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
@@ -111,9 +113,8 @@ impl Routes {
         render: impl FnOnce(&Service) -> String + Send + 'static,
     ) -> Result<Response, Refusal> {
         let busy = || Code::Limit.because("too many reports are being made; try again");
-        let turn = timeout(REPORT_WAIT, self.reporting.clone().acquire_owned())
-            .await
-            .map_err(|_| busy())?;
+        let turn =
+            timeout(WAIT, self.reporting.clone().acquire_owned()).await.map_err(|_| busy())?;
         let service = self.service.clone();
         let rendered = tokio::task::spawn_blocking(move || (render(&service), turn).0).await;
         Ok(response(StatusCode::OK, content_type, rendered.map_err(|_| busy())?))

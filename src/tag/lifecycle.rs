@@ -1,5 +1,6 @@
 //! Starting, reloading and closing the registry.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
+use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
@@ -17,8 +19,8 @@ use super::{Configured, Definition, Registry, Stage, Stored, Tag};
 use crate::refusal::{Code, Refusal};
 use crate::store::{self, Slot, Store};
 
-/// Tags that are worked on together, so that they share sled's commits.
-const AT_ONCE: usize = 256;
+/// Tags that are worked on together, so that they share commits.
+const AT_ONCE: usize = 512;
 const WARM_RETRY: Duration = Duration::from_millis(200);
 /// With very many tags, the rest are claimed while the node serves.
 const CLAIMS_HOLD_START: Duration = Duration::from_secs(5);
@@ -84,7 +86,7 @@ impl Registry {
         Ok(self.clone().keep_warming(names))
     }
 
-    /// Stops all tags, and gives back what they hold.
+    /// Stops all tags, and gives back what they hold. If it is cut short, the rest is a gap.
     pub async fn close(&self) {
         self.shared.closing.store(true, SeqCst);
         self.shared.retry_now.notify_waiters();
@@ -92,15 +94,21 @@ impl Registry {
         if timeout(REFILLS_END_WITHIN, self.shared.refills.wait()).await.is_err() {
             return warn!("a store is not answering; the IDs in reserve become a gap");
         }
-        let give_back = async |tag: &Arc<Tag>| {
+        let give_back = async |tag: Arc<Tag>| {
             if let Err(error) = tag.give_back().await {
                 warn!(tag = &*tag.name, "the IDs in reserve become a gap: {error}");
             }
+            consume_budget().await;
         };
         // In the store's own order, it reads each of its pages once.
-        let mut tags: Vec<_> = self.all().collect();
-        tags.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        stream::iter(&tags).for_each_concurrent(AT_ONCE, give_back).await;
+        let mut holding = BTreeMap::new();
+        for tag in self.all() {
+            if tag.control.lock().memories().iter().any(|memory| memory.holding) {
+                holding.insert(tag.name.clone(), tag);
+            }
+            consume_budget().await;
+        }
+        stream::iter(holding.into_values()).for_each_concurrent(AT_ONCE, give_back).await;
         // Another node sweeps any that are left.
         let shared = self.routes().stores().filter(|store| store.is_shared());
         join_all(shared.map(Store::delete_receipts)).await;

@@ -51,6 +51,20 @@ fn only_the_health_routes_are_open_to_all() {
     }
 }
 
+/// A store that accepts connections and says nothing holds the start up, as a million tags do.
+#[cfg(feature = "postgres")]
+#[test]
+fn health_checks_are_answered_during_the_start() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://nextid@{}/ids", silent.local_addr().unwrap());
+    let mut node = Node::new(&format!("{HTTP}[store]\nurl = '{url}'\ntimeout = '10m'"));
+    node.spawn();
+    node.process().await_log("http=");
+    assert_eq!([node.get("/healthz").0, node.get("/readyz").0], [200, 503]);
+    assert!(!node.log().contains("serving"));
+    node.stop();
+}
+
 #[test]
 fn a_draining_node_is_not_ready_and_still_serves() {
     let mut node = Node::run(&format!("{HTTP}shutdown_delay = '1h'"));

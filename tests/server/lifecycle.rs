@@ -40,11 +40,29 @@ fn shutdown_sends_what_is_owed() {
 
 #[test]
 fn a_client_that_never_reads_cannot_prevent_shutdown() {
-    let mut node = Node::run("[server]\nshutdown_timeout = '100ms'");
+    let mut node = Node::run("[server]\nshutdown_timeout = '4s'");
     let mut client = node.client();
+    assert_eq!(client.id("quiet"), 1);
     client.send("NEXTIDS t 1000000\r\n".repeat(20)).unwrap();
     std::io::BufRead::fill_buf(&mut client.0).unwrap();
+    node.restart();
+    assert_eq!(node.client().id("quiet"), 2, "nor does it keep reserves from going back");
+}
+
+#[test]
+fn what_is_not_given_back_in_time_is_a_gap() {
+    let mut node = Node::run("[server]\nshutdown_timeout = '0s'");
+    let draw_all = |node: &Node| {
+        let mut client = node.client();
+        client.send((0..5000).map(|n| format!("NEXTID t{n}\r\n")).collect::<String>()).unwrap();
+        Reply::List(client.read_many(5000).unwrap()).ids()
+    };
+    assert_eq!(draw_all(&node), [1; 5000]);
     node.stop();
+    assert!(node.log().contains("shutdown_timeout is over"));
+    node.start();
+    let ids = draw_all(&node);
+    assert!(ids.len() == 5000 && ids.iter().all(|id| *id > 1) && ids.iter().any(|id| *id > 2));
 }
 
 #[test]
@@ -156,15 +174,24 @@ fn unix_sockets_and_ipv6_serve_too() {
 #[test]
 fn systemd_is_told_of_readiness_and_of_stopping() {
     let mut node = Node::new("");
-    let socket = UnixDatagram::bind(node.path("notify")).unwrap();
-    socket.set_read_timeout(Some(support::process::PATIENCE)).unwrap();
-    node.variables.push(("NOTIFY_SOCKET".into(), node.path("notify").display().to_string()));
-    node.start();
-    node.stop();
-    for expected in ["READY=1\n", "STOPPING=1\n"] {
-        let mut message = [0; 64];
-        let len = socket.recv(&mut message).unwrap();
-        assert_eq!(&message[..len], expected.as_bytes());
+    let path = node.path("notify").display().to_string();
+    let mut sockets = vec![(UnixDatagram::bind(&path).unwrap(), path.clone())];
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::linux::net::SocketAddrExt;
+        let address = std::os::unix::net::SocketAddr::from_abstract_name(&path).unwrap();
+        sockets.push((UnixDatagram::bind_addr(&address).unwrap(), format!("@{path}")));
+    }
+    for (socket, name) in sockets {
+        socket.set_read_timeout(Some(support::process::PATIENCE)).unwrap();
+        node.variables = vec![("NOTIFY_SOCKET".into(), name)];
+        node.start();
+        node.stop();
+        for expected in ["READY=1\n", "STOPPING=1\n"] {
+            let mut message = [0; 64];
+            let len = socket.recv(&mut message).unwrap();
+            assert_eq!(&message[..len], expected.as_bytes());
+        }
     }
 }
 
