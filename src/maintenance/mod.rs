@@ -74,7 +74,11 @@ async fn open(store: Store) -> Result<(Store, Header)> {
 async fn names(store: &Store) -> Result<Vec<String>> {
     // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
     let mut names = store.bare_tags().await?;
-    names.extend(store.changes(0).await?.into_iter().map(|(name, _)| name));
+    let mut page = store.list(None).await?;
+    while let Some((last, _)) = page.last() {
+        let next = store.list(Some(last)).await?;
+        names.extend(std::mem::replace(&mut page, next).into_iter().map(|(name, _)| name));
+    }
     names.sort_unstable();
     names.dedup();
     Ok(names)

@@ -1,6 +1,10 @@
 //! Very many tags: what dropped ones keep, and what a node reads after a fault.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::failovers::{SKIP, promote, replicated};
 use super::*;
+use crate::store::{PAGE, Record};
 
 async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
     node.create(name, "").await.unwrap();
@@ -31,4 +35,63 @@ async fn dropped_tags_leave_memory_and_keep_their_marks() {
         }
         assert!(create_use_and_drop(&setup.start().await, "first").await > first);
     }
+}
+
+/// Copies a tag under more names, as a busy node would have made them.
+fn multiply(setup: &Setup, tag: &str, count: usize) {
+    let data = &mut *setup.memory().data.lock();
+    for number in 0..count {
+        data.head.revision += 1;
+        let record = Record { revision: data.head.revision, ..data.records[tag].clone() };
+        data.records.insert(format!("{tag}{number:05}"), record);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_fault_tags_are_looked_at_a_few_at_a_time() {
+    let setup = Setup::shared();
+    let first = setup.start().await;
+    first.create("t", "").await.unwrap();
+    first.id("t").await;
+    multiply(&setup, "t", 3000);
+    let node = setup.start().await;
+    for tag in node.registry.all() {
+        node.id(&tag.name).await;
+    }
+    node.set_fate(0, Fate::Fails);
+    pass_ms(3000).await;
+    // The last of them to be looked at loses its mark.
+    setup.memory().data.lock().records.get_mut("t02999").unwrap().marks.clear();
+    let calls = Arc::new(AtomicU64::new(0));
+    let counter = calls.clone();
+    node.links[0].decide(move || (counter.fetch_add(1, Relaxed), Fate::Works).1);
+    for _ in 0..30 {
+        pass_ms(100).await;
+        assert!(calls.swap(0, Relaxed) < 400);
+    }
+    assert!(node.report("t02999").halted);
+}
+
+/// The new primary has given a long lost revision to another change.
+#[tokio::test(start_paused = true)]
+async fn after_a_rewind_all_tags_are_read_again_a_page_at_a_time() {
+    let setup = replicated(Some(SKIP));
+    let node = setup.start().await;
+    node.create("t", "").await.unwrap();
+    node.id("t").await;
+    let early = setup.memory().data.lock().records["t"].clone();
+    multiply(&setup, "t", 2 * PAGE + 5);
+    let late = setup.start().await;
+    assert_eq!(late.registry.live_count(), 2 * PAGE as u64 + 6);
+    drop(node);
+    let mut replica = setup.snapshot();
+    replica.records.extend(["a", "z"].map(|name| (name.to_owned(), early.clone())));
+    promote(&setup, replica, "second");
+    while late.registry.get(b"a").is_none() {
+        pass_ms(10).await;
+    }
+    pass_ms(1500).await;
+    assert!(late.registry.get(b"z").is_none());
+    pass_ms(1000).await;
+    assert!(late.registry.get(b"z").is_some());
 }

@@ -3,6 +3,7 @@
 //! A [`Tag`] lives until long after it is dropped. A change of its definition replaces only its
 //! [`State`], so the generator, and with it the order of IDs, carries on.
 
+mod audit;
 mod change;
 mod claims;
 mod control;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
+use super::audit::{adopt, audit};
 use super::claims::Trace;
-use super::{Registry, Stored, Tag, check_name};
+use super::{Registry, Stored, Tag};
 use crate::refusal::{Code, Refusal};
-use crate::store;
+use crate::store::{self, PAGE};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-const CORRECTIONS: usize = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 
 pub(super) struct Watcher {
@@ -21,6 +22,8 @@ pub(super) struct Watcher {
     index: usize,
     /// Every definition up to this revision has been seen. `None` before the first listing.
     revision: Option<u64>,
+    /// While all tags are being read again, the name that the next page follows, if any.
+    relisting: Option<Option<String>>,
     /// The store has failed since its tags were last looked at.
     interrupted: bool,
     /// How many of the store's upsets have been dealt with.
@@ -32,8 +35,19 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn new(registry: Arc<Registry>, index: usize) -> Self {
-        let (revision, interrupted, upsets, adoption, audit, audits_all) = Default::default();
-        Self { registry, index, revision, interrupted, upsets, adoption, audit, audits_all }
+        let (revision, relisting, interrupted, upsets) = Default::default();
+        let (adoption, audit, audits_all) = Default::default();
+        Self {
+            registry,
+            index,
+            revision,
+            relisting,
+            interrupted,
+            upsets,
+            adoption,
+            audit,
+            audits_all,
+        }
     }
 
     pub async fn run(mut self) {
@@ -77,95 +91,90 @@ impl Watcher {
         self.interrupted |= store.fault().is_some();
         let latest = store.probe().await?;
         let upsets = *store.upsets().borrow();
-        let rewound = upsets != self.upsets || self.revision.is_some_and(|seen| latest < seen);
-        let since = self.revision.filter(|_| !rewound).unwrap_or(0);
-        let mut unmarked = Vec::new();
-        // On sled, every change that is known to have succeeded was this node's own.
-        if latest > since && (store.is_shared() || self.interrupted) {
-            let asked = registry.next_reading();
-            for (name, definition) in store.changes(since).await? {
-                let learnt = match Stored::parse(&definition) {
-                    Ok(stored) => {
-                        if since == 0
-                            && store.is_shared()
-                            && stored.stage().is_open()
-                            && stored.marked == 0
-                        {
-                            unmarked.push(name.clone());
-                        }
-                        registry.learn(&name, self.index, asked, &stored).map(drop)
-                    }
-                    Err(refusal) => registry
-                        .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
-                        .and(Err(refusal)),
-                };
-                log_refusal(&name, learnt);
-                tokio::task::coop::consume_budget().await;
+        match self.revision {
+            None => self.read_all().await?,
+            Some(seen) => {
+                self.catch_up(seen, latest, upsets != self.upsets || latest < seen).await?
             }
-        }
-        if self.revision.is_none() {
-            for warning in store.warnings().await? {
-                warn!(store = store.name(), "{warning}");
-            }
-            let adopt = adopt(registry.clone(), self.index, store.bare_tags().await?, unmarked);
-            self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adopt)));
-        } else if store.is_shared() && (rewound || self.interrupted) {
-            // An audit that is cut short by the next must not lose its reach.
-            self.audits_all = rewound
-                || (self.audits_all
-                    && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));
-            let audit = audit(registry.clone(), self.index, self.audits_all);
-            self.audit = Some(AbortOnDropHandle::new(tokio::spawn(audit)));
         }
         (self.revision, self.upsets) = (Some(latest), upsets);
         if std::mem::take(&mut self.interrupted) {
             registry.shared.retry_now.notify_waiters();
         }
+        if let Some(after) = &self.relisting {
+            let (asked, page) = self.read_page(after.as_deref()).await?;
+            self.relisting = page.last().map(|(last, _)| Some(last.clone()));
+            self.learn(asked, page).await;
+        }
         Ok(())
     }
-}
 
-/// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
-/// records which of the `unmarked` tags have a mark, so that its deletion would be noticed.
-async fn adopt(registry: Arc<Registry>, index: usize, bare: Vec<String>, unmarked: Vec<String>) {
-    for name in &bare {
-        let adopted = async { registry.find(check_name(name.as_bytes())?).await.map(drop) };
-        log_refusal(name, adopted.await);
-    }
-    for tag in unmarked.iter().filter_map(|name| registry.get(name.as_bytes())) {
-        if tag.route.contains(index) {
-            correct(&tag, index).await;
+    /// Each page is read while the one before it is taken in.
+    async fn read_all(&mut self) -> store::Result<()> {
+        let store = self.registry.routes().store(self.index);
+        let ((mut asked, mut page), mut unmarked) = (self.read_page(None).await?, Vec::new());
+        while let Some(last) = page.last().map(|(last, _)| last.clone()) {
+            let (next, more) = join(self.read_page(Some(&last)), self.learn(asked, page)).await;
+            unmarked.extend(more);
+            (asked, page) = next?;
         }
+        for warning in store.warnings().await? {
+            warn!(store = store.name(), "{warning}");
+        }
+        let adopt = adopt(self.registry.clone(), self.index, store.bare_tags().await?, unmarked);
+        self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adopt)));
+        Ok(())
     }
-}
 
-/// A failover can lose commits. Looking now halts a tag, or writes a lost change again, long before
-/// its next refill would. The tags that this node has reserved from come first.
-async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
-    let urgency = |tag: &Tag| {
-        let memory = *tag.control.lock().memories().iter().find(|memory| memory.store == index)?;
-        match memory.reserved {
-            Some(last) if last.loss(registry.routes().store(index)).is_some() => Some(0),
-            Some(_) => Some(1),
-            None => (all && memory.version > 0).then_some(2),
+    /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly always
+    /// a recent one, so those are read now, and all the others by a page at each poll.
+    async fn catch_up(&mut self, seen: u64, latest: u64, rewound: bool) -> store::Result<()> {
+        let store = self.registry.routes().store(self.index);
+        let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
+        // On sled, every change that is known to have succeeded was this node's own.
+        if latest > since && (store.is_shared() || self.interrupted) {
+            let asked = self.registry.next_reading();
+            self.learn(asked, store.changes(since).await?).await;
         }
-    };
-    let mut tags: Vec<_> = registry.all().filter_map(|tag| Some((urgency(&tag)?, tag))).collect();
-    tags.sort_by_key(|(urgency, _)| *urgency);
-    for (_, tag) in tags {
-        correct(&tag, index).await;
+        if rewound && since > 0 {
+            self.relisting = Some(None);
+        }
+        if store.is_shared() && (rewound || self.interrupted) {
+            // An audit that is cut short by the next must not lose its reach.
+            self.audits_all = rewound
+                || (self.audits_all
+                    && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));
+            let audit = audit(self.registry.clone(), self.index, self.audits_all);
+            self.audit = Some(AbortOnDropHandle::new(tokio::spawn(audit)));
+        }
+        Ok(())
     }
-}
 
-/// After a correction, the next reading shows whether it was written. If the store fails, the tag's
-/// next refill makes up for it.
-async fn correct(tag: &Tag, index: usize) {
-    for _ in 0..CORRECTIONS {
-        if !matches!(tag.inspect(index).await, Ok(None)) {
-            break;
-        }
+    /// With the number of the reading.
+    async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
+        let asked = self.registry.next_reading();
+        Ok((asked, self.registry.routes().store(self.index).list(after).await?))
     }
-    tokio::task::coop::consume_budget().await;
+
+    /// Returns the tags of a shared store that have recorded no mark there.
+    async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
+        let (registry, mut unmarked) = (&self.registry, Vec::new());
+        let shared = registry.routes().store(self.index).is_shared();
+        for (name, definition) in definitions {
+            let learnt = match Stored::parse(&definition) {
+                Ok(stored) => registry.learn(&name, self.index, asked, &stored).map(|tag| {
+                    let is_unmarked = shared && stored.stage().is_open() && stored.marked == 0;
+                    unmarked.extend(tag.filter(|_| is_unmarked).map(|_| name.clone()));
+                }),
+                Err(refusal) => registry
+                    .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
+                    .and(Err(refusal)),
+            };
+            log_refusal(&name, learnt);
+            tokio::task::coop::consume_budget().await;
+        }
+        unmarked
+    }
 }
 
 pub(super) fn log_refusal(tag: &str, result: Result<(), Refusal>) {

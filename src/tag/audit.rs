@@ -1,0 +1,87 @@
+//! Looks at tags that no request has asked for: after a start, and after a store's fault.
+//!
+//! Every node does this at the same moment, to a store that has only just come back. So it goes in
+//! small groups, with pauses that grow as the store slows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep};
+
+use super::sync::log_refusal;
+use super::{Registry, Tag, check_name};
+
+const CORRECTIONS: usize = 5;
+const GROUP: usize = 100;
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
+
+/// A pause is this many times as long as the group before it took.
+const PAUSE_PER_WORK: u32 = 4;
+
+/// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
+/// records which of the `unmarked` tags have a mark, so that its deletion would be noticed.
+pub(super) async fn adopt(
+    registry: Arc<Registry>,
+    index: usize,
+    bare: Vec<String>,
+    unmarked: Vec<String>,
+) {
+    let registry = &registry;
+    paced(&bare, |name| async move {
+        let adopted = async { registry.find(check_name(name.as_bytes())?).await.map(drop) };
+        log_refusal(name, adopted.await);
+    })
+    .await;
+    paced(&unmarked, |name| async move {
+        // A dropped one may have left memory already.
+        if let Ok(Some(tag)) = registry.find(name).await {
+            correct(&tag, index).await;
+        }
+    })
+    .await;
+}
+
+/// A failover can lose commits. Looking now halts a tag, or writes a lost change again, long before
+/// its next refill would. The tags that this node has reserved from come first, and those whose
+/// reservation is known to be lost wait for no pause.
+pub(super) async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
+    let (mut lost, mut reserved, mut others) = (Vec::new(), Vec::new(), Vec::new());
+    for tag in registry.all() {
+        let memory = tag.control.lock().memories().iter().find(|it| it.store == index).copied();
+        match memory.unwrap_or_default().reserved {
+            Some(last) if last.loss(registry.routes().store(index)).is_some() => lost.push(tag),
+            Some(_) => reserved.push(tag),
+            None if all && memory.is_some_and(|memory| memory.version > 0) => others.push(tag),
+            None => {}
+        }
+        consume_budget().await;
+    }
+    for group in lost.chunks(GROUP) {
+        join_all(group.iter().map(|tag| correct(tag, index))).await;
+    }
+    reserved.append(&mut others);
+    paced(&reserved, |tag| correct(tag, index)).await;
+}
+
+async fn paced<'a, T, F: Future>(items: &'a [T], work: impl Fn(&'a T) -> F) {
+    for (number, group) in items.chunks(GROUP).enumerate() {
+        let started = Instant::now();
+        join_all(group.iter().map(&work)).await;
+        if (number + 1) * GROUP < items.len() {
+            sleep(LEAST_PAUSE.max(started.elapsed() * PAUSE_PER_WORK)).await;
+        }
+    }
+}
+
+/// After a correction, the next reading shows whether it was written. If the store fails, the tag's
+/// next refill makes up for it.
+async fn correct(tag: &Tag, index: usize) {
+    for _ in 0..CORRECTIONS {
+        if !matches!(tag.inspect(index).await, Ok(None)) {
+            break;
+        }
+    }
+    consume_budget().await;
+}
