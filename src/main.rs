@@ -3,6 +3,7 @@
 mod app;
 mod atomic;
 mod auth;
+mod budget;
 mod cli;
 mod clock;
 mod command;

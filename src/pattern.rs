@@ -26,6 +26,11 @@ impl Pattern {
         Self("*".into())
     }
 
+    /// The most steps that a match can take.
+    pub fn cost(&self, name: &str) -> usize {
+        self.0.len() * name.len()
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let (mut pattern, mut name) = (self.0.as_str(), name.chars());
         // Only the latest star ever needs to take more, so there is no recursion.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use crate::auth::Users;
+use crate::budget::Budget;
 use crate::clock::{Clock, as_text};
 use crate::endpoint::Endpoint;
 use crate::stats::Stats;
@@ -74,6 +75,7 @@ pub struct Service {
     pub sentinel: Sentinel,
     pub clock: Arc<dyn Clock>,
     pub stats: Stats,
+    pub budget: Arc<Budget>,
     pub tasks: Tasks,
     /// Tells this run of the process from every other.
     pub run_id: String,
@@ -93,6 +95,7 @@ impl Service {
         getrandom::fill(&mut random)?;
         let (users, run_id) = (ArcSwap::from_pointee(users), hex::encode(random));
         Ok(Self {
+            budget: Budget::new(limits.total_buffer.0),
             registry,
             users,
             limits,

@@ -14,8 +14,6 @@ pub struct Stats {
     pub connections_received: Counter,
     pub connections_rejected: Counter,
     pub blocked_clients: Counter,
-    /// What connections buffer beyond their allowance.
-    pub buffered_bytes: Counter,
     errors: [Counter; PREFIXES.len()],
     clients: Mutex<Clients>,
 }
@@ -77,8 +75,11 @@ impl Stats {
         clients.commands_of_closed += client.commands.get();
     }
 
-    pub fn clients(&self) -> Vec<Arc<Client>> {
-        self.clients.lock().open.values().cloned().collect()
+    /// Oldest first, each looked up in its turn. It lacks those that connect meanwhile.
+    pub fn clients(&self) -> impl Iterator<Item = Arc<Client>> {
+        let end = self.connections_received.get() + 1;
+        let from = move |id| self.clients.lock().open.range(id..end).next().map(|it| it.1.clone());
+        std::iter::successors(from(0), move |last| from(last.id + 1))
     }
 
     pub fn connected(&self) -> u64 {

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use futures_util::future::BoxFuture;
 
 use super::batch::Batch;
+use super::long::Long;
 use crate::ids::MAX_ID;
 use crate::refusal::{Code, Refusal};
 use crate::resp::{self, Args, Frame};
@@ -28,6 +29,7 @@ pub enum Reply<'a> {
     Frame(Box<Frame>),
     Frames(Vec<Frame>),
     Ids(Batch),
+    Long(Box<dyn Long + 'a>),
     Later(Pending<'a>),
     /// The replies to this many queued commands, as one array.
     Replay(u64, BytesMut),

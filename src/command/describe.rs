@@ -1,7 +1,10 @@
 //! `COMMAND` and the `HELP` subcommands, made from the command table.
 
-use super::call::{Call, Outcome, is, reply};
+use std::collections::BTreeSet;
+
+use super::call::{Call, Outcome, Reply, is, reply};
 use super::caller::Caller;
+use super::long::Frames;
 use super::table::{COMMANDS, Command, find};
 use crate::auth::Role;
 use crate::resp::{self, Frame};
@@ -22,11 +25,13 @@ pub fn count<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn info<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    reply(resp::array(asked(call).into_iter().map(|command| command.map_or(Frame::Null, info_of))))
+    let frames = asked(call).into_iter().map(|command| command.map_or(Frame::Null, info_of));
+    Ok(Reply::Long(Frames::new(frames)))
 }
 
 pub fn docs<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    reply(docs_of(asked(call).into_iter().flatten()))
+    let mut seen = BTreeSet::new();
+    reply(docs_of(asked(call).into_iter().flatten().filter(|command| seen.insert(command.name))))
 }
 
 fn asked(call: Call<'_>) -> Vec<Option<&'static Command>> {

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use super::call::{Call, Outcome, is, later, reply};
+use super::call::{Call, Outcome, Reply, is, later, reply};
 use super::caller::Caller;
 use super::keys;
+use super::long::Lines;
 use crate::auth::Role;
 use crate::endpoint::Endpoint;
 use crate::refusal::Code;
@@ -93,11 +94,11 @@ pub fn client_info<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn client_list<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    let (service, user) = (caller.service, caller.user()?);
-    let clients = service.stats.clients().into_iter();
-    let seen =
-        clients.filter(|client| user.role == Role::Admin || client.labels.lock().user == user.name);
-    reply(resp::text(seen.map(|client| client_line(&client, service)).collect()))
+    let (service, user) = (caller.service, caller.user()?.clone());
+    Ok(Reply::Long(Lines::new(service.stats.clients().map(move |client| {
+        let is_seen = user.role == Role::Admin || client.labels.lock().user == user.name;
+        is_seen.then(|| client_line(&client, service))
+    }))))
 }
 
 fn client_line(client: &Client, service: &Service) -> String {

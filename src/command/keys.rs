@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tokio::task::coop::consume_budget;
 
-use super::call::{Call, Outcome, is, later, syntax_error};
+use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
+use super::long::Names;
 use crate::auth::{Role, User};
 use crate::pattern::Pattern;
 use crate::refusal::{Code, Refusal, excerpt};
@@ -89,17 +90,8 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             _ => return Err(syntax_error()),
         }
     }
-    let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
-    later(async move {
-        let mut tags = registry.from(cursor);
-        let page = tags.by_ref().take(count).filter_map(|(_, tag)| strings.then_some(tag));
-        let names = visible(page, &user, &wanted).await;
-        let next = tags.next().map_or(0, |(next, _)| next);
-        Ok(resp::array([
-            resp::bulk(next.to_string()),
-            resp::array(names.into_iter().map(resp::bulk)),
-        ]))
-    })
+    let (user, tags) = (caller.user()?.clone(), caller.service.registry.from(cursor));
+    Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
 pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -107,13 +99,8 @@ pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
-    let (user, registry, wanted) =
-        (caller.user()?.clone(), &caller.service.registry, pattern(text)?);
-    later(async move {
-        let mut names = visible(registry.all(), &user, &wanted).await;
-        names.sort_unstable();
-        Ok(resp::array(names.into_iter().map(resp::bulk)))
-    })
+    let (user, tags) = (caller.user()?.clone(), caller.service.registry.from(0));
+    Ok(Reply::Long(Names::new(tags, None, user, Some(pattern(text)?))))
 }
 
 pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
@@ -135,23 +122,13 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     if user.sees_all {
         return registry.live_count();
     }
-    visible(registry.all(), user, &Pattern::any()).await.len() as u64
-}
-
-/// Gives other connections their turns, since there can be a million tags.
-async fn visible(
-    tags: impl Iterator<Item = Arc<Tag>>,
-    user: &User,
-    wanted: &Pattern,
-) -> Vec<String> {
-    let mut names = Vec::new();
-    for tag in tags {
-        if user.sees(&tag.name) && wanted.matches(&tag.name) && !tag.is_dropped() {
-            names.push(tag.name.to_string());
-        }
+    let mut count = 0;
+    for tag in registry.all() {
+        count += u64::from(user.sees(&tag.name) && !tag.is_dropped());
+        // Other connections get their turns, since there can be a million tags.
         consume_budget().await;
     }
-    names
+    count
 }
 
 /// What can't be a tag, or may not be seen, does not exist.

@@ -9,6 +9,7 @@ mod describe;
 mod ids;
 mod info;
 mod keys;
+mod long;
 mod sentinel;
 mod shortcut;
 mod table;
@@ -24,6 +25,7 @@ use batch::Batch;
 use bytes::{Buf, BytesMut};
 use call::{Call, Outcome, Pending, Reply};
 use caller::Caller;
+use long::Long;
 pub use turn::OUTPUT_WATERMARK;
 use turn::Turn;
 
@@ -48,6 +50,9 @@ pub struct Session<'a> {
     scanner: Scanner,
     /// A reply that is partly written.
     batch: Option<Batch>,
+    long: Option<Box<dyn Long + 'a>>,
+    /// The length of a request that waits, which holds a copy of much of it.
+    waiting_bytes: usize,
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
     commands: u64,
@@ -55,8 +60,9 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, replay, commands) = Default::default();
-        Self { caller: Caller::new(service, client), scanner, batch, replay, commands }
+        let (scanner, batch, long, waiting_bytes, replay, commands) = Default::default();
+        let caller = Caller::new(service, client);
+        Self { caller, scanner, batch, long, waiting_bytes, replay, commands }
     }
 
     /// Consumes the commands that it runs.
@@ -71,6 +77,10 @@ impl<'a> Session<'a> {
                 if batch.write(turn) {
                     self.batch = None;
                 }
+            } else if let Some(long) = &mut self.long {
+                if long.step(self.caller.protocol, turn) {
+                    self.long = None;
+                }
             } else if let Some(stop) = self.run_next(input, turn) {
                 break stop;
             }
@@ -82,6 +92,7 @@ impl<'a> Session<'a> {
 
     /// Takes the outcome of a wait, or a refusal to send before closing.
     pub fn resume(&mut self, outcome: Outcome<'a>, output: &mut BytesMut) -> Stop<'a> {
+        self.waiting_bytes = 0;
         self.answer(outcome, &mut Turn::new(output)).unwrap_or(Stop::Budget)
     }
 
@@ -89,13 +100,21 @@ impl<'a> Session<'a> {
         self.caller.user.is_some()
     }
 
+    pub fn address(&self) -> &str {
+        &self.caller.client.ends.address
+    }
+
+    /// What it holds besides the input and the output.
     pub fn queued_bytes(&self) -> usize {
-        self.replay.len() + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
+        self.replay.len()
+            + self.waiting_bytes
+            + self.long.as_ref().map_or(0, |long| long.held_bytes())
+            + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
     }
 
     /// Frees all that is queued, for a connection that will run nothing more.
     pub fn abandon(&mut self) {
-        (self.batch, self.replay, self.caller.transaction) = Default::default();
+        (self.batch, self.long, self.replay, self.caller.transaction) = Default::default();
     }
 
     #[inline]
@@ -147,6 +166,7 @@ impl<'a> Session<'a> {
         let call = Call { args: request.args, raw: &source[..len], input: source };
         let outcome = table::dispatch(&mut self.caller, call);
         let served = if let Ok(Reply::Ids(batch)) = &outcome { batch.commands() } else { 1 };
+        self.waiting_bytes = if let Ok(Reply::Later(_)) = outcome { len } else { 0 };
         source.advance(len * served);
         self.commands += served as u64;
         self.answer(outcome, turn)
@@ -161,6 +181,7 @@ impl<'a> Session<'a> {
                     self.batch = Some(batch);
                 }
             }
+            Ok(Reply::Long(long)) => self.long = Some(long),
             Ok(Reply::Frame(frame)) => protocol.write(*frame, turn.output),
             Ok(Reply::Frames(frames)) => {
                 frames.into_iter().for_each(|frame| protocol.write(frame, turn.output))

@@ -9,7 +9,7 @@ use crate::simulation::{Node, Setup};
 use crate::stats::Ends;
 use crate::tag::SETTINGS;
 use crate::testing::seeded;
-use crate::testing::support::client::request;
+use crate::testing::support::client::{Client, request};
 
 /// Besides the admin that a connection starts as, there is `reader`, and `narrow` who sees only `a`.
 async fn service() -> (Service, Node) {
@@ -98,6 +98,26 @@ async fn a_warmed_up_draw_allocates_nothing() {
     serve();
     assert_eq!(allocation_counter::measure(|| (0..100).for_each(|_| serve())).count_total, 0);
     assert!(output.ends_with(b":10608\r\n"), "102 rounds of 104 IDs");
+}
+
+#[tokio::test]
+async fn a_list_of_many_clients_takes_many_turns() {
+    let (service, _node) = service().await;
+    let mut sessions: Vec<_> = (0..5000).map(|_| session(&service)).collect();
+    let (mut input, mut all, mut turns) = (BytesMut::from("CLIENT LIST\r\n"), Vec::new(), 0);
+    loop {
+        let mut output = BytesMut::new();
+        let stop = sessions[0].execute(&mut input, &mut output);
+        assert!(output.len() < 2 * OUTPUT_WATERMARK);
+        all.extend(output);
+        if matches!(stop, Stop::Input) {
+            break;
+        }
+        assert!(sessions[0].queued_bytes() > 0);
+        turns += 1;
+    }
+    let list = Client::over(std::io::Cursor::new(all)).read().unwrap().text();
+    assert!(turns > 20 && list.lines().count() == 5000, "{turns} turns");
 }
 
 #[test]

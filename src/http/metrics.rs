@@ -116,7 +116,7 @@ fn node(service: &Service) -> Vec<Family> {
         one("connections_limit", "The most RESP connections.", gauge(service.limits.connections.get())),
         one("connections_accepted", "RESP connections accepted.", Counter(stats.connections_received.get())),
         one("connections_rejected", "Connections turned away.", Counter(stats.connections_rejected.get())),
-        one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(stats.buffered_bytes.get())),
+        one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(service.budget.used_bytes())),
         one("commands", "Commands run.", Counter(stats.commands())),
         Family { name: "errors", help: "Error replies.", label: "prefix", series: errors },
     ]

@@ -24,6 +24,15 @@ impl Protocol {
         // The crate sizes some integers one byte too long, and leaves a NUL there.
         out.truncate(end.expect("the buffer grows to fit"));
     }
+
+    /// What comes before [`text`] of this length. The text and a line break must follow.
+    pub fn write_text_header(self, len: usize, out: &mut BytesMut) {
+        let header = match self {
+            Self::Resp2 => format!("${len}\r\n"),
+            Self::Resp3 => format!("={}\r\ntxt:", len + 4),
+        };
+        out.extend_from_slice(header.as_bytes());
+    }
 }
 
 fn lower(frame: Frame) -> Resp2 {

@@ -5,10 +5,14 @@
 
 use std::cell::RefCell;
 use std::mem::{replace, take};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytes::buf::Limit;
 use bytes::{BufMut, BytesMut};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use crate::budget::{ALLOWANCE_BYTES, Share};
 use crate::refusal::{Code, Refusal};
 use crate::service::Service;
 
@@ -16,10 +20,6 @@ pub const READ_BYTES: usize = 32 << 10;
 
 /// This much, such as half a command, is copied in and out of a borrowed buffer.
 const SMALL_BYTES: usize = 1 << 10;
-
-/// What any connection may hold without asking: a read and a watermark of output, with room to
-/// spare. So ordinary traffic touches no shared counter, and no other client can get it refused.
-const ALLOWANCE_BYTES: usize = 128 << 10;
 
 /// Room for the largest command before `AUTH`, but not for a pipeline that is never read.
 const UNAUTHENTICATED_BYTES: usize = 256 << 10;
@@ -35,11 +35,14 @@ pub struct Buffers<'a> {
     service: &'a Service,
     /// The most that was held since the memory was last freed.
     peak_bytes: usize,
+    /// While that is beyond the allowance, its share of the budget and the signal to close.
+    share: Option<(Share, Pin<Box<WaitForCancellationFutureOwned>>)>,
 }
 
 impl<'a> Buffers<'a> {
     pub fn new(service: &'a Service) -> Self {
-        Self { input: BytesMut::new(), output: BytesMut::new(), service, peak_bytes: 0 }
+        let (input, output, peak_bytes, share) = Default::default();
+        Self { input, output, service, peak_bytes, share }
     }
 
     #[inline]
@@ -82,6 +85,12 @@ impl<'a> Buffers<'a> {
         Ok(())
     }
 
+    /// Ready if the budget is used up and this connection holds the most.
+    pub fn poll_evicted(&mut self, cx: &mut Context<'_>) -> Poll<Refusal> {
+        let Some((_, close)) = &mut self.share else { return Poll::Pending };
+        close.as_mut().poll(cx).map(|()| self.evicted())
+    }
+
     pub fn is_grown(&self) -> bool {
         self.peak_bytes > ALLOWANCE_BYTES
     }
@@ -103,31 +112,40 @@ impl<'a> Buffers<'a> {
     }
 
     fn grow(&mut self, held: usize, authenticated: bool) -> Result<(), Refusal> {
-        let (all, limits) = (self.set_peak(held), &self.service.limits);
-        let cause = if held <= ALLOWANCE_BYTES {
-            return Ok(());
-        } else if !authenticated && held > UNAUTHENTICATED_BYTES {
-            "this connection buffers too much before AUTH".into()
-        } else if held as u64 > limits.connection_buffer.0 {
-            format!("this connection buffers more than {}", limits.connection_buffer)
-        } else if all > limits.total_buffer.0 {
-            format!("all connections together buffer more than {}", limits.total_buffer)
+        let most = self.service.limits.connection_buffer;
+        if !authenticated && held > UNAUTHENTICATED_BYTES {
+            Err(too_much("this connection buffers too much before AUTH"))
+        } else if held > ALLOWANCE_BYTES && held as u64 > most.0 {
+            Err(too_much(&format!("this connection buffers more than {most}")))
+        } else if self.set_peak(held) {
+            Ok(())
         } else {
-            return Ok(());
-        };
-        Err(Code::Limit.because(format!("{cause}; read the replies before sending more")))
+            Err(self.evicted())
+        }
     }
 
-    /// Returns what all connections now hold beyond their allowances, if this one is among them.
-    fn set_peak(&mut self, bytes: usize) -> u64 {
-        let excess = |bytes: usize| bytes.saturating_sub(ALLOWANCE_BYTES) as u64;
-        let change = excess(bytes).wrapping_sub(excess(replace(&mut self.peak_bytes, bytes)));
-        if change == 0 { 0 } else { self.service.stats.buffered_bytes.add(change) }
+    /// Returns whether the connection may go on.
+    fn set_peak(&mut self, bytes: usize) -> bool {
+        self.peak_bytes = bytes;
+        if !self.is_grown() {
+            self.share = None;
+            return true;
+        }
+        let (share, _) = self.share.get_or_insert_with(|| {
+            let close = CancellationToken::new();
+            (self.service.budget.share(close.clone()), Box::pin(close.cancelled_owned()))
+        });
+        share.set(bytes)
+    }
+
+    fn evicted(&self) -> Refusal {
+        let most = self.service.limits.total_buffer;
+        too_much(&format!(
+            "all connections together buffer more than {most}, and this one the most"
+        ))
     }
 }
 
-impl Drop for Buffers<'_> {
-    fn drop(&mut self) {
-        self.set_peak(0);
-    }
+fn too_much(cause: &str) -> Refusal {
+    Code::Limit.because(format!("{cause}; read the replies before sending more, or ask for less"))
 }

@@ -51,7 +51,7 @@ pub struct Connection<'a, S> {
 #[derive(Default)]
 struct Watch {
     timer: Option<Pin<Box<Sleep>>>,
-    /// Bytes have moved since the last tick.
+    /// Bytes have been sent since the last tick, or received while none were owed.
     active: bool,
     quiet: Duration,
     unauthenticated: Duration,
@@ -117,13 +117,19 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let checked =
             self.buffers.check(self.session.queued_bytes(), self.session.is_authenticated());
         if let (Err(refusal), false) = (checked, matches!(self.stop, Stop::Close)) {
-            warn!("closing a connection: {}", refusal.message);
-            self.refuse(refusal);
-            // One reply that is itself past the limit can't be kept either.
-            if self.buffers.output.len() > 2 * OUTPUT_WATERMARK {
-                self.buffers.output.clear();
-            }
+            self.cut_off(refusal);
         }
+    }
+
+    /// Frees all that the connection holds, but for a little output and the refusal.
+    fn cut_off(&mut self, refusal: Refusal) {
+        warn!(peer = self.session.address(), "closing a connection: {}", refusal.message);
+        self.refuse(refusal);
+        // One reply that is itself past the limit can't be kept either.
+        if self.buffers.output.len() > 2 * OUTPUT_WATERMARK {
+            self.buffers.output.clear();
+        }
+        self.buffers.shrink(0);
     }
 
     fn set_stop(&mut self, stop: Stop<'a>) {
@@ -132,6 +138,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
 
     /// Ready with `true` when there is work for the session, and with `false` when all is sent.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        if let Poll::Ready(refusal) = self.buffers.poll_evicted(cx) {
+            self.cut_off(refusal);
+        }
         // A wait that is over at once needs no write of its own.
         if let Stop::Wait(pending) = &mut self.stop {
             let progress = ready!(tokio::task::coop::poll_proceed(cx));
@@ -202,7 +211,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if matches!(self.stop, Stop::Close) || self.shutdown.is_none() {
             self.buffers.input.truncate(before);
         } else {
-            self.watch.active = true;
+            self.watch.active |= self.buffers.output.is_empty() && !self.unflushed;
             // A client that never pauses would otherwise keep the signal from being seen.
             if self.should_yield {
                 let _ = self.poll_shutdown(cx);

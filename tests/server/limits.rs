@@ -85,6 +85,56 @@ fn a_few_bytes_cannot_ask_for_gigabytes() {
 }
 
 #[test]
+fn unread_lists_stay_within_the_total() {
+    let node = Node::run("[limits]\ntotal_buffer = '8 MiB'");
+    let (mut client, name) = (node.client(), |n| format!("{n:0120}"));
+    client
+        .send((0..40_000).map(|n| format!("TAG CREATE {}\r\n", name(n))).collect::<String>())
+        .unwrap();
+    client.read_many(40_000).unwrap();
+    let label = "x".repeat(500);
+    let labels = format!("CLIENT SETNAME {label}\r\nCLIENT SETINFO lib-name {label}\r\n");
+    let before = node.resident_mib();
+    let commands = ["KEYS *", "TAG LIST", "SCAN 0 COUNT 99999", "CLIENT LIST"].map(String::from);
+    for command in commands.into_iter().chain(["COMMAND INFO".to_owned() + &" tag".repeat(1000)]) {
+        let mut deaf: Vec<_> = (0..100).map(|_| node.client()).collect();
+        for client in &mut deaf {
+            client.send(labels.clone() + &format!("{command}\r\n").repeat(10)).unwrap();
+        }
+        for client in &mut deaf {
+            client.read_many(2).unwrap();
+            std::io::BufRead::fill_buf(&mut client.0).unwrap();
+        }
+        assert!(node.resident_mib() < before + 60.0, "{command}");
+    }
+    let names: Vec<_> = client.call("KEYS *").items().iter().map(Reply::text).collect();
+    assert!(names == (0..40_000).map(name).collect::<Vec<_>>());
+}
+
+#[test]
+fn when_the_total_is_reached_the_largest_is_closed() {
+    let node = Node::run("[limits]\ntotal_buffer = '4 MiB'");
+    let [mut hoarder, mut modest] = [(); 2].map(|()| node.client());
+    let queue = |client: &mut Client, count| {
+        let echo = request(&format!("ECHO {}", "x".repeat(100_000)));
+        client.send("MULTI\r\n".to_owned() + &echo.repeat(count)).unwrap();
+        assert_eq!(client.read_many(count + 1).unwrap()[count].to_string(), "QUEUED");
+    };
+    queue(&mut hoarder, 38);
+    queue(&mut modest, 15);
+    assert_eq!(modest.call("EXEC").items().len(), 15);
+    assert!(last_reply(&mut hoarder).contains("this one the most"));
+}
+
+#[test]
+fn sending_does_not_excuse_a_client_from_reading() {
+    let node = Node::run("[limits]\nstall_timeout = '1s'");
+    let mut deaf = node.client();
+    deaf.send("NEXTIDS t 1000000\r\n".repeat(100)).unwrap();
+    until("it is closed", || deaf.send("PING\r\n").is_err());
+}
+
+#[test]
 fn clients_that_stall_are_closed_and_idle_ones_are_not() {
     let node = Node::run(
         "[limits]\nauth_timeout = '2s'\nstall_timeout = '500ms'\n[users.default]\npassword = 'p'",
