@@ -9,16 +9,22 @@ use arc_swap::ArcSwap;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
+use tokio::time::{Sleep, sleep};
+use tracing::warn;
 
 use crate::auth::Users;
 use crate::budget::Budget;
 use crate::clock::{Clock, as_text};
+use crate::counter::Counter;
 use crate::endpoint::Endpoint;
 use crate::stats::Stats;
 use crate::tag::Registry;
 use crate::tasks::Tasks;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const FIRST_AUTH_PAUSE: Duration = Duration::from_millis(100);
+const LAST_AUTH_PAUSE: Duration = Duration::from_secs(2);
 
 /// The `[limits]` section.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -121,6 +127,18 @@ impl Service {
 
     pub async fn started(&self) {
         self.started.wait().await;
+    }
+
+    /// Counts and logs a wrong password. The answer must wait for the returned pause, which doubles
+    /// with the `failures` of the same connection. No other connection is slowed, or a stranger could
+    /// lock a user out.
+    pub fn fail_auth(&self, name: &[u8], peer: &str, failures: &Counter) -> Sleep {
+        self.stats.auth_failures.add(1);
+        // A name that is no user's may be a password in the wrong place.
+        let user = str::from_utf8(name).ok().filter(|name| self.users.load().get(name).is_some());
+        warn!(peer, user, "a login failed");
+        let doublings = (failures.add(1) - 1).min(16);
+        sleep(LAST_AUTH_PAUSE.min(FIRST_AUTH_PAUSE * (1 << doublings)))
     }
 
     pub fn start_draining(&self) {

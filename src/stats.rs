@@ -14,6 +14,7 @@ pub struct Stats {
     pub connections_received: Counter,
     pub connections_rejected: Counter,
     pub blocked_clients: Counter,
+    pub auth_failures: Counter,
     errors: [Counter; PREFIXES.len()],
     clients: Mutex<Clients>,
 }
@@ -30,6 +31,7 @@ pub struct Client {
     pub ends: Ends,
     pub opened: Duration,
     pub commands: Counter,
+    pub auth_failures: Counter,
     pub labels: Mutex<Labels>,
 }
 
@@ -63,8 +65,8 @@ impl Stats {
 
     pub fn connect(&self, ends: Ends, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
-        let (commands, labels) = Default::default();
-        let client = Arc::new(Client { id, ends, opened: now, commands, labels });
+        let (commands, auth_failures, labels) = Default::default();
+        let client = Arc::new(Client { id, ends, opened: now, commands, auth_failures, labels });
         self.clients.lock().open.insert(id, client.clone());
         client
     }

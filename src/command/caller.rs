@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Cache};
+use futures_util::FutureExt;
 
+use super::call::{Outcome, later};
 use super::transaction::Queue;
 use crate::auth::{Role, User, Users};
 use crate::refusal::{Code, Refusal};
@@ -64,12 +66,22 @@ impl<'a> Caller<'a> {
         }
     }
 
-    pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Result<(), Refusal> {
-        self.users.admit(self.client.ends.trusted)?;
-        let user = self.users.authenticate(name, password)?;
+    /// `Some` is the answer to a failure.
+    pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Option<Outcome<'a>> {
+        let Client { ends, auth_failures, .. } = &*self.client;
+        if let Err(refusal) = self.users.admit(ends.trusted) {
+            return Some(Err(refusal));
+        }
+        let user = match self.users.authenticate(name, password) {
+            Ok(user) => user,
+            Err(refusal) => {
+                let pause = self.service.fail_auth(name, &ends.address, auth_failures);
+                return Some(later(pause.map(|()| Err(refusal))));
+            }
+        };
         self.gave_password = user.has_password();
         self.set_user(Some(user));
-        Ok(())
+        None
     }
 
     #[inline]

@@ -52,8 +52,8 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             }
         }
     }
-    if let Some((user, password)) = credentials {
-        caller.authenticate(user, password)?;
+    if let Some(failure) = credentials.and_then(|(user, given)| caller.authenticate(user, given)) {
+        return failure;
     }
     if caller.user.is_none() {
         return Err(Code::NoAuth.because(
@@ -80,18 +80,18 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    match call.args.len() {
+    let failure = match call.args.len() {
         2 if caller.service.users.load().anonymous().is_some() => {
             return Err(Code::Err.because(
                 "AUTH <password> called without any password configured for the default user. Are \
                  you sure your configuration is correct?",
             ));
         }
-        2 => caller.authenticate(DEFAULT_USER.as_bytes(), call.args.at(1))?,
-        3 => caller.authenticate(call.args.at(1), call.args.at(2))?,
+        2 => caller.authenticate(DEFAULT_USER.as_bytes(), call.args.at(1)),
+        3 => caller.authenticate(call.args.at(1), call.args.at(2)),
         _ => return Err(syntax_error()),
-    }
-    reply(resp::ok())
+    };
+    failure.unwrap_or_else(|| reply(resp::ok()))
 }
 
 /// Other databases would seem separate, and share the tags.

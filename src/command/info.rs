@@ -61,6 +61,7 @@ fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<Stri
         line("total_connections_received", stats.connections_received.get()),
         line("total_commands_processed", stats.commands()),
         line("rejected_connections", stats.connections_rejected.get()),
+        line("acl_access_denied_auth", stats.auth_failures.get()),
         line("total_error_replies", stats.errors().map(|(_, count)| count).sum::<u64>()),
     ];
     let own = vec![

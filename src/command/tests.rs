@@ -1,6 +1,9 @@
+use std::time::Duration;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
+use tokio::time::Instant;
 
 use super::table::COMMANDS;
 use super::*;
@@ -118,6 +121,40 @@ async fn a_list_of_many_clients_takes_many_turns() {
     }
     let list = Client::over(std::io::Cursor::new(all)).read().unwrap().text();
     assert!(turns > 20 && list.lines().count() == 5000, "{turns} turns");
+}
+
+/// Runs the commands to their end. Returns the replies, and how much simulated time that took.
+async fn run(session: &mut Session<'_>, commands: &str) -> (String, Duration) {
+    let (mut input, mut output, started) = (commands.into(), BytesMut::new(), Instant::now());
+    let (mut stop, mut all) = (Stop::Budget, Vec::new());
+    loop {
+        all.extend(output.split());
+        stop = match stop {
+            Stop::Budget => session.execute(&mut input, &mut output),
+            Stop::Wait(pending) => session.resume(pending.await, &mut output),
+            Stop::Input | Stop::Close => {
+                return (String::from_utf8(all).unwrap(), started.elapsed());
+            }
+        };
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn wrong_passwords_slow_only_their_own_answers() {
+    let (service, _node) = service().await;
+    let (mut guesser, mut other) = (session(&service), session(&service));
+    for (commands, ms) in [
+        ("AUTH nobody x\r\n", 100),
+        ("HELLO 3 AUTH nobody x\r\n", 200),
+        ("RESET\r\nAUTH reader x\r\nAUTH nobody x\r\n", 400),
+        (&"AUTH nobody x\r\n".repeat(102), 800 + 1600 + 100 * 2000),
+    ] {
+        let (replies, took) = run(&mut guesser, commands).await;
+        assert_eq!((replies.contains("-WRONGPASS"), took.as_millis()), (true, ms));
+    }
+    for session in [&mut guesser, &mut other] {
+        assert_eq!(run(session, "AUTH reader x\r\n").await, ("+OK\r\n".into(), Duration::ZERO));
+    }
 }
 
 #[test]

@@ -116,6 +116,7 @@ fn node(service: &Service) -> Vec<Family> {
         one("connections_limit", "The most RESP connections.", gauge(service.limits.connections.get())),
         one("connections_accepted", "RESP connections accepted.", Counter(stats.connections_received.get())),
         one("connections_rejected", "Connections turned away.", Counter(stats.connections_rejected.get())),
+        one("auth_failures", "Logins with a wrong user or password.", Counter(stats.auth_failures.get())),
         one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(service.budget.used_bytes())),
         one("commands", "Commands run.", Counter(stats.commands())),
         Family { name: "errors", help: "Error replies.", label: "prefix", series: errors },

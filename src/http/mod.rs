@@ -2,6 +2,7 @@
 
 mod leaf;
 mod metrics;
+mod places;
 mod response;
 mod routes;
 mod status;
@@ -16,14 +17,14 @@ use anyhow::{Context, Result};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use routes::Routes;
-use socket2::SockRef;
+use places::{Place, Places};
+use routes::{Peer, Routes};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::server::{accept_tcp, bind_tcp, is_loopback};
+use crate::counter::Counter;
+use crate::server::{accept_tcp, bind_tcp};
 use crate::service::Service;
 
 pub const MAX_CONNECTIONS: usize = 1024;
@@ -56,29 +57,23 @@ impl Listener {
 }
 
 async fn accept(listener: TcpListener, routes: Arc<Routes>) {
-    let (service, places) = (&routes.service, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (service, places) = (&routes.service, Places::new(MAX_CONNECTIONS));
     loop {
-        let (stream, peer) = accept_tcp(&listener).await;
-        if let Ok(place) = places.clone().try_acquire_owned() {
-            service.tasks.spawn(serve(stream, is_loopback(peer), routes.clone(), place));
-        } else {
-            service.stats.connections_rejected.add(1);
-            let refusal = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\n\
-                            LIMIT too many connections";
-            drop(SockRef::from(&stream).send(refusal));
-        }
+        let (stream, address) = accept_tcp(&listener).await;
+        service.stats.connections_rejected.add(places.make_room().into());
+        let (place, routes) = (places.take().await, routes.clone());
+        let close = place.close.clone();
+        let served = close.run_until_cancelled_owned(serve(stream, address, routes, place));
+        service.tasks.spawn(async { _ = served.await });
     }
 }
 
-async fn serve(
-    stream: TcpStream,
-    trusted: bool,
-    routes: Arc<Routes>,
-    _place: OwnedSemaphorePermit,
-) {
-    let (service, routes) = (&routes.service, &routes);
+async fn serve(stream: TcpStream, address: SocketAddr, routes: Arc<Routes>, place: Place) {
+    let (service, routes, place) = (&routes.service, &routes, &place);
+    let peer = &Peer { address, auth_failures: Counter::default(), close: place.close.clone() };
     let respond = service_fn(|request| async move {
-        Ok::<_, Infallible>(routes.respond(&request, trusted).await)
+        place.note_use();
+        Ok::<_, Infallible>(routes.respond(&request, peer).await)
     });
     let mut builder = http1::Builder::new();
     builder

@@ -1,19 +1,25 @@
 //! From a request to its reply: health checks for all, and for users the metrics, the status page
 //! and Leaf's routes.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::response::{JSON, Response, TEXT, response};
 use super::{Settings, leaf, metrics, status};
 use crate::auth::{DEFAULT_USER, Role, User};
+use crate::budget::Share;
+use crate::counter::Counter;
 use crate::refusal::{Code, Refusal};
+use crate::server::is_loopback;
 use crate::service::Service;
 
 /// How long a request waits for the node to start, and a report for its turn.
@@ -26,24 +32,43 @@ pub struct Routes {
     reporting: Arc<Semaphore>,
 }
 
+/// The other end of one connection.
+pub struct Peer {
+    pub address: SocketAddr,
+    pub auth_failures: Counter,
+    pub close: CancellationToken,
+}
+
+/// A report, which counts against `limits.total_buffer` until it is sent.
+struct Unsent {
+    text: String,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
 impl Routes {
     pub fn new(service: Arc<Service>, settings: Settings) -> Self {
         Self { service, settings, reporting: Semaphore::new(1).into() }
     }
 
-    pub async fn respond(&self, request: &Request<Incoming>, trusted: bool) -> Response {
+    pub async fn respond(&self, request: &Request<Incoming>, peer: &Peer) -> Response {
         match request.uri().path() {
             "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" if self.service.is_ready() => response(StatusCode::OK, TEXT, "ready\n"),
             "/readyz" => {
                 response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "warming up or shutting down\n")
             }
-            _ => self.route(request, trusted).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
+            _ => self.route(request, peer).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
         }
     }
 
-    async fn route(&self, request: &Request<Incoming>, trusted: bool) -> Result<Response, Refusal> {
-        let (user, path) = (self.authenticate(request, trusted)?, request.uri().path());
+    async fn route(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Response, Refusal> {
+        let (user, path) = (self.authenticate(request, peer).await?, request.uri().path());
         let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
         timeout(WAIT, self.service.started()).await.map_err(starting)?;
         let parameter = |wanted: &str| {
@@ -72,27 +97,28 @@ impl Routes {
             }
             "/metrics" => {
                 let most = self.settings.metrics_tags;
-                self.report(metrics::CONTENT_TYPE, move |service| {
+                self.report(peer, metrics::CONTENT_TYPE, move |service| {
                     metrics::render(service, &user, most)
                 })
                 .await
             }
             "/status.json" => {
                 let filter = parameter("filter");
-                self.report(JSON, move |service| status::render(service, &user, &filter)).await
+                self.report(peer, JSON, move |service| status::render(service, &user, &filter))
+                    .await
             }
             _ => Ok(status::asset(path)
                 .unwrap_or_else(|| response(StatusCode::NOT_FOUND, TEXT, "not found\n"))),
         }
     }
 
-    fn authenticate(
+    async fn authenticate(
         &self,
         request: &Request<Incoming>,
-        trusted: bool,
+        peer: &Peer,
     ) -> Result<Arc<User>, Refusal> {
-        let users = self.service.users.load();
-        users.admit(trusted)?;
+        let users = self.service.users.load_full();
+        users.admit(is_loopback(peer.address))?;
         let required = || Code::NoAuth.because("Authentication required.");
         let Some(given) = request.headers().get(header::AUTHORIZATION) else {
             return users.anonymous().ok_or_else(required);
@@ -104,11 +130,16 @@ impl Routes {
         let pair = pair.ok_or_else(required)?;
         let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(required)?;
         let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
-        users.authenticate(name, &pair[colon + 1..])
+        let user = users.authenticate(name, &pair[colon + 1..]);
+        if user.is_err() {
+            self.service.fail_auth(name, &peer.address.to_string(), &peer.auth_failures).await;
+        }
+        user
     }
 
     async fn report(
         &self,
+        peer: &Peer,
         content_type: &'static str,
         render: impl FnOnce(&Service) -> String + Send + 'static,
     ) -> Result<Response, Refusal> {
@@ -117,7 +148,14 @@ impl Routes {
             timeout(WAIT, self.reporting.clone().acquire_owned()).await.map_err(|_| busy())?;
         let service = self.service.clone();
         let rendered = tokio::task::spawn_blocking(move || (render(&service), turn).0).await;
-        Ok(response(StatusCode::OK, content_type, rendered.map_err(|_| busy())?))
+        let (text, mut share) =
+            (rendered.map_err(|_| busy())?, self.service.budget.share(peer.close.clone()));
+        share.set(text.len());
+        Ok(response(
+            StatusCode::OK,
+            content_type,
+            Bytes::from_owner(Unsent { text, _share: share }),
+        ))
     }
 
     /// Leaf's callers know every failure to give an ID as 500.

@@ -125,3 +125,21 @@ fn protected_mode_turns_away_other_machines() {
     node.reload(&format!("{config}\n[users.default]\nnopass = true"));
     assert_eq!(run("redis-cli -h 192.0.2.1 -p 6390 NEXTID t"), "2\n");
 }
+
+#[test]
+fn failed_logins_are_counted_and_logged_without_their_secrets() {
+    let node = Node::run("[server]\nhttp = '127.0.0.1:0'\n[users.app]\npassword = 'right'");
+    node.expect("AUTH app guess1 => -WRONGPASS …\nHELLO 3 AUTH guess2 app => -WRONGPASS …");
+    assert_eq!(node.get_as(Some("app:guess3"), "/metrics").0, 401);
+    let mut client = node.client();
+    client.expect("AUTH app right => OK");
+    assert_eq!(client.info("acl_access_denied_auth"), 3);
+    assert!(node.get_as(Some("app:right"), "/metrics").1.contains("nextid_auth_failures_total 3"));
+    let log = node.log();
+    let failures: Vec<_> = log.lines().filter(|line| line.contains("a login failed")).collect();
+    assert!(
+        failures.len() == 3 && failures.iter().all(|line| line.contains("127.0.0.1:")),
+        "{log}"
+    );
+    assert!(failures[0].contains("app") && !log.contains("guess"), "{log}");
+}

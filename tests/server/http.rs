@@ -123,3 +123,38 @@ fn the_manual_and_the_alerts_name_real_metrics() {
         );
     }
 }
+
+#[test]
+fn idle_sockets_make_room_for_a_health_check() {
+    rlimit::increase_nofile_limit(8000).unwrap();
+    let node = Node::run(HTTP);
+    let connect = || Client::connect(node.logged_address("http")).unwrap();
+    let check = |client: &mut Client| {
+        client.send("GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
+        assert!(std::io::BufRead::lines(&mut client.0).any(|line| line.unwrap() == "ok"));
+    };
+    let (mut regular, mut idle) = (connect(), Vec::new());
+    for _ in 0..4 {
+        idle.extend((0..500).map(|_| connect()));
+        check(&mut connect());
+        check(&mut regular);
+    }
+    assert!(idle[0].is_closed());
+}
+
+#[test]
+fn unread_reports_stay_within_the_total() {
+    let node = Node::run(&format!("{HTTP}metrics_tags = 9000\n[limits]\ntotal_buffer = '20 MiB'"));
+    let mut client = node.client();
+    client.send((0..9000).map(|n| format!("NEXTID {n:0128}\r\n")).collect::<String>()).unwrap();
+    client.read_many(9000).unwrap();
+    let (size, mut deaf) = (node.get("/metrics").1.len(), Vec::new());
+    let before = node.resident_mib();
+    for _ in 0..(150 << 20) / size {
+        let mut client = Client::connect(node.logged_address("http")).unwrap();
+        client.send("GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        drop(std::io::BufRead::fill_buf(&mut client.0));
+        deaf.push(client);
+    }
+    assert!(size > 8 << 20 && node.resident_mib() < before + 80.0, "{size}");
+}
