@@ -35,6 +35,7 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 mod token;
+mod window;
 
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::process::ExitCode;

@@ -20,6 +20,7 @@ use crate::endpoint::Endpoint;
 use crate::stats::Stats;
 use crate::tag::Registry;
 use crate::tasks::Tasks;
+use crate::window::Window;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -82,6 +83,7 @@ pub struct Service {
     pub clock: Arc<dyn Clock>,
     pub stats: Stats,
     pub budget: Arc<Budget>,
+    pub window: Window,
     pub tasks: Tasks,
     /// Tells this run of the process from every other.
     pub run_id: String,
@@ -108,6 +110,7 @@ impl Service {
             sentinel,
             clock,
             stats: Stats::default(),
+            window: Window::new(),
             tasks: Tasks::default(),
             run_id,
             started: SetOnce::new(),

@@ -3,6 +3,7 @@
 use bytes::BytesMut;
 use futures_util::future::BoxFuture;
 
+use super::ahead::Round;
 use super::batch::Batch;
 use super::long::Long;
 use crate::ids::MAX_ID;
@@ -31,6 +32,8 @@ pub enum Reply<'a> {
     Ids(Batch),
     Long(Box<dyn Long + 'a>),
     Later(Pending<'a>),
+    /// What a wait gives that covered several commands.
+    Round(Box<Round<'a>>),
     /// The replies to this many queued commands, as one array.
     Replay(u64, BytesMut),
     Close(Vec<Frame>),

@@ -1,6 +1,7 @@
 //! Turns a connection's input into its output. Nothing here awaits or touches a socket: a session
 //! runs until it needs input, has had its turn, must wait, or must close, and says which.
 
+mod ahead;
 mod batch;
 mod call;
 mod caller;
@@ -21,6 +22,7 @@ mod turn;
 
 use std::sync::Arc;
 
+use ahead::Ahead;
 use batch::Batch;
 use bytes::{Buf, BytesMut};
 use call::{Call, Outcome, Pending, Reply};
@@ -35,6 +37,9 @@ use crate::stats::Client;
 
 /// What scanning and dispatching take from a turn.
 const COMMAND_COST: usize = 16;
+
+/// What a command takes besides if it could wait, even if it then needn't.
+const WAIT_COST: usize = 1024;
 
 pub enum Stop<'a> {
     Input,
@@ -55,14 +60,15 @@ pub struct Session<'a> {
     waiting_bytes: usize,
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
+    ahead: Ahead<'a>,
     commands: u64,
 }
 
 impl<'a> Session<'a> {
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, long, waiting_bytes, replay, commands) = Default::default();
+        let (scanner, batch, long, waiting_bytes, replay, ahead, commands) = Default::default();
         let caller = Caller::new(service, client);
-        Self { caller, scanner, batch, long, waiting_bytes, replay, commands }
+        Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, commands }
     }
 
     /// Consumes the commands that it runs.
@@ -108,13 +114,15 @@ impl<'a> Session<'a> {
     pub fn queued_bytes(&self) -> usize {
         self.replay.len()
             + self.waiting_bytes
+            + self.ahead.held_bytes()
             + self.long.as_ref().map_or(0, |long| long.held_bytes())
             + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
     }
 
     /// Frees all that is queued, for a connection that will run nothing more.
     pub fn abandon(&mut self) {
-        (self.batch, self.long, self.replay, self.caller.transaction) = Default::default();
+        (self.batch, self.long, self.replay, self.ahead, self.caller.transaction) =
+            Default::default();
     }
 
     #[inline]
@@ -143,6 +151,7 @@ impl<'a> Session<'a> {
             return Some(Stop::Input);
         }
         if !self.scanner.is_midway()
+            && self.ahead.is_empty()
             && let (served @ 1.., len) = shortcut::serve(&self.caller, source, turn)
         {
             source.advance(len);
@@ -164,7 +173,14 @@ impl<'a> Session<'a> {
             return None;
         }
         let call = Call { args: request.args, raw: &source[..len], input: source };
-        let outcome = table::dispatch(&mut self.caller, call);
+        let mut outcome = match self.ahead.is_empty() {
+            true => table::dispatch(&mut self.caller, call),
+            false => self.ahead.take_next(&mut self.caller, call),
+        };
+        if let Ok(Reply::Later(pending)) = outcome {
+            turn.spend(WAIT_COST);
+            outcome = self.ahead.wait(&mut self.caller, call, pending);
+        }
         let served = if let Ok(Reply::Ids(batch)) = &outcome { batch.commands() } else { 1 };
         self.waiting_bytes = if let Ok(Reply::Later(_)) = outcome { len } else { 0 };
         source.advance(len * served);
@@ -187,6 +203,10 @@ impl<'a> Session<'a> {
                 frames.into_iter().for_each(|frame| protocol.write(frame, turn.output))
             }
             Ok(Reply::Later(pending)) => return Some(Stop::Wait(pending)),
+            Ok(Reply::Round(round)) => {
+                let first = self.ahead.end_round(*round);
+                return self.answer(first, turn);
+            }
             Ok(Reply::Replay(count, commands)) => {
                 resp::write_array_header(count, turn.output);
                 self.replay = commands;

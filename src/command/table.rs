@@ -21,6 +21,8 @@ pub struct Command {
     pub subcommands: &'static [Command],
     /// `MULTI` doesn't queue it.
     immediate: bool,
+    /// It reads and changes nothing but the tag that it names first, and its reply is small.
+    on_one_tag: bool,
     run: Handler,
 }
 
@@ -37,7 +39,12 @@ const fn row(
     run: Handler,
     summary: &'static str,
 ) -> Command {
-    Command { name, arity, role, usage, summary, subcommands: &[], immediate: false, run }
+    let (immediate, on_one_tag) = (false, false);
+    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, run }
+}
+
+const fn on_one_tag(command: Command) -> Command {
+    Command { on_one_tag: true, ..command }
 }
 
 const fn immediate(command: Command) -> Command {
@@ -61,18 +68,18 @@ const HELP: &str = "Lists the subcommands.";
 /// The search is linear, so the hot commands come first.
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID."),
-    row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs."),
-    row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer."),
-    row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last."),
-    row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID."),
-    row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID."),
-    row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token."),
-    row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing."),
-    row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value."),
-    row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists."),
+    on_one_tag(row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID.")),
+    on_one_tag(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs.")),
+    on_one_tag(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer.")),
+    on_one_tag(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last.")),
+    on_one_tag(row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID.")),
+    on_one_tag(row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID.")),
+    on_one_tag(row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token.")),
+    on_one_tag(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing.")),
+    on_one_tag(row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value.")),
+    on_one_tag(row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists.")),
     row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist."),
-    row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise."),
+    on_one_tag(row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise.")),
     row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, keys::scan, "Lists tags a few at a time."),
     row("keys", "pattern", 2, MONITOR, keys::keys, "Lists the tags that match."),
     row("dbsize", "", 1, MONITOR, keys::dbsize, "Counts the tags."),
@@ -105,10 +112,10 @@ pub static COMMANDS: &[Command] = &[
 
 #[rustfmt::skip]
 const TAG: &[Command] = &[
-    row("tag|create", "tag [setting value]...", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings."),
-    row("tag|alter", "tag setting value [setting value]...", -5, ADMIN, tags::alter, "Changes settings."),
-    row("tag|advance", "tag id", 4, ADMIN, tags::advance, "Makes later IDs higher than id."),
-    row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay."),
+    on_one_tag(row("tag|create", "tag [setting value]...", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings.")),
+    on_one_tag(row("tag|alter", "tag setting value [setting value]...", -5, ADMIN, tags::alter, "Changes settings.")),
+    on_one_tag(row("tag|advance", "tag id", 4, ADMIN, tags::advance, "Makes later IDs higher than id.")),
+    on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),
     row("tag|info", "tag", 3, MONITOR, tags::info, "Returns the settings, mark, reserve, rate and remaining life."),
     row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),
     row("tag|help", "", 2, MONITOR, describe::help, HELP),
@@ -179,6 +186,12 @@ pub(super) fn dispatch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'
             Err(refusal)
         }
     }
+}
+
+/// The tag, if the command would run and is about that alone.
+pub(super) fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
+    let command = admit(caller, call).ok().filter(|command| command.on_one_tag)?;
+    call.args.get(command.name.split('|').count())
 }
 
 #[inline]

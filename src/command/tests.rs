@@ -10,6 +10,7 @@ use super::*;
 use crate::auth::{Role, User, Users};
 use crate::simulation::{Node, Setup};
 use crate::stats::Ends;
+use crate::store::memory::Fate;
 use crate::tag::SETTINGS;
 use crate::testing::seeded;
 use crate::testing::support::client::{Client, request};
@@ -54,7 +55,9 @@ fn converse<'p>(pieces: impl Iterator<Item = &'p [u8]>) -> Vec<u8> {
         .build()
         .unwrap();
     runtime.block_on(async {
-        let (service, _node) = service().await;
+        let (service, node) = service().await;
+        // So that commands really wait, and those behind them run ahead.
+        node.set_fate(0, Fate::Slow(Duration::from_millis(1)));
         let (mut session, mut input, mut output, mut all) =
             (session(&service), BytesMut::new(), BytesMut::new(), Vec::new());
         for piece in pieces {
@@ -154,6 +157,28 @@ async fn wrong_passwords_slow_only_their_own_answers() {
     }
     for session in [&mut guesser, &mut other] {
         assert_eq!(run(session, "AUTH reader x\r\n").await, ("+OK\r\n".into(), Duration::ZERO));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_over_many_tags_waits_for_them_together() {
+    let lines =
+        |line: &str| (0..900).map(|n| line.replace('#', &n.to_string())).collect::<String>();
+    for (commands, replies) in [
+        (lines("NEXTID t#\r\n"), lines(":1\r\n")),
+        (
+            lines("SET t# #\r\nINCRBY t# 1000\r\n"),
+            (1000..1900).map(|id| format!("+OK\r\n:{id}\r\n")).collect(),
+        ),
+        (
+            format!("MULTI\r\n{}EXEC\r\n", lines("INCR t#\r\n")),
+            format!("*900\r\n{}", lines(":1\r\n")),
+        ),
+    ] {
+        let (service, node) = service().await;
+        node.set_fate(0, Fate::Slow(Duration::from_millis(2)));
+        let (given, took) = run(&mut session(&service), &commands).await;
+        assert!(given.ends_with(&replies) && took < Duration::from_millis(900), "{took:?}");
     }
 }
 

@@ -184,7 +184,7 @@ impl Node {
         self.registry.get(tag.as_bytes()).unwrap().report()
     }
 
-    fn set_fate(&self, store: usize, fate: Fate) {
+    pub fn set_fate(&self, store: usize, fate: Fate) {
         self.links[store].decide(move || fate);
     }
 }

@@ -124,6 +124,11 @@ impl Tag {
         self.state().definition.dropped
     }
 
+    /// Whether requests are waiting for ticks.
+    pub fn is_crowded(&self) -> bool {
+        self.generator.line().is_some_and(|line| line.bars(0))
+    }
+
     /// From 1 to `most` IDs of a plain counter, without loading its state. `None` says nothing but
     /// that [`Tag::try_draw`] must be asked.
     #[inline(always)]
