@@ -3,26 +3,29 @@
 
 mod floor;
 mod load;
+mod many;
 mod servers;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 use std::time::{Duration, Instant};
 
-use load::{CONNECTIONS, Work};
+use load::Work;
 use servers::{Rate, Server, as_client, median, pinned_node, race};
-use support::client::request;
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 11] = [
     ("redis", redis),
     ("batch", batch),
     ("latency", latency),
     ("snowflake", snowflake),
+    ("fairness", fairness),
     ("tokens", tokens),
     ("memory", memory),
-    ("growth", growth),
+    ("growth", many::growth),
+    ("pipelines", many::pipelines),
+    ("million", many::million),
     ("stores", stores),
 ];
 
@@ -129,6 +132,31 @@ fn snowflake() {
     );
 }
 
+fn fairness() {
+    let node = Node::run("[tags.t]\nkind = 'snowflake'");
+    let mut waits_ms = std::thread::scope(|scope| {
+        let batches = [(); 8].map(|()| {
+            let mut greedy = node.client();
+            scope.spawn(move || {
+                greedy.send("NEXTIDS t 1000000\r\n".repeat(8) + "QUIT\r\n").unwrap();
+                assert!(std::io::copy(&mut greedy.0, &mut std::io::sink()).unwrap() > 160_000_000);
+            })
+        });
+        let mut modest = node.client();
+        let single = || {
+            std::thread::sleep(Duration::from_millis(10));
+            (Instant::now(), modest.id("t")).0.elapsed().as_secs_f64() * 1e3
+        };
+        let all_run = |_: &f64| !batches.iter().any(|batch| batch.is_finished());
+        std::iter::repeat_with(single).take_while(all_run).collect::<Vec<_>>()
+    });
+    waits_ms.sort_by(f64::total_cmp);
+    let (middle, longest) = (waits_ms[waits_ms.len() / 2], waits_ms[waits_ms.len() - 1]);
+    println!(
+        "| One snowflake ID beside eight connections that draw 1,000,000 at a time | median {middle:.1} ms, longest {longest:.0} ms | | |"
+    );
+}
+
 fn tokens() {
     let methods = ["plain", "xor", "aes", "hash", "ff1"];
     let tag = |method| {
@@ -171,62 +199,6 @@ fn memory() {
     let mut clients: Vec<_> = (0..10_000).map(|_| node.client()).collect();
     clients.iter_mut().for_each(|client| _ = client.id("t"));
     println!("| Memory, 10,000 idle connections | {:.1} MiB | | |", node.resident_mib());
-}
-
-/// Draws one ID of each tag.
-fn touch_all(node: &Node, tags: usize) {
-    let share = |first: usize| {
-        let mut client = node.client();
-        client
-            .send(
-                (first..tags)
-                    .step_by(CONNECTIONS)
-                    .map(|n| request(&format!("NEXTID tenant:{n}")))
-                    .collect::<String>(),
-            )
-            .unwrap();
-        assert!(
-            client
-                .read_many(tags / CONNECTIONS)
-                .unwrap()
-                .iter()
-                .all(|reply| reply.ids().len() == 1)
-        );
-    };
-    std::thread::scope(|scope| {
-        (0..CONNECTIONS).for_each(|first| drop(scope.spawn(move || share(first))))
-    });
-}
-
-fn growth() {
-    let measure = |tags: usize| {
-        let mut node = pinned_node("[server]\nhttp = '127.0.0.1:0'");
-        let mut timed = |work: &dyn Fn(&mut Node)| {
-            (Instant::now(), as_client(|| work(&mut node))).0.elapsed().as_secs_f64()
-        };
-        let create = timed(&|node| touch_all(node, tags));
-        let serve = timed(&|node| (0..20).for_each(|_| touch_all(node, tags))) / 20.0;
-        let scrape = timed(&|node| assert_eq!(node.get("/metrics").0, 200));
-        let mib = node.resident_mib();
-        let reopen = (Instant::now(), node.restart()).0.elapsed().as_secs_f64();
-        touch_all(&node, tags);
-        [create, serve, reopen, create + serve + reopen, scrape, mib.max(node.resident_mib())]
-    };
-    let rounds: Vec<_> = (0..3).map(|_| [measure(10_000), measure(100_000)]).collect();
-    let of =
-        |size: usize, index: usize| median(rounds.iter().map(|round| round[size][index]).collect());
-    for (index, work) in
-        ["Creating", "Serving", "Closing and reopening", "All three, for", "A scrape of"]
-            .iter()
-            .enumerate()
-    {
-        let (few, many) = (of(0, index), of(1, index));
-        println!(
-            "| {work} 100,000 tags | {many:.3} s | 10,000 tags: {few:.3} s | {:.1} |",
-            many / few
-        );
-    }
-    println!("| Memory, 100,000 tags in use | {:.0} MiB | | |", of(1, 5));
 }
 
 fn stores() {

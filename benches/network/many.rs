@@ -1,0 +1,158 @@
+//! The parts about very many tags.
+
+use std::time::{Duration, Instant};
+
+use crate::load::CONNECTIONS;
+use crate::servers::{as_client, median, pinned_node};
+use crate::support::client::request;
+use crate::support::databases::{Database, Etcd, Mysql, Postgres};
+use crate::support::node::Node;
+use crate::support::process::until;
+
+const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    (Instant::now(), work()).0.elapsed().as_secs_f64()
+}
+
+fn store(url: &str) -> String {
+    format!("[store]\nurl = '{url}'\n")
+}
+
+/// Sends one pipeline, with `#` in the command standing for each number in turn.
+fn pipeline(node: &Node, command: &str, count: usize) -> f64 {
+    let each = |n: usize| request(&command.replace('#', &n.to_string()));
+    let (mut client, requests) = (node.client(), (0..count).map(each).collect::<String>());
+    seconds(|| {
+        client.send(requests).unwrap();
+        for reply in client.read_many(count).unwrap() {
+            assert!(!reply.to_string().starts_with('-'), "{reply}");
+        }
+    })
+}
+
+/// Draws one ID of each tag.
+fn touch_all(node: &Node, tags: usize) {
+    let share = |first: usize| {
+        let mut client = node.client();
+        client
+            .send(
+                (first..tags)
+                    .step_by(CONNECTIONS)
+                    .map(|n| request(&format!("NEXTID tenant:{n}")))
+                    .collect::<String>(),
+            )
+            .unwrap();
+        assert!(
+            client
+                .read_many(tags / CONNECTIONS)
+                .unwrap()
+                .iter()
+                .all(|reply| reply.ids().len() == 1)
+        );
+    };
+    std::thread::scope(|scope| {
+        (0..CONNECTIONS).for_each(|first| drop(scope.spawn(move || share(first))))
+    });
+}
+
+pub fn growth() {
+    let measure = |tags: usize| {
+        let mut node = pinned_node(HTTP);
+        let mut timed = |work: &dyn Fn(&mut Node)| seconds(|| as_client(|| work(&mut node)));
+        let create = timed(&|node| touch_all(node, tags));
+        let serve = timed(&|node| (0..20).for_each(|_| touch_all(node, tags))) / 20.0;
+        let scrape = timed(&|node| assert_eq!(node.get("/metrics").0, 200));
+        let mib = node.resident_mib();
+        let reopen = seconds(|| node.restart());
+        touch_all(&node, tags);
+        [create, serve, reopen, create + serve + reopen, scrape, mib.max(node.resident_mib())]
+    };
+    let rounds: Vec<_> = (0..3).map(|_| [measure(10_000), measure(100_000)]).collect();
+    let of =
+        |size: usize, index: usize| median(rounds.iter().map(|round| round[size][index]).collect());
+    for (index, work) in
+        ["Creating", "Serving", "Closing and reopening", "All three, for", "A scrape of"]
+            .iter()
+            .enumerate()
+    {
+        let (few, many) = (of(0, index), of(1, index));
+        println!(
+            "| {work} 100,000 tags | {many:.3} s | 10,000 tags: {few:.3} s | {:.1} |",
+            many / few
+        );
+    }
+    println!("| Memory, 100,000 tags in use | {:.0} MiB | | |", of(1, 5));
+}
+
+/// Nothing is pinned here, since the database needs a core too.
+pub fn pipelines() {
+    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
+    let urls = ["data".into(), postgres.url(), mariadb.url(), etcd.url()];
+    for (name, url) in ["sled", "PostgreSQL", "MariaDB", "etcd"].iter().zip(urls) {
+        let mut node = Node::run(&format!("[server]\nauto_create = ['*']\n{}", store(&url)));
+        let mut measure = |round: usize| {
+            let new = pipeline(&node, &format!("NEXTID new{round}:#"), 4000);
+            let created = pipeline(&node, &format!("TAG CREATE cold{round}:#"), 10_000);
+            let unused = pipeline(&node, &format!("NEXTID cold{round}:#"), 10_000);
+            node.restart();
+            let [cold, warm] =
+                [(); 2].map(|()| pipeline(&node, &format!("NEXTID cold{round}:#"), 10_000));
+            [new, created, unused, cold, warm]
+        };
+        let rounds: Vec<_> = (0..3).map(&mut measure).collect();
+        let works = [
+            "first use of 4,000 new tags",
+            "`TAG CREATE` of 10,000 tags",
+            "their first IDs",
+            "their next IDs after a restart",
+            "their next IDs from memory",
+        ];
+        for (index, work) in works.iter().enumerate() {
+            let took = median(rounds.iter().map(|round| round[index]).collect());
+            println!("| One pipeline on {name}: {work} | {took:.3} s | | |");
+        }
+    }
+}
+
+pub fn million() {
+    const TAGS: usize = 1_000_000;
+    let postgres = Postgres::new();
+    for (name, url) in [("sled", "data".into()), ("PostgreSQL", postgres.url())] {
+        let mut node = Node::run(&format!("{HTTP}auto_create = ['*']\n{}", store(&url)));
+        let in_parts = |node: &Node| {
+            let part = |part| pipeline(node, &format!("NEXTID tenant:{part}:#"), TAGS / 100);
+            (0..100).map(part).sum::<f64>()
+        };
+        let (create, used_mib) = (in_parts(&node), node.resident_mib());
+        let stop = seconds(|| node.stop());
+        let mut start = || {
+            let (mut healthy, mut slowest) = (None, Duration::ZERO);
+            let started = Instant::now();
+            node.spawn();
+            node.process().await_log("http=");
+            until("it is ready", || {
+                let asked = Instant::now();
+                assert_eq!(node.get("/healthz").0, 200);
+                slowest = slowest.max(asked.elapsed());
+                healthy.get_or_insert(started.elapsed());
+                node.get("/readyz").0 == 200
+            });
+            let ready = started.elapsed().as_secs_f64();
+            node.process().await_log("serving");
+            node.address = node.logged_address("address");
+            assert_eq!(node.client().call("DBSIZE").ids(), [TAGS as u64]);
+            let mib = node.resident_mib();
+            node.stop();
+            [ready, healthy.unwrap().as_secs_f64(), slowest.as_secs_f64(), mib]
+        };
+        let rounds = [(); 3].map(|()| start());
+        let [ready, healthy, slowest, mib] =
+            [0, 1, 2, 3].map(|index| median(rounds.iter().map(|round| round[index]).collect()));
+        println!(
+            "| 1,000,000 tags on {name} | made by first use in {create:.0} s; {used_mib:.0} MiB in use; \
+             stopped in {stop:.1} s; started in {ready:.1} s, with {mib:.0} MiB; `/healthz` answered \
+             after {healthy:.3} s, and within {slowest:.3} s meanwhile | | |"
+        );
+    }
+}
