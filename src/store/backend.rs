@@ -63,16 +63,38 @@ pub struct Head {
     pub clock_ms: Option<u64>,
 }
 
-/// What a swap takes for granted. It fails if the header, the server or the tag's definition has
-/// changed, and so a change to any of them fences every swap that was planned before it.
-#[derive(Clone, Copy, Debug)]
+/// What a batch of swaps takes for granted. A swap fails if the header, the server or its tag's
+/// definition has changed, and so a change to any of them fences every swap that was planned before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence<'a> {
     pub header: &'a str,
     /// As in [`Head::server`]. `None` asks for nothing.
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
     pub server: Option<&'a str>,
+}
+
+/// Sets a mark, if it is still `old` and the tag's definition still has this revision.
+#[derive(Clone, Copy, Debug)]
+pub struct MarkSwap<'a> {
     pub tag: &'a str,
     pub revision: u64,
+    pub slot: Slot,
+    pub old: Option<u64>,
+    pub new: u64,
+}
+
+/// Sets a tag's definition, if that still has this revision.
+#[derive(Clone, Copy, Debug)]
+pub struct DefinitionSwap<'a> {
+    pub tag: &'a str,
+    pub revision: u64,
+    pub new: &'a str,
+}
+
+/// How many tags a back end takes in one batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Most {
+    pub loads: usize,
+    pub swaps: usize,
 }
 
 /// A step of a *receipt*: a named number that rises in the same commit as a reservation. The step
@@ -88,6 +110,9 @@ pub struct ReceiptStep<'a> {
 /// Every call is linearizable. A swap that returns `true` is durable, on a server that may take
 /// writes, and one that returns `false` changed nothing. A caller may drop a call at any point.
 ///
+/// A batch has at least one item, and no two for one tag. It is one commit, and gets an answer for
+/// each item, in order. If it is [`Error::Rejected`], none of its swaps has happened.
+///
 /// A store with one process has no use for receipts, and keeps the defaults.
 #[async_trait]
 pub trait Backend: Send + Sync {
@@ -96,30 +121,27 @@ pub trait Backend: Send + Sync {
     /// With no `old` header, this makes the schema too.
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool>;
 
-    async fn load(&self, tag: &str) -> Result<Record>;
+    fn most(&self) -> Most;
 
-    /// The tag has a definition.
-    async fn swap_mark(
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>>;
+
+    /// Each tag has a definition. Either every swap has an `old` mark, or none has and there is no
+    /// `receipt`.
+    ///
+    /// No mark moves without the step of the receipt. In a batch of several, the step may be taken
+    /// although every swap loses, which is as harmless as a commit whose answer is lost.
+    async fn swap_marks(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool>;
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>>;
 
-    /// Swaps a mark that exists and takes a step of a receipt: both, or neither.
-    async fn swap_mark_and_receipt(
+    async fn swap_definitions(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: u64,
-        new: u64,
-        _receipt: ReceiptStep<'_>,
-    ) -> Result<bool> {
-        self.swap_mark(at, slot, Some(old), new).await
-    }
-
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool>;
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>>;
 
     /// The receipts whose names start with `prefix`. Names are ASCII letters, digits and `/`.
     async fn receipts(&self, _prefix: &str) -> Result<Vec<(String, u64)>> {

@@ -1,12 +1,16 @@
 //! What every back end must do. The ones that need a server run from `.ci/external`.
 
+mod batches;
+#[cfg(feature = "remote")]
+mod remote;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::backend::ReceiptStep;
+use super::backend::{DefinitionSwap, Fence, MarkSwap, ReceiptStep};
 use super::memory::{Fate, Memory};
 use super::*;
 use crate::testing::support::history::History;
@@ -19,6 +23,34 @@ fn open(location: &str) -> Store {
 
 async fn define(store: &Store, tag: &str, definition: &str) {
     assert!(store.define(&store.load(tag).await.unwrap(), definition).await.unwrap());
+}
+
+/// The swap of one of this tag's marks, from where it was read.
+fn mark_swap(at: &Loaded, slot: Slot, new: u64) -> MarkSwap<'_> {
+    MarkSwap { tag: &at.tag, revision: at.record.revision, slot, old: at.mark(slot), new }
+}
+
+fn definition_swap<'a>(at: &'a Loaded, new: &'a str) -> DefinitionSwap<'a> {
+    DefinitionSwap { tag: &at.tag, revision: at.record.revision, new }
+}
+
+/// Sends a batch of one straight to the back end.
+async fn swap_mark(
+    store: &Store,
+    at: Fence<'_>,
+    swap: MarkSwap<'_>,
+    step: Option<ReceiptStep<'_>>,
+) -> bool {
+    store.backend.swap_marks(at, &[swap], step).await.unwrap() == [true]
+}
+
+async fn swap_definition(store: &Store, at: Fence<'_>, swap: DefinitionSwap<'_>) -> bool {
+    store.backend.swap_definitions(at, &[swap]).await.unwrap() == [true]
+}
+
+/// Works on a retired store too.
+async fn record(store: &Store, tag: &str) -> Record {
+    store.backend.load(&[tag]).await.unwrap().remove(0)
 }
 
 /// `stores` are views of one empty store.
@@ -35,6 +67,7 @@ async fn contract(stores: Vec<Arc<Store>>) {
         receipts_rise_with_their_marks(&stores[0]).await;
         competing_steps_move_both_or_neither(&stores).await;
     }
+    batches::contract(&stores).await;
     another_server_fences_every_swap(&stores[0]).await;
     retiring_fences_every_swap(&stores).await;
 }
@@ -110,8 +143,8 @@ async fn changes_are_listed(store: &Store) {
 async fn pages_list_each_tag_once(store: &Store) {
     // On MySQL, a creation that loses leaves a row without a definition.
     let absent = store.load("never").await.unwrap();
-    let fenced = Fence { header: "other", ..absent.fence() };
-    assert!(!store.backend.swap_definition(fenced, "late").await.unwrap());
+    let fenced = Fence { header: "other", ..absent.view.fence() };
+    assert!(!swap_definition(store, fenced, definition_swap(&absent, "late")).await);
     let (whole, mut all) = (store.list(None).await.unwrap(), store.changes(0).await.unwrap());
     assert_eq!(store.list(Some(&whole[whole.len() - 1].0)).await.unwrap(), []);
     for most in [1, 3] {
@@ -188,19 +221,23 @@ async fn receipts_rise_with_their_marks(store: &Store) {
     assert!(backend.swap_receipt("zz/1", Some(5), None).await.unwrap());
     for (slot, value) in [(Slot::Segment, 10), (Slot::Worker(0), 11)] {
         let loaded = store.load("a").await.unwrap();
-        let (at, mark) = (loaded.fence(), loaded.mark(slot).unwrap());
+        let (at, mark) = (loaded.view.fence(), loaded.mark(slot).unwrap());
+        let swap = mark_swap(&loaded, slot, mark + 9);
         let step = ReceiptStep { name: "zz/0", least: value - 1, new: value + 1 };
-        for (at, old, step, swapped) in [
-            (at, mark + 1, step, false),
-            (Fence { revision: at.revision + 1, ..at }, mark, step, false),
-            (Fence { header: "other", ..at }, mark, step, false),
-            (at, mark, ReceiptStep { name: "zz/1", least: 0, ..step }, false),
-            (at, mark, ReceiptStep { least: value + 1, new: value + 2, ..step }, false),
-            (at, mark, ReceiptStep { new: value, ..step }, false),
-            (at, mark, step, true),
+        for (at, swap, step, swapped) in [
+            (at, MarkSwap { old: Some(mark + 1), ..swap }, step, false),
+            (at, MarkSwap { revision: swap.revision + 1, ..swap }, step, false),
+            (Fence { header: "other", ..at }, swap, step, false),
+            (at, swap, ReceiptStep { name: "zz/1", least: 0, ..step }, false),
+            (at, swap, ReceiptStep { least: value + 1, new: value + 2, ..step }, false),
+            (at, swap, ReceiptStep { new: value, ..step }, false),
+            (at, swap, step, true),
         ] {
-            let swap = backend.swap_mark_and_receipt(at, slot, old, mark + 9, step);
-            assert_eq!(swap.await.unwrap(), swapped, "{at:?} {old} {step:?}");
+            assert_eq!(
+                swap_mark(store, at, swap, Some(step)).await,
+                swapped,
+                "{at:?} {swap:?} {step:?}"
+            );
             let moved = u64::from(swapped);
             assert_eq!(store.load("a").await.unwrap().mark(slot), Some(mark + 9 * moved));
             assert_eq!(listed("zz/").await, [("zz/0".into(), value + moved)]);
@@ -224,9 +261,8 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
             let mark = loaded.mark(slot).unwrap();
             let least = store.backend.receipts(name).await.unwrap()[0].1;
             let step = ReceiptStep { name, least, new: least + 1 };
-            let swap =
-                store.backend.swap_mark_and_receipt(loaded.fence(), slot, mark, mark + 1, step);
-            won += u64::from(swap.await.unwrap());
+            let swap = mark_swap(&loaded, slot, mark + 1);
+            won += u64::from(swap_mark(store, loaded.view.fence(), swap, Some(step)).await);
         }
         won
     };
@@ -239,18 +275,19 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
 
 /// Behind a proxy, a replica can take the primary's place without any connection breaking.
 async fn another_server_fences_every_swap(store: &Store) {
-    let (backend, loaded) = (&store.backend, store.load("a").await.unwrap());
-    let at = Fence { server: loaded.fence().server.map(|_| "another"), ..loaded.fence() };
+    let loaded = store.load("a").await.unwrap();
+    let fence = loaded.view.fence();
+    let at = Fence { server: fence.server.map(|_| "another"), ..fence };
     let named = store.header().unwrap().primary.map(|primary| primary.server);
-    assert_eq!(named.as_deref(), loaded.fence().server);
+    assert_eq!(named.as_deref(), fence.server);
     if at.server.is_some() {
-        let (mark, step) =
-            (loaded.mark(Slot::Segment), ReceiptStep { name: "zzz", least: 0, new: 99 });
-        assert!(!backend.swap_mark(at, Slot::Segment, mark, 99).await.unwrap());
-        assert!(!backend.swap_mark(at, Slot::Worker(77), None, 99).await.unwrap());
-        let swap = backend.swap_mark_and_receipt(at, Slot::Segment, mark.unwrap(), 99, step);
-        assert!(!swap.await.unwrap());
-        assert!(!backend.swap_definition(at, "late").await.unwrap());
+        let step = ReceiptStep { name: "zzz", least: 0, new: 99 };
+        for (slot, step) in
+            [(Slot::Segment, None), (Slot::Worker(77), None), (Slot::Segment, Some(step))]
+        {
+            assert!(!swap_mark(store, at, mark_swap(&loaded, slot, 99), step).await);
+        }
+        assert!(!swap_definition(store, at, definition_swap(&loaded, "late")).await);
         assert_eq!(store.load("a").await.unwrap().record, loaded.record);
     }
 }
@@ -271,22 +308,17 @@ async fn retiring_fences_every_swap(stores: &[Arc<Store>]) {
         admin.change_header(|header| header.retired = true).await,
         Err(Error::Unusable(_))
     ));
-    let last = admin.backend.load("race").await.unwrap();
+    let last = record(admin, "race").await;
     for end in join_all(reservers).await {
         assert!(end.unwrap() <= last.marks[&Slot::Segment]);
     }
     let mark = last.marks[&Slot::Segment];
-    let late = admin.backend.swap_mark(stale.fence(), Slot::Segment, Some(mark), mark + 1);
-    assert!(!late.await.unwrap());
-    assert!(!admin.backend.swap_definition(stale.fence(), "late").await.unwrap());
-    assert!(
-        !admin
-            .backend
-            .swap_definition(Fence { tag: "new", revision: 0, ..stale.fence() }, "late")
-            .await
-            .unwrap()
-    );
-    assert_eq!(admin.backend.load("race").await.unwrap(), last);
+    let (at, late) = (stale.view.fence(), definition_swap(&stale, "late"));
+    let swap = MarkSwap { old: Some(mark), ..mark_swap(&stale, Slot::Segment, mark + 1) };
+    assert!(!swap_mark(admin, at, swap, None).await);
+    assert!(!swap_definition(admin, at, late).await);
+    assert!(!swap_definition(admin, at, DefinitionSwap { tag: "new", revision: 0, ..late }).await);
+    assert_eq!(record(admin, "race").await, last);
 }
 
 #[tokio::test]
@@ -302,119 +334,6 @@ async fn sled() {
     let store = Arc::new(open(directory.path().to_str().unwrap()));
     store.probe().await.unwrap();
     contract(vec![store; 6]).await;
-}
-
-#[cfg(feature = "remote")]
-mod remote {
-    use super::*;
-    use crate::testing::support::databases::{self, Database};
-
-    async fn contract_on(database: impl Database) {
-        contract((0..6).map(|_| open(&database.url()).into()).collect()).await;
-    }
-
-    #[cfg(feature = "postgres")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs PostgreSQL"]
-    async fn postgres() {
-        contract_on(databases::Postgres::new()).await;
-    }
-
-    #[cfg(feature = "postgres")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs PostgreSQL and PgBouncer"]
-    async fn postgres_without_privileges_behind_a_pooler() {
-        let database = databases::Postgres::new();
-        database.user("app");
-        database.set("default_transaction_isolation", "serializable");
-        let pooler = databases::PgBouncer::to(&database);
-        let url = pooler.url().replace("//nextid:", "//app:");
-        let stores: Vec<Arc<_>> = (0..6).map(|_| open(&url).into()).collect();
-        let head = stores[0].backend.head().await.unwrap();
-        let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
-        assert!(head.server.is_some() && head.clock_ms.unwrap().abs_diff(now_ms) < 3_600_000);
-        contract(stores).await;
-    }
-
-    #[cfg(feature = "mysql")]
-    mod mysql {
-        use databases::{Flavor, Mysql};
-
-        use super::*;
-
-        fn stores(urls: [String; 2]) -> Vec<Arc<Store>> {
-            (0..6).map(|index| open(&urls[index % 2]).into()).collect()
-        }
-
-        /// The replica runs each statement again, and must come to the same tables.
-        async fn with_a_replica(flavor: Flavor) {
-            let primary = Mysql::primary(flavor);
-            let replica = primary.replica();
-            primary.sql("SET GLOBAL binlog_format = STATEMENT");
-            contract(stores([primary.url(), primary.url()])).await;
-            replica.catch_up_with(&primary);
-            assert_eq!(replica.checksums(), primary.checksums());
-        }
-
-        #[tokio::test(flavor = "multi_thread")]
-        #[ignore = "needs MariaDB"]
-        async fn on_mariadb() {
-            with_a_replica(Flavor::Mariadb).await;
-        }
-
-        #[tokio::test(flavor = "multi_thread")]
-        #[ignore = "needs MySQL"]
-        async fn on_mysql() {
-            with_a_replica(Flavor::Mysql).await;
-        }
-
-        /// Competitors are on different members, where no lock of one holds up the other.
-        #[tokio::test(flavor = "multi_thread")]
-        #[ignore = "needs MariaDB with Galera"]
-        async fn on_galera() {
-            let members = Mysql::galera::<2>();
-            let pair = stores(members.each_ref().map(Mysql::url));
-            a_change_fences_a_swap_under_way(&pair[0], &pair[1]).await;
-            members[0].sql("DROP TABLE nextid_store, nextid_tags, nextid_workers, leaf_alloc");
-            contract(stores(members.each_ref().map(Mysql::url))).await;
-        }
-
-        /// The marks that are read after a change of the header or the definition are final.
-        async fn a_change_fences_a_swap_under_way(node: &Store, admin: &Store) {
-            admin.probe().await.unwrap();
-            define(admin, "a", "one").await;
-            let mut late = 0;
-            for round in 0..600 {
-                node.probe().await.unwrap();
-                let (planned, seen) =
-                    (node.load("a").await.unwrap(), admin.load("a").await.unwrap());
-                let slot = if round % 3 == 0 { Slot::Worker(round) } else { Slot::Segment };
-                let change = async {
-                    let (backend, at) = (&admin.backend, seen.fence());
-                    let mut header = seen.header().clone();
-                    header.partial_migrations += 1;
-                    let changed = match round % 2 {
-                        0 => backend.swap_definition(at, "two").await,
-                        _ => backend.swap_header(Some(at.header), &header.encode()).await,
-                    };
-                    assert!(changed.unwrap());
-                    backend.load("a").await.unwrap().marks
-                };
-                let swap = node.move_mark(&planned, slot, round.into());
-                let (marks, won) = tokio::join!(change, swap);
-                late += usize::from(won.unwrap() != (marks.get(&slot) == Some(&round.into())));
-                admin.probe().await.unwrap();
-            }
-            assert_eq!(late, 0, "swaps won after their fence had changed");
-        }
-    }
-
-    #[cfg(feature = "etcd")]
-    #[tokio::test(flavor = "multi_thread")]
-    #[ignore = "needs etcd"]
-    async fn etcd() {
-        contract_on(databases::Etcd::new(1)).await;
-    }
 }
 
 #[tokio::test(start_paused = true)]

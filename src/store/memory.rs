@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::backend::{Fence, Head, ReceiptStep};
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
 use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
 use crate::clock::TestClock;
 use crate::stripe::Stripe;
@@ -23,6 +23,10 @@ pub struct Data {
 }
 
 impl Data {
+    fn revision(&self, tag: &str) -> u64 {
+        self.records.get(tag).map_or(0, |record| record.revision)
+    }
+
     fn swap_mark(&mut self, old: Option<u64>, change: Move) -> bool {
         let marks = &mut self.records.entry(change.tag.clone()).or_default().marks;
         let swapped = marks.get(&change.slot).copied() == old;
@@ -130,20 +134,16 @@ impl Memory {
         Err(Error::Down("an injected fault".into()))
     }
 
+    /// Tells `swaps` whether the fence holds, and whether the caller gets the answer.
     async fn fenced(
         &self,
         at: Fence<'_>,
-        swap: impl FnOnce(&mut Data, String, bool) -> bool + Send + 'static,
-    ) -> Result<bool> {
-        let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
-        let server = at.server.map(str::to_owned);
+        swaps: impl FnOnce(&mut Data, bool, bool) -> Vec<bool> + Send + 'static,
+    ) -> Result<Vec<bool>> {
+        let (header, server) = (at.header.to_owned(), at.server.map(str::to_owned));
         self.run(move |data, answered| {
-            let present = data.records.get(&tag).map_or(0, |record| record.revision);
             let same_server = server.is_none() || server == data.head.server;
-            data.head.header == Some(header)
-                && same_server
-                && present == revision
-                && swap(data, tag, answered)
+            swaps(data, data.head.header == Some(header) && same_server, answered)
         })
         .await
     }
@@ -163,42 +163,45 @@ impl Backend for Memory {
         .await
     }
 
-    async fn load(&self, tag: &str) -> Result<Record> {
-        let tag = tag.to_owned();
-        self.run(move |data, _| data.records.get(&tag).cloned().unwrap_or_default()).await
+    fn most(&self) -> Most {
+        Most { loads: 64, swaps: 64 }
     }
 
-    async fn swap_mark(
-        &self,
-        at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool> {
-        let client = self.client;
-        self.fenced(at, move |data, tag, acknowledged| {
-            data.swap_mark(
-                old,
-                Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged },
-            )
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let tags: Vec<_> = tags.iter().map(|tag| tag.to_string()).collect();
+        self.run(move |data, _| {
+            tags.iter().map(|tag| data.records.get(tag).cloned().unwrap_or_default()).collect()
         })
         .await
     }
 
-    async fn swap_mark_and_receipt(
+    async fn swap_marks(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: u64,
-        new: u64,
-        receipt: ReceiptStep<'_>,
-    ) -> Result<bool> {
-        let (client, name, values) =
-            (self.client, receipt.name.to_owned(), receipt.least..receipt.new);
-        self.fenced(at, move |data, tag, acknowledged| {
-            data.receipts.get(&name).is_some_and(|value| values.contains(value))
-                && data.swap_mark(Some(old), Move { client, tag, slot, old, new, acknowledged })
-                && data.receipts.insert(name, values.end).is_some()
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let own = |swap: &MarkSwap<'_>| {
+            (swap.tag.to_owned(), swap.revision, swap.slot, swap.old, swap.new)
+        };
+        let (client, swaps): (_, Vec<_>) = (self.client, swaps.iter().map(own).collect());
+        let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
+        self.fenced(at, move |data, holds, acknowledged| {
+            let can_step = step.as_ref().is_none_or(|(name, values)| {
+                data.receipts.get(name).is_some_and(|value| values.contains(value))
+            });
+            let swap = |(tag, revision, slot, old, new): (String, _, _, Option<u64>, _)| {
+                let change = Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged };
+                holds
+                    && can_step
+                    && data.revision(&change.tag) == revision
+                    && data.swap_mark(old, change)
+            };
+            let won: Vec<_> = swaps.into_iter().map(swap).collect();
+            if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
+                data.receipts.insert(name, values.end);
+            }
+            won
         })
         .await
     }
@@ -229,13 +232,25 @@ impl Backend for Memory {
         .await
     }
 
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        let new = new.to_owned();
-        self.fenced(at, move |data, tag, _| {
-            data.head.revision += 1;
-            let record = data.records.entry(tag).or_default();
-            (record.revision, record.definition) = (data.head.revision, Some(new));
-            true
+    async fn swap_definitions(
+        &self,
+        at: Fence<'_>,
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let own =
+            |swap: &DefinitionSwap<'_>| (swap.tag.to_owned(), swap.revision, swap.new.to_owned());
+        let swaps: Vec<_> = swaps.iter().map(own).collect();
+        self.fenced(at, move |data, holds, _| {
+            let swap = |(tag, revision, new): (String, _, _)| {
+                let won = holds && data.revision(&tag) == revision;
+                if won {
+                    data.head.revision += 1;
+                    let record = data.records.entry(tag).or_default();
+                    (record.revision, record.definition) = (data.head.revision, Some(new));
+                }
+                won
+            };
+            swaps.into_iter().map(swap).collect()
         })
         .await
     }

@@ -1,11 +1,16 @@
 //! Durable marks and definitions. [`Store`] wraps any back end with timeouts and health, and alone
 //! makes the [`Reservation`] that a generator needs before it may issue anything.
+//!
+//! The calls on one tag are in `tags`. Those that wait at the same time become one call to the back
+//! end: `group` gathers them, and `batches` sends them.
 
 mod backend;
+mod batches;
 #[cfg(test)]
 mod contract;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod group;
 mod header;
 mod location;
 #[cfg(test)]
@@ -18,15 +23,16 @@ mod postgres;
 mod receipts;
 #[cfg(feature = "remote")]
 mod remote;
+mod settings;
 pub mod sled;
+mod tags;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use backend::Fence;
 pub use backend::{Backend, Error, Marks, Record, Result, Slot};
+use batches::Groups;
 pub use header::{FORMAT, Header, Skips};
 pub use location::Location;
 pub use opening::{Access, empty};
@@ -34,6 +40,8 @@ use opening::{Opened, Opener};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use receipts::Receipts;
 pub use receipts::{Loss, Receipt};
+pub use settings::{DEFAULT_TIMEOUT, Settings};
+pub use tags::{Loaded, Reservation};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
@@ -46,99 +54,11 @@ use crate::stripe::Stripe;
 /// very busy tag.
 pub const ATTEMPTS: usize = 200;
 
-/// It covers a busy disk and an election.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-
 /// The most tags that one call of [`Store::list`] returns.
 pub const PAGE: usize = 10_000;
 
 /// Opening sled or listing a million tags is slow without being a fault.
 const BULK_TIMEOUT: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub name: String,
-    pub location: Location,
-    /// Whether an empty store may be initialised.
-    pub create: bool,
-    /// Whether it may be even while the real store could be elsewhere. Only `nextid init` says so.
-    pub create_despite_doubt: bool,
-    /// Any store with another id is refused.
-    pub id: Option<String>,
-    /// `None` accepts the stripe that the store has recorded.
-    pub stripe: Option<Stripe>,
-    pub timeout: Duration,
-    /// `None` keeps what the store has recorded.
-    pub failover_skip: Option<u64>,
-}
-
-impl Settings {
-    /// The defaults of the config file.
-    pub fn new(name: impl Into<String>, location: Location) -> Self {
-        Self {
-            name: name.into(),
-            location,
-            create: true,
-            create_despite_doubt: false,
-            id: None,
-            stripe: None,
-            timeout: DEFAULT_TIMEOUT,
-            failover_skip: None,
-        }
-    }
-
-    /// A store that has an id exists already.
-    fn may_create(&self) -> bool {
-        self.create && self.id.is_none()
-    }
-}
-
-/// Proof that this process alone holds a range, and that the store has committed that.
-#[derive(Debug)]
-pub struct Reservation {
-    slot: Slot,
-    range: Range<u64>,
-    /// On a shared store.
-    pub receipt: Option<Receipt>,
-}
-
-impl Reservation {
-    pub fn slot(&self) -> Slot {
-        self.slot
-    }
-
-    pub fn range(&self) -> Range<u64> {
-        self.range.clone()
-    }
-}
-
-/// A tag as it was read, which is what a swap is made against.
-pub struct Loaded {
-    pub tag: String,
-    pub record: Record,
-    /// The time of reading. The store's clock overrules this node's if that is far off.
-    pub now_ms: u64,
-    /// Whether other processes can write to the store.
-    pub shared: bool,
-    opened: Arc<Opened>,
-    /// [`Receipts::resets`], before the read.
-    resets: u64,
-}
-
-impl Loaded {
-    pub fn header(&self) -> &Header {
-        &self.opened.header
-    }
-
-    pub fn mark(&self, slot: Slot) -> Option<u64> {
-        self.record.marks.get(&slot).copied()
-    }
-
-    fn fence(&self) -> Fence<'_> {
-        let (header, server) = (&self.opened.text, self.opened.server.as_deref());
-        Fence { header, server, tag: &self.tag, revision: self.record.revision }
-    }
-}
 
 pub struct Store {
     pub settings: Settings,
@@ -151,6 +71,7 @@ pub struct Store {
     fault: watch::Sender<Option<Error>>,
     /// Calls queue here, so that a long queue is not taken for a slow store.
     permits: Semaphore,
+    groups: Groups,
     access: Access,
     clock: Arc<dyn Clock>,
     receipts: Receipts,
@@ -172,6 +93,7 @@ impl Store {
     ) -> Result<Self> {
         Ok(Self {
             permits: Semaphore::new(settings.location.concurrency()),
+            groups: Groups::new(&settings),
             settings,
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
             failures: Counter::default(),
@@ -253,44 +175,6 @@ impl Store {
         Ok(revision)
     }
 
-    pub async fn load(&self, tag: &str) -> Result<Loaded> {
-        let (opened, resets) = (self.opened()?, self.receipts.resets());
-        let record = self.call(self.settings.timeout, self.backend.load(tag)).await?;
-        let (now_ms, shared) = (opened.now_ms(&*self.clock), self.is_shared());
-        Ok(Loaded { tag: tag.into(), record, now_ms, shared, opened, resets })
-    }
-
-    /// `None` if the tag must be read again, as when another writer came first. An error owns
-    /// nothing, even if the mark did move.
-    pub async fn reserve(
-        &self,
-        at: &Loaded,
-        slot: Slot,
-        range: Range<u64>,
-    ) -> Result<Option<Reservation>> {
-        assert!(at.mark(slot).unwrap_or(0) <= range.start && !range.is_empty());
-        let receipt = match at.mark(slot) {
-            _ if !at.shared => self.move_mark(at, slot, range.end).await?.then_some(None),
-            Some(mark) => self.move_mark_with_receipt(at, slot, mark, range.end).await?.map(Some),
-            // A new mark reserves nothing, so that the definition can first record that it exists.
-            None => {
-                let start = if slot == Slot::Segment { range.start } else { 0 };
-                return self.move_mark(at, slot, start).await.map(|_| None);
-            }
-        };
-        Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
-    }
-
-    /// Lowers a mark that stands at the end of this node's last reservation. On a shared store the
-    /// receipt must still be whole: after a rewind, another node's may end at the same value.
-    pub async fn give_back(&self, at: &Loaded, slot: Slot, unused: Range<u64>) -> Result<()> {
-        assert!(at.mark(slot) == Some(unused.end));
-        match at.shared {
-            true => self.move_mark_with_receipt(at, slot, unused.end, unused.start).await.map(drop),
-            false => self.move_mark(at, slot, unused.start).await.map(drop),
-        }
-    }
-
     /// Whether the reservation with this receipt is known to be lost.
     pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
         self.receipts.loss_of(receipt)
@@ -310,30 +194,17 @@ impl Store {
         self.call(self.settings.timeout, self.receipts.delete(&*self.backend)).await
     }
 
-    /// `false` if another writer came first.
-    pub async fn move_mark(&self, at: &Loaded, slot: Slot, to: u64) -> Result<bool> {
-        assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
-        if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
-            return Err(Error::Rejected(cause));
-        }
-        self.swap(self.backend.swap_mark(at.fence(), slot, at.mark(slot), to)).await
-    }
-
-    /// `false` if another writer came first.
-    pub async fn define(&self, at: &Loaded, definition: &str) -> Result<bool> {
-        self.swap(self.backend.swap_definition(at.fence(), definition)).await
-    }
-
     pub async fn change_header(&self, change: impl Fn(&mut Header)) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let old = self.opened()?;
             let mut header = old.header.clone();
             change(&mut header);
-            if header == old.header
-                || self.swap(self.backend.swap_header(Some(&old.text), &header.encode())).await?
-            {
+            let new = header.encode();
+            let swap = self.backend.swap_header(Some(&old.text), &new);
+            if header == old.header || self.call(self.settings.timeout, swap).await? {
                 return self.probe().await.map(drop);
             }
+            self.check_after_lost_swap().await?;
         }
         Err(Error::Down("other processes keep changing its header; try again".into()))
     }
@@ -381,44 +252,15 @@ impl Store {
         self.fault().map_or_else(|| Ok(self.opened.load_full().expect("no fault, so open")), Err)
     }
 
-    async fn move_mark_with_receipt(
-        &self,
-        at: &Loaded,
-        slot: Slot,
-        old: u64,
-        new: u64,
-    ) -> Result<Option<Receipt>> {
-        assert!(i64::try_from(new).is_ok() && at.record.definition.is_some());
-        let turn = self.queue(self.receipts.turn_for(&at.tag)).await?;
-        let (backend, now_ms) = (&*self.backend, self.receipt_time_ms(&at.opened));
-        let mut receipt = None;
-        let swap = async {
-            turn.prepare(backend, now_ms).await?;
-            if let Some(step) = turn.step(at.resets, now_ms)
-                && backend.swap_mark_and_receipt(at.fence(), slot, old, new, step).await?
-            {
-                receipt = Some(turn.confirm(step.new));
-            }
-            Ok(receipt.is_some())
-        };
-        self.swap(swap).await?;
-        Ok(receipt)
-    }
-
     /// Waiting in line is no fault of the store's.
     async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
-        let turn = timeout(self.settings.timeout * 2, turn).await;
-        turn.map_err(|_| Error::Down("too many calls are waiting for it".into()))
+        timeout(self.settings.patience(), turn).await.map_err(|_| group::crowded())
     }
 
-    async fn swap(&self, swap: impl Future<Output = Result<bool>>) -> Result<bool> {
-        let swapped = self.call(self.settings.timeout, swap).await?;
-        if !swapped {
-            // The header, the server or a receipt may be what changed,
-            // and then no retry could succeed without this.
-            self.call(self.settings.timeout, self.check_header()).await?;
-        }
-        Ok(swapped)
+    /// The header, the server or a receipt may be what changed, and then no retry could succeed
+    /// without this.
+    async fn check_after_lost_swap(&self) -> Result<()> {
+        self.call(self.settings.timeout, self.check_header()).await.map(drop)
     }
 
     async fn call<T>(&self, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {

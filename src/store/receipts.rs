@@ -5,9 +5,9 @@
 //! node writes, and that rises in the same commit as each of its reservations. If one is found
 //! lower than it was, the reservations in between are lost.
 //!
-//! A node has several receipts, so that it can reserve for several tags at once. A tag always uses
-//! the same one, and each has one write in flight. The numbers follow the clock, which shows when a
-//! receipt's node is long gone.
+//! A node has several receipts, so that it can have several commits under way. A tag always uses the
+//! same one, and each has one write in flight, which all the reservations of a batch share. The
+//! numbers follow the clock, which shows when a receipt's node is long gone.
 
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
@@ -18,7 +18,7 @@ use tokio::sync::MutexGuard;
 use super::backend::ReceiptStep;
 use super::{Backend, Result};
 
-const LANES: usize = 8;
+pub(super) const LANES: usize = 8;
 
 /// A running node renews its receipts once they are this old, and sweeps as often.
 const RENEW_AFTER_MS: u64 = 3_600_000;
@@ -31,7 +31,7 @@ const SWEPT: &str = "swept";
 /// For each receipt. Beyond this, the two oldest losses are taken for one.
 const LOSSES_KEPT: usize = 16;
 
-/// Ties one reservation to the receipt that rose with it.
+/// Ties a reservation to the receipt that rose with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
     lane: u8,
@@ -85,8 +85,8 @@ impl Receipts {
         Self { prefix: format!("{node_id}/"), turns: Default::default(), state: Mutex::default() }
     }
 
-    pub async fn turn_for(&self, tag: &str) -> Turn<'_> {
-        self.turn(foldhash::quality::FixedState::default().hash_one(tag) as usize % LANES).await
+    pub async fn turn(&self, lane: usize) -> Turn<'_> {
+        Turn { receipts: self, lane, name: self.name(lane), _held: self.turns[lane].lock().await }
     }
 
     /// Changes whenever a loss is found.
@@ -174,10 +174,6 @@ impl Receipts {
         Ok(())
     }
 
-    async fn turn(&self, lane: usize) -> Turn<'_> {
-        Turn { receipts: self, lane, name: self.name(lane), _held: self.turns[lane].lock().await }
-    }
-
     fn name(&self, lane: usize) -> String {
         format!("{}{lane}", self.prefix)
     }
@@ -245,6 +241,11 @@ impl Lane {
             self.losses[0] = (*first.start().min(second.start())..=*second.end(), a.max(b));
         }
     }
+}
+
+/// Which receipt a tag uses.
+pub(super) fn lane_of(tag: &str) -> usize {
+    foldhash::quality::FixedState::default().hash_one(tag) as usize % LANES
 }
 
 fn value_of(listed: &[(String, u64)], name: &str) -> Option<u64> {

@@ -15,13 +15,33 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use gateway::{Gateway, Member};
 use serde_json::{Value, json};
 
-use super::backend::{Fence, Head, ReceiptStep};
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
 use super::remote::{Connector, Pool, Standing, Url};
 use super::{Backend, Error, Record, Result, Settings, Slot};
 use crate::endpoint::Endpoint;
 
 /// Small in tests, so that the contract's few tags take several pages.
 const PAGE_KEYS: usize = if cfg!(test) { 5 } else { 10_000 };
+
+/// By default etcd takes 128 operations in a transaction. A load needs two for each tag. A swap
+/// needs one, and the conditions within it count too.
+const BATCH: usize = 64;
+
+/// How etcd refuses a request that is beyond its limits, which an operator may have lowered.
+const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is too large"];
+
+/// Requests, and the conditions on which they are done.
+struct Transaction {
+    conditions: Vec<Value>,
+    requests: Vec<Value>,
+}
+
+impl Transaction {
+    fn into_json(self) -> Value {
+        let fields = [("compare", self.conditions), ("success", self.requests)];
+        fields.into_iter().collect()
+    }
+}
 
 pub struct Etcd {
     pool: Pool<Login>,
@@ -68,16 +88,7 @@ impl Etcd {
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.pool.read(async |member| member.read(path, &body).await).await
-    }
-
-    /// Reads two ranges at one revision.
-    async fn read(&self, ranges: [Value; 2]) -> Result<[Vec<Pair>; 2]> {
-        let reads = ranges.map(|range| json!({"request_range": range}));
-        let reply = self.post("kv/txn", json!({"success": reads})).await?;
-        let pairs =
-            |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
-        Ok([pairs(0)?, pairs(1)?])
+        self.pool.read(async |member| within_limits(member.read(path, &body).await)).await
     }
 
     /// The keys from `start` up to `end` that were written after the revision `since`.
@@ -98,15 +109,39 @@ impl Etcd {
         }
     }
 
-    async fn swap(&self, conditions: &[Value], puts: &[(&str, &str)]) -> Result<bool> {
-        let put = |(key, value): &(&str, &str)| json!({"request_put": {"key": self.key(key), "value": encode(value)}});
-        self.change(conditions, puts.iter().map(put).collect()).await
+    async fn write(&self, transaction: Transaction) -> Result<Value> {
+        let body = transaction.into_json();
+        self.pool.write(async |member| within_limits(member.write(&body).await)).await
     }
 
-    async fn change(&self, conditions: &[Value], requests: Vec<Value>) -> Result<bool> {
-        let body = json!({"compare": conditions, "success": requests});
-        let reply = self.pool.write(async |member| member.write(&body).await).await?;
-        Ok(reply["succeeded"] == true)
+    async fn swap(&self, condition: Value, request: Value) -> Result<bool> {
+        let transaction = Transaction { conditions: vec![condition], requests: vec![request] };
+        Ok(self.write(transaction).await?["succeeded"] == true)
+    }
+
+    /// Runs each of `items` as a transaction within `shared`, and returns whether each has won.
+    async fn swap_each(
+        &self,
+        mut shared: Transaction,
+        mut items: Vec<Transaction>,
+    ) -> Result<Vec<bool>> {
+        if let [item] = &mut items[..] {
+            shared.conditions.append(&mut item.conditions);
+            shared.requests.append(&mut item.requests);
+            return Ok(vec![self.write(shared).await?["succeeded"] == true]);
+        }
+        let places = shared.requests.len()..shared.requests.len() + items.len();
+        let nested = |item: Transaction| Value::from_iter([("request_txn", item.into_json())]);
+        shared.requests.extend(items.into_iter().map(nested));
+        // If a shared condition fails, there are no responses.
+        let reply = self.write(shared).await?;
+        Ok(places
+            .map(|place| reply["responses"][place]["response_txn"]["succeeded"] == true)
+            .collect())
+    }
+
+    fn put(&self, key: &str, value: &str) -> Value {
+        json!({"request_put": {"key": self.key(key), "value": encode(value)}})
     }
 
     fn key(&self, key: &str) -> String {
@@ -131,9 +166,20 @@ impl Etcd {
         json!({"key": self.key(key), "target": "MOD", "mod_revision": revision.to_string()})
     }
 
-    fn fence(&self, at: Fence<'_>) -> Vec<Value> {
-        let definition = format!("tags/{}", at.tag);
-        vec![self.holds("header", Some(at.header)), self.has_revision(&definition, at.revision)]
+    fn fence(&self, at: Fence<'_>) -> Transaction {
+        Transaction {
+            conditions: vec![self.holds("header", Some(at.header))],
+            requests: Vec::new(),
+        }
+    }
+}
+
+fn within_limits(reply: Result<Value>) -> Result<Value> {
+    match reply {
+        Err(Error::Down(cause)) if TOO_MUCH.iter().any(|text| cause.ends_with(text)) => {
+            Err(Error::Rejected(cause))
+        }
+        reply => reply,
     }
 }
 
@@ -166,62 +212,72 @@ impl Backend for Etcd {
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
-        self.swap(&[self.holds("header", old)], &[("header", new)]).await
+        self.swap(self.holds("header", old), self.put("header", new)).await
     }
 
-    async fn load(&self, tag: &str) -> Result<Record> {
-        let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
-        let marks = json!({"key": self.key(&start), "range_end": self.key(&end)});
-        let [mut definition, marks] =
-            self.read([json!({"key": self.key(&format!("tags/{tag}"))}), marks]).await?;
-        let mark = |pair: &Pair| {
-            let slot = match pair.key.strip_prefix(&start)? {
-                "segment" => Slot::Segment,
-                worker => Slot::Worker(worker.parse().ok()?),
-            };
-            Some((slot, pair.value.parse().ok()?))
+    fn most(&self) -> Most {
+        Most { loads: BATCH, swaps: BATCH }
+    }
+
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let reads = tags.iter().flat_map(|tag| {
+            let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
+            [
+                json!({"request_range": {"key": self.key(&format!("tags/{tag}"))}}),
+                json!({"request_range": {"key": self.key(&start), "range_end": self.key(&end)}}),
+            ]
+        });
+        let reads = Transaction { conditions: Vec::new(), requests: reads.collect() };
+        let reply = self.post("kv/txn", reads.into_json()).await?;
+        let pairs =
+            |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
+        (0..tags.len())
+            .map(|index| record(pairs(2 * index)?.pop(), &pairs(2 * index + 1)?))
+            .collect()
+    }
+
+    async fn swap_marks(
+        &self,
+        at: Fence<'_>,
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let mut shared = self.fence(at);
+        if let Some(ReceiptStep { name, least, new }) = receipt {
+            let key = format!("receipts/{name}");
+            shared.conditions.push(self.receipt_is(&key, "LESS", new));
+            let below_least = least.checked_sub(1);
+            shared
+                .conditions
+                .extend(below_least.map(|value| self.receipt_is(&key, "GREATER", value)));
+            shared.requests.push(self.put(&key, &receipt_text(new)));
+        }
+        let item = |&MarkSwap { tag, revision, slot, old, new }| {
+            let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
+            let defined = self.has_revision(&format!("tags/{tag}"), revision);
+            Transaction {
+                conditions: vec![defined, self.holds(&key, old.as_deref())],
+                requests: vec![self.put(&key, &new.to_string())],
+            }
         };
-        Ok(Record {
-            revision: definition.first().map_or(0, |pair| pair.revision),
-            definition: definition.pop().map(|pair| pair.value),
-            marks: marks.iter().map(mark).collect::<Option<_>>().ok_or_else(malformed)?,
-            no_segment: None,
-        })
+        self.swap_each(shared, swaps.iter().map(item).collect()).await
     }
 
-    async fn swap_mark(
+    async fn swap_definitions(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool> {
-        let key = mark_key(at.tag, slot);
-        let mut conditions = self.fence(at);
-        conditions.push(self.holds(&key, old.map(|old| old.to_string()).as_deref()));
-        self.swap(&conditions, &[(&key, &new.to_string())]).await
-    }
-
-    async fn swap_mark_and_receipt(
-        &self,
-        at: Fence<'_>,
-        slot: Slot,
-        old: u64,
-        new: u64,
-        receipt: ReceiptStep<'_>,
-    ) -> Result<bool> {
-        let (mark, key) = (mark_key(at.tag, slot), format!("receipts/{}", receipt.name));
-        let mut conditions = self.fence(at);
-        conditions.push(self.holds(&mark, Some(&old.to_string())));
-        conditions.push(self.receipt_is(&key, "LESS", receipt.new));
-        let below_least = receipt.least.checked_sub(1);
-        conditions.extend(below_least.map(|value| self.receipt_is(&key, "GREATER", value)));
-        self.swap(&conditions, &[(&mark, &new.to_string()), (&key, &receipt_text(receipt.new))])
-            .await
-    }
-
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        self.swap(&self.fence(at), &[(&format!("tags/{}", at.tag), new), ("changed", "")]).await
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let mut shared = self.fence(at);
+        shared.requests.push(self.put("changed", ""));
+        let item = |&DefinitionSwap { tag, revision, new }| {
+            let key = format!("tags/{tag}");
+            Transaction {
+                conditions: vec![self.has_revision(&key, revision)],
+                requests: vec![self.put(&key, new)],
+            }
+        };
+        self.swap_each(shared, swaps.iter().map(item).collect()).await
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -236,14 +292,11 @@ impl Backend for Etcd {
 
     async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
         let key = format!("receipts/{name}");
-        let unchanged = [self.holds(&key, old.map(receipt_text).as_deref())];
-        match new {
-            Some(new) => self.swap(&unchanged, &[(&key, &receipt_text(new))]).await,
-            None => {
-                let delete = json!({"request_delete_range": {"key": self.key(&key)}});
-                self.change(&unchanged, vec![delete]).await
-            }
-        }
+        let request = match new {
+            Some(new) => self.put(&key, &receipt_text(new)),
+            None => json!({"request_delete_range": {"key": self.key(&key)}}),
+        };
+        self.swap(self.holds(&key, old.map(receipt_text).as_deref()), request).await
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
@@ -255,6 +308,22 @@ impl Backend for Etcd {
         let range = json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": most});
         Ok(definitions(pairs(&self.prefix, &self.post("kv/range", range).await?)?))
     }
+}
+
+fn record(definition: Option<Pair>, marks: &[Pair]) -> Result<Record> {
+    let mark = |pair: &Pair| {
+        let slot = match pair.key.split_once('\0')?.1 {
+            "segment" => Slot::Segment,
+            worker => Slot::Worker(worker.parse().ok()?),
+        };
+        Some((slot, pair.value.parse().ok()?))
+    };
+    Ok(Record {
+        revision: definition.as_ref().map_or(0, |pair| pair.revision),
+        definition: definition.map(|pair| pair.value),
+        marks: marks.iter().map(mark).collect::<Option<_>>().ok_or_else(malformed)?,
+        no_segment: None,
+    })
 }
 
 fn definitions(pairs: Vec<Pair>) -> Vec<(String, String)> {

@@ -1,10 +1,11 @@
 //! The MySQL and MariaDB store. Segment marks live in Leaf's `leaf_alloc`, so that nextid can run
-//! beside Leaf. Each swap is one round trip, so a paused node holds no lock. Only on Galera does a
-//! tag's first mark take several.
+//! beside Leaf. Each batch of swaps is one round trip, so a paused node holds no lock, unless an
+//! error has just broken off its batch. Only on Galera does a tag's first mark take several.
 
 mod abandon;
 mod dialect;
 mod leaf;
+mod load;
 mod login;
 mod session;
 mod sql;
@@ -12,18 +13,19 @@ mod standing;
 mod swaps;
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use dialect::Dialect;
 use login::Login;
 use mysql_async::prelude::FromRow;
-use session::{NO_SUCH_TABLE, Session, failure, parse, rows_unless};
-use sql::{bytes, receipts_under, text};
+use session::{NO_SUCH_TABLE, Session, parse, rows_unless};
+use sql::{bytes, receipts_under};
 use swaps::Swap;
 
-use super::backend::{Fence, Head, ReceiptStep, can_lose_commits};
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep, can_lose_commits};
 use super::remote::{Pool, Url};
-use super::{Backend, Record, Result, Settings, Slot};
+use super::{Backend, Error, Record, Result, Settings};
 
 /// Our own tables hold names as bytes, which no collation merges.
 const SCHEMA: [&str; 4] = [
@@ -38,20 +40,26 @@ const SCHEMA: [&str; 4] = [
     "nextid_store (one int PRIMARY KEY, header blob NOT NULL, revision bigint NOT NULL)",
 ];
 
-/// What `load` has in place of a worker's number, for the rows of the other two tables.
-const DEFINITION: i32 = -2;
-const SEGMENT: i32 = -1;
+/// Each tag adds a statement or a `SELECT`, which scans `leaf_alloc` if that has no index. The
+/// replies to this many fit in a socket's buffer, so the server commits even if the node is paused.
+const BATCH: usize = 128;
 
 pub struct Mysql {
     pool: Pool<Login>,
     has_several_hosts: bool,
+    /// As of the last load, which comes before every swap.
+    is_galera: AtomicBool,
 }
 
 impl Mysql {
     pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
         let login = Login::new(url, settings)?;
         let has_several_hosts = login.has_several_hosts;
-        Ok(Self { pool: Pool::new(login, url, settings), has_several_hosts })
+        Ok(Self {
+            pool: Pool::new(login, url, settings),
+            has_several_hosts,
+            is_galera: false.into(),
+        })
     }
 
     /// Any error in `expected` reads as no rows.
@@ -60,9 +68,16 @@ impl Mysql {
         parse(self.pool.read(query).await?.unwrap_or_default())
     }
 
-    async fn swap(&self, swap: impl FnOnce(Dialect) -> Swap + Send) -> Result<bool> {
+    async fn swap(&self, swap: impl FnOnce(Dialect) -> Swap + Send) -> Result<Vec<bool>> {
         self.pool
-            .write(async |session: &mut Session| session.swap(swap(session.dialect)).await)
+            .write(async |session: &mut Session| {
+                let swap = swap(session.dialect);
+                // Galera may abort a transaction between two of its statements, and not say so.
+                if swap.items > 1 && session.dialect.is_galera {
+                    return Err(Error::Rejected("Galera takes one swap at a time".into()));
+                }
+                session.swap(swap).await
+            })
             .await
     }
 }
@@ -77,78 +92,47 @@ impl Backend for Mysql {
         if old.is_none() {
             let tables =
                 SCHEMA.map(|table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB"));
-            let create = Swap { server: None, statements: tables.into(), one_by_one: false };
+            let create =
+                Swap { server: None, statements: tables.into(), items: 0, one_by_one: false };
             self.swap(|_| create).await?;
         }
-        self.swap(|_| swaps::header(old, new)).await
+        Ok(self.swap(|_| swaps::header(old, new)).await? == [true])
     }
 
-    async fn load(&self, tag: &str) -> Result<Record> {
-        let ours = format!(
-            "SELECT {DEFINITION}, revision, definition FROM nextid_tags WHERE tag = {tag}
-            UNION ALL SELECT worker, mark, NULL FROM nextid_workers WHERE tag = {tag}",
-            tag = bytes(tag)
-        );
-        // One statement reads all three tables as they were at one moment.
-        let all = format!(
-            "{ours} UNION ALL SELECT {SEGMENT}, max_id, CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)
-            FROM leaf_alloc WHERE biz_tag = {}",
-            text(tag)
-        );
-        let load = async |session: &mut Session| match session.query(&all).await {
-            Ok(rows) => Ok((rows, None)),
-            Err(error) => match leaf::cannot_hold(&error) {
-                None => Err(failure(error)),
-                cause => Ok((session.query(&ours).await.map_err(failure)?, cause)),
-            },
+    fn most(&self) -> Most {
+        Most { loads: BATCH, swaps: if self.is_galera.load(Relaxed) { 1 } else { BATCH } }
+    }
+
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let load = async |session: &mut Session| {
+            self.is_galera.store(session.dialect.is_galera, Relaxed);
+            load::records(session, tags).await
         };
-        let (rows, cannot_hold) = self.pool.read(load).await?;
-        let (leaf_rows, our_rows) = rows.into_iter().partition(|row| row.get(0) == Some(SEGMENT));
-        let mut record = Record::default();
-        for (part, number, definition) in parse::<(i32, u64, Option<String>)>(our_rows)? {
-            match part {
-                DEFINITION => (record.revision, record.definition) = (number, definition),
-                worker => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
-            }
-        }
-        let leaf_rows = parse::<(i32, _, _)>(leaf_rows)?.into_iter();
-        let leaf_rows: Vec<_> =
-            leaf_rows.map(|(_, max_id, biz_tag)| leaf::Row { biz_tag, max_id }).collect();
-        record.marks.extend(leaf::mark(tag, &leaf_rows).map(|mark| (Slot::Segment, mark)));
-        record.no_segment = cannot_hold.or_else(|| leaf::trouble(tag, &leaf_rows));
-        Ok(record)
+        self.pool.read(load).await
     }
 
-    async fn swap_mark(
+    async fn swap_marks(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool> {
-        match old {
-            None => self.swap(|dialect| swaps::first_mark(dialect, at, slot, new)).await,
-            Some(old) => self.swap(|dialect| swaps::mark(dialect, at, slot, old, new, None)).await,
-        }
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let mut sorted = swaps.to_vec();
+        sorted.sort_unstable_by_key(|swap| swap.tag);
+        let won = self.swap(|dialect| swaps::marks(dialect, at, &sorted, receipt)).await?;
+        Ok(swaps.iter().map(|swap| won[sorted.partition_point(|s| s.tag < swap.tag)]).collect())
     }
 
-    async fn swap_mark_and_receipt(
+    async fn swap_definitions(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: u64,
-        new: u64,
-        receipt: ReceiptStep<'_>,
-    ) -> Result<bool> {
-        self.swap(|dialect| swaps::mark(dialect, at, slot, old, new, Some(receipt))).await
-    }
-
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        if at.revision == 0 {
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        if let [swap @ DefinitionSwap { revision: 0, .. }] = swaps {
             // One statement can't both insert and count.
-            self.swap(|_| swaps::blank_definition(at)).await?;
+            self.swap(|_| swaps::blank_definition(at, swap.tag)).await?;
         }
-        self.swap(|_| swaps::definition(at, new)).await
+        self.swap(|_| swaps::definitions(at, swaps)).await
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -157,7 +141,7 @@ impl Backend for Mysql {
     }
 
     async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
-        self.swap(|_| swaps::receipt(name, old, new)).await
+        Ok(self.swap(|_| swaps::receipt(name, old, new)).await? == [true])
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {

@@ -68,16 +68,17 @@ impl Session {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    pub async fn swap(&mut self, swap: Swap) -> Result<bool> {
+    ///
+    /// Returns whether each item has won.
+    pub async fn swap(&mut self, swap: Swap) -> Result<Vec<bool>> {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();
             wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
         }
         // An error stops the statements that follow, and MySQL has no plainer way to raise one.
-        let before =
-            format!("SET @changed = (SELECT 0 UNION ALL SELECT 0 FROM DUAL WHERE {wrong})");
-        let after = format!("SELECT @changed, {UNWRITABLE}");
+        let before = format!("SET @won = (SELECT '' UNION ALL SELECT '' FROM DUAL WHERE {wrong})");
+        let after = format!("SELECT @won, {UNWRITABLE}");
         let statements = [vec![before], swap.statements, vec![after]].concat();
         let together = if swap.one_by_one { 1 } else { statements.len() };
         let mut answer = self.run_in_parts(&statements, together).await;
@@ -85,21 +86,31 @@ impl Session {
             if !answer.as_ref().err().and_then(code).is_some_and(|code| DEADLOCKS.contains(&code)) {
                 break;
             }
+            if swap.items > 1 {
+                // The next `BEGIN` would commit whatever the server has not undone by itself.
+                self.query("ROLLBACK").await.map_err(failure)?;
+            }
             answer = self.run_in_parts(&statements, together).await;
         }
         if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
-            let lost = self.run(&["ROLLBACK".into(), format!("SELECT 0, {UNWRITABLE}")]).await;
+            let none_won = format!("SELECT REPEAT('0', {}), {UNWRITABLE}", swap.items);
+            let lost = self.run(&["ROLLBACK".into(), none_won]).await;
+            if lost.is_ok() && code == DUPLICATE_KEY && swap.items > 1 {
+                return Err(Error::Rejected("a row of the batch has a duplicate key".into()));
+            }
             let has_lost =
                 DEADLOCKS.contains(&code) || [DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code);
             if lost.is_err() || has_lost {
                 answer = lost;
             }
         }
-        match parse::<(i64, Option<String>)>(answer.map_err(failure)?)?.pop() {
-            Some((changed, None)) => Ok(changed > 0),
+        match parse::<(String, Option<String>)>(answer.map_err(failure)?)?.pop() {
             Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
-            None => Err(Error::Down("it broke off a write".into())),
+            Some((won, None)) if won.len() == swap.items => {
+                Ok(won.chars().map(|digit| digit == '1').collect())
+            }
+            _ => Err(Error::Down("it broke off a write".into())),
         }
     }
 

@@ -26,11 +26,13 @@ use crate::store::{Error, Result};
 /// - A warning is the only sign of a commit that has not reached the standby.
 /// - The timeout frees the locks if the network fails between a statement and its `COMMIT`.
 /// - `remote_apply` is the one level of `synchronous_commit` that is stronger than `on`.
+/// - Without statistics a batch can look costly enough to compile, which takes longer than it does.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL client_min_messages = warning;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
-    SELECT set_config('synchronous_commit', 'on', true)
-    WHERE current_setting('synchronous_commit') <> 'remote_apply'";
+    SELECT CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+            THEN set_config('synchronous_commit', 'on', true) END,
+        CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
 
 pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
@@ -98,14 +100,14 @@ impl Connection {
         self.transaction(schema.as_deref(), statements).await
     }
 
-    /// Whether a write returned a row, provided that its commit is durable.
+    /// The rows that a write returned, provided that its commit is durable.
     ///
     /// A cancelled wait for the synchronous standby ends in success, with a warning that has no code
     /// of its own and may be in any language. So every warning makes the outcome unknown.
-    pub fn confirm(&mut self, reply: Reply<Vec<Row>>) -> Result<bool> {
+    pub fn confirm(&mut self, reply: Reply<Vec<Row>>) -> Result<Vec<Row>> {
         let rows = reply.map_err(failure)?;
         match self.driver.warning.take() {
-            None => Ok(!rows.is_empty()),
+            None => Ok(rows),
             Some(warning) => Err(Error::Down(format!(
                 "a commit came with a warning, so it may not be durable: {warning}"
             ))),

@@ -1,4 +1,4 @@
-//! The PostgreSQL store. Each swap is one statement.
+//! The PostgreSQL store. Each batch of swaps is one statement.
 //!
 //! A receipt is a row of `nextid_marks` whose name starts with a control character, as no tag's can.
 
@@ -8,6 +8,9 @@ mod login;
 mod schema;
 mod standbys;
 mod standing;
+mod statements;
+
+use std::collections::HashSet;
 
 use async_trait::async_trait;
 use connection::{Parameter, column, failure};
@@ -15,9 +18,12 @@ use login::Login;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::backend::{Fence, Head, ReceiptStep};
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
 use super::remote::{Pool, Url};
 use super::{Backend, Record, Result, Settings, Slot};
+
+/// A batch this large takes some tens of milliseconds, and a larger one saves little more.
+const BATCH: usize = 500;
 
 const SEGMENT_SLOT: i32 = -1;
 const RECEIPT_PREFIX: char = '\u{1}';
@@ -39,27 +45,34 @@ impl Postgres {
             .await
     }
 
-    /// Whether the statement changed a row.
-    async fn swap(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<bool> {
-        let sql = format!("{sql} RETURNING true");
+    async fn write(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
         self.pool
             .write(async |connection| {
-                let reply = connection.write(&[(&sql, parameters)]).await;
+                let reply = connection.write(&[(sql, parameters)]).await;
                 connection.confirm(reply)
             })
             .await
     }
 
-    /// The fence is `$1` to `$4`.
-    async fn fenced(&self, sql: &str, at: Fence<'_>, more: &[Parameter<'_>]) -> Result<bool> {
-        let revision = at.revision as i64;
-        let fence: [Parameter<'_>; 4] = [
-            (&at.header, Type::TEXT),
-            (&at.tag, Type::TEXT),
-            (&revision, Type::INT8),
-            (&at.server, Type::TEXT),
-        ];
-        self.swap(sql, &[&fence, more].concat()).await
+    /// Whether the statement changed a row.
+    async fn swap(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<bool> {
+        Ok(!self.write(&format!("{sql} RETURNING true"), parameters).await?.is_empty())
+    }
+
+    /// Whether each of `tags` has won. The fence is `$1` and `$2`, and the tags are `$3`.
+    async fn fenced(
+        &self,
+        sql: &str,
+        at: Fence<'_>,
+        tags: &[&str],
+        more: &[Parameter<'_>],
+    ) -> Result<Vec<bool>> {
+        let first: [Parameter<'_>; 3] =
+            [(&at.header, Type::TEXT), (&at.server, Type::TEXT), (&tags, Type::TEXT_ARRAY)];
+        let rows = self.write(sql, &[&first, more].concat()).await?;
+        let winners: HashSet<&str> =
+            rows.iter().map(|row| column(row, 0)).collect::<Result<_>>()?;
+        Ok(tags.iter().map(|tag| winners.contains(tag)).collect())
     }
 }
 
@@ -80,91 +93,64 @@ impl Backend for Postgres {
             .await
     }
 
-    async fn load(&self, tag: &str) -> Result<Record> {
-        let sql = "SELECT NULL, revision, definition FROM nextid_tags WHERE tag = $1
-            UNION ALL SELECT slot, mark, NULL FROM nextid_marks WHERE tag = $1";
-        let mut record = Record::default();
-        for row in self.query(sql, &[(&tag, Type::TEXT)]).await? {
-            let number = column::<i64>(&row, 1)? as u64;
-            match column(&row, 0)? {
-                None => (record.revision, record.definition) = (number, column(&row, 2)?),
+    fn most(&self) -> Most {
+        Most { loads: BATCH, swaps: BATCH }
+    }
+
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let mut records = vec![Record::default(); tags.len()];
+        for row in self.query(statements::LOAD, &[(&tags, Type::TEXT_ARRAY)]).await? {
+            let record = &mut records[column::<i64>(&row, 0)? as usize - 1];
+            let number = column::<i64>(&row, 2)? as u64;
+            match column(&row, 1)? {
+                None => (record.revision, record.definition) = (number, column(&row, 3)?),
                 Some(SEGMENT_SLOT) => drop(record.marks.insert(Slot::Segment, number)),
                 Some(worker) => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
             }
         }
-        Ok(record)
+        Ok(records)
     }
 
-    async fn swap_mark(
+    async fn swap_marks(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool> {
-        let (slot, old, new) = (slot_number(slot), old.map(|old| old as i64), new as i64);
-        let swap = match old {
-            None => "INSERT INTO nextid_marks SELECT $2, $5, $7 FROM fence ON CONFLICT DO NOTHING",
-            Some(_) => {
-                "UPDATE nextid_marks SET mark = $7
-                WHERE tag = $2 AND slot = $5 AND mark = $6 AND EXISTS (TABLE fence)"
-            }
-        };
-        let marks: [Parameter<'_>; 3] =
-            [(&slot, Type::INT4), (&old, Type::INT8), (&new, Type::INT8)];
-        self.fenced(&format!("{} {swap}", mark_fence(at)), at, &marks).await
-    }
-
-    async fn swap_mark_and_receipt(
-        &self,
-        at: Fence<'_>,
-        slot: Slot,
-        old: u64,
-        new: u64,
-        receipt: ReceiptStep<'_>,
-    ) -> Result<bool> {
-        // The mark is compared and locked first, so that once the receipt has moved, nothing can
-        // keep the mark from following.
-        let sql = format!(
-            "{}, held AS (
-                SELECT FROM nextid_marks
-                WHERE tag = $2 AND slot = $5 AND mark = $6 AND EXISTS (TABLE fence) FOR UPDATE),
-            receipt AS (
-                UPDATE nextid_marks SET mark = $10
-                WHERE tag = $8 AND mark >= $9 AND mark < $10 AND EXISTS (TABLE held) RETURNING true)
-            UPDATE nextid_marks SET mark = $7 WHERE tag = $2 AND slot = $5 AND EXISTS (TABLE receipt)",
-            mark_fence(at)
-        );
-        let (slot, row) = (slot_number(slot), receipt_row(receipt.name));
-        let [old, new, least, next] = [old, new, receipt.least, receipt.new].map(|n| n as i64);
-        let parameters: [Parameter<'_>; 6] = [
-            (&slot, Type::INT4),
-            (&old, Type::INT8),
-            (&new, Type::INT8),
-            (&row, Type::TEXT),
-            (&least, Type::INT8),
-            (&next, Type::INT8),
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let (tags, revisions) = (array(swaps, |s| s.tag), array(swaps, |s| s.revision as i64));
+        let (slots, new) = (array(swaps, |s| slot_number(s.slot)), array(swaps, |s| s.new as i64));
+        let old = array(swaps, |s| s.old.map(|old| old as i64));
+        let mut parameters: Vec<Parameter<'_>> = vec![
+            (&revisions, Type::INT8_ARRAY),
+            (&slots, Type::INT4_ARRAY),
+            (&old, Type::INT8_ARRAY),
+            (&new, Type::INT8_ARRAY),
         ];
-        self.fenced(&sql, at, &parameters).await
+        let step = receipt.map(|step| (receipt_row(step.name), step.least as i64, step.new as i64));
+        if let Some((row, least, new)) = &step {
+            let step: [Parameter<'_>; 3] =
+                [(row, Type::TEXT), (least, Type::INT8), (new, Type::INT8)];
+            parameters.extend(step);
+        }
+        let sql = match swaps[0].old {
+            None => statements::first_marks(at),
+            Some(_) => statements::moves(at, step.is_some()),
+        };
+        self.fenced(&sql, at, &tags, &parameters).await
     }
 
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        let swap = match at.revision {
-            0 => {
-                "INSERT INTO nextid_tags SELECT $2, revision, $5 FROM store ON CONFLICT DO NOTHING"
-            }
-            _ => {
-                "UPDATE nextid_tags t SET revision = store.revision, definition = $5
-                FROM store WHERE tag = $2 AND t.revision = $3"
-            }
-        };
-        // The lock on the counter's row makes revisions commit in order.
-        let sql = format!(
-            "WITH store AS (UPDATE nextid_store SET revision = revision + 1 WHERE {} RETURNING revision)
-            {swap}",
-            same_store(at)
-        );
-        self.fenced(&sql, at, &[(&new, Type::TEXT)]).await
+    async fn swap_definitions(
+        &self,
+        at: Fence<'_>,
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let (tags, revisions) = (array(swaps, |s| s.tag), array(swaps, |s| s.revision as i64));
+        let (new, count) = (array(swaps, |s| s.new), swaps.len() as i64);
+        let any_old = revisions.iter().any(|revision| *revision > 0);
+        let sql = statements::definitions(at, revisions.contains(&0), any_old);
+        let parameters: [Parameter<'_>; 3] =
+            [(&revisions, Type::INT8_ARRAY), (&new, Type::TEXT_ARRAY), (&count, Type::INT8)];
+        self.fenced(&sql, at, &tags, &parameters).await
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -206,23 +192,9 @@ impl Backend for Postgres {
     }
 }
 
-/// The condition on the row of `nextid_store`. A pooler can change servers under a live connection,
-/// so the statement itself must ask which server runs it.
-fn same_store(at: Fence<'_>) -> String {
-    match at.server {
-        Some(_) => format!("header = $1 AND {} = $4", standing::SERVER),
-        None => "header = $1".into(),
-    }
-}
-
-/// The share locks make a change to the header or the definition wait for a swap, or win over it.
-fn mark_fence(at: Fence<'_>) -> String {
-    format!(
-        "WITH store AS (SELECT FROM nextid_store WHERE {} FOR SHARE),
-        fence AS (
-            SELECT FROM nextid_tags WHERE tag = $2 AND revision = $3 AND EXISTS (TABLE store) FOR SHARE)",
-        same_store(at)
-    )
+/// One field of each swap.
+fn array<S, T>(swaps: &[S], field: impl Fn(&S) -> T) -> Vec<T> {
+    swaps.iter().map(field).collect()
 }
 
 fn slot_number(slot: Slot) -> i32 {

@@ -84,6 +84,6 @@ pub async fn create(
     let header: [Parameter<'_>; 1] = [(&header, Type::TEXT)];
     match connection.write(&[(LOCK, &[]), (&tables, &[]), (insert, &header)]).await {
         Err(error) if error.code() == Some(&SqlState::DUPLICATE_SCHEMA) => Ok(false),
-        reply => connection.confirm(reply),
+        reply => Ok(!connection.confirm(reply)?.is_empty()),
     }
 }

@@ -15,8 +15,8 @@ use records::Transaction;
 pub use salvage::Salvage;
 use tokio::sync::{mpsc, oneshot};
 
-use super::backend::{Fence, Head};
-use super::{Backend, Error, Record, Result, Slot};
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::{Backend, Error, Record, Result};
 
 /// The most calls in one commit.
 pub(super) const GROUP: usize = 512;
@@ -52,16 +52,19 @@ impl Sled {
         answered.await.map_err(|_| stopped())?
     }
 
-    /// Runs `swap` if the fence holds.
-    async fn fenced(
+    /// Runs `swap` for each tag whose fence holds. An item is a tag, its revision and its change.
+    async fn fenced<C: Send + 'static>(
         &self,
         at: Fence<'_>,
-        swap: impl FnOnce(&mut Transaction<'_>, &str) -> Result<bool> + Send + 'static,
-    ) -> Result<bool> {
-        let (header, tag, revision) = (at.header.to_owned(), at.tag.to_owned(), at.revision);
+        items: Vec<(String, u64, C)>,
+        swap: fn(&mut Transaction<'_>, &str, C) -> Result<bool>,
+    ) -> Result<Vec<bool>> {
+        let header = at.header.to_owned();
         self.run(move |t| {
-            Ok(t.holds(Fence { header: &header, server: None, tag: &tag, revision })?
-                && swap(t, &tag)?)
+            let each = |(tag, revision, change): (String, _, _)| {
+                Ok(t.holds(&header, &tag, revision)? && swap(t, &tag, change)?)
+            };
+            items.into_iter().map(each).collect()
         })
         .await
     }
@@ -78,24 +81,34 @@ impl Backend for Sled {
         self.run(move |t| Ok(t.swap_header(old.as_deref(), new))).await
     }
 
-    async fn load(&self, tag: &str) -> Result<Record> {
-        let tag = tag.to_owned();
-        self.run(move |t| t.load(&tag)).await
+    /// Calls share a commit anyway, so a batch forms only when more than a `GROUP` of them wait.
+    fn most(&self) -> Most {
+        Most { loads: 16, swaps: 16 }
     }
 
-    async fn swap_mark(
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let tags: Vec<_> = tags.iter().map(|tag| tag.to_string()).collect();
+        self.run(move |t| tags.iter().map(|tag| t.load(tag)).collect()).await
+    }
+
+    async fn swap_marks(
         &self,
         at: Fence<'_>,
-        slot: Slot,
-        old: Option<u64>,
-        new: u64,
-    ) -> Result<bool> {
-        self.fenced(at, move |t, tag| t.swap_mark(tag, slot, old, new)).await
+        swaps: &[MarkSwap<'_>],
+        _receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let items =
+            swaps.iter().map(|s| (s.tag.into(), s.revision, (s.slot, s.old, s.new))).collect();
+        self.fenced(at, items, |t, tag, (slot, old, new)| t.swap_mark(tag, slot, old, new)).await
     }
 
-    async fn swap_definition(&self, at: Fence<'_>, new: &str) -> Result<bool> {
-        let new = new.to_owned();
-        self.fenced(at, move |t, tag| t.define(tag, &new).map(|()| true)).await
+    async fn swap_definitions(
+        &self,
+        at: Fence<'_>,
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let items = swaps.iter().map(|s| (s.tag.into(), s.revision, s.new.to_owned())).collect();
+        self.fenced(at, items, |t, tag, new| t.define(tag, &new).map(|()| true)).await
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use sled::IVec;
 
-use crate::store::backend::{Fence, Head};
+use crate::store::backend::Head;
 use crate::store::{Error, Record, Result, Slot};
 
 pub const LEDGER_KEY: &[u8] = b"\0ledger";
@@ -126,9 +126,10 @@ impl<'a> Transaction<'a> {
         self.definitions(self.db.range(from..), 0, most)
     }
 
-    pub fn holds(&self, at: Fence<'_>) -> Result<bool> {
-        let revision = self.get(&definition_key(at.tag))?.and_then(|value| number(&value));
-        Ok(self.ledger.header.as_deref() == Some(at.header) && revision.unwrap_or(0) == at.revision)
+    /// Whether these are still the store's header and the tag's revision.
+    pub fn holds(&self, header: &str, tag: &str, revision: u64) -> Result<bool> {
+        let present = self.get(&definition_key(tag))?.and_then(|value| number(&value));
+        Ok(self.ledger.header.as_deref() == Some(header) && present.unwrap_or(0) == revision)
     }
 
     pub fn swap_header(&mut self, old: Option<&str>, new: String) -> bool {
