@@ -74,11 +74,12 @@ fn a_huge_batch_does_not_starve_another_connection() {
         "[server]\nthreads = 1\n[keys.k]\nsecret = '{KEY}'\n[tags.slow]\ntoken = 'ff1'\ntoken_key = 'k'"
     ));
     let (mut greedy, mut modest) = (node.client(), node.client());
-    greedy.send("NEXTIDS slow 300000 WITHTOKENS\r\nNEXTID order\r\n").unwrap();
+    // The PING keeps the last command from running while the first waits for the store.
+    greedy.send("NEXTIDS slow 300000 WITHTOKENS\r\nPING\r\nNEXTID order\r\n").unwrap();
     std::io::BufRead::fill_buf(&mut greedy.0).unwrap();
-    let reader = std::thread::spawn(move || greedy.read_many(2).unwrap());
+    let reader = std::thread::spawn(move || greedy.read_many(3).unwrap());
     (1..=20).for_each(|id| assert_eq!(modest.id("order"), id));
-    assert_eq!(reader.join().unwrap()[1], Reply::Integer(21));
+    assert_eq!(reader.join().unwrap()[2], Reply::Integer(21));
 }
 
 #[test]
