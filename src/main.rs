@@ -47,6 +47,13 @@ use clock::{Clock, SystemClock};
 use config::Config;
 use tokio::runtime::{Builder, Runtime};
 
+/// A tag's small, lasting parts are made among the large, brief ones of its first request. The C
+/// library's allocator mixes the two, and then can't reuse the gaps. Unit tests count allocations with
+/// an allocator of their own.
+#[cfg(not(test))]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     panic::abort_on_panic();
     match run(Cli::command()) {
