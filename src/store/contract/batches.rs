@@ -63,7 +63,7 @@ async fn each_definition_wins_or_loses_alone(store: &Store) {
 
 /// Half of the tags use each kind of slot.
 fn slot(index: usize) -> Slot {
-    if index % 2 == 0 { Slot::Segment } else { Slot::Worker(3) }
+    if index.is_multiple_of(2) { Slot::Segment } else { Slot::Worker(3) }
 }
 
 /// Moves each tag's mark to `base` plus its index.
