@@ -187,6 +187,7 @@ impl Leap {
     /// The floor rises too: it covers the worker numbers whose marks are lost, and makes running
     /// nodes discard what they hold.
     fn apply(self, stored: &mut Stored, marks: &mut Marks) -> Result<()> {
+        let start = stored.skip_start(marks.get(&Slot::Segment).copied());
         let definition = &mut stored.definition;
         let floor = match definition.resolve(self.shared)?.snowflake() {
             Some(snowflake) => {
@@ -199,7 +200,7 @@ impl Leap {
             None => {
                 let mark = marks.entry(Slot::Segment).or_default();
                 let (skip, stripe) = self.skip;
-                let known = definition.floor.max(*mark).saturating_add(self.ids).min(MAX_ID + 1);
+                let known = start.saturating_add(self.ids).min(MAX_ID + 1);
                 *mark = stripe.end_of(known, skip).min(MAX_ID + 1);
                 *mark
             }

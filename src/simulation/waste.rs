@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::failovers::{SKIP, promote, replicated};
 use super::*;
+use crate::maintenance::skip_ahead;
 
 /// Draws at a steady rate, ten times a second.
 async fn steady(node: &Node, per_second: u64, seconds: u64) {
@@ -157,17 +158,48 @@ async fn a_segment_that_the_store_has_lost_is_not_given_back() {
     assert_eq!(setup.mark("t", Slot::Segment), end);
 }
 
+/// The stopping node's own segment survives, so nothing tells it of the loss.
 #[tokio::test(start_paused = true)]
 async fn giving_back_does_not_shorten_a_skip() {
-    let setup = replicated(Some(SKIP));
-    let (stopping, busy) = (setup.start().await, setup.start().await);
-    busy.create("t", "").await.unwrap();
-    stopping.id("t").await;
-    let replica = setup.snapshot();
-    let issued = busy.draw("t", Want::Exactly(SKIP - 1000)).await.unwrap();
-    drop(busy);
-    promote(&setup, replica, "second");
-    stopping.registry.routes().store(0).probe().await.unwrap();
-    stopping.registry.close().await;
-    assert!(setup.start().await.id("t").await > issued[issued.len() - 1]);
+    for (failover_skip, server) in [(Some(SKIP), "second"), (None, "second"), (None, "first")] {
+        let setup = replicated(failover_skip);
+        let (stopping, lost) = (setup.start().await, setup.start().await);
+        lost.create("t", "").await.unwrap();
+        stopping.id("t").await;
+        let replica = setup.snapshot();
+        let issued = lost.draw("t", Want::Exactly(SKIP - 1000)).await.unwrap();
+        drop(lost);
+        promote(&setup, replica, server);
+        stopping.registry.routes().store(0).probe().await.unwrap();
+        stopping.registry.close().await;
+        if failover_skip.is_none() {
+            skip_ahead(setup.store(0), SKIP).await.unwrap();
+        }
+        let next = setup.start().await.id("t").await;
+        assert!(next > issued[issued.len() - 1], "{failover_skip:?}, {server}");
+    }
+}
+
+/// The new floor lies inside what is being given back.
+#[tokio::test(start_paused = true)]
+async fn a_stop_beside_a_change_of_the_floor_halts_nothing() {
+    for delay_ms in 0..120 {
+        let setup = Setup::shared();
+        let (stopping, other) = (setup.start().await, setup.start().await);
+        stopping.create("t", "").await.unwrap();
+        stopping.id("t").await;
+        stopping.set_fate(0, Fate::Slow(Duration::from_millis(10)));
+        other.set_fate(0, Fate::Slow(Duration::from_millis(14)));
+        let change = async {
+            pass_ms(delay_ms).await;
+            other.registry.advance("t", 500).await.unwrap();
+        };
+        let third = setup.start().await;
+        let draw = async {
+            stopping.registry.close().await;
+            third.id("t").await
+        };
+        tokio::join!(change, draw);
+        assert!(other.id("t").await >= 500, "{delay_ms} ms");
+    }
 }

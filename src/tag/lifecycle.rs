@@ -17,7 +17,7 @@ use super::control::Memory;
 use super::sync::{Watcher, log_refusal};
 use super::{Configured, Definition, Registry, Stage, Stored, Tag};
 use crate::refusal::{Code, Refusal};
-use crate::store::{self, Slot, Store};
+use crate::store::{self, ATTEMPTS, Slot, Store};
 
 /// Tags that are worked on together, so that they share commits.
 const AT_ONCE: usize = 512;
@@ -193,7 +193,7 @@ impl Registry {
 }
 
 impl Tag {
-    /// The only place where a mark falls. The swap is never retried: had the first applied, another
+    /// The only place where a mark falls. That swap is never retried: had the first applied, another
     /// node could have reserved up to the same value since, and a second would take that back.
     async fn give_back(&self) -> store::Result<()> {
         let Some((slot, unused)) = self.generator.with(&self.state().settings).close() else {
@@ -206,21 +206,25 @@ impl Tag {
         let Some((store, last)) = self.control.lock().memories().iter().find_map(ends_here) else {
             return Ok(());
         };
-        let loaded = store.load(&self.name).await?;
-        let Ok(stored) = Stored::of(&loaded.record) else { return Ok(()) };
-        // A skip that the tag still owes is counted from the mark, and must not start lower.
-        let mut caught_up = stored.clone();
-        let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
-            && caught_up.definition == stored.definition
-            && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
-            && last.loss(store).is_none();
-        let to = if slot == Slot::Segment {
-            unused.start.max(stored.definition.floor)
-        } else {
-            unused.start
-        };
-        if is_sound && loaded.mark(slot) == Some(unused.end) && to < unused.end {
-            store.give_back(&loaded, slot, to..unused.end).await?;
+        for _ in 0..ATTEMPTS {
+            let loaded = store.load(&self.name).await?;
+            let Ok(mut stored) = Stored::of(&loaded.record) else { break };
+            // A window's skip is counted from its mark, so one that is owed must not start lower.
+            let mut caught_up = stored.clone();
+            let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
+                && caught_up.definition == stored.definition
+                && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
+                && last.loss(store).is_none();
+            let counts = slot == Slot::Segment;
+            let to = unused.start.max(if counts { stored.definition.floor } else { 0 });
+            if !is_sound || loaded.mark(slot) != Some(unused.end) || to >= unused.end {
+                break;
+            }
+            if !counts || !loaded.shared || stored.lowered_from >= unused.end {
+                return store.give_back(&loaded, slot, to..unused.end).await;
+            }
+            stored.lowered_from = unused.end;
+            store.define(&loaded, &stored.encode()).await?;
         }
         Ok(())
     }

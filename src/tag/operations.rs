@@ -278,7 +278,8 @@ impl Found {
     /// Nodes make the config file's changes by themselves, and so again after a store has lost one.
     fn past_lost_change(&self, mut edit: Edit, at: Circumstances<'_>) -> Result<Edit, Refusal> {
         if let (Some(old), Edit::Write(new)) = (&self.definition, &mut edit) {
-            let position = old.floor.max(self.segment_mark().unwrap_or(0));
+            let start = |place: &Place| place.stored.skip_start(place.loaded.mark(Slot::Segment));
+            let position = self.places.iter().map(start).fold(old.floor, u64::max);
             let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
             let add_skips = |floor: u64, place: &Place| {
                 floor.max(skip::floor_after_change(&before, &after, position, floor, &place.loaded))

@@ -19,6 +19,8 @@ pub struct Stored {
     pub(super) marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
     reached: u64,
+    /// Where the segment mark stood before a node gave IDs back.
+    pub(super) lowered_from: u64,
     /// The store's skips that the floor already includes.
     pub skipped: Skips,
     /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
@@ -48,6 +50,8 @@ struct Json {
     marked: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     reached: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    lowered_from: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     skipped: Skips,
     /// The features that a node must know to serve the tag.
@@ -91,8 +95,10 @@ impl Stored {
             (Closed::Claimed, _) => Stage::Claimed(json.moved_to),
             (Closed::Orphaned, _) => Stage::Orphaned(json.moved_to),
         };
-        let Json { definition, marked, reached, skipped, closed_after_repair, .. } = json;
-        Ok(Self { definition, stage, marked, reached, skipped, closed_after_repair })
+        let Json {
+            definition, marked, reached, lowered_from, skipped, closed_after_repair, ..
+        } = json;
+        Ok(Self { definition, stage, marked, reached, lowered_from, skipped, closed_after_repair })
     }
 
     pub fn encode(&self) -> String {
@@ -115,6 +121,7 @@ impl Stored {
             mark_lost: cause == Some(Cause::MarkLost),
             marked: self.marked,
             reached: self.reached,
+            lowered_from: self.lowered_from,
             skipped: self.skipped,
             needs: needs.map(Into::into).collect(),
         };
@@ -177,7 +184,10 @@ impl Stored {
         }
         let floor = self.definition.floor;
         match loaded.mark(Slot::Segment).filter(|_| counts && loaded.shared) {
-            Some(mark) if mark >= floor => self.reached = floor,
+            // Until a floor is written, a stopping node can still give back what is below it.
+            Some(mark) if mark >= floor && self.reached != floor => {
+                self.reached = floor.min(Self::of(&loaded.record)?.definition.floor);
+            }
             Some(mark) if mark >= self.reached => {}
             Some(_) => {
                 self.reached = 0;
@@ -191,11 +201,18 @@ impl Stored {
         Ok(())
     }
 
+    /// Where a skip counts from, if the segment mark is at `mark`. The reservations that a store
+    /// has lost may lie above IDs that a node gave back afterwards.
+    pub fn skip_start(&self, mark: Option<u64>) -> u64 {
+        self.definition.floor.max(self.lowered_from).max(mark.unwrap_or(0))
+    }
+
     /// Raises the floor by the skips in `header` that came after `taken`.
     pub fn skip(&mut self, loaded: &Loaded, header: &Header, taken: Skips) -> Result<(), Refusal> {
-        let (definition, owed) = (&mut self.definition, header.skips.since(taken));
+        let owed = header.skips.since(taken);
         if owed != Skips::default() {
-            let position = definition.floor.max(loaded.mark(Slot::Segment).unwrap_or(0));
+            let position = self.skip_start(loaded.mark(Slot::Segment));
+            let definition = &mut self.definition;
             let settings = definition.resolve(loaded.shared)?;
             let floor = floor_after(&settings, position, owed, header, loaded);
             definition.floor = definition.floor.max(floor.unwrap_or(0));
