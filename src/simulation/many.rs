@@ -37,6 +37,29 @@ async fn dropped_tags_leave_memory_and_keep_their_marks() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_dropped_tag_stays_in_memory_while_it_is_ahead_of_the_clock() {
+    let node = Setup::shared().start().await;
+    let settings = "kind snowflake layout sonyflake max_borrow 1m";
+    let mut last = 0;
+    for name in ["forgotten", "again"] {
+        node.create(name, settings).await.unwrap();
+        last = node.draw(name, Want::Exactly(1_000_000)).await.unwrap()[999_999];
+        node.registry.drop_tag(name).await.unwrap();
+    }
+    let churn = async || {
+        for number in 0..2100 {
+            create_use_and_drop(&node, &format!("t{number}")).await;
+        }
+    };
+    churn().await;
+    node.create("again", settings).await.unwrap();
+    assert!(node.id("again").await > last);
+    pass_ms(60_000).await;
+    churn().await;
+    assert!(node.registry.get(b"forgotten").is_none());
+}
+
 /// Copies a tag under more names, as a busy node would have made them.
 fn multiply(setup: &Setup, tag: &str, count: usize) {
     let data = &mut *setup.memory().data.lock();

@@ -88,6 +88,12 @@ impl Snowflakes {
         Some(Window { worker: lease.worker, drift_ms: next_ms - now_ms, left_ms })
     }
 
+    /// Whether an ID of the present tick, or of a later one, may have been issued.
+    pub fn is_ahead(&self, settings: &Settings) -> bool {
+        let position = self.lease.load().as_deref().and_then(Lease::position);
+        position > Some(settings.layout.position_at(self.clock.unix_ms()))
+    }
+
     /// Whether a reservation may be needed.
     pub fn is_due(&self, demand: Demand, settings: &Settings) -> bool {
         let Some(lease) = self.lease.load_full() else { return true };

@@ -112,6 +112,11 @@ impl Bound<'_> {
         }
     }
 
+    /// Whether a new generator could issue lower IDs than this one has.
+    pub fn is_ahead(self) -> bool {
+        matches!(self, Self::Snowflake(generator, settings) if generator.is_ahead(settings))
+    }
+
     /// Issues nothing more from what is reserved, and goes on above it after the next reservation.
     pub fn discard(self) {
         match self {

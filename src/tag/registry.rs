@@ -347,13 +347,16 @@ impl Registry {
 
     /// Forgets, as a restart would, the tags that were dropped before the last sweep and that
     /// nothing is at work on. The stores keep their marks. The latest drops stay, because this node
-    /// writes a drop again if a failover loses it.
+    /// writes a drop again if a failover loses it. So does a tag whose IDs are ahead of the clock.
     fn sweep(&self, book: &mut Book) {
         book.drops_since_sweep = 0;
         self.index.retain(|tag| {
             let state = tag.state();
             let is_stale = state.definition.dropped && tag.seen_dropped.swap(true, Relaxed);
-            let stays = !is_stale || Arc::strong_count(tag) > 1 || state.obstacle.is_some();
+            let stays = !is_stale
+                || Arc::strong_count(tag) > 1
+                || state.obstacle.is_some()
+                || tag.generator.with(&state.settings).is_ahead();
             if !stays {
                 book.traces.remove(&*tag.name);
                 book.unclaimed.remove(&*tag.name);
