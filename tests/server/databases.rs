@@ -75,8 +75,9 @@ fn a_long_outage_goes_unnoticed(database: &mut impl Database) {
     let node = Node::run(&config(&database.url(), USUAL));
     let loads = TAGS.map(|tag| Load::start(node.address, tag, Some(0), &Arc::default()));
     loads[0].await_more(50_000);
+    // These are the lengths of the traffic and of the outage, and no waits for a condition.
+    std::thread::sleep(Duration::from_secs(20));
     database.stop();
-    // This is the length of the outage, and no wait for a condition.
     std::thread::sleep(Duration::from_secs(30));
     assert!(
         node.get("/readyz").0 == 200
