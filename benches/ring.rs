@@ -1,11 +1,13 @@
 //! The ring in process, beside what else could hand out numbers: `cargo bench --bench ring`.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../src"]
-mod product {
-    pub mod atomic;
-    #[path = "segment/ring.rs"]
-    pub mod ring;
+#[path = "../src/engine"]
+mod engine {
+    pub mod generator {
+        pub mod atomic;
+        #[path = "segment/ring.rs"]
+        pub mod ring;
+    }
     pub mod stripe;
 }
 
@@ -15,8 +17,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Instant;
 
-use product::ring::{Ring, Run};
-use product::{atomic, stripe};
+use engine::generator::ring::{Ring, Run};
+use engine::stripe;
 
 const IDS: u64 = 1 << 24;
 const ROUNDS: usize = 9;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
-use crate::ids::MAX_ID;
+use crate::engine::ids::MAX_ID;
 use crate::testing::support::history::History;
 
 const TURNS: usize = 600;
@@ -83,7 +83,7 @@ impl Life {
     fn assert_durable(&self, name: &str, id: u64) {
         let layout = self.node.registry.get(name.as_bytes()).unwrap().state().settings.layout();
         let (slot, value, turn) = match layout {
-            None => (Slot::Segment, id, id / crate::stripe::BLOCK),
+            None => (Slot::Segment, id, id / crate::engine::stripe::BLOCK),
             Some(layout) => {
                 let worker = layout.worker_of(id);
                 (Slot::Worker(worker), layout.decode(id).unwrap().0, worker.into())

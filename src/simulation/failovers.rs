@@ -1,8 +1,8 @@
 //! A shared store that changes its primary, or loses what it had.
 
 use super::*;
-use crate::store::Header;
-use crate::store::memory::Data;
+use crate::engine::store::Header;
+use crate::engine::store::memory::Data;
 
 pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;
@@ -165,7 +165,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
             pass_ms(100).await;
         }
         setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
-        crate::maintenance::skip_ahead(setup.store(0), 10).await.unwrap();
+        crate::engine::maintenance::skip_ahead(setup.store(0), 10).await.unwrap();
         let node = setup.start().await;
         let refusal = node.draw("t", Want::UpTo(1)).await.unwrap_err();
         assert!(refusal.message.contains("lost its mark"), "{refusal}");
@@ -241,7 +241,7 @@ async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_share
             assert!(created.unwrap_err().message.contains("nextid upgrade"));
             let refused = Setup { failover_skip: Some(5), ..setup.clone() }.try_start(0).await;
             assert!(format!("{:#}", refused.err().unwrap()).contains("nextid upgrade"));
-            crate::maintenance::upgrade(vec![setup.store(0)]).await.unwrap();
+            crate::engine::maintenance::upgrade(vec![setup.store(0)]).await.unwrap();
             pass_ms(1100).await;
             node.create("t", "failover_skip 5").await.unwrap();
         }

@@ -18,15 +18,15 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use crate::clock::TestClock;
-use crate::ids::Want;
-use crate::pattern::Pattern;
-use crate::refusal::{Code, Refusal};
-use crate::snowflake;
-use crate::store::memory::{Data, Fate, Memory};
-use crate::store::{Slot, Store};
-use crate::stripe::Stripe;
-use crate::tag::{Configured, Options, Registry, Report, Routes, Spec, Stage, Stored};
+use crate::common::pattern::Pattern;
+use crate::engine::clock::TestClock;
+use crate::engine::generator::snowflake;
+use crate::engine::ids::Want;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::memory::{Data, Fate, Memory};
+use crate::engine::store::{Slot, Store};
+use crate::engine::stripe::Stripe;
+use crate::engine::tag::{Configured, Options, Registry, Report, Routes, Spec, Stage, Stored};
 
 /// What a node is started from.
 #[derive(Clone)]

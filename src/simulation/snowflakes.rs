@@ -6,8 +6,8 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::clock::Clock;
-use crate::ids::MAX_ID;
+use crate::engine::clock::Clock;
+use crate::engine::ids::MAX_ID;
 use crate::testing::support::history::History;
 
 const POLICIES: [&str; 3] = ["continue", "wait", "spare_worker"];

@@ -1,9 +1,9 @@
 //! Several nodes and several stores: changes, rewinds, routes, stripes and migration.
 
 use super::*;
-use crate::maintenance::migrate;
-use crate::stripe::BLOCK;
-use crate::tag::{Cause, Event, Halt, Stored};
+use crate::engine::maintenance::migrate;
+use crate::engine::stripe::BLOCK;
+use crate::engine::tag::{Cause, Event, Halt, Stored};
 
 /// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
 async fn halt(setup: &Setup, tag: &str) {
@@ -281,7 +281,9 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
 #[tokio::test(start_paused = true)]
 async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
     let migrate = async |from: &Setup, to: &Setup| {
-        crate::maintenance::migrate(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap()
+        crate::engine::maintenance::migrate(from.store(0), to.store(0), Some(Pattern::any()))
+            .await
+            .unwrap()
     };
     // The target has a later version: as a tag of its own, or as a copy that came and left again.
     for closed in [false, true] {

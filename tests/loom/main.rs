@@ -8,28 +8,36 @@ mod rings;
 mod atomic {
     pub use loom::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
 }
-#[path = "../../src/clock/mod.rs"]
+#[path = "../../src/engine/clock/mod.rs"]
 mod clock;
-#[path = "../../src/ids.rs"]
+#[path = "../../src/engine/ids.rs"]
 mod ids;
-#[path = "../../src/snowflake/layout.rs"]
+#[path = "../../src/engine/generator/snowflake/layout.rs"]
 mod layout;
-#[path = "../../src/snowflake/lease.rs"]
+#[path = "../../src/engine/generator/snowflake/lease.rs"]
 mod lease;
-#[path = "../../src/refusal.rs"]
+#[path = "../../src/engine/refusal.rs"]
 mod refusal;
-#[path = "../../src/segment/ring.rs"]
+#[path = "../../src/engine/generator/segment/ring.rs"]
 mod ring;
-#[path = "../../src/snowflake/settings.rs"]
+#[path = "../../src/engine/generator/snowflake/settings.rs"]
 mod settings;
-#[path = "../../src/store/backend.rs"]
+#[path = "../../src/engine/store/backend.rs"]
 mod store;
-#[path = "../../src/stripe.rs"]
+#[path = "../../src/engine/stripe.rs"]
 mod stripe;
-#[path = "../../src/tag/trigger.rs"]
+#[path = "../../src/engine/tag/trigger.rs"]
 mod trigger;
-#[path = "../../src/snowflake/workers.rs"]
+#[path = "../../src/engine/generator/snowflake/workers.rs"]
 mod workers;
+
+/// The paths that those files import from.
+mod engine {
+    pub(crate) use crate::{clock, ids, refusal, store, stripe};
+    pub mod generator {
+        pub(crate) use crate::atomic;
+    }
+}
 
 use layout::Layout;
 

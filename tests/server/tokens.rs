@@ -1,4 +1,4 @@
-//! Tokens from the outside. src/token has the formats.
+//! Tokens from the outside. src/engine/token has the formats.
 
 use super::*;
 

@@ -1,0 +1,8 @@
+//! Small tools that both the engine and the server use. None of them knows what an ID is.
+
+pub mod counter;
+pub mod endpoint;
+pub mod panic;
+pub mod pattern;
+pub mod pem;
+pub mod secret;

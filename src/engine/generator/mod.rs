@@ -1,0 +1,5 @@
+//! The generators.
+
+pub mod atomic;
+pub mod segment;
+pub mod snowflake;

@@ -1,0 +1,254 @@
+//! Tags that count: they reserve segments of numbers and serve them from a ring. There is no I/O
+//! here. The caller asks for a plan, makes the reservation, and publishes it.
+
+mod pace;
+mod ring;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use pace::Pace;
+use parking_lot::Mutex;
+use ring::{Ring, Run};
+
+use crate::common::counter::Counter;
+use crate::engine::ids::{Demand, Drawn, Ids, Mold, Stall, Want};
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::Reservation;
+use crate::engine::stripe::{BLOCK, Stripe};
+
+/// Segments that follow one another share a slot, and a refill adds most of the target, so few are
+/// ever in use.
+const SLOTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The lowest ID that may still be issued.
+    pub floor: u64,
+    pub max: u64,
+    pub step: u64,
+    pub max_step: u64,
+    pub reserve_for: Duration,
+}
+
+impl Settings {
+    fn limit(&self) -> u64 {
+        self.max + 1
+    }
+}
+
+/// What a claim touches comes first.
+#[derive(Default)]
+#[repr(C)]
+pub struct Segments {
+    /// A refill may be due once the cursor is past this. Like `target`, it is only a hint.
+    refill_after: AtomicU64,
+    /// How many IDs the ring should hold.
+    target: AtomicU64,
+    ring: Ring<SLOTS>,
+    /// What single requests took beyond the target. It says nothing of the traffic to come.
+    oversized: Counter,
+    /// `None` until the first refill, since most of a million tags are idle.
+    pace: Mutex<Option<Box<Pace>>>,
+}
+
+impl Segments {
+    #[inline]
+    pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
+        let limit = settings.limit();
+        let one_run = |(run, low)| Drawn { ids: Ids::molded(run, Mold::default()), low };
+        let drawn = match want {
+            Want::UpTo(most) => self.take(1, most, limit).map(one_run),
+            Want::Consecutive(count) => self.take(count, count, limit).map(one_run),
+            Want::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
+                low: self.note_claim(count, runs.last().map_or(0, |run| run.end)),
+                ids: Ids::from_runs(runs.into_iter()),
+            }),
+        };
+        drawn.ok_or(Stall::Refill)
+    }
+
+    /// From `least` to `most` consecutive IDs below `limit`, and whether a refill may be due.
+    #[inline]
+    pub fn take(&self, least: u64, most: u64, limit: u64) -> Option<(Range<u64>, bool)> {
+        let ids = self.ring.take(least, most, limit)?;
+        let low = self.note_claim(ids.end - ids.start, ids.end);
+        Some((ids, low))
+    }
+
+    /// Returns whether a refill may be due.
+    #[inline]
+    fn note_claim(&self, count: u64, cursor: u64) -> bool {
+        if let Some(excess @ 1..) = count.checked_sub(self.target.load(Relaxed)) {
+            self.oversized.add(excess);
+        }
+        cursor > self.refill_after.load(Relaxed)
+    }
+
+    pub fn next_id(&self, settings: &Settings) -> Option<u64> {
+        self.ring.peek(1, settings.limit())
+    }
+
+    pub fn held(&self, settings: &Settings) -> u64 {
+        self.ring.held(settings.limit()).iter().map(Run::count).sum()
+    }
+
+    /// The next ID, or a bound below it while the ring is empty.
+    pub fn position(&self, settings: &Settings) -> u64 {
+        self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier()).max(settings.floor)
+    }
+
+    pub fn configure(&self, settings: &Settings) {
+        self.ring.advance(settings.floor);
+        self.pace.lock().iter_mut().for_each(|pace| pace.left = u64::MAX);
+        // The next draw has the refill look at the new settings.
+        self.refill_after.store(0, Relaxed);
+    }
+
+    /// Sets the target from the traffic so far, and says whether a reservation is needed.
+    pub fn is_due(&self, demand: Demand, issued: u64, now: Duration, settings: &Settings) -> bool {
+        {
+            let mut pace = self.pace.lock();
+            let pace = pace.get_or_insert_with(|| Pace::starting(now).into());
+            pace.sample(issued.saturating_sub(self.oversized.get()), now, settings.reserve_for);
+            self.set_target(pace, settings);
+        }
+        self.shortfall(demand, settings) > 0 || self.is_low(settings)
+    }
+
+    /// Whether a reservation will be needed soon, and has a slot now.
+    pub fn is_nearly_due(&self, settings: &Settings) -> bool {
+        let (held, target) = (self.ring.held(settings.limit()), self.target.load(Relaxed));
+        held.len() < SLOTS - 1
+            && held.iter().map(Run::count).sum::<u64>() < target.saturating_add(target / 3)
+            && self.room(settings) >= settings.step
+    }
+
+    /// The segment to reserve from a store whose mark is `mark`. `None` if so little is left there
+    /// that the ring holds enough after all.
+    pub fn plan(
+        &self,
+        demand: Demand,
+        mark: u64,
+        stripe: Stripe,
+        settings: &Settings,
+    ) -> Result<Option<Range<u64>>, Refusal> {
+        let start = mark.max(settings.floor).max(self.ring.frontier());
+        if let Some(pace) = &mut *self.pace.lock() {
+            pace.left = stripe.count_in(start..settings.limit());
+            self.set_target(pace, settings);
+        }
+        let (room, mut needed) = (self.room(settings), self.shortfall(demand, settings));
+        if needed == 0 && room < settings.step && !self.is_low(settings) {
+            return Ok(None);
+        }
+        if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
+            if demand.consecutive > BLOCK {
+                return Err(
+                    Code::Limit.because(format!("a stripe has at most {BLOCK} IDs in a row"))
+                );
+            }
+            // What is left of the first block may be too short.
+            needed = needed.saturating_add(demand.consecutive);
+        }
+        let count = room.clamp(settings.step, settings.max_step).saturating_add(needed);
+        let ids = start..stripe.end_of(start, count).min(settings.limit());
+        if stripe.count_in(ids.clone()) == 0 {
+            return Err(Code::Exhausted.because(format!(
+                "too few IDs are left below its max, {}; raise it with TAG ALTER",
+                settings.max
+            )));
+        }
+        Ok(Some(ids))
+    }
+
+    /// Returns whether the ring is still low.
+    pub fn publish(&self, reservation: Reservation, stripe: Stripe, settings: &Settings) -> bool {
+        self.ring.push(Run { ids: reservation.range(), stripe });
+        self.is_low(settings)
+    }
+
+    /// Empties the ring.
+    pub fn discard(&self) {
+        self.ring.advance(self.ring.frontier());
+    }
+
+    /// The unissued IDs that end at this node's last reservation.
+    pub fn unissued_tail(&self) -> Option<Range<u64>> {
+        self.ring.held(u64::MAX).pop().map(|run| run.ids)
+    }
+
+    /// Stops issuing, and returns the unissued IDs that end at this node's last reservation.
+    pub fn close(&self) -> Option<Range<u64>> {
+        self.ring.close()
+    }
+
+    fn set_target(&self, pace: &Pace, settings: &Settings) {
+        let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
+        self.target.store(pace.target(settings).min(most).max(settings.step), Relaxed);
+    }
+
+    /// How many more IDs the ring may hold, besides those for waiting requests.
+    fn room(&self, settings: &Settings) -> u64 {
+        let target = self.target.load(Relaxed).max(settings.step);
+        target.saturating_mul(2).saturating_sub(self.held(settings))
+    }
+
+    /// How many more IDs the waiting requests need.
+    fn shortfall(&self, demand: Demand, settings: &Settings) -> u64 {
+        let held = self.ring.held(settings.limit());
+        let missing = demand.total.saturating_sub(held.iter().map(Run::count).sum());
+        let fits = demand.consecutive == 0
+            || self.ring.peek(demand.consecutive, settings.limit()).is_some();
+        // A new run won't join the old ones, or will push the oldest out of a full ring.
+        if !fits || (missing > 0 && held.len() >= SLOTS - 1) { demand.total } else { missing }
+    }
+
+    fn review_after(&self, settings: &Settings) -> u64 {
+        let per_second = self.pace.lock().as_ref().map_or(0.0, |pace| pace.per_second());
+        ((per_second / 2.0) as u64).max(settings.step)
+    }
+
+    /// Also works out when to look again.
+    fn is_low(&self, settings: &Settings) -> bool {
+        let held = self.ring.held(settings.limit());
+        let total: u64 = held.iter().map(Run::count).sum();
+        let mut spare = total.checked_sub(self.target.load(Relaxed));
+        if held.len() >= SLOTS - 1 {
+            // No slot is free until the oldest run is used up.
+            spare = spare.max(Some(held[0].count().saturating_sub(1)));
+        }
+        // The target is looked at again after each stretch of traffic, so that it follows a rise.
+        let mut left = spare.unwrap_or(0).min(self.review_after(settings));
+        let refill_after = held.iter().find_map(|run| match left.checked_sub(run.count()) {
+            Some(more) => {
+                left = more;
+                None
+            }
+            None => Some(run.stripe.end_of(run.ids.start, left)),
+        });
+        self.refill_after.store(refill_after.unwrap_or(0), Relaxed);
+        spare.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_claim_overflows_on_an_open_or_a_closed_ring() {
+        let (ring, limit) = (Ring::<2>::new(), i64::MAX as u64);
+        for ids in [10..20, limit - 5..limit] {
+            ring.push(Run { ids: ids.clone(), stripe: Stripe::WHOLE });
+            assert_eq!(ring.take(1, 1, limit), Some(ids.start..ids.start + 1));
+            assert_eq!(ring.take(1, u64::MAX, limit), Some(ids.start + 1..ids.end));
+        }
+        let ring = Ring::<2>::new();
+        ring.push(Run { ids: 5..9, stripe: Stripe::WHOLE });
+        assert_eq!(ring.take(1, u64::MAX, limit), Some(5..9));
+        ring.close();
+        assert_eq!(ring.take(1, u64::MAX, limit), None);
+    }
+}

@@ -1,0 +1,61 @@
+//! How many IDs a tag's traffic justifies holding. A crash wastes all that is held, so a short
+//! burst must not be taken for a steady rate, and a small tag must not be reserved whole.
+
+use std::time::Duration;
+
+use super::Settings;
+use crate::common::counter::Rate;
+
+/// The target is at most this many times what was issued in the last `reserve_for`. A refill
+/// reserves up to twice the target.
+const TIMES_ISSUED: u64 = 4;
+
+/// The target is at most one of this many parts of what is left of the tag.
+const PARTS_LEFT: u64 = 40;
+
+pub struct Pace {
+    rate: Rate,
+    /// Two earlier samples, the older first. What was issued since the older one stands for the
+    /// last `reserve_for`: never more than that, and under steady traffic at least half of it.
+    samples: [Sample; 2],
+    issued: u64,
+    /// How many IDs the store had left when it was last read.
+    pub left: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    time: Duration,
+    issued: u64,
+}
+
+impl Pace {
+    pub fn starting(now: Duration) -> Self {
+        let samples = [Sample { time: now, issued: 0 }; 2];
+        Self { rate: Rate::starting(now), samples, issued: 0, left: u64::MAX }
+    }
+
+    pub fn sample(&mut self, issued: u64, now: Duration, reserve_for: Duration) {
+        (self.rate, self.issued) = (self.rate.sample(issued, now), issued);
+        let age = |sample: Sample| now.saturating_sub(sample.time);
+        let ([older, newer], present) = (self.samples, Sample { time: now, issued });
+        if age(newer) > reserve_for {
+            self.samples = [present; 2];
+        } else if age(newer) >= reserve_for / 2 {
+            self.samples = [newer, present];
+        } else if age(older) > reserve_for {
+            self.samples = [newer; 2];
+        }
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.rate.per_second
+    }
+
+    /// It may be less than a step.
+    pub fn target(&self, settings: &Settings) -> u64 {
+        let forecast = (self.rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
+        let recent = self.issued.saturating_sub(self.samples[0].issued);
+        forecast.min(recent.saturating_mul(TIMES_ISSUED)).min(self.left / PARTS_LEFT)
+    }
+}

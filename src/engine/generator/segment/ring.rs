@@ -1,0 +1,261 @@
+//! A lock-free ring of reserved IDs, with one writer and any number of readers.
+//!
+//! A slot holds a *run* of IDs, and the cursor is the next ID itself. So any claim is one
+//! compare-and-swap, and since the cursor only rises, no two claims overlap whatever else happens.
+//! The rest of the protocol makes sure that a claim covers only IDs that were pushed.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use smallvec::SmallVec;
+
+use crate::engine::generator::atomic::AtomicU64;
+use crate::engine::stripe::Stripe;
+
+/// Above every ID, so that a closed ring looks empty for good.
+const CLOSED: u64 = u64::MAX;
+
+/// The IDs in `ids` that `stripe` owns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub ids: Range<u64>,
+    pub stripe: Stripe,
+}
+
+impl Run {
+    pub fn count(&self) -> u64 {
+        self.stripe.count_in(self.ids.clone())
+    }
+}
+
+pub type Stretches = SmallVec<[Range<u64>; 2]>;
+
+/// A common claim touches only the first two fields.
+#[repr(C)]
+pub struct Ring<const SLOTS: usize> {
+    cursor: AtomicU64,
+    /// Every ID from the cursor up to this was pushed, so a claim below it needs no slot. It is set
+    /// only once the cursor is inside that stretch, and stays true because the cursor only rises.
+    unbroken_end: AtomicU64,
+    /// The runs numbered `head..tail` are in the slots.
+    head: AtomicU64,
+    tail: AtomicU64,
+    first_slot: Slot,
+    /// The first of these is not used. A ring whose runs follow one another never needs them.
+    other_slots: OnceLock<Box<[Slot; SLOTS]>>,
+}
+
+#[derive(Default)]
+struct Slot {
+    start: AtomicU64,
+    end: AtomicU64,
+    stripe: AtomicU64,
+}
+
+impl<const SLOTS: usize> Default for Ring<SLOTS> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const SLOTS: usize> Ring<SLOTS> {
+    pub fn new() -> Self {
+        const { assert!(SLOTS.is_power_of_two()) };
+        let (cursor, unbroken_end, head, tail, first_slot, other_slots) = Default::default();
+        Self { cursor, unbroken_end, head, tail, first_slot, other_slots }
+    }
+
+    /// Claims from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
+    #[inline]
+    pub fn take(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
+        self.take_unbroken(least, most, limit).or_else(|| self.take_from_slots(least, most, limit))
+    }
+
+    #[inline]
+    fn take_unbroken(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
+        // Pairs with `take_from_slots`: the cursor that is read next has reached this stretch.
+        let end = self.unbroken_end.load(Acquire).min(limit);
+        let end_from = |cursor: u64| end.min(cursor.saturating_add(most));
+        let claim = |cursor: u64| (end.saturating_sub(cursor) >= least).then(|| end_from(cursor));
+        self.cursor
+            .fetch_update(Relaxed, Relaxed, claim)
+            .ok()
+            .map(|cursor| cursor..end_from(cursor))
+    }
+
+    #[cold]
+    fn take_from_slots(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
+        loop {
+            let cursor = self.cursor.load(Relaxed);
+            let found = self.read(cursor, limit, |runs| runs.stretch_of(least))?;
+            let end = found.end.min(found.start.saturating_add(most));
+            if self.commit(cursor, end) {
+                self.unbroken_end.fetch_max(found.end, Release);
+                return Some(found.start..end);
+            }
+        }
+    }
+
+    /// Claims exactly the next `count` IDs below `limit`, or none.
+    pub fn gather(&self, count: u64, limit: u64) -> Option<Stretches> {
+        loop {
+            let cursor = self.cursor.load(Relaxed);
+            let found = self.read(cursor, limit, |runs| runs.first(count))?;
+            if self.commit(cursor, found.last()?.end) {
+                return Some(found);
+            }
+        }
+    }
+
+    /// Where `take` would start, without claiming anything.
+    pub fn peek(&self, least: u64, limit: u64) -> Option<u64> {
+        let found = self.read(self.cursor.load(Relaxed), limit, |runs| runs.stretch_of(least));
+        found.map(|stretch| stretch.start)
+    }
+
+    /// What is not yet claimed, oldest first.
+    pub fn held(&self, limit: u64) -> SmallVec<[Run; 4]> {
+        self.read(self.cursor.load(Relaxed), limit, |runs| runs.collect())
+    }
+
+    /// The lowest ID that a push may bring.
+    pub fn frontier(&self) -> u64 {
+        self.cursor.load(Relaxed).max(self.newest().map_or(0, |run| run.ids.end))
+    }
+
+    /// Discards every ID below `floor`.
+    pub fn advance(&self, floor: u64) {
+        self.cursor.fetch_max(floor, Relaxed);
+    }
+
+    /// Ends all claims, and returns the unclaimed part of the newest run.
+    pub fn close(&self) -> Option<Range<u64>> {
+        let cursor = self.cursor.swap(CLOSED, Relaxed);
+        self.newest()
+            .map(|run| run.ids.start.max(cursor)..run.ids.end)
+            .filter(|ids| !ids.is_empty())
+    }
+
+    /// Only one thread at a time may push. If all slots are in use, the oldest run is discarded.
+    pub fn push(&self, run: Run) {
+        let (mut head, tail) = (self.head.load(Relaxed), self.tail.load(Relaxed));
+        if let Some(newest) = self.newest() {
+            assert!(newest.ids.end <= run.ids.start, "runs must rise");
+            if newest.ids.end == run.ids.start && newest.stripe == run.stripe {
+                return self.slot(tail - 1).end.store(run.ids.end, Release);
+            }
+        }
+        if tail - head == SLOTS as u64 {
+            self.advance(self.slot(head).end.load(Relaxed));
+        }
+        // The newest run stays, so that a reader that sees the new head also finds a run there.
+        let cursor = self.cursor.load(Relaxed);
+        while head + 1 < tail && self.slot(head).end.load(Relaxed) <= cursor {
+            head += 1;
+        }
+        // A reader that sees any of the slot's new fields (Acquire, in `Slot::load`) sees this too.
+        self.head.store(head, Release);
+        let slot = self.slot(tail);
+        slot.start.store(run.ids.start, Release);
+        slot.end.store(run.ids.end, Release);
+        slot.stripe.store(run.stripe.to_bits(), Release);
+        // Pairs with the load in `read`, and publishes the slot.
+        self.tail.store(tail + 1, Release);
+    }
+
+    /// Lets `look` see the runs at one moment. A slot is reused only after the head has passed it,
+    /// so if the head has not moved, nothing that `look` saw was torn.
+    #[inline]
+    fn read<T>(&self, cursor: u64, limit: u64, look: impl Fn(Runs<'_, SLOTS>) -> T) -> T {
+        loop {
+            // Pairs with the store in `push`, so that the tail is at least as new as the head.
+            let head = self.head.load(Acquire);
+            let numbers = head..self.tail.load(Acquire);
+            let seen = look(Runs { ring: self, numbers, within: cursor..limit });
+            if self.head.load(Relaxed) == head {
+                return seen;
+            }
+        }
+    }
+
+    /// The cursor guards no other memory; `AcqRel` costs nothing more on common processors, and
+    /// keeps the slot reads before the claim.
+    #[inline]
+    fn commit(&self, cursor: u64, end: u64) -> bool {
+        self.cursor.compare_exchange(cursor, end, AcqRel, Relaxed).is_ok()
+    }
+
+    /// For the writer, or while there is none.
+    fn newest(&self) -> Option<Run> {
+        self.tail.load(Acquire).checked_sub(1).map(|number| self.slot(number).load())
+    }
+
+    #[inline]
+    fn slot(&self, number: u64) -> &Slot {
+        let make = || Box::new(std::array::from_fn(|_| Slot::default()));
+        match number as usize % SLOTS {
+            0 => &self.first_slot,
+            at => &self.other_slots.get_or_init(make)[at],
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn load(&self) -> Run {
+        let ids = self.start.load(Acquire)..self.end.load(Acquire);
+        Run { ids, stripe: Stripe::from_bits(self.stripe.load(Acquire)) }
+    }
+}
+
+/// The runs that have something `within` a range, cut to it.
+struct Runs<'a, const SLOTS: usize> {
+    ring: &'a Ring<SLOTS>,
+    numbers: Range<u64>,
+    within: Range<u64>,
+}
+
+impl<const SLOTS: usize> Iterator for Runs<'_, SLOTS> {
+    type Item = Run;
+
+    #[inline]
+    fn next(&mut self) -> Option<Run> {
+        self.numbers.find_map(|number| {
+            let Run { ids, stripe } = self.ring.slot(number).load();
+            let ids = ids.start.max(self.within.start)..ids.end.min(self.within.end);
+            (!ids.is_empty()).then_some(Run { ids, stripe })
+        })
+    }
+}
+
+impl<const SLOTS: usize> Runs<'_, SLOTS> {
+    /// The first unbroken stretch of at least `least` IDs.
+    #[inline]
+    fn stretch_of(mut self, least: u64) -> Option<Range<u64>> {
+        // After a run's first two stretches, none is longer.
+        self.find_map(|run| stretches(run).take(2).find(|ids| ids.end - ids.start >= least))
+    }
+
+    fn first(self, mut count: u64) -> Option<Stretches> {
+        let mut found = Stretches::new();
+        for ids in self.flat_map(stretches) {
+            let taken = count.min(ids.end - ids.start);
+            found.push(ids.start..ids.start + taken);
+            count -= taken;
+            if count == 0 {
+                return Some(found);
+            }
+        }
+        None
+    }
+}
+
+#[inline]
+fn stretches(Run { mut ids, stripe }: Run) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        let stretch = stripe.first_run(ids.clone());
+        ids.start = stretch.end;
+        (!stretch.is_empty()).then_some(stretch)
+    })
+}

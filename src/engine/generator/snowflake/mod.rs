@@ -1,0 +1,278 @@
+//! Tags whose IDs tell the time: they reserve windows of it for one worker number. There is no I/O
+//! here. The caller asks for a plan, makes the reservation, and publishes it.
+
+mod layout;
+mod lease;
+mod line;
+mod settings;
+mod workers;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use arc_swap::ArcSwapOption;
+pub use layout::{Fields, Layout, PRESETS};
+use lease::{Lease, Now};
+pub use line::{Line, Place};
+use settings::exhausted;
+pub use settings::{Policy, Settings};
+use smol_str::SmolStr;
+use tracing::warn;
+use workers::mark_of;
+pub use workers::{Node, Workers};
+
+use crate::common::counter::Counter;
+use crate::engine::clock::Clock;
+use crate::engine::ids::{Demand, Drawn, Stall, Want};
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::{Marks, Reservation, Slot};
+use crate::engine::stripe::Stripe;
+
+pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
+                             stripe leave no worker number; widen one of them";
+
+/// What a store has, and whether other nodes use it.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub marks: &'a Marks,
+    pub stripe: Stripe,
+    pub shared: bool,
+}
+
+/// For reports.
+pub struct Window {
+    pub worker: u32,
+    /// How far the next ID's time is ahead of the wall clock.
+    pub drift_ms: u64,
+    pub left_ms: u64,
+}
+
+pub struct Snowflakes {
+    tag: SmolStr,
+    clock: Arc<dyn Clock>,
+    lease: ArcSwapOption<Lease>,
+    /// The last reading of the wall clock, high or low, so that each step is counted once.
+    last_reading_ms: AtomicU64,
+    pub clock_steps: Counter,
+    pub line: Box<Line>,
+}
+
+impl Snowflakes {
+    pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
+        let (lease, last_reading_ms, clock_steps, line) = Default::default();
+        Self { tag, clock, lease, last_reading_ms, clock_steps, line }
+    }
+
+    #[inline]
+    pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
+        let counts = counts(want, settings).map_err(Stall::Refused)?;
+        let lease = self.lease.load();
+        let lease = lease.as_deref().filter(|lease| settings.workers.contains(lease.worker));
+        loop {
+            let now = self.read_clock(lease, settings).map_err(Stall::Refused)?;
+            if let Some(drawn) =
+                lease.ok_or(Stall::Refill)?.claim(counts, now, &*self.clock, settings)?
+            {
+                return Ok(drawn);
+            }
+        }
+    }
+
+    pub fn window(&self, settings: &Settings) -> Option<Window> {
+        let lease = self.lease.load_full()?;
+        let now_ms = self.clock.unix_ms();
+        let next_ms = settings.layout.time_of(lease.position()?).max(now_ms);
+        let left_ms = lease.end_ms().saturating_sub(next_ms);
+        Some(Window { worker: lease.worker, drift_ms: next_ms - now_ms, left_ms })
+    }
+
+    /// Whether an ID of the present tick, or of a later one, may have been issued.
+    pub fn is_ahead(&self, settings: &Settings) -> bool {
+        let position = self.lease.load().as_deref().and_then(Lease::position);
+        position > Some(settings.layout.position_at(self.clock.unix_ms()))
+    }
+
+    /// Whether a reservation may be needed.
+    pub fn is_due(&self, demand: Demand, settings: &Settings) -> bool {
+        let Some(lease) = self.lease.load_full() else { return true };
+        let Ok(now) = self.read_clock(Some(&lease), settings) else { return true };
+        let start =
+            now.position.unwrap_or(0).max(settings.floor).max(settings.layout.position_at(now.ms));
+        !settings.workers.contains(lease.worker)
+            || now.must_move(settings)
+            || lease.is_low(start.saturating_add(demand.total), now.ms)
+    }
+
+    /// The worker number and the window to reserve. `None` if only time can help.
+    pub fn plan(
+        &self,
+        demand: Demand,
+        source: Source<'_>,
+        settings: &Settings,
+    ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
+        let old = self.lease.load_full();
+        let now = self.read_clock(old.as_deref(), settings)?;
+        let moving = now.must_move(settings);
+        let still_ours = |lease: &&Arc<Lease>| {
+            !moving
+                && settings.workers.contains(lease.worker)
+                && source.stripe.owns_number(lease.worker.into())
+                && mark_of(source.marks, lease.worker) == lease.end_ms()
+        };
+        if let Some(lease) = old.as_ref().filter(still_ours) {
+            let window = lease.end_ms()..self.window_end_ms(lease, demand, now.ms, settings);
+            return Ok((!window.is_empty()).then_some((Slot::Worker(lease.worker), window)));
+        }
+        let (worker, first) = choose(source, now.ms, settings)?;
+        let start_ms = settings.layout.time_of(first);
+        if moving && start_ms > now.ms {
+            let cause = "the clock stepped back and no worker number is free at the new time";
+            return Err(Code::Clock.because(format!("{cause}; mend the clock, or widen workers")));
+        }
+        let mark_ms = mark_of(source.marks, worker);
+        let lease = self.new_lease(worker, first, mark_ms, settings);
+        let window = start_ms..self.window_end_ms(&lease, demand, now.ms, settings);
+        if window.is_empty() {
+            // A lease that owns nothing tells requests how long to wait.
+            self.install(lease, settings);
+        }
+        Ok((!window.is_empty()).then_some((Slot::Worker(worker), window)))
+    }
+
+    pub fn publish(&self, reservation: Reservation, settings: &Settings) {
+        let (Slot::Worker(worker), window) = (reservation.slot(), reservation.range()) else {
+            unreachable!("a snowflake plans only windows")
+        };
+        let now_ms = self.clock.unix_ms();
+        match self.lease.load_full() {
+            Some(lease) if lease.worker == worker && lease.end_ms() == window.start => {
+                lease.extend(window.end, now_ms, settings);
+            }
+            _ => {
+                let first = settings.layout.position_from(window.start);
+                let lease = self.new_lease(worker, first, window.start, settings);
+                lease.extend(window.end, now_ms, settings);
+                self.install(lease, settings);
+            }
+        }
+    }
+
+    /// Gives up the window.
+    pub fn discard(&self) {
+        self.lease.load().as_deref().inspect(|lease| lease.revoke());
+    }
+
+    /// Stops issuing, and returns the unused time that ends at this node's last reservation.
+    pub fn close(&self, settings: &Settings) -> Option<(Slot, Range<u64>)> {
+        let lease = self.lease.swap(None)?;
+        let unused = lease.close()?.next_multiple_of(settings.layout.per_tick());
+        let window = settings.layout.time_of(unused)..lease.end_ms();
+        (!window.is_empty()).then_some((Slot::Worker(lease.worker), window))
+    }
+
+    fn new_lease(&self, worker: u32, first: u64, mark_ms: u64, settings: &Settings) -> Lease {
+        let lease = Lease::new(worker, first, mark_ms, settings);
+        lease.jump(first, &*self.clock, settings);
+        lease
+    }
+
+    fn install(&self, lease: Lease, settings: &Settings) {
+        match self.lease.load().as_deref() {
+            Some(old) if settings.policy == Policy::SpareWorker => drop(old.close()),
+            Some(old) => lease.follow(old, settings),
+            None => {
+                let now = Now { ms: self.clock.unix_ms(), seen_ms: 0, position: Some(lease.first) };
+                self.count_step(now.rollback_ms(settings));
+            }
+        }
+        self.lease.store(Some(lease.into()));
+    }
+
+    /// `now + reserve_for`, or just past what is needed if that is later, so that restarts don't
+    /// pile windows up. The further load has pushed the ticks, the more is added.
+    fn window_end_ms(
+        &self,
+        lease: &Lease,
+        demand: Demand,
+        now_ms: u64,
+        settings: &Settings,
+    ) -> u64 {
+        let Settings { layout, reserve_for_ms, max_borrow_ms, .. } = settings;
+        let present = layout.position_at(now_ms).max(settings.floor);
+        let start = lease.position().unwrap_or(0).max(present);
+        let last_needed =
+            start.saturating_add(demand.total.saturating_sub(1)).min(layout.end_position());
+        let needed_ms =
+            layout.time_of(last_needed).min(lease.borrow_limit_ms(now_ms, &*self.clock, settings));
+        let pushed_ms = start.saturating_sub(present.max(lease.first)).div_ceil(layout.per_tick())
+            * layout.tick_ms;
+        let for_load_ms = needed_ms.max(layout.time_of(start))
+            + pushed_ms.min(*reserve_for_ms.max(max_borrow_ms));
+        let cap_ms = lease.cap_ms(now_ms, &*self.clock, settings);
+        let last_ms = for_load_ms.max(now_ms + reserve_for_ms - 1).min(cap_ms);
+        (layout.time_of(layout.position_at(last_ms)) + layout.tick_ms).min(layout.end_ms())
+    }
+
+    /// Earlier readings are loaded before the clock is read, so a slow thread never sees a step
+    /// that did not happen.
+    #[inline]
+    fn read_clock(&self, lease: Option<&Lease>, settings: &Settings) -> Result<Now, Refusal> {
+        let (seen_ms, position) =
+            lease.map_or((0, None), |lease| (lease.seen_ms(), lease.position()));
+        let last_ms = self.last_reading_ms.load(Acquire);
+        let ms = self.clock.unix_ms();
+        if ms != last_ms
+            && self.last_reading_ms.compare_exchange(last_ms, ms, AcqRel, Acquire).is_ok()
+        {
+            self.count_step(last_ms.saturating_sub(ms));
+        }
+        if ms >= settings.layout.end_ms() {
+            return Err(exhausted(&settings.layout));
+        }
+        Ok(Now { ms, seen_ms, position })
+    }
+
+    fn count_step(&self, back_ms: u64) {
+        if back_ms > 0 {
+            self.clock_steps.add(1);
+            warn!(tag = &*self.tag, back_ms, "the clock stepped back");
+        }
+    }
+}
+
+/// The fewest and the most IDs that satisfy a request.
+#[inline]
+fn counts(want: Want, settings: &Settings) -> Result<(u64, u64), Refusal> {
+    let layout = &settings.layout;
+    match want {
+        Want::UpTo(most) => Ok((1, most)),
+        Want::Consecutive(2..) => {
+            Err(Code::WrongKind.because("snowflake IDs are not consecutive; use NEXTIDS"))
+        }
+        Want::Consecutive(count) | Want::Exactly(count) => {
+            let most =
+                (settings.max_borrow_ms / layout.tick_ms + 1).saturating_mul(layout.per_tick());
+            if count > most {
+                let cause = format!("max_borrow covers at most {most} IDs in one batch");
+                return Err(Code::Limit.because(format!("{cause}; ask for fewer, or raise it")));
+            }
+            Ok((count, count))
+        }
+    }
+}
+
+/// A worker number for a new lease, and the position to begin at.
+fn choose(source: Source<'_>, now_ms: u64, settings: &Settings) -> Result<(u32, u64), Refusal> {
+    let Settings { layout, workers, .. } = settings;
+    let present = layout.position_at(now_ms);
+    let chosen = if source.shared || settings.policy == Policy::SpareWorker {
+        let worker = workers.least_busy(source.stripe, source.marks, layout.time_of(present));
+        worker.map(|worker| (worker, mark_of(source.marks, worker)))
+    } else {
+        workers.latest(source.stripe, source.marks, now_ms + settings.slack_ms())
+    };
+    let (worker, from_ms) = chosen.ok_or_else(|| Code::Unsafe.because(NO_WORKER))?;
+    Ok((worker, layout.position_from(from_ms).max(present).max(settings.floor)))
+}

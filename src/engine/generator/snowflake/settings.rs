@@ -1,0 +1,69 @@
+//! What a snowflake tag is set to, and how far ahead of the clock that lets its marks get.
+
+use super::layout::Layout;
+use super::workers::Workers;
+use crate::engine::clock::rfc3339;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::Marks;
+
+/// A mark that is further ahead of the clock comes from a clock that was badly wrong.
+const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
+
+/// The answer to a clock that steps back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    Continue,
+    Wait,
+    SpareWorker,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub layout: Layout,
+    /// The numbers that this node may take.
+    pub workers: Workers,
+    /// The lowest position that may still be issued.
+    pub floor: u64,
+    pub policy: Policy,
+    pub reserve_for_ms: u64,
+    pub max_wait_ms: u64,
+    pub max_borrow_ms: u64,
+}
+
+impl Settings {
+    /// How far ahead of a right clock a crash can leave a mark.
+    pub fn slack_ms(&self) -> u64 {
+        self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
+    }
+
+    /// No window that was reserved by `unix_ms` ends later than this, even one that the store has
+    /// forgotten since it held `marks`. It may also have forgotten all but the last of `skips`.
+    ///
+    /// Under `continue` a node goes on from the floor, or from its number's mark, if that is ahead
+    /// of the clock. The end of an ordinary window doesn't count as that, and neither does a wild
+    /// mark, whose number nodes leave behind.
+    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
+        let ahead = unix_ms + self.reserve_for_ms + self.layout.tick_ms..unix_ms + WILD_AHEAD_MS;
+        let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
+        let from_ms = marks.fold(self.layout.time_of(self.floor).max(unix_ms), u64::max);
+        match self.policy {
+            Policy::Continue => {
+                from_ms.saturating_add(self.slack_ms().saturating_mul(skips.max(1).into()))
+            }
+            _ => unix_ms + self.slack_ms(),
+        }
+    }
+}
+
+pub fn exhausted(layout: &Layout) -> Refusal {
+    let end = rfc3339(layout.end_ms());
+    Code::Exhausted
+        .because(format!("its time bits end at {end}; check the clock, or use a new tag"))
+}
+
+pub fn behind_clock(behind_ms: u64) -> Refusal {
+    Code::Clock.because(format!(
+        "the clock is {behind_ms} ms behind, which is more than max_wait; mend the clock, or set \
+         on_rollback to continue"
+    ))
+}

@@ -1,0 +1,243 @@
+//! `nextid migrate`: hold the names in the target, retire the source, copy its final marks, and open
+//! the copy last. Stopping at any point leaves each tag usable in at most one place, and running
+//! again finishes the job.
+
+mod rules;
+
+use anyhow::{Result, bail, ensure};
+use rules::{Fate, Rules};
+
+use super::{for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use crate::common::pattern::Pattern;
+use crate::engine::store::{self, Access, Header, Loaded, Slot, Store};
+use crate::engine::stripe::Stripe;
+use crate::engine::tag::{Cause, Event, Halt, Stage, StoreId, Stored, check_name, check_segment};
+
+/// How many names a plan shows.
+const NAMES_SHOWN: usize = 10;
+
+/// Checks all that [`migrate`] checks and says what it would do, without changing or creating
+/// anything. `create` says whether a missing target may be created.
+pub async fn plan(from: Store, to: Store, create: bool, tags: Option<Pattern>) -> Result<String> {
+    let (from, source) = open(from.with_access(Access::Look)).await?;
+    let to = to.with_access(Access::Look);
+    let is_new = create && to.probe().await == Err(store::empty());
+    let (to, target) = match is_new {
+        true => {
+            let stripe = to.settings.stripe.unwrap_or(Stripe::WHOLE);
+            (to, Header::new(stripe)?)
+        }
+        false => open(to).await?,
+    };
+    let migration = Migration::new(from, source, to, target, tags);
+    let moving = migration.check(is_new).await?.0;
+    let Migration { from, to, rules: Rules { source, target, .. }, tags } = migration;
+    let state = match (is_new, target.retired) {
+        (true, _) => "DOES NOT EXIST, and will be created".into(),
+        (_, true) => format!("id {}, retired, and will be in use again", target.id),
+        (_, false) => format!("id {}", target.id),
+    };
+    let mut shown: Vec<_> =
+        moving.iter().take(NAMES_SHOWN).map(|name| format!("{name:?}")).collect();
+    shown.extend((moving.len() > NAMES_SHOWN).then(|| "…".into()));
+    let retired = if tags.is_some() { "these tags" } else { "the whole source" };
+    Ok(format!(
+        "From: {} (id {}, stripe {})\nTo:   {} ({state}, stripe {})\nTags: {} ({})\n\
+         This retires {retired}: nodes on it will stop once their reserves are used up.",
+        from.settings.location,
+        source.id,
+        source.stripe,
+        to.settings.location,
+        target.stripe,
+        moving.len(),
+        shown.join(", "),
+    ))
+}
+
+pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<String> {
+    let (from, source) = open(from.with_access(Access::Migrate)).await?;
+    let (to, target) = open(to.with_access(Access::Migrate)).await?;
+    let migration = Migration::new(from, source, to, target, tags);
+    let Migration { from, to, rules: Rules { source, target, .. }, tags } = &migration;
+    let gone = migration.check(false).await?.1;
+    if source.forgot_ids > 0 && !to.is_shared() {
+        to.require_format_2("the source's skips").await?;
+    }
+    to.change_header(|header| header.inherit(source)).await?;
+    // What the target can't hold shows now, at no cost in downtime. And from here on, no node on
+    // the target takes one of these names for a new tag.
+    let mut names = migration.names().await?;
+    for_each(&names, async |name| migration.hold(name).await).await?;
+    if tags.is_none() {
+        from.change_header(|header| header.retired = true).await?;
+        let held = std::mem::replace(&mut names, migration.names().await?);
+        let late: Vec<_> =
+            names.iter().filter(|name| held.binary_search(name).is_err()).cloned().collect();
+        for_each(&late, async |name| migration.hold(name).await).await?;
+    }
+    for_each(&names, async |name| retry(async || migration.retire(name).await).await).await?;
+    // This is written on every run. Its commit also makes an earlier run's durable, even one that
+    // was cut short while it waited for a standby.
+    from.change_header(|header| header.partial_migrations += 1).await?;
+    let moved = for_each(&names, async |name| retry(async || migration.open(name).await).await);
+    let moved = moved.await?.into_iter().filter(|moved| *moved).count();
+    to.change_header(|header| header.retired = false).await?;
+    let retired = if tags.is_some() { "They are" } else { "The whole source is" };
+    let left = match gone {
+        0 => String::new(),
+        _ => format!(" {gone} more already live in another store."),
+    };
+    Ok(format!(
+        "Moved {moved} tags from {} to {} (id {}, stripe {}).{left}\n{retired} retired: point the nodes at the new store.",
+        from.settings.location, to.settings.location, target.id, target.stripe
+    ))
+}
+
+struct Migration {
+    from: Store,
+    to: Store,
+    rules: Rules,
+    tags: Option<Pattern>,
+}
+
+impl Migration {
+    fn new(from: Store, source: Header, to: Store, target: Header, tags: Option<Pattern>) -> Self {
+        Self { rules: Rules { source, target, target_is_shared: to.is_shared() }, from, to, tags }
+    }
+
+    async fn names(&self) -> Result<Vec<String>> {
+        let mut names = names(&self.from).await?;
+        names.retain(|name| self.tags.as_ref().is_none_or(|pattern| pattern.matches(name)));
+        Ok(names)
+    }
+
+    /// Looks for every conflict, and changes nothing. Returns the tags that will move, and how many
+    /// an earlier migration has taken elsewhere. `is_new` says that the target doesn't exist yet.
+    async fn check(&self, is_new: bool) -> Result<(Vec<String>, usize)> {
+        let mut all = self.names().await?;
+        self.rules.check_stores(all.is_empty())?;
+        if self.rules.target.retired {
+            // Its old nodes could start a tag again that has been made elsewhere since it retired.
+            let returning =
+                names(&self.to).await?.iter().all(|name| all.binary_search(name).is_ok());
+            ensure!(
+                returning && self.tags.is_none(),
+                "`nextid migrate` has retired the target; only the whole store that it was \
+                 migrated to can be migrated back into it"
+            );
+        }
+        let check = async |name: &str| {
+            check_name(name.as_bytes())?;
+            let source = self.read_source(name).await?.1;
+            let present =
+                if is_new { Stored::default() } else { self.read_target(name, &source).await?.1 };
+            Ok((self.rules.judge(&source, &present)?, *present.stage() == Stage::Absent))
+        };
+        let (fates, unknown_there): (Vec<_>, Vec<_>) =
+            for_each(&all, check).await?.into_iter().unzip();
+        let gone = fates.iter().filter(|fate| **fate == Fate::Gone).count();
+        let mut fates = fates.into_iter();
+        all.retain(|_| fates.next() == Some(Fate::Moves));
+        // A store in use may hold nothing but signposts, and still be moved whole.
+        let is_in_use = self.tags.is_none() && !self.rules.source.retired;
+        ensure!(
+            gone == 0 || !all.is_empty() || is_in_use || !unknown_there.contains(&true),
+            "these tags were already migrated to another store, whose stripe overlaps this one's; \
+             migrate from that one"
+        );
+        Ok((all, gone))
+    }
+
+    async fn read_source(&self, name: &str) -> Result<(Loaded, Stored)> {
+        let loaded = self.from.load(name).await?;
+        let mut stored = stored_or_adopted(&loaded)?;
+        if self.rules.fate(&stored) == Fate::Moves {
+            check_segment(&stored.definition.resolve(false)?, &loaded, &self.from)?;
+            stored.check_mark(&loaded)?;
+        }
+        Ok((loaded, stored))
+    }
+
+    async fn read_target(&self, name: &str, source: &Stored) -> Result<(Loaded, Stored)> {
+        let loaded = self.to.load(name).await?;
+        if self.rules.fate(source) == Fate::Moves {
+            check_segment(&source.definition.resolve(false)?, &loaded, &self.to)?;
+        }
+        let stored = Stored::of(&loaded.record)?;
+        Ok((loaded, stored))
+    }
+
+    /// Puts a copy in the target that no node can use. A tag that is in use there stays so.
+    async fn hold(&self, name: &str) -> Result<()> {
+        let (loaded, source) = self.read_source(name).await?;
+        let moves = self.rules.fate(&source) == Fate::Moves;
+        if let Some(feature) = source.definition.settings.needs().next().filter(|_| moves) {
+            self.to.require_format_2(feature).await?;
+        }
+        let hold = async || {
+            let (at, present) = self.read_target(name, &source).await?;
+            write(&self.to, &at, &present, &self.rules.held(&source, &present, at.header())?).await
+        };
+        retry(hold).await?;
+        if moves { raise_marks(&self.to, name, &loaded.record.marks).await } else { Ok(()) }
+    }
+
+    async fn retire(&self, name: &str) -> Result<Option<()>> {
+        let (loaded, mut stored) = self.read_source(name).await?;
+        if self.rules.fate(&stored) != Fate::Moves {
+            return Ok(Some(()));
+        }
+        if stored.stage().is_open() {
+            stored.catch_up(&loaded, loaded.header())?;
+            stored.owe_nothing(loaded.header());
+        }
+        stored.try_apply(Event::Retire(StoreId::of(&self.rules.target)), self.from.name())?;
+        write(&self.from, &loaded, &Stored::of(&loaded.record)?, &stored).await
+    }
+
+    /// Returns whether the tag has moved.
+    async fn open(&self, name: &str) -> Result<Option<bool>> {
+        // The target is read first. A migration in the other direction would have to change it
+        // before it could open the source again, and that fails the swap below.
+        let at = self.to.load(name).await?;
+        let (present, (loaded, source)) = (Stored::of(&at.record)?, self.read_source(name).await?);
+        if self.rules.fate(&source) != Fate::Moves {
+            return Ok(Some(false));
+        }
+        let arriving = match (source.stage(), present.stage()) {
+            (Stage::Moved { .. }, Stage::Arriving { .. }) if self.rules.is_rerun(&source) => true,
+            (Stage::Moved { .. }, stage) if stage.is_open() && self.rules.is_rerun(&source) => {
+                false
+            }
+            _ => bail!("another migration or a failover has changed it; run the command again"),
+        };
+        if loaded.record.marks.iter().any(|(slot, mark)| at.mark(*slot) < Some(*mark)) {
+            return raise_marks(&self.to, name, &loaded.record.marks).await.map(|()| None);
+        }
+        let mut new = self.rules.held(&source, &present, at.header())?;
+        // A node that already serves this name from the target discards what it holds below.
+        new.definition.floor = new.definition.floor.max(loaded.mark(Slot::Segment).unwrap_or(0));
+        new.try_apply(Event::Open, self.to.name())?;
+        if arriving {
+            // Either store may have been restored since, and have forgotten that it had the tag.
+            new.skip(&at, loaded.header(), source.skipped)?;
+            new.catch_up(&at, at.header())?;
+            if repaired_by_unknown_amount(&source, &loaded)
+                || repaired_by_unknown_amount(&present, &at)
+            {
+                let windows = new
+                    .definition
+                    .resolve(at.shared)?
+                    .floor_past_windows(at.now_ms, &at.record.marks);
+                let halt = Halt { below: new.definition.floor.max(windows), cause: Cause::Rewound };
+                new.try_apply(Event::Halt(halt), self.to.name())?;
+            }
+        }
+        Ok(write(&self.to, &at, &present, &new).await?.map(|()| true))
+    }
+}
+
+/// Whether the store was repaired after it closed the tag, by a skip that format 1 didn't record.
+fn repaired_by_unknown_amount(closed: &Stored, at: &Loaded) -> bool {
+    at.header().has_unsized_skip() && at.header().forgot_until_ms > closed.closed_after_repair
+}

@@ -1,0 +1,141 @@
+//! What a migration may do with one tag, and what the target then holds. There is no I/O here.
+
+use anyhow::{Result, ensure};
+
+use crate::engine::store::Header;
+use crate::engine::tag::{Event, Stage, StoreId, Stored};
+
+pub struct Rules {
+    pub source: Header,
+    pub target: Header,
+    pub target_is_shared: bool,
+}
+
+/// What becomes of a name in the source.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Moves,
+    /// An earlier migration has taken the tag to a third store.
+    Gone,
+    /// The source only keeps the name for another store.
+    Claim,
+}
+
+impl Rules {
+    /// `no_tags` says that there is nothing to move.
+    pub fn check_stores(&self, no_tags: bool) -> Result<()> {
+        let Self { source, target, .. } = self;
+        ensure!(
+            source.id != target.id,
+            "--from and --to are the same store, or one is a copy of the other"
+        );
+        // A stripe can go back into the wider store that it came from. Each tag must show that.
+        let may_go_back = target.stripe.contains(source.stripe) && (target.retired || !no_tags);
+        ensure!(source.stripe.contains(target.stripe) || may_go_back, self.not_within());
+        ensure!(
+            source.forgot_ids == 0
+                || source.forgot_until_ms.is_some()
+                || !(target.is_format_1() && self.target_is_shared),
+            "the source has skipped at a failover, and the target needs format 2 to keep that; run \
+             `nextid upgrade` on the target"
+        );
+        Ok(())
+    }
+
+    pub fn fate(&self, source: &Stored) -> Fate {
+        let target = StoreId::of(&self.target);
+        match source.stage() {
+            stage if stage.is_claim() => Fate::Claim,
+            stage if stage.elsewhere().iter().any(|other| other.rivals(&target)) => Fate::Gone,
+            _ => Fate::Moves,
+        }
+    }
+
+    /// Whether the source has already given the tag up to the target.
+    pub fn is_rerun(&self, source: &Stored) -> bool {
+        source.stage().elsewhere().iter().any(|other| other.id == self.target.id)
+    }
+
+    /// Refuses a tag that can't move safely. `present` is what the target holds.
+    pub fn judge(&self, source: &Stored, present: &Stored) -> Result<Fate> {
+        let (fate, ours, theirs) = (self.fate(source), &source.definition, &present.definition);
+        if fate != Fate::Moves {
+            return Ok(fate);
+        }
+        let (stage, from) = (present.stage(), StoreId::of(&self.source));
+        if !self.source.stripe.contains(self.target.stripe) {
+            let only_there = !stage.is_claim() && stage.elsewhere() == std::slice::from_ref(&from);
+            let is_back = stage.is_open() && self.is_rerun(source);
+            ensure!(only_there || is_back, self.not_within());
+        }
+        if *stage != Stage::Absent && !stage.is_claim() {
+            let same = || ours.same_settings(theirs, self.target_is_shared);
+            ensure!(
+                ours.agrees_with(theirs) && (theirs.migrated || !stage.is_open() || same()),
+                "the target has it with other settings; make them the same, or leave it out with --tags"
+            );
+        }
+        // The tag has been in the third store before the source. It may also have gone there again,
+        // but only if it has left the source, and by way of the target.
+        let may_be_later = !source.stage().is_open() && theirs.may_come_from(&from);
+        let is_past = |other: &StoreId| match stage {
+            Stage::Orphaned(_) => !may_be_later,
+            Stage::Claimed(_) => {
+                !other.stripe.overlaps(self.target.stripe) || ours.may_come_from(other)
+            }
+            _ => ours.came_from.contains(&other.id) && !may_be_later,
+        };
+        let is_own_claim = |other: &StoreId| stage.is_claim() && other.id == self.target.id;
+        let third =
+            stage.elsewhere().iter().find(|o| o.id != from.id && !is_own_claim(o) && !is_past(o));
+        if let Some(StoreId { id, .. }) = third {
+            anyhow::bail!(
+                "the target says that it lives in a third store, {id}; migrate from that one"
+            );
+        }
+        ensure!(
+            ours.settings.needs().next().is_none()
+                || !(self.target.is_format_1() && self.target_is_shared),
+            "its settings need format 2; run `nextid upgrade` on the target"
+        );
+        Ok(fate)
+    }
+
+    /// What the target should hold until the tag is opened there. `header` is the target's.
+    pub fn held(&self, source: &Stored, present: &Stored, header: &Header) -> Result<Stored> {
+        if self.judge(source, present)? != Fate::Moves {
+            // Only a signpost goes along, so that nobody starts the tag afresh in the target.
+            let is_needed = *present.stage() == Stage::Absent && !self.is_rerun(source);
+            return Ok(if is_needed { source.signpost() } else { present.clone() });
+        }
+        let mut new = present.clone();
+        new.definition = match present.stage() {
+            stage if *stage == Stage::Absent || stage.is_claim() => source.definition.clone(),
+            _ => present.definition.merged(&source.definition),
+        };
+        new.definition.migrated = true;
+        new.definition.came_from.insert(self.source.id.clone());
+        // If the source has given the tag up before, the target may have issued from it since and
+        // forgotten that. Then its skips apply.
+        if !present.stage().is_open() && !self.is_rerun(source) {
+            new.owe_nothing(header);
+        }
+        let target = "target";
+        new.try_apply(Event::Hold(StoreId::of(&self.source)), target)?;
+        // A halt goes along, unless an operator has lifted it in the target since an earlier run.
+        // Only an open copy can show that: a damaged source may have lost versions.
+        let is_open_copy = present.definition.migrated && present.stage().is_open();
+        let lifted = is_open_copy && present.definition.version > source.definition.version;
+        if let Some(halt) = source.stage().halt().filter(|_| !lifted) {
+            new.try_apply(Event::Halt(halt), target)?;
+        }
+        Ok(new)
+    }
+
+    fn not_within(&self) -> String {
+        format!(
+            "the stripe {} is not within the source's, {}, so it would overlap the other stripes",
+            self.target.stripe, self.source.stripe
+        )
+    }
+}

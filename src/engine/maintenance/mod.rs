@@ -1,0 +1,140 @@
+//! The commands that work on stores without serving. Each returns what it has to say.
+
+mod migrate;
+mod repair;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+pub use migrate::{migrate, plan};
+#[cfg(test)]
+pub use repair::skip_ahead;
+pub use repair::{release_claims, repair};
+
+use crate::engine::clock::Clock;
+use crate::engine::store::{
+    self, ATTEMPTS, Access, FORMAT, Header, Loaded, Marks, Settings, Slot, Store,
+};
+use crate::engine::tag::{Definition, Event, Stage, Stored};
+
+/// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
+const AT_ONCE: usize = 64;
+
+pub async fn init(stores: Vec<Settings>, clock: Arc<dyn Clock>) -> Result<String> {
+    let mut report = String::new();
+    for settings in stores {
+        let before = existing(settings.clone(), &clock)?.probe().await;
+        let settings = Settings { create: true, create_despite_doubt: true, ..settings };
+        let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
+        let (store, Header { id, stripe, .. }) = open(store).await?;
+        let state = if before.is_ok() { "exists already" } else { "was created" };
+        report += &format!(
+            "The store at {} {state}: id {id}, stripe {stripe}.\n",
+            store.settings.location
+        );
+        if let Some(doubt) = before.err().filter(|error| *error != store::empty()) {
+            report +=
+                &format!("Make sure that it is the only one. A node would have said: {doubt}\n");
+        }
+    }
+    Ok(report
+        + "Put each id in its store's section of the config file, and nodes refuse any other store.")
+}
+
+/// Raises the stores to the latest format.
+pub async fn upgrade(stores: Vec<Store>) -> Result<String> {
+    let mut report = String::new();
+    for store in stores {
+        let (store, header) = open(store).await?;
+        store.change_header(Header::upgrade).await?;
+        let state = match header.is_format_1() {
+            true => format!("now has format {FORMAT}. Older nodes refuse it, and reserve no more"),
+            false => format!("already has format {FORMAT}"),
+        };
+        report += &format!("The store at {} {state}.\n", store.settings.location);
+    }
+    Ok(report)
+}
+
+/// A store for a command that must not create it.
+pub fn existing(settings: Settings, clock: &Arc<dyn Clock>) -> Result<Store> {
+    let store = Store::new(Settings { create: false, ..settings }, clock.clone())?;
+    Ok(store.with_access(Access::Maintain))
+}
+
+async fn open(store: Store) -> Result<(Store, Header)> {
+    store
+        .probe()
+        .await
+        .with_context(|| format!("the store at {} is refused", store.settings.location))?;
+    let header = store.header().expect("the probe has read it");
+    Ok((store, header))
+}
+
+/// Every tag, with the dropped ones and Leaf's bare rows, in order.
+async fn names(store: &Store) -> Result<Vec<String>> {
+    // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
+    let mut names = store.bare_tags().await?;
+    let mut page = store.list(None).await?;
+    while let Some((last, _)) = page.last() {
+        let next = store.list(Some(last)).await?;
+        names.extend(std::mem::replace(&mut page, next).into_iter().map(|(name, _)| name));
+    }
+    names.sort_unstable();
+    names.dedup();
+    Ok(names)
+}
+
+async fn for_each<T>(names: &[String], work: impl AsyncFn(&str) -> Result<T>) -> Result<Vec<T>> {
+    let each = async |name: &String| {
+        work(name).await.with_context(|| format!("tag '{}'", name.escape_debug()))
+    };
+    stream::iter(names).map(each).buffered(AT_ONCE).try_collect().await
+}
+
+/// Repeats a step until it wins its swap.
+async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+    for _ in 0..ATTEMPTS {
+        if let Some(done) = step().await? {
+            return Ok(done);
+        }
+    }
+    anyhow::bail!("other writers keep changing it; run the command again")
+}
+
+/// Never lowers one. A mark that was deleted or lowered first halts the tag, or this would hide that.
+async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
+    for (slot, mark) in marks {
+        let raise = async || {
+            let loaded = store.load(name).await?;
+            if loaded.mark(*slot) >= Some(*mark) {
+                return Ok(Some(()));
+            }
+            let old = Stored::of(&loaded.record)?;
+            let mut checked = old.clone();
+            checked.check_mark(&loaded)?;
+            if checked.stage() != old.stage() {
+                return write(store, &loaded, &old, &checked).await.map(|_| None);
+            }
+            Ok(store.move_mark(&loaded, *slot, *mark).await?.then_some(()))
+        };
+        retry(raise).await?;
+    }
+    Ok(())
+}
+
+/// A bare row of Leaf's gets the definition that a node would give it.
+fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
+    let mut stored = Stored::of(&loaded.record)?;
+    if *stored.stage() == Stage::Absent {
+        stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+        assert!(stored.apply(Event::Define));
+    }
+    Ok(stored)
+}
+
+/// Replaces `old`, the definition in `at`. `None` if another writer came first.
+async fn write(store: &Store, at: &Loaded, old: &Stored, new: &Stored) -> Result<Option<()>> {
+    Ok((old == new || store.define(at, &new.encode()).await?).then_some(()))
+}

@@ -1,0 +1,221 @@
+//! `nextid repair`: moves every mark past anything that may have been issued.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use crate::engine::clock::{Clock, rfc3339};
+use crate::engine::ids::MAX_ID;
+use crate::engine::store::sled::Salvage;
+use crate::engine::store::{Access, Header, Marks, Settings, Skips, Slot, Store};
+use crate::engine::stripe::Stripe;
+use crate::engine::tag::{Cause, Event, Halt, Stored, default_reserve_ms};
+
+/// How far a repair moves each tag.
+#[derive(Clone, Copy)]
+struct Leap {
+    /// In ID space.
+    ids: u64,
+    /// More, counting only the IDs that the stripe owns.
+    skip: (u64, Stripe),
+    /// The latest end of any window that is known of.
+    window_end_ms: u64,
+    /// The present, if windows may have been reserved right up to it.
+    now_ms: Option<u64>,
+    shared: bool,
+}
+
+pub async fn repair(
+    settings: Settings,
+    skip: Option<u64>,
+    clock: Arc<dyn Clock>,
+) -> Result<String> {
+    let location = settings.location.clone();
+    let salvage = location.directory().map(Salvage::read).transpose();
+    let salvage = salvage.with_context(|| format!("the store at {location} can't be repaired"))?;
+    match (salvage.flatten(), skip) {
+        (Some(salvage), skip) => rebuild(salvage, skip, clock.unix_ms()),
+        (None, Some(ids)) => skip_ahead(existing(settings, &clock)?, ids).await,
+        (None, None) => open(existing(settings, &clock)?).await.map(|_| {
+            format!(
+                "The store at {location} is not damaged, and nothing was changed.\nIf it is a restored backup, \
+                 run this again with --skip N."
+            )
+        }),
+    }
+}
+
+/// `repair --lost`: frees the names that were claimed for, or migrated to, a store that is gone.
+pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
+    let (store, header) = open(store).await?;
+    ensure!(
+        header.id != lost,
+        "{lost} is this store's own id; --lost names the store that is gone"
+    );
+    let release = async |name: &str| {
+        let loaded = store.load(name).await?;
+        let old = Stored::of(&loaded.record)?;
+        let mut new = old.clone();
+        let released = new.apply(Event::Lose(lost.into()));
+        Ok(write(&store, &loaded, &old, &new).await?.map(|()| released))
+    };
+    let names = names(&store).await?;
+    let released = for_each(&names, async |name| retry(async || release(name).await).await).await?;
+    Ok(format!(
+        "Released {} names that lived in the store {lost}. To use one again, restart the nodes, and \
+         TAG CREATE it with a start above every ID that it ever issued.",
+        released.iter().filter(|released| **released).count()
+    ))
+}
+
+/// Everything goes into one commit, so that no half-repaired store can be started.
+fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<String> {
+    let known = salvage.slack.or(skip.map(|_| 0)).context(
+        "the witness is lost, so nothing shows how far the marks had got; run this again with --skip N, \
+         where N is more than any tag can have moved since these files were last whole, counting reserves, SET and TAG ADVANCE",
+    )?;
+    let ids = known.saturating_add(skip.unwrap_or(0));
+    let leap = Leap {
+        ids: known,
+        skip: (skip.unwrap_or(0), salvage.contents.header.stripe),
+        window_end_ms: salvage.latest_window_end_ms,
+        now_ms: skip.map(|_| now_ms),
+        shared: false,
+    };
+    let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
+    let forgot = skip.is_some() || lost > 0;
+    let header = &mut salvage.contents.header;
+    let before = header.skips;
+    header.upgrade();
+    header.add_repair(ids, forgot.then(|| leap.forgotten_until_ms()));
+    for (name, record) in &mut salvage.contents.records {
+        let mut stored = Stored::of(record)?;
+        if stored.stage().is_claim() {
+            continue;
+        }
+        // The damage may have cost a closed tag its final marks, so that moves too.
+        leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
+        if stored.stage().is_open() {
+            stored.skipped = header.skips.since(before.since(stored.skipped));
+        }
+        if salvage.may_have_lost_retirements {
+            let halt = Halt { below: stored.definition.floor, cause: Cause::MayHaveMoved };
+            stored.try_apply(Event::Halt(halt), "repaired")?;
+        }
+        record.definition = Some(stored.encode());
+    }
+    let windows = match salvage.latest_window_end_ms {
+        0 => String::new(),
+        end_ms => format!(", and every snowflake tag to {} or later", rfc3339(end_ms)),
+    };
+    let halted = if salvage.may_have_lost_retirements { HALTED_NOTE } else { "" };
+    let kept = salvage.rebuild(now_ms)?;
+    let mut report = format!(
+        "Kept the damaged files in {}.\nSalvaged {count} tags and lost {lost}.\n",
+        kept.display()
+    );
+    report += &format!("Moved every segment tag forward by {ids}{windows}.\n");
+    if lost > 0 && skip.is_none() {
+        report += &format!("No lost segment tag had issued an ID as high as {ids}.\n");
+    }
+    report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
+    Ok(report + halted + if forgot { CREATION_NOTE } else { "" })
+}
+
+/// Records the skip in the header first, so that even after an interruption each tag takes it. Leaf
+/// and nodes of format 1 know nothing of that, so the marks are then moved at once.
+pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
+    // A backup of a retired store may be from before a migration back into it.
+    let (store, before) = open(store.with_access(Access::Migrate)).await?;
+    let leap = Leap {
+        ids: 0,
+        skip: (ids, before.stripe),
+        window_end_ms: 0,
+        now_ms: Some(store.now_ms()),
+        shared: store.is_shared(),
+    };
+    let record = |header: &mut Header| {
+        if !leap.shared {
+            header.upgrade();
+        }
+        header.add_repair(ids, Some(leap.forgotten_until_ms()));
+    };
+    store.change_header(record).await?;
+    let Skips { repairs, repair_ids, .. } = store.skips();
+    let skip = async |name: &str| {
+        let loaded = store.load(name).await?;
+        let (mut stored, mut marks) = (stored_or_adopted(&loaded)?, loaded.record.marks.clone());
+        // A tag that a migration has closed takes the skip when one opens it again.
+        if !stored.stage().is_open() {
+            return Ok(Some(None));
+        }
+        stored.catch_up(&loaded, &before)?;
+        leap.apply(&mut stored, &mut marks)?;
+        stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
+        let definition = &stored.definition;
+        let is_used_up = definition.floor > definition.resolve(leap.shared)?.max_id();
+        Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
+    };
+    let skip = async |name: &str| match retry(async || skip(name).await).await? {
+        Some((marks, is_used_up)) => {
+            raise_marks(&store, name, &marks).await.map(|()| Some(is_used_up))
+        }
+        None => Ok(None),
+    };
+    let names = names(&store).await?;
+    let moved = for_each(&names, skip)
+        .await
+        .context("the repair is not complete; run it again before starting any node")?;
+    let count = moved.iter().flatten().count();
+    let used_up = names.iter().zip(moved).filter(|(_, is_used_up)| *is_used_up == Some(true));
+    let used_up: String = used_up
+        .map(|(name, _)| format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"))
+        .collect();
+    Ok(format!(
+        "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{used_up}{CREATION_NOTE}"
+    ))
+}
+
+const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the record of which is lost, so all are \
+    halted. Resume with TAG ADVANCE only those that still belong here.\n";
+
+const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a tag in this store is made only by an \
+                             admin, with TAG CREATE and an explicit start, or with SET.";
+
+impl Leap {
+    /// The floor rises too: it covers the worker numbers whose marks are lost, and makes running
+    /// nodes discard what they hold.
+    fn apply(self, stored: &mut Stored, marks: &mut Marks) -> Result<()> {
+        let start = stored.skip_start(marks.get(&Slot::Segment).copied());
+        let definition = &mut stored.definition;
+        let floor = match definition.resolve(self.shared)?.snowflake() {
+            Some(snowflake) => {
+                let end_ms = self
+                    .end_ms(|now_ms| snowflake.windows_end_ms(now_ms, marks, 1))
+                    .min(snowflake.layout.end_ms());
+                marks.values_mut().for_each(|mark| *mark = end_ms.max(*mark));
+                snowflake.layout.first_id_from(end_ms)
+            }
+            None => {
+                let mark = marks.entry(Slot::Segment).or_default();
+                let (skip, stripe) = self.skip;
+                let known = start.saturating_add(self.ids).min(MAX_ID + 1);
+                *mark = stripe.end_of(known, skip).min(MAX_ID + 1);
+                *mark
+            }
+        };
+        definition.floor = definition.floor.max(floor);
+        definition.version += 1;
+        Ok(stored.try_apply(Event::Repair(stored.definition.floor), "repaired")?)
+    }
+
+    fn end_ms(self, past_windows: impl FnOnce(u64) -> u64) -> u64 {
+        self.window_end_ms.max(self.now_ms.map_or(0, past_windows))
+    }
+
+    /// A forgotten tag's settings are gone too. This assumes the defaults, and a tick of up to 1 s.
+    fn forgotten_until_ms(self) -> u64 {
+        self.end_ms(|now_ms| now_ms + default_reserve_ms(self.shared) + 2000)
+    }
+}

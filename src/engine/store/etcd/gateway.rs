@@ -1,0 +1,159 @@
+//! Requests to one member's v3 JSON gateway: logging in, and what its errors mean.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::StatusCode;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+
+use crate::common::endpoint::Endpoint;
+use crate::engine::store::remote::{Url, tls};
+use crate::engine::store::{Error, Result};
+
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const MAX_ERROR_CHARACTERS: usize = 300;
+
+/// How etcd refuses a token that has expired, or that is older than a change to its users. It does
+/// so before it changes anything.
+const STALE_TOKEN: [&str; 2] = ["invalid auth token", "revision of auth store is old"];
+
+/// What it takes to reach any member.
+pub struct Gateway {
+    url: Arc<Url>,
+    connector: HttpsConnector<HttpConnector>,
+}
+
+pub struct Member {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    url: Arc<Url>,
+    base: String,
+    token: Option<String>,
+}
+
+impl Gateway {
+    pub fn new(url: &Url) -> Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        let builder =
+            HttpsConnectorBuilder::new().with_tls_config(tls::client_config(url.tls.as_ref())?);
+        let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
+        Ok(Self { url: url.clone().into(), connector })
+    }
+
+    pub async fn connect(&self, at: &Endpoint) -> Result<Member> {
+        let scheme = if self.url.tls.is_some() { "https" } else { "http" };
+        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
+        let base = format!("{scheme}://{at}/v3");
+        let mut member = Member { client, url: self.url.clone(), base, token: None };
+        member.log_in().await?;
+        Ok(member)
+    }
+}
+
+impl Member {
+    /// Any failure may be an expired token, since some releases of etcd answer one by closing the
+    /// connection. A read can do no harm, so it is sent again whatever the cause.
+    pub async fn read(&mut self, path: &str, body: &Value) -> Result<Value> {
+        self.post_with_token(path, body, |_| true).await
+    }
+
+    /// It is sent again only if etcd says that it refused the token.
+    pub async fn write(&mut self, body: &Value) -> Result<Value> {
+        let is_stale = |cause: &str| STALE_TOKEN.iter().any(|text| cause.ends_with(text));
+        self.post_with_token("kv/txn", body, is_stale).await
+    }
+
+    async fn post_with_token(
+        &mut self,
+        path: &str,
+        body: &Value,
+        needs_new_token: impl Fn(&str) -> bool,
+    ) -> Result<Value> {
+        match self.post(path, body).await {
+            Err(Error::Down(cause)) if self.token.is_some() && needs_new_token(&cause) => {
+                self.log_in().await?;
+                self.post(path, body).await
+            }
+            reply => reply,
+        }
+    }
+
+    async fn log_in(&mut self) -> Result<()> {
+        let Some(name) = &self.url.user else { return Ok(()) };
+        // etcd refuses a stale token even on a request for a new one.
+        self.token = None;
+        let body = json!({"name": name, "password": self.password()});
+        self.token = self.post("auth/authenticate", &body).await?["token"].as_str().map(Into::into);
+        Ok(())
+    }
+
+    async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        let mut request = hyper::Request::post(format!("{}/{path}", self.base));
+        if let Some(token) = &self.token {
+            request = request.header(hyper::header::AUTHORIZATION, token);
+        }
+        let request = request.body(body.to_string().into()).map_err(Error::down)?;
+        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        let body = body.map_err(|error| Error::Down(error.to_string()))?.to_bytes();
+        match serde_json::from_slice(&body) {
+            Ok(reply) if head.status.is_success() => Ok(reply),
+            _ => {
+                let secrets = [self.token.as_deref(), self.password()];
+                Err(Error::Down(explain(head.status, &body, secrets.into_iter().flatten())))
+            }
+        }
+    }
+
+    fn password(&self) -> Option<&str> {
+        self.url.password.as_ref().map(|password| password.expose())
+    }
+}
+
+/// etcd's own words, on one line. They are in `error`, in `message` or in both, depending on its
+/// release, and what is refused before it reaches the gateway gets plain text.
+fn explain<'a>(status: StatusCode, body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
+    let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    let mut text = match json["message"].as_str().or(json["error"].as_str()) {
+        Some(text) => text.to_owned(),
+        None => format!("its v3 gateway answered {status}: {}", String::from_utf8_lossy(body)),
+    };
+    // The texts of etcd's server are fixed, but a proxy's page may quote the request. Hiding a
+    // password such as `etcd` within a fixed text would only give it away.
+    if !text.starts_with("etcdserver: ") {
+        for secret in secrets.filter(|secret| !secret.is_empty()) {
+            let quoted = Value::from(secret).to_string();
+            text = text.replace(&quoted[1..quoted.len() - 1], "…").replace(secret, "…");
+        }
+    }
+    let printable = |character: char| if character.is_control() { ' ' } else { character };
+    text.trim().chars().take(MAX_ERROR_CHARACTERS).map(printable).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_keep_their_text_and_lose_secrets() {
+        let explain = |body: &str| {
+            explain(StatusCode::BAD_REQUEST, body.as_bytes(), ["tok.7", "s3\"cret"].into_iter())
+        };
+        for body in
+            [r#"{"error":"why"}"#, r#"{"message":"why"}"#, r#"{"error":"why","message":"why"}"#]
+        {
+            assert_eq!(explain(body), "why");
+        }
+        assert_eq!(
+            explain("bad\ntok.7 {\"password\":\"s3\\\"cret\"} s3\"cret\n"),
+            r#"its v3 gateway answered 400 Bad Request: bad … {"password":"…"} …"#
+        );
+        assert_eq!(explain(&"é".repeat(9999)).chars().count(), MAX_ERROR_CHARACTERS);
+    }
+}

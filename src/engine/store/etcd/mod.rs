@@ -1,0 +1,355 @@
+//! The etcd store, through the v3 JSON gateway: the gRPC client would need `protoc` to build.
+//!
+//! | Key, after the prefix | Value |
+//! |---|---|
+//! | `header` | The header |
+//! | `changed` | Nothing; it is written with each definition, and so has the latest revision |
+//! | `tags/` tag | The definition |
+//! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
+//! | `receipts/` name | The receipt, in 20 digits, since etcd compares values as bytes |
+
+mod gateway;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use gateway::{Gateway, Member};
+use serde_json::{Value, json};
+
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::remote::{Connector, Pool, Standing, Url};
+use super::{Backend, Error, Record, Result, Settings, Slot};
+use crate::common::endpoint::Endpoint;
+
+/// Small in tests, so that the contract's few tags take several pages.
+const PAGE_KEYS: usize = if cfg!(test) { 5 } else { 10_000 };
+
+/// By default etcd takes 128 operations in a transaction. A load needs two for each tag. A swap
+/// needs one, and the conditions within it count too.
+const BATCH: usize = 64;
+
+/// How etcd refuses a request that is beyond its limits, which an operator may have lowered.
+const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is too large"];
+
+/// Requests, and the conditions on which they are done.
+struct Transaction {
+    conditions: Vec<Value>,
+    requests: Vec<Value>,
+}
+
+impl Transaction {
+    fn into_json(self) -> Value {
+        let fields = [("compare", self.conditions), ("success", self.requests)];
+        fields.into_iter().collect()
+    }
+}
+
+pub struct Etcd {
+    pool: Pool<Login>,
+    prefix: String,
+}
+
+struct Login {
+    gateway: Gateway,
+    prefix: String,
+}
+
+#[async_trait]
+impl Connector for Login {
+    type Connection = Member;
+
+    async fn connect(&self, at: &Endpoint) -> Result<Member> {
+        self.gateway.connect(at).await
+    }
+
+    /// A member that is cut off from its quorum still accepts connections, but can't read.
+    async fn examine(&self, member: &mut Member) -> Result<Standing> {
+        let read = |key| json!({"request_range": {"key": encode(self.prefix.clone() + key)}});
+        let reads = ["header", "changed"].map(read);
+        let reply = member.read("kv/txn", &json!({"success": reads})).await?;
+        let pair = |index: usize| {
+            pairs(&self.prefix, &reply["responses"][index]["response_range"])
+                .map(|mut pairs| pairs.pop())
+        };
+        let (header, revision) =
+            (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
+        let head = Head { header, revision, ..Head::default() };
+        Ok(Standing { head, sources: Some(Vec::new()), ..Standing::default() })
+    }
+
+    async fn ping(&self, member: &mut Member) -> Result<()> {
+        self.examine(member).await.map(drop)
+    }
+}
+
+impl Etcd {
+    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+        let login = Login { gateway: Gateway::new(url)?, prefix: prefix(url) };
+        Ok(Self { pool: Pool::new(login, url, settings), prefix: prefix(url) })
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.pool.read(async |member| within_limits(member.read(path, &body).await)).await
+    }
+
+    /// The keys from `start` up to `end` that were written after the revision `since`.
+    async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
+        let (mut from, mut found) = (start.to_owned(), Vec::new());
+        loop {
+            let mut range =
+                json!({"key": self.key(&from), "range_end": self.key(end), "limit": PAGE_KEYS});
+            // With this filter etcd reads the whole range for every page.
+            if since > 0 {
+                range["min_mod_revision"] = (since + 1).to_string().into();
+            }
+            let page = pairs(&self.prefix, &self.post("kv/range", range).await?)?;
+            let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
+            found.extend(page);
+            let Some(next) = next else { return Ok(found) };
+            from = next;
+        }
+    }
+
+    async fn write(&self, transaction: Transaction) -> Result<Value> {
+        let body = transaction.into_json();
+        self.pool.write(async |member| within_limits(member.write(&body).await)).await
+    }
+
+    async fn swap(&self, condition: Value, request: Value) -> Result<bool> {
+        let transaction = Transaction { conditions: vec![condition], requests: vec![request] };
+        Ok(self.write(transaction).await?["succeeded"] == true)
+    }
+
+    /// Runs each of `items` as a transaction within `shared`, and returns whether each has won.
+    async fn swap_each(
+        &self,
+        mut shared: Transaction,
+        mut items: Vec<Transaction>,
+    ) -> Result<Vec<bool>> {
+        if let [item] = &mut items[..] {
+            shared.conditions.append(&mut item.conditions);
+            shared.requests.append(&mut item.requests);
+            return Ok(vec![self.write(shared).await?["succeeded"] == true]);
+        }
+        let places = shared.requests.len()..shared.requests.len() + items.len();
+        let nested = |item: Transaction| Value::from_iter([("request_txn", item.into_json())]);
+        shared.requests.extend(items.into_iter().map(nested));
+        // If a shared condition fails, there are no responses.
+        let reply = self.write(shared).await?;
+        Ok(places
+            .map(|place| reply["responses"][place]["response_txn"]["succeeded"] == true)
+            .collect())
+    }
+
+    fn put(&self, key: &str, value: &str) -> Value {
+        json!({"request_put": {"key": self.key(key), "value": encode(value)}})
+    }
+
+    fn key(&self, key: &str) -> String {
+        encode(format!("{}{key}", self.prefix))
+    }
+
+    fn holds(&self, key: &str, value: Option<&str>) -> Value {
+        match value {
+            Some(value) => json!({"key": self.key(key), "target": "VALUE", "value": encode(value)}),
+            None => self.has_revision(key, 0),
+        }
+    }
+
+    /// `order` is `LESS` or `GREATER`. Neither holds for a key that is missing.
+    fn receipt_is(&self, key: &str, order: &str, value: u64) -> Value {
+        let mut condition = self.holds(key, Some(&receipt_text(value)));
+        condition["result"] = order.into();
+        condition
+    }
+
+    fn has_revision(&self, key: &str, revision: u64) -> Value {
+        json!({"key": self.key(key), "target": "MOD", "mod_revision": revision.to_string()})
+    }
+
+    fn fence(&self, at: Fence<'_>) -> Transaction {
+        Transaction {
+            conditions: vec![self.holds("header", Some(at.header))],
+            requests: Vec::new(),
+        }
+    }
+}
+
+fn within_limits(reply: Result<Value>) -> Result<Value> {
+    match reply {
+        Err(Error::Down(cause)) if TOO_MUCH.iter().any(|text| cause.ends_with(text)) => {
+            Err(Error::Rejected(cause))
+        }
+        reply => reply,
+    }
+}
+
+fn pairs(prefix: &str, range: &Value) -> Result<Vec<Pair>> {
+    let decode = |field: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
+    };
+    let pair = |pair: &Value| {
+        Some(Pair {
+            key: decode(&pair["key"])?.strip_prefix(prefix)?.into(),
+            value: decode(&pair["value"])?,
+            revision: pair["mod_revision"].as_str()?.parse().ok()?,
+        })
+    };
+    // The gateway leaves out what is empty.
+    let pairs = range.as_object().ok_or_else(malformed)?.get("kvs").and_then(Value::as_array);
+    pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
+}
+
+struct Pair {
+    key: String,
+    value: String,
+    revision: u64,
+}
+
+#[async_trait]
+impl Backend for Etcd {
+    async fn head(&self) -> Result<Head> {
+        self.pool.head().await
+    }
+
+    async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
+        self.swap(self.holds("header", old), self.put("header", new)).await
+    }
+
+    fn most(&self) -> Most {
+        Most { loads: BATCH, swaps: BATCH }
+    }
+
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let reads = tags.iter().flat_map(|tag| {
+            let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
+            [
+                json!({"request_range": {"key": self.key(&format!("tags/{tag}"))}}),
+                json!({"request_range": {"key": self.key(&start), "range_end": self.key(&end)}}),
+            ]
+        });
+        let reads = Transaction { conditions: Vec::new(), requests: reads.collect() };
+        let reply = self.post("kv/txn", reads.into_json()).await?;
+        let pairs =
+            |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
+        (0..tags.len())
+            .map(|index| record(pairs(2 * index)?.pop(), &pairs(2 * index + 1)?))
+            .collect()
+    }
+
+    async fn swap_marks(
+        &self,
+        at: Fence<'_>,
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let mut shared = self.fence(at);
+        if let Some(ReceiptStep { name, least, new }) = receipt {
+            let key = format!("receipts/{name}");
+            shared.conditions.push(self.receipt_is(&key, "LESS", new));
+            let below_least = least.checked_sub(1);
+            shared
+                .conditions
+                .extend(below_least.map(|value| self.receipt_is(&key, "GREATER", value)));
+            shared.requests.push(self.put(&key, &receipt_text(new)));
+        }
+        let item = |&MarkSwap { tag, revision, slot, old, new }| {
+            let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
+            let defined = self.has_revision(&format!("tags/{tag}"), revision);
+            Transaction {
+                conditions: vec![defined, self.holds(&key, old.as_deref())],
+                requests: vec![self.put(&key, &new.to_string())],
+            }
+        };
+        self.swap_each(shared, swaps.iter().map(item).collect()).await
+    }
+
+    async fn swap_definitions(
+        &self,
+        at: Fence<'_>,
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let mut shared = self.fence(at);
+        shared.requests.push(self.put("changed", ""));
+        let item = |&DefinitionSwap { tag, revision, new }| {
+            let key = format!("tags/{tag}");
+            Transaction {
+                conditions: vec![self.has_revision(&key, revision)],
+                requests: vec![self.put(&key, new)],
+            }
+        };
+        self.swap_each(shared, swaps.iter().map(item).collect()).await
+    }
+
+    async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
+        // `~` is above every character of a receipt's name.
+        let (start, end) = (format!("receipts/{prefix}"), format!("receipts/{prefix}~"));
+        let found = self.scan(&start, &end, 0).await?;
+        let receipt = |pair: Pair| {
+            Some((pair.key.strip_prefix("receipts/")?.into(), pair.value.parse().ok()?))
+        };
+        found.into_iter().map(|pair| receipt(pair).ok_or_else(malformed)).collect()
+    }
+
+    async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
+        let key = format!("receipts/{name}");
+        let request = match new {
+            Some(new) => self.put(&key, &receipt_text(new)),
+            None => json!({"request_delete_range": {"key": self.key(&key)}}),
+        };
+        self.swap(self.holds(&key, old.map(receipt_text).as_deref()), request).await
+    }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        Ok(definitions(self.scan("tags/", "tags0", since).await?))
+    }
+
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let from = after.map_or("tags/".into(), |after| format!("tags/{after}\0"));
+        let range = json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": most});
+        Ok(definitions(pairs(&self.prefix, &self.post("kv/range", range).await?)?))
+    }
+}
+
+fn record(definition: Option<Pair>, marks: &[Pair]) -> Result<Record> {
+    let mark = |pair: &Pair| {
+        let slot = match pair.key.split_once('\0')?.1 {
+            "segment" => Slot::Segment,
+            worker => Slot::Worker(worker.parse().ok()?),
+        };
+        Some((slot, pair.value.parse().ok()?))
+    };
+    Ok(Record {
+        revision: definition.as_ref().map_or(0, |pair| pair.revision),
+        definition: definition.map(|pair| pair.value),
+        marks: marks.iter().map(mark).collect::<Option<_>>().ok_or_else(malformed)?,
+        no_segment: None,
+    })
+}
+
+fn definitions(pairs: Vec<Pair>) -> Vec<(String, String)> {
+    pairs.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect()
+}
+
+fn mark_key(tag: &str, slot: Slot) -> String {
+    match slot {
+        Slot::Segment => format!("marks/{tag}\0segment"),
+        Slot::Worker(worker) => format!("marks/{tag}\0{worker}"),
+    }
+}
+
+fn receipt_text(value: u64) -> String {
+    format!("{value:020}")
+}
+
+fn prefix(url: &Url) -> String {
+    let path = url.path.trim_end_matches('/');
+    format!("/{}/", if path.is_empty() { "nextid" } else { path })
+}
+
+fn encode(text: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+fn malformed() -> Error {
+    Error::Rejected("etcd holds a key or a value there that nextid did not write".into())
+}

@@ -1,0 +1,217 @@
+//! What a store records about itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::backend::Head;
+use super::{Error, Result};
+use crate::engine::defaults::is_default;
+use crate::engine::stripe::Stripe;
+
+/// The version of everything that is stored, in any back end. Nodes of format 1 drop the fields
+/// that they don't know, so whatever must be neither dropped nor ignored needs format 2.
+pub const FORMAT: u32 = 2;
+
+const MAX_PARTNERS: usize = 16;
+
+/// On sled it must fit the witness file, so it holds no list there.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Header {
+    format: u32,
+    pub id: String,
+    pub stripe: Stripe,
+    /// `nextid migrate` has moved, or is moving, the whole store elsewhere.
+    pub retired: bool,
+    /// Counts the times that tags were retired, so that a repair can tell if it lost that.
+    pub partial_migrations: u32,
+    /// Set once the store may have forgotten a tag: no forgotten time window ends later than this.
+    pub forgot_until_ms: Option<u64>,
+    /// The database server that nodes last wrote to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub primary: Option<Primary>,
+    /// All skips so far. They are recorded only in format 2, as are the fields below.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skips: Skips,
+    /// `failover_skip`, kept here so that a node whose config file lacks it applies it too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failover_skip: u64,
+    /// When the last failover was noticed. Every window that it lost was reserved before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failover_ms: u64,
+    /// How far a tag that looks new may have got, here or in a store that was migrated into this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgot_ids: u64,
+    /// The failovers that may have lost such a tag, for one that has a skip of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgot_failovers: u32,
+    /// It was repaired in format 1, by a skip that nothing records.
+    #[serde(default, skip_serializing_if = "is_default")]
+    unsized_skip: bool,
+}
+
+/// What lets a node tell the primary from a replica or an old primary.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Primary {
+    pub server: String,
+    /// Rises with each change of server, so that the newest of several hosts' headers is known.
+    pub term: u64,
+    /// Servers that have been seen to replicate from each other. One may take over from another
+    /// without being promoted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partners: Vec<String>,
+}
+
+/// Running totals. A *skip* moves every tag forward, past IDs that the store may have forgotten. It
+/// is one write to the header, so no node sees it half done. Each tag records the totals that it
+/// has taken, and takes the rest before its next reservation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Skips {
+    #[serde(skip_serializing_if = "is_default")]
+    pub repairs: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair_ids: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failovers: u32,
+    /// The sum of the store's `failover_skip` over those failovers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failover_ids: u64,
+}
+
+impl Header {
+    pub fn new(stripe: Stripe) -> Result<Self> {
+        Ok(Self {
+            format: FORMAT,
+            id: super::random_id()?,
+            stripe,
+            retired: false,
+            partial_migrations: 0,
+            forgot_until_ms: None,
+            primary: None,
+            skips: Skips::default(),
+            failover_skip: 0,
+            failover_ms: 0,
+            forgot_ids: 0,
+            forgot_failovers: 0,
+            unsized_skip: false,
+        })
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let damaged = |error| Error::Unusable(format!("its header is damaged: {error}"));
+        match serde_json::from_str(text).map_err(damaged)? {
+            Version { format: 1..=FORMAT } => serde_json::from_str(text).map_err(damaged),
+            Version { format } => Err(Error::Unusable(format!(
+                "it has format {format} and this nextid reads up to format {FORMAT}; upgrade nextid"
+            ))),
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("plain data")
+    }
+
+    pub fn is_format_1(&self) -> bool {
+        self.format == 1
+    }
+
+    /// Raises it to the latest format.
+    pub fn upgrade(&mut self) {
+        (self.unsized_skip, self.format) = (self.has_unsized_skip(), FORMAT);
+    }
+
+    /// Whether it was repaired by a skip that `skips` doesn't count.
+    pub fn has_unsized_skip(&self) -> bool {
+        self.unsized_skip || (self.is_format_1() && self.forgot_until_ms.is_some())
+    }
+
+    /// Records a repair that moves tags by `ids`. With `forgot_until_ms`, whole tags may be lost.
+    pub fn add_repair(&mut self, ids: u64, forgot_until_ms: Option<u64>) {
+        self.forgot_until_ms = self.forgot_until_ms.max(forgot_until_ms);
+        if !self.is_format_1() {
+            self.skips.repairs = self.skips.repairs.saturating_add(1);
+            self.skips.repair_ids = self.skips.repair_ids.saturating_add(ids);
+            self.forgot_ids = self.forgot_ids.saturating_add(forgot_until_ms.map_or(0, |_| ids));
+        }
+    }
+
+    /// A tag that the source of a migration has forgotten would look new here too.
+    pub fn inherit(&mut self, source: &Self) {
+        self.forgot_until_ms = self.forgot_until_ms.max(source.forgot_until_ms);
+        if !self.is_format_1() {
+            self.unsized_skip |= source.has_unsized_skip();
+            self.forgot_ids = self.forgot_ids.max(source.forgot_ids);
+            self.forgot_failovers = self.forgot_failovers.max(source.forgot_failovers);
+            self.failover_ms = self.failover_ms.max(source.failover_ms);
+        }
+    }
+
+    /// Only a node's start can lower it, and a running node whose file has more raises it again.
+    pub(super) fn set_failover_skip(&mut self, skip: u64, starting: bool) {
+        if starting || skip > self.failover_skip {
+            self.failover_skip = skip;
+        }
+    }
+
+    /// Records the server that has answered, and counts a failover if it is a new one. `known` is
+    /// the header that this process saw last, which a failover may have lost.
+    pub(super) fn meet(&mut self, head: &Head, known: Option<&Self>, now_ms: u64) {
+        let Some(server) = &head.server else { return };
+        let seen = known.and_then(|known| known.primary.as_ref());
+        let first = || Primary { server: server.clone(), term: 0, partners: Vec::new() };
+        let primary = self.primary.get_or_insert_with(|| seen.cloned().unwrap_or_else(first));
+        let lost = seen.filter(|seen| {
+            seen.term > primary.term || (seen.term == primary.term && seen.server != primary.server)
+        });
+        let is_failover = primary.server != *server || lost.is_some();
+        if is_failover {
+            primary.term = lost.map_or(primary.term, |lost| lost.term) + 1;
+            primary.server.clone_from(server);
+        }
+        for partner in head.partners.iter().flat_map(|partner| [server, partner]) {
+            if !primary.partners.contains(partner) {
+                primary.partners.push(partner.clone());
+            }
+        }
+        primary.partners.drain(..primary.partners.len().saturating_sub(MAX_PARTNERS));
+        if is_failover && !self.is_format_1() {
+            self.add_failover(known.map(|known| known.skips).unwrap_or_default(), now_ms);
+        }
+    }
+
+    /// It comes on top of the failovers that were `known`, even if their record is lost.
+    fn add_failover(&mut self, known: Skips, now_ms: u64) {
+        let (old, all) = (self.skips, self.skips.with_failovers_of(known));
+        self.skips.failovers = all.failovers.saturating_add(1);
+        self.skips.failover_ids = all.failover_ids.saturating_add(self.failover_skip);
+        self.forgot_ids =
+            self.forgot_ids.saturating_add(self.skips.failover_ids - old.failover_ids);
+        self.forgot_failovers =
+            self.forgot_failovers.saturating_add(self.skips.failovers - old.failovers);
+        self.failover_ms = self.failover_ms.max(now_ms);
+    }
+}
+
+impl Skips {
+    /// With the failovers of `other`, if it has more.
+    pub fn with_failovers_of(self, other: Self) -> Self {
+        Self {
+            failovers: self.failovers.max(other.failovers),
+            failover_ids: self.failover_ids.max(other.failover_ids),
+            ..self
+        }
+    }
+
+    /// Those that came after `taken`.
+    pub fn since(self, taken: Self) -> Self {
+        Self {
+            repairs: self.repairs.saturating_sub(taken.repairs),
+            repair_ids: self.repair_ids.saturating_sub(taken.repair_ids),
+            failovers: self.failovers.saturating_sub(taken.failovers),
+            failover_ids: self.failover_ids.saturating_sub(taken.failover_ids),
+        }
+    }
+}

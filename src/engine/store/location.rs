@@ -1,0 +1,105 @@
+//! Where a store is: a directory, or a database's URL.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+#[cfg(feature = "remote")]
+use super::remote::{Scheme, Url};
+use super::{Backend, Result, Settings, sled};
+use crate::common::secret::Secret;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    Directory(PathBuf),
+    #[cfg(feature = "remote")]
+    Remote(Box<Url>),
+    #[cfg(test)]
+    SharedMemory,
+}
+
+impl Location {
+    /// Relative paths start at `base`. An error never repeats the text, which may hold a password.
+    pub fn parse(text: &str, base: &Path) -> std::result::Result<Self, String> {
+        match text.split_once("://") {
+            #[cfg(feature = "remote")]
+            Some((scheme, rest)) => Ok(Self::Remote(Url::parse(scheme, rest, base)?.into())),
+            #[cfg(not(feature = "remote"))]
+            Some(_) => Err("this build has no shared stores; give a directory".into()),
+            // Taking a mistyped URL for a directory would start a new store, and so again at 1.
+            None if text.trim().is_empty() || text.starts_with('~') || is_url_like(text) => {
+                Err("expected a directory (without ~), or a URL such as postgres://host/db".into())
+            }
+            None => {
+                std::path::absolute(base.join(text)).map(Self::Directory).map_err(|e| e.to_string())
+            }
+        }
+    }
+
+    pub fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(path) => Some(path),
+            #[cfg(any(test, feature = "remote"))]
+            _ => None,
+        }
+    }
+
+    /// Whatever the passwords are, since the config file can give one apart from the URL.
+    pub fn is_same_store(&self, other: &Self) -> bool {
+        let without_password = |location: &Self| {
+            let mut location = location.clone();
+            location.set_password(Secret::new(""));
+            location
+        };
+        without_password(self) == without_password(other)
+    }
+
+    /// A directory has no use for one.
+    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
+    pub fn set_password(&mut self, password: Secret) {
+        #[cfg(feature = "remote")]
+        if let Self::Remote(url) = self {
+            url.password = Some(password);
+        }
+    }
+
+    /// Calls in flight: on sled they share a commit, and elsewhere each takes a connection.
+    pub(super) fn concurrency(&self) -> usize {
+        if self.directory().is_some() { sled::GROUP } else { 8 }
+    }
+
+    pub(super) fn backend(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
+        match self {
+            Self::Directory(path) => {
+                Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))
+            }
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => Ok(match url.scheme {
+                #[cfg(feature = "postgres")]
+                Scheme::Postgres => Box::new(super::postgres::Postgres::new(url, settings)?),
+                #[cfg(feature = "mysql")]
+                Scheme::Mysql => Box::new(super::mysql::Mysql::new(url, settings)?),
+                #[cfg(feature = "etcd")]
+                Scheme::Etcd => Box::new(super::etcd::Etcd::new(url, settings)?),
+            }),
+            #[cfg(test)]
+            Self::SharedMemory => Ok(Box::new(super::memory::Memory::default())),
+        }
+    }
+}
+
+fn is_url_like(text: &str) -> bool {
+    let first = text.split('/').next().unwrap_or_default();
+    first.contains([':', '@', '='])
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory(path) => path.display().fmt(f),
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => url.fmt(f),
+            #[cfg(test)]
+            Self::SharedMemory => f.write_str("memory"),
+        }
+    }
+}

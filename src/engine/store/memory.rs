@@ -1,0 +1,279 @@
+//! A store in memory that fails on demand.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
+use crate::engine::clock::TestClock;
+use crate::engine::stripe::Stripe;
+
+#[derive(Clone, Default)]
+pub struct Data {
+    pub head: Head,
+    pub records: BTreeMap<String, Record>,
+    pub receipts: BTreeMap<String, u64>,
+    /// Every mark that was ever moved, in order.
+    pub moves: Vec<Move>,
+}
+
+impl Data {
+    fn revision(&self, tag: &str) -> u64 {
+        self.records.get(tag).map_or(0, |record| record.revision)
+    }
+
+    fn swap_mark(&mut self, old: Option<u64>, change: Move) -> bool {
+        let marks = &mut self.records.entry(change.tag.clone()).or_default().marks;
+        let swapped = marks.get(&change.slot).copied() == old;
+        if swapped {
+            marks.insert(change.slot, change.new);
+            self.moves.push(change);
+        }
+        swapped
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub client: usize,
+    pub tag: String,
+    pub slot: Slot,
+    pub old: u64,
+    pub new: u64,
+    /// Whether the caller was told.
+    pub acknowledged: bool,
+}
+
+/// What happens to one call.
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    Works,
+    Fails,
+    Hangs,
+    Slow(Duration),
+    /// It takes effect, and the answer is lost.
+    Unanswered,
+    /// It fails, and takes effect at [`Memory::deliver_delayed`] all the same.
+    Delayed,
+}
+
+type Call = Box<dyn FnOnce(&mut Data) + Send>;
+
+/// One client's view of the data.
+#[derive(Clone)]
+pub struct Memory {
+    pub data: Arc<Mutex<Data>>,
+    delayed: Arc<Mutex<Vec<Call>>>,
+    client: usize,
+    fate: Arc<Mutex<Box<dyn FnMut() -> Fate + Send>>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            data: Arc::default(),
+            delayed: Arc::default(),
+            client: 0,
+            fate: Arc::new(Mutex::new(Box::new(|| Fate::Works))),
+        }
+    }
+}
+
+impl Memory {
+    /// Another view, with a fate of its own.
+    pub fn client(&self, client: usize) -> Self {
+        Self { data: self.data.clone(), delayed: self.delayed.clone(), client, ..Self::default() }
+    }
+
+    pub fn decide(&self, fate: impl FnMut() -> Fate + Send + 'static) {
+        *self.fate.lock() = Box::new(fate);
+    }
+
+    pub fn deliver_delayed(&self) {
+        self.delayed.lock().drain(..).for_each(|call| call(&mut self.data.lock()));
+    }
+
+    pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
+        Store::with_backend(
+            Self::settings(name, shared, stripe),
+            Box::new(self.clone()),
+            TestClock::new(),
+        )
+        .unwrap()
+    }
+
+    pub fn settings(name: &str, shared: bool, stripe: Option<Stripe>) -> Settings {
+        let location =
+            if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
+        Settings { stripe, ..Settings::new(name, location) }
+    }
+
+    async fn run<T>(&self, work: impl FnOnce(&mut Data, bool) -> T + Send + 'static) -> Result<T> {
+        let fate = self.fate.lock()();
+        match fate {
+            Fate::Works => {
+                tokio::task::yield_now().await;
+                return Ok(work(&mut self.data.lock(), true));
+            }
+            Fate::Slow(delay) => {
+                tokio::time::sleep(delay / 2).await;
+                let result = work(&mut self.data.lock(), true);
+                tokio::time::sleep(delay / 2).await;
+                return Ok(result);
+            }
+            Fate::Fails => {}
+            Fate::Hangs => std::future::pending().await,
+            Fate::Unanswered => drop(work(&mut self.data.lock(), false)),
+            Fate::Delayed => self.delayed.lock().push(Box::new(|data| drop(work(data, false)))),
+        }
+        Err(Error::Down("an injected fault".into()))
+    }
+
+    /// Tells `swaps` whether the fence holds, and whether the caller gets the answer.
+    async fn fenced(
+        &self,
+        at: Fence<'_>,
+        swaps: impl FnOnce(&mut Data, bool, bool) -> Vec<bool> + Send + 'static,
+    ) -> Result<Vec<bool>> {
+        let (header, server) = (at.header.to_owned(), at.server.map(str::to_owned));
+        self.run(move |data, answered| {
+            let same_server = server.is_none() || server == data.head.server;
+            swaps(data, data.head.header == Some(header) && same_server, answered)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    async fn head(&self) -> Result<Head> {
+        self.run(|data, _| data.head.clone()).await
+    }
+
+    async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
+        let (old, new) = (old.map(str::to_owned), new.to_owned());
+        self.run(move |data, _| {
+            (data.head.header == old).then(|| data.head.header = Some(new)).is_some()
+        })
+        .await
+    }
+
+    fn most(&self) -> Most {
+        Most { loads: 64, swaps: 64 }
+    }
+
+    async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
+        let tags: Vec<_> = tags.iter().map(|tag| tag.to_string()).collect();
+        self.run(move |data, _| {
+            tags.iter().map(|tag| data.records.get(tag).cloned().unwrap_or_default()).collect()
+        })
+        .await
+    }
+
+    async fn swap_marks(
+        &self,
+        at: Fence<'_>,
+        swaps: &[MarkSwap<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Vec<bool>> {
+        let own = |swap: &MarkSwap<'_>| {
+            (swap.tag.to_owned(), swap.revision, swap.slot, swap.old, swap.new)
+        };
+        let (client, swaps): (_, Vec<_>) = (self.client, swaps.iter().map(own).collect());
+        let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
+        self.fenced(at, move |data, holds, acknowledged| {
+            let can_step = step.as_ref().is_none_or(|(name, values)| {
+                data.receipts.get(name).is_some_and(|value| values.contains(value))
+            });
+            let swap = |(tag, revision, slot, old, new): (String, _, _, Option<u64>, _)| {
+                let change = Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged };
+                holds
+                    && can_step
+                    && data.revision(&change.tag) == revision
+                    && data.swap_mark(old, change)
+            };
+            let won: Vec<_> = swaps.into_iter().map(swap).collect();
+            if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
+                data.receipts.insert(name, values.end);
+            }
+            won
+        })
+        .await
+    }
+
+    async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
+        let prefix = prefix.to_owned();
+        self.run(move |data, _| {
+            data.receipts
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| name.starts_with(&prefix))
+                .collect()
+        })
+        .await
+    }
+
+    async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
+        let name = name.to_owned();
+        self.run(move |data, _| {
+            let swapped = data.receipts.get(&name).copied() == old;
+            match new {
+                _ if !swapped => {}
+                Some(new) => drop(data.receipts.insert(name, new)),
+                None => drop(data.receipts.remove(&name)),
+            }
+            swapped
+        })
+        .await
+    }
+
+    async fn swap_definitions(
+        &self,
+        at: Fence<'_>,
+        swaps: &[DefinitionSwap<'_>],
+    ) -> Result<Vec<bool>> {
+        let own =
+            |swap: &DefinitionSwap<'_>| (swap.tag.to_owned(), swap.revision, swap.new.to_owned());
+        let swaps: Vec<_> = swaps.iter().map(own).collect();
+        self.fenced(at, move |data, holds, _| {
+            let swap = |(tag, revision, new): (String, _, _)| {
+                let won = holds && data.revision(&tag) == revision;
+                if won {
+                    data.head.revision += 1;
+                    let record = data.records.entry(tag).or_default();
+                    (record.revision, record.definition) = (data.head.revision, Some(new));
+                }
+                won
+            };
+            swaps.into_iter().map(swap).collect()
+        })
+        .await
+    }
+
+    async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        let from = after.map_or(Bound::Unbounded, |after| Bound::Excluded(after.to_owned()));
+        self.run(move |data, _| {
+            let later = data.records.range((from, Bound::Unbounded));
+            later
+                .filter_map(|(tag, record)| Some((tag.clone(), record.definition.clone()?)))
+                .take(most)
+                .collect()
+        })
+        .await
+    }
+
+    async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        self.run(move |data, _| {
+            let changed = data.records.iter().filter(|(_, record)| record.revision > since);
+            changed
+                .filter_map(|(tag, record)| Some((tag.clone(), record.definition.clone()?)))
+                .collect()
+        })
+        .await
+    }
+}

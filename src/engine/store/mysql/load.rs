@@ -1,0 +1,57 @@
+//! Reads a batch of tags from our own tables and from Leaf's.
+
+use super::leaf;
+use super::session::{Session, failure, parse};
+use super::sql::{bytes, text};
+use crate::engine::store::{Record, Result, Slot};
+
+/// What a row has in place of a worker's number, if it is from one of the other two tables.
+const DEFINITION: i32 = -2;
+const SEGMENT: i32 = -1;
+
+/// Each row of the query has its tag's place from 1, the part of the tag, a number and a text.
+pub async fn records(session: &mut Session, tags: &[&str]) -> Result<Vec<Record>> {
+    let keys = tags.iter().map(|tag| bytes(tag)).collect::<Vec<_>>().join(", ");
+    let ours = format!(
+        "SELECT FIELD(tag, {keys}), {DEFINITION}, revision, definition
+        FROM nextid_tags WHERE tag IN ({keys})
+        UNION ALL SELECT FIELD(tag, {keys}), worker, mark, NULL
+        FROM nextid_workers WHERE tag IN ({keys})"
+    );
+    // The collation of Leaf's table may take one row for several names, so each asks for itself.
+    let leafs = (1..).zip(tags).map(|(place, tag)| {
+        format!(
+            " UNION ALL SELECT {place}, {SEGMENT}, max_id, CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)
+            FROM leaf_alloc WHERE biz_tag = {}",
+            text(tag)
+        )
+    });
+    // One statement reads all three tables as they were at one moment.
+    let (rows, cannot_hold) =
+        match session.query(&(ours.clone() + &leafs.collect::<String>())).await {
+            Ok(rows) => (rows, None),
+            // A batch is rejected instead, until the name that is at fault comes alone.
+            Err(error) => match leaf::cannot_hold(&error).filter(|_| tags.len() == 1) {
+                None => return Err(failure(error)),
+                cause => (session.query(&ours).await.map_err(failure)?, cause),
+            },
+        };
+    let (leaf_rows, our_rows) = rows.into_iter().partition(|row| row.get(1) == Some(SEGMENT));
+    let mut records = vec![Record::default(); tags.len()];
+    for (place, part, number, definition) in parse::<(usize, i32, u64, Option<String>)>(our_rows)? {
+        let record = &mut records[place - 1];
+        match part {
+            DEFINITION => (record.revision, record.definition) = (number, definition),
+            worker => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
+        }
+    }
+    let mut in_leaf: Vec<_> = tags.iter().map(|_| Vec::new()).collect();
+    for (place, _, max_id, biz_tag) in parse::<(usize, i32, _, _)>(leaf_rows)? {
+        in_leaf[place - 1].push(leaf::Row { biz_tag, max_id });
+    }
+    for ((record, tag), rows) in records.iter_mut().zip(tags).zip(in_leaf) {
+        record.marks.extend(leaf::mark(tag, &rows).map(|mark| (Slot::Segment, mark)));
+        record.no_segment = cannot_hold.clone().or_else(|| leaf::trouble(tag, &rows));
+    }
+    Ok(records)
+}

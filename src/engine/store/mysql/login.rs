@@ -1,0 +1,98 @@
+//! Opens connections for the pool, and takes back those that it gives up.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use async_trait::async_trait;
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+
+use super::abandon::Killer;
+use super::session::{Session, failure};
+use super::standing;
+use crate::common::endpoint::Endpoint;
+use crate::engine::store::remote::{Connector, Standing, Url};
+use crate::engine::store::{Error, Result, Settings};
+
+pub struct Login {
+    options: OptsBuilder,
+    killer: Killer,
+    /// With one host there is nothing to choose, and so no need to ask about replication.
+    pub has_several_hosts: bool,
+}
+
+impl Login {
+    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+        if url.path.is_empty() {
+            return Err(Error::Unusable("the URL must name a database: mysql://host/name".into()));
+        }
+        let tls = url.tls.clone().map(|tls| {
+            let identity =
+                tls.identity.map(|(chain, key)| ClientIdentity::new(chain.into(), key.into()));
+            SslOpts::default()
+                .with_disable_built_in_roots(tls.root.is_some())
+                .with_root_certs(tls.root.into_iter().map(Into::into).collect())
+                .with_client_identity(identity)
+        });
+        let options = OptsBuilder::default()
+            .user(url.user.as_deref())
+            .pass(url.password.as_ref().map(|password| password.expose()))
+            .db_name(Some(&url.path))
+            .prefer_socket(false)
+            .client_found_rows(true)
+            .ssl_opts(tls);
+        let (killer, has_several_hosts) = (Killer::new(settings.timeout), url.hosts.len() > 1);
+        Ok(Self { options, killer, has_several_hosts })
+    }
+
+    /// The driver panics on some logins that it can't carry out, and that must not end the process.
+    async fn log_in(&self, at: &Endpoint) -> Result<Conn> {
+        let mut login = Conn::new(self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port));
+        let outcome = poll_fn(|context| {
+            let polled = crate::common::panic::catch(|| login.as_mut().poll(context));
+            polled.map_or(Poll::Ready(None), |poll| poll.map(Some))
+        });
+        match outcome.await {
+            Some(Ok(connection)) => Ok(connection),
+            Some(Err(mysql_async::Error::Driver(
+                error @ (DriverError::UnknownAuthPlugin { .. }
+                | DriverError::CleartextPluginDisabled
+                | DriverError::MysqlOldPasswordDisabled),
+            ))) => Err(Error::Down(format!(
+                "nextid can't log in the way that this user must ({error}); give the user \
+                 caching_sha2_password, mysql_native_password, ed25519 or parsec"
+            ))),
+            Some(Err(error)) => Err(Error::Down(error.to_string())),
+            None => Err(Error::Down(
+                "the driver could not log in; check that there is a password, and use TLS if it is \
+                 longer than 200 bytes"
+                    .into(),
+            )),
+        }
+    }
+}
+
+#[async_trait]
+impl Connector for Login {
+    type Connection = Session;
+
+    async fn connect(&self, host: &Endpoint) -> Result<Session> {
+        Session::start(self.log_in(host).await?).await
+    }
+
+    async fn examine(&self, session: &mut Session) -> Result<Standing> {
+        standing::examine(session, self.has_several_hosts).await
+    }
+
+    async fn ping(&self, session: &mut Session) -> Result<()> {
+        session.connection.ping().await.map_err(failure)
+    }
+
+    async fn abandon(&self, host: &Endpoint, session: Session) {
+        let Session { connection, thread, is_busy, .. } = session;
+        drop(connection);
+        if let Some(thread) = thread.filter(|_| is_busy) {
+            self.killer.end(host, thread, || self.log_in(host)).await;
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! One connection, and the checks around each write on it.
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, Row};
+
+use super::abandon::Thread;
+use super::dialect::{Dialect, UNWRITABLE};
+use super::leaf;
+use super::sql::bytes;
+use super::swaps::Swap;
+use crate::engine::store::{Error, Result};
+
+pub const NO_SUCH_TABLE: u16 = 1146;
+const DUPLICATE_KEY: u16 = 1062;
+/// MariaDB gives the second when the lock in question is that of an `AUTO_INCREMENT` column.
+const DEADLOCKS: [u16; 2] = [1213, 1467];
+const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
+
+/// A deadlock says nothing of whether a swap would win. On Galera, any two that overlap have one.
+const DEADLOCK_ATTEMPTS: usize = 100;
+
+/// Strict mode keeps a name from being stored with `?` for what the table's character set lacks.
+const SETTINGS: [&str; 3] = [
+    "SET NAMES utf8mb4",
+    "SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+];
+
+/// Each read and write first waits for what other members have committed. A transaction that an
+/// error leaves open doesn't keep its locks for long, even if this node is paused.
+const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_reads = OFF
+    /*M!100300 , idle_transaction_timeout = 2 */";
+
+pub struct Session {
+    pub connection: Conn,
+    pub dialect: Dialect,
+    pub thread: Option<Thread>,
+    /// The server may still be working on the last call.
+    pub is_busy: bool,
+}
+
+impl Session {
+    pub async fn start(mut connection: Conn) -> Result<Self> {
+        // Sent together, since a node that is looking for a host gives each one little time.
+        let variables = "SHOW VARIABLES WHERE variable_name IN ('server_uuid', 'wsrep_on')";
+        let statements: Vec<_> = SETTINGS.into_iter().chain([variables]).map(Into::into).collect();
+        let variables: Vec<(String, String)> =
+            parse(run_all(&mut connection, &statements).await.map_err(failure)?)?;
+        let dialect = Dialect {
+            is_mariadb: !variables.iter().any(|(name, _)| name == "server_uuid"),
+            is_galera: variables.iter().any(|(name, value)| name == "wsrep_on" && value == "ON"),
+        };
+        let thread = Thread::of(&mut connection).await?;
+        if dialect.is_galera {
+            connection.query_drop(GALERA_SETTINGS).await.map_err(failure)?;
+        }
+        Ok(Self { connection, dialect, thread, is_busy: false })
+    }
+
+    pub async fn query(&mut self, sql: &str) -> mysql_async::Result<Vec<Row>> {
+        self.run(&[sql.into()]).await
+    }
+
+    /// A privileged user can write to a read-only server, and a proxy can change servers under a
+    /// connection. So the same round trip checks the server before the swap, and again after it: a
+    /// commit that came after `read_only` may be missing from the next primary. The second check
+    /// also fails to come if `KILL QUERY` ends a wait for a replica, which MariaDB calls a success.
+    ///
+    /// The checks are statements of their own, which no replica is sent. As a condition of the swap
+    /// they would be evaluated again there, and fail.
+    ///
+    /// Returns whether each item has won.
+    pub async fn swap(&mut self, swap: Swap) -> Result<Vec<bool>> {
+        let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
+        if let Some(server) = &swap.server {
+            let actual = self.dialect.server();
+            wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
+        }
+        // An error stops the statements that follow, and MySQL has no plainer way to raise one.
+        let before = format!("SET @won = (SELECT '' UNION ALL SELECT '' FROM DUAL WHERE {wrong})");
+        let after = format!("SELECT @won, {UNWRITABLE}");
+        let statements = [vec![before], swap.statements, vec![after]].concat();
+        let together = if swap.one_by_one { 1 } else { statements.len() };
+        let mut answer = self.run_in_parts(&statements, together).await;
+        for _ in 1..DEADLOCK_ATTEMPTS {
+            if !answer.as_ref().err().and_then(code).is_some_and(|code| DEADLOCKS.contains(&code)) {
+                break;
+            }
+            if swap.items > 1 {
+                // The next `BEGIN` would commit whatever the server has not undone by itself.
+                self.query("ROLLBACK").await.map_err(failure)?;
+            }
+            answer = self.run_in_parts(&statements, together).await;
+        }
+        if let Some(code) = answer.as_ref().err().and_then(code) {
+            // An error may leave a transaction open.
+            let none_won = format!("SELECT REPEAT('0', {}), {UNWRITABLE}", swap.items);
+            let lost = self.run(&["ROLLBACK".into(), none_won]).await;
+            if lost.is_ok() && code == DUPLICATE_KEY && swap.items > 1 {
+                return Err(Error::Rejected("a row of the batch has a duplicate key".into()));
+            }
+            let has_lost =
+                DEADLOCKS.contains(&code) || [DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code);
+            if lost.is_err() || has_lost {
+                answer = lost;
+            }
+        }
+        match parse::<(String, Option<String>)>(answer.map_err(failure)?)?.pop() {
+            Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
+            Some((won, None)) if won.len() == swap.items => {
+                Ok(won.chars().map(|digit| digit == '1').collect())
+            }
+            _ => Err(Error::Down("it broke off a write".into())),
+        }
+    }
+
+    async fn run_in_parts(
+        &mut self,
+        statements: &[String],
+        together: usize,
+    ) -> mysql_async::Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for part in statements.chunks(together) {
+            rows = self.run(part).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn run(&mut self, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+        self.is_busy = true;
+        let rows = run_all(&mut self.connection, statements).await;
+        self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
+        rows
+    }
+}
+
+/// Runs statements in one round trip, up to the first error. Returns the rows of the last.
+async fn run_all(connection: &mut Conn, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+    let mut results = connection.query_iter(statements.join(";\n")).await?;
+    // The driver reports an error only when that statement's rows are asked for.
+    for _ in 1..statements.len() {
+        results.collect::<Row>().await?;
+    }
+    results.collect().await
+}
+
+pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
+    let malformed = |_| Error::Rejected("its row holds a value that is not valid".into());
+    rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
+}
+
+/// `None` for any error in `expected`.
+pub fn rows_unless(
+    answer: mysql_async::Result<Vec<Row>>,
+    expected: &[u16],
+) -> Result<Option<Vec<Row>>> {
+    match answer {
+        Err(error) if code(&error).is_some_and(|code| expected.contains(&code)) => Ok(None),
+        answer => answer.map(Some).map_err(failure),
+    }
+}
+
+pub fn failure(error: mysql_async::Error) -> Error {
+    leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
+}
+
+/// `None` unless the server itself has answered with the error.
+fn code(error: &mysql_async::Error) -> Option<u16> {
+    if let mysql_async::Error::Server(error) = error { Some(error.code) } else { None }
+}

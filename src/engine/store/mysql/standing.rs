@@ -1,0 +1,130 @@
+//! Asks a server what it holds, and what part it plays in replication.
+
+use std::collections::HashMap;
+
+use mysql_async::Row;
+
+use super::dialect::UNWRITABLE;
+use super::session::{NO_SUCH_TABLE, Session, failure, parse, rows_unless};
+use super::sql::receipts_under;
+use crate::engine::store::backend::Head;
+use crate::engine::store::remote::{Source, Standing, UNNAMED_PARTNER};
+use crate::engine::store::{Error, Result};
+
+const PRIVILEGE_NEEDED: u16 = 1227;
+
+/// Any user may see these. A server leaves out the ones that it doesn't have.
+const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN (
+    'wsrep_cluster_status', 'wsrep_ready', 'Slave_running', 'Slaves_running',
+    'Rpl_semi_sync_master_status', 'Rpl_semi_sync_master_clients',
+    'Rpl_semi_sync_source_status', 'Rpl_semi_sync_source_clients')";
+
+pub async fn examine(session: &mut Session, with_replication: bool) -> Result<Standing> {
+    let mut status = Fields::default();
+    if with_replication || session.dialect.is_galera {
+        status = Fields::new(parse(session.query(STATUS).await.map_err(failure)?)?);
+    }
+    // Such a member refuses reads too, so there is no telling what it holds.
+    if session.dialect.is_galera
+        && (status.get("wsrep_cluster_status") != "Primary" || status.get("wsrep_ready") != "ON")
+    {
+        return Err(Error::Down(
+            "it is a Galera member that is cut off from its cluster, or not ready".into(),
+        ));
+    }
+    let sql = format!(
+        "SELECT {UNWRITABLE}, {}, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+        session.dialect.server()
+    );
+    let mut rows = parse(session.query(&sql).await.map_err(failure)?)?;
+    let (unwritable, server, clock_ms) = rows.pop().unwrap_or_default();
+    let receipts = match with_replication {
+        true => format!("(SELECT BIT_XOR(CRC32(CONCAT(tag, mark))) FROM {})", receipts_under("")),
+        false => "NULL".into(),
+    };
+    let sql = format!(
+        "SELECT header, (SELECT COALESCE(MAX(revision), 0) FROM nextid_tags), {receipts}
+        FROM nextid_store"
+    );
+    let rows = rows_unless(session.query(&sql).await, &[NO_SUCH_TABLE])?.unwrap_or_default();
+    let (header, revision, receipts_digest) = parse(rows)?.pop().unwrap_or_default();
+    let sources = match with_replication {
+        true => sources(session).await?.or_else(|| sources_from_status(&status)),
+        false => None,
+    };
+    let connected = sources.iter().flatten().filter(|source| source.connected);
+    let partners =
+        connected.map(|source| source.server.clone().unwrap_or(UNNAMED_PARTNER.into())).collect();
+    let commits_wait = status.get("rpl_semi_sync_source_status") == "ON"
+        && status.get("rpl_semi_sync_source_clients") == "0";
+    let head = Head { header, revision, doubt: None, server, partners, clock_ms };
+    Ok(Standing { head, unwritable, commits_wait, sources, receipts_digest })
+}
+
+/// A warning, if this user may not see what the server replicates from.
+pub async fn missing_grant(session: &mut Session) -> Result<Option<String>> {
+    if sources(session).await?.is_some() {
+        return Ok(None);
+    }
+    let privilege = session.dialect.privilege_to_see_sources(session.connection.server_version());
+    let rows = session.query("SELECT CURRENT_USER()").await.map_err(failure)?;
+    let account: String = parse(rows)?.pop().unwrap_or_default();
+    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+    Ok(Some(format!(
+        "the store's user can't see replication, so a replica that takes writes could be taken for \
+         the primary, and IDs could repeat; mend it with: GRANT {privilege} ON *.* TO \
+         '{user}'@'{host}'"
+    )))
+}
+
+/// `None` if this user may not see them.
+async fn sources(session: &mut Session) -> Result<Option<Vec<Source>>> {
+    let sql = session.dialect.show_sources(session.connection.server_version());
+    let rows = rows_unless(session.query(sql).await, &[PRIVILEGE_NEEDED])?;
+    Ok(rows.map(|rows| rows.iter().filter_map(|row| source(&Fields::of_row(row))).collect()))
+}
+
+/// `None` once replication from it has been stopped.
+fn source(row: &Fields) -> Option<Source> {
+    let (receiving, applying) = (row.get("replica_io_running"), row.get("replica_sql_running"));
+    // Until it has connected, a replica may not know its source's name.
+    let server = row.0.get("source_uuid").or(row.0.get("source_server_id"));
+    (receiving != "No" || applying != "No").then(|| Source {
+        server: server.filter(|name| !matches!(name.as_str(), "" | "0")).cloned(),
+        connected: receiving == "Yes",
+        applied: row.get("source_log_file") == row.get("relay_source_log_file")
+            && row.get("read_source_log_pos") == row.get("exec_source_log_pos"),
+    })
+}
+
+/// MariaDB shows anyone that it is applying a source's log. If it is not, it may still be a replica
+/// that an error has stopped.
+fn sources_from_status(status: &Fields) -> Option<Vec<Source>> {
+    let connected = status.get("replica_running") == "ON";
+    let source = Source { server: None, connected, applied: true };
+    (connected || !matches!(status.get("replicas_running"), "" | "0")).then(|| vec![source])
+}
+
+/// Values by name, in lower case and in the words of the newest MySQL.
+#[derive(Default)]
+struct Fields(HashMap<String, String>);
+
+impl Fields {
+    fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
+        let rename = |name: String| {
+            name.to_lowercase().replace("master", "source").replace("slave", "replica")
+        };
+        Self(pairs.into_iter().map(|(name, value)| (rename(name), value)).collect())
+    }
+
+    fn of_row(row: &Row) -> Self {
+        Self::new(row.columns_ref().iter().enumerate().filter_map(|(index, column)| {
+            Some((column.name_str().into(), row.get_opt(index)?.ok()?))
+        }))
+    }
+
+    /// Empty if there is none.
+    fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+}

@@ -1,0 +1,231 @@
+//! The statements of each swap. They depend on nothing but the tables, so a replica that runs them
+//! again gets the same result.
+//!
+//! Share locks on the header and the definition make a change to either wait for a swap, or win over
+//! it. Galera compares only what its members write, and not what they lock. So there, the swap of a
+//! mark also raises the counter in the header's row, which every such change writes too.
+//!
+//! A batch of several is one transaction, with the statement of each swap as it would be alone. It
+//! locks the header's row first. A batch of moves shares that lock, and takes its marks in the order
+//! of their names. So batches wait for each other instead of deadlocking.
+
+use super::dialect::Dialect;
+use super::sql::{bytes, receipt_key, text};
+use crate::engine::store::Slot;
+use crate::engine::store::backend::{DefinitionSwap, Fence, MarkSwap, ReceiptStep};
+
+/// Follows the statement that decides whether a swap has won.
+const NOTE_CHANGES: &str = "SET @won = CONCAT(@won, ROW_COUNT() > 0)";
+
+const FENCE_TABLES: &str = "nextid_store s STRAIGHT_JOIN nextid_tags t";
+const RAISE_COUNTER: &str = "s.revision = s.revision + 1";
+
+pub struct Swap {
+    /// No other server may run it.
+    pub server: Option<String>,
+    /// For each item, they append 1 to `@won` if it has won, and otherwise 0.
+    pub statements: Vec<String>,
+    pub items: usize,
+    /// They make one transaction, and each needs a round trip of its own. If Galera aborts a
+    /// transaction between two statements that were sent together, it may report no error.
+    pub one_by_one: bool,
+}
+
+impl Swap {
+    fn new(server: Option<&str>, statement: String) -> Self {
+        let statements = vec![statement, NOTE_CHANGES.into()];
+        Self { server: server.map(Into::into), statements, items: 1, one_by_one: false }
+    }
+
+    /// Takes `lock` on the header's row, and runs the statements of `before` and then of `items`.
+    fn batch(at: Fence<'_>, lock: &str, before: Vec<String>, items: Vec<String>) -> Self {
+        let lock = format!("SET @locked = (SELECT one FROM nextid_store WHERE one = 1 {lock})");
+        let (mut statements, count) = ([vec!["BEGIN".into(), lock], before].concat(), items.len());
+        statements.extend(items.into_iter().flat_map(|item| [item, NOTE_CHANGES.into()]));
+        statements.push("COMMIT".into());
+        Self { server: at.server.map(Into::into), statements, items: count, one_by_one: false }
+    }
+}
+
+pub fn header(old: Option<&str>, new: &str) -> Swap {
+    let statement = match (old.map(bytes), bytes(new)) {
+        (None, new) => format!("INSERT INTO nextid_store VALUES (1, {new}, 0)"),
+        (Some(old), new) => format!("UPDATE nextid_store SET header = {new} WHERE header = {old}"),
+    };
+    Swap::new(None, statement)
+}
+
+/// Makes a row that reads as no definition.
+pub fn blank_definition(at: Fence<'_>, tag: &str) -> Swap {
+    Swap::new(at.server, format!("INSERT INTO nextid_tags VALUES {}", blank_row(tag)))
+}
+
+/// A new tag that comes alone has had its [`blank_definition`].
+pub fn definitions(at: Fence<'_>, swaps: &[DefinitionSwap<'_>]) -> Swap {
+    if let [swap] = swaps {
+        return Swap::new(at.server, definition(at, swap));
+    }
+    let new: Vec<_> = swaps.iter().filter(|s| s.revision == 0).map(|s| blank_row(s.tag)).collect();
+    let blanks = (!new.is_empty()).then(|| {
+        let rows = new.join(", ");
+        format!("INSERT INTO nextid_tags VALUES {rows} ON DUPLICATE KEY UPDATE revision = revision")
+    });
+    let items = swaps.iter().map(|swap| definition(at, swap)).collect();
+    Swap::batch(at, "FOR UPDATE", blanks.into_iter().collect(), items)
+}
+
+pub fn marks(
+    dialect: Dialect,
+    at: Fence<'_>,
+    swaps: &[MarkSwap<'_>],
+    receipt: Option<ReceiptStep<'_>>,
+) -> Swap {
+    match swaps {
+        [swap @ MarkSwap { old: None, .. }] => lone_first_mark(dialect, at, swap),
+        [swap] => Swap::new(at.server, moved_mark(dialect, at, swap, receipt)),
+        // Two transactions that lock the same gap and then insert there would deadlock.
+        [MarkSwap { old: None, .. }, ..] => {
+            let items = swaps.iter().map(|swap| first_mark(at, swap, true)).collect();
+            Swap::batch(at, "FOR UPDATE", Vec::new(), items)
+        }
+        _ => {
+            let (mut before, mut if_stepped) = (Vec::new(), "");
+            if let Some(step) = receipt {
+                let (new, in_range) = (step.new, can_step(step));
+                before.push(format!("UPDATE nextid_workers r SET r.mark = {new} WHERE {in_range}"));
+                before.push("SET @stepped = ROW_COUNT()".into());
+                // The binary log gives a replica the value of a variable along with the statement.
+                if_stepped = " AND @stepped > 0";
+            }
+            let items = swaps.iter().map(|swap| moved_mark(dialect, at, swap, None) + if_stepped);
+            Swap::batch(at, "LOCK IN SHARE MODE", before, items.collect())
+        }
+    }
+}
+
+fn blank_row(tag: &str) -> String {
+    format!("({}, 0, NULL)", bytes(tag))
+}
+
+/// The lock on the counter's row makes revisions commit in order. The server may assign in either
+/// order, so the tag's revision is the counter's new value or one more.
+fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
+    let (new, unchanged) = (bytes(swap.new), unchanged(at, swap.tag, swap.revision));
+    format!(
+        "UPDATE {FENCE_TABLES} SET t.revision = s.revision + 1, t.definition = {new}, {RAISE_COUNTER}
+        WHERE {unchanged}"
+    )
+}
+
+fn lone_first_mark(dialect: Dialect, at: Fence<'_>, swap: &MarkSwap<'_>) -> Swap {
+    let mut swap = Swap::new(at.server, first_mark(at, swap, false));
+    if dialect.is_galera {
+        let begin = ["BEGIN".into(), format!("UPDATE nextid_store s SET {RAISE_COUNTER}")];
+        swap.statements = begin.into_iter().chain(swap.statements).collect();
+        swap.statements.push("COMMIT".into());
+        swap.one_by_one = true;
+    }
+    swap
+}
+
+/// Alone, a swap may lose by a duplicate key. In a batch, that error would undo the others.
+fn first_mark(at: Fence<'_>, swap: &MarkSwap<'_>, in_batch: bool) -> String {
+    let (name, key, new) = (text(swap.tag), bytes(swap.tag), swap.new);
+    let fence = locked_and_unchanged(at, swap);
+    let unless = |row| format!("AND NOT EXISTS (SELECT 1 FROM {row} LOCK IN SHARE MODE)");
+    match swap.slot {
+        // Leaf needs a step to serve the row; nextid never reads it. The table may have no unique
+        // key, so the place of the row is locked.
+        Slot::Segment => format!(
+            "INSERT INTO leaf_alloc (biz_tag, max_id, step) SELECT {name}, {new}, 1000 FROM DUAL
+            WHERE {fence} {}",
+            unless(format!("leaf_alloc WHERE biz_tag = {name}"))
+        ),
+        Slot::Worker(worker) => {
+            let row = format!("nextid_workers WHERE tag = {key} AND worker = {worker}");
+            let absent = if in_batch { unless(row) } else { String::new() };
+            format!(
+                "INSERT INTO nextid_workers SELECT {key}, {worker}, {new} FROM DUAL
+                WHERE {fence} {absent}"
+            )
+        }
+    }
+}
+
+/// One `UPDATE` of all the tables that take part. It ends with its conditions.
+fn moved_mark(
+    dialect: Dialect,
+    at: Fence<'_>,
+    swap: &MarkSwap<'_>,
+    receipt: Option<ReceiptStep<'_>>,
+) -> String {
+    let (old, new) = (swap.old.expect("no batch mixes first marks with moves"), swap.new);
+    let (mut tables, mut changes, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
+    if dialect.is_galera {
+        tables.push(FENCE_TABLES.into());
+        changes.push(RAISE_COUNTER.into());
+        conditions.push(unchanged(at, swap.tag, swap.revision));
+    } else {
+        conditions.push(locked_and_unchanged(at, swap));
+    }
+    let (name, key) = (text(swap.tag), bytes(swap.tag));
+    match swap.slot {
+        // If the name has got a second row, only the highest is its mark.
+        Slot::Segment => {
+            tables.push(format!(
+                "(leaf_alloc m
+                LEFT JOIN leaf_alloc higher ON higher.biz_tag = {name} AND higher.max_id > {old})"
+            ));
+            changes.push(format!("m.max_id = {new}"));
+            conditions
+                .push(format!("m.biz_tag = {name} AND m.max_id = {old} AND higher.max_id IS NULL"));
+        }
+        Slot::Worker(worker) => {
+            tables.push("nextid_workers m".into());
+            changes.push(format!("m.mark = {new}"));
+            conditions.push(format!("m.tag = {key} AND m.worker = {worker} AND m.mark = {old}"));
+        }
+    }
+    if let Some(step) = receipt {
+        tables.push("nextid_workers r".into());
+        changes.push(format!("r.mark = {}", step.new));
+        conditions.push(can_step(step));
+    }
+    format!(
+        "UPDATE {} SET {} WHERE {}",
+        tables.join(" STRAIGHT_JOIN "),
+        changes.join(", "),
+        conditions.join(" AND ")
+    )
+}
+
+/// A condition on the receipt's row, as `r`.
+fn can_step(ReceiptStep { name, least, new }: ReceiptStep<'_>) -> String {
+    let key = receipt_key(name);
+    format!("r.tag = {key} AND r.worker = 0 AND r.mark >= {least} AND r.mark < {new}")
+}
+
+pub fn receipt(name: &str, old: Option<u64>, new: Option<u64>) -> Swap {
+    let key = receipt_key(name);
+    let row = |old| format!("tag = {key} AND worker = 0 AND mark = {old}");
+    let statement = match (old, new) {
+        (None, Some(new)) => format!("INSERT INTO nextid_workers VALUES ({key}, 0, {new})"),
+        (Some(old), Some(new)) => {
+            format!("UPDATE nextid_workers SET mark = {new} WHERE {}", row(old))
+        }
+        (Some(old), None) => format!("DELETE FROM nextid_workers WHERE {}", row(old)),
+        (None, None) => unreachable!("old and new differ"),
+    };
+    Swap::new(None, statement)
+}
+
+/// A condition on [`FENCE_TABLES`].
+fn unchanged(at: Fence<'_>, tag: &str, revision: u64) -> String {
+    let (header, tag) = (bytes(at.header), bytes(tag));
+    format!("s.one = 1 AND s.header = {header} AND t.tag = {tag} AND t.revision = {revision}")
+}
+
+fn locked_and_unchanged(at: Fence<'_>, swap: &MarkSwap<'_>) -> String {
+    let unchanged = unchanged(at, swap.tag, swap.revision);
+    format!("EXISTS (SELECT 1 FROM {FENCE_TABLES} WHERE {unchanged} LOCK IN SHARE MODE)")
+}

@@ -1,0 +1,176 @@
+//! Decides whether what a back end holds is the store that was meant, and creates one that is new.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::backend::Head;
+use super::{ATTEMPTS, Backend, Error, Header, Result, Settings};
+use crate::engine::clock::{Clock, millis};
+use crate::engine::stripe::Stripe;
+
+/// A node's clock counts as wrong when it is this far ahead of the store's. It is more than any
+/// mistake about time zones makes, on either machine.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(24 * 3600);
+
+/// What a process may do with a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Serve,
+    /// `init`, `repair` and `upgrade`. They move no tag, and so leave a failover for a node to
+    /// count, since they may not know its skip.
+    Maintain,
+    /// `migrate` and `repair --skip`, which accept a retired store.
+    Migrate,
+    /// Like `Migrate`, and opening the store writes nothing.
+    Look,
+}
+
+/// A store as it was last seen.
+pub(super) struct Opened {
+    pub header: Header,
+    pub text: String,
+    pub server: Option<String>,
+    pub revision: u64,
+    /// The store's clock, and this node's monotonic clock just after it was read.
+    clock: Option<(u64, Duration)>,
+}
+
+pub(super) struct Opener<'a> {
+    pub backend: &'a dyn Backend,
+    pub settings: &'a Settings,
+    pub access: Access,
+    pub clock: &'a dyn Clock,
+}
+
+impl Opened {
+    /// The time on the store's server, if it tells.
+    pub fn store_time_ms(&self, clock: &dyn Clock) -> Option<u64> {
+        self.clock.map(|(unix_ms, read)| unix_ms + millis(clock.monotonic().saturating_sub(read)))
+    }
+
+    /// How far this node's clock is ahead of the store's, if that is too far.
+    pub fn clock_error(&self, clock: &dyn Clock) -> Option<Duration> {
+        let ahead_ms = clock.unix_ms().checked_sub(self.store_time_ms(clock)?)?;
+        Some(Duration::from_millis(ahead_ms)).filter(|ahead| *ahead > CLOCK_TOLERANCE)
+    }
+
+    /// The later of the two clocks, but never this node's if it is wrong.
+    pub fn now_ms(&self, clock: &dyn Clock) -> u64 {
+        let own = self.clock_error(clock).is_none().then(|| clock.unix_ms());
+        own.max(self.store_time_ms(clock)).unwrap_or_default()
+    }
+}
+
+impl Opener<'_> {
+    /// `known` is the header that this process saw last. On a new primary, this returns only once
+    /// the header records the failover.
+    pub async fn open(&self, known: Option<&Header>) -> Result<Opened> {
+        let Settings { name: store, location, failover_skip, .. } = self.settings;
+        let mut created = false;
+        for _ in 0..ATTEMPTS {
+            let head = self.backend.head().await.map_err(|error| self.explain(error))?;
+            let Some(text) = head.header.clone() else {
+                if known.is_some() {
+                    return Err(Error::Unusable(
+                        "it is empty now; restore it and run `nextid repair`".into(),
+                    ));
+                }
+                created |= self.create(head).await?;
+                continue;
+            };
+            let opened = Opened {
+                header: Header::parse(&text)?,
+                text,
+                server: head.server.clone(),
+                revision: head.revision,
+                clock: head.clock_ms.map(|unix_ms| (unix_ms, self.clock.monotonic())),
+            };
+            self.accept(&opened.header, known)?;
+            let mut header = opened.header.clone();
+            if self.access != Access::Maintain || header.primary.is_none() {
+                if let Some(skip) = self.failover_skip().filter(|_| !header.is_format_1()) {
+                    header.set_failover_skip(skip, self.access == Access::Serve && known.is_none());
+                }
+                header.meet(&head, known, opened.now_ms(self.clock));
+            }
+            if header != opened.header && self.access != Access::Look {
+                self.backend.swap_header(Some(&opened.text), &header.encode()).await?;
+                continue;
+            }
+            if known.is_none() {
+                let state = if created { "created" } else { "resumed" };
+                info!(store, %location, id = header.id, stripe = %header.stripe, "store {state}");
+                if failover_skip.is_some_and(|skip| skip > 0) && opened.server.is_none() {
+                    warn!(store, "failover_skip does nothing: this store doesn't name its primary");
+                }
+            }
+            return Ok(opened);
+        }
+        Err(Error::Down("its header keeps changing".into()))
+    }
+
+    fn failover_skip(&self) -> Option<u64> {
+        self.settings.failover_skip.filter(|_| self.settings.location.directory().is_none())
+    }
+
+    async fn create(&self, head: Head) -> Result<bool> {
+        if let Some(doubt) = head.doubt.filter(|_| !self.settings.create_despite_doubt) {
+            return Err(doubt);
+        }
+        if !self.settings.may_create() {
+            return Err(self.explain(empty()));
+        }
+        let stripe = self.settings.stripe.unwrap_or(Stripe::WHOLE);
+        if stripe != Stripe::WHOLE && !self.backend.bare_tags().await?.is_empty() {
+            return Err(Error::Unusable(
+                "it shares leaf_alloc with Leaf, which knows no stripes; remove `stripe`".into(),
+            ));
+        }
+        self.backend.swap_header(None, &Header::new(stripe)?.encode()).await
+    }
+
+    /// With `id` in the config file, an empty store is the wrong one, and `init` is no remedy.
+    fn explain(&self, error: Error) -> Error {
+        match &self.settings.id {
+            Some(id) if error == empty() => Error::Unusable(format!(
+                "it is empty, and the config file expects the store {id}; check the URL"
+            )),
+            _ => error,
+        }
+    }
+
+    fn accept(&self, header: &Header, known: Option<&Header>) -> Result<()> {
+        let Header { id, stripe, .. } = header;
+        let cause = if known.is_some_and(|known| known.id != *id) {
+            format!("another store, {id}, has taken its place; check the URL")
+        } else if let Some(wanted) = self.settings.id.as_ref().filter(|wanted| *wanted != id) {
+            format!("it is the store {id}, and the config file expects {wanted}; check the URL")
+        } else if let Some(wanted) = self.settings.stripe.filter(|wanted| wanted != stripe) {
+            format!("its stripe is {stripe} for good, not {wanted}; migrate it into a new store")
+        } else if header.retired && matches!(self.access, Access::Serve | Access::Maintain) {
+            "`nextid migrate` has retired it; use the store that it was migrated to, or migrate \
+             that one back into it"
+                .into()
+        } else if header.is_format_1()
+            && self.access == Access::Serve
+            && self.failover_skip().is_some_and(|skip| skip > 0)
+        {
+            return Err(Error::Unusable(needs_format_2("failover_skip")));
+        } else {
+            return Ok(());
+        };
+        Err(Error::Unusable(cause))
+    }
+}
+
+/// The refusal of a store that does not exist and may not be created.
+pub fn empty() -> Error {
+    Error::Unusable(
+        "it is empty and may not be created here; if it is new, run `nextid init`".into(),
+    )
+}
+
+pub(super) fn needs_format_2(feature: &str) -> String {
+    format!("{feature} needs format 2; once no older node uses the store, run `nextid upgrade`")
+}

@@ -1,0 +1,204 @@
+//! One connection, and the transactions that run on it.
+//!
+//! A pooler may give each transaction to another session, so nothing here outlasts a transaction.
+//! Each is sent whole, from `BEGIN` to `COMMIT`, before any reply is read, so a node that is paused
+//! holds no lock.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{join_all, join3};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_postgres::error::{DbError, Severity};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::engine::store::{Error, Result};
+
+/// - A stricter isolation level would turn a lost swap into an error.
+/// - A warning is the only sign of a commit that has not reached the standby.
+/// - The timeout frees the locks if the network fails between a statement and its `COMMIT`.
+/// - `remote_apply` is the one level of `synchronous_commit` that is stronger than `on`.
+/// - Without statistics a batch can look costly enough to compile, which takes longer than it does.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL client_min_messages = warning;
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SELECT CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+            THEN set_config('synchronous_commit', 'on', true) END,
+        CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
+
+pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
+pub type Reply<T> = std::result::Result<T, tokio_postgres::Error>;
+
+/// The schema in which a host's store was found. All connections to that host share it.
+pub type FoundSchema = Arc<Mutex<Option<String>>>;
+
+pub struct Connection {
+    client: Client,
+    driver: Driver,
+    address: SocketAddr,
+    /// A comment that starts each statement, by which `pg_stat_activity` shows it even behind a pooler.
+    label: String,
+    pub schema: FoundSchema,
+    /// Cleared once the server has refused the functions that identify it.
+    pub can_identify_server: bool,
+}
+
+/// What is left of a connection that takes no more calls.
+pub struct Abandoned {
+    pub token: CancelToken,
+    pub address: SocketAddr,
+    pub label: String,
+    driver: Driver,
+}
+
+/// Does the I/O. It is polled by the caller and has no task of its own, so that all the statements
+/// of a transaction are queued before the first is written.
+struct Driver {
+    /// `None` once it has closed.
+    socket: Option<tokio_postgres::Connection<Socket, TlsStream>>,
+    warning: Option<String>,
+}
+
+type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+
+impl Connection {
+    pub async fn open(
+        mut config: Config,
+        address: SocketAddr,
+        tls: MakeRustlsConnect,
+        schema: FoundSchema,
+    ) -> Result<Self> {
+        let number = getrandom::u64().map_err(|error| Error::Down(error.to_string()))?;
+        let (client, socket) = config.hostaddr(address.ip()).connect(tls).await.map_err(failure)?;
+        let driver = Driver { socket: Some(socket), warning: None };
+        let label = format!("/* nextid {number:016x} */");
+        Ok(Self { client, driver, address, label, schema, can_identify_server: true })
+    }
+
+    pub async fn ping(&mut self) -> Result<()> {
+        self.driver.run(self.client.batch_execute("")).await.map_err(failure)
+    }
+
+    /// Runs a query in the store's schema.
+    pub async fn read(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Reply<Vec<Row>> {
+        let schema = self.schema.lock().clone();
+        self.transaction(schema.as_deref(), &[(sql, parameters)]).await
+    }
+
+    /// Runs statements in the store's schema. Pass the reply to [`Connection::confirm`].
+    pub async fn write(&mut self, statements: &[Statement<'_>]) -> Reply<Vec<Row>> {
+        let schema = self.schema.lock().clone();
+        self.transaction(schema.as_deref(), statements).await
+    }
+
+    /// The rows that a write returned, provided that its commit is durable.
+    ///
+    /// A cancelled wait for the synchronous standby ends in success, with a warning that has no code
+    /// of its own and may be in any language. So every warning makes the outcome unknown.
+    pub fn confirm(&mut self, reply: Reply<Vec<Row>>) -> Result<Vec<Row>> {
+        let rows = reply.map_err(failure)?;
+        match self.driver.warning.take() {
+            None => Ok(rows),
+            Some(warning) => Err(Error::Down(format!(
+                "a commit came with a warning, so it may not be durable: {warning}"
+            ))),
+        }
+    }
+
+    /// Returns the rows of the last statement. With no `schema`, the session's `search_path` applies.
+    pub async fn transaction(
+        &mut self,
+        schema: Option<&str>,
+        statements: &[Statement<'_>],
+    ) -> Reply<Vec<Row>> {
+        let Self { client, driver, label, .. } = self;
+        let path = schema.map(|schema| {
+            format!("; SET LOCAL search_path = \"{}\", pg_temp", schema.replace('"', "\"\""))
+        });
+        let begin = format!("{label} {BEGIN}{}", path.unwrap_or_default());
+        let texts: Vec<_> = statements.iter().map(|(sql, _)| format!("{label} {sql}")).collect();
+        let commit = format!("{label} COMMIT");
+        let mut queries = Vec::new();
+        for (sql, (_, parameters)) in texts.iter().zip(statements) {
+            queries.push(client.query_typed(sql, parameters));
+        }
+        // Each request is queued when it is first polled, which is in this order.
+        let requests =
+            join3(client.batch_execute(&begin), join_all(queries), client.batch_execute(&commit));
+        driver.warning = None;
+        let (begun, replies, committed) = driver.run(requests).await;
+        begun?;
+        // After an error, `COMMIT` rolls back and reports success.
+        let rows = replies.into_iter().try_fold(Vec::new(), |_, reply| reply)?;
+        committed.map(|()| rows)
+    }
+
+    pub fn abandon(self) -> Abandoned {
+        let Self { client, driver, address, label, .. } = self;
+        Abandoned { token: client.cancel_token(), address, label, driver }
+    }
+}
+
+impl Abandoned {
+    /// Whether, within `limit`, the server answers all that was sent or the connection breaks.
+    pub async fn closes_within(&mut self, limit: Duration) -> bool {
+        timeout(limit, poll_fn(|context| self.driver.poll(context))).await.is_ok()
+    }
+}
+
+impl Driver {
+    async fn run<T>(&mut self, requests: impl Future<Output = T>) -> T {
+        let mut requests = pin!(requests);
+        poll_fn(|context| {
+            let replies = requests.as_mut().poll(context);
+            if replies.is_pending() {
+                // A reply wakes the requests, and so does the end of the connection.
+                let _ = self.poll(context);
+            }
+            replies
+        })
+        .await
+    }
+
+    /// Ready once the connection has closed.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        while let Some(socket) = &mut self.socket {
+            match std::task::ready!(socket.poll_message(context)) {
+                Some(Ok(AsyncMessage::Notice(notice))) if casts_doubt(&notice) => {
+                    self.warning = Some(notice.message().into());
+                }
+                Some(Ok(_)) => {}
+                Some(Err(_)) | None => self.socket = None,
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+/// A database that is overdue for a vacuum warns at every write, which says nothing of the commit.
+fn casts_doubt(notice: &DbError) -> bool {
+    notice.parsed_severity().is_none_or(|severity| severity == Severity::Warning)
+        && notice.routine() != Some("GetNewTransactionId")
+}
+
+pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
+    row.try_get(index).map_err(failure)
+}
+
+pub fn failure(error: tokio_postgres::Error) -> Error {
+    match error.as_db_error() {
+        // A data exception, such as a name that the database's encoding can't hold.
+        Some(db) if db.code().code().starts_with("22") => Error::Rejected(db.message().into()),
+        Some(db) => Error::Down(db.message().into()),
+        None => Error::down(error),
+    }
+}

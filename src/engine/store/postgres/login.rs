@@ -1,0 +1,132 @@
+//! Opens connections, and ends the work of those that are given up.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+use tokio_postgres::Config;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::types::Type;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::connection::{Connection, FoundSchema, failure};
+use super::{cancel, standing};
+use crate::common::endpoint::Endpoint;
+use crate::engine::store::remote::{Connector, Standing, Url, tls};
+use crate::engine::store::{Error, Result};
+
+/// How long an abandoned connection gets to close without being cancelled, and after each cancel.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+const CANCEL_WAIT: Duration = Duration::from_secs(1);
+
+/// Generous, since it is the server that should close the connection of a cancel request.
+const CANCEL_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Login {
+    tls: MakeRustlsConnect,
+    hosts: Vec<Host>,
+    timeout: Duration,
+}
+
+struct Host {
+    endpoint: Endpoint,
+    config: Config,
+    schema: FoundSchema,
+    /// Held by the one extra connection that `abandon` may open.
+    extra_connection: tokio::sync::Mutex<()>,
+}
+
+impl Login {
+    pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
+        let mut config = Config::new();
+        config.application_name("nextid");
+        config.ssl_mode(if url.tls.is_some() { SslMode::Require } else { SslMode::Disable });
+        if let Some(user) = &url.user {
+            config.user(user);
+        }
+        if let Some(password) = &url.password {
+            config.password(password.expose());
+        }
+        if !url.path.is_empty() {
+            config.dbname(&url.path);
+        }
+        let host = |endpoint: &Endpoint| {
+            let mut config = config.clone();
+            config.host(&endpoint.host).port(endpoint.port);
+            let (schema, extra_connection) = Default::default();
+            Host { endpoint: endpoint.clone(), config, schema, extra_connection }
+        };
+        let tls = MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?);
+        Ok(Self { tls, hosts: url.hosts.iter().map(host).collect(), timeout })
+    }
+
+    fn host(&self, at: &Endpoint) -> &Host {
+        self.hosts.iter().find(|host| host.endpoint == *at).expect("it is a host of the URL")
+    }
+
+    /// Whether the server is still busy with a statement that starts with `label`.
+    async fn is_running(&self, at: &Endpoint, label: &str) -> Result<bool> {
+        let sql = "SELECT FROM pg_stat_activity WHERE state = 'active' AND strpos(query, $1) = 1";
+        let rows = self.connect(at).await?.read(sql, &[(&label, Type::TEXT)]).await;
+        Ok(!rows.map_err(failure)?.is_empty())
+    }
+}
+
+#[async_trait]
+impl Connector for Login {
+    type Connection = Connection;
+
+    /// If the name has several addresses, one that takes writes is preferred.
+    async fn connect(&self, at: &Endpoint) -> Result<Connection> {
+        let host = self.host(at);
+        let addresses: Vec<_> =
+            lookup_host((&*at.host, at.port)).await.map_err(Error::down)?.collect();
+        let writable = (addresses.len() > 1).then_some(TargetSessionAttrs::ReadWrite);
+        let mut outcome = Err(Error::Down("the name has no address".into()));
+        for wanted in writable.into_iter().chain([TargetSessionAttrs::Any]) {
+            for address in &addresses {
+                let mut config = host.config.clone();
+                config.target_session_attrs(wanted);
+                outcome =
+                    Connection::open(config, *address, self.tls.clone(), host.schema.clone()).await;
+                if outcome.is_ok() {
+                    return outcome;
+                }
+            }
+        }
+        outcome
+    }
+
+    async fn examine(&self, connection: &mut Connection) -> Result<Standing> {
+        standing::examine(connection).await
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<()> {
+        connection.ping().await
+    }
+
+    /// Closing the socket is not enough: a session that waits for a lock or a standby never notices.
+    async fn abandon(&self, at: &Endpoint, connection: Connection) {
+        let (mut abandoned, extra) = (connection.abandon(), &self.host(at).extra_connection);
+        // A cancel is lost if it arrives between two statements, so it may take several.
+        while !abandoned.closes_within(FIRST_WAIT).await {
+            let turn = extra.lock().await;
+            if let Ok(Ok(socket)) =
+                timeout(self.timeout, TcpStream::connect(abandoned.address)).await
+            {
+                let request = cancel::send(&abandoned.token, socket, self.tls.clone(), &at.host);
+                let _ = timeout(CANCEL_LIMIT, request).await;
+            }
+            drop(turn);
+            if abandoned.closes_within(CANCEL_WAIT).await {
+                return;
+            }
+            // The server may have finished, and the network have lost its reply.
+            let _turn = extra.lock().await;
+            if timeout(self.timeout, self.is_running(at, &abandoned.label)).await == Ok(Ok(false)) {
+                return;
+            }
+        }
+    }
+}

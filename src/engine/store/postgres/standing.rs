@@ -1,0 +1,102 @@
+//! Asks a server what it holds and what part it plays. None of this needs a privileged user.
+
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
+
+use super::connection::{Connection, column, failure};
+use super::{schema, standbys};
+use crate::engine::store::backend::{Head, can_lose_commits};
+use crate::engine::store::remote::{Source, Standing};
+use crate::engine::store::{Error, Result};
+
+/// The system identifier, which standbys share, and the timeline, which a promotion changes. The
+/// timeline is taken from the name of the current WAL file: the control file has the old one until
+/// the next checkpoint. It is null on a standby.
+pub const SERVER: &str = "CASE WHEN NOT pg_is_in_recovery() THEN
+    (SELECT system_identifier FROM pg_control_system()) || '/'
+        || ltrim(left(pg_walfile_name(pg_current_wal_lsn()), 8), '0') END";
+
+/// How a server says that a function in [`SERVER`] is denied, missing or turned off.
+const REFUSALS: [SqlState; 4] = [
+    SqlState::INSUFFICIENT_PRIVILEGE,
+    SqlState::UNDEFINED_FUNCTION,
+    SqlState::FEATURE_NOT_SUPPORTED,
+    SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+];
+
+/// A user without `pg_read_all_stats` sees each standby's name, but null for its state.
+const ROLE: &str = "
+    (extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+    CASE WHEN pg_is_in_recovery() THEN 'it is a standby'
+        WHEN current_setting('transaction_read_only')::boolean
+        THEN 'it is read-only (default_transaction_read_only is on)' END,
+    current_setting('synchronous_standby_names'),
+    ARRAY(SELECT application_name FROM pg_stat_replication
+        WHERE application_name IS NOT NULL AND coalesce(state, 'streaming') = 'streaming'),
+    EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = to_regclass('nextid_marks'))";
+
+const RISKY_SETTINGS: &str = "
+    SELECT name || ' is off' FROM pg_settings
+    WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'
+    UNION ALL SELECT 'synchronous_commit is ' || reset_val || ' (nextid turns it on for itself)'
+    FROM pg_settings WHERE name = 'synchronous_commit' AND reset_val IN ('off', 'local')
+    UNION ALL SELECT 'it has replicas and none is synchronous'
+    WHERE current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE pg_stat_replication)";
+
+pub async fn examine(connection: &mut Connection) -> Result<Standing> {
+    let search = schema::find(connection).await?;
+    let row = ask(connection, search.found).await?;
+    let header: Option<String> = column(&row, 0)?;
+    let head = Head {
+        doubt: search.doubt().filter(|_| header.is_none()),
+        header,
+        revision: column::<Option<i64>>(&row, 1)?.unwrap_or(0) as u64,
+        server: column(&row, 2)?,
+        partners: Vec::new(),
+        clock_ms: column::<i64>(&row, 3)?.try_into().ok(),
+    };
+    // A logical replica takes writes. How far it has come is not for every user to see.
+    let subscription = Source { server: None, connected: true, applied: false };
+    Ok(Standing {
+        head,
+        unwritable: column(&row, 4)?,
+        commits_wait: standbys::too_few(column(&row, 5)?, &column::<Vec<&str>>(&row, 6)?),
+        sources: Some(column::<bool>(&row, 7)?.then_some(subscription).into_iter().collect()),
+        receipts_digest: None,
+    })
+}
+
+/// One statement, so that behind a pooler too all the answers are one server's.
+async fn ask(connection: &mut Connection, has_tables: bool) -> Result<Row> {
+    let store = match has_tables {
+        true => "(SELECT header FROM nextid_store), (SELECT revision FROM nextid_store)",
+        false => "NULL::text, NULL::bigint",
+    };
+    let select = |server| format!("SELECT {store}, {server}, {ROLE}");
+    let one = |mut rows: Vec<Row>| rows.pop().ok_or(Error::Down("it returned no row".into()));
+    if connection.can_identify_server {
+        match connection.read(&select(SERVER), &[]).await {
+            Err(error) if error.code().is_some_and(|code| REFUSALS.contains(code)) => {}
+            reply => return one(reply.map_err(failure)?),
+        }
+    }
+    let rows = connection.read(&select("NULL::text"), &[]).await.map_err(failure)?;
+    connection.can_identify_server = false;
+    one(rows)
+}
+
+pub async fn warnings(connection: &mut Connection) -> Result<Vec<String>> {
+    let rows = connection.read(RISKY_SETTINGS, &[]).await.map_err(failure)?;
+    let mut warnings: Vec<_> =
+        rows.iter().map(|row| column(row, 0).map(can_lose_commits)).collect::<Result<_>>()?;
+    ask(connection, false).await?;
+    if !connection.can_identify_server {
+        warnings.push(
+            "the store's server does not say which server it is, so nextid can't tell when a \
+             standby takes its place; if you can, grant this user EXECUTE on pg_control_system, \
+             pg_current_wal_lsn and pg_walfile_name"
+                .into(),
+        );
+    }
+    Ok(warnings)
+}

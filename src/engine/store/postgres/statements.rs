@@ -1,0 +1,112 @@
+//! The statements that read and swap a batch of tags. The items arrive as arrays.
+//!
+//! Every row is reached by a `LATERAL` subquery or by `ON CONFLICT`, which both look it up in the
+//! index. A join would leave that to the planner, whose statistics are stale while a table grows fast.
+//!
+//! No two swaps deadlock. Each first locks the row of `nextid_store`, and a swap of definitions has
+//! it alone. A swap of marks then takes its marks in the order of their names, and its receipt last.
+//!
+//! In a swap, `$1` is the header and `$2` the server. It returns the name of each tag that has won.
+
+use super::standing;
+use crate::engine::store::backend::Fence;
+
+/// `$1` has the names. Returns a name's place from 1, and then a slot with its mark, or null with
+/// the revision and the definition.
+pub const LOAD: &str = "
+    SELECT place, found.* FROM unnest($1) WITH ORDINALITY item (tag, place), LATERAL (
+        SELECT NULL, revision, definition FROM nextid_tags WHERE tag = item.tag
+        UNION ALL SELECT slot, mark, NULL FROM nextid_marks WHERE tag = item.tag OFFSET 0) found";
+
+/// `$3` to `$7` are the columns of `item`.
+pub fn first_marks(at: Fence<'_>) -> String {
+    format!(
+        "{} INSERT INTO nextid_marks SELECT tag, slot, new_mark FROM fenced
+        ON CONFLICT DO NOTHING RETURNING tag",
+        fenced_marks(at)
+    )
+}
+
+/// As [`first_marks`]. `$8` to `$10` are the receipt's row, its least value and its new one.
+pub fn moves(at: Fence<'_>, with_receipt: bool) -> String {
+    // The marks are compared and locked first, so that once the receipt has moved, nothing can keep
+    // them from following. Counting them locks them all, where `EXISTS` would stop at the first.
+    let (receipt, if_stepped) = match with_receipt {
+        true => (
+            ", receipt AS (
+                UPDATE nextid_marks SET mark = $10
+                WHERE tag = $8 AND mark >= $9 AND mark < $10 AND (SELECT count(*) FROM held) > 0
+                RETURNING true)",
+            "WHERE EXISTS (TABLE receipt)",
+        ),
+        false => ("", ""),
+    };
+    // Each row exists and is locked, so this inserts none.
+    format!(
+        "{}, held AS (
+            SELECT tag, slot, new_mark FROM fenced, LATERAL (
+                SELECT FROM nextid_marks
+                WHERE tag = fenced.tag AND slot = fenced.slot AND mark = old_mark FOR UPDATE) locked)
+        {receipt}
+        INSERT INTO nextid_marks SELECT * FROM held {if_stepped}
+        ON CONFLICT (tag, slot) DO UPDATE SET mark = excluded.mark RETURNING tag",
+        fenced_marks(at)
+    )
+}
+
+/// `$3` to `$5` are the columns of `item`, and `$6` is their length.
+///
+/// Each item has a revision of its own, and the lock on the counter's row makes them commit in order.
+pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
+    let items = "INSERT INTO nextid_tags SELECT tag, base + place, definition
+        FROM store, unnest($3, $4, $5) WITH ORDINALITY item (tag, revision, definition, place)";
+    let create = format!("{items} WHERE item.revision = 0 ON CONFLICT DO NOTHING RETURNING tag");
+    // Each row exists and is locked, so this inserts none.
+    let change = format!(
+        "{items}, LATERAL (
+            SELECT FROM nextid_tags
+            WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store) FOR UPDATE) locked
+        ON CONFLICT (tag) DO UPDATE SET revision = excluded.revision, definition = excluded.definition
+        RETURNING tag"
+    );
+    let swap = match (any_new, any_old) {
+        (true, false) => create,
+        (false, _) => change,
+        (true, true) => {
+            format!(
+                ", made AS ({create}), changed AS ({change}) TABLE made UNION ALL TABLE changed"
+            )
+        }
+    };
+    format!(
+        "WITH store AS (
+            UPDATE nextid_store SET revision = revision + $6 WHERE {} RETURNING revision - $6 AS base)
+        {swap}",
+        same_store(at)
+    )
+}
+
+/// Defines `fenced`: the items whose fence holds, in the order of their names. The share locks make a
+/// change to the header or a definition wait for a swap, or win over it.
+fn fenced_marks(at: Fence<'_>) -> String {
+    format!(
+        "WITH store AS (SELECT FROM nextid_store WHERE {} FOR SHARE),
+        fenced AS (
+            SELECT item.*
+            FROM unnest($3, $4, $5, $6, $7) item (tag, revision, slot, old_mark, new_mark), LATERAL (
+                SELECT FROM nextid_tags
+                WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store)
+                FOR SHARE) locked
+            ORDER BY item.tag COLLATE \"C\")",
+        same_store(at)
+    )
+}
+
+/// The condition on the row of `nextid_store`. A pooler can change servers under a live connection,
+/// so the statement itself must ask which server runs it.
+fn same_store(at: Fence<'_>) -> String {
+    match at.server {
+        Some(_) => format!("header = $1 AND {} = $2", standing::SERVER),
+        None => "header = $1".into(),
+    }
+}

@@ -1,0 +1,194 @@
+//! Which of a URL's hosts is the primary. That a host answers and takes writes doesn't prove it: it
+//! may be a replica, an old primary, or another database.
+//!
+//! Nodes stay with the server that the newest header names, for as long as it takes writes. They
+//! accept another only if that one has stopped following its source, or is the other side of a
+//! two-way pair.
+
+#[cfg(test)]
+mod tests;
+
+use crate::common::endpoint::Endpoint;
+use crate::engine::store::backend::Head;
+use crate::engine::store::header::Primary;
+use crate::engine::store::{Error, Header, Result};
+
+/// What one host says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub head: Head,
+    /// Why it takes no writes.
+    pub unwritable: Option<String>,
+    /// It takes writes, but can't commit them until a synchronous standby comes back.
+    pub commits_wait: bool,
+    /// The servers that it replicates from. `None` if this user may not see that.
+    pub sources: Option<Vec<Source>>,
+    /// Of all its receipts. It differs between two hosts while one lacks a reservation.
+    pub receipts_digest: Option<u64>,
+}
+
+/// In [`Head::partners`], a partner whose name this user may not see. It could be any host.
+pub const UNNAMED_PARTNER: &str = "?";
+
+/// A server that a writable host replicates from.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    /// As [`Head::server`] names it, if that is known.
+    pub server: Option<String>,
+    /// The host is connected to it, and not only trying to be.
+    pub connected: bool,
+    /// The host has applied all that it has received.
+    pub applied: bool,
+}
+
+/// What is known when a host is chosen.
+pub(super) struct Survey<'a> {
+    pub hosts: &'a [(&'a Endpoint, Result<Standing>)],
+    /// Hosts with any other store are passed over.
+    pub store_id: Option<&'a str>,
+    /// The host on which this node's last write got no answer.
+    pub stalled: Option<usize>,
+}
+
+/// A host that has answered.
+struct Candidate<'a> {
+    index: usize,
+    standing: &'a Standing,
+    /// `None` for an empty database. A header that can't be read is left for `Store` to refuse.
+    header: Option<Header>,
+}
+
+/// The index of the host to use. An error says what is wrong with each host.
+pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
+    let mut causes: Vec<_> = survey.hosts.iter().map(|(_, answer)| answer.clone().err()).collect();
+    let mut candidates = with_the_store(survey, &mut causes)?;
+    let headers = candidates.iter().filter_map(|host| host.header.as_ref()?.primary.clone());
+    // Two sides can have the same term, and nodes may list them in either order.
+    let primary = headers.max_by_key(|primary| (primary.term, primary.server.clone()));
+    let is_primary = |host: &Candidate<'_>| {
+        primary.as_ref().is_some_and(|primary| host.is(Some(&primary.server)))
+    };
+    let is_stalled =
+        |host: &Candidate<'_>| host.standing.commits_wait || survey.stalled == Some(host.index);
+    // A stalled primary is left only for a host that is seen not to be its replica.
+    candidates.sort_by_key(|host| match (is_primary(host), is_stalled(host)) {
+        (true, false) => 0,
+        (false, false) if host.standing.sources.as_ref().is_some_and(Vec::is_empty) => 1,
+        (true, true) => 2,
+        (false, _) => 3,
+    });
+    let usable = candidates.iter().find(|host| {
+        let alone = survey.hosts.len() == 1;
+        let cause = host.standing.unwritable.clone().or_else(|| match alone || is_primary(host) {
+            true => None,
+            false => cannot_take_over(host, &candidates, primary.as_ref()).map(Into::into),
+        });
+        causes[host.index] = cause.map(Error::Down);
+        causes[host.index].is_none()
+    });
+    usable.map(|host| host.index).ok_or_else(|| failure(survey, causes))
+}
+
+/// The hosts that hold the store, or if none does, all that answer.
+fn with_the_store<'a>(
+    survey: &Survey<'a>,
+    causes: &mut [Option<Error>],
+) -> Result<Vec<Candidate<'a>>> {
+    let answers = survey.hosts.iter().enumerate().filter_map(|(index, (_, answer))| {
+        let standing = answer.as_ref().ok()?;
+        let header = standing.head.header.as_deref().and_then(|text| Header::parse(text).ok());
+        Some(Candidate { index, standing, header })
+    });
+    let has_store = |host: &Candidate<'_>| match (survey.store_id, &host.header) {
+        (Some(id), Some(header)) => header.id == id,
+        _ => host.standing.head.header.is_some(),
+    };
+    let (holders, others): (Vec<_>, Vec<_>) = answers.partition(has_store);
+    let mut ids = holders.iter().filter_map(|host| Some((host.index, &host.header.as_ref()?.id)));
+    if let Some((first, id)) = ids.next()
+        && let Some((second, other)) = ids.find(|(_, other)| *other != id)
+    {
+        let (first, second) = (survey.hosts[first].0, survey.hosts[second].0);
+        return Err(Error::Unusable(format!(
+            "its hosts hold different stores, {id} on {first} and {other} on {second}; list only \
+             hosts of one database"
+        )));
+    }
+    // While a host is silent, the store that is wanted may be there.
+    let all_answer = others.len() == survey.hosts.len();
+    if holders.is_empty() && (survey.store_id.is_none() || all_answer) {
+        return Ok(others);
+    }
+    for host in others {
+        causes[host.index] = Some(Error::Down("it does not hold this store".into()));
+    }
+    Ok(holders)
+}
+
+/// Why a host that takes writes, and that the newest header doesn't name, must not be used.
+fn cannot_take_over(
+    host: &Candidate<'_>,
+    all: &[Candidate<'_>],
+    primary: Option<&Primary>,
+) -> Option<&'static str> {
+    let known_here = host.header.as_ref().and_then(|header| header.primary.as_ref());
+    if known_here.zip(primary).is_some_and(|(here, newest)| here.term < newest.term) {
+        return Some(
+            "it lacks a change of primary that another host has, and all commits since; let it \
+             catch up, or take it out of the URL",
+        );
+    }
+    let mut sources = host.standing.sources.iter().flatten();
+    sources.find_map(|source| still_follows(host, source, all, primary))
+}
+
+/// Why a host is no more than a replica of this source.
+fn still_follows(
+    host: &Candidate<'_>,
+    source: &Source,
+    all: &[Candidate<'_>],
+    primary: Option<&Primary>,
+) -> Option<&'static str> {
+    const REPLICA: &str = "it takes writes, but is a replica of another server; if it is the new \
+        primary, stop its replication";
+    const BEHIND: &str = "it has yet to apply all that its source has committed";
+    let name = source.server.as_ref().or(primary.map(|primary| &primary.server));
+    let mut others = all.iter().filter(|other| other.index != host.index);
+    let seen = others.find(|other| name.is_none() || other.is(name)).map(|other| other.standing);
+    let mut sources_of_source = seen.into_iter().flat_map(|seen| seen.sources.iter().flatten());
+    let follows_back =
+        sources_of_source.any(|back| back.server.is_none() || host.is(back.server.as_ref()));
+    let has_stepped_down = seen.is_some_and(|seen| seen.unwritable.is_some());
+    // Before any header names a primary, a side of a pair will do, and so will the only writer.
+    let Some(primary) = primary else {
+        return (!follows_back && !has_stepped_down).then_some(REPLICA);
+    };
+    let is_partner = |partner: &String| partner == UNNAMED_PARTNER || host.is(Some(partner));
+    // A one-way replica waits to be promoted: its source may be read-only just while it restarts.
+    if !follows_back && !primary.partners.iter().any(is_partner) {
+        return Some(REPLICA);
+    }
+    match seen {
+        None if !source.connected => (!source.applied).then_some(BEHIND),
+        Some(seen) if has_stepped_down => {
+            let has_all = source.connected && seen.receipts_digest == host.standing.receipts_digest;
+            (!has_all || !source.applied).then_some(BEHIND)
+        }
+        _ => Some(REPLICA),
+    }
+}
+
+impl Candidate<'_> {
+    fn is(&self, server: Option<&String>) -> bool {
+        server.is_some() && self.standing.head.server.as_ref() == server
+    }
+}
+
+/// Only an operator can help if every host says so.
+fn failure(survey: &Survey<'_>, causes: Vec<Option<Error>>) -> Error {
+    let hopeless = causes.iter().flatten().all(|cause| matches!(cause, Error::Unusable(_)));
+    let each = survey.hosts.iter().zip(causes);
+    let causes: Vec<_> =
+        each.filter_map(|((host, _), cause)| Some(format!("{host}: {}", cause?))).collect();
+    if hopeless { Error::Unusable(causes.join("; ")) } else { Error::Down(causes.join("; ")) }
+}

@@ -1,0 +1,52 @@
+//! What the config file says of one store.
+
+use std::time::Duration;
+
+use super::Location;
+use crate::engine::stripe::Stripe;
+
+/// It covers a busy disk and an election.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    pub location: Location,
+    /// Whether an empty store may be initialised.
+    pub create: bool,
+    /// Whether it may be even while the real store could be elsewhere. Only `nextid init` says so.
+    pub create_despite_doubt: bool,
+    /// Any store with another id is refused.
+    pub id: Option<String>,
+    /// `None` accepts the stripe that the store has recorded.
+    pub stripe: Option<Stripe>,
+    pub timeout: Duration,
+    /// `None` keeps what the store has recorded.
+    pub failover_skip: Option<u64>,
+}
+
+impl Settings {
+    /// The defaults of the config file.
+    pub fn new(name: impl Into<String>, location: Location) -> Self {
+        Self {
+            name: name.into(),
+            location,
+            create: true,
+            create_despite_doubt: false,
+            id: None,
+            stripe: None,
+            timeout: DEFAULT_TIMEOUT,
+            failover_skip: None,
+        }
+    }
+
+    /// A store that has an id exists already.
+    pub(super) fn may_create(&self) -> bool {
+        self.create && self.id.is_none()
+    }
+
+    /// How long a call may wait in line.
+    pub(super) fn patience(&self) -> Duration {
+        self.timeout * 2
+    }
+}

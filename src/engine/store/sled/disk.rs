@@ -1,0 +1,227 @@
+//! Opens, checks and commits to the files, making up for what sled 0.34.7 leaves undone: it never
+//! calls fsync, it opens a damaged log without a word, and a kill can leave it unable to start.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::records::{LEDGER_KEY, Ledger, Transaction, digest};
+use super::witness;
+use crate::engine::store::{Error, Result};
+
+pub const SLED: &str = "sled";
+pub const WITNESS: &str = "witness";
+/// Exists only while a new store is being made, and tells that from a store that lost a file.
+const CREATING: &str = "creating";
+/// Where `nextid repair` keeps its copies and builds the new store.
+pub const SCRATCH: &str = "repairing";
+
+/// Sled's pages take several times what it counts, and the kernel caches the file anyway.
+const CACHE_BYTES: u64 = 1 << 20;
+
+/// An exclusive lock on the store's directory itself, which has no file that could be deleted.
+pub struct Lock {
+    pub directory: PathBuf,
+    _handle: File,
+}
+
+impl Lock {
+    pub fn take(directory: &Path, create: bool) -> Result<Self> {
+        if create {
+            fs::create_dir_all(directory).map_err(Error::down)?;
+        } else if !directory.exists() {
+            return Err(crate::engine::store::empty());
+        }
+        let handle = File::open(directory).map_err(Error::down)?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { directory: directory.into(), _handle: handle }),
+            Err(TryLockError::WouldBlock) => Err(Error::Unusable(
+                "another process holds it; stop that one, or give this one its own store".into(),
+            )),
+            Err(TryLockError::Error(error)) => Err(Error::down(error)),
+        }
+    }
+}
+
+pub struct Disk {
+    db: sled::Db,
+    /// Our own handle on sled's log, to sync it with.
+    log: File,
+    witness: File,
+    ledger: Ledger,
+}
+
+impl Disk {
+    pub fn open(lock: &Lock, create: bool) -> Result<Self> {
+        let directory = &lock.directory;
+        let exists = |name| directory.join(name).try_exists().map_err(Error::down);
+        let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?;
+        let unused = !witnessed.as_ref().is_ok_and(|ledger| ledger.commit > 0);
+        if (exists(CREATING)? && unused) || !(exists(SLED)? || exists(WITNESS)? || exists(SCRATCH)?)
+        {
+            return if create {
+                Self::create(directory)
+            } else {
+                Err(crate::engine::store::empty())
+            };
+        }
+        let witnessed = witnessed.map_err(|how| damaged(format!("its witness file is {how}")))?;
+        if let Some(header) = &witnessed.header {
+            crate::engine::store::Header::parse(header)?;
+        }
+        if !exists("sled/db")? {
+            return Err(damaged("its file sled/db is missing"));
+        }
+        let (db, ledger) = contain(|| {
+            let db = open_sled(&directory.join(SLED))?;
+            verify(&db, &witnessed).map(|ledger| (db, ledger))
+        })?;
+        Self::attach(directory, db, ledger).map_err(Error::down)
+    }
+
+    pub fn create(directory: &Path) -> Result<Self> {
+        let prepare = || {
+            File::create(directory.join(CREATING))?;
+            directory.ancestors().try_for_each(sync_if_permitted)?;
+            remove_directory(&directory.join(SLED))
+        };
+        prepare().map_err(Error::down)?;
+        let db = open_sled(&directory.join(SLED))?;
+        let finish = || {
+            let disk = Self::attach(directory, db, Ledger::default())?;
+            fs::remove_file(directory.join(CREATING))?;
+            sync(directory).map(|()| disk)
+        };
+        finish().map_err(Error::down)
+    }
+
+    /// Makes all that sled has just read or written durable, before anything is built on it.
+    fn attach(directory: &Path, db: sled::Db, ledger: Ledger) -> io::Result<Self> {
+        db.flush()?;
+        for entry in fs::read_dir(directory.join(SLED))? {
+            sync(&entry?.path())?;
+        }
+        sync(&directory.join(SLED))?;
+        let log = File::open(directory.join("sled/db"))?;
+        let witness = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(directory.join(WITNESS))?;
+        witness::write(&witness, &ledger)?;
+        sync(directory)?;
+        Ok(Self { db, log, witness, ledger })
+    }
+
+    pub fn begin(&self) -> Transaction<'_> {
+        Transaction::new(&self.db, &self.ledger)
+    }
+
+    /// Sled first and the witness after it, so that only damage can put sled behind.
+    pub fn commit(&mut self, writes: Option<(sled::Batch, Ledger)>) -> Result<()> {
+        let Some((batch, ledger)) = writes else { return Ok(()) };
+        self.db.apply_batch(batch).and_then(|()| self.db.flush()).map_err(Error::down)?;
+        self.log.sync_data().map_err(Error::down)?;
+        witness::write(&self.witness, &ledger).map_err(Error::down)?;
+        self.ledger = ledger;
+        Ok(())
+    }
+}
+
+pub fn open_sled(path: &Path) -> Result<sled::Db> {
+    prepare_files(path).map_err(Error::down)?;
+    let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+    config.open().map_err(|error| match error {
+        sled::Error::Io(error) if error.raw_os_error().is_some() => Error::down(error),
+        error => damaged(format!("sled can't open it: {error}")),
+    })
+}
+
+fn prepare_files(path: &Path) -> io::Result<()> {
+    let Ok(log) = File::open(path.join("db")) else { return Ok(()) };
+    // Sled's own threads keep its lock for a moment after the last handle is dropped.
+    for _ in 0..100 {
+        match log.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            _ => break,
+        }
+    }
+    log.try_lock()?;
+    log.unlock()?;
+    // Sled is about to write a snapshot, which must not describe more than is on disk.
+    log.sync_data()?;
+    remove_files(path, |name| name.ends_with(".generating"))
+}
+
+/// The ledger that sled holds, if sled is whole and has lost nothing.
+fn verify(db: &sled::Db, witnessed: &Ledger) -> Result<Ledger> {
+    let (ledger, whole) = scan(db, |_, _| {});
+    let (found, expected) = (ledger.commit, witnessed.commit);
+    if !whole {
+        Err(damaged("its records don't match their digest"))
+    } else if found < expected {
+        Err(damaged(format!(
+            "it is rewound: sled is at commit {found} and the witness at {expected}"
+        )))
+    } else if found > expected + 1 || (found == expected && ledger != *witnessed) {
+        Err(damaged(format!("its witness, at commit {expected}, is not from these files")))
+    } else {
+        Ok(ledger)
+    }
+}
+
+/// Visits every record that can be read. Returns the ledger, and whether the records match it.
+pub fn scan(db: &sled::Db, mut visit: impl FnMut(&[u8], &[u8])) -> (Ledger, bool) {
+    let (mut ledger, mut sum) = (Ledger::default(), 0u64);
+    for pair in db.iter() {
+        let Ok((key, value)) = pair else { return (ledger, false) };
+        if key == LEDGER_KEY {
+            ledger = serde_json::from_slice(&value).unwrap_or_default();
+        } else {
+            sum = sum.wrapping_add(digest(&key, &value));
+            visit(&key, &value);
+        }
+    }
+    let whole = ledger.digest == sum;
+    (ledger, whole)
+}
+
+/// Sled panics on some kinds of damage.
+pub fn contain<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    let result = crate::common::panic::catch(read);
+    result.unwrap_or_else(|| Err(damaged("sled failed while reading it")))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Unusable(format!("it is damaged: {cause}; run `nextid repair`"))
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// A directory that we may not read or write is not one that we have just made.
+fn sync_if_permitted(directory: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    match sync(directory) {
+        Err(e) if matches!(e.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+pub fn remove_directory(path: &Path) -> io::Result<()> {
+    if path.exists() { fs::remove_dir_all(path) } else { Ok(()) }
+}
+
+pub fn remove_files(directory: &Path, unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if unwanted(&entry.file_name().to_string_lossy()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! How tags are laid out in sled, and the ledger that vouches for them.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `\0ledger` | [`Ledger`] as JSON |
+//! | tag, `\0d` | Revision, then the definition |
+//! | tag, `\0s` | The segment mark |
+//! | tag, `\0w`, worker number | That worker's mark |
+//!
+//! Numbers are big-endian. Values stay small, because sled never syncs the files of large ones.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use sled::IVec;
+
+use crate::engine::store::backend::Head;
+use crate::engine::store::{Error, Record, Result, Slot};
+
+pub const LEDGER_KEY: &[u8] = b"\0ledger";
+
+/// Written in the same atomic batch as each commit, and then to the witness.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Ledger {
+    pub commit: u64,
+    /// The wrapping sum of [`digest`] over all other records.
+    pub digest: u64,
+    pub header: Option<String>,
+    /// These three bound what a damaged store may have lost.
+    pub tags: u64,
+    /// The sum of every forward move of a segment mark. Giving IDs back doesn't reduce it.
+    pub moved: u128,
+    pub latest_window_end_ms: u64,
+}
+
+pub fn digest(key: &[u8], value: &[u8]) -> u64 {
+    let hash = Sha256::new().chain_update((key.len() as u64).to_be_bytes()).chain_update(key);
+    u64::from_be_bytes(*hash.chain_update(value).finalize().first_chunk().expect("32 bytes"))
+}
+
+/// Adds one stored pair to its tag's record, and returns the tag's name. `None` if it is malformed.
+pub fn decode<'a>(key: &'a [u8], value: &[u8], record: &mut Record) -> Option<&'a str> {
+    let (tag, part) = key.split_at(key.iter().position(|byte| *byte == 0)?);
+    let (number, rest) = value.split_first_chunk()?;
+    let number = u64::from_be_bytes(*number);
+    match part {
+        b"\0d" => {
+            record.revision = number;
+            record.definition = Some(str::from_utf8(rest).ok()?.into());
+        }
+        b"\0s" => drop(record.marks.insert(Slot::Segment, number)),
+        _ => {
+            let worker = u32::from_be_bytes(part.strip_prefix(b"\0w")?.try_into().ok()?);
+            record.marks.insert(Slot::Worker(worker), number);
+        }
+    }
+    str::from_utf8(tag).ok()
+}
+
+fn definition_key(tag: &str) -> Vec<u8> {
+    [tag.as_bytes(), b"\0d"].concat()
+}
+
+fn mark_key(tag: &str, slot: Slot) -> Vec<u8> {
+    match slot {
+        Slot::Segment => [tag.as_bytes(), b"\0s"].concat(),
+        Slot::Worker(worker) => [tag.as_bytes(), b"\0w", &worker.to_be_bytes()].concat(),
+    }
+}
+
+fn number(value: &[u8]) -> Option<u64> {
+    value.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// Swaps see the transaction's own writes. Reads see only what is already durable.
+pub struct Transaction<'a> {
+    db: &'a sled::Db,
+    before: &'a Ledger,
+    ledger: Ledger,
+    writes: BTreeMap<Vec<u8>, IVec>,
+    failure: Cell<Option<Error>>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(db: &'a sled::Db, before: &'a Ledger) -> Self {
+        Self { db, before, ledger: before.clone(), writes: BTreeMap::new(), failure: None.into() }
+    }
+
+    /// The batch to commit and the ledger in it, unless nothing was written.
+    pub fn finish(mut self) -> Result<Option<(sled::Batch, Ledger)>> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        if self.writes.is_empty() && self.ledger == *self.before {
+            return Ok(None);
+        }
+        self.ledger.commit += 1;
+        let mut batch = sled::Batch::default();
+        self.writes.into_iter().for_each(|(key, value)| batch.insert(key, value));
+        batch.insert(LEDGER_KEY, serde_json::to_vec(&self.ledger).expect("plain data"));
+        Ok(Some((batch, self.ledger)))
+    }
+
+    pub fn head(&self) -> Head {
+        Head { header: self.before.header.clone(), revision: self.before.commit, ..Head::default() }
+    }
+
+    pub fn load(&self, tag: &str) -> Result<Record> {
+        let mut record = Record::default();
+        for pair in self.db.scan_prefix([tag.as_bytes(), b"\0"].concat()) {
+            let (key, value) = self.checked(pair)?;
+            self.checked(decode(&key, &value, &mut record).ok_or("a record is malformed"))?;
+        }
+        Ok(record)
+    }
+
+    pub fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
+        self.definitions(self.db.iter(), since, usize::MAX)
+    }
+
+    pub fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
+        // No name has a control character, so this lies between one tag's keys and the next's.
+        let from = after.map_or(Vec::new(), |after| [after.as_bytes(), b"\x01"].concat());
+        self.definitions(self.db.range(from..), 0, most)
+    }
+
+    /// Whether these are still the store's header and the tag's revision.
+    pub fn holds(&self, header: &str, tag: &str, revision: u64) -> Result<bool> {
+        let present = self.get(&definition_key(tag))?.and_then(|value| number(&value));
+        Ok(self.ledger.header.as_deref() == Some(header) && present.unwrap_or(0) == revision)
+    }
+
+    pub fn swap_header(&mut self, old: Option<&str>, new: String) -> bool {
+        let swapped = self.ledger.header.as_deref() == old;
+        if swapped {
+            self.ledger.header = Some(new);
+        }
+        swapped
+    }
+
+    pub fn swap_mark(&mut self, tag: &str, slot: Slot, old: Option<u64>, new: u64) -> Result<bool> {
+        let key = mark_key(tag, slot);
+        let present = self.get(&key)?;
+        if present.as_deref().and_then(number) != old {
+            return Ok(false);
+        }
+        let Ledger { moved, latest_window_end_ms, .. } = &mut self.ledger;
+        match slot {
+            Slot::Segment => *moved += u128::from(new.saturating_sub(old.unwrap_or(0))),
+            Slot::Worker(_) => *latest_window_end_ms = new.max(*latest_window_end_ms),
+        }
+        self.put(key, present, &new.to_be_bytes());
+        Ok(true)
+    }
+
+    pub fn define(&mut self, tag: &str, definition: &str) -> Result<()> {
+        let key = definition_key(tag);
+        let present = self.get(&key)?;
+        self.ledger.tags += u64::from(present.is_none());
+        let revision = self.before.commit + 1;
+        self.put(key, present, &[&revision.to_be_bytes(), definition.as_bytes()].concat());
+        Ok(())
+    }
+
+    /// Makes a rebuilt store's ledger go on from that of the store that it replaces.
+    pub fn inherit(&mut self, old: &Ledger) {
+        let ledger = &mut self.ledger;
+        ledger.commit = ledger.commit.max(old.commit);
+        ledger.latest_window_end_ms = ledger.latest_window_end_ms.max(old.latest_window_end_ms);
+    }
+
+    /// The first `most` definitions among `pairs` whose revision is above `since`.
+    fn definitions(
+        &self,
+        mut pairs: sled::Iter,
+        since: u64,
+        most: usize,
+    ) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        while found.len() < most
+            && let Some(pair) = pairs.next()
+        {
+            let (key, value) = self.checked(pair)?;
+            let mut record = Record::default();
+            if let Some(tag) = decode(&key, &value, &mut record)
+                && record.revision > since
+            {
+                found.extend(record.definition.map(|definition| (tag.into(), definition)));
+            }
+        }
+        Ok(found)
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<IVec>> {
+        match self.writes.get(key) {
+            Some(value) => Ok(Some(value.clone())),
+            None => self.checked(self.db.get(key)),
+        }
+    }
+
+    fn put(&mut self, key: Vec<u8>, old: Option<IVec>, new: &[u8]) {
+        let old = old.map_or(0, |old| digest(&key, &old));
+        self.ledger.digest = self.ledger.digest.wrapping_sub(old).wrapping_add(digest(&key, new));
+        self.writes.insert(key, new.into());
+    }
+
+    /// One failed read fails the whole transaction, so that the store is reopened and checked.
+    fn checked<T>(&self, result: std::result::Result<T, impl ToString>) -> Result<T> {
+        result.map_err(|error| {
+            let error = Error::Down(error.to_string());
+            self.failure.set(Some(error.clone()));
+            error
+        })
+    }
+}

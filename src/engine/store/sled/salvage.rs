@@ -1,0 +1,174 @@
+//! Reads what is left of a damaged store, bounds what is not, and puts a new store in its place.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::disk::{self, Disk, Lock, SCRATCH, SLED, WITNESS};
+use super::records::{Ledger, decode};
+use super::witness;
+use crate::engine::store::{Error, Header, Record, Result, Slot};
+
+pub struct Contents {
+    pub header: Header,
+    pub records: BTreeMap<String, Record>,
+}
+
+pub struct Salvage {
+    pub contents: Contents,
+    /// No segment mark, not even a lost one, was ever further than this past its salvaged value.
+    /// `None` without a witness: then nothing bounds what is missing.
+    pub slack: Option<u64>,
+    pub lost_tags: u64,
+    /// 0 without a witness, when each tag's own marks say as much.
+    pub latest_window_end_ms: u64,
+    /// A tag that looks usable here may in fact have been migrated to another store.
+    pub may_have_lost_retirements: bool,
+    ledger: Ledger,
+    lock: Lock,
+}
+
+#[derive(Default)]
+struct Reading {
+    ledger: Ledger,
+    whole: bool,
+    records: BTreeMap<String, Record>,
+}
+
+impl Salvage {
+    /// `None` if the store opens as it is.
+    pub fn read(directory: &Path) -> Result<Option<Self>> {
+        let lock = Lock::take(directory, false)?;
+        let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?.ok();
+        if witnessed.is_none() && !directory.join(SLED).exists() {
+            return Err(Error::Unusable("there is no store in this directory".into()));
+        }
+        let found =
+            with_copy(directory, |copy| match Disk::open(&Lock::take(copy, false)?, false) {
+                Err(Error::Unusable(_)) => Ok(false),
+                opened => opened.map(|_| true),
+            });
+        if found? {
+            return Ok(None);
+        }
+        let as_it_is = with_copy(directory, read_sled)?;
+        // Sled can do without these files, and so without the damage in them.
+        let from_the_log = with_copy(directory, |copy| {
+            let derived = |name: &str| name == "conf" || name.starts_with("snap.");
+            disk::remove_files(&copy.join(SLED), derived).map_err(Error::down)?;
+            read_sled(copy)
+        })?;
+        let merit = |r: &Reading| (r.whole, r.ledger.commit, r.records.len());
+        Self::assess(std::cmp::max_by_key(from_the_log, as_it_is, merit), witnessed, lock).map(Some)
+    }
+
+    fn assess(reading: Reading, witnessed: Option<Ledger>, lock: Lock) -> Result<Self> {
+        let Reading { ledger: found, whole, mut records } = reading;
+        records.retain(|_, record| record.definition.is_some());
+        // A witness that is well behind sled is from another time, and proves nothing.
+        let witnessed = witnessed.filter(|witnessed| witnessed.commit + 1 >= found.commit);
+        let accounted = match whole {
+            true => found.moved,
+            false => records
+                .values()
+                .filter_map(|r| r.marks.get(&Slot::Segment))
+                .map(|m| *m as u128)
+                .sum(),
+        };
+        let bounded = witnessed.is_some();
+        let seen =
+            found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
+        let ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
+        let header = ledger.header.as_deref().map(Header::parse).transpose()?.ok_or_else(|| {
+            Error::Unusable(
+                "nothing can be read; restore a backup and repair it with --skip".into(),
+            )
+        })?;
+        let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
+        Ok(Self {
+            slack: bounded.then_some(slack),
+            lost_tags: ledger.tags.saturating_sub(records.len() as u64),
+            latest_window_end_ms: if bounded { ledger.latest_window_end_ms } else { 0 },
+            may_have_lost_retirements: seen.map_or(0, |seen| seen.partial_migrations)
+                < header.partial_migrations,
+            contents: Contents { header, records },
+            ledger,
+            lock,
+        })
+    }
+
+    /// Replaces the store with `self.contents`, and returns where the damaged files are kept.
+    pub fn rebuild(self, now_ms: u64) -> Result<PathBuf> {
+        let directory = &self.lock.directory;
+        let (kept, scratch) =
+            (directory.join(format!("damaged-{now_ms}")), directory.join(SCRATCH));
+        copy_store(directory, &kept)
+            .and_then(|()| fs::create_dir(&scratch))
+            .map_err(Error::down)?;
+        self.write_contents(&mut Disk::create(&scratch)?)?;
+        // Stopping between any two of these leaves a store that is refused, or the new one.
+        let replace = || {
+            disk::remove_directory(&directory.join(SLED))?;
+            fs::rename(scratch.join(SLED), directory.join(SLED))?;
+            disk::sync(directory)?;
+            fs::rename(scratch.join(WITNESS), directory.join(WITNESS))?;
+            fs::remove_dir(&scratch)?;
+            disk::sync(directory)
+        };
+        replace().map_err(Error::down)?;
+        Ok(kept)
+    }
+
+    fn write_contents(&self, disk: &mut Disk) -> Result<()> {
+        let mut transaction = disk.begin();
+        transaction.inherit(&self.ledger);
+        transaction.swap_header(None, self.contents.header.encode());
+        for (tag, record) in &self.contents.records {
+            transaction.define(tag, record.definition.as_deref().unwrap_or_default())?;
+            for (slot, mark) in &record.marks {
+                transaction.swap_mark(tag, *slot, None, *mark)?;
+            }
+        }
+        let writes = transaction.finish()?;
+        disk.commit(writes)
+    }
+}
+
+/// Opening a damaged log cuts it short, so only copies are opened.
+fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let scratch = directory.join(SCRATCH);
+    let clear = || disk::remove_directory(&scratch);
+    clear().and_then(|()| copy_store(directory, &scratch)).map_err(Error::down)?;
+    let result = read(&scratch);
+    clear().map_err(Error::down)?;
+    result
+}
+
+fn read_sled(copy: &Path) -> Result<Reading> {
+    let mut records = BTreeMap::<String, Record>::new();
+    let scanned = disk::contain(|| {
+        Ok(disk::scan(&disk::open_sled(&copy.join(SLED))?, |key, value| {
+            if let Some(tag) = decode(key, value, &mut Record::default()) {
+                decode(key, value, records.entry(tag.into()).or_default());
+            }
+        }))
+    });
+    match scanned {
+        Ok((ledger, whole)) => Ok(Reading { ledger, whole, records }),
+        Err(Error::Unusable(_)) => Ok(Reading { records, ..Reading::default() }),
+        Err(error) => Err(error),
+    }
+}
+
+fn copy_store(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to.join(SLED))?;
+    let in_sled = fs::read_dir(from.join(SLED)).into_iter().flatten().flatten();
+    let names =
+        in_sled.map(|entry| Path::new(SLED).join(entry.file_name())).chain([WITNESS.into()]);
+    for name in names.filter(|name| from.join(name).is_file()) {
+        fs::copy(from.join(&name), to.join(&name))?;
+        disk::sync(&to.join(&name))?;
+    }
+    disk::sync(&to.join(SLED))?;
+    disk::sync(to)
+}

@@ -1,0 +1,81 @@
+//! What a tag's refill and the requests that wait for it tell each other, and what it remembers.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::engine::ids::Demand;
+use crate::engine::refusal::Refusal;
+use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
+
+#[derive(Default)]
+pub(super) struct Control {
+    pub demand: Demand,
+    /// Why the last round failed. It lasts only while the task runs, and so is never stale.
+    pub fault: Option<Box<Refusal>>,
+    /// Counts the changes that make a round's failure out of date.
+    pub epoch: u64,
+    /// When a timer asks for a round, in which a tag that is nearly due reserves.
+    pub next_beat: Option<Duration>,
+    memories: SmallVec<[Memory; 1]>,
+}
+
+/// What this node knows that one store has held.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Memory {
+    pub store: usize,
+    pub version: u64,
+    /// How many of the store's failovers the tag had taken when the store last held that version.
+    pub failovers: u32,
+    /// The most that it is known to have taken. A late answer from an old primary can bring a higher
+    /// version with fewer.
+    pub skipped: Skips,
+    pub reserved: Option<Reserved>,
+    /// The generator may still have IDs from this store.
+    pub holding: bool,
+    pub halted: bool,
+}
+
+/// This node's last reservation in one store.
+#[derive(Clone, Copy)]
+pub(super) struct Reserved {
+    pub slot: Slot,
+    pub end: u64,
+    pub receipt: Option<Receipt>,
+}
+
+impl Reserved {
+    pub fn loss(&self, store: &Store) -> Option<Loss> {
+        store.loss_of(self.receipt?)
+    }
+}
+
+impl Control {
+    pub fn forget_fault(&mut self) {
+        self.fault = None;
+        self.epoch += 1;
+    }
+
+    /// Not for a round that is to be tried again, which keeps its fault and its beat.
+    pub fn end_round(&mut self, now: Duration) {
+        self.fault = None;
+        self.next_beat.take_if(|beat| now >= *beat);
+    }
+
+    pub fn memory(&mut self, store: usize) -> &mut Memory {
+        let at =
+            self.memories.iter().position(|memory| memory.store == store).unwrap_or_else(|| {
+                self.memories.push(Memory { store, ..Memory::default() });
+                self.memories.len() - 1
+            });
+        &mut self.memories[at]
+    }
+
+    pub fn hold_nothing(&mut self) {
+        self.memories.iter_mut().for_each(|memory| memory.holding = false);
+    }
+
+    pub fn memories(&self) -> &[Memory] {
+        &self.memories
+    }
+}

@@ -1,0 +1,285 @@
+//! What all the stores of a tag know of it, and the rules for changing that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::{Generator, Kind, Settings};
+use super::spec::{SETTINGS, Setting, Spec};
+use super::stage::StoreId;
+use crate::engine::clock::rfc3339;
+use crate::engine::defaults::is_default;
+use crate::engine::generator::snowflake::{NO_WORKER, Node};
+use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::stripe::Stripe;
+use crate::engine::token::{self, Key, Method};
+
+pub type Keys = BTreeMap<String, Key>;
+
+/// The part that is the same in every store that holds the tag.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Definition {
+    /// Counts the changes. Between stores or readings, the highest is the true one.
+    pub version: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Spec,
+    /// The lowest ID that may still be issued. It never falls.
+    pub floor: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key_fingerprint: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ff1_width: usize,
+    /// It issued IDs from an earlier store, so no store may start it without that one's marks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub migrated: bool,
+    /// The ids of those stores. A nextid that knows only format 1 drops them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub came_from: BTreeSet<String>,
+}
+
+/// What a change is judged against.
+#[derive(Clone, Copy)]
+pub struct Circumstances<'a> {
+    pub now_ms: u64,
+    pub keys: &'a Keys,
+    pub shared: bool,
+}
+
+impl Definition {
+    pub fn resolve(&self, shared: bool) -> Result<Settings, Refusal> {
+        Settings::resolve(&self.settings, self.floor, shared).map_err(unreadable)
+    }
+
+    /// A new tag, or a dropped one made again, that issues nothing below `floor`.
+    pub fn create(
+        given: &Spec,
+        dropped: Option<&Self>,
+        floor: u64,
+        at: Circumstances<'_>,
+    ) -> Result<Self, Refusal> {
+        let new = Self::draft(given, dropped, floor, at)?;
+        new.check_lifetime(at.now_ms, Code::Err).map(|()| new)
+    }
+
+    /// Like `create`, whether or not a snowflake tag's time has begun or ended.
+    pub fn draft(
+        given: &Spec,
+        dropped: Option<&Self>,
+        floor: u64,
+        at: Circumstances<'_>,
+    ) -> Result<Self, Refusal> {
+        let mut new = dropped.cloned().unwrap_or_default();
+        // An `ff1` token's width was made for the old `max`.
+        let kept = new
+            .settings
+            .only(|setting| setting.fixed || (setting.name == "max" && new.ff1_width > 0));
+        (new.settings, new.dropped, new.floor) = (kept.with(given), false, new.floor.max(floor));
+        if let Some(old) = dropped {
+            old.check_fixed(&new.settings, at)?;
+        }
+        let settings = new.judge(at)?;
+        if settings.kind() == Kind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
+            new.settings.set_default("max", MAX_ID);
+        }
+        new.complete(None, at)?;
+        Ok(new)
+    }
+
+    /// Refuses a snowflake tag whose time has ended, or with the code `early`, has not begun.
+    pub fn check_lifetime(&self, now_ms: u64, early: Code) -> Result<(), Refusal> {
+        match self.resolve(false)?.layout() {
+            Some(layout) if layout.epoch_ms > now_ms => {
+                Err(early.because("its epoch is in the future"))
+            }
+            Some(layout) if layout.end_ms() <= now_ms => {
+                let end = rfc3339(layout.end_ms());
+                Err(Code::Exhausted
+                    .because(format!("its time bits ran out at {end}; give a later epoch")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For a mark that Leaf or a person made.
+    pub fn adopted(mark: u64) -> Result<Self, Refusal> {
+        let at = Circumstances { now_ms: 0, keys: &Keys::new(), shared: true };
+        Ok(Self { version: 1, ..Self::create(&Spec::default(), None, mark, at)? })
+    }
+
+    pub fn altered(&self, changes: &Spec, at: Circumstances<'_>) -> Result<Self, Refusal> {
+        let old = self.resolve(at.shared)?;
+        let mut new = Self { settings: self.settings.with(changes), ..self.clone() };
+        self.check_fixed(&new.settings, at)?;
+        let settings = new.complete(Some(&old), at)?;
+        if settings.is_wide() != old.is_wide() && !changes.has("reply") {
+            if settings.is_wide() {
+                return Err(Code::Unsafe.because(format!(
+                    "JavaScript clients round integers above {MAX_NARROW_ID} into duplicates; set \
+                     reply to string, or to integer, in the same change"
+                )));
+            }
+            new.settings.set_default("reply", "string");
+        }
+        Ok(new)
+    }
+
+    /// The ID below the floor, if `changes` set a `max` that is lower than both it and the old one.
+    pub fn floor_above_max(&self, changes: &Spec) -> Option<u64> {
+        let (max, old_max) =
+            (changes.get("max")?.parse().ok()?, self.resolve(false).ok()?.max_id());
+        self.floor.checked_sub(1).filter(|highest| old_max.min(*highest) > max)
+    }
+
+    /// Later IDs are above `id`.
+    pub fn advanced(&self, id: u64, at: Circumstances<'_>) -> Result<Self, Refusal> {
+        let max = self.resolve(at.shared)?.max_id();
+        if id > max {
+            return Err(Code::Exhausted
+                .because(format!("{id} is past its last ID, {max}; see max in TAG INFO")));
+        }
+        Ok(Self { floor: self.floor.max(id + 1), ..self.clone() })
+    }
+
+    /// Refuses a snowflake tag that leaves the node no worker number in any of the stripes.
+    pub fn check_workers(
+        &self,
+        node: Node,
+        stripes: impl Iterator<Item = Option<Stripe>>,
+    ) -> Result<(), Refusal> {
+        let settings = self.resolve(false)?;
+        let Some(snowflake) = settings.snowflake() else { return Ok(()) };
+        let workers = snowflake.workers.on_node(node, &snowflake.layout);
+        let mut numbers =
+            stripes.flat_map(|stripe| workers.in_stripe(stripe.unwrap_or(Stripe::WHOLE)));
+        numbers.next().map(drop).ok_or_else(|| invalid(NO_WORKER))
+    }
+
+    /// Whether two stores can mean one tag by these.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let (Ok(ours), Ok(theirs)) = (self.resolve(false), other.resolve(false)) else {
+            return false;
+        };
+        let tokens = [(&ours, self), (&theirs, other)]
+            .map(|(s, d)| (&s.token, &d.key_fingerprint, d.ff1_width));
+        ours.layout() == theirs.layout()
+            && (ours.token.is_none() || theirs.token.is_none() || tokens[0] == tokens[1])
+    }
+
+    /// Whether the settings mean the same, however they were written.
+    pub fn same_settings(&self, other: &Self, shared: bool) -> bool {
+        let list =
+            |definition: &Self| definition.resolve(shared).ok().map(|settings| settings.list());
+        list(self) == list(other)
+    }
+
+    /// The newer of the two, with the higher floor.
+    pub fn merged(&self, other: &Self) -> Self {
+        let newer = if other.version > self.version { other } else { self };
+        Self {
+            floor: self.floor.max(other.floor),
+            migrated: self.migrated || other.migrated,
+            came_from: &self.came_from | &other.came_from,
+            ..newer.clone()
+        }
+    }
+
+    /// Whether a migration may have brought it here from `store`.
+    pub fn may_come_from(&self, store: &StoreId) -> bool {
+        self.came_from.contains(&store.id) || (self.migrated && self.came_from.is_empty())
+    }
+
+    /// The tag's key among `keys`, if it needs one.
+    pub fn key<'a>(&self, keys: &'a Keys) -> Result<Option<&'a Key>, Refusal> {
+        let Some(name) = self.settings.get("token_key") else { return Ok(None) };
+        let key = keys
+            .get(name)
+            .ok_or_else(|| invalid(format!("this node's config file has no [keys.{name}]")))?;
+        if self.key_fingerprint.as_ref().is_some_and(|known| *known != key.fingerprint()) {
+            return Err(Code::Unsafe.because(format!(
+                "the key '{name}' is not the one that made its tokens; put the old key back"
+            )));
+        }
+        Ok(Some(key))
+    }
+
+    fn judge(&self, at: Circumstances<'_>) -> Result<Settings, Refusal> {
+        Settings::resolve(&self.settings, self.floor, at.shared).map_err(invalid)
+    }
+
+    fn check_fixed(&self, new: &Spec, at: Circumstances<'_>) -> Result<(), Refusal> {
+        let list =
+            |spec: Spec| Settings::resolve(&spec, 0, at.shared).map(|settings| settings.list());
+        // Another kind may not resolve with the rest, and is the better thing to complain of.
+        let stages: [fn(&Setting) -> bool; 2] =
+            [|setting| setting.name == "kind", |setting| setting.fixed];
+        for stage in stages {
+            let old = list(self.settings.only(stage)).map_err(unreadable)?;
+            let new = list(new.only(stage)).map_err(invalid)?;
+            let fixed =
+                |name| SETTINGS.iter().any(|setting| setting.name == name && stage(setting));
+            if let Some((name, value)) = old.iter().find(|old| fixed(old.0) && !new.contains(old)) {
+                return Err(
+                    Code::Unsafe.because(format!("its {name} is {value} for good; use a new tag"))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies `start`, and records what the token needs to stay the same for good.
+    fn complete(
+        &mut self,
+        old: Option<&Settings>,
+        at: Circumstances<'_>,
+    ) -> Result<Settings, Refusal> {
+        let settings = self.judge(at)?;
+        let (start, max) = (settings.start, settings.max_id());
+        // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
+        let (new_start, new_max) =
+            old.map_or((true, true), |old| (start > old.start, max != old.max_id()));
+        match &settings.generator {
+            Generator::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
+                return Err(invalid(format!(
+                    "it would go on from {}, above its max, {max}",
+                    start.max(self.floor)
+                )));
+            }
+            Generator::Snowflake(snowflake) if new_start && start > 1 => {
+                let present = snowflake.layout.first_id_from(at.now_ms);
+                if present < start {
+                    return Err(Code::Unsafe.because(format!(
+                        "its present IDs, near {present}, are below start; check the layout and the epoch"
+                    )));
+                }
+            }
+            _ => {}
+        }
+        self.floor = self.floor.max(start);
+        if self.key_fingerprint.is_none() {
+            self.key_fingerprint = self.key(at.keys)?.map(Key::fingerprint);
+        }
+        if let Some(token) = settings.token.as_ref().filter(|token| token.method == Method::Ff1) {
+            let needed = token::ff1_width(token.alphabet, max);
+            if self.ff1_width == 0 {
+                self.ff1_width = needed;
+            } else if needed > self.ff1_width {
+                let width = self.ff1_width;
+                return Err(Code::Unsafe
+                    .because(format!("its ff1 tokens have {width} digits, too few for that max")));
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn invalid(cause: impl Into<String>) -> Refusal {
+    Code::Err.because(cause)
+}
+
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Refusal {
+    Code::Unsafe
+        .because(format!("its definition in the store is damaged or from a later nextid: {cause}"))
+}

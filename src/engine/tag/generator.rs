@@ -1,0 +1,143 @@
+//! One face for the two kinds of generator.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::settings::{self, Settings};
+use crate::engine::clock::Clock;
+use crate::engine::generator::segment::{self, Segments};
+use crate::engine::generator::snowflake::{self, Line, Snowflakes, Source};
+use crate::engine::ids::{Demand, Drawn, Stall, Want};
+use crate::engine::refusal::Refusal;
+use crate::engine::store::{Reservation, Slot};
+use crate::engine::stripe::Stripe;
+
+// `repr` puts the kind first, next to what a claim touches.
+#[repr(u8)]
+pub enum Generator {
+    Segment(Segments),
+    Snowflake(Snowflakes),
+}
+
+/// A generator with the settings of the moment.
+#[derive(Clone, Copy)]
+pub enum Bound<'a> {
+    Segment(&'a Segments, &'a segment::Settings),
+    Snowflake(&'a Snowflakes, &'a snowflake::Settings),
+}
+
+impl Generator {
+    pub fn new(tag: &SmolStr, settings: &Settings, clock: &Arc<dyn Clock>) -> Self {
+        match settings.snowflake() {
+            Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
+            None => Self::Segment(Segments::default()),
+        }
+    }
+
+    /// Where requests wait for ticks.
+    #[inline]
+    pub fn line(&self) -> Option<&Line> {
+        match self {
+            Self::Segment(_) => None,
+            Self::Snowflake(generator) => Some(&generator.line),
+        }
+    }
+
+    #[inline]
+    pub fn with<'a>(&'a self, settings: &'a Settings) -> Bound<'a> {
+        match (self, &settings.generator) {
+            (Self::Segment(generator), settings::Generator::Segment(s)) => {
+                Bound::Segment(generator, s)
+            }
+            (Self::Snowflake(generator), settings::Generator::Snowflake(s)) => {
+                Bound::Snowflake(generator, s)
+            }
+            _ => unreachable!("a tag's kind is fixed"),
+        }
+    }
+}
+
+impl Bound<'_> {
+    #[inline]
+    pub fn draw(self, want: Want) -> Result<Drawn, Stall> {
+        match self {
+            Self::Segment(generator, settings) => generator.draw(want, settings),
+            Self::Snowflake(generator, settings) => generator.draw(want, settings),
+        }
+    }
+
+    pub fn configure(self) {
+        if let Self::Segment(generator, settings) = self {
+            generator.configure(settings);
+        }
+    }
+
+    pub fn is_due(self, demand: Demand, issued: u64, now: Duration) -> bool {
+        match self {
+            Self::Segment(generator, settings) => generator.is_due(demand, issued, now, settings),
+            Self::Snowflake(generator, settings) => generator.is_due(demand, settings),
+        }
+    }
+
+    pub fn is_nearly_due(self) -> bool {
+        matches!(self, Self::Segment(generator, settings) if generator.is_nearly_due(settings))
+    }
+
+    pub fn plan(
+        self,
+        demand: Demand,
+        source: Source<'_>,
+    ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
+        match self {
+            Self::Segment(generator, settings) => {
+                let mark = source.marks.get(&Slot::Segment).copied().unwrap_or(0);
+                let ids = generator.plan(demand, mark, source.stripe, settings)?;
+                Ok(ids.map(|ids| (Slot::Segment, ids)))
+            }
+            Self::Snowflake(generator, settings) => generator.plan(demand, source, settings),
+        }
+    }
+
+    /// Returns whether another reservation is due at once.
+    pub fn publish(self, reservation: Reservation, stripe: Stripe) -> bool {
+        match self {
+            Self::Segment(generator, settings) => generator.publish(reservation, stripe, settings),
+            Self::Snowflake(generator, settings) => {
+                generator.publish(reservation, settings);
+                false
+            }
+        }
+    }
+
+    /// Whether a new generator could issue lower IDs than this one has.
+    pub fn is_ahead(self) -> bool {
+        matches!(self, Self::Snowflake(generator, settings) if generator.is_ahead(settings))
+    }
+
+    /// Issues nothing more from what is reserved, and goes on above it after the next reservation.
+    pub fn discard(self) {
+        match self {
+            Self::Segment(generator, _) => generator.discard(),
+            Self::Snowflake(generator, _) => generator.discard(),
+        }
+    }
+
+    /// Stops issuing, and returns what could be given back.
+    pub fn close(self) -> Option<(Slot, Range<u64>)> {
+        match self {
+            Self::Segment(generator, _) => Some((Slot::Segment, generator.close()?)),
+            Self::Snowflake(generator, settings) => generator.close(settings),
+        }
+    }
+
+    /// The floor that keeps every node at or above `mark`.
+    pub fn floor_at(self, mark: u64) -> u64 {
+        match self {
+            Self::Segment(..) => mark,
+            Self::Snowflake(_, settings) => settings.layout.first_id_from(mark),
+        }
+    }
+}

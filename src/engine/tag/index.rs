@@ -1,0 +1,199 @@
+//! Finds a tag by its name, with no lock and two loads from memory: a slot, and the tag itself.
+//!
+//! Over many tags those loads are most of what a request costs, and a general concurrent map takes
+//! four. This one can be so plain because it has one writer, and a table only ever gains items. To
+//! grow or to lose some, the writer makes a new table, and the old one ends with its last reader.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::{ArcSwap, Guard};
+use foldhash::fast::RandomState;
+
+use crate::common::counter::Counter;
+
+const LEAST_ROOM: usize = 8;
+
+pub trait Named {
+    fn name(&self) -> &str;
+}
+
+pub struct Index<T> {
+    table: ArcSwap<Table<T>>,
+    inserted: Counter,
+}
+
+/// Open addressing, and at most half full.
+pub struct Table<T> {
+    slots: Box<[Slot<T>]>,
+    /// Seeded at random, so that clients can't choose names that collide.
+    hasher: RandomState,
+    /// The first `len` are the items, oldest first.
+    entries: Box<[Entry]>,
+    len: AtomicUsize,
+}
+
+/// An item, with the hash of its name.
+type Slot<T> = OnceLock<(u32, Arc<T>)>;
+
+#[derive(Default)]
+struct Entry {
+    /// How many items were inserted before it. It is the same in every table, and so is a cursor.
+    serial: AtomicU64,
+    slot: AtomicUsize,
+}
+
+impl<T: Named> Index<T> {
+    pub fn new() -> Self {
+        let table = ArcSwap::from_pointee(Table::new(0, RandomState::default()));
+        Self { table, inserted: Counter::default() }
+    }
+
+    /// It has every item that was inserted before this call. Don't keep it across a wait.
+    #[inline]
+    pub fn table(&self) -> Guard<Arc<Table<T>>> {
+        self.table.load()
+    }
+
+    /// The items with their serial numbers, from `serial` on. It may lack those that come meanwhile.
+    pub fn from(&self, serial: u64) -> impl Iterator<Item = (u64, Arc<T>)> + use<T> {
+        let table = self.table.load_full();
+        let first = table.entries().partition_point(|entry| entry.serial.load(Relaxed) < serial);
+        (first..).map_while(move |at| {
+            let (serial, _, item) = table.read(table.entries().get(at)?);
+            Some((serial, item.clone()))
+        })
+    }
+
+    /// Only one thread at a time may write, and it may insert only a name that is not there.
+    pub fn insert(&self, item: Arc<T>) {
+        if self.table().is_full() {
+            self.retain(|_| true);
+        }
+        let table = self.table();
+        table.insert(self.inserted.add(1) - 1, table.hash(item.name().as_bytes()), item);
+    }
+
+    /// A write, which takes as long as inserting all the items did.
+    pub fn retain(&self, mut keep: impl FnMut(&Arc<T>) -> bool) {
+        let old = self.table.load_full();
+        let kept: Vec<_> = old.entries().iter().filter(|entry| keep(old.read(entry).2)).collect();
+        let new = Table::new(kept.len(), old.hasher.clone());
+        for (serial, hash, item) in kept.into_iter().map(|entry| old.read(entry)) {
+            new.insert(serial, hash, item.clone());
+        }
+        self.table.store(new.into());
+    }
+}
+
+impl<T: Named> Table<T> {
+    /// With room for more than `items`.
+    fn new(items: usize, hasher: RandomState) -> Self {
+        let room = (items + 1).next_power_of_two().max(LEAST_ROOM);
+        let slots = (0..2 * room).map(|_| OnceLock::new()).collect();
+        Self {
+            slots,
+            hasher,
+            entries: (0..room).map(|_| Entry::default()).collect(),
+            len: 0.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, name: &[u8]) -> Option<&Arc<T>> {
+        let hash = self.hash(name);
+        let mut items = self.probe(hash).map_while(|at| self.slots[at].get());
+        let (_, item) = items.find(|(its, item)| *its == hash && item.name().as_bytes() == name)?;
+        Some(item)
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries().len() == self.entries.len()
+    }
+
+    fn entries(&self) -> &[Entry] {
+        &self.entries[..self.len.load(Acquire)]
+    }
+
+    fn read(&self, entry: &Entry) -> (u64, u32, &Arc<T>) {
+        let (hash, item) = self.slots[entry.slot.load(Relaxed)].get().expect("it is filled first");
+        (entry.serial.load(Relaxed), *hash, item)
+    }
+
+    fn insert(&self, serial: u64, hash: u32, item: Arc<T>) {
+        let empty = self.probe(hash).find(|at| self.slots[*at].get().is_none());
+        let (slot, len) = (empty.expect("it is at most half full"), self.len.load(Relaxed));
+        assert!(self.slots[slot].set((hash, item)).is_ok(), "there is one writer");
+        self.entries[len].serial.store(serial, Relaxed);
+        self.entries[len].slot.store(slot, Relaxed);
+        // Pairs with the load in `entries`, and publishes the entry.
+        self.len.store(len + 1, Release);
+    }
+
+    /// The slots where an item with this hash can be. It is before the first empty one.
+    #[inline(always)]
+    fn probe(&self, hash: u32) -> impl Iterator<Item = usize> {
+        (hash as usize..).map(|at| at & (self.slots.len() - 1))
+    }
+
+    #[inline(always)]
+    fn hash(&self, name: &[u8]) -> u32 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(name);
+        hasher.finish() as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Named for String {
+        fn name(&self) -> &str {
+            self
+        }
+    }
+
+    #[test]
+    fn a_cursor_outlasts_removals_and_removed_items_are_freed() {
+        let index = Index::<String>::new();
+        (0..100).for_each(|number| index.insert(number.to_string().into()));
+        let first = Arc::downgrade(index.table().get(b"0").unwrap());
+        index.retain(|name| name.ends_with('7'));
+        index.insert("new".to_owned().into());
+        let rest: Vec<_> =
+            index.from(80).map(|(serial, name)| format!("{serial} {name}")).collect();
+        assert_eq!(rest, ["87 87", "97 97", "100 new"]);
+        assert!(first.upgrade().is_none() && index.table().get(b"0").is_none());
+    }
+
+    #[test]
+    fn readers_find_all_that_was_inserted_while_it_grows() {
+        const NAMES: usize = 200_000;
+        let (index, inserted) = (Index::<String>::new(), AtomicUsize::new(0));
+        let find = |name: String| index.table().get(name.as_bytes()).map(|found| **found == name);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for number in 0..NAMES {
+                    index.insert(format!("t{number}").into());
+                    inserted.store(number + 1, Release);
+                }
+            });
+            let mut random = fastrand::Rng::with_seed(1);
+            while let count @ ..NAMES = inserted.load(Acquire) {
+                if count > 0 {
+                    assert_eq!(find(format!("t{}", count - 1)), Some(true));
+                    assert_eq!(find(format!("t{}", random.usize(..count))), Some(true));
+                }
+            }
+        });
+        for number in 0..NAMES {
+            assert_eq!(
+                (find(format!("t{number}")), find(format!("u{number}"))),
+                (Some(true), None)
+            );
+        }
+    }
+}

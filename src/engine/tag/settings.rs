@@ -1,0 +1,344 @@
+//! What a [`Spec`] means: each value parsed, with its default, and checked against the others.
+
+use std::time::Duration;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+
+use super::spec::{SETTINGS, Spec};
+use crate::engine::clock::{format_duration, millis, parse_duration, rfc3339};
+use crate::engine::generator::segment;
+use crate::engine::generator::snowflake::{self, Fields, Layout, PRESETS, Policy, Workers};
+use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
+use crate::engine::store::Marks;
+use crate::engine::token::{Alphabet, Method};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Segment,
+    Snowflake,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub generator: Generator,
+    /// IDs are sent as bulk strings.
+    pub as_string: bool,
+    pub wide_incr: bool,
+    pub start: u64,
+    pub description: String,
+    /// `None` leaves it to the store.
+    pub failover_skip: Option<u64>,
+    pub token: Option<Box<Token>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Generator {
+    Segment(segment::Settings),
+    Snowflake(Box<snowflake::Settings>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Token {
+    pub method: Method,
+    pub key: Option<String>,
+    pub alphabet: Alphabet,
+}
+
+type Parsed<T> = Result<T, String>;
+
+impl Settings {
+    /// `floor` is the lowest ID that may still be issued, and `shared` tells the kind of store.
+    pub fn resolve(spec: &Spec, floor: u64, shared: bool) -> Parsed<Self> {
+        let kind = value(spec, "kind", kind)?.unwrap_or(Kind::Segment);
+        let foreign =
+            SETTINGS.iter().find(|s| spec.has(s.name) && s.kind.is_some_and(|of| of != kind));
+        if let Some(setting) = foreign {
+            return Err(format!("{} does not apply to a {} tag", setting.name, name(&KINDS, kind)));
+        }
+        let reserve_for_ms =
+            value(spec, "reserve_for", some_ms)?.unwrap_or(default_reserve_ms(shared));
+        let mut settings = Self {
+            generator: match kind {
+                Kind::Segment => Generator::Segment(resolve_segment(spec, floor, reserve_for_ms)?),
+                Kind::Snowflake => {
+                    Generator::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
+                }
+            },
+            as_string: false,
+            wide_incr: value(spec, "wide_incr", boolean)?.unwrap_or(false),
+            start: value(spec, "start", id)?.unwrap_or(1),
+            description: value(spec, "description", text)?.unwrap_or_default(),
+            failover_skip: value(spec, "failover_skip", id)?,
+            token: resolve_token(spec)?.map(Into::into),
+        };
+        settings.as_string = value(spec, "reply", reply)?.unwrap_or(settings.is_wide());
+        Ok(settings)
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.snowflake().is_some() { Kind::Snowflake } else { Kind::Segment }
+    }
+
+    pub fn snowflake(&self) -> Option<&snowflake::Settings> {
+        match &self.generator {
+            Generator::Snowflake(settings) => Some(settings),
+            Generator::Segment(_) => None,
+        }
+    }
+
+    pub fn layout(&self) -> Option<Layout> {
+        self.snowflake().map(|settings| settings.layout)
+    }
+
+    /// The floor that clears every window that was reserved by `unix_ms`. 0 for a segment tag.
+    pub fn floor_past_windows(&self, unix_ms: u64, marks: &Marks) -> u64 {
+        self.floor_past_skips(unix_ms, marks, 1)
+    }
+
+    /// The same, if the tag may have taken all but the last of `skips` and lost that too.
+    pub fn floor_past_skips(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
+        self.snowflake()
+            .map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks, skips)))
+    }
+
+    #[inline]
+    pub fn max_id(&self) -> u64 {
+        match &self.generator {
+            Generator::Segment(settings) => settings.max,
+            Generator::Snowflake(settings) => settings.layout.max_id(),
+        }
+    }
+
+    #[inline]
+    pub fn is_wide(&self) -> bool {
+        self.max_id() > MAX_NARROW_ID
+    }
+
+    #[inline]
+    pub fn allows_incr(&self) -> bool {
+        self.wide_incr || !self.is_wide()
+    }
+
+    /// Every setting that applies, with its effective value, in the order of [`SETTINGS`].
+    pub fn list(&self) -> Vec<(&'static str, String)> {
+        let time = |ms| format_duration(Duration::from_millis(ms));
+        let (reserve_for, of_kind) = match &self.generator {
+            Generator::Segment(s) => (
+                format_duration(s.reserve_for),
+                vec![
+                    ("max", s.max.to_string()),
+                    ("step", s.step.to_string()),
+                    ("max_step", s.max_step.to_string()),
+                ],
+            ),
+            Generator::Snowflake(s) => (
+                time(s.reserve_for_ms),
+                vec![
+                    ("layout", s.layout.fields.to_string()),
+                    ("epoch", rfc3339(s.layout.epoch_ms)),
+                    ("tick", time(s.layout.tick_ms)),
+                    ("workers", s.workers.to_string()),
+                    ("on_rollback", name(&POLICIES, s.policy).into()),
+                    ("max_wait", time(s.max_wait_ms)),
+                    ("max_borrow", time(s.max_borrow_ms)),
+                ],
+            ),
+        };
+        let mut list = vec![
+            ("kind", self.kind().name().into()),
+            ("reply", name(&REPLIES, self.as_string).into()),
+            ("wide_incr", self.wide_incr.to_string()),
+            ("start", self.start.to_string()),
+            ("reserve_for", reserve_for),
+            ("description", self.description.clone()),
+        ];
+        list.extend(self.failover_skip.map(|skip| ("failover_skip", skip.to_string())));
+        list.extend(of_kind);
+        if let Some(token) = &self.token {
+            list.push(("token", name(&METHODS, token.method).into()));
+            list.push(("token_key", token.key.clone().unwrap_or_default()));
+            list.push(("token_alphabet", name(&ALPHABETS, token.alphabet).into()));
+        }
+        list
+    }
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        name(&KINDS, self)
+    }
+}
+
+/// A local disk is back in seconds or not at all, and a database can take minutes to fail over.
+pub fn default_reserve_ms(shared: bool) -> u64 {
+    if shared { 600_000 } else { 10_000 }
+}
+
+fn resolve_segment(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<segment::Settings> {
+    let (least, most) = (value(spec, "step", step)?, value(spec, "max_step", step)?);
+    // A bound that is given moves the other's default out of its way.
+    let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
+    let max_step = most.unwrap_or(step.max(100_000_000));
+    if step > max_step {
+        return Err(format!("step, {step}, is above max_step, {max_step}"));
+    }
+    let max = value(spec, "max", id)?.unwrap_or(MAX_NARROW_ID);
+    Ok(segment::Settings {
+        floor,
+        max,
+        step,
+        max_step,
+        reserve_for: Duration::from_millis(reserve_for_ms),
+    })
+}
+
+fn resolve_snowflake(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<snowflake::Settings> {
+    let (fields, tick_ms, epoch_ms) = layout(spec.get("layout").unwrap_or("default"))?;
+    let epoch_ms = value(spec, "epoch", epoch)?.or(epoch_ms);
+    let epoch_ms =
+        epoch_ms.ok_or("this layout needs an epoch: its original one ran out on 2024-11-20")?;
+    let layout = Layout::new(fields, epoch_ms, value(spec, "tick", some_ms)?.unwrap_or(tick_ms));
+    let all = Workers::all(&layout);
+    let workers = value(spec, "workers", Workers::parse)?.unwrap_or(all.clone());
+    if workers.highest() > all.highest() {
+        return Err(format!("workers: this layout has only {all}"));
+    }
+    Ok(snowflake::Settings {
+        layout,
+        workers,
+        floor: layout.position_above(floor),
+        policy: value(spec, "on_rollback", policy)?.unwrap_or(Policy::Continue),
+        reserve_for_ms,
+        max_wait_ms: value(spec, "max_wait", any_ms)?.unwrap_or(1000),
+        max_borrow_ms: value(spec, "max_borrow", any_ms)?.unwrap_or(1000),
+    })
+}
+
+fn resolve_token(spec: &Spec) -> Parsed<Option<Token>> {
+    let (key, alphabet) =
+        (value(spec, "token_key", text)?, value(spec, "token_alphabet", alphabet)?);
+    match value(spec, "token", method)?.flatten() {
+        None if key.is_none() && alphabet.is_none() => Ok(None),
+        None => Err("token_key and token_alphabet need a token method".into()),
+        Some(Method::Plain) if key.is_some() => Err("a plain token takes no token_key".into()),
+        Some(method) if method != Method::Plain && key.is_none() => {
+            Err("this token method needs a token_key: a name under [keys] in the config file"
+                .into())
+        }
+        Some(method) => {
+            Ok(Some(Token { method, key, alphabet: alphabet.unwrap_or(Alphabet::Base62) }))
+        }
+    }
+}
+
+fn value<T>(spec: &Spec, name: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    spec.get(name).map(parse).transpose().map_err(|cause| format!("{name}: {cause}"))
+}
+
+const KINDS: [(&str, Kind); 2] = [("segment", Kind::Segment), ("snowflake", Kind::Snowflake)];
+const REPLIES: [(&str, bool); 2] = [("integer", false), ("string", true)];
+const POLICIES: [(&str, Policy); 3] =
+    [("continue", Policy::Continue), ("wait", Policy::Wait), ("spare_worker", Policy::SpareWorker)];
+const METHODS: [(&str, Method); 5] = [
+    ("plain", Method::Plain),
+    ("xor", Method::Xor),
+    ("aes", Method::Aes),
+    ("ff1", Method::Ff1),
+    ("hash", Method::Hash),
+];
+const ALPHABETS: [(&str, Alphabet); 3] =
+    [("base62", Alphabet::Base62), ("base32", Alphabet::Base32), ("decimal", Alphabet::Decimal)];
+
+fn choice<T: Copy>(choices: &[(&str, T)], text: &str) -> Parsed<T> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+fn name<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
+    choices.iter().find(|choice| choice.1 == value).expect("every value has a name").0
+}
+
+pub(super) fn kind(text: &str) -> Parsed<Kind> {
+    choice(&KINDS, text)
+}
+
+pub(super) fn reply(text: &str) -> Parsed<bool> {
+    choice(&REPLIES, text)
+}
+
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
+    choice(&[("true", true), ("false", false)], text)
+}
+
+pub(super) fn policy(text: &str) -> Parsed<Policy> {
+    choice(&POLICIES, text)
+}
+
+pub(super) fn method(text: &str) -> Parsed<Option<Method>> {
+    if text.eq_ignore_ascii_case("none") { Ok(None) } else { choice(&METHODS, text).map(Some) }
+}
+
+pub(super) fn alphabet(text: &str) -> Parsed<Alphabet> {
+    choice(&ALPHABETS, text)
+}
+
+pub(super) fn text(text: &str) -> Parsed<String> {
+    Ok(text.into())
+}
+
+pub(super) fn id(text: &str) -> Parsed<u64> {
+    let id = text.parse().ok().filter(|id| *id <= MAX_ID);
+    id.ok_or_else(|| format!("expected a whole number from 0 to {MAX_ID}"))
+}
+
+pub(super) fn step(text: &str) -> Parsed<u64> {
+    let step = id(text).ok().filter(|step| *step > 0);
+    step.ok_or_else(|| format!("expected a whole number from 1 to {MAX_ID}"))
+}
+
+pub(super) fn any_ms(text: &str) -> Parsed<u64> {
+    parse_duration(text).map(millis)
+}
+
+pub(super) fn some_ms(text: &str) -> Parsed<u64> {
+    Some(any_ms(text)?).filter(|ms| *ms > 0).ok_or_else(|| "expected at least 1ms".into())
+}
+
+/// The fields, with the tick and the epoch that they have by default.
+pub(super) fn layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
+    let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(text));
+    let defaults = preset.unwrap_or(&PRESETS[0]);
+    Ok((
+        Fields::parse(preset.map_or(text, |preset| preset.fields))?,
+        defaults.tick_ms,
+        defaults.epoch_ms,
+    ))
+}
+
+pub(super) fn epoch(text: &str) -> Parsed<u64> {
+    let unix_ms = match text.parse::<u64>() {
+        // As milliseconds these are all early in 1970, and an epoch can't be corrected later.
+        Ok(1..10_000_000_000) => {
+            return Err(
+                "this looks like a year, a date or seconds; write 2024-01-31, or milliseconds"
+                    .into(),
+            );
+        }
+        Ok(unix_ms) => Some(unix_ms),
+        Err(_) => {
+            let midnight = || {
+                let date = Date::strptime("%Y-%m-%d", text).ok()?;
+                Some(date.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp())
+            };
+            let moment = text.parse::<jiff::Timestamp>().ok().or_else(midnight);
+            moment.and_then(|moment| moment.as_millisecond().try_into().ok())
+        }
+    };
+    let expected =
+        "expected RFC 3339 with its offset, a date in UTC or Unix milliseconds, from 1970 on";
+    unix_ms.filter(|ms| *ms < crate::engine::clock::END_OF_TIME_MS).ok_or(expected.into())
+}

@@ -1,0 +1,148 @@
+//! How far a store's [`Skips`] move one tag. There is no I/O here.
+
+use super::settings::Settings;
+use crate::engine::ids::MAX_ID;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::{Header, Loaded, Marks, Skips};
+
+/// A switchover that lost nothing skips too, and must not use a tag up. So the store's
+/// `failover_skip` applies only where it is at most one part in this many of what is left.
+const PARTS_LEFT: u64 = 20;
+
+/// The floor of a tag that has got to `position` and takes the skips in `owed`. `None` if they
+/// don't move it.
+pub(super) fn floor_after(
+    settings: &Settings,
+    position: u64,
+    owed: Skips,
+    header: &Header,
+    at: &Loaded,
+) -> Option<u64> {
+    let failover_ids = failover_ids(settings, position, owed, header);
+    let Some(layout) = settings.layout() else {
+        let ids = owed.repair_ids.saturating_add(failover_ids);
+        return (ids > 0).then(|| header.stripe.end_of(position, ids).min(MAX_ID + 1));
+    };
+    let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
+    let skips = owed.failovers.saturating_add(owed.repairs);
+    let past_windows = |unix_ms| settings.floor_past_skips(unix_ms, &at.record.marks, skips);
+    let repaired = (owed.repairs > 0).then(|| past_windows(at.now_ms).max(forgotten));
+    // The failover may have lost the repair's skip after the tag had taken it.
+    let repaired_ms = header.forgot_until_ms.filter(|_| owed.repairs > 0).unwrap_or(0);
+    repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms.max(repaired_ms))))
+}
+
+/// Whether a failover would move a tag that has got to `position`.
+pub(super) fn moves_at_failover(settings: &Settings, position: u64, header: &Header) -> bool {
+    next_skip(settings, position, header) > 0
+}
+
+/// Whether the store has a `failover_skip` that is too large for the tag, which has none of its own.
+pub(super) fn is_left_out(settings: &Settings, position: u64, header: &Header) -> bool {
+    header.failover_skip > 0
+        && settings.failover_skip.is_none()
+        && !moves_at_failover(settings, position, header)
+}
+
+fn next_skip(settings: &Settings, position: u64, header: &Header) -> u64 {
+    let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
+    failover_ids(settings, position, one, header)
+}
+
+/// How far the failovers in `owed` move the tag. For a snowflake tag, any amount means a window.
+fn failover_ids(settings: &Settings, position: u64, owed: Skips, header: &Header) -> u64 {
+    let failovers = u64::from(owed.failovers);
+    match settings.failover_skip {
+        Some(own) => own.saturating_mul(failovers),
+        None if is_small(settings, position, owed.failover_ids / failovers.max(1), header) => {
+            owed.failover_ids
+        }
+        None => 0,
+    }
+}
+
+/// The floor of a tag that looks new, and would begin at `position`: the store may have forgotten
+/// it. `vouched` says that an admin has named its start.
+pub(super) fn first_floor(
+    settings: &Settings,
+    position: u64,
+    vouched: bool,
+    header: &Header,
+) -> Result<u64, Refusal> {
+    if header.forgot_until_ms.is_some() && !vouched {
+        return Err(may_be_forgotten("the store was repaired and may have forgotten it"));
+    }
+    let own = all_own_skips(settings, header);
+    let ids = own.unwrap_or(header.forgot_ids);
+    if let Some(layout) = settings.layout() {
+        let repaired = header.forgot_until_ms.map(|until_ms| layout.first_id_from(until_ms));
+        let failed_over =
+            (ids > 0).then(|| settings.floor_past_windows(header.failover_ms, &Marks::new()));
+        Ok(repaired.max(failed_over).unwrap_or(0))
+    } else if vouched {
+        Ok(position)
+    } else if own.is_some() || is_small(settings, position, ids, header) {
+        Ok(header.stripe.end_of(position, ids).min(MAX_ID + 1))
+    } else {
+        Err(may_be_forgotten(
+            "a failover may have lost it, and the store's failover_skip would take much of its range",
+        ))
+    }
+}
+
+/// The same for a repaired store outside the tag's route, which may have had the tag from a node
+/// with another config file. That is a remote chance, so it moves a tag but refuses none.
+pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &Header) -> u64 {
+    match (header.forgot_until_ms, settings.layout()) {
+        (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
+        (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
+            header.stripe.end_of(position, header.forgot_ids)
+        }
+        _ => position,
+    }
+}
+
+/// The floor of a tag that has got to `position`, and whose settings the config file changes. The
+/// store may have had this change before, and forgotten it. So a higher `start` takes all the skips,
+/// as a new tag's does, and so does a tag that the old settings kept from skipping as far. They
+/// come on top of those of the tag's other stores, which end at `skipped_to`.
+pub(super) fn floor_after_change(
+    old: &Settings,
+    new: &Settings,
+    position: u64,
+    skipped_to: u64,
+    at: &Loaded,
+) -> u64 {
+    let header = at.header();
+    let from = match next_skip(new, position, header) > next_skip(old, position, header) {
+        true => position.max(new.start),
+        false if new.start > old.start => new.start,
+        false => return 0,
+    };
+    let own = all_own_skips(new, header);
+    let applies = own.is_none() || header.forgot_until_ms.is_some();
+    let stores = Some(header.forgot_ids).filter(|ids| applies && is_small(new, from, *ids, header));
+    match own.max(stores).unwrap_or(0) {
+        0 => 0,
+        _ if new.snowflake().is_some() => {
+            new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
+        }
+        ids => header.stripe.end_of(from.max(skipped_to), ids).min(MAX_ID + 1),
+    }
+}
+
+/// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
+fn all_own_skips(settings: &Settings, header: &Header) -> Option<u64> {
+    settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
+}
+
+pub(super) fn may_be_forgotten(cause: &str) -> Refusal {
+    Code::NoTag.because(format!(
+        "{cause}; an admin must TAG CREATE it with a start above every ID that it ever issued"
+    ))
+}
+
+fn is_small(settings: &Settings, position: u64, ids: u64, header: &Header) -> bool {
+    settings.snowflake().is_some()
+        || ids <= header.stripe.count_in(position..settings.max_id() + 1) / PARTS_LEFT
+}

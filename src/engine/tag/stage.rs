@@ -1,0 +1,242 @@
+//! The life of a tag in one store, as a state machine. `TAG` commands, the config file, refills,
+//! `migrate` and `repair` all change a tag's stage through [`Stage::after`], and in no other way.
+//!
+//! A tag is *open* in a store while it is live, dropped or halted there: that store then holds its
+//! true marks. Apart from stripes, a tag is open in at most one store.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::Header;
+use crate::engine::stripe::Stripe;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// The store has no definition for the name.
+    #[default]
+    Absent,
+    /// The only stage in which IDs are reserved.
+    Live,
+    Dropped,
+    /// The marks can't be trusted until an operator moves the tag forward.
+    Halted(Halt),
+    /// The tag lives in these other stores. The *claim* keeps a node that lacks them from starting
+    /// the tag again.
+    Claimed(Vec<StoreId>),
+    /// These stores had it, and an operator has said that they are gone for good.
+    Orphaned(Vec<StoreId>),
+    /// A migration holds the name, and has not finished copying it.
+    Arriving {
+        from: StoreId,
+        halt: Option<Halt>,
+    },
+    /// A migration has taken it to these stores. Its marks here are final.
+    Moved {
+        to: Vec<StoreId>,
+        halt: Option<Halt>,
+    },
+}
+
+/// What can happen to a tag in one store.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// It is created, altered, raised or dropped, by a command or by the config file.
+    Define,
+    /// `TAG ADVANCE` has raised its floor to this.
+    Advance(u64),
+    /// `nextid repair` has raised its floor to this.
+    Repair(u64),
+    Halt(Halt),
+    /// It is about to be created in other stores, or was found there.
+    Claim(Vec<StoreId>),
+    /// The claim turns out not to stand in the way of creating the tag here.
+    Unclaim,
+    /// The store with this id is gone for good.
+    Lose(String),
+    /// The three steps of a migration, in their order: in the target, the source and the target.
+    Hold(StoreId),
+    Retire(StoreId),
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Halt {
+    /// The tag can resume once its floor is at least this.
+    pub below: u64,
+    pub cause: Cause,
+}
+
+/// In rising order of doubt. `repair --skip` lifts only the first: after the others, nothing says
+/// where the tag had got to, so a skip has no place to count from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// The store went backwards.
+    Rewound,
+    /// Somebody deleted or renamed the mark's row.
+    MarkLost,
+    /// A damaged store forgot which tags were migrated out of it.
+    MayHaveMoved,
+}
+
+/// Another store, as a claim or a migration names it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct StoreId {
+    #[serde(rename = "store_id")]
+    pub id: String,
+    pub stripe: Stripe,
+}
+
+impl Stage {
+    /// The table of transitions. `None` if the event is not allowed. `dropped` is what the tag's
+    /// definition says after the event.
+    pub fn after(&self, event: Event, dropped: bool) -> Option<Self> {
+        use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned};
+        let usable = if dropped { Dropped } else { Live };
+        Some(match (self.clone(), event) {
+            (Absent | Live | Dropped, Event::Define | Event::Advance(_) | Event::Repair(_)) => {
+                usable
+            }
+            (Halted(halt), Event::Advance(floor)) if floor >= halt.below => usable,
+            (Halted(Halt { below, cause: Cause::Rewound }), Event::Repair(floor))
+                if floor >= below =>
+            {
+                usable
+            }
+            (same @ Halted(_), Event::Define | Event::Repair(_)) => same,
+            (same @ (Arriving { .. } | Moved { .. }), Event::Repair(_)) => same,
+
+            (Absent | Live | Dropped | Halted(_), Event::Halt(new)) => Halted(new.and(self.halt())),
+            (Arriving { from, halt }, Event::Halt(new)) => {
+                Arriving { from, halt: Some(new.and(halt)) }
+            }
+            (Moved { to, halt }, Event::Halt(new)) => Moved { to, halt: Some(new.and(halt)) },
+
+            (Absent | Claimed(_) | Orphaned(_), Event::Claim(by)) => Claimed(by),
+            (Claimed(_) | Orphaned(_), Event::Unclaim) => Absent,
+            (Claimed(by), Event::Lose(id)) if by.iter().any(|store| store.id == id) => {
+                let others: Vec<_> = by.iter().filter(|store| store.id != id).cloned().collect();
+                if others.is_empty() { Orphaned(by) } else { Claimed(others) }
+            }
+            // The marks here are stale for the lost stripe, so a new store for that gets a halt.
+            (Moved { to, halt }, Event::Lose(id)) if to.iter().any(|store| store.id == id) => {
+                let others: Vec<_> = to.iter().filter(|store| store.id != id).cloned().collect();
+                let halt = Some(Halt { below: 0, cause: Cause::MarkLost }.and(halt));
+                if others.is_empty() { Orphaned(to) } else { Moved { to: others, halt } }
+            }
+
+            (Live | Dropped, Event::Hold(_) | Event::Open) => usable,
+            (same @ Halted(_), Event::Hold(_) | Event::Open) => same,
+            (_, Event::Hold(from)) => Arriving { from, halt: self.halt() },
+            (Live | Dropped | Halted(_), Event::Retire(to)) => {
+                Moved { to: vec![to], halt: self.halt() }
+            }
+            // An unfinished migration is undone by one in the other direction.
+            (Arriving { from, halt }, Event::Retire(to)) if from == to => {
+                Moved { to: vec![to], halt }
+            }
+            (Moved { mut to, halt }, Event::Retire(more))
+                if !to.iter().any(|to| more.rivals(to)) =>
+            {
+                to.extend((!to.contains(&more)).then_some(more));
+                Moved { to, halt }
+            }
+            (Arriving { halt, .. }, Event::Open) => halt.map_or(usable, Halted),
+            _ => return None,
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Live | Self::Dropped | Self::Halted(_))
+    }
+
+    /// Whether the store only keeps the name for other stores. Its marks, if any, are stale.
+    pub fn is_claim(&self) -> bool {
+        matches!(self, Self::Claimed(_) | Self::Orphaned(_))
+    }
+
+    /// A halt goes along with a migration.
+    pub fn halt(&self) -> Option<Halt> {
+        match self {
+            Self::Halted(halt) => Some(*halt),
+            Self::Arriving { halt, .. } | Self::Moved { halt, .. } => *halt,
+            _ => None,
+        }
+    }
+
+    /// The stores that have the tag instead of this one.
+    pub fn elsewhere(&self) -> &[StoreId] {
+        match self {
+            Self::Claimed(stores) | Self::Orphaned(stores) | Self::Moved { to: stores, .. } => {
+                stores
+            }
+            Self::Arriving { from, .. } => std::slice::from_ref(from),
+            _ => &[],
+        }
+    }
+
+    /// What a client is told when this stage, in the store called `store`, is in its way.
+    pub fn refusal(&self, store: &str) -> Refusal {
+        match self {
+            Self::Absent | Self::Live => Code::Loading.because("it has just changed; try again"),
+            Self::Dropped => dropped(),
+            Self::Halted(Halt { below, cause }) => {
+                let cause = match cause {
+                    Cause::Rewound => "went backwards;",
+                    Cause::MarkLost => "has lost its mark, as when a row is deleted or renamed;",
+                    Cause::MayHaveMoved => {
+                        "has forgotten which tags were migrated out of it; only if this one was not,"
+                    }
+                };
+                Code::Unsafe.because(format!(
+                    "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID \
+                     that any node may hold, and at least to {}",
+                    below.saturating_sub(1)
+                ))
+            }
+            Self::Claimed(by) | Self::Orphaned(by) => claimed(store, &by[0]),
+            Self::Arriving { .. } => Code::Unsafe.because(closed(store)),
+            Self::Moved { to, .. } => Code::Unsafe.because(format!(
+                "{}, or if that is gone for good, run `nextid repair --store {store} --lost {}`",
+                closed(store),
+                to[0].id
+            )),
+        }
+    }
+}
+
+impl Halt {
+    fn and(self, other: Option<Self>) -> Self {
+        let other = other.unwrap_or(self);
+        Self { below: self.below.max(other.below), cause: self.cause.max(other.cause) }
+    }
+}
+
+impl StoreId {
+    pub fn of(header: &Header) -> Self {
+        Self { id: header.id.clone(), stripe: header.stripe }
+    }
+
+    /// Whether the two stores would issue the same IDs if both served a tag.
+    pub fn rivals(&self, other: &Self) -> bool {
+        self.id != other.id && self.stripe.overlaps(other.stripe)
+    }
+}
+
+fn closed(store: &str) -> String {
+    format!(
+        "a migration has closed it in the store '{store}'; finish that, and route it to its new store"
+    )
+}
+
+pub(super) fn dropped() -> Refusal {
+    Code::NoTag.because("it was dropped; TAG CREATE makes it again, above its old IDs")
+}
+
+pub(super) fn claimed(store: &str, by: &StoreId) -> Refusal {
+    let id = &by.id;
+    Code::Unsafe.because(format!(
+        "the store '{store}' says that it lives in the store with the id {id}; add that one to this \
+         node's config file and route the tag to it, or if it is gone for good, run `nextid repair \
+         --store {store} --lost {id}`"
+    ))
+}

@@ -1,0 +1,227 @@
+//! What one store holds of a tag besides its marks, and how that is written as JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::{Definition, unreadable};
+use super::skip::floor_after;
+use super::spec::FEATURES;
+use super::stage::{Cause, Event, Halt, Stage, StoreId};
+use crate::engine::defaults::is_default;
+use crate::engine::refusal::Refusal;
+use crate::engine::store::{Header, Loaded, Record, Skips, Slot};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stored {
+    pub definition: Definition,
+    stage: Stage,
+    /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
+    /// stores: sled's ledger covers that.
+    pub(super) marked: usize,
+    /// A floor that the segment mark has reached here, so that a mark below it has fallen.
+    reached: u64,
+    /// Where the segment mark stood before a node gave IDs back.
+    pub(super) lowered_from: u64,
+    /// The store's skips that the floor already includes.
+    pub skipped: Skips,
+    /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
+    /// later one shows a repair even in format 1.
+    pub closed_after_repair: Option<u64>,
+}
+
+/// The stored form. Nodes of format 1 know only the fields up to `moved_to`. They take every stage
+/// that is not open for `Moved`, and a lost mark for the gravest halt, and so refuse them too.
+#[derive(Deserialize, Serialize)]
+struct Json {
+    #[serde(flatten)]
+    definition: Definition,
+    #[serde(default, skip_serializing_if = "is_default")]
+    halted_below: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    may_have_moved: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    moved_to: Vec<StoreId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    closed: Closed,
+    #[serde(default, skip_serializing_if = "is_default")]
+    closed_after_repair: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    mark_lost: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    marked: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    reached: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    lowered_from: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    skipped: Skips,
+    /// The features that a node must know to serve the tag.
+    #[serde(default, skip_serializing_if = "is_default")]
+    needs: Vec<String>,
+}
+
+/// What `moved_to` means, if it names any store.
+#[derive(Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Closed {
+    #[default]
+    Moved,
+    Arriving,
+    Claimed,
+    Orphaned,
+}
+
+impl Stored {
+    pub fn of(record: &Record) -> Result<Self, Refusal> {
+        record.definition.as_deref().map_or_else(|| Ok(Self::default()), Self::parse)
+    }
+
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let mut json: Json = serde_json::from_str(text).map_err(unreadable)?;
+        if let Some(need) = json.needs.iter().find(|need| !FEATURES.contains(&need.as_str())) {
+            return Err(unreadable(format!("it needs {need:?}, which this nextid lacks")));
+        }
+        let cause = match (json.mark_lost, json.may_have_moved) {
+            (true, _) => Cause::MarkLost,
+            (_, true) => Cause::MayHaveMoved,
+            _ => Cause::Rewound,
+        };
+        let halt = json.halted_below.map(|below| Halt { below, cause });
+        let stage = match (json.closed, halt) {
+            (_, Some(halt)) if json.moved_to.is_empty() => Stage::Halted(halt),
+            _ if json.moved_to.is_empty() && json.definition.dropped => Stage::Dropped,
+            _ if json.moved_to.is_empty() => Stage::Live,
+            (Closed::Moved, _) => Stage::Moved { to: json.moved_to, halt },
+            (Closed::Arriving, _) => Stage::Arriving { from: json.moved_to.remove(0), halt },
+            (Closed::Claimed, _) => Stage::Claimed(json.moved_to),
+            (Closed::Orphaned, _) => Stage::Orphaned(json.moved_to),
+        };
+        let Json {
+            definition, marked, reached, lowered_from, skipped, closed_after_repair, ..
+        } = json;
+        Ok(Self { definition, stage, marked, reached, lowered_from, skipped, closed_after_repair })
+    }
+
+    pub fn encode(&self) -> String {
+        let closed = match self.stage {
+            Stage::Absent => unreachable!("an absent tag has no definition to write"),
+            Stage::Arriving { .. } => Closed::Arriving,
+            Stage::Claimed(_) => Closed::Claimed,
+            Stage::Orphaned(_) => Closed::Orphaned,
+            _ => Closed::Moved,
+        };
+        let (halt, cause) = (self.stage.halt(), self.stage.halt().map(|halt| halt.cause));
+        let needs = self.definition.settings.needs().filter(|_| !self.stage.is_claim());
+        let json = Json {
+            definition: self.definition.clone(),
+            halted_below: halt.map(|halt| halt.below),
+            may_have_moved: cause > Some(Cause::Rewound),
+            moved_to: self.stage.elsewhere().into(),
+            closed,
+            closed_after_repair: self.closed_after_repair.filter(|_| !self.stage.is_open()),
+            mark_lost: cause == Some(Cause::MarkLost),
+            marked: self.marked,
+            reached: self.reached,
+            lowered_from: self.lowered_from,
+            skipped: self.skipped,
+            needs: needs.map(Into::into).collect(),
+        };
+        serde_json::to_string(&json).expect("plain data")
+    }
+
+    pub fn stage(&self) -> &Stage {
+        &self.stage
+    }
+
+    /// The only way to change the stage. `false`, and no change, if the stage forbids the event.
+    #[must_use]
+    pub fn apply(&mut self, event: Event) -> bool {
+        let Some(next) = self.stage.after(event, self.definition.dropped) else { return false };
+        if next == Stage::Absent {
+            *self = Self::default();
+        }
+        self.stage = next;
+        true
+    }
+
+    /// Like `apply`, with the refusal for a client. `store` is the store's name.
+    pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Refusal> {
+        self.apply(event).then_some(()).ok_or_else(|| self.stage.refusal(store))
+    }
+
+    /// A copy for another store, whose marks and skips are its own.
+    pub fn signpost(&self) -> Self {
+        Self { definition: self.definition.clone(), stage: self.stage.clone(), ..Self::default() }
+    }
+
+    /// Notes that no skip so far concerns the tag, since it has issued nothing from this store
+    /// that the floor doesn't cover.
+    pub fn owe_nothing(&mut self, header: &Header) {
+        (self.skipped, self.closed_after_repair) = (header.skips, header.forgot_until_ms);
+    }
+
+    /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished or fallen, and
+    /// takes the skips in `header` that it has not taken yet.
+    pub fn catch_up(&mut self, loaded: &Loaded, header: &Header) -> Result<(), Refusal> {
+        if !self.stage.is_open() {
+            return Ok(());
+        }
+        self.check_mark(loaded)?;
+        let taken = std::mem::replace(&mut self.skipped, header.skips);
+        self.skip(loaded, header, taken)
+    }
+
+    /// Records how many marks the tag has and whether one has reached the floor. Halts it if either
+    /// has been undone, as by a deletion, or by an old primary's lost commit that arrives late.
+    pub fn check_mark(&mut self, loaded: &Loaded) -> Result<(), Refusal> {
+        let settings = self.definition.resolve(loaded.shared)?;
+        let counts = settings.snowflake().is_none();
+        let marked =
+            loaded.record.marks.keys().filter(|slot| (**slot == Slot::Segment) == counts).count();
+        if std::mem::replace(&mut self.marked, if loaded.shared { marked } else { 0 }) > marked {
+            let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
+            let below = windows.max(self.definition.floor);
+            self.try_apply(Event::Halt(Halt { below, cause: Cause::MarkLost }), "source")?;
+        }
+        let floor = self.definition.floor;
+        match loaded.mark(Slot::Segment).filter(|_| counts && loaded.shared) {
+            // Until a floor is written, a stopping node can still give back what is below it.
+            Some(mark) if mark >= floor && self.reached != floor => {
+                self.reached = floor.min(Self::of(&loaded.record)?.definition.floor);
+            }
+            Some(mark) if mark >= self.reached => {}
+            Some(_) => {
+                self.reached = 0;
+                self.try_apply(
+                    Event::Halt(Halt { below: floor + 1, cause: Cause::Rewound }),
+                    "source",
+                )?;
+            }
+            None => self.reached = 0,
+        }
+        Ok(())
+    }
+
+    /// Where a skip counts from, if the segment mark is at `mark`. The reservations that a store
+    /// has lost may lie above IDs that a node gave back afterwards.
+    pub fn skip_start(&self, mark: Option<u64>) -> u64 {
+        self.definition.floor.max(self.lowered_from).max(mark.unwrap_or(0))
+    }
+
+    /// Raises the floor by the skips in `header` that came after `taken`.
+    pub fn skip(&mut self, loaded: &Loaded, header: &Header, taken: Skips) -> Result<(), Refusal> {
+        let owed = header.skips.since(taken);
+        if owed != Skips::default() {
+            let position = self.skip_start(loaded.mark(Slot::Segment));
+            let definition = &mut self.definition;
+            let settings = definition.resolve(loaded.shared)?;
+            let floor = floor_after(&settings, position, owed, header, loaded);
+            definition.floor = definition.floor.max(floor.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    pub(super) fn differs_beyond_skips(&self, other: &Self) -> bool {
+        (&self.definition, &self.stage, self.marked, self.reached)
+            != (&other.definition, &other.stage, other.marked, other.reached)
+    }
+}

@@ -1,0 +1,187 @@
+//! Keeps this node's view of one store fresh, and brings the store back after a fault.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{error, warn};
+
+use super::audit::{adopt, audit};
+use super::claims::Trace;
+use super::{Registry, Stored, Tag};
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::store::{self, PAGE};
+
+const POLL_EVERY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+
+pub(super) struct Watcher {
+    registry: Arc<Registry>,
+    index: usize,
+    /// Every definition up to this revision has been seen. `None` before the first listing.
+    revision: Option<u64>,
+    /// While all tags are being read again, the name that the next page follows, if any.
+    relisting: Option<Option<String>>,
+    /// The store has failed since its tags were last looked at.
+    interrupted: bool,
+    /// How many of the store's upsets have been dealt with.
+    upsets: u64,
+    adoption: Option<AbortOnDropHandle<()>>,
+    audit: Option<AbortOnDropHandle<()>>,
+    audits_all: bool,
+}
+
+impl Watcher {
+    pub fn new(registry: Arc<Registry>, index: usize) -> Self {
+        let (revision, relisting, interrupted, upsets) = Default::default();
+        let (adoption, audit, audits_all) = Default::default();
+        Self {
+            registry,
+            index,
+            revision,
+            relisting,
+            interrupted,
+            upsets,
+            adoption,
+            audit,
+            audits_all,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let registry = self.registry.clone();
+        let store = registry.routes().store(self.index);
+        let mut retry = FIRST_RETRY;
+        loop {
+            tokio::select! {
+                biased;
+                // The pause grows even if each poll works, as it does when only writes fail.
+                () = store.faulted() => {
+                    sleep(retry).await;
+                    retry = POLL_EVERY.min(retry * 2);
+                }
+                () = sleep(POLL_EVERY) => retry = FIRST_RETRY,
+            }
+            // The store has logged the failure.
+            if self.poll().await.is_ok() {
+                let _ = store.tend_receipts().await;
+            }
+        }
+    }
+
+    /// Drops each reserve that the store has lost, whatever a poll is waiting for.
+    pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
+        let registry = self.registry.clone();
+        let mut upsets = registry.routes().store(self.index).upsets();
+        async move {
+            while upsets.changed().await.is_ok() {
+                // Each refill then halts its tag, or goes on above a skip.
+                let dropped: Vec<_> =
+                    registry.all().filter(|tag| tag.drop_unsafe_reserve()).collect();
+                dropped.iter().for_each(Tag::request_refill);
+            }
+        }
+    }
+
+    pub async fn poll(&mut self) -> store::Result<()> {
+        let registry = self.registry.clone();
+        let store = registry.routes().store(self.index);
+        self.interrupted |= store.fault().is_some();
+        let latest = store.probe().await?;
+        let upsets = *store.upsets().borrow();
+        match self.revision {
+            None => self.read_all().await?,
+            Some(seen) => {
+                self.catch_up(seen, latest, upsets != self.upsets || latest < seen).await?
+            }
+        }
+        (self.revision, self.upsets) = (Some(latest), upsets);
+        if std::mem::take(&mut self.interrupted) {
+            registry.shared.retry_now.notify_waiters();
+        }
+        if let Some(after) = &self.relisting {
+            let (asked, page) = self.read_page(after.as_deref()).await?;
+            self.relisting = page.last().map(|(last, _)| Some(last.clone()));
+            self.learn(asked, page).await;
+        }
+        Ok(())
+    }
+
+    /// Each page is read while the one before it is taken in.
+    async fn read_all(&mut self) -> store::Result<()> {
+        let store = self.registry.routes().store(self.index);
+        let ((mut asked, mut page), mut unmarked) = (self.read_page(None).await?, Vec::new());
+        while let Some(last) = page.last().map(|(last, _)| last.clone()) {
+            let (next, more) = join(self.read_page(Some(&last)), self.learn(asked, page)).await;
+            unmarked.extend(more);
+            (asked, page) = next?;
+        }
+        for warning in store.warnings().await? {
+            warn!(store = store.name(), "{warning}");
+        }
+        let adopt = adopt(self.registry.clone(), self.index, store.bare_tags().await?, unmarked);
+        self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adopt)));
+        Ok(())
+    }
+
+    /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly always
+    /// a recent one, so those are read now, and all the others by a page at each poll.
+    async fn catch_up(&mut self, seen: u64, latest: u64, rewound: bool) -> store::Result<()> {
+        let store = self.registry.routes().store(self.index);
+        let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
+        // On sled, every change that is known to have succeeded was this node's own.
+        if latest > since && (store.is_shared() || self.interrupted) {
+            let asked = self.registry.next_reading();
+            self.learn(asked, store.changes(since).await?).await;
+        }
+        if rewound && since > 0 {
+            self.relisting = Some(None);
+        }
+        if store.is_shared() && (rewound || self.interrupted) {
+            // An audit that is cut short by the next must not lose its reach.
+            self.audits_all = rewound
+                || (self.audits_all
+                    && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));
+            let audit = audit(self.registry.clone(), self.index, self.audits_all);
+            self.audit = Some(AbortOnDropHandle::new(tokio::spawn(audit)));
+        }
+        Ok(())
+    }
+
+    /// With the number of the reading.
+    async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
+        let asked = self.registry.next_reading();
+        Ok((asked, self.registry.routes().store(self.index).list(after).await?))
+    }
+
+    /// Returns the tags of a shared store that have recorded no mark there.
+    async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
+        let (registry, mut unmarked) = (&self.registry, Vec::new());
+        let shared = registry.routes().store(self.index).is_shared();
+        for (name, definition) in definitions {
+            let learnt = match Stored::parse(&definition) {
+                Ok(stored) => registry.learn(&name, self.index, asked, &stored).map(|tag| {
+                    let is_unmarked = shared && stored.stage().is_open() && stored.marked == 0;
+                    unmarked.extend(tag.filter(|_| is_unmarked).map(|_| name.clone()));
+                }),
+                Err(refusal) => registry
+                    .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
+                    .and(Err(refusal)),
+            };
+            log_refusal(&name, learnt);
+            tokio::task::coop::consume_budget().await;
+        }
+        unmarked
+    }
+}
+
+pub(super) fn log_refusal(tag: &str, result: Result<(), Refusal>) {
+    match result {
+        Err(refusal) if refusal.code != Code::Loading => {
+            error!(tag, "the tag is refused: {refusal}")
+        }
+        _ => {}
+    }
+}

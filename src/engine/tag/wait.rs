@@ -1,0 +1,187 @@
+//! Requests that may have to wait, for the store or for the clock, and the limits on that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::generator::Bound;
+use super::{State, Tag};
+use crate::engine::generator::snowflake::Place;
+use crate::engine::ids::{Ids, Stall, Want};
+use crate::engine::refusal::{Code, Refusal};
+
+/// How long a request waits for the store before it gets `LOADING`.
+pub(super) const STORE_WAIT: Duration = Duration::from_secs(1);
+
+/// How long a request may wait for ticks while load keeps the borrowing at its limit, besides the
+/// length of one tick.
+const TICKS_WAIT: Duration = Duration::from_secs(30);
+
+/// After this many refills that left it nothing, a request pauses between them. So it can't spin
+/// even if its generator and the refill disagree on what is due.
+const EAGER_TRIES: u32 = 32;
+
+/// How long one request has waited.
+#[derive(Default)]
+struct Wait<'a> {
+    tries: u32,
+    store_deadline: Option<Instant>,
+    /// Its place among those that wait for ticks, and when it gives up.
+    in_line: Option<(Place<'a>, Instant)>,
+    for_clock: Duration,
+}
+
+impl Tag {
+    /// Waits for the store or the clock if it must. A refusal consumes no ID.
+    pub async fn draw(self: &Arc<Self>, want: Want) -> Result<Ids, Refusal> {
+        // Waiting takes a lock, which a request that finds IDs in memory must not.
+        if let Ok(ids) = self.try_draw(&self.state(), want) {
+            return Ok(ids);
+        }
+        self.persist(want, |state, has_turn| match has_turn {
+            true => self.claim(state, want),
+            false => self.try_draw(state, want),
+        })
+        .await
+    }
+
+    /// One below the next ID of a segment tag, which is -1 before an ID of 0.
+    pub async fn last_value(self: &Arc<Self>) -> Result<i64, Refusal> {
+        let peek = |state: &State, _| {
+            state.check_open().map_err(Stall::Refused)?;
+            match self.generator.with(&state.settings) {
+                Bound::Segment(generator, settings) => {
+                    generator.next_id(settings).ok_or(Stall::Refill)
+                }
+                Bound::Snowflake(..) => Err(Stall::Refused(
+                    Code::WrongKind.because("a snowflake tag is no counter; use NEXTID"),
+                )),
+            }
+        };
+        match self.persist(Want::UpTo(1), peek).await {
+            Err(refusal) if refusal.code == Code::Exhausted => {
+                Ok(self.state().settings.max_id() as i64)
+            }
+            next => Ok(next? as i64 - 1),
+        }
+    }
+
+    /// Waits until something is in reserve.
+    pub(super) async fn warm(self: &Arc<Self>) -> Result<(), Refusal> {
+        self.persist(Want::UpTo(1), |state, _| {
+            state.check_open().map_err(Stall::Refused)?;
+            let ready = match self.generator.with(&state.settings) {
+                Bound::Segment(generator, settings) => generator.next_id(settings).is_some(),
+                Bound::Snowflake(generator, settings) => generator.window(settings).is_some(),
+            };
+            ready.then_some(()).ok_or(Stall::Refill)
+        })
+        .await
+    }
+
+    async fn persist<T>(
+        self: &Arc<Self>,
+        want: Want,
+        attempt: impl Fn(&State, bool) -> Result<T, Stall>,
+    ) -> Result<T, Refusal> {
+        let mut wait = Wait::default();
+        loop {
+            // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
+            let progress = self.progress.notified();
+            let fault = self.control.lock().fault.as_deref().cloned();
+            let outcome = attempt(&self.state(), wait.in_line.is_some());
+            match (outcome, fault) {
+                (Ok(value), _) => return Ok(value),
+                (Err(Stall::Refused(refusal)), _) => return Err(refusal),
+                (Err(Stall::Refill), _) if self.is_closing() => return Err(shutting_down()),
+                (Err(Stall::Refill), Some(fault)) => {
+                    self.request_refill();
+                    return Err(fault);
+                }
+                (Err(Stall::Refill), None) => wait.for_refill(self, want, progress).await?,
+                (Err(Stall::Ticks(time)), _) => wait.for_ticks(self, want, time).await?,
+                (Err(Stall::Clock { time, limit }), _) => wait.for_clock(self, time, limit).await?,
+            }
+        }
+    }
+
+    /// Lets the requests behind this one fail at once, until the refill gets somewhere.
+    fn give_up(self: &Arc<Self>) -> Refusal {
+        self.control.lock().fault.get_or_insert_with(|| slow_store().into());
+        self.request_refill();
+        slow_store()
+    }
+}
+
+impl<'a> Wait<'a> {
+    async fn for_refill(
+        &mut self,
+        tag: &Arc<Tag>,
+        want: Want,
+        progress: impl Future,
+    ) -> Result<(), Refusal> {
+        self.count(tag);
+        let deadline = *self.store_deadline.get_or_insert_with(|| Instant::now() + STORE_WAIT);
+        if Instant::now() >= deadline {
+            return Err(tag.give_up());
+        }
+        tag.control.lock().demand.add(want);
+        tag.request_refill();
+        if self.tries > EAGER_TRIES {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let _ = timeout_at(deadline, progress).await;
+        Ok(())
+    }
+
+    /// Returns when it is this request's turn, and `time` has passed if it had its turn already.
+    async fn for_ticks(&mut self, tag: &'a Tag, want: Want, time: Duration) -> Result<(), Refusal> {
+        self.count(tag);
+        self.store_deadline = None;
+        let time = if self.in_line.is_some() { time } else { Duration::ZERO };
+        let (place, deadline) = self.in_line.get_or_insert_with(|| {
+            let line = tag.generator.line().expect("only a snowflake has ticks");
+            let tick_ms = tag.state().settings.layout().map_or(0, |layout| layout.tick_ms);
+            (line.join(want.least()), Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms))
+        });
+        if !time.is_zero() {
+            sleep(time).await;
+        }
+        let in_time =
+            Instant::now() < *deadline && timeout_at(*deadline, place.turn()).await.is_ok();
+        in_time.then_some(()).ok_or_else(|| {
+            Code::Limit.because("load outruns its sequence bits; raise max_borrow, or add nodes")
+        })
+    }
+
+    async fn for_clock(
+        &mut self,
+        tag: &Tag,
+        time: Duration,
+        limit: Duration,
+    ) -> Result<(), Refusal> {
+        self.count(tag);
+        (self.in_line, self.store_deadline) = (None, None);
+        self.for_clock += time;
+        if self.for_clock > limit {
+            let cause = "the clock stayed behind for longer than max_wait; mend it";
+            return Err(Code::Clock.because(cause));
+        }
+        sleep(time).await;
+        Ok(())
+    }
+
+    fn count(&mut self, tag: &Tag) {
+        tag.waits.add((self.tries == 0).into());
+        self.tries = self.tries.saturating_add(1);
+    }
+}
+
+pub(super) fn shutting_down() -> Refusal {
+    Code::Loading.because("this node is shutting down; try another")
+}
+
+pub(super) fn slow_store() -> Refusal {
+    Code::Loading.because("nothing is in reserve and the store gave nothing within 1 s; try again")
+}

@@ -1,0 +1,183 @@
+//! Public forms of an ID. docs/tokens.md specifies them, and no format may ever change.
+
+mod alphabet;
+#[cfg(test)]
+mod tests;
+
+use aes::Aes256;
+use aes::cipher::{BlockCipherDecrypt, BlockCipherEncrypt, KeyInit};
+pub use alphabet::Alphabet;
+use alphabet::Digits;
+use fpe::ff1::{FF1, FlexibleNumeralString};
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+use crate::common::secret::Secret;
+use crate::engine::refusal::{Code, Refusal};
+
+/// NIST SP 800-38G asks for a domain of at least a million values.
+const FF1_SMALLEST_MAX: u64 = 999_999;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Plain,
+    Xor,
+    Aes,
+    Ff1,
+    Hash,
+}
+
+#[derive(Clone)]
+pub struct Key(Hmac<Sha256>);
+
+impl Key {
+    pub fn parse(hex_digits: &Secret) -> Result<Self, &'static str> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(hex_digits.expose(), &mut bytes)
+            .map_err(|_| "a key is 64 hex digits; `openssl rand -hex 32` makes one")?;
+        Ok(Self(mac(&bytes)))
+    }
+
+    /// Tells keys apart, and says nothing else about them.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&digest(&self.0, b"nextid/fingerprint")[..8])
+    }
+
+    /// A key for one method and one tag alone.
+    fn derive(&self, method: &str, tag: &str) -> [u8; 32] {
+        digest(&self.0, format!("nextid/{method}/{tag}").as_bytes())
+    }
+}
+
+/// The number of digits in an `ff1` token that covers IDs up to `max`.
+pub fn ff1_width(alphabet: Alphabet, max: u64) -> usize {
+    alphabet.width(max.max(FF1_SMALLEST_MAX).into())
+}
+
+/// Turns the IDs of one tag into tokens and back.
+pub struct Codec {
+    cipher: Cipher,
+    alphabet: Alphabet,
+    width: usize,
+}
+
+enum Cipher {
+    Plain,
+    Xor(u64),
+    Aes(Box<Aes256>),
+    Ff1(Box<FF1<Aes256>>),
+    Hash(Box<Hmac<Sha256>>),
+}
+
+impl Codec {
+    /// `None` if the method needs a key and has none. Only `ff1` uses `ff1_width`.
+    pub fn new(
+        method: Method,
+        alphabet: Alphabet,
+        ff1_width: usize,
+        key: Option<&Key>,
+        tag: &str,
+    ) -> Option<Self> {
+        let block_width = alphabet.width(u128::MAX);
+        let (cipher, width) = match method {
+            Method::Plain => (Cipher::Plain, 0),
+            Method::Xor => {
+                let mask = u64::from_be_bytes(*key?.derive("xor", tag).first_chunk()?);
+                (Cipher::Xor(mask), alphabet.width(u64::MAX.into()))
+            }
+            Method::Aes => {
+                (Cipher::Aes(Aes256::new(&key?.derive("aes", tag).into()).into()), block_width)
+            }
+            Method::Ff1 => {
+                let ff1 = FF1::new(&key?.derive("ff1", tag), alphabet.radix()).ok()?;
+                (Cipher::Ff1(ff1.into()), ff1_width)
+            }
+            Method::Hash => (Cipher::Hash(mac(&key?.derive("hash", tag)).into()), block_width),
+        };
+        Some(Self { cipher, alphabet, width })
+    }
+
+    /// Roughly how many plain IDs could be written in the time that one token takes.
+    pub fn cost(&self) -> usize {
+        match self.cipher {
+            Cipher::Plain | Cipher::Xor(_) | Cipher::Aes(_) => 16,
+            Cipher::Hash(_) => 32,
+            Cipher::Ff1(_) => 1024,
+        }
+    }
+
+    /// The token in ASCII. With `ff1`, the ID must fit the width.
+    pub fn encode(&self, id: u64) -> Digits {
+        let digits = |value| self.alphabet.digits(value, self.width);
+        self.alphabet.spell(match &self.cipher {
+            Cipher::Plain => self.alphabet.digits(id.into(), self.alphabet.width(id.into())),
+            Cipher::Xor(mask) => digits((id ^ mask).into()),
+            Cipher::Aes(aes) => {
+                // The 64 zero bits below the ID are the check value.
+                let mut block = (u128::from(id) << 64).to_be_bytes().into();
+                aes.encrypt_block(&mut block);
+                digits(u128::from_be_bytes(block.into()))
+            }
+            Cipher::Ff1(ff1) => {
+                let encrypted = ff1.encrypt(&[], &to_numerals(&digits(id.into())));
+                from_numerals(encrypted.expect("the width and the digits suit the radix"))
+            }
+            Cipher::Hash(mac) => {
+                let digest = digest(mac, &id.to_be_bytes());
+                digits(u128::from_be_bytes(*digest.first_chunk().expect("32 bytes")))
+            }
+        })
+    }
+
+    /// The ID, which is at most `max`.
+    pub fn decode(&self, token: &[u8], max: u64) -> Result<u64, Refusal> {
+        if matches!(self.cipher, Cipher::Hash(_)) {
+            return Err(Code::BadToken.because(
+                "a hash token can't be reversed; store it beside its ID and look it up there",
+            ));
+        }
+        let id = self.alphabet.read(token).and_then(|digits| self.decipher(&digits));
+        id.filter(|id| *id <= max).ok_or_else(|| {
+            Code::BadToken.because("this is not one of its tokens; treat it as not found")
+        })
+    }
+
+    fn decipher(&self, digits: &[u8]) -> Option<u64> {
+        let value = self.alphabet.value(digits)?;
+        let width = if self.width == 0 { self.alphabet.width(value) } else { self.width };
+        if digits.len() != width {
+            return None;
+        }
+        match &self.cipher {
+            Cipher::Plain => value.try_into().ok(),
+            Cipher::Xor(mask) => Some(u64::try_from(value).ok()? ^ mask),
+            Cipher::Aes(aes) => {
+                let mut block = value.to_be_bytes().into();
+                aes.decrypt_block(&mut block);
+                let plain = u128::from_be_bytes(block.into());
+                (plain as u64 == 0).then_some((plain >> 64) as u64)
+            }
+            Cipher::Ff1(ff1) => {
+                let plain = from_numerals(ff1.decrypt(&[], &to_numerals(digits)).ok()?);
+                self.alphabet.value(&plain)?.try_into().ok()
+            }
+            Cipher::Hash(_) => None,
+        }
+    }
+}
+
+fn mac(key: &[u8; 32]) -> Hmac<Sha256> {
+    Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
+}
+
+fn digest(mac: &Hmac<Sha256>, message: &[u8]) -> [u8; 32] {
+    mac.clone().chain_update(message).finalize().into_bytes().into()
+}
+
+fn to_numerals(digits: &[u8]) -> FlexibleNumeralString {
+    digits.iter().map(|digit| u16::from(*digit)).collect::<Vec<_>>().into()
+}
+
+fn from_numerals(numerals: FlexibleNumeralString) -> Digits {
+    Vec::from(numerals).into_iter().map(|numeral: u16| numeral as u8).collect()
+}

@@ -1,0 +1,136 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::common::pattern::Pattern;
+use crate::common::secret::Secret;
+use crate::engine::stripe::Stripe;
+use crate::server::app::config::Overrides;
+
+/// Hands out unique 64-bit IDs over the Redis protocol.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: Serve,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the server (the default)
+    Serve(Serve),
+    /// Validate the settings and print the effective ones, without secrets
+    Check(Serve),
+    /// Create the stores, for a server that has `create = false`
+    Init(Target),
+    /// Retire a store, or some of its tags, and copy them to another
+    Migrate {
+        #[command(flatten)]
+        file: File,
+        /// A store's name in the config file, a directory or a URL
+        #[arg(long, value_name = "STORE", value_parser = secret)]
+        from: Secret,
+        /// The same
+        #[arg(long, value_name = "STORE", value_parser = secret)]
+        to: Secret,
+        /// Move only the tags that match
+        #[arg(long, value_name = "PATTERN", value_parser = from_text::<Pattern>)]
+        tags: Option<Pattern>,
+        /// The stripe of the new store, if the config file doesn't give it
+        #[arg(long, value_name = "I/N", value_parser = from_text::<Stripe>)]
+        stripe: Option<Stripe>,
+        /// Check everything and show the plan, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Don't ask first, even on a terminal
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Raise the shared stores, or the one given, to format 2; older nodes then refuse them
+    Upgrade(Target),
+    /// Rebuild a store that was refused, or move a restored backup forward
+    Repair {
+        #[command(flatten)]
+        target: Target,
+        /// Move every segment tag forward by N, and every time mark past now
+        #[arg(long, value_name = "N")]
+        skip: Option<u64>,
+        /// Release the names that lived in the store with this id, which is gone for good
+        #[arg(long, value_name = "ID", conflicts_with = "skip")]
+        lost: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct File {
+    /// The config file
+    #[arg(long, value_name = "FILE", env = "NEXTID_CONFIG")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    #[command(flatten)]
+    file: File,
+    /// A directory, or a postgres://, mysql:// or etcd:// URL [default: nextid in the user's data directory]
+    #[arg(long, value_name = "DIR|URL", env = "NEXTID_STORE", hide_env_values = true, value_parser = secret)]
+    pub store: Option<Secret>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    target: Target,
+    /// HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT or unix:PATH; may be repeated [default: 127.0.0.1:6390]
+    #[arg(long, value_name = "ADDR", env = "NEXTID_LISTEN", value_delimiter = ',')]
+    listen: Vec<String>,
+    /// Where to serve metrics, health checks, the status page and Leaf's routes
+    #[arg(long, value_name = "ADDR", env = "NEXTID_HTTP")]
+    http: Option<String>,
+    /// Threads that serve connections [default: one for each core]
+    #[arg(long, value_name = "N", env = "NEXTID_THREADS")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl Cli {
+    pub fn command() -> Command {
+        let cli = Self::parse();
+        cli.command.unwrap_or(Command::Serve(cli.serve))
+    }
+}
+
+impl Command {
+    pub fn overrides(&self) -> Overrides {
+        let of_file =
+            |file: &File| Overrides { config: file.config.clone(), ..Overrides::default() };
+        match self {
+            Self::Serve(serve) | Self::Check(serve) => Overrides {
+                listen: serve.listen.clone(),
+                http: serve.http.clone(),
+                store: serve.target.store.clone(),
+                threads: serve.threads,
+                ..of_file(&serve.target.file)
+            },
+            // For these, `--store` picks a store, and doesn't stand in for the url of `[store]`.
+            Self::Init(target) | Self::Upgrade(target) | Self::Repair { target, .. } => {
+                Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
+            }
+            Self::Migrate { file, from, .. } => {
+                Overrides { fallback_store: Some(from.clone()), ..of_file(file) }
+            }
+        }
+    }
+}
+
+fn secret(text: &str) -> Result<Secret, std::convert::Infallible> {
+    Ok(Secret::new(text))
+}
+
+fn from_text<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
+    text.to_owned().try_into()
+}

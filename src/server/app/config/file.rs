@@ -1,0 +1,131 @@
+//! The config file's shape and defaults. conf/nextid.toml explains each setting.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::common::pattern::Pattern;
+use crate::common::secret::Secret;
+use crate::engine::clock::as_text;
+use crate::engine::generator::snowflake::Node;
+use crate::engine::stripe::Stripe;
+use crate::server::app::logging::Log;
+use crate::server::net::Tls;
+use crate::server::service::auth::Role;
+use crate::server::service::{Limits, Sentinel};
+
+/// Tables by name. A name knows its line, and so its place in the file.
+pub type Named<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub server: Server,
+    pub tls: Option<Spanned<Tls>>,
+    pub limits: Limits,
+    pub log: Log,
+    pub sentinel: Sentinel,
+    pub store: Store,
+    pub stores: Named<Store>,
+    pub node: Node,
+    pub leaf: Leaf,
+    pub tags: Named<Named<toml::Value>>,
+    pub users: Named<User>,
+    pub keys: Named<Key>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: Option<Spanned<Vec<Spanned<String>>>>,
+    pub http: Option<Spanned<String>>,
+    pub threads: Option<NonZeroUsize>,
+    pub auto_create: Option<Vec<Pattern>>,
+    #[serde(with = "as_text")]
+    pub shutdown_delay: Duration,
+    #[serde(with = "as_text")]
+    pub shutdown_timeout: Duration,
+    pub metrics_tags: usize,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            http: None,
+            threads: None,
+            auto_create: None,
+            shutdown_delay: Duration::ZERO,
+            shutdown_timeout: Duration::from_secs(10),
+            metrics_tags: 200,
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Store {
+    pub url: Option<Spanned<Secret>>,
+    pub password_file: Option<PathBuf>,
+    pub password_env: Option<String>,
+    pub id: Option<String>,
+    pub create: bool,
+    pub stripe: Option<Stripe>,
+    pub failover_skip: Option<u64>,
+    #[serde(with = "as_text")]
+    pub timeout: Duration,
+    pub tags: Vec<Pattern>,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        let (url, password_file, password_env, id, stripe, tags) = Default::default();
+        Self {
+            url,
+            password_file,
+            password_env,
+            id,
+            create: true,
+            stripe,
+            failover_skip: None,
+            timeout: crate::engine::store::DEFAULT_TIMEOUT,
+            tags,
+        }
+    }
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Leaf {
+    pub snowflake_tag: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct User {
+    pub password: Option<Secret>,
+    pub password_file: Option<PathBuf>,
+    pub password_env: Option<String>,
+    pub nopass: bool,
+    pub role: Role,
+    pub tags: Vec<Pattern>,
+}
+
+impl Default for User {
+    fn default() -> Self {
+        let (password, password_file, password_env, nopass, role) = Default::default();
+        Self { password, password_file, password_env, nopass, role, tags: vec![Pattern::any()] }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    pub secret: Option<Secret>,
+    pub secret_file: Option<PathBuf>,
+    pub secret_env: Option<String>,
+}

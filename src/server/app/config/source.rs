@@ -1,0 +1,98 @@
+//! The config file as text: where its mistakes are, and the secrets that it points to.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow};
+use serde::Deserialize;
+use toml::de::DeTable;
+
+use super::Environment;
+use super::file::File;
+use crate::common::secret::Secret;
+
+#[derive(Default)]
+pub struct Source {
+    path: PathBuf,
+    text: String,
+    /// Where the file's relative paths start.
+    pub base: PathBuf,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("can't read {}", path.display()))?;
+        let base = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Ok(Self { path: path.into(), text, base })
+    }
+
+    /// The parser's own report is not used, because it quotes the line, which may hold a password.
+    pub fn parse(&self) -> Result<File> {
+        let at = |error: &toml::de::Error| error.span().unwrap_or_default();
+        let document = DeTable::parse(&self.text)
+            .map_err(|e| self.mistake(at(&e), "not TOML", e.message()))?;
+        File::deserialize(toml::Deserializer::from(document.clone())).map_err(|error| {
+            let key = key_at(document.get_ref(), at(&error).start).unwrap_or_default();
+            self.mistake(at(&error), key, without_value(error.message()))
+        })
+    }
+
+    pub fn mistake(&self, at: Range<usize>, key: impl Display, cause: impl Display) -> Error {
+        let line = self.text.bytes().take(at.start).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow!("{}, line {line}: {key}: {cause}", self.path.display())
+    }
+
+    /// A secret that may be given in place, in a file or in a variable, but in only one way.
+    pub fn secret(
+        &self,
+        inline: Option<&Secret>,
+        file: Option<&PathBuf>,
+        variable: Option<&String>,
+        environment: &Environment,
+    ) -> Result<Option<Secret>, String> {
+        let secret = match (inline, file, variable) {
+            (None, None, None) => return Ok(None),
+            (Some(secret), None, None) => secret.clone(),
+            (None, Some(file), None) => {
+                let path = self.base.join(file);
+                let text = std::fs::read_to_string(&path)
+                    .map_err(|e| format!("can't read {}: {e}", path.display()))?;
+                // Editors add both of these.
+                Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+            }
+            (None, None, Some(name)) => {
+                environment.get(name).cloned().ok_or(format!("the variable {name} is not set"))?
+            }
+            _ => return Err("give the secret in one way only".into()),
+        };
+        if secret.expose().is_empty() {
+            Err("the secret is empty".into())
+        } else {
+            Ok(Some(secret))
+        }
+    }
+}
+
+/// serde quotes a value of the wrong type, and that may be a password in the wrong place.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, kind)) if kind.starts_with("struct") => "expected a [section]".into(),
+        Some((_, "a sequence")) => "expected a list in [brackets]".into(),
+        Some((_, kind)) => format!("expected {kind}"),
+        None => message.into(),
+    }
+}
+
+/// The dotted name of the innermost key whose name or value covers this byte.
+fn key_at(table: &DeTable<'_>, at: usize) -> Option<String> {
+    table.iter().find_map(|(key, value)| {
+        match value.get_ref().as_table().and_then(|inner| key_at(inner, at)) {
+            Some(inner) => Some(format!("{key}.{inner}")),
+            None => {
+                (key.span().contains(&at) || value.span().contains(&at)).then(|| key.to_string())
+            }
+        }
+    })
+}

@@ -1,0 +1,81 @@
+//! `[tags.NAME]`, and the other settings of the registry.
+
+use anyhow::{Context, Result};
+use toml::{Spanned, Value};
+
+use super::Inputs;
+use super::file::Named;
+use super::stores::route;
+use crate::common::pattern::Pattern;
+use crate::engine::generator::snowflake::Node;
+use crate::engine::store;
+use crate::engine::tag::{Circumstances, Configured, Definition, Options, Spec, check_name};
+
+impl Inputs<'_> {
+    pub(super) fn tags(&self, stores: &[(store::Settings, Vec<Pattern>)]) -> Result<Options> {
+        let mut configured = Configured {
+            keys: self.keys()?,
+            auto_create: self.file.server.auto_create.clone(),
+            ..Configured::default()
+        };
+        let (node, at) = (
+            self.node()?,
+            Circumstances { now_ms: self.now_ms, keys: &configured.keys, shared: false },
+        );
+        for (name, table) in &self.file.tags {
+            let spec = self.spec(name, table)?;
+            let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
+            check_name(name.get_ref().as_bytes())
+                .and_then(|_| Definition::draft(&spec, None, 0, at))
+                .and_then(|definition| definition.check_workers(node, stripes))
+                .map_err(|refusal| {
+                    self.source.mistake(
+                        name.span(),
+                        format!("tags.{:?}", name.get_ref()),
+                        refusal.message,
+                    )
+                })?;
+            configured.tags.insert(name.get_ref().clone(), spec);
+        }
+        if let Some(name) = &self.file.leaf.snowflake_tag {
+            let checked = check_name(name.get_ref().as_bytes());
+            checked.map_err(|refusal| {
+                self.source.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
+            })?;
+        }
+        Ok(Options { configured, node, max_tags: self.file.limits.tags.get() })
+    }
+
+    /// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
+    pub(super) fn lifetime_warnings(&self, configured: &Configured) -> Vec<String> {
+        let at = Circumstances { now_ms: self.now_ms, keys: &configured.keys, shared: false };
+        let refusal = |spec| Definition::create(spec, None, 0, at).err();
+        let refused =
+            configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
+        refused.map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", no.message)).collect()
+    }
+
+    fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<Spec> {
+        let mut spec = Spec::default();
+        for (setting, value) in table {
+            let text = match value {
+                Value::String(text) => Ok(text.clone()),
+                Value::Table(_) => {
+                    Err(format!("a name with a dot needs quotes: [tags.\"{tag}.{setting}\"]"))
+                }
+                Value::Array(_) => Err(format!("{setting}: expected one value, not a list")),
+                other => Ok(other.to_string()),
+            };
+            text.and_then(|text| spec.set(setting.get_ref(), &text)).map_err(|cause| {
+                self.source.mistake(setting.span(), format!("tags.{:?}", tag.get_ref()), cause)
+            })?;
+        }
+        Ok(spec)
+    }
+
+    fn node(&self) -> Result<Node> {
+        let variable = self.environment.get("NEXTID_WORKER").map(|worker| worker.expose().parse());
+        let worker = variable.transpose().context("NEXTID_WORKER must be a whole number")?;
+        Ok(Node { worker: worker.or(self.file.node.worker), ..self.file.node })
+    }
+}

@@ -1,0 +1,167 @@
+//! The life of a server: start, reload and shutdown.
+
+use std::ffi::OsString;
+use std::num::NonZeroU64;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{error, info, warn};
+
+use crate::engine::clock::Clock;
+use crate::engine::store::Store;
+use crate::engine::tag::{Registry, Routes};
+use crate::server::app::config::{self, Config, Overrides};
+use crate::server::http;
+use crate::server::net::{self, Server};
+use crate::server::service::{Limits, Service, VERSION};
+
+pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) -> Result<()> {
+    let (mut stop, mut hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
+    // Before any store is touched, so that a second server on the same port creates nothing.
+    let listeners = net::bind(&config.listen)?;
+    let http_listener = config.http.map(http::bind).transpose()?;
+    let stores = config
+        .stores
+        .into_iter()
+        .map(|(settings, tags)| Ok((Store::new(settings, clock.clone())?, tags)));
+    let routes = Routes::new(stores.collect::<Result<_>>()?);
+    let registry = Registry::new(routes, config.tags, clock.clone());
+    // The registry lasts as long as the process: freeing a million tags would only delay the exit.
+    std::mem::forget(registry.clone());
+    let limits = fit_to_descriptors(config.limits, registry.routes().stores().len());
+    let service =
+        Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
+    // Health checks are answered while the tags are read. Other clients wait in the backlog.
+    if let Some(listener) = http_listener {
+        listener.start(service.clone());
+    }
+    let _watchers = tokio::select! {
+        started = registry.start() => started?,
+        () = stop.next() => return Ok(()),
+    };
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    service.mark_started();
+    let server = Server::start(service.clone(), listeners, config.tls);
+    info!(version = VERSION, threads = config.threads, ready = service.is_ready(), "serving");
+    notify("READY=1\n");
+
+    let mut _settling = None;
+    loop {
+        tokio::select! {
+            () = stop.next() => break,
+            _ = hangup.recv() => match reload(&overrides, &config.effective, &service, &server).await {
+                Ok(task) => _settling = Some(task),
+                Err(error) => error!("the reload failed, and the running settings stay: {error:#}"),
+            },
+        }
+    }
+
+    info!("shutting down");
+    notify("STOPPING=1\n");
+    service.start_draining();
+    // A second signal cuts the delay short.
+    let _ = timeout(config.shutdown_delay, stop.next()).await;
+    tokio::select! {
+        () = shut_down(&service, config.shutdown_timeout) => info!("stopped"),
+        () = stop.next() => warn!("stopped at a second signal; the IDs in reserve become a gap"),
+    }
+    Ok(())
+}
+
+/// Clients come first, but one that doesn't read must not cost every tag its reserve. So giving
+/// back begins at half time at the latest, and replies that are owed go on beside it.
+async fn shut_down(service: &Service, limit: Duration) {
+    let started = Instant::now();
+    let left = || limit.saturating_sub(started.elapsed());
+    let _ = timeout(limit / 2, service.tasks.stop()).await;
+    let (replies, reserves) = tokio::join!(
+        timeout(left(), service.tasks.stop()),
+        timeout(left(), service.registry.close()),
+    );
+    if replies.is_err() {
+        warn!("some clients have not read their replies; closing anyway");
+    }
+    if reserves.is_err() {
+        warn!("shutdown_timeout is over; the IDs that are still in reserve become a gap");
+    }
+}
+
+/// All of the file is read and checked before anything changes.
+async fn reload(
+    overrides: &Overrides,
+    running: &toml::Table,
+    service: &Service,
+    server: &Server,
+) -> Result<AbortOnDropHandle<()>> {
+    let (overrides, now_ms) = (overrides.clone(), service.clock.unix_ms());
+    let config = tokio::task::spawn_blocking(move || {
+        Config::load(&overrides, &config::environment(), now_ms)
+    })
+    .await??;
+    let settle = service.registry.reload(config.tags.configured)?;
+    service.users.store(config.users.into());
+    if config.tls.is_some() {
+        server.tls.store(config.tls);
+    }
+    for section in config::need_restart(running, &config.effective) {
+        warn!("the change to [{section}] takes effect at the next start");
+    }
+    Ok(AbortOnDropHandle::new(tokio::spawn(async {
+        settle.await;
+        info!("reloaded users, certificates, keys and tags");
+    })))
+}
+
+/// Clients must not use up the descriptors that the stores need.
+fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
+    let reserved = 64 + 32 * stores as u64 + http::MAX_CONNECTIONS as u64;
+    let wanted = limits.connections.get().saturating_add(reserved);
+    let available = rlimit::increase_nofile_limit(wanted).unwrap_or(wanted);
+    if available < wanted {
+        limits.connections =
+            NonZeroU64::new(available - reserved.min(available / 2)).unwrap_or(NonZeroU64::MIN);
+        warn!(
+            connections = limits.connections.get(),
+            "the limit on open files allows fewer connections; raise it to {wanted}"
+        );
+    }
+    limits
+}
+
+/// The sd-notify crate takes an abstract socket's name for a path.
+fn notify(message: &str) {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let mut name = name.into_vec();
+    if let Some(first @ b'@') = name.first_mut() {
+        *first = 0;
+    }
+    let send = || {
+        let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+        socket.send_to(message.as_bytes(), &SockAddr::unix(OsString::from_vec(name))?)
+    };
+    if let Err(error) = send() {
+        warn!("can't notify systemd: {error}");
+    }
+}
+
+struct StopSignals(Signal, Signal);
+
+impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! While one command waits for a store, runs the commands behind it that are about other tags, so
+//! that a pipeline over many tags shares its reads and commits. Replies keep their order, and so do
+//! the commands on any one tag. Any other kind of command is a barrier.
+
+use std::collections::{HashSet, VecDeque};
+
+use futures_util::FutureExt;
+use futures_util::future::{join, join_all};
+
+use super::call::{Call, Outcome, Pending, Reply};
+use super::caller::Caller;
+use super::table;
+use crate::server::resp::{Limits, Scanner};
+
+/// How far to look, in commands.
+const REACH: usize = 4096;
+
+/// Looking ends once it has had to pass over this many commands for each that it ran, so a wait in a
+/// pipeline over one tag costs next to nothing.
+const PASSED_PER_RUN: usize = 16;
+
+/// For each of the next commands in the input, its outcome if it has run already.
+#[derive(Default)]
+pub struct Ahead<'a>(VecDeque<Option<Outcome<'a>>>);
+
+/// The outcomes of a round of waits: the first command's, and those behind it by their places.
+pub struct Round<'a> {
+    first: Outcome<'a>,
+    behind: Vec<(usize, Outcome<'a>)>,
+}
+
+impl<'a> Ahead<'a> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Option<Outcome<'a>>>()
+    }
+
+    /// The outcome of the next command, which runs now if it hasn't. It shares no claim with
+    /// identical commands after it, since each of those has a place here.
+    #[cold]
+    pub fn take_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+        let done = self.0.pop_front().flatten();
+        if self.0.is_empty() {
+            self.0.shrink_to_fit();
+        }
+        done.unwrap_or_else(|| table::dispatch(caller, Call { input: call.raw, ..call }))
+    }
+
+    /// Starts the commands behind `call`, if that really has to wait.
+    #[cold]
+    pub fn wait(
+        &mut self,
+        caller: &mut Caller<'a>,
+        call: Call<'_>,
+        mut first: Pending<'a>,
+    ) -> Outcome<'a> {
+        let mut rest = &call.input[call.raw.len()..];
+        if rest.is_empty() {
+            return Ok(Reply::Later(first));
+        }
+        if let Some(outcome) = (&mut first).now_or_never() {
+            return outcome;
+        }
+        let Some(name) = only_tag(caller, call) else { return Ok(Reply::Later(first)) };
+        let mut waiting_tags = HashSet::from([name.to_vec()]);
+        let (mut scanner, mut waits) = (Scanner::default(), Vec::new());
+        let (mut slots, mut run, mut passed) = (caller.service.window.open(), 0, 0);
+        for place in 0..REACH {
+            let Ok(Some(request)) = scanner.scan(rest, &Limits::AUTHENTICATED) else { break };
+            let raw = &rest[..request.len];
+            let call = Call { args: request.args, raw, input: raw };
+            rest = &rest[raw.len()..];
+            if matches!(self.0.get(place), Some(Some(_))) {
+                continue;
+            }
+            let Some(name) = only_tag(caller, call) else { break };
+            if waiting_tags.contains(name) {
+                passed += 1;
+                if passed > PASSED_PER_RUN * (run + 1) {
+                    break;
+                }
+                continue;
+            }
+            if !slots.take() {
+                break;
+            }
+            run += 1;
+            match table::dispatch(caller, call) {
+                Ok(Reply::Later(pending)) => {
+                    waiting_tags.insert(name.to_vec());
+                    waits.push(async move { (place, pending.await) });
+                }
+                outcome => self.put(place, outcome),
+            }
+        }
+        Ok(Reply::Later(Box::pin(async move {
+            let (first, behind) = join(first, join_all(waits)).await;
+            slots.finish();
+            Ok(Reply::Round(Round { first, behind }.into()))
+        })))
+    }
+
+    /// Returns the first command's outcome.
+    pub fn end_round(&mut self, round: Round<'a>) -> Outcome<'a> {
+        round.behind.into_iter().for_each(|(place, outcome)| self.put(place, outcome));
+        round.first
+    }
+
+    fn put(&mut self, place: usize, outcome: Outcome<'a>) {
+        if self.0.len() <= place {
+            self.0.resize_with(place + 1, || None);
+        }
+        self.0[place] = Some(outcome);
+    }
+}
+
+/// A round ends with its last wait, so a tag whose requests queue for ticks takes no part.
+fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
+    let is_crowded = |name| caller.with_tag(name, |tag| Some(tag.is_crowded())) == Some(true);
+    table::only_tag(caller, call).filter(|name| !is_crowded(name))
+}

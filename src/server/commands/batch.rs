@@ -1,0 +1,68 @@
+//! IDs on their way into the output. They are all claimed before the first is written, and written
+//! a piece at a time, so a million of them take neither much memory nor a long turn.
+
+use std::sync::Arc;
+
+use super::turn::Turn;
+use crate::engine::ids::Ids;
+use crate::engine::token::Codec;
+use crate::server::resp::{write_array_header, write_bulk, write_ids};
+
+const PIECE_IDS: u64 = 512;
+
+pub struct Batch {
+    ids: Ids,
+    as_string: bool,
+    codec: Option<Arc<Codec>>,
+    /// How many IDs each reply holds, if replies are arrays.
+    array_len: Option<u64>,
+    left_in_array: u64,
+}
+
+impl Batch {
+    #[inline]
+    pub fn new(
+        ids: Ids,
+        array_len: Option<u64>,
+        as_string: bool,
+        codec: Option<Arc<Codec>>,
+    ) -> Self {
+        Self { ids, as_string, codec, array_len, left_in_array: 0 }
+    }
+
+    /// How many commands a new batch answers.
+    #[inline]
+    pub fn commands(&self) -> usize {
+        let ids = self.ids.remaining();
+        self.array_len.map_or(ids, |len| ids / len) as usize
+    }
+
+    /// Returns whether all is written.
+    #[inline]
+    pub fn write(&mut self, turn: &mut Turn<'_>) -> bool {
+        let mut left = self.ids.remaining();
+        while left > 0 && !turn.is_over() {
+            let mut most = if self.codec.is_some() { 1 } else { PIECE_IDS };
+            if let Some(len) = self.array_len {
+                if self.left_in_array == 0 {
+                    write_array_header(len, turn.output);
+                    self.left_in_array = len;
+                }
+                most = most.min(self.left_in_array);
+            }
+            let series = self.ids.next_series(most);
+            left -= series.count;
+            self.left_in_array = self.left_in_array.saturating_sub(series.count);
+            let Some(codec) = &self.codec else {
+                write_ids(series, self.as_string, turn.output);
+                turn.spend(series.count as usize);
+                continue;
+            };
+            write_array_header(2, turn.output);
+            write_ids(series, self.as_string, turn.output);
+            write_bulk(&codec.encode(series.first), turn.output);
+            turn.spend(codec.cost());
+        }
+        left == 0
+    }
+}

@@ -1,0 +1,131 @@
+//! What commands know and change about their own connection.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Cache};
+use futures_util::FutureExt;
+
+use super::call::{Outcome, later};
+use super::transaction::Queue;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::tag::{Tag, check_name};
+use crate::server::resp::Protocol;
+use crate::server::service::Service;
+use crate::server::service::auth::{Role, User, Users};
+use crate::server::service::stats::Client;
+
+pub struct Caller<'a> {
+    pub service: &'a Service,
+    pub client: Arc<Client>,
+    pub protocol: Protocol,
+    pub user: Option<Arc<User>>,
+    pub transaction: Option<Queue>,
+    /// Channels, then patterns. Nothing is ever published; Sentinel's clients only need to listen.
+    pub subscriptions: [BTreeSet<Vec<u8>>; 2],
+    /// The users that `user` is one of, and whether it had to prove that.
+    users: Arc<Users>,
+    gave_password: bool,
+    latest_users: Cache<&'a ArcSwap<Users>, Arc<Users>>,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
+        let users = service.users.load_full();
+        *client.labels.lock() = Default::default();
+        let (protocol, user, transaction, subscriptions) = Default::default();
+        let mut caller = Self {
+            service,
+            client,
+            protocol,
+            user,
+            transaction,
+            subscriptions,
+            users,
+            gave_password: false,
+            latest_users: Cache::new(&service.users),
+        };
+        caller.set_user(caller.users.anonymous());
+        caller
+    }
+
+    /// After a reload, a user has its new rights. One that is gone, or that never gave a password
+    /// and now has one, must authenticate.
+    #[inline]
+    pub fn refresh_user(&mut self) {
+        let latest = self.latest_users.load();
+        if !Arc::ptr_eq(latest, &self.users) {
+            self.users = latest.clone();
+            self.set_user(match &self.user {
+                Some(old) => self
+                    .users
+                    .get(&old.name)
+                    .filter(|new| self.gave_password || !new.has_password()),
+                None => self.users.anonymous(),
+            });
+        }
+    }
+
+    /// `Some` is the answer to a failure.
+    pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Option<Outcome<'a>> {
+        let Client { ends, auth_failures, .. } = &*self.client;
+        if let Err(refusal) = self.users.admit(ends.trusted) {
+            return Some(Err(refusal));
+        }
+        let user = match self.users.authenticate(name, password) {
+            Ok(user) => user,
+            Err(refusal) => {
+                let pause = self.service.fail_auth(name, &ends.address, auth_failures);
+                return Some(later(pause.map(|()| Err(refusal))));
+            }
+        };
+        self.gave_password = user.has_password();
+        self.set_user(Some(user));
+        None
+    }
+
+    #[inline]
+    pub fn user(&self) -> Result<&Arc<User>, Refusal> {
+        self.user.as_ref().ok_or_else(|| Code::NoAuth.because("Authentication required."))
+    }
+
+    /// The user, if a command that draws IDs would run now, and not be queued or refused.
+    #[inline]
+    pub fn free_to_draw(&self) -> Option<&User> {
+        let free = self.transaction.is_none() && !self.is_subscriber();
+        self.user.as_deref().filter(|user| free && user.role >= Role::Issue)
+    }
+
+    /// A valid name that the user may see.
+    pub fn tag_name(&self, name: &[u8]) -> Result<String, Refusal> {
+        let name = check_name(name)?;
+        self.user()?.check_sees(name).map(|()| name.into())
+    }
+
+    /// Uses the tag, if this node knows it and the user may see it.
+    #[inline]
+    pub fn with_tag<T>(&self, name: &[u8], work: impl FnOnce(&Arc<Tag>) -> Option<T>) -> Option<T> {
+        let (user, tags) = (self.user.as_ref()?, self.service.registry.by_name());
+        work(tags.get(name).filter(|tag| user.sees(&tag.name))?)
+    }
+
+    #[inline]
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.iter().map(BTreeSet::len).sum()
+    }
+
+    /// RESP2 can't tell a reply from a message, so a subscriber may do little else.
+    #[inline]
+    pub fn is_subscriber(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.subscription_count() > 0
+    }
+
+    fn set_user(&mut self, user: Option<Arc<User>>) {
+        // A reload can turn protected mode on while strangers are connected.
+        let user = user.filter(|_| self.users.admit(self.client.ends.trusted).is_ok());
+        self.gave_password &= user.is_some();
+        self.client.labels.lock().user =
+            user.as_ref().map(|user| user.name.clone()).unwrap_or_default();
+        self.user = user;
+    }
+}

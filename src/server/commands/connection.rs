@@ -1,0 +1,159 @@
+//! The commands that clients send to set up, check and close a connection.
+
+use super::call::{Call, Outcome, Reply, is, reply, syntax_error, wrong_arity};
+use super::caller::Caller;
+use super::info::REDIS_VERSION;
+use crate::engine::refusal::{Code, Refusal, excerpt};
+use crate::server::resp::{self, Frame, Protocol};
+use crate::server::service::auth::DEFAULT_USER;
+
+const MAX_LABEL_BYTES: usize = 512;
+
+pub fn ping<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    match call.args.len() {
+        3.. => Err(wrong_arity("ping")),
+        _ if caller.is_subscriber() => {
+            reply(resp::array([resp::bulk("pong"), resp::bulk(call.args.at(1))]))
+        }
+        2 => echo(caller, call),
+        _ => reply(resp::simple("PONG")),
+    }
+}
+
+pub fn echo<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    reply(resp::bulk(call.args.at(1)))
+}
+
+pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let protocol = match call.args.get(1).map(resp::parse_integer) {
+        None => caller.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Code::NoProto.because("unsupported protocol version")),
+        Some(None) => {
+            return Err(Code::Err.because("Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut credentials, mut name) = (None, None);
+    let options: Vec<_> = call.args.from(2).collect();
+    let mut rest = &options[..];
+    while let Some(first) = rest.first() {
+        match rest {
+            [_, user, password, more @ ..] if is(first, "auth") => {
+                (credentials, rest) = (Some((user, password)), more)
+            }
+            [_, given, more @ ..] if is(first, "setname") => {
+                (name, rest) = (Some(label(given, "Client names")?), more)
+            }
+            _ => {
+                return Err(
+                    Code::Err.because(format!("Syntax error in HELLO option '{}'", excerpt(first)))
+                );
+            }
+        }
+    }
+    if let Some(failure) = credentials.and_then(|(user, given)| caller.authenticate(user, given)) {
+        return failure;
+    }
+    if caller.user.is_none() {
+        return Err(Code::NoAuth.because(
+            "HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
+             AUTH <user> <pass> option can be used to authenticate the client and select the RESP \
+             protocol version at the same time",
+        ));
+    }
+    caller.protocol = protocol;
+    let mut labels = caller.client.labels.lock();
+    labels.resp3 = protocol == Protocol::Resp3;
+    if let Some(name) = name {
+        labels.name = name;
+    }
+    reply(resp::map([
+        ("server", resp::bulk("nextid")),
+        ("version", resp::bulk(REDIS_VERSION)),
+        ("proto", resp::integer(if labels.resp3 { 3 } else { 2 })),
+        ("id", resp::integer(caller.client.id)),
+        ("mode", resp::bulk("standalone")),
+        ("role", resp::bulk("master")),
+        ("modules", resp::array([])),
+    ]))
+}
+
+pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let failure = match call.args.len() {
+        2 if caller.service.users.load().anonymous().is_some() => {
+            return Err(Code::Err.because(
+                "AUTH <password> called without any password configured for the default user. Are \
+                 you sure your configuration is correct?",
+            ));
+        }
+        2 => caller.authenticate(DEFAULT_USER.as_bytes(), call.args.at(1)),
+        3 => caller.authenticate(call.args.at(1), call.args.at(2)),
+        _ => return Err(syntax_error()),
+    };
+    failure.unwrap_or_else(|| reply(resp::ok()))
+}
+
+/// Other databases would seem separate, and share the tags.
+pub fn select<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    if call.integer(1)? != 0 {
+        return Err(Code::Err.because("DB index is out of range"));
+    }
+    reply(resp::ok())
+}
+
+pub fn quit<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    Ok(Reply::Close(vec![resp::ok()]))
+}
+
+pub fn reset<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    *caller = Caller::new(caller.service, caller.client.clone());
+    reply(resp::simple("RESET"))
+}
+
+pub fn setname<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    caller.client.labels.lock().name = label(call.args.at(2), "Client names")?;
+    reply(resp::ok())
+}
+
+pub fn getname<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    let name = &caller.client.labels.lock().name;
+    reply(if name.is_empty() { Frame::Null } else { resp::bulk(name) })
+}
+
+pub fn setinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (attribute, mut labels) = (call.args.at(2), caller.client.labels.lock());
+    let field = match attribute {
+        _ if is(attribute, "lib-name") => &mut labels.library,
+        _ if is(attribute, "lib-ver") => &mut labels.library_version,
+        _ => return Err(Code::Err.because(format!("Unrecognized option '{}'", excerpt(attribute)))),
+    };
+    *field = label(call.args.at(3), &excerpt(attribute))?;
+    reply(resp::ok())
+}
+
+pub fn id<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    reply(resp::integer(caller.client.id))
+}
+
+/// Some clients can't connect without this. They cache only the reads that a program asks them to.
+pub fn tracking<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    if !is(call.args.at(2), "on") && !is(call.args.at(2), "off") {
+        return Err(syntax_error());
+    }
+    reply(resp::ok())
+}
+
+/// Text that can't break a line of `CLIENT LIST`.
+fn label(text: &[u8], what: &str) -> Result<String, Refusal> {
+    if text.len() > MAX_LABEL_BYTES {
+        return Err(
+            Code::Limit.because(format!("{what} cannot be longer than {MAX_LABEL_BYTES} bytes"))
+        );
+    }
+    if !text.iter().all(u8::is_ascii_graphic) {
+        return Err(Code::Err
+            .because(format!("{what} cannot contain spaces, newlines or special characters.")));
+    }
+    Ok(String::from_utf8_lossy(text).into())
+}

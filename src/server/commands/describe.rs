@@ -1,0 +1,127 @@
+//! `COMMAND` and the `HELP` subcommands, made from the command table.
+
+use std::collections::BTreeSet;
+
+use super::call::{Call, Outcome, Reply, is, reply};
+use super::caller::Caller;
+use super::long::Frames;
+use super::table::{COMMANDS, Command, find};
+use crate::server::resp::{self, Frame};
+use crate::server::service::auth::Role;
+
+pub fn help<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let subcommands = find(call.args.at(0)).map_or(&[][..], |parent| parent.subcommands);
+    let lines = subcommands.iter().flat_map(|sub| [synopsis(sub), format!("    {}", sub.summary)]);
+    reply(resp::array(lines.map(resp::simple)))
+}
+
+/// Such as `TAG DROP tag`.
+pub fn synopsis(command: &Command) -> String {
+    format!("{} {}", command.name.replace('|', " ").to_uppercase(), command.usage).trim_end().into()
+}
+
+pub fn count<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    reply(resp::integer(COMMANDS.len()))
+}
+
+pub fn info<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let frames = asked(call).into_iter().map(|command| command.map_or(Frame::Null, info_of));
+    Ok(Reply::Long(Frames::new(frames)))
+}
+
+pub fn docs<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let mut seen = BTreeSet::new();
+    reply(docs_of(asked(call).into_iter().flatten().filter(|command| seen.insert(command.name))))
+}
+
+fn asked(call: Call<'_>) -> Vec<Option<&'static Command>> {
+    if call.args.len() <= 2 {
+        return COMMANDS.iter().map(Some).collect();
+    }
+    let all = || COMMANDS.iter().flat_map(|command| command.subcommands.iter().chain([command]));
+    call.args.from(2).map(|name| all().find(|command| is(name, command.name))).collect()
+}
+
+fn info_of(command: &Command) -> Frame {
+    let flag = match command.role {
+        None => "no_auth",
+        Some(Role::Monitor) => "readonly",
+        Some(_) => "write",
+    };
+    let first_key =
+        if command.usage.starts_with("tag") { command.name.split('|').count() as i64 } else { 0 };
+    let last_key = if command.usage == "tag..." { -1 } else { first_key };
+    resp::array([
+        resp::bulk(command.name),
+        resp::integer(command.arity),
+        resp::set([flag]),
+        resp::integer(first_key),
+        resp::integer(last_key),
+        resp::integer(first_key.min(1)),
+        // Categories, tips and key specifications.
+        resp::set([]),
+        resp::set([]),
+        resp::set([]),
+        resp::array(command.subcommands.iter().map(info_of)),
+    ])
+}
+
+fn docs_of<'c>(commands: impl Iterator<Item = &'c Command>) -> Frame {
+    let entry = |command: &Command| {
+        let mut fields = vec![
+            ("summary", resp::bulk(command.summary)),
+            ("since", resp::bulk("0.1.0")),
+            ("group", resp::bulk(if command.usage.starts_with("tag") { "tag" } else { "server" })),
+        ];
+        if !command.usage.is_empty() {
+            fields.push(("arguments", resp::array(arguments(command.usage))));
+        }
+        if !command.subcommands.is_empty() {
+            fields.push(("subcommands", docs_of(command.subcommands.iter())));
+        }
+        (command.name, resp::map(fields))
+    };
+    resp::map(commands.map(entry))
+}
+
+fn arguments(mut usage: &'static str) -> Vec<Frame> {
+    let mut arguments = Vec::new();
+    while !usage.is_empty() {
+        let optional = usage.starts_with('[');
+        let group_end = if optional { usage.find(']').unwrap_or(0) } else { 0 };
+        let (item, rest) =
+            usage.split_at(usage[group_end..].find(' ').map_or(usage.len(), |at| group_end + at));
+        let words: Vec<_> = item.trim_matches(['[', ']', '.']).split(' ').collect();
+        let mut fields = match words[..] {
+            [single] => word(single),
+            _ => compound("block", words.into_iter()),
+        };
+        let flags = [(optional, "optional"), (item.ends_with("..."), "multiple")];
+        fields.push((
+            "flags",
+            resp::set(flags.into_iter().filter_map(|(on, flag)| on.then_some(flag))),
+        ));
+        arguments.push(resp::map(fields));
+        usage = rest.trim_start();
+    }
+    arguments
+}
+
+type Fields = Vec<(&'static str, Frame)>;
+
+fn word(word: &str) -> Fields {
+    let named = |kind| vec![("name", resp::bulk(word.to_lowercase())), ("type", resp::bulk(kind))];
+    match word {
+        _ if word.contains('|') => compound("oneof", word.split('|')),
+        _ if word.starts_with(char::is_uppercase) => {
+            [named("pure-token"), vec![("token", resp::bulk(word))]].concat()
+        }
+        "count" | "id" | "cursor" | "index" | "protover" => named("integer"),
+        _ => named("string"),
+    }
+}
+
+fn compound<'w>(kind: &str, words: impl Iterator<Item = &'w str>) -> Fields {
+    let parts = resp::array(words.map(|part| resp::map(word(part))));
+    vec![("name", resp::bulk(kind)), ("type", resp::bulk(kind)), ("arguments", parts)]
+}

@@ -1,0 +1,214 @@
+//! The commands that draw IDs, and those that read them.
+
+use std::sync::Arc;
+
+use super::batch::Batch;
+use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
+use super::caller::Caller;
+use crate::engine::clock::rfc3339;
+use crate::engine::ids::{Ids, MAX_NARROW_ID, Want};
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::tag::{State, Tag};
+use crate::engine::token::Codec;
+use crate::server::resp::{self, Frame};
+
+#[derive(Clone, Copy, Default)]
+struct Format {
+    /// `None` leaves it to the tag.
+    as_string: Option<bool>,
+    with_token: bool,
+    /// Typed clients can read the reply to `INCR` only as an integer.
+    counter: bool,
+}
+
+/// Identical small batches share one claim, up to this many IDs.
+const MAX_JOINED_IDS: u64 = 4096;
+
+const COUNTER: Format = Format { as_string: Some(false), with_token: false, counter: true };
+
+pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let format = Format::parse(call, 2, "withtoken")?;
+    draw(caller, call, Want::UpTo(call.repeats()), format)
+}
+
+pub fn nextids<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let not_positive = || Code::Err.because("value is out of range, must be positive");
+    let count = count(caller, call)?.ok_or_else(not_positive)?;
+    draw(caller, call, Want::Exactly(count), Format::parse(call, 3, "withtokens")?)
+}
+
+pub fn incr<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    draw(caller, call, Want::UpTo(call.repeats()), COUNTER)
+}
+
+pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    match count(caller, call)? {
+        Some(1) => incr(caller, call),
+        Some(count) => draw(caller, call, Want::Consecutive(count), COUNTER),
+        None => {
+            let refusal =
+                Code::Unsafe.because("INCRBY below 1 would repeat IDs; GET reads without drawing");
+            Err(refusal.about(caller.tag_name(call.args.at(1))?))
+        }
+    }
+}
+
+pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let id = call.id(2)?;
+    read(caller, call, move |state| {
+        let no_fields = || Code::WrongKind.because("only a snowflake tag's IDs have fields");
+        let layout = state.settings.layout().ok_or_else(no_fields)?;
+        let (unix_ms, fields) = layout.decode(id).ok_or_else(|| out_of_range(layout.max_id()))?;
+        let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];
+        Ok(resp::map(
+            time.into_iter()
+                .chain(fields.into_iter().map(|(name, value)| (name, resp::integer(value)))),
+        ))
+    })
+}
+
+pub fn idencode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let id = call.id(2)?;
+    read(caller, call, move |state| {
+        let (codec, max) = (state.codec()?, state.settings.max_id());
+        (id <= max).then(|| resp::bulk(codec.encode(id))).ok_or_else(|| out_of_range(max))
+    })
+}
+
+pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let token = call.args.at(2).to_vec();
+    read(caller, call, move |state| {
+        let id = state.codec()?.decode(&token, state.settings.max_id())?;
+        Ok(id_frame(id, state))
+    })
+}
+
+/// An ID in the tag's own reply type.
+pub fn id_frame(id: u64, state: &State) -> Frame {
+    if state.settings.as_string { resp::bulk(id.to_string()) } else { resp::integer(id) }
+}
+
+#[inline]
+fn draw<'a>(caller: &mut Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
+    let at_once = caller.with_tag(call.args.at(1), |tag| {
+        let state = tag.state();
+        let all_repeats = || match want {
+            Want::Exactly(count) => {
+                let times = call.repeats().min(MAX_JOINED_IDS / count);
+                (times > 1).then(|| tag.try_draw(&state, Want::Exactly(count * times)).ok())?
+            }
+            _ => None,
+        };
+        let codec = format.check(&state).ok()?;
+        let ids = all_repeats().or_else(|| tag.try_draw(&state, want).ok())?;
+        Some(format.reply(ids, want, &state, codec))
+    });
+    at_once.map_or_else(|| draw_later(caller, call, want, format), Ok)
+}
+
+/// Everything but a success at once: first use, waiting, and finding the words for a refusal.
+#[cold]
+fn draw_later<'a>(caller: &Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
+    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    // Only this one command has been taken from the input.
+    let want = if let Want::UpTo(_) = want { Want::UpTo(1) } else { want };
+    Ok(Reply::Later(Box::pin(async move {
+        let drawn = async {
+            // A tag that first use makes has no tokens, so it would be made only to be refused.
+            let tag = if format.with_token {
+                registry.open(&name).await?
+            } else {
+                registry.open_or_create(&name).await?
+            };
+            let state = Arc::clone(&tag.state());
+            state.check_open()?;
+            let codec = format.check(&state)?;
+            let ids = tag.draw(want).await?;
+            // A change during the wait may have made the tag wide.
+            let state = tag.state();
+            format.check(&state).map(|_| format.reply(ids, want, &state, codec))
+        };
+        drawn.await.map_err(|refusal| refusal.about(&name))
+    })))
+}
+
+fn read<'a>(
+    caller: &mut Caller<'a>,
+    call: Call<'_>,
+    read: impl FnOnce(&State) -> Result<Frame, Refusal> + Send + 'a,
+) -> Outcome<'a> {
+    let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
+    if let Some(tag) = caller.with_tag(call.args.at(1), open) {
+        return reply(read(&tag.state()).map_err(|refusal| refusal.about(&tag.name))?);
+    }
+    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    later(async move {
+        let frame = registry.open(&name).await.and_then(|tag| read(&tag.state()));
+        frame.map_err(|refusal| refusal.about(&name))
+    })
+}
+
+/// `None` if it is below 1.
+#[inline]
+fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
+    let (count, most) =
+        (u64::try_from(call.integer(2)?).unwrap_or(0), caller.service.limits.batch.get());
+    if count > most {
+        let refusal =
+            Code::Limit.because(format!("one command gives at most {most} IDs; ask for fewer"));
+        return Err(refusal.about(caller.tag_name(call.args.at(1))?));
+    }
+    Ok((count > 0).then_some(count))
+}
+
+fn out_of_range(max: u64) -> Refusal {
+    Code::Err.because(format!("its IDs end at {max}"))
+}
+
+impl Format {
+    #[inline(always)]
+    fn parse(call: Call<'_>, from: usize, token_option: &str) -> Result<Self, Refusal> {
+        let (mut format, mut options) = (Self::default(), call.args.from(from));
+        while let Some(option) = options.next() {
+            if is(option, token_option) && !format.with_token {
+                format.with_token = true;
+            } else if is(option, "as") && format.as_string.is_none() {
+                let kind = options.next().filter(|kind| is(kind, "int") || is(kind, "string"));
+                format.as_string = Some(is(kind.ok_or_else(syntax_error)?, "string"));
+            } else {
+                return Err(syntax_error());
+            }
+        }
+        Ok(format)
+    }
+
+    /// Comes before the draw, so that a refusal consumes no ID.
+    #[inline]
+    fn check(self, state: &State) -> Result<Option<Arc<Codec>>, Refusal> {
+        if self.counter && !state.settings.allows_incr() {
+            return Err(Code::Unsafe.because(format!(
+                "its IDs can pass {MAX_NARROW_ID}, where JavaScript clients round integers into \
+                 duplicates; use NEXTID, or set wide_incr to true"
+            )));
+        }
+        self.with_token.then(|| state.codec().cloned()).transpose()
+    }
+
+    #[inline]
+    fn reply<'a>(
+        self,
+        ids: Ids,
+        want: Want,
+        state: &State,
+        codec: Option<Arc<Codec>>,
+    ) -> Reply<'a> {
+        if let Want::Consecutive(_) = want {
+            return Reply::Frame(
+                resp::integer(ids.last().expect("at least one was wanted")).into(),
+            );
+        }
+        let as_string = self.as_string.unwrap_or(state.settings.as_string);
+        let array_len = if let Want::Exactly(count) = want { Some(count) } else { None };
+        Reply::Ids(Batch::new(ids, array_len, as_string, codec))
+    }
+}

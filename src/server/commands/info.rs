@@ -1,0 +1,147 @@
+//! The commands that describe the server to tools and health checks.
+
+use std::fmt::Display;
+
+use super::call::{Call, Outcome, Reply, is, later, reply};
+use super::caller::Caller;
+use super::keys;
+use super::long::Lines;
+use crate::common::endpoint::Endpoint;
+use crate::engine::refusal::Code;
+use crate::server::resp;
+use crate::server::service::auth::Role;
+use crate::server::service::stats::{Client, resident_bytes};
+use crate::server::service::{Service, VERSION};
+
+/// The Redis whose protocol this is. Clients pick their features by it.
+pub const REDIS_VERSION: &str = "7.2.0";
+
+pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (service, user) = (caller.service, caller.user()?.clone());
+    let port = Endpoint::parse(&caller.client.ends.local_address, None)
+        .map_or(0, |endpoint| endpoint.port);
+    let asked: Vec<_> = call.args.from(1).map(Vec::from).collect();
+    let asks_for = move |title: &str| {
+        let names = |name: &Vec<u8>| {
+            [title, "all", "default", "everything"].iter().any(|word| is(name, word))
+        };
+        asked.is_empty() || asked.iter().any(names)
+    };
+    later(async move {
+        let tags = keys::count_visible(&service.registry, &user).await;
+        let wanted = sections(service, port, tags).into_iter().filter(|(title, _)| asks_for(title));
+        let texts: Vec<_> =
+            wanted.map(|(title, lines)| format!("# {title}\r\n{}", lines.concat())).collect();
+        Ok(resp::text(texts.join("\r\n")))
+    })
+}
+
+/// No tag names go here: parsers split these lines on characters that a name may hold.
+fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<String>); 10] {
+    let Service { stats, limits, registry, .. } = service;
+    let (uptime, memory) = (service.clock.monotonic().as_secs(), resident_bytes());
+    let stores = registry.routes().stores();
+    let errors = stats.errors().filter(|(_, count)| *count > 0);
+    let server = vec![
+        line("redis_version", REDIS_VERSION),
+        line("nextid_version", VERSION),
+        line("redis_mode", "standalone"),
+        line("process_id", std::process::id()),
+        line("run_id", &service.run_id),
+        line("tcp_port", port),
+        line("uptime_in_seconds", uptime),
+        line("uptime_in_days", uptime / 86_400),
+    ];
+    let clients = vec![
+        line("connected_clients", stats.connected()),
+        line("blocked_clients", stats.blocked_clients.get()),
+        line("maxclients", limits.connections),
+    ];
+    let counts = vec![
+        line("total_connections_received", stats.connections_received.get()),
+        line("total_commands_processed", stats.commands()),
+        line("rejected_connections", stats.connections_rejected.get()),
+        line("acl_access_denied_auth", stats.auth_failures.get()),
+        line("total_error_replies", stats.errors().map(|(_, count)| count).sum::<u64>()),
+    ];
+    let own = vec![
+        line("ready", u8::from(service.is_ready())),
+        line("stores", stores.len()),
+        line("stores_up", stores.filter(|store| store.fault().is_none()).count()),
+    ];
+    [
+        ("Server", server),
+        ("Clients", clients),
+        ("Memory", vec![line("used_memory", memory), line("used_memory_rss", memory)]),
+        ("Persistence", vec![line("loading", 0)]),
+        ("Stats", counts),
+        ("Replication", vec![line("role", "master"), line("connected_slaves", 0)]),
+        (
+            "Errorstats",
+            errors.map(|(prefix, n)| format!("errorstat_{prefix}:count={n}\r\n")).collect(),
+        ),
+        ("Cluster", vec![line("cluster_enabled", 0)]),
+        ("Nextid", own),
+        ("Keyspace", vec![line("db0", format!("keys={tags},expires=0,avg_ttl=0"))]),
+    ]
+}
+
+fn line(name: &str, value: impl Display) -> String {
+    format!("{name}:{value}\r\n")
+}
+
+pub fn client_info<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    reply(resp::text(client_line(&caller.client, caller.service)))
+}
+
+pub fn client_list<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    let (service, user) = (caller.service, caller.user()?.clone());
+    Ok(Reply::Long(Lines::new(service.stats.clients().map(move |client| {
+        let is_seen = user.role == Role::Admin || client.labels.lock().user == user.name;
+        is_seen.then(|| client_line(&client, service))
+    }))))
+}
+
+fn client_line(client: &Client, service: &Service) -> String {
+    let labels = client.labels.lock();
+    format!(
+        "id={} addr={} laddr={} name={} age={} db=0 tot-cmds={} user={} resp={} lib-name={} lib-ver={}\n",
+        client.id,
+        client.ends.address,
+        client.ends.local_address,
+        labels.name,
+        service.clock.monotonic().saturating_sub(client.opened).as_secs(),
+        client.commands.get(),
+        labels.user,
+        if labels.resp3 { 3 } else { 2 },
+        labels.library,
+        labels.library_version,
+    )
+}
+
+pub fn config_get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let patterns = call.args.from(2).map(|text| keys::pattern(&text.to_ascii_lowercase()));
+    let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+    let connections = caller.service.limits.connections.to_string();
+    let known = [
+        ("save", ""),
+        ("appendonly", "no"),
+        ("databases", "1"),
+        ("maxmemory", "0"),
+        ("maxclients", &connections),
+    ];
+    let asked =
+        known.into_iter().filter(|(name, _)| crate::common::pattern::any_matches(&patterns, name));
+    reply(resp::map(asked.map(|(name, value)| (name, resp::bulk(value)))))
+}
+
+pub fn time<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    let now_ms = caller.service.clock.unix_ms();
+    reply(resp::array(
+        [now_ms / 1000, now_ms % 1000 * 1000].map(|part| resp::bulk(part.to_string())),
+    ))
+}
+
+pub fn cluster<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
+    Err(Code::Err.because("This instance has cluster support disabled"))
+}

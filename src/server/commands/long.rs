@@ -1,0 +1,162 @@
+//! Replies whose size the server's state decides. They are gathered and written over many turns,
+//! and what they hold meanwhile counts against the connection's limits.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use smol_str::SmolStr;
+
+use super::turn::Turn;
+use crate::common::pattern::Pattern;
+use crate::engine::tag::Tag;
+use crate::server::resp::{self, Frame, Protocol};
+use crate::server::service::auth::User;
+
+/// What one tag, line or frame takes from a turn.
+const ITEM_COST: usize = 32;
+
+const PIECE_BYTES: usize = 16 << 10;
+
+pub trait Long: Send {
+    /// Does a step of the work. Returns whether all is written.
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool;
+
+    fn held_bytes(&self) -> usize;
+}
+
+/// An array whose items are made as they are written.
+pub struct Frames<I> {
+    items: I,
+    begun: bool,
+}
+
+impl<I> Frames<I> {
+    pub fn new(items: I) -> Box<Self> {
+        Self { items, begun: false }.into()
+    }
+}
+
+impl<I: ExactSizeIterator<Item = Frame> + Send> Long for Frames<I> {
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
+        if !std::mem::replace(&mut self.begun, true) {
+            resp::write_array_header(self.items.len() as u64, turn.output);
+        }
+        let before = turn.output.len();
+        let done = self.items.next().map(|frame| protocol.write(frame, turn.output)).is_none();
+        turn.spend(turn.output.len() - before);
+        done
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.items.len() * size_of::<usize>()
+    }
+}
+
+/// Lines of text as one string, whose length comes first.
+pub struct Lines<I> {
+    /// `None` once all are gathered. Each is `None` if it is left out.
+    lines: Option<I>,
+    text: BytesMut,
+    gathered_bytes: usize,
+}
+
+impl<I> Lines<I> {
+    pub fn new(lines: I) -> Box<Self> {
+        Self { lines: Some(lines), text: BytesMut::new(), gathered_bytes: 0 }.into()
+    }
+}
+
+impl<I: Iterator<Item = Option<String>> + Send> Long for Lines<I> {
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
+        turn.spend(4 * ITEM_COST);
+        match self.lines.as_mut().map(Iterator::next) {
+            Some(Some(line)) => {
+                self.text.extend_from_slice(line.unwrap_or_default().as_bytes());
+                self.gathered_bytes = self.text.len();
+            }
+            Some(None) => {
+                self.lines = None;
+                protocol.write_text_header(self.text.len(), turn.output);
+                self.text.extend_from_slice(b"\r\n");
+            }
+            None => {
+                let len = self.text.len().min(PIECE_BYTES);
+                turn.output.extend_from_slice(&self.text[..len]);
+                self.text.advance(len);
+            }
+        }
+        self.lines.is_none() && self.text.is_empty()
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.gathered_bytes
+    }
+}
+
+/// The names of the tags that a user asks for and may see, in order.
+pub struct Names<I> {
+    /// With their cursors. `None` once they are gathered.
+    tags: Option<I>,
+    /// How many more to look at, if this is a page of a scan.
+    page: Option<usize>,
+    user: Arc<User>,
+    /// `None` matches nothing.
+    wanted: Option<Pattern>,
+    /// A heap spreads the sorting over the turns.
+    names: BinaryHeap<Reverse<SmolStr>>,
+    gathered: usize,
+}
+
+impl<I> Names<I> {
+    pub fn new(
+        tags: I,
+        page: Option<usize>,
+        user: Arc<User>,
+        wanted: Option<Pattern>,
+    ) -> Box<Self> {
+        Self { tags: Some(tags), page, user, wanted, names: BinaryHeap::new(), gathered: 0 }.into()
+    }
+
+    fn gather(&mut self, tag: &Tag, turn: &mut Turn<'_>) {
+        self.page = self.page.map(|left| left - 1);
+        let Some(wanted) = &self.wanted else { return };
+        turn.spend(wanted.cost(&tag.name) / 4);
+        if self.user.sees(&tag.name) && wanted.matches(&tag.name) && !tag.is_dropped() {
+            self.names.push(Reverse(tag.name.clone()));
+            self.gathered += 1;
+        }
+    }
+}
+
+impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> Long for Names<I> {
+    fn step(&mut self, _: Protocol, turn: &mut Turn<'_>) -> bool {
+        turn.spend(ITEM_COST);
+        match self.tags.as_mut().map(Iterator::next) {
+            Some(Some((_, tag))) if self.page != Some(0) => self.gather(&tag, turn),
+            Some(next) => {
+                self.tags = None;
+                if self.page.is_some() {
+                    resp::write_array_header(2, turn.output);
+                    resp::write_bulk(
+                        &next.map_or(0, |(cursor, _)| cursor).to_string().into_bytes(),
+                        turn.output,
+                    );
+                }
+                resp::write_array_header(self.names.len() as u64, turn.output);
+            }
+            None => self
+                .names
+                .pop()
+                .iter()
+                .for_each(|name| resp::write_bulk(name.0.as_bytes(), turn.output)),
+        }
+        self.tags.is_none() && self.names.is_empty()
+    }
+
+    /// A long name's text is shared with its tag.
+    fn held_bytes(&self) -> usize {
+        self.gathered * size_of::<SmolStr>()
+    }
+}

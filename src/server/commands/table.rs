@@ -1,0 +1,234 @@
+//! Every command, once. Dispatch, arity, permissions, `COMMAND` and the help all read this table.
+
+use super::call::{Call, Outcome, Reply, is, wrong_arity};
+use super::caller::Caller;
+use super::{connection, describe, ids, info, keys, sentinel, tags, transaction};
+use crate::engine::refusal::{Code, Refusal, excerpt};
+use crate::server::service::auth::Role;
+
+type Handler = for<'a> fn(&mut Caller<'a>, Call<'_>) -> Outcome<'a>;
+
+pub struct Command {
+    /// A subcommand's is `parent|name`.
+    pub name: &'static str,
+    /// Counts the name. A negative one is a minimum.
+    pub arity: i8,
+    /// `None` if it may be run before `AUTH`.
+    pub role: Option<Role>,
+    /// `UPPER` is a keyword, `lower` a value, `A|B` a choice, `[…]` optional and `...` repeated.
+    pub usage: &'static str,
+    pub summary: &'static str,
+    pub subcommands: &'static [Command],
+    /// `MULTI` doesn't queue it.
+    immediate: bool,
+    /// It reads and changes nothing but the tag that it names first, and its reply is small.
+    on_one_tag: bool,
+    run: Handler,
+}
+
+const ANYONE: Option<Role> = None;
+const MONITOR: Option<Role> = Some(Role::Monitor);
+const ISSUE: Option<Role> = Some(Role::Issue);
+const ADMIN: Option<Role> = Some(Role::Admin);
+
+const fn row(
+    name: &'static str,
+    usage: &'static str,
+    arity: i8,
+    role: Option<Role>,
+    run: Handler,
+    summary: &'static str,
+) -> Command {
+    let (immediate, on_one_tag) = (false, false);
+    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, run }
+}
+
+const fn on_one_tag(command: Command) -> Command {
+    Command { on_one_tag: true, ..command }
+}
+
+const fn immediate(command: Command) -> Command {
+    Command { immediate: true, ..command }
+}
+
+const fn family(
+    name: &'static str,
+    subcommands: &'static [Command],
+    summary: &'static str,
+) -> Command {
+    Command { subcommands, ..row(name, "", -2, MONITOR, describe::help, summary) }
+}
+
+const fn refused(name: &'static str) -> Command {
+    row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID.")
+}
+
+const HELP: &str = "Lists the subcommands.";
+
+/// The search is linear, so the hot commands come first.
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    on_one_tag(row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID.")),
+    on_one_tag(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs.")),
+    on_one_tag(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer.")),
+    on_one_tag(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last.")),
+    on_one_tag(row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID.")),
+    on_one_tag(row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID.")),
+    on_one_tag(row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token.")),
+    on_one_tag(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing.")),
+    on_one_tag(row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value.")),
+    on_one_tag(row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists.")),
+    row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist."),
+    on_one_tag(row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise.")),
+    row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, keys::scan, "Lists tags a few at a time."),
+    row("keys", "pattern", 2, MONITOR, keys::keys, "Lists the tags that match."),
+    row("dbsize", "", 1, MONITOR, keys::dbsize, "Counts the tags."),
+    family("tag", TAG, "Manages tags."),
+    row("ping", "[message]", -1, MONITOR, connection::ping, "Returns PONG, or the message."),
+    row("echo", "message", 2, MONITOR, connection::echo, "Returns the message."),
+    row("hello", "[protover] [AUTH username password] [SETNAME name]", -1, ANYONE, connection::hello, "Picks the protocol, and describes the server."),
+    row("auth", "[username] password", -2, ANYONE, connection::auth, "Authenticates the connection."),
+    row("select", "index", 2, MONITOR, connection::select, "Accepts database 0, the only one."),
+    immediate(row("quit", "", -1, ANYONE, connection::quit, "Closes the connection.")),
+    immediate(row("reset", "", 1, ANYONE, connection::reset, "Makes the connection as new.")),
+    immediate(row("multi", "", 1, MONITOR, transaction::multi, "Starts queueing commands.")),
+    immediate(row("exec", "", 1, MONITOR, transaction::exec, "Runs the queued commands in order.")),
+    immediate(row("discard", "", 1, MONITOR, transaction::discard, "Drops the queued commands.")),
+    family("client", CLIENT, "Describes connections."),
+    row("info", "[section]...", -1, MONITOR, info::info, "Returns the server's figures."),
+    row("time", "", 1, MONITOR, info::time, "Returns the server's time."),
+    row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
+    family("config", CONFIG, "Reads settings."),
+    Command { arity: -1, run: describe::info, ..family("command", COMMAND, "Describes the commands.") },
+    row("cluster", "subcommand", -2, MONITOR, info::cluster, "Says that cluster support is disabled."),
+    family("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
+    row("subscribe", "channel...", -2, MONITOR, sentinel::subscribe::<0>, "Is acknowledged; nothing is ever published."),
+    row("psubscribe", "pattern...", -2, MONITOR, sentinel::subscribe::<1>, "Is acknowledged; nothing is ever published."),
+    row("unsubscribe", "[channel]...", -1, MONITOR, sentinel::unsubscribe::<0>, "Ends subscriptions to channels."),
+    row("punsubscribe", "[pattern]...", -1, MONITOR, sentinel::unsubscribe::<1>, "Ends subscriptions to patterns."),
+    refused("decr"), refused("decrby"), refused("del"), refused("unlink"), refused("getset"), refused("setex"),
+    refused("expire"), refused("pexpire"), refused("expireat"), refused("flushall"), refused("flushdb"),
+];
+
+#[rustfmt::skip]
+const TAG: &[Command] = &[
+    on_one_tag(row("tag|create", "tag [setting value]...", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings.")),
+    on_one_tag(row("tag|alter", "tag setting value [setting value]...", -5, ADMIN, tags::alter, "Changes settings.")),
+    on_one_tag(row("tag|advance", "tag id", 4, ADMIN, tags::advance, "Makes later IDs higher than id.")),
+    on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),
+    row("tag|info", "tag", 3, MONITOR, tags::info, "Returns the settings, mark, reserve, rate and remaining life."),
+    row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),
+    row("tag|help", "", 2, MONITOR, describe::help, HELP),
+];
+
+#[rustfmt::skip]
+const CLIENT: &[Command] = &[
+    row("client|setname", "name", 3, MONITOR, connection::setname, "Names the connection."),
+    row("client|getname", "", 2, MONITOR, connection::getname, "Returns the connection's name."),
+    row("client|setinfo", "LIB-NAME|LIB-VER value", 4, MONITOR, connection::setinfo, "Records the client's library."),
+    row("client|id", "", 2, MONITOR, connection::id, "Returns the connection's number."),
+    row("client|info", "", 2, MONITOR, info::client_info, "Describes this connection."),
+    row("client|list", "", 2, MONITOR, info::client_list, "Describes the user's connections; an admin sees all."),
+    row("client|tracking", "ON|OFF [option]...", -3, MONITOR, connection::tracking, "Is accepted; no invalidation is ever sent."),
+    row("client|help", "", 2, MONITOR, describe::help, HELP),
+];
+
+#[rustfmt::skip]
+const CONFIG: &[Command] = &[
+    row("config|get", "parameter...", -3, MONITOR, info::config_get, "Returns the few Redis settings that tools ask for."),
+    row("config|help", "", 2, MONITOR, describe::help, HELP),
+];
+
+#[rustfmt::skip]
+const COMMAND: &[Command] = &[
+    row("command|count", "", 2, MONITOR, describe::count, "Counts the commands."),
+    row("command|info", "[name]...", -2, MONITOR, describe::info, "Returns the arity and flags of commands."),
+    row("command|docs", "[name]...", -2, MONITOR, describe::docs, "Returns the summary and arguments of commands."),
+    row("command|help", "", 2, MONITOR, describe::help, HELP),
+];
+
+#[rustfmt::skip]
+const SENTINEL: &[Command] = &[
+    row("sentinel|get-master-addr-by-name", "name", 3, MONITOR, sentinel::address, "Returns this node's address while it is ready."),
+    row("sentinel|masters", "", 2, MONITOR, sentinel::masters, "Describes this node, in a list."),
+    row("sentinel|master", "name", 3, MONITOR, sentinel::master, "Describes this node."),
+    row("sentinel|sentinels", "name", 3, MONITOR, sentinel::peers, "Lists the configured peers."),
+    row("sentinel|replicas", "name", 3, MONITOR, sentinel::replicas, "Returns an empty list."),
+    row("sentinel|slaves", "name", 3, MONITOR, sentinel::replicas, "Returns an empty list."),
+    row("sentinel|help", "", 2, MONITOR, describe::help, HELP),
+];
+
+impl Command {
+    /// The name without its parent's.
+    pub fn word(&self) -> &'static str {
+        self.name.rsplit('|').next().unwrap_or(self.name)
+    }
+}
+
+#[inline]
+pub fn find(name: &[u8]) -> Option<&'static Command> {
+    COMMANDS.iter().find(|command| is(name, command.name))
+}
+
+#[inline]
+pub(super) fn dispatch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    match (admit(caller, call), &mut caller.transaction) {
+        (Ok(command), Some(queue)) if !command.immediate => {
+            queue.push(call.raw, &caller.service.limits)
+        }
+        (Ok(command), _) => (command.run)(caller, call),
+        // A web page can make a browser send these to this port, with commands in the body.
+        (Err(_), _) if is(call.args.at(0), "post") || is(call.args.at(0), "host:") => {
+            Ok(Reply::Close(Vec::new()))
+        }
+        (Err(refusal), queue) => {
+            queue.iter_mut().for_each(|queue| queue.fail());
+            Err(refusal)
+        }
+    }
+}
+
+/// The tag, if the command would run and is about that alone.
+pub(super) fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
+    let command = admit(caller, call).ok().filter(|command| command.on_one_tag)?;
+    call.args.get(command.name.split('|').count())
+}
+
+#[inline]
+fn admit(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refusal> {
+    let mut command = find(call.args.at(0)).ok_or_else(|| unknown(call))?;
+    if let Some(word) = call.args.get(1).filter(|_| !command.subcommands.is_empty()) {
+        command = command.subcommands.iter().find(|sub| is(word, sub.word())).ok_or_else(|| {
+            let parent = command.name.to_uppercase();
+            Code::Err.because(format!("unknown subcommand '{}'. Try {parent} HELP.", excerpt(word)))
+        })?;
+    }
+    let (given, wanted) = (call.args.len(), usize::from(command.arity.unsigned_abs()));
+    if given < wanted || (given > wanted && command.arity > 0) {
+        return Err(wrong_arity(command.name));
+    }
+    if let Some(role) = command.role {
+        caller.user()?.require(role, command.name)?;
+    }
+    if caller.is_subscriber()
+        && !["subscribe", "ping", "quit", "reset"].iter().any(|ok| command.name.ends_with(ok))
+    {
+        return Err(Code::Err.because(format!(
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
+             allowed in this context",
+            command.name
+        )));
+    }
+    Ok(command)
+}
+
+#[cold]
+fn unknown(call: Call<'_>) -> Refusal {
+    let mut shown = String::new();
+    for argument in call.args.from(1) {
+        let Some(room @ 1..) = 128usize.checked_sub(shown.len()) else { break };
+        shown += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
+    }
+    let name = excerpt(call.args.at(0));
+    Code::Err.because(format!("unknown command '{name}', with args beginning with: {shown}"))
+}

@@ -1,0 +1,96 @@
+//! The `TAG` subcommands.
+
+use super::call::{Call, Outcome, later, wrong_arity};
+use super::caller::Caller;
+use super::ids::id_frame;
+use super::keys;
+use crate::engine::clock::rfc3339;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::tag::{Registry, Spec, Tag};
+use crate::server::resp::{self, Frame};
+
+pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = target(caller, call)?;
+    let spec = spec(call, "tag|create", &name)?;
+    later(async move { done(registry.create(&name, &spec).await, &name) })
+}
+
+pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = target(caller, call)?;
+    let spec = spec(call, "tag|alter", &name)?;
+    later(async move { done(registry.alter(&name, &spec).await, &name) })
+}
+
+pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
+    later(async move { done(registry.advance(&name, id).await, &name) })
+}
+
+pub fn drop_tag<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = target(caller, call)?;
+    later(async move { done(registry.drop_tag(&name).await, &name) })
+}
+
+pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = target(caller, call)?;
+    later(async move {
+        let tag = registry.open(&name).await.map_err(|refusal| refusal.about(&name))?;
+        Ok(describe(&tag, tag.mark(tag.report().worker).await))
+    })
+}
+
+pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    if call.args.len() > 3 {
+        return Err(wrong_arity("tag|list"));
+    }
+    keys::matching(caller, call.args.get(2).unwrap_or(b"*"))
+}
+
+/// Settings are text, as they are given. Figures are integers, or null where they are unknown.
+fn describe(tag: &Tag, mark: Option<u64>) -> Frame {
+    let (state, report) = (tag.state(), tag.report());
+    let number = |value: Option<u64>| value.map_or(Frame::Null, resp::integer);
+    let seconds = |value: Option<f64>| number(value.map(|seconds| seconds.min(1e15) as u64));
+    let mut fields = vec![("name", resp::bulk(&*tag.name))];
+    fields.extend(state.settings.list().into_iter().map(|(name, value)| (name, resp::bulk(value))));
+    fields.push(("wide", resp::bulk(state.settings.is_wide().to_string())));
+    fields.push(("stores", resp::array(tag.store_names().into_iter().map(resp::bulk))));
+    match state.settings.layout() {
+        None => fields.push(("mark", mark.map_or(Frame::Null, |mark| id_frame(mark, &state)))),
+        Some(layout) => fields.extend([
+            ("mark", number(mark)),
+            ("worker", number(report.worker.map(Into::into))),
+            ("drift_ms", resp::integer(report.drift_ms)),
+            ("clock_steps", resp::integer(report.clock_steps)),
+            ("ends", resp::bulk(rfc3339(layout.end_ms()))),
+        ]),
+    }
+    fields.extend([
+        ("issued", resp::integer(report.issued)),
+        ("waits", resp::integer(report.waits)),
+        ("rate", resp::integer(report.rate_per_second.round() as u64)),
+        ("reserve", resp::integer(report.reserve_ids)),
+        ("reserve_seconds", seconds(report.reserve_seconds)),
+        ("life_seconds", seconds(report.life_seconds)),
+        ("warning", report.warning().map_or(Frame::Null, resp::bulk)),
+    ]);
+    resp::map(fields)
+}
+
+fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Registry), Refusal> {
+    Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
+}
+
+fn spec(call: Call<'_>, command: &str, name: &str) -> Result<Spec, Refusal> {
+    let invalid = |cause: String| Code::Err.because(cause).about(name);
+    let words: Result<Vec<_>, _> = call.args.from(3).map(str::from_utf8).collect();
+    let words = words.map_err(|_| invalid("settings and their values are UTF-8".into()))?;
+    let (pairs, []) = words.as_chunks() else { return Err(wrong_arity(command)) };
+    let mut spec = Spec::default();
+    pairs.iter().try_for_each(|[setting, value]| spec.set(setting, value)).map_err(invalid)?;
+    Ok(spec)
+}
+
+fn done(result: Result<(), Refusal>, name: &str) -> Result<Frame, Refusal> {
+    result.map(|()| resp::ok()).map_err(|refusal| refusal.about(name))
+}

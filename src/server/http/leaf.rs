@@ -1,0 +1,80 @@
+//! Meituan Leaf's three routes, with Leaf's reply formats. They never create a tag.
+
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use jiff::tz::TimeZone;
+use percent_encoding::percent_decode_str;
+
+use super::response::{JSON, Response, TEXT, response};
+use crate::engine::clock::timestamp;
+use crate::engine::ids::Want;
+use crate::engine::refusal::{Code, Refusal};
+use crate::engine::tag::{Kind, Registry, Tag, check_name};
+use crate::server::service::auth::User;
+
+pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
+    let key: Vec<u8> = percent_decode_str(key).collect();
+    draw(open(registry, user, check_name(&key)?, Kind::Segment).await?).await
+}
+
+/// Leaf ignores the key here, so its callers may count on IDs being unique across keys.
+pub async fn snowflake_id(
+    registry: &Registry,
+    user: &User,
+    tag: Option<&str>,
+) -> Result<Response, Refusal> {
+    draw(open(registry, user, tag.ok_or_else(not_configured)?, Kind::Snowflake).await?).await
+}
+
+pub async fn decode(
+    registry: &Registry,
+    user: &User,
+    tag: Option<&str>,
+    id: &str,
+) -> Result<Response, Refusal> {
+    let tag = open(registry, user, tag.ok_or_else(not_configured)?, Kind::Snowflake).await?;
+    let decoded = tag.state().settings.layout().and_then(|layout| {
+        let id = id.parse().ok()?;
+        let (unix_ms, _) = layout.decode(id)?;
+        // Leaf prints the server's local time.
+        let time = timestamp(unix_ms)
+            .to_zoned_datetime(TimeZone::system())
+            .strftime("%Y-%m-%d %H:%M:%S%.3f");
+        Some(serde_json::json!({
+            "timestamp": format!("{unix_ms}({time})"),
+            "workerId": layout.worker_of(id).to_string(),
+            "sequenceId": layout.sequence_of(id).to_string(),
+        }))
+    });
+    let decoded = decoded
+        .ok_or_else(|| Code::Err.because("snowflakeId is not one of its IDs").about(&tag.name))?;
+    Ok(response(StatusCode::OK, JSON, decoded.to_string()))
+}
+
+async fn open(
+    registry: &Registry,
+    user: &User,
+    name: &str,
+    kind: Kind,
+) -> Result<Arc<Tag>, Refusal> {
+    user.check_sees(name)?;
+    let tag = registry.open(name).await.map_err(|refusal| refusal.about(name))?;
+    if tag.state().settings.kind() != kind {
+        return Err(Code::WrongKind
+            .because(format!("this route needs a {} tag", kind.name()))
+            .about(name));
+    }
+    Ok(tag)
+}
+
+async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
+    let ids = tag.draw(Want::UpTo(1)).await.map_err(|refusal| refusal.about(&tag.name))?;
+    Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
+}
+
+fn not_configured() -> Refusal {
+    Code::NoTag.because(
+        "set leaf.snowflake_tag in the config file to the snowflake tag that serves this route",
+    )
+}

@@ -1,0 +1,212 @@
+//! Prometheus metrics. The totals and the extremes cover every tag, so that alerts do; only a
+//! limited number of tags get series of their own.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::histogram::Histogram;
+
+use super::status::{Row, first_rows, survey};
+use crate::engine::store::Store;
+use crate::engine::tag::Report;
+use crate::server::service::auth::User;
+use crate::server::service::stats::resident_bytes;
+use crate::server::service::{Service, VERSION};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// One metric: its series, each with the value of its one label, if it has a label.
+#[derive(Debug)]
+struct Family {
+    name: &'static str,
+    help: &'static str,
+    label: &'static str,
+    series: Vec<(String, Sample)>,
+}
+
+#[derive(Debug)]
+enum Sample {
+    Counter(u64),
+    Gauge(f64),
+    Histogram(Histogram),
+}
+
+use Sample::{Counter, Gauge};
+
+/// The sums and the extremes over all tags.
+#[derive(Default)]
+struct Totals {
+    tags: u64,
+    halted: u64,
+    failing: u64,
+    issued: u64,
+    waits: u64,
+    clock_steps: u64,
+    max_drift_seconds: f64,
+    max_used: f64,
+    min_reserve_seconds: Option<f64>,
+    min_life_seconds: Option<f64>,
+}
+
+impl Totals {
+    fn add(&mut self, report: &Report) {
+        let least = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
+        self.tags += 1;
+        self.halted += u64::from(report.halted);
+        self.failing += u64::from(report.fault.is_some());
+        self.issued = self.issued.wrapping_add(report.issued);
+        self.waits += report.waits;
+        self.clock_steps += report.clock_steps;
+        self.max_drift_seconds = self.max_drift_seconds.max(drift_seconds(report));
+        self.max_used = self.max_used.max(report.used);
+        let reserve = report.reserve_seconds.filter(|_| report.rate_per_second >= 1.0);
+        self.min_reserve_seconds = least(self.min_reserve_seconds, reserve);
+        self.min_life_seconds = least(self.min_life_seconds, report.life_seconds);
+    }
+}
+
+pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
+    let mut totals = Totals::default();
+    let rows = survey(service, user, "").inspect(|row| totals.add(&row.report));
+    // The choice must be steady, or series would come and go with each scrape.
+    let rank = |row: &Row| {
+        (
+            row.warning.is_none(),
+            !service.registry.is_configured(&row.report.name),
+            !row.report.issued,
+        )
+    };
+    let rows = first_rows(rows, most_tags, rank);
+    let mut families = node(service);
+    families.extend(stores(service));
+    families.extend(all_tags(&totals, rows.len() as u64));
+    families.extend(each_tag(&rows));
+    let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
+    registry.register_collector(Box::new(Snapshot(families)));
+    let mut out = String::new();
+    text::encode(&mut out, &registry).expect("a string takes any write");
+    out
+}
+
+fn one(name: &'static str, help: &'static str, sample: impl Into<Option<Sample>>) -> Family {
+    Family {
+        name,
+        help,
+        label: "",
+        series: sample.into().map(|sample| (String::new(), sample)).into_iter().collect(),
+    }
+}
+
+fn gauge(value: u64) -> Sample {
+    Gauge(value as f64)
+}
+
+#[rustfmt::skip]
+fn node(service: &Service) -> Vec<Family> {
+    let stats = &service.stats;
+    let errors = stats.errors().map(|(prefix, count)| (prefix.into(), Counter(count))).collect();
+    vec![
+        Family { name: "build", help: "Always 1.", label: "version", series: vec![(VERSION.into(), gauge(1))] },
+        one("ready", "1 while the node should get new clients.", gauge(service.is_ready().into())),
+        one("uptime_seconds", "Time since the start.", gauge(service.clock.monotonic().as_secs())),
+        one("resident_bytes", "Memory in use.", gauge(resident_bytes())),
+        one("connections", "Open RESP connections.", gauge(stats.connected())),
+        one("connections_limit", "The most RESP connections.", gauge(service.limits.connections.get())),
+        one("connections_accepted", "RESP connections accepted.", Counter(stats.connections_received.get())),
+        one("connections_rejected", "Connections turned away.", Counter(stats.connections_rejected.get())),
+        one("auth_failures", "Logins with a wrong user or password.", Counter(stats.auth_failures.get())),
+        one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(service.budget.used_bytes())),
+        one("commands", "Commands run.", Counter(stats.commands())),
+        Family { name: "errors", help: "Error replies.", label: "prefix", series: errors },
+    ]
+}
+
+#[rustfmt::skip]
+fn stores(service: &Service) -> [Family; 3] {
+    let family = |name, help, sample: fn(&Store) -> Sample| {
+        let stores = service.registry.routes().stores();
+        Family { name, help, label: "store", series: stores.map(|store| (store.name().into(), sample(store))).collect() }
+    };
+    [
+        family("store_up", "1 while the store answers.", |store| gauge(store.fault().is_none().into())),
+        family("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures.get())),
+        family("store_latency_seconds", "Time for one call.", |store| Sample::Histogram(store.latency_seconds.clone())),
+    ]
+}
+
+#[rustfmt::skip]
+fn all_tags(totals: &Totals, shown: u64) -> [Family; 11] {
+    [
+        one("tags", "Tags, not counting dropped ones.", gauge(totals.tags)),
+        one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
+        one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
+        one("tags_failing", "Tags that are refused or can't reserve.", gauge(totals.failing)),
+        one("ids_issued", "IDs issued.", Counter(totals.issued)),
+        one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.waits)),
+        one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(totals.clock_steps)),
+        one("max_drift_seconds", "The furthest that any tag's IDs are ahead of the clock.", Gauge(totals.max_drift_seconds)),
+        one("max_used_ratio", "The largest share of an ID space that is used.", Gauge(totals.max_used)),
+        one("min_reserve_seconds", "The shortest reserve of a tag with traffic.", totals.min_reserve_seconds.map(Gauge)),
+        one("min_life_seconds", "The shortest time until a tag runs out.", totals.min_life_seconds.map(Gauge)),
+    ]
+}
+
+#[rustfmt::skip]
+fn each_tag(rows: &[Row]) -> [Family; 8] {
+    let family = |name, help, sample: fn(&Report) -> Option<Sample>| {
+        let series = rows.iter().filter_map(|row| Some((row.report.name.to_string(), sample(&row.report)?)));
+        Family { name, help, label: "tag", series: series.collect() }
+    };
+    [
+        family("tag_ids_issued", "IDs issued.", |r| Some(Counter(r.issued))),
+        family("tag_waits", "Requests that had to wait.", |r| Some(Counter(r.waits))),
+        family("tag_reserve_ids", "IDs in reserve.", |r| Some(gauge(r.reserve_ids))),
+        family("tag_reserve_seconds", "How long the reserve lasts.", |r| r.reserve_seconds.map(Gauge)),
+        family("tag_used_ratio", "The share of the ID space that is used.", |r| Some(Gauge(r.used))),
+        family("tag_life_seconds", "Time until the tag runs out.", |r| r.life_seconds.map(Gauge)),
+        family("tag_drift_seconds", "How far IDs are ahead of the clock.", |r| r.worker.map(|_| Gauge(drift_seconds(r)))),
+        family("tag_clock_steps", "Steps back of the clock.", |r| r.worker.map(|_| Counter(r.clock_steps))),
+    ]
+}
+
+fn drift_seconds(report: &Report) -> f64 {
+    report.drift_ms as f64 / 1e3
+}
+
+#[derive(Debug)]
+struct Snapshot(Vec<Family>);
+
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for Family { name, help, label, series } in &self.0 {
+            let kind = match series.first() {
+                None => continue,
+                Some((_, Counter(_))) => MetricType::Counter,
+                Some((_, Gauge(_))) => MetricType::Gauge,
+                Some((_, Sample::Histogram(_))) => MetricType::Histogram,
+            };
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            if label.is_empty() {
+                series[0].1.encode(family)?;
+                continue;
+            }
+            for (value, sample) in series {
+                sample.encode(family.encode_family(&[(*label, value.as_str())])?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sample {
+    fn encode(&self, encoder: prometheus_client::encoding::MetricEncoder<'_>) -> fmt::Result {
+        use prometheus_client::metrics::{counter::ConstCounter, gauge::ConstGauge};
+        match self {
+            Counter(value) => ConstCounter::new(*value).encode(encoder),
+            Gauge(value) => ConstGauge::new(*value).encode(encoder),
+            Self::Histogram(histogram) => histogram.encode(encoder),
+        }
+    }
+}

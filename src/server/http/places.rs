@@ -1,0 +1,63 @@
+//! The places for HTTP connections. When all are taken, the connection that has gone longest without
+//! a request makes room, so that idle sockets can't keep a health check out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use crate::common::counter::Counter;
+
+pub struct Places {
+    free: Arc<Semaphore>,
+    /// What closes each connection, by the number of its latest use.
+    taken: Mutex<BTreeMap<u64, CancellationToken>>,
+    uses: Counter,
+}
+
+pub struct Place {
+    /// The connection must end at once when this is cancelled.
+    pub close: CancellationToken,
+    places: Arc<Places>,
+    last_use: AtomicU64,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Places {
+    pub fn new(count: usize) -> Arc<Self> {
+        let (taken, uses) = Default::default();
+        Self { free: Semaphore::new(count).into(), taken, uses }.into()
+    }
+
+    /// Returns whether a connection had to go.
+    pub fn make_room(&self) -> bool {
+        let is_full = self.free.available_permits() == 0;
+        let idlest = is_full.then(|| self.taken.lock().pop_first()).flatten();
+        idlest.inspect(|(_, close)| close.cancel()).is_some()
+    }
+
+    pub async fn take(self: &Arc<Self>) -> Place {
+        let _permit = self.free.clone().acquire_owned().await.expect("it is never closed");
+        let (close, last_use) = Default::default();
+        let place = Place { close, places: self.clone(), last_use, _permit };
+        place.note_use();
+        place
+    }
+}
+
+impl Place {
+    pub fn note_use(&self) {
+        let (mut taken, number) = (self.places.taken.lock(), self.places.uses.add(1));
+        taken.remove(&self.last_use.swap(number, Relaxed));
+        taken.insert(number, self.close.clone());
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.places.taken.lock().remove(self.last_use.get_mut());
+    }
+}

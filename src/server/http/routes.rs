@@ -1,0 +1,181 @@
+//! From a request to its reply: health checks for all, and for users the metrics, the status page
+//! and Leaf's routes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode, header};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::response::{JSON, Response, TEXT, response};
+use super::{Settings, leaf, metrics, status};
+use crate::common::counter::Counter;
+use crate::engine::refusal::{Code, Refusal};
+use crate::server::net::is_loopback;
+use crate::server::service::Service;
+use crate::server::service::auth::{DEFAULT_USER, Role, User};
+use crate::server::service::budget::Share;
+
+/// How long a request waits for the node to start, and a report for its turn.
+const WAIT: Duration = Duration::from_secs(10);
+
+pub struct Routes {
+    pub service: Arc<Service>,
+    settings: Settings,
+    /// A report visits every tag, so only one is made at a time, and off the serving threads.
+    reporting: Arc<Semaphore>,
+}
+
+/// The other end of one connection.
+pub struct Peer {
+    pub address: SocketAddr,
+    pub auth_failures: Counter,
+    pub close: CancellationToken,
+}
+
+/// A report, which counts against `limits.total_buffer` until it is sent.
+struct Unsent {
+    text: String,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl Routes {
+    pub fn new(service: Arc<Service>, settings: Settings) -> Self {
+        Self { service, settings, reporting: Semaphore::new(1).into() }
+    }
+
+    pub async fn respond(&self, request: &Request<Incoming>, peer: &Peer) -> Response {
+        match request.uri().path() {
+            "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
+            "/readyz" if self.service.is_ready() => response(StatusCode::OK, TEXT, "ready\n"),
+            "/readyz" => {
+                response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "warming up or shutting down\n")
+            }
+            _ => self.route(request, peer).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
+        }
+    }
+
+    async fn route(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Response, Refusal> {
+        let (user, path) = (self.authenticate(request, peer).await?, request.uri().path());
+        let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
+        timeout(WAIT, self.service.started()).await.map_err(starting)?;
+        let parameter = |wanted: &str| {
+            let mut pairs =
+                form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+            pairs
+                .find(|(name, _)| name == wanted)
+                .map(|(_, value)| value.into_owned())
+                .unwrap_or_default()
+        };
+        let (registry, snowflake_tag) =
+            (&self.service.registry, self.settings.snowflake_tag.as_deref());
+        // Leaf takes any method; its callers use these.
+        if ![Method::GET, Method::POST].contains(request.method()) {
+            return Ok(response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n"));
+        }
+        if let Some(key) = path.strip_prefix("/api/segment/get/") {
+            return leaf::segment_id(registry, may_issue(&user)?, key).await;
+        }
+        if path.starts_with("/api/snowflake/get/") {
+            return leaf::snowflake_id(registry, may_issue(&user)?, snowflake_tag).await;
+        }
+        match path {
+            "/decodeSnowflakeId" => {
+                leaf::decode(registry, &user, snowflake_tag, &parameter("snowflakeId")).await
+            }
+            "/metrics" => {
+                let most = self.settings.metrics_tags;
+                self.report(peer, metrics::CONTENT_TYPE, move |service| {
+                    metrics::render(service, &user, most)
+                })
+                .await
+            }
+            "/status.json" => {
+                let filter = parameter("filter");
+                self.report(peer, JSON, move |service| status::render(service, &user, &filter))
+                    .await
+            }
+            _ => Ok(status::asset(path)
+                .unwrap_or_else(|| response(StatusCode::NOT_FOUND, TEXT, "not found\n"))),
+        }
+    }
+
+    async fn authenticate(
+        &self,
+        request: &Request<Incoming>,
+        peer: &Peer,
+    ) -> Result<Arc<User>, Refusal> {
+        let users = self.service.users.load_full();
+        users.admit(is_loopback(peer.address))?;
+        let required = || Code::NoAuth.because("Authentication required.");
+        let Some(given) = request.headers().get(header::AUTHORIZATION) else {
+            return users.anonymous().ok_or_else(required);
+        };
+        let (scheme, encoded) =
+            given.to_str().ok().and_then(|given| given.split_once(' ')).ok_or_else(required)?;
+        let pair =
+            BASE64_STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
+        let pair = pair.ok_or_else(required)?;
+        let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(required)?;
+        let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
+        let user = users.authenticate(name, &pair[colon + 1..]);
+        if user.is_err() {
+            self.service.fail_auth(name, &peer.address.to_string(), &peer.auth_failures).await;
+        }
+        user
+    }
+
+    async fn report(
+        &self,
+        peer: &Peer,
+        content_type: &'static str,
+        render: impl FnOnce(&Service) -> String + Send + 'static,
+    ) -> Result<Response, Refusal> {
+        let busy = || Code::Limit.because("too many reports are being made; try again");
+        let turn =
+            timeout(WAIT, self.reporting.clone().acquire_owned()).await.map_err(|_| busy())?;
+        let service = self.service.clone();
+        let rendered = tokio::task::spawn_blocking(move || (render(&service), turn).0).await;
+        let (text, mut share) =
+            (rendered.map_err(|_| busy())?, self.service.budget.share(peer.close.clone()));
+        share.set(text.len());
+        Ok(response(
+            StatusCode::OK,
+            content_type,
+            Bytes::from_owner(Unsent { text, _share: share }),
+        ))
+    }
+
+    /// Leaf's callers know every failure to give an ID as 500.
+    fn refuse(&self, refusal: &Refusal) -> Response {
+        self.service.stats.count_error(refusal.code);
+        let status = match refusal.code {
+            Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
+            Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response = response(status, TEXT, format!("{refusal}\n"));
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge =
+                header::HeaderValue::from_static("Basic realm=\"nextid\", charset=\"UTF-8\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+fn may_issue(user: &User) -> Result<&User, Refusal> {
+    user.require(Role::Issue, "nextid").map(|()| user)
+}

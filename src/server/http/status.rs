@@ -1,0 +1,107 @@
+//! The status page, and the data that it polls.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use hyper::StatusCode;
+use serde_json::json;
+
+use super::response::{Response, response};
+use crate::engine::clock::millis;
+use crate::engine::store::Store;
+use crate::engine::tag::Report;
+use crate::server::service::auth::User;
+use crate::server::service::{Service, VERSION};
+
+/// The page shows no more, however many tags there are; its filter finds the others.
+const ROWS: usize = 100;
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/status.css", "text/css", include_str!("page/status.css")),
+    ("/status.js", "text/javascript", include_str!("page/status.js")),
+];
+
+pub struct Row {
+    pub report: Report,
+    pub warning: Option<String>,
+}
+
+pub fn asset(path: &str) -> Option<Response> {
+    let (_, content_type, body) = ASSETS.iter().find(|asset| asset.0 == path)?;
+    Some(response(StatusCode::OK, content_type, *body))
+}
+
+/// The tags that the user may see, and whose names hold `filter`.
+pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
+    let tags = service
+        .registry
+        .live()
+        .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
+    tags.map(|tag| tag.report()).map(|report| Row { warning: report.warning(), report })
+}
+
+/// The first `most` rows by `rank`, and among equals in their own order. It never holds all rows.
+pub fn first_rows<K: Ord>(
+    rows: impl Iterator<Item = Row>,
+    most: usize,
+    rank: impl Fn(&Row) -> K,
+) -> Vec<Row> {
+    let mut first = BTreeMap::new();
+    for (number, row) in rows.enumerate() {
+        let key = (rank(&row), number);
+        if first.len() < most || first.last_key_value().is_some_and(|(last, _)| key < *last) {
+            first.insert(key, row);
+        }
+        if first.len() > most {
+            first.pop_last();
+        }
+    }
+    first.into_values().collect()
+}
+
+pub fn render(service: &Service, user: &User, filter: &str) -> String {
+    let (mut matching, mut warned) = (0, 0);
+    let rows = survey(service, user, filter).inspect(|row| {
+        matching += 1;
+        warned += u64::from(row.warning.is_some());
+    });
+    // By order of magnitude, so that rows don't swap places at every poll.
+    let pace = |row: &Row| Reverse((row.report.rate_per_second as u64).checked_ilog10());
+    let rows =
+        first_rows(rows, ROWS, |row| (row.warning.is_none(), pace(row), row.report.name.clone()));
+    json!({
+        "version": VERSION,
+        "ready": service.is_ready(),
+        "uptime_ms": millis(service.clock.monotonic()),
+        "connections": service.stats.connected(),
+        "stores": service.registry.routes().stores().map(store).collect::<Vec<_>>(),
+        "matching": matching,
+        "warned": warned,
+        "tags": rows.iter().map(tag).collect::<Vec<_>>(),
+    })
+    .to_string()
+}
+
+fn store(store: &Store) -> serde_json::Value {
+    json!({
+        "name": store.name(),
+        "id": store.header().map(|header| header.id),
+        "stripe": store.stripe(),
+        "failures": store.failures.get(),
+        "fault": store.fault().map(|fault| fault.to_string()),
+    })
+}
+
+fn tag(Row { report, warning }: &Row) -> serde_json::Value {
+    json!({
+        "name": &*report.name,
+        "kind": report.kind.name(),
+        "issued": report.issued,
+        "reserve_ids": report.reserve_ids,
+        "reserve_seconds": report.reserve_seconds,
+        "life_seconds": report.life_seconds,
+        "used": report.used,
+        "warning": warning,
+    })
+}

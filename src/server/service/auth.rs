@@ -1,0 +1,117 @@
+//! Who may do what, for RESP and HTTP alike.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::common::pattern::{Pattern, any_matches};
+use crate::common::secret::Secret;
+use crate::engine::refusal::{Code, Refusal};
+
+/// The user that `AUTH password` means, and that a connection is until it says otherwise.
+pub const DEFAULT_USER: &str = "default";
+
+/// Each role may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Monitor,
+    #[default]
+    Issue,
+    Admin,
+}
+
+pub struct User {
+    pub name: String,
+    pub role: Role,
+    tags: Vec<Pattern>,
+    pub sees_all: bool,
+    /// A digest, so that comparing takes the same time whatever the lengths.
+    password: Option<[u8; 32]>,
+}
+
+impl User {
+    pub fn new(name: &str, password: Option<&Secret>, role: Role, tags: Vec<Pattern>) -> Self {
+        let password = password.map(|password| Sha256::digest(password.expose()).into());
+        Self { name: name.into(), role, sees_all: tags.contains(&Pattern::any()), tags, password }
+    }
+
+    #[inline]
+    pub fn sees(&self, tag: &str) -> bool {
+        self.sees_all || any_matches(&self.tags, tag)
+    }
+
+    #[inline]
+    pub fn require(&self, role: Role, command: &str) -> Result<(), Refusal> {
+        if self.role >= role {
+            return Ok(());
+        }
+        let name = &self.name;
+        Err(Code::NoPerm
+            .because(format!("User {name} has no permissions to run the '{command}' command")))
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    #[inline]
+    pub fn check_sees(&self, tag: &str) -> Result<(), Refusal> {
+        if self.sees(tag) {
+            return Ok(());
+        }
+        let name = &self.name;
+        Err(Code::NoPerm
+            .because(format!("User {name} has no permissions to access the '{tag}' tag")))
+    }
+}
+
+pub struct Users {
+    by_name: BTreeMap<String, Arc<User>>,
+    /// Nobody has said who may connect, so only this machine may.
+    protected: bool,
+}
+
+impl Users {
+    /// With no users at all, everyone is `default`, an admin, and protected mode is on.
+    pub fn new(mut users: Vec<User>) -> Self {
+        let protected = users.is_empty();
+        if protected {
+            users.push(User::new(DEFAULT_USER, None, Role::Admin, vec![Pattern::any()]));
+        }
+        let by_name = users.into_iter().map(|user| (user.name.clone(), Arc::new(user))).collect();
+        Self { by_name, protected }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<User>> {
+        self.by_name.get(name).cloned()
+    }
+
+    /// Who a connection is when it gives no password.
+    pub fn anonymous(&self) -> Option<Arc<User>> {
+        self.get(DEFAULT_USER).filter(|user| user.password.is_none())
+    }
+
+    pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Result<Arc<User>, Refusal> {
+        let given: [u8; 32] = Sha256::digest(password).into();
+        let user = str::from_utf8(name).ok().and_then(|name| self.get(name));
+        user.filter(|user| user.password.is_none_or(|right| right.ct_eq(&given).into())).ok_or_else(
+            || Code::WrongPass.because("invalid username-password pair or user is disabled."),
+        )
+    }
+
+    /// Protected mode. A peer is `trusted` if it is on this machine or showed a client certificate.
+    pub fn admit(&self, trusted: bool) -> Result<(), Refusal> {
+        if trusted || !self.protected {
+            return Ok(());
+        }
+        Err(Code::Denied.because(
+            "nextid is in protected mode: no password is set, so it serves only this machine. Set \
+             NEXTID_PASSWORD, or add [users.default] to the config file, with a password or with \
+             nopass = true.",
+        ))
+    }
+}

@@ -1,0 +1,156 @@
+//! One running node, as its RESP and HTTP front ends see it.
+
+pub mod auth;
+pub mod budget;
+pub mod stats;
+pub mod tasks;
+pub mod window;
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
+use tokio::time::{Sleep, sleep};
+use tracing::warn;
+
+use crate::common::counter::Counter;
+use crate::common::endpoint::Endpoint;
+use crate::engine::clock::{Clock, as_text};
+use crate::engine::tag::Registry;
+use auth::Users;
+use budget::Budget;
+use stats::Stats;
+use tasks::Tasks;
+use window::Window;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const FIRST_AUTH_PAUSE: Duration = Duration::from_millis(100);
+const LAST_AUTH_PAUSE: Duration = Duration::from_secs(2);
+
+/// The `[limits]` section.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub batch: NonZeroU64,
+    pub multi: NonZeroU64,
+    pub connection_buffer: ByteSize,
+    pub total_buffer: ByteSize,
+    pub connections: NonZeroU64,
+    pub tags: NonZeroU64,
+    #[serde(with = "as_text")]
+    pub auth_timeout: Duration,
+    #[serde(with = "as_text")]
+    pub stall_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let count = |count| NonZeroU64::new(count).expect("not zero");
+        Self {
+            batch: count(1_000_000),
+            multi: count(2_000_000),
+            connection_buffer: ByteSize::mib(256),
+            total_buffer: ByteSize::gib(1),
+            connections: count(10_000),
+            tags: count(1_000_000),
+            auth_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// The `[sentinel]` section.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sentinel {
+    pub name: String,
+    /// By default, the address that the client connected to.
+    pub advertise: Option<Endpoint>,
+    pub peers: Vec<Endpoint>,
+}
+
+impl Default for Sentinel {
+    fn default() -> Self {
+        Self { name: "nextid".into(), advertise: None, peers: Vec::new() }
+    }
+}
+
+pub struct Service {
+    pub registry: Arc<Registry>,
+    pub users: ArcSwap<Users>,
+    pub limits: Limits,
+    pub sentinel: Sentinel,
+    pub clock: Arc<dyn Clock>,
+    pub stats: Stats,
+    pub budget: Arc<Budget>,
+    pub window: Window,
+    pub tasks: Tasks,
+    /// Tells this run of the process from every other.
+    pub run_id: String,
+    started: SetOnce<()>,
+    draining: AtomicBool,
+}
+
+impl Service {
+    pub fn new(
+        registry: Arc<Registry>,
+        users: Users,
+        limits: Limits,
+        sentinel: Sentinel,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, getrandom::Error> {
+        let mut random = [0; 20];
+        getrandom::fill(&mut random)?;
+        let (users, run_id) = (ArcSwap::from_pointee(users), hex::encode(random));
+        Ok(Self {
+            budget: Budget::new(limits.total_buffer.0),
+            registry,
+            users,
+            limits,
+            sentinel,
+            clock,
+            stats: Stats::default(),
+            window: Window::new(),
+            tasks: Tasks::default(),
+            run_id,
+            started: SetOnce::new(),
+            draining: false.into(),
+        })
+    }
+
+    /// Whether new clients should be sent here.
+    pub fn is_ready(&self) -> bool {
+        self.started.initialized() && self.registry.is_ready() && !self.draining.load(Relaxed)
+    }
+
+    /// The stores have been read, and the config file agrees with them.
+    pub fn mark_started(&self) {
+        let _ = self.started.set(());
+    }
+
+    pub async fn started(&self) {
+        self.started.wait().await;
+    }
+
+    /// Counts and logs a wrong password. The answer must wait for the returned pause, which doubles
+    /// with the `failures` of the same connection. No other connection is slowed, or a stranger could
+    /// lock a user out.
+    pub fn fail_auth(&self, name: &[u8], peer: &str, failures: &Counter) -> Sleep {
+        self.stats.auth_failures.add(1);
+        // A name that is no user's may be a password in the wrong place.
+        let user = str::from_utf8(name).ok().filter(|name| self.users.load().get(name).is_some());
+        warn!(peer, user, "a login failed");
+        let doublings = (failures.add(1) - 1).min(16);
+        sleep(LAST_AUTH_PAUSE.min(FIRST_AUTH_PAUSE * (1 << doublings)))
+    }
+
+    pub fn start_draining(&self) {
+        self.draining.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,99 @@
+//! The figures about connections that `INFO`, `CLIENT LIST` and the metrics read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::common::counter::Counter;
+use crate::engine::refusal::{Code, PREFIXES};
+
+#[derive(Default)]
+pub struct Stats {
+    pub connections_received: Counter,
+    pub connections_rejected: Counter,
+    pub blocked_clients: Counter,
+    pub auth_failures: Counter,
+    errors: [Counter; PREFIXES.len()],
+    clients: Mutex<Clients>,
+}
+
+#[derive(Default)]
+struct Clients {
+    open: BTreeMap<u64, Arc<Client>>,
+    commands_of_closed: u64,
+}
+
+/// One connection. Only its own task writes here, so counting shares no cache line.
+pub struct Client {
+    pub id: u64,
+    pub ends: Ends,
+    pub opened: Duration,
+    pub commands: Counter,
+    pub auth_failures: Counter,
+    pub labels: Mutex<Labels>,
+}
+
+#[derive(Default)]
+pub struct Ends {
+    pub address: String,
+    pub local_address: String,
+    /// The peer is on this machine, or showed a client certificate.
+    pub trusted: bool,
+    /// On a `sentinel:` listener, the port to send the client to.
+    pub sentinel_for: Option<u16>,
+}
+
+#[derive(Clone, Default)]
+pub struct Labels {
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+    pub user: String,
+    pub resp3: bool,
+}
+
+impl Stats {
+    pub fn count_error(&self, code: Code) {
+        self.errors[code as usize].add(1);
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
+    }
+
+    pub fn connect(&self, ends: Ends, now: Duration) -> Arc<Client> {
+        let id = self.connections_received.add(1);
+        let (commands, auth_failures, labels) = Default::default();
+        let client = Arc::new(Client { id, ends, opened: now, commands, auth_failures, labels });
+        self.clients.lock().open.insert(id, client.clone());
+        client
+    }
+
+    pub fn disconnect(&self, client: &Client) {
+        let mut clients = self.clients.lock();
+        clients.open.remove(&client.id);
+        clients.commands_of_closed += client.commands.get();
+    }
+
+    /// Oldest first, each looked up in its turn. It lacks those that connect meanwhile.
+    pub fn clients(&self) -> impl Iterator<Item = Arc<Client>> {
+        let end = self.connections_received.get() + 1;
+        let from = move |id| self.clients.lock().open.range(id..end).next().map(|it| it.1.clone());
+        std::iter::successors(from(0), move |last| from(last.id + 1))
+    }
+
+    pub fn connected(&self) -> u64 {
+        self.clients.lock().open.len() as u64
+    }
+
+    pub fn commands(&self) -> u64 {
+        let clients = self.clients.lock();
+        clients.commands_of_closed + clients.open.values().map(|c| c.commands.get()).sum::<u64>()
+    }
+}
+
+pub fn resident_bytes() -> u64 {
+    memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64)
+}
