@@ -15,7 +15,7 @@ pub const MAX_ID: u64 = i64::MAX as u64 - 1;
 pub const MAX_NARROW_ID: u64 = (1 << 53) - 48;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Want {
+pub enum DrawRequest {
     /// At least one ID and at most this many: a run of identical commands, served by one claim.
     UpTo(u64),
     Exactly(u64),
@@ -23,7 +23,7 @@ pub enum Want {
     Consecutive(u64),
 }
 
-impl Want {
+impl DrawRequest {
     /// The fewest IDs that satisfy it.
     #[inline]
     pub fn least(self) -> u64 {
@@ -57,18 +57,18 @@ pub struct Demand {
 }
 
 impl Demand {
-    pub fn add(&mut self, want: Want) {
-        if let Want::Consecutive(count) = want {
+    pub fn add(&mut self, request: DrawRequest) {
+        if let DrawRequest::Consecutive(count) = request {
             self.consecutive = self.consecutive.max(count);
         }
-        self.total = self.total.saturating_add(want.least());
+        self.total = self.total.saturating_add(request.least());
     }
 }
 
 /// Turns a generator's *position*, which counts up by one, into an ID. The default leaves it as it
 /// is; a snowflake's position is its tick above its sequence number.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Mold {
+pub struct IdTemplate {
     pub sequence_bits: u8,
     pub sequence_shift: u8,
     pub time_shift: u8,
@@ -76,7 +76,7 @@ pub struct Mold {
     pub fixed: u64,
 }
 
-impl Mold {
+impl IdTemplate {
     #[inline]
     pub fn id(&self, position: u64) -> u64 {
         let sequence = position & ((1 << self.sequence_bits) - 1);
@@ -99,18 +99,18 @@ pub struct Ids {
     current: Range<u64>,
     /// The runs after `current`, last first.
     later: SmallVec<[Range<u64>; 1]>,
-    mold: Mold,
+    template: IdTemplate,
 }
 
 impl Ids {
     #[inline]
-    pub fn molded(positions: Range<u64>, mold: Mold) -> Self {
-        Self { current: positions, later: SmallVec::new(), mold }
+    pub fn from_template(positions: Range<u64>, template: IdTemplate) -> Self {
+        Self { current: positions, later: SmallVec::new(), template }
     }
 
     pub fn from_runs(runs: impl DoubleEndedIterator<Item = Range<u64>>) -> Self {
         let mut later: SmallVec<_> = runs.rev().collect();
-        Self { current: later.pop().unwrap_or(0..0), later, mold: Mold::default() }
+        Self { current: later.pop().unwrap_or(0..0), later, template: IdTemplate::default() }
     }
 
     /// Takes at most `most` IDs that are evenly spaced, or none if there are no more.
@@ -120,12 +120,12 @@ impl Ids {
             self.current = self.later.pop().unwrap_or(0..0);
         }
         let Range { start, end } = self.current;
-        let Mold { sequence_bits, sequence_shift, .. } = self.mold;
+        let IdTemplate { sequence_bits, sequence_shift, .. } = self.template;
         let tick_end =
             if sequence_bits == 0 { end } else { (start | ((1 << sequence_bits) - 1)) + 1 };
         let count = most.min(end.min(tick_end) - start);
         self.current.start += count;
-        Series { first: self.mold.id(start), step: 1 << sequence_shift, count }
+        Series { first: self.template.id(start), step: 1 << sequence_shift, count }
     }
 
     #[inline]
@@ -145,7 +145,7 @@ impl Iterator for Ids {
 
     fn last(self) -> Option<u64> {
         let mut run = self.later.first().unwrap_or(&self.current).clone();
-        run.next_back().map(|position| self.mold.id(position))
+        run.next_back().map(|position| self.template.id(position))
     }
 }
 

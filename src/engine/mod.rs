@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod defaults;
+pub mod definition;
 pub mod generator;
 pub mod ids;
 pub mod maintenance;

@@ -60,14 +60,14 @@ struct World {
 }
 
 impl Life {
-    async fn draw(&self, index: usize, want: Want) -> Result<u64, Refusal> {
+    async fn draw(&self, index: usize, request: DrawRequest) -> Result<u64, Refusal> {
         let (name, history) = (TAGS[index].0, &self.observer.histories[TAGS[index].0]);
         let (started, floor) = (history.start(), self.floors[index].load(Relaxed));
-        let ids = self.node.draw(name, want).await?;
-        match want {
-            Want::UpTo(most) => assert!((1..=most).contains(&(ids.len() as u64))),
-            Want::Exactly(count) => assert_eq!(ids.len() as u64, count),
-            Want::Consecutive(count) => {
+        let ids = self.node.draw(name, request).await?;
+        match request {
+            DrawRequest::UpTo(most) => assert!((1..=most).contains(&(ids.len() as u64))),
+            DrawRequest::Exactly(count) => assert_eq!(ids.len() as u64, count),
+            DrawRequest::Consecutive(count) => {
                 assert_eq!(ids, (ids[0]..ids[0] + count).collect::<Vec<_>>())
             }
         }
@@ -100,16 +100,18 @@ impl Life {
     async fn client(self: Arc<Self>, mut random: Rng) {
         while !self.observer.calm.load(Relaxed) {
             let (index, count) = (random.usize(..TAGS.len()), random.u64(1..30));
-            let want = [Want::UpTo(count), Want::Exactly(count), Want::Consecutive(count)]
-                [random.usize(..if index < 2 { 3 } else { 2 })];
-            let outcome = match self.draw(index, want).await {
+            let request = [
+                DrawRequest::UpTo(count),
+                DrawRequest::Exactly(count),
+                DrawRequest::Consecutive(count),
+            ][random.usize(..if index < 2 { 3 } else { 2 })];
+            let outcome = match self.draw(index, request).await {
                 Ok(id) if random.u8(..) < 8 => self.administer(index, id, &mut random).await,
                 Err(refusal) if refusal.code == Code::NoTag => self.recreate(index).await,
                 outcome => outcome.map(drop),
             };
             // No store ever goes backwards here, so nothing may be halted.
-            let halted =
-                |no: &Refusal| no.code == Code::Unsafe && no.message != snowflake::NO_WORKER;
+            let halted = |no: &Refusal| no.code == Code::Unsafe && no.message != NO_WORKER;
             assert!(!outcome.as_ref().is_err_and(halted), "{outcome:?}");
             pass_ms(random.u64(1..40)).await;
         }
@@ -252,7 +254,7 @@ impl World {
                     if life.node.registry.open(name).await.is_err() {
                         life.recreate(index).await.unwrap();
                     }
-                    life.draw(index, Want::Exactly(5))
+                    life.draw(index, DrawRequest::Exactly(5))
                         .await
                         .unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
                 });

@@ -30,7 +30,7 @@ async fn a_loss_is_noticed_even_after_a_busier_node_has_moved_the_mark_on() {
     quiet.id("t").await;
     promote(&setup, replica, "second");
     let busy = setup.start().await;
-    busy.draw("t", Want::Exactly(50_000)).await.unwrap();
+    busy.draw("t", DrawRequest::Exactly(50_000)).await.unwrap();
     pass_ms(2500).await;
     for node in [&quiet, &busy] {
         assert_eq!((node.refusal("t").await, node.report("t").reserve_ids), (Code::Unsafe, 0));
@@ -47,7 +47,7 @@ async fn a_lost_window_is_dropped_at_once() {
     let last = node.id("t").await;
     promote(&setup, replica, "second");
     pass_ms(1100).await;
-    let refusal = node.draw("t", Want::UpTo(1)).await.unwrap_err();
+    let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
     node.registry.advance("t", least_to_advance(&refusal)).await.unwrap();
     assert!(node.id("t").await > last);
 }
@@ -94,7 +94,7 @@ async fn a_skip_that_is_too_small_for_the_loss_halts_the_tag() {
         old.create("t", "").await.unwrap();
         let replica = setup.snapshot();
         match drawn {
-            true => drop(old.draw("t", Want::Exactly(2 * SKIP)).await.unwrap()),
+            true => drop(old.draw("t", DrawRequest::Exactly(2 * SKIP)).await.unwrap()),
             false => old.registry.advance("t", 2 * SKIP).await.unwrap(),
         }
         old.set_fate(0, Fate::Fails);
@@ -167,7 +167,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
         setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
         crate::engine::maintenance::skip_ahead(setup.store(0), 10).await.unwrap();
         let node = setup.start().await;
-        let refusal = node.draw("t", Want::UpTo(1)).await.unwrap_err();
+        let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(refusal.message.contains("lost its mark"), "{refusal}");
         node.registry.advance("t", least_to_advance(&refusal).max(5000)).await.unwrap();
         assert!(node.id("t").await > last.max(5000));
@@ -260,7 +260,9 @@ async fn only_the_tag_that_needs_an_unknown_feature_is_refused() {
     setup.edit_definition("t", |text| text.replace(r#"["failover_skip"]"#, r#"["telepathy"]"#));
     pass_ms(1100).await;
     for node in [node, setup.start().await] {
-        assert!(node.draw("t", Want::UpTo(1)).await.unwrap_err().message.contains("telepathy"));
+        assert!(
+            node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err().message.contains("telepathy")
+        );
         node.id("other").await;
     }
 }

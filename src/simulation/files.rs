@@ -52,10 +52,10 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
     node.create("order", "").await.unwrap();
     let mut wrong = wrong;
     wrong.options.configured.auto_create = Some(vec![Pattern::any()]);
-    wrong.options.configured.tags.insert("order".into(), Spec::default());
+    wrong.options.configured.tags.insert("order".into(), GivenSettings::default());
     let wrong = wrong.start().await;
     for tag in ["old", "order"] {
-        let refusal = wrong.draw(tag, Want::UpTo(1)).await.unwrap_err();
+        let refusal = wrong.draw(tag, DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(
             refusal.code == Code::Unsafe && refusal.message.contains(&id_of(&right.stores[1].0))
         );
@@ -85,7 +85,7 @@ async fn nodes_with_a_store_of_their_own_share_a_name_only_by_stripes() {
         pass_ms(2500).await;
         for tag in ["old", "new"] {
             assert_eq!(nodes[0].id(tag).await, 1);
-            assert_eq!(nodes[1].draw(tag, Want::UpTo(1)).await.is_ok(), striped);
+            assert_eq!(nodes[1].draw(tag, DrawRequest::UpTo(1)).await.is_ok(), striped);
         }
     }
 }
@@ -187,7 +187,7 @@ async fn max_is_never_set_below_what_any_node_has_issued() {
     let mut setup = Setup::shared();
     let (busy, idle) = (setup.start().await, setup.start().await);
     busy.create("t", "").await.unwrap();
-    busy.draw("t", Want::Exactly(5000)).await.unwrap();
+    busy.draw("t", DrawRequest::Exactly(5000)).await.unwrap();
     assert!(idle.alter("t", "max 100").await.unwrap_err().message.contains("already issued"));
     busy.create("raised", "start 5000").await.unwrap();
     for tag in ["t", "raised"] {

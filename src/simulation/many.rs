@@ -44,7 +44,7 @@ async fn a_dropped_tag_stays_in_memory_while_it_is_ahead_of_the_clock() {
     let mut last = 0;
     for name in ["forgotten", "again"] {
         node.create(name, settings).await.unwrap();
-        last = node.draw(name, Want::Exactly(1_000_000)).await.unwrap()[999_999];
+        last = node.draw(name, DrawRequest::Exactly(1_000_000)).await.unwrap()[999_999];
         node.registry.drop_tag(name).await.unwrap();
     }
     let churn = async || {

@@ -32,15 +32,15 @@ async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
         let backup = target.snapshot();
         migrate(source.store(0), target.store(0), None).await.unwrap();
         let node = target.start().await;
-        let last = node.draw("t", Want::Exactly(50_000)).await.unwrap()[49_999];
-        let last_time = node.draw("time", Want::Exactly(50_000)).await.unwrap()[49_999];
+        let last = node.draw("t", DrawRequest::Exactly(50_000)).await.unwrap()[49_999];
+        let last_time = node.draw("time", DrawRequest::Exactly(50_000)).await.unwrap()[49_999];
         drop(node);
         *target.memory().data.lock() = backup;
         skip_ahead(target.store(0), 1_000_000).await.unwrap();
         migrate(source.store(0), target.store(0), None).await.unwrap();
         let node = target.start().await;
         for (tag, last) in [("t", last), ("time", last_time)] {
-            match node.draw(tag, Want::UpTo(1)).await {
+            match node.draw(tag, DrawRequest::UpTo(1)).await {
                 Ok(ids) => assert!(ids[0] > last, "{tag}, from a backup at call {backup_at}"),
                 // Format 1 can't record how far the repair skipped.
                 Err(refusal) => {

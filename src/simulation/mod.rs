@@ -20,13 +20,14 @@ use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
 use crate::engine::clock::TestClock;
-use crate::engine::generator::snowflake;
-use crate::engine::ids::Want;
+use crate::engine::definition::{GivenSettings, Stage, StoredTag};
+use crate::engine::definition::{NO_WORKER, WorkerPin};
+use crate::engine::ids::DrawRequest;
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::memory::{Data, Fate, Memory};
 use crate::engine::store::{Slot, Store};
 use crate::engine::stripe::Stripe;
-use crate::engine::tag::{Configured, Options, Registry, Report, Routes, Spec, Stage, Stored};
+use crate::engine::tag::{DeclaredTags, EngineSettings, Registry, Routes, TagReport};
 
 /// What a node is started from.
 #[derive(Clone)]
@@ -36,16 +37,16 @@ pub struct Setup {
     pub shared: bool,
     pub create: bool,
     pub failover_skip: Option<u64>,
-    pub options: Options,
+    pub options: EngineSettings,
     pub clock: Arc<TestClock>,
 }
 
 impl Setup {
     /// One node's own store, like sled.
     pub fn alone() -> Self {
-        let options = Options {
-            configured: Configured::default(),
-            node: snowflake::Node::default(),
+        let options = EngineSettings {
+            configured: DeclaredTags::default(),
+            node: WorkerPin::default(),
             max_tags: 1000,
         };
         Self {
@@ -153,34 +154,34 @@ impl Node {
     }
 
     /// By the shortcut if it can, as a session does.
-    async fn draw(&self, tag: &str, want: Want) -> Result<Vec<u64>, Refusal> {
-        if let Want::UpTo(most) = want
+    async fn draw(&self, tag: &str, request: DrawRequest) -> Result<Vec<u64>, Refusal> {
+        if let DrawRequest::UpTo(most) = request
             && let Some(ids) = self.registry.get(tag.as_bytes()).and_then(|tag| tag.try_count(most))
         {
             return Ok(ids.collect());
         }
-        Ok(self.registry.open_or_create(tag).await?.draw(want).await?.collect())
+        Ok(self.registry.open_or_create(tag).await?.draw(request).await?.collect())
     }
 
     async fn id(&self, tag: &str) -> u64 {
-        self.draw(tag, Want::UpTo(1)).await.unwrap()[0]
+        self.draw(tag, DrawRequest::UpTo(1)).await.unwrap()[0]
     }
 
     async fn refusal(&self, tag: &str) -> Code {
-        self.draw(tag, Want::UpTo(1)).await.unwrap_err().code
+        self.draw(tag, DrawRequest::UpTo(1)).await.unwrap_err().code
     }
 
     /// Draws until the reserve is gone.
     async fn drain(&self, tag: &str) -> Refusal {
         for _ in 0..1_000_000 {
-            if let Err(refusal) = self.draw(tag, Want::UpTo(1000)).await {
+            if let Err(refusal) = self.draw(tag, DrawRequest::UpTo(1000)).await {
                 return refusal;
             }
         }
         panic!("it never ran out");
     }
 
-    fn report(&self, tag: &str) -> Report {
+    fn report(&self, tag: &str) -> TagReport {
         self.registry.get(tag.as_bytes()).unwrap().report()
     }
 
@@ -195,15 +196,16 @@ impl Drop for Node {
     }
 }
 
-fn spec(settings: &str) -> Spec {
-    let (mut spec, words) = (Spec::default(), settings.split_whitespace().collect::<Vec<_>>());
+fn spec(settings: &str) -> GivenSettings {
+    let (mut spec, words) =
+        (GivenSettings::default(), settings.split_whitespace().collect::<Vec<_>>());
     words.chunks(2).for_each(|pair| spec.set(pair[0], pair[1]).unwrap());
     spec
 }
 
 fn stage(memory: &Memory, tag: &str) -> Stage {
     let record = memory.data.lock().records.get(tag).cloned().unwrap_or_default();
-    Stored::of(&record).unwrap().stage().clone()
+    StoredTag::of(&record).unwrap().stage().clone()
 }
 
 fn pattern(text: &str) -> Pattern {

@@ -10,7 +10,8 @@ async fn a_burst_on_an_empty_ring_waits_and_succeeds() {
     node.create("t", "step 1 max_step 2").await.unwrap();
     node.set_fate(0, Fate::Slow(Duration::from_millis(100)));
     let burst =
-        futures_util::future::join_all((0..500).map(|_| node.draw("t", Want::Exactly(3)))).await;
+        futures_util::future::join_all((0..500).map(|_| node.draw("t", DrawRequest::Exactly(3))))
+            .await;
     let mut ids: Vec<_> = burst.into_iter().flat_map(Result::unwrap).collect();
     ids.sort_unstable();
     assert_eq!(ids, (1..=1500).collect::<Vec<_>>());
@@ -21,14 +22,14 @@ async fn segments_grow_with_load_and_shrink_after_it() {
     let setup = Setup::alone();
     let node = setup.start().await;
     for _ in 0..5000 {
-        node.draw("t", Want::Exactly(100)).await.unwrap();
+        node.draw("t", DrawRequest::Exactly(100)).await.unwrap();
         pass_ms(1).await;
     }
     let busy = node.report("t");
     assert!((10.0..20.0).contains(&busy.reserve_seconds.unwrap()), "{busy:?}");
     assert!(setup.writes() < 100 && busy.waits == 1, "{} writes, {busy:?}", setup.writes());
     for _ in 0..20_000 {
-        node.draw("t", Want::Exactly(100)).await.unwrap();
+        node.draw("t", DrawRequest::Exactly(100)).await.unwrap();
         pass_ms(1000).await;
     }
     assert!(node.report("t").reserve_ids < 3000);
@@ -40,7 +41,7 @@ async fn the_reserve_follows_a_rise_in_traffic_within_seconds() {
     node.create("t", "").await.unwrap();
     for per_ms in [20, 400] {
         for _ in 0..3000 {
-            node.draw("t", Want::Exactly(per_ms)).await.unwrap();
+            node.draw("t", DrawRequest::Exactly(per_ms)).await.unwrap();
             pass_ms(1).await;
         }
         assert!(node.report("t").reserve_ids > per_ms * 10_000, "{:?}", node.report("t"));
@@ -53,7 +54,7 @@ async fn tags_under_steady_load_reserve_at_the_same_moments() {
     let (node, mut writes, mut moments) = (setup.start().await, 0, 0);
     for ms in 0..90_000 {
         let (before, tag) = (setup.writes(), ms % 200);
-        node.draw(&format!("t{tag}"), Want::Exactly(200 + tag)).await.unwrap();
+        node.draw(&format!("t{tag}"), DrawRequest::Exactly(200 + tag)).await.unwrap();
         pass_ms(1).await;
         if ms >= 60_000 && setup.writes() > before {
             (writes, moments) = (writes + setup.writes() - before, moments + 1);
@@ -65,8 +66,8 @@ async fn tags_under_steady_load_reserve_at_the_same_moments() {
 #[tokio::test(start_paused = true)]
 async fn one_huge_request_does_not_inflate_the_reserve() {
     let node = Setup::alone().start().await;
-    assert_eq!(node.draw("t", Want::Exactly(1_000_000)).await.unwrap().len(), 1_000_000);
-    node.draw("t", Want::Exactly(1500)).await.unwrap();
+    assert_eq!(node.draw("t", DrawRequest::Exactly(1_000_000)).await.unwrap().len(), 1_000_000);
+    node.draw("t", DrawRequest::Exactly(1500)).await.unwrap();
     pass_ms(10).await;
     assert!(node.report("t").reserve_ids < 50_000, "{:?}", node.report("t"));
 }
@@ -98,7 +99,7 @@ async fn an_early_refill_that_fails_keeps_its_fault_until_it_succeeds() {
     let node = Setup::shared().start().await;
     node.create("t", "reserve_for 10s").await.unwrap();
     let fails_after_some_traffic = async || {
-        node.draw("t", Want::Exactly(1000)).await.unwrap();
+        node.draw("t", DrawRequest::Exactly(1000)).await.unwrap();
         pass_ms(100).await;
         node.report("t").fault.is_some()
     };
@@ -132,8 +133,10 @@ async fn a_ring_full_of_scraps_still_serves_a_large_batch() {
         node.set_fate(0, Fate::Slow(Duration::from_millis(2)));
     }
     for count in (1..200).chain([5000, 20_000]) {
-        let (from_a, from_b) =
-            tokio::join!(a.draw("t", Want::Exactly(count)), b.draw("t", Want::Consecutive(count)));
+        let (from_a, from_b) = tokio::join!(
+            a.draw("t", DrawRequest::Exactly(count)),
+            b.draw("t", DrawRequest::Consecutive(count))
+        );
         assert_eq!([from_a.unwrap().len(), from_b.unwrap().len()], [count as usize; 2]);
         pass_ms(50).await;
     }

@@ -205,7 +205,7 @@ async fn a_tag_that_is_lost_while_it_is_being_created_takes_the_skip() {
         creator.set_fate(0, Fate::Slow(Duration::from_millis(10)));
         let fail_over = async {
             pass_ms(lost_after_ms).await;
-            let issued = other.draw("t", Want::UpTo(1)).await.ok();
+            let issued = other.draw("t", DrawRequest::UpTo(1)).await.ok();
             drop(other);
             promote(&setup, replica, "third");
             creator.registry.routes().store(0).probe().await.unwrap();

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout};
 
 use super::*;
 use crate::engine::clock::Clock;
+use crate::engine::definition::PRESETS;
 use crate::engine::ids::MAX_ID;
 use crate::testing::support::history::History;
 
@@ -37,8 +38,11 @@ impl Bench {
     /// The last ID.
     async fn draw(&self, count: u64) -> Result<u64, Code> {
         let started = self.history.start();
-        let ids =
-            self.node.draw("t", Want::Exactly(count)).await.map_err(|refusal| refusal.code)?;
+        let ids = self
+            .node
+            .draw("t", DrawRequest::Exactly(count))
+            .await
+            .map_err(|refusal| refusal.code)?;
         self.history.record(self.ordered.then_some(0), started, &ids);
         Ok(ids[ids.len() - 1])
     }
@@ -212,9 +216,9 @@ async fn a_clean_restart_keeps_its_number_and_true_time() {
 /// Numbers made from an address or a PID collide, and pinned ones can be set alike by mistake.
 #[tokio::test(start_paused = true)]
 async fn identical_nodes_never_collide() {
-    let pinned = snowflake::Node { datacenter: Some(3), worker: Some(5) };
-    let whole = snowflake::Node { datacenter: None, worker: Some(101) };
-    let any_of_three = snowflake::Node { datacenter: Some(3), worker: None };
+    let pinned = WorkerPin { datacenter: Some(3), worker: Some(5) };
+    let whole = WorkerPin { datacenter: None, worker: Some(101) };
+    let any_of_three = WorkerPin { datacenter: Some(3), worker: None };
     for (pins, expected) in [
         ([Default::default(); 2], [0, 1]),
         ([any_of_three; 2], [96, 97]),
@@ -228,7 +232,7 @@ async fn identical_nodes_never_collide() {
         nodes[0].create("t", "kind snowflake reserve_for 50ms").await.unwrap();
         for lane in (0..2).cycle().take(400) {
             let (started, ids) =
-                (history.start(), nodes[lane].draw("t", Want::Exactly(3000)).await.unwrap());
+                (history.start(), nodes[lane].draw("t", DrawRequest::Exactly(3000)).await.unwrap());
             assert_eq!(decode(&nodes[lane], ids[0]).1, expected[lane]);
             history.record(Some(lane as u64), started, &ids);
             pass_ms(1).await;
@@ -397,7 +401,7 @@ async fn a_quiet_tag_fills_every_shard_evenly() {
 #[tokio::test(start_paused = true)]
 async fn every_preset_issues_rising_ids_in_its_own_range() {
     let mut seen = BTreeSet::new();
-    for preset in snowflake::PRESETS {
+    for preset in PRESETS {
         let epoch = if preset.epoch_ms.is_none() { "epoch 2023-06-01" } else { "" };
         let bench = Bench::new(&format!("layout {} {epoch}", preset.name)).await;
         assert_eq!(bench.drift_ms().await, Ok(0));
@@ -406,5 +410,5 @@ async fn every_preset_issues_rising_ids_in_its_own_range() {
         assert_eq!(settings.is_wide(), preset.name != "js");
         bench.history.check(1..=settings.max_id().min(MAX_ID), 10_001);
     }
-    assert_eq!(seen.len(), snowflake::PRESETS.len());
+    assert_eq!(seen.len(), PRESETS.len());
 }

@@ -1,23 +1,22 @@
 //! Several nodes and several stores: changes, rewinds, routes, stripes and migration.
 
 use super::*;
+use crate::engine::definition::StoredTag;
+use crate::engine::definition::{Event, Halt, HaltCause};
 use crate::engine::maintenance::migrate;
 use crate::engine::stripe::BLOCK;
-use crate::engine::tag::{Cause, Event, Halt, Stored};
 
 /// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
 async fn halt(setup: &Setup, tag: &str) {
     let store = setup.store(0);
     store.probe().await.unwrap();
     let loaded = store.load(tag).await.unwrap();
-    let mut stored = Stored::of(&loaded.record).unwrap();
+    let mut stored = StoredTag::of(&loaded.record).unwrap();
     stored.definition.version = 1;
-    assert!(
-        stored.apply(Event::Halt(Halt {
-            below: stored.definition.floor,
-            cause: Cause::MayHaveMoved
-        }))
-    );
+    assert!(stored.apply(Event::Halt(Halt {
+        below: stored.definition.floor,
+        cause: HaltCause::MayHaveMoved
+    })));
     assert!(store.define(&loaded, &stored.encode()).await.unwrap());
 }
 
@@ -75,12 +74,12 @@ async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
             let empty = setup.memory().data.lock().clone();
             node.create("t", settings).await.unwrap();
             let backup = if lost_definition { empty } else { setup.memory().data.lock().clone() };
-            let last = node.draw("t", Want::Exactly(100)).await.unwrap()[99];
+            let last = node.draw("t", DrawRequest::Exactly(100)).await.unwrap()[99];
             pass_ms(1).await;
             *setup.memory().data.lock() = backup;
             assert_eq!(node.drain("t").await.code, Code::Unsafe);
             let fresh = setup.start().await;
-            let refusal = fresh.draw("t", Want::UpTo(1)).await.unwrap_err();
+            let refusal = fresh.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
             assert_eq!(fresh.registry.advance("t", last).await.unwrap_err().code, Code::Unsafe);
             let least = least_to_advance(&refusal);
             fresh.registry.advance("t", least).await.unwrap();
@@ -110,10 +109,10 @@ async fn a_dropped_tag_that_leaves_the_config_file_is_no_longer_awaited() {
     first.create("old", "").await.unwrap();
     first.registry.drop_tag("old").await.unwrap();
     first.create("new", "").await.unwrap();
-    setup.options.configured.tags.insert("old".into(), Spec::default());
+    setup.options.configured.tags.insert("old".into(), GivenSettings::default());
     let node = setup.start().await;
     assert_eq!(node.refusal("old").await, Code::Limit);
-    node.registry.reload(Configured::default()).unwrap().await;
+    node.registry.reload(DeclaredTags::default()).unwrap().await;
     assert_eq!(node.refusal("old").await, Code::NoTag);
 }
 
@@ -143,7 +142,7 @@ async fn an_outage_of_one_store_leaves_the_others_tags_alone() {
     assert!(setup.stage(1, "far").is_open() && setup.stage(1, "near").is_claim());
     node.set_fate(1, Fate::Fails);
     assert_eq!(node.refusal("far").await, Code::Loading);
-    node.draw("near", Want::Exactly(100_000)).await.unwrap();
+    node.draw("near", DrawRequest::Exactly(100_000)).await.unwrap();
     node.alter("near", "step 5").await.unwrap();
     assert_eq!(
         node.create("new", "").await.unwrap_err().code,
@@ -188,14 +187,14 @@ async fn a_striped_tag_moves_between_its_stores_and_keeps_rising() {
         node.set_fate(down, Fate::Fails);
         node.set_fate(1 - down, Fate::Works);
         pass_ms(3000).await;
-        let ids = node.draw("t", Want::Exactly(1000)).await.unwrap();
+        let ids = node.draw("t", DrawRequest::Exactly(1000)).await.unwrap();
         assert!(ids[0] > last && ids.is_sorted());
         last = ids[999];
         assert_eq!(last / BLOCK, block);
         assert_eq!(node.registry.advance("t", last).await.unwrap_err().code, Code::Loading);
     }
     for _ in 0..3 {
-        let ids = node.draw("t", Want::Consecutive(700_000)).await.unwrap();
+        let ids = node.draw("t", DrawRequest::Consecutive(700_000)).await.unwrap();
         assert_eq!((ids[699_999] - ids[0], ids[0] / BLOCK % 2), (699_999, 0));
     }
 }
@@ -237,7 +236,9 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
             let afresh = new.registry.set_if_new("t", 0).await;
             assert_ne!(afresh, Ok(true), "a retired tag is never new to the target");
         }
-        assert!(new.draw("t", Want::UpTo(1)).await.map_or(interrupted, |ids| ids[0] >= mark));
+        assert!(
+            new.draw("t", DrawRequest::UpTo(1)).await.map_or(interrupted, |ids| ids[0] >= mark)
+        );
         for stripe in [0, 0, 1] {
             migrate(source.store(0), target.store(stripe), None).await.unwrap();
         }

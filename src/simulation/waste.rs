@@ -11,7 +11,7 @@ use crate::engine::maintenance::skip_ahead;
 /// Draws at a steady rate, ten times a second.
 async fn steady(node: &Node, per_second: u64, seconds: u64) {
     for _ in 0..seconds * 10 {
-        node.draw("t", Want::Exactly(per_second / 10)).await.unwrap();
+        node.draw("t", DrawRequest::Exactly(per_second / 10)).await.unwrap();
         pass_ms(100).await;
     }
 }
@@ -45,7 +45,7 @@ async fn check_the_bound(seed: u64) -> usize {
         };
         for _ in 0..draws {
             let (count, now) = (random.u64(1..=most), Instant::now());
-            let ids = match node.draw("t", Want::Exactly(count)).await {
+            let ids = match node.draw("t", DrawRequest::Exactly(count)).await {
                 Err(refusal) if refusal.code == Code::Exhausted => return checked,
                 ids => ids.unwrap(),
             };
@@ -95,7 +95,7 @@ async fn a_node_holds_a_small_share_of_what_others_have_left() {
     let (node, other) = (setup.start().await, setup.start().await);
     node.create("t", "max 9999999").await.unwrap();
     steady(&node, 10_000, 3).await;
-    other.draw("t", Want::Exactly(9_000_000)).await.unwrap();
+    other.draw("t", DrawRequest::Exactly(9_000_000)).await.unwrap();
     let (before, held) = (setup.mark("t", Slot::Segment), node.report("t").reserve_ids);
     steady(&node, 10_000, held / 10_000 + 1).await;
     assert!(node.report("t").reserve_ids <= (10_000_000 - before) / 20, "{:?}", node.report("t"));
@@ -137,7 +137,7 @@ async fn only_the_last_segment_goes_back_and_other_nodes_go_on() {
         assert!(setup.mark("t", Slot::Segment) > ids[2]);
     }
     assert_eq!(setup.mark("t", Slot::Segment), ids[2] + 1);
-    let rest = second.draw("t", Want::Exactly(3000)).await.unwrap();
+    let rest = second.draw("t", DrawRequest::Exactly(3000)).await.unwrap();
     assert_eq!((rest[0], rest[2000]), (ids[1] + 1, ids[2] + 1));
 }
 
@@ -167,7 +167,7 @@ async fn giving_back_does_not_shorten_a_skip() {
         lost.create("t", "").await.unwrap();
         stopping.id("t").await;
         let replica = setup.snapshot();
-        let issued = lost.draw("t", Want::Exactly(SKIP - 1000)).await.unwrap();
+        let issued = lost.draw("t", DrawRequest::Exactly(SKIP - 1000)).await.unwrap();
         drop(lost);
         promote(&setup, replica, server);
         stopping.registry.routes().store(0).probe().await.unwrap();

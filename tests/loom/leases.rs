@@ -7,9 +7,9 @@ use loom::thread::{self, JoinHandle};
 
 use crate::clock::Clock;
 use crate::layout::{Fields, Layout};
-use crate::lease::{Lease, Now};
+use crate::lease::{ClockReading, Lease};
 use crate::model;
-use crate::settings::{Policy, Settings};
+use crate::settings::{RollbackPolicy, SnowflakeSettings};
 use crate::workers::Workers;
 
 const NOW_MS: u64 = 10;
@@ -29,11 +29,19 @@ impl Clock for Still {
     }
 }
 
-fn settings() -> Settings {
+fn settings() -> SnowflakeSettings {
     let layout = Layout::new(Fields::parse("time:20,worker:1,sequence:1").unwrap(), 0, 1);
-    let (workers, policy) = (Workers::all(&layout), Policy::Continue);
+    let (workers, policy) = (Workers::all(&layout), RollbackPolicy::Continue);
     let (reserve_for_ms, max_wait_ms, max_borrow_ms) = (100, 100, 100);
-    Settings { layout, workers, floor: 0, policy, reserve_for_ms, max_wait_ms, max_borrow_ms }
+    SnowflakeSettings {
+        layout,
+        workers,
+        floor: 0,
+        policy,
+        reserve_for_ms,
+        max_wait_ms,
+        max_borrow_ms,
+    }
 }
 
 fn lease_until(end_ms: u64) -> Arc<Lease> {
@@ -43,9 +51,9 @@ fn lease_until(end_ms: u64) -> Arc<Lease> {
 }
 
 /// The positions of exactly `count` IDs, or none.
-fn claim_with(lease: &Lease, count: u64, settings: &Settings) -> Vec<u64> {
+fn claim_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u64> {
     loop {
-        let now = Now { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
+        let now = ClockReading { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
         match lease.claim((count, count), now, &Still, settings) {
             Ok(Some(drawn)) => return drawn.ids.map(|id| (id >> 2 << 1) | (id & 1)).collect(),
             Ok(None) => {}
@@ -110,7 +118,7 @@ fn a_jump_to_a_new_floor_never_moves_claims_back() {
     model(4, || {
         let lease = lease_until(NOW_MS + 4);
         let reader = claim_elsewhere(&lease, 3);
-        let own = claim_with(&lease, 1, &Settings { floor: 22, ..settings() });
+        let own = claim_with(&lease, 1, &SnowflakeSettings { floor: 22, ..settings() });
         let all = sorted(&[own.clone(), reader.join().unwrap(), claim(&lease, 1)]);
         assert!(own[0] >= 22 && all.len() == 5 && all.is_sorted_by(|a, b| a < b), "{all:?}");
     });

@@ -12,7 +12,7 @@ mod atomic {
 mod clock;
 #[path = "../../src/engine/ids.rs"]
 mod ids;
-#[path = "../../src/engine/generator/snowflake/layout.rs"]
+#[path = "../../src/engine/definition/snowflake/layout.rs"]
 mod layout;
 #[path = "../../src/engine/generator/snowflake/lease.rs"]
 mod lease;
@@ -20,7 +20,7 @@ mod lease;
 mod refusal;
 #[path = "../../src/engine/generator/segment/ring.rs"]
 mod ring;
-#[path = "../../src/engine/generator/snowflake/settings.rs"]
+#[path = "../../src/engine/definition/snowflake/settings.rs"]
 mod settings;
 #[path = "../../src/engine/store/backend.rs"]
 mod store;
@@ -28,18 +28,19 @@ mod store;
 mod stripe;
 #[path = "../../src/engine/tag/trigger.rs"]
 mod trigger;
-#[path = "../../src/engine/generator/snowflake/workers.rs"]
+#[path = "../../src/engine/definition/snowflake/workers.rs"]
 mod workers;
 
 /// The paths that those files import from.
 mod engine {
     pub(crate) use crate::{clock, ids, refusal, store, stripe};
+    pub mod definition {
+        pub(crate) use crate::settings::*;
+    }
     pub mod generator {
         pub(crate) use crate::atomic;
     }
 }
-
-use layout::Layout;
 
 fn model(preemptions: usize, test: fn()) {
     let mut builder = loom::model::Builder::new();

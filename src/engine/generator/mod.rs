@@ -1,5 +1,9 @@
 //! The generators.
 
+mod any;
 pub mod atomic;
-pub mod segment;
-pub mod snowflake;
+mod segment;
+mod snowflake;
+
+pub use any::{Generator, WithSettings};
+pub use snowflake::{QueuePlace, StoreMarks};

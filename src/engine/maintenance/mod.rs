@@ -13,19 +13,19 @@ pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
 
 use crate::engine::clock::Clock;
+use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
-    self, ATTEMPTS, Access, FORMAT, Header, Loaded, Marks, Settings, Slot, Store,
+    self, ATTEMPTS, Access, FORMAT, Header, LoadedTag, Marks, Slot, Store, StoreSettings,
 };
-use crate::engine::tag::{Definition, Event, Stage, Stored};
 
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;
 
-pub async fn init(stores: Vec<Settings>, clock: Arc<dyn Clock>) -> Result<String> {
+pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<String> {
     let mut report = String::new();
     for settings in stores {
         let before = existing(settings.clone(), &clock)?.probe().await;
-        let settings = Settings { create: true, create_despite_doubt: true, ..settings };
+        let settings = StoreSettings { create: true, create_despite_doubt: true, ..settings };
         let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
         let (store, Header { id, stripe, .. }) = open(store).await?;
         let state = if before.is_ok() { "exists already" } else { "was created" };
@@ -58,8 +58,8 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<String> {
 }
 
 /// A store for a command that must not create it.
-pub fn existing(settings: Settings, clock: &Arc<dyn Clock>) -> Result<Store> {
-    let store = Store::new(Settings { create: false, ..settings }, clock.clone())?;
+pub fn existing(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store> {
+    let store = Store::new(StoreSettings { create: false, ..settings }, clock.clone())?;
     Ok(store.with_access(Access::Maintain))
 }
 
@@ -111,7 +111,7 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
             if loaded.mark(*slot) >= Some(*mark) {
                 return Ok(Some(()));
             }
-            let old = Stored::of(&loaded.record)?;
+            let old = StoredTag::of(&loaded.record)?;
             let mut checked = old.clone();
             checked.check_mark(&loaded)?;
             if checked.stage() != old.stage() {
@@ -125,8 +125,8 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
 }
 
 /// A bare row of Leaf's gets the definition that a node would give it.
-fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
-    let mut stored = Stored::of(&loaded.record)?;
+fn stored_or_adopted(loaded: &LoadedTag) -> Result<StoredTag> {
+    let mut stored = StoredTag::of(&loaded.record)?;
     if *stored.stage() == Stage::Absent {
         stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
         assert!(stored.apply(Event::Define));
@@ -135,6 +135,11 @@ fn stored_or_adopted(loaded: &Loaded) -> Result<Stored> {
 }
 
 /// Replaces `old`, the definition in `at`. `None` if another writer came first.
-async fn write(store: &Store, at: &Loaded, old: &Stored, new: &Stored) -> Result<Option<()>> {
+async fn write(
+    store: &Store,
+    at: &LoadedTag,
+    old: &StoredTag,
+    new: &StoredTag,
+) -> Result<Option<()>> {
     Ok((old == new || store.define(at, &new.encode()).await?).then_some(()))
 }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::engine::clock::{Clock, rfc3339};
+use crate::engine::definition::{Event, Halt, HaltCause, StoredTag, default_reserve_ms};
 use crate::engine::ids::MAX_ID;
 use crate::engine::store::sled::Salvage;
-use crate::engine::store::{Access, Header, Marks, Settings, Skips, Slot, Store};
+use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
-use crate::engine::tag::{Cause, Event, Halt, Stored, default_reserve_ms};
 
 /// How far a repair moves each tag.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ struct Leap {
 }
 
 pub async fn repair(
-    settings: Settings,
+    settings: StoreSettings,
     skip: Option<u64>,
     clock: Arc<dyn Clock>,
 ) -> Result<String> {
@@ -55,7 +55,7 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
     );
     let release = async |name: &str| {
         let loaded = store.load(name).await?;
-        let old = Stored::of(&loaded.record)?;
+        let old = StoredTag::of(&loaded.record)?;
         let mut new = old.clone();
         let released = new.apply(Event::Lose(lost.into()));
         Ok(write(&store, &loaded, &old, &new).await?.map(|()| released))
@@ -90,7 +90,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
     header.upgrade();
     header.add_repair(ids, forgot.then(|| leap.forgotten_until_ms()));
     for (name, record) in &mut salvage.contents.records {
-        let mut stored = Stored::of(record)?;
+        let mut stored = StoredTag::of(record)?;
         if stored.stage().is_claim() {
             continue;
         }
@@ -100,7 +100,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Strin
             stored.skipped = header.skips.since(before.since(stored.skipped));
         }
         if salvage.may_have_lost_retirements {
-            let halt = Halt { below: stored.definition.floor, cause: Cause::MayHaveMoved };
+            let halt = Halt { below: stored.definition.floor, cause: HaltCause::MayHaveMoved };
             stored.try_apply(Event::Halt(halt), "repaired")?;
         }
         record.definition = Some(stored.encode());
@@ -186,7 +186,7 @@ const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a ta
 impl Leap {
     /// The floor rises too: it covers the worker numbers whose marks are lost, and makes running
     /// nodes discard what they hold.
-    fn apply(self, stored: &mut Stored, marks: &mut Marks) -> Result<()> {
+    fn apply(self, stored: &mut StoredTag, marks: &mut Marks) -> Result<()> {
         let start = stored.skip_start(marks.get(&Slot::Segment).copied());
         let definition = &mut stored.definition;
         let floor = match definition.resolve(self.shared)?.snowflake() {

@@ -9,7 +9,7 @@ use super::backend::{DefinitionSwap, MarkSwap};
 use super::group::{Group, Item};
 use super::receipts::{LANES, lane_of};
 use super::tags::View;
-use super::{Error, Loaded, Receipt, Record, Result, Settings, Slot, Store};
+use super::{Error, LoadedTag, Receipt, Record, Result, Slot, Store, StoreSettings};
 
 pub(super) struct Groups {
     loads: Group<Load>,
@@ -22,7 +22,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &StoreSettings) -> Self {
         // Sled's thread commits all the calls that wait for it together, so none is held back.
         let local = settings.location.directory().map(|_| settings.location.concurrency());
         let (turns, patience) = (|shared| local.unwrap_or(shared), settings.patience());
@@ -79,11 +79,11 @@ impl Store {
         }
     }
 
-    pub(super) async fn swap_definition(&self, at: &Loaded, new: &str) -> Result<bool> {
+    pub(super) async fn swap_definition(&self, at: &LoadedTag, new: &str) -> Result<bool> {
         Ok(self.swap(&self.groups.definitions, at, Definition(new.into())).await?.is_some())
     }
 
-    pub(super) async fn swap_mark(&self, at: &Loaded, slot: Slot, new: u64) -> Result<bool> {
+    pub(super) async fn swap_mark(&self, at: &LoadedTag, slot: Slot, new: u64) -> Result<bool> {
         let old = at.mark(slot);
         let group = if old.is_some() { &self.groups.moves } else { &self.groups.first_marks };
         Ok(self.swap(group, at, Mark { slot, old, new }).await?.is_some())
@@ -91,7 +91,7 @@ impl Store {
 
     pub(super) async fn move_mark_with_receipt(
         &self,
-        at: &Loaded,
+        at: &LoadedTag,
         slot: Slot,
         old: u64,
         new: u64,
@@ -105,7 +105,7 @@ impl Store {
     async fn swap<C: Change>(
         &self,
         group: &Group<Swap<C>>,
-        at: &Loaded,
+        at: &LoadedTag,
         change: C,
     ) -> Result<Option<Option<Receipt>>> {
         self.opened()?;

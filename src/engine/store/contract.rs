@@ -17,7 +17,8 @@ use crate::testing::support::history::History;
 
 fn open(location: &str) -> Store {
     let location = Location::parse(location, Path::new("")).unwrap();
-    let settings = Settings { timeout: Duration::from_secs(30), ..Settings::new("test", location) };
+    let settings =
+        StoreSettings { timeout: Duration::from_secs(30), ..StoreSettings::new("test", location) };
     Store::new(settings, crate::engine::clock::TestClock::new()).unwrap()
 }
 
@@ -26,11 +27,11 @@ async fn define(store: &Store, tag: &str, definition: &str) {
 }
 
 /// The swap of one of this tag's marks, from where it was read.
-fn mark_swap(at: &Loaded, slot: Slot, new: u64) -> MarkSwap<'_> {
+fn mark_swap(at: &LoadedTag, slot: Slot, new: u64) -> MarkSwap<'_> {
     MarkSwap { tag: &at.tag, revision: at.record.revision, slot, old: at.mark(slot), new }
 }
 
-fn definition_swap<'a>(at: &'a Loaded, new: &'a str) -> DefinitionSwap<'a> {
+fn definition_swap<'a>(at: &'a LoadedTag, new: &'a str) -> DefinitionSwap<'a> {
     DefinitionSwap { tag: &at.tag, revision: at.record.revision, new }
 }
 

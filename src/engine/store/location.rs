@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 #[cfg(feature = "remote")]
 use super::remote::{Scheme, Url};
-use super::{Backend, Result, Settings, sled};
+use super::{Backend, Result, StoreSettings, sled};
 use crate::common::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl Location {
         if self.directory().is_some() { sled::GROUP } else { 8 }
     }
 
-    pub(super) fn backend(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
+    pub(super) fn backend(&self, settings: &StoreSettings) -> Result<Box<dyn Backend>> {
         match self {
             Self::Directory(path) => {
                 Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
-use super::{Backend, Error, Location, Record, Result, Settings, Slot, Store};
+use super::{Backend, Error, Location, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
 use crate::engine::stripe::Stripe;
 
@@ -107,10 +107,10 @@ impl Memory {
         .unwrap()
     }
 
-    pub fn settings(name: &str, shared: bool, stripe: Option<Stripe>) -> Settings {
+    pub fn settings(name: &str, shared: bool, stripe: Option<Stripe>) -> StoreSettings {
         let location =
             if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
-        Settings { stripe, ..Settings::new(name, location) }
+        StoreSettings { stripe, ..StoreSettings::new(name, location) }
     }
 
     async fn run<T>(&self, work: impl FnOnce(&mut Data, bool) -> T + Send + 'static) -> Result<T> {

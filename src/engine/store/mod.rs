@@ -40,8 +40,8 @@ use opening::{Opened, Opener};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use receipts::Receipts;
 pub use receipts::{Loss, Receipt};
-pub use settings::{DEFAULT_TIMEOUT, Settings};
-pub use tags::{Loaded, Reservation};
+pub use settings::{DEFAULT_TIMEOUT, StoreSettings};
+pub use tags::{LoadedTag, Reservation};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
@@ -61,7 +61,7 @@ pub const PAGE: usize = 10_000;
 const BULK_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Store {
-    pub settings: Settings,
+    pub settings: StoreSettings,
     pub latency_seconds: Histogram,
     pub failures: Counter,
     failed_listings: Counter,
@@ -81,13 +81,13 @@ pub struct Store {
 
 impl Store {
     /// Does no I/O: the first [`Store::probe`] opens the store.
-    pub fn new(settings: Settings, clock: Arc<dyn Clock>) -> Result<Self> {
+    pub fn new(settings: StoreSettings, clock: Arc<dyn Clock>) -> Result<Self> {
         let backend = settings.location.backend(&settings)?;
         Self::with_backend(settings, backend, clock)
     }
 
     pub fn with_backend(
-        settings: Settings,
+        settings: StoreSettings,
         backend: Box<dyn Backend>,
         clock: Arc<dyn Clock>,
     ) -> Result<Self> {
@@ -158,7 +158,7 @@ impl Store {
         self.opened.load().as_ref()?.clock_error(&*self.clock)
     }
 
-    /// As [`Loaded::now_ms`].
+    /// As [`LoadedTag::now_ms`].
     pub fn now_ms(&self) -> u64 {
         let opened = self.opened.load();
         opened.as_ref().map_or_else(|| self.clock.unix_ms(), |opened| opened.now_ms(&*self.clock))

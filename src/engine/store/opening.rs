@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::backend::Head;
-use super::{ATTEMPTS, Backend, Error, Header, Result, Settings};
+use super::{ATTEMPTS, Backend, Error, Header, Result, StoreSettings};
 use crate::engine::clock::{Clock, millis};
 use crate::engine::stripe::Stripe;
 
@@ -38,7 +38,7 @@ pub(super) struct Opened {
 
 pub(super) struct Opener<'a> {
     pub backend: &'a dyn Backend,
-    pub settings: &'a Settings,
+    pub settings: &'a StoreSettings,
     pub access: Access,
     pub clock: &'a dyn Clock,
 }
@@ -66,7 +66,7 @@ impl Opener<'_> {
     /// `known` is the header that this process saw last. On a new primary, this returns only once
     /// the header records the failover.
     pub async fn open(&self, known: Option<&Header>) -> Result<Opened> {
-        let Settings { name: store, location, failover_skip, .. } = self.settings;
+        let StoreSettings { name: store, location, failover_skip, .. } = self.settings;
         let mut created = false;
         for _ in 0..ATTEMPTS {
             let head = self.backend.head().await.map_err(|error| self.explain(error))?;

@@ -9,7 +9,7 @@ use crate::engine::stripe::Stripe;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct StoreSettings {
     pub name: String,
     pub location: Location,
     /// Whether an empty store may be initialised.
@@ -25,7 +25,7 @@ pub struct Settings {
     pub failover_skip: Option<u64>,
 }
 
-impl Settings {
+impl StoreSettings {
     /// The defaults of the config file.
     pub fn new(name: impl Into<String>, location: Location) -> Self {
         Self {

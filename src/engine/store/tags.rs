@@ -27,7 +27,7 @@ impl Reservation {
 }
 
 /// A tag as it was read, which is what a swap is made against.
-pub struct Loaded {
+pub struct LoadedTag {
     pub tag: String,
     pub record: Record,
     /// The time of reading. The store's clock overrules this node's if that is far off.
@@ -45,7 +45,7 @@ pub(super) struct View {
     pub resets: u64,
 }
 
-impl Loaded {
+impl LoadedTag {
     pub fn header(&self) -> &Header {
         &self.view.opened.header
     }
@@ -62,18 +62,18 @@ impl View {
 }
 
 impl Store {
-    pub async fn load(&self, tag: &str) -> Result<Loaded> {
+    pub async fn load(&self, tag: &str) -> Result<LoadedTag> {
         let (opened, resets) = (self.opened()?, self.receipts.resets());
         let record = self.load_record(tag).await?;
         let (now_ms, shared) = (opened.now_ms(&*self.clock), self.is_shared());
-        Ok(Loaded { tag: tag.into(), record, now_ms, shared, view: View { opened, resets } })
+        Ok(LoadedTag { tag: tag.into(), record, now_ms, shared, view: View { opened, resets } })
     }
 
     /// `None` if the tag must be read again, as when another writer came first. An error owns
     /// nothing, even if the mark did move.
     pub async fn reserve(
         &self,
-        at: &Loaded,
+        at: &LoadedTag,
         slot: Slot,
         range: Range<u64>,
     ) -> Result<Option<Reservation>> {
@@ -92,7 +92,7 @@ impl Store {
 
     /// Lowers a mark that stands at the end of this node's last reservation. On a shared store the
     /// receipt must still be whole: after a rewind, another node's may end at the same value.
-    pub async fn give_back(&self, at: &Loaded, slot: Slot, unused: Range<u64>) -> Result<()> {
+    pub async fn give_back(&self, at: &LoadedTag, slot: Slot, unused: Range<u64>) -> Result<()> {
         assert!(at.mark(slot) == Some(unused.end));
         match at.shared {
             true => self.move_mark_with_receipt(at, slot, unused.end, unused.start).await.map(drop),
@@ -101,7 +101,7 @@ impl Store {
     }
 
     /// `false` if another writer came first.
-    pub async fn move_mark(&self, at: &Loaded, slot: Slot, to: u64) -> Result<bool> {
+    pub async fn move_mark(&self, at: &LoadedTag, slot: Slot, to: u64) -> Result<bool> {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
         if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
             return Err(Error::Rejected(cause));
@@ -110,7 +110,7 @@ impl Store {
     }
 
     /// `false` if another writer came first.
-    pub async fn define(&self, at: &Loaded, definition: &str) -> Result<bool> {
+    pub async fn define(&self, at: &LoadedTag, definition: &str) -> Result<bool> {
         self.swap_definition(at, definition).await
     }
 }

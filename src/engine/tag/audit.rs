@@ -10,8 +10,10 @@ use futures_util::future::join_all;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep};
 
+use super::Tag;
+use super::registry::Registry;
 use super::sync::log_refusal;
-use super::{Registry, Tag, check_name};
+use crate::engine::definition::check_name;
 
 const CORRECTIONS: usize = 5;
 const GROUP: usize = 100;
@@ -22,7 +24,7 @@ const PAUSE_PER_WORK: u32 = 4;
 
 /// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
 /// records which of the `unmarked` tags have a mark, so that its deletion would be noticed.
-pub(super) async fn adopt(
+pub async fn adopt(
     registry: Arc<Registry>,
     index: usize,
     bare: Vec<String>,
@@ -46,7 +48,7 @@ pub(super) async fn adopt(
 /// A failover can lose commits. Looking now halts a tag, or writes a lost change again, long before
 /// its next refill would. The tags that this node has reserved from come first, and those whose
 /// reservation is known to be lost wait for no pause.
-pub(super) async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
+pub async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
     let (mut lost, mut reserved, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for tag in registry.all() {
         let memory = tag.control.lock().memories().iter().find(|it| it.store == index).copied();

@@ -4,10 +4,10 @@
 //! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
 use super::inspect::check_segment;
+use super::registry::Registry;
 use super::routes::{busy, store_refusal};
-use super::stage::{Event, Stage};
 use super::survey::{Found, Place};
-use super::{Circumstances, Definition, Kind, Registry, Stored};
+use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
 
@@ -32,7 +32,7 @@ struct Change {
 
 impl Change {
     /// What one store should hold afterwards.
-    fn applied(&self, place: &Place, store: &Store) -> Result<Stored, Refusal> {
+    fn applied(&self, place: &Place, store: &Store) -> Result<StoredTag, Refusal> {
         let Place { loaded, corrected, .. } = place;
         let mut stored = corrected.clone()?;
         if self.creates && stored.stage().is_claim() {
@@ -65,13 +65,13 @@ impl Registry {
     pub(super) async fn change(
         &self,
         name: &str,
-        edit: impl Fn(&Found, Circumstances<'_>) -> Result<Edit, Refusal>,
+        edit: impl Fn(&Found, ChangeContext<'_>) -> Result<Edit, Refusal>,
     ) -> Result<bool, Refusal> {
         let configured = self.configured.load_full();
         for _ in 0..ATTEMPTS {
             let found = self.survey(name).await?;
             let old_floor = found.definition.as_ref().map_or(1, |old| old.floor);
-            let at = self.circumstances(name, &configured.keys);
+            let at = self.change_context(name, &configured.keys);
             let (raised, event, mut new) = match edit(&found, at)? {
                 Edit::Nothing => return Ok(false),
                 Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
@@ -154,7 +154,7 @@ impl Registry {
     async fn spread(&self, name: &str, index: usize, change: &Change) -> Result<(), Refusal> {
         let (store, new) = (self.routes().store(index), &change.new);
         let failed = |error| store_refusal(store, &error);
-        let counts = new.resolve(false)?.kind() == Kind::Segment;
+        let counts = new.resolve(false)?.kind() == TagKind::Segment;
         for _ in 0..ATTEMPTS {
             let place = Place::new(index, store.load(name).await.map_err(failed)?)?;
             let (stored, loaded) = (&place.stored, &place.loaded);

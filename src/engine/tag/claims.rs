@@ -10,11 +10,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use smallvec::SmallVec;
 
-use super::routes::{busy, store_refusal};
-use super::stage::{Event, Stage, StoreId, claimed};
+use super::registry::Registry;
+use super::routes::{Routes, busy, store_refusal};
 use super::survey::{Found, Place};
 use super::sync::log_refusal;
-use super::{Definition, Registry, Routes, Stored};
+use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, claimed};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::ATTEMPTS;
 
@@ -179,7 +179,8 @@ impl Registry {
             }
             let found = self.survey(name).await?;
             let mut stored = found.places.iter().map(|place| &place.stored);
-            let Some(Stored { definition, .. }) = stored.find(|tag| tag.stage().is_open()) else {
+            let Some(StoredTag { definition, .. }) = stored.find(|tag| tag.stage().is_open())
+            else {
                 return found.unreachable.map_or(Ok(()), Err);
             };
             if self.claim(&found, definition).await? {

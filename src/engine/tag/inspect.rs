@@ -3,19 +3,20 @@
 
 use tracing::error;
 
+use super::Tag;
 use super::control::Memory;
 use super::routes::store_refusal;
-use super::settings::Settings;
-use super::stage::{Cause, Event, Halt, Stage, StoreId};
 use super::wait::shutting_down;
-use super::{Stored, Tag, skip};
+use crate::engine::definition::{
+    Event, Halt, HaltCause, Stage, StoreId, StoredTag, TagSettings, moves_at_failover,
+};
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::store::{Error, Loaded, Loss, Store};
+use crate::engine::store::{self, LoadedTag, Loss, Store};
 
 impl Tag {
     /// Reads the tag from one store, and refuses it unless it is safe to reserve there. `None` if
     /// the store needed a correction, and must be read again.
-    pub(super) async fn inspect(&self, index: usize) -> Result<Option<Loaded>, Refusal> {
+    pub(super) async fn inspect(&self, index: usize) -> Result<Option<LoadedTag>, Refusal> {
         let store = self.shared.routes.store(index);
         let registry = self.shared.registry.upgrade().ok_or_else(shutting_down)?;
         let failed = |error| store_refusal(store, &error);
@@ -23,7 +24,7 @@ impl Tag {
         let (memory, asked) = (*self.control.lock().memory(index), registry.next_reading());
         let loaded = store.load(&self.name).await.map_err(failed)?;
         self.drop_unsafe_reserve();
-        let stored = Stored::of(&loaded.record)?;
+        let stored = StoredTag::of(&loaded.record)?;
         registry.learn(&self.name, index, asked, &stored)?;
         check_segment(&self.state().settings, &loaded, store)?;
         let corrected = self.correction(&stored, &loaded, memory, store)?;
@@ -46,11 +47,11 @@ impl Tag {
     /// the store has lost something that they don't cover.
     pub(super) fn correction(
         &self,
-        stored: &Stored,
-        loaded: &Loaded,
+        stored: &StoredTag,
+        loaded: &LoadedTag,
         memory: Memory,
         store: &Store,
-    ) -> Result<Stored, Refusal> {
+    ) -> Result<StoredTag, Refusal> {
         // Giving IDs back lowers a mark, and that would look like a rewind.
         if self.is_closing() {
             return Err(shutting_down());
@@ -84,7 +85,7 @@ impl Tag {
         });
         // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
         let skipped = header.skips.failovers > memory.failovers
-            && skip::moves_at_failover(&state.settings, state.definition.floor, header)
+            && moves_at_failover(&state.settings, state.definition.floor, header)
             && (skips_taken != header.skips || found.floor >= state.definition.floor);
         let lost_change = found.version < memory.version && !skipped;
         let forgotten = absent && memory.version == 0 && header.forgot_until_ms.is_some();
@@ -99,7 +100,7 @@ impl Tag {
             let windows = state.settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = reserved.max(windows).max(state.definition.floor);
             corrected
-                .try_apply(Event::Halt(Halt { below, cause: Cause::Rewound }), store.name())?;
+                .try_apply(Event::Halt(Halt { below, cause: HaltCause::Rewound }), store.name())?;
         }
         Ok(corrected)
     }
@@ -127,10 +128,14 @@ impl Tag {
 }
 
 /// Refuses a segment tag whose mark the store can't keep.
-pub fn check_segment(settings: &Settings, loaded: &Loaded, store: &Store) -> Result<(), Refusal> {
+pub fn check_segment(
+    settings: &TagSettings,
+    loaded: &LoadedTag,
+    store: &Store,
+) -> Result<(), Refusal> {
     match &loaded.record.no_segment {
         Some(cause) if settings.snowflake().is_none() => {
-            Err(store_refusal(store, &Error::Rejected(cause.clone())))
+            Err(store_refusal(store, &store::Error::Rejected(cause.clone())))
         }
         _ => Ok(()),
     }

@@ -13,9 +13,11 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::Tag;
 use super::control::Memory;
+use super::registry::{DeclaredTags, Registry};
 use super::sync::{Watcher, log_refusal};
-use super::{Configured, Definition, Registry, Stage, Stored, Tag};
+use crate::engine::definition::{Definition, Stage, StoredTag};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{self, ATTEMPTS, Slot, Store};
 
@@ -72,7 +74,7 @@ impl Registry {
     /// Nothing changes if this fails. Otherwise the returned task writes the settings to the stores.
     pub fn reload(
         self: &Arc<Self>,
-        configured: Configured,
+        configured: DeclaredTags,
     ) -> Result<impl Future<Output = ()> + use<>> {
         self.check(&configured)?;
         let names: Vec<_> = configured.tags.keys().cloned().collect();
@@ -115,9 +117,9 @@ impl Registry {
     }
 
     /// Whether the file's tags and keys agree with what is known of the stores.
-    fn check(&self, configured: &Configured) -> Result<(), Refusal> {
+    fn check(&self, configured: &DeclaredTags) -> Result<(), Refusal> {
         for (name, file) in &configured.tags {
-            let at = self.circumstances(name, &configured.keys);
+            let at = self.change_context(name, &configured.keys);
             let known = self.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
             let new = match &known {
                 // Settling the tag reports a `max` that is too low, and goes on without it.
@@ -208,7 +210,7 @@ impl Tag {
         };
         for _ in 0..ATTEMPTS {
             let loaded = store.load(&self.name).await?;
-            let Ok(mut stored) = Stored::of(&loaded.record) else { break };
+            let Ok(mut stored) = StoredTag::of(&loaded.record) else { break };
             // A window's skip is counted from its mark, so one that is owed must not start lower.
             let mut caught_up = stored.clone();
             let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()

@@ -1,14 +1,12 @@
 //! Named sources of IDs: their definitions, their generators, and the registry that finds them.
 //!
 //! A [`Tag`] lives until long after it is dropped. A change of its definition replaces only its
-//! [`State`], so the generator, and with it the order of IDs, carries on.
+//! [`TagState`], so the generator, and with it the order of IDs, carries on.
 
 mod audit;
 mod change;
 mod claims;
 mod control;
-mod definition;
-mod generator;
 mod index;
 mod inspect;
 mod lifecycle;
@@ -17,12 +15,7 @@ mod refill;
 mod registry;
 mod report;
 mod routes;
-mod settings;
-mod skip;
-mod spec;
-mod stage;
 mod state;
-mod stored;
 mod survey;
 mod sync;
 mod trigger;
@@ -35,30 +28,27 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-pub use definition::{Circumstances, Definition, Keys};
-use generator::Generator;
+use control::Control;
+use index::Named;
 pub use inspect::check_segment;
 use parking_lot::Mutex;
-pub use registry::{Configured, Options, Registry};
-pub use report::Report;
+pub use registry::{DeclaredTags, EngineSettings, Registry};
+use report::Review;
+pub use report::TagReport;
 pub use routes::{MAX_STORES, Routes, StoreSet};
-pub use settings::{Kind, default_reserve_ms};
 use smol_str::SmolStr;
-#[cfg(test)]
-pub use spec::SETTINGS;
-pub use spec::{Spec, check_name};
-pub use stage::{Cause, Event, Halt, Stage, StoreId};
-pub use state::State;
-pub use stored::Stored;
+pub use state::TagState;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
+use trigger::Trigger;
 
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
-use crate::engine::ids::{Ids, Stall, Want};
+use crate::engine::generator::Generator;
+use crate::engine::ids::{DrawRequest, Ids, Stall};
 
 /// What all the tags of a node share.
-struct Shared {
+pub struct Shared {
     /// A refill passes on the definitions that it reads.
     registry: Weak<Registry>,
     routes: Routes,
@@ -74,27 +64,27 @@ struct Shared {
 #[repr(C)]
 pub struct Tag {
     pub name: SmolStr,
-    /// [`State::plain_limit`], or 0 while the state is being replaced.
+    /// [`TagState::plain_limit`], or 0 while the state is being replaced.
     plain_limit: AtomicU64,
     issued: Counter,
     generator: Generator,
     route: StoreSet,
-    state: ArcSwap<State>,
+    state: ArcSwap<TagState>,
     waits: Counter,
-    trigger: trigger::Trigger,
+    trigger: Trigger,
     /// A sweep of the registry has found it dropped, and it has not changed since.
     seen_dropped: AtomicBool,
     /// Fires after each round of the refill, and after each change of state.
     progress: Notify,
     /// Never touched by a request that finds IDs in memory.
-    control: Mutex<control::Control>,
+    control: Mutex<Control>,
     /// `None` until its first refill.
-    review: Mutex<Option<Box<report::Review>>>,
+    review: Mutex<Option<Box<Review>>>,
     shared: Arc<Shared>,
 }
 
 impl Tag {
-    fn new(name: &str, state: Arc<State>, shared: &Arc<Shared>) -> Self {
+    fn new(name: &str, state: Arc<TagState>, shared: &Arc<Shared>) -> Self {
         let name = SmolStr::new(name);
         let generator = Generator::new(&name, &state.settings, &shared.clock);
         generator.with(&state.settings).configure();
@@ -106,7 +96,7 @@ impl Tag {
             generator,
             issued: Counter::default(),
             waits: Counter::default(),
-            trigger: trigger::Trigger::default(),
+            trigger: Trigger::default(),
             seen_dropped: false.into(),
             progress: Notify::new(),
             control: Mutex::default(),
@@ -116,7 +106,7 @@ impl Tag {
     }
 
     #[inline]
-    pub fn state(&self) -> Guard<Arc<State>> {
+    pub fn state(&self) -> Guard<Arc<TagState>> {
         self.state.load()
     }
 
@@ -126,7 +116,7 @@ impl Tag {
 
     /// Whether requests are waiting for ticks.
     pub fn is_crowded(&self) -> bool {
-        self.generator.line().is_some_and(|line| line.bars(0))
+        self.generator.tick_queue().is_some_and(|line| line.bars(0))
     }
 
     /// From 1 to `most` IDs of a plain counter, without loading its state. `None` says nothing but
@@ -142,18 +132,22 @@ impl Tag {
 
     /// No lock, no allocation, no waiting. After any stall, call [`Tag::draw`].
     #[inline]
-    pub fn try_draw(self: &Arc<Self>, state: &State, want: Want) -> Result<Ids, Stall> {
-        if self.generator.line().is_some_and(|line| line.bars(want.least())) {
+    pub fn try_draw(
+        self: &Arc<Self>,
+        state: &TagState,
+        request: DrawRequest,
+    ) -> Result<Ids, Stall> {
+        if self.generator.tick_queue().is_some_and(|line| line.bars(request.least())) {
             return Err(Stall::Ticks(Duration::ZERO));
         }
-        self.claim(state, want)
+        self.claim(state, request)
     }
 
     /// For a request that has waited its turn, or needn't.
     #[inline]
-    fn claim(self: &Arc<Self>, state: &State, want: Want) -> Result<Ids, Stall> {
+    fn claim(self: &Arc<Self>, state: &TagState, request: DrawRequest) -> Result<Ids, Stall> {
         state.check_open().map_err(Stall::Refused)?;
-        let drawn = self.generator.with(&state.settings).draw(want)?;
+        let drawn = self.generator.with(&state.settings).draw(request)?;
         self.note_draw(drawn.ids.remaining(), drawn.low);
         Ok(drawn.ids)
     }
@@ -171,7 +165,7 @@ impl Tag {
     }
 
     /// Only one thread at a time may call this.
-    fn set_state(&self, state: Arc<State>) {
+    fn set_state(&self, state: Arc<TagState>) {
         let plain_limit = state.plain_limit();
         // Whoever sees the new state finds the old limit gone: storing the state publishes this.
         self.plain_limit.store(0, Relaxed);
@@ -189,7 +183,7 @@ impl Tag {
     }
 }
 
-impl index::Named for Tag {
+impl Named for Tag {
     #[inline]
     fn name(&self) -> &str {
         &self.name

@@ -5,13 +5,17 @@ use std::sync::Arc;
 use tokio::time::timeout;
 use tracing::error;
 
+use super::Tag;
 use super::change::Edit;
-use super::generator::Bound;
-use super::stage::{Stage, dropped};
+use super::registry::Registry;
 use super::survey::{Found, Place};
 use super::wait::{STORE_WAIT, slow_store};
-use super::{Circumstances, Definition, Kind, Registry, Spec, Tag, skip};
 use crate::common::pattern::any_matches;
+use crate::engine::definition::{
+    ChangeContext, Definition, GivenSettings, Stage, TagKind, dropped, first_floor,
+    first_floor_beside, floor_after_change, may_be_forgotten,
+};
+use crate::engine::generator::WithSettings;
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{Marks, Slot};
 use crate::engine::stripe::Stripe;
@@ -39,12 +43,12 @@ impl Registry {
         self.look_up(name, create).await?.ok_or_else(unknown)
     }
 
-    pub async fn create(&self, name: &str, given: &Spec) -> Result<(), Refusal> {
+    pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Refusal> {
         // Only an admin's own word counts as a start; the file's is as old as the file.
         let start = Start { floor: 0, vouched: given.has("start") };
         let given =
             &self.configured.load().tags.get(name).map_or(given.clone(), |file| file.with(given));
-        let edit = |found: &Found, at: Circumstances<'_>| {
+        let edit = |found: &Found, at: ChangeContext<'_>| {
             let Some(existing) = found.live() else {
                 return self.new_definition(found, given, start, at);
             };
@@ -61,9 +65,9 @@ impl Registry {
         self.change(name, edit).await.map(drop)
     }
 
-    pub async fn alter(&self, name: &str, changes: &Spec) -> Result<(), Refusal> {
+    pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Refusal> {
         self.open(name).await?;
-        let edit = |found: &Found, at: Circumstances<'_>| {
+        let edit = |found: &Found, at: ChangeContext<'_>| {
             let old = found.existing()?;
             let new = old.altered(changes, at)?;
             let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
@@ -99,7 +103,7 @@ impl Registry {
             return Err(Code::Err.because("the config file defines it; remove it there first"));
         }
         self.open(name).await?;
-        let edit = |found: &Found, _: Circumstances<'_>| {
+        let edit = |found: &Found, _: ChangeContext<'_>| {
             Ok(Edit::Write(Definition { dropped: true, ..found.existing()?.clone() }))
         };
         self.change(name, edit).await.map(drop)
@@ -121,7 +125,7 @@ impl Registry {
             }
         }
         let file = self.configured.load().tags.get(name).cloned().unwrap_or_default();
-        let edit = |found: &Found, at: Circumstances<'_>| match found.live() {
+        let edit = |found: &Found, at: ChangeContext<'_>| match found.live() {
             Some(existing) => existing.advanced(value, at).map(Edit::Raise),
             None => {
                 self.new_definition(found, &file, Start { floor: value + 1, vouched: true }, at)
@@ -135,13 +139,13 @@ impl Registry {
         if let Some(tag) = self.find(name).await? {
             return if tag.is_dropped() { Err(dropped()) } else { Ok(false) };
         }
-        let edit = |found: &Found, at: Circumstances<'_>| {
+        let edit = |found: &Found, at: ChangeContext<'_>| {
             if found.definition.is_some() || found.segment_mark().is_some() {
                 return Ok(Edit::Nothing);
             }
             // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
             let start = Start { floor: value + 1, vouched: false };
-            self.new_definition(found, &Spec::default(), start, at)
+            self.new_definition(found, &GivenSettings::default(), start, at)
         };
         self.change(name, edit).await
     }
@@ -149,7 +153,7 @@ impl Registry {
     /// Writes the config file's settings for one tag to the store.
     pub(super) async fn settle(&self, name: &str) -> Result<(), Refusal> {
         if let Some(file) = self.configured.load_full().tags.get(name) {
-            let edit = |found: &Found, at: Circumstances<'_>| {
+            let edit = |found: &Found, at: ChangeContext<'_>| {
                 let Some(old) = found.live() else {
                     // This refusal answers draws, and those never get `ERR`.
                     Definition::draft(file, found.definition.as_ref(), 0, at)?
@@ -185,9 +189,9 @@ impl Registry {
         }
         let unsettled = self.is_unsettled(name);
         // A mark without a definition is a row that Leaf or a person made, and is served as it is.
-        let edit = |found: &Found, at: Circumstances<'_>| match found.definition {
+        let edit = |found: &Found, at: ChangeContext<'_>| match found.definition {
             None if create || found.has_row() => {
-                self.new_definition(found, &Spec::default(), Start::default(), at)
+                self.new_definition(found, &GivenSettings::default(), Start::default(), at)
             }
             _ => Ok(Edit::Nothing),
         };
@@ -205,9 +209,9 @@ impl Registry {
     fn new_definition(
         &self,
         found: &Found,
-        given: &Spec,
+        given: &GivenSettings,
         start: Start,
-        at: Circumstances<'_>,
+        at: ChangeContext<'_>,
     ) -> Result<Edit, Refusal> {
         let mark = found.segment_mark();
         let floor = start.floor.max(mark.unwrap_or(0));
@@ -218,12 +222,12 @@ impl Registry {
         let settings = new.resolve(at.shared)?;
         let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
         if is_orphan && !start.vouched {
-            return Err(skip::may_be_forgotten("the store that it lived in is lost"));
+            return Err(may_be_forgotten("the store that it lived in is lost"));
         }
         if mark.is_some() && !is_orphan {
             let striped =
                 found.places.iter().any(|place| place.loaded.header().stripe != Stripe::WHOLE);
-            if striped || settings.kind() != Kind::Segment {
+            if striped || settings.kind() != TagKind::Segment {
                 return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
             }
             return Ok(Edit::Write(new));
@@ -237,15 +241,11 @@ impl Registry {
         }
         // The stores' skips add up, so that one more in any of them moves the floor.
         for place in found.others.iter().filter(|_| !start.vouched) {
-            new.floor = new.floor.max(skip::first_floor_beside(
-                &settings,
-                new.floor,
-                place.loaded.header(),
-            ));
+            new.floor =
+                new.floor.max(first_floor_beside(&settings, new.floor, place.loaded.header()));
         }
         for header in found.homes() {
-            new.floor =
-                new.floor.max(skip::first_floor(&settings, new.floor, start.vouched, header)?);
+            new.floor = new.floor.max(first_floor(&settings, new.floor, start.vouched, header)?);
         }
         Ok(Edit::Write(new))
     }
@@ -254,7 +254,7 @@ impl Registry {
     fn issued_above_max(&self, name: &str, found: &Found, new: &Definition) -> Option<u64> {
         let (tag, max) = (self.get(name.as_bytes())?, new.resolve(false).ok()?.max_id());
         let state = tag.state();
-        let Bound::Segment(generator, old) = tag.generator.with(&state.settings) else {
+        let WithSettings::Segment(generator, old) = tag.generator.with(&state.settings) else {
             return None;
         };
         // All below a mark may have been issued, but for what this node holds right at its end.
@@ -276,13 +276,13 @@ struct Start {
 
 impl Found {
     /// Nodes make the config file's changes by themselves, and so again after a store has lost one.
-    fn past_lost_change(&self, mut edit: Edit, at: Circumstances<'_>) -> Result<Edit, Refusal> {
+    fn past_lost_change(&self, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Refusal> {
         if let (Some(old), Edit::Write(new)) = (&self.definition, &mut edit) {
             let start = |place: &Place| place.stored.skip_start(place.loaded.mark(Slot::Segment));
             let position = self.places.iter().map(start).fold(old.floor, u64::max);
             let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
             let add_skips = |floor: u64, place: &Place| {
-                floor.max(skip::floor_after_change(&before, &after, position, floor, &place.loaded))
+                floor.max(floor_after_change(&before, &after, position, floor, &place.loaded))
             };
             new.floor = new.floor.max(self.places.iter().fold(0, add_skips));
         }

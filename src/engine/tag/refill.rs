@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::Tag;
 use super::control::Reserved;
 use super::routes::{busy, store_refusal};
-use crate::engine::generator::snowflake::Source;
+use crate::engine::generator::StoreMarks;
 use crate::engine::ids::Demand;
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{ATTEMPTS, Slot, Store};
@@ -155,7 +155,8 @@ impl Tag {
             self.shared.routes.check_stripe(self.route, index)?;
             self.check_clock(store)?;
             let stripe = loaded.header().stripe;
-            let source = Source { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
+            let source =
+                StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.generator.with(&self.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
             // The definition records that the mark has reached a new floor before any ID above it is

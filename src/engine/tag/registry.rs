@@ -10,11 +10,15 @@ use tracing::error;
 
 use super::claims::{Trace, Traces};
 use super::index::{Index, Table};
-use super::{Circumstances, Definition, Keys, Routes, Shared, Spec, Stage, State, Stored, Tag};
+use super::routes::Routes;
+use super::state::TagState;
+use super::{Shared, Tag};
 use crate::common::counter::Counter;
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
-use crate::engine::generator::snowflake::Node;
+use crate::engine::definition::{
+    ChangeContext, Definition, GivenSettings, Keys, Stage, StoredTag, WorkerPin,
+};
 use crate::engine::refusal::{Code, Refusal};
 
 /// Dropped tags are swept from memory after this many drops, or with many tags, after one drop for
@@ -27,17 +31,17 @@ const COMMON_STATES: usize = 16;
 
 /// What a reload can change.
 #[derive(Clone, Default)]
-pub struct Configured {
-    pub tags: BTreeMap<String, Spec>,
+pub struct DeclaredTags {
+    pub tags: BTreeMap<String, GivenSettings>,
     pub keys: Keys,
     /// The names that first use may create. `None` is all on sled, and none on a shared store.
     pub auto_create: Option<Vec<Pattern>>,
 }
 
 #[derive(Clone)]
-pub struct Options {
-    pub configured: Configured,
-    pub node: Node,
+pub struct EngineSettings {
+    pub configured: DeclaredTags,
+    pub node: WorkerPin,
     pub max_tags: u64,
 }
 
@@ -46,8 +50,8 @@ pub struct Registry {
     index: Index<Tag>,
     /// Held while a tag is added, or any tag's state is replaced.
     book: Mutex<Book>,
-    pub(super) configured: ArcSwap<Configured>,
-    pub(super) node: Node,
+    pub(super) configured: ArcSwap<DeclaredTags>,
+    pub(super) node: WorkerPin,
     pub(super) max_tags: u64,
     live: Counter,
     readings: Counter,
@@ -66,13 +70,13 @@ struct Book {
     drops_since_sweep: u64,
     /// The latest states that nothing but a definition and the kind of store went into. Where tags
     /// are many, most are alike.
-    common: VecDeque<(bool, Arc<State>)>,
+    common: VecDeque<(bool, Arc<TagState>)>,
 }
 
 impl Registry {
     /// Does no I/O until [`Registry::start`].
-    pub fn new(routes: Routes, options: Options, clock: Arc<dyn Clock>) -> Arc<Self> {
-        let Options { configured, node, max_tags } = options;
+    pub fn new(routes: Routes, options: EngineSettings, clock: Arc<dyn Clock>) -> Arc<Self> {
+        let EngineSettings { configured, node, max_tags } = options;
         let unsettled = configured.tags.keys().cloned().collect();
         Arc::new_cyclic(|registry| {
             let (retry_now, closing, refills) = Default::default();
@@ -130,9 +134,9 @@ impl Registry {
         self.configured.load().tags.contains_key(name)
     }
 
-    pub(super) fn circumstances<'a>(&self, name: &str, keys: &'a Keys) -> Circumstances<'a> {
+    pub(super) fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
         let shared = self.routes().is_shared(self.routes().route(name));
-        Circumstances { now_ms: self.shared.clock.unix_ms(), keys, shared }
+        ChangeContext { now_ms: self.shared.clock.unix_ms(), keys, shared }
     }
 
     /// Numbers a read of a store, before it begins.
@@ -147,7 +151,7 @@ impl Registry {
         name: &str,
         index: usize,
         asked: u64,
-        stored: &Stored,
+        stored: &StoredTag,
     ) -> Result<Option<Arc<Tag>>, Refusal> {
         let (routed, stage) = (self.routes().route(name).contains(index), stored.stage());
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
@@ -322,19 +326,19 @@ impl Registry {
         book: &mut Book,
         name: &str,
         definition: Definition,
-    ) -> Result<Arc<State>, Refusal> {
+    ) -> Result<Arc<TagState>, Refusal> {
         let shared = self.routes().is_shared(self.routes().route(name));
         let (unsettled, obstacle) =
             (book.unsettled.contains(name), self.obstacle_in(book, name, Some(&definition)));
         let is_common = !unsettled && obstacle.is_none();
-        let is_same = |(its, state): &&(bool, Arc<State>)| {
+        let is_same = |(its, state): &&(bool, Arc<TagState>)| {
             is_common && *its == shared && state.definition == definition
         };
         if let Some((_, state)) = book.common.iter().find(is_same) {
             return Ok(state.clone());
         }
         let mut state =
-            State::new(name, definition, shared, self.node, &self.configured.load().keys)?;
+            TagState::new(name, definition, shared, self.node, &self.configured.load().keys)?;
         (state.unsettled, state.obstacle) = (unsettled, obstacle.map(Into::into));
         let state = Arc::new(state);
         // The tag's name goes into its tokens.
@@ -374,7 +378,7 @@ mod tests {
     use futures_util::FutureExt;
     use tokio::runtime::Handle;
 
-    use crate::engine::ids::Want;
+    use crate::engine::ids::DrawRequest;
     use crate::simulation::Setup;
 
     #[tokio::test(start_paused = true)]
@@ -383,7 +387,7 @@ mod tests {
         for (name, settings) in [("count", ""), ("time", "kind snowflake")] {
             node.create(name, settings).await.unwrap();
             let registry = &node.registry;
-            let draw = async || registry.open(name).await?.draw(Want::UpTo(1)).await;
+            let draw = async || registry.open(name).await?.draw(DrawRequest::UpTo(1)).await;
             let first = draw().await.unwrap().last().unwrap();
             let (tag, runtime) = (&registry.get(name.as_bytes()).unwrap(), Handle::current());
             let (sender, receiver) = mpsc::channel();

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::generator::Bound;
+use super::Tag;
+use super::registry::Registry;
 use super::wait::STORE_WAIT;
-use super::{Kind, Registry, Tag, skip};
 use crate::common::counter::Rate;
 use crate::engine::clock::format_duration;
+use crate::engine::definition::{TagKind, is_left_out};
+use crate::engine::generator::WithSettings;
 use crate::engine::refusal::Refusal;
 use crate::engine::store::Slot;
 
@@ -23,9 +25,9 @@ const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's r
                          could repeat its IDs; give it a failover_skip of its own";
 
 #[derive(Debug)]
-pub struct Report {
+pub struct TagReport {
     pub name: SmolStr,
-    pub kind: Kind,
+    pub kind: TagKind,
     pub issued: u64,
     /// Requests that found no ID ready.
     pub waits: u64,
@@ -97,12 +99,12 @@ impl Tag {
         }
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> TagReport {
         let (state, issued, clock) = (self.state(), self.issued.get(), &self.shared.clock);
         let rate = self.review.lock().as_ref().map(|review| review.rate);
         let rate = rate.map_or(0.0, |rate| rate.sample(issued, clock.monotonic()).per_second);
         let control = self.control.lock();
-        let mut report = Report {
+        let mut report = TagReport {
             name: self.name.clone(),
             kind: state.settings.kind(),
             issued,
@@ -122,13 +124,13 @@ impl Tag {
         };
         drop(control);
         match self.generator.with(&state.settings) {
-            Bound::Segment(generator, settings) => {
+            WithSettings::Segment(generator, settings) => {
                 let lasts = |ids: u64| (rate >= 1e-6).then(|| ids as f64 / rate);
                 report.position = generator.position(settings);
                 let position = report.position;
                 report.unskipped = self.route.iter().any(|index| {
                     let store = self.shared.routes.store(index);
-                    store.header_says(|header| skip::is_left_out(&state.settings, position, header))
+                    store.header_says(|header| is_left_out(&state.settings, position, header))
                 });
                 report.reserve_ids = generator.held(settings);
                 report.reserve_seconds = lasts(report.reserve_ids);
@@ -138,7 +140,7 @@ impl Tag {
                     - left as f64
                         / (settings.max + 1).saturating_sub(state.settings.start).max(1) as f64;
             }
-            Bound::Snowflake(generator, settings) => {
+            WithSettings::Snowflake(generator, settings) => {
                 let layout = &settings.layout;
                 if let Some(window) = generator.window(settings) {
                     (report.worker, report.drift_ms) = (Some(window.worker), window.drift_ms);
@@ -173,10 +175,10 @@ impl Tag {
     }
 }
 
-impl Report {
+impl TagReport {
     /// Early enough to widen a column or plan a new layout.
     pub fn end_warning(&self) -> Option<String> {
-        let soon_days = if self.kind == Kind::Snowflake { 365.0 } else { 30.0 };
+        let soon_days = if self.kind == TagKind::Snowflake { 365.0 } else { 30.0 };
         let soon = self.life_seconds.filter(|life| *life < soon_days * DAY_SECONDS);
         (self.used >= 0.75 || soon.is_some()).then(|| {
             let life =

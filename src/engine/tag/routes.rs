@@ -1,7 +1,7 @@
 //! Which stores hold which tags.
 
-use super::stage::StoreId;
 use crate::common::pattern::{Pattern, any_matches};
+use crate::engine::definition::StoreId;
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{self, Store};
 use crate::engine::stripe::Stripe;

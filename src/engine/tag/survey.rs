@@ -4,11 +4,11 @@ use futures_util::future::join_all;
 
 use super::claims::Trace;
 use super::inspect::not_migrated;
+use super::registry::Registry;
 use super::routes::store_refusal;
-use super::stage::Stage;
-use super::{Definition, Registry, Stored};
+use crate::engine::definition::{Definition, Stage, StoredTag};
 use crate::engine::refusal::Refusal;
-use crate::engine::store::{Header, Loaded, Slot};
+use crate::engine::store::{Header, LoadedTag, Slot};
 
 /// All that the stores say of one name.
 #[derive(Default)]
@@ -28,15 +28,15 @@ pub(super) struct Found {
 /// What one store says.
 pub(super) struct Place {
     pub index: usize,
-    pub loaded: Loaded,
-    pub stored: Stored,
+    pub loaded: LoadedTag,
+    pub stored: StoredTag,
     /// What the store should hold, given all that this node knows of the tag.
-    pub corrected: Result<Stored, Refusal>,
+    pub corrected: Result<StoredTag, Refusal>,
 }
 
 impl Place {
-    pub fn new(index: usize, loaded: Loaded) -> Result<Self, Refusal> {
-        let stored = Stored::of(&loaded.record)?;
+    pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Refusal> {
+        let stored = StoredTag::of(&loaded.record)?;
         Ok(Self { index, loaded, corrected: Ok(stored.clone()), stored })
     }
 }

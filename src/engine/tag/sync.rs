@@ -8,9 +8,11 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
+use super::Tag;
 use super::audit::{adopt, audit};
 use super::claims::Trace;
-use super::{Registry, Stored, Tag};
+use super::registry::Registry;
+use crate::engine::definition::StoredTag;
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{self, PAGE};
 
@@ -121,8 +123,8 @@ impl Watcher {
         for warning in store.warnings().await? {
             warn!(store = store.name(), "{warning}");
         }
-        let adopt = adopt(self.registry.clone(), self.index, store.bare_tags().await?, unmarked);
-        self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(adopt)));
+        let task = adopt(self.registry.clone(), self.index, store.bare_tags().await?, unmarked);
+        self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         Ok(())
     }
 
@@ -144,8 +146,8 @@ impl Watcher {
             self.audits_all = rewound
                 || (self.audits_all
                     && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));
-            let audit = audit(self.registry.clone(), self.index, self.audits_all);
-            self.audit = Some(AbortOnDropHandle::new(tokio::spawn(audit)));
+            let task = audit(self.registry.clone(), self.index, self.audits_all);
+            self.audit = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
         Ok(())
     }
@@ -161,7 +163,7 @@ impl Watcher {
         let (registry, mut unmarked) = (&self.registry, Vec::new());
         let shared = registry.routes().store(self.index).is_shared();
         for (name, definition) in definitions {
-            let learnt = match Stored::parse(&definition) {
+            let learnt = match StoredTag::parse(&definition) {
                 Ok(stored) => registry.learn(&name, self.index, asked, &stored).map(|tag| {
                     let is_unmarked = shared && stored.stage().is_open() && stored.marked == 0;
                     unmarked.extend(tag.filter(|_| is_unmarked).map(|_| name.clone()));

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::generator::Bound;
-use super::{State, Tag};
-use crate::engine::generator::snowflake::Place;
-use crate::engine::ids::{Ids, Stall, Want};
+use super::Tag;
+use super::state::TagState;
+use crate::engine::generator::{QueuePlace, WithSettings};
+use crate::engine::ids::{DrawRequest, Ids, Stall};
 use crate::engine::refusal::{Code, Refusal};
 
 /// How long a request waits for the store before it gets `LOADING`.
@@ -28,38 +28,38 @@ struct Wait<'a> {
     tries: u32,
     store_deadline: Option<Instant>,
     /// Its place among those that wait for ticks, and when it gives up.
-    in_line: Option<(Place<'a>, Instant)>,
+    in_line: Option<(QueuePlace<'a>, Instant)>,
     for_clock: Duration,
 }
 
 impl Tag {
     /// Waits for the store or the clock if it must. A refusal consumes no ID.
-    pub async fn draw(self: &Arc<Self>, want: Want) -> Result<Ids, Refusal> {
+    pub async fn draw(self: &Arc<Self>, request: DrawRequest) -> Result<Ids, Refusal> {
         // Waiting takes a lock, which a request that finds IDs in memory must not.
-        if let Ok(ids) = self.try_draw(&self.state(), want) {
+        if let Ok(ids) = self.try_draw(&self.state(), request) {
             return Ok(ids);
         }
-        self.persist(want, |state, has_turn| match has_turn {
-            true => self.claim(state, want),
-            false => self.try_draw(state, want),
+        self.persist(request, |state, has_turn| match has_turn {
+            true => self.claim(state, request),
+            false => self.try_draw(state, request),
         })
         .await
     }
 
     /// One below the next ID of a segment tag, which is -1 before an ID of 0.
     pub async fn last_value(self: &Arc<Self>) -> Result<i64, Refusal> {
-        let peek = |state: &State, _| {
+        let peek = |state: &TagState, _| {
             state.check_open().map_err(Stall::Refused)?;
             match self.generator.with(&state.settings) {
-                Bound::Segment(generator, settings) => {
+                WithSettings::Segment(generator, settings) => {
                     generator.next_id(settings).ok_or(Stall::Refill)
                 }
-                Bound::Snowflake(..) => Err(Stall::Refused(
+                WithSettings::Snowflake(..) => Err(Stall::Refused(
                     Code::WrongKind.because("a snowflake tag is no counter; use NEXTID"),
                 )),
             }
         };
-        match self.persist(Want::UpTo(1), peek).await {
+        match self.persist(DrawRequest::UpTo(1), peek).await {
             Err(refusal) if refusal.code == Code::Exhausted => {
                 Ok(self.state().settings.max_id() as i64)
             }
@@ -69,11 +69,13 @@ impl Tag {
 
     /// Waits until something is in reserve.
     pub(super) async fn warm(self: &Arc<Self>) -> Result<(), Refusal> {
-        self.persist(Want::UpTo(1), |state, _| {
+        self.persist(DrawRequest::UpTo(1), |state, _| {
             state.check_open().map_err(Stall::Refused)?;
             let ready = match self.generator.with(&state.settings) {
-                Bound::Segment(generator, settings) => generator.next_id(settings).is_some(),
-                Bound::Snowflake(generator, settings) => generator.window(settings).is_some(),
+                WithSettings::Segment(generator, settings) => generator.next_id(settings).is_some(),
+                WithSettings::Snowflake(generator, settings) => {
+                    generator.window(settings).is_some()
+                }
             };
             ready.then_some(()).ok_or(Stall::Refill)
         })
@@ -82,8 +84,8 @@ impl Tag {
 
     async fn persist<T>(
         self: &Arc<Self>,
-        want: Want,
-        attempt: impl Fn(&State, bool) -> Result<T, Stall>,
+        request: DrawRequest,
+        attempt: impl Fn(&TagState, bool) -> Result<T, Stall>,
     ) -> Result<T, Refusal> {
         let mut wait = Wait::default();
         loop {
@@ -99,8 +101,8 @@ impl Tag {
                     self.request_refill();
                     return Err(fault);
                 }
-                (Err(Stall::Refill), None) => wait.for_refill(self, want, progress).await?,
-                (Err(Stall::Ticks(time)), _) => wait.for_ticks(self, want, time).await?,
+                (Err(Stall::Refill), None) => wait.for_refill(self, request, progress).await?,
+                (Err(Stall::Ticks(time)), _) => wait.for_ticks(self, request, time).await?,
                 (Err(Stall::Clock { time, limit }), _) => wait.for_clock(self, time, limit).await?,
             }
         }
@@ -118,7 +120,7 @@ impl<'a> Wait<'a> {
     async fn for_refill(
         &mut self,
         tag: &Arc<Tag>,
-        want: Want,
+        request: DrawRequest,
         progress: impl Future,
     ) -> Result<(), Refusal> {
         self.count(tag);
@@ -126,7 +128,7 @@ impl<'a> Wait<'a> {
         if Instant::now() >= deadline {
             return Err(tag.give_up());
         }
-        tag.control.lock().demand.add(want);
+        tag.control.lock().demand.add(request);
         tag.request_refill();
         if self.tries > EAGER_TRIES {
             sleep(Duration::from_millis(1)).await;
@@ -136,14 +138,22 @@ impl<'a> Wait<'a> {
     }
 
     /// Returns when it is this request's turn, and `time` has passed if it had its turn already.
-    async fn for_ticks(&mut self, tag: &'a Tag, want: Want, time: Duration) -> Result<(), Refusal> {
+    async fn for_ticks(
+        &mut self,
+        tag: &'a Tag,
+        request: DrawRequest,
+        time: Duration,
+    ) -> Result<(), Refusal> {
         self.count(tag);
         self.store_deadline = None;
         let time = if self.in_line.is_some() { time } else { Duration::ZERO };
         let (place, deadline) = self.in_line.get_or_insert_with(|| {
-            let line = tag.generator.line().expect("only a snowflake has ticks");
+            let line = tag.generator.tick_queue().expect("only a snowflake has ticks");
             let tick_ms = tag.state().settings.layout().map_or(0, |layout| layout.tick_ms);
-            (line.join(want.least()), Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms))
+            (
+                line.join(request.least()),
+                Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms),
+            )
         });
         if !time.is_zero() {
             sleep(time).await;

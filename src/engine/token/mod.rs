@@ -19,7 +19,7 @@ use crate::engine::refusal::{Code, Refusal};
 const FF1_SMALLEST_MAX: u64 = 999_999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
+pub enum TokenMethod {
     Plain,
     Xor,
     Aes,
@@ -55,7 +55,7 @@ pub fn ff1_width(alphabet: Alphabet, max: u64) -> usize {
 }
 
 /// Turns the IDs of one tag into tokens and back.
-pub struct Codec {
+pub struct TokenCodec {
     cipher: Cipher,
     alphabet: Alphabet,
     width: usize,
@@ -69,10 +69,10 @@ enum Cipher {
     Hash(Box<Hmac<Sha256>>),
 }
 
-impl Codec {
+impl TokenCodec {
     /// `None` if the method needs a key and has none. Only `ff1` uses `ff1_width`.
     pub fn new(
-        method: Method,
+        method: TokenMethod,
         alphabet: Alphabet,
         ff1_width: usize,
         key: Option<&Key>,
@@ -80,19 +80,19 @@ impl Codec {
     ) -> Option<Self> {
         let block_width = alphabet.width(u128::MAX);
         let (cipher, width) = match method {
-            Method::Plain => (Cipher::Plain, 0),
-            Method::Xor => {
+            TokenMethod::Plain => (Cipher::Plain, 0),
+            TokenMethod::Xor => {
                 let mask = u64::from_be_bytes(*key?.derive("xor", tag).first_chunk()?);
                 (Cipher::Xor(mask), alphabet.width(u64::MAX.into()))
             }
-            Method::Aes => {
+            TokenMethod::Aes => {
                 (Cipher::Aes(Aes256::new(&key?.derive("aes", tag).into()).into()), block_width)
             }
-            Method::Ff1 => {
+            TokenMethod::Ff1 => {
                 let ff1 = FF1::new(&key?.derive("ff1", tag), alphabet.radix()).ok()?;
                 (Cipher::Ff1(ff1.into()), ff1_width)
             }
-            Method::Hash => (Cipher::Hash(mac(&key?.derive("hash", tag)).into()), block_width),
+            TokenMethod::Hash => (Cipher::Hash(mac(&key?.derive("hash", tag)).into()), block_width),
         };
         Some(Self { cipher, alphabet, width })
     }

@@ -8,14 +8,15 @@ use crate::engine::ids::MAX_ID;
 use crate::testing::seeded;
 
 const ALPHABETS: [Alphabet; 3] = [Alphabet::Base62, Alphabet::Base32, Alphabet::Decimal];
-const REVERSIBLE: [Method; 4] = [Method::Plain, Method::Xor, Method::Aes, Method::Ff1];
+const REVERSIBLE: [TokenMethod; 4] =
+    [TokenMethod::Plain, TokenMethod::Xor, TokenMethod::Aes, TokenMethod::Ff1];
 
 fn key() -> Key {
     Key::parse(&Secret::new(hex::encode((0..32).collect::<Vec<u8>>()))).unwrap()
 }
 
-fn codec(method: Method, alphabet: Alphabet, max: u64, tag: &str) -> Codec {
-    Codec::new(method, alphabet, ff1_width(alphabet, max), Some(&key()), tag).unwrap()
+fn codec(method: TokenMethod, alphabet: Alphabet, max: u64, tag: &str) -> TokenCodec {
+    TokenCodec::new(method, alphabet, ff1_width(alphabet, max), Some(&key()), tag).unwrap()
 }
 
 /// These were worked out from docs/tokens.md by a separate program. Users have stored such tokens,
@@ -23,19 +24,19 @@ fn codec(method: Method, alphabet: Alphabet, max: u64, tag: &str) -> Codec {
 #[test]
 fn every_format_is_pinned() {
     let vectors = [
-        (Method::Plain, ["8M0kX", "3NQK8N", "123456789"]),
-        (Method::Xor, ["FW1Kc8Ci6bt", "B9EQ0JD8SMGH5", "13022968195829088805"]),
+        (TokenMethod::Plain, ["8M0kX", "3NQK8N", "123456789"]),
+        (TokenMethod::Xor, ["FW1Kc8Ci6bt", "B9EQ0JD8SMGH5", "13022968195829088805"]),
         (
-            Method::Aes,
+            TokenMethod::Aes,
             [
                 "7334GRzU3qBauwzi0MAbdF",
                 "77KMSS416MX7AY1AW9V5KEY8N5",
                 "307867903604802384466023491655426843301",
             ],
         ),
-        (Method::Ff1, ["CycQ6bg", "9Z37GQFR", "280177270304"]),
+        (TokenMethod::Ff1, ["CycQ6bg", "9Z37GQFR", "280177270304"]),
         (
-            Method::Hash,
+            TokenMethod::Hash,
             [
                 "4lLy6gsjFG7RdoRZEDRpcv",
                 "4WGQBXC932N1RA8Y1T9KH39PDH",
@@ -59,7 +60,7 @@ fn ff1_gives_the_nist_samples() {
         hex::decode("2B7E151628AED2A6ABF7158809CF4F3CEF4359D8D580AA4F7F036D6F04FC6A94").unwrap();
     let ff1 = |radix| FF1::<Aes256>::new(&key, radix).unwrap();
     let codec =
-        Codec { cipher: Cipher::Ff1(ff1(10).into()), alphabet: Alphabet::Decimal, width: 10 };
+        TokenCodec { cipher: Cipher::Ff1(ff1(10).into()), alphabet: Alphabet::Decimal, width: 10 };
     assert_eq!(&codec.encode(123_456_789)[..], b"6657667009");
     assert_eq!(codec.decode(b"6657667009", MAX_ID), Ok(123_456_789));
     let digits =
@@ -76,7 +77,7 @@ fn ff1_gives_the_nist_samples() {
 #[test]
 fn the_smallest_ff1_domain_is_a_permutation() {
     let (codec, mut seen) =
-        (codec(Method::Ff1, Alphabet::Decimal, 10, "order"), vec![false; 1_000_000]);
+        (codec(TokenMethod::Ff1, Alphabet::Decimal, 10, "order"), vec![false; 1_000_000]);
     for id in 0..1_000_000 {
         let token: usize = str::from_utf8(&codec.encode(id)).unwrap().parse().unwrap();
         assert!(!std::mem::replace(&mut seen[token], true));
@@ -86,12 +87,15 @@ fn the_smallest_ff1_domain_is_a_permutation() {
 #[test]
 fn a_small_range_round_trips_with_distinct_tokens() {
     for (method, alphabet) in
-        REVERSIBLE.into_iter().chain([Method::Hash]).flat_map(|m| ALPHABETS.map(|a| (m, a)))
+        REVERSIBLE.into_iter().chain([TokenMethod::Hash]).flat_map(|m| ALPHABETS.map(|a| (m, a)))
     {
         let (codec, mut seen) = (codec(method, alphabet, 4999, "order"), HashSet::new());
         for id in 0..5000 {
             let token = codec.encode(id);
-            assert_eq!(codec.decode(&token, 4999).ok(), (method != Method::Hash).then_some(id));
+            assert_eq!(
+                codec.decode(&token, 4999).ok(),
+                (method != TokenMethod::Hash).then_some(id)
+            );
             assert!(seen.insert(token));
         }
     }
@@ -100,7 +104,7 @@ fn a_small_range_round_trips_with_distinct_tokens() {
 #[test]
 fn only_base32_forgives_typing() {
     let plain = |alphabet, token: &str| {
-        codec(Method::Plain, alphabet, MAX_ID, "t").decode(token.as_bytes(), MAX_ID).ok()
+        codec(TokenMethod::Plain, alphabet, MAX_ID, "t").decode(token.as_bytes(), MAX_ID).ok()
     };
     assert_eq!(plain(Alphabet::Base32, "1-oIl-z"), plain(Alphabet::Base32, "1011Z"));
     assert_eq!(plain(Alphabet::Base32, "z"), Some(31));
@@ -126,7 +130,7 @@ proptest! {
         let (ours, theirs) = (codec(method, alphabet, MAX_ID, "order"), codec(method, alphabet, MAX_ID, "user"));
         let token = ours.encode(id);
         prop_assert_eq!(ours.decode(&token, MAX_ID), Ok(id));
-        if method != Method::Plain {
+        if method != TokenMethod::Plain {
             prop_assert_eq!(token.len(), ours.encode(0).len());
             prop_assert_ne!(token, theirs.encode(id));
         }
@@ -144,7 +148,7 @@ proptest! {
         if insert { token.insert(at, symbol) } else { token[at] = symbol }
         if let Ok(decoded) = codec.decode(&token, MAX_ID) {
             prop_assert_eq!(codec.encode(decoded), token);
-            prop_assert!(method != Method::Aes || decoded == id);
+            prop_assert!(method != TokenMethod::Aes || decoded == id);
         }
     }
 }

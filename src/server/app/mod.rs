@@ -72,7 +72,8 @@ fn run(command: Command) -> Result<()> {
                 "--from and --to are the same store"
             );
             to.stripe = stripe.or(to.stripe);
-            let existing = |store: &store::Settings| maintenance::existing(store.clone(), &clock);
+            let existing =
+                |store: &store::StoreSettings| maintenance::existing(store.clone(), &clock);
             let plan = || {
                 let plan =
                     maintenance::plan(existing(&from)?, existing(&to)?, to.create, tags.clone());
@@ -110,7 +111,7 @@ fn confirm(plan: &str) -> Result<bool> {
 }
 
 /// The one that `--store` names, or else all of them.
-fn chosen_stores(config: &Config, target: cli::Target) -> Result<Vec<store::Settings>> {
+fn chosen_stores(config: &Config, target: cli::Target) -> Result<Vec<store::StoreSettings>> {
     match target.store {
         Some(store) => Ok(vec![config.find_store(&store)?]),
         None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),

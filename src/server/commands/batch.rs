@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::turn::Turn;
 use crate::engine::ids::Ids;
-use crate::engine::token::Codec;
+use crate::engine::token::TokenCodec;
 use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
 const PIECE_IDS: u64 = 512;
@@ -13,7 +13,7 @@ const PIECE_IDS: u64 = 512;
 pub struct Batch {
     ids: Ids,
     as_string: bool,
-    codec: Option<Arc<Codec>>,
+    codec: Option<Arc<TokenCodec>>,
     /// How many IDs each reply holds, if replies are arrays.
     array_len: Option<u64>,
     left_in_array: u64,
@@ -25,7 +25,7 @@ impl Batch {
         ids: Ids,
         array_len: Option<u64>,
         as_string: bool,
-        codec: Option<Arc<Codec>>,
+        codec: Option<Arc<TokenCodec>>,
     ) -> Self {
         Self { ids, as_string, codec, array_len, left_in_array: 0 }
     }

@@ -8,8 +8,9 @@ use futures_util::FutureExt;
 
 use super::call::{Outcome, later};
 use super::transaction::Queue;
+use crate::engine::definition::check_name;
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::tag::{Tag, check_name};
+use crate::engine::tag::Tag;
 use crate::server::resp::Protocol;
 use crate::server::service::Service;
 use crate::server::service::auth::{Role, User, Users};
@@ -68,14 +69,14 @@ impl<'a> Caller<'a> {
 
     /// `Some` is the answer to a failure.
     pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Option<Outcome<'a>> {
-        let Client { ends, auth_failures, .. } = &*self.client;
-        if let Err(refusal) = self.users.admit(ends.trusted) {
+        let Client { addresses, auth_failures, .. } = &*self.client;
+        if let Err(refusal) = self.users.admit(addresses.trusted) {
             return Some(Err(refusal));
         }
         let user = match self.users.authenticate(name, password) {
             Ok(user) => user,
             Err(refusal) => {
-                let pause = self.service.fail_auth(name, &ends.address, auth_failures);
+                let pause = self.service.fail_auth(name, &addresses.address, auth_failures);
                 return Some(later(pause.map(|()| Err(refusal))));
             }
         };
@@ -122,7 +123,7 @@ impl<'a> Caller<'a> {
 
     fn set_user(&mut self, user: Option<Arc<User>>) {
         // A reload can turn protected mode on while strangers are connected.
-        let user = user.filter(|_| self.users.admit(self.client.ends.trusted).is_ok());
+        let user = user.filter(|_| self.users.admit(self.client.addresses.trusted).is_ok());
         self.gave_password &= user.is_some();
         self.client.labels.lock().user =
             user.as_ref().map(|user| user.name.clone()).unwrap_or_default();

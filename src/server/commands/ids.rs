@@ -6,10 +6,10 @@ use super::batch::Batch;
 use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use super::caller::Caller;
 use crate::engine::clock::rfc3339;
-use crate::engine::ids::{Ids, MAX_NARROW_ID, Want};
+use crate::engine::ids::{DrawRequest, Ids, MAX_NARROW_ID};
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::tag::{State, Tag};
-use crate::engine::token::Codec;
+use crate::engine::tag::{Tag, TagState};
+use crate::engine::token::TokenCodec;
 use crate::server::resp::{self, Frame};
 
 #[derive(Clone, Copy, Default)]
@@ -28,23 +28,23 @@ const COUNTER: Format = Format { as_string: Some(false), with_token: false, coun
 
 pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let format = Format::parse(call, 2, "withtoken")?;
-    draw(caller, call, Want::UpTo(call.repeats()), format)
+    draw(caller, call, DrawRequest::UpTo(call.repeats()), format)
 }
 
 pub fn nextids<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let not_positive = || Code::Err.because("value is out of range, must be positive");
     let count = count(caller, call)?.ok_or_else(not_positive)?;
-    draw(caller, call, Want::Exactly(count), Format::parse(call, 3, "withtokens")?)
+    draw(caller, call, DrawRequest::Exactly(count), Format::parse(call, 3, "withtokens")?)
 }
 
 pub fn incr<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    draw(caller, call, Want::UpTo(call.repeats()), COUNTER)
+    draw(caller, call, DrawRequest::UpTo(call.repeats()), COUNTER)
 }
 
 pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     match count(caller, call)? {
         Some(1) => incr(caller, call),
-        Some(count) => draw(caller, call, Want::Consecutive(count), COUNTER),
+        Some(count) => draw(caller, call, DrawRequest::Consecutive(count), COUNTER),
         None => {
             let refusal =
                 Code::Unsafe.because("INCRBY below 1 would repeat IDs; GET reads without drawing");
@@ -84,34 +84,45 @@ pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 /// An ID in the tag's own reply type.
-pub fn id_frame(id: u64, state: &State) -> Frame {
+pub fn id_frame(id: u64, state: &TagState) -> Frame {
     if state.settings.as_string { resp::bulk(id.to_string()) } else { resp::integer(id) }
 }
 
 #[inline]
-fn draw<'a>(caller: &mut Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
+fn draw<'a>(
+    caller: &mut Caller<'a>,
+    call: Call<'_>,
+    request: DrawRequest,
+    format: Format,
+) -> Outcome<'a> {
     let at_once = caller.with_tag(call.args.at(1), |tag| {
         let state = tag.state();
-        let all_repeats = || match want {
-            Want::Exactly(count) => {
+        let all_repeats = || match request {
+            DrawRequest::Exactly(count) => {
                 let times = call.repeats().min(MAX_JOINED_IDS / count);
-                (times > 1).then(|| tag.try_draw(&state, Want::Exactly(count * times)).ok())?
+                (times > 1)
+                    .then(|| tag.try_draw(&state, DrawRequest::Exactly(count * times)).ok())?
             }
             _ => None,
         };
         let codec = format.check(&state).ok()?;
-        let ids = all_repeats().or_else(|| tag.try_draw(&state, want).ok())?;
-        Some(format.reply(ids, want, &state, codec))
+        let ids = all_repeats().or_else(|| tag.try_draw(&state, request).ok())?;
+        Some(format.reply(ids, request, &state, codec))
     });
-    at_once.map_or_else(|| draw_later(caller, call, want, format), Ok)
+    at_once.map_or_else(|| draw_later(caller, call, request, format), Ok)
 }
 
 /// Everything but a success at once: first use, waiting, and finding the words for a refusal.
 #[cold]
-fn draw_later<'a>(caller: &Caller<'a>, call: Call<'_>, want: Want, format: Format) -> Outcome<'a> {
+fn draw_later<'a>(
+    caller: &Caller<'a>,
+    call: Call<'_>,
+    request: DrawRequest,
+    format: Format,
+) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     // Only this one command has been taken from the input.
-    let want = if let Want::UpTo(_) = want { Want::UpTo(1) } else { want };
+    let request = if let DrawRequest::UpTo(_) = request { DrawRequest::UpTo(1) } else { request };
     Ok(Reply::Later(Box::pin(async move {
         let drawn = async {
             // A tag that first use makes has no tokens, so it would be made only to be refused.
@@ -123,10 +134,10 @@ fn draw_later<'a>(caller: &Caller<'a>, call: Call<'_>, want: Want, format: Forma
             let state = Arc::clone(&tag.state());
             state.check_open()?;
             let codec = format.check(&state)?;
-            let ids = tag.draw(want).await?;
+            let ids = tag.draw(request).await?;
             // A change during the wait may have made the tag wide.
             let state = tag.state();
-            format.check(&state).map(|_| format.reply(ids, want, &state, codec))
+            format.check(&state).map(|_| format.reply(ids, request, &state, codec))
         };
         drawn.await.map_err(|refusal| refusal.about(&name))
     })))
@@ -135,7 +146,7 @@ fn draw_later<'a>(caller: &Caller<'a>, call: Call<'_>, want: Want, format: Forma
 fn read<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
-    read: impl FnOnce(&State) -> Result<Frame, Refusal> + Send + 'a,
+    read: impl FnOnce(&TagState) -> Result<Frame, Refusal> + Send + 'a,
 ) -> Outcome<'a> {
     let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
     if let Some(tag) = caller.with_tag(call.args.at(1), open) {
@@ -184,7 +195,7 @@ impl Format {
 
     /// Comes before the draw, so that a refusal consumes no ID.
     #[inline]
-    fn check(self, state: &State) -> Result<Option<Arc<Codec>>, Refusal> {
+    fn check(self, state: &TagState) -> Result<Option<Arc<TokenCodec>>, Refusal> {
         if self.counter && !state.settings.allows_incr() {
             return Err(Code::Unsafe.because(format!(
                 "its IDs can pass {MAX_NARROW_ID}, where JavaScript clients round integers into \
@@ -198,17 +209,17 @@ impl Format {
     fn reply<'a>(
         self,
         ids: Ids,
-        want: Want,
-        state: &State,
-        codec: Option<Arc<Codec>>,
+        request: DrawRequest,
+        state: &TagState,
+        codec: Option<Arc<TokenCodec>>,
     ) -> Reply<'a> {
-        if let Want::Consecutive(_) = want {
+        if let DrawRequest::Consecutive(_) = request {
             return Reply::Frame(
                 resp::integer(ids.last().expect("at least one was wanted")).into(),
             );
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
-        let array_len = if let Want::Exactly(count) = want { Some(count) } else { None };
+        let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
         Reply::Ids(Batch::new(ids, array_len, as_string, codec))
     }
 }

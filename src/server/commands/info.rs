@@ -18,7 +18,7 @@ pub const REDIS_VERSION: &str = "7.2.0";
 
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (service, user) = (caller.service, caller.user()?.clone());
-    let port = Endpoint::parse(&caller.client.ends.local_address, None)
+    let port = Endpoint::parse(&caller.client.addresses.local_address, None)
         .map_or(0, |endpoint| endpoint.port);
     let asked: Vec<_> = call.args.from(1).map(Vec::from).collect();
     let asks_for = move |title: &str| {
@@ -107,8 +107,8 @@ fn client_line(client: &Client, service: &Service) -> String {
     format!(
         "id={} addr={} laddr={} name={} age={} db=0 tot-cmds={} user={} resp={} lib-name={} lib-ver={}\n",
         client.id,
-        client.ends.address,
-        client.ends.local_address,
+        client.addresses.address,
+        client.addresses.local_address,
         labels.name,
         service.clock.monotonic().saturating_sub(client.opened).as_secs(),
         client.commands.get(),

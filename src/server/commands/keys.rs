@@ -8,8 +8,9 @@ use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
 use super::long::Names;
 use crate::common::pattern::Pattern;
+use crate::engine::definition::check_name;
 use crate::engine::refusal::{Code, Refusal, excerpt};
-use crate::engine::tag::{Registry, Tag, check_name};
+use crate::engine::tag::{Registry, Tag};
 use crate::server::resp;
 use crate::server::service::auth::{Role, User};
 

@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn address(&self) -> &str {
-        &self.caller.client.ends.address
+        &self.caller.client.addresses.address
     }
 
     /// What it holds besides the input and the output.

@@ -5,7 +5,7 @@ use super::caller::Caller;
 use crate::common::endpoint::Endpoint;
 use crate::engine::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
-use crate::server::service::stats::Ends;
+use crate::server::service::stats::Addresses;
 
 const MAX_SUBSCRIPTIONS: usize = 64;
 const MAX_CHANNEL_BYTES: usize = 256;
@@ -38,7 +38,7 @@ pub fn replicas<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn role<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    if caller.client.ends.sentinel_for.is_some() {
+    if caller.client.addresses.sentinel_for.is_some() {
         let masters = resp::array([resp::bulk(&caller.service.sentinel.name)]);
         return reply(resp::array([resp::bulk("sentinel"), masters]));
     }
@@ -83,7 +83,7 @@ fn acknowledgement(caller: &Caller<'_>, verb: &str, name: Frame) -> Frame {
 
 /// `None` while the node is warming up or draining, so that clients ask the next one.
 fn own_address(caller: &Caller<'_>) -> Option<Endpoint> {
-    let Ends { local_address, sentinel_for, .. } = &caller.client.ends;
+    let Addresses { local_address, sentinel_for, .. } = &caller.client.addresses;
     let connected_to = || {
         let Endpoint { host, port } = Endpoint::parse(local_address, None)?;
         Some(Endpoint { host, port: sentinel_for.unwrap_or(port) })

@@ -5,8 +5,9 @@ use super::caller::Caller;
 use super::ids::id_frame;
 use super::keys;
 use crate::engine::clock::rfc3339;
+use crate::engine::definition::GivenSettings;
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::tag::{Registry, Spec, Tag};
+use crate::engine::tag::{Registry, Tag};
 use crate::server::resp::{self, Frame};
 
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -81,12 +82,12 @@ fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Regist
     Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
 }
 
-fn spec(call: Call<'_>, command: &str, name: &str) -> Result<Spec, Refusal> {
+fn spec(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refusal> {
     let invalid = |cause: String| Code::Err.because(cause).about(name);
     let words: Result<Vec<_>, _> = call.args.from(3).map(str::from_utf8).collect();
     let words = words.map_err(|_| invalid("settings and their values are UTF-8".into()))?;
     let (pairs, []) = words.as_chunks() else { return Err(wrong_arity(command)) };
-    let mut spec = Spec::default();
+    let mut spec = GivenSettings::default();
     pairs.iter().try_for_each(|[setting, value]| spec.set(setting, value)).map_err(invalid)?;
     Ok(spec)
 }

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::table::COMMANDS;
 use super::*;
+use crate::engine::definition::SETTINGS;
 use crate::engine::store::memory::Fate;
-use crate::engine::tag::SETTINGS;
 use crate::server::service::auth::{Role, User, Users};
-use crate::server::service::stats::Ends;
+use crate::server::service::stats::Addresses;
 use crate::simulation::{Node, Setup};
 use crate::testing::seeded;
 use crate::testing::support::client::{Client, request};
@@ -44,7 +44,9 @@ async fn service() -> (Service, Node) {
 fn session(service: &Service) -> Session<'_> {
     Session::new(
         service,
-        service.stats.connect(Ends { trusted: true, ..Ends::default() }, Default::default()),
+        service
+            .stats
+            .connect(Addresses { trusted: true, ..Addresses::default() }, Default::default()),
     )
 }
 

@@ -8,14 +8,15 @@ use percent_encoding::percent_decode_str;
 
 use super::response::{JSON, Response, TEXT, response};
 use crate::engine::clock::timestamp;
-use crate::engine::ids::Want;
+use crate::engine::definition::{TagKind, check_name};
+use crate::engine::ids::DrawRequest;
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::tag::{Kind, Registry, Tag, check_name};
+use crate::engine::tag::{Registry, Tag};
 use crate::server::service::auth::User;
 
 pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
     let key: Vec<u8> = percent_decode_str(key).collect();
-    draw(open(registry, user, check_name(&key)?, Kind::Segment).await?).await
+    draw(open(registry, user, check_name(&key)?, TagKind::Segment).await?).await
 }
 
 /// Leaf ignores the key here, so its callers may count on IDs being unique across keys.
@@ -24,7 +25,7 @@ pub async fn snowflake_id(
     user: &User,
     tag: Option<&str>,
 ) -> Result<Response, Refusal> {
-    draw(open(registry, user, tag.ok_or_else(not_configured)?, Kind::Snowflake).await?).await
+    draw(open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?).await
 }
 
 pub async fn decode(
@@ -33,7 +34,7 @@ pub async fn decode(
     tag: Option<&str>,
     id: &str,
 ) -> Result<Response, Refusal> {
-    let tag = open(registry, user, tag.ok_or_else(not_configured)?, Kind::Snowflake).await?;
+    let tag = open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?;
     let decoded = tag.state().settings.layout().and_then(|layout| {
         let id = id.parse().ok()?;
         let (unix_ms, _) = layout.decode(id)?;
@@ -56,7 +57,7 @@ async fn open(
     registry: &Registry,
     user: &User,
     name: &str,
-    kind: Kind,
+    kind: TagKind,
 ) -> Result<Arc<Tag>, Refusal> {
     user.check_sees(name)?;
     let tag = registry.open(name).await.map_err(|refusal| refusal.about(name))?;
@@ -69,7 +70,7 @@ async fn open(
 }
 
 async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
-    let ids = tag.draw(Want::UpTo(1)).await.map_err(|refusal| refusal.about(&tag.name))?;
+    let ids = tag.draw(DrawRequest::UpTo(1)).await.map_err(|refusal| refusal.about(&tag.name))?;
     Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
 }
 

@@ -10,7 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use super::status::{Row, first_rows, survey};
 use crate::engine::store::Store;
-use crate::engine::tag::Report;
+use crate::engine::tag::TagReport;
 use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
@@ -51,7 +51,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn add(&mut self, report: &Report) {
+    fn add(&mut self, report: &TagReport) {
         let least = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
         self.tags += 1;
         self.halted += u64::from(report.halted);
@@ -155,7 +155,7 @@ fn all_tags(totals: &Totals, shown: u64) -> [Family; 11] {
 
 #[rustfmt::skip]
 fn each_tag(rows: &[Row]) -> [Family; 8] {
-    let family = |name, help, sample: fn(&Report) -> Option<Sample>| {
+    let family = |name, help, sample: fn(&TagReport) -> Option<Sample>| {
         let series = rows.iter().filter_map(|row| Some((row.report.name.to_string(), sample(&row.report)?)));
         Family { name, help, label: "tag", series: series.collect() }
     };
@@ -171,7 +171,7 @@ fn each_tag(rows: &[Row]) -> [Family; 8] {
     ]
 }
 
-fn drift_seconds(report: &Report) -> f64 {
+fn drift_seconds(report: &TagReport) -> f64 {
     report.drift_ms as f64 / 1e3
 }
 

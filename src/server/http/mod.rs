@@ -33,16 +33,16 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
-pub struct Settings {
+pub struct HttpSettings {
     pub address: SocketAddr,
     pub snowflake_tag: Option<String>,
     /// The most tags that get series of their own.
     pub metrics_tags: usize,
 }
 
-pub struct Listener(TcpListener, Settings);
+pub struct Listener(TcpListener, HttpSettings);
 
-pub fn bind(settings: Settings) -> Result<Listener> {
+pub fn bind(settings: HttpSettings) -> Result<Listener> {
     let listener = bind_tcp(settings.address, true)
         .with_context(|| format!("can't listen on {}", settings.address))?;
     info!(http = %listener.local_addr()?, "listening");

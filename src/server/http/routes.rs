@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::response::{JSON, Response, TEXT, response};
-use super::{Settings, leaf, metrics, status};
+use super::{HttpSettings, leaf, metrics, status};
 use crate::common::counter::Counter;
 use crate::engine::refusal::{Code, Refusal};
 use crate::server::net::is_loopback;
@@ -27,7 +27,7 @@ const WAIT: Duration = Duration::from_secs(10);
 
 pub struct Routes {
     pub service: Arc<Service>,
-    settings: Settings,
+    settings: HttpSettings,
     /// A report visits every tag, so only one is made at a time, and off the serving threads.
     reporting: Arc<Semaphore>,
 }
@@ -52,7 +52,7 @@ impl AsRef<[u8]> for Unsent {
 }
 
 impl Routes {
-    pub fn new(service: Arc<Service>, settings: Settings) -> Self {
+    pub fn new(service: Arc<Service>, settings: HttpSettings) -> Self {
         Self { service, settings, reporting: Semaphore::new(1).into() }
     }
 

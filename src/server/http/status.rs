@@ -9,7 +9,7 @@ use serde_json::json;
 use super::response::{Response, response};
 use crate::engine::clock::millis;
 use crate::engine::store::Store;
-use crate::engine::tag::Report;
+use crate::engine::tag::TagReport;
 use crate::server::service::auth::User;
 use crate::server::service::{Service, VERSION};
 
@@ -23,7 +23,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
 ];
 
 pub struct Row {
-    pub report: Report,
+    pub report: TagReport,
     pub warning: Option<String>,
 }
 

@@ -25,7 +25,7 @@ use tracing::{debug, info};
 use crate::engine::refusal::Code;
 use crate::server::resp::{self, Protocol};
 use crate::server::service::Service;
-use crate::server::service::stats::Ends;
+use crate::server::service::stats::Addresses;
 
 pub struct Listener(Socket);
 
@@ -67,7 +67,7 @@ pub struct Server {
 
 /// Who is at the other end of a connection.
 struct Peer {
-    ends: Ends,
+    addresses: Addresses,
     _place: OwnedSemaphorePermit,
 }
 
@@ -100,14 +100,14 @@ impl Server {
                     let text = |at: SocketAddr| {
                         SocketAddr::new(at.ip().to_canonical(), at.port()).to_string()
                     };
-                    let ends = Ends {
+                    let addresses = Addresses {
                         address: text(from),
                         local_address: stream.local_addr().map(text).unwrap_or_default(),
                         trusted: is_loopback(from),
                         sentinel_for: first_port
                             .filter(|_| matches!(address, Address::Sentinel(_))),
                     };
-                    let Some(peer) = self.admit((&stream).into(), ends) else {
+                    let Some(peer) = self.admit((&stream).into(), addresses) else {
                         continue;
                     };
                     match address {
@@ -117,13 +117,13 @@ impl Server {
                 }
                 Socket::Unix(unix) => {
                     let (stream, path) = (unix.accept().await, unix.path.display().to_string());
-                    let ends = Ends {
+                    let addresses = Addresses {
                         address: path.clone(),
                         local_address: path,
                         trusted: true,
                         sentinel_for: None,
                     };
-                    if let Some(peer) = self.admit((&stream).into(), ends) {
+                    if let Some(peer) = self.admit((&stream).into(), addresses) {
                         tasks.spawn(self.clone().serve(stream, peer));
                     }
                 }
@@ -132,9 +132,9 @@ impl Server {
     }
 
     /// Past the limit, the refusal is written once without waiting, so it costs no task.
-    fn admit(&self, socket: SockRef<'_>, ends: Ends) -> Option<Peer> {
+    fn admit(&self, socket: SockRef<'_>, addresses: Addresses) -> Option<Peer> {
         if let Ok(_place) = self.places.clone().try_acquire_owned() {
-            return Some(Peer { ends, _place });
+            return Some(Peer { addresses, _place });
         }
         self.service.stats.connections_rejected.add(1);
         self.service.stats.count_error(Code::Limit);
@@ -155,19 +155,21 @@ impl Server {
         };
         match shaken {
             Ok(Ok(stream)) => {
-                peer.ends.trusted |= stream.get_ref().1.peer_certificates().is_some();
+                peer.addresses.trusted |= stream.get_ref().1.peer_certificates().is_some();
                 self.serve(stream, peer).await;
             }
-            Ok(Err(error)) => debug!(peer = peer.ends.address, "a TLS handshake failed: {error}"),
-            Err(_) => debug!(peer = peer.ends.address, "a TLS handshake took too long"),
+            Ok(Err(error)) => {
+                debug!(peer = peer.addresses.address, "a TLS handshake failed: {error}")
+            }
+            Err(_) => debug!(peer = peer.addresses.address, "a TLS handshake took too long"),
         }
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
         let Service { stats, users, clock, .. } = &*self.service;
-        let client = stats.connect(peer.ends, clock.monotonic());
+        let client = stats.connect(peer.addresses, clock.monotonic());
         let mut connection = Connection::new(stream, &self.service, client.clone());
-        if let Err(refusal) = users.load().admit(client.ends.trusted) {
+        if let Err(refusal) = users.load().admit(client.addresses.trusted) {
             stats.connections_rejected.add(1);
             connection.refuse(refusal);
         }

@@ -28,7 +28,7 @@ struct Clients {
 /// One connection. Only its own task writes here, so counting shares no cache line.
 pub struct Client {
     pub id: u64,
-    pub ends: Ends,
+    pub addresses: Addresses,
     pub opened: Duration,
     pub commands: Counter,
     pub auth_failures: Counter,
@@ -36,7 +36,7 @@ pub struct Client {
 }
 
 #[derive(Default)]
-pub struct Ends {
+pub struct Addresses {
     pub address: String,
     pub local_address: String,
     /// The peer is on this machine, or showed a client certificate.
@@ -63,10 +63,11 @@ impl Stats {
         PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
     }
 
-    pub fn connect(&self, ends: Ends, now: Duration) -> Arc<Client> {
+    pub fn connect(&self, addresses: Addresses, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
         let (commands, auth_failures, labels) = Default::default();
-        let client = Arc::new(Client { id, ends, opened: now, commands, auth_failures, labels });
+        let client =
+            Arc::new(Client { id, addresses, opened: now, commands, auth_failures, labels });
         self.clients.lock().open.insert(id, client.clone());
         client
     }

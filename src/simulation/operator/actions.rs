@@ -92,7 +92,7 @@ impl Fleet {
         let (name, _) = TAGS[self.random.usize(..2)];
         let settings = spec(&format!("step 2 max_step {}", self.random.u8(2..40)));
         let (tags, auto_create) = ([(name.into(), settings)].into(), Some(vec![pattern("?[13]")]));
-        let configured = Configured { tags, auto_create, ..Configured::default() };
+        let configured = DeclaredTags { tags, auto_create, ..DeclaredTags::default() };
         let machine = &mut self.machines[node];
         let settle = machine.life.node.registry.reload(configured).unwrap();
         machine.clients.spawn_on(settle, machine.runtime.handle());
@@ -208,7 +208,7 @@ impl Fleet {
 
     fn floor_and_mark(&self, store: usize, name: &str) -> (u64, u64) {
         let record = self.stores[store].data.lock().records.get(name).cloned().unwrap_or_default();
-        let floor = Stored::of(&record).unwrap().definition.floor.max(1);
+        let floor = StoredTag::of(&record).unwrap().definition.floor.max(1);
         (floor, record.marks.get(&Slot::Segment).copied().unwrap_or(0))
     }
 

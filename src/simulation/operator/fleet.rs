@@ -77,7 +77,7 @@ impl Life {
     pub async fn draw(&self, index: usize, count: u64) -> Result<(), Refusal> {
         let (history, era) = (&self.observer.histories[index], self.observer.era.load(Relaxed));
         let started = history.start();
-        let ids = self.node.draw(TAGS[index].0, Want::Exactly(count)).await?;
+        let ids = self.node.draw(TAGS[index].0, DrawRequest::Exactly(count)).await?;
         self.highest_issued[index].fetch_max(ids[ids.len() - 1], Relaxed);
         if era.is_multiple_of(2) && era == self.observer.era.load(Relaxed) {
             history.record(Some(self.number), started, &ids);

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use ring::{Ring, Run};
 
 use crate::common::counter::Counter;
-use crate::engine::ids::{Demand, Drawn, Ids, Mold, Stall, Want};
+use crate::engine::definition::SegmentSettings;
+use crate::engine::ids::{Demand, DrawRequest, Drawn, IdTemplate, Ids, Stall};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::Reservation;
 use crate::engine::stripe::{BLOCK, Stripe};
@@ -21,22 +22,6 @@ use crate::engine::stripe::{BLOCK, Stripe};
 /// Segments that follow one another share a slot, and a refill adds most of the target, so few are
 /// ever in use.
 const SLOTS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// The lowest ID that may still be issued.
-    pub floor: u64,
-    pub max: u64,
-    pub step: u64,
-    pub max_step: u64,
-    pub reserve_for: Duration,
-}
-
-impl Settings {
-    fn limit(&self) -> u64 {
-        self.max + 1
-    }
-}
 
 /// What a claim touches comes first.
 #[derive(Default)]
@@ -55,13 +40,14 @@ pub struct Segments {
 
 impl Segments {
     #[inline]
-    pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
+    pub fn draw(&self, request: DrawRequest, settings: &SegmentSettings) -> Result<Drawn, Stall> {
         let limit = settings.limit();
-        let one_run = |(run, low)| Drawn { ids: Ids::molded(run, Mold::default()), low };
-        let drawn = match want {
-            Want::UpTo(most) => self.take(1, most, limit).map(one_run),
-            Want::Consecutive(count) => self.take(count, count, limit).map(one_run),
-            Want::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
+        let one_run =
+            |(run, low)| Drawn { ids: Ids::from_template(run, IdTemplate::default()), low };
+        let drawn = match request {
+            DrawRequest::UpTo(most) => self.take(1, most, limit).map(one_run),
+            DrawRequest::Consecutive(count) => self.take(count, count, limit).map(one_run),
+            DrawRequest::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
                 low: self.note_claim(count, runs.last().map_or(0, |run| run.end)),
                 ids: Ids::from_runs(runs.into_iter()),
             }),
@@ -86,20 +72,20 @@ impl Segments {
         cursor > self.refill_after.load(Relaxed)
     }
 
-    pub fn next_id(&self, settings: &Settings) -> Option<u64> {
+    pub fn next_id(&self, settings: &SegmentSettings) -> Option<u64> {
         self.ring.peek(1, settings.limit())
     }
 
-    pub fn held(&self, settings: &Settings) -> u64 {
+    pub fn held(&self, settings: &SegmentSettings) -> u64 {
         self.ring.held(settings.limit()).iter().map(Run::count).sum()
     }
 
     /// The next ID, or a bound below it while the ring is empty.
-    pub fn position(&self, settings: &Settings) -> u64 {
+    pub fn position(&self, settings: &SegmentSettings) -> u64 {
         self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier()).max(settings.floor)
     }
 
-    pub fn configure(&self, settings: &Settings) {
+    pub fn configure(&self, settings: &SegmentSettings) {
         self.ring.advance(settings.floor);
         self.pace.lock().iter_mut().for_each(|pace| pace.left = u64::MAX);
         // The next draw has the refill look at the new settings.
@@ -107,7 +93,13 @@ impl Segments {
     }
 
     /// Sets the target from the traffic so far, and says whether a reservation is needed.
-    pub fn is_due(&self, demand: Demand, issued: u64, now: Duration, settings: &Settings) -> bool {
+    pub fn is_due(
+        &self,
+        demand: Demand,
+        issued: u64,
+        now: Duration,
+        settings: &SegmentSettings,
+    ) -> bool {
         {
             let mut pace = self.pace.lock();
             let pace = pace.get_or_insert_with(|| Pace::starting(now).into());
@@ -118,7 +110,7 @@ impl Segments {
     }
 
     /// Whether a reservation will be needed soon, and has a slot now.
-    pub fn is_nearly_due(&self, settings: &Settings) -> bool {
+    pub fn is_nearly_due(&self, settings: &SegmentSettings) -> bool {
         let (held, target) = (self.ring.held(settings.limit()), self.target.load(Relaxed));
         held.len() < SLOTS - 1
             && held.iter().map(Run::count).sum::<u64>() < target.saturating_add(target / 3)
@@ -132,7 +124,7 @@ impl Segments {
         demand: Demand,
         mark: u64,
         stripe: Stripe,
-        settings: &Settings,
+        settings: &SegmentSettings,
     ) -> Result<Option<Range<u64>>, Refusal> {
         let start = mark.max(settings.floor).max(self.ring.frontier());
         if let Some(pace) = &mut *self.pace.lock() {
@@ -164,7 +156,12 @@ impl Segments {
     }
 
     /// Returns whether the ring is still low.
-    pub fn publish(&self, reservation: Reservation, stripe: Stripe, settings: &Settings) -> bool {
+    pub fn publish(
+        &self,
+        reservation: Reservation,
+        stripe: Stripe,
+        settings: &SegmentSettings,
+    ) -> bool {
         self.ring.push(Run { ids: reservation.range(), stripe });
         self.is_low(settings)
     }
@@ -184,19 +181,19 @@ impl Segments {
         self.ring.close()
     }
 
-    fn set_target(&self, pace: &Pace, settings: &Settings) {
+    fn set_target(&self, pace: &Pace, settings: &SegmentSettings) {
         let most = settings.max_step.saturating_mul(SLOTS as u64 - 1);
         self.target.store(pace.target(settings).min(most).max(settings.step), Relaxed);
     }
 
     /// How many more IDs the ring may hold, besides those for waiting requests.
-    fn room(&self, settings: &Settings) -> u64 {
+    fn room(&self, settings: &SegmentSettings) -> u64 {
         let target = self.target.load(Relaxed).max(settings.step);
         target.saturating_mul(2).saturating_sub(self.held(settings))
     }
 
     /// How many more IDs the waiting requests need.
-    fn shortfall(&self, demand: Demand, settings: &Settings) -> u64 {
+    fn shortfall(&self, demand: Demand, settings: &SegmentSettings) -> u64 {
         let held = self.ring.held(settings.limit());
         let missing = demand.total.saturating_sub(held.iter().map(Run::count).sum());
         let fits = demand.consecutive == 0
@@ -205,13 +202,13 @@ impl Segments {
         if !fits || (missing > 0 && held.len() >= SLOTS - 1) { demand.total } else { missing }
     }
 
-    fn review_after(&self, settings: &Settings) -> u64 {
+    fn review_after(&self, settings: &SegmentSettings) -> u64 {
         let per_second = self.pace.lock().as_ref().map_or(0.0, |pace| pace.per_second());
         ((per_second / 2.0) as u64).max(settings.step)
     }
 
     /// Also works out when to look again.
-    fn is_low(&self, settings: &Settings) -> bool {
+    fn is_low(&self, settings: &SegmentSettings) -> bool {
         let held = self.ring.held(settings.limit());
         let total: u64 = held.iter().map(Run::count).sum();
         let mut spare = total.checked_sub(self.target.load(Relaxed));

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use super::Settings;
 use crate::common::counter::Rate;
+use crate::engine::definition::SegmentSettings;
 
 /// The target is at most this many times what was issued in the last `reserve_for`. A refill
 /// reserves up to twice the target.
@@ -53,7 +53,7 @@ impl Pace {
     }
 
     /// It may be less than a step.
-    pub fn target(&self, settings: &Settings) -> u64 {
+    pub fn target(&self, settings: &SegmentSettings) -> u64 {
         let forecast = (self.rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
         let recent = self.issued.saturating_sub(self.samples[0].issued);
         forecast.min(recent.saturating_mul(TIMES_ISSUED)).min(self.left / PARTS_LEFT)

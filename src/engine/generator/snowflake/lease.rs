@@ -6,10 +6,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::settings::{Policy, Settings, behind_clock, exhausted};
 use crate::engine::clock::Clock;
+use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, behind_clock, exhausted};
 use crate::engine::generator::atomic::{AtomicI64, AtomicU64};
-use crate::engine::ids::{Drawn, Ids, Mold, Stall};
+use crate::engine::ids::{Drawn, IdTemplate, Ids, Stall};
 
 const CLOSED: u64 = u64::MAX;
 
@@ -17,7 +17,7 @@ pub struct Lease {
     pub worker: u32,
     /// The position that it began at.
     pub first: u64,
-    mold: Mold,
+    template: IdTemplate,
     next: AtomicU64,
     /// The worker's mark, as this node last saw or set it.
     end_ms: AtomicU64,
@@ -32,35 +32,36 @@ pub struct Lease {
 
 /// A reading of the wall clock, and the state of the lease just before it.
 #[derive(Clone, Copy)]
-pub struct Now {
+pub struct ClockReading {
     pub ms: u64,
     pub seen_ms: u64,
     /// `None` without an open lease.
     pub position: Option<u64>,
 }
 
-impl Now {
+impl ClockReading {
     /// How far the wall clock has stepped back: from an earlier reading, or from a position that
     /// neither a crash nor borrowing can explain.
-    pub fn rollback_ms(self, settings: &Settings) -> u64 {
+    pub fn rollback_ms(self, settings: &SnowflakeSettings) -> u64 {
         let issued_ms = self.position.map_or(0, |position| settings.layout.time_of(position));
         self.seen_ms.max(issued_ms.saturating_sub(settings.slack_ms())).saturating_sub(self.ms)
     }
 
     /// Whether the policy calls for another worker number.
-    pub fn must_move(self, settings: &Settings) -> bool {
-        settings.policy == Policy::SpareWorker && self.rollback_ms(settings) > settings.max_wait_ms
+    pub fn must_move(self, settings: &SnowflakeSettings) -> bool {
+        settings.policy == RollbackPolicy::SpareWorker
+            && self.rollback_ms(settings) > settings.max_wait_ms
     }
 }
 
 impl Lease {
     /// It owns nothing until it is extended, since `mark_ms` is not after `first`.
-    pub fn new(worker: u32, first: u64, mark_ms: u64, settings: &Settings) -> Self {
+    pub fn new(worker: u32, first: u64, mark_ms: u64, settings: &SnowflakeSettings) -> Self {
         assert!(settings.layout.position_at(mark_ms) <= first);
         Self {
             worker,
             first,
-            mold: settings.layout.mold(worker),
+            template: settings.layout.template(worker),
             next: first.into(),
             end_ms: mark_ms.into(),
             renew_ms: 0.into(),
@@ -71,7 +72,7 @@ impl Lease {
     }
 
     /// Closes `old`, and goes on above it. A new worker number needs a new tick to be higher.
-    pub fn follow(&self, old: &Self, settings: &Settings) {
+    pub fn follow(&self, old: &Self, settings: &SnowflakeSettings) {
         if let Some(position) = old.close() {
             self.next.fetch_max(position.next_multiple_of(settings.layout.per_tick()), Relaxed);
         }
@@ -81,7 +82,7 @@ impl Lease {
 
     /// Moves on to `position`. If that is ahead of the wall clock, the logical one runs from there.
     /// What was borrowed before a crash stays borrowed, or each crash could borrow anew.
-    pub fn jump(&self, position: u64, clock: &dyn Clock, settings: &Settings) {
+    pub fn jump(&self, position: u64, clock: &dyn Clock, settings: &SnowflakeSettings) {
         let (time_ms, now_ms) = (settings.layout.time_of(position), clock.unix_ms());
         let logical_ms = match time_ms <= now_ms + settings.slack_ms() {
             true => time_ms.min(now_ms + settings.reserve_for_ms),
@@ -91,8 +92,8 @@ impl Lease {
         self.next.fetch_max(position, Relaxed);
     }
 
-    pub fn extend(&self, end_ms: u64, now_ms: u64, settings: &Settings) {
-        let Settings { layout, reserve_for_ms, .. } = settings;
+    pub fn extend(&self, end_ms: u64, now_ms: u64, settings: &SnowflakeSettings) {
+        let SnowflakeSettings { layout, reserve_for_ms, .. } = settings;
         let from = self.position().unwrap_or(0).max(layout.position_at(now_ms));
         // The clock may be past the end now and step back later; the end is then still due.
         let end = layout.position_at(end_ms);
@@ -131,7 +132,12 @@ impl Lease {
     }
 
     /// The latest time that load may push ticks to.
-    pub fn borrow_limit_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &Settings) -> u64 {
+    pub fn borrow_limit_ms(
+        &self,
+        now_ms: u64,
+        clock: &dyn Clock,
+        settings: &SnowflakeSettings,
+    ) -> u64 {
         let limit_ms = self.logical_ms(now_ms, clock) + settings.max_borrow_ms;
         limit_ms.min(self.cap_ms(now_ms, clock, settings))
     }
@@ -139,12 +145,12 @@ impl Lease {
     /// The latest time that may be issued or reserved. It keeps marks within the slack, so no
     /// series of crashes can push them on, or look like a rollback. Only `continue` goes further,
     /// and only as far as a wrong wall clock has left the logical one ahead.
-    pub fn cap_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &Settings) -> u64 {
+    pub fn cap_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &SnowflakeSettings) -> u64 {
         let (logical_ms, window_ms) =
             (self.logical_ms(now_ms, clock), now_ms + settings.reserve_for_ms);
         match settings.policy {
-            Policy::Continue if logical_ms > now_ms + settings.slack_ms() => u64::MAX,
-            Policy::Continue => logical_ms.max(window_ms) + settings.max_borrow_ms,
+            RollbackPolicy::Continue if logical_ms > now_ms + settings.slack_ms() => u64::MAX,
+            RollbackPolicy::Continue => logical_ms.max(window_ms) + settings.max_borrow_ms,
             _ => window_ms + settings.max_borrow_ms,
         }
     }
@@ -160,9 +166,9 @@ impl Lease {
     pub fn claim(
         &self,
         (least, most): (u64, u64),
-        now: Now,
+        now: ClockReading,
         clock: &dyn Clock,
-        settings: &Settings,
+        settings: &SnowflakeSettings,
     ) -> Result<Option<Drawn>, Stall> {
         let (layout, next) = (&settings.layout, now.position.ok_or(Stall::Refill)?);
         if next < settings.floor {
@@ -189,7 +195,10 @@ impl Lease {
         if self.next.compare_exchange(next, end, Release, Relaxed).is_err() {
             return Ok(None);
         }
-        Ok(Some(Drawn { ids: Ids::molded(start..end, self.mold), low: self.is_low(end, now.ms) }))
+        Ok(Some(Drawn {
+            ids: Ids::from_template(start..end, self.template),
+            low: self.is_low(end, now.ms),
+        }))
     }
 
     /// The wall clock is ahead of all that was issued. Returns where to start in its tick.
@@ -197,9 +206,9 @@ impl Lease {
         &self,
         present: u64,
         count: u64,
-        now: Now,
+        now: ClockReading,
         clock: &dyn Clock,
-        settings: &Settings,
+        settings: &SnowflakeSettings,
     ) -> u64 {
         self.logical_offset_us.store(offset_us(now.ms, clock), Relaxed);
         // Starting each tick at 0 would put every ID of a quiet tag in a few shards of `id % N`.
@@ -216,7 +225,7 @@ impl Lease {
         (least, most): (u64, u64),
         now_ms: u64,
         clock: &dyn Clock,
-        settings: &Settings,
+        settings: &SnowflakeSettings,
     ) -> Result<u64, Stall> {
         let layout = &settings.layout;
         let end_at = |limit_ms| layout.position_at(limit_ms) + layout.per_tick();
@@ -234,8 +243,8 @@ impl Lease {
 }
 
 #[inline]
-fn obey_policy(now: Now, settings: &Settings) -> Result<(), Stall> {
-    if settings.policy == Policy::Continue {
+fn obey_policy(now: ClockReading, settings: &SnowflakeSettings) -> Result<(), Stall> {
+    if settings.policy == RollbackPolicy::Continue {
         return Ok(());
     }
     match now.rollback_ms(settings) {
@@ -244,7 +253,7 @@ fn obey_policy(now: Now, settings: &Settings) -> Result<(), Stall> {
             time: Duration::from_millis(behind_ms),
             limit: Duration::from_millis(settings.max_wait_ms),
         }),
-        _ if settings.policy == Policy::SpareWorker => Err(Stall::Refill),
+        _ if settings.policy == RollbackPolicy::SpareWorker => Err(Stall::Refill),
         behind_ms => Err(Stall::Refused(behind_clock(behind_ms))),
     }
 }

@@ -1,11 +1,8 @@
 //! Tags whose IDs tell the time: they reserve windows of it for one worker number. There is no I/O
 //! here. The caller asks for a plan, makes the reservation, and publishes it.
 
-mod layout;
 mod lease;
-mod line;
-mod settings;
-mod workers;
+mod tick_queue;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,29 +10,22 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use arc_swap::ArcSwapOption;
-pub use layout::{Fields, Layout, PRESETS};
-use lease::{Lease, Now};
-pub use line::{Line, Place};
-use settings::exhausted;
-pub use settings::{Policy, Settings};
+use lease::{ClockReading, Lease};
 use smol_str::SmolStr;
+pub use tick_queue::{QueuePlace, TickQueue};
 use tracing::warn;
-use workers::mark_of;
-pub use workers::{Node, Workers};
 
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
-use crate::engine::ids::{Demand, Drawn, Stall, Want};
+use crate::engine::definition::{NO_WORKER, RollbackPolicy, SnowflakeSettings, exhausted, mark_of};
+use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{Marks, Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
-pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
-                             stripe leave no worker number; widen one of them";
-
 /// What a store has, and whether other nodes use it.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct StoreMarks<'a> {
     pub marks: &'a Marks,
     pub stripe: Stripe,
     pub shared: bool,
@@ -56,18 +46,18 @@ pub struct Snowflakes {
     /// The last reading of the wall clock, high or low, so that each step is counted once.
     last_reading_ms: AtomicU64,
     pub clock_steps: Counter,
-    pub line: Box<Line>,
+    pub tick_queue: Box<TickQueue>,
 }
 
 impl Snowflakes {
     pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
-        let (lease, last_reading_ms, clock_steps, line) = Default::default();
-        Self { tag, clock, lease, last_reading_ms, clock_steps, line }
+        let (lease, last_reading_ms, clock_steps, tick_queue) = Default::default();
+        Self { tag, clock, lease, last_reading_ms, clock_steps, tick_queue }
     }
 
     #[inline]
-    pub fn draw(&self, want: Want, settings: &Settings) -> Result<Drawn, Stall> {
-        let counts = counts(want, settings).map_err(Stall::Refused)?;
+    pub fn draw(&self, request: DrawRequest, settings: &SnowflakeSettings) -> Result<Drawn, Stall> {
+        let counts = counts(request, settings).map_err(Stall::Refused)?;
         let lease = self.lease.load();
         let lease = lease.as_deref().filter(|lease| settings.workers.contains(lease.worker));
         loop {
@@ -80,7 +70,7 @@ impl Snowflakes {
         }
     }
 
-    pub fn window(&self, settings: &Settings) -> Option<Window> {
+    pub fn window(&self, settings: &SnowflakeSettings) -> Option<Window> {
         let lease = self.lease.load_full()?;
         let now_ms = self.clock.unix_ms();
         let next_ms = settings.layout.time_of(lease.position()?).max(now_ms);
@@ -89,13 +79,13 @@ impl Snowflakes {
     }
 
     /// Whether an ID of the present tick, or of a later one, may have been issued.
-    pub fn is_ahead(&self, settings: &Settings) -> bool {
+    pub fn is_ahead(&self, settings: &SnowflakeSettings) -> bool {
         let position = self.lease.load().as_deref().and_then(Lease::position);
         position > Some(settings.layout.position_at(self.clock.unix_ms()))
     }
 
     /// Whether a reservation may be needed.
-    pub fn is_due(&self, demand: Demand, settings: &Settings) -> bool {
+    pub fn is_due(&self, demand: Demand, settings: &SnowflakeSettings) -> bool {
         let Some(lease) = self.lease.load_full() else { return true };
         let Ok(now) = self.read_clock(Some(&lease), settings) else { return true };
         let start =
@@ -109,8 +99,8 @@ impl Snowflakes {
     pub fn plan(
         &self,
         demand: Demand,
-        source: Source<'_>,
-        settings: &Settings,
+        source: StoreMarks<'_>,
+        settings: &SnowflakeSettings,
     ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
         let old = self.lease.load_full();
         let now = self.read_clock(old.as_deref(), settings)?;
@@ -141,7 +131,7 @@ impl Snowflakes {
         Ok((!window.is_empty()).then_some((Slot::Worker(worker), window)))
     }
 
-    pub fn publish(&self, reservation: Reservation, settings: &Settings) {
+    pub fn publish(&self, reservation: Reservation, settings: &SnowflakeSettings) {
         let (Slot::Worker(worker), window) = (reservation.slot(), reservation.range()) else {
             unreachable!("a snowflake plans only windows")
         };
@@ -165,25 +155,35 @@ impl Snowflakes {
     }
 
     /// Stops issuing, and returns the unused time that ends at this node's last reservation.
-    pub fn close(&self, settings: &Settings) -> Option<(Slot, Range<u64>)> {
+    pub fn close(&self, settings: &SnowflakeSettings) -> Option<(Slot, Range<u64>)> {
         let lease = self.lease.swap(None)?;
         let unused = lease.close()?.next_multiple_of(settings.layout.per_tick());
         let window = settings.layout.time_of(unused)..lease.end_ms();
         (!window.is_empty()).then_some((Slot::Worker(lease.worker), window))
     }
 
-    fn new_lease(&self, worker: u32, first: u64, mark_ms: u64, settings: &Settings) -> Lease {
+    fn new_lease(
+        &self,
+        worker: u32,
+        first: u64,
+        mark_ms: u64,
+        settings: &SnowflakeSettings,
+    ) -> Lease {
         let lease = Lease::new(worker, first, mark_ms, settings);
         lease.jump(first, &*self.clock, settings);
         lease
     }
 
-    fn install(&self, lease: Lease, settings: &Settings) {
+    fn install(&self, lease: Lease, settings: &SnowflakeSettings) {
         match self.lease.load().as_deref() {
-            Some(old) if settings.policy == Policy::SpareWorker => drop(old.close()),
+            Some(old) if settings.policy == RollbackPolicy::SpareWorker => drop(old.close()),
             Some(old) => lease.follow(old, settings),
             None => {
-                let now = Now { ms: self.clock.unix_ms(), seen_ms: 0, position: Some(lease.first) };
+                let now = ClockReading {
+                    ms: self.clock.unix_ms(),
+                    seen_ms: 0,
+                    position: Some(lease.first),
+                };
                 self.count_step(now.rollback_ms(settings));
             }
         }
@@ -197,9 +197,9 @@ impl Snowflakes {
         lease: &Lease,
         demand: Demand,
         now_ms: u64,
-        settings: &Settings,
+        settings: &SnowflakeSettings,
     ) -> u64 {
-        let Settings { layout, reserve_for_ms, max_borrow_ms, .. } = settings;
+        let SnowflakeSettings { layout, reserve_for_ms, max_borrow_ms, .. } = settings;
         let present = layout.position_at(now_ms).max(settings.floor);
         let start = lease.position().unwrap_or(0).max(present);
         let last_needed =
@@ -218,7 +218,11 @@ impl Snowflakes {
     /// Earlier readings are loaded before the clock is read, so a slow thread never sees a step
     /// that did not happen.
     #[inline]
-    fn read_clock(&self, lease: Option<&Lease>, settings: &Settings) -> Result<Now, Refusal> {
+    fn read_clock(
+        &self,
+        lease: Option<&Lease>,
+        settings: &SnowflakeSettings,
+    ) -> Result<ClockReading, Refusal> {
         let (seen_ms, position) =
             lease.map_or((0, None), |lease| (lease.seen_ms(), lease.position()));
         let last_ms = self.last_reading_ms.load(Acquire);
@@ -231,7 +235,7 @@ impl Snowflakes {
         if ms >= settings.layout.end_ms() {
             return Err(exhausted(&settings.layout));
         }
-        Ok(Now { ms, seen_ms, position })
+        Ok(ClockReading { ms, seen_ms, position })
     }
 
     fn count_step(&self, back_ms: u64) {
@@ -244,14 +248,14 @@ impl Snowflakes {
 
 /// The fewest and the most IDs that satisfy a request.
 #[inline]
-fn counts(want: Want, settings: &Settings) -> Result<(u64, u64), Refusal> {
+fn counts(request: DrawRequest, settings: &SnowflakeSettings) -> Result<(u64, u64), Refusal> {
     let layout = &settings.layout;
-    match want {
-        Want::UpTo(most) => Ok((1, most)),
-        Want::Consecutive(2..) => {
+    match request {
+        DrawRequest::UpTo(most) => Ok((1, most)),
+        DrawRequest::Consecutive(2..) => {
             Err(Code::WrongKind.because("snowflake IDs are not consecutive; use NEXTIDS"))
         }
-        Want::Consecutive(count) | Want::Exactly(count) => {
+        DrawRequest::Consecutive(count) | DrawRequest::Exactly(count) => {
             let most =
                 (settings.max_borrow_ms / layout.tick_ms + 1).saturating_mul(layout.per_tick());
             if count > most {
@@ -264,10 +268,14 @@ fn counts(want: Want, settings: &Settings) -> Result<(u64, u64), Refusal> {
 }
 
 /// A worker number for a new lease, and the position to begin at.
-fn choose(source: Source<'_>, now_ms: u64, settings: &Settings) -> Result<(u32, u64), Refusal> {
-    let Settings { layout, workers, .. } = settings;
+fn choose(
+    source: StoreMarks<'_>,
+    now_ms: u64,
+    settings: &SnowflakeSettings,
+) -> Result<(u32, u64), Refusal> {
+    let SnowflakeSettings { layout, workers, .. } = settings;
     let present = layout.position_at(now_ms);
-    let chosen = if source.shared || settings.policy == Policy::SpareWorker {
+    let chosen = if source.shared || settings.policy == RollbackPolicy::SpareWorker {
         let worker = workers.least_busy(source.stripe, source.marks, layout.time_of(present));
         worker.map(|worker| (worker, mark_of(source.marks, worker)))
     } else {

@@ -9,9 +9,10 @@ use rules::{Fate, Rules};
 
 use super::{for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
-use crate::engine::store::{self, Access, Header, Loaded, Slot, Store};
+use crate::engine::definition::{Event, Halt, HaltCause, Stage, StoreId, StoredTag, check_name};
+use crate::engine::store::{self, Access, Header, LoadedTag, Slot, Store};
 use crate::engine::stripe::Stripe;
-use crate::engine::tag::{Cause, Event, Halt, Stage, StoreId, Stored, check_name, check_segment};
+use crate::engine::tag::check_segment;
 
 /// How many names a plan shows.
 const NAMES_SHOWN: usize = 10;
@@ -129,8 +130,11 @@ impl Migration {
         let check = async |name: &str| {
             check_name(name.as_bytes())?;
             let source = self.read_source(name).await?.1;
-            let present =
-                if is_new { Stored::default() } else { self.read_target(name, &source).await?.1 };
+            let present = if is_new {
+                StoredTag::default()
+            } else {
+                self.read_target(name, &source).await?.1
+            };
             Ok((self.rules.judge(&source, &present)?, *present.stage() == Stage::Absent))
         };
         let (fates, unknown_there): (Vec<_>, Vec<_>) =
@@ -148,7 +152,7 @@ impl Migration {
         Ok((all, gone))
     }
 
-    async fn read_source(&self, name: &str) -> Result<(Loaded, Stored)> {
+    async fn read_source(&self, name: &str) -> Result<(LoadedTag, StoredTag)> {
         let loaded = self.from.load(name).await?;
         let mut stored = stored_or_adopted(&loaded)?;
         if self.rules.fate(&stored) == Fate::Moves {
@@ -158,12 +162,12 @@ impl Migration {
         Ok((loaded, stored))
     }
 
-    async fn read_target(&self, name: &str, source: &Stored) -> Result<(Loaded, Stored)> {
+    async fn read_target(&self, name: &str, source: &StoredTag) -> Result<(LoadedTag, StoredTag)> {
         let loaded = self.to.load(name).await?;
         if self.rules.fate(source) == Fate::Moves {
             check_segment(&source.definition.resolve(false)?, &loaded, &self.to)?;
         }
-        let stored = Stored::of(&loaded.record)?;
+        let stored = StoredTag::of(&loaded.record)?;
         Ok((loaded, stored))
     }
 
@@ -192,7 +196,7 @@ impl Migration {
             stored.owe_nothing(loaded.header());
         }
         stored.try_apply(Event::Retire(StoreId::of(&self.rules.target)), self.from.name())?;
-        write(&self.from, &loaded, &Stored::of(&loaded.record)?, &stored).await
+        write(&self.from, &loaded, &StoredTag::of(&loaded.record)?, &stored).await
     }
 
     /// Returns whether the tag has moved.
@@ -200,7 +204,8 @@ impl Migration {
         // The target is read first. A migration in the other direction would have to change it
         // before it could open the source again, and that fails the swap below.
         let at = self.to.load(name).await?;
-        let (present, (loaded, source)) = (Stored::of(&at.record)?, self.read_source(name).await?);
+        let (present, (loaded, source)) =
+            (StoredTag::of(&at.record)?, self.read_source(name).await?);
         if self.rules.fate(&source) != Fate::Moves {
             return Ok(Some(false));
         }
@@ -229,7 +234,8 @@ impl Migration {
                     .definition
                     .resolve(at.shared)?
                     .floor_past_windows(at.now_ms, &at.record.marks);
-                let halt = Halt { below: new.definition.floor.max(windows), cause: Cause::Rewound };
+                let halt =
+                    Halt { below: new.definition.floor.max(windows), cause: HaltCause::Rewound };
                 new.try_apply(Event::Halt(halt), self.to.name())?;
             }
         }
@@ -238,6 +244,6 @@ impl Migration {
 }
 
 /// Whether the store was repaired after it closed the tag, by a skip that format 1 didn't record.
-fn repaired_by_unknown_amount(closed: &Stored, at: &Loaded) -> bool {
+fn repaired_by_unknown_amount(closed: &StoredTag, at: &LoadedTag) -> bool {
     at.header().has_unsized_skip() && at.header().forgot_until_ms > closed.closed_after_repair
 }

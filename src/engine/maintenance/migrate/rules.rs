@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use crate::engine::definition::{Event, Stage, StoreId, StoredTag};
 use crate::engine::store::Header;
-use crate::engine::tag::{Event, Stage, StoreId, Stored};
 
 pub struct Rules {
     pub source: Header,
@@ -42,7 +42,7 @@ impl Rules {
         Ok(())
     }
 
-    pub fn fate(&self, source: &Stored) -> Fate {
+    pub fn fate(&self, source: &StoredTag) -> Fate {
         let target = StoreId::of(&self.target);
         match source.stage() {
             stage if stage.is_claim() => Fate::Claim,
@@ -52,12 +52,12 @@ impl Rules {
     }
 
     /// Whether the source has already given the tag up to the target.
-    pub fn is_rerun(&self, source: &Stored) -> bool {
+    pub fn is_rerun(&self, source: &StoredTag) -> bool {
         source.stage().elsewhere().iter().any(|other| other.id == self.target.id)
     }
 
     /// Refuses a tag that can't move safely. `present` is what the target holds.
-    pub fn judge(&self, source: &Stored, present: &Stored) -> Result<Fate> {
+    pub fn judge(&self, source: &StoredTag, present: &StoredTag) -> Result<Fate> {
         let (fate, ours, theirs) = (self.fate(source), &source.definition, &present.definition);
         if fate != Fate::Moves {
             return Ok(fate);
@@ -102,7 +102,12 @@ impl Rules {
     }
 
     /// What the target should hold until the tag is opened there. `header` is the target's.
-    pub fn held(&self, source: &Stored, present: &Stored, header: &Header) -> Result<Stored> {
+    pub fn held(
+        &self,
+        source: &StoredTag,
+        present: &StoredTag,
+        header: &Header,
+    ) -> Result<StoredTag> {
         if self.judge(source, present)? != Fate::Moves {
             // Only a signpost goes along, so that nobody starts the tag afresh in the target.
             let is_needed = *present.stage() == Stage::Absent && !self.is_rerun(source);

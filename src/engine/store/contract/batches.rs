@@ -23,7 +23,7 @@ pub async fn contract(stores: &[Arc<Store>]) {
     polling_misses_no_definition(stores).await;
 }
 
-pub async fn load_all(store: &Store, tags: &[impl AsRef<str>]) -> Vec<Loaded> {
+pub async fn load_all(store: &Store, tags: &[impl AsRef<str>]) -> Vec<LoadedTag> {
     try_join_all(tags.iter().map(|tag| store.load(tag.as_ref()))).await.unwrap()
 }
 
@@ -67,7 +67,7 @@ fn slot(index: usize) -> Slot {
 }
 
 /// Moves each tag's mark to `base` plus its index.
-fn moves(loads: &[Loaded], base: u64) -> Vec<MarkSwap<'_>> {
+fn moves(loads: &[LoadedTag], base: u64) -> Vec<MarkSwap<'_>> {
     let swap = |(index, at)| mark_swap(at, slot(index), base + index as u64);
     loads.iter().enumerate().map(swap).collect()
 }
@@ -246,7 +246,7 @@ async fn the_losers_of_a_batch_check_the_header_once() {
 async fn a_swap_keeps_the_fence_of_its_own_read() {
     let (memory, names) = (Memory::default(), numbered("tag", 100));
     let (store, _) = counted(&memory, &names).await;
-    let reserve_all = async |stale: Vec<Loaded>| {
+    let reserve_all = async |stale: Vec<LoadedTag>| {
         let fresh = load_all(&store, &names).await;
         let mixed = (0..100).map(|index| [&stale, &fresh][index % 2].get(index).unwrap());
         let reserve = |at| store.reserve(at, Slot::Segment, 1..2);

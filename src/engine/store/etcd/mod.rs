@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
 use super::remote::{Connector, Pool, Standing, Url};
-use super::{Backend, Error, Record, Result, Settings, Slot};
+use super::{Backend, Error, Record, Result, Slot, StoreSettings};
 use crate::common::endpoint::Endpoint;
 
 /// Small in tests, so that the contract's few tags take several pages.
@@ -82,7 +82,7 @@ impl Connector for Login {
 }
 
 impl Etcd {
-    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+    pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let login = Login { gateway: Gateway::new(url)?, prefix: prefix(url) };
         Ok(Self { pool: Pool::new(login, url, settings), prefix: prefix(url) })
     }

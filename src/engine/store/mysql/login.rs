@@ -12,7 +12,7 @@ use super::session::{Session, failure};
 use super::standing;
 use crate::common::endpoint::Endpoint;
 use crate::engine::store::remote::{Connector, Standing, Url};
-use crate::engine::store::{Error, Result, Settings};
+use crate::engine::store::{Error, Result, StoreSettings};
 
 pub struct Login {
     options: OptsBuilder,
@@ -22,7 +22,7 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+    pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         if url.path.is_empty() {
             return Err(Error::Unusable("the URL must name a database: mysql://host/name".into()));
         }

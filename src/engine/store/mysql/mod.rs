@@ -25,7 +25,7 @@ use swaps::Swap;
 
 use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep, can_lose_commits};
 use super::remote::{Pool, Url};
-use super::{Backend, Error, Record, Result, Settings};
+use super::{Backend, Error, Record, Result, StoreSettings};
 
 /// Our own tables hold names as bytes, which no collation merges.
 const SCHEMA: [&str; 4] = [
@@ -52,7 +52,7 @@ pub struct Mysql {
 }
 
 impl Mysql {
-    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+    pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let login = Login::new(url, settings)?;
         let has_several_hosts = login.has_several_hosts;
         Ok(Self {

@@ -20,7 +20,7 @@ use tokio_postgres::types::Type;
 
 use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
 use super::remote::{Pool, Url};
-use super::{Backend, Record, Result, Settings, Slot};
+use super::{Backend, Record, Result, Slot, StoreSettings};
 
 /// A batch this large takes some tens of milliseconds, and a larger one saves little more.
 const BATCH: usize = 500;
@@ -34,7 +34,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(url: &Url, settings: &Settings) -> Result<Self> {
+    pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let pool = Pool::new(Login::new(url, settings.timeout)?, url, settings);
         Ok(Self { pool, create_despite_doubt: settings.create_despite_doubt })
     }

@@ -12,7 +12,7 @@ use super::host::{Connector, Host};
 use super::terms::Terms;
 use super::{Standing, Url};
 use crate::engine::store::backend::Head;
-use crate::engine::store::{Error, Header, Result, Settings};
+use crate::engine::store::{Error, Header, Result, StoreSettings};
 
 /// A promotion need not make the old primary fail, so the other hosts are asked this often.
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ struct State {
 }
 
 impl<C: Connector> Pool<C> {
-    pub fn new(connector: C, url: &Url, settings: &Settings) -> Self {
+    pub fn new(connector: C, url: &Url, settings: &StoreSettings) -> Self {
         let connector = Arc::new(connector);
         let all: Vec<_> =
             url.hosts.iter().map(|host| Host::new(host.clone(), connector.clone())).collect();

@@ -6,8 +6,8 @@ use toml::{Table, Value};
 use super::stores::{DEFAULT_STORE, route};
 use super::{Config, Inputs};
 use crate::common::secret::HIDDEN;
+use crate::engine::definition::{ChangeContext, Definition};
 use crate::engine::store;
-use crate::engine::tag::{Circumstances, Definition};
 use crate::server::service::auth::DEFAULT_USER;
 
 pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
@@ -22,7 +22,7 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
     if let Some(http) = &config.http {
         set(&["server", "http"], http.address.to_string().into());
     }
-    for (store::Settings { name, location, .. }, _) in &config.stores {
+    for (store::StoreSettings { name, location, .. }, _) in &config.stores {
         let path: &[&str] =
             if name == DEFAULT_STORE { &["store", "url"] } else { &["stores", name, "url"] };
         set(path, location.to_string().into());
@@ -37,7 +37,7 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
     for (name, spec) in &config.tags.configured.tags {
         let shared = route(&config.stores, name).any(|store| store.location.directory().is_none());
         let at =
-            Circumstances { now_ms: inputs.now_ms, keys: &config.tags.configured.keys, shared };
+            ChangeContext { now_ms: inputs.now_ms, keys: &config.tags.configured.keys, shared };
         for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());
         }

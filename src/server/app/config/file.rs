@@ -11,7 +11,7 @@ use toml::Spanned;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::clock::as_text;
-use crate::engine::generator::snowflake::Node;
+use crate::engine::definition::WorkerPin;
 use crate::engine::stripe::Stripe;
 use crate::server::app::logging::Log;
 use crate::server::net::Tls;
@@ -31,7 +31,7 @@ pub struct File {
     pub sentinel: Sentinel,
     pub store: Store,
     pub stores: Named<Store>,
-    pub node: Node,
+    pub node: WorkerPin,
     pub leaf: Leaf,
     pub tags: Named<Named<toml::Value>>,
     pub users: Named<User>,

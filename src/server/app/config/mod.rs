@@ -61,7 +61,7 @@ pub struct Overrides {
 pub struct Config {
     pub listen: Vec<Address>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub http: Option<http::Settings>,
+    pub http: Option<http::HttpSettings>,
     pub threads: usize,
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
@@ -69,8 +69,8 @@ pub struct Config {
     pub log: Log,
     pub sentinel: Sentinel,
     /// The first is `[store]`.
-    pub stores: Vec<(store::Settings, Vec<Pattern>)>,
-    pub tags: tag::Options,
+    pub stores: Vec<(store::StoreSettings, Vec<Pattern>)>,
+    pub tags: tag::EngineSettings,
     pub users: Users,
     pub warnings: Vec<String>,
     /// All of it as TOML, without the secrets.
@@ -184,7 +184,7 @@ impl Inputs<'_> {
             .map_err(|cause| self.source.mistake(tls.span(), "tls", format!("{cause:#}")))
     }
 
-    fn http(&self) -> Result<Option<http::Settings>> {
+    fn http(&self) -> Result<Option<http::HttpSettings>> {
         let address: SocketAddr = match (&self.overrides.http, &self.file.server.http) {
             (Some(text), _) => {
                 net::resolve(text).map_err(|cause| anyhow!("--http {text}: {cause}"))?
@@ -194,7 +194,7 @@ impl Inputs<'_> {
             (None, None) => return Ok(None),
         };
         let snowflake_tag = self.file.leaf.snowflake_tag.as_ref().map(|tag| tag.get_ref().clone());
-        Ok(Some(http::Settings {
+        Ok(Some(http::HttpSettings {
             address,
             snowflake_tag,
             metrics_tags: self.file.server.metrics_tags,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::{Config, Inputs, file};
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::store::{Location, Settings};
+use crate::engine::store::{Location, StoreSettings};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{MAX_STORES, StoreSet};
 
@@ -15,7 +15,7 @@ use crate::engine::tag::{MAX_STORES, StoreSet};
 pub const DEFAULT_STORE: &str = "default";
 
 impl Inputs<'_> {
-    pub(super) fn stores(&self) -> Result<Vec<(Settings, Vec<Pattern>)>> {
+    pub(super) fn stores(&self) -> Result<Vec<(StoreSettings, Vec<Pattern>)>> {
         let location = match (self.store_flag(), &self.file.store.url) {
             (Some(flag), _) => Location::parse(flag.expose(), Path::new(""))
                 .map_err(|cause| anyhow!("--store: {cause}"))?,
@@ -55,7 +55,7 @@ impl Inputs<'_> {
     /// A file that names only shared stores still has a `[store]`, and each node has its own.
     pub(super) fn private_store_warning(
         &self,
-        stores: &[(Settings, Vec<Pattern>)],
+        stores: &[(StoreSettings, Vec<Pattern>)],
     ) -> Option<String> {
         let by_default = self.store_flag().is_none() && self.file.store.url.is_none();
         let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
@@ -85,7 +85,7 @@ impl Inputs<'_> {
         name: &str,
         mut location: Location,
         store: &file::Store,
-    ) -> Result<(Settings, Vec<Pattern>), String> {
+    ) -> Result<(StoreSettings, Vec<Pattern>), String> {
         let file::Store { password_file, password_env, id, create, stripe, timeout, tags, .. } =
             store;
         if let Some(password) = self.source.secret(
@@ -104,13 +104,13 @@ impl Inputs<'_> {
             return Err("its id is the 16 hex digits that `nextid init` prints".into());
         }
         Ok((
-            Settings {
+            StoreSettings {
                 id: id.as_deref().map(str::to_ascii_lowercase),
                 create: *create,
                 stripe: *stripe,
                 timeout: *timeout,
                 failover_skip: store.failover_skip,
-                ..Settings::new(name, location)
+                ..StoreSettings::new(name, location)
             },
             tags.clone(),
         ))
@@ -119,9 +119,9 @@ impl Inputs<'_> {
 
 /// The stores that a tag lives in.
 pub fn route<'a>(
-    stores: &'a [(Settings, Vec<Pattern>)],
+    stores: &'a [(StoreSettings, Vec<Pattern>)],
     tag: &str,
-) -> impl Iterator<Item = &'a Settings> + use<'a> {
+) -> impl Iterator<Item = &'a StoreSettings> + use<'a> {
     StoreSet::route(stores.iter().map(|(_, patterns)| &patterns[..]), tag)
         .iter()
         .map(|index| &stores[index].0)
@@ -129,12 +129,12 @@ pub fn route<'a>(
 
 /// Patterns that differ can still share a tag. That is refused when the tag is used.
 fn check_pair(
-    (a, a_tags): &(Settings, Vec<Pattern>),
-    (b, b_tags): &(Settings, Vec<Pattern>),
+    (a, a_tags): &(StoreSettings, Vec<Pattern>),
+    (b, b_tags): &(StoreSettings, Vec<Pattern>),
 ) -> Result<()> {
     ensure!(a.name != b.name, "'{DEFAULT_STORE}' is the name of [store]");
     ensure!(!a.location.is_same_store(&b.location), "it has the url of the store '{}'", a.name);
-    let stripe = |store: &Settings| store.stripe.unwrap_or(Stripe::WHOLE);
+    let stripe = |store: &StoreSettings| store.stripe.unwrap_or(Stripe::WHOLE);
     if a_tags.iter().any(|pattern| b_tags.contains(pattern)) && stripe(a).overlaps(stripe(b)) {
         bail!(
             "it shares tags with the store '{}', so the two need stripes that don't overlap",
@@ -147,14 +147,14 @@ fn check_pair(
 impl Config {
     /// A store by its name in the file, or by its directory or URL. One that the file has gets the
     /// file's settings, and its password.
-    pub fn find_store(&self, text: &Secret) -> Result<Settings> {
+    pub fn find_store(&self, text: &Secret) -> Result<StoreSettings> {
         let mut known = self.stores.iter().map(|(settings, _)| settings);
         if let Some(named) = known.clone().find(|store| store.name == text.expose()) {
             return Ok(named.clone());
         }
         let location =
             Location::parse(text.expose(), Path::new("")).map_err(|cause| anyhow!(cause))?;
-        let unlisted = Settings::new(location.to_string(), location.clone());
+        let unlisted = StoreSettings::new(location.to_string(), location.clone());
         Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
     }
 }

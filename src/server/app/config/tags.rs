@@ -7,20 +7,24 @@ use super::Inputs;
 use super::file::Named;
 use super::stores::route;
 use crate::common::pattern::Pattern;
-use crate::engine::generator::snowflake::Node;
+use crate::engine::definition::WorkerPin;
+use crate::engine::definition::{ChangeContext, Definition, GivenSettings, check_name};
 use crate::engine::store;
-use crate::engine::tag::{Circumstances, Configured, Definition, Options, Spec, check_name};
+use crate::engine::tag::{DeclaredTags, EngineSettings};
 
 impl Inputs<'_> {
-    pub(super) fn tags(&self, stores: &[(store::Settings, Vec<Pattern>)]) -> Result<Options> {
-        let mut configured = Configured {
+    pub(super) fn tags(
+        &self,
+        stores: &[(store::StoreSettings, Vec<Pattern>)],
+    ) -> Result<EngineSettings> {
+        let mut configured = DeclaredTags {
             keys: self.keys()?,
             auto_create: self.file.server.auto_create.clone(),
-            ..Configured::default()
+            ..DeclaredTags::default()
         };
         let (node, at) = (
             self.node()?,
-            Circumstances { now_ms: self.now_ms, keys: &configured.keys, shared: false },
+            ChangeContext { now_ms: self.now_ms, keys: &configured.keys, shared: false },
         );
         for (name, table) in &self.file.tags {
             let spec = self.spec(name, table)?;
@@ -43,20 +47,20 @@ impl Inputs<'_> {
                 self.source.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
             })?;
         }
-        Ok(Options { configured, node, max_tags: self.file.limits.tags.get() })
+        Ok(EngineSettings { configured, node, max_tags: self.file.limits.tags.get() })
     }
 
     /// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
-    pub(super) fn lifetime_warnings(&self, configured: &Configured) -> Vec<String> {
-        let at = Circumstances { now_ms: self.now_ms, keys: &configured.keys, shared: false };
+    pub(super) fn lifetime_warnings(&self, configured: &DeclaredTags) -> Vec<String> {
+        let at = ChangeContext { now_ms: self.now_ms, keys: &configured.keys, shared: false };
         let refusal = |spec| Definition::create(spec, None, 0, at).err();
         let refused =
             configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
         refused.map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", no.message)).collect()
     }
 
-    fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<Spec> {
-        let mut spec = Spec::default();
+    fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<GivenSettings> {
+        let mut spec = GivenSettings::default();
         for (setting, value) in table {
             let text = match value {
                 Value::String(text) => Ok(text.clone()),
@@ -73,9 +77,9 @@ impl Inputs<'_> {
         Ok(spec)
     }
 
-    fn node(&self) -> Result<Node> {
+    fn node(&self) -> Result<WorkerPin> {
         let variable = self.environment.get("NEXTID_WORKER").map(|worker| worker.expose().parse());
         let worker = variable.transpose().context("NEXTID_WORKER must be a whole number")?;
-        Ok(Node { worker: worker.or(self.file.node.worker), ..self.file.node })
+        Ok(WorkerPin { worker: worker.or(self.file.node.worker), ..self.file.node })
     }
 }

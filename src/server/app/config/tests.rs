@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::engine::clock::TestClock;
-use crate::engine::tag::{Definition, SETTINGS};
+use crate::engine::definition::{Definition, GivenSettings, SETTINGS, TagKind};
 
 const SAMPLE: &str = include_str!("../../../../conf/nextid.toml");
 
@@ -79,9 +79,9 @@ fn the_reference_gives_every_tag_setting_with_its_default() {
             continue;
         };
         let mut spec = config.tags.configured.tags
-            [if setting.kind == Some(tag::Kind::Snowflake) { "b" } else { "a" }]
+            [if setting.kind == Some(TagKind::Snowflake) { "b" } else { "a" }]
         .clone();
-        let resolve = |spec: &tag::Spec| {
+        let resolve = |spec: &GivenSettings| {
             Definition { settings: spec.clone(), ..Definition::default() }.resolve(false)
         };
         let by_default = resolve(&spec);

@@ -63,13 +63,13 @@ pub enum Event {
 pub struct Halt {
     /// The tag can resume once its floor is at least this.
     pub below: u64,
-    pub cause: Cause,
+    pub cause: HaltCause,
 }
 
 /// In rising order of doubt. `repair --skip` lifts only the first: after the others, nothing says
 /// where the tag had got to, so a skip has no place to count from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
+pub enum HaltCause {
     /// The store went backwards.
     Rewound,
     /// Somebody deleted or renamed the mark's row.
@@ -97,7 +97,7 @@ impl Stage {
                 usable
             }
             (Halted(halt), Event::Advance(floor)) if floor >= halt.below => usable,
-            (Halted(Halt { below, cause: Cause::Rewound }), Event::Repair(floor))
+            (Halted(Halt { below, cause: HaltCause::Rewound }), Event::Repair(floor))
                 if floor >= below =>
             {
                 usable
@@ -120,7 +120,7 @@ impl Stage {
             // The marks here are stale for the lost stripe, so a new store for that gets a halt.
             (Moved { to, halt }, Event::Lose(id)) if to.iter().any(|store| store.id == id) => {
                 let others: Vec<_> = to.iter().filter(|store| store.id != id).cloned().collect();
-                let halt = Some(Halt { below: 0, cause: Cause::MarkLost }.and(halt));
+                let halt = Some(Halt { below: 0, cause: HaltCause::MarkLost }.and(halt));
                 if others.is_empty() { Orphaned(to) } else { Moved { to: others, halt } }
             }
 
@@ -181,9 +181,11 @@ impl Stage {
             Self::Dropped => dropped(),
             Self::Halted(Halt { below, cause }) => {
                 let cause = match cause {
-                    Cause::Rewound => "went backwards;",
-                    Cause::MarkLost => "has lost its mark, as when a row is deleted or renamed;",
-                    Cause::MayHaveMoved => {
+                    HaltCause::Rewound => "went backwards;",
+                    HaltCause::MarkLost => {
+                        "has lost its mark, as when a row is deleted or renamed;"
+                    }
+                    HaltCause::MayHaveMoved => {
                         "has forgotten which tags were migrated out of it; only if this one was not,"
                     }
                 };
@@ -228,11 +230,11 @@ fn closed(store: &str) -> String {
     )
 }
 
-pub(super) fn dropped() -> Refusal {
+pub fn dropped() -> Refusal {
     Code::NoTag.because("it was dropped; TAG CREATE makes it again, above its old IDs")
 }
 
-pub(super) fn claimed(store: &str, by: &StoreId) -> Refusal {
+pub fn claimed(store: &str, by: &StoreId) -> Refusal {
     let id = &by.id;
     Code::Unsafe.because(format!(
         "the store '{store}' says that it lives in the store with the id {id}; add that one to this \

@@ -1,27 +1,27 @@
-//! What a [`Spec`] means: each value parsed, with its default, and checked against the others.
+//! What a [`GivenSettings`] means: each value parsed, with its default, and checked against the others.
 
 use std::time::Duration;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::spec::{SETTINGS, Spec};
-use crate::engine::clock::{format_duration, millis, parse_duration, rfc3339};
-use crate::engine::generator::segment;
-use crate::engine::generator::snowflake::{self, Fields, Layout, PRESETS, Policy, Workers};
+use super::segment::SegmentSettings;
+use super::snowflake::{Fields, Layout, PRESETS, RollbackPolicy, SnowflakeSettings, Workers};
+use super::spec::{GivenSettings, SETTINGS};
+use crate::engine::clock::{END_OF_TIME_MS, format_duration, millis, parse_duration, rfc3339};
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::engine::store::Marks;
-use crate::engine::token::{Alphabet, Method};
+use crate::engine::token::{Alphabet, TokenMethod};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TagKind {
     Segment,
     Snowflake,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub generator: Generator,
+pub struct TagSettings {
+    pub of_kind: KindSettings,
     /// IDs are sent as bulk strings.
     pub as_string: bool,
     pub wide_incr: bool,
@@ -33,24 +33,24 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Generator {
-    Segment(segment::Settings),
-    Snowflake(Box<snowflake::Settings>),
+pub enum KindSettings {
+    Segment(SegmentSettings),
+    Snowflake(Box<SnowflakeSettings>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
-    pub method: Method,
+    pub method: TokenMethod,
     pub key: Option<String>,
     pub alphabet: Alphabet,
 }
 
 type Parsed<T> = Result<T, String>;
 
-impl Settings {
+impl TagSettings {
     /// `floor` is the lowest ID that may still be issued, and `shared` tells the kind of store.
-    pub fn resolve(spec: &Spec, floor: u64, shared: bool) -> Parsed<Self> {
-        let kind = value(spec, "kind", kind)?.unwrap_or(Kind::Segment);
+    pub fn resolve(spec: &GivenSettings, floor: u64, shared: bool) -> Parsed<Self> {
+        let kind = value(spec, "kind", kind)?.unwrap_or(TagKind::Segment);
         let foreign =
             SETTINGS.iter().find(|s| spec.has(s.name) && s.kind.is_some_and(|of| of != kind));
         if let Some(setting) = foreign {
@@ -59,10 +59,12 @@ impl Settings {
         let reserve_for_ms =
             value(spec, "reserve_for", some_ms)?.unwrap_or(default_reserve_ms(shared));
         let mut settings = Self {
-            generator: match kind {
-                Kind::Segment => Generator::Segment(resolve_segment(spec, floor, reserve_for_ms)?),
-                Kind::Snowflake => {
-                    Generator::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
+            of_kind: match kind {
+                TagKind::Segment => {
+                    KindSettings::Segment(resolve_segment(spec, floor, reserve_for_ms)?)
+                }
+                TagKind::Snowflake => {
+                    KindSettings::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
                 }
             },
             as_string: false,
@@ -76,14 +78,14 @@ impl Settings {
         Ok(settings)
     }
 
-    pub fn kind(&self) -> Kind {
-        if self.snowflake().is_some() { Kind::Snowflake } else { Kind::Segment }
+    pub fn kind(&self) -> TagKind {
+        if self.snowflake().is_some() { TagKind::Snowflake } else { TagKind::Segment }
     }
 
-    pub fn snowflake(&self) -> Option<&snowflake::Settings> {
-        match &self.generator {
-            Generator::Snowflake(settings) => Some(settings),
-            Generator::Segment(_) => None,
+    pub fn snowflake(&self) -> Option<&SnowflakeSettings> {
+        match &self.of_kind {
+            KindSettings::Snowflake(settings) => Some(settings),
+            KindSettings::Segment(_) => None,
         }
     }
 
@@ -104,9 +106,9 @@ impl Settings {
 
     #[inline]
     pub fn max_id(&self) -> u64 {
-        match &self.generator {
-            Generator::Segment(settings) => settings.max,
-            Generator::Snowflake(settings) => settings.layout.max_id(),
+        match &self.of_kind {
+            KindSettings::Segment(settings) => settings.max,
+            KindSettings::Snowflake(settings) => settings.layout.max_id(),
         }
     }
 
@@ -123,8 +125,8 @@ impl Settings {
     /// Every setting that applies, with its effective value, in the order of [`SETTINGS`].
     pub fn list(&self) -> Vec<(&'static str, String)> {
         let time = |ms| format_duration(Duration::from_millis(ms));
-        let (reserve_for, of_kind) = match &self.generator {
-            Generator::Segment(s) => (
+        let (reserve_for, of_kind) = match &self.of_kind {
+            KindSettings::Segment(s) => (
                 format_duration(s.reserve_for),
                 vec![
                     ("max", s.max.to_string()),
@@ -132,7 +134,7 @@ impl Settings {
                     ("max_step", s.max_step.to_string()),
                 ],
             ),
-            Generator::Snowflake(s) => (
+            KindSettings::Snowflake(s) => (
                 time(s.reserve_for_ms),
                 vec![
                     ("layout", s.layout.fields.to_string()),
@@ -164,7 +166,7 @@ impl Settings {
     }
 }
 
-impl Kind {
+impl TagKind {
     pub fn name(self) -> &'static str {
         name(&KINDS, self)
     }
@@ -175,7 +177,11 @@ pub fn default_reserve_ms(shared: bool) -> u64 {
     if shared { 600_000 } else { 10_000 }
 }
 
-fn resolve_segment(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<segment::Settings> {
+fn resolve_segment(
+    spec: &GivenSettings,
+    floor: u64,
+    reserve_for_ms: u64,
+) -> Parsed<SegmentSettings> {
     let (least, most) = (value(spec, "step", step)?, value(spec, "max_step", step)?);
     // A bound that is given moves the other's default out of its way.
     let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
@@ -184,7 +190,7 @@ fn resolve_segment(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<segme
         return Err(format!("step, {step}, is above max_step, {max_step}"));
     }
     let max = value(spec, "max", id)?.unwrap_or(MAX_NARROW_ID);
-    Ok(segment::Settings {
+    Ok(SegmentSettings {
         floor,
         max,
         step,
@@ -193,7 +199,11 @@ fn resolve_segment(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<segme
     })
 }
 
-fn resolve_snowflake(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<snowflake::Settings> {
+fn resolve_snowflake(
+    spec: &GivenSettings,
+    floor: u64,
+    reserve_for_ms: u64,
+) -> Parsed<SnowflakeSettings> {
     let (fields, tick_ms, epoch_ms) = layout(spec.get("layout").unwrap_or("default"))?;
     let epoch_ms = value(spec, "epoch", epoch)?.or(epoch_ms);
     let epoch_ms =
@@ -204,25 +214,25 @@ fn resolve_snowflake(spec: &Spec, floor: u64, reserve_for_ms: u64) -> Parsed<sno
     if workers.highest() > all.highest() {
         return Err(format!("workers: this layout has only {all}"));
     }
-    Ok(snowflake::Settings {
+    Ok(SnowflakeSettings {
         layout,
         workers,
         floor: layout.position_above(floor),
-        policy: value(spec, "on_rollback", policy)?.unwrap_or(Policy::Continue),
+        policy: value(spec, "on_rollback", policy)?.unwrap_or(RollbackPolicy::Continue),
         reserve_for_ms,
         max_wait_ms: value(spec, "max_wait", any_ms)?.unwrap_or(1000),
         max_borrow_ms: value(spec, "max_borrow", any_ms)?.unwrap_or(1000),
     })
 }
 
-fn resolve_token(spec: &Spec) -> Parsed<Option<Token>> {
+fn resolve_token(spec: &GivenSettings) -> Parsed<Option<Token>> {
     let (key, alphabet) =
         (value(spec, "token_key", text)?, value(spec, "token_alphabet", alphabet)?);
     match value(spec, "token", method)?.flatten() {
         None if key.is_none() && alphabet.is_none() => Ok(None),
         None => Err("token_key and token_alphabet need a token method".into()),
-        Some(Method::Plain) if key.is_some() => Err("a plain token takes no token_key".into()),
-        Some(method) if method != Method::Plain && key.is_none() => {
+        Some(TokenMethod::Plain) if key.is_some() => Err("a plain token takes no token_key".into()),
+        Some(method) if method != TokenMethod::Plain && key.is_none() => {
             Err("this token method needs a token_key: a name under [keys] in the config file"
                 .into())
         }
@@ -232,20 +242,24 @@ fn resolve_token(spec: &Spec) -> Parsed<Option<Token>> {
     }
 }
 
-fn value<T>(spec: &Spec, name: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+fn value<T>(spec: &GivenSettings, name: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     spec.get(name).map(parse).transpose().map_err(|cause| format!("{name}: {cause}"))
 }
 
-const KINDS: [(&str, Kind); 2] = [("segment", Kind::Segment), ("snowflake", Kind::Snowflake)];
+const KINDS: [(&str, TagKind); 2] =
+    [("segment", TagKind::Segment), ("snowflake", TagKind::Snowflake)];
 const REPLIES: [(&str, bool); 2] = [("integer", false), ("string", true)];
-const POLICIES: [(&str, Policy); 3] =
-    [("continue", Policy::Continue), ("wait", Policy::Wait), ("spare_worker", Policy::SpareWorker)];
-const METHODS: [(&str, Method); 5] = [
-    ("plain", Method::Plain),
-    ("xor", Method::Xor),
-    ("aes", Method::Aes),
-    ("ff1", Method::Ff1),
-    ("hash", Method::Hash),
+const POLICIES: [(&str, RollbackPolicy); 3] = [
+    ("continue", RollbackPolicy::Continue),
+    ("wait", RollbackPolicy::Wait),
+    ("spare_worker", RollbackPolicy::SpareWorker),
+];
+const METHODS: [(&str, TokenMethod); 5] = [
+    ("plain", TokenMethod::Plain),
+    ("xor", TokenMethod::Xor),
+    ("aes", TokenMethod::Aes),
+    ("ff1", TokenMethod::Ff1),
+    ("hash", TokenMethod::Hash),
 ];
 const ALPHABETS: [(&str, Alphabet); 3] =
     [("base62", Alphabet::Base62), ("base32", Alphabet::Base32), ("decimal", Alphabet::Decimal)];
@@ -262,54 +276,54 @@ fn name<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
     choices.iter().find(|choice| choice.1 == value).expect("every value has a name").0
 }
 
-pub(super) fn kind(text: &str) -> Parsed<Kind> {
+pub fn kind(text: &str) -> Parsed<TagKind> {
     choice(&KINDS, text)
 }
 
-pub(super) fn reply(text: &str) -> Parsed<bool> {
+pub fn reply(text: &str) -> Parsed<bool> {
     choice(&REPLIES, text)
 }
 
-pub(super) fn boolean(text: &str) -> Parsed<bool> {
+pub fn boolean(text: &str) -> Parsed<bool> {
     choice(&[("true", true), ("false", false)], text)
 }
 
-pub(super) fn policy(text: &str) -> Parsed<Policy> {
+pub fn policy(text: &str) -> Parsed<RollbackPolicy> {
     choice(&POLICIES, text)
 }
 
-pub(super) fn method(text: &str) -> Parsed<Option<Method>> {
+pub fn method(text: &str) -> Parsed<Option<TokenMethod>> {
     if text.eq_ignore_ascii_case("none") { Ok(None) } else { choice(&METHODS, text).map(Some) }
 }
 
-pub(super) fn alphabet(text: &str) -> Parsed<Alphabet> {
+pub fn alphabet(text: &str) -> Parsed<Alphabet> {
     choice(&ALPHABETS, text)
 }
 
-pub(super) fn text(text: &str) -> Parsed<String> {
+pub fn text(text: &str) -> Parsed<String> {
     Ok(text.into())
 }
 
-pub(super) fn id(text: &str) -> Parsed<u64> {
+pub fn id(text: &str) -> Parsed<u64> {
     let id = text.parse().ok().filter(|id| *id <= MAX_ID);
     id.ok_or_else(|| format!("expected a whole number from 0 to {MAX_ID}"))
 }
 
-pub(super) fn step(text: &str) -> Parsed<u64> {
+pub fn step(text: &str) -> Parsed<u64> {
     let step = id(text).ok().filter(|step| *step > 0);
     step.ok_or_else(|| format!("expected a whole number from 1 to {MAX_ID}"))
 }
 
-pub(super) fn any_ms(text: &str) -> Parsed<u64> {
+pub fn any_ms(text: &str) -> Parsed<u64> {
     parse_duration(text).map(millis)
 }
 
-pub(super) fn some_ms(text: &str) -> Parsed<u64> {
+pub fn some_ms(text: &str) -> Parsed<u64> {
     Some(any_ms(text)?).filter(|ms| *ms > 0).ok_or_else(|| "expected at least 1ms".into())
 }
 
 /// The fields, with the tick and the epoch that they have by default.
-pub(super) fn layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
+pub fn layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
     let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(text));
     let defaults = preset.unwrap_or(&PRESETS[0]);
     Ok((
@@ -319,7 +333,7 @@ pub(super) fn layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
     ))
 }
 
-pub(super) fn epoch(text: &str) -> Parsed<u64> {
+pub fn epoch(text: &str) -> Parsed<u64> {
     let unix_ms = match text.parse::<u64>() {
         // As milliseconds these are all early in 1970, and an epoch can't be corrected later.
         Ok(1..10_000_000_000) => {
@@ -340,5 +354,5 @@ pub(super) fn epoch(text: &str) -> Parsed<u64> {
     };
     let expected =
         "expected RFC 3339 with its offset, a date in UTC or Unix milliseconds, from 1970 on";
-    unix_ms.filter(|ms| *ms < crate::engine::clock::END_OF_TIME_MS).ok_or(expected.into())
+    unix_ms.filter(|ms| *ms < END_OF_TIME_MS).ok_or(expected.into())
 }

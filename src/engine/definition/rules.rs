@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Generator, Kind, Settings};
-use super::spec::{SETTINGS, Setting, Spec};
+use super::settings::{KindSettings, TagKind, TagSettings};
+use super::snowflake::{NO_WORKER, WorkerPin};
+use super::spec::{GivenSettings, SETTINGS, Setting};
 use super::stage::StoreId;
 use crate::engine::clock::rfc3339;
 use crate::engine::defaults::is_default;
-use crate::engine::generator::snowflake::{NO_WORKER, Node};
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::engine::refusal::{Code, Refusal};
 use crate::engine::stripe::Stripe;
-use crate::engine::token::{self, Key, Method};
+use crate::engine::token::{self, Key, TokenMethod};
 
 pub type Keys = BTreeMap<String, Key>;
 
@@ -23,7 +23,7 @@ pub struct Definition {
     /// Counts the changes. Between stores or readings, the highest is the true one.
     pub version: u64,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub settings: Spec,
+    pub settings: GivenSettings,
     /// The lowest ID that may still be issued. It never falls.
     pub floor: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -42,23 +42,23 @@ pub struct Definition {
 
 /// What a change is judged against.
 #[derive(Clone, Copy)]
-pub struct Circumstances<'a> {
+pub struct ChangeContext<'a> {
     pub now_ms: u64,
     pub keys: &'a Keys,
     pub shared: bool,
 }
 
 impl Definition {
-    pub fn resolve(&self, shared: bool) -> Result<Settings, Refusal> {
-        Settings::resolve(&self.settings, self.floor, shared).map_err(unreadable)
+    pub fn resolve(&self, shared: bool) -> Result<TagSettings, Refusal> {
+        TagSettings::resolve(&self.settings, self.floor, shared).map_err(unreadable)
     }
 
     /// A new tag, or a dropped one made again, that issues nothing below `floor`.
     pub fn create(
-        given: &Spec,
+        given: &GivenSettings,
         dropped: Option<&Self>,
         floor: u64,
-        at: Circumstances<'_>,
+        at: ChangeContext<'_>,
     ) -> Result<Self, Refusal> {
         let new = Self::draft(given, dropped, floor, at)?;
         new.check_lifetime(at.now_ms, Code::Err).map(|()| new)
@@ -66,10 +66,10 @@ impl Definition {
 
     /// Like `create`, whether or not a snowflake tag's time has begun or ended.
     pub fn draft(
-        given: &Spec,
+        given: &GivenSettings,
         dropped: Option<&Self>,
         floor: u64,
-        at: Circumstances<'_>,
+        at: ChangeContext<'_>,
     ) -> Result<Self, Refusal> {
         let mut new = dropped.cloned().unwrap_or_default();
         // An `ff1` token's width was made for the old `max`.
@@ -81,7 +81,7 @@ impl Definition {
             old.check_fixed(&new.settings, at)?;
         }
         let settings = new.judge(at)?;
-        if settings.kind() == Kind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
+        if settings.kind() == TagKind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
             new.settings.set_default("max", MAX_ID);
         }
         new.complete(None, at)?;
@@ -105,11 +105,11 @@ impl Definition {
 
     /// For a mark that Leaf or a person made.
     pub fn adopted(mark: u64) -> Result<Self, Refusal> {
-        let at = Circumstances { now_ms: 0, keys: &Keys::new(), shared: true };
-        Ok(Self { version: 1, ..Self::create(&Spec::default(), None, mark, at)? })
+        let at = ChangeContext { now_ms: 0, keys: &Keys::new(), shared: true };
+        Ok(Self { version: 1, ..Self::create(&GivenSettings::default(), None, mark, at)? })
     }
 
-    pub fn altered(&self, changes: &Spec, at: Circumstances<'_>) -> Result<Self, Refusal> {
+    pub fn altered(&self, changes: &GivenSettings, at: ChangeContext<'_>) -> Result<Self, Refusal> {
         let old = self.resolve(at.shared)?;
         let mut new = Self { settings: self.settings.with(changes), ..self.clone() };
         self.check_fixed(&new.settings, at)?;
@@ -127,14 +127,14 @@ impl Definition {
     }
 
     /// The ID below the floor, if `changes` set a `max` that is lower than both it and the old one.
-    pub fn floor_above_max(&self, changes: &Spec) -> Option<u64> {
+    pub fn floor_above_max(&self, changes: &GivenSettings) -> Option<u64> {
         let (max, old_max) =
             (changes.get("max")?.parse().ok()?, self.resolve(false).ok()?.max_id());
         self.floor.checked_sub(1).filter(|highest| old_max.min(*highest) > max)
     }
 
     /// Later IDs are above `id`.
-    pub fn advanced(&self, id: u64, at: Circumstances<'_>) -> Result<Self, Refusal> {
+    pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Refusal> {
         let max = self.resolve(at.shared)?.max_id();
         if id > max {
             return Err(Code::Exhausted
@@ -146,7 +146,7 @@ impl Definition {
     /// Refuses a snowflake tag that leaves the node no worker number in any of the stripes.
     pub fn check_workers(
         &self,
-        node: Node,
+        node: WorkerPin,
         stripes: impl Iterator<Item = Option<Stripe>>,
     ) -> Result<(), Refusal> {
         let settings = self.resolve(false)?;
@@ -205,13 +205,14 @@ impl Definition {
         Ok(Some(key))
     }
 
-    fn judge(&self, at: Circumstances<'_>) -> Result<Settings, Refusal> {
-        Settings::resolve(&self.settings, self.floor, at.shared).map_err(invalid)
+    fn judge(&self, at: ChangeContext<'_>) -> Result<TagSettings, Refusal> {
+        TagSettings::resolve(&self.settings, self.floor, at.shared).map_err(invalid)
     }
 
-    fn check_fixed(&self, new: &Spec, at: Circumstances<'_>) -> Result<(), Refusal> {
-        let list =
-            |spec: Spec| Settings::resolve(&spec, 0, at.shared).map(|settings| settings.list());
+    fn check_fixed(&self, new: &GivenSettings, at: ChangeContext<'_>) -> Result<(), Refusal> {
+        let list = |spec: GivenSettings| {
+            TagSettings::resolve(&spec, 0, at.shared).map(|settings| settings.list())
+        };
         // Another kind may not resolve with the rest, and is the better thing to complain of.
         let stages: [fn(&Setting) -> bool; 2] =
             [|setting| setting.name == "kind", |setting| setting.fixed];
@@ -232,22 +233,22 @@ impl Definition {
     /// Applies `start`, and records what the token needs to stay the same for good.
     fn complete(
         &mut self,
-        old: Option<&Settings>,
-        at: Circumstances<'_>,
-    ) -> Result<Settings, Refusal> {
+        old: Option<&TagSettings>,
+        at: ChangeContext<'_>,
+    ) -> Result<TagSettings, Refusal> {
         let settings = self.judge(at)?;
         let (start, max) = (settings.start, settings.max_id());
         // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
         let (new_start, new_max) =
             old.map_or((true, true), |old| (start > old.start, max != old.max_id()));
-        match &settings.generator {
-            Generator::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
+        match &settings.of_kind {
+            KindSettings::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
                 return Err(invalid(format!(
                     "it would go on from {}, above its max, {max}",
                     start.max(self.floor)
                 )));
             }
-            Generator::Snowflake(snowflake) if new_start && start > 1 => {
+            KindSettings::Snowflake(snowflake) if new_start && start > 1 => {
                 let present = snowflake.layout.first_id_from(at.now_ms);
                 if present < start {
                     return Err(Code::Unsafe.because(format!(
@@ -261,7 +262,9 @@ impl Definition {
         if self.key_fingerprint.is_none() {
             self.key_fingerprint = self.key(at.keys)?.map(Key::fingerprint);
         }
-        if let Some(token) = settings.token.as_ref().filter(|token| token.method == Method::Ff1) {
+        if let Some(token) =
+            settings.token.as_ref().filter(|token| token.method == TokenMethod::Ff1)
+        {
             let needed = token::ff1_width(token.alphabet, max);
             if self.ff1_width == 0 {
                 self.ff1_width = needed;
@@ -279,7 +282,7 @@ fn invalid(cause: impl Into<String>) -> Refusal {
     Code::Err.because(cause)
 }
 
-pub(super) fn unreadable(cause: impl std::fmt::Display) -> Refusal {
+pub fn unreadable(cause: impl std::fmt::Display) -> Refusal {
     Code::Unsafe
         .because(format!("its definition in the store is damaged or from a later nextid: {cause}"))
 }

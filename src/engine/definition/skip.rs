@@ -1,9 +1,9 @@
 //! How far a store's [`Skips`] move one tag. There is no I/O here.
 
-use super::settings::Settings;
+use super::settings::TagSettings;
 use crate::engine::ids::MAX_ID;
 use crate::engine::refusal::{Code, Refusal};
-use crate::engine::store::{Header, Loaded, Marks, Skips};
+use crate::engine::store::{Header, LoadedTag, Marks, Skips};
 
 /// A switchover that lost nothing skips too, and must not use a tag up. So the store's
 /// `failover_skip` applies only where it is at most one part in this many of what is left.
@@ -11,12 +11,12 @@ const PARTS_LEFT: u64 = 20;
 
 /// The floor of a tag that has got to `position` and takes the skips in `owed`. `None` if they
 /// don't move it.
-pub(super) fn floor_after(
-    settings: &Settings,
+pub fn floor_after(
+    settings: &TagSettings,
     position: u64,
     owed: Skips,
     header: &Header,
-    at: &Loaded,
+    at: &LoadedTag,
 ) -> Option<u64> {
     let failover_ids = failover_ids(settings, position, owed, header);
     let Some(layout) = settings.layout() else {
@@ -33,24 +33,24 @@ pub(super) fn floor_after(
 }
 
 /// Whether a failover would move a tag that has got to `position`.
-pub(super) fn moves_at_failover(settings: &Settings, position: u64, header: &Header) -> bool {
+pub fn moves_at_failover(settings: &TagSettings, position: u64, header: &Header) -> bool {
     next_skip(settings, position, header) > 0
 }
 
 /// Whether the store has a `failover_skip` that is too large for the tag, which has none of its own.
-pub(super) fn is_left_out(settings: &Settings, position: u64, header: &Header) -> bool {
+pub fn is_left_out(settings: &TagSettings, position: u64, header: &Header) -> bool {
     header.failover_skip > 0
         && settings.failover_skip.is_none()
         && !moves_at_failover(settings, position, header)
 }
 
-fn next_skip(settings: &Settings, position: u64, header: &Header) -> u64 {
+fn next_skip(settings: &TagSettings, position: u64, header: &Header) -> u64 {
     let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
     failover_ids(settings, position, one, header)
 }
 
 /// How far the failovers in `owed` move the tag. For a snowflake tag, any amount means a window.
-fn failover_ids(settings: &Settings, position: u64, owed: Skips, header: &Header) -> u64 {
+fn failover_ids(settings: &TagSettings, position: u64, owed: Skips, header: &Header) -> u64 {
     let failovers = u64::from(owed.failovers);
     match settings.failover_skip {
         Some(own) => own.saturating_mul(failovers),
@@ -63,8 +63,8 @@ fn failover_ids(settings: &Settings, position: u64, owed: Skips, header: &Header
 
 /// The floor of a tag that looks new, and would begin at `position`: the store may have forgotten
 /// it. `vouched` says that an admin has named its start.
-pub(super) fn first_floor(
-    settings: &Settings,
+pub fn first_floor(
+    settings: &TagSettings,
     position: u64,
     vouched: bool,
     header: &Header,
@@ -92,7 +92,7 @@ pub(super) fn first_floor(
 
 /// The same for a repaired store outside the tag's route, which may have had the tag from a node
 /// with another config file. That is a remote chance, so it moves a tag but refuses none.
-pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &Header) -> u64 {
+pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header) -> u64 {
     match (header.forgot_until_ms, settings.layout()) {
         (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
         (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
@@ -106,12 +106,12 @@ pub(super) fn first_floor_beside(settings: &Settings, position: u64, header: &He
 /// store may have had this change before, and forgotten it. So a higher `start` takes all the skips,
 /// as a new tag's does, and so does a tag that the old settings kept from skipping as far. They
 /// come on top of those of the tag's other stores, which end at `skipped_to`.
-pub(super) fn floor_after_change(
-    old: &Settings,
-    new: &Settings,
+pub fn floor_after_change(
+    old: &TagSettings,
+    new: &TagSettings,
     position: u64,
     skipped_to: u64,
-    at: &Loaded,
+    at: &LoadedTag,
 ) -> u64 {
     let header = at.header();
     let from = match next_skip(new, position, header) > next_skip(old, position, header) {
@@ -132,17 +132,17 @@ pub(super) fn floor_after_change(
 }
 
 /// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
-fn all_own_skips(settings: &Settings, header: &Header) -> Option<u64> {
+fn all_own_skips(settings: &TagSettings, header: &Header) -> Option<u64> {
     settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
 }
 
-pub(super) fn may_be_forgotten(cause: &str) -> Refusal {
+pub fn may_be_forgotten(cause: &str) -> Refusal {
     Code::NoTag.because(format!(
         "{cause}; an admin must TAG CREATE it with a start above every ID that it ever issued"
     ))
 }
 
-fn is_small(settings: &Settings, position: u64, ids: u64, header: &Header) -> bool {
+fn is_small(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {
     settings.snowflake().is_some()
         || ids <= header.stripe.count_in(position..settings.max_id() + 1) / PARTS_LEFT
 }

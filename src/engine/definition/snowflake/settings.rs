@@ -11,26 +11,26 @@ const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
 
 /// The answer to a clock that steps back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
+pub enum RollbackPolicy {
     Continue,
     Wait,
     SpareWorker,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
+pub struct SnowflakeSettings {
     pub layout: Layout,
     /// The numbers that this node may take.
     pub workers: Workers,
     /// The lowest position that may still be issued.
     pub floor: u64,
-    pub policy: Policy,
+    pub policy: RollbackPolicy,
     pub reserve_for_ms: u64,
     pub max_wait_ms: u64,
     pub max_borrow_ms: u64,
 }
 
-impl Settings {
+impl SnowflakeSettings {
     /// How far ahead of a right clock a crash can leave a mark.
     pub fn slack_ms(&self) -> u64 {
         self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
@@ -47,7 +47,7 @@ impl Settings {
         let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
         let from_ms = marks.fold(self.layout.time_of(self.floor).max(unix_ms), u64::max);
         match self.policy {
-            Policy::Continue => {
+            RollbackPolicy::Continue => {
                 from_ms.saturating_add(self.slack_ms().saturating_mul(skips.max(1).into()))
             }
             _ => unix_ms + self.slack_ms(),

@@ -5,14 +5,17 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
+use super::layout::Layout;
 use crate::engine::store::{Marks, Slot};
 use crate::engine::stripe::Stripe;
+
+pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
+                             stripe leave no worker number; widen one of them";
 
 /// The `[node]` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Node {
+pub struct WorkerPin {
     pub datacenter: Option<u32>,
     /// Without a datacenter, this is the whole worker number.
     pub worker: Option<u32>,
@@ -46,7 +49,7 @@ impl Workers {
     }
 
     /// Those that `[node]` leaves.
-    pub fn on_node(&self, node: Node, layout: &Layout) -> Self {
+    pub fn on_node(&self, node: WorkerPin, layout: &Layout) -> Self {
         let size = u64::from(layout.worker_counts().1);
         let (first, last) = match (node.datacenter.map(u64::from), node.worker.map(u64::from)) {
             (None, None) => return self.clone(),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{self, Kind};
+use super::settings::{self, TagKind};
+use super::snowflake::Workers;
 use crate::engine::refusal::{Code, Refusal, excerpt};
 
 const MAX_NAME_CHARS: usize = 128;
@@ -14,7 +15,7 @@ const MAX_VALUE_CHARS: usize = 256;
 pub struct Setting {
     pub name: &'static str,
     /// The kind of tag that it applies to, if not both.
-    pub kind: Option<Kind>,
+    pub kind: Option<TagKind>,
     /// It can't change once it is set.
     pub fixed: bool,
     check: fn(&str) -> Result<(), String>,
@@ -26,8 +27,8 @@ macro_rules! setting {
     };
 }
 
-const SEGMENT: Option<Kind> = Some(Kind::Segment);
-const SNOWFLAKE: Option<Kind> = Some(Kind::Snowflake);
+const SEGMENT: Option<TagKind> = Some(TagKind::Segment);
+const SNOWFLAKE: Option<TagKind> = Some(TagKind::Snowflake);
 const FIXED: bool = true;
 
 pub const SETTINGS: [Setting; 20] = [
@@ -44,7 +45,7 @@ pub const SETTINGS: [Setting; 20] = [
     setting!("layout", SNOWFLAKE, FIXED, settings::layout),
     setting!("epoch", SNOWFLAKE, FIXED, settings::epoch),
     setting!("tick", SNOWFLAKE, FIXED, settings::some_ms),
-    setting!("workers", SNOWFLAKE, !FIXED, crate::engine::generator::snowflake::Workers::parse),
+    setting!("workers", SNOWFLAKE, !FIXED, Workers::parse),
     setting!("on_rollback", SNOWFLAKE, !FIXED, settings::policy),
     setting!("max_wait", SNOWFLAKE, !FIXED, settings::any_ms),
     setting!("max_borrow", SNOWFLAKE, !FIXED, settings::any_ms),
@@ -55,12 +56,12 @@ pub const SETTINGS: [Setting; 20] = [
 
 /// The settings that a node must not ignore. A tag that has one needs format 2, and says so in its
 /// definition.
-pub(super) const FEATURES: [&str; 1] = ["failover_skip"];
+pub const FEATURES: [&str; 1] = ["failover_skip"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Spec(BTreeMap<String, String>);
+pub struct GivenSettings(BTreeMap<String, String>);
 
-impl Spec {
+impl GivenSettings {
     /// Checks the value by itself. Whether the settings suit one another is seen on resolving them.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let Some(setting) = SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
@@ -98,19 +99,19 @@ impl Spec {
         FEATURES.into_iter().filter(|feature| self.has(feature))
     }
 
-    pub(super) fn set_default(&mut self, name: &str, value: impl ToString) {
+    pub fn set_default(&mut self, name: &str, value: impl ToString) {
         self.0.entry(name.into()).or_insert_with(|| value.to_string());
     }
 
-    pub(super) fn with(&self, changes: &Self) -> Self {
+    pub fn with(&self, changes: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(changes.0.clone()).collect())
     }
 
-    pub(super) fn without_max(&self) -> Self {
+    pub fn without_max(&self) -> Self {
         self.only(|setting| setting.name != "max")
     }
 
-    pub(super) fn only(&self, keep: impl Fn(&Setting) -> bool) -> Self {
+    pub fn only(&self, keep: impl Fn(&Setting) -> bool) -> Self {
         let kept = SETTINGS.iter().filter(|setting| keep(setting));
         Self(
             kept.filter_map(|setting| Some((setting.name.into(), self.get(setting.name)?.into())))

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::engine::clock::END_OF_TIME_MS;
-use crate::engine::ids::{MAX_ID, MAX_NARROW_ID, Mold};
+use crate::engine::ids::{IdTemplate, MAX_ID, MAX_NARROW_ID};
 
 /// Keeps the search for a worker number, and the list of their marks, short.
 const MAX_WORKER_BITS: u8 = 24;
@@ -180,13 +180,13 @@ impl Layout {
 
     /// The lowest ID whose time is `unix_ms` or later.
     pub fn first_id_from(&self, unix_ms: u64) -> u64 {
-        self.mold(0).id(self.position_from(unix_ms))
+        self.template(0).id(self.position_from(unix_ms))
     }
 
-    pub fn mold(&self, number: u32) -> Mold {
+    pub fn template(&self, number: u32) -> IdTemplate {
         let [time, datacenter, worker, sequence] = self.fields.0;
         let workers = self.worker_counts().1;
-        Mold {
+        IdTemplate {
             sequence_bits: sequence.bits,
             sequence_shift: sequence.shift,
             time_shift: time.shift,

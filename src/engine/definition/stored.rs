@@ -2,25 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Definition, unreadable};
+use super::rules::{Definition, unreadable};
 use super::skip::floor_after;
 use super::spec::FEATURES;
-use super::stage::{Cause, Event, Halt, Stage, StoreId};
+use super::stage::{Event, Halt, HaltCause, Stage, StoreId};
 use crate::engine::defaults::is_default;
 use crate::engine::refusal::Refusal;
-use crate::engine::store::{Header, Loaded, Record, Skips, Slot};
+use crate::engine::store::{Header, LoadedTag, Record, Skips, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stored {
+pub struct StoredTag {
     pub definition: Definition,
     stage: Stage,
     /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
     /// stores: sled's ledger covers that.
-    pub(super) marked: usize,
+    pub marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
     reached: u64,
     /// Where the segment mark stood before a node gave IDs back.
-    pub(super) lowered_from: u64,
+    pub lowered_from: u64,
     /// The store's skips that the floor already includes.
     pub skipped: Skips,
     /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
@@ -70,7 +70,7 @@ enum Closed {
     Orphaned,
 }
 
-impl Stored {
+impl StoredTag {
     pub fn of(record: &Record) -> Result<Self, Refusal> {
         record.definition.as_deref().map_or_else(|| Ok(Self::default()), Self::parse)
     }
@@ -81,9 +81,9 @@ impl Stored {
             return Err(unreadable(format!("it needs {need:?}, which this nextid lacks")));
         }
         let cause = match (json.mark_lost, json.may_have_moved) {
-            (true, _) => Cause::MarkLost,
-            (_, true) => Cause::MayHaveMoved,
-            _ => Cause::Rewound,
+            (true, _) => HaltCause::MarkLost,
+            (_, true) => HaltCause::MayHaveMoved,
+            _ => HaltCause::Rewound,
         };
         let halt = json.halted_below.map(|below| Halt { below, cause });
         let stage = match (json.closed, halt) {
@@ -114,11 +114,11 @@ impl Stored {
         let json = Json {
             definition: self.definition.clone(),
             halted_below: halt.map(|halt| halt.below),
-            may_have_moved: cause > Some(Cause::Rewound),
+            may_have_moved: cause > Some(HaltCause::Rewound),
             moved_to: self.stage.elsewhere().into(),
             closed,
             closed_after_repair: self.closed_after_repair.filter(|_| !self.stage.is_open()),
-            mark_lost: cause == Some(Cause::MarkLost),
+            mark_lost: cause == Some(HaltCause::MarkLost),
             marked: self.marked,
             reached: self.reached,
             lowered_from: self.lowered_from,
@@ -161,7 +161,7 @@ impl Stored {
 
     /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished or fallen, and
     /// takes the skips in `header` that it has not taken yet.
-    pub fn catch_up(&mut self, loaded: &Loaded, header: &Header) -> Result<(), Refusal> {
+    pub fn catch_up(&mut self, loaded: &LoadedTag, header: &Header) -> Result<(), Refusal> {
         if !self.stage.is_open() {
             return Ok(());
         }
@@ -172,7 +172,7 @@ impl Stored {
 
     /// Records how many marks the tag has and whether one has reached the floor. Halts it if either
     /// has been undone, as by a deletion, or by an old primary's lost commit that arrives late.
-    pub fn check_mark(&mut self, loaded: &Loaded) -> Result<(), Refusal> {
+    pub fn check_mark(&mut self, loaded: &LoadedTag) -> Result<(), Refusal> {
         let settings = self.definition.resolve(loaded.shared)?;
         let counts = settings.snowflake().is_none();
         let marked =
@@ -180,7 +180,7 @@ impl Stored {
         if std::mem::replace(&mut self.marked, if loaded.shared { marked } else { 0 }) > marked {
             let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = windows.max(self.definition.floor);
-            self.try_apply(Event::Halt(Halt { below, cause: Cause::MarkLost }), "source")?;
+            self.try_apply(Event::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
         }
         let floor = self.definition.floor;
         match loaded.mark(Slot::Segment).filter(|_| counts && loaded.shared) {
@@ -192,7 +192,7 @@ impl Stored {
             Some(_) => {
                 self.reached = 0;
                 self.try_apply(
-                    Event::Halt(Halt { below: floor + 1, cause: Cause::Rewound }),
+                    Event::Halt(Halt { below: floor + 1, cause: HaltCause::Rewound }),
                     "source",
                 )?;
             }
@@ -208,7 +208,12 @@ impl Stored {
     }
 
     /// Raises the floor by the skips in `header` that came after `taken`.
-    pub fn skip(&mut self, loaded: &Loaded, header: &Header, taken: Skips) -> Result<(), Refusal> {
+    pub fn skip(
+        &mut self,
+        loaded: &LoadedTag,
+        header: &Header,
+        taken: Skips,
+    ) -> Result<(), Refusal> {
         let owed = header.skips.since(taken);
         if owed != Skips::default() {
             let position = self.skip_start(loaded.mark(Slot::Segment));
@@ -220,7 +225,7 @@ impl Stored {
         Ok(())
     }
 
-    pub(super) fn differs_beyond_skips(&self, other: &Self) -> bool {
+    pub fn differs_beyond_skips(&self, other: &Self) -> bool {
         (&self.definition, &self.stage, self.marked, self.reached)
             != (&other.definition, &other.stage, other.marked, other.reached)
     }

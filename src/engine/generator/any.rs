@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::settings::{self, Settings};
+use super::segment::Segments;
+use super::snowflake::{Snowflakes, StoreMarks, TickQueue};
 use crate::engine::clock::Clock;
-use crate::engine::generator::segment::{self, Segments};
-use crate::engine::generator::snowflake::{self, Line, Snowflakes, Source};
-use crate::engine::ids::{Demand, Drawn, Stall, Want};
+use crate::engine::definition::{KindSettings, SegmentSettings, SnowflakeSettings, TagSettings};
+use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
 use crate::engine::refusal::Refusal;
 use crate::engine::store::{Reservation, Slot};
 use crate::engine::stripe::Stripe;
@@ -24,13 +24,13 @@ pub enum Generator {
 
 /// A generator with the settings of the moment.
 #[derive(Clone, Copy)]
-pub enum Bound<'a> {
-    Segment(&'a Segments, &'a segment::Settings),
-    Snowflake(&'a Snowflakes, &'a snowflake::Settings),
+pub enum WithSettings<'a> {
+    Segment(&'a Segments, &'a SegmentSettings),
+    Snowflake(&'a Snowflakes, &'a SnowflakeSettings),
 }
 
 impl Generator {
-    pub fn new(tag: &SmolStr, settings: &Settings, clock: &Arc<dyn Clock>) -> Self {
+    pub fn new(tag: &SmolStr, settings: &TagSettings, clock: &Arc<dyn Clock>) -> Self {
         match settings.snowflake() {
             Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
             None => Self::Segment(Segments::default()),
@@ -39,33 +39,33 @@ impl Generator {
 
     /// Where requests wait for ticks.
     #[inline]
-    pub fn line(&self) -> Option<&Line> {
+    pub fn tick_queue(&self) -> Option<&TickQueue> {
         match self {
             Self::Segment(_) => None,
-            Self::Snowflake(generator) => Some(&generator.line),
+            Self::Snowflake(generator) => Some(&generator.tick_queue),
         }
     }
 
     #[inline]
-    pub fn with<'a>(&'a self, settings: &'a Settings) -> Bound<'a> {
-        match (self, &settings.generator) {
-            (Self::Segment(generator), settings::Generator::Segment(s)) => {
-                Bound::Segment(generator, s)
+    pub fn with<'a>(&'a self, settings: &'a TagSettings) -> WithSettings<'a> {
+        match (self, &settings.of_kind) {
+            (Self::Segment(generator), KindSettings::Segment(s)) => {
+                WithSettings::Segment(generator, s)
             }
-            (Self::Snowflake(generator), settings::Generator::Snowflake(s)) => {
-                Bound::Snowflake(generator, s)
+            (Self::Snowflake(generator), KindSettings::Snowflake(s)) => {
+                WithSettings::Snowflake(generator, s)
             }
             _ => unreachable!("a tag's kind is fixed"),
         }
     }
 }
 
-impl Bound<'_> {
+impl WithSettings<'_> {
     #[inline]
-    pub fn draw(self, want: Want) -> Result<Drawn, Stall> {
+    pub fn draw(self, request: DrawRequest) -> Result<Drawn, Stall> {
         match self {
-            Self::Segment(generator, settings) => generator.draw(want, settings),
-            Self::Snowflake(generator, settings) => generator.draw(want, settings),
+            Self::Segment(generator, settings) => generator.draw(request, settings),
+            Self::Snowflake(generator, settings) => generator.draw(request, settings),
         }
     }
 
@@ -89,7 +89,7 @@ impl Bound<'_> {
     pub fn plan(
         self,
         demand: Demand,
-        source: Source<'_>,
+        source: StoreMarks<'_>,
     ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
         match self {
             Self::Segment(generator, settings) => {

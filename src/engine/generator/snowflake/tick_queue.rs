@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 /// Each waiter is a request of a connection, so the limits on those bound the line.
 #[derive(Default)]
-pub struct Line {
+pub struct TickQueue {
     /// What the oldest waiter asks for, or 0 if nobody waits.
     oldest_count: AtomicU64,
     waiting: Mutex<Waiting>,
@@ -32,13 +32,13 @@ struct Waiting {
 }
 
 /// Dropping it leaves the line.
-pub struct Place<'a> {
-    line: &'a Line,
+pub struct QueuePlace<'a> {
+    tick_queue: &'a TickQueue,
     ticket: u64,
     called: Arc<Notify>,
 }
 
-impl Line {
+impl TickQueue {
     /// Whether a new request must join the line even if there are ticks for it, because they are
     /// being saved up for a larger one.
     #[inline]
@@ -46,14 +46,14 @@ impl Line {
         count < self.oldest_count.load(Relaxed)
     }
 
-    pub fn join(&self, count: u64) -> Place<'_> {
+    pub fn join(&self, count: u64) -> QueuePlace<'_> {
         let (mut waiting, called) = (self.waiting.lock(), Arc::<Notify>::default());
         waiting.tickets += 1;
         let ticket = waiting.tickets;
         waiting.by_age.insert(ticket, (count, called.clone()));
         waiting.by_size.insert((count, ticket));
         self.publish(&waiting);
-        Place { line: self, ticket, called }
+        QueuePlace { tick_queue: self, ticket, called }
     }
 
     fn publish(&self, waiting: &Waiting) {
@@ -71,24 +71,24 @@ impl Waiting {
     }
 }
 
-impl Place<'_> {
+impl QueuePlace<'_> {
     /// Waits until this request is next. A smaller one that joins later can take the turn away.
     pub async fn turn(&self) {
-        while self.line.waiting.lock().front() != Some(self.ticket) {
+        while self.tick_queue.waiting.lock().front() != Some(self.ticket) {
             self.called.notified().await;
         }
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
-        let mut waiting = self.line.waiting.lock();
+        let mut waiting = self.tick_queue.waiting.lock();
         let was_oldest = waiting.by_age.keys().next() == Some(&self.ticket);
         if let Some((count, _)) = waiting.by_age.remove(&self.ticket) {
             waiting.by_size.remove(&(count, self.ticket));
             waiting.passed = if was_oldest { 0 } else { waiting.passed + count };
         }
-        self.line.publish(&waiting);
+        self.tick_queue.publish(&waiting);
         if let Some(front) = waiting.front() {
             waiting.by_age[&front].1.notify_one();
         }

@@ -1,0 +1,31 @@
+//! What a tag is: its settings, the rules for changing them, and its stages in a store.
+//!
+//! There is no I/O here. The callers read a tag from a store, ask this module what the store should
+//! hold, and write that.
+
+mod rules;
+mod segment;
+mod settings;
+mod skip;
+mod snowflake;
+mod spec;
+mod stage;
+mod stored;
+
+pub use rules::{ChangeContext, Definition, Keys};
+pub use segment::SegmentSettings;
+pub use settings::{KindSettings, TagKind, TagSettings, default_reserve_ms};
+pub use skip::{
+    first_floor, first_floor_beside, floor_after_change, is_left_out, may_be_forgotten,
+    moves_at_failover,
+};
+#[cfg(test)]
+pub use snowflake::PRESETS;
+pub use snowflake::{
+    NO_WORKER, RollbackPolicy, SnowflakeSettings, WorkerPin, behind_clock, exhausted, mark_of,
+};
+#[cfg(test)]
+pub use spec::SETTINGS;
+pub use spec::{GivenSettings, check_name};
+pub use stage::{Event, Halt, HaltCause, Stage, StoreId, claimed, dropped};
+pub use stored::StoredTag;
