@@ -134,7 +134,8 @@ impl Opener<'_> {
     fn explain(&self, error: Error) -> Error {
         match &self.settings.id {
             Some(id) if error == empty() => Error::Unusable(format!(
-                "it is empty, and the config file expects the store {id}; check the URL"
+                "it is empty, and {} expects the store {id}; check the URL",
+                self.settings.origin
             )),
             _ => error,
         }
@@ -145,7 +146,8 @@ impl Opener<'_> {
         let cause = if known.is_some_and(|known| known.id != *id) {
             format!("another store, {id}, has taken its place; check the URL")
         } else if let Some(wanted) = self.settings.id.as_ref().filter(|wanted| *wanted != id) {
-            format!("it is the store {id}, and the config file expects {wanted}; check the URL")
+            let origin = self.settings.origin;
+            format!("it is the store {id}, and {origin} expects {wanted}; check the URL")
         } else if let Some(wanted) = self.settings.stripe.filter(|wanted| wanted != stripe) {
             format!("its stripe is {stripe} for good, not {wanted}; migrate it into a new store")
         } else if header.retired && matches!(self.access, Access::Serve | Access::Maintain) {

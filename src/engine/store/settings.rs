@@ -12,6 +12,8 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct StoreSettings {
     pub name: String,
     pub location: Location,
+    /// What messages call whoever gave these settings.
+    pub origin: &'static str,
     /// Whether an empty store may be initialised.
     pub create: bool,
     /// Whether it may be even while the real store could be elsewhere. Only `nextid init` says so.
@@ -31,6 +33,7 @@ impl StoreSettings {
         Self {
             name: name.into(),
             location,
+            origin: "the caller",
             create: true,
             create_despite_doubt: false,
             id: None,

@@ -170,7 +170,8 @@ impl Registry {
                     Some(highest) => {
                         error!(
                             tag = name,
-                            "the config file's max is ignored: IDs up to {highest} may have been issued"
+                            "{}'s max is ignored: IDs up to {highest} may have been issued",
+                            self.configured.load().origin
                         );
                         old.altered(&file.without_max(), at)?
                     }

@@ -32,6 +32,8 @@ const COMMON_STATES: usize = 16;
 /// What a reload can change.
 #[derive(Clone, Default)]
 pub struct DeclaredTags {
+    /// What the log calls whoever declared them.
+    pub origin: &'static str,
     pub tags: BTreeMap<String, GivenSettings>,
     pub keys: Keys,
     /// The names that first use may create. `None` is all on sled, and none on a shared store.

@@ -18,6 +18,9 @@ use crate::server::net::Tls;
 use crate::server::service::auth::Role;
 use crate::server::service::{Limits, Sentinel};
 
+/// What the engine's messages call the file.
+pub const ORIGIN: &str = "the config file";
+
 /// Tables by name. A name knows its line, and so its place in the file.
 pub type Named<T> = BTreeMap<Spanned<String>, T>;
 

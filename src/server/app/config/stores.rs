@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Config, Inputs, file};
+use super::file::{self, ORIGIN};
+use super::{Config, Inputs};
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::store::{Location, StoreSettings};
@@ -106,6 +107,7 @@ impl Inputs<'_> {
         Ok((
             StoreSettings {
                 id: id.as_deref().map(str::to_ascii_lowercase),
+                origin: ORIGIN,
                 create: *create,
                 stripe: *stripe,
                 timeout: *timeout,

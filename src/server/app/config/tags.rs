@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use toml::{Spanned, Value};
 
 use super::Inputs;
-use super::file::Named;
+use super::file::{Named, ORIGIN};
 use super::stores::route;
 use crate::common::pattern::Pattern;
 use crate::engine::definition::WorkerPin;
@@ -18,6 +18,7 @@ impl Inputs<'_> {
         stores: &[(store::StoreSettings, Vec<Pattern>)],
     ) -> Result<EngineSettings> {
         let mut configured = DeclaredTags {
+            origin: ORIGIN,
             keys: self.keys()?,
             auto_create: self.file.server.auto_create.clone(),
             ..DeclaredTags::default()
