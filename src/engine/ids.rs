@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::engine::refusal::Refusal;
+use crate::engine::error::Error;
 
 /// The highest ID. One more, which is its mark, still fits a signed 64-bit column.
 pub const MAX_ID: u64 = i64::MAX as u64 - 1;
@@ -46,7 +46,7 @@ pub enum Stall {
         time: Duration,
         limit: Duration,
     },
-    Refused(Refusal),
+    Refused(Error),
 }
 
 /// What the requests that are waiting for a refill need.

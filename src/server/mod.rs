@@ -6,7 +6,9 @@ mod app;
 mod commands;
 mod http;
 mod net;
+pub mod refusal;
 mod resp;
 mod service;
+pub mod wording;
 
 pub use app::run_program;

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
 use crate::engine::ids::MAX_ID;
+use crate::server::wording::NO_WORKER;
 use crate::testing::support::history::History;
 
 const TURNS: usize = 600;
@@ -125,7 +126,7 @@ impl Life {
     ) -> Result<(), Refusal> {
         let (name, registry) = (TAGS[index].0, &self.node.registry);
         match random.u8(..5) {
-            0 => registry.drop_tag(name).await,
+            0 => Ok(registry.drop_tag(name).await?),
             1 if index < 2 => {
                 self.node.alter(name, &format!("max_step {}", random.u8(5..50))).await
             }

@@ -3,6 +3,7 @@
 use super::*;
 use crate::engine::store::Header;
 use crate::engine::store::memory::Data;
+use crate::server::wording::warning;
 
 pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;
@@ -136,7 +137,7 @@ async fn a_switchover_does_not_use_a_small_tag_up() {
     let warned = tags.map(|(tag, _)| node.report(tag).unskipped);
     assert_eq!(warned, [true, false, false]);
     pass_ms(3_600_000).await;
-    assert!(node.report("small").warning().unwrap().contains("a failover_skip of its own"));
+    assert!(warning(&node.report("small")).unwrap().contains("a failover_skip of its own"));
     let mark = setup.mark("own", Slot::Segment);
     promote(&setup, setup.snapshot(), "second");
     pass_ms(2500).await;

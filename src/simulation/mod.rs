@@ -20,14 +20,14 @@ use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
 use crate::engine::clock::TestClock;
+use crate::engine::definition::WorkerPin;
 use crate::engine::definition::{GivenSettings, Stage, StoredTag};
-use crate::engine::definition::{NO_WORKER, WorkerPin};
 use crate::engine::ids::DrawRequest;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::memory::{Data, Fate, Memory};
 use crate::engine::store::{Slot, Store};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{DeclaredTags, EngineSettings, Registry, Routes, TagReport};
+use crate::server::refusal::{Code, Refusal};
 
 /// What a node is started from.
 #[derive(Clone)]
@@ -146,11 +146,15 @@ pub struct Node {
 
 impl Node {
     pub async fn create(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        self.registry.create(tag, &spec(settings)).await
+        Ok(self.registry.create(tag, &spec(settings)).await?)
     }
 
     async fn alter(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        self.registry.alter(tag, &spec(settings)).await
+        Ok(self.registry.alter(tag, &spec(settings)).await?)
+    }
+
+    async fn advance(&self, tag: &str, id: u64) -> Result<(), Refusal> {
+        Ok(self.registry.advance(tag, id).await?)
     }
 
     /// By the shortcut if it can, as a session does.

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::engine::definition::StoredTag;
-use crate::engine::definition::{Event, Halt, HaltCause};
+use crate::engine::definition::{Event, Halt};
+use crate::engine::error::HaltCause;
 use crate::engine::maintenance::migrate;
 use crate::engine::stripe::BLOCK;
 
@@ -27,7 +28,7 @@ async fn a_change_reaches_the_other_nodes() {
     assert_eq!(b.refusal("t").await, Code::NoTag, "first use creates nothing on a shared store");
     a.create("t", "").await.unwrap();
     assert_eq!(b.id("t").await, 1);
-    a.registry.advance("t", 500).await.unwrap();
+    a.advance("t", 500).await.unwrap();
     pass_ms(2000).await;
     assert_eq!(b.id("t").await, 501);
     a.registry.drop_tag("t").await.unwrap();
@@ -45,7 +46,7 @@ async fn a_reserve_that_an_advance_discards_is_replaced() {
     let (a, b) = (setup.start().await, setup.start().await);
     a.create("t", "").await.unwrap();
     b.id("t").await;
-    a.registry.advance("t", 1_000_000).await.unwrap();
+    a.advance("t", 1_000_000).await.unwrap();
     pass_ms(2000).await;
     b.set_fate(0, Fate::Fails);
     assert_eq!(b.id("t").await, 1_000_001);
@@ -80,9 +81,9 @@ async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
             assert_eq!(node.drain("t").await.code, Code::Unsafe);
             let fresh = setup.start().await;
             let refusal = fresh.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
-            assert_eq!(fresh.registry.advance("t", last).await.unwrap_err().code, Code::Unsafe);
+            assert_eq!(fresh.advance("t", last).await.unwrap_err().code, Code::Unsafe);
             let least = least_to_advance(&refusal);
-            fresh.registry.advance("t", least).await.unwrap();
+            fresh.advance("t", least).await.unwrap();
             assert!(fresh.id("t").await > least);
             pass_ms(2000).await;
             assert!(node.id("t").await > least && !node.report("t").halted);
@@ -191,7 +192,7 @@ async fn a_striped_tag_moves_between_its_stores_and_keeps_rising() {
         assert!(ids[0] > last && ids.is_sorted());
         last = ids[999];
         assert_eq!(last / BLOCK, block);
-        assert_eq!(node.registry.advance("t", last).await.unwrap_err().code, Code::Loading);
+        assert_eq!(node.advance("t", last).await.unwrap_err().code, Code::Loading);
     }
     for _ in 0..3 {
         let ids = node.draw("t", DrawRequest::Consecutive(700_000)).await.unwrap();
@@ -291,7 +292,7 @@ async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
         let (source, target) = (Setup::shared(), Setup::shared());
         let node = target.start().await;
         node.create("t", "").await.unwrap();
-        node.registry.advance("t", 5).await.unwrap();
+        node.advance("t", 5).await.unwrap();
         drop(node);
         if closed {
             migrate(&target, &source).await;
@@ -304,7 +305,7 @@ async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
         migrate(&source, &target).await;
         let node = target.start().await;
         assert_eq!(node.refusal("t").await, Code::Unsafe);
-        node.registry.advance("t", 100).await.unwrap();
+        node.advance("t", 100).await.unwrap();
         migrate(&source, &target).await;
         assert!(target.start().await.id("t").await > 100);
     }

@@ -10,14 +10,14 @@ mod atomic {
 }
 #[path = "../../src/engine/clock/mod.rs"]
 mod clock;
+#[path = "../../src/engine/error.rs"]
+mod error;
 #[path = "../../src/engine/ids.rs"]
 mod ids;
 #[path = "../../src/engine/definition/snowflake/layout.rs"]
 mod layout;
 #[path = "../../src/engine/generator/snowflake/lease.rs"]
 mod lease;
-#[path = "../../src/engine/refusal.rs"]
-mod refusal;
 #[path = "../../src/engine/generator/segment/ring.rs"]
 mod ring;
 #[path = "../../src/engine/definition/snowflake/settings.rs"]
@@ -33,7 +33,7 @@ mod workers;
 
 /// The paths that those files import from.
 mod engine {
-    pub(crate) use crate::{clock, ids, refusal, store, stripe};
+    pub(crate) use crate::{clock, error, ids, store, stripe};
     pub mod definition {
         pub(crate) use crate::settings::*;
     }

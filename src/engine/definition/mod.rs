@@ -16,16 +16,13 @@ pub use rules::{ChangeContext, Definition, Keys};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagKind, TagSettings, default_reserve_ms};
 pub use skip::{
-    first_floor, first_floor_beside, floor_after_change, is_left_out, may_be_forgotten,
-    moves_at_failover,
+    first_floor, first_floor_beside, floor_after_change, is_left_out, moves_at_failover,
 };
 #[cfg(test)]
 pub use snowflake::PRESETS;
-pub use snowflake::{
-    NO_WORKER, RollbackPolicy, SnowflakeSettings, WorkerPin, behind_clock, exhausted, mark_of,
-};
+pub use snowflake::{DecodedId, RollbackPolicy, SnowflakeSettings, WorkerPin, mark_of};
 #[cfg(test)]
 pub use spec::SETTINGS;
 pub use spec::{GivenSettings, check_name};
-pub use stage::{Event, Halt, HaltCause, Stage, StoreId, claimed, dropped};
+pub use stage::{Event, Halt, Stage, StoreId};
 pub use stored::StoredTag;

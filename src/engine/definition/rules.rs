@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::settings::{KindSettings, TagKind, TagSettings};
-use super::snowflake::{NO_WORKER, WorkerPin};
+use super::snowflake::WorkerPin;
 use super::spec::{GivenSettings, SETTINGS, Setting};
 use super::stage::StoreId;
-use crate::engine::clock::rfc3339;
 use crate::engine::defaults::is_default;
+use crate::engine::error::Error;
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::stripe::Stripe;
 use crate::engine::token::{self, Key, TokenMethod};
 
@@ -49,8 +48,8 @@ pub struct ChangeContext<'a> {
 }
 
 impl Definition {
-    pub fn resolve(&self, shared: bool) -> Result<TagSettings, Refusal> {
-        TagSettings::resolve(&self.settings, self.floor, shared).map_err(unreadable)
+    pub fn resolve(&self, shared: bool) -> Result<TagSettings, Error> {
+        TagSettings::resolve(&self.settings, self.floor, shared).map_err(Error::unreadable)
     }
 
     /// A new tag, or a dropped one made again, that issues nothing below `floor`.
@@ -59,9 +58,9 @@ impl Definition {
         dropped: Option<&Self>,
         floor: u64,
         at: ChangeContext<'_>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Error> {
         let new = Self::draft(given, dropped, floor, at)?;
-        new.check_lifetime(at.now_ms, Code::Err).map(|()| new)
+        new.check_lifetime(at.now_ms, Error::EpochTooLate).map(|()| new)
     }
 
     /// Like `create`, whether or not a snowflake tag's time has begun or ended.
@@ -70,7 +69,7 @@ impl Definition {
         dropped: Option<&Self>,
         floor: u64,
         at: ChangeContext<'_>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Error> {
         let mut new = dropped.cloned().unwrap_or_default();
         // An `ff1` token's width was made for the old `max`.
         let kept = new
@@ -88,38 +87,31 @@ impl Definition {
         Ok(new)
     }
 
-    /// Refuses a snowflake tag whose time has ended, or with the code `early`, has not begun.
-    pub fn check_lifetime(&self, now_ms: u64, early: Code) -> Result<(), Refusal> {
+    /// Refuses a snowflake tag whose time has ended, or with `early`, one whose time has not begun.
+    pub fn check_lifetime(&self, now_ms: u64, early: Error) -> Result<(), Error> {
         match self.resolve(false)?.layout() {
-            Some(layout) if layout.epoch_ms > now_ms => {
-                Err(early.because("its epoch is in the future"))
-            }
+            Some(layout) if layout.epoch_ms > now_ms => Err(early),
             Some(layout) if layout.end_ms() <= now_ms => {
-                let end = rfc3339(layout.end_ms());
-                Err(Code::Exhausted
-                    .because(format!("its time bits ran out at {end}; give a later epoch")))
+                Err(Error::EpochTooEarly { end_ms: layout.end_ms() })
             }
             _ => Ok(()),
         }
     }
 
     /// For a mark that Leaf or a person made.
-    pub fn adopted(mark: u64) -> Result<Self, Refusal> {
+    pub fn adopted(mark: u64) -> Result<Self, Error> {
         let at = ChangeContext { now_ms: 0, keys: &Keys::new(), shared: true };
         Ok(Self { version: 1, ..Self::create(&GivenSettings::default(), None, mark, at)? })
     }
 
-    pub fn altered(&self, changes: &GivenSettings, at: ChangeContext<'_>) -> Result<Self, Refusal> {
+    pub fn altered(&self, changes: &GivenSettings, at: ChangeContext<'_>) -> Result<Self, Error> {
         let old = self.resolve(at.shared)?;
         let mut new = Self { settings: self.settings.with(changes), ..self.clone() };
         self.check_fixed(&new.settings, at)?;
         let settings = new.complete(Some(&old), at)?;
         if settings.is_wide() != old.is_wide() && !changes.has("reply") {
             if settings.is_wide() {
-                return Err(Code::Unsafe.because(format!(
-                    "JavaScript clients round integers above {MAX_NARROW_ID} into duplicates; set \
-                     reply to string, or to integer, in the same change"
-                )));
+                return Err(Error::WouldBeWide { limit: MAX_NARROW_ID });
             }
             new.settings.set_default("reply", "string");
         }
@@ -134,11 +126,10 @@ impl Definition {
     }
 
     /// Later IDs are above `id`.
-    pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Refusal> {
+    pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Error> {
         let max = self.resolve(at.shared)?.max_id();
         if id > max {
-            return Err(Code::Exhausted
-                .because(format!("{id} is past its last ID, {max}; see max in TAG INFO")));
+            return Err(Error::PastLastId { id, max });
         }
         Ok(Self { floor: self.floor.max(id + 1), ..self.clone() })
     }
@@ -148,13 +139,13 @@ impl Definition {
         &self,
         node: WorkerPin,
         stripes: impl Iterator<Item = Option<Stripe>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         let settings = self.resolve(false)?;
         let Some(snowflake) = settings.snowflake() else { return Ok(()) };
         let workers = snowflake.workers.on_node(node, &snowflake.layout);
         let mut numbers =
             stripes.flat_map(|stripe| workers.in_stripe(stripe.unwrap_or(Stripe::WHOLE)));
-        numbers.next().map(drop).ok_or_else(|| invalid(NO_WORKER))
+        numbers.next().map(drop).ok_or(Error::WouldLeaveNoWorker)
     }
 
     /// Whether two stores can mean one tag by these.
@@ -192,24 +183,20 @@ impl Definition {
     }
 
     /// The tag's key among `keys`, if it needs one.
-    pub fn key<'a>(&self, keys: &'a Keys) -> Result<Option<&'a Key>, Refusal> {
+    pub fn key<'a>(&self, keys: &'a Keys) -> Result<Option<&'a Key>, Error> {
         let Some(name) = self.settings.get("token_key") else { return Ok(None) };
-        let key = keys
-            .get(name)
-            .ok_or_else(|| invalid(format!("this node's config file has no [keys.{name}]")))?;
+        let key = keys.get(name).ok_or_else(|| Error::UnknownKey { key: name.into() })?;
         if self.key_fingerprint.as_ref().is_some_and(|known| *known != key.fingerprint()) {
-            return Err(Code::Unsafe.because(format!(
-                "the key '{name}' is not the one that made its tokens; put the old key back"
-            )));
+            return Err(Error::KeyChanged { key: name.into() });
         }
         Ok(Some(key))
     }
 
-    fn judge(&self, at: ChangeContext<'_>) -> Result<TagSettings, Refusal> {
-        TagSettings::resolve(&self.settings, self.floor, at.shared).map_err(invalid)
+    fn judge(&self, at: ChangeContext<'_>) -> Result<TagSettings, Error> {
+        TagSettings::resolve(&self.settings, self.floor, at.shared)
     }
 
-    fn check_fixed(&self, new: &GivenSettings, at: ChangeContext<'_>) -> Result<(), Refusal> {
+    fn check_fixed(&self, new: &GivenSettings, at: ChangeContext<'_>) -> Result<(), Error> {
         let list = |spec: GivenSettings| {
             TagSettings::resolve(&spec, 0, at.shared).map(|settings| settings.list())
         };
@@ -217,14 +204,12 @@ impl Definition {
         let stages: [fn(&Setting) -> bool; 2] =
             [|setting| setting.name == "kind", |setting| setting.fixed];
         for stage in stages {
-            let old = list(self.settings.only(stage)).map_err(unreadable)?;
-            let new = list(new.only(stage)).map_err(invalid)?;
+            let old = list(self.settings.only(stage)).map_err(Error::unreadable)?;
+            let new = list(new.only(stage))?;
             let fixed =
                 |name| SETTINGS.iter().any(|setting| setting.name == name && stage(setting));
             if let Some((name, value)) = old.iter().find(|old| fixed(old.0) && !new.contains(old)) {
-                return Err(
-                    Code::Unsafe.because(format!("its {name} is {value} for good; use a new tag"))
-                );
+                return Err(Error::FixedSetting { setting: name, value: value.clone() });
             }
         }
         Ok(())
@@ -235,7 +220,7 @@ impl Definition {
         &mut self,
         old: Option<&TagSettings>,
         at: ChangeContext<'_>,
-    ) -> Result<TagSettings, Refusal> {
+    ) -> Result<TagSettings, Error> {
         let settings = self.judge(at)?;
         let (start, max) = (settings.start, settings.max_id());
         // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
@@ -243,7 +228,7 @@ impl Definition {
             old.map_or((true, true), |old| (start > old.start, max != old.max_id()));
         match &settings.of_kind {
             KindSettings::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
-                return Err(invalid(format!(
+                return Err(Error::BadSetting(format!(
                     "it would go on from {}, above its max, {max}",
                     start.max(self.floor)
                 )));
@@ -251,9 +236,7 @@ impl Definition {
             KindSettings::Snowflake(snowflake) if new_start && start > 1 => {
                 let present = snowflake.layout.first_id_from(at.now_ms);
                 if present < start {
-                    return Err(Code::Unsafe.because(format!(
-                        "its present IDs, near {present}, are below start; check the layout and the epoch"
-                    )));
+                    return Err(Error::BelowStart { present });
                 }
             }
             _ => {}
@@ -270,19 +253,9 @@ impl Definition {
                 self.ff1_width = needed;
             } else if needed > self.ff1_width {
                 let width = self.ff1_width;
-                return Err(Code::Unsafe
-                    .because(format!("its ff1 tokens have {width} digits, too few for that max")));
+                return Err(Error::TokensTooShort { width });
             }
         }
         Ok(settings)
     }
-}
-
-fn invalid(cause: impl Into<String>) -> Refusal {
-    Code::Err.because(cause)
-}
-
-pub fn unreadable(cause: impl std::fmt::Display) -> Refusal {
-    Code::Unsafe
-        .because(format!("its definition in the store is damaged or from a later nextid: {cause}"))
 }

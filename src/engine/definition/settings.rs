@@ -9,6 +9,7 @@ use super::segment::SegmentSettings;
 use super::snowflake::{Fields, Layout, PRESETS, RollbackPolicy, SnowflakeSettings, Workers};
 use super::spec::{GivenSettings, SETTINGS};
 use crate::engine::clock::{END_OF_TIME_MS, format_duration, millis, parse_duration, rfc3339};
+use crate::engine::error::Error;
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::engine::store::Marks;
 use crate::engine::token::{Alphabet, TokenMethod};
@@ -49,12 +50,13 @@ type Parsed<T> = Result<T, String>;
 
 impl TagSettings {
     /// `floor` is the lowest ID that may still be issued, and `shared` tells the kind of store.
-    pub fn resolve(spec: &GivenSettings, floor: u64, shared: bool) -> Parsed<Self> {
+    pub fn resolve(spec: &GivenSettings, floor: u64, shared: bool) -> Result<Self, Error> {
         let kind = value(spec, "kind", kind)?.unwrap_or(TagKind::Segment);
         let foreign =
             SETTINGS.iter().find(|s| spec.has(s.name) && s.kind.is_some_and(|of| of != kind));
         if let Some(setting) = foreign {
-            return Err(format!("{} does not apply to a {} tag", setting.name, name(&KINDS, kind)));
+            let cause = format!("{} does not apply to a {} tag", setting.name, kind.name());
+            return Err(Error::BadSetting(cause));
         }
         let reserve_for_ms =
             value(spec, "reserve_for", some_ms)?.unwrap_or(default_reserve_ms(shared));
@@ -181,13 +183,13 @@ fn resolve_segment(
     spec: &GivenSettings,
     floor: u64,
     reserve_for_ms: u64,
-) -> Parsed<SegmentSettings> {
+) -> Result<SegmentSettings, Error> {
     let (least, most) = (value(spec, "step", step)?, value(spec, "max_step", step)?);
     // A bound that is given moves the other's default out of its way.
     let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
     let max_step = most.unwrap_or(step.max(100_000_000));
     if step > max_step {
-        return Err(format!("step, {step}, is above max_step, {max_step}"));
+        return Err(Error::BadSetting(format!("step, {step}, is above max_step, {max_step}")));
     }
     let max = value(spec, "max", id)?.unwrap_or(MAX_NARROW_ID);
     Ok(SegmentSettings {
@@ -203,16 +205,17 @@ fn resolve_snowflake(
     spec: &GivenSettings,
     floor: u64,
     reserve_for_ms: u64,
-) -> Parsed<SnowflakeSettings> {
-    let (fields, tick_ms, epoch_ms) = layout(spec.get("layout").unwrap_or("default"))?;
+) -> Result<SnowflakeSettings, Error> {
+    let (fields, tick_ms, epoch_ms) =
+        layout(spec.get("layout").unwrap_or("default")).map_err(Error::BadSetting)?;
     let epoch_ms = value(spec, "epoch", epoch)?.or(epoch_ms);
-    let epoch_ms =
-        epoch_ms.ok_or("this layout needs an epoch: its original one ran out on 2024-11-20")?;
+    let no_epoch = "this layout needs an epoch: its original one ran out on 2024-11-20";
+    let epoch_ms = epoch_ms.ok_or_else(|| Error::BadSetting(no_epoch.into()))?;
     let layout = Layout::new(fields, epoch_ms, value(spec, "tick", some_ms)?.unwrap_or(tick_ms));
     let all = Workers::all(&layout);
     let workers = value(spec, "workers", Workers::parse)?.unwrap_or(all.clone());
     if workers.highest() > all.highest() {
-        return Err(format!("workers: this layout has only {all}"));
+        return Err(Error::BadSetting(format!("workers: this layout has only {all}")));
     }
     Ok(SnowflakeSettings {
         layout,
@@ -225,25 +228,31 @@ fn resolve_snowflake(
     })
 }
 
-fn resolve_token(spec: &GivenSettings) -> Parsed<Option<Token>> {
+fn resolve_token(spec: &GivenSettings) -> Result<Option<Token>, Error> {
     let (key, alphabet) =
         (value(spec, "token_key", text)?, value(spec, "token_alphabet", alphabet)?);
     match value(spec, "token", method)?.flatten() {
         None if key.is_none() && alphabet.is_none() => Ok(None),
-        None => Err("token_key and token_alphabet need a token method".into()),
-        Some(TokenMethod::Plain) if key.is_some() => Err("a plain token takes no token_key".into()),
-        Some(method) if method != TokenMethod::Plain && key.is_none() => {
-            Err("this token method needs a token_key: a name under [keys] in the config file"
-                .into())
+        None => Err(Error::BadSetting("token_key and token_alphabet need a token method".into())),
+        Some(TokenMethod::Plain) if key.is_some() => {
+            Err(Error::BadSetting("a plain token takes no token_key".into()))
         }
+        Some(method) if method != TokenMethod::Plain && key.is_none() => Err(Error::KeyNeeded),
         Some(method) => {
             Ok(Some(Token { method, key, alphabet: alphabet.unwrap_or(Alphabet::Base62) }))
         }
     }
 }
 
-fn value<T>(spec: &GivenSettings, name: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
-    spec.get(name).map(parse).transpose().map_err(|cause| format!("{name}: {cause}"))
+fn value<T>(
+    spec: &GivenSettings,
+    name: &str,
+    parse: fn(&str) -> Parsed<T>,
+) -> Result<Option<T>, Error> {
+    spec.get(name)
+        .map(parse)
+        .transpose()
+        .map_err(|cause| Error::BadSetting(format!("{name}: {cause}")))
 }
 
 const KINDS: [(&str, TagKind); 2] =

@@ -1,8 +1,8 @@
 //! How far a store's [`Skips`] move one tag. There is no I/O here.
 
 use super::settings::TagSettings;
+use crate::engine::error::{Error, Forgotten};
 use crate::engine::ids::MAX_ID;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{Header, LoadedTag, Marks, Skips};
 
 /// A switchover that lost nothing skips too, and must not use a tag up. So the store's
@@ -68,9 +68,9 @@ pub fn first_floor(
     position: u64,
     vouched: bool,
     header: &Header,
-) -> Result<u64, Refusal> {
+) -> Result<u64, Error> {
     if header.forgot_until_ms.is_some() && !vouched {
-        return Err(may_be_forgotten("the store was repaired and may have forgotten it"));
+        return Err(Error::MayBeForgotten(Forgotten::Repaired));
     }
     let own = all_own_skips(settings, header);
     let ids = own.unwrap_or(header.forgot_ids);
@@ -84,9 +84,7 @@ pub fn first_floor(
     } else if own.is_some() || is_small(settings, position, ids, header) {
         Ok(header.stripe.end_of(position, ids).min(MAX_ID + 1))
     } else {
-        Err(may_be_forgotten(
-            "a failover may have lost it, and the store's failover_skip would take much of its range",
-        ))
+        Err(Error::MayBeForgotten(Forgotten::FailedOver))
     }
 }
 
@@ -134,12 +132,6 @@ pub fn floor_after_change(
 /// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
 fn all_own_skips(settings: &TagSettings, header: &Header) -> Option<u64> {
     settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
-}
-
-pub fn may_be_forgotten(cause: &str) -> Refusal {
-    Code::NoTag.because(format!(
-        "{cause}; an admin must TAG CREATE it with a start above every ID that it ever issued"
-    ))
 }
 
 fn is_small(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::{self, TagKind};
 use super::snowflake::Workers;
-use crate::engine::refusal::{Code, Refusal, excerpt};
+use crate::engine::error::Error;
 
 const MAX_NAME_CHARS: usize = 128;
 /// With the limit on names, this keeps a definition small enough for every store.
@@ -69,7 +69,7 @@ impl GivenSettings {
             let known = SETTINGS.map(|setting| setting.name).join(", ");
             return Err(format!(
                 "unknown setting '{}'; there are {known}",
-                excerpt(name.as_bytes())
+                String::from_utf8_lossy(&name.as_bytes()[..name.len().min(MAX_NAME_CHARS)])
             ));
         };
         let name = setting.name;
@@ -120,15 +120,10 @@ impl GivenSettings {
     }
 }
 
-pub fn check_name(name: &[u8]) -> Result<&str, Refusal> {
+pub fn check_name(name: &[u8]) -> Result<&str, Error> {
     let valid = |name: &&str| {
         (1..=MAX_NAME_CHARS).contains(&name.chars().take(MAX_NAME_CHARS + 1).count())
             && !name.contains(char::is_control)
     };
-    str::from_utf8(name).ok().filter(valid).ok_or_else(|| {
-        let rule = format!(
-            "a name is 1 to {MAX_NAME_CHARS} characters of UTF-8, with no control characters"
-        );
-        Code::Limit.because(rule).about(excerpt(name).escape_debug())
-    })
+    str::from_utf8(name).ok().filter(valid).ok_or(Error::BadName { most: MAX_NAME_CHARS })
 }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::Header;
 use crate::engine::stripe::Stripe;
 
@@ -64,18 +64,6 @@ pub struct Halt {
     /// The tag can resume once its floor is at least this.
     pub below: u64,
     pub cause: HaltCause,
-}
-
-/// In rising order of doubt. `repair --skip` lifts only the first: after the others, nothing says
-/// where the tag had got to, so a skip has no place to count from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum HaltCause {
-    /// The store went backwards.
-    Rewound,
-    /// Somebody deleted or renamed the mark's row.
-    MarkLost,
-    /// A damaged store forgot which tags were migrated out of it.
-    MayHaveMoved,
 }
 
 /// Another store, as a claim or a migration names it.
@@ -174,34 +162,20 @@ impl Stage {
         }
     }
 
-    /// What a client is told when this stage, in the store called `store`, is in its way.
-    pub fn refusal(&self, store: &str) -> Refusal {
+    /// The error for a request that this stage is in the way of. `store` is the store's name.
+    pub fn error(&self, store: &str) -> Error {
+        let store = store.to_owned();
         match self {
-            Self::Absent | Self::Live => Code::Loading.because("it has just changed; try again"),
-            Self::Dropped => dropped(),
+            Self::Absent | Self::Live => Error::JustChanged,
+            Self::Dropped => Error::Dropped,
             Self::Halted(Halt { below, cause }) => {
-                let cause = match cause {
-                    HaltCause::Rewound => "went backwards;",
-                    HaltCause::MarkLost => {
-                        "has lost its mark, as when a row is deleted or renamed;"
-                    }
-                    HaltCause::MayHaveMoved => {
-                        "has forgotten which tags were migrated out of it; only if this one was not,"
-                    }
-                };
-                Code::Unsafe.because(format!(
-                    "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID \
-                     that any node may hold, and at least to {}",
-                    below.saturating_sub(1)
-                ))
+                Error::Halted { store, cause: *cause, least: below.saturating_sub(1) }
             }
-            Self::Claimed(by) | Self::Orphaned(by) => claimed(store, &by[0]),
-            Self::Arriving { .. } => Code::Unsafe.because(closed(store)),
-            Self::Moved { to, .. } => Code::Unsafe.because(format!(
-                "{}, or if that is gone for good, run `nextid repair --store {store} --lost {}`",
-                closed(store),
-                to[0].id
-            )),
+            Self::Claimed(by) | Self::Orphaned(by) => {
+                Error::Claimed { store, other: by[0].id.clone() }
+            }
+            Self::Arriving { .. } => Error::Arriving { store },
+            Self::Moved { to, .. } => Error::Moved { store, other: to[0].id.clone() },
         }
     }
 }
@@ -222,23 +196,4 @@ impl StoreId {
     pub fn rivals(&self, other: &Self) -> bool {
         self.id != other.id && self.stripe.overlaps(other.stripe)
     }
-}
-
-fn closed(store: &str) -> String {
-    format!(
-        "a migration has closed it in the store '{store}'; finish that, and route it to its new store"
-    )
-}
-
-pub fn dropped() -> Refusal {
-    Code::NoTag.because("it was dropped; TAG CREATE makes it again, above its old IDs")
-}
-
-pub fn claimed(store: &str, by: &StoreId) -> Refusal {
-    let id = &by.id;
-    Code::Unsafe.because(format!(
-        "the store '{store}' says that it lives in the store with the id {id}; add that one to this \
-         node's config file and route the tag to it, or if it is gone for good, run `nextid repair \
-         --store {store} --lost {id}`"
-    ))
 }

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Definition, unreadable};
+use super::rules::Definition;
 use super::skip::floor_after;
 use super::spec::FEATURES;
-use super::stage::{Event, Halt, HaltCause, Stage, StoreId};
+use super::stage::{Event, Halt, Stage, StoreId};
 use crate::engine::defaults::is_default;
-use crate::engine::refusal::Refusal;
+use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::{Header, LoadedTag, Record, Skips, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,14 +71,14 @@ enum Closed {
 }
 
 impl StoredTag {
-    pub fn of(record: &Record) -> Result<Self, Refusal> {
+    pub fn of(record: &Record) -> Result<Self, Error> {
         record.definition.as_deref().map_or_else(|| Ok(Self::default()), Self::parse)
     }
 
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
-        let mut json: Json = serde_json::from_str(text).map_err(unreadable)?;
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let mut json: Json = serde_json::from_str(text).map_err(Error::unreadable)?;
         if let Some(need) = json.needs.iter().find(|need| !FEATURES.contains(&need.as_str())) {
-            return Err(unreadable(format!("it needs {need:?}, which this nextid lacks")));
+            return Err(Error::unreadable(format!("it needs {need:?}, which this nextid lacks")));
         }
         let cause = match (json.mark_lost, json.may_have_moved) {
             (true, _) => HaltCause::MarkLost,
@@ -144,8 +144,8 @@ impl StoredTag {
     }
 
     /// Like `apply`, with the refusal for a client. `store` is the store's name.
-    pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Refusal> {
-        self.apply(event).then_some(()).ok_or_else(|| self.stage.refusal(store))
+    pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Error> {
+        self.apply(event).then_some(()).ok_or_else(|| self.stage.error(store))
     }
 
     /// A copy for another store, whose marks and skips are its own.
@@ -161,7 +161,7 @@ impl StoredTag {
 
     /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished or fallen, and
     /// takes the skips in `header` that it has not taken yet.
-    pub fn catch_up(&mut self, loaded: &LoadedTag, header: &Header) -> Result<(), Refusal> {
+    pub fn catch_up(&mut self, loaded: &LoadedTag, header: &Header) -> Result<(), Error> {
         if !self.stage.is_open() {
             return Ok(());
         }
@@ -172,7 +172,7 @@ impl StoredTag {
 
     /// Records how many marks the tag has and whether one has reached the floor. Halts it if either
     /// has been undone, as by a deletion, or by an old primary's lost commit that arrives late.
-    pub fn check_mark(&mut self, loaded: &LoadedTag) -> Result<(), Refusal> {
+    pub fn check_mark(&mut self, loaded: &LoadedTag) -> Result<(), Error> {
         let settings = self.definition.resolve(loaded.shared)?;
         let counts = settings.snowflake().is_none();
         let marked =
@@ -208,12 +208,7 @@ impl StoredTag {
     }
 
     /// Raises the floor by the skips in `header` that came after `taken`.
-    pub fn skip(
-        &mut self,
-        loaded: &LoadedTag,
-        header: &Header,
-        taken: Skips,
-    ) -> Result<(), Refusal> {
+    pub fn skip(&mut self, loaded: &LoadedTag, header: &Header, taken: Skips) -> Result<(), Error> {
         let owed = header.skips.since(taken);
         if owed != Skips::default() {
             let position = self.skip_start(loaded.mark(Slot::Segment));

@@ -10,8 +10,8 @@ use super::segment::Segments;
 use super::snowflake::{Snowflakes, StoreMarks, TickQueue};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{KindSettings, SegmentSettings, SnowflakeSettings, TagSettings};
+use crate::engine::error::Error;
 use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
-use crate::engine::refusal::Refusal;
 use crate::engine::store::{Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
@@ -90,7 +90,7 @@ impl WithSettings<'_> {
         self,
         demand: Demand,
         source: StoreMarks<'_>,
-    ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
+    ) -> Result<Option<(Slot, Range<u64>)>, Error> {
         match self {
             Self::Segment(generator, settings) => {
                 let mark = source.marks.get(&Slot::Segment).copied().unwrap_or(0);

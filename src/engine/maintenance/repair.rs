@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::engine::clock::{Clock, rfc3339};
-use crate::engine::definition::{Event, Halt, HaltCause, StoredTag, default_reserve_ms};
+use crate::engine::definition::{Event, Halt, StoredTag, default_reserve_ms};
+use crate::engine::error::HaltCause;
 use crate::engine::ids::MAX_ID;
 use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};

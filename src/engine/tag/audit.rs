@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Tag;
 use super::registry::Registry;
-use super::sync::log_refusal;
+use super::sync::log_error;
 use crate::engine::definition::check_name;
 
 const CORRECTIONS: usize = 5;
@@ -33,7 +33,7 @@ pub async fn adopt(
     let registry = &registry;
     paced(&bare, |name| async move {
         let adopted = async { registry.find(check_name(name.as_bytes())?).await.map(drop) };
-        log_refusal(name, adopted.await);
+        log_error(name, adopted.await);
     })
     .await;
     paced(&unmarked, |name| async move {

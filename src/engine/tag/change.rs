@@ -5,10 +5,10 @@
 
 use super::inspect::check_segment;
 use super::registry::Registry;
-use super::routes::{busy, store_refusal};
+use super::routes::{busy, store_error};
 use super::survey::{Found, Place};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
 
 pub(super) enum Edit {
@@ -32,7 +32,7 @@ struct Change {
 
 impl Change {
     /// What one store should hold afterwards.
-    fn applied(&self, place: &Place, store: &Store) -> Result<StoredTag, Refusal> {
+    fn applied(&self, place: &Place, store: &Store) -> Result<StoredTag, Error> {
         let Place { loaded, corrected, .. } = place;
         let mut stored = corrected.clone()?;
         if self.creates && stored.stage().is_claim() {
@@ -56,7 +56,7 @@ impl Change {
 }
 
 impl Registry {
-    pub(super) fn check_workers(&self, name: &str, definition: &Definition) -> Result<(), Refusal> {
+    pub(super) fn check_workers(&self, name: &str, definition: &Definition) -> Result<(), Error> {
         let stores = self.routes().route(name).iter().map(|index| self.routes().store(index));
         definition.check_workers(self.node, stores.map(Store::stripe))
     }
@@ -65,8 +65,8 @@ impl Registry {
     pub(super) async fn change(
         &self,
         name: &str,
-        edit: impl Fn(&Found, ChangeContext<'_>) -> Result<Edit, Refusal>,
-    ) -> Result<bool, Refusal> {
+        edit: impl Fn(&Found, ChangeContext<'_>) -> Result<Edit, Error>,
+    ) -> Result<bool, Error> {
         let configured = self.configured.load_full();
         for _ in 0..ATTEMPTS {
             let found = self.survey(name).await?;
@@ -108,7 +108,7 @@ impl Registry {
         name: &str,
         found: &Found,
         change: &Change,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         if found.live().is_none_or(|old| old.settings != change.new.settings) {
             self.check_workers(name, &change.new)?;
         }
@@ -119,9 +119,7 @@ impl Registry {
         }
         if found.live().is_none() && self.live_count() + self.being_created.get() > self.max_tags {
             let most = self.max_tags;
-            return Err(Code::Limit.because(format!(
-                "there are {most} tags already; drop some, or raise limits.tags"
-            )));
+            return Err(Error::TooManyTags { most });
         }
         for place in &found.places {
             let store = self.routes().store(place.index);
@@ -129,21 +127,21 @@ impl Registry {
             change.applied(place, store)?;
             if let Some(feature) = change.new.settings.needs().next() {
                 let required = store.require_format_2(feature).await;
-                required.map_err(|error| store_refusal(store, &error))?;
+                required.map_err(|error| store_error(store, &error))?;
             }
         }
         Ok(())
     }
 
     /// `false` if another writer came first.
-    async fn write(&self, place: &Place, change: &Change) -> Result<bool, Refusal> {
+    async fn write(&self, place: &Place, change: &Change) -> Result<bool, Error> {
         let (store, asked) = (self.routes().store(place.index), self.next_reading());
         let stored = change.applied(place, store)?;
         if place.stored != stored
             && !store
                 .define(&place.loaded, &stored.encode())
                 .await
-                .map_err(|error| store_refusal(store, &error))?
+                .map_err(|error| store_error(store, &error))?
         {
             return Ok(false);
         }
@@ -151,9 +149,9 @@ impl Registry {
     }
 
     /// Brings one store up to the change, and its segment mark up to the floor, for Leaf to see too.
-    async fn spread(&self, name: &str, index: usize, change: &Change) -> Result<(), Refusal> {
+    async fn spread(&self, name: &str, index: usize, change: &Change) -> Result<(), Error> {
         let (store, new) = (self.routes().store(index), &change.new);
-        let failed = |error| store_refusal(store, &error);
+        let failed = |error| store_error(store, &error);
         let counts = new.resolve(false)?.kind() == TagKind::Segment;
         for _ in 0..ATTEMPTS {
             let place = Place::new(index, store.load(name).await.map_err(failed)?)?;

@@ -11,11 +11,11 @@ use futures_util::{StreamExt, stream};
 use smallvec::SmallVec;
 
 use super::registry::Registry;
-use super::routes::{Routes, busy, store_refusal};
+use super::routes::{Routes, busy, store_error};
 use super::survey::{Found, Place};
-use super::sync::log_refusal;
-use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, claimed};
-use crate::engine::refusal::{Code, Refusal};
+use super::sync::log_error;
+use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag};
+use crate::engine::error::Error;
 use crate::engine::store::ATTEMPTS;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub(super) enum Trace {
     Claim(Vec<StoreId>),
     /// A migration has closed it there, or its claim is void.
     Closed,
-    Unreadable(Refusal),
+    Unreadable(Error),
 }
 
 /// The traces of one name: each store's index, when it was asked, and its answer.
@@ -69,15 +69,13 @@ impl Traces {
         routes: &Routes,
         name: &str,
         definition: Option<&Definition>,
-    ) -> Option<Refusal> {
+    ) -> Option<Error> {
         self.0.iter().find_map(|(index, _, trace)| {
             let store = routes.store(*index).name();
             match trace {
                 Trace::Nothing | Trace::Closed => None,
                 Trace::Unreadable(refusal) => Some(refusal.clone()),
-                Trace::Stray => Some(Code::Unsafe.because(format!(
-                    "the store '{store}' holds it, outside its route; move it with `nextid migrate`"
-                ))),
+                Trace::Stray => Some(Error::OutsideRoute { store: store.into() }),
                 // A store of this node's own file speaks for itself.
                 Trace::Claim(by) => {
                     let ours = routes.ids(routes.route(name));
@@ -86,7 +84,10 @@ impl Traces {
                             && ours.iter().any(|ours| ours.rivals(other))
                             && !definition.is_some_and(|tag| tag.may_come_from(other))
                     };
-                    by.iter().find(is_rival).map(|other| claimed(store, other))
+                    by.iter().find(is_rival).map(|other| Error::Claimed {
+                        store: store.into(),
+                        other: other.id.clone(),
+                    })
                 }
             }
         })
@@ -118,7 +119,7 @@ impl Registry {
     ///
     /// A claim is written even if it is there already. That fails the swap of any node that is about
     /// to create the tag in that store.
-    pub(super) async fn claim(&self, found: &Found, tag: &Definition) -> Result<bool, Refusal> {
+    pub(super) async fn claim(&self, found: &Found, tag: &Definition) -> Result<bool, Error> {
         for Place { index, loaded, stored, .. } in &found.others {
             let (routes, store) = (self.routes(), self.routes().store(*index));
             let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
@@ -130,7 +131,7 @@ impl Registry {
             if claim.apply(Event::Claim(by)) {
                 let asked = self.next_reading();
                 let written = store.define(loaded, &claim.encode()).await;
-                if !written.map_err(|error| store_refusal(store, &error))? {
+                if !written.map_err(|error| store_error(store, &error))? {
                     return Ok(false);
                 }
                 self.learn(&loaded.tag, *index, asked, &claim)?;
@@ -153,7 +154,7 @@ impl Registry {
                 .any(|(was, is)| is > was)
             {
                 for tag in self.all() {
-                    log_refusal(&tag.name, self.review_traces(&tag.name));
+                    log_error(&tag.name, self.review_traces(&tag.name));
                     tokio::task::coop::consume_budget().await;
                 }
             }
@@ -163,16 +164,16 @@ impl Registry {
     pub(super) async fn claim_pending(&self) {
         let claim = |name: String| async move {
             let result = self.claim_late(&name).await;
-            if !result.as_ref().is_err_and(|refusal| refusal.code == Code::Loading) {
+            if !result.as_ref().is_err_and(|refusal| refusal.is_passing()) {
                 self.mark_claimed(&name);
             }
-            log_refusal(&name, result);
+            log_error(&name, result);
             tokio::task::coop::consume_budget().await;
         };
         stream::iter(self.unclaimed()).for_each_concurrent(AT_ONCE, claim).await;
     }
 
-    async fn claim_late(&self, name: &str) -> Result<(), Refusal> {
+    async fn claim_late(&self, name: &str) -> Result<(), Error> {
         for _ in 0..ATTEMPTS {
             if !self.lacks_claim(name) {
                 return Ok(());

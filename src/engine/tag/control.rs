@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::engine::error::Error;
 use crate::engine::ids::Demand;
-use crate::engine::refusal::Refusal;
 use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
 
 #[derive(Default)]
 pub(super) struct Control {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
-    pub fault: Option<Box<Refusal>>,
+    pub fault: Option<Box<Error>>,
     /// Counts the changes that make a round's failure out of date.
     pub epoch: u64,
     /// When a timer asks for a round, in which a tag that is nearly due reserves.

@@ -5,21 +5,20 @@ use tracing::error;
 
 use super::Tag;
 use super::control::Memory;
-use super::routes::store_refusal;
-use super::wait::shutting_down;
+use super::routes::store_error;
 use crate::engine::definition::{
-    Event, Halt, HaltCause, Stage, StoreId, StoredTag, TagSettings, moves_at_failover,
+    Event, Halt, Stage, StoreId, StoredTag, TagSettings, moves_at_failover,
 };
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::{self, LoadedTag, Loss, Store};
 
 impl Tag {
     /// Reads the tag from one store, and refuses it unless it is safe to reserve there. `None` if
     /// the store needed a correction, and must be read again.
-    pub(super) async fn inspect(&self, index: usize) -> Result<Option<LoadedTag>, Refusal> {
+    pub(super) async fn inspect(&self, index: usize) -> Result<Option<LoadedTag>, Error> {
         let store = self.shared.routes.store(index);
-        let registry = self.shared.registry.upgrade().ok_or_else(shutting_down)?;
-        let failed = |error| store_refusal(store, &error);
+        let registry = self.shared.registry.upgrade().ok_or(Error::Closing)?;
+        let failed = |error| store_error(store, &error);
         // Taken before the read, so that only a store that went backwards can be behind it.
         let (memory, asked) = (*self.control.lock().memory(index), registry.next_reading());
         let loaded = store.load(&self.name).await.map_err(failed)?;
@@ -30,7 +29,7 @@ impl Tag {
         let corrected = self.correction(&stored, &loaded, memory, store)?;
         if corrected.stage().halt() != stored.stage().halt() {
             self.drop_reserve();
-            error!(tag = &*self.name, "{}", corrected.stage().refusal(store.name()).message);
+            error!(tag = &*self.name, "{}", corrected.stage().error(store.name()));
         }
         // A skip that doesn't move the tag is not worth a write.
         if corrected.differs_beyond_skips(&stored) {
@@ -38,7 +37,7 @@ impl Tag {
             return Ok(None);
         }
         if *stored.stage() != Stage::Live {
-            return Err(stored.stage().refusal(store.name()));
+            return Err(stored.stage().error(store.name()));
         }
         self.state().check_open().map(|()| Some(loaded))
     }
@@ -51,10 +50,10 @@ impl Tag {
         loaded: &LoadedTag,
         memory: Memory,
         store: &Store,
-    ) -> Result<StoredTag, Refusal> {
+    ) -> Result<StoredTag, Error> {
         // Giving IDs back lowers a mark, and that would look like a rewind.
         if self.is_closing() {
-            return Err(shutting_down());
+            return Err(Error::Closing);
         }
         let (state, header, mut corrected) = (self.state(), loaded.header(), stored.clone());
         // A claim by other stripes is from before this store joined the tag's route.
@@ -132,18 +131,15 @@ pub fn check_segment(
     settings: &TagSettings,
     loaded: &LoadedTag,
     store: &Store,
-) -> Result<(), Refusal> {
+) -> Result<(), Error> {
     match &loaded.record.no_segment {
         Some(cause) if settings.snowflake().is_none() => {
-            Err(store_refusal(store, &store::Error::Rejected(cause.clone())))
+            Err(store_error(store, &store::Error::Rejected(cause.clone())))
         }
         _ => Ok(()),
     }
 }
 
-pub(super) fn not_migrated(store: &Store) -> Refusal {
-    Code::Unsafe.because(format!(
-        "the store '{}' lacks its marks; run `nextid migrate` into it too",
-        store.name()
-    ))
+pub(super) fn not_migrated(store: &Store) -> Error {
+    Error::NotMigrated { store: store.name().into() }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
@@ -16,9 +15,9 @@ use tracing::warn;
 use super::Tag;
 use super::control::Memory;
 use super::registry::{DeclaredTags, Registry};
-use super::sync::{Watcher, log_refusal};
+use super::sync::{Watcher, log_error};
 use crate::engine::definition::{Definition, Stage, StoredTag};
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::store::{self, ATTEMPTS, Slot, Store};
 
 /// Tags that are worked on together, so that they share commits.
@@ -28,10 +27,19 @@ const WARM_RETRY: Duration = Duration::from_millis(200);
 const CLAIMS_HOLD_START: Duration = Duration::from_secs(5);
 const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
 
+/// Why a node can't start, or can't take new declarations.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("the store at {location} is refused: {cause}")]
+    Store { location: String, cause: store::Error },
+    #[error("tag '{name}': {cause}")]
+    Tag { name: String, cause: Error },
+}
+
 impl Registry {
     /// Opens the stores and checks the config file against them. A shared store that is down is no
     /// error. The node runs for as long as the returned tasks are kept.
-    pub async fn start(self: &Arc<Self>) -> Result<JoinSet<()>> {
+    pub async fn start(self: &Arc<Self>) -> Result<JoinSet<()>, StartError> {
         let mut watchers: Vec<_> = (0..self.routes().stores().len())
             .map(|index| Watcher::new(self.clone(), index))
             .collect();
@@ -41,8 +49,9 @@ impl Registry {
                 Err(error @ store::Error::Down(_)) if store.is_shared() => {
                     warn!(store = store.name(), location = %store.settings.location, "starting without the store: {error}");
                 }
-                poll => poll.with_context(|| {
-                    format!("the store at {} is refused", store.settings.location)
+                poll => poll.map_err(|cause| StartError::Store {
+                    location: store.settings.location.to_string(),
+                    cause,
                 })?,
             }
         }
@@ -75,14 +84,14 @@ impl Registry {
     pub fn reload(
         self: &Arc<Self>,
         configured: DeclaredTags,
-    ) -> Result<impl Future<Output = ()> + use<>> {
+    ) -> Result<impl Future<Output = ()> + use<>, StartError> {
         self.check(&configured)?;
         let names: Vec<_> = configured.tags.keys().cloned().collect();
         self.unsettle_unknown(names.iter().cloned());
         self.configured.store(configured.into());
         for tag in self.all() {
             if tag.state().settings.token.is_some() || tag.state().unsettled {
-                log_refusal(&tag.name, self.refresh(&tag.name));
+                log_error(&tag.name, self.refresh(&tag.name));
             }
         }
         Ok(self.clone().keep_warming(names))
@@ -117,7 +126,7 @@ impl Registry {
     }
 
     /// Whether the file's tags and keys agree with what is known of the stores.
-    fn check(&self, configured: &DeclaredTags) -> Result<(), Refusal> {
+    fn check(&self, configured: &DeclaredTags) -> Result<(), StartError> {
         for (name, file) in &configured.tags {
             let at = self.change_context(name, &configured.keys);
             let known = self.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
@@ -130,15 +139,15 @@ impl Registry {
                 dropped => Definition::draft(file, dropped.as_ref(), 0, at),
             };
             new.and_then(|new| self.check_workers(name, &new))
-                .map_err(|refusal| refusal.about(name))?;
+                .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
         }
         for tag in self.live() {
             match tag.state().definition.key(&configured.keys) {
-                Err(changed) if changed.code == Code::Unsafe => {
-                    return Err(changed.about(&tag.name));
+                Err(changed) if changed.kind() == ErrorKind::Unsafe => {
+                    return Err(StartError::Tag { name: tag.name.to_string(), cause: changed });
                 }
                 Err(missing) => {
-                    warn!(tag = &*tag.name, "the tag gives IDs but no tokens: {}", missing.message)
+                    warn!(tag = &*tag.name, "the tag gives IDs but no tokens: {}", missing)
                 }
                 Ok(_) => {}
             }
@@ -181,8 +190,8 @@ impl Registry {
                 self.open(&name).await?.warm().await
             }
             .await;
-            let waiting = result.as_ref().is_err_and(|refusal| refusal.code == Code::Loading);
-            log_refusal(&name, result);
+            let waiting = result.as_ref().is_err_and(|refusal| refusal.is_passing());
+            log_error(&name, result);
             waiting.then_some(name)
         };
         stream::iter(names)

@@ -31,6 +31,7 @@ use arc_swap::{ArcSwap, Guard};
 use control::Control;
 use index::Named;
 pub use inspect::check_segment;
+pub use lifecycle::StartError;
 use parking_lot::Mutex;
 pub use registry::{DeclaredTags, EngineSettings, Registry};
 use report::Review;

@@ -9,41 +9,41 @@ use super::Tag;
 use super::change::Edit;
 use super::registry::Registry;
 use super::survey::{Found, Place};
-use super::wait::{STORE_WAIT, slow_store};
+use super::wait::STORE_WAIT;
 use crate::common::pattern::any_matches;
 use crate::engine::definition::{
-    ChangeContext, Definition, GivenSettings, Stage, TagKind, dropped, first_floor,
-    first_floor_beside, floor_after_change, may_be_forgotten,
+    ChangeContext, Definition, GivenSettings, Stage, TagKind, first_floor, first_floor_beside,
+    floor_after_change,
 };
+use crate::engine::error::{Error, Forgotten};
 use crate::engine::generator::WithSettings;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{Marks, Slot};
 use crate::engine::stripe::Stripe;
 
 impl Registry {
     /// The tag, from the store if this node doesn't know it yet. It may be a dropped one.
-    pub async fn find(&self, name: &str) -> Result<Option<Arc<Tag>>, Refusal> {
+    pub async fn find(&self, name: &str) -> Result<Option<Arc<Tag>>, Error> {
         self.look_up(name, false).await
     }
 
     /// The tag, which must exist.
-    pub async fn open(&self, name: &str) -> Result<Arc<Tag>, Refusal> {
+    pub async fn open(&self, name: &str) -> Result<Arc<Tag>, Error> {
         self.find(name)
             .await?
-            .ok_or_else(unknown)
-            .and_then(|tag| if tag.is_dropped() { Err(dropped()) } else { Ok(tag) })
+            .ok_or(Error::NoSuchTag)
+            .and_then(|tag| if tag.is_dropped() { Err(Error::Dropped) } else { Ok(tag) })
     }
 
     /// The tag, which first use creates if `auto_create` allows.
-    pub async fn open_or_create(&self, name: &str) -> Result<Arc<Tag>, Refusal> {
+    pub async fn open_or_create(&self, name: &str) -> Result<Arc<Tag>, Error> {
         let create = match &self.configured.load().auto_create {
             Some(patterns) => any_matches(patterns, name),
             None => !self.routes().is_shared(self.routes().route(name)),
         };
-        self.look_up(name, create).await?.ok_or_else(unknown)
+        self.look_up(name, create).await?.ok_or(Error::NoSuchTag)
     }
 
-    pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Refusal> {
+    pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
         // Only an admin's own word counts as a start; the file's is as old as the file.
         let start = Start { floor: 0, vouched: given.has("start") };
         let given =
@@ -57,15 +57,14 @@ impl Registry {
             if !Definition::create(given, None, 0, at)
                 .is_ok_and(|fresh| fresh.same_settings(existing, at.shared))
             {
-                return Err(Code::Err
-                    .because("it exists with other settings; see TAG INFO, and use TAG ALTER"));
+                return Err(Error::Exists);
             }
             Ok(Edit::Nothing)
         };
         self.change(name, edit).await.map(drop)
     }
 
-    pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Refusal> {
+    pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
         self.open(name).await?;
         let edit = |found: &Found, at: ChangeContext<'_>| {
             let old = found.existing()?;
@@ -78,29 +77,26 @@ impl Registry {
             if let Some(setting) =
                 self.configured.load().tags.get(name).and_then(|file| file.names().find(changed))
             {
-                return Err(Code::Err
-                    .because(format!("the config file sets its {setting}; change it there")));
+                return Err(Error::DeclaredSetting { setting: setting.into() });
             }
             if let Some(highest) = self.issued_above_max(name, found, &new) {
-                return Err(Code::Err.because(format!(
-                    "it has already issued IDs above that max, or nodes hold them, up to {highest}"
-                )));
+                return Err(Error::IssuedAboveMax { highest });
             }
             Ok(Edit::Write(new))
         };
         self.change(name, edit).await.map(drop)
     }
 
-    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Refusal> {
+    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
         self.open(name).await?;
         self.change(name, |found, at| found.existing()?.advanced(id, at).map(Edit::Advance))
             .await
             .map(drop)
     }
 
-    pub async fn drop_tag(&self, name: &str) -> Result<(), Refusal> {
+    pub async fn drop_tag(&self, name: &str) -> Result<(), Error> {
         if self.is_configured(name) {
-            return Err(Code::Err.because("the config file defines it; remove it there first"));
+            return Err(Error::Declared);
         }
         self.open(name).await?;
         let edit = |found: &Found, _: ChangeContext<'_>| {
@@ -111,17 +107,16 @@ impl Registry {
 
     /// `SET`: creates the tag or raises it, so that its next ID is above `value`. It lifts no halt,
     /// because libraries send it when they start, with nobody there to judge.
-    pub async fn set(&self, name: &str, value: u64) -> Result<(), Refusal> {
+    pub async fn set(&self, name: &str, value: u64) -> Result<(), Error> {
         // In a store that may have forgotten tags, this is how one from the config file comes back.
         let known = self
             .find(name)
             .await
-            .or_else(|refusal| if refusal.code == Code::Loading { Err(refusal) } else { Ok(None) });
+            .or_else(|refusal| if refusal.is_passing() { Err(refusal) } else { Ok(None) });
         if let Some(tag) = known?.filter(|tag| !tag.is_dropped()) {
             let last = tag.last_value().await?;
             if (value as i64) < last {
-                return Err(Code::Unsafe
-                    .because(format!("it is at {last}, and a lower value would repeat IDs")));
+                return Err(Error::WouldLower { last });
             }
         }
         let file = self.configured.load().tags.get(name).cloned().unwrap_or_default();
@@ -135,9 +130,9 @@ impl Registry {
     }
 
     /// `SETNX`. Returns whether it created the tag.
-    pub async fn set_if_new(&self, name: &str, value: u64) -> Result<bool, Refusal> {
+    pub async fn set_if_new(&self, name: &str, value: u64) -> Result<bool, Error> {
         if let Some(tag) = self.find(name).await? {
-            return if tag.is_dropped() { Err(dropped()) } else { Ok(false) };
+            return if tag.is_dropped() { Err(Error::Dropped) } else { Ok(false) };
         }
         let edit = |found: &Found, at: ChangeContext<'_>| {
             if found.definition.is_some() || found.segment_mark().is_some() {
@@ -151,13 +146,13 @@ impl Registry {
     }
 
     /// Writes the config file's settings for one tag to the store.
-    pub(super) async fn settle(&self, name: &str) -> Result<(), Refusal> {
+    pub(super) async fn settle(&self, name: &str) -> Result<(), Error> {
         if let Some(file) = self.configured.load_full().tags.get(name) {
             let edit = |found: &Found, at: ChangeContext<'_>| {
                 let Some(old) = found.live() else {
-                    // This refusal answers draws, and those never get `ERR`.
+                    // This error answers draws, which have done nothing invalid.
                     Definition::draft(file, found.definition.as_ref(), 0, at)?
-                        .check_lifetime(at.now_ms, Code::Clock)?;
+                        .check_lifetime(at.now_ms, Error::NotBegun)?;
                     let edit = self.new_definition(found, file, Start::default(), at)?;
                     return found.past_lost_change(edit, at);
                 };
@@ -184,7 +179,7 @@ impl Registry {
         self.mark_settled(name)
     }
 
-    async fn look_up(&self, name: &str, create: bool) -> Result<Option<Arc<Tag>>, Refusal> {
+    async fn look_up(&self, name: &str, create: bool) -> Result<Option<Arc<Tag>>, Error> {
         if let Some(tag) = self.get(name.as_bytes()).filter(|tag| !tag.state().unsettled) {
             return Ok(Some(tag));
         }
@@ -203,7 +198,7 @@ impl Registry {
                 self.change(name, edit).await.map(drop)
             }
         };
-        timeout(STORE_WAIT, ask).await.map_err(|_| slow_store())??;
+        timeout(STORE_WAIT, ask).await.map_err(|_| Error::StoreSlow)??;
         Ok(self.get(name.as_bytes()))
     }
 
@@ -213,7 +208,7 @@ impl Registry {
         given: &GivenSettings,
         start: Start,
         at: ChangeContext<'_>,
-    ) -> Result<Edit, Refusal> {
+    ) -> Result<Edit, Error> {
         let mark = found.segment_mark();
         let floor = start.floor.max(mark.unwrap_or(0));
         let mut new = Definition::create(given, found.definition.as_ref(), floor, at)?;
@@ -223,13 +218,13 @@ impl Registry {
         let settings = new.resolve(at.shared)?;
         let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
         if is_orphan && !start.vouched {
-            return Err(may_be_forgotten("the store that it lived in is lost"));
+            return Err(Error::MayBeForgotten(Forgotten::StoreLost));
         }
         if mark.is_some() && !is_orphan {
             let striped =
                 found.places.iter().any(|place| place.loaded.header().stripe != Stripe::WHOLE);
             if striped || settings.kind() != TagKind::Segment {
-                return Err(Code::Unsafe.because("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe"));
+                return Err(Error::LeafRow);
             }
             return Ok(Edit::Write(new));
         }
@@ -277,7 +272,7 @@ struct Start {
 
 impl Found {
     /// Nodes make the config file's changes by themselves, and so again after a store has lost one.
-    fn past_lost_change(&self, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Refusal> {
+    fn past_lost_change(&self, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Error> {
         if let (Some(old), Edit::Write(new)) = (&self.definition, &mut edit) {
             let start = |place: &Place| place.stored.skip_start(place.loaded.mark(Slot::Segment));
             let position = self.places.iter().map(start).fold(old.floor, u64::max);
@@ -290,11 +285,9 @@ impl Found {
         Ok(edit)
     }
 
-    fn existing(&self) -> Result<&Definition, Refusal> {
-        self.live().ok_or_else(|| if self.definition.is_some() { dropped() } else { unknown() })
+    fn existing(&self) -> Result<&Definition, Error> {
+        self.live().ok_or_else(|| {
+            if self.definition.is_some() { Error::Dropped } else { Error::NoSuchTag }
+        })
     }
-}
-
-fn unknown() -> Refusal {
-    Code::NoTag.because("it does not exist; make it with TAG CREATE or in the config file")
 }

@@ -7,10 +7,10 @@ use tokio::time::sleep;
 
 use super::Tag;
 use super::control::Reserved;
-use super::routes::{busy, store_refusal};
+use super::routes::{busy, store_error};
+use crate::engine::error::Error;
 use crate::engine::generator::StoreMarks;
 use crate::engine::ids::Demand;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{ATTEMPTS, Slot, Store};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -50,7 +50,7 @@ impl Tag {
                     low
                 }
                 Err(_) if self.is_closing() => false,
-                Err(refusal) if refusal.code == Code::Loading => {
+                Err(refusal) if refusal.is_passing() => {
                     self.report_fault(refusal, epoch, backoff, retry_now).await;
                     backoff = LAST_BACKOFF.min(backoff * 2);
                     // The fault stays, so that requests don't wait for a store that is known to fail.
@@ -72,7 +72,7 @@ impl Tag {
     /// Tells the waiting requests, and pauses until there is reason to try again.
     async fn report_fault(
         &self,
-        refusal: Refusal,
+        refusal: Error,
         epoch: u64,
         pause: Duration,
         retry_now: impl Future,
@@ -95,7 +95,7 @@ impl Tag {
     }
 
     /// At most one reservation, from the first store that gives one. Returns whether more is due.
-    async fn round(self: &Arc<Self>, demand: Demand) -> Result<bool, Refusal> {
+    async fn round(self: &Arc<Self>, demand: Demand) -> Result<bool, Error> {
         if !self.should_reserve(demand) {
             return Ok(false);
         }
@@ -109,7 +109,7 @@ impl Tag {
         // If any store may yet answer, the client should try again.
         Err(refusals
             .into_iter()
-            .min_by_key(|refusal| refusal.code != Code::Loading)
+            .min_by_key(|refusal| !refusal.is_passing())
             .expect("a route has a store"))
     }
 
@@ -135,20 +135,16 @@ impl Tag {
     }
 
     /// A window from a wrong clock would leave a worker number's mark that far ahead for all nodes.
-    fn check_clock(&self, store: &Store) -> Result<(), Refusal> {
+    fn check_clock(&self, store: &Store) -> Result<(), Error> {
         match store.clock_error() {
             Some(ahead) if self.state().settings.snowflake().is_some() => {
-                Err(Code::Clock.because(format!(
-                    "this node's clock is {} hours ahead of that of the store '{}'; mend the wrong one",
-                    ahead.as_secs() / 3600,
-                    store.name()
-                )))
+                Err(Error::ClockAhead { store: store.name().into(), hours: ahead.as_secs() / 3600 })
             }
             _ => Ok(()),
         }
     }
 
-    async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Refusal> {
+    async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
         let store = self.shared.routes.store(index);
         for _ in 0..ATTEMPTS {
             let Some(loaded) = self.inspect(index).await? else { continue };
@@ -167,11 +163,11 @@ impl Tag {
                 && loaded.mark(slot).is_some_and(|mark| mark < floor)
             {
                 let moved = store.move_mark(&loaded, slot, floor).await;
-                moved.map_err(|error| store_refusal(store, &error))?;
+                moved.map_err(|error| store_error(store, &error))?;
                 continue;
             }
             let reserved = store.reserve(&loaded, slot, range).await;
-            if let Some(reservation) = reserved.map_err(|error| store_refusal(store, &error))? {
+            if let Some(reservation) = reserved.map_err(|error| store_error(store, &error))? {
                 let (end, receipt) = (reservation.range().end, reservation.receipt);
                 self.control.lock().memory(index).reserved = Some(Reserved { slot, end, receipt });
                 let low = self.generator.with(&self.state().settings).publish(reservation, stripe);

@@ -19,7 +19,7 @@ use crate::engine::clock::Clock;
 use crate::engine::definition::{
     ChangeContext, Definition, GivenSettings, Keys, Stage, StoredTag, WorkerPin,
 };
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 
 /// Dropped tags are swept from memory after this many drops, or with many tags, after one drop for
 /// each [`LIVE_PER_DROP`] of them, since a sweep visits them all.
@@ -154,7 +154,7 @@ impl Registry {
         index: usize,
         asked: u64,
         stored: &StoredTag,
-    ) -> Result<Option<Arc<Tag>>, Refusal> {
+    ) -> Result<Option<Arc<Tag>>, Error> {
         let (routed, stage) = (self.routes().route(name).contains(index), stored.stage());
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
         if !routed || stage.is_claim() || *stage == Stage::Absent {
@@ -174,10 +174,7 @@ impl Registry {
             }
             Some(_) => {
                 let store = self.routes().store(index).name();
-                let cause = format!(
-                    "the store '{store}' has other fixed settings for it; route it to one store"
-                );
-                return Err(Code::Unsafe.because(cause));
+                return Err(Error::StoresDisagree { store: store.into() });
             }
         };
         if stage.is_open() && self.lacks_claim_in(&book, name) {
@@ -208,7 +205,7 @@ impl Registry {
         index: usize,
         asked: u64,
         trace: Trace,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         let mut book = self.book.lock();
         if trace == Trace::Nothing && !book.traces.contains_key(name) {
             return Ok(());
@@ -229,7 +226,7 @@ impl Registry {
     }
 
     /// Works out again whether other stores keep this node from serving the tag, or lack its claim.
-    pub(super) fn review_traces(&self, name: &str) -> Result<(), Refusal> {
+    pub(super) fn review_traces(&self, name: &str) -> Result<(), Error> {
         let mut book = self.book.lock();
         let Some(state) = self.get(name.as_bytes()).map(|tag| tag.state()) else { return Ok(()) };
         if self.obstacle_in(&book, name, Some(&state.definition)).as_ref()
@@ -244,7 +241,7 @@ impl Registry {
     }
 
     /// What another store holds that keeps this node from serving or creating the tag.
-    pub(super) fn obstacle(&self, name: &str) -> Option<Refusal> {
+    pub(super) fn obstacle(&self, name: &str) -> Option<Error> {
         let book = self.book.lock();
         let state = self.get(name.as_bytes()).map(|tag| tag.state());
         self.obstacle_in(&book, name, state.as_ref().map(|state| &state.definition))
@@ -266,13 +263,13 @@ impl Registry {
         self.book.lock().unsettled.contains(name)
     }
 
-    pub(super) fn mark_settled(&self, name: &str) -> Result<(), Refusal> {
+    pub(super) fn mark_settled(&self, name: &str) -> Result<(), Error> {
         self.book.lock().unsettled.remove(name);
         self.refresh(name)
     }
 
     /// Makes a tag's state anew, after something that goes into it has changed.
-    pub(super) fn refresh(&self, name: &str) -> Result<(), Refusal> {
+    pub(super) fn refresh(&self, name: &str) -> Result<(), Error> {
         let mut book = self.book.lock();
         let Some(tag) = self.get(name.as_bytes()) else { return Ok(()) };
         self.install(&mut book, name, tag.state().definition.clone()).map(drop)
@@ -286,7 +283,7 @@ impl Registry {
             .collect();
     }
 
-    fn obstacle_in(&self, book: &Book, name: &str, tag: Option<&Definition>) -> Option<Refusal> {
+    fn obstacle_in(&self, book: &Book, name: &str, tag: Option<&Definition>) -> Option<Error> {
         book.traces.get(name)?.obstacle(self.routes(), name, tag)
     }
 
@@ -299,7 +296,7 @@ impl Registry {
         book: &mut Book,
         name: &str,
         definition: Definition,
-    ) -> Result<Arc<Tag>, Refusal> {
+    ) -> Result<Arc<Tag>, Error> {
         let (state, known) = (self.state_of(book, name, definition)?, self.get(name.as_bytes()));
         let (is_live, was_dropped) =
             (!state.definition.dropped, known.as_ref().map(|tag| tag.is_dropped()));
@@ -328,7 +325,7 @@ impl Registry {
         book: &mut Book,
         name: &str,
         definition: Definition,
-    ) -> Result<Arc<TagState>, Refusal> {
+    ) -> Result<Arc<TagState>, Error> {
         let shared = self.routes().is_shared(self.routes().route(name));
         let (unsettled, obstacle) =
             (book.unsettled.contains(name), self.obstacle_in(book, name, Some(&definition)));

@@ -11,15 +11,12 @@ use super::wait::STORE_WAIT;
 use crate::common::counter::Rate;
 use crate::engine::clock::format_duration;
 use crate::engine::definition::{TagKind, is_left_out};
+use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
-use crate::engine::refusal::Refusal;
 use crate::engine::store::Slot;
 
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
-
-const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
-                      migrated out of it; TAG ADVANCE it only if it still belongs there";
 
 const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so a failover \
                          could repeat its IDs; give it a failover_skip of its own";
@@ -47,7 +44,7 @@ pub struct TagReport {
     /// A failover would skip its store's other tags, but not this one.
     pub unskipped: bool,
     /// Why the tag is refused, or can't reserve.
-    pub fault: Option<Refusal>,
+    pub fault: Option<Error>,
 }
 
 /// What the last regular look at a tag saw.
@@ -192,19 +189,14 @@ impl TagReport {
         self.end_warning().or_else(|| self.unskipped.then(|| UNSKIPPED.into()))
     }
 
-    /// The most pressing thing that an operator should know.
-    pub fn warning(&self) -> Option<String> {
-        let halted = || self.halted.then(|| HALTED.into());
+    /// What an operator should know of a tag that works: that it nears its end, would not skip at a
+    /// failover, or is far ahead of the clock.
+    pub fn caution(&self) -> Option<String> {
         let adrift = || {
             let ahead = Some(self.drift_ms as f64 / 1e3).filter(|seconds| *seconds > 3600.0)?;
             Some(format!("its IDs are {} ahead of the clock", roughly(ahead)))
         };
-        self.fault
-            .as_ref()
-            .map(Refusal::to_string)
-            .or_else(halted)
-            .or_else(|| self.lasting_warning())
-            .or_else(adrift)
+        self.lasting_warning().or_else(adrift)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::common::pattern::{Pattern, any_matches};
 use crate::engine::definition::StoreId;
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 use crate::engine::store::{self, Store};
 use crate::engine::stripe::Stripe;
 
@@ -70,38 +70,31 @@ impl Routes {
 
     /// Refuses a store whose IDs another store of the route might issue too. A stripe that is
     /// neither recorded nor configured can't be judged, and counts as the whole.
-    pub fn check_stripe(&self, route: StoreSet, index: usize) -> Result<(), Refusal> {
+    pub fn check_stripe(&self, route: StoreSet, index: usize) -> Result<(), Error> {
         let stripe = |store: &Store| store.stripe().unwrap_or(Stripe::WHOLE);
         let store = self.store(index);
         let mut others =
             route.iter().filter(|other| *other != index).map(|other| self.store(other));
         match others.find(|other| stripe(other).overlaps(stripe(store))) {
             None => Ok(()),
-            Some(other) => Err(Code::Unsafe.because(format!(
-                "its stores '{}' and '{}' have stripes that overlap; route it to one, or stripe them",
-                store.name(),
-                other.name()
-            ))),
+            Some(other) => Err(Error::StripesOverlap {
+                store: store.name().into(),
+                other: other.name().into(),
+            }),
         }
     }
 }
 
 /// What a client is told when a store fails it.
-pub fn store_refusal(store: &Store, error: &store::Error) -> Refusal {
-    let name = store.name();
+pub fn store_error(store: &Store, error: &store::Error) -> Error {
+    let name = store.name().into();
     match error {
-        // The cause names hosts and users, and so goes only to the log.
-        store::Error::Down(_) => {
-            Code::Loading.because(format!("the store '{name}' is not answering; try again"))
-        }
-        error => Code::Unsafe.because(format!("the store '{name}' is refused: {error}")),
+        store::Error::Down(_) => Error::StoreDown { store: name },
+        error => Error::StoreRefused { store: name, cause: error.to_string() },
     }
 }
 
 /// What a client is told after [`store::ATTEMPTS`] lost swaps.
-pub fn busy(store: &Store) -> Refusal {
-    Code::Loading.because(format!(
-        "other writers keep changing it in the store '{}'; try again",
-        store.name()
-    ))
+pub fn busy(store: &Store) -> Error {
+    Error::StoreBusy { store: store.name().into() }
 }

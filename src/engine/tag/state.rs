@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use crate::engine::definition::{
-    Definition, Keys, KindSettings, TagKind, TagSettings, WorkerPin, dropped,
+    DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, WorkerPin,
 };
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 use crate::engine::token::TokenCodec;
 
 #[derive(Clone)]
 pub struct TagState {
     pub definition: Definition,
     pub settings: TagSettings,
-    codec: Option<Result<Arc<TokenCodec>, Refusal>>,
+    codec: Option<Result<Arc<TokenCodec>, Error>>,
     /// The config file's settings for the tag have not reached the store yet.
     pub(super) unsettled: bool,
     /// What another store holds that keeps this node from serving the tag.
-    pub(super) obstacle: Option<Box<Refusal>>,
+    pub(super) obstacle: Option<Box<Error>>,
 }
 
 impl TagState {
@@ -26,14 +26,17 @@ impl TagState {
         shared: bool,
         node: WorkerPin,
         keys: &Keys,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Error> {
         let mut settings = definition.resolve(shared)?;
         if let KindSettings::Snowflake(snowflake) = &mut settings.of_kind {
             snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
         }
         let codec = settings.token.as_ref().map(|token| {
-            // This refusal answers draws, and those never get `ERR`.
-            let key = definition.key(keys).map_err(|no| Code::Unsafe.because(no.message))?;
+            // This error answers draws, which have done nothing invalid.
+            let key = definition.key(keys).map_err(|error| match error {
+                Error::UnknownKey { key } => Error::KeyMissing { key },
+                other => other,
+            })?;
             let codec =
                 TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, tag);
             Ok(codec.expect("resolving has checked that the method has its key").into())
@@ -42,12 +45,11 @@ impl TagState {
     }
 
     #[inline]
-    pub fn check_open(&self) -> Result<(), Refusal> {
+    pub fn check_open(&self) -> Result<(), Error> {
         if self.unsettled {
-            Err(Code::Loading
-                .because("its settings from the config file are not in the store yet; try again"))
+            Err(Error::NotWrittenYet)
         } else if self.definition.dropped {
-            Err(dropped())
+            Err(Error::Dropped)
         } else {
             self.obstacle.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone()))
         }
@@ -64,8 +66,25 @@ impl TagState {
         if plain { settings.max_id() + 1 } else { 0 }
     }
 
-    pub fn codec(&self) -> Result<&Arc<TokenCodec>, Refusal> {
-        let none = || Code::WrongKind.because("it has no tokens; set token with TAG ALTER");
-        self.codec.as_ref().ok_or_else(none)?.as_ref().map_err(Refusal::clone)
+    /// The token of an ID.
+    pub fn to_token(&self, id: u64) -> Result<Vec<u8>, Error> {
+        let (codec, max) = (self.codec()?, self.settings.max_id());
+        if id > max { Err(Error::NotItsId { max }) } else { Ok(codec.encode(id).to_vec()) }
+    }
+
+    /// The ID of a token.
+    pub fn id_of_token(&self, token: &[u8]) -> Result<u64, Error> {
+        self.codec()?.decode(token, self.settings.max_id())
+    }
+
+    /// A snowflake ID's time in Unix milliseconds, and its other fields by name.
+    pub fn decode(&self, id: u64) -> Result<DecodedId, Error> {
+        let layout = self.settings.layout().ok_or(Error::NoFields)?;
+        layout.decode(id).ok_or(Error::NotItsId { max: layout.max_id() })
+    }
+
+    /// What turns this tag's IDs into tokens.
+    pub fn codec(&self) -> Result<&Arc<TokenCodec>, Error> {
+        self.codec.as_ref().ok_or(Error::NoTokens)?.as_ref().map_err(Error::clone)
     }
 }

@@ -5,9 +5,9 @@ use futures_util::future::join_all;
 use super::claims::Trace;
 use super::inspect::not_migrated;
 use super::registry::Registry;
-use super::routes::store_refusal;
+use super::routes::store_error;
 use crate::engine::definition::{Definition, Stage, StoredTag};
-use crate::engine::refusal::Refusal;
+use crate::engine::error::Error;
 use crate::engine::store::{Header, LoadedTag, Slot};
 
 /// All that the stores say of one name.
@@ -21,8 +21,8 @@ pub(super) struct Found {
     /// The other stores that answered.
     pub others: Vec<Place>,
     /// Why a store of the route could not be read, and why any other could not.
-    pub unreachable: Option<Refusal>,
-    pub unreachable_elsewhere: Option<Refusal>,
+    pub unreachable: Option<Error>,
+    pub unreachable_elsewhere: Option<Error>,
 }
 
 /// What one store says.
@@ -31,11 +31,11 @@ pub(super) struct Place {
     pub loaded: LoadedTag,
     pub stored: StoredTag,
     /// What the store should hold, given all that this node knows of the tag.
-    pub corrected: Result<StoredTag, Refusal>,
+    pub corrected: Result<StoredTag, Error>,
 }
 
 impl Place {
-    pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Refusal> {
+    pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Error> {
         let stored = StoredTag::of(&loaded.record)?;
         Ok(Self { index, loaded, corrected: Ok(stored.clone()), stored })
     }
@@ -72,7 +72,7 @@ impl Found {
 }
 
 impl Registry {
-    pub(super) async fn survey(&self, name: &str) -> Result<Found, Refusal> {
+    pub(super) async fn survey(&self, name: &str) -> Result<Found, Error> {
         let (routes, route, mut found) =
             (self.routes(), self.routes().route(name), Found::default());
         // Taken before the reads, so that only a store that went backwards can be behind it.
@@ -82,7 +82,7 @@ impl Registry {
         let readings = join_all(routes.stores().map(|store| store.load(name))).await;
         for (index, reading) in readings.into_iter().enumerate() {
             let routed = route.contains(index);
-            match reading.map_err(|error| store_refusal(routes.store(index), &error)) {
+            match reading.map_err(|error| store_error(routes.store(index), &error)) {
                 Err(refusal) if routed => found.unreachable = Some(refusal),
                 Err(refusal) => found.unreachable_elsewhere = Some(refusal),
                 Ok(loaded) => {

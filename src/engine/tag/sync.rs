@@ -13,7 +13,7 @@ use super::audit::{adopt, audit};
 use super::claims::Trace;
 use super::registry::Registry;
 use crate::engine::definition::StoredTag;
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 use crate::engine::store::{self, PAGE};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -172,16 +172,16 @@ impl Watcher {
                     .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
                     .and(Err(refusal)),
             };
-            log_refusal(&name, learnt);
+            log_error(&name, learnt);
             tokio::task::coop::consume_budget().await;
         }
         unmarked
     }
 }
 
-pub(super) fn log_refusal(tag: &str, result: Result<(), Refusal>) {
+pub(super) fn log_error(tag: &str, result: Result<(), Error>) {
     match result {
-        Err(refusal) if refusal.code != Code::Loading => {
+        Err(refusal) if !refusal.is_passing() => {
             error!(tag, "the tag is refused: {refusal}")
         }
         _ => {}

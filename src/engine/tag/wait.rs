@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Tag;
 use super::state::TagState;
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::{QueuePlace, WithSettings};
 use crate::engine::ids::{DrawRequest, Ids, Stall};
-use crate::engine::refusal::{Code, Refusal};
 
 /// How long a request waits for the store before it gets `LOADING`.
 pub(super) const STORE_WAIT: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ struct Wait<'a> {
 
 impl Tag {
     /// Waits for the store or the clock if it must. A refusal consumes no ID.
-    pub async fn draw(self: &Arc<Self>, request: DrawRequest) -> Result<Ids, Refusal> {
+    pub async fn draw(self: &Arc<Self>, request: DrawRequest) -> Result<Ids, Error> {
         // Waiting takes a lock, which a request that finds IDs in memory must not.
         if let Ok(ids) = self.try_draw(&self.state(), request) {
             return Ok(ids);
@@ -47,20 +47,18 @@ impl Tag {
     }
 
     /// One below the next ID of a segment tag, which is -1 before an ID of 0.
-    pub async fn last_value(self: &Arc<Self>) -> Result<i64, Refusal> {
+    pub async fn last_value(self: &Arc<Self>) -> Result<i64, Error> {
         let peek = |state: &TagState, _| {
             state.check_open().map_err(Stall::Refused)?;
             match self.generator.with(&state.settings) {
                 WithSettings::Segment(generator, settings) => {
                     generator.next_id(settings).ok_or(Stall::Refill)
                 }
-                WithSettings::Snowflake(..) => Err(Stall::Refused(
-                    Code::WrongKind.because("a snowflake tag is no counter; use NEXTID"),
-                )),
+                WithSettings::Snowflake(..) => Err(Stall::Refused(Error::NotACounter)),
             }
         };
         match self.persist(DrawRequest::UpTo(1), peek).await {
-            Err(refusal) if refusal.code == Code::Exhausted => {
+            Err(refusal) if refusal.kind() == ErrorKind::Exhausted => {
                 Ok(self.state().settings.max_id() as i64)
             }
             next => Ok(next? as i64 - 1),
@@ -68,7 +66,7 @@ impl Tag {
     }
 
     /// Waits until something is in reserve.
-    pub(super) async fn warm(self: &Arc<Self>) -> Result<(), Refusal> {
+    pub(super) async fn warm(self: &Arc<Self>) -> Result<(), Error> {
         self.persist(DrawRequest::UpTo(1), |state, _| {
             state.check_open().map_err(Stall::Refused)?;
             let ready = match self.generator.with(&state.settings) {
@@ -86,7 +84,7 @@ impl Tag {
         self: &Arc<Self>,
         request: DrawRequest,
         attempt: impl Fn(&TagState, bool) -> Result<T, Stall>,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, Error> {
         let mut wait = Wait::default();
         loop {
             // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
@@ -96,7 +94,7 @@ impl Tag {
             match (outcome, fault) {
                 (Ok(value), _) => return Ok(value),
                 (Err(Stall::Refused(refusal)), _) => return Err(refusal),
-                (Err(Stall::Refill), _) if self.is_closing() => return Err(shutting_down()),
+                (Err(Stall::Refill), _) if self.is_closing() => return Err(Error::Closing),
                 (Err(Stall::Refill), Some(fault)) => {
                     self.request_refill();
                     return Err(fault);
@@ -109,10 +107,10 @@ impl Tag {
     }
 
     /// Lets the requests behind this one fail at once, until the refill gets somewhere.
-    fn give_up(self: &Arc<Self>) -> Refusal {
-        self.control.lock().fault.get_or_insert_with(|| slow_store().into());
+    fn give_up(self: &Arc<Self>) -> Error {
+        self.control.lock().fault.get_or_insert_with(|| Error::StoreSlow.into());
         self.request_refill();
-        slow_store()
+        Error::StoreSlow
     }
 }
 
@@ -122,7 +120,7 @@ impl<'a> Wait<'a> {
         tag: &Arc<Tag>,
         request: DrawRequest,
         progress: impl Future,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         self.count(tag);
         let deadline = *self.store_deadline.get_or_insert_with(|| Instant::now() + STORE_WAIT);
         if Instant::now() >= deadline {
@@ -143,7 +141,7 @@ impl<'a> Wait<'a> {
         tag: &'a Tag,
         request: DrawRequest,
         time: Duration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         self.count(tag);
         self.store_deadline = None;
         let time = if self.in_line.is_some() { time } else { Duration::ZERO };
@@ -160,23 +158,15 @@ impl<'a> Wait<'a> {
         }
         let in_time =
             Instant::now() < *deadline && timeout_at(*deadline, place.turn()).await.is_ok();
-        in_time.then_some(()).ok_or_else(|| {
-            Code::Limit.because("load outruns its sequence bits; raise max_borrow, or add nodes")
-        })
+        in_time.then_some(()).ok_or(Error::Overloaded)
     }
 
-    async fn for_clock(
-        &mut self,
-        tag: &Tag,
-        time: Duration,
-        limit: Duration,
-    ) -> Result<(), Refusal> {
+    async fn for_clock(&mut self, tag: &Tag, time: Duration, limit: Duration) -> Result<(), Error> {
         self.count(tag);
         (self.in_line, self.store_deadline) = (None, None);
         self.for_clock += time;
         if self.for_clock > limit {
-            let cause = "the clock stayed behind for longer than max_wait; mend it";
-            return Err(Code::Clock.because(cause));
+            return Err(Error::ClockStayedBehind);
         }
         sleep(time).await;
         Ok(())
@@ -186,12 +176,4 @@ impl<'a> Wait<'a> {
         tag.waits.add((self.tries == 0).into());
         self.tries = self.tries.saturating_add(1);
     }
-}
-
-pub(super) fn shutting_down() -> Refusal {
-    Code::Loading.because("this node is shutting down; try another")
-}
-
-pub(super) fn slow_store() -> Refusal {
-    Code::Loading.because("nothing is in reserve and the store gave nothing within 1 s; try again")
 }

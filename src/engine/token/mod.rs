@@ -13,7 +13,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use crate::common::secret::Secret;
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 
 /// NIST SP 800-38G asks for a domain of at least a million values.
 const FF1_SMALLEST_MAX: u64 = 999_999;
@@ -130,16 +130,12 @@ impl TokenCodec {
     }
 
     /// The ID, which is at most `max`.
-    pub fn decode(&self, token: &[u8], max: u64) -> Result<u64, Refusal> {
+    pub fn decode(&self, token: &[u8], max: u64) -> Result<u64, Error> {
         if matches!(self.cipher, Cipher::Hash(_)) {
-            return Err(Code::BadToken.because(
-                "a hash token can't be reversed; store it beside its ID and look it up there",
-            ));
+            return Err(Error::HashToken);
         }
         let id = self.alphabet.read(token).and_then(|digits| self.decipher(&digits));
-        id.filter(|id| *id <= max).ok_or_else(|| {
-            Code::BadToken.because("this is not one of its tokens; treat it as not found")
-        })
+        id.filter(|id| *id <= max).ok_or(Error::NotAToken)
     }
 
     fn decipher(&self, digits: &[u8]) -> Option<u64> {

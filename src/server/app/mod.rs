@@ -13,6 +13,7 @@ use crate::common::panic;
 use crate::engine::clock::{Clock, SystemClock};
 use crate::engine::maintenance;
 use crate::engine::store;
+use crate::server::wording::with_causes;
 use anyhow::{Result, ensure};
 use cli::{Cli, Command};
 use config::Config;
@@ -24,9 +25,10 @@ pub fn run_program() -> ExitCode {
     match run(Cli::command()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            let error = with_causes(&error);
             match tracing::dispatcher::has_been_set() {
-                true => tracing::error!("{error:#}"),
-                false => drop(writeln!(std::io::stderr(), "nextid: {error:#}")),
+                true => tracing::error!("{error}"),
+                false => drop(writeln!(std::io::stderr(), "nextid: {error}")),
             }
             ExitCode::FAILURE
         }

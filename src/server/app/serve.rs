@@ -20,6 +20,7 @@ use crate::server::app::config::{self, Config, Overrides};
 use crate::server::http;
 use crate::server::net::{self, Server};
 use crate::server::service::{Limits, Service, VERSION};
+use crate::server::wording::start_failure;
 
 pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) -> Result<()> {
     let (mut stop, mut hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
@@ -42,7 +43,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
         listener.start(service.clone());
     }
     let _watchers = tokio::select! {
-        started = registry.start() => started?,
+        started = registry.start() => started.map_err(start_failure)?,
         () = stop.next() => return Ok(()),
     };
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -104,7 +105,7 @@ async fn reload(
         Config::load(&overrides, &config::environment(), now_ms)
     })
     .await??;
-    let settle = service.registry.reload(config.tags.configured)?;
+    let settle = service.registry.reload(config.tags.configured).map_err(start_failure)?;
     service.users.store(config.users.into());
     if config.tls.is_some() {
         server.tls.store(config.tls);

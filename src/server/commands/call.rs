@@ -7,7 +7,7 @@ use super::ahead::Round;
 use super::batch::Batch;
 use super::long::Long;
 use crate::engine::ids::MAX_ID;
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Args, Frame};
 
 /// The most identical commands that one claim serves.

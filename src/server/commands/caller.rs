@@ -8,13 +8,13 @@ use futures_util::FutureExt;
 
 use super::call::{Outcome, later};
 use super::transaction::Queue;
-use crate::engine::definition::check_name;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::tag::Tag;
+use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::Protocol;
 use crate::server::service::Service;
 use crate::server::service::auth::{Role, User, Users};
 use crate::server::service::stats::Client;
+use crate::server::wording;
 
 pub struct Caller<'a> {
     pub service: &'a Service,
@@ -99,7 +99,7 @@ impl<'a> Caller<'a> {
 
     /// A valid name that the user may see.
     pub fn tag_name(&self, name: &[u8]) -> Result<String, Refusal> {
-        let name = check_name(name)?;
+        let name = wording::tag_name(name)?;
         self.user()?.check_sees(name).map(|()| name.into())
     }
 

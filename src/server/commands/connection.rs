@@ -3,7 +3,7 @@
 use super::call::{Call, Outcome, Reply, is, reply, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::info::REDIS_VERSION;
-use crate::engine::refusal::{Code, Refusal, excerpt};
+use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp::{self, Frame, Protocol};
 use crate::server::service::auth::DEFAULT_USER;
 

@@ -7,10 +7,11 @@ use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use super::caller::Caller;
 use crate::engine::clock::rfc3339;
 use crate::engine::ids::{DrawRequest, Ids, MAX_NARROW_ID};
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::tag::{Tag, TagState};
 use crate::engine::token::TokenCodec;
+use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
+use crate::server::wording::about;
 
 #[derive(Clone, Copy, Default)]
 struct Format {
@@ -56,9 +57,7 @@ pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
     read(caller, call, move |state| {
-        let no_fields = || Code::WrongKind.because("only a snowflake tag's IDs have fields");
-        let layout = state.settings.layout().ok_or_else(no_fields)?;
-        let (unix_ms, fields) = layout.decode(id).ok_or_else(|| out_of_range(layout.max_id()))?;
+        let (unix_ms, fields) = state.decode(id)?;
         let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];
         Ok(resp::map(
             time.into_iter()
@@ -69,18 +68,12 @@ pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 pub fn idencode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
-    read(caller, call, move |state| {
-        let (codec, max) = (state.codec()?, state.settings.max_id());
-        (id <= max).then(|| resp::bulk(codec.encode(id))).ok_or_else(|| out_of_range(max))
-    })
+    read(caller, call, move |state| Ok(resp::bulk(state.to_token(id)?)))
 }
 
 pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let token = call.args.at(2).to_vec();
-    read(caller, call, move |state| {
-        let id = state.codec()?.decode(&token, state.settings.max_id())?;
-        Ok(id_frame(id, state))
-    })
+    read(caller, call, move |state| Ok(id_frame(state.id_of_token(&token)?, state)))
 }
 
 /// An ID in the tag's own reply type.
@@ -139,7 +132,7 @@ fn draw_later<'a>(
             let state = tag.state();
             format.check(&state).map(|_| format.reply(ids, request, &state, codec))
         };
-        drawn.await.map_err(|refusal| refusal.about(&name))
+        drawn.await.map_err(about(&name))
     })))
 }
 
@@ -150,12 +143,13 @@ fn read<'a>(
 ) -> Outcome<'a> {
     let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
     if let Some(tag) = caller.with_tag(call.args.at(1), open) {
-        return reply(read(&tag.state()).map_err(|refusal| refusal.about(&tag.name))?);
+        return reply(read(&tag.state()).map_err(about(&tag.name))?);
     }
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
-        let frame = registry.open(&name).await.and_then(|tag| read(&tag.state()));
-        frame.map_err(|refusal| refusal.about(&name))
+        let frame =
+            registry.open(&name).await.map_err(Refusal::from).and_then(|tag| read(&tag.state()));
+        frame.map_err(about(&name))
     })
 }
 
@@ -170,10 +164,6 @@ fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
         return Err(refusal.about(caller.tag_name(call.args.at(1))?));
     }
     Ok((count > 0).then_some(count))
-}
-
-fn out_of_range(max: u64) -> Refusal {
-    Code::Err.because(format!("its IDs end at {max}"))
 }
 
 impl Format {
@@ -202,7 +192,7 @@ impl Format {
                  duplicates; use NEXTID, or set wide_incr to true"
             )));
         }
-        self.with_token.then(|| state.codec().cloned()).transpose()
+        self.with_token.then(|| Ok(state.codec()?.clone())).transpose()
     }
 
     #[inline]

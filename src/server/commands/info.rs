@@ -7,7 +7,7 @@ use super::caller::Caller;
 use super::keys;
 use super::long::Lines;
 use crate::common::endpoint::Endpoint;
-use crate::engine::refusal::Code;
+use crate::server::refusal::Code;
 use crate::server::resp;
 use crate::server::service::auth::Role;
 use crate::server::service::stats::{Client, resident_bytes};

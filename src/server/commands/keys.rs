@@ -9,16 +9,17 @@ use super::caller::Caller;
 use super::long::Names;
 use crate::common::pattern::Pattern;
 use crate::engine::definition::check_name;
-use crate::engine::refusal::{Code, Refusal, excerpt};
 use crate::engine::tag::{Registry, Tag};
+use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp;
 use crate::server::service::auth::{Role, User};
+use crate::server::wording::about;
 
 pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
         let Some(tag) = live(registry, &name).await? else { return Ok(resp::Frame::Null) };
-        Ok(resp::bulk(tag.last_value().await.map_err(|refusal| refusal.about(&name))?.to_string()))
+        Ok(resp::bulk(tag.last_value().await.map_err(about(&name))?.to_string()))
     })
 }
 
@@ -46,11 +47,7 @@ pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             true => registry.set_if_new(&name, value).await,
             false => registry.set(&name, value).await.map(|()| true),
         };
-        Ok(if set.map_err(|refusal| refusal.about(&name))? {
-            resp::ok()
-        } else {
-            resp::Frame::Null
-        })
+        Ok(if set.map_err(about(&name))? { resp::ok() } else { resp::Frame::Null })
     })
 }
 
@@ -58,8 +55,7 @@ pub fn setnx<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     let value = value(call, &name)?;
     later(async move {
-        let created =
-            registry.set_if_new(&name, value).await.map_err(|refusal| refusal.about(&name))?;
+        let created = registry.set_if_new(&name, value).await.map_err(about(&name))?;
         Ok(resp::integer(u8::from(created)))
     })
 }
@@ -150,7 +146,7 @@ fn count_existing<'a>(
 }
 
 async fn live(registry: &Registry, name: &str) -> Result<Option<Arc<Tag>>, Refusal> {
-    let tag = registry.find(name).await.map_err(|refusal| refusal.about(name))?;
+    let tag = registry.find(name).await.map_err(about(name))?;
     Ok(tag.filter(|tag| !tag.is_dropped()))
 }
 

@@ -3,7 +3,7 @@
 use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
 use crate::common::endpoint::Endpoint;
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::service::stats::Addresses;
 

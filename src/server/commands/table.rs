@@ -3,7 +3,7 @@
 use super::call::{Call, Outcome, Reply, is, wrong_arity};
 use super::caller::Caller;
 use super::{connection, describe, ids, info, keys, sentinel, tags, transaction};
-use crate::engine::refusal::{Code, Refusal, excerpt};
+use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::service::auth::Role;
 
 type Handler = for<'a> fn(&mut Caller<'a>, Call<'_>) -> Outcome<'a>;

@@ -6,9 +6,11 @@ use super::ids::id_frame;
 use super::keys;
 use crate::engine::clock::rfc3339;
 use crate::engine::definition::GivenSettings;
-use crate::engine::refusal::{Code, Refusal};
+use crate::engine::error::Error;
 use crate::engine::tag::{Registry, Tag};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
+use crate::server::wording::{about, warning};
 
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
@@ -35,7 +37,7 @@ pub fn drop_tag<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move {
-        let tag = registry.open(&name).await.map_err(|refusal| refusal.about(&name))?;
+        let tag = registry.open(&name).await.map_err(about(&name))?;
         Ok(describe(&tag, tag.mark(tag.report().worker).await))
     })
 }
@@ -73,7 +75,7 @@ fn describe(tag: &Tag, mark: Option<u64>) -> Frame {
         ("reserve", resp::integer(report.reserve_ids)),
         ("reserve_seconds", seconds(report.reserve_seconds)),
         ("life_seconds", seconds(report.life_seconds)),
-        ("warning", report.warning().map_or(Frame::Null, resp::bulk)),
+        ("warning", warning(&report).map_or(Frame::Null, resp::bulk)),
     ]);
     resp::map(fields)
 }
@@ -92,6 +94,6 @@ fn spec(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refu
     Ok(spec)
 }
 
-fn done(result: Result<(), Refusal>, name: &str) -> Result<Frame, Refusal> {
-    result.map(|()| resp::ok()).map_err(|refusal| refusal.about(name))
+fn done(result: Result<(), Error>, name: &str) -> Result<Frame, Refusal> {
+    result.map(|()| resp::ok()).map_err(about(name))
 }

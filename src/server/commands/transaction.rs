@@ -5,7 +5,7 @@ use bytes::BytesMut;
 
 use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
-use crate::engine::refusal::Code;
+use crate::server::refusal::Code;
 use crate::server::resp;
 use crate::server::service::Limits;
 

@@ -8,15 +8,16 @@ use percent_encoding::percent_decode_str;
 
 use super::response::{JSON, Response, TEXT, response};
 use crate::engine::clock::timestamp;
-use crate::engine::definition::{TagKind, check_name};
+use crate::engine::definition::TagKind;
 use crate::engine::ids::DrawRequest;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::tag::{Registry, Tag};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::User;
+use crate::server::wording::{about, tag_name};
 
 pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
     let key: Vec<u8> = percent_decode_str(key).collect();
-    draw(open(registry, user, check_name(&key)?, TagKind::Segment).await?).await
+    draw(open(registry, user, tag_name(&key)?, TagKind::Segment).await?).await
 }
 
 /// Leaf ignores the key here, so its callers may count on IDs being unique across keys.
@@ -60,7 +61,7 @@ async fn open(
     kind: TagKind,
 ) -> Result<Arc<Tag>, Refusal> {
     user.check_sees(name)?;
-    let tag = registry.open(name).await.map_err(|refusal| refusal.about(name))?;
+    let tag = registry.open(name).await.map_err(about(name))?;
     if tag.state().settings.kind() != kind {
         return Err(Code::WrongKind
             .because(format!("this route needs a {} tag", kind.name()))
@@ -70,7 +71,7 @@ async fn open(
 }
 
 async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
-    let ids = tag.draw(DrawRequest::UpTo(1)).await.map_err(|refusal| refusal.about(&tag.name))?;
+    let ids = tag.draw(DrawRequest::UpTo(1)).await.map_err(about(&tag.name))?;
     Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
 }
 

@@ -12,6 +12,7 @@ use crate::engine::store::Store;
 use crate::engine::tag::TagReport;
 use crate::server::service::auth::User;
 use crate::server::service::{Service, VERSION};
+use crate::server::wording::warning;
 
 /// The page shows no more, however many tags there are; its filter finds the others.
 const ROWS: usize = 100;
@@ -38,7 +39,7 @@ pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Ite
         .registry
         .live()
         .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
-    tags.map(|tag| tag.report()).map(|report| Row { warning: report.warning(), report })
+    tags.map(|tag| tag.report()).map(|report| Row { warning: warning(&report), report })
 }
 
 /// The first `most` rows by `rank`, and among equals in their own order. It never holds all rows.

@@ -12,7 +12,7 @@ use bytes::buf::Limit;
 use bytes::{BufMut, BytesMut};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::budget::{ALLOWANCE_BYTES, Share};
 

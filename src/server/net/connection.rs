@@ -17,8 +17,8 @@ use tracing::warn;
 
 use super::buffers::{Buffers, READ_BYTES};
 use crate::common::counter::Held;
-use crate::engine::refusal::{Code, Refusal};
 use crate::server::commands::{OUTPUT_WATERMARK, Session, Stop};
+use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::stats::Client;
 use crate::server::service::tasks::StopSignal;

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info};
 
-use crate::engine::refusal::Code;
+use crate::server::refusal::Code;
 use crate::server::resp::{self, Protocol};
 use crate::server::service::Service;
 use crate::server::service::stats::Addresses;

@@ -6,7 +6,7 @@ pub use redis_protocol::resp3::types::BytesFrame as Frame;
 use redis_protocol::resp3::types::VerbatimStringFormat;
 use redis_protocol::{resp2, resp3};
 
-use crate::engine::refusal::Refusal;
+use crate::server::refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {

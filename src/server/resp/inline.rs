@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::scan::malformed;
-use crate::engine::refusal::Refusal;
+use crate::server::refusal::Refusal;
 
 /// Moves the next word of `line` to the end of `words`, and returns its place there.
 pub fn next_word(line: &mut &[u8], words: &mut Vec<u8>) -> Result<Option<Range<usize>>, Refusal> {

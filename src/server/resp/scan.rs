@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{inline, parse_integer};
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 
 #[derive(Clone, Copy)]
 pub struct Limits {

@@ -5,7 +5,7 @@ use redis_protocol::resp2::decode::decode_bytes;
 
 use super::*;
 use crate::engine::ids::{MAX_ID, Series};
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 use crate::testing::seeded;
 
 type Words = Vec<Vec<u8>>;

@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 
 use crate::common::pattern::{Pattern, any_matches};
 use crate::common::secret::Secret;
-use crate::engine::refusal::{Code, Refusal};
+use crate::server::refusal::{Code, Refusal};
 
 /// The user that `AUTH password` means, and that a connection is until it says otherwise.
 pub const DEFAULT_USER: &str = "default";

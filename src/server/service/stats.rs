@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::common::counter::Counter;
-use crate::engine::refusal::{Code, PREFIXES};
+use crate::server::refusal::{Code, PREFIXES};
 
 #[derive(Default)]
 pub struct Stats {

@@ -131,7 +131,7 @@ impl Fleet {
         // A tag that is still served from a directory must not catch up with the new one.
         let start = if name.ends_with("time") { 1 } else { highest + SKIP };
         let _ = self.on_node(node, async move |life| match least {
-            Some(least) => life.node.registry.advance(name, highest.max(least)).await,
+            Some(least) => life.node.advance(name, highest.max(least)).await,
             None if refusal.code == Code::NoTag => match life.node.create(name, settings).await {
                 Err(refusal) if refusal.message.contains("with a start") => {
                     life.node.create(name, &format!("{settings} start {start}")).await

@@ -114,6 +114,9 @@ impl fmt::Display for Fields {
     }
 }
 
+/// An ID's time in Unix milliseconds, and its other fields by name, from high bits to low.
+pub type DecodedId = (u64, Vec<(&'static str, u64)>);
+
 /// A *position* is a tick above a sequence number: what one worker counts through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -206,7 +209,7 @@ impl Layout {
     }
 
     /// The ID's time, and its other fields by name. `None` if it is past the layout's end.
-    pub fn decode(&self, id: u64) -> Option<(u64, Vec<(&'static str, u64)>)> {
+    pub fn decode(&self, id: u64) -> Option<DecodedId> {
         let others = self.fields.present().skip(1).map(|(name, field)| (name, field.of(id)));
         let unix_ms = || self.epoch_ms + self.fields.0[TIME].of(id) * self.tick_ms;
         (id <= self.max_id()).then(|| (unix_ms(), others.collect()))

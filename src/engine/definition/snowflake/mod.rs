@@ -4,6 +4,6 @@ mod layout;
 mod settings;
 mod workers;
 
-pub use layout::{Fields, Layout, PRESETS};
-pub use settings::{RollbackPolicy, SnowflakeSettings, behind_clock, exhausted};
-pub use workers::{NO_WORKER, WorkerPin, Workers, mark_of};
+pub use layout::{DecodedId, Fields, Layout, PRESETS};
+pub use settings::{RollbackPolicy, SnowflakeSettings};
+pub use workers::{WorkerPin, Workers, mark_of};

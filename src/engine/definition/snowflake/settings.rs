@@ -2,8 +2,6 @@
 
 use super::layout::Layout;
 use super::workers::Workers;
-use crate::engine::clock::rfc3339;
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::Marks;
 
 /// A mark that is further ahead of the clock comes from a clock that was badly wrong.
@@ -53,17 +51,4 @@ impl SnowflakeSettings {
             _ => unix_ms + self.slack_ms(),
         }
     }
-}
-
-pub fn exhausted(layout: &Layout) -> Refusal {
-    let end = rfc3339(layout.end_ms());
-    Code::Exhausted
-        .because(format!("its time bits end at {end}; check the clock, or use a new tag"))
-}
-
-pub fn behind_clock(behind_ms: u64) -> Refusal {
-    Code::Clock.because(format!(
-        "the clock is {behind_ms} ms behind, which is more than max_wait; mend the clock, or set \
-         on_rollback to continue"
-    ))
 }

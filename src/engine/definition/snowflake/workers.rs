@@ -9,9 +9,6 @@ use super::layout::Layout;
 use crate::engine::store::{Marks, Slot};
 use crate::engine::stripe::Stripe;
 
-pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's \
-                             stripe leave no worker number; widen one of them";
-
 /// The `[node]` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]

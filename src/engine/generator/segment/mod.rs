@@ -14,8 +14,8 @@ use ring::{Ring, Run};
 
 use crate::common::counter::Counter;
 use crate::engine::definition::SegmentSettings;
+use crate::engine::error::Error;
 use crate::engine::ids::{Demand, DrawRequest, Drawn, IdTemplate, Ids, Stall};
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::Reservation;
 use crate::engine::stripe::{BLOCK, Stripe};
 
@@ -125,7 +125,7 @@ impl Segments {
         mark: u64,
         stripe: Stripe,
         settings: &SegmentSettings,
-    ) -> Result<Option<Range<u64>>, Refusal> {
+    ) -> Result<Option<Range<u64>>, Error> {
         let start = mark.max(settings.floor).max(self.ring.frontier());
         if let Some(pace) = &mut *self.pace.lock() {
             pace.left = stripe.count_in(start..settings.limit());
@@ -137,9 +137,7 @@ impl Segments {
         }
         if stripe != Stripe::WHOLE && needed > 0 && demand.consecutive > 1 {
             if demand.consecutive > BLOCK {
-                return Err(
-                    Code::Limit.because(format!("a stripe has at most {BLOCK} IDs in a row"))
-                );
+                return Err(Error::TooManyInARow { most: BLOCK });
             }
             // What is left of the first block may be too short.
             needed = needed.saturating_add(demand.consecutive);
@@ -147,10 +145,7 @@ impl Segments {
         let count = room.clamp(settings.step, settings.max_step).saturating_add(needed);
         let ids = start..stripe.end_of(start, count).min(settings.limit());
         if stripe.count_in(ids.clone()) == 0 {
-            return Err(Code::Exhausted.because(format!(
-                "too few IDs are left below its max, {}; raise it with TAG ALTER",
-                settings.max
-            )));
+            return Err(Error::MaxReached { max: settings.max });
         }
         Ok(Some(ids))
     }

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crate::engine::clock::Clock;
-use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, behind_clock, exhausted};
+use crate::engine::definition::{RollbackPolicy, SnowflakeSettings};
+use crate::engine::error::Error;
 use crate::engine::generator::atomic::{AtomicI64, AtomicU64};
 use crate::engine::ids::{Drawn, IdTemplate, Ids, Stall};
 
@@ -184,7 +185,7 @@ impl Lease {
         let start =
             if next < present { self.rejoin(present, most, now, clock, settings) } else { next };
         if start.saturating_add(least) > layout.end_position() {
-            return Err(Stall::Refused(exhausted(layout)));
+            return Err(Stall::Refused(Error::TimeEnded { end_ms: layout.end_ms() }));
         }
         let allowed = self.allowed_end(start, (least, most), now.ms, clock, settings)?;
         let end = allowed.min(layout.position_at(self.end_ms()));
@@ -254,7 +255,7 @@ fn obey_policy(now: ClockReading, settings: &SnowflakeSettings) -> Result<(), St
             limit: Duration::from_millis(settings.max_wait_ms),
         }),
         _ if settings.policy == RollbackPolicy::SpareWorker => Err(Stall::Refill),
-        behind_ms => Err(Stall::Refused(behind_clock(behind_ms))),
+        behind_ms => Err(Stall::Refused(Error::ClockBehind { ms: behind_ms })),
     }
 }
 

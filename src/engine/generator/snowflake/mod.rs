@@ -17,9 +17,9 @@ use tracing::warn;
 
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
-use crate::engine::definition::{NO_WORKER, RollbackPolicy, SnowflakeSettings, exhausted, mark_of};
+use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, mark_of};
+use crate::engine::error::Error;
 use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
-use crate::engine::refusal::{Code, Refusal};
 use crate::engine::store::{Marks, Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
@@ -101,7 +101,7 @@ impl Snowflakes {
         demand: Demand,
         source: StoreMarks<'_>,
         settings: &SnowflakeSettings,
-    ) -> Result<Option<(Slot, Range<u64>)>, Refusal> {
+    ) -> Result<Option<(Slot, Range<u64>)>, Error> {
         let old = self.lease.load_full();
         let now = self.read_clock(old.as_deref(), settings)?;
         let moving = now.must_move(settings);
@@ -118,8 +118,7 @@ impl Snowflakes {
         let (worker, first) = choose(source, now.ms, settings)?;
         let start_ms = settings.layout.time_of(first);
         if moving && start_ms > now.ms {
-            let cause = "the clock stepped back and no worker number is free at the new time";
-            return Err(Code::Clock.because(format!("{cause}; mend the clock, or widen workers")));
+            return Err(Error::NoSpareWorker);
         }
         let mark_ms = mark_of(source.marks, worker);
         let lease = self.new_lease(worker, first, mark_ms, settings);
@@ -222,7 +221,7 @@ impl Snowflakes {
         &self,
         lease: Option<&Lease>,
         settings: &SnowflakeSettings,
-    ) -> Result<ClockReading, Refusal> {
+    ) -> Result<ClockReading, Error> {
         let (seen_ms, position) =
             lease.map_or((0, None), |lease| (lease.seen_ms(), lease.position()));
         let last_ms = self.last_reading_ms.load(Acquire);
@@ -233,7 +232,7 @@ impl Snowflakes {
             self.count_step(last_ms.saturating_sub(ms));
         }
         if ms >= settings.layout.end_ms() {
-            return Err(exhausted(&settings.layout));
+            return Err(Error::TimeEnded { end_ms: settings.layout.end_ms() });
         }
         Ok(ClockReading { ms, seen_ms, position })
     }
@@ -248,19 +247,16 @@ impl Snowflakes {
 
 /// The fewest and the most IDs that satisfy a request.
 #[inline]
-fn counts(request: DrawRequest, settings: &SnowflakeSettings) -> Result<(u64, u64), Refusal> {
+fn counts(request: DrawRequest, settings: &SnowflakeSettings) -> Result<(u64, u64), Error> {
     let layout = &settings.layout;
     match request {
         DrawRequest::UpTo(most) => Ok((1, most)),
-        DrawRequest::Consecutive(2..) => {
-            Err(Code::WrongKind.because("snowflake IDs are not consecutive; use NEXTIDS"))
-        }
+        DrawRequest::Consecutive(2..) => Err(Error::NotConsecutive),
         DrawRequest::Consecutive(count) | DrawRequest::Exactly(count) => {
             let most =
                 (settings.max_borrow_ms / layout.tick_ms + 1).saturating_mul(layout.per_tick());
             if count > most {
-                let cause = format!("max_borrow covers at most {most} IDs in one batch");
-                return Err(Code::Limit.because(format!("{cause}; ask for fewer, or raise it")));
+                return Err(Error::TooManyToBorrow { most });
             }
             Ok((count, count))
         }
@@ -272,7 +268,7 @@ fn choose(
     source: StoreMarks<'_>,
     now_ms: u64,
     settings: &SnowflakeSettings,
-) -> Result<(u32, u64), Refusal> {
+) -> Result<(u32, u64), Error> {
     let SnowflakeSettings { layout, workers, .. } = settings;
     let present = layout.position_at(now_ms);
     let chosen = if source.shared || settings.policy == RollbackPolicy::SpareWorker {
@@ -281,6 +277,6 @@ fn choose(
     } else {
         workers.latest(source.stripe, source.marks, now_ms + settings.slack_ms())
     };
-    let (worker, from_ms) = chosen.ok_or_else(|| Code::Unsafe.because(NO_WORKER))?;
+    let (worker, from_ms) = chosen.ok_or(Error::NoWorker)?;
     Ok((worker, layout.position_from(from_ms).max(present).max(settings.floor)))
 }

@@ -11,6 +11,7 @@ use crate::engine::definition::WorkerPin;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings, check_name};
 use crate::engine::store;
 use crate::engine::tag::{DeclaredTags, EngineSettings};
+use crate::server::wording;
 
 impl Inputs<'_> {
     pub(super) fn tags(
@@ -37,13 +38,13 @@ impl Inputs<'_> {
                     self.source.mistake(
                         name.span(),
                         format!("tags.{:?}", name.get_ref()),
-                        refusal.message,
+                        wording::message(&refusal),
                     )
                 })?;
             configured.tags.insert(name.get_ref().clone(), spec);
         }
         if let Some(name) = &self.file.leaf.snowflake_tag {
-            let checked = check_name(name.get_ref().as_bytes());
+            let checked = wording::tag_name(name.get_ref().as_bytes());
             checked.map_err(|refusal| {
                 self.source.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
             })?;
@@ -57,7 +58,9 @@ impl Inputs<'_> {
         let refusal = |spec| Definition::create(spec, None, 0, at).err();
         let refused =
             configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
-        refused.map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", no.message)).collect()
+        refused
+            .map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", wording::message(&no)))
+            .collect()
     }
 
     fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<GivenSettings> {

@@ -1,0 +1,260 @@
+//! Why the engine refuses something that it was asked to do with a tag.
+//!
+//! An [`Error`] holds the facts, and its text states them. It names no command, config file or error
+//! prefix: the server and the public API each add their own advice.
+
+use crate::engine::clock::rfc3339;
+
+/// What kind of failure an error is, and so what the caller can do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The tag does not exist, or was dropped.
+    NotFound,
+    /// The store is down, slow or busy, and nothing is in reserve. Trying again can help.
+    Unavailable,
+    /// The tag has no IDs left.
+    Exhausted,
+    /// This machine's clock is wrong, and the snowflake tag's settings don't allow going on.
+    Clock,
+    /// Going on could repeat an ID or a token. The message says what an operator must do.
+    Unsafe,
+    /// The request is too large, or a name is too long.
+    Limit,
+    /// The text is not a token of this tag.
+    BadToken,
+    /// The call doesn't suit this kind of tag, or the tag has no tokens.
+    WrongKind,
+    /// A setting or an argument is wrong.
+    Invalid,
+    /// The engine has been closed or dropped.
+    Closed,
+}
+
+/// Why a tag is halted, in rising order of doubt.
+///
+/// `repair --skip` lifts only the first kind of halt. After the others, nothing says how far the tag
+/// had got, so a skip has no place to count from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum HaltCause {
+    /// The store has lost commits, or was restored from a backup.
+    #[error("went backwards;")]
+    Rewound,
+    /// Somebody deleted or renamed the mark's row.
+    #[error("has lost its mark, as when a row is deleted or renamed;")]
+    MarkLost,
+    /// The store was damaged, and the tag may now live in another store.
+    #[error("has forgotten which tags were migrated out of it; only if this one was not,")]
+    MayHaveMoved,
+}
+
+/// Why a name that the stores don't know may have issued IDs all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Forgotten {
+    #[error("the store that it lived in is lost")]
+    StoreLost,
+    #[error("the store was repaired and may have forgotten it")]
+    Repaired,
+    #[error(
+        "a failover may have lost it, and the store's failover_skip would take much of its range"
+    )]
+    FailedOver,
+}
+
+/// The text of [`Error::NoWorker`].
+const NO_WORKER: &str = "its layout and workers, this node's datacenter and worker, and the \
+                             store's stripe leave no worker number; widen one of them";
+
+/// A refusal that concerns one tag. In its text, "it" is the tag, which the caller names.
+///
+/// The variants are grouped by their [`ErrorKind`]. `store` is always a store's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it does not exist")]
+    NoSuchTag,
+    #[error("it was dropped")]
+    Dropped,
+    #[error("{0}")]
+    MayBeForgotten(Forgotten),
+
+    // The cause names hosts and users, and so goes only to the log.
+    #[error("the store '{store}' is not answering; try again")]
+    StoreDown { store: String },
+    #[error("other writers keep changing it in the store '{store}'; try again")]
+    StoreBusy { store: String },
+    #[error("nothing is in reserve and the store gave nothing within 1 s; try again")]
+    StoreSlow,
+    #[error("it has just changed; try again")]
+    JustChanged,
+    #[error("its declared settings are not in the store yet; try again")]
+    NotWrittenYet,
+
+    #[error("this node is shutting down")]
+    Closing,
+
+    #[error("too few IDs are left below its max, {max}")]
+    MaxReached { max: u64 },
+    #[error("{id} is past its last ID, {max}")]
+    PastLastId { id: u64, max: u64 },
+    #[error("its time bits end at {}; check the clock, or use a new tag", rfc3339(*end_ms))]
+    TimeEnded { end_ms: u64 },
+    #[error("its time bits ran out at {}; give a later epoch", rfc3339(*end_ms))]
+    EpochTooEarly { end_ms: u64 },
+
+    #[error("its epoch is in the future")]
+    NotBegun,
+    #[error(
+        "the clock is {ms} ms behind, which is more than max_wait; mend the clock, or set \
+         on_rollback to continue"
+    )]
+    ClockBehind { ms: u64 },
+    #[error("the clock stayed behind for longer than max_wait; mend it")]
+    ClockStayedBehind,
+    #[error(
+        "the clock stepped back and no worker number is free at the new time; mend the clock, or \
+         widen workers"
+    )]
+    NoSpareWorker,
+    #[error(
+        "this node's clock is {hours} hours ahead of that of the store '{store}'; mend the wrong one"
+    )]
+    ClockAhead { store: String, hours: u64 },
+
+    #[error(
+        "it is halted, because the store '{store}' {cause} advance it past every ID that any node \
+         may hold, and at least to {least}"
+    )]
+    Halted { store: String, cause: HaltCause, least: u64 },
+    #[error("the store '{store}' says that it lives in the store with the id {other}")]
+    Claimed { store: String, other: String },
+    #[error(
+        "a migration has closed it in the store '{store}'; finish that, and route it to its new store"
+    )]
+    Arriving { store: String },
+    #[error(
+        "a migration has closed it in the store '{store}'; finish that, and route it to its new \
+         store, or if that is gone for good, run `nextid repair --store {store} --lost {other}`"
+    )]
+    Moved { store: String, other: String },
+    #[error("the store '{store}' lacks its marks; run `nextid migrate` into it too")]
+    NotMigrated { store: String },
+    #[error("the store '{store}' holds it, outside its route; move it with `nextid migrate`")]
+    OutsideRoute { store: String },
+    #[error("the store '{store}' has other fixed settings for it; route it to one store")]
+    StoresDisagree { store: String },
+    #[error(
+        "its stores '{store}' and '{other}' have stripes that overlap; route it to one, or stripe them"
+    )]
+    StripesOverlap { store: String, other: String },
+    #[error("the store '{store}' is refused: {cause}")]
+    StoreRefused { store: String, cause: String },
+    #[error("its definition in the store is damaged or from a later nextid: {cause}")]
+    Unreadable { cause: String },
+    #[error("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe")]
+    LeafRow,
+    #[error("it is at {last}, and a lower value would repeat IDs")]
+    WouldLower { last: i64 },
+    #[error("its {setting} is {value} for good; use a new tag")]
+    FixedSetting { setting: &'static str, value: String },
+    #[error(
+        "JavaScript clients round integers above {limit} into duplicates; set reply to string, or \
+         to integer, in the same change"
+    )]
+    WouldBeWide { limit: u64 },
+    #[error("its present IDs, near {present}, are below start; check the layout and the epoch")]
+    BelowStart { present: u64 },
+    #[error("its ff1 tokens have {width} digits, too few for that max")]
+    TokensTooShort { width: usize },
+    #[error("the key '{key}' is not the one that made its tokens; put the old key back")]
+    KeyChanged { key: String },
+    /// The tag exists, and this node lacks its key.
+    #[error("this node has no key called '{key}'")]
+    KeyMissing { key: String },
+    #[error("{NO_WORKER}")]
+    NoWorker,
+
+    #[error("a name is 1 to {most} characters of UTF-8, with no control characters")]
+    BadName { most: usize },
+    #[error("there are {most} tags already")]
+    TooManyTags { most: u64 },
+    #[error("a stripe has at most {most} IDs in a row")]
+    TooManyInARow { most: u64 },
+    #[error("max_borrow covers at most {most} IDs in one batch; ask for fewer, or raise it")]
+    TooManyToBorrow { most: u64 },
+    #[error("load outruns its sequence bits; raise max_borrow, or add nodes")]
+    Overloaded,
+
+    #[error("this is not one of its tokens; treat it as not found")]
+    NotAToken,
+    #[error("a hash token can't be reversed; store it beside its ID and look it up there")]
+    HashToken,
+
+    #[error("it has no tokens")]
+    NoTokens,
+    #[error("a snowflake tag is no counter")]
+    NotACounter,
+    #[error("snowflake IDs are not consecutive")]
+    NotConsecutive,
+    #[error("only a snowflake tag's IDs have fields")]
+    NoFields,
+
+    /// The text names the setting and what is wrong with it.
+    #[error("{0}")]
+    BadSetting(String),
+    #[error("its epoch is in the future")]
+    EpochTooLate,
+    #[error("this token method needs a token_key")]
+    KeyNeeded,
+    /// New settings name a key that this node lacks.
+    #[error("this node has no key called '{key}'")]
+    UnknownKey { key: String },
+    /// Like `NoWorker`, for new settings.
+    #[error("{NO_WORKER}")]
+    WouldLeaveNoWorker,
+    #[error("it exists with other settings")]
+    Exists,
+    #[error("it is a declared tag")]
+    Declared,
+    #[error("its {setting} is declared")]
+    DeclaredSetting { setting: String },
+    #[error("it has already issued IDs above that max, or nodes hold them, up to {highest}")]
+    IssuedAboveMax { highest: u64 },
+    #[error("its IDs end at {max}")]
+    NotItsId { max: u64 },
+}
+
+impl Error {
+    /// The group that the error belongs to.
+    #[rustfmt::skip]
+    pub fn kind(&self) -> ErrorKind {
+        use Error::*;
+        match self {
+            NoSuchTag | Dropped | MayBeForgotten(_) => ErrorKind::NotFound,
+            StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | NotWrittenYet => ErrorKind::Unavailable,
+            Closing => ErrorKind::Closed,
+            MaxReached { .. } | PastLastId { .. } | TimeEnded { .. } | EpochTooEarly { .. } => ErrorKind::Exhausted,
+            NotBegun | ClockBehind { .. } | ClockStayedBehind | NoSpareWorker | ClockAhead { .. } => ErrorKind::Clock,
+            Halted { .. } | Claimed { .. } | Arriving { .. } | Moved { .. } | NotMigrated { .. }
+            | OutsideRoute { .. } | StoresDisagree { .. } | StripesOverlap { .. } | StoreRefused { .. }
+            | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
+            | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
+            | NoWorker => ErrorKind::Unsafe,
+            BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
+            | Overloaded => ErrorKind::Limit,
+            NotAToken | HashToken => ErrorKind::BadToken,
+            NoTokens | NotACounter | NotConsecutive | NoFields => ErrorKind::WrongKind,
+            BadSetting(_) | EpochTooLate | KeyNeeded | UnknownKey { .. } | WouldLeaveNoWorker | Exists
+            | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. } => ErrorKind::Invalid,
+        }
+    }
+
+    /// Whether the same request may succeed later or on another node, with nobody mending anything.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Closed)
+    }
+
+    /// For a definition in a store that this build can't make sense of.
+    pub fn unreadable(cause: impl std::fmt::Display) -> Self {
+        Self::Unreadable { cause: cause.to_string() }
+    }
+}

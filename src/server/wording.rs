@@ -1,0 +1,112 @@
+//! The engine's errors and reports, in the words that clients and operators of the server see.
+//!
+//! The engine states what is wrong. This module adds the prefix, and says what to do about it in
+//! terms of commands and the config file. Programs match on the prefixes, so none may change.
+
+use std::fmt::Display;
+
+use super::refusal::{Code, Refusal, excerpt};
+use crate::engine::definition::check_name;
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::tag::{StartError, TagReport};
+
+const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
+                      migrated out of it; TAG ADVANCE it only if it still belongs there";
+
+/// Why a snowflake tag has no worker number on this node.
+pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
+                         leave no worker number; widen one of them";
+
+impl From<Error> for Refusal {
+    #[cold]
+    fn from(error: Error) -> Self {
+        code(error.kind()).because(message(&error))
+    }
+}
+
+/// For `map_err`: makes a refusal of an error, and names the tag in it.
+pub fn about<E: Into<Refusal>>(tag: impl Display) -> impl FnOnce(E) -> Refusal {
+    |error| error.into().about(tag)
+}
+
+/// The bytes as a tag's name, or a refusal that quotes them.
+pub fn tag_name(name: &[u8]) -> Result<&str, Refusal> {
+    check_name(name).map_err(|error| Refusal::from(error).about(excerpt(name).escape_debug()))
+}
+
+/// Why the server can't start or reload.
+pub fn start_failure(error: StartError) -> anyhow::Error {
+    match error {
+        StartError::Tag { name, cause } => Refusal::from(cause).about(name).into(),
+        other => other.into(),
+    }
+}
+
+/// An error with all its causes, for the log or the terminal.
+pub fn with_causes(error: &anyhow::Error) -> String {
+    let words = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<Error>() {
+        Some(error) => Refusal::from(error.clone()).to_string(),
+        None => cause.to_string(),
+    };
+    error.chain().map(words).collect::<Vec<_>>().join(": ")
+}
+
+/// The most pressing thing that an operator should know of a tag.
+pub fn warning(report: &TagReport) -> Option<String> {
+    let fault = report.fault.clone().map(|error| Refusal::from(error).to_string());
+    fault.or_else(|| report.halted.then(|| HALTED.into())).or_else(|| report.caution())
+}
+
+fn code(kind: ErrorKind) -> Code {
+    match kind {
+        ErrorKind::NotFound => Code::NoTag,
+        ErrorKind::Unavailable | ErrorKind::Closed => Code::Loading,
+        ErrorKind::Exhausted => Code::Exhausted,
+        ErrorKind::Clock => Code::Clock,
+        ErrorKind::Unsafe => Code::Unsafe,
+        ErrorKind::Limit => Code::Limit,
+        ErrorKind::BadToken => Code::BadToken,
+        ErrorKind::WrongKind => Code::WrongKind,
+        ErrorKind::Invalid => Code::Err,
+    }
+}
+
+/// The error's text without a prefix.
+pub fn message(error: &Error) -> String {
+    match error {
+        Error::NoSuchTag => format!("{error}; make it with TAG CREATE or in the config file"),
+        Error::Dropped => format!("{error}; TAG CREATE makes it again, above its old IDs"),
+        Error::MayBeForgotten(_) => format!(
+            "{error}; an admin must TAG CREATE it with a start above every ID that it ever issued"
+        ),
+        Error::NotWrittenYet => {
+            "its settings from the config file are not in the store yet; try again".into()
+        }
+        Error::Closing => format!("{error}; try another"),
+        Error::MaxReached { .. } => format!("{error}; raise it with TAG ALTER"),
+        Error::PastLastId { .. } => format!("{error}; see max in TAG INFO"),
+        Error::Halted { store, cause, least } => format!(
+            "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
+             any node may hold, and at least to {least}"
+        ),
+        Error::Claimed { store, other } => format!(
+            "{error}; add that one to this node's config file and route the tag to it, or if it is \
+             gone for good, run `nextid repair --store {store} --lost {other}`"
+        ),
+        Error::KeyMissing { key } | Error::UnknownKey { key } => {
+            format!("this node's config file has no [keys.{key}]")
+        }
+        Error::KeyNeeded => format!("{error}: a name under [keys] in the config file"),
+        Error::NoWorker | Error::WouldLeaveNoWorker => NO_WORKER.into(),
+        Error::TooManyTags { .. } => format!("{error}; drop some, or raise limits.tags"),
+        Error::NoTokens => format!("{error}; set token with TAG ALTER"),
+        Error::NotACounter => format!("{error}; use NEXTID"),
+        Error::NotConsecutive => format!("{error}; use NEXTIDS"),
+        Error::Exists => format!("{error}; see TAG INFO, and use TAG ALTER"),
+        Error::Declared => "the config file defines it; remove it there first".into(),
+        Error::DeclaredSetting { setting } => {
+            format!("the config file sets its {setting}; change it there")
+        }
+        _ => error.to_string(),
+    }
+}
