@@ -17,6 +17,7 @@ use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
     self, ATTEMPTS, Access, FORMAT, Header, LoadedTag, Marks, Slot, Store, StoreSettings,
 };
+use crate::engine::tag::raise_mark;
 
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;
@@ -103,7 +104,7 @@ async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     anyhow::bail!("other writers keep changing it; run the command again")
 }
 
-/// Never lowers one. A mark that was deleted or lowered first halts the tag, or this would hide that.
+/// Raises each of the tag's marks to at least its value in `marks`.
 async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
     for (slot, mark) in marks {
         let raise = async || {
@@ -111,13 +112,7 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
             if loaded.mark(*slot) >= Some(*mark) {
                 return Ok(Some(()));
             }
-            let old = StoredTag::of(&loaded.record)?;
-            let mut checked = old.clone();
-            checked.check_mark(&loaded)?;
-            if checked.stage() != old.stage() {
-                return write(store, &loaded, &old, &checked).await.map(|_| None);
-            }
-            Ok(store.move_mark(&loaded, *slot, *mark).await?.then_some(()))
+            Ok(raise_mark(store, &loaded, *slot, *mark).await?.then_some(()))
         };
         retry(raise).await?;
     }

@@ -4,6 +4,7 @@
 //! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
 use super::inspect::check_segment;
+use super::marks::raise_mark;
 use super::registry::Registry;
 use super::routes::{busy, store_error};
 use super::survey::{Found, Place};
@@ -159,10 +160,8 @@ impl Registry {
             if stored.definition.version < new.version || stored.definition.floor < new.floor {
                 self.write(&place, change).await?;
             } else if !counts
-                // Making the mark anew would hide that it was deleted.
-                || (stored.marked > 0 && loaded.mark(Slot::Segment).is_none())
                 || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
-                || store.move_mark(loaded, Slot::Segment, new.floor).await.map_err(failed)?
+                || raise_mark(store, loaded, Slot::Segment, new.floor).await.map_err(failed)?
             {
                 return Ok(());
             }
