@@ -6,9 +6,7 @@
 use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
-use crate::engine::definition::check_name;
-use crate::engine::error::{Error, ErrorKind};
-use crate::engine::tag::{StartError, TagReport};
+use crate::engine::{Error, ErrorKind, StartError, TagReport, check_name};
 
 const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
                       migrated out of it; TAG ADVANCE it only if it still belongs there";

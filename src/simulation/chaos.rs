@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
-use crate::engine::ids::MAX_ID;
+use crate::engine::internals::MAX_ID;
 use crate::server::wording::NO_WORKER;
 use crate::testing::support::history::History;
 
@@ -84,7 +84,7 @@ impl Life {
     fn assert_durable(&self, name: &str, id: u64) {
         let layout = self.node.registry.get(name.as_bytes()).unwrap().state().settings.layout();
         let (slot, value, turn) = match layout {
-            None => (Slot::Segment, id, id / crate::engine::stripe::BLOCK),
+            None => (Slot::Segment, id, id / crate::engine::internals::BLOCK),
             Some(layout) => {
                 let worker = layout.worker_of(id);
                 (Slot::Worker(worker), layout.decode(id).unwrap().0, worker.into())

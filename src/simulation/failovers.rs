@@ -1,8 +1,8 @@
 //! A shared store that changes its primary, or loses what it had.
 
 use super::*;
-use crate::engine::store::Header;
-use crate::engine::store::memory::Data;
+use crate::engine::internals::Data;
+use crate::engine::internals::Header;
 use crate::server::wording::warning;
 
 pub const SKIP: u64 = 1_000_000;
@@ -166,7 +166,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
             pass_ms(100).await;
         }
         setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
-        crate::engine::maintenance::skip_ahead(setup.store(0), 10).await.unwrap();
+        crate::engine::internals::skip_ahead(setup.store(0), 10).await.unwrap();
         let node = setup.start().await;
         let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(refusal.message.contains("lost its mark"), "{refusal}");
@@ -242,7 +242,7 @@ async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_share
             assert!(created.unwrap_err().message.contains("nextid upgrade"));
             let refused = Setup { failover_skip: Some(5), ..setup.clone() }.try_start(0).await;
             assert!(format!("{:#}", refused.err().unwrap()).contains("nextid upgrade"));
-            crate::engine::maintenance::upgrade(vec![setup.store(0)]).await.unwrap();
+            crate::engine::internals::upgrade(vec![setup.store(0)]).await.unwrap();
             pass_ms(1100).await;
             node.create("t", "failover_skip 5").await.unwrap();
         }

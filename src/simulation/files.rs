@@ -1,8 +1,8 @@
 //! Nodes whose config files differ, or have grown old.
 
 use super::*;
-use crate::engine::maintenance::{migrate, release_claims};
-use crate::engine::store::Header;
+use crate::engine::internals::Header;
+use crate::engine::internals::{migrate, release_claims};
 
 /// `main`, with one more store for `o*`.
 fn with_other(main: &Setup) -> Setup {
@@ -168,7 +168,7 @@ async fn a_second_stripe_can_join_a_tags_route() {
     one.start().await.create("t", "").await.unwrap();
     let node = both.start().await;
     node.set_fate(0, Fate::Fails);
-    assert_eq!(node.id("t").await, crate::engine::stripe::BLOCK);
+    assert_eq!(node.id("t").await, crate::engine::internals::BLOCK);
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,7 +232,7 @@ async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
     node.id("order").await;
     drop(node);
     *main.memory().data.lock() = backup;
-    crate::engine::maintenance::skip_ahead(main.store(0), 5000).await.unwrap();
+    crate::engine::internals::skip_ahead(main.store(0), 5000).await.unwrap();
     let node = with_other(&main).start().await;
     node.create("order", "").await.unwrap();
     assert_eq!(node.id("order").await, 5001);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::failovers::{SKIP, promote, replicated};
 use super::*;
-use crate::engine::store::{PAGE, Record};
+use crate::engine::internals::{PAGE, Record};
 
 async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
     node.create(name, "").await.unwrap();

@@ -2,7 +2,7 @@
 
 use super::files::id_of;
 use super::*;
-use crate::engine::maintenance::{migrate, plan, release_claims, skip_ahead};
+use crate::engine::internals::{migrate, plan, release_claims, skip_ahead};
 
 async fn source_with_ids() -> Setup {
     let source = Setup::shared();

@@ -19,14 +19,16 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
-use crate::engine::clock::TestClock;
-use crate::engine::definition::WorkerPin;
-use crate::engine::definition::{GivenSettings, Stage, StoredTag};
-use crate::engine::ids::DrawRequest;
-use crate::engine::store::memory::{Data, Fate, Memory};
-use crate::engine::store::{Slot, Store};
-use crate::engine::stripe::Stripe;
-use crate::engine::tag::{DeclaredTags, EngineSettings, Registry, Routes, TagReport};
+use crate::engine::internals::DrawRequest;
+use crate::engine::internals::Stripe;
+use crate::engine::internals::TestClock;
+use crate::engine::internals::WorkerPin;
+use crate::engine::internals::{Data, Fate, Memory};
+use crate::engine::internals::{
+    DeclaredTags, EngineSettings, Registry, Routes, TagReport, draw_ids,
+};
+use crate::engine::internals::{GivenSettings, Stage, StoredTag};
+use crate::engine::internals::{Slot, Store};
 use crate::server::refusal::{Code, Refusal};
 
 /// What a node is started from.
@@ -121,8 +123,11 @@ impl Setup {
         own.stores.iter_mut().for_each(|(memory, ..)| *memory = memory.client(client));
         let stores =
             (0..own.stores.len()).map(|index| (own.store(index), own.stores[index].2.clone()));
-        let registry =
-            Registry::new(Routes::new(stores.collect()), self.options.clone(), self.clock.clone());
+        let registry = Registry::with_routes(
+            Routes::new(stores.collect()),
+            self.options.clone(),
+            self.clock.clone(),
+        );
         let watchers = registry.start().await?;
         Ok(Node {
             registry,
@@ -164,7 +169,7 @@ impl Node {
         {
             return Ok(ids.collect());
         }
-        Ok(self.registry.open_or_create(tag).await?.draw(request).await?.collect())
+        Ok(draw_ids(&self.registry.open_or_create(tag).await?, request).await?.collect())
     }
 
     async fn id(&self, tag: &str) -> u64 {
@@ -186,7 +191,7 @@ impl Node {
     }
 
     fn report(&self, tag: &str) -> TagReport {
-        self.registry.get(tag.as_bytes()).unwrap().report()
+        self.registry.report(&self.registry.get(tag.as_bytes()).unwrap())
     }
 
     pub fn set_fate(&self, store: usize, fate: Fate) {

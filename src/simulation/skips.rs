@@ -2,8 +2,8 @@
 
 use super::failovers::{SKIP, promote, replicated};
 use super::*;
-use crate::engine::maintenance::{migrate, skip_ahead, upgrade};
-use crate::engine::store::Access;
+use crate::engine::internals::Access;
+use crate::engine::internals::{migrate, skip_ahead, upgrade};
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_was_ahead_of_the_clock_is_skipped_too() {

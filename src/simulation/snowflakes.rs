@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::engine::clock::Clock;
-use crate::engine::definition::PRESETS;
-use crate::engine::ids::MAX_ID;
+use crate::engine::internals::Clock;
+use crate::engine::internals::MAX_ID;
+use crate::engine::internals::PRESETS;
 use crate::testing::support::history::History;
 
 const POLICIES: [&str; 3] = ["continue", "wait", "spare_worker"];

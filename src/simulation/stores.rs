@@ -1,11 +1,11 @@
 //! Several nodes and several stores: changes, rewinds, routes, stripes and migration.
 
 use super::*;
-use crate::engine::definition::StoredTag;
-use crate::engine::definition::{Event, Halt};
-use crate::engine::error::HaltCause;
-use crate::engine::maintenance::migrate;
-use crate::engine::stripe::BLOCK;
+use crate::engine::internals::BLOCK;
+use crate::engine::internals::HaltCause;
+use crate::engine::internals::StoredTag;
+use crate::engine::internals::migrate;
+use crate::engine::internals::{Event, Halt};
 
 /// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
 async fn halt(setup: &Setup, tag: &str) {
@@ -283,7 +283,7 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
 #[tokio::test(start_paused = true)]
 async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
     let migrate = async |from: &Setup, to: &Setup| {
-        crate::engine::maintenance::migrate(from.store(0), to.store(0), Some(Pattern::any()))
+        crate::engine::internals::migrate(from.store(0), to.store(0), Some(Pattern::any()))
             .await
             .unwrap()
     };

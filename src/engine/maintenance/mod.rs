@@ -64,6 +64,11 @@ pub fn existing(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store
     Ok(store.with_access(Access::Maintain))
 }
 
+/// The store that a migration goes to. It is created if its settings allow that.
+pub fn target(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store> {
+    Ok(Store::new(settings, clock.clone())?)
+}
+
 async fn open(store: Store) -> Result<(Store, Header)> {
     store
         .probe()

@@ -37,13 +37,14 @@ pub use marks::raise_mark;
 use parking_lot::Mutex;
 pub use registry::{DeclaredTags, EngineSettings, Registry};
 use report::Review;
-pub use report::TagReport;
+pub use report::{StoreReport, TagReport};
 pub use routes::{MAX_STORES, Routes, StoreSet};
 use smol_str::SmolStr;
 pub use state::TagState;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use trigger::Trigger;
+pub use wait::{draw_ids, last_value};
 
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;

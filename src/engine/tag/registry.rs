@@ -10,6 +10,7 @@ use tracing::error;
 
 use super::claims::{Trace, Traces};
 use super::index::{Index, Table};
+use super::report::{StoreReport, TagReport};
 use super::routes::Routes;
 use super::state::TagState;
 use super::{Shared, Tag};
@@ -20,6 +21,7 @@ use crate::engine::definition::{
     ChangeContext, Definition, GivenSettings, Keys, Stage, StoredTag, WorkerPin,
 };
 use crate::engine::error::Error;
+use crate::engine::store::{self, Store, StoreSettings};
 
 /// Dropped tags are swept from memory after this many drops, or with many tags, after one drop for
 /// each [`LIVE_PER_DROP`] of them, since a sweep visits them all.
@@ -77,7 +79,37 @@ struct Book {
 
 impl Registry {
     /// Does no I/O until [`Registry::start`].
-    pub fn new(routes: Routes, options: EngineSettings, clock: Arc<dyn Clock>) -> Arc<Self> {
+    pub fn new(
+        stores: Vec<(StoreSettings, Vec<Pattern>)>,
+        settings: EngineSettings,
+        clock: Arc<dyn Clock>,
+    ) -> store::Result<Arc<Self>> {
+        let open = |(store, tags)| Ok((Store::new(store, clock.clone())?, tags));
+        let routes = Routes::new(stores.into_iter().map(open).collect::<store::Result<_>>()?);
+        Ok(Self::with_routes(routes, settings, clock))
+    }
+
+    pub fn report(&self, tag: &Tag) -> TagReport {
+        tag.report()
+    }
+
+    pub async fn highest_mark(&self, tag: &Tag, worker: Option<u32>) -> Option<u64> {
+        tag.mark(worker).await
+    }
+
+    pub fn store_names<'a>(&'a self, tag: &'a Tag) -> Vec<&'a str> {
+        tag.store_names()
+    }
+
+    pub fn store_reports(&self) -> Vec<StoreReport> {
+        self.routes().stores().map(StoreReport::of).collect()
+    }
+
+    pub fn with_routes(
+        routes: Routes,
+        options: EngineSettings,
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
         let EngineSettings { configured, node, max_tags } = options;
         let unsettled = configured.tags.keys().cloned().collect();
         Arc::new_cyclic(|registry| {

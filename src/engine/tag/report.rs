@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus_client::metrics::histogram::Histogram;
 use smol_str::SmolStr;
 
 use super::Tag;
@@ -13,7 +14,8 @@ use crate::engine::clock::format_duration;
 use crate::engine::definition::{TagKind, is_left_out};
 use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
-use crate::engine::store::Slot;
+use crate::engine::store::{Slot, Store};
+use crate::engine::stripe::Stripe;
 
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
@@ -45,6 +47,33 @@ pub struct TagReport {
     pub unskipped: bool,
     /// Why the tag is refused, or can't reserve.
     pub fault: Option<Error>,
+}
+
+/// How one store is doing.
+pub struct StoreReport {
+    pub name: String,
+    /// `None` until the store has been reached.
+    pub id: Option<String>,
+    pub stripe: Option<Stripe>,
+    /// Why calls fail at the moment. It may name hosts and users.
+    pub fault: Option<String>,
+    /// How many calls have failed or timed out.
+    pub failures: u64,
+    pub latency_seconds: Histogram,
+}
+
+impl StoreReport {
+    /// The store's figures at this moment.
+    pub fn of(store: &Store) -> Self {
+        Self {
+            name: store.name().into(),
+            id: store.header().map(|header| header.id),
+            stripe: store.stripe(),
+            fault: store.fault().map(|fault| fault.to_string()),
+            failures: store.failures.get(),
+            latency_seconds: store.latency_seconds.clone(),
+        }
+    }
 }
 
 /// What the last regular look at a tag saw.

@@ -32,6 +32,14 @@ struct Wait<'a> {
     for_clock: Duration,
 }
 
+pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error> {
+    tag.draw(request).await
+}
+
+pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
+    tag.last_value().await
+}
+
 impl Tag {
     /// Waits for the store or the clock if it must. A refusal consumes no ID.
     pub async fn draw(self: &Arc<Self>, request: DrawRequest) -> Result<Ids, Error> {

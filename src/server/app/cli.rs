@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::stripe::Stripe;
+use crate::engine::Stripe;
 use crate::server::app::config::Overrides;
 
 /// Hands out unique 64-bit IDs over the Redis protocol.

@@ -13,7 +13,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::engine::clock::Clock;
+use crate::engine::Clock;
 
 const PERIOD: Duration = Duration::from_secs(600);
 const LINES_PER_PERIOD: u64 = 20;

@@ -9,15 +9,14 @@ use std::io::{IsTerminal, Write, stdin, stdout};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use crate::common::panic;
-use crate::engine::clock::{Clock, SystemClock};
-use crate::engine::maintenance;
-use crate::engine::store;
-use crate::server::wording::with_causes;
 use anyhow::{Result, ensure};
 use cli::{Cli, Command};
 use config::Config;
 use tokio::runtime::{Builder, Runtime};
+
+use crate::common::panic;
+use crate::engine::{Clock, StoreSettings, SystemClock, maintenance};
+use crate::server::wording::with_causes;
 
 /// All of the `nextid` program. It is no part of the public API.
 pub fn run_program() -> ExitCode {
@@ -74,8 +73,7 @@ fn run(command: Command) -> Result<()> {
                 "--from and --to are the same store"
             );
             to.stripe = stripe.or(to.stripe);
-            let existing =
-                |store: &store::StoreSettings| maintenance::existing(store.clone(), &clock);
+            let existing = |store: &StoreSettings| maintenance::existing(store.clone(), &clock);
             let plan = || {
                 let plan =
                     maintenance::plan(existing(&from)?, existing(&to)?, to.create, tags.clone());
@@ -87,7 +85,7 @@ fn run(command: Command) -> Result<()> {
                 if !yes && stdin().is_terminal() && stdout().is_terminal() {
                     ensure!(confirm(&plan()?)?, "nothing was changed");
                 }
-                let (from, to) = (existing(&from)?, store::Store::new(to, clock.clone())?);
+                let (from, to) = (existing(&from)?, maintenance::target(to, &clock)?);
                 runtime(1)?.block_on(maintenance::migrate(from, to, tags))?
             }
         }
@@ -113,7 +111,7 @@ fn confirm(plan: &str) -> Result<bool> {
 }
 
 /// The one that `--store` names, or else all of them.
-fn chosen_stores(config: &Config, target: cli::Target) -> Result<Vec<store::StoreSettings>> {
+fn chosen_stores(config: &Config, target: cli::Target) -> Result<Vec<StoreSettings>> {
     match target.store {
         Some(store) => Ok(vec![config.find_store(&store)?]),
         None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),

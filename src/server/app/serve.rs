@@ -13,9 +13,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
-use crate::engine::clock::Clock;
-use crate::engine::store::Store;
-use crate::engine::tag::{Registry, Routes};
+use crate::engine::{Clock, Registry};
 use crate::server::app::config::{self, Config, Overrides};
 use crate::server::http;
 use crate::server::net::{self, Server};
@@ -27,15 +25,10 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     // Before any store is touched, so that a second server on the same port creates nothing.
     let listeners = net::bind(&config.listen)?;
     let http_listener = config.http.map(http::bind).transpose()?;
-    let stores = config
-        .stores
-        .into_iter()
-        .map(|(settings, tags)| Ok((Store::new(settings, clock.clone())?, tags)));
-    let routes = Routes::new(stores.collect::<Result<_>>()?);
-    let registry = Registry::new(routes, config.tags, clock.clone());
+    let limits = fit_to_descriptors(config.limits, config.stores.len());
+    let registry = Registry::new(config.stores, config.tags, clock.clone())?;
     // The registry lasts as long as the process: freeing a million tags would only delay the exit.
     std::mem::forget(registry.clone());
-    let limits = fit_to_descriptors(config.limits, registry.routes().stores().len());
     let service =
         Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
     // Health checks are answered while the tags are read. Other clients wait in the backlog.

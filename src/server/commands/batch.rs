@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use super::turn::Turn;
-use crate::engine::ids::Ids;
-use crate::engine::token::TokenCodec;
+use crate::engine::{Ids, TokenCodec};
 use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
 const PIECE_IDS: u64 = 512;

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use super::ahead::Round;
 use super::batch::Batch;
 use super::long::Long;
-use crate::engine::ids::MAX_ID;
+use crate::engine::MAX_ID;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Args, Frame};
 

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 
 use super::call::{Outcome, later};
 use super::transaction::Queue;
-use crate::engine::tag::Tag;
+use crate::engine::Tag;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::Protocol;
 use crate::server::service::Service;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use super::caller::Caller;
-use crate::engine::clock::rfc3339;
-use crate::engine::ids::{DrawRequest, Ids, MAX_NARROW_ID};
-use crate::engine::tag::{Tag, TagState};
-use crate::engine::token::TokenCodec;
+use crate::engine::{
+    DrawRequest, Ids, MAX_NARROW_ID, Tag, TagState, TokenCodec, draw_ids, rfc3339,
+};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
@@ -127,7 +126,7 @@ fn draw_later<'a>(
             let state = Arc::clone(&tag.state());
             state.check_open()?;
             let codec = format.check(&state)?;
-            let ids = tag.draw(request).await?;
+            let ids = draw_ids(&tag, request).await?;
             // A change during the wait may have made the tag wide.
             let state = tag.state();
             format.check(&state).map(|_| format.reply(ids, request, &state, codec))

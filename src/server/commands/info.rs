@@ -40,7 +40,7 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<String>); 10] {
     let Service { stats, limits, registry, .. } = service;
     let (uptime, memory) = (service.clock.monotonic().as_secs(), resident_bytes());
-    let stores = registry.routes().stores();
+    let stores = registry.store_reports();
     let errors = stats.errors().filter(|(_, count)| *count > 0);
     let server = vec![
         line("redis_version", REDIS_VERSION),
@@ -67,7 +67,7 @@ fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<Stri
     let own = vec![
         line("ready", u8::from(service.is_ready())),
         line("stores", stores.len()),
-        line("stores_up", stores.filter(|store| store.fault().is_none()).count()),
+        line("stores_up", stores.iter().filter(|store| store.fault.is_none()).count()),
     ];
     [
         ("Server", server),

@@ -8,8 +8,7 @@ use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
 use super::long::Names;
 use crate::common::pattern::Pattern;
-use crate::engine::definition::check_name;
-use crate::engine::tag::{Registry, Tag};
+use crate::engine::{Registry, Tag, check_name, last_value};
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp;
 use crate::server::service::auth::{Role, User};
@@ -19,7 +18,7 @@ pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
         let Some(tag) = live(registry, &name).await? else { return Ok(resp::Frame::Null) };
-        Ok(resp::bulk(tag.last_value().await.map_err(about(&name))?.to_string()))
+        Ok(resp::bulk(last_value(&tag).await.map_err(about(&name))?.to_string()))
     })
 }
 

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::turn::Turn;
 use crate::common::pattern::Pattern;
-use crate::engine::tag::Tag;
+use crate::engine::Tag;
 use crate::server::resp::{self, Frame, Protocol};
 use crate::server::service::auth::User;
 

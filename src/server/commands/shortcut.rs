@@ -7,7 +7,7 @@
 use super::call::repeats;
 use super::caller::Caller;
 use super::turn::Turn;
-use crate::engine::ids::Series;
+use crate::engine::Series;
 use crate::server::resp::{split_bulk, write_ids};
 
 /// Answers the requests that `input` starts with. Returns how many there were, and their length.

@@ -4,10 +4,7 @@ use super::call::{Call, Outcome, later, wrong_arity};
 use super::caller::Caller;
 use super::ids::id_frame;
 use super::keys;
-use crate::engine::clock::rfc3339;
-use crate::engine::definition::GivenSettings;
-use crate::engine::error::Error;
-use crate::engine::tag::{Registry, Tag};
+use crate::engine::{Error, GivenSettings, Registry, Tag, rfc3339};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::{about, warning};
@@ -38,7 +35,8 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move {
         let tag = registry.open(&name).await.map_err(about(&name))?;
-        Ok(describe(&tag, tag.mark(tag.report().worker).await))
+        let mark = registry.highest_mark(&tag, registry.report(&tag).worker).await;
+        Ok(describe(registry, &tag, mark))
     })
 }
 
@@ -50,14 +48,14 @@ pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 /// Settings are text, as they are given. Figures are integers, or null where they are unknown.
-fn describe(tag: &Tag, mark: Option<u64>) -> Frame {
-    let (state, report) = (tag.state(), tag.report());
+fn describe(registry: &Registry, tag: &Tag, mark: Option<u64>) -> Frame {
+    let (state, report) = (tag.state(), registry.report(tag));
     let number = |value: Option<u64>| value.map_or(Frame::Null, resp::integer);
     let seconds = |value: Option<f64>| number(value.map(|seconds| seconds.min(1e15) as u64));
     let mut fields = vec![("name", resp::bulk(&*tag.name))];
     fields.extend(state.settings.list().into_iter().map(|(name, value)| (name, resp::bulk(value))));
     fields.push(("wide", resp::bulk(state.settings.is_wide().to_string())));
-    fields.push(("stores", resp::array(tag.store_names().into_iter().map(resp::bulk))));
+    fields.push(("stores", resp::array(registry.store_names(tag).into_iter().map(resp::bulk))));
     match state.settings.layout() {
         None => fields.push(("mark", mark.map_or(Frame::Null, |mark| id_frame(mark, &state)))),
         Some(layout) => fields.extend([

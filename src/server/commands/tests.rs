@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::table::COMMANDS;
 use super::*;
-use crate::engine::definition::SETTINGS;
-use crate::engine::store::memory::Fate;
+use crate::engine::internals::Fate;
+use crate::engine::internals::SETTINGS;
 use crate::server::service::auth::{Role, User, Users};
 use crate::server::service::stats::Addresses;
 use crate::simulation::{Node, Setup};

@@ -7,10 +7,7 @@ use jiff::tz::TimeZone;
 use percent_encoding::percent_decode_str;
 
 use super::response::{JSON, Response, TEXT, response};
-use crate::engine::clock::timestamp;
-use crate::engine::definition::TagKind;
-use crate::engine::ids::DrawRequest;
-use crate::engine::tag::{Registry, Tag};
+use crate::engine::{DrawRequest, Registry, Tag, TagKind, draw_ids, timestamp};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::User;
 use crate::server::wording::{about, tag_name};
@@ -71,7 +68,7 @@ async fn open(
 }
 
 async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
-    let ids = tag.draw(DrawRequest::UpTo(1)).await.map_err(about(&tag.name))?;
+    let ids = draw_ids(&tag, DrawRequest::UpTo(1)).await.map_err(about(&tag.name))?;
     Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
 }
 

@@ -3,14 +3,14 @@
 
 use std::fmt;
 
+use Sample::{Counter, Gauge};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::status::{Row, first_rows, survey};
-use crate::engine::store::Store;
-use crate::engine::tag::TagReport;
+use crate::engine::{StoreReport, TagReport};
 use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
@@ -32,8 +32,6 @@ enum Sample {
     Gauge(f64),
     Histogram(Histogram),
 }
-
-use Sample::{Counter, Gauge};
 
 /// The sums and the extremes over all tags.
 #[derive(Default)]
@@ -125,13 +123,13 @@ fn node(service: &Service) -> Vec<Family> {
 
 #[rustfmt::skip]
 fn stores(service: &Service) -> [Family; 3] {
-    let family = |name, help, sample: fn(&Store) -> Sample| {
-        let stores = service.registry.routes().stores();
-        Family { name, help, label: "store", series: stores.map(|store| (store.name().into(), sample(store))).collect() }
+    let stores = service.registry.store_reports();
+    let family = |name, help, sample: fn(&StoreReport) -> Sample| {
+        Family { name, help, label: "store", series: stores.iter().map(|store| (store.name.clone(), sample(store))).collect() }
     };
     [
-        family("store_up", "1 while the store answers.", |store| gauge(store.fault().is_none().into())),
-        family("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures.get())),
+        family("store_up", "1 while the store answers.", |store| gauge(store.fault.is_none().into())),
+        family("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures)),
         family("store_latency_seconds", "Time for one call.", |store| Sample::Histogram(store.latency_seconds.clone())),
     ]
 }

@@ -7,9 +7,7 @@ use hyper::StatusCode;
 use serde_json::json;
 
 use super::response::{Response, response};
-use crate::engine::clock::millis;
-use crate::engine::store::Store;
-use crate::engine::tag::TagReport;
+use crate::engine::{StoreReport, TagReport, millis};
 use crate::server::service::auth::User;
 use crate::server::service::{Service, VERSION};
 use crate::server::wording::warning;
@@ -39,7 +37,8 @@ pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Ite
         .registry
         .live()
         .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
-    tags.map(|tag| tag.report()).map(|report| Row { warning: warning(&report), report })
+    tags.map(|tag| service.registry.report(&tag))
+        .map(|report| Row { warning: warning(&report), report })
 }
 
 /// The first `most` rows by `rank`, and among equals in their own order. It never holds all rows.
@@ -76,7 +75,7 @@ pub fn render(service: &Service, user: &User, filter: &str) -> String {
         "ready": service.is_ready(),
         "uptime_ms": millis(service.clock.monotonic()),
         "connections": service.stats.connected(),
-        "stores": service.registry.routes().stores().map(store).collect::<Vec<_>>(),
+        "stores": service.registry.store_reports().iter().map(store).collect::<Vec<_>>(),
         "matching": matching,
         "warned": warned,
         "tags": rows.iter().map(tag).collect::<Vec<_>>(),
@@ -84,13 +83,13 @@ pub fn render(service: &Service, user: &User, filter: &str) -> String {
     .to_string()
 }
 
-fn store(store: &Store) -> serde_json::Value {
+fn store(store: &StoreReport) -> serde_json::Value {
     json!({
-        "name": store.name(),
-        "id": store.header().map(|header| header.id),
-        "stripe": store.stripe(),
-        "failures": store.failures.get(),
-        "fault": store.fault().map(|fault| fault.to_string()),
+        "name": store.name,
+        "id": store.id,
+        "stripe": store.stripe,
+        "failures": store.failures,
+        "fault": store.fault,
     })
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bytes::BytesMut;
 
-use crate::engine::ids::Series;
+use crate::engine::Series;
 
 /// For fewer IDs than this, turning the page can cost more than formatting each.
 const PAGE_PAYS_FROM: u64 = 12;

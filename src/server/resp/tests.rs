@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use redis_protocol::resp2::decode::decode_bytes;
 
 use super::*;
-use crate::engine::ids::{MAX_ID, Series};
+use crate::engine::internals::{MAX_ID, Series};
 use crate::server::refusal::{Code, Refusal};
 use crate::testing::seeded;
 

@@ -12,21 +12,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use auth::Users;
+use budget::Budget;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use stats::Stats;
+use tasks::Tasks;
 use tokio::sync::SetOnce;
 use tokio::time::{Sleep, sleep};
 use tracing::warn;
+use window::Window;
 
 use crate::common::counter::Counter;
 use crate::common::endpoint::Endpoint;
-use crate::engine::clock::{Clock, as_text};
-use crate::engine::tag::Registry;
-use auth::Users;
-use budget::Budget;
-use stats::Stats;
-use tasks::Tasks;
-use window::Window;
+use crate::engine::{Clock, Registry, as_text};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::fleet::{File, SKIP};
 use super::*;
-use crate::engine::maintenance::{migrate, release_claims, skip_ahead};
-use crate::engine::store::Header;
-use crate::engine::store::memory::Data;
+use crate::engine::internals::Data;
+use crate::engine::internals::Header;
+use crate::engine::internals::{migrate, release_claims, skip_ahead};
 
 pub struct Backup {
     store: usize,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::super::machine::{Machine, make_unreliable, runtime};
 use super::*;
-use crate::engine::store::memory::Data;
+use crate::engine::internals::Data;
 use crate::testing::support::history::History;
 
 const COUNTER: &str = "step 2 max_step 20";

@@ -8,7 +8,7 @@ use fleet::{Fleet, TAGS};
 
 use super::machine::play_seeds;
 use super::*;
-use crate::engine::ids::MAX_ID;
+use crate::engine::internals::MAX_ID;
 
 const TURNS: usize = 500;
 

@@ -5,8 +5,7 @@ use anyhow::{Result, ensure};
 use super::Inputs;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::definition::Keys;
-use crate::engine::token::Key;
+use crate::engine::{Key, Keys};
 use crate::server::service::auth::{DEFAULT_USER, Role, User, Users};
 
 impl Inputs<'_> {

@@ -6,8 +6,7 @@ use toml::{Table, Value};
 use super::stores::{DEFAULT_STORE, route};
 use super::{Config, Inputs};
 use crate::common::secret::HIDDEN;
-use crate::engine::definition::{ChangeContext, Definition};
-use crate::engine::store;
+use crate::engine::{ChangeContext, Definition, StoreSettings};
 use crate::server::service::auth::DEFAULT_USER;
 
 pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
@@ -22,7 +21,7 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
     if let Some(http) = &config.http {
         set(&["server", "http"], http.address.to_string().into());
     }
-    for (store::StoreSettings { name, location, .. }, _) in &config.stores {
+    for (StoreSettings { name, location, .. }, _) in &config.stores {
         let path: &[&str] =
             if name == DEFAULT_STORE { &["store", "url"] } else { &["stores", name, "url"] };
         set(path, location.to_string().into());

@@ -10,9 +10,7 @@ use toml::Spanned;
 
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::clock::as_text;
-use crate::engine::definition::WorkerPin;
-use crate::engine::stripe::Stripe;
+use crate::engine::{DEFAULT_TIMEOUT, Stripe, WorkerPin, as_text};
 use crate::server::app::logging::Log;
 use crate::server::net::Tls;
 use crate::server::service::auth::Role;
@@ -95,7 +93,7 @@ impl Default for Store {
             create: true,
             stripe,
             failover_skip: None,
-            timeout: crate::engine::store::DEFAULT_TIMEOUT,
+            timeout: DEFAULT_TIMEOUT,
             tags,
         }
     }

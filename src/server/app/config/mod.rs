@@ -23,8 +23,7 @@ use source::Source;
 
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::store;
-use crate::engine::tag;
+use crate::engine::{EngineSettings, StoreSettings};
 use crate::server::app::logging::Log;
 use crate::server::http;
 use crate::server::net::{self, Address};
@@ -69,8 +68,8 @@ pub struct Config {
     pub log: Log,
     pub sentinel: Sentinel,
     /// The first is `[store]`.
-    pub stores: Vec<(store::StoreSettings, Vec<Pattern>)>,
-    pub tags: tag::EngineSettings,
+    pub stores: Vec<(StoreSettings, Vec<Pattern>)>,
+    pub tags: EngineSettings,
     pub users: Users,
     pub warnings: Vec<String>,
     /// All of it as TOML, without the secrets.

@@ -8,9 +8,7 @@ use super::file::{self, ORIGIN};
 use super::{Config, Inputs};
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::store::{Location, StoreSettings};
-use crate::engine::stripe::Stripe;
-use crate::engine::tag::{MAX_STORES, StoreSet};
+use crate::engine::{Location, MAX_STORES, StoreSet, StoreSettings, Stripe};
 
 /// What `[store]` is called in messages, in metrics and on the command line.
 pub const DEFAULT_STORE: &str = "default";

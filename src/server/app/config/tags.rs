@@ -7,17 +7,14 @@ use super::Inputs;
 use super::file::{Named, ORIGIN};
 use super::stores::route;
 use crate::common::pattern::Pattern;
-use crate::engine::definition::WorkerPin;
-use crate::engine::definition::{ChangeContext, Definition, GivenSettings, check_name};
-use crate::engine::store;
-use crate::engine::tag::{DeclaredTags, EngineSettings};
+use crate::engine::{
+    ChangeContext, DeclaredTags, Definition, EngineSettings, GivenSettings, StoreSettings,
+    WorkerPin, check_name,
+};
 use crate::server::wording;
 
 impl Inputs<'_> {
-    pub(super) fn tags(
-        &self,
-        stores: &[(store::StoreSettings, Vec<Pattern>)],
-    ) -> Result<EngineSettings> {
+    pub(super) fn tags(&self, stores: &[(StoreSettings, Vec<Pattern>)]) -> Result<EngineSettings> {
         let mut configured = DeclaredTags {
             origin: ORIGIN,
             keys: self.keys()?,

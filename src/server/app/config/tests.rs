@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::engine::clock::TestClock;
-use crate::engine::definition::{Definition, GivenSettings, SETTINGS, TagKind};
+use crate::engine::internals::TestClock;
+use crate::engine::internals::{Definition, GivenSettings, SETTINGS, TagKind};
 
 const SAMPLE: &str = include_str!("../../../../conf/nextid.toml");
 
