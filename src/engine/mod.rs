@@ -3,35 +3,42 @@
 //! The names that this file exports are the engine's *front door*. The server and the public API can
 //! reach nothing else, since the modules are private. Most work goes through [`Registry`].
 
+mod catalog;
 mod clock;
 mod defaults;
 mod definition;
+mod directory;
 mod error;
 mod generator;
 mod ids;
 pub mod maintenance;
+mod registry;
+mod report;
 mod store;
 mod stripe;
+mod supply;
 mod tag;
 mod token;
 
+pub use catalog::{DeclaredTags, EngineSettings, StartError};
 pub use clock::{Clock, SystemClock, as_text, millis, rfc3339, timestamp};
 pub use definition::{
     ChangeContext, Definition, GivenSettings, Keys, TagKind, WorkerPin, check_name,
 };
 pub use error::{Error, ErrorKind};
 pub use ids::{DrawRequest, Ids, MAX_ID, MAX_NARROW_ID, Series};
+pub use registry::Registry;
+pub use report::{StoreReport, TagReport};
 pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};
 pub use stripe::Stripe;
-pub use tag::{
-    DeclaredTags, EngineSettings, MAX_STORES, Registry, StartError, StoreReport, StoreSet, Tag,
-    TagReport, TagState, draw_ids, last_value,
-};
+pub use supply::{draw_ids, last_value};
+pub use tag::{MAX_STORES, StoreSet, Tag, TagState};
 pub use token::{Key, TokenCodec};
 
 /// What the simulation and other modules' tests need from behind the front door.
 #[cfg(test)]
 pub mod internals {
+    pub use super::catalog::Routes;
     pub use super::clock::TestClock;
     pub use super::definition::{Event, Halt, PRESETS, SETTINGS, Stage, StoredTag};
     pub use super::error::HaltCause;
@@ -39,6 +46,5 @@ pub mod internals {
     pub use super::store::memory::{Data, Fate, Memory};
     pub use super::store::{Access, Header, PAGE, Record, Slot, Store};
     pub use super::stripe::BLOCK;
-    pub use super::tag::Routes;
     pub use super::*;
 }

@@ -82,7 +82,8 @@ impl Life {
 
     /// A store has already told this very node that it holds the ID.
     fn assert_durable(&self, name: &str, id: u64) {
-        let layout = self.node.registry.get(name.as_bytes()).unwrap().state().settings.layout();
+        let layout =
+            self.node.registry.tags().get(name.as_bytes()).unwrap().state().settings.layout();
         let (slot, value, turn) = match layout {
             None => (Slot::Segment, id, id / crate::engine::internals::BLOCK),
             Some(layout) => {
@@ -182,7 +183,7 @@ impl World {
         let _context = runtime.enter();
         let mut setup =
             Setup { stores: self.stores.clone(), shared: self.shared, ..Setup::alone() };
-        setup.options.configured.auto_create = Some(Vec::new());
+        setup.options.declared.auto_create = Some(Vec::new());
         setup.clock.step(self.now_ms as i64 + skew_ms);
         let node = runtime.block_on(setup.try_start(self.lives)).unwrap();
         for link in &node.links {

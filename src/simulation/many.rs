@@ -19,17 +19,22 @@ async fn dropped_tags_leave_memory_and_keep_their_marks() {
         let node = setup.start().await;
         node.create("kept", "").await.unwrap();
         let (kept, first) = (node.id("kept").await, create_use_and_drop(&node, "first").await);
-        let in_memory = Arc::downgrade(&node.registry.get(b"first").unwrap());
+        let in_memory = Arc::downgrade(&node.registry.tags().get(b"first").unwrap());
         for number in 0..5000 {
             create_use_and_drop(&node, &format!("t{number}")).await;
             assert!(
-                node.registry.get(format!("t{}", number - number.min(1000)).as_bytes()).is_some()
+                node.registry
+                    .tags()
+                    .get(format!("t{}", number - number.min(1000)).as_bytes())
+                    .is_some()
             );
         }
         assert!(in_memory.upgrade().is_none());
         assert_eq!(node.id("kept").await, kept + 1);
         for node in [node, setup.start().await] {
-            assert!(node.registry.all().count() < 2100 && node.registry.live_count() == 1);
+            assert!(
+                node.registry.tags().all().count() < 2100 && node.registry.tags().live_count() == 1
+            );
             assert_eq!(node.refusal("t7").await, Code::NoTag);
             assert!(node.registry.set_if_new("t8", 0).await.is_err());
         }
@@ -57,7 +62,7 @@ async fn a_dropped_tag_stays_in_memory_while_it_is_ahead_of_the_clock() {
     assert!(node.id("again").await > last);
     pass_ms(60_000).await;
     churn().await;
-    assert!(node.registry.get(b"forgotten").is_none());
+    assert!(node.registry.tags().get(b"forgotten").is_none());
 }
 
 /// Copies a tag under more names, as a busy node would have made them.
@@ -78,7 +83,7 @@ async fn after_a_fault_tags_are_looked_at_a_few_at_a_time() {
     first.id("t").await;
     multiply(&setup, "t", 3000);
     let node = setup.start().await;
-    for tag in node.registry.all() {
+    for tag in node.registry.tags().all() {
         node.id(&tag.name).await;
     }
     node.set_fate(0, Fate::Fails);
@@ -105,16 +110,16 @@ async fn after_a_rewind_all_tags_are_read_again_a_page_at_a_time() {
     let early = setup.memory().data.lock().records["t"].clone();
     multiply(&setup, "t", 2 * PAGE + 5);
     let late = setup.start().await;
-    assert_eq!(late.registry.live_count(), 2 * PAGE as u64 + 6);
+    assert_eq!(late.registry.tags().live_count(), 2 * PAGE as u64 + 6);
     drop(node);
     let mut replica = setup.snapshot();
     replica.records.extend(["a", "z"].map(|name| (name.to_owned(), early.clone())));
     promote(&setup, replica, "second");
-    while late.registry.get(b"a").is_none() {
+    while late.registry.tags().get(b"a").is_none() {
         pass_ms(10).await;
     }
     pass_ms(1500).await;
-    assert!(late.registry.get(b"z").is_none());
+    assert!(late.registry.tags().get(b"z").is_none());
     pass_ms(1000).await;
-    assert!(late.registry.get(b"z").is_some());
+    assert!(late.registry.tags().get(b"z").is_some());
 }

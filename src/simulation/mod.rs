@@ -47,7 +47,7 @@ impl Setup {
     /// One node's own store, like sled.
     pub fn alone() -> Self {
         let options = EngineSettings {
-            configured: DeclaredTags::default(),
+            declared: DeclaredTags::default(),
             node: WorkerPin::default(),
             max_tags: 1000,
         };
@@ -165,7 +165,8 @@ impl Node {
     /// By the shortcut if it can, as a session does.
     async fn draw(&self, tag: &str, request: DrawRequest) -> Result<Vec<u64>, Refusal> {
         if let DrawRequest::UpTo(most) = request
-            && let Some(ids) = self.registry.get(tag.as_bytes()).and_then(|tag| tag.try_count(most))
+            && let Some(ids) =
+                self.registry.tags().get(tag.as_bytes()).and_then(|tag| tag.try_count(most))
         {
             return Ok(ids.collect());
         }
@@ -191,7 +192,7 @@ impl Node {
     }
 
     fn report(&self, tag: &str) -> TagReport {
-        self.registry.report(&self.registry.get(tag.as_bytes()).unwrap())
+        self.registry.report(&self.registry.tags().get(tag.as_bytes()).unwrap())
     }
 
     pub fn set_fate(&self, store: usize, fate: Fate) {

@@ -111,7 +111,7 @@ async fn a_node_with_an_old_file_lowers_the_skip_only_if_no_other_runs() {
 /// With `t` in its config file.
 fn with_tag(setup: &Setup, settings: &str) -> Setup {
     let mut setup = setup.clone();
-    setup.options.configured.tags = [("t".into(), spec(settings))].into();
+    setup.options.declared.tags = [("t".into(), spec(settings))].into();
     setup
 }
 
@@ -208,7 +208,7 @@ async fn a_tag_that_is_lost_while_it_is_being_created_takes_the_skip() {
             let issued = other.draw("t", DrawRequest::UpTo(1)).await.ok();
             drop(other);
             promote(&setup, replica, "third");
-            creator.registry.routes().store(0).probe().await.unwrap();
+            creator.registry.catalog().routes.store(0).probe().await.unwrap();
             issued
         };
         let (_, issued) = tokio::join!(creator.create("t", ""), fail_over);

@@ -64,7 +64,7 @@ impl Bench {
 
 /// The time and the worker number.
 fn decode(node: &Node, id: u64) -> (u64, u64) {
-    let layout = node.registry.get(b"t").unwrap().state().settings.layout().unwrap();
+    let layout = node.registry.tags().get(b"t").unwrap().state().settings.layout().unwrap();
     (layout.decode(id).unwrap().0, layout.worker_of(id).into())
 }
 
@@ -406,7 +406,7 @@ async fn every_preset_issues_rising_ids_in_its_own_range() {
         let bench = Bench::new(&format!("layout {} {epoch}", preset.name)).await;
         assert_eq!(bench.drift_ms().await, Ok(0));
         seen.insert(bench.draw(10_000).await.unwrap());
-        let settings = bench.node.registry.get(b"t").unwrap().state().settings.clone();
+        let settings = bench.node.registry.tags().get(b"t").unwrap().state().settings.clone();
         assert_eq!(settings.is_wide(), preset.name != "js");
         bench.history.check(1..=settings.max_id().min(MAX_ID), 10_001);
     }

@@ -63,7 +63,7 @@ async fn a_listing_that_hangs_holds_up_changes_only_briefly() {
     let mut calls = 0..;
     b.links[0].decide(move || if calls.next() == Some(1) { Fate::Hangs } else { Fate::Works });
     pass_ms(5000).await;
-    assert!(b.registry.get(b"t").unwrap().is_dropped());
+    assert!(b.registry.tags().get(b"t").unwrap().is_dropped());
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,7 +110,7 @@ async fn a_dropped_tag_that_leaves_the_config_file_is_no_longer_awaited() {
     first.create("old", "").await.unwrap();
     first.registry.drop_tag("old").await.unwrap();
     first.create("new", "").await.unwrap();
-    setup.options.configured.tags.insert("old".into(), GivenSettings::default());
+    setup.options.declared.tags.insert("old".into(), GivenSettings::default());
     let node = setup.start().await;
     assert_eq!(node.refusal("old").await, Code::Limit);
     node.registry.reload(DeclaredTags::default()).unwrap().await;

@@ -170,7 +170,7 @@ async fn giving_back_does_not_shorten_a_skip() {
         let issued = lost.draw("t", DrawRequest::Exactly(SKIP - 1000)).await.unwrap();
         drop(lost);
         promote(&setup, replica, server);
-        stopping.registry.routes().store(0).probe().await.unwrap();
+        stopping.registry.catalog().routes.store(0).probe().await.unwrap();
         stopping.registry.close().await;
         if failover_skip.is_none() {
             skip_ahead(setup.store(0), SKIP).await.unwrap();

@@ -12,12 +12,12 @@ pub use migrate::{migrate, plan};
 pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
 
+use crate::engine::catalog::raise_mark;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
     self, ATTEMPTS, Access, FORMAT, Header, LoadedTag, Marks, Slot, Store, StoreSettings,
 };
-use crate::engine::tag::raise_mark;
 
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;

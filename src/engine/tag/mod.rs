@@ -1,130 +1,126 @@
-//! Named sources of IDs: their definitions, their generators, and the registry that finds them.
+//! One tag in this node's memory, and drawing the IDs that it has in reserve. There is no I/O here.
 //!
-//! A [`Tag`] lives until long after it is dropped. A change of its definition replaces only its
-//! [`TagState`], so the generator, and with it the order of IDs, carries on.
+//! A [`Tag`] knows neither its stores nor the catalog that keeps it. When its reserve runs low, it
+//! puts itself into a [`RefillQueue`]. A change of its definition replaces only its [`TagState`], so
+//! the generator, and with it the order of IDs, carries on.
 
-mod audit;
-mod change;
-mod claims;
-mod control;
-mod index;
-mod inspect;
-mod lifecycle;
-mod marks;
-mod operations;
-mod refill;
-mod registry;
-mod report;
-mod routes;
+mod queue;
 mod state;
-mod survey;
-mod sync;
+mod store_set;
+mod supply_state;
 mod trigger;
-mod wait;
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-use control::Control;
-use index::Named;
-pub use inspect::check_segment;
-pub use lifecycle::StartError;
-pub use marks::raise_mark;
 use parking_lot::Mutex;
-pub use registry::{DeclaredTags, EngineSettings, Registry};
-use report::Review;
-pub use report::{StoreReport, TagReport};
-pub use routes::{MAX_STORES, Routes, StoreSet};
+pub use queue::{RefillQueue, RefillRequests};
 use smol_str::SmolStr;
 pub use state::TagState;
+pub use store_set::{MAX_STORES, StoreSet};
+use supply_state::SupplyState;
+pub use supply_state::{Reserved, StoreHistory};
 use tokio::sync::Notify;
-use tokio_util::task::TaskTracker;
 use trigger::Trigger;
-pub use wait::{draw_ids, last_value};
 
-use crate::common::counter::Counter;
+use crate::common::counter::{Counter, Rate};
 use crate::engine::clock::Clock;
 use crate::engine::generator::Generator;
 use crate::engine::ids::{DrawRequest, Ids, Stall};
 
-/// What all the tags of a node share.
-pub struct Shared {
-    /// A refill passes on the definitions that it reads.
-    registry: Weak<Registry>,
-    routes: Routes,
-    clock: Arc<dyn Clock>,
-    /// Ends the back-off of every refill: a store is back, or the node is closing.
-    retry_now: Notify,
-    closing: AtomicBool,
-    refills: TaskTracker,
-}
-
-/// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes, which hold a name of up to
-/// 23 bytes too.
+/// A named source of IDs.
+///
+/// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes. Those hold the name too, if it
+/// has at most 23 bytes.
 #[repr(C)]
 pub struct Tag {
     pub name: SmolStr,
-    /// [`TagState::plain_limit`], or 0 while the state is being replaced.
+    /// A copy of [`TagState::plain_limit`], or 0 while the state is being replaced.
     plain_limit: AtomicU64,
-    issued: Counter,
-    generator: Generator,
-    route: StoreSet,
+    pub(in crate::engine) issued: Counter,
+    pub(in crate::engine) generator: Generator,
+    pub(in crate::engine) route: StoreSet,
     state: ArcSwap<TagState>,
-    waits: Counter,
-    trigger: Trigger,
-    /// A sweep of the registry has found it dropped, and it has not changed since.
-    seen_dropped: AtomicBool,
-    /// Fires after each round of the refill, and after each change of state.
-    progress: Notify,
-    /// Never touched by a request that finds IDs in memory.
-    control: Mutex<Control>,
-    /// `None` until its first refill.
-    review: Mutex<Option<Box<Review>>>,
-    shared: Arc<Shared>,
+    /// Counts the requests that found no ID ready.
+    pub(in crate::engine) waits: Counter,
+    pub(in crate::engine) trigger: Trigger,
+    /// A sweep of the catalog has found the tag dropped, and it has not changed since.
+    pub(in crate::engine) seen_dropped: AtomicBool,
+    /// Wakes the waiting requests after each round of the refill, and after each change of state.
+    pub(in crate::engine) progress: Notify,
+    /// A request that finds IDs in memory never takes this lock.
+    pub(in crate::engine) supply: Mutex<SupplyState>,
+    /// `None` until the first refill, since most of a million tags are idle.
+    pub(in crate::engine) usage: Mutex<Option<Box<Usage>>>,
+    refills: Arc<RefillQueue<Tag>>,
+}
+
+/// What the reports remember of a tag from one regular look to the next.
+pub struct Usage {
+    pub rate: Rate,
+    /// How many IDs it had issued at the last look.
+    pub issued: u64,
+    /// When the log last warned of it, on the monotonic clock.
+    pub warned: Option<Duration>,
 }
 
 impl Tag {
-    fn new(name: &str, state: Arc<TagState>, shared: &Arc<Shared>) -> Self {
+    /// Makes a tag with nothing in reserve.
+    pub(in crate::engine) fn new(
+        name: &str,
+        state: Arc<TagState>,
+        route: StoreSet,
+        clock: &Arc<dyn Clock>,
+        refills: Arc<RefillQueue<Tag>>,
+    ) -> Self {
         let name = SmolStr::new(name);
-        let generator = Generator::new(&name, &state.settings, &shared.clock);
+        let generator = Generator::new(&name, &state.settings, clock);
         generator.with(&state.settings).configure();
         Self {
-            plain_limit: state.plain_limit().into(),
-            route: shared.routes.route(&name),
             name,
-            state: ArcSwap::new(state),
-            generator,
+            plain_limit: state.plain_limit().into(),
             issued: Counter::default(),
+            generator,
+            route,
+            state: ArcSwap::new(state),
             waits: Counter::default(),
             trigger: Trigger::default(),
             seen_dropped: false.into(),
             progress: Notify::new(),
-            control: Mutex::default(),
-            review: Mutex::default(),
-            shared: shared.clone(),
+            supply: Mutex::default(),
+            usage: Mutex::default(),
+            refills,
         }
     }
 
+    /// The tag's definition and settings at this moment. Don't keep the guard across a wait.
     #[inline]
     pub fn state(&self) -> Guard<Arc<TagState>> {
         self.state.load()
     }
 
+    /// Whether the tag was dropped. It stays in memory for a while after that.
     pub fn is_dropped(&self) -> bool {
         self.state().definition.dropped
     }
 
-    /// Whether requests are waiting for ticks.
+    /// Whether requests are waiting for a snowflake's clock to tick.
     pub fn is_crowded(&self) -> bool {
-        self.generator.tick_queue().is_some_and(|line| line.bars(0))
+        self.generator.tick_queue().is_some_and(|queue| queue.bars(0))
     }
 
-    /// From 1 to `most` IDs of a plain counter, without loading its state. `None` says nothing but
-    /// that [`Tag::try_draw`] must be asked.
+    /// Whether the engine is closing or has closed.
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        self.refills.is_closing()
+    }
+
+    /// Draws from 1 to `most` IDs of a plain counter, without loading its state. This is the fastest
+    /// way. If it gives `None`, ask [`Tag::try_draw`], which serves every tag and knows the reason.
     #[inline(always)]
     pub fn try_count(self: &Arc<Self>, most: u64) -> Option<Range<u64>> {
         let Generator::Segment(generator) = &self.generator else { return None };
@@ -134,26 +130,63 @@ impl Tag {
         Some(ids)
     }
 
-    /// No lock, no allocation, no waiting. After any stall, call [`Tag::draw`].
+    /// Draws from the reserve, with no lock, no allocation and no waiting. After a stall, a caller
+    /// that can wait goes on with `draw_ids`.
     #[inline]
     pub fn try_draw(
         self: &Arc<Self>,
         state: &TagState,
         request: DrawRequest,
     ) -> Result<Ids, Stall> {
-        if self.generator.tick_queue().is_some_and(|line| line.bars(request.least())) {
+        if self.generator.tick_queue().is_some_and(|queue| queue.bars(request.least())) {
             return Err(Stall::Ticks(Duration::ZERO));
         }
-        self.claim(state, request)
+        self.draw_in_turn(state, request)
     }
 
-    /// For a request that has waited its turn, or needn't.
+    /// Like [`Tag::try_draw`], for a request that has already waited its turn for ticks.
     #[inline]
-    fn claim(self: &Arc<Self>, state: &TagState, request: DrawRequest) -> Result<Ids, Stall> {
+    pub(in crate::engine) fn draw_in_turn(
+        self: &Arc<Self>,
+        state: &TagState,
+        request: DrawRequest,
+    ) -> Result<Ids, Stall> {
         state.check_open().map_err(Stall::Refused)?;
         let drawn = self.generator.with(&state.settings).draw(request)?;
         self.note_draw(drawn.ids.remaining(), drawn.low);
         Ok(drawn.ids)
+    }
+
+    /// Sees to it that a round of the refill starts after this call.
+    pub(in crate::engine) fn request_refill(self: &Arc<Self>) {
+        if self.trigger.request() {
+            self.refills.push(self.clone());
+        }
+    }
+
+    /// Stops issuing from what is reserved, which becomes a gap.
+    pub(in crate::engine) fn drop_reserve(&self) {
+        let mut supply = self.supply.lock();
+        supply.hold_nothing();
+        self.generator.with(&self.state().settings).discard();
+    }
+
+    /// Replaces the state. Only one thread at a time may call this.
+    pub(in crate::engine) fn set_state(&self, state: Arc<TagState>) {
+        let plain_limit = state.plain_limit();
+        // Whoever sees the new state finds the old limit gone: storing the state publishes this.
+        self.plain_limit.store(0, Relaxed);
+        self.generator.with(&state.settings).configure();
+        self.state.store(state);
+        self.plain_limit.store(plain_limit, Release);
+        self.seen_dropped.store(false, Relaxed);
+        self.forget_fault();
+    }
+
+    /// Forgets why the refill failed, since that may no longer hold, and has the waiters try again.
+    pub(in crate::engine) fn forget_fault(&self) {
+        self.supply.lock().forget_fault();
+        self.progress.notify_waiters();
     }
 
     #[inline]
@@ -162,34 +195,5 @@ impl Tag {
         if low {
             self.request_refill();
         }
-    }
-
-    fn is_closing(&self) -> bool {
-        self.shared.closing.load(SeqCst)
-    }
-
-    /// Only one thread at a time may call this.
-    fn set_state(&self, state: Arc<TagState>) {
-        let plain_limit = state.plain_limit();
-        // Whoever sees the new state finds the old limit gone: storing the state publishes this.
-        self.plain_limit.store(0, Relaxed);
-        self.generator.with(&state.settings).configure();
-        self.state.store(state);
-        self.plain_limit.store(plain_limit, Release);
-        self.seen_dropped.store(false, Relaxed);
-        self.reconsider();
-    }
-
-    /// What stopped the refill may no longer hold.
-    fn reconsider(&self) {
-        self.control.lock().forget_fault();
-        self.progress.notify_waiters();
-    }
-}
-
-impl Named for Tag {
-    #[inline]
-    fn name(&self) -> &str {
-        &self.name
     }
 }

@@ -13,14 +13,14 @@ pub struct TagState {
     pub definition: Definition,
     pub settings: TagSettings,
     codec: Option<Result<Arc<TokenCodec>, Error>>,
-    /// The config file's settings for the tag have not reached the store yet.
-    pub(super) unsettled: bool,
+    /// The tag's declared settings have not reached the store yet.
+    pub(in crate::engine) unwritten: bool,
     /// What another store holds that keeps this node from serving the tag.
-    pub(super) obstacle: Option<Box<Error>>,
+    pub(in crate::engine) obstacle: Option<Box<Error>>,
 }
 
 impl TagState {
-    pub(super) fn new(
+    pub fn new(
         tag: &str,
         definition: Definition,
         shared: bool,
@@ -41,23 +41,23 @@ impl TagState {
                 TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, tag);
             Ok(codec.expect("resolving has checked that the method has its key").into())
         });
-        Ok(Self { definition, settings, codec, unsettled: false, obstacle: None })
+        Ok(Self { definition, settings, codec, unwritten: false, obstacle: None })
     }
 
     #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
-        if self.unsettled {
+        if self.unwritten {
             Err(Error::NotWrittenYet)
         } else if self.definition.dropped {
             Err(Error::Dropped)
         } else {
-            self.obstacle.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone()))
+            self.obstacle.as_deref().map_or(Ok(()), |error| Err(error.clone()))
         }
     }
 
     /// A *plain counter* is an open segment tag that answers both `NEXTID` and `INCR` with integers.
     /// This is one above its `max`, and 0 for any other tag.
-    pub(super) fn plain_limit(&self) -> u64 {
+    pub fn plain_limit(&self) -> u64 {
         let settings = &self.settings;
         let plain = settings.kind() == TagKind::Segment
             && self.check_open().is_ok()

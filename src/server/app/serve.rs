@@ -98,7 +98,7 @@ async fn reload(
         Config::load(&overrides, &config::environment(), now_ms)
     })
     .await??;
-    let settle = service.registry.reload(config.tags.configured).map_err(start_failure)?;
+    let settle = service.registry.reload(config.tags.declared).map_err(start_failure)?;
     service.users.store(config.users.into());
     if config.tls.is_some() {
         server.tls.store(config.tls);

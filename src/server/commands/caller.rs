@@ -106,7 +106,7 @@ impl<'a> Caller<'a> {
     /// Uses the tag, if this node knows it and the user may see it.
     #[inline]
     pub fn with_tag<T>(&self, name: &[u8], work: impl FnOnce(&Arc<Tag>) -> Option<T>) -> Option<T> {
-        let (user, tags) = (self.user.as_ref()?, self.service.registry.by_name());
+        let (user, tags) = (self.user.as_ref()?, self.service.registry.tags().by_name());
         work(tags.get(name).filter(|tag| user.sees(&tag.name))?)
     }
 

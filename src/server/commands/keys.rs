@@ -86,7 +86,7 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             _ => return Err(syntax_error()),
         }
     }
-    let (user, tags) = (caller.user()?.clone(), caller.service.registry.from(cursor));
+    let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(cursor));
     Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
@@ -95,7 +95,7 @@ pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 }
 
 pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
-    let (user, tags) = (caller.user()?.clone(), caller.service.registry.from(0));
+    let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(0));
     Ok(Reply::Long(Names::new(tags, None, user, Some(pattern(text)?))))
 }
 
@@ -116,10 +116,10 @@ pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     if user.sees_all {
-        return registry.live_count();
+        return registry.tags().live_count();
     }
     let mut count = 0;
-    for tag in registry.all() {
+    for tag in registry.tags().all() {
         count += u64::from(user.sees(&tag.name) && !tag.is_dropped());
         // Other connections get their turns, since there can be a million tags.
         consume_budget().await;

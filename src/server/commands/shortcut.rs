@@ -14,7 +14,7 @@ use crate::server::resp::{split_bulk, write_ids};
 #[inline(never)]
 pub fn serve(caller: &Caller<'_>, input: &[u8], turn: &mut Turn<'_>) -> (u64, usize) {
     let Some(user) = caller.free_to_draw() else { return (0, 0) };
-    let (tags, mut rest, mut served) = (caller.service.registry.by_name(), input, 0);
+    let (tags, mut rest, mut served) = (caller.service.registry.tags().by_name(), input, 0);
     while !turn.is_over()
         && let Some((name, len)) = recognise(rest)
         // Asking `sees_all` first saves decoding the name.

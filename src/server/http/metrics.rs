@@ -70,11 +70,7 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     let rows = survey(service, user, "").inspect(|row| totals.add(&row.report));
     // The choice must be steady, or series would come and go with each scrape.
     let rank = |row: &Row| {
-        (
-            row.warning.is_none(),
-            !service.registry.is_configured(&row.report.name),
-            !row.report.issued,
-        )
+        (row.warning.is_none(), !service.registry.is_declared(&row.report.name), !row.report.issued)
     };
     let rows = first_rows(rows, most_tags, rank);
     let mut families = node(service);

@@ -35,6 +35,7 @@ pub fn asset(path: &str) -> Option<Response> {
 pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
     let tags = service
         .registry
+        .tags()
         .live()
         .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
     tags.map(|tag| service.registry.report(&tag))

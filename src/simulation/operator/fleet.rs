@@ -167,7 +167,7 @@ impl Fleet {
         let mut setup =
             Setup { stores: stores.into_iter().map(route).collect(), ..Setup::shared() };
         setup.failover_skip = (self.hazard == Hazard::LossWithSkip).then_some(SKIP);
-        setup.options.configured.auto_create = Some(vec![pattern("?[13]")]);
+        setup.options.declared.auto_create = Some(vec![pattern("?[13]")]);
         setup.clock.step(self.now_ms as i64);
         setup
     }

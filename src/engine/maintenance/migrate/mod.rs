@@ -9,11 +9,11 @@ use rules::{Fate, Rules};
 
 use super::{for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
+use crate::engine::catalog::check_segment;
 use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
 use crate::engine::error::HaltCause;
 use crate::engine::store::{self, Access, Header, LoadedTag, Slot, Store};
 use crate::engine::stripe::Stripe;
-use crate::engine::tag::check_segment;
 
 /// How many names a plan shows.
 const NAMES_SHOWN: usize = 10;

@@ -33,10 +33,9 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
             set(&["users", DEFAULT_USER, "role"], "admin".into());
         }
     }
-    for (name, spec) in &config.tags.configured.tags {
+    for (name, spec) in &config.tags.declared.tags {
         let shared = route(&config.stores, name).any(|store| store.location.directory().is_none());
-        let at =
-            ChangeContext { now_ms: inputs.now_ms, keys: &config.tags.configured.keys, shared };
+        let at = ChangeContext { now_ms: inputs.now_ms, keys: &config.tags.declared.keys, shared };
         for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());
         }

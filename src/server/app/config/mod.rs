@@ -121,7 +121,7 @@ impl Config {
         };
         config.check(inputs.store_flag().is_some() || file.store.url.is_some())?;
         config.warnings.extend(inputs.private_store_warning(&config.stores));
-        config.warnings.extend(inputs.lifetime_warnings(&config.tags.configured));
+        config.warnings.extend(inputs.lifetime_warnings(&config.tags.declared));
         config.effective = effective::table(&config, &inputs)?;
         Ok(config)
     }

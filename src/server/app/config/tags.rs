@@ -46,7 +46,7 @@ impl Inputs<'_> {
                 self.source.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
             })?;
         }
-        Ok(EngineSettings { configured, node, max_tags: self.file.limits.tags.get() })
+        Ok(EngineSettings { declared: configured, node, max_tags: self.file.limits.tags.get() })
     }
 
     /// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.

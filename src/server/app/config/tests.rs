@@ -78,7 +78,7 @@ fn the_reference_gives_every_tag_setting_with_its_default() {
         else {
             continue;
         };
-        let mut spec = config.tags.configured.tags
+        let mut spec = config.tags.declared.tags
             [if setting.kind == Some(TagKind::Snowflake) { "b" } else { "a" }]
         .clone();
         let resolve = |spec: &GivenSettings| {

@@ -6,21 +6,22 @@ use std::time::Duration;
 use futures_util::future::join;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{error, warn};
+use tracing::warn;
 
-use super::Tag;
 use super::audit::{adopt, audit};
-use super::claims::Trace;
-use super::registry::Registry;
+use super::correction::drop_unsafe_reserve;
+use super::errors::log_error;
+use super::known::Catalog;
+use super::traces::Trace;
 use crate::engine::definition::StoredTag;
-use crate::engine::error::Error;
 use crate::engine::store::{self, PAGE};
+use crate::engine::tag::Tag;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 
-pub(super) struct Watcher {
-    registry: Arc<Registry>,
+pub struct Watcher {
+    catalog: Arc<Catalog>,
     index: usize,
     /// Every definition up to this revision has been seen. `None` before the first listing.
     revision: Option<u64>,
@@ -36,11 +37,11 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(registry: Arc<Registry>, index: usize) -> Self {
+    pub fn new(catalog: Arc<Catalog>, index: usize) -> Self {
         let (revision, relisting, interrupted, upsets) = Default::default();
         let (adoption, audit, audits_all) = Default::default();
         Self {
-            registry,
+            catalog,
             index,
             revision,
             relisting,
@@ -53,8 +54,8 @@ impl Watcher {
     }
 
     pub async fn run(mut self) {
-        let registry = self.registry.clone();
-        let store = registry.routes().store(self.index);
+        let catalog = self.catalog.clone();
+        let store = catalog.routes.store(self.index);
         let mut retry = FIRST_RETRY;
         loop {
             tokio::select! {
@@ -75,21 +76,24 @@ impl Watcher {
 
     /// Drops each reserve that the store has lost, whatever a poll is waiting for.
     pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
-        let registry = self.registry.clone();
-        let mut upsets = registry.routes().store(self.index).upsets();
+        let catalog = self.catalog.clone();
+        let mut upsets = catalog.routes.store(self.index).upsets();
         async move {
             while upsets.changed().await.is_ok() {
                 // Each refill then halts its tag, or goes on above a skip.
-                let dropped: Vec<_> =
-                    registry.all().filter(|tag| tag.drop_unsafe_reserve()).collect();
+                let dropped: Vec<_> = catalog
+                    .tags
+                    .all()
+                    .filter(|tag| drop_unsafe_reserve(&catalog.routes, tag))
+                    .collect();
                 dropped.iter().for_each(Tag::request_refill);
             }
         }
     }
 
     pub async fn poll(&mut self) -> store::Result<()> {
-        let registry = self.registry.clone();
-        let store = registry.routes().store(self.index);
+        let catalog = self.catalog.clone();
+        let store = catalog.routes.store(self.index);
         self.interrupted |= store.fault().is_some();
         let latest = store.probe().await?;
         let upsets = *store.upsets().borrow();
@@ -101,7 +105,7 @@ impl Watcher {
         }
         (self.revision, self.upsets) = (Some(latest), upsets);
         if std::mem::take(&mut self.interrupted) {
-            registry.shared.retry_now.notify_waiters();
+            catalog.refills.retry_now();
         }
         if let Some(after) = &self.relisting {
             let (asked, page) = self.read_page(after.as_deref()).await?;
@@ -113,17 +117,17 @@ impl Watcher {
 
     /// Each page is read while the one before it is taken in.
     async fn read_all(&mut self) -> store::Result<()> {
-        let store = self.registry.routes().store(self.index);
-        let ((mut asked, mut page), mut unmarked) = (self.read_page(None).await?, Vec::new());
+        let store = self.catalog.routes.store(self.index);
+        let ((mut asked, mut page), mut uncounted) = (self.read_page(None).await?, Vec::new());
         while let Some(last) = page.last().map(|(last, _)| last.clone()) {
             let (next, more) = join(self.read_page(Some(&last)), self.learn(asked, page)).await;
-            unmarked.extend(more);
+            uncounted.extend(more);
             (asked, page) = next?;
         }
         for warning in store.warnings().await? {
             warn!(store = store.name(), "{warning}");
         }
-        let task = adopt(self.registry.clone(), self.index, store.bare_tags().await?, unmarked);
+        let task = adopt(self.catalog.clone(), self.index, store.bare_tags().await?, uncounted);
         self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         Ok(())
     }
@@ -131,11 +135,11 @@ impl Watcher {
     /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly always
     /// a recent one, so those are read now, and all the others by a page at each poll.
     async fn catch_up(&mut self, seen: u64, latest: u64, rewound: bool) -> store::Result<()> {
-        let store = self.registry.routes().store(self.index);
+        let store = self.catalog.routes.store(self.index);
         let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
         // On sled, every change that is known to have succeeded was this node's own.
         if latest > since && (store.is_shared() || self.interrupted) {
-            let asked = self.registry.next_reading();
+            let asked = self.catalog.next_reading();
             self.learn(asked, store.changes(since).await?).await;
         }
         if rewound && since > 0 {
@@ -146,7 +150,7 @@ impl Watcher {
             self.audits_all = rewound
                 || (self.audits_all
                     && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));
-            let task = audit(self.registry.clone(), self.index, self.audits_all);
+            let task = audit(self.catalog.clone(), self.index, self.audits_all);
             self.audit = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
         Ok(())
@@ -154,36 +158,27 @@ impl Watcher {
 
     /// With the number of the reading.
     async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
-        let asked = self.registry.next_reading();
-        Ok((asked, self.registry.routes().store(self.index).list(after).await?))
+        let asked = self.catalog.next_reading();
+        Ok((asked, self.catalog.routes.store(self.index).list(after).await?))
     }
 
     /// Returns the tags of a shared store that have recorded no mark there.
     async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
-        let (registry, mut unmarked) = (&self.registry, Vec::new());
-        let shared = registry.routes().store(self.index).is_shared();
+        let (catalog, mut uncounted) = (&self.catalog, Vec::new());
+        let shared = catalog.routes.store(self.index).is_shared();
         for (name, definition) in definitions {
             let learnt = match StoredTag::parse(&definition) {
-                Ok(stored) => registry.learn(&name, self.index, asked, &stored).map(|tag| {
-                    let is_unmarked = shared && stored.stage().is_open() && stored.marked == 0;
-                    unmarked.extend(tag.filter(|_| is_unmarked).map(|_| name.clone()));
+                Ok(stored) => catalog.learn(&name, self.index, asked, &stored).map(|tag| {
+                    let is_uncounted = shared && stored.stage().is_open() && stored.marked == 0;
+                    uncounted.extend(tag.filter(|_| is_uncounted).map(|_| name.clone()));
                 }),
-                Err(refusal) => registry
-                    .note_trace(&name, self.index, asked, Trace::Unreadable(refusal.clone()))
-                    .and(Err(refusal)),
+                Err(error) => catalog
+                    .note_trace(&name, self.index, asked, Trace::Unreadable(error.clone()))
+                    .and(Err(error)),
             };
             log_error(&name, learnt);
             tokio::task::coop::consume_budget().await;
         }
-        unmarked
-    }
-}
-
-pub(super) fn log_error(tag: &str, result: Result<(), Error>) {
-    match result {
-        Err(refusal) if !refusal.is_passing() => {
-            error!(tag, "the tag is refused: {refusal}")
-        }
-        _ => {}
+        uncounted
     }
 }

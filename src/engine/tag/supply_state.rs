@@ -9,7 +9,7 @@ use crate::engine::ids::Demand;
 use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
 
 #[derive(Default)]
-pub(super) struct Control {
+pub struct SupplyState {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Box<Error>>,
@@ -17,12 +17,12 @@ pub(super) struct Control {
     pub epoch: u64,
     /// When a timer asks for a round, in which a tag that is nearly due reserves.
     pub next_beat: Option<Duration>,
-    memories: SmallVec<[Memory; 1]>,
+    histories: SmallVec<[StoreHistory; 1]>,
 }
 
 /// What this node knows that one store has held.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Memory {
+pub struct StoreHistory {
     pub store: usize,
     pub version: u64,
     /// How many of the store's failovers the tag had taken when the store last held that version.
@@ -32,13 +32,13 @@ pub(super) struct Memory {
     pub skipped: Skips,
     pub reserved: Option<Reserved>,
     /// The generator may still have IDs from this store.
-    pub holding: bool,
+    pub holds_ids: bool,
     pub halted: bool,
 }
 
 /// This node's last reservation in one store.
 #[derive(Clone, Copy)]
-pub(super) struct Reserved {
+pub struct Reserved {
     pub slot: Slot,
     pub end: u64,
     pub receipt: Option<Receipt>,
@@ -50,7 +50,7 @@ impl Reserved {
     }
 }
 
-impl Control {
+impl SupplyState {
     pub fn forget_fault(&mut self) {
         self.fault = None;
         self.epoch += 1;
@@ -62,20 +62,20 @@ impl Control {
         self.next_beat.take_if(|beat| now >= *beat);
     }
 
-    pub fn memory(&mut self, store: usize) -> &mut Memory {
+    pub fn history(&mut self, store: usize) -> &mut StoreHistory {
         let at =
-            self.memories.iter().position(|memory| memory.store == store).unwrap_or_else(|| {
-                self.memories.push(Memory { store, ..Memory::default() });
-                self.memories.len() - 1
+            self.histories.iter().position(|history| history.store == store).unwrap_or_else(|| {
+                self.histories.push(StoreHistory { store, ..StoreHistory::default() });
+                self.histories.len() - 1
             });
-        &mut self.memories[at]
+        &mut self.histories[at]
     }
 
     pub fn hold_nothing(&mut self) {
-        self.memories.iter_mut().for_each(|memory| memory.holding = false);
+        self.histories.iter_mut().for_each(|history| history.holds_ids = false);
     }
 
-    pub fn memories(&self) -> &[Memory] {
-        &self.memories
+    pub fn histories(&self) -> &[StoreHistory] {
+        &self.histories
     }
 }

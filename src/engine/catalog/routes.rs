@@ -1,39 +1,11 @@
 //! Which stores hold which tags.
 
-use crate::common::pattern::{Pattern, any_matches};
+use crate::common::pattern::Pattern;
 use crate::engine::definition::StoreId;
 use crate::engine::error::Error;
-use crate::engine::store::{self, Store};
+use crate::engine::store::Store;
 use crate::engine::stripe::Stripe;
-
-pub const MAX_STORES: usize = u64::BITS as usize;
-
-/// Some of the stores, by their index in [`Routes`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StoreSet(u64);
-
-impl StoreSet {
-    pub fn contains(self, index: usize) -> bool {
-        self.0 >> index & 1 == 1
-    }
-
-    pub fn set(&mut self, index: usize, member: bool) {
-        self.0 = self.0 & !(1 << index) | u64::from(member) << index;
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..MAX_STORES - self.0.leading_zeros() as usize).filter(move |index| self.contains(*index))
-    }
-
-    /// A tag lives in each store with a pattern that matches it, or else in the first store.
-    pub fn route<'a>(patterns: impl Iterator<Item = &'a [Pattern]>, tag: &str) -> Self {
-        let mut route = Self::default();
-        patterns
-            .enumerate()
-            .for_each(|(index, patterns)| route.set(index, any_matches(patterns, tag)));
-        Self(route.0.max(1))
-    }
-}
+use crate::engine::tag::{MAX_STORES, StoreSet};
 
 pub struct Routes(Vec<(Store, Vec<Pattern>)>);
 
@@ -55,12 +27,17 @@ impl Routes {
         StoreSet::route(self.0.iter().map(|(_, patterns)| &patterns[..]), tag)
     }
 
+    /// The first store of the tag's route, which stands for all of them in errors.
+    pub fn first_store(&self, tag: &str) -> &Store {
+        self.store(self.route(tag).iter().next().unwrap_or(0))
+    }
+
     /// Those of the route's stores that have been reached.
-    pub(super) fn ids(&self, route: StoreSet) -> Vec<StoreId> {
+    pub fn ids(&self, route: StoreSet) -> Vec<StoreId> {
         route.iter().filter_map(|index| Some(StoreId::of(&self.store(index).header()?))).collect()
     }
 
-    pub(super) fn index_of(&self, other: &StoreId) -> Option<usize> {
+    pub fn index_of(&self, other: &StoreId) -> Option<usize> {
         self.stores().position(|store| store.header().is_some_and(|header| header.id == other.id))
     }
 
@@ -83,18 +60,4 @@ impl Routes {
             }),
         }
     }
-}
-
-/// What a client is told when a store fails it.
-pub fn store_error(store: &Store, error: &store::Error) -> Error {
-    let name = store.name().into();
-    match error {
-        store::Error::Down(_) => Error::StoreDown { store: name },
-        error => Error::StoreRefused { store: name, cause: error.to_string() },
-    }
-}
-
-/// What a client is told after [`store::ATTEMPTS`] lost swaps.
-pub fn busy(store: &Store) -> Error {
-    Error::StoreBusy { store: store.name().into() }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Tag;
-use super::control::Reserved;
-use super::routes::{busy, store_error};
+use crate::common::counter::Rate;
+use crate::engine::catalog::{Catalog, busy, drop_unsafe_reserve, inspect, store_error};
 use crate::engine::error::Error;
 use crate::engine::generator::StoreMarks;
 use crate::engine::ids::Demand;
 use crate::engine::store::{ATTEMPTS, Slot, Store};
+use crate::engine::tag::{Reserved, Tag, Usage};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -19,51 +19,48 @@ const LAST_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a refusal that retrying won't mend is repeated before the store is asked again.
 const REFUSAL_LIFE: Duration = Duration::from_millis(250);
 
-impl Tag {
-    pub(super) fn request_refill(self: &Arc<Self>) {
-        if self.trigger.request() {
-            self.shared.refills.spawn(self.clone().refill());
-        }
-    }
+/// The task that refills one tag. A tag has at most one at a time.
+pub struct Refill {
+    pub catalog: Arc<Catalog>,
+    pub tag: Arc<Tag>,
+}
 
-    /// A higher floor discards the reserve, and an outage may come before the next request does.
-    pub(super) fn replace_lost_reserve(self: &Arc<Self>, old_floor: u64) {
-        let in_use = self.control.lock().memories().iter().any(|memory| memory.reserved.is_some());
-        if in_use && self.state().definition.floor > old_floor {
-            self.request_refill();
-        }
-    }
-
-    async fn refill(self: Arc<Self>) {
-        self.begin_reviews();
+impl Refill {
+    /// Does rounds until the tag has enough in reserve, and nobody has asked for another.
+    pub async fn run(self) {
+        let start_usage = || {
+            let rate = Rate::starting(self.catalog.clock.monotonic());
+            Usage { rate, issued: 0, warned: None }.into()
+        };
+        self.tag.usage.lock().get_or_insert_with(start_usage);
         let mut backoff = FIRST_BACKOFF;
         loop {
-            self.trigger.begin();
+            self.tag.trigger.begin();
             let (demand, epoch) = {
-                let mut control = self.control.lock();
-                (std::mem::take(&mut control.demand), control.epoch)
+                let mut supply = self.tag.supply.lock();
+                (std::mem::take(&mut supply.demand), supply.epoch)
             };
-            let retry_now = self.shared.retry_now.notified();
+            let retry_now = self.catalog.refills.next_retry();
             let again = match self.round(demand).await {
                 Ok(low) => {
                     backoff = FIRST_BACKOFF;
                     low
                 }
-                Err(_) if self.is_closing() => false,
-                Err(refusal) if refusal.is_passing() => {
-                    self.report_fault(refusal, epoch, backoff, retry_now).await;
+                Err(_) if self.tag.is_closing() => false,
+                Err(error) if error.is_passing() => {
+                    self.report_fault(error, epoch, backoff, retry_now).await;
                     backoff = LAST_BACKOFF.min(backoff * 2);
                     // The fault stays, so that requests don't wait for a store that is known to fail.
                     continue;
                 }
-                Err(refusal) => {
-                    self.report_fault(refusal, epoch, REFUSAL_LIFE, retry_now).await;
+                Err(error) => {
+                    self.report_fault(error, epoch, REFUSAL_LIFE, retry_now).await;
                     false
                 }
             };
-            self.control.lock().end_round(self.shared.clock.monotonic());
-            self.progress.notify_waiters();
-            if !again && self.trigger.finish() {
+            self.tag.supply.lock().end_round(self.catalog.clock.monotonic());
+            self.tag.progress.notify_waiters();
+            if !again && self.tag.trigger.finish() {
                 return;
             }
         }
@@ -72,19 +69,19 @@ impl Tag {
     /// Tells the waiting requests, and pauses until there is reason to try again.
     async fn report_fault(
         &self,
-        refusal: Error,
+        error: Error,
         epoch: u64,
         pause: Duration,
         retry_now: impl Future,
     ) {
         let changed = {
-            let mut control = self.control.lock();
-            if control.epoch != epoch {
+            let mut supply = self.tag.supply.lock();
+            if supply.epoch != epoch {
                 return;
             }
-            control.fault = Some(refusal.into());
-            self.progress.notify_waiters();
-            self.progress.notified()
+            supply.fault = Some(error.into());
+            self.tag.progress.notify_waiters();
+            self.tag.progress.notified()
         };
         tokio::select! {
             biased;
@@ -95,37 +92,37 @@ impl Tag {
     }
 
     /// At most one reservation, from the first store that gives one. Returns whether more is due.
-    async fn round(self: &Arc<Self>, demand: Demand) -> Result<bool, Error> {
+    async fn round(&self, demand: Demand) -> Result<bool, Error> {
         if !self.should_reserve(demand) {
             return Ok(false);
         }
-        let mut refusals = Vec::new();
-        for index in self.route.iter() {
+        let mut errors = Vec::new();
+        for index in self.tag.route.iter() {
             match self.reserve_from(index, demand).await {
                 Ok(low) => return Ok(low),
-                Err(refusal) => refusals.push(refusal),
+                Err(error) => errors.push(error),
             }
         }
         // If any store may yet answer, the client should try again.
-        Err(refusals
+        Err(errors
             .into_iter()
-            .min_by_key(|refusal| !refusal.is_passing())
+            .min_by_key(|error| !error.is_passing())
             .expect("a route has a store"))
     }
 
     /// A tag that can wait reserves at the next whole second, so that busy tags share a commit.
-    fn should_reserve(self: &Arc<Self>, demand: Demand) -> bool {
-        let (state, now) = (self.state(), self.shared.clock.monotonic());
-        let generator = self.generator.with(&state.settings);
-        let mut control = self.control.lock();
-        let on_the_beat = control.next_beat.is_some_and(|beat| now >= beat);
-        if generator.is_due(demand, self.issued.get(), now) {
+    fn should_reserve(&self, demand: Demand) -> bool {
+        let (state, now) = (self.tag.state(), self.catalog.clock.monotonic());
+        let generator = self.tag.generator.with(&state.settings);
+        let mut supply = self.tag.supply.lock();
+        let on_the_beat = supply.next_beat.is_some_and(|beat| now >= beat);
+        if generator.is_due(demand, self.tag.issued.get(), now) {
             return true;
         }
         let nearly_due = generator.is_nearly_due();
-        if nearly_due && control.next_beat.is_none() {
-            let (beat, tag) = (Duration::from_secs(now.as_secs() + 1), Arc::downgrade(self));
-            control.next_beat = Some(beat);
+        if nearly_due && supply.next_beat.is_none() {
+            let (beat, tag) = (Duration::from_secs(now.as_secs() + 1), Arc::downgrade(&self.tag));
+            supply.next_beat = Some(beat);
             tokio::spawn(async move {
                 sleep(beat - now).await;
                 tag.upgrade().inspect(Tag::request_refill);
@@ -137,7 +134,7 @@ impl Tag {
     /// A window from a wrong clock would leave a worker number's mark that far ahead for all nodes.
     fn check_clock(&self, store: &Store) -> Result<(), Error> {
         match store.clock_error() {
-            Some(ahead) if self.state().settings.snowflake().is_some() => {
+            Some(ahead) if self.tag.state().settings.snowflake().is_some() => {
                 Err(Error::ClockAhead { store: store.name().into(), hours: ahead.as_secs() / 3600 })
             }
             _ => Ok(()),
@@ -145,19 +142,19 @@ impl Tag {
     }
 
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
-        let store = self.shared.routes.store(index);
+        let store = self.catalog.routes.store(index);
         for _ in 0..ATTEMPTS {
-            let Some(loaded) = self.inspect(index).await? else { continue };
-            self.shared.routes.check_stripe(self.route, index)?;
+            let Some(loaded) = inspect(&self.catalog, &self.tag, index).await? else { continue };
+            self.catalog.routes.check_stripe(self.tag.route, index)?;
             self.check_clock(store)?;
             let stripe = loaded.header().stripe;
             let source =
                 StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
-            let plan = self.generator.with(&self.state().settings).plan(demand, source)?;
+            let plan = self.tag.generator.with(&self.tag.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
             // The definition records that the mark has reached a new floor before any ID above it is
             // reserved. If the mark ever falls below that floor, any node can then tell.
-            let floor = self.state().definition.floor;
+            let floor = self.tag.state().definition.floor;
             if loaded.shared
                 && slot == Slot::Segment
                 && loaded.mark(slot).is_some_and(|mark| mark < floor)
@@ -169,11 +166,16 @@ impl Tag {
             let reserved = store.reserve(&loaded, slot, range).await;
             if let Some(reservation) = reserved.map_err(|error| store_error(store, &error))? {
                 let (end, receipt) = (reservation.range().end, reservation.receipt);
-                self.control.lock().memory(index).reserved = Some(Reserved { slot, end, receipt });
-                let low = self.generator.with(&self.state().settings).publish(reservation, stripe);
-                self.control.lock().memory(index).holding = true;
+                self.tag.supply.lock().history(index).reserved =
+                    Some(Reserved { slot, end, receipt });
+                let low = self
+                    .tag
+                    .generator
+                    .with(&self.tag.state().settings)
+                    .publish(reservation, stripe);
+                self.tag.supply.lock().history(index).holds_ids = true;
                 // A loss or a halt may have been noticed while the store's answer was on its way.
-                return Ok(self.drop_unsafe_reserve() || low);
+                return Ok(drop_unsafe_reserve(&self.catalog.routes, &self.tag) || low);
             }
         }
         Err(busy(store))

@@ -10,10 +10,12 @@ use futures_util::future::join_all;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep};
 
-use super::Tag;
-use super::registry::Registry;
-use super::sync::log_error;
+use super::errors::log_error;
+use super::inspect::inspect;
+use super::known::Catalog;
+use super::lookup::find;
 use crate::engine::definition::check_name;
+use crate::engine::tag::Tag;
 
 const CORRECTIONS: usize = 5;
 const GROUP: usize = 100;
@@ -23,23 +25,18 @@ const LEAST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_WORK: u32 = 4;
 
 /// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
-/// records which of the `unmarked` tags have a mark, so that its deletion would be noticed.
-pub async fn adopt(
-    registry: Arc<Registry>,
-    index: usize,
-    bare: Vec<String>,
-    unmarked: Vec<String>,
-) {
-    let registry = &registry;
+/// records which of the `uncounted` tags have a mark, so that its deletion would be noticed.
+pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncounted: Vec<String>) {
+    let catalog = &catalog;
     paced(&bare, |name| async move {
-        let adopted = async { registry.find(check_name(name.as_bytes())?).await.map(drop) };
+        let adopted = async { find(catalog, check_name(name.as_bytes())?).await.map(drop) };
         log_error(name, adopted.await);
     })
     .await;
-    paced(&unmarked, |name| async move {
+    paced(&uncounted, |name| async move {
         // A dropped one may have left memory already.
-        if let Ok(Some(tag)) = registry.find(name).await {
-            correct(&tag, index).await;
+        if let Ok(Some(tag)) = find(catalog, name).await {
+            correct(catalog, &tag, index).await;
         }
     })
     .await;
@@ -48,23 +45,24 @@ pub async fn adopt(
 /// A failover can lose commits. Looking now halts a tag, or writes a lost change again, long before
 /// its next refill would. The tags that this node has reserved from come first, and those whose
 /// reservation is known to be lost wait for no pause.
-pub async fn audit(registry: Arc<Registry>, index: usize, all: bool) {
+pub async fn audit(catalog: Arc<Catalog>, index: usize, all: bool) {
+    let catalog = &catalog;
     let (mut lost, mut reserved, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    for tag in registry.all() {
-        let memory = tag.control.lock().memories().iter().find(|it| it.store == index).copied();
-        match memory.unwrap_or_default().reserved {
-            Some(last) if last.loss(registry.routes().store(index)).is_some() => lost.push(tag),
+    for tag in catalog.tags.all() {
+        let history = tag.supply.lock().histories().iter().find(|it| it.store == index).copied();
+        match history.unwrap_or_default().reserved {
+            Some(last) if last.loss(catalog.routes.store(index)).is_some() => lost.push(tag),
             Some(_) => reserved.push(tag),
-            None if all && memory.is_some_and(|memory| memory.version > 0) => others.push(tag),
+            None if all && history.is_some_and(|history| history.version > 0) => others.push(tag),
             None => {}
         }
         consume_budget().await;
     }
     for group in lost.chunks(GROUP) {
-        join_all(group.iter().map(|tag| correct(tag, index))).await;
+        join_all(group.iter().map(|tag| correct(catalog, tag, index))).await;
     }
     reserved.append(&mut others);
-    paced(&reserved, |tag| correct(tag, index)).await;
+    paced(&reserved, |tag| correct(catalog, tag, index)).await;
 }
 
 async fn paced<'a, T, F: Future>(items: &'a [T], work: impl Fn(&'a T) -> F) {
@@ -79,9 +77,9 @@ async fn paced<'a, T, F: Future>(items: &'a [T], work: impl Fn(&'a T) -> F) {
 
 /// After a correction, the next reading shows whether it was written. If the store fails, the tag's
 /// next refill makes up for it.
-async fn correct(tag: &Tag, index: usize) {
+async fn correct(catalog: &Catalog, tag: &Tag, index: usize) {
     for _ in 0..CORRECTIONS {
-        if !matches!(tag.inspect(index).await, Ok(None)) {
+        if !matches!(inspect(catalog, tag, index).await, Ok(None)) {
             break;
         }
     }

@@ -1,0 +1,193 @@
+//! Carries a change of a definition to the tag's stores.
+//!
+//! The swap in the store with the first stripe decides between competing changes. The other stores
+//! are then brought up to it, here or, after a failure, by the next refill that uses them.
+
+use super::claims::claim;
+use super::correction::check_segment;
+use super::errors::{busy, store_error};
+use super::known::Catalog;
+use super::marks::raise_mark;
+use super::survey::{StoreAnswer, Survey, survey};
+use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
+use crate::engine::error::Error;
+use crate::engine::generator::WithSettings;
+use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
+
+pub enum Edit {
+    Nothing,
+    Write(Definition),
+    /// Also raises the marks to the floor, which an earlier try may have left undone.
+    Raise(Definition),
+    /// Like `Raise`, and lifts a halt.
+    Advance(Definition),
+}
+
+/// A new definition on its way to the stores.
+struct Change {
+    new: Definition,
+    event: Event,
+    /// No store of the route had the tag.
+    creates: bool,
+    /// By index, the headers of those stores when the definition was made.
+    headers: Vec<(usize, Header)>,
+}
+
+impl Change {
+    /// What one store should hold afterwards.
+    fn applied(&self, answer: &StoreAnswer, store: &Store) -> Result<StoredTag, Error> {
+        let StoreAnswer { loaded, corrected, .. } = answer;
+        let mut stored = corrected.clone()?;
+        if self.creates && stored.stage().is_claim() {
+            stored.try_apply(Event::Unclaim, store.name())?;
+        }
+        // A new tag's floor allows for the skips that there were when it was chosen. A row of Leaf's
+        // has yet to take them.
+        if self.creates
+            && *stored.stage() == Stage::Absent
+            && loaded.record.marks.is_empty()
+            && let Some((_, header)) = self.headers.iter().find(|(index, _)| *index == answer.index)
+        {
+            stored.owe_nothing(header);
+        }
+        stored.definition = stored.definition.merged(&self.new);
+        stored.try_apply(self.event.clone(), store.name())?;
+        check_segment(&stored.definition.resolve(false)?, loaded, store)?;
+        stored.catch_up(loaded, loaded.header())?;
+        Ok(stored)
+    }
+}
+
+pub fn check_workers(catalog: &Catalog, name: &str, definition: &Definition) -> Result<(), Error> {
+    let stores = catalog.routes.route(name).iter().map(|index| catalog.routes.store(index));
+    definition.check_workers(catalog.node, stores.map(Store::stripe))
+}
+
+/// Returns whether it wrote anything.
+pub async fn change(
+    catalog: &Catalog,
+    name: &str,
+    edit: impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
+) -> Result<bool, Error> {
+    let declared = catalog.declared.load_full();
+    for _ in 0..ATTEMPTS {
+        let found = survey(catalog, name).await?;
+        let old_floor = found.definition.as_ref().map_or(1, |old| old.floor);
+        let at = catalog.change_context(name, &declared.keys);
+        let (raised, event, mut new) = match edit(&found, at)? {
+            Edit::Nothing => return Ok(false),
+            Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
+            Edit::Raise(new) => (true, Event::Define, new),
+            Edit::Advance(new) => (true, Event::Advance(new.floor), new),
+        };
+        new.version += 1;
+        let headers = found.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
+        let change = Change { new, event, creates: found.definition.is_none(), headers };
+        let _creating = found.live().is_none().then(|| catalog.being_created.hold());
+        check_writable(catalog, name, &found, &change).await?;
+        if (!change.creates || claim(catalog, &found, &change.new).await?)
+            && write(catalog, &found.routed[0], &change).await?
+        {
+            for answer in &found.routed[1..] {
+                write(catalog, answer, &change).await?;
+            }
+            for answer in found.routed.iter().skip(if raised { 0 } else { 1 }) {
+                bring_store_up(catalog, name, answer.index, &change).await?;
+            }
+            return Ok(true);
+        }
+    }
+    Err(busy(catalog.routes.first_store(name)))
+}
+
+async fn check_writable(
+    catalog: &Catalog,
+    name: &str,
+    found: &Survey,
+    change: &Change,
+) -> Result<(), Error> {
+    if found.live().is_none_or(|old| old.settings != change.new.settings) {
+        check_workers(catalog, name, &change.new)?;
+    }
+    // Any store might know the name, and then it would start again at 1.
+    let elsewhere = found.unreachable_elsewhere.as_ref().filter(|_| change.creates);
+    if let Some(error) = found.unreachable.as_ref().or(elsewhere) {
+        return Err(error.clone());
+    }
+    if found.live().is_none()
+        && catalog.tags.live_count() + catalog.being_created.get() > catalog.max_tags
+    {
+        let most = catalog.max_tags;
+        return Err(Error::TooManyTags { most });
+    }
+    for answer in &found.routed {
+        let store = catalog.routes.store(answer.index);
+        catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
+        change.applied(answer, store)?;
+        if let Some(feature) = change.new.settings.needs().next() {
+            let required = store.require_format_2(feature).await;
+            required.map_err(|error| store_error(store, &error))?;
+        }
+    }
+    Ok(())
+}
+
+/// `false` if another writer came first.
+async fn write(catalog: &Catalog, answer: &StoreAnswer, change: &Change) -> Result<bool, Error> {
+    let (store, asked) = (catalog.routes.store(answer.index), catalog.next_reading());
+    let stored = change.applied(answer, store)?;
+    if answer.stored != stored
+        && !store
+            .define(&answer.loaded, &stored.encode())
+            .await
+            .map_err(|error| store_error(store, &error))?
+    {
+        return Ok(false);
+    }
+    catalog.learn(&answer.loaded.tag, answer.index, asked, &stored).map(|_| true)
+}
+
+/// Brings one store up to the change, and its segment mark up to the floor, for Leaf to see too.
+async fn bring_store_up(
+    catalog: &Catalog,
+    name: &str,
+    index: usize,
+    change: &Change,
+) -> Result<(), Error> {
+    let (store, new) = (catalog.routes.store(index), &change.new);
+    let failed = |error| store_error(store, &error);
+    let counts = new.resolve(false)?.kind() == TagKind::Segment;
+    for _ in 0..ATTEMPTS {
+        let answer = StoreAnswer::new(index, store.load(name).await.map_err(failed)?)?;
+        let (stored, loaded) = (&answer.stored, &answer.loaded);
+        if stored.definition.version < new.version || stored.definition.floor < new.floor {
+            write(catalog, &answer, change).await?;
+        } else if !counts
+            || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
+            || raise_mark(store, loaded, Slot::Segment, new.floor).await.map_err(failed)?
+        {
+            return Ok(());
+        }
+    }
+    Err(busy(store))
+}
+
+/// The highest ID that any node may have issued, if `new` lowers a segment tag's `max` below it.
+pub fn issued_above_max(
+    catalog: &Catalog,
+    name: &str,
+    found: &Survey,
+    new: &Definition,
+) -> Option<u64> {
+    let (tag, max) = (catalog.tags.get(name.as_bytes())?, new.resolve(false).ok()?.max_id());
+    let state = tag.state();
+    let WithSettings::Segment(generator, old) = tag.generator.with(&state.settings) else {
+        return None;
+    };
+    // All below a mark may have been issued, but for what this node holds right at its end.
+    let own = generator.unissued_tail();
+    let marks = found.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment));
+    let issued_below =
+        marks.map(|mark| own.as_ref().filter(|own| own.end == mark).map_or(mark, |own| own.start));
+    issued_below.max()?.checked_sub(1).filter(|highest| max < old.max && max < *highest)
+}

@@ -1,0 +1,96 @@
+//! Keeps nodes with different config files from serving one name out of two stores.
+//!
+//! That a name is missing from the stores of a node's file doesn't make it new: the file may lack a
+//! store. So a tag *claims* its name in every other store of the file, before it is created. A node
+//! that meets a claim by a store that it lacks refuses the tag.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::errors::{busy, log_error, store_error};
+use super::known::Catalog;
+use super::survey::{StoreAnswer, Survey, survey};
+use super::traces::claimants;
+use crate::engine::definition::{Definition, Event, Stage, StoredTag};
+use crate::engine::error::Error;
+use crate::engine::store::ATTEMPTS;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const AT_ONCE: usize = 4;
+
+/// Claims the name in each other store that answered. `false` if another writer came first.
+///
+/// A claim is written even if it is there already. That fails the swap of any node that is about
+/// to create the tag in that store.
+pub async fn claim(catalog: &Catalog, found: &Survey, tag: &Definition) -> Result<bool, Error> {
+    for StoreAnswer { index, loaded, stored, .. } in &found.others {
+        let (routes, store) = (&catalog.routes, catalog.routes.store(*index));
+        let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
+        let by = claimants(old, &routes.ids(routes.route(&loaded.tag)));
+        // Nodes of format 1 take a claim for a tag that has moved, and read its settings.
+        let mut claim = stored.clone();
+        claim.definition = Definition { settings: tag.settings.clone(), ..Definition::default() };
+        if claim.apply(Event::Claim(by)) {
+            let asked = catalog.next_reading();
+            let written = store.define(loaded, &claim.encode()).await;
+            if !written.map_err(|error| store_error(store, &error))? {
+                return Ok(false);
+            }
+            catalog.learn(&loaded.tag, *index, asked, &claim)?;
+        }
+    }
+    Ok(true)
+}
+
+/// Claims the names of tags that were made without a claim, or before a store joined the file.
+pub async fn keep_claiming(catalog: Arc<Catalog>) {
+    let catalog = &*catalog;
+    let stores_up = || catalog.routes.stores().map(|s| s.fault().is_none()).collect::<Vec<_>>();
+    let mut were_up = stores_up();
+    loop {
+        claim_pending(catalog).await;
+        tokio::time::sleep(LOOK_EVERY).await;
+        let are_up = stores_up();
+        if std::mem::replace(&mut were_up, are_up.clone())
+            .iter()
+            .zip(&are_up)
+            .any(|(was, is)| is > was)
+        {
+            for tag in catalog.tags.all() {
+                log_error(&tag.name, catalog.review_traces(&tag.name));
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+    }
+}
+
+pub async fn claim_pending(catalog: &Catalog) {
+    let claim = |name: String| async move {
+        let result = claim_late(catalog, &name).await;
+        if !result.as_ref().is_err_and(|error| error.is_passing()) {
+            catalog.note_claimed(&name);
+        }
+        log_error(&name, result);
+        tokio::task::coop::consume_budget().await;
+    };
+    stream::iter(catalog.unclaimed()).for_each_concurrent(AT_ONCE, claim).await;
+}
+
+async fn claim_late(catalog: &Catalog, name: &str) -> Result<(), Error> {
+    for _ in 0..ATTEMPTS {
+        if !catalog.lacks_claim(name) {
+            return Ok(());
+        }
+        let found = survey(catalog, name).await?;
+        let mut stored = found.routed.iter().map(|answer| &answer.stored);
+        let Some(StoredTag { definition, .. }) = stored.find(|tag| tag.stage().is_open()) else {
+            return found.unreachable.map_or(Ok(()), Err);
+        };
+        if claim(catalog, &found, definition).await? {
+            return found.unreachable_elsewhere.map_or(Ok(()), Err);
+        }
+    }
+    Err(busy(catalog.routes.first_store(name)))
+}

@@ -1,0 +1,102 @@
+//! Compares what a store holds of a tag with what this node knows that it has held. Where the store
+//! went backwards and no skip covers the loss, the tag must halt. There is no I/O here.
+
+use super::errors::store_error;
+use super::routes::Routes;
+use crate::engine::definition::{
+    Event, Halt, Stage, StoreId, StoredTag, TagSettings, moves_at_failover,
+};
+use crate::engine::error::{Error, HaltCause};
+use crate::engine::store::{self, LoadedTag, Loss, Store};
+use crate::engine::tag::{StoreHistory, Tag};
+
+/// What the store should hold: the latest definition, past the store's skips, and halted if
+/// the store has lost something that they don't cover.
+pub fn correction(
+    tag: &Tag,
+    stored: &StoredTag,
+    loaded: &LoadedTag,
+    history: StoreHistory,
+    store: &Store,
+) -> Result<StoredTag, Error> {
+    // Giving IDs back lowers a mark, and that would look like a rewind.
+    if tag.is_closing() {
+        return Err(Error::Closing);
+    }
+    let (state, header, mut corrected) = (tag.state(), loaded.header(), stored.clone());
+    // A claim by other stripes is from before this store joined the tag's route.
+    let is_rival = |other: &StoreId| other.rivals(&StoreId::of(header));
+    if stored.stage().is_claim() && !stored.stage().elsewhere().iter().any(is_rival) {
+        corrected.try_apply(Event::Unclaim, store.name())?;
+    }
+    let absent = *corrected.stage() == Stage::Absent;
+    if absent && history.version == 0 && state.definition.migrated {
+        return Err(Error::NotMigrated { store: store.name().into() });
+    }
+    let (found, skips_taken) = (corrected.definition.clone(), corrected.skipped);
+    corrected.definition = found.merged(&state.definition);
+    // A floor that is written again must not take a skip twice: the next failover's skip is
+    // counted from where the tag should be, and would land among its IDs.
+    corrected.skipped = corrected.skipped.with_failovers_of(history.skipped);
+    if !corrected.apply(Event::Define) {
+        return Ok(stored.clone());
+    }
+    corrected.catch_up(loaded, header)?;
+
+    let generator = tag.generator.with(&state.settings);
+    let lost_end = history.reserved.and_then(|reserved| {
+        let lost = loaded.mark(reserved.slot).unwrap_or(0) < reserved.end
+            || reserved.loss(store) == Some(Loss::Rewound);
+        Some(generator.floor_at(reserved.end))
+            .filter(|end| lost && corrected.definition.floor < *end)
+    });
+    // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
+    let skipped = header.skips.failovers > history.failovers
+        && moves_at_failover(&state.settings, state.definition.floor, header)
+        && (skips_taken != header.skips || found.floor >= state.definition.floor);
+    let lost_change = found.version < history.version && !skipped;
+    let forgotten = absent && history.version == 0 && header.forgot_until_ms.is_some();
+    // Only a first sighting or a higher mark is written, or the clock would make it churn.
+    let is_news = match corrected.stage().halt() {
+        None => lost_end.is_some() || lost_change || forgotten,
+        Some(halt) => lost_end > Some(halt.below),
+    };
+    if is_news {
+        // How far other nodes got is unknown, except that no window ends past the slack.
+        let reserved = history.reserved.map_or(0, |reserved| generator.floor_at(reserved.end));
+        let windows = state.settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
+        let below = reserved.max(windows).max(state.definition.floor);
+        corrected
+            .try_apply(Event::Halt(Halt { below, cause: HaltCause::Rewound }), store.name())?;
+    }
+    Ok(corrected)
+}
+
+/// Drops the reserve if another node may hold the same IDs: a store has lost the reservation,
+/// or has halted the tag. Returns whether it did.
+pub fn drop_unsafe_reserve(routes: &Routes, tag: &Tag) -> bool {
+    let is_unsafe = |history: &StoreHistory| {
+        let store = routes.store(history.store);
+        history.holds_ids
+            && (history.halted || history.reserved.is_some_and(|last| last.loss(store).is_some()))
+    };
+    let is_unsafe = tag.supply.lock().histories().iter().any(is_unsafe);
+    if is_unsafe {
+        tag.drop_reserve();
+    }
+    is_unsafe
+}
+
+/// Refuses a segment tag whose mark the store can't keep.
+pub fn check_segment(
+    settings: &TagSettings,
+    loaded: &LoadedTag,
+    store: &Store,
+) -> Result<(), Error> {
+    match &loaded.record.no_segment {
+        Some(cause) if settings.snowflake().is_none() => {
+            Err(store_error(store, &store::Error::Rejected(cause.clone())))
+        }
+        _ => Ok(()),
+    }
+}

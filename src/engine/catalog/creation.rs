@@ -1,0 +1,61 @@
+//! Works out the definition of a new tag, and above all where it starts: above every ID that a tag of
+//! this name may have issued before, even if the stores have forgotten it. There is no I/O here.
+
+use super::change::Edit;
+use super::survey::Survey;
+use crate::engine::definition::{
+    ChangeContext, Definition, GivenSettings, Stage, TagKind, first_floor, first_floor_beside,
+};
+use crate::engine::error::{Error, Forgotten};
+use crate::engine::store::Marks;
+use crate::engine::stripe::Stripe;
+
+/// Where a new tag is asked to begin.
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    pub floor: u64,
+    /// An admin has named it, and so answers for anything that the store has forgotten.
+    pub vouched: bool,
+}
+
+pub fn new_definition(
+    found: &Survey,
+    given: &GivenSettings,
+    start: Start,
+    at: ChangeContext<'_>,
+) -> Result<Edit, Error> {
+    let mark = found.segment_mark();
+    let floor = start.floor.max(mark.unwrap_or(0));
+    let mut new = Definition::create(given, found.definition.as_ref(), floor, at)?;
+    if found.definition.is_some() {
+        return Ok(Edit::Write(new));
+    }
+    let settings = new.resolve(at.shared)?;
+    let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
+    if is_orphan && !start.vouched {
+        return Err(Error::MayBeForgotten(Forgotten::StoreLost));
+    }
+    if mark.is_some() && !is_orphan {
+        let striped =
+            found.routed.iter().any(|answer| answer.loaded.header().stripe != Stripe::WHOLE);
+        if striped || settings.kind() != TagKind::Segment {
+            return Err(Error::LeafRow);
+        }
+        return Ok(Edit::Write(new));
+    }
+    if is_orphan {
+        // No start can name the windows that the lost store's nodes may still hold.
+        let answers = found.routed.iter().chain(&found.others);
+        let skipped_to = answers.filter_map(|answer| answer.loaded.header().forgot_until_ms);
+        let from_ms = skipped_to.fold(at.now_ms, u64::max);
+        new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
+    }
+    // The stores' skips add up, so that one more in any of them moves the floor.
+    for answer in found.others.iter().filter(|_| !start.vouched) {
+        new.floor = new.floor.max(first_floor_beside(&settings, new.floor, answer.loaded.header()));
+    }
+    for header in found.homes() {
+        new.floor = new.floor.max(first_floor(&settings, new.floor, start.vouched, header)?);
+    }
+    Ok(Edit::Write(new))
+}

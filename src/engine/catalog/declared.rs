@@ -1,0 +1,100 @@
+//! Checks the declared tags against what the stores hold, and writes their settings there.
+
+use tracing::{error, warn};
+
+use super::change::{Edit, change, check_workers, issued_above_max};
+use super::creation::{Start, new_definition};
+use super::known::Catalog;
+use super::settings::DeclaredTags;
+use super::survey::{StoreAnswer, Survey};
+use crate::engine::definition::{ChangeContext, Definition, floor_after_change};
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::store::{self, Slot};
+
+/// Why a node can't start, or can't take new declarations.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("the store at {location} is refused: {cause}")]
+    Store { location: String, cause: store::Error },
+    #[error("tag '{name}': {cause}")]
+    Tag { name: String, cause: Error },
+}
+
+/// Whether the file's tags and keys agree with what is known of the stores.
+pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), StartError> {
+    for (name, file) in &declared.tags {
+        let at = catalog.change_context(name, &declared.keys);
+        let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
+        let new = match &known {
+            // Settling the tag reports a `max` that is too low, and goes on without it.
+            Some(old) if !old.dropped && old.floor_above_max(file).is_some() => {
+                old.altered(&file.without_max(), at)
+            }
+            Some(old) if !old.dropped => old.altered(file, at),
+            dropped => Definition::draft(file, dropped.as_ref(), 0, at),
+        };
+        new.and_then(|new| check_workers(catalog, name, &new))
+            .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
+    }
+    for tag in catalog.tags.live() {
+        match tag.state().definition.key(&declared.keys) {
+            Err(changed) if changed.kind() == ErrorKind::Unsafe => {
+                return Err(StartError::Tag { name: tag.name.to_string(), cause: changed });
+            }
+            Err(missing) => {
+                warn!(tag = &*tag.name, "the tag gives IDs but no tokens: {}", missing)
+            }
+            Ok(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Writes the config file's settings for one tag to the store.
+pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> {
+    if let Some(file) = catalog.declared.load_full().tags.get(name) {
+        let edit = |found: &Survey, at: ChangeContext<'_>| {
+            let Some(old) = found.live() else {
+                // This error answers draws, which have done nothing invalid.
+                Definition::draft(file, found.definition.as_ref(), 0, at)?
+                    .check_lifetime(at.now_ms, Error::NotBegun)?;
+                let edit = new_definition(found, file, Start::default(), at)?;
+                return past_lost_change(found, edit, at);
+            };
+            let asked = Definition { settings: old.settings.with(file), ..old.clone() };
+            let too_low =
+                issued_above_max(catalog, name, found, &asked).or(old.floor_above_max(file));
+            let new = match too_low {
+                None => old.altered(file, at)?,
+                // An old file must not end the tag for every node.
+                Some(highest) => {
+                    error!(
+                        tag = name,
+                        "{}'s max is ignored: IDs up to {highest} may have been issued",
+                        catalog.declared.load().origin
+                    );
+                    old.altered(&file.without_max(), at)?
+                }
+            };
+            let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
+            past_lost_change(found, edit, at)
+        };
+        change(catalog, name, edit).await?;
+    }
+    catalog.note_written(name)
+}
+
+/// Nodes make the config file's changes by themselves, and so again after a store has lost one.
+fn past_lost_change(found: &Survey, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Error> {
+    if let (Some(old), Edit::Write(new)) = (&found.definition, &mut edit) {
+        let start =
+            |answer: &StoreAnswer| answer.stored.skip_start(answer.loaded.mark(Slot::Segment));
+        let position = found.routed.iter().map(start).fold(old.floor, u64::max);
+        let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
+        let add_skips = |floor: u64, answer: &StoreAnswer| {
+            floor.max(floor_after_change(&before, &after, position, floor, &answer.loaded))
+        };
+        new.floor = new.floor.max(found.routed.iter().fold(0, add_skips));
+    }
+    Ok(edit)
+}

@@ -1,0 +1,29 @@
+//! Turns a store's failures into a tag's errors, and logs the errors that no request is waiting for.
+
+use tracing::error;
+
+use crate::engine::error::Error;
+use crate::engine::store::{self, Store};
+
+/// What a client is told when a store fails it.
+pub fn store_error(store: &Store, error: &store::Error) -> Error {
+    let name = store.name().into();
+    match error {
+        store::Error::Down(_) => Error::StoreDown { store: name },
+        error => Error::StoreRefused { store: name, cause: error.to_string() },
+    }
+}
+
+/// What a client is told after [`store::ATTEMPTS`] lost swaps.
+pub fn busy(store: &Store) -> Error {
+    Error::StoreBusy { store: store.name().into() }
+}
+
+pub fn log_error(tag: &str, result: Result<(), Error>) {
+    match result {
+        Err(error) if !error.is_passing() => {
+            error!(tag, "the tag is refused: {error}")
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,44 @@
+//! Judges what a store holds of a tag before anything is reserved there. Where the store went
+//! backwards and no skip covers the loss, the tag is halted and its reserve is dropped.
+
+use tracing::error;
+
+use super::correction::{check_segment, correction, drop_unsafe_reserve};
+use super::errors::store_error;
+use super::known::Catalog;
+use crate::engine::definition::{Stage, StoredTag};
+use crate::engine::error::Error;
+use crate::engine::store::LoadedTag;
+use crate::engine::tag::Tag;
+
+/// Reads the tag from one store, and refuses it unless it is safe to reserve there. `None` if
+/// the store needed a correction, and must be read again.
+pub async fn inspect(
+    catalog: &Catalog,
+    tag: &Tag,
+    index: usize,
+) -> Result<Option<LoadedTag>, Error> {
+    let store = catalog.routes.store(index);
+    let failed = |error| store_error(store, &error);
+    // Taken before the read, so that only a store that went backwards can be behind it.
+    let (history, asked) = (*tag.supply.lock().history(index), catalog.next_reading());
+    let loaded = store.load(&tag.name).await.map_err(failed)?;
+    drop_unsafe_reserve(&catalog.routes, tag);
+    let stored = StoredTag::of(&loaded.record)?;
+    catalog.learn(&tag.name, index, asked, &stored)?;
+    check_segment(&tag.state().settings, &loaded, store)?;
+    let corrected = correction(tag, &stored, &loaded, history, store)?;
+    if corrected.stage().halt() != stored.stage().halt() {
+        tag.drop_reserve();
+        error!(tag = &*tag.name, "{}", corrected.stage().error(store.name()));
+    }
+    // A skip that doesn't move the tag is not worth a write.
+    if corrected.differs_beyond_skips(&stored) {
+        store.define(&loaded, &corrected.encode()).await.map_err(failed)?;
+        return Ok(None);
+    }
+    if *stored.stage() != Stage::Live {
+        return Err(stored.stage().error(store.name()));
+    }
+    tag.state().check_open().map(|()| Some(loaded))
+}

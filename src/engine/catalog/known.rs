@@ -1,0 +1,373 @@
+//! What this node knows of every name, put together from the stores' answers. There is no I/O here.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tracing::error;
+
+use super::correction::drop_unsafe_reserve;
+use super::errors::log_error;
+use super::routes::Routes;
+use super::settings::{DeclaredTags, EngineSettings};
+use super::traces::{Trace, Traces};
+use crate::common::counter::Counter;
+use crate::engine::clock::Clock;
+use crate::engine::definition::{ChangeContext, Definition, Keys, Stage, StoredTag, WorkerPin};
+use crate::engine::directory::Directory;
+use crate::engine::error::Error;
+use crate::engine::tag::{RefillQueue, Tag, TagState};
+
+/// Dropped tags are swept from memory after this many drops, or with many tags, after one drop for
+/// each [`LIVE_PER_DROP`] of them, since a sweep visits them all.
+const DROPS_PER_SWEEP: u64 = 1024;
+const LIVE_PER_DROP: u64 = 32;
+
+/// How many states are kept for other tags to share.
+const COMMON_STATES: usize = 16;
+
+/// The definitions that this node has learnt, and what it needs to judge them.
+pub struct Catalog {
+    pub tags: Directory,
+    pub routes: Routes,
+    pub clock: Arc<dyn Clock>,
+    pub refills: Arc<RefillQueue<Tag>>,
+    pub declared: ArcSwap<DeclaredTags>,
+    pub(super) node: WorkerPin,
+    pub(super) max_tags: u64,
+    /// How many tags are on their way to a store. They count against `max_tags` already.
+    pub(super) being_created: Counter,
+    readings: Counter,
+    /// Held while a tag is added, or any tag's state is replaced.
+    notes: Mutex<Notes>,
+}
+
+/// What is known of names besides their definitions.
+#[derive(Default)]
+struct Notes {
+    /// What stores outside a tag's route hold of its name. It is empty with one store, unless other
+    /// nodes have more.
+    traces: BTreeMap<String, Traces>,
+    /// Tags that may have yet to claim their names in some store.
+    unclaimed: BTreeSet<String>,
+    /// Declared tags whose settings have not been written to the stores yet.
+    unwritten: BTreeSet<String>,
+    drops_since_sweep: u64,
+    /// Recent states for other tags to share, each with whether its store is shared. Where tags
+    /// are many, most have the same definition, and so need only one state between them.
+    common: VecDeque<(bool, Arc<TagState>)>,
+}
+
+impl Catalog {
+    /// Makes a catalog that knows no tag yet.
+    pub fn new(
+        routes: Routes,
+        settings: EngineSettings,
+        clock: Arc<dyn Clock>,
+        refills: Arc<RefillQueue<Tag>>,
+    ) -> Self {
+        let EngineSettings { declared, node, max_tags } = settings;
+        let unwritten = declared.tags.keys().cloned().collect();
+        Self {
+            tags: Directory::new(),
+            routes,
+            clock,
+            refills,
+            declared: ArcSwap::from_pointee(declared),
+            node,
+            max_tags,
+            being_created: Counter::default(),
+            readings: Counter::default(),
+            notes: Notes { unwritten, ..Notes::default() }.into(),
+        }
+    }
+
+    pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
+        let shared = self.routes.is_shared(self.routes.route(name));
+        ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
+    }
+
+    /// Numbers a read of a store, before it begins.
+    pub fn next_reading(&self) -> u64 {
+        self.readings.add(1)
+    }
+
+    /// Takes in what a store was seen to hold. Readings may arrive in any order. Returns the tag if
+    /// the store has it; even a dropped one stays in the catalog while that is kept.
+    pub fn learn(
+        &self,
+        name: &str,
+        index: usize,
+        asked: u64,
+        stored: &StoredTag,
+    ) -> Result<Option<Arc<Tag>>, Error> {
+        let (routed, stage) = (self.routes.route(name).contains(index), stored.stage());
+        self.note_trace(name, index, asked, Trace::of(stage, routed))?;
+        if !routed || stage.is_claim() || *stage == Stage::Absent {
+            return Ok(None);
+        }
+        let mut notes = self.notes.lock();
+        let tag = match self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
+            None => self.install(&mut notes, name, stored.definition.clone())?,
+            Some((state, tag)) if state.definition == stored.definition => tag,
+            Some((state, tag)) if state.definition.agrees_with(&stored.definition) => {
+                let merged = state.definition.merged(&stored.definition);
+                if merged != state.definition {
+                    self.install(&mut notes, name, merged)?;
+                    replace_discarded_reserve(&tag, state.definition.floor);
+                }
+                tag
+            }
+            Some(_) => {
+                let store = self.routes.store(index).name();
+                return Err(Error::StoresDisagree { store: store.into() });
+            }
+        };
+        if stage.is_open() && self.lacks_claim_in(&notes, name) {
+            notes.unclaimed.insert(name.into());
+        }
+        let (mut supply, halted) = (tag.supply.lock(), stage.halt().is_some());
+        let history = supply.history(index);
+        if stored.definition.version >= history.version {
+            let known =
+                if stored.definition.version == history.version { history.failovers } else { 0 };
+            history.failovers = known.max(stored.skipped.failovers);
+            history.version = stored.definition.version;
+            history.skipped = history.skipped.with_failovers_of(stored.skipped);
+        }
+        let was_halted = std::mem::replace(&mut history.halted, halted);
+        drop(supply);
+        if halted {
+            drop_unsafe_reserve(&self.routes, &tag);
+        } else if was_halted {
+            tag.forget_fault();
+        }
+        Ok(Some(tag))
+    }
+
+    pub fn note_trace(
+        &self,
+        name: &str,
+        index: usize,
+        asked: u64,
+        trace: Trace,
+    ) -> Result<(), Error> {
+        let mut notes = self.notes.lock();
+        if trace == Trace::Nothing && !notes.traces.contains_key(name) {
+            return Ok(());
+        }
+        let is_stray = trace == Trace::Stray;
+        if !notes.traces.entry(name.into()).or_default().note(index, asked, trace) {
+            return Ok(());
+        }
+        if is_stray {
+            let store = self.routes.store(index).name();
+            error!(
+                tag = name,
+                store, "a store outside the tag's route holds it; run `nextid migrate`"
+            );
+        }
+        drop(notes);
+        self.review_traces(name)
+    }
+
+    /// Works out again whether other stores keep this node from serving the tag, or lack its claim.
+    pub fn review_traces(&self, name: &str) -> Result<(), Error> {
+        let mut notes = self.notes.lock();
+        let Some(state) = self.tags.get(name.as_bytes()).map(|tag| tag.state()) else {
+            return Ok(());
+        };
+        if self.obstacle_in(&notes, name, Some(&state.definition)).as_ref()
+            != state.obstacle.as_deref()
+        {
+            self.install(&mut notes, name, state.definition.clone())?;
+        }
+        if self.lacks_claim_in(&notes, name) {
+            notes.unclaimed.insert(name.into());
+        }
+        Ok(())
+    }
+
+    /// What another store holds that keeps this node from serving or creating the tag.
+    pub fn obstacle(&self, name: &str) -> Option<Error> {
+        let notes = self.notes.lock();
+        let state = self.tags.get(name.as_bytes()).map(|tag| tag.state());
+        self.obstacle_in(&notes, name, state.as_ref().map(|state| &state.definition))
+    }
+
+    pub fn lacks_claim(&self, name: &str) -> bool {
+        self.lacks_claim_in(&self.notes.lock(), name)
+    }
+
+    pub fn unclaimed(&self) -> Vec<String> {
+        self.notes.lock().unclaimed.iter().cloned().collect()
+    }
+
+    pub fn note_claimed(&self, name: &str) {
+        self.notes.lock().unclaimed.remove(name);
+    }
+
+    pub fn is_unwritten(&self, name: &str) -> bool {
+        self.notes.lock().unwritten.contains(name)
+    }
+
+    pub fn note_written(&self, name: &str) -> Result<(), Error> {
+        self.notes.lock().unwritten.remove(name);
+        self.refresh(name)
+    }
+
+    /// Makes a tag's state anew, after something that goes into it has changed.
+    fn refresh(&self, name: &str) -> Result<(), Error> {
+        let mut notes = self.notes.lock();
+        let Some(tag) = self.tags.get(name.as_bytes()) else { return Ok(()) };
+        self.install(&mut notes, name, tag.state().definition.clone()).map(drop)
+    }
+
+    /// Replaces the declared tags and keys. Tags that are being served go on. A newly declared one
+    /// waits for its settings to be written, or first use would create it with the defaults.
+    pub fn declare(&self, declared: DeclaredTags) {
+        let mut notes = self.notes.lock();
+        let must_wait = |name: &&String| {
+            notes.unwritten.contains(*name) || self.tags.get(name.as_bytes()).is_none()
+        };
+        notes.unwritten = declared.tags.keys().filter(must_wait).cloned().collect();
+        drop(notes);
+        self.declared.store(declared.into());
+        for tag in self.tags.all() {
+            if tag.state().settings.token.is_some() || tag.state().unwritten {
+                log_error(&tag.name, self.refresh(&tag.name));
+            }
+        }
+    }
+
+    fn obstacle_in(&self, notes: &Notes, name: &str, tag: Option<&Definition>) -> Option<Error> {
+        notes.traces.get(name)?.obstacle(&self.routes, name, tag)
+    }
+
+    fn lacks_claim_in(&self, notes: &Notes, name: &str) -> bool {
+        notes.traces.get(name).unwrap_or(&Traces::default()).lack_claim(&self.routes, name)
+    }
+
+    /// Gives the tag a state with this definition, and adds the tag if it is new.
+    fn install(
+        &self,
+        notes: &mut Notes,
+        name: &str,
+        definition: Definition,
+    ) -> Result<Arc<Tag>, Error> {
+        let (state, known) =
+            (self.state_of(notes, name, definition)?, self.tags.get(name.as_bytes()));
+        let is_new_drop =
+            state.definition.dropped && known.as_ref().is_none_or(|tag| !tag.is_dropped());
+        let tag = match known {
+            Some(tag) => {
+                self.tags.set_state(&tag, state);
+                tag
+            }
+            None => {
+                let route = self.routes.route(name);
+                let tag = Arc::new(Tag::new(name, state, route, &self.clock, self.refills.clone()));
+                self.tags.insert(tag.clone());
+                tag
+            }
+        };
+        notes.drops_since_sweep += u64::from(is_new_drop);
+        if notes.drops_since_sweep >= DROPS_PER_SWEEP.max(self.tags.live_count() / LIVE_PER_DROP) {
+            self.sweep(notes);
+        }
+        Ok(tag)
+    }
+
+    /// Forgets, as a restart would, the tags that were dropped before the last sweep and that
+    /// nothing is at work on. The stores keep their marks. The latest drops stay, because this node
+    /// writes a drop again if a failover loses it. So does a tag whose IDs are ahead of the clock.
+    fn sweep(&self, notes: &mut Notes) {
+        notes.drops_since_sweep = 0;
+        self.tags.forget_dropped(|tag| {
+            let state = tag.state();
+            let stays = !tag.seen_dropped.swap(true, Relaxed)
+                || Arc::strong_count(tag) > 1
+                || state.obstacle.is_some()
+                || tag.generator.with(&state.settings).is_ahead();
+            if !stays {
+                notes.traces.remove(&*tag.name);
+                notes.unclaimed.remove(&*tag.name);
+            }
+            !stays
+        });
+    }
+
+    fn state_of(
+        &self,
+        notes: &mut Notes,
+        name: &str,
+        definition: Definition,
+    ) -> Result<Arc<TagState>, Error> {
+        let shared = self.routes.is_shared(self.routes.route(name));
+        let (unwritten, obstacle) =
+            (notes.unwritten.contains(name), self.obstacle_in(notes, name, Some(&definition)));
+        let is_common = !unwritten && obstacle.is_none();
+        let is_same = |(its, state): &&(bool, Arc<TagState>)| {
+            is_common && *its == shared && state.definition == definition
+        };
+        if let Some((_, state)) = notes.common.iter().find(is_same) {
+            return Ok(state.clone());
+        }
+        let mut state =
+            TagState::new(name, definition, shared, self.node, &self.declared.load().keys)?;
+        (state.unwritten, state.obstacle) = (unwritten, obstacle.map(Into::into));
+        let state = Arc::new(state);
+        // The tag's name goes into its tokens.
+        if is_common && state.settings.token.is_none() {
+            notes.common.truncate(COMMON_STATES - 1);
+            notes.common.push_front((shared, state.clone()));
+        }
+        Ok(state)
+    }
+}
+
+/// A higher floor discards the reserve. It is replaced at once, since an outage may come before the
+/// next request does.
+fn replace_discarded_reserve(tag: &Arc<Tag>, old_floor: u64) {
+    let in_use = tag.supply.lock().histories().iter().any(|history| history.reserved.is_some());
+    if in_use && tag.state().definition.floor > old_floor {
+        tag.request_refill();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use tokio::runtime::Handle;
+
+    use crate::engine::{DrawRequest, draw_ids};
+    use crate::simulation::Setup;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_draw_from_memory_passes_every_held_lock() {
+        let node = Setup::alone().start().await;
+        for (name, settings) in [("count", ""), ("time", "kind snowflake")] {
+            node.create(name, settings).await.unwrap();
+            let registry = &node.registry;
+            let draw = async || draw_ids(&registry.open(name).await?, DrawRequest::UpTo(1)).await;
+            let first = draw().await.unwrap().last().unwrap();
+            let (tag, runtime) =
+                (&registry.tags().get(name.as_bytes()).unwrap(), Handle::current());
+            let (sender, receiver) = mpsc::channel();
+            let second = std::thread::scope(|scope| {
+                let _held = (registry.catalog().notes.lock(), tag.supply.lock(), tag.usage.lock());
+                scope.spawn(|| {
+                    let _context = runtime.enter();
+                    sender.send(draw().now_or_never())
+                });
+                receiver.recv_timeout(Duration::from_secs(20)).expect("it waits for no lock")
+            });
+            assert!(second.expect("it waits for no task").unwrap().last().unwrap() > first);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Keeps this node's knowledge of the tags in step with the stores, and carries changes to them.
+//!
+//! [`Catalog`] holds what the node has learnt, and does no I/O. The functions around it read and
+//! write the stores, and pass every definition that they see to [`Catalog::learn`]:
+//!
+//! - `watcher` and `audit` follow each store in the background;
+//! - `inspect` checks one tag before a refill reserves for it;
+//! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
+//!   after `survey` has asked every store and `claims` has claimed the name.
+
+mod audit;
+mod change;
+mod claims;
+mod correction;
+mod creation;
+mod declared;
+mod edits;
+mod errors;
+mod inspect;
+mod known;
+mod lookup;
+mod marks;
+mod routes;
+mod settings;
+mod survey;
+mod traces;
+mod watcher;
+
+pub use claims::{claim_pending, keep_claiming};
+pub use correction::{check_segment, drop_unsafe_reserve};
+pub use declared::{StartError, check_declared, write_declared};
+pub use edits::{advance, alter, create, drop_tag, set, set_if_new};
+pub use errors::{busy, log_error, store_error};
+pub use inspect::inspect;
+pub use known::Catalog;
+pub use lookup::{STORE_WAIT, find, open, open_or_create};
+pub use marks::raise_mark;
+pub use routes::Routes;
+pub use settings::{DeclaredTags, EngineSettings};
+pub use watcher::Watcher;

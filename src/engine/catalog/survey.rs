@@ -1,0 +1,131 @@
+//! Asks every store what it holds of one name, before anything about the name is changed.
+
+use futures_util::future::join_all;
+
+use super::correction::correction;
+use super::errors::store_error;
+use super::known::Catalog;
+use super::traces::Trace;
+use crate::engine::definition::{Definition, Stage, StoredTag};
+use crate::engine::error::Error;
+use crate::engine::store::{Header, LoadedTag, Slot};
+
+/// All that the stores say of one name.
+#[derive(Default)]
+pub struct Survey {
+    /// The latest definition, dropped or not.
+    pub definition: Option<Definition>,
+    /// The stores of the route that answered. They are in the order of their stripes, which is the
+    /// same on every node.
+    pub routed: Vec<StoreAnswer>,
+    /// The other stores that answered.
+    pub others: Vec<StoreAnswer>,
+    /// Why a store of the route could not be read, and why any other could not.
+    pub unreachable: Option<Error>,
+    pub unreachable_elsewhere: Option<Error>,
+}
+
+/// What one store says.
+pub struct StoreAnswer {
+    pub index: usize,
+    pub loaded: LoadedTag,
+    pub stored: StoredTag,
+    /// What the store should hold, given all that this node knows of the tag.
+    pub corrected: Result<StoredTag, Error>,
+}
+
+impl StoreAnswer {
+    pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Error> {
+        let stored = StoredTag::of(&loaded.record)?;
+        Ok(Self { index, loaded, corrected: Ok(stored.clone()), stored })
+    }
+}
+
+impl Survey {
+    pub fn live(&self) -> Option<&Definition> {
+        self.definition.as_ref().filter(|definition| !definition.dropped)
+    }
+
+    pub fn existing(&self) -> Result<&Definition, Error> {
+        self.live().ok_or_else(|| {
+            if self.definition.is_some() { Error::Dropped } else { Error::NoSuchTag }
+        })
+    }
+
+    pub fn segment_mark(&self) -> Option<u64> {
+        self.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment)).max()
+    }
+
+    /// Whether a table of Leaf's has a row for the name, even one that can't be used.
+    pub fn has_row(&self) -> bool {
+        self.segment_mark().is_some()
+            || self.routed.iter().any(|answer| answer.loaded.record.no_segment.is_some())
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.routed.iter().chain(&self.others).map(|answer| answer.stored.stage())
+    }
+
+    /// The headers of the stores that would have the tag if they had forgotten nothing: those of
+    /// its route, and any that has claimed it.
+    pub fn homes(&self) -> impl Iterator<Item = &Header> {
+        let has_claimed = |header: &&Header| {
+            self.stages().flat_map(Stage::elsewhere).any(|store| store.id == header.id)
+        };
+        let others = self.others.iter().map(|answer| answer.loaded.header()).filter(has_claimed);
+        self.routed.iter().map(|answer| answer.loaded.header()).chain(others)
+    }
+}
+
+pub async fn survey(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
+    let (routes, route, mut found) =
+        (&catalog.routes, catalog.routes.route(name), Survey::default());
+    // Taken before the reads, so that only a store that went backwards can be behind it.
+    let mut tag = catalog.tags.get(name.as_bytes());
+    let known = tag.as_ref().map(|tag| tag.supply.lock().histories().to_vec());
+    let asked = catalog.next_reading();
+    let readings = join_all(routes.stores().map(|store| store.load(name))).await;
+    for (index, reading) in readings.into_iter().enumerate() {
+        let routed = route.contains(index);
+        match reading.map_err(|error| store_error(routes.store(index), &error)) {
+            Err(error) if routed => found.unreachable = Some(error),
+            Err(error) => found.unreachable_elsewhere = Some(error),
+            Ok(loaded) => {
+                let answer = StoreAnswer::new(index, loaded)?;
+                let is_bare = *answer.stored.stage() == Stage::Absent
+                    && !answer.loaded.record.marks.is_empty();
+                if is_bare && !routed {
+                    catalog.note_trace(name, index, asked, Trace::Stray)?;
+                } else {
+                    tag = catalog.learn(name, index, asked, &answer.stored)?.or(tag);
+                }
+                if routed { &mut found.routed } else { &mut found.others }.push(answer);
+            }
+        }
+    }
+    found.routed.sort_by_key(|answer| answer.loaded.header().stripe.to_bits());
+    if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())) {
+        found.definition = Some(tag.state().definition.clone());
+        for StoreAnswer { index, loaded, stored, corrected } in &mut found.routed {
+            let history = known.iter().flatten().find(|history| history.store == *index);
+            let history = history.copied().unwrap_or_default();
+            *corrected = correction(&tag, stored, loaded, history, routes.store(*index));
+        }
+    }
+    let has_left = |answer: &StoreAnswer| {
+        matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
+    };
+    let is_claimed = || found.stages().any(Stage::is_claim);
+    let obstacle = catalog.obstacle(name);
+    match (&found.definition, &found.unreachable, &found.unreachable_elsewhere, obstacle) {
+        // The claim may be that of the very store that is down.
+        (None, Some(down), ..) | (None, _, Some(down), _) if is_claimed() => Err(down.clone()),
+        (.., Some(obstacle)) => Err(obstacle),
+        (None, Some(down), ..) => Err(down.clone()),
+        // It has left that store, and has not arrived in its own.
+        (None, ..) if found.others.iter().any(has_left) => {
+            Err(Error::NotMigrated { store: catalog.routes.first_store(name).name().into() })
+        }
+        _ => Ok(found),
+    }
+}

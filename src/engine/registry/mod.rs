@@ -1,0 +1,220 @@
+//! The engine as its users see it: starting and closing, finding and changing tags, and reports.
+//!
+//! [`Registry`] wires the other modules together and hands each call to the one that does the job.
+//! None of them knows of it.
+
+mod warm_up;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::warn;
+use warm_up::WarmUp;
+
+use crate::common::pattern::Pattern;
+use crate::engine::catalog::{
+    self, Catalog, DeclaredTags, EngineSettings, Routes, StartError, Watcher, check_declared,
+    claim_pending, keep_claiming,
+};
+use crate::engine::clock::Clock;
+use crate::engine::definition::GivenSettings;
+use crate::engine::directory::Directory;
+use crate::engine::error::Error;
+use crate::engine::report::{StoreReport, TagReport, highest_mark, report_on, review_regularly};
+use crate::engine::store::{self, Store, StoreSettings};
+use crate::engine::supply::{Supply, last_value};
+use crate::engine::tag::{RefillQueue, Tag};
+
+/// A start waits this long for older tags to claim their names. With very many tags, the rest do so
+/// while the node serves.
+const CLAIMS_HOLD_START: Duration = Duration::from_secs(5);
+
+/// One node's tags and stores.
+pub struct Registry {
+    catalog: Arc<Catalog>,
+    supply: Supply,
+    warm_up: Arc<WarmUp>,
+}
+
+impl Registry {
+    /// Makes a registry on these stores, each with the patterns of the tags that it holds. It does no
+    /// I/O until [`Registry::start`].
+    pub fn new(
+        stores: Vec<(StoreSettings, Vec<Pattern>)>,
+        settings: EngineSettings,
+        clock: Arc<dyn Clock>,
+    ) -> store::Result<Arc<Self>> {
+        let open = |(store, tags)| Ok((Store::new(store, clock.clone())?, tags));
+        let routes = Routes::new(stores.into_iter().map(open).collect::<store::Result<_>>()?);
+        Ok(Self::with_routes(routes, settings, clock))
+    }
+
+    /// Like [`Registry::new`], on stores that the caller has made, as a simulation does.
+    pub fn with_routes(
+        routes: Routes,
+        settings: EngineSettings,
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
+        let (queue, requests) = RefillQueue::new();
+        let catalog = Arc::new(Catalog::new(routes, settings, clock, queue));
+        let (supply, warm_up) =
+            (Supply::new(catalog.clone(), requests), WarmUp::new(catalog.clone()));
+        Self { catalog, supply, warm_up }.into()
+    }
+
+    /// Opens the stores, reads their tags, and checks the declared tags against them. A shared store
+    /// that is down is no error. The node runs for as long as the returned tasks are kept.
+    pub async fn start(&self) -> Result<JoinSet<()>, StartError> {
+        let (catalog, count) = (&self.catalog, self.catalog.routes.stores().len());
+        let mut watchers: Vec<_> =
+            (0..count).map(|index| Watcher::new(catalog.clone(), index)).collect();
+        let polls = join_all(watchers.iter_mut().map(Watcher::poll)).await;
+        for (store, poll) in catalog.routes.stores().zip(polls) {
+            let location = store.settings.location.to_string();
+            match poll {
+                Err(error @ store::Error::Down(_)) if store.is_shared() => {
+                    warn!(store = store.name(), %location, "starting without the store: {error}");
+                }
+                poll => poll.map_err(|cause| StartError::Store { location, cause })?,
+            }
+        }
+        check_declared(catalog, &catalog.declared.load())?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(self.supply.run());
+        tasks.spawn(review_regularly(catalog.clone()));
+        for watcher in watchers {
+            tasks.spawn(watcher.drop_lost_reserves());
+            tasks.spawn(watcher.run());
+        }
+        if count > 1 {
+            let _ = timeout(CLAIMS_HOLD_START, claim_pending(catalog)).await;
+            tasks.spawn(keep_claiming(catalog.clone()));
+        }
+        let waiting =
+            self.warm_up.warm(catalog.declared.load().tags.keys().cloned().collect()).await;
+        if !self.warm_up.finish_warming(&waiting) {
+            tasks.spawn(self.warm_up.clone().keep_warming(waiting));
+        }
+        Ok(tasks)
+    }
+
+    /// Whether the node has warmed up, and so should be sent requests.
+    pub fn is_ready(&self) -> bool {
+        self.warm_up.is_ready()
+    }
+
+    /// Replaces the declared tags and keys. Nothing changes if this fails. Otherwise the returned
+    /// task writes the new settings to the stores.
+    pub fn reload(
+        &self,
+        declared: DeclaredTags,
+    ) -> Result<impl Future<Output = ()> + use<>, StartError> {
+        check_declared(&self.catalog, &declared)?;
+        let names = declared.tags.keys().cloned().collect();
+        self.catalog.declare(declared);
+        Ok(self.warm_up.clone().keep_warming(names))
+    }
+
+    /// Stops all tags, and gives back what they hold. Returns whether every store answered. If one did
+    /// not, or if this is cut short, what is left becomes a gap.
+    pub async fn close(&self) -> bool {
+        self.supply.close().await
+    }
+
+    /// The tags in this node's memory. [`Registry::find`] asks the stores too.
+    #[inline]
+    pub fn tags(&self) -> &Directory {
+        &self.catalog.tags
+    }
+
+    /// Finds a tag, in the stores if this node doesn't know it yet. It may be a dropped one.
+    pub async fn find(&self, name: &str) -> Result<Option<Arc<Tag>>, Error> {
+        catalog::find(&self.catalog, name).await
+    }
+
+    /// Finds a tag that must exist.
+    pub async fn open(&self, name: &str) -> Result<Arc<Tag>, Error> {
+        catalog::open(&self.catalog, name).await
+    }
+
+    /// Finds a tag for a draw, and creates it if `auto_create` allows. It may be a dropped one.
+    pub async fn open_or_create(&self, name: &str) -> Result<Arc<Tag>, Error> {
+        catalog::open_or_create(&self.catalog, name).await
+    }
+
+    /// Creates a tag, unless it exists with these very settings.
+    pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
+        catalog::create(&self.catalog, name, given).await
+    }
+
+    /// Changes some of a tag's settings.
+    pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
+        catalog::alter(&self.catalog, name, changes).await
+    }
+
+    /// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
+    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
+        catalog::advance(&self.catalog, name, id).await
+    }
+
+    /// Drops a tag. Its marks and fixed settings stay in the stores.
+    pub async fn drop_tag(&self, name: &str) -> Result<(), Error> {
+        catalog::drop_tag(&self.catalog, name).await
+    }
+
+    /// Creates or raises a tag, so that its next ID is above `value`. It lifts no halt.
+    pub async fn set(&self, name: &str, value: u64) -> Result<(), Error> {
+        // In a store that may have forgotten tags, this is how a declared one comes back. So only an
+        // outage is a reason to stop here.
+        let known = self
+            .find(name)
+            .await
+            .or_else(|error| if error.is_passing() { Err(error) } else { Ok(None) });
+        if let Some(tag) = known?.filter(|tag| !tag.is_dropped()) {
+            let last = last_value(&tag).await?;
+            if (value as i64) < last {
+                return Err(Error::WouldLower { last });
+            }
+        }
+        catalog::set(&self.catalog, name, value).await
+    }
+
+    /// Creates a tag whose next ID is above `value`, unless it exists. Returns whether it did.
+    pub async fn set_if_new(&self, name: &str, value: u64) -> Result<bool, Error> {
+        catalog::set_if_new(&self.catalog, name, value).await
+    }
+
+    /// Whether the tag is one of the declared ones.
+    pub fn is_declared(&self, name: &str) -> bool {
+        self.catalog.declared.load().tags.contains_key(name)
+    }
+
+    /// How a tag is doing on this node.
+    pub fn report(&self, tag: &Tag) -> TagReport {
+        report_on(&self.catalog, tag)
+    }
+
+    /// Reads the tag's highest mark from its stores: the segment's, or that of a worker number.
+    pub async fn highest_mark(&self, tag: &Tag, worker: Option<u32>) -> Option<u64> {
+        highest_mark(&self.catalog, tag, worker).await
+    }
+
+    /// The names of the stores that hold the tag.
+    pub fn store_names(&self, tag: &Tag) -> Vec<&str> {
+        tag.route.iter().map(|index| self.catalog.routes.store(index).name()).collect()
+    }
+
+    /// How each store is doing.
+    pub fn store_reports(&self) -> Vec<StoreReport> {
+        self.catalog.routes.stores().map(StoreReport::of).collect()
+    }
+
+    /// For tests that reach behind the front door.
+    #[cfg(test)]
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+}

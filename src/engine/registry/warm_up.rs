@@ -1,0 +1,83 @@
+//! Writes the declared tags to the stores and fills their reserves, and so decides when a node is ready.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+
+use crate::engine::catalog::{Catalog, log_error, open, write_declared};
+use crate::engine::supply::wait_for_reserve;
+
+/// Tags that are worked on together, so that they share commits.
+const AT_ONCE: usize = 512;
+const WARM_RETRY: Duration = Duration::from_millis(200);
+
+/// Makes the declared tags ready to serve.
+pub struct WarmUp {
+    catalog: Arc<Catalog>,
+    ready: AtomicBool,
+}
+
+impl WarmUp {
+    /// The node is not ready at first.
+    pub fn new(catalog: Arc<Catalog>) -> Arc<Self> {
+        Self { catalog, ready: false.into() }.into()
+    }
+
+    /// Whether a store has been reached, and each declared tag has had IDs in reserve or waits for
+    /// another store that is down. A later outage doesn't change this: the node is then as useful as
+    /// any other.
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(SeqCst)
+    }
+
+    pub async fn keep_warming(self: Arc<Self>, mut waiting: Vec<String>) {
+        loop {
+            waiting = self.warm(waiting).await;
+            if self.finish_warming(&waiting) {
+                return;
+            }
+            sleep(WARM_RETRY).await;
+        }
+    }
+
+    /// Makes the node ready if it is of use, and returns whether nothing more is awaited.
+    pub fn finish_warming(&self, waiting: &[String]) -> bool {
+        let routes = &self.catalog.routes;
+        let is_up = |index| routes.store(index).fault().is_none();
+        // A new tag needs every store, and an old one those of its route.
+        let waits_for_outage = |name: &String| match self.catalog.tags.get(name.as_bytes()) {
+            Some(tag) => !tag.route.iter().all(is_up),
+            None => !(0..routes.stores().len()).all(is_up),
+        };
+        let serves_some = || self.catalog.tags.live().any(|tag| tag.route.iter().any(is_up));
+        let done = waiting.is_empty() && routes.stores().any(|store| store.header().is_some());
+        if done || (waiting.iter().all(waits_for_outage) && serves_some()) {
+            self.ready.store(true, SeqCst);
+        }
+        done
+    }
+
+    /// Returns the tags that are still waiting for a store.
+    pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
+        let warm = |name: String| async move {
+            let result = async {
+                write_declared(&self.catalog, &name).await?;
+                wait_for_reserve(&open(&self.catalog, &name).await?).await
+            }
+            .await;
+            let waiting = result.as_ref().is_err_and(|error| error.is_passing());
+            log_error(&name, result);
+            waiting.then_some(name)
+        };
+        stream::iter(names)
+            .map(warm)
+            .buffer_unordered(AT_ONCE)
+            .filter_map(std::future::ready)
+            .collect()
+            .await
+    }
+}

@@ -1,0 +1,7 @@
+//! Figures and warnings about tags and stores. Nothing here changes which IDs are issued.
+
+mod stores;
+mod tags;
+
+pub use stores::StoreReport;
+pub use tags::{TagReport, highest_mark, report_on, review_regularly};

@@ -1,0 +1,76 @@
+//! Gives the unused part of each reserve back to its store, so that a clean stop leaves no gap.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use tokio::task::coop::consume_budget;
+use tracing::warn;
+
+use crate::common::counter::Counter;
+use crate::engine::catalog::Catalog;
+use crate::engine::definition::{Stage, StoredTag};
+use crate::engine::store::{self, ATTEMPTS, Slot};
+use crate::engine::tag::{StoreHistory, Tag};
+
+/// Tags that are worked on together, so that they share commits.
+const AT_ONCE: usize = 512;
+
+/// Stops every tag that holds IDs, and gives them back. No refill may be running. Returns whether
+/// every store answered.
+pub async fn give_all_back(catalog: &Catalog) -> bool {
+    // In the store's own order, it reads each of its pages once.
+    let mut holders = BTreeMap::new();
+    for tag in catalog.tags.all() {
+        if tag.supply.lock().histories().iter().any(|history| history.holds_ids) {
+            holders.insert(tag.name.clone(), tag);
+        }
+        consume_budget().await;
+    }
+    let failures = &Counter::default();
+    let each = |tag: Arc<Tag>| async move {
+        if let Err(error) = give_back(catalog, &tag).await {
+            warn!(tag = &*tag.name, "the IDs in reserve become a gap: {error}");
+            failures.add(1);
+        }
+        consume_budget().await;
+    };
+    stream::iter(holders.into_values()).for_each_concurrent(AT_ONCE, each).await;
+    failures.get() == 0
+}
+
+/// The only place where a mark falls. That swap is never retried: had the first applied, another
+/// node could have reserved up to the same value since, and a second would take that back.
+async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
+    let Some((slot, unused)) = tag.generator.with(&tag.state().settings).close() else {
+        return Ok(());
+    };
+    let ends_here = |history: &StoreHistory| {
+        let last = history.reserved.filter(|last| (last.slot, last.end) == (slot, unused.end));
+        Some((catalog.routes.store(history.store), last.filter(|_| history.holds_ids)?))
+    };
+    let Some((store, last)) = tag.supply.lock().histories().iter().find_map(ends_here) else {
+        return Ok(());
+    };
+    for _ in 0..ATTEMPTS {
+        let loaded = store.load(&tag.name).await?;
+        let Ok(mut stored) = StoredTag::of(&loaded.record) else { break };
+        // A window's skip is counted from its mark, so one that is owed must not start lower.
+        let mut caught_up = stored.clone();
+        let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
+            && caught_up.definition == stored.definition
+            && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
+            && last.loss(store).is_none();
+        let counts = slot == Slot::Segment;
+        let to = unused.start.max(if counts { stored.definition.floor } else { 0 });
+        if !is_sound || loaded.mark(slot) != Some(unused.end) || to >= unused.end {
+            break;
+        }
+        if !counts || !loaded.shared || stored.lowered_from >= unused.end {
+            return store.give_back(&loaded, slot, to..unused.end).await;
+        }
+        stored.lowered_from = unused.end;
+        store.define(&loaded, &stored.encode()).await?;
+    }
+    Ok(())
+}

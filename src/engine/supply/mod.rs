@@ -1,0 +1,79 @@
+//! Keeps the tags supplied with IDs: refills, the requests that wait for them, and giving back.
+
+mod give_back;
+mod refill;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use give_back::give_all_back;
+use parking_lot::Mutex;
+use refill::Refill;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+pub use wait::{draw_ids, last_value, wait_for_reserve};
+
+use crate::engine::catalog::Catalog;
+use crate::engine::store::Store;
+use crate::engine::tag::{RefillRequests, Tag};
+
+const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
+
+/// Runs the refills of one node's tags.
+pub struct Supply {
+    catalog: Arc<Catalog>,
+    /// `None` once the refills have been started.
+    requests: Mutex<Option<RefillRequests<Tag>>>,
+    running: TaskTracker,
+}
+
+impl Supply {
+    /// `requests` is the other end of the catalog's queue.
+    pub fn new(catalog: Arc<Catalog>, requests: RefillRequests<Tag>) -> Self {
+        Self { catalog, requests: Some(requests).into(), running: TaskTracker::new() }
+    }
+
+    /// The task that starts a refill for each tag that asks. Dropping it ends all refills. It panics
+    /// if a refill does, since that tag would otherwise never get another.
+    pub fn run(&self) -> impl Future<Output = ()> + use<> {
+        let (catalog, running) = (self.catalog.clone(), self.running.clone());
+        let mut requests = self.requests.lock().take().expect("an engine is started once");
+        async move {
+            let mut refills = JoinSet::new();
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(ended) = refills.join_next() => {
+                        if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
+                            std::panic::resume_unwind(panic);
+                        }
+                    }
+                    Some(tag) = requests.recv() => {
+                        let refill = Refill { catalog: catalog.clone(), tag };
+                        refills.spawn(running.track_future(refill.run()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends the refills, stops all tags, and gives back what they hold. Returns whether every store
+    /// answered. If one did not, or if this is cut short, what is left becomes a gap.
+    pub async fn close(&self) -> bool {
+        self.catalog.refills.close();
+        self.running.close();
+        if timeout(REFILLS_END_WITHIN, self.running.wait()).await.is_err() {
+            warn!("a store is not answering; the IDs in reserve become a gap");
+            return false;
+        }
+        let is_whole = give_all_back(&self.catalog).await;
+        // Another node sweeps any receipts that are left.
+        let shared = self.catalog.routes.stores().filter(|store| store.is_shared());
+        join_all(shared.map(Store::delete_receipts)).await;
+        is_whole
+    }
+}
