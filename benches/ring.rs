@@ -1,24 +1,12 @@
 //! The ring in process, beside what else could hand out numbers: `cargo bench --bench ring`.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../src/engine"]
-mod engine {
-    pub mod generator {
-        pub mod atomic;
-        #[path = "segment/ring.rs"]
-        pub mod ring;
-    }
-    pub mod stripe;
-}
-
 use std::hint::black_box;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Instant;
 
-use engine::generator::ring::{Ring, Run};
-use engine::stripe;
+use nextid::__lock_free::{Ring, Run, Stripe};
 
 const IDS: u64 = 1 << 24;
 const ROUNDS: usize = 9;
@@ -56,7 +44,7 @@ fn main() {
     let singles =
         SingleIds { cursor: 0.into(), slots: (0..SingleIds::SLOTS).map(Into::into).collect() };
     let limit = black_box(1 << 60);
-    ring.push(Run { ids: 0..limit, stripe: stripe::Stripe::WHOLE });
+    ring.push(Run { ids: 0..limit, stripe: Stripe::WHOLE });
     let locked = || {
         let mut next = mutex.lock().unwrap();
         *next += 1;

@@ -9,4 +9,6 @@ mod simulation;
 mod testing;
 
 #[doc(hidden)]
+pub use engine::lock_free as __lock_free;
+#[doc(hidden)]
 pub use server::run_program;

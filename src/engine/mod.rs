@@ -35,6 +35,17 @@ pub use supply::{draw_ids, last_value};
 pub use tag::{MAX_STORES, StoreSet, Tag, TagState};
 pub use token::{Key, TokenCodec};
 
+/// The lock-free parts, for `tests/loom` and `benches/ring.rs`. They are no part of the public API,
+/// and change without notice.
+pub mod lock_free {
+    pub use super::clock::Clock;
+    pub use super::definition::{Fields, Layout, RollbackPolicy, SnowflakeSettings, Workers};
+    pub use super::generator::atomic::{Atomic, Atomics};
+    pub use super::generator::{ClockReading, Lease, Ring, Run};
+    pub use super::stripe::Stripe;
+    pub use super::tag::Trigger;
+}
+
 /// What the simulation and other modules' tests need from behind the front door.
 #[cfg(test)]
 pub mod internals {

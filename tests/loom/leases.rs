@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use loom::sync::Arc;
 use loom::thread::{self, JoinHandle};
+use nextid::__lock_free::{
+    self, Clock, ClockReading, Fields, Layout, RollbackPolicy, SnowflakeSettings, Workers,
+};
 
-use crate::clock::Clock;
-use crate::layout::{Fields, Layout};
-use crate::lease::{ClockReading, Lease};
+use crate::atomics::LoomAtomics;
 use crate::model;
-use crate::settings::{RollbackPolicy, SnowflakeSettings};
-use crate::workers::Workers;
+
+type Lease = __lock_free::Lease<LoomAtomics>;
 
 const NOW_MS: u64 = 10;
 
@@ -54,7 +55,7 @@ fn lease_until(end_ms: u64) -> Arc<Lease> {
 fn claim_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u64> {
     loop {
         let now = ClockReading { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
-        match lease.claim((count, count), now, &Still, settings) {
+        match lease.take((count, count), now, &Still, settings) {
             Ok(Some(drawn)) => return drawn.ids.map(|id| (id >> 2 << 1) | (id & 1)).collect(),
             Ok(None) => {}
             Err(_) => return Vec::new(),

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
+use nextid::__lock_free::{self, Run, Stripe};
 
+use crate::atomics::LoomAtomics;
 use crate::model;
-use crate::ring::{Ring, Run};
-use crate::stripe::Stripe;
-use crate::trigger::Trigger;
+
+type Ring<const SLOTS: usize> = __lock_free::Ring<SLOTS, LoomAtomics>;
+type Trigger = __lock_free::Trigger<LoomAtomics>;
 
 const LIMIT: u64 = 1000;
 

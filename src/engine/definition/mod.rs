@@ -20,7 +20,9 @@ pub use skip::{
 };
 #[cfg(test)]
 pub use snowflake::PRESETS;
-pub use snowflake::{DecodedId, RollbackPolicy, SnowflakeSettings, WorkerPin, mark_of};
+pub use snowflake::{
+    DecodedId, Fields, Layout, RollbackPolicy, SnowflakeSettings, WorkerPin, Workers, mark_of,
+};
 #[cfg(test)]
 pub use spec::SETTINGS;
 pub use spec::{GivenSettings, check_name};

@@ -6,4 +6,5 @@ mod segment;
 mod snowflake;
 
 pub use any::{Generator, WithSettings};
-pub use snowflake::{QueuePlace, StoreMarks};
+pub use segment::{Ring, Run};
+pub use snowflake::{ClockReading, Lease, QueuePlace, StoreMarks};

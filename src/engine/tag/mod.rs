@@ -25,7 +25,7 @@ pub use store_set::{MAX_STORES, StoreSet};
 use supply_state::SupplyState;
 pub use supply_state::{Reserved, StoreHistory};
 use tokio::sync::Notify;
-use trigger::Trigger;
+pub use trigger::Trigger;
 
 use crate::common::counter::{Counter, Rate};
 use crate::engine::clock::Clock;

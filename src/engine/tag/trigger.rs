@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::engine::generator::atomic::AtomicU8;
+use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
 
 const IDLE: u8 = 0;
 const RUNNING: u8 = 1;
@@ -10,10 +10,15 @@ const REQUESTED: u8 = 2;
 
 /// Every change is a read-modify-write with `AcqRel`, so a round sees all that was done before the
 /// request that it answers.
-#[derive(Default)]
-pub struct Trigger(AtomicU8);
+pub struct Trigger<A: Atomics = StdAtomics>(A::U8);
 
-impl Trigger {
+impl<A: Atomics> Default for Trigger<A> {
+    fn default() -> Self {
+        Self(IDLE.into())
+    }
+}
+
+impl<A: Atomics> Trigger<A> {
     /// `true` if the caller must start the task.
     pub fn request(&self) -> bool {
         self.0.swap(REQUESTED, AcqRel) == IDLE

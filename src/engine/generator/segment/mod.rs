@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use pace::Pace;
 use parking_lot::Mutex;
-use ring::{Ring, Run};
+pub use ring::{Ring, Run};
 
 use crate::common::counter::Counter;
 use crate::engine::definition::SegmentSettings;

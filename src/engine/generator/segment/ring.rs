@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use smallvec::SmallVec;
 
-use crate::engine::generator::atomic::AtomicU64;
+use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
 use crate::engine::stripe::Stripe;
 
 /// Above every ID, so that a closed ring looks empty for good.
@@ -33,37 +33,36 @@ pub type Stretches = SmallVec<[Range<u64>; 2]>;
 
 /// A common claim touches only the first two fields.
 #[repr(C)]
-pub struct Ring<const SLOTS: usize> {
-    cursor: AtomicU64,
+pub struct Ring<const SLOTS: usize, A: Atomics = StdAtomics> {
+    cursor: A::U64,
     /// Every ID from the cursor up to this was pushed, so a claim below it needs no slot. It is set
     /// only once the cursor is inside that stretch, and stays true because the cursor only rises.
-    unbroken_end: AtomicU64,
+    unbroken_end: A::U64,
     /// The runs numbered `head..tail` are in the slots.
-    head: AtomicU64,
-    tail: AtomicU64,
-    first_slot: Slot,
+    head: A::U64,
+    tail: A::U64,
+    first_slot: Slot<A>,
     /// The first of these is not used. A ring whose runs follow one another never needs them.
-    other_slots: OnceLock<Box<[Slot; SLOTS]>>,
+    other_slots: OnceLock<Box<[Slot<A>; SLOTS]>>,
 }
 
-#[derive(Default)]
-struct Slot {
-    start: AtomicU64,
-    end: AtomicU64,
-    stripe: AtomicU64,
+struct Slot<A: Atomics> {
+    start: A::U64,
+    end: A::U64,
+    stripe: A::U64,
 }
 
-impl<const SLOTS: usize> Default for Ring<SLOTS> {
+impl<const SLOTS: usize, A: Atomics> Default for Ring<SLOTS, A> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<const SLOTS: usize> Ring<SLOTS> {
+impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
-        let (cursor, unbroken_end, head, tail, first_slot, other_slots) = Default::default();
-        Self { cursor, unbroken_end, head, tail, first_slot, other_slots }
+        let (cursor, unbroken_end, head, tail, other_slots) = Default::default();
+        Self { cursor, unbroken_end, head, tail, first_slot: Slot::empty(), other_slots }
     }
 
     /// Claims from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
@@ -167,7 +166,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// Lets `look` see the runs at one moment. A slot is reused only after the head has passed it,
     /// so if the head has not moved, nothing that `look` saw was torn.
     #[inline]
-    fn read<T>(&self, cursor: u64, limit: u64, look: impl Fn(Runs<'_, SLOTS>) -> T) -> T {
+    fn read<T>(&self, cursor: u64, limit: u64, look: impl Fn(Runs<'_, SLOTS, A>) -> T) -> T {
         loop {
             // Pairs with the store in `push`, so that the tail is at least as new as the head.
             let head = self.head.load(Acquire);
@@ -192,8 +191,8 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     }
 
     #[inline]
-    fn slot(&self, number: u64) -> &Slot {
-        let make = || Box::new(std::array::from_fn(|_| Slot::default()));
+    fn slot(&self, number: u64) -> &Slot<A> {
+        let make = || Box::new(std::array::from_fn(|_| Slot::empty()));
         match number as usize % SLOTS {
             0 => &self.first_slot,
             at => &self.other_slots.get_or_init(make)[at],
@@ -201,7 +200,11 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     }
 }
 
-impl Slot {
+impl<A: Atomics> Slot<A> {
+    fn empty() -> Self {
+        Self { start: 0.into(), end: 0.into(), stripe: 0.into() }
+    }
+
     #[inline]
     fn load(&self) -> Run {
         let ids = self.start.load(Acquire)..self.end.load(Acquire);
@@ -210,13 +213,13 @@ impl Slot {
 }
 
 /// The runs that have something `within` a range, cut to it.
-struct Runs<'a, const SLOTS: usize> {
-    ring: &'a Ring<SLOTS>,
+struct Runs<'a, const SLOTS: usize, A: Atomics> {
+    ring: &'a Ring<SLOTS, A>,
     numbers: Range<u64>,
     within: Range<u64>,
 }
 
-impl<const SLOTS: usize> Iterator for Runs<'_, SLOTS> {
+impl<const SLOTS: usize, A: Atomics> Iterator for Runs<'_, SLOTS, A> {
     type Item = Run;
 
     #[inline]
@@ -229,7 +232,7 @@ impl<const SLOTS: usize> Iterator for Runs<'_, SLOTS> {
     }
 }
 
-impl<const SLOTS: usize> Runs<'_, SLOTS> {
+impl<const SLOTS: usize, A: Atomics> Runs<'_, SLOTS, A> {
     /// The first unbroken stretch of at least `least` IDs.
     #[inline]
     fn stretch_of(mut self, least: u64) -> Option<Range<u64>> {

@@ -9,26 +9,26 @@ use std::time::Duration;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings};
 use crate::engine::error::Error;
-use crate::engine::generator::atomic::{AtomicI64, AtomicU64};
+use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
 use crate::engine::ids::{Drawn, IdTemplate, Ids, Stall};
 
 const CLOSED: u64 = u64::MAX;
 
-pub struct Lease {
+pub struct Lease<A: Atomics = StdAtomics> {
     pub worker: u32,
     /// The position that it began at.
     pub first: u64,
     template: IdTemplate,
-    next: AtomicU64,
+    next: A::U64,
     /// The worker's mark, as this node last saw or set it.
-    end_ms: AtomicU64,
+    end_ms: A::U64,
     /// The window is due for renewal at this wall time, or at this position.
-    renew_ms: AtomicU64,
-    renew_position: AtomicU64,
+    renew_ms: A::U64,
+    renew_position: A::U64,
     /// The latest wall time that a request has seen.
-    seen_ms: AtomicU64,
+    seen_ms: A::U64,
     /// The logical clock minus the monotonic one.
-    logical_offset_us: AtomicI64,
+    logical_offset_us: A::I64,
 }
 
 /// A reading of the wall clock, and the state of the lease just before it.
@@ -55,7 +55,7 @@ impl ClockReading {
     }
 }
 
-impl Lease {
+impl<A: Atomics> Lease<A> {
     /// It owns nothing until it is extended, since `mark_ms` is not after `first`.
     pub fn new(worker: u32, first: u64, mark_ms: u64, settings: &SnowflakeSettings) -> Self {
         assert!(settings.layout.position_at(mark_ms) <= first);
@@ -164,7 +164,7 @@ impl Lease {
 
     /// Claims from `least` to `most` IDs. `None` if the lease has moved on since `now` was read.
     #[inline]
-    pub fn claim(
+    pub fn take(
         &self,
         (least, most): (u64, u64),
         now: ClockReading,

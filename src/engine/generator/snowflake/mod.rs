@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use arc_swap::ArcSwapOption;
-use lease::{ClockReading, Lease};
+pub use lease::{ClockReading, Lease};
 use smol_str::SmolStr;
 pub use tick_queue::{QueuePlace, TickQueue};
 use tracing::warn;
@@ -63,7 +63,7 @@ impl Snowflakes {
         loop {
             let now = self.read_clock(lease, settings).map_err(Stall::Refused)?;
             if let Some(drawn) =
-                lease.ok_or(Stall::Refill)?.claim(counts, now, &*self.clock, settings)?
+                lease.ok_or(Stall::Refill)?.take(counts, now, &*self.clock, settings)?
             {
                 return Ok(drawn);
             }
