@@ -26,7 +26,8 @@ pub use definition::{
     ChangeContext, Definition, GivenSettings, Keys, TagKind, WorkerPin, check_name,
 };
 pub use error::{Error, ErrorKind};
-pub use ids::{DrawRequest, Ids, MAX_ID, MAX_NARROW_ID, Series};
+pub use generator::DrawRequest;
+pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use registry::Registry;
 pub use report::{StoreReport, TagReport};
 pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};

@@ -52,7 +52,7 @@ fn lease_until(end_ms: u64) -> Arc<Lease> {
 }
 
 /// The positions of exactly `count` IDs, or none.
-fn claim_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u64> {
+fn draw_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u64> {
     loop {
         let now = ClockReading { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
         match lease.take((count, count), now, &Still, settings) {
@@ -63,64 +63,64 @@ fn claim_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u6
     }
 }
 
-fn claim(lease: &Lease, count: u64) -> Vec<u64> {
-    claim_with(lease, count, &settings())
+fn draw(lease: &Lease, count: u64) -> Vec<u64> {
+    draw_with(lease, count, &settings())
 }
 
-fn claim_elsewhere(lease: &Arc<Lease>, count: u64) -> JoinHandle<Vec<u64>> {
+fn draw_elsewhere(lease: &Arc<Lease>, count: u64) -> JoinHandle<Vec<u64>> {
     let lease = lease.clone();
-    thread::spawn(move || claim(&lease, count))
+    thread::spawn(move || draw(&lease, count))
 }
 
-fn sorted(claims: &[Vec<u64>]) -> Vec<u64> {
-    let mut all = claims.concat();
+fn sorted(draws: &[Vec<u64>]) -> Vec<u64> {
+    let mut all = draws.concat();
     all.sort_unstable();
     all
 }
 
 #[test]
-fn claims_share_a_growing_window_and_never_pass_its_end() {
+fn draws_share_a_growing_window_and_never_pass_its_end() {
     model(3, || {
         let lease = lease_until(NOW_MS + 1);
-        let (two, three) = (claim_elsewhere(&lease, 2), claim_elsewhere(&lease, 3));
+        let (two, three) = (draw_elsewhere(&lease, 2), draw_elsewhere(&lease, 3));
         lease.extend(NOW_MS + 2, NOW_MS, &settings());
-        let mut claims = vec![two.join().unwrap(), three.join().unwrap()];
-        claims.extend((0..5).map(|_| claim(&lease, 1)));
-        assert_eq!(sorted(&claims), [20, 21, 22, 23]);
+        let mut draws = vec![two.join().unwrap(), three.join().unwrap()];
+        draws.extend((0..5).map(|_| draw(&lease, 1)));
+        assert_eq!(sorted(&draws), [20, 21, 22, 23]);
     });
 }
 
 #[test]
-fn what_closing_gives_back_is_never_claimed() {
+fn what_closing_gives_back_is_never_taken() {
     model(4, || {
         let lease = lease_until(NOW_MS + 2);
-        let reader = claim_elsewhere(&lease, 3);
+        let reader = draw_elsewhere(&lease, 3);
         let unissued = (lease.close().unwrap()..24).collect();
         assert_eq!(sorted(&[unissued, reader.join().unwrap()]), [20, 21, 22, 23]);
     });
 }
 
-/// Even a claim that began before the window was revoked.
+/// Even a draw that began before the window was revoked.
 #[test]
-fn the_next_lease_goes_on_above_every_claim_of_the_last() {
+fn the_next_lease_goes_on_above_every_draw_of_the_last() {
     model(4, || {
         let (old, new) = (lease_until(NOW_MS + 2), lease_until(NOW_MS + 4));
-        let reader = claim_elsewhere(&old, 3);
+        let reader = draw_elsewhere(&old, 3);
         old.revoke();
-        assert!(claim(&old, 1).is_empty());
+        assert!(draw(&old, 1).is_empty());
         new.follow(&old, &settings());
-        let (next, last) = (claim(&new, 1), reader.join().unwrap());
+        let (next, last) = (draw(&new, 1), reader.join().unwrap());
         assert_eq!(next, [if last.is_empty() { 20 } else { 24 }]);
     });
 }
 
 #[test]
-fn a_jump_to_a_new_floor_never_moves_claims_back() {
+fn a_jump_to_a_new_floor_never_moves_draws_back() {
     model(4, || {
         let lease = lease_until(NOW_MS + 4);
-        let reader = claim_elsewhere(&lease, 3);
-        let own = claim_with(&lease, 1, &SnowflakeSettings { floor: 22, ..settings() });
-        let all = sorted(&[own.clone(), reader.join().unwrap(), claim(&lease, 1)]);
+        let reader = draw_elsewhere(&lease, 3);
+        let own = draw_with(&lease, 1, &SnowflakeSettings { floor: 22, ..settings() });
+        let all = sorted(&[own.clone(), reader.join().unwrap(), draw(&lease, 1)]);
         assert!(own[0] >= 22 && all.len() == 5 && all.is_sorted_by(|a, b| a < b), "{all:?}");
     });
 }

@@ -33,9 +33,9 @@ fn gather_elsewhere(ring: &Arc<Ring<2>>, count: u64) -> JoinHandle<Vec<u64>> {
     thread::spawn(move || gather(&ring, count))
 }
 
-/// With what is still in the ring, the claims are exactly `expected`: none twice, none lost.
-fn assert_shared(ring: &Ring<2>, claims: &[Vec<u64>], expected: &[u64]) {
-    let mut all = claims.concat();
+/// With what is still in the ring, the draws are exactly `expected`: none twice, none lost.
+fn assert_shared(ring: &Ring<2>, draws: &[Vec<u64>], expected: &[u64]) {
+    let mut all = draws.concat();
     all.extend(std::iter::from_fn(|| ring.take(1, LIMIT, LIMIT)).flatten());
     all.sort_unstable();
     assert_eq!(all, expected);
@@ -78,7 +78,7 @@ fn a_full_ring_that_wraps_around_gives_only_pushed_ids() {
 }
 
 #[test]
-fn single_claims_never_stray_into_a_gap() {
+fn single_draws_never_stray_into_a_gap() {
     model(4, || {
         let ring = ring_of(&[(1, 3), (10, 13)]);
         let two = |ring: &Ring<2>| [(); 2].map(|()| ring.take(1, 1, LIMIT).unwrap().start).to_vec();
@@ -100,7 +100,7 @@ fn a_run_grows_in_place() {
 }
 
 #[test]
-fn what_closing_gives_back_is_never_claimed() {
+fn what_closing_gives_back_is_never_taken() {
     model(5, || {
         let ring = ring_of(&[(1, 5)]);
         let reader = gather_elsewhere(&ring, 2);

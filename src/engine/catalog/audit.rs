@@ -1,4 +1,4 @@
-//! Looks at tags that no request has asked for: after a start, and after a store's fault.
+//! Inspects the tags that no request has asked for: after a start, and after a store's fault.
 //!
 //! Every node does this at the same moment, to a store that has only just come back. So it goes in
 //! small groups, with pauses that grow as the store slows.
@@ -42,9 +42,12 @@ pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncou
     .await;
 }
 
+/// Inspects the tags that this node has reserved for in one store, or `all` that the store has
+/// held.
+///
 /// A failover can lose commits. Looking now halts a tag, or writes a lost change again, long before
-/// its next refill would. The tags that this node has reserved from come first, and those whose
-/// reservation is known to be lost wait for no pause.
+/// its next refill would. The tags with reservations come first, and those whose reservation is
+/// known to be lost wait for no pause.
 pub async fn audit(catalog: Arc<Catalog>, index: usize, all: bool) {
     let catalog = &catalog;
     let (mut lost, mut reserved, mut others) = (Vec::new(), Vec::new(), Vec::new());
@@ -75,8 +78,8 @@ async fn paced<'a, T, F: Future>(items: &'a [T], work: impl Fn(&'a T) -> F) {
     }
 }
 
-/// After a correction, the next reading shows whether it was written. If the store fails, the tag's
-/// next refill makes up for it.
+/// Inspects the tag until the store needs no more correction. If the store fails, the tag's next
+/// refill makes up for it.
 async fn correct(catalog: &Catalog, tag: &Tag, index: usize) {
     for _ in 0..CORRECTIONS {
         if !matches!(inspect(catalog, tag, index).await, Ok(None)) {

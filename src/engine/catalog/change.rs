@@ -8,14 +8,16 @@ use super::correction::check_segment;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::marks::raise_mark;
-use super::survey::{StoreAnswer, Survey, survey};
+use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
 
+/// What a request wants done, once it has seen what the stores hold.
 pub enum Edit {
     Nothing,
+    /// Writes the definition, and raises the marks if its floor has risen.
     Write(Definition),
     /// Also raises the marks to the floor, which an earlier try may have left undone.
     Raise(Definition),
@@ -58,12 +60,14 @@ impl Change {
     }
 }
 
+/// Refuses a snowflake tag that would leave this node no worker number in any of its stores.
 pub fn check_workers(catalog: &Catalog, name: &str, definition: &Definition) -> Result<(), Error> {
     let stores = catalog.routes.route(name).iter().map(|index| catalog.routes.store(index));
     definition.check_workers(catalog.node, stores.map(Store::stripe))
 }
 
-/// Returns whether it wrote anything.
+/// Asks the stores about the name, lets `edit` decide, and writes its result. If another writer
+/// comes first, all that is repeated. Returns whether anything was written.
 pub async fn change(
     catalog: &Catalog,
     name: &str,
@@ -71,56 +75,50 @@ pub async fn change(
 ) -> Result<bool, Error> {
     let declared = catalog.declared.load_full();
     for _ in 0..ATTEMPTS {
-        let found = survey(catalog, name).await?;
-        let old_floor = found.definition.as_ref().map_or(1, |old| old.floor);
+        let survey = ask_all_stores(catalog, name).await?;
+        let old_floor = survey.definition.as_ref().map_or(1, |old| old.floor);
         let at = catalog.change_context(name, &declared.keys);
-        let (raised, event, mut new) = match edit(&found, at)? {
+        let (raised, event, mut new) = match edit(&survey, at)? {
             Edit::Nothing => return Ok(false),
             Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
             Edit::Raise(new) => (true, Event::Define, new),
             Edit::Advance(new) => (true, Event::Advance(new.floor), new),
         };
         new.version += 1;
-        let headers = found.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
-        let change = Change { new, event, creates: found.definition.is_none(), headers };
-        let _creating = found.live().is_none().then(|| catalog.being_created.hold());
-        check_writable(catalog, name, &found, &change).await?;
-        if (!change.creates || claim(catalog, &found, &change.new).await?)
-            && write(catalog, &found.routed[0], &change).await?
+        let headers = survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
+        let change = Change { new, event, creates: survey.definition.is_none(), headers };
+        let _creating = survey.live().is_none().then(|| catalog.being_created.hold());
+        check_writable(catalog, name, &survey, &change).await?;
+        if (!change.creates || claim(catalog, &survey, &change.new).await?)
+            && write_to_all_stores(catalog, name, &survey, &change, raised).await?
         {
-            for answer in &found.routed[1..] {
-                write(catalog, answer, &change).await?;
-            }
-            for answer in found.routed.iter().skip(if raised { 0 } else { 1 }) {
-                bring_store_up(catalog, name, answer.index, &change).await?;
-            }
             return Ok(true);
         }
     }
     Err(busy(catalog.routes.first_store(name)))
 }
 
+/// Finds every reason to refuse the change before any store is written.
 async fn check_writable(
     catalog: &Catalog,
     name: &str,
-    found: &Survey,
+    survey: &Survey,
     change: &Change,
 ) -> Result<(), Error> {
-    if found.live().is_none_or(|old| old.settings != change.new.settings) {
+    if survey.live().is_none_or(|old| old.settings != change.new.settings) {
         check_workers(catalog, name, &change.new)?;
     }
     // Any store might know the name, and then it would start again at 1.
-    let elsewhere = found.unreachable_elsewhere.as_ref().filter(|_| change.creates);
-    if let Some(error) = found.unreachable.as_ref().or(elsewhere) {
+    let elsewhere = survey.unreachable_elsewhere.as_ref().filter(|_| change.creates);
+    if let Some(error) = survey.unreachable.as_ref().or(elsewhere) {
         return Err(error.clone());
     }
-    if found.live().is_none()
+    if survey.live().is_none()
         && catalog.tags.live_count() + catalog.being_created.get() > catalog.max_tags
     {
-        let most = catalog.max_tags;
-        return Err(Error::TooManyTags { most });
+        return Err(Error::TooManyTags { most: catalog.max_tags });
     }
-    for answer in &found.routed {
+    for answer in &survey.routed {
         let store = catalog.routes.store(answer.index);
         catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
         change.applied(answer, store)?;
@@ -132,7 +130,28 @@ async fn check_writable(
     Ok(())
 }
 
-/// `false` if another writer came first.
+/// Returns `false` if another writer came first in the store that decides. `raised` says that the
+/// marks must be raised to the floor there too.
+async fn write_to_all_stores(
+    catalog: &Catalog,
+    name: &str,
+    survey: &Survey,
+    change: &Change,
+    raised: bool,
+) -> Result<bool, Error> {
+    if !write(catalog, &survey.routed[0], change).await? {
+        return Ok(false);
+    }
+    for answer in &survey.routed[1..] {
+        write(catalog, answer, change).await?;
+    }
+    for answer in survey.routed.iter().skip(if raised { 0 } else { 1 }) {
+        bring_store_up(catalog, name, answer.index, change).await?;
+    }
+    Ok(true)
+}
+
+/// Writes the change to one store. Returns `false` if another writer came first.
 async fn write(catalog: &Catalog, answer: &StoreAnswer, change: &Change) -> Result<bool, Error> {
     let (store, asked) = (catalog.routes.store(answer.index), catalog.next_reading());
     let stored = change.applied(answer, store)?;
@@ -176,7 +195,7 @@ async fn bring_store_up(
 pub fn issued_above_max(
     catalog: &Catalog,
     name: &str,
-    found: &Survey,
+    survey: &Survey,
     new: &Definition,
 ) -> Option<u64> {
     let (tag, max) = (catalog.tags.get(name.as_bytes())?, new.resolve(false).ok()?.max_id());
@@ -186,7 +205,7 @@ pub fn issued_above_max(
     };
     // All below a mark may have been issued, but for what this node holds right at its end.
     let own = generator.unissued_tail();
-    let marks = found.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment));
+    let marks = survey.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment));
     let issued_below =
         marks.map(|mark| own.as_ref().filter(|own| own.end == mark).map_or(mark, |own| own.start));
     issued_below.max()?.checked_sub(1).filter(|highest| max < old.max && max < *highest)

@@ -1,8 +1,8 @@
-//! Keeps nodes with different config files from serving one name out of two stores.
+//! Keeps nodes with different lists of stores from serving one name out of two stores.
 //!
-//! That a name is missing from the stores of a node's file doesn't make it new: the file may lack a
-//! store. So a tag *claims* its name in every other store of the file, before it is created. A node
-//! that meets a claim by a store that it lacks refuses the tag.
+//! That a name is missing from a node's stores doesn't make it new: the node may lack a store. So a
+//! tag *claims* its name in every other store of the node, before it is created. A node that meets
+//! a claim by a store that it lacks refuses the tag.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 
 use super::errors::{busy, log_error, store_error};
 use super::known::Catalog;
-use super::survey::{StoreAnswer, Survey, survey};
+use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use super::traces::claimants;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::error::Error;
@@ -20,12 +20,12 @@ use crate::engine::store::ATTEMPTS;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 4;
 
-/// Claims the name in each other store that answered. `false` if another writer came first.
+/// Claims the name in each other store that answered. Returns `false` if another writer came first.
 ///
-/// A claim is written even if it is there already. That fails the swap of any node that is about
-/// to create the tag in that store.
-pub async fn claim(catalog: &Catalog, found: &Survey, tag: &Definition) -> Result<bool, Error> {
-    for StoreAnswer { index, loaded, stored, .. } in &found.others {
+/// A claim is written even if it is there already. That fails the swap of any node that is about to
+/// create the tag in that store.
+pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Result<bool, Error> {
+    for StoreAnswer { index, loaded, stored, .. } in &survey.others {
         let (routes, store) = (&catalog.routes, catalog.routes.store(*index));
         let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
         let by = claimants(old, &routes.ids(routes.route(&loaded.tag)));
@@ -44,7 +44,8 @@ pub async fn claim(catalog: &Catalog, found: &Survey, tag: &Definition) -> Resul
     Ok(true)
 }
 
-/// Claims the names of tags that were made without a claim, or before a store joined the file.
+/// Claims the names of tags that were made without a claim, or before this node had the other
+/// store.
 pub async fn keep_claiming(catalog: Arc<Catalog>) {
     let catalog = &*catalog;
     let stores_up = || catalog.routes.stores().map(|s| s.fault().is_none()).collect::<Vec<_>>();
@@ -66,6 +67,7 @@ pub async fn keep_claiming(catalog: Arc<Catalog>) {
     }
 }
 
+/// Writes the claims that are known to be missing.
 pub async fn claim_pending(catalog: &Catalog) {
     let claim = |name: String| async move {
         let result = claim_late(catalog, &name).await;
@@ -83,13 +85,13 @@ async fn claim_late(catalog: &Catalog, name: &str) -> Result<(), Error> {
         if !catalog.lacks_claim(name) {
             return Ok(());
         }
-        let found = survey(catalog, name).await?;
-        let mut stored = found.routed.iter().map(|answer| &answer.stored);
+        let survey = ask_all_stores(catalog, name).await?;
+        let mut stored = survey.routed.iter().map(|answer| &answer.stored);
         let Some(StoredTag { definition, .. }) = stored.find(|tag| tag.stage().is_open()) else {
-            return found.unreachable.map_or(Ok(()), Err);
+            return survey.unreachable.map_or(Ok(()), Err);
         };
-        if claim(catalog, &found, definition).await? {
-            return found.unreachable_elsewhere.map_or(Ok(()), Err);
+        if claim(catalog, &survey, definition).await? {
+            return survey.unreachable_elsewhere.map_or(Ok(()), Err);
         }
     }
     Err(busy(catalog.routes.first_store(name)))

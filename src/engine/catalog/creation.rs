@@ -18,26 +18,27 @@ pub struct Start {
     pub vouched: bool,
 }
 
+/// The edit that creates a tag, or makes a dropped one again.
 pub fn new_definition(
-    found: &Survey,
+    survey: &Survey,
     given: &GivenSettings,
     start: Start,
     at: ChangeContext<'_>,
 ) -> Result<Edit, Error> {
-    let mark = found.segment_mark();
+    let mark = survey.segment_mark();
     let floor = start.floor.max(mark.unwrap_or(0));
-    let mut new = Definition::create(given, found.definition.as_ref(), floor, at)?;
-    if found.definition.is_some() {
+    let mut new = Definition::create(given, survey.definition.as_ref(), floor, at)?;
+    if survey.definition.is_some() {
         return Ok(Edit::Write(new));
     }
     let settings = new.resolve(at.shared)?;
-    let is_orphan = found.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
+    let is_orphan = survey.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
     if is_orphan && !start.vouched {
         return Err(Error::MayBeForgotten(Forgotten::StoreLost));
     }
     if mark.is_some() && !is_orphan {
         let striped =
-            found.routed.iter().any(|answer| answer.loaded.header().stripe != Stripe::WHOLE);
+            survey.routed.iter().any(|answer| answer.loaded.header().stripe != Stripe::WHOLE);
         if striped || settings.kind() != TagKind::Segment {
             return Err(Error::LeafRow);
         }
@@ -45,16 +46,16 @@ pub fn new_definition(
     }
     if is_orphan {
         // No start can name the windows that the lost store's nodes may still hold.
-        let answers = found.routed.iter().chain(&found.others);
+        let answers = survey.routed.iter().chain(&survey.others);
         let skipped_to = answers.filter_map(|answer| answer.loaded.header().forgot_until_ms);
         let from_ms = skipped_to.fold(at.now_ms, u64::max);
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
     // The stores' skips add up, so that one more in any of them moves the floor.
-    for answer in found.others.iter().filter(|_| !start.vouched) {
+    for answer in survey.others.iter().filter(|_| !start.vouched) {
         new.floor = new.floor.max(first_floor_beside(&settings, new.floor, answer.loaded.header()));
     }
-    for header in found.homes() {
+    for header in survey.homes() {
         new.floor = new.floor.max(first_floor(&settings, new.floor, start.vouched, header)?);
     }
     Ok(Edit::Write(new))

@@ -20,18 +20,18 @@ pub enum StartError {
     Tag { name: String, cause: Error },
 }
 
-/// Whether the file's tags and keys agree with what is known of the stores.
+/// Refuses declared tags and keys that conflict with what is known of the stores.
 pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), StartError> {
-    for (name, file) in &declared.tags {
+    for (name, declaration) in &declared.tags {
         let at = catalog.change_context(name, &declared.keys);
         let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
         let new = match &known {
-            // Settling the tag reports a `max` that is too low, and goes on without it.
-            Some(old) if !old.dropped && old.floor_above_max(file).is_some() => {
-                old.altered(&file.without_max(), at)
+            // Writing it reports a `max` that is too low, and goes on without it.
+            Some(old) if !old.dropped && old.floor_above_max(declaration).is_some() => {
+                old.altered(&declaration.without_max(), at)
             }
-            Some(old) if !old.dropped => old.altered(file, at),
-            dropped => Definition::draft(file, dropped.as_ref(), 0, at),
+            Some(old) if !old.dropped => old.altered(declaration, at),
+            dropped => Definition::draft(declaration, dropped.as_ref(), 0, at),
         };
         new.and_then(|new| check_workers(catalog, name, &new))
             .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
@@ -50,51 +50,53 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
     Ok(())
 }
 
-/// Writes the config file's settings for one tag to the store.
+/// Writes one tag's declared settings to its stores, and lets it serve.
 pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    if let Some(file) = catalog.declared.load_full().tags.get(name) {
-        let edit = |found: &Survey, at: ChangeContext<'_>| {
-            let Some(old) = found.live() else {
+    if let Some(declaration) = catalog.declared.load_full().tags.get(name) {
+        let edit = |survey: &Survey, at: ChangeContext<'_>| {
+            let Some(old) = survey.live() else {
                 // This error answers draws, which have done nothing invalid.
-                Definition::draft(file, found.definition.as_ref(), 0, at)?
+                Definition::draft(declaration, survey.definition.as_ref(), 0, at)?
                     .check_lifetime(at.now_ms, Error::NotBegun)?;
-                let edit = new_definition(found, file, Start::default(), at)?;
-                return past_lost_change(found, edit, at);
+                let edit = new_definition(survey, declaration, Start::default(), at)?;
+                return past_lost_change(survey, edit, at);
             };
-            let asked = Definition { settings: old.settings.with(file), ..old.clone() };
-            let too_low =
-                issued_above_max(catalog, name, found, &asked).or(old.floor_above_max(file));
+            let asked = Definition { settings: old.settings.with(declaration), ..old.clone() };
+            let too_low = issued_above_max(catalog, name, survey, &asked)
+                .or(old.floor_above_max(declaration));
             let new = match too_low {
-                None => old.altered(file, at)?,
-                // An old file must not end the tag for every node.
+                None => old.altered(declaration, at)?,
+                // An old declaration must not end the tag for every node.
                 Some(highest) => {
                     error!(
                         tag = name,
                         "{}'s max is ignored: IDs up to {highest} may have been issued",
                         catalog.declared.load().origin
                     );
-                    old.altered(&file.without_max(), at)?
+                    old.altered(&declaration.without_max(), at)?
                 }
             };
             let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
-            past_lost_change(found, edit, at)
+            past_lost_change(survey, edit, at)
         };
         change(catalog, name, edit).await?;
     }
     catalog.note_written(name)
 }
 
-/// Nodes make the config file's changes by themselves, and so again after a store has lost one.
-fn past_lost_change(found: &Survey, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Error> {
-    if let (Some(old), Edit::Write(new)) = (&found.definition, &mut edit) {
+/// Raises the floor of a declared change by the store's skips. Nodes make such a change by
+/// themselves, and so make it again after a store has lost it. IDs may have been issued under it
+/// before.
+fn past_lost_change(survey: &Survey, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Error> {
+    if let (Some(old), Edit::Write(new)) = (&survey.definition, &mut edit) {
         let start =
             |answer: &StoreAnswer| answer.stored.skip_start(answer.loaded.mark(Slot::Segment));
-        let position = found.routed.iter().map(start).fold(old.floor, u64::max);
+        let position = survey.routed.iter().map(start).fold(old.floor, u64::max);
         let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
         let add_skips = |floor: u64, answer: &StoreAnswer| {
             floor.max(floor_after_change(&before, &after, position, floor, &answer.loaded))
         };
-        new.floor = new.floor.max(found.routed.iter().fold(0, add_skips));
+        new.floor = new.floor.max(survey.routed.iter().fold(0, add_skips));
     }
     Ok(edit)
 }

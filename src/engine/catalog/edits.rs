@@ -1,4 +1,4 @@
-//! What can be asked of the catalog: finding, making, altering, advancing and dropping tags.
+//! The changes that can be asked for: creating, altering, advancing and dropping a tag.
 
 use super::change::{Edit, change, issued_above_max};
 use super::creation::{Start, new_definition};
@@ -8,14 +8,19 @@ use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 
+/// Creates a tag, unless it exists with these very settings.
 pub async fn create(catalog: &Catalog, name: &str, given: &GivenSettings) -> Result<(), Error> {
-    // Only an admin's own word counts as a start; the file's is as old as the file.
+    // Only an admin's own word counts as a start; a declared one may be from before a loss.
     let start = Start { floor: 0, vouched: given.has("start") };
-    let given =
-        &catalog.declared.load().tags.get(name).map_or(given.clone(), |file| file.with(given));
-    let edit = |found: &Survey, at: ChangeContext<'_>| {
-        let Some(existing) = found.live() else {
-            return new_definition(found, given, start, at);
+    let given = &catalog
+        .declared
+        .load()
+        .tags
+        .get(name)
+        .map_or(given.clone(), |declaration| declaration.with(given));
+    let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        let Some(existing) = survey.live() else {
+            return new_definition(survey, given, start, at);
         };
         // A fixed setting that differs has the more telling refusal.
         existing.altered(given, at)?;
@@ -29,21 +34,26 @@ pub async fn create(catalog: &Catalog, name: &str, given: &GivenSettings) -> Res
     change(catalog, name, edit).await.map(drop)
 }
 
+/// Changes some of a tag's settings. Declared ones can't be changed so.
 pub async fn alter(catalog: &Catalog, name: &str, changes: &GivenSettings) -> Result<(), Error> {
     open(catalog, name).await?;
-    let edit = |found: &Survey, at: ChangeContext<'_>| {
-        let old = found.existing()?;
+    let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        let old = survey.existing()?;
         let new = old.altered(changes, at)?;
         let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
         let (before_list, after_list) = (before.list(), after.list());
         let changed =
             |name: &&str| after_list.iter().any(|new| new.0 == *name && !before_list.contains(new));
-        if let Some(setting) =
-            catalog.declared.load().tags.get(name).and_then(|file| file.names().find(changed))
+        if let Some(setting) = catalog
+            .declared
+            .load()
+            .tags
+            .get(name)
+            .and_then(|declaration| declaration.names().find(changed))
         {
             return Err(Error::DeclaredSetting { setting: setting.into() });
         }
-        if let Some(highest) = issued_above_max(catalog, name, found, &new) {
+        if let Some(highest) = issued_above_max(catalog, name, survey, &new) {
             return Err(Error::IssuedAboveMax { highest });
         }
         Ok(Edit::Write(new))
@@ -51,47 +61,49 @@ pub async fn alter(catalog: &Catalog, name: &str, changes: &GivenSettings) -> Re
     change(catalog, name, edit).await.map(drop)
 }
 
+/// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
 pub async fn advance(catalog: &Catalog, name: &str, id: u64) -> Result<(), Error> {
     open(catalog, name).await?;
-    change(catalog, name, |found, at| found.existing()?.advanced(id, at).map(Edit::Advance))
+    change(catalog, name, |survey, at| survey.existing()?.advanced(id, at).map(Edit::Advance))
         .await
         .map(drop)
 }
 
+/// Drops a tag, unless it is declared.
 pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
     if catalog.declared.load().tags.contains_key(name) {
         return Err(Error::Declared);
     }
     open(catalog, name).await?;
-    let edit = |found: &Survey, _: ChangeContext<'_>| {
-        Ok(Edit::Write(Definition { dropped: true, ..found.existing()?.clone() }))
+    let edit = |survey: &Survey, _: ChangeContext<'_>| {
+        Ok(Edit::Write(Definition { dropped: true, ..survey.existing()?.clone() }))
     };
     change(catalog, name, edit).await.map(drop)
 }
 
-/// `SET`: creates the tag or raises it, so that its next ID is above `value`. It lifts no halt,
-/// because libraries send it when they start, with nobody there to judge.
+/// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
+/// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(catalog: &Catalog, name: &str, value: u64) -> Result<(), Error> {
-    let file = catalog.declared.load().tags.get(name).cloned().unwrap_or_default();
-    let edit = |found: &Survey, at: ChangeContext<'_>| match found.live() {
+    let declaration = catalog.declared.load().tags.get(name).cloned().unwrap_or_default();
+    let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),
-        None => new_definition(found, &file, Start { floor: value + 1, vouched: true }, at),
+        None => new_definition(survey, &declaration, Start { floor: value + 1, vouched: true }, at),
     };
     change(catalog, name, edit).await.map(drop)
 }
 
-/// `SETNX`. Returns whether it created the tag.
+/// Creates a tag whose next ID is above `value`, unless the name is known. Returns whether it did.
 pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<bool, Error> {
     if let Some(tag) = find(catalog, name).await? {
         return if tag.is_dropped() { Err(Error::Dropped) } else { Ok(false) };
     }
-    let edit = |found: &Survey, at: ChangeContext<'_>| {
-        if found.definition.is_some() || found.segment_mark().is_some() {
+    let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        if survey.definition.is_some() || survey.segment_mark().is_some() {
             return Ok(Edit::Nothing);
         }
         // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
         let start = Start { floor: value + 1, vouched: false };
-        new_definition(found, &GivenSettings::default(), start, at)
+        new_definition(survey, &GivenSettings::default(), start, at)
     };
     change(catalog, name, edit).await
 }

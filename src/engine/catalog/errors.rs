@@ -5,7 +5,7 @@ use tracing::error;
 use crate::engine::error::Error;
 use crate::engine::store::{self, Store};
 
-/// What a client is told when a store fails it.
+/// The error for a request that a store has failed.
 pub fn store_error(store: &Store, error: &store::Error) -> Error {
     let name = store.name().into();
     match error {
@@ -14,11 +14,12 @@ pub fn store_error(store: &Store, error: &store::Error) -> Error {
     }
 }
 
-/// What a client is told after [`store::ATTEMPTS`] lost swaps.
+/// The error for a request that has lost [`store::ATTEMPTS`] swaps in a row.
 pub fn busy(store: &Store) -> Error {
     Error::StoreBusy { store: store.name().into() }
 }
 
+/// Logs an error of background work on a tag, unless it is a passing one.
 pub fn log_error(tag: &str, result: Result<(), Error>) {
     match result {
         Err(error) if !error.is_passing() => {

@@ -1,5 +1,4 @@
-//! Judges what a store holds of a tag before anything is reserved there. Where the store went
-//! backwards and no skip covers the loss, the tag is halted and its reserve is dropped.
+//! Checks a tag in one store before anything is reserved there, and corrects what the store holds.
 
 use tracing::error;
 
@@ -11,8 +10,8 @@ use crate::engine::error::Error;
 use crate::engine::store::LoadedTag;
 use crate::engine::tag::Tag;
 
-/// Reads the tag from one store, and refuses it unless it is safe to reserve there. `None` if
-/// the store needed a correction, and must be read again.
+/// Reads the tag from one store, and refuses it unless it is safe to reserve there. Returns `None`
+/// if the store needed a correction, and must be read again.
 pub async fn inspect(
     catalog: &Catalog,
     tag: &Tag,

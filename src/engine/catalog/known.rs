@@ -84,18 +84,21 @@ impl Catalog {
         }
     }
 
+    /// What a change to this tag must be judged against.
     pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
         let shared = self.routes.is_shared(self.routes.route(name));
         ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
     }
 
-    /// Numbers a read of a store, before it begins.
+    /// Gives a read of a store its number, before it begins. Answers can arrive out of order, and
+    /// the numbers tell which is the latest.
     pub fn next_reading(&self) -> u64 {
         self.readings.add(1)
     }
 
-    /// Takes in what a store was seen to hold. Readings may arrive in any order. Returns the tag if
-    /// the store has it; even a dropped one stays in the catalog while that is kept.
+    /// Takes in what the store with this `index` was seen to hold, in the read numbered `asked`.
+    /// Returns the tag if the store has it. Even a dropped one stays in memory while the caller
+    /// keeps it.
     pub fn learn(
         &self,
         name: &str,
@@ -147,6 +150,7 @@ impl Catalog {
         Ok(Some(tag))
     }
 
+    /// Records what a store holds of a name, if that is not the tag itself.
     pub fn note_trace(
         &self,
         name: &str,
@@ -197,22 +201,27 @@ impl Catalog {
         self.obstacle_in(&notes, name, state.as_ref().map(|state| &state.definition))
     }
 
+    /// Whether a store that is up lacks the tag's claim.
     pub fn lacks_claim(&self, name: &str) -> bool {
         self.lacks_claim_in(&self.notes.lock(), name)
     }
 
+    /// The tags that may have yet to claim their names.
     pub fn unclaimed(&self) -> Vec<String> {
         self.notes.lock().unclaimed.iter().cloned().collect()
     }
 
+    /// Takes the tag off the list of [`Catalog::unclaimed`].
     pub fn note_claimed(&self, name: &str) {
         self.notes.lock().unclaimed.remove(name);
     }
 
+    /// Whether the tag is declared, and its settings have yet to be written.
     pub fn is_unwritten(&self, name: &str) -> bool {
         self.notes.lock().unwritten.contains(name)
     }
 
+    /// Lets a declared tag serve, now that the stores have its settings.
     pub fn note_written(&self, name: &str) -> Result<(), Error> {
         self.notes.lock().unwritten.remove(name);
         self.refresh(name)
@@ -299,6 +308,7 @@ impl Catalog {
         });
     }
 
+    /// The state for this definition, shared with other tags where that can be.
     fn state_of(
         &self,
         notes: &mut Notes,

@@ -18,12 +18,12 @@ use crate::engine::tag::Tag;
 /// How long a request waits for the store before it is told to try again.
 pub const STORE_WAIT: Duration = Duration::from_secs(1);
 
-/// The tag, from the store if this node doesn't know it yet. It may be a dropped one.
+/// Finds a tag, in the stores if this node doesn't know it yet. It may be a dropped one.
 pub async fn find(catalog: &Catalog, name: &str) -> Result<Option<Arc<Tag>>, Error> {
     look_up(catalog, name, false).await
 }
 
-/// The tag, which must exist.
+/// Finds a tag that must exist.
 pub async fn open(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
     find(catalog, name)
         .await?
@@ -31,7 +31,7 @@ pub async fn open(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
         .and_then(|tag| if tag.is_dropped() { Err(Error::Dropped) } else { Ok(tag) })
 }
 
-/// The tag, which first use creates if `auto_create` allows.
+/// Finds a tag, and creates it if `auto_create` allows. It may be a dropped one.
 pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
     let create = match &catalog.declared.load().auto_create {
         Some(patterns) => any_matches(patterns, name),
@@ -46,9 +46,9 @@ async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<A
     }
     let unwritten = catalog.is_unwritten(name);
     // A mark without a definition is a row that Leaf or a person made, and is served as it is.
-    let edit = |found: &Survey, at: ChangeContext<'_>| match found.definition {
-        None if create || found.has_row() => {
-            new_definition(found, &GivenSettings::default(), Start::default(), at)
+    let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.definition {
+        None if create || survey.has_row() => {
+            new_definition(survey, &GivenSettings::default(), Start::default(), at)
         }
         _ => Ok(Edit::Nothing),
     };

@@ -7,22 +7,28 @@ use crate::engine::store::Store;
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{MAX_STORES, StoreSet};
 
+/// A node's stores, each with the patterns of the tags that it holds. A store is known by its index
+/// here.
 pub struct Routes(Vec<(Store, Vec<Pattern>)>);
 
 impl Routes {
+    /// Takes from 1 to [`MAX_STORES`] stores. The first holds the tags that match no pattern.
     pub fn new(stores: Vec<(Store, Vec<Pattern>)>) -> Self {
         assert!((1..=MAX_STORES).contains(&stores.len()));
         Self(stores)
     }
 
+    /// All the stores, in order.
     pub fn stores(&self) -> impl ExactSizeIterator<Item = &Store> {
         self.0.iter().map(|(store, _)| store)
     }
 
+    /// The store with this index.
     pub fn store(&self, index: usize) -> &Store {
         &self.0[index].0
     }
 
+    /// The stores that hold the tag.
     pub fn route(&self, tag: &str) -> StoreSet {
         StoreSet::route(self.0.iter().map(|(_, patterns)| &patterns[..]), tag)
     }
@@ -32,15 +38,17 @@ impl Routes {
         self.store(self.route(tag).iter().next().unwrap_or(0))
     }
 
-    /// Those of the route's stores that have been reached.
+    /// The ids of those of the route's stores that have been reached.
     pub fn ids(&self, route: StoreSet) -> Vec<StoreId> {
         route.iter().filter_map(|index| Some(StoreId::of(&self.store(index).header()?))).collect()
     }
 
+    /// The index of the store with this id, if this node has it and has reached it.
     pub fn index_of(&self, other: &StoreId) -> Option<usize> {
         self.stores().position(|store| store.header().is_some_and(|header| header.id == other.id))
     }
 
+    /// Whether any store of the route is one that other nodes can write to.
     pub fn is_shared(&self, route: StoreSet) -> bool {
         route.iter().any(|index| self.store(index).is_shared())
     }

@@ -25,7 +25,7 @@ pub struct Survey {
     pub unreachable_elsewhere: Option<Error>,
 }
 
-/// What one store says.
+/// What one store says of it.
 pub struct StoreAnswer {
     pub index: usize,
     pub loaded: LoadedTag,
@@ -35,6 +35,7 @@ pub struct StoreAnswer {
 }
 
 impl StoreAnswer {
+    /// Parses the answer of the store with this index.
     pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Error> {
         let stored = StoredTag::of(&loaded.record)?;
         Ok(Self { index, loaded, corrected: Ok(stored.clone()), stored })
@@ -42,16 +43,19 @@ impl StoreAnswer {
 }
 
 impl Survey {
+    /// The definition, unless the tag is dropped or unknown.
     pub fn live(&self) -> Option<&Definition> {
         self.definition.as_ref().filter(|definition| !definition.dropped)
     }
 
+    /// Like [`Survey::live`], with the error for a request.
     pub fn existing(&self) -> Result<&Definition, Error> {
         self.live().ok_or_else(|| {
             if self.definition.is_some() { Error::Dropped } else { Error::NoSuchTag }
         })
     }
 
+    /// The highest segment mark in the route.
     pub fn segment_mark(&self) -> Option<u64> {
         self.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment)).max()
     }
@@ -62,6 +66,7 @@ impl Survey {
             || self.routed.iter().any(|answer| answer.loaded.record.no_segment.is_some())
     }
 
+    /// The name's stage in each store that answered.
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
         self.routed.iter().chain(&self.others).map(|answer| answer.stored.stage())
     }
@@ -77,8 +82,10 @@ impl Survey {
     }
 }
 
-pub async fn survey(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
-    let (routes, route, mut found) =
+/// Reads the name from every store, and passes what they hold to the catalog. It fails if no change
+/// to the name could be safe: when another store is in the way, or one that may know it is down.
+pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
+    let (routes, route, mut survey) =
         (&catalog.routes, catalog.routes.route(name), Survey::default());
     // Taken before the reads, so that only a store that went backwards can be behind it.
     let mut tag = catalog.tags.get(name.as_bytes());
@@ -88,8 +95,8 @@ pub async fn survey(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     for (index, reading) in readings.into_iter().enumerate() {
         let routed = route.contains(index);
         match reading.map_err(|error| store_error(routes.store(index), &error)) {
-            Err(error) if routed => found.unreachable = Some(error),
-            Err(error) => found.unreachable_elsewhere = Some(error),
+            Err(error) if routed => survey.unreachable = Some(error),
+            Err(error) => survey.unreachable_elsewhere = Some(error),
             Ok(loaded) => {
                 let answer = StoreAnswer::new(index, loaded)?;
                 let is_bare = *answer.stored.stage() == Stage::Absent
@@ -99,14 +106,14 @@ pub async fn survey(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
                 } else {
                     tag = catalog.learn(name, index, asked, &answer.stored)?.or(tag);
                 }
-                if routed { &mut found.routed } else { &mut found.others }.push(answer);
+                if routed { &mut survey.routed } else { &mut survey.others }.push(answer);
             }
         }
     }
-    found.routed.sort_by_key(|answer| answer.loaded.header().stripe.to_bits());
+    survey.routed.sort_by_key(|answer| answer.loaded.header().stripe.to_bits());
     if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())) {
-        found.definition = Some(tag.state().definition.clone());
-        for StoreAnswer { index, loaded, stored, corrected } in &mut found.routed {
+        survey.definition = Some(tag.state().definition.clone());
+        for StoreAnswer { index, loaded, stored, corrected } in &mut survey.routed {
             let history = known.iter().flatten().find(|history| history.store == *index);
             let history = history.copied().unwrap_or_default();
             *corrected = correction(&tag, stored, loaded, history, routes.store(*index));
@@ -115,17 +122,17 @@ pub async fn survey(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     let has_left = |answer: &StoreAnswer| {
         matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
     };
-    let is_claimed = || found.stages().any(Stage::is_claim);
+    let is_claimed = || survey.stages().any(Stage::is_claim);
     let obstacle = catalog.obstacle(name);
-    match (&found.definition, &found.unreachable, &found.unreachable_elsewhere, obstacle) {
+    match (&survey.definition, &survey.unreachable, &survey.unreachable_elsewhere, obstacle) {
         // The claim may be that of the very store that is down.
         (None, Some(down), ..) | (None, _, Some(down), _) if is_claimed() => Err(down.clone()),
         (.., Some(obstacle)) => Err(obstacle),
         (None, Some(down), ..) => Err(down.clone()),
         // It has left that store, and has not arrived in its own.
-        (None, ..) if found.others.iter().any(has_left) => {
+        (None, ..) if survey.others.iter().any(has_left) => {
             Err(Error::NotMigrated { store: catalog.routes.first_store(name).name().into() })
         }
-        _ => Ok(found),
+        _ => Ok(survey),
     }
 }

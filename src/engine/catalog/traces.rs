@@ -24,6 +24,7 @@ pub enum Trace {
 pub struct Traces(SmallVec<[(usize, u64, Trace); 1]>);
 
 impl Trace {
+    /// The trace that a stage leaves. `routed` says whether the store is in the tag's route.
     pub fn of(stage: &Stage, routed: bool) -> Self {
         match stage {
             Stage::Claimed(by) => Self::Claim(by.clone()),
@@ -36,8 +37,8 @@ impl Trace {
 }
 
 impl Traces {
-    /// Answers can arrive out of order; the one that was asked for last counts. Returns whether
-    /// anything changed.
+    /// Records a store's answer. Answers can arrive out of order, and the one that was asked for
+    /// last counts. Returns whether anything changed.
     pub fn note(&mut self, index: usize, asked: u64, trace: Trace) -> bool {
         match self.0.iter_mut().find(|(store, ..)| *store == index) {
             Some((_, earlier, _)) if *earlier > asked => false,
@@ -62,7 +63,7 @@ impl Traces {
                 Trace::Nothing | Trace::Closed => None,
                 Trace::Unreadable(error) => Some(error.clone()),
                 Trace::Stray => Some(Error::OutsideRoute { store: store.into() }),
-                // A store of this node's own file speaks for itself.
+                // A store of this node's own speaks for itself.
                 Trace::Claim(by) => {
                     let ours = routes.ids(routes.route(name));
                     let is_rival = |other: &&StoreId| {

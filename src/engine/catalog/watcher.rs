@@ -20,6 +20,7 @@ use crate::engine::tag::Tag;
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 
+/// Follows one store: reads all its definitions once, and then those that change.
 pub struct Watcher {
     catalog: Arc<Catalog>,
     index: usize,
@@ -37,6 +38,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
+    /// Makes a watcher for the store with this index. It does nothing until it is polled.
     pub fn new(catalog: Arc<Catalog>, index: usize) -> Self {
         let (revision, relisting, interrupted, upsets) = Default::default();
         let (adoption, audit, audits_all) = Default::default();
@@ -53,6 +55,7 @@ impl Watcher {
         }
     }
 
+    /// Polls the store each second, and sooner after a fault.
     pub async fn run(mut self) {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
@@ -74,7 +77,8 @@ impl Watcher {
         }
     }
 
-    /// Drops each reserve that the store has lost, whatever a poll is waiting for.
+    /// A task that drops each reserve that the store has lost. It runs apart from the polls, which
+    /// can wait long for a store.
     pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
         let catalog = self.catalog.clone();
         let mut upsets = catalog.routes.store(self.index).upsets();
@@ -91,6 +95,7 @@ impl Watcher {
         }
     }
 
+    /// Checks the store, which ends a fault, and takes in the definitions that have changed.
     pub async fn poll(&mut self) -> store::Result<()> {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
@@ -115,7 +120,7 @@ impl Watcher {
         Ok(())
     }
 
-    /// Each page is read while the one before it is taken in.
+    /// Reads every definition. Each page is read while the one before it is taken in.
     async fn read_all(&mut self) -> store::Result<()> {
         let store = self.catalog.routes.store(self.index);
         let ((mut asked, mut page), mut uncounted) = (self.read_page(None).await?, Vec::new());
@@ -132,8 +137,10 @@ impl Watcher {
         Ok(())
     }
 
-    /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly always
-    /// a recent one, so those are read now, and all the others by a page at each poll.
+    /// Reads the definitions that have changed since the revision `seen`.
+    ///
+    /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly
+    /// always a recent one, so those are read now, and all the others by a page at each poll.
     async fn catch_up(&mut self, seen: u64, latest: u64, rewound: bool) -> store::Result<()> {
         let store = self.catalog.routes.store(self.index);
         let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
@@ -156,13 +163,14 @@ impl Watcher {
         Ok(())
     }
 
-    /// With the number of the reading.
+    /// Reads a page of definitions. Returns it with the number of the reading.
     async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
         let asked = self.catalog.next_reading();
         Ok((asked, self.catalog.routes.store(self.index).list(after).await?))
     }
 
-    /// Returns the tags of a shared store that have recorded no mark there.
+    /// Passes the definitions to the catalog. Returns the tags of a shared store whose definitions
+    /// count no mark there.
     async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
         let (catalog, mut uncounted) = (&self.catalog, Vec::new());
         let shared = catalog.routes.store(self.index).is_shared();

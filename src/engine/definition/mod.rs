@@ -3,18 +3,22 @@
 //! There is no I/O here. The callers read a tag from a store, ask this module what the store should
 //! hold, and write that.
 
+mod given;
 mod rules;
 mod segment;
 mod settings;
 mod skip;
 mod snowflake;
-mod spec;
 mod stage;
 mod stored;
+mod values;
 
+#[cfg(test)]
+pub use given::SETTINGS;
+pub use given::{GivenSettings, check_name};
 pub use rules::{ChangeContext, Definition, Keys};
 pub use segment::SegmentSettings;
-pub use settings::{KindSettings, TagKind, TagSettings, default_reserve_ms};
+pub use settings::{KindSettings, TagSettings, default_reserve_ms};
 pub use skip::{
     first_floor, first_floor_beside, floor_after_change, is_left_out, moves_at_failover,
 };
@@ -23,8 +27,6 @@ pub use snowflake::PRESETS;
 pub use snowflake::{
     DecodedId, Fields, Layout, RollbackPolicy, SnowflakeSettings, WorkerPin, Workers, mark_of,
 };
-#[cfg(test)]
-pub use spec::SETTINGS;
-pub use spec::{GivenSettings, check_name};
 pub use stage::{Event, Halt, Stage, StoreId};
 pub use stored::StoredTag;
+pub use values::TagKind;

@@ -1,22 +1,24 @@
-//! What all the stores of a tag know of it, and the rules for changing that.
+//! A tag's definition, which is what all its stores agree on, and the rules for changing it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{KindSettings, TagKind, TagSettings};
+use super::given::{GivenSettings, SETTINGS, Setting};
+use super::settings::{KindSettings, TagSettings};
 use super::snowflake::WorkerPin;
-use super::spec::{GivenSettings, SETTINGS, Setting};
 use super::stage::StoreId;
+use super::values::TagKind;
 use crate::engine::defaults::is_default;
 use crate::engine::error::Error;
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::engine::stripe::Stripe;
 use crate::engine::token::{self, Key, TokenMethod};
 
+/// The keys for tokens, by name.
 pub type Keys = BTreeMap<String, Key>;
 
-/// The part that is the same in every store that holds the tag.
+/// The part of a tag that is the same in every store that holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Definition {
     /// Counts the changes. Between stores or readings, the highest is the true one.
@@ -39,7 +41,7 @@ pub struct Definition {
     pub came_from: BTreeSet<String>,
 }
 
-/// What a change is judged against.
+/// What a change depends on, besides the definition itself.
 #[derive(Clone, Copy)]
 pub struct ChangeContext<'a> {
     pub now_ms: u64,
@@ -48,11 +50,14 @@ pub struct ChangeContext<'a> {
 }
 
 impl Definition {
+    /// The settings that the definition stands for. `shared` says whether its store is a shared
+    /// one.
     pub fn resolve(&self, shared: bool) -> Result<TagSettings, Error> {
         TagSettings::resolve(&self.settings, self.floor, shared).map_err(Error::unreadable)
     }
 
-    /// A new tag, or a dropped one made again, that issues nothing below `floor`.
+    /// The definition of a new tag, or of a dropped one that is made again. It issues nothing below
+    /// `floor`.
     pub fn create(
         given: &GivenSettings,
         dropped: Option<&Self>,
@@ -63,7 +68,8 @@ impl Definition {
         new.check_lifetime(at.now_ms, Error::EpochTooLate).map(|()| new)
     }
 
-    /// Like `create`, whether or not a snowflake tag's time has begun or ended.
+    /// Like [`Definition::create`], but it accepts a snowflake tag whose time has ended or not
+    /// begun.
     pub fn draft(
         given: &GivenSettings,
         dropped: Option<&Self>,
@@ -87,7 +93,8 @@ impl Definition {
         Ok(new)
     }
 
-    /// Refuses a snowflake tag whose time has ended, or with `early`, one whose time has not begun.
+    /// Refuses a snowflake tag whose time has ended. One whose time has not begun gets the error
+    /// `early`.
     pub fn check_lifetime(&self, now_ms: u64, early: Error) -> Result<(), Error> {
         match self.resolve(false)?.layout() {
             Some(layout) if layout.epoch_ms > now_ms => Err(early),
@@ -98,12 +105,13 @@ impl Definition {
         }
     }
 
-    /// For a mark that Leaf or a person made.
+    /// The definition for a mark that has none, because Leaf or a person made it.
     pub fn adopted(mark: u64) -> Result<Self, Error> {
         let at = ChangeContext { now_ms: 0, keys: &Keys::new(), shared: true };
         Ok(Self { version: 1, ..Self::create(&GivenSettings::default(), None, mark, at)? })
     }
 
+    /// The definition after `changes` to its settings, if they are allowed.
     pub fn altered(&self, changes: &GivenSettings, at: ChangeContext<'_>) -> Result<Self, Error> {
         let old = self.resolve(at.shared)?;
         let mut new = Self { settings: self.settings.with(changes), ..self.clone() };
@@ -118,14 +126,15 @@ impl Definition {
         Ok(new)
     }
 
-    /// The ID below the floor, if `changes` set a `max` that is lower than both it and the old one.
+    /// Checks whether `changes` lower `max` below the floor. If so, returns the ID just below the
+    /// floor, which may have been issued.
     pub fn floor_above_max(&self, changes: &GivenSettings) -> Option<u64> {
         let (max, old_max) =
             (changes.get("max")?.parse().ok()?, self.resolve(false).ok()?.max_id());
         self.floor.checked_sub(1).filter(|highest| old_max.min(*highest) > max)
     }
 
-    /// Later IDs are above `id`.
+    /// The definition with a floor that makes all later IDs higher than `id`.
     pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Error> {
         let max = self.resolve(at.shared)?.max_id();
         if id > max {
@@ -148,7 +157,8 @@ impl Definition {
         numbers.next().map(drop).ok_or(Error::WouldLeaveNoWorker)
     }
 
-    /// Whether two stores can mean one tag by these.
+    /// Whether two stores can mean the same tag by these definitions: their layouts and tokens
+    /// match.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let (Ok(ours), Ok(theirs)) = (self.resolve(false), other.resolve(false)) else {
             return false;
@@ -166,7 +176,7 @@ impl Definition {
         list(self) == list(other)
     }
 
-    /// The newer of the two, with the higher floor.
+    /// The newer of the two definitions, with the higher of their floors.
     pub fn merged(&self, other: &Self) -> Self {
         let newer = if other.version > self.version { other } else { self };
         Self {
@@ -177,12 +187,13 @@ impl Definition {
         }
     }
 
-    /// Whether a migration may have brought it here from `store`.
+    /// Whether a migration may have brought the tag here from `store`.
     pub fn may_come_from(&self, store: &StoreId) -> bool {
         self.came_from.contains(&store.id) || (self.migrated && self.came_from.is_empty())
     }
 
-    /// The tag's key among `keys`, if it needs one.
+    /// Finds the tag's key among `keys`, if it needs one, and checks that it is the one that made
+    /// its tokens.
     pub fn key<'a>(&self, keys: &'a Keys) -> Result<Option<&'a Key>, Error> {
         let Some(name) = self.settings.get("token_key") else { return Ok(None) };
         let key = keys.get(name).ok_or_else(|| Error::UnknownKey { key: name.into() })?;
@@ -215,7 +226,8 @@ impl Definition {
         Ok(())
     }
 
-    /// Applies `start`, and records what the token needs to stay the same for good.
+    /// Raises the floor to `start`, and records what must stay the same for the tokens to stay the
+    /// same.
     fn complete(
         &mut self,
         old: Option<&TagSettings>,

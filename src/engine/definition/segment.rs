@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// How far a segment tag counts, and how much it reserves at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentSettings {
     /// The lowest ID that may still be issued.
@@ -13,6 +14,7 @@ pub struct SegmentSettings {
 }
 
 impl SegmentSettings {
+    /// One above the highest ID.
     pub fn limit(&self) -> u64 {
         self.max + 1
     }

@@ -1,4 +1,8 @@
 //! How far a store's [`Skips`] move one tag. There is no I/O here.
+//!
+//! A *skip* moves every tag of a store forward, past the IDs that the store may have forgotten in a
+//! failover or a restore. The header keeps the totals, and each tag takes what it still owes before
+//! it next reserves.
 
 use super::settings::TagSettings;
 use crate::engine::error::{Error, Forgotten};
@@ -9,8 +13,8 @@ use crate::engine::store::{Header, LoadedTag, Marks, Skips};
 /// `failover_skip` applies only where it is at most one part in this many of what is left.
 const PARTS_LEFT: u64 = 20;
 
-/// The floor of a tag that has got to `position` and takes the skips in `owed`. `None` if they
-/// don't move it.
+/// The new floor of a tag that has got to `position` and takes the skips in `owed`. Returns `None`
+/// if they don't move it.
 pub fn floor_after(
     settings: &TagSettings,
     position: u64,
@@ -37,7 +41,8 @@ pub fn moves_at_failover(settings: &TagSettings, position: u64, header: &Header)
     next_skip(settings, position, header) > 0
 }
 
-/// Whether the store has a `failover_skip` that is too large for the tag, which has none of its own.
+/// Whether a failover would leave the tag where it is, because the store's `failover_skip` is too
+/// large for it and it has none of its own.
 pub fn is_left_out(settings: &TagSettings, position: u64, header: &Header) -> bool {
     header.failover_skip > 0
         && settings.failover_skip.is_none()
@@ -61,8 +66,9 @@ fn failover_ids(settings: &TagSettings, position: u64, owed: Skips, header: &Hea
     }
 }
 
-/// The floor of a tag that looks new, and would begin at `position`: the store may have forgotten
-/// it. `vouched` says that an admin has named its start.
+/// The floor of a tag that looks new, and would begin at `position`. The store may have had the tag
+/// and forgotten it, so it starts above all skips. `vouched` says that an admin has named its
+/// start, and so answers for that.
 pub fn first_floor(
     settings: &TagSettings,
     position: u64,
@@ -88,8 +94,8 @@ pub fn first_floor(
     }
 }
 
-/// The same for a repaired store outside the tag's route, which may have had the tag from a node
-/// with another config file. That is a remote chance, so it moves a tag but refuses none.
+/// Like [`first_floor`], for a repaired store outside the tag's route. That store may have had the
+/// tag from a node with other routes. This is a remote chance, so it moves a tag but refuses none.
 pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header) -> u64 {
     match (header.forgot_until_ms, settings.layout()) {
         (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
@@ -100,10 +106,11 @@ pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header
     }
 }
 
-/// The floor of a tag that has got to `position`, and whose settings the config file changes. The
-/// store may have had this change before, and forgotten it. So a higher `start` takes all the skips,
-/// as a new tag's does, and so does a tag that the old settings kept from skipping as far. They
-/// come on top of those of the tag's other stores, which end at `skipped_to`.
+/// The floor of a tag that has got to `position`, and whose declared settings change.
+///
+/// The store may have had this change before, and forgotten it. So a higher `start` takes all the
+/// skips, as a new tag's does, and so does a tag that the old settings kept from skipping as far.
+/// These skips come on top of those of the tag's other stores, which end at `skipped_to`.
 pub fn floor_after_change(
     old: &TagSettings,
     new: &TagSettings,

@@ -1,4 +1,4 @@
-//! The life of a tag in one store, as a state machine. `TAG` commands, the config file, refills,
+//! The life of a tag in one store, as a state machine. Requests, declared tags, refills,
 //! `migrate` and `repair` all change a tag's stage through [`Stage::after`], and in no other way.
 //!
 //! A tag is *open* in a store while it is live, dropped or halted there: that store then holds its
@@ -10,6 +10,7 @@ use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::Header;
 use crate::engine::stripe::Stripe;
 
+/// Where a tag is in its life, in one store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
     /// The store has no definition for the name.
@@ -40,9 +41,9 @@ pub enum Stage {
 /// What can happen to a tag in one store.
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// It is created, altered, raised or dropped, by a command or by the config file.
+    /// It is created, altered, raised or dropped, by a request or as a declared tag.
     Define,
-    /// `TAG ADVANCE` has raised its floor to this.
+    /// An admin has raised its floor to this.
     Advance(u64),
     /// `nextid repair` has raised its floor to this.
     Repair(u64),
@@ -59,6 +60,7 @@ pub enum Event {
     Open,
 }
 
+/// Why a tag may not reserve, and what would let it go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Halt {
     /// The tag can resume once its floor is at least this.
@@ -75,8 +77,8 @@ pub struct StoreId {
 }
 
 impl Stage {
-    /// The table of transitions. `None` if the event is not allowed. `dropped` is what the tag's
-    /// definition says after the event.
+    /// The table of transitions: the stage after `event`, or `None` if the event is not allowed.
+    /// `dropped` is what the tag's definition says after the event.
     pub fn after(&self, event: Event, dropped: bool) -> Option<Self> {
         use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned};
         let usable = if dropped { Dropped } else { Live };
@@ -133,6 +135,7 @@ impl Stage {
         })
     }
 
+    /// Whether this store holds the tag's true marks.
     pub fn is_open(&self) -> bool {
         matches!(self, Self::Live | Self::Dropped | Self::Halted(_))
     }
@@ -142,7 +145,7 @@ impl Stage {
         matches!(self, Self::Claimed(_) | Self::Orphaned(_))
     }
 
-    /// A halt goes along with a migration.
+    /// The tag's halt, if it has one. A halt goes along with a migration.
     pub fn halt(&self) -> Option<Halt> {
         match self {
             Self::Halted(halt) => Some(*halt),
@@ -188,6 +191,7 @@ impl Halt {
 }
 
 impl StoreId {
+    /// Names the store that has this header.
     pub fn of(header: &Header) -> Self {
         Self { id: header.id.clone(), stripe: header.stripe }
     }

@@ -2,14 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::given::FEATURES;
 use super::rules::Definition;
 use super::skip::floor_after;
-use super::spec::FEATURES;
 use super::stage::{Event, Halt, Stage, StoreId};
 use crate::engine::defaults::is_default;
 use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::{Header, LoadedTag, Record, Skips, Slot};
 
+/// A tag's definition together with what concerns only one store: its stage there, and the records
+/// that let any node notice a lost mark.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredTag {
     pub definition: Definition,
@@ -71,10 +73,12 @@ enum Closed {
 }
 
 impl StoredTag {
+    /// Reads the tag from a store's record. One without a definition is [`Stage::Absent`].
     pub fn of(record: &Record) -> Result<Self, Error> {
         record.definition.as_deref().map_or_else(|| Ok(Self::default()), Self::parse)
     }
 
+    /// Reads the stored JSON. A tag that needs a feature that this build lacks is refused.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let mut json: Json = serde_json::from_str(text).map_err(Error::unreadable)?;
         if let Some(need) = json.needs.iter().find(|need| !FEATURES.contains(&need.as_str())) {
@@ -101,6 +105,7 @@ impl StoredTag {
         Ok(Self { definition, stage, marked, reached, lowered_from, skipped, closed_after_repair })
     }
 
+    /// The JSON for the store. The tag must not be absent.
     pub fn encode(&self) -> String {
         let closed = match self.stage {
             Stage::Absent => unreachable!("an absent tag has no definition to write"),
@@ -128,11 +133,13 @@ impl StoredTag {
         serde_json::to_string(&json).expect("plain data")
     }
 
+    /// The tag's stage in this store.
     pub fn stage(&self) -> &Stage {
         &self.stage
     }
 
-    /// The only way to change the stage. `false`, and no change, if the stage forbids the event.
+    /// Moves the tag to its next stage; nothing else changes the stage. Returns `false`, and
+    /// changes nothing, if the stage forbids the event.
     #[must_use]
     pub fn apply(&mut self, event: Event) -> bool {
         let Some(next) = self.stage.after(event, self.definition.dropped) else { return false };
@@ -143,18 +150,19 @@ impl StoredTag {
         true
     }
 
-    /// Like `apply`, with the refusal for a client. `store` is the store's name.
+    /// Like [`StoredTag::apply`], with the error for a request. `store` is the store's name.
     pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Error> {
         self.apply(event).then_some(()).ok_or_else(|| self.stage.error(store))
     }
 
-    /// A copy for another store, whose marks and skips are its own.
+    /// A copy for another store that only says where the tag lives. It has none of this store's
+    /// records of marks and skips.
     pub fn signpost(&self) -> Self {
         Self { definition: self.definition.clone(), stage: self.stage.clone(), ..Self::default() }
     }
 
-    /// Notes that no skip so far concerns the tag, since it has issued nothing from this store
-    /// that the floor doesn't cover.
+    /// Notes that the tag owes none of the skips so far, because it has issued nothing from this
+    /// store that its floor doesn't cover.
     pub fn owe_nothing(&mut self, header: &Header) {
         (self.skipped, self.closed_after_repair) = (header.skips, header.forgot_until_ms);
     }
@@ -220,6 +228,7 @@ impl StoredTag {
         Ok(())
     }
 
+    /// Whether the two differ in more than the skips that they have taken.
     pub fn differs_beyond_skips(&self, other: &Self) -> bool {
         (&self.definition, &self.stage, self.marked, self.reached)
             != (&other.definition, &other.stage, other.marked, other.reached)

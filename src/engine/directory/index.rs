@@ -16,16 +16,19 @@ use crate::common::counter::Counter;
 
 const LEAST_ROOM: usize = 8;
 
+/// An item that an [`Index`] can find.
 pub trait Named {
+    /// The name that the item is found by. It never changes.
     fn name(&self) -> &str;
 }
 
+/// Items by name, and in the order that they were inserted.
 pub struct Index<T> {
     table: ArcSwap<Table<T>>,
     inserted: Counter,
 }
 
-/// Open addressing, and at most half full.
+/// One generation of an [`Index`]: a hash table with open addressing, at most half full.
 pub struct Table<T> {
     slots: Box<[Slot<T>]>,
     /// Seeded at random, so that clients can't choose names that collide.
@@ -46,12 +49,14 @@ struct Entry {
 }
 
 impl<T: Named> Index<T> {
+    /// Makes an empty index.
     pub fn new() -> Self {
         let table = ArcSwap::from_pointee(Table::new(0, RandomState::default()));
         Self { table, inserted: Counter::default() }
     }
 
-    /// It has every item that was inserted before this call. Don't keep it across a wait.
+    /// The present table, which has every item that was inserted before this call. Don't keep it
+    /// across a wait.
     #[inline]
     pub fn table(&self) -> Guard<Arc<Table<T>>> {
         self.table.load()
@@ -67,7 +72,7 @@ impl<T: Named> Index<T> {
         })
     }
 
-    /// Only one thread at a time may write, and it may insert only a name that is not there.
+    /// Adds an item whose name is not there. Only one thread at a time may write.
     pub fn insert(&self, item: Arc<T>) {
         if self.table().is_full() {
             self.retain(|_| true);
@@ -76,7 +81,8 @@ impl<T: Named> Index<T> {
         table.insert(self.inserted.add(1) - 1, table.hash(item.name().as_bytes()), item);
     }
 
-    /// A write, which takes as long as inserting all the items did.
+    /// Removes the items that `keep` turns down. It is a write, and takes as long as inserting all
+    /// the items did.
     pub fn retain(&self, mut keep: impl FnMut(&Arc<T>) -> bool) {
         let old = self.table.load_full();
         let kept: Vec<_> = old.entries().iter().filter(|entry| keep(old.read(entry).2)).collect();
@@ -89,7 +95,7 @@ impl<T: Named> Index<T> {
 }
 
 impl<T: Named> Table<T> {
-    /// With room for more than `items`.
+    /// Makes a table with room for more than `items`.
     fn new(items: usize, hasher: RandomState) -> Self {
         let room = (items + 1).next_power_of_two().max(LEAST_ROOM);
         let slots = (0..2 * room).map(|_| OnceLock::new()).collect();
@@ -101,6 +107,7 @@ impl<T: Named> Table<T> {
         }
     }
 
+    /// The item of that name.
     #[inline(always)]
     pub fn get(&self, name: &[u8]) -> Option<&Arc<T>> {
         let hash = self.hash(name);

@@ -6,23 +6,24 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
+use super::draw::{Demand, DrawRequest, Drawn, Stall};
 use super::segment::Segments;
 use super::snowflake::{Snowflakes, StoreMarks, TickQueue};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{KindSettings, SegmentSettings, SnowflakeSettings, TagSettings};
 use crate::engine::error::Error;
-use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
 use crate::engine::store::{Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
-// `repr` puts the kind first, next to what a claim touches.
+/// The source of one tag's IDs. It lives as long as the tag does, through every change of settings.
+// `repr` puts the kind first, next to what a draw touches.
 #[repr(u8)]
 pub enum Generator {
     Segment(Segments),
     Snowflake(Snowflakes),
 }
 
-/// A generator with the settings of the moment.
+/// A generator together with its tag's settings of the moment, which most calls need.
 #[derive(Clone, Copy)]
 pub enum WithSettings<'a> {
     Segment(&'a Segments, &'a SegmentSettings),
@@ -30,6 +31,7 @@ pub enum WithSettings<'a> {
 }
 
 impl Generator {
+    /// Makes a generator of the settings' kind, with nothing in reserve.
     pub fn new(tag: &SmolStr, settings: &TagSettings, clock: &Arc<dyn Clock>) -> Self {
         match settings.snowflake() {
             Some(_) => Self::Snowflake(Snowflakes::new(tag.clone(), clock.clone())),
@@ -37,7 +39,7 @@ impl Generator {
         }
     }
 
-    /// Where requests wait for ticks.
+    /// The queue in which requests wait for ticks, if this is a snowflake generator.
     #[inline]
     pub fn tick_queue(&self) -> Option<&TickQueue> {
         match self {
@@ -46,6 +48,7 @@ impl Generator {
         }
     }
 
+    /// Pairs the generator with settings of its own kind.
     #[inline]
     pub fn with<'a>(&'a self, settings: &'a TagSettings) -> WithSettings<'a> {
         match (self, &settings.of_kind) {
@@ -61,6 +64,7 @@ impl Generator {
 }
 
 impl WithSettings<'_> {
+    /// Takes IDs from the reserve, or says what the request must wait for.
     #[inline]
     pub fn draw(self, request: DrawRequest) -> Result<Drawn, Stall> {
         match self {
@@ -69,12 +73,14 @@ impl WithSettings<'_> {
         }
     }
 
+    /// Applies new settings, and discards the IDs below a new floor.
     pub fn configure(self) {
         if let Self::Segment(generator, settings) = self {
             generator.configure(settings);
         }
     }
 
+    /// Whether a reservation is needed now. `issued` counts all the IDs that the tag has issued.
     pub fn is_due(self, demand: Demand, issued: u64, now: Duration) -> bool {
         match self {
             Self::Segment(generator, settings) => generator.is_due(demand, issued, now, settings),
@@ -82,10 +88,13 @@ impl WithSettings<'_> {
         }
     }
 
+    /// Whether a reservation will be needed soon.
     pub fn is_nearly_due(self) -> bool {
         matches!(self, Self::Segment(generator, settings) if generator.is_nearly_due(settings))
     }
 
+    /// Which mark to move, and over what range. Returns `None` if nothing is to be reserved after
+    /// all.
     pub fn plan(
         self,
         demand: Demand,
@@ -101,7 +110,7 @@ impl WithSettings<'_> {
         }
     }
 
-    /// Returns whether another reservation is due at once.
+    /// Adds a reservation to the reserve. Returns whether another is due at once.
     pub fn publish(self, reservation: Reservation, stripe: Stripe) -> bool {
         match self {
             Self::Segment(generator, settings) => generator.publish(reservation, stripe, settings),
@@ -133,7 +142,7 @@ impl WithSettings<'_> {
         }
     }
 
-    /// The floor that keeps every node at or above `mark`.
+    /// The floor that keeps every node at or above `mark`, which is a time for a snowflake.
     pub fn floor_at(self, mark: u64) -> u64 {
         match self {
             Self::Segment(..) => mark,

@@ -34,6 +34,7 @@ impl WarmUp {
         self.ready.load(SeqCst)
     }
 
+    /// Warms the tags again and again, until none waits for a store.
     pub async fn keep_warming(self: Arc<Self>, mut waiting: Vec<String>) {
         loop {
             waiting = self.warm(waiting).await;
@@ -44,7 +45,8 @@ impl WarmUp {
         }
     }
 
-    /// Makes the node ready if it is of use, and returns whether nothing more is awaited.
+    /// Makes the node ready if it is of use with these tags still `waiting`. Returns whether
+    /// nothing more is awaited.
     pub fn finish_warming(&self, waiting: &[String]) -> bool {
         let routes = &self.catalog.routes;
         let is_up = |index| routes.store(index).fault().is_none();
@@ -61,7 +63,8 @@ impl WarmUp {
         done
     }
 
-    /// Returns the tags that are still waiting for a store.
+    /// Writes each tag's settings, and waits for its first reservation. Returns the tags that still
+    /// wait for a store.
     pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
         let warm = |name: String| async move {
             let result = async {

@@ -1,4 +1,4 @@
-//! How a tag is doing, for `TAG INFO`, the metrics and the status page.
+//! How a tag is doing: its rate, its reserve, and how long it will last.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +19,7 @@ const DAY_SECONDS: f64 = 24.0 * 3600.0;
 const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so a failover \
                          could repeat its IDs; give it a failover_skip of its own";
 
+/// One tag's figures on this node, at one moment.
 #[derive(Debug)]
 pub struct TagReport {
     pub name: SmolStr,
@@ -56,6 +57,7 @@ pub async fn review_regularly(catalog: Arc<Catalog>) {
     }
 }
 
+/// Samples the tag's rate, and logs its warning once a day while it is in use.
 fn review(catalog: &Catalog, tag: &Tag) {
     let (issued, now) = (tag.issued.get(), catalog.clock.monotonic());
     let mut guard = tag.usage.lock();
@@ -73,6 +75,7 @@ fn review(catalog: &Catalog, tag: &Tag) {
     }
 }
 
+/// The tag's figures at this moment. It asks no store.
 pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
     let (state, issued, clock) = (tag.state(), tag.issued.get(), &catalog.clock);
     let rate = tag.usage.lock().as_ref().map(|usage| usage.rate);
@@ -143,7 +146,8 @@ pub async fn highest_mark(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> 
 }
 
 impl TagReport {
-    /// Early enough to widen a column or plan a new layout.
+    /// A warning if the tag nears its end. It comes early enough to widen a column or plan a new
+    /// layout.
     pub fn end_warning(&self) -> Option<String> {
         let soon_days = if self.kind == TagKind::Snowflake { 365.0 } else { 30.0 };
         let soon = self.life_seconds.filter(|life| *life < soon_days * DAY_SECONDS);

@@ -8,8 +8,7 @@ use tokio::time::sleep;
 use crate::common::counter::Rate;
 use crate::engine::catalog::{Catalog, busy, drop_unsafe_reserve, inspect, store_error};
 use crate::engine::error::Error;
-use crate::engine::generator::StoreMarks;
-use crate::engine::ids::Demand;
+use crate::engine::generator::{Demand, StoreMarks};
 use crate::engine::store::{ATTEMPTS, Slot, Store};
 use crate::engine::tag::{Reserved, Tag, Usage};
 
@@ -91,7 +90,8 @@ impl Refill {
         }
     }
 
-    /// At most one reservation, from the first store that gives one. Returns whether more is due.
+    /// Makes at most one reservation, in the first store that gives one. Returns whether more is
+    /// due.
     async fn round(&self, demand: Demand) -> Result<bool, Error> {
         if !self.should_reserve(demand) {
             return Ok(false);
@@ -110,7 +110,8 @@ impl Refill {
             .expect("a route has a store"))
     }
 
-    /// A tag that can wait reserves at the next whole second, so that busy tags share a commit.
+    /// Whether this round should reserve. A tag that can wait does so at the next whole second, so
+    /// that busy tags share a commit.
     fn should_reserve(&self, demand: Demand) -> bool {
         let (state, now) = (self.tag.state(), self.catalog.clock.monotonic());
         let generator = self.tag.generator.with(&state.settings);
@@ -131,7 +132,8 @@ impl Refill {
         nearly_due && on_the_beat
     }
 
-    /// A window from a wrong clock would leave a worker number's mark that far ahead for all nodes.
+    /// Refuses a snowflake tag if this node's clock is far ahead of the store's. A window from such
+    /// a clock would leave a worker number's mark that far ahead for all nodes.
     fn check_clock(&self, store: &Store) -> Result<(), Error> {
         match store.clock_error() {
             Some(ahead) if self.tag.state().settings.snowflake().is_some() => {
@@ -141,6 +143,7 @@ impl Refill {
         }
     }
 
+    /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
         let store = self.catalog.routes.store(index);
         for _ in 0..ATTEMPTS {

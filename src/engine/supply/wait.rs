@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::engine::catalog::STORE_WAIT;
 use crate::engine::error::{Error, ErrorKind};
-use crate::engine::generator::{QueuePlace, WithSettings};
-use crate::engine::ids::{DrawRequest, Ids, Stall};
+use crate::engine::generator::{DrawRequest, QueuePlace, Stall, WithSettings};
+use crate::engine::ids::Ids;
 use crate::engine::tag::{Tag, TagState};
 
 /// How long a request may wait for ticks while load keeps the borrowing at its limit, besides the
@@ -29,7 +29,7 @@ struct Wait<'a> {
     for_clock: Duration,
 }
 
-/// Waits for the store or the clock if it must. A refusal consumes no ID.
+/// Draws IDs, and waits for the store or the clock if it must. An error consumes no ID.
 pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error> {
     // Waiting takes a lock, which a request that finds IDs in memory must not.
     if let Ok(ids) = tag.try_draw(&tag.state(), request) {
@@ -42,7 +42,7 @@ pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error
     .await
 }
 
-/// One below the next ID of a segment tag, which is -1 before an ID of 0.
+/// One below the next ID of a segment tag, which is -1 before an ID of 0. It consumes nothing.
 pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
     let peek = |state: &TagState, _| {
         state.check_open().map_err(Stall::Refused)?;
@@ -61,7 +61,7 @@ pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
     }
 }
 
-/// Waits until something is in reserve.
+/// Waits until the tag has something in reserve.
 pub async fn wait_for_reserve(tag: &Arc<Tag>) -> Result<(), Error> {
     keep_trying(tag, DrawRequest::UpTo(1), |state, _| {
         state.check_open().map_err(Stall::Refused)?;
@@ -74,6 +74,8 @@ pub async fn wait_for_reserve(tag: &Arc<Tag>) -> Result<(), Error> {
     .await
 }
 
+/// Repeats `attempt`, waiting in between for whatever stalled it. Its second argument says whether
+/// the request has had its turn in the queue for ticks.
 async fn keep_trying<T>(
     tag: &Arc<Tag>,
     request: DrawRequest,
@@ -100,7 +102,8 @@ async fn keep_trying<T>(
     }
 }
 
-/// Lets the requests behind this one fail at once, until the refill gets somewhere.
+/// Gives up on the store, and lets the requests behind this one fail at once until the refill gets
+/// somewhere.
 fn give_up(tag: &Arc<Tag>) -> Error {
     tag.supply.lock().fault.get_or_insert_with(|| Error::StoreSlow.into());
     tag.request_refill();

@@ -29,8 +29,8 @@ pub use trigger::Trigger;
 
 use crate::common::counter::{Counter, Rate};
 use crate::engine::clock::Clock;
-use crate::engine::generator::Generator;
-use crate::engine::ids::{DrawRequest, Ids, Stall};
+use crate::engine::generator::{DrawRequest, Generator, Stall};
+use crate::engine::ids::Ids;
 
 /// A named source of IDs.
 ///

@@ -8,6 +8,8 @@ use crate::engine::definition::{
 use crate::engine::error::Error;
 use crate::engine::token::TokenCodec;
 
+/// A tag's definition with its parsed settings and its token cipher. It never changes; the tag gets
+/// a new one.
 #[derive(Clone)]
 pub struct TagState {
     pub definition: Definition,
@@ -20,7 +22,8 @@ pub struct TagState {
 }
 
 impl TagState {
-    pub fn new(
+    /// Makes the state on a node with this pin and these keys. A missing key fails only the tokens.
+    pub(in crate::engine) fn new(
         tag: &str,
         definition: Definition,
         shared: bool,
@@ -44,6 +47,7 @@ impl TagState {
         Ok(Self { definition, settings, codec, unwritten: false, obstacle: None })
     }
 
+    /// Says why the tag may not issue IDs on this node, if there is a reason.
     #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
         if self.unwritten {
@@ -55,9 +59,9 @@ impl TagState {
         }
     }
 
-    /// A *plain counter* is an open segment tag that answers both `NEXTID` and `INCR` with integers.
-    /// This is one above its `max`, and 0 for any other tag.
-    pub fn plain_limit(&self) -> u64 {
+    /// One above the `max` of a *plain counter*, and 0 for any other tag. A plain counter is a
+    /// segment tag that may issue, and whose IDs every client gets as integers.
+    pub(in crate::engine) fn plain_limit(&self) -> u64 {
         let settings = &self.settings;
         let plain = settings.kind() == TagKind::Segment
             && self.check_open().is_ok()

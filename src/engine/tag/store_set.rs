@@ -2,6 +2,7 @@
 
 use crate::common::pattern::{Pattern, any_matches};
 
+/// The most stores that one node can have.
 pub const MAX_STORES: usize = u64::BITS as usize;
 
 /// Some of the stores, by their index in the node's list.
@@ -9,19 +10,23 @@ pub const MAX_STORES: usize = u64::BITS as usize;
 pub struct StoreSet(u64);
 
 impl StoreSet {
+    /// Whether the store is in the set.
     pub fn contains(self, index: usize) -> bool {
         self.0 >> index & 1 == 1
     }
 
+    /// Adds the store, or removes it if `member` is false.
     pub fn set(&mut self, index: usize, member: bool) {
         self.0 = self.0 & !(1 << index) | u64::from(member) << index;
     }
 
+    /// The indices of the stores, rising.
     pub fn iter(self) -> impl Iterator<Item = usize> {
         (0..MAX_STORES - self.0.leading_zeros() as usize).filter(move |index| self.contains(*index))
     }
 
-    /// A tag lives in each store with a pattern that matches it, or else in the first store.
+    /// The stores that a tag lives in: each one with a pattern that matches its name, or else the
+    /// first.
     pub fn route<'a>(patterns: impl Iterator<Item = &'a [Pattern]>, tag: &str) -> Self {
         let mut route = Self::default();
         patterns

@@ -1,29 +1,36 @@
-//! What a tag's refill and the requests that wait for it tell each other, and what it remembers.
+//! What a tag's refill and its waiting requests tell each other, and what the tag remembers of each
+//! store.
 
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use crate::engine::error::Error;
-use crate::engine::ids::Demand;
+use crate::engine::generator::Demand;
 use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
 
+/// The part of a tag that is behind a lock. Only refills, waiting requests and reports need it.
 #[derive(Default)]
 pub struct SupplyState {
+    /// What the waiting requests need.
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Box<Error>>,
     /// Counts the changes that make a round's failure out of date.
     pub epoch: u64,
-    /// When a timer asks for a round, in which a tag that is nearly due reserves.
+    /// The next *beat*: a whole second at which a timer asks for a round, so that the tags that are
+    /// nearly due reserve together.
     pub next_beat: Option<Duration>,
     histories: SmallVec<[StoreHistory; 1]>,
 }
 
-/// What this node knows that one store has held.
+/// What this node knows that one store has held of the tag. A store that holds less has gone
+/// backwards.
 #[derive(Clone, Copy, Default)]
 pub struct StoreHistory {
+    /// The store's index.
     pub store: usize,
+    /// The highest version of the definition that the store has held.
     pub version: u64,
     /// How many of the store's failovers the tag had taken when the store last held that version.
     pub failovers: u32,
@@ -33,6 +40,7 @@ pub struct StoreHistory {
     pub reserved: Option<Reserved>,
     /// The generator may still have IDs from this store.
     pub holds_ids: bool,
+    /// The tag was halted there when the store was last read.
     pub halted: bool,
 }
 
@@ -45,23 +53,27 @@ pub struct Reserved {
 }
 
 impl Reserved {
+    /// Whether the store is known to have lost this reservation, and how.
     pub fn loss(&self, store: &Store) -> Option<Loss> {
         store.loss_of(self.receipt?)
     }
 }
 
 impl SupplyState {
+    /// Forgets why the last round failed, and ignores the failure of one that is under way.
     pub fn forget_fault(&mut self) {
         self.fault = None;
         self.epoch += 1;
     }
 
-    /// Not for a round that is to be tried again, which keeps its fault and its beat.
+    /// Ends a round. A round that is to be tried again doesn't call this, and so keeps its fault
+    /// and its beat.
     pub fn end_round(&mut self, now: Duration) {
         self.fault = None;
         self.next_beat.take_if(|beat| now >= *beat);
     }
 
+    /// What is known of the store with this index.
     pub fn history(&mut self, store: usize) -> &mut StoreHistory {
         let at =
             self.histories.iter().position(|history| history.store == store).unwrap_or_else(|| {
@@ -71,10 +83,12 @@ impl SupplyState {
         &mut self.histories[at]
     }
 
+    /// Notes that the generator has no IDs from any store.
     pub fn hold_nothing(&mut self) {
         self.histories.iter_mut().for_each(|history| history.holds_ids = false);
     }
 
+    /// What is known of each store that has been read.
     pub fn histories(&self) -> &[StoreHistory] {
         &self.histories
     }

@@ -8,6 +8,8 @@ const IDLE: u8 = 0;
 const RUNNING: u8 = 1;
 const REQUESTED: u8 = 2;
 
+/// Whether a tag's refill is idle, running, or owes another round.
+///
 /// Every change is a read-modify-write with `AcqRel`, so a round sees all that was done before the
 /// request that it answers.
 pub struct Trigger<A: Atomics = StdAtomics>(A::U8);
@@ -19,17 +21,17 @@ impl<A: Atomics> Default for Trigger<A> {
 }
 
 impl<A: Atomics> Trigger<A> {
-    /// `true` if the caller must start the task.
+    /// Asks for a round. Returns `true` if the caller must start the refill's task.
     pub fn request(&self) -> bool {
         self.0.swap(REQUESTED, AcqRel) == IDLE
     }
 
-    /// The task calls this before each round.
+    /// Notes that a round begins, which answers all requests so far.
     pub fn begin(&self) {
         self.0.swap(RUNNING, AcqRel);
     }
 
-    /// `true` if the task may end, and `false` if it owes another round.
+    /// Returns `true` if the task may end, and `false` if it owes another round.
     pub fn finish(&self) -> bool {
         self.0.compare_exchange(RUNNING, IDLE, AcqRel, Acquire).is_ok()
     }

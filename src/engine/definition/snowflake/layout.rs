@@ -11,6 +11,7 @@ const MAX_WORKER_BITS: u8 = 24;
 const CLASSIC: &str = "time:41,datacenter:5,worker:5,sequence:12";
 const DEFAULT_EPOCH_MS: u64 = 1_609_459_200_000;
 
+/// A well-known layout, with its usual tick and epoch.
 pub struct Preset {
     pub name: &'static str,
     pub fields: &'static str,
@@ -22,7 +23,7 @@ const fn preset(name: &'static str, fields: &'static str, tick_ms: u64, epoch_ms
     Preset { name, fields, tick_ms, epoch_ms: Some(epoch_ms) }
 }
 
-/// A custom layout takes its tick and its epoch from the first.
+/// The layouts that have names. A custom layout takes its tick and its epoch from the first.
 pub const PRESETS: [Preset; 6] = [
     preset("default", CLASSIC, 1, DEFAULT_EPOCH_MS),
     preset("twitter", CLASSIC, 1, 1_288_834_974_657),
@@ -51,11 +52,13 @@ impl Field {
     }
 }
 
-/// Indexed like `NAMES`. An absent field has no bits.
+/// The width and the place of each field of an ID, in the order of `NAMES`. An absent field has no
+/// bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fields([Field; 4]);
 
 impl Fields {
+    /// Reads a list such as `time:41,worker:10,sequence:12`, from high bits to low.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (mut fields, mut total) = ([Field::default(); 4], 0);
         for part in text.rsplit(',') {
@@ -117,7 +120,10 @@ impl fmt::Display for Fields {
 /// An ID's time in Unix milliseconds, and its other fields by name, from high bits to low.
 pub type DecodedId = (u64, Vec<(&'static str, u64)>);
 
-/// A *position* is a tick above a sequence number: what one worker counts through.
+/// The fields of an ID, with the epoch and the tick that its time counts in.
+///
+/// One worker counts through *positions*. A position is an ID without the worker's bits: the tick
+/// above the sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub fields: Fields,
@@ -128,6 +134,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Makes a layout, and works out how many ticks it can use.
     pub fn new(fields: Fields, epoch_ms: u64, tick_ms: u64) -> Self {
         // A layout of exactly 53 or 63 bits ends a tick early, to stay narrow or to fit a mark.
         let highest = if fields.bits() <= 53 { MAX_NARROW_ID } else { MAX_ID };
@@ -137,15 +144,17 @@ impl Layout {
         Self { fields, epoch_ms, tick_ms, ticks }
     }
 
+    /// The highest ID of the last tick.
     pub fn max_id(&self) -> u64 {
         (self.ticks << self.fields.0[TIME].shift).saturating_sub(1)
     }
 
-    /// When the time bits run out.
+    /// When the time bits run out, in Unix milliseconds.
     pub fn end_ms(&self) -> u64 {
         self.epoch_ms + self.ticks * self.tick_ms
     }
 
+    /// How many IDs one worker can issue in a tick.
     pub fn per_tick(&self) -> u64 {
         1 << self.fields.0[SEQUENCE].bits
     }
@@ -171,6 +180,7 @@ impl Layout {
         id.div_ceil(1 << self.fields.0[TIME].shift).min(self.ticks) * self.per_tick()
     }
 
+    /// One above the last position.
     pub fn end_position(&self) -> u64 {
         self.ticks * self.per_tick()
     }
@@ -186,6 +196,7 @@ impl Layout {
         self.template(0).id(self.position_from(unix_ms))
     }
 
+    /// What turns positions into the IDs of this worker number.
     pub fn template(&self, number: u32) -> IdTemplate {
         let [time, datacenter, worker, sequence] = self.fields.0;
         let workers = self.worker_counts().1;
@@ -204,6 +215,7 @@ impl Layout {
         value(DATACENTER) * self.worker_counts().1 + value(WORKER)
     }
 
+    /// The ID's sequence number.
     pub fn sequence_of(&self, id: u64) -> u64 {
         self.fields.0[SEQUENCE].of(id)
     }

@@ -7,7 +7,7 @@ use crate::engine::store::Marks;
 /// A mark that is further ahead of the clock comes from a clock that was badly wrong.
 const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
 
-/// The answer to a clock that steps back.
+/// What a snowflake tag does when the clock steps back: the `on_rollback` setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollbackPolicy {
     Continue,
@@ -15,6 +15,7 @@ pub enum RollbackPolicy {
     SpareWorker,
 }
 
+/// The settings of a snowflake tag.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnowflakeSettings {
     pub layout: Layout,
@@ -29,7 +30,7 @@ pub struct SnowflakeSettings {
 }
 
 impl SnowflakeSettings {
-    /// How far ahead of a right clock a crash can leave a mark.
+    /// The *slack*: how far ahead of a right clock a crash can leave a mark.
     pub fn slack_ms(&self) -> u64 {
         self.reserve_for_ms + self.max_borrow_ms + self.layout.tick_ms
     }

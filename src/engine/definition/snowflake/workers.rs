@@ -9,7 +9,8 @@ use super::layout::Layout;
 use crate::engine::store::{Marks, Slot};
 use crate::engine::stripe::Stripe;
 
-/// The `[node]` section.
+/// Limits the worker numbers that one node takes, for all its snowflake tags. By default it may
+/// take any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct WorkerPin {
@@ -18,11 +19,12 @@ pub struct WorkerPin {
     pub worker: Option<u32>,
 }
 
-/// Worker numbers, as sorted ranges.
+/// A set of worker numbers, as sorted ranges.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workers(Vec<RangeInclusive<u32>>);
 
 impl Workers {
+    /// Every number that the layout has.
     pub fn all(layout: &Layout) -> Self {
         let (datacenters, workers) = layout.worker_counts();
         Self(vec![0..=datacenters * workers - 1])
@@ -41,11 +43,12 @@ impl Workers {
         Ok(Self(ranges))
     }
 
+    /// The highest number in the set.
     pub fn highest(&self) -> u32 {
         self.0.iter().map(|range| *range.end()).max().unwrap_or(0)
     }
 
-    /// Those that `[node]` leaves.
+    /// Those of the numbers that the node's pin allows.
     pub fn on_node(&self, node: WorkerPin, layout: &Layout) -> Self {
         let size = u64::from(layout.worker_counts().1);
         let (first, last) = match (node.datacenter.map(u64::from), node.worker.map(u64::from)) {
@@ -64,11 +67,13 @@ impl Workers {
         Self(cut.filter(|range| !range.is_empty()).collect())
     }
 
+    /// Whether the number is in the set.
     #[inline]
     pub fn contains(&self, number: u32) -> bool {
         self.0.iter().any(|range| range.contains(&number))
     }
 
+    /// Those of the numbers that the stripe owns.
     pub fn in_stripe(&self, stripe: Stripe) -> impl Iterator<Item = u32> {
         self.0.iter().cloned().flatten().filter(move |number| stripe.owns_number((*number).into()))
     }
@@ -98,6 +103,7 @@ impl Workers {
     }
 }
 
+/// A worker number's mark, which is 0 if it was never used.
 pub fn mark_of(marks: &Marks, number: u32) -> u64 {
     marks.get(&Slot::Worker(number)).copied().unwrap_or(0)
 }

@@ -1,5 +1,5 @@
-//! Tags that count: they reserve segments of numbers and serve them from a ring. There is no I/O
-//! here. The caller asks for a plan, makes the reservation, and publishes it.
+//! The generator of tags that count: it reserves *segments* of numbers, and serves them from a
+//! ring.
 
 mod pace;
 mod ring;
@@ -12,10 +12,11 @@ use pace::Pace;
 use parking_lot::Mutex;
 pub use ring::{Ring, Run};
 
+use super::draw::{Demand, DrawRequest, Drawn, Stall};
 use crate::common::counter::Counter;
 use crate::engine::definition::SegmentSettings;
 use crate::engine::error::Error;
-use crate::engine::ids::{Demand, DrawRequest, Drawn, IdTemplate, Ids, Stall};
+use crate::engine::ids::{IdTemplate, Ids};
 use crate::engine::store::Reservation;
 use crate::engine::stripe::{BLOCK, Stripe};
 
@@ -23,7 +24,7 @@ use crate::engine::stripe::{BLOCK, Stripe};
 /// ever in use.
 const SLOTS: usize = 16;
 
-/// What a claim touches comes first.
+/// A ring of reserved IDs, and how full it should be. The fields that a draw touches come first.
 #[derive(Default)]
 #[repr(C)]
 pub struct Segments {
@@ -39,6 +40,7 @@ pub struct Segments {
 }
 
 impl Segments {
+    /// Takes the IDs from the ring, all or none.
     #[inline]
     pub fn draw(&self, request: DrawRequest, settings: &SegmentSettings) -> Result<Drawn, Stall> {
         let limit = settings.limit();
@@ -48,34 +50,37 @@ impl Segments {
             DrawRequest::UpTo(most) => self.take(1, most, limit).map(one_run),
             DrawRequest::Consecutive(count) => self.take(count, count, limit).map(one_run),
             DrawRequest::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
-                low: self.note_claim(count, runs.last().map_or(0, |run| run.end)),
+                low: self.note_taken(count, runs.last().map_or(0, |run| run.end)),
                 ids: Ids::from_runs(runs.into_iter()),
             }),
         };
         drawn.ok_or(Stall::Refill)
     }
 
-    /// From `least` to `most` consecutive IDs below `limit`, and whether a refill may be due.
+    /// Takes from `least` to `most` consecutive IDs below `limit`. Returns them, and whether a
+    /// refill may be due.
     #[inline]
     pub fn take(&self, least: u64, most: u64, limit: u64) -> Option<(Range<u64>, bool)> {
         let ids = self.ring.take(least, most, limit)?;
-        let low = self.note_claim(ids.end - ids.start, ids.end);
+        let low = self.note_taken(ids.end - ids.start, ids.end);
         Some((ids, low))
     }
 
-    /// Returns whether a refill may be due.
+    /// Notes that `count` IDs were taken. Returns whether a refill may be due.
     #[inline]
-    fn note_claim(&self, count: u64, cursor: u64) -> bool {
+    fn note_taken(&self, count: u64, cursor: u64) -> bool {
         if let Some(excess @ 1..) = count.checked_sub(self.target.load(Relaxed)) {
             self.oversized.add(excess);
         }
         cursor > self.refill_after.load(Relaxed)
     }
 
+    /// The ID that the next draw would get, or `None` if the ring is empty.
     pub fn next_id(&self, settings: &SegmentSettings) -> Option<u64> {
         self.ring.peek(1, settings.limit())
     }
 
+    /// How many IDs are in reserve.
     pub fn held(&self, settings: &SegmentSettings) -> u64 {
         self.ring.held(settings.limit()).iter().map(Run::count).sum()
     }
@@ -85,6 +90,7 @@ impl Segments {
         self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier()).max(settings.floor)
     }
 
+    /// Applies new settings, and discards the IDs below a new floor.
     pub fn configure(&self, settings: &SegmentSettings) {
         self.ring.advance(settings.floor);
         self.pace.lock().iter_mut().for_each(|pace| pace.left = u64::MAX);
@@ -150,7 +156,7 @@ impl Segments {
         Ok(Some(ids))
     }
 
-    /// Returns whether the ring is still low.
+    /// Adds a reserved segment to the ring. Returns whether the ring is still low.
     pub fn publish(
         &self,
         reservation: Reservation,
@@ -202,7 +208,7 @@ impl Segments {
         ((per_second / 2.0) as u64).max(settings.step)
     }
 
-    /// Also works out when to look again.
+    /// Whether the ring holds less than its target. It also works out when to look again.
     fn is_low(&self, settings: &SegmentSettings) -> bool {
         let held = self.ring.held(settings.limit());
         let total: u64 = held.iter().map(Run::count).sum();
@@ -230,7 +236,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_claim_overflows_on_an_open_or_a_closed_ring() {
+    fn no_take_overflows_on_an_open_or_a_closed_ring() {
         let (ring, limit) = (Ring::<2>::new(), i64::MAX as u64);
         for ids in [10..20, limit - 5..limit] {
             ring.push(Run { ids: ids.clone(), stripe: Stripe::WHOLE });

@@ -13,6 +13,7 @@ const TIMES_ISSUED: u64 = 4;
 /// The target is at most one of this many parts of what is left of the tag.
 const PARTS_LEFT: u64 = 40;
 
+/// The recent traffic of one tag.
 pub struct Pace {
     rate: Rate,
     /// Two earlier samples, the older first. What was issued since the older one stands for the
@@ -30,11 +31,13 @@ struct Sample {
 }
 
 impl Pace {
+    /// Starts measuring at `now`, on the monotonic clock.
     pub fn starting(now: Duration) -> Self {
         let samples = [Sample { time: now, issued: 0 }; 2];
         Self { rate: Rate::starting(now), samples, issued: 0, left: u64::MAX }
     }
 
+    /// Notes that the tag has issued `issued` IDs in all by `now`.
     pub fn sample(&mut self, issued: u64, now: Duration, reserve_for: Duration) {
         (self.rate, self.issued) = (self.rate.sample(issued, now), issued);
         let age = |sample: Sample| now.saturating_sub(sample.time);
@@ -48,11 +51,12 @@ impl Pace {
         }
     }
 
+    /// The present rate.
     pub fn per_second(&self) -> f64 {
         self.rate.per_second
     }
 
-    /// It may be less than a step.
+    /// How many IDs the ring should hold. It may be less than a step.
     pub fn target(&self, settings: &SegmentSettings) -> u64 {
         let forecast = (self.rate.per_second * settings.reserve_for.as_secs_f64()) as u64;
         let recent = self.issued.saturating_sub(self.samples[0].issued);

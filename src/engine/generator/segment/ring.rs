@@ -1,8 +1,8 @@
 //! A lock-free ring of reserved IDs, with one writer and any number of readers.
 //!
-//! A slot holds a *run* of IDs, and the cursor is the next ID itself. So any claim is one
-//! compare-and-swap, and since the cursor only rises, no two claims overlap whatever else happens.
-//! The rest of the protocol makes sure that a claim covers only IDs that were pushed.
+//! A slot holds a *run* of IDs, and the cursor is the next ID itself. So taking any number of IDs
+//! is one compare-and-swap. Since the cursor only rises, no two readers get the same ID, whatever
+//! else happens. The rest of the protocol makes sure that they get only IDs that were pushed.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -16,7 +16,7 @@ use crate::engine::stripe::Stripe;
 /// Above every ID, so that a closed ring looks empty for good.
 const CLOSED: u64 = u64::MAX;
 
-/// The IDs in `ids` that `stripe` owns.
+/// A range of IDs, of which only those count that `stripe` owns.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub ids: Range<u64>,
@@ -24,18 +24,20 @@ pub struct Run {
 }
 
 impl Run {
+    /// How many IDs the run has.
     pub fn count(&self) -> u64 {
         self.stripe.count_in(self.ids.clone())
     }
 }
 
+/// Rising ranges of IDs, with gaps between them.
 pub type Stretches = SmallVec<[Range<u64>; 2]>;
 
-/// A common claim touches only the first two fields.
+/// A ring of up to `SLOTS` runs. Most draws touch only the first two fields.
 #[repr(C)]
 pub struct Ring<const SLOTS: usize, A: Atomics = StdAtomics> {
     cursor: A::U64,
-    /// Every ID from the cursor up to this was pushed, so a claim below it needs no slot. It is set
+    /// Every ID from the cursor up to this was pushed, so a draw below it needs no slot. It is set
     /// only once the cursor is inside that stretch, and stays true because the cursor only rises.
     unbroken_end: A::U64,
     /// The runs numbered `head..tail` are in the slots.
@@ -59,13 +61,14 @@ impl<const SLOTS: usize, A: Atomics> Default for Ring<SLOTS, A> {
 }
 
 impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
+    /// Makes an empty ring. `SLOTS` is a power of two.
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
         let (cursor, unbroken_end, head, tail, other_slots) = Default::default();
         Self { cursor, unbroken_end, head, tail, first_slot: Slot::empty(), other_slots }
     }
 
-    /// Claims from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
+    /// Takes from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
     #[inline]
     pub fn take(&self, least: u64, most: u64, limit: u64) -> Option<Range<u64>> {
         self.take_unbroken(least, most, limit).or_else(|| self.take_from_slots(least, most, limit))
@@ -76,11 +79,8 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         // Pairs with `take_from_slots`: the cursor that is read next has reached this stretch.
         let end = self.unbroken_end.load(Acquire).min(limit);
         let end_from = |cursor: u64| end.min(cursor.saturating_add(most));
-        let claim = |cursor: u64| (end.saturating_sub(cursor) >= least).then(|| end_from(cursor));
-        self.cursor
-            .fetch_update(Relaxed, Relaxed, claim)
-            .ok()
-            .map(|cursor| cursor..end_from(cursor))
+        let next = |cursor: u64| (end.saturating_sub(cursor) >= least).then(|| end_from(cursor));
+        self.cursor.fetch_update(Relaxed, Relaxed, next).ok().map(|cursor| cursor..end_from(cursor))
     }
 
     #[cold]
@@ -96,7 +96,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         }
     }
 
-    /// Claims exactly the next `count` IDs below `limit`, or none.
+    /// Takes exactly the next `count` IDs below `limit`, or none.
     pub fn gather(&self, count: u64, limit: u64) -> Option<Stretches> {
         loop {
             let cursor = self.cursor.load(Relaxed);
@@ -107,13 +107,13 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         }
     }
 
-    /// Where `take` would start, without claiming anything.
+    /// Where `take` would start, without taking anything.
     pub fn peek(&self, least: u64, limit: u64) -> Option<u64> {
         let found = self.read(self.cursor.load(Relaxed), limit, |runs| runs.stretch_of(least));
         found.map(|stretch| stretch.start)
     }
 
-    /// What is not yet claimed, oldest first.
+    /// The runs that are not yet taken, oldest first, cut off at `limit`.
     pub fn held(&self, limit: u64) -> SmallVec<[Run; 4]> {
         self.read(self.cursor.load(Relaxed), limit, |runs| runs.collect())
     }
@@ -128,7 +128,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         self.cursor.fetch_max(floor, Relaxed);
     }
 
-    /// Ends all claims, and returns the unclaimed part of the newest run.
+    /// Stops all taking for good, and returns the untaken part of the newest run.
     pub fn close(&self) -> Option<Range<u64>> {
         let cursor = self.cursor.swap(CLOSED, Relaxed);
         self.newest()
@@ -136,7 +136,8 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
             .filter(|ids| !ids.is_empty())
     }
 
-    /// Only one thread at a time may push. If all slots are in use, the oldest run is discarded.
+    /// Adds a run above all earlier ones. Only one thread at a time may push. If all slots are in
+    /// use, the oldest run is discarded.
     pub fn push(&self, run: Run) {
         let (mut head, tail) = (self.head.load(Relaxed), self.tail.load(Relaxed));
         if let Some(newest) = self.newest() {
@@ -179,13 +180,13 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     }
 
     /// The cursor guards no other memory; `AcqRel` costs nothing more on common processors, and
-    /// keeps the slot reads before the claim.
+    /// keeps the slot reads before the draw.
     #[inline]
     fn commit(&self, cursor: u64, end: u64) -> bool {
         self.cursor.compare_exchange(cursor, end, AcqRel, Relaxed).is_ok()
     }
 
-    /// For the writer, or while there is none.
+    /// The run that was pushed last. Only the writer may ask, or anyone while there is no writer.
     fn newest(&self) -> Option<Run> {
         self.tail.load(Acquire).checked_sub(1).map(|number| self.slot(number).load())
     }

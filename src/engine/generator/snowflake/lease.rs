@@ -1,6 +1,6 @@
 //! One worker number's unbroken window of time, and the lock-free issue of IDs inside it.
 //!
-//! Uniqueness rests on two atomics alone: `next` only rises, and no claim passes `end_ms`. The
+//! Uniqueness rests on two atomics alone: `next` only rises, and no draw passes `end_ms`. The
 //! others decide when to wait or to refill, and a stale reading of them does no harm.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,10 +10,12 @@ use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings};
 use crate::engine::error::Error;
 use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
-use crate::engine::ids::{Drawn, IdTemplate, Ids, Stall};
+use crate::engine::generator::draw::{Drawn, Stall};
+use crate::engine::ids::{IdTemplate, Ids};
 
 const CLOSED: u64 = u64::MAX;
 
+/// A worker number, the window that is reserved for it, and the next position to issue.
 pub struct Lease<A: Atomics = StdAtomics> {
     pub worker: u32,
     /// The position that it began at.
@@ -56,7 +58,8 @@ impl ClockReading {
 }
 
 impl<A: Atomics> Lease<A> {
-    /// It owns nothing until it is extended, since `mark_ms` is not after `first`.
+    /// Makes a lease that starts at the position `first`. It owns nothing until it is extended,
+    /// since `mark_ms` is not after `first`.
     pub fn new(worker: u32, first: u64, mark_ms: u64, settings: &SnowflakeSettings) -> Self {
         assert!(settings.layout.position_at(mark_ms) <= first);
         Self {
@@ -93,6 +96,7 @@ impl<A: Atomics> Lease<A> {
         self.next.fetch_max(position, Relaxed);
     }
 
+    /// Lets the window reach to `end_ms`, which must have been reserved.
     pub fn extend(&self, end_ms: u64, now_ms: u64, settings: &SnowflakeSettings) {
         let SnowflakeSettings { layout, reserve_for_ms, .. } = settings;
         let from = self.position().unwrap_or(0).max(layout.position_at(now_ms));
@@ -111,23 +115,27 @@ impl<A: Atomics> Lease<A> {
         self.renew_ms.store(0, Relaxed);
     }
 
-    /// Ends all claims, and returns the first position that was not issued.
+    /// Stops all taking for good, and returns the first position that was not issued.
     pub fn close(&self) -> Option<u64> {
         Some(self.next.swap(CLOSED, Relaxed)).filter(|position| *position != CLOSED)
     }
 
+    /// The next position, or `None` once the lease is closed.
     pub fn position(&self) -> Option<u64> {
         Some(self.next.load(Acquire)).filter(|position| *position != CLOSED)
     }
 
+    /// Where the window ends.
     pub fn end_ms(&self) -> u64 {
         self.end_ms.load(Acquire)
     }
 
+    /// The latest wall time that a request has seen.
     pub fn seen_ms(&self) -> u64 {
         self.seen_ms.load(Acquire)
     }
 
+    /// Whether the window is due for renewal, at this position or at this time.
     pub fn is_low(&self, position: u64, now_ms: u64) -> bool {
         now_ms >= self.renew_ms.load(Relaxed) || position >= self.renew_position.load(Relaxed)
     }
@@ -156,13 +164,14 @@ impl<A: Atomics> Lease<A> {
         }
     }
 
-    /// Like the wall clock, but it neither steps back nor stands still.
+    /// The *logical* clock. It is like the wall clock, but neither steps back nor stands still.
     fn logical_ms(&self, now_ms: u64, clock: &dyn Clock) -> u64 {
         let logical_us = micros(clock).saturating_add(self.logical_offset_us.load(Relaxed));
         (logical_us.max(0) as u64 / 1000).max(now_ms)
     }
 
-    /// Claims from `least` to `most` IDs. `None` if the lease has moved on since `now` was read.
+    /// Takes from `least` to `most` IDs. Returns `None` if another thread has moved the lease on
+    /// since `now` was read; the caller then reads the clock again.
     #[inline]
     pub fn take(
         &self,
@@ -218,7 +227,7 @@ impl<A: Atomics> Lease<A> {
         if count > half { present } else { present + scatter(present) % half }
     }
 
-    /// Where a claim from `start` may end without borrowing too much.
+    /// Where a draw from `start` may end without borrowing too much.
     #[inline]
     fn allowed_end(
         &self,

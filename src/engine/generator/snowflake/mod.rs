@@ -1,5 +1,5 @@
-//! Tags whose IDs tell the time: they reserve windows of it for one worker number. There is no I/O
-//! here. The caller asks for a plan, makes the reservation, and publishes it.
+//! The generator of tags whose IDs tell the time: it reserves *windows* of time for one worker
+//! number.
 
 mod lease;
 mod tick_queue;
@@ -15,15 +15,15 @@ use smol_str::SmolStr;
 pub use tick_queue::{QueuePlace, TickQueue};
 use tracing::warn;
 
+use super::draw::{Demand, DrawRequest, Drawn, Stall};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, mark_of};
 use crate::engine::error::Error;
-use crate::engine::ids::{Demand, DrawRequest, Drawn, Stall};
 use crate::engine::store::{Marks, Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
-/// What a store has, and whether other nodes use it.
+/// What a plan must know of a store: the tag's marks, the stripe, and whether other nodes use it.
 #[derive(Clone, Copy)]
 pub struct StoreMarks<'a> {
     pub marks: &'a Marks,
@@ -31,7 +31,7 @@ pub struct StoreMarks<'a> {
     pub shared: bool,
 }
 
-/// For reports.
+/// How far the present window reaches, for reports.
 pub struct Window {
     pub worker: u32,
     /// How far the next ID's time is ahead of the wall clock.
@@ -39,6 +39,7 @@ pub struct Window {
     pub left_ms: u64,
 }
 
+/// One tag's lease on a worker number, and its readings of the clock.
 pub struct Snowflakes {
     tag: SmolStr,
     clock: Arc<dyn Clock>,
@@ -50,11 +51,13 @@ pub struct Snowflakes {
 }
 
 impl Snowflakes {
+    /// Makes a generator without a worker number. `tag` is for the log.
     pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
         let (lease, last_reading_ms, clock_steps, tick_queue) = Default::default();
         Self { tag, clock, lease, last_reading_ms, clock_steps, tick_queue }
     }
 
+    /// Takes IDs from the window, or says what the request must wait for.
     #[inline]
     pub fn draw(&self, request: DrawRequest, settings: &SnowflakeSettings) -> Result<Drawn, Stall> {
         let counts = counts(request, settings).map_err(Stall::Refused)?;
@@ -70,6 +73,7 @@ impl Snowflakes {
         }
     }
 
+    /// The present window, or `None` before the first reservation.
     pub fn window(&self, settings: &SnowflakeSettings) -> Option<Window> {
         let lease = self.lease.load_full()?;
         let now_ms = self.clock.unix_ms();
@@ -95,7 +99,8 @@ impl Snowflakes {
             || lease.is_low(start.saturating_add(demand.total), now.ms)
     }
 
-    /// The worker number and the window to reserve. `None` if only time can help.
+    /// The worker number and the window to reserve. Returns `None` if only the passing of time can
+    /// help.
     pub fn plan(
         &self,
         demand: Demand,
@@ -130,6 +135,8 @@ impl Snowflakes {
         Ok((!window.is_empty()).then_some((Slot::Worker(worker), window)))
     }
 
+    /// Extends the lease by a reserved window, or starts a new lease if that doesn't follow the
+    /// last.
     pub fn publish(&self, reservation: Reservation, settings: &SnowflakeSettings) {
         let (Slot::Worker(worker), window) = (reservation.slot(), reservation.range()) else {
             unreachable!("a snowflake plans only windows")
@@ -189,8 +196,9 @@ impl Snowflakes {
         self.lease.store(Some(lease.into()));
     }
 
-    /// `now + reserve_for`, or just past what is needed if that is later, so that restarts don't
-    /// pile windows up. The further load has pushed the ticks, the more is added.
+    /// Where the next window ends: at `now + reserve_for`, or just past what is needed if that is
+    /// later, so that restarts don't pile windows up. The further load has pushed the ticks, the
+    /// more is added.
     fn window_end_ms(
         &self,
         lease: &Lease,
@@ -214,8 +222,8 @@ impl Snowflakes {
         (layout.time_of(layout.position_at(last_ms)) + layout.tick_ms).min(layout.end_ms())
     }
 
-    /// Earlier readings are loaded before the clock is read, so a slow thread never sees a step
-    /// that did not happen.
+    /// Reads the wall clock, and counts a step back. Earlier readings are loaded before the clock
+    /// is read, so a slow thread never sees a step that did not happen.
     #[inline]
     fn read_clock(
         &self,

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// Each waiter is a request of a connection, so the limits on those bound the line.
+/// The requests that wait for ticks. Its callers' limits on requests in flight bound its length.
 #[derive(Default)]
 pub struct TickQueue {
     /// What the oldest waiter asks for, or 0 if nobody waits.
@@ -31,7 +31,7 @@ struct Waiting {
     passed: u64,
 }
 
-/// Dropping it leaves the line.
+/// One request's place in the queue. Dropping it leaves the queue.
 pub struct QueuePlace<'a> {
     tick_queue: &'a TickQueue,
     ticket: u64,
@@ -39,13 +39,14 @@ pub struct QueuePlace<'a> {
 }
 
 impl TickQueue {
-    /// Whether a new request must join the line even if there are ticks for it, because they are
+    /// Whether a new request must join the queue even if there are ticks for it, because they are
     /// being saved up for a larger one.
     #[inline]
     pub fn bars(&self, count: u64) -> bool {
         count < self.oldest_count.load(Relaxed)
     }
 
+    /// Adds a request for `count` IDs.
     pub fn join(&self, count: u64) -> QueuePlace<'_> {
         let (mut waiting, called) = (self.waiting.lock(), Arc::<Notify>::default());
         waiting.tickets += 1;

@@ -1,17 +1,27 @@
-//! A tag's settings as a person gave them, in the config file or in a command.
+//! The table of a tag's settings, and the settings as a person gave them: names and values, as
+//! text.
+//!
+//! To add a setting, give it a row in [`SETTINGS`], a field in `settings.rs` (both in `resolve` and
+//! in `list`), and a method in `api/options.rs`. Tests then ask for its line in conf/nextid.toml
+//! and docs/settings.md. If a node that ignored the setting could repeat an ID, add it to
+//! [`FEATURES`] too.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{self, TagKind};
 use super::snowflake::Workers;
+use super::values::{
+    TagKind, parse_alphabet, parse_boolean, parse_epoch, parse_id, parse_kind, parse_layout,
+    parse_method, parse_ms, parse_policy, parse_positive_ms, parse_reply, parse_step, parse_text,
+};
 use crate::engine::error::Error;
 
 const MAX_NAME_CHARS: usize = 128;
 /// With the limit on names, this keeps a definition small enough for every store.
 const MAX_VALUE_CHARS: usize = 256;
 
+/// One row of [`SETTINGS`].
 pub struct Setting {
     pub name: &'static str,
     /// The kind of tag that it applies to, if not both.
@@ -31,38 +41,42 @@ const SEGMENT: Option<TagKind> = Some(TagKind::Segment);
 const SNOWFLAKE: Option<TagKind> = Some(TagKind::Snowflake);
 const FIXED: bool = true;
 
+/// Every setting that a tag can have.
 pub const SETTINGS: [Setting; 20] = [
-    setting!("kind", None, FIXED, settings::kind),
-    setting!("reply", None, !FIXED, settings::reply),
-    setting!("wide_incr", None, !FIXED, settings::boolean),
-    setting!("start", None, !FIXED, settings::id),
-    setting!("reserve_for", None, !FIXED, settings::some_ms),
-    setting!("description", None, !FIXED, settings::text),
-    setting!("failover_skip", None, !FIXED, settings::id),
-    setting!("max", SEGMENT, !FIXED, settings::id),
-    setting!("step", SEGMENT, !FIXED, settings::step),
-    setting!("max_step", SEGMENT, !FIXED, settings::step),
-    setting!("layout", SNOWFLAKE, FIXED, settings::layout),
-    setting!("epoch", SNOWFLAKE, FIXED, settings::epoch),
-    setting!("tick", SNOWFLAKE, FIXED, settings::some_ms),
+    setting!("kind", None, FIXED, parse_kind),
+    setting!("reply", None, !FIXED, parse_reply),
+    setting!("wide_incr", None, !FIXED, parse_boolean),
+    setting!("start", None, !FIXED, parse_id),
+    setting!("reserve_for", None, !FIXED, parse_positive_ms),
+    setting!("description", None, !FIXED, parse_text),
+    setting!("failover_skip", None, !FIXED, parse_id),
+    setting!("max", SEGMENT, !FIXED, parse_id),
+    setting!("step", SEGMENT, !FIXED, parse_step),
+    setting!("max_step", SEGMENT, !FIXED, parse_step),
+    setting!("layout", SNOWFLAKE, FIXED, parse_layout),
+    setting!("epoch", SNOWFLAKE, FIXED, parse_epoch),
+    setting!("tick", SNOWFLAKE, FIXED, parse_positive_ms),
     setting!("workers", SNOWFLAKE, !FIXED, Workers::parse),
-    setting!("on_rollback", SNOWFLAKE, !FIXED, settings::policy),
-    setting!("max_wait", SNOWFLAKE, !FIXED, settings::any_ms),
-    setting!("max_borrow", SNOWFLAKE, !FIXED, settings::any_ms),
-    setting!("token", None, FIXED, settings::method),
-    setting!("token_key", None, FIXED, settings::text),
-    setting!("token_alphabet", None, FIXED, settings::alphabet),
+    setting!("on_rollback", SNOWFLAKE, !FIXED, parse_policy),
+    setting!("max_wait", SNOWFLAKE, !FIXED, parse_ms),
+    setting!("max_borrow", SNOWFLAKE, !FIXED, parse_ms),
+    setting!("token", None, FIXED, parse_method),
+    setting!("token_key", None, FIXED, parse_text),
+    setting!("token_alphabet", None, FIXED, parse_alphabet),
 ];
 
 /// The settings that a node must not ignore. A tag that has one needs format 2, and says so in its
 /// definition.
 pub const FEATURES: [&str; 1] = ["failover_skip"];
 
+/// The settings that were given for a tag, as text. A store keeps them in this form, so a setting
+/// that was not given goes on following its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct GivenSettings(BTreeMap<String, String>);
 
 impl GivenSettings {
-    /// Checks the value by itself. Whether the settings suit one another is seen on resolving them.
+    /// Adds a setting, after checking its value by itself. Whether the settings suit one another is
+    /// seen when they are resolved.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let Some(setting) = SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
         else {
@@ -83,34 +97,42 @@ impl GivenSettings {
         }
     }
 
+    /// The value, if the setting was given.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
+    /// Whether the setting was given.
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
+    /// The names of the settings that were given.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
+    /// The [`FEATURES`] that these settings use.
     pub fn needs(&self) -> impl Iterator<Item = &'static str> {
         FEATURES.into_iter().filter(|feature| self.has(feature))
     }
 
+    /// Adds a setting unless it was given.
     pub fn set_default(&mut self, name: &str, value: impl ToString) {
         self.0.entry(name.into()).or_insert_with(|| value.to_string());
     }
 
+    /// These settings, with `changes` in the place of those of the same names.
     pub fn with(&self, changes: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(changes.0.clone()).collect())
     }
 
+    /// These settings, but for `max`.
     pub fn without_max(&self) -> Self {
         self.only(|setting| setting.name != "max")
     }
 
+    /// Those of the settings that `keep` picks.
     pub fn only(&self, keep: impl Fn(&Setting) -> bool) -> Self {
         let kept = SETTINGS.iter().filter(|setting| keep(setting));
         Self(
@@ -120,6 +142,7 @@ impl GivenSettings {
     }
 }
 
+/// Returns the bytes as text, if they are a valid name for a tag.
 pub fn check_name(name: &[u8]) -> Result<&str, Error> {
     let valid = |name: &&str| {
         (1..=MAX_NAME_CHARS).contains(&name.chars().take(MAX_NAME_CHARS + 1).count())

@@ -1,0 +1,155 @@
+//! Reads the value of one setting from text, and writes it back.
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+
+use super::snowflake::{Fields, PRESETS, RollbackPolicy};
+use crate::engine::clock::{END_OF_TIME_MS, millis, parse_duration};
+use crate::engine::ids::MAX_ID;
+use crate::engine::token::{Alphabet, TokenMethod};
+
+/// How a tag makes its IDs: by counting, or from the time. It never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TagKind {
+    Segment,
+    Snowflake,
+}
+
+impl TagKind {
+    /// The kind as the `kind` setting spells it.
+    pub fn name(self) -> &'static str {
+        name_of(&KINDS, self)
+    }
+}
+
+/// A value, or a sentence that says what was expected instead.
+pub type Parsed<T> = Result<T, String>;
+
+const KINDS: [(&str, TagKind); 2] =
+    [("segment", TagKind::Segment), ("snowflake", TagKind::Snowflake)];
+/// The values of `reply`, each with whether it means a string.
+pub const REPLIES: [(&str, bool); 2] = [("integer", false), ("string", true)];
+/// The values of `on_rollback`.
+pub const POLICIES: [(&str, RollbackPolicy); 3] = [
+    ("continue", RollbackPolicy::Continue),
+    ("wait", RollbackPolicy::Wait),
+    ("spare_worker", RollbackPolicy::SpareWorker),
+];
+/// The values of `token`.
+pub const METHODS: [(&str, TokenMethod); 5] = [
+    ("plain", TokenMethod::Plain),
+    ("xor", TokenMethod::Xor),
+    ("aes", TokenMethod::Aes),
+    ("ff1", TokenMethod::Ff1),
+    ("hash", TokenMethod::Hash),
+];
+/// The values of `token_alphabet`.
+pub const ALPHABETS: [(&str, Alphabet); 3] =
+    [("base62", Alphabet::Base62), ("base32", Alphabet::Base32), ("decimal", Alphabet::Decimal)];
+
+fn choice<T: Copy>(choices: &[(&str, T)], text: &str) -> Parsed<T> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+/// How one of the `choices` is spelt.
+pub fn name_of<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
+    choices.iter().find(|choice| choice.1 == value).expect("every value has a name").0
+}
+
+/// Reads `segment` or `snowflake`.
+pub fn parse_kind(text: &str) -> Parsed<TagKind> {
+    choice(&KINDS, text)
+}
+
+/// Reads `integer` or `string`, and returns whether it was `string`.
+pub fn parse_reply(text: &str) -> Parsed<bool> {
+    choice(&REPLIES, text)
+}
+
+/// Reads `true` or `false`.
+pub fn parse_boolean(text: &str) -> Parsed<bool> {
+    choice(&[("true", true), ("false", false)], text)
+}
+
+/// Reads one of [`POLICIES`].
+pub fn parse_policy(text: &str) -> Parsed<RollbackPolicy> {
+    choice(&POLICIES, text)
+}
+
+/// Reads one of [`METHODS`], or `none`.
+pub fn parse_method(text: &str) -> Parsed<Option<TokenMethod>> {
+    if text.eq_ignore_ascii_case("none") { Ok(None) } else { choice(&METHODS, text).map(Some) }
+}
+
+/// Reads one of [`ALPHABETS`].
+pub fn parse_alphabet(text: &str) -> Parsed<Alphabet> {
+    choice(&ALPHABETS, text)
+}
+
+/// Accepts any text.
+pub fn parse_text(text: &str) -> Parsed<String> {
+    Ok(text.into())
+}
+
+/// Reads a number from 0 to the highest ID.
+pub fn parse_id(text: &str) -> Parsed<u64> {
+    let id = text.parse().ok().filter(|id| *id <= MAX_ID);
+    id.ok_or_else(|| format!("expected a whole number from 0 to {MAX_ID}"))
+}
+
+/// Reads a number from 1 to the highest ID.
+pub fn parse_step(text: &str) -> Parsed<u64> {
+    let step = parse_id(text).ok().filter(|step| *step > 0);
+    step.ok_or_else(|| format!("expected a whole number from 1 to {MAX_ID}"))
+}
+
+/// Reads a duration, and returns it in milliseconds.
+pub fn parse_ms(text: &str) -> Parsed<u64> {
+    parse_duration(text).map(millis)
+}
+
+/// Like [`parse_ms`], for a duration that may not be zero.
+pub fn parse_positive_ms(text: &str) -> Parsed<u64> {
+    Some(parse_ms(text)?).filter(|ms| *ms > 0).ok_or_else(|| "expected at least 1ms".into())
+}
+
+/// Reads a preset's name or a list of fields. Returns the fields, with the tick and the epoch that
+/// they have by default.
+pub fn parse_layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
+    let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(text));
+    let defaults = preset.unwrap_or(&PRESETS[0]);
+    Ok((
+        Fields::parse(preset.map_or(text, |preset| preset.fields))?,
+        defaults.tick_ms,
+        defaults.epoch_ms,
+    ))
+}
+
+/// Reads a moment as RFC 3339, as a date in UTC, or as Unix milliseconds.
+pub fn parse_epoch(text: &str) -> Parsed<u64> {
+    let unix_ms = match text.parse::<u64>() {
+        // As milliseconds these are all early in 1970, and an epoch can't be corrected later.
+        Ok(1..10_000_000_000) => {
+            return Err(
+                "this looks like a year, a date or seconds; write 2024-01-31, or milliseconds"
+                    .into(),
+            );
+        }
+        Ok(unix_ms) => Some(unix_ms),
+        Err(_) => {
+            let midnight = || {
+                let date = Date::strptime("%Y-%m-%d", text).ok()?;
+                Some(date.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp())
+            };
+            let moment = text.parse::<jiff::Timestamp>().ok().or_else(midnight);
+            moment.and_then(|moment| moment.as_millisecond().try_into().ok())
+        }
+    };
+    let expected =
+        "expected RFC 3339 with its offset, a date in UTC or Unix milliseconds, from 1970 on";
+    unix_ms.filter(|ms| *ms < END_OF_TIME_MS).ok_or(expected.into())
+}
