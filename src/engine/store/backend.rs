@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
+/// How often a lost swap is tried again. Each is another writer's win, so this many in a row is a
+/// very busy tag.
+pub const ATTEMPTS: usize = 200;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// It failed or gave no answer, and may recover. A write may or may not have happened.
@@ -25,6 +29,13 @@ impl Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// The refusal of a store that does not exist and may not be created.
+pub fn empty() -> Error {
+    Error::Unusable(
+        "it is empty and may not be created here; if it is new, run `nextid init`".into(),
+    )
+}
 
 /// Which of a tag's marks. A mark is the first value that nobody holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

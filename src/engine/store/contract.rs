@@ -42,16 +42,16 @@ async fn swap_mark(
     swap: MarkSwap<'_>,
     step: Option<ReceiptStep<'_>>,
 ) -> bool {
-    store.backend.swap_marks(at, &[swap], step).await.unwrap() == [true]
+    store.link.backend.swap_marks(at, &[swap], step).await.unwrap() == [true]
 }
 
 async fn swap_definition(store: &Store, at: Fence<'_>, swap: DefinitionSwap<'_>) -> bool {
-    store.backend.swap_definitions(at, &[swap]).await.unwrap() == [true]
+    store.link.backend.swap_definitions(at, &[swap]).await.unwrap() == [true]
 }
 
 /// Works on a retired store too.
 async fn record(store: &Store, tag: &str) -> Record {
-    store.backend.load(&[tag]).await.unwrap().remove(0)
+    store.link.backend.load(&[tag]).await.unwrap().remove(0)
 }
 
 /// `stores` are views of one empty store.
@@ -152,7 +152,7 @@ async fn pages_list_each_tag_once(store: &Store) {
         let mut listed: Vec<(String, String)> = Vec::new();
         loop {
             let after = listed.last().map(|(name, _)| name.as_str());
-            let page = store.backend.list(after, most).await.unwrap();
+            let page = store.link.backend.list(after, most).await.unwrap();
             assert!(page.len() <= most && listed.len() <= whole.len());
             if page.is_empty() {
                 break;
@@ -200,7 +200,7 @@ async fn competing_reservers_never_overlap(stores: &[Arc<Store>]) {
 }
 
 async fn receipts_rise_with_their_marks(store: &Store) {
-    let backend = &store.backend;
+    let backend = &store.link.backend;
     let listed = async |prefix| {
         let mut receipts = backend.receipts(prefix).await.unwrap();
         receipts.sort();
@@ -253,14 +253,14 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
     let (admin, slots, names) = (&stores[0], [Slot::Worker(0), Slot::Worker(1)], ["yy/0", "yy/1"]);
     for (slot, name) in slots.into_iter().zip(names) {
         assert!(admin.move_mark(&admin.load("race").await.unwrap(), slot, 0).await.unwrap());
-        assert!(admin.backend.swap_receipt(name, None, Some(0)).await.unwrap());
+        assert!(admin.link.backend.swap_receipt(name, None, Some(0)).await.unwrap());
     }
     let compete = async |(index, store): (usize, &Arc<Store>)| {
         let (slot, name, mut won) = (slots[index % 2], names[index / 2 % 2], 0);
         for _ in 0..40 {
             let loaded = store.load("race").await.unwrap();
             let mark = loaded.mark(slot).unwrap();
-            let least = store.backend.receipts(name).await.unwrap()[0].1;
+            let least = store.link.backend.receipts(name).await.unwrap()[0].1;
             let step = ReceiptStep { name, least, new: least + 1 };
             let swap = mark_swap(&loaded, slot, mark + 1);
             won += u64::from(swap_mark(store, loaded.view.fence(), swap, Some(step)).await);
@@ -270,7 +270,7 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
     let won: u64 = join_all(stores.iter().enumerate().map(compete)).await.iter().sum();
     let loaded = admin.load("race").await.unwrap();
     let marks: u64 = slots.iter().map(|slot| loaded.mark(*slot).unwrap()).sum();
-    let receipts: u64 = admin.backend.receipts("yy/").await.unwrap().iter().map(|r| r.1).sum();
+    let receipts: u64 = admin.link.backend.receipts("yy/").await.unwrap().iter().map(|r| r.1).sum();
     assert!(won > 0 && (marks, receipts) == (won, won), "{won} won: {marks}, {receipts}");
 }
 

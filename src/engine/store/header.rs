@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::backend::Head;
+use super::random::random_id;
 use super::{Error, Result};
 use crate::engine::defaults::is_default;
 use crate::engine::stripe::Stripe;
@@ -81,7 +82,7 @@ impl Header {
     pub fn new(stripe: Stripe) -> Result<Self> {
         Ok(Self {
             format: FORMAT,
-            id: super::random_id()?,
+            id: random_id()?,
             stripe,
             retired: false,
             partial_migrations: 0,

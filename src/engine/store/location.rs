@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 #[cfg(feature = "remote")]
-use super::remote::{Scheme, Url};
-use super::{Backend, Result, StoreSettings, sled};
+use super::remote::Url;
 use crate::common::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +18,7 @@ pub enum Location {
 
 impl Location {
     /// Relative paths start at `base`. An error never repeats the text, which may hold a password.
-    pub fn parse(text: &str, base: &Path) -> std::result::Result<Self, String> {
+    pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         match text.split_once("://") {
             #[cfg(feature = "remote")]
             Some((scheme, rest)) => Ok(Self::Remote(Url::parse(scheme, rest, base)?.into())),
@@ -59,30 +58,6 @@ impl Location {
         #[cfg(feature = "remote")]
         if let Self::Remote(url) = self {
             url.password = Some(password);
-        }
-    }
-
-    /// Calls in flight: on sled they share a commit, and elsewhere each takes a connection.
-    pub(super) fn concurrency(&self) -> usize {
-        if self.directory().is_some() { sled::GROUP } else { 8 }
-    }
-
-    pub(super) fn backend(&self, settings: &StoreSettings) -> Result<Box<dyn Backend>> {
-        match self {
-            Self::Directory(path) => {
-                Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))
-            }
-            #[cfg(feature = "remote")]
-            Self::Remote(url) => Ok(match url.scheme {
-                #[cfg(feature = "postgres")]
-                Scheme::Postgres => Box::new(super::postgres::Postgres::new(url, settings)?),
-                #[cfg(feature = "mysql")]
-                Scheme::Mysql => Box::new(super::mysql::Mysql::new(url, settings)?),
-                #[cfg(feature = "etcd")]
-                Scheme::Etcd => Box::new(super::etcd::Etcd::new(url, settings)?),
-            }),
-            #[cfg(test)]
-            Self::SharedMemory => Ok(Box::new(super::memory::Memory::default())),
         }
     }
 }

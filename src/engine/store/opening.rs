@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::backend::Head;
-use super::{ATTEMPTS, Backend, Error, Header, Result, StoreSettings};
+use super::{ATTEMPTS, Backend, Error, Header, Result, StoreSettings, empty};
 use crate::engine::clock::{Clock, millis};
 use crate::engine::stripe::Stripe;
 
@@ -164,13 +164,6 @@ impl Opener<'_> {
         };
         Err(Error::Unusable(cause))
     }
-}
-
-/// The refusal of a store that does not exist and may not be created.
-pub fn empty() -> Error {
-    Error::Unusable(
-        "it is empty and may not be created here; if it is new, run `nextid init`".into(),
-    )
 }
 
 pub(super) fn needs_format_2(feature: &str) -> String {

@@ -43,6 +43,11 @@ impl StoreSettings {
         }
     }
 
+    /// Whether other processes can write to the store, as they can to any but sled.
+    pub(super) fn is_shared(&self) -> bool {
+        self.location.directory().is_none()
+    }
+
     /// A store that has an id exists already.
     pub(super) fn may_create(&self) -> bool {
         self.create && self.id.is_none()

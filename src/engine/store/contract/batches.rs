@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use tokio::time::timeout;
 
 use super::*;
 
@@ -14,7 +15,7 @@ const NAMES: [&str; 6] = ["b/z", "b/\"{,}\\", "b/订单", "b/A", "NULL", "b/a"];
 pub async fn contract(stores: &[Arc<Store>]) {
     let store = &stores[0];
     // Galera takes one swap at a time.
-    if store.backend.most().swaps > 1 {
+    if store.link.backend.most().swaps > 1 {
         each_definition_wins_or_loses_alone(store).await;
         each_mark_wins_or_loses_alone(store).await;
         the_fence_and_the_receipt_hold_for_the_whole_batch(store).await;
@@ -33,7 +34,7 @@ fn numbered(prefix: &str, count: usize) -> Vec<String> {
 
 /// Checks that one read of all of [`NAMES`] agrees with a read of each.
 async fn records(store: &Store) -> Vec<Record> {
-    let together = store.backend.load(&NAMES).await.unwrap();
+    let together = store.link.backend.load(&NAMES).await.unwrap();
     assert_eq!(together, join_all(NAMES.map(|tag| record(store, tag))).await);
     together
 }
@@ -44,7 +45,7 @@ async fn each_definition_wins_or_loses_alone(store: &Store) {
     let mut swaps: Vec<_> = before.iter().map(|at| definition_swap(at, &at.tag)).collect();
     // A stale change, a late creation, and a change to a tag that doesn't exist.
     (swaps[0].revision, swaps[2].revision, swaps[4].revision) = (since + 1, 0, swaps[1].revision);
-    let won = store.backend.swap_definitions(before[0].view.fence(), &swaps).await.unwrap();
+    let won = store.link.backend.swap_definitions(before[0].view.fence(), &swaps).await.unwrap();
     assert_eq!(won, [false, true, false, true, false, true]);
     let latest = store.probe().await.unwrap();
     for ((before, after), won) in before.iter().zip(records(store).await).zip(won) {
@@ -78,7 +79,7 @@ async fn marks(store: &Store) -> Vec<u64> {
 }
 
 async fn each_mark_wins_or_loses_alone(store: &Store) {
-    let (backend, bare) = (&store.backend, load_all(store, &NAMES).await);
+    let (backend, bare) = (&store.link.backend, load_all(store, &NAMES).await);
     let (at, mut swaps) = (bare[0].view.fence(), moves(&bare, 10));
     swaps[..2].iter_mut().for_each(|swap| swap.revision += 1);
     let won = backend.swap_marks(at, &swaps, None).await.unwrap();
@@ -104,7 +105,7 @@ async fn each_mark_wins_or_loses_alone(store: &Store) {
 }
 
 async fn the_fence_and_the_receipt_hold_for_the_whole_batch(store: &Store) {
-    let (backend, loads) = (&store.backend, load_all(store, &NAMES).await);
+    let (backend, loads) = (&store.link.backend, load_all(store, &NAMES).await);
     let (at, before, none) = (loads[0].view.fence(), records(store).await, Ok(vec![false; 6]));
     let step = ReceiptStep { name: "xx/0", least: 6, new: 7 };
     let first: Vec<_> = loads.iter().map(|at| mark_swap(at, Slot::Worker(8), 1)).collect();
@@ -139,7 +140,7 @@ async fn overlapping_batches_never_both_win(stores: &[Arc<Store>]) {
         let compete = async |(index, store): (usize, &Arc<Store>)| {
             let mut own: Vec<_> = loads.iter().collect();
             fastrand::Rng::with_seed(round * 10 + index as u64).shuffle(&mut own);
-            let (backend, name) = (&store.backend, format!("ww/{round}/{index}"));
+            let (backend, name) = (&store.link.backend, format!("ww/{round}/{index}"));
             let won = if round % 4 == 0 {
                 let swaps: Vec<_> = own.iter().map(|at| definition_swap(at, &name)).collect();
                 backend.swap_definitions(at, &swaps).await

@@ -24,7 +24,7 @@ async fn postgres_without_privileges_behind_a_pooler() {
     let pooler = databases::PgBouncer::to(&database);
     let url = pooler.url().replace("//nextid:", "//app:");
     let stores: Vec<Arc<_>> = (0..6).map(|_| open(&url).into()).collect();
-    let head = stores[0].backend.head().await.unwrap();
+    let head = stores[0].link.backend.head().await.unwrap();
     let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
     assert!(head.server.is_some() && head.clock_ms.unwrap().abs_diff(now_ms) < 3_600_000);
     contract(stores).await;
@@ -169,7 +169,7 @@ mod mysql {
             let (planned, seen) = (node.load("a").await.unwrap(), admin.load("a").await.unwrap());
             let slot = if round % 3 == 0 { Slot::Worker(round) } else { Slot::Segment };
             let change = async {
-                let (backend, at) = (&admin.backend, seen.view.fence());
+                let (backend, at) = (&admin.link.backend, seen.view.fence());
                 let mut header = seen.header().clone();
                 header.partial_migrations += 1;
                 let changed = match round % 2 {

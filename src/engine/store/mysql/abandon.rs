@@ -9,7 +9,7 @@ use mysql_async::prelude::Queryable;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::session::{failure, parse, rows_unless};
+use super::replies::{failure, parse, rows_unless};
 use super::sql::bytes;
 use crate::common::endpoint::Endpoint;
 use crate::engine::store::Result;

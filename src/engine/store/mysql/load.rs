@@ -1,7 +1,8 @@
 //! Reads a batch of tags from our own tables and from Leaf's.
 
 use super::leaf;
-use super::session::{Session, failure, parse};
+use super::replies::{failure, parse};
+use super::session::Session;
 use super::sql::{bytes, text};
 use crate::engine::store::{Record, Result, Slot};
 

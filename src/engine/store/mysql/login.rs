@@ -8,7 +8,8 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
 use super::abandon::Killer;
-use super::session::{Session, failure};
+use super::replies::failure;
+use super::session::Session;
 use super::standing;
 use crate::common::endpoint::Endpoint;
 use crate::engine::store::remote::{Connector, Standing, Url};

@@ -7,6 +7,7 @@ mod dialect;
 mod leaf;
 mod load;
 mod login;
+mod replies;
 mod session;
 mod sql;
 mod standing;
@@ -19,7 +20,8 @@ use async_trait::async_trait;
 use dialect::Dialect;
 use login::Login;
 use mysql_async::prelude::FromRow;
-use session::{NO_SUCH_TABLE, Session, parse, rows_unless};
+use replies::{NO_SUCH_TABLE, parse, rows_unless};
+use session::Session;
 use sql::{bytes, receipts_under};
 use swaps::Swap;
 

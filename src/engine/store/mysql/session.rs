@@ -1,16 +1,15 @@
 //! One connection, and the checks around each write on it.
 
-use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 
 use super::abandon::Thread;
 use super::dialect::{Dialect, UNWRITABLE};
-use super::leaf;
+use super::replies::{code, failure, parse};
 use super::sql::bytes;
 use super::swaps::Swap;
 use crate::engine::store::{Error, Result};
 
-pub const NO_SUCH_TABLE: u16 = 1146;
 const DUPLICATE_KEY: u16 = 1062;
 /// MariaDB gives the second when the lock in question is that of an `AUTO_INCREMENT` column.
 const DEADLOCKS: [u16; 2] = [1213, 1467];
@@ -142,29 +141,4 @@ async fn run_all(connection: &mut Conn, statements: &[String]) -> mysql_async::R
         results.collect::<Row>().await?;
     }
     results.collect().await
-}
-
-pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
-    let malformed = |_| Error::Rejected("its row holds a value that is not valid".into());
-    rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
-}
-
-/// `None` for any error in `expected`.
-pub fn rows_unless(
-    answer: mysql_async::Result<Vec<Row>>,
-    expected: &[u16],
-) -> Result<Option<Vec<Row>>> {
-    match answer {
-        Err(error) if code(&error).is_some_and(|code| expected.contains(&code)) => Ok(None),
-        answer => answer.map(Some).map_err(failure),
-    }
-}
-
-pub fn failure(error: mysql_async::Error) -> Error {
-    leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
-}
-
-/// `None` unless the server itself has answered with the error.
-fn code(error: &mysql_async::Error) -> Option<u16> {
-    if let mysql_async::Error::Server(error) = error { Some(error.code) } else { None }
 }

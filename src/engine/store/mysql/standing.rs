@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use mysql_async::Row;
 
 use super::dialect::UNWRITABLE;
-use super::session::{NO_SUCH_TABLE, Session, failure, parse, rows_unless};
+use super::replies::{NO_SUCH_TABLE, failure, parse, rows_unless};
+use super::session::Session;
 use super::sql::receipts_under;
 use crate::engine::store::backend::Head;
 use crate::engine::store::remote::{Source, Standing, UNNAMED_PARTNER};

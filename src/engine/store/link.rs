@@ -1,0 +1,194 @@
+//! The way to one back end. It limits how many calls are in flight and how long each may take,
+//! remembers whether the store has failed, and checks the store's header and this node's receipts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::{ArcSwapOption, Guard};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout};
+use tracing::{error, info, warn};
+
+use super::group::crowded;
+use super::opening::{Opened, Opener};
+use super::random::random_id;
+use super::receipts::Receipts;
+use super::{Access, Backend, Error, Header, Loss, Result, StoreSettings};
+use crate::common::counter::Counter;
+use crate::engine::clock::Clock;
+
+/// The timeout for work that is slow even on a healthy store, such as opening sled or listing a
+/// million tags.
+pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A back end, and what this process knows of its state.
+pub(super) struct Link {
+    /// Run each call on it through [`Link::call`].
+    pub backend: Box<dyn Backend>,
+    pub settings: StoreSettings,
+    pub access: Access,
+    pub clock: Arc<dyn Clock>,
+    pub receipts: Receipts,
+    pub latency_seconds: Histogram,
+    pub failures: Arc<Counter>,
+    /// What the last successful check of the header found.
+    opened: ArcSwapOption<Opened>,
+    /// Why the store can't be used. While there is a fault, every call but `probe` fails at once.
+    fault: watch::Sender<Option<Error>>,
+    /// One for each call in flight. A call's timeout starts once it has a permit, so that a long
+    /// queue is not taken for a slow store.
+    permits: Semaphore,
+    /// Counts the failovers and the losses that this process has noticed.
+    upsets: watch::Sender<u64>,
+}
+
+impl Link {
+    /// Makes a link that allows `concurrency` calls in flight. It has a fault until the first
+    /// [`Link::probe`] succeeds.
+    pub fn new(
+        settings: StoreSettings,
+        backend: Box<dyn Backend>,
+        concurrency: usize,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self> {
+        Ok(Self {
+            backend,
+            settings,
+            access: Access::Serve,
+            clock,
+            receipts: Receipts::new(&random_id()?),
+            latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
+            failures: Arc::default(),
+            opened: ArcSwapOption::empty(),
+            fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
+            permits: Semaphore::new(concurrency),
+            upsets: watch::Sender::new(0),
+        })
+    }
+
+    /// The store as it was last seen, even during a fault. `None` until it has been reached.
+    pub fn last_seen(&self) -> Guard<Option<Arc<Opened>>> {
+        self.opened.load()
+    }
+
+    /// The store as it was last seen, or the fault if there is one.
+    pub fn opened(&self) -> Result<Arc<Opened>> {
+        self.fault().map_or_else(|| Ok(self.opened.load_full().expect("no fault, so open")), Err)
+    }
+
+    pub fn fault(&self) -> Option<Error> {
+        self.fault.borrow().clone()
+    }
+
+    pub async fn faulted(&self) {
+        // The sender lives as long as `self`, so this can't fail.
+        let _ = self.fault.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Rises when a failover or a lost commit is noticed.
+    pub fn upsets(&self) -> watch::Receiver<u64> {
+        self.upsets.subscribe()
+    }
+
+    /// Opens the store or checks it again, and ends a fault. Returns the latest revision.
+    pub async fn probe(&self) -> Result<u64> {
+        let limit =
+            if self.settings.is_shared() { self.settings.timeout * 2 } else { BULK_TIMEOUT };
+        let first = self.opened.load().is_none();
+        let revision = self.timed(limit, self.check_header()).await?;
+        if self.fault.send_if_modified(|fault| fault.take().is_some()) && !first {
+            info!(store = self.name(), "the store is back");
+        }
+        Ok(revision)
+    }
+
+    /// Renews and sweeps receipts when that is due.
+    pub async fn tend_receipts(&self) -> Result<()> {
+        let now_ms = self.receipt_time_ms(&*self.opened()?);
+        if !self.settings.is_shared() || !self.receipts.need_tending(now_ms) {
+            return Ok(());
+        }
+        self.call(self.settings.timeout * 2, self.receipts.tend(&*self.backend, now_ms)).await
+    }
+
+    /// For a node that has stopped issuing.
+    pub async fn delete_receipts(&self) -> Result<()> {
+        self.call(self.settings.timeout, self.receipts.delete(&*self.backend)).await
+    }
+
+    /// Waiting in line is no fault of the store's.
+    pub async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
+        timeout(self.settings.patience(), turn).await.map_err(|_| crowded())
+    }
+
+    /// The header, the server or a receipt may be what changed, and then no retry could succeed
+    /// without this.
+    pub async fn check_after_lost_swap(&self) -> Result<()> {
+        self.call(self.settings.timeout, self.check_header()).await.map(drop)
+    }
+
+    pub async fn call<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.opened()?;
+        let _permit = self.queue(self.permits.acquire()).await?;
+        self.opened()?;
+        let started = Instant::now();
+        let result = self.timed(limit, call).await;
+        self.latency_seconds.observe(started.elapsed().as_secs_f64());
+        result
+    }
+
+    /// Receipts are dated by the store's clock, which all nodes share.
+    pub fn receipt_time_ms(&self, opened: &Opened) -> u64 {
+        opened.store_time_ms(&*self.clock).unwrap_or_else(|| self.clock.unix_ms())
+    }
+
+    async fn timed<T>(&self, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = timeout(limit, call).await;
+        let result = result.unwrap_or_else(|_| Err(Error::Down(format!("no answer in {limit:?}"))));
+        if let Err(error @ (Error::Down(_) | Error::Unusable(_))) = &result {
+            self.failures.add(1);
+            if self.fault.send_replace(Some(error.clone())).is_none() {
+                warn!(
+                    store = self.name(),
+                    "the store failed; tags go on from their reserve: {error}"
+                );
+            }
+        }
+        result
+    }
+
+    /// Also checks the receipts. Returns the latest revision.
+    async fn check_header(&self) -> Result<u64> {
+        let known = self.opened.load_full();
+        let known = known.as_ref().map(|known| &known.header);
+        let (backend, settings, store) = (&*self.backend, &self.settings, self.name());
+        let opener = Opener { backend, settings, access: self.access, clock: &*self.clock };
+        let opened = opener.open(known).await?;
+        let loss = self.receipts.check(backend).await?;
+        match loss {
+            Some(Loss::Rewound) => error!(store, "the store has lost commits of this node"),
+            Some(Loss::Swept) => warn!(store, "this node was away for long; it drops its reserves"),
+            None => {}
+        }
+        let term = |header: &Header| header.primary.as_ref().map(|primary| primary.term);
+        let failed_over = known.is_some_and(|known| term(known) < term(&opened.header));
+        if failed_over {
+            warn!(store, server = opened.server, "the store has a new primary");
+        }
+        let revision = opened.revision;
+        self.opened.store(Some(opened.into()));
+        if failed_over || loss.is_some() {
+            self.upsets.send_modify(|count| *count += 1);
+        }
+        Ok(revision)
+    }
+
+    fn name(&self) -> &str {
+        &self.settings.name
+    }
+}

@@ -1,0 +1,34 @@
+//! Turns the driver's rows and errors into the store's own values and errors.
+
+use mysql_async::Row;
+use mysql_async::prelude::FromRow;
+
+use super::leaf;
+use crate::engine::store::{Error, Result};
+
+pub const NO_SUCH_TABLE: u16 = 1146;
+
+pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
+    let malformed = |_| Error::Rejected("its row holds a value that is not valid".into());
+    rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
+}
+
+/// `None` for any error in `expected`.
+pub fn rows_unless(
+    answer: mysql_async::Result<Vec<Row>>,
+    expected: &[u16],
+) -> Result<Option<Vec<Row>>> {
+    match answer {
+        Err(error) if code(&error).is_some_and(|code| expected.contains(&code)) => Ok(None),
+        answer => answer.map(Some).map_err(failure),
+    }
+}
+
+pub fn failure(error: mysql_async::Error) -> Error {
+    leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
+}
+
+/// `None` unless the server itself has answered with the error.
+pub fn code(error: &mysql_async::Error) -> Option<u16> {
+    if let mysql_async::Error::Server(error) = error { Some(error.code) } else { None }
+}
