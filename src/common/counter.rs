@@ -3,25 +3,29 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// A figure that orders nothing else.
+/// A number that threads share, for statistics. Its operations are relaxed, so it can't be used to
+/// order other reads and writes.
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    /// Returns the new value.
+    /// Adds `amount`, and returns the new value.
     #[inline]
     pub fn add(&self, amount: u64) -> u64 {
         self.0.fetch_add(amount, Relaxed).wrapping_add(amount)
     }
 
+    /// Subtracts `amount`, which must have been added before, or the value wraps.
     pub fn subtract(&self, amount: u64) {
         self.0.fetch_sub(amount, Relaxed);
     }
 
+    /// Replaces the value.
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
 
+    /// The current value.
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -33,6 +37,7 @@ impl Counter {
     }
 }
 
+/// The guard from [`Counter::hold`]. Dropping it subtracts one.
 pub struct Held<'a>(&'a Counter);
 
 impl Drop for Held<'_> {
@@ -51,10 +56,12 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// A rate of zero, for a count that is zero at the monotonic time `now`.
     pub fn starting(now: Duration) -> Self {
         Self { sampled: now, ..Self::default() }
     }
 
+    /// Returns the rate after the running count was seen to be `count` at `now`.
     #[must_use]
     pub fn sample(self, count: u64, now: Duration) -> Self {
         let seconds = now.saturating_sub(self.sampled).as_secs_f64().max(1e-9);

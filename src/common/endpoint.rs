@@ -5,6 +5,7 @@ use std::fmt;
 use hyper::http::uri::Authority;
 use serde::{Deserialize, Serialize};
 
+/// A host and a port, written as `example.com:80` or `[::1]:80`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Endpoint {
@@ -13,7 +14,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An IPv6 address is in brackets.
+    /// Reads `host:port`, or a host alone if there is a `default_port`. An IPv6 address is in
+    /// brackets.
     pub fn parse(text: &str, default_port: Option<u16>) -> Option<Self> {
         let authority: Authority = text.trim().parse().ok()?;
         let bare = authority.as_str() == authority.host();

@@ -1,12 +1,19 @@
-//! A broken invariant stops the process. A task that died alone could leave a tag without refills.
+//! What happens on a panic.
+//!
+//! The `nextid` program aborts, because a task that died alone could leave a tag without refills.
+//! Only the program installs the hook for that, by calling [`abort_on_panic`] as it starts. The
+//! engine never does, so an application that embeds it keeps its own handling of panics.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 thread_local! {
+    /// Set while this thread is inside [`catch`].
     static EXPECTED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Installs a hook that reports a panic and then aborts the process, except within [`catch`]. The
+/// hook applies to the whole process, so only the program may call this, never the engine.
 pub fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -17,7 +24,8 @@ pub fn abort_on_panic() {
     }));
 }
 
-/// For a library that panics on bad input. `None` if it did.
+/// Runs a call into a library that panics on bad input, and returns `None` if it did. The hook of
+/// [`abort_on_panic`] lets such a panic pass in silence. Any other hook still sees it.
 pub fn catch<T>(work: impl FnOnce() -> T) -> Option<T> {
     EXPECTED.set(true);
     let result = catch_unwind(AssertUnwindSafe(work));

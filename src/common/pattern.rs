@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Bounds the cost of one match, which is the pattern's length times the name's.
 const MAX_BYTES: usize = 1024;
 
+/// A glob pattern for names, such as `order:*`. It is case-sensitive, and matches by characters.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String")]
 pub struct Pattern(String);
@@ -22,6 +23,7 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
+    /// The pattern `*`, which matches every name.
     pub fn any() -> Self {
         Self("*".into())
     }
@@ -31,6 +33,7 @@ impl Pattern {
         self.0.len() * name.len()
     }
 
+    /// Whether the pattern matches the whole of `name`.
     pub fn matches(&self, name: &str) -> bool {
         let (mut pattern, mut name) = (self.0.as_str(), name.chars());
         // Only the latest star ever needs to take more, so there is no recursion.
@@ -56,6 +59,7 @@ impl Pattern {
     }
 }
 
+/// Whether at least one of the patterns matches `name`.
 pub fn any_matches(patterns: &[Pattern], name: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(name))
 }

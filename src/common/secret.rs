@@ -2,18 +2,21 @@
 
 use std::fmt;
 
-/// Prints and serialises as a placeholder.
+/// A password or a key. It prints and serialises as [`HIDDEN`].
 #[derive(Clone, PartialEq, Eq, serde::Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 
+/// The placeholder that is shown in place of a secret.
 pub const HIDDEN: &str = "(hidden)";
 
 impl Secret {
+    /// Wraps text so that it can't be printed by accident.
     pub fn new(text: impl Into<String>) -> Self {
         Self(text.into())
     }
 
+    /// The secret text itself. The caller must keep it out of logs and messages.
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Stripes take turns in blocks, which keeps `id % N` even and lets `INCRBY` be contiguous.
+/// How many consecutive IDs a stripe owns at a time. Stripes take turns in blocks, not in single
+/// IDs, so that `id % N` stays evenly spread and a draw of many IDs can be contiguous.
 pub const BLOCK: u64 = 1 << 20;
 
 const MAX_COUNT: u32 = 1024;
 
-/// Owns the blocks of IDs, and the worker numbers, whose index is `index` modulo `count`.
+/// One store's share of the IDs, written `index/count`. The stripe `1/3` owns the blocks of IDs,
+/// and the worker numbers, 1, 4, 7 and so on: those that are `index` modulo `count`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Stripe {
@@ -19,17 +21,21 @@ pub struct Stripe {
 }
 
 impl Stripe {
+    /// The stripe `0/1`, which owns everything.
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
+    /// Whether the stripe owns this worker number, or the block with this number.
     pub fn owns_number(self, number: u64) -> bool {
         number % u64::from(self.count) == u64::from(self.index)
     }
 
+    /// Whether the two stripes own anything in common. `0/2` overlaps `2/4`, but not `1/4`.
     pub fn overlaps(self, other: Self) -> bool {
         // Ownership repeats after the product of the counts.
         (0..other.count).any(|turn| other.owns_number((self.index + turn * self.count).into()))
     }
 
+    /// Whether this stripe owns all that `other` does. `0/2` contains `0/4` and `2/4`.
     pub fn contains(self, other: Self) -> bool {
         other.count.is_multiple_of(self.count) && self.owns_number(other.index.into())
     }
@@ -49,7 +55,7 @@ impl Stripe {
         self.rank(ids.end).saturating_sub(self.rank(ids.start))
     }
 
-    /// Where the stretch ends that begins at `start` and holds `count` owned IDs.
+    /// The end of the shortest range that begins at `start` and holds `count` owned IDs.
     pub fn end_of(self, start: u64, count: u64) -> u64 {
         match count.checked_sub(1) {
             Some(more) => self.nth(self.rank(start).saturating_add(more)).saturating_add(1),
@@ -63,17 +69,19 @@ impl Stripe {
         id / round * BLOCK + (id % round).saturating_sub(BLOCK * u64::from(self.index)).min(BLOCK)
     }
 
-    /// The owned ID of that rank.
+    /// The owned ID that has `rank` owned IDs below it.
     fn nth(self, rank: u64) -> u64 {
         let block = rank / BLOCK * u64::from(self.count) + u64::from(self.index);
         block.saturating_mul(BLOCK).saturating_add(rank % BLOCK)
     }
 
+    /// Packs the stripe into one number, which an atomic can hold.
     #[inline]
     pub fn to_bits(self) -> u64 {
         u64::from(self.count) << 32 | u64::from(self.index)
     }
 
+    /// Unpacks what [`Stripe::to_bits`] returned.
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         Self { index: bits as u32, count: (bits >> 32) as u32 }

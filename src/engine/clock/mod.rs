@@ -1,4 +1,5 @@
-//! The only reader of system time, so that tests can bend it.
+//! Time. Only this module reads the system's wall clock, behind the [`Clock`] trait, so that tests
+//! can control it.
 
 #[cfg(test)]
 mod simulated;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub use simulated::TestClock;
 pub use text::{END_OF_TIME_MS, as_text, format_duration, parse_duration, rfc3339, timestamp};
 
+/// A source of wall time and of monotonic time.
 pub trait Clock: Send + Sync {
     /// Wall time in Unix milliseconds. It may step either way.
     fn unix_ms(&self) -> u64;
@@ -17,11 +19,13 @@ pub trait Clock: Send + Sync {
     fn monotonic(&self) -> Duration;
 }
 
+/// The operating system's clocks.
 pub struct SystemClock {
     started: Instant,
 }
 
 impl SystemClock {
+    /// Makes a clock whose monotonic time starts at zero.
     pub fn new() -> Self {
         Self { started: Instant::now() }
     }
@@ -37,6 +41,7 @@ impl Clock for SystemClock {
     }
 }
 
+/// A duration in whole milliseconds, or `u64::MAX` if it has more.
 pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -8,6 +8,8 @@ use tokio::time::Instant;
 
 use super::{Clock, millis};
 
+/// A clock for tests. Its monotonic time is tokio's, and its wall time follows that unless a test
+/// steps, freezes or sets it.
 pub struct TestClock {
     started: Instant,
     /// The wall time when `monotonic` was zero, and the reading while it is frozen.
@@ -15,24 +17,28 @@ pub struct TestClock {
 }
 
 impl TestClock {
-    /// 2024-01-01, in range for every preset.
+    /// The wall time at which each test clock starts: 2024-01-01, which is in range for every
+    /// preset.
     pub const START_MS: u64 = 1_704_067_200_000;
 
+    /// Makes a clock that reads [`TestClock::START_MS`].
     pub fn new() -> Arc<Self> {
         let wall_ms = (Self::START_MS as i64, None).into();
         Self { started: Instant::now(), wall_ms }.into()
     }
 
+    /// Moves the wall clock forward, or back if `by_ms` is negative.
     pub fn step(&self, by_ms: i64) {
         self.wall_ms.lock().0 += by_ms;
     }
 
+    /// Stops the wall clock until it is next set.
     pub fn freeze(&self) {
         let now_ms = self.unix_ms();
         self.wall_ms.lock().1 = Some(now_ms);
     }
 
-    /// Thaws it too.
+    /// Sets the wall clock, and lets it run again if it was frozen.
     pub fn set(&self, unix_ms: u64) {
         *self.wall_ms.lock() = (unix_ms as i64 - millis(self.monotonic()) as i64, None);
     }

@@ -40,32 +40,37 @@ pub struct Store {
     failed_listings: Counter,
 }
 
-/// Proof that this process alone holds a range, and that the store has committed that.
+/// Proof that this process alone holds a range of IDs or of time, and that the store has committed
+/// the move of the mark past it. Only [`Store::reserve`] makes one.
 #[derive(Debug)]
 pub struct Reservation {
     slot: Slot,
     range: Range<u64>,
-    /// On a shared store.
+    /// The receipt that rose in the same commit. Only a shared store gives one.
     pub receipt: Option<Receipt>,
 }
 
 impl Reservation {
+    /// Which of the tag's marks was moved.
     pub fn slot(&self) -> Slot {
         self.slot
     }
 
+    /// The IDs that were reserved, or for a worker number, the window in Unix milliseconds.
     pub fn range(&self) -> Range<u64> {
         self.range.clone()
     }
 }
 
 impl Store {
-    /// Does no I/O: the first [`Store::probe`] opens the store.
+    /// Makes a store with the back end that its settings name. This neither opens nor connects to
+    /// it: the first [`Store::probe`] does.
     pub fn new(settings: StoreSettings, clock: Arc<dyn Clock>) -> Result<Self> {
         let backend = factory::backend(&settings)?;
         Self::with_backend(settings, backend, clock)
     }
 
+    /// Makes a store on the given back end, as tests do with one in memory.
     pub fn with_backend(
         settings: StoreSettings,
         backend: Box<dyn Backend>,
@@ -84,46 +89,57 @@ impl Store {
         })
     }
 
+    /// Sets what this process may do with the store. The default is [`Access::Serve`].
     pub fn with_access(mut self, access: Access) -> Self {
         self.link.access = access;
         self
     }
 
+    /// The name that its settings give the store.
     pub fn name(&self) -> &str {
         &self.settings.name
     }
 
+    /// Whether other processes can write to the store, as they can to any but sled.
     pub fn is_shared(&self) -> bool {
         self.settings.is_shared()
     }
 
-    /// `None` until the store has been reached.
+    /// The store's header as it was last read. `None` until the store has been reached.
     pub fn header(&self) -> Option<Header> {
         self.link.last_seen().as_ref().map(|opened| opened.header.clone())
     }
 
-    /// `false` until the store has been reached.
+    /// Applies `test` to the header as it was last read, without copying it. Returns `false` until
+    /// the store has been reached.
     pub fn header_says(&self, test: impl FnOnce(&Header) -> bool) -> bool {
         self.link.last_seen().as_ref().is_some_and(|opened| test(&opened.header))
     }
 
+    /// The totals of skips in the header as it was last read. They are 0 until the store has been
+    /// reached.
     pub fn skips(&self) -> Skips {
         self.link.last_seen().as_ref().map(|opened| opened.header.skips).unwrap_or_default()
     }
 
-    /// As recorded, or until the store has been reached, as configured.
+    /// The stripe that the store's header records. Until the store has been reached, this is the
+    /// one in its settings, if any.
     pub fn stripe(&self) -> Option<Stripe> {
         self.link.last_seen().as_ref().map(|opened| opened.header.stripe).or(self.settings.stripe)
     }
 
+    /// Why the store can't be used at the moment. While there is a fault, every call but
+    /// [`Store::probe`] fails at once.
     pub fn fault(&self) -> Option<Error> {
         self.link.fault()
     }
 
+    /// Waits until the store has a fault.
     pub async fn faulted(&self) {
         self.link.faulted().await;
     }
 
+    /// Subscribes to a count that rises whenever this process notices a failover or a lost commit.
     pub fn upsets(&self) -> watch::Receiver<u64> {
         self.link.upsets()
     }
@@ -133,7 +149,8 @@ impl Store {
         self.link.last_seen().as_ref()?.clock_error(&*self.link.clock)
     }
 
-    /// As [`LoadedTag::now_ms`].
+    /// The time in Unix milliseconds: the later of this node's clock and the store's, or the
+    /// store's alone if this node's is far ahead.
     pub fn now_ms(&self) -> u64 {
         let opened = self.link.last_seen();
         opened
@@ -141,10 +158,13 @@ impl Store {
             .map_or_else(|| self.link.clock.unix_ms(), |opened| opened.now_ms(&*self.link.clock))
     }
 
+    /// Opens the store, or checks its header and this node's receipts again. Success ends a fault.
+    /// Returns the latest revision, which a later call of [`Store::changes`] can start from.
     pub async fn probe(&self) -> Result<u64> {
         self.link.probe().await
     }
 
+    /// Reads a tag's definition and marks. A name that the store doesn't know has an empty record.
     pub async fn load(&self, tag: &str) -> Result<LoadedTag> {
         let (opened, resets) = (self.link.opened()?, self.link.receipts.resets());
         let record = self.batches.load_record(&self.link, tag).await?;
@@ -152,7 +172,10 @@ impl Store {
         Ok(LoadedTag { tag: tag.into(), record, now_ms, shared, view: View { opened, resets } })
     }
 
-    /// `None` if the tag must be read again, as when another writer came first. An error owns
+    /// Reserves `range` by moving the mark in `slot` to its end.
+    ///
+    /// Returns `None` if the tag must be read again: another writer came first, or the mark did not
+    /// exist on a shared store and this call has only created it. After an error the caller owns
     /// nothing, even if the mark did move.
     pub async fn reserve(
         &self,
@@ -168,7 +191,8 @@ impl Store {
                 .move_mark_with_receipt(&self.link, at, slot, mark, range.end)
                 .await?
                 .map(Some),
-            // A new mark reserves nothing, so that the definition can first record that it exists.
+            // Creating a mark reserves nothing. That lets the definition record that the mark
+            // exists before any ID depends on it.
             None => {
                 let start = if slot == Slot::Segment { range.start } else { 0 };
                 return self.move_mark(at, slot, start).await.map(|_| None);
@@ -177,8 +201,11 @@ impl Store {
         Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
     }
 
-    /// Lowers a mark that stands at the end of this node's last reservation. On a shared store the
-    /// receipt must still be whole: after a rewind, another node's may end at the same value.
+    /// Gives back the `unused` end of this node's last reservation, by lowering the mark if it
+    /// still stands there.
+    ///
+    /// On a shared store the swap also requires that this node's receipt has not fallen. After a
+    /// rewind, another node's reservation may end at the same value as this one's.
     pub async fn give_back(&self, at: &LoadedTag, slot: Slot, unused: Range<u64>) -> Result<()> {
         assert!(at.mark(slot) == Some(unused.end));
         match at.shared {
@@ -191,7 +218,8 @@ impl Store {
         }
     }
 
-    /// `false` if another writer came first.
+    /// Sets or creates a mark without reserving anything. Returns `false` if another writer came
+    /// first.
     pub async fn move_mark(&self, at: &LoadedTag, slot: Slot, to: u64) -> Result<bool> {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
         if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
@@ -200,24 +228,28 @@ impl Store {
         self.batches.swap_mark(&self.link, at, slot, to).await
     }
 
-    /// `false` if another writer came first.
+    /// Writes the tag's definition. Returns `false` if another writer came first.
     pub async fn define(&self, at: &LoadedTag, definition: &str) -> Result<bool> {
         self.batches.swap_definition(&self.link, at, definition).await
     }
 
-    /// Whether the reservation with this receipt is known to be lost.
+    /// How the reservation with this receipt was lost. `None` if no loss is known.
     pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
         self.link.receipts.loss_of(receipt)
     }
 
+    /// Renews this node's receipts and deletes those of dead nodes, if that is due.
     pub async fn tend_receipts(&self) -> Result<()> {
         self.link.tend_receipts().await
     }
 
+    /// Deletes this node's receipts. Call it only once the node has stopped issuing.
     pub async fn delete_receipts(&self) -> Result<()> {
         self.link.delete_receipts().await
     }
 
+    /// Applies `change` to the header and writes the result. If another writer comes first,
+    /// `change` is applied again to that writer's header.
     pub async fn change_header(&self, change: impl Fn(&mut Header)) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let old = self.link.opened()?;
@@ -233,7 +265,8 @@ impl Store {
         Err(Error::Down("other processes keep changing its header; try again".into()))
     }
 
-    /// Raises a sled store to format 2. A shared one may still have older nodes, and is refused.
+    /// Makes sure that the store has format 2, which `feature` needs. A sled store is raised to it.
+    /// A shared store in format 1 is refused instead, since older nodes may still use it.
     pub async fn require_format_2(&self, feature: &str) -> Result<()> {
         if self.link.opened()?.header.is_format_1() {
             // `nextid upgrade` may have run since the last poll.
@@ -246,9 +279,10 @@ impl Store {
         }
     }
 
+    /// The name and definition of each tag whose definition has changed after the revision `since`.
     pub async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        // A few changes come quickly, and a dead connection must not hold up the next poll for long.
-        // If they are many after all, each failure doubles the patience.
+        // The timeout is short, since there are usually few changes and a dead connection must not
+        // hold up the next poll. In case there are many, each failure doubles it.
         let doublings = self.failed_listings.get().min(16) as u32;
         let brief = BULK_TIMEOUT.min(self.settings.timeout * 2u32.pow(doublings));
         let limit = if since > 0 && self.is_shared() { brief } else { BULK_TIMEOUT };
@@ -264,10 +298,12 @@ impl Store {
         self.link.call(self.settings.timeout * 4, self.link.backend.list(after, PAGE)).await
     }
 
+    /// The names that have a mark and no definition, which are the rows that Leaf made.
     pub async fn bare_tags(&self) -> Result<Vec<String>> {
         self.link.call(BULK_TIMEOUT, self.link.backend.bare_tags()).await
     }
 
+    /// What an operator should mend in the store's server, each as a whole sentence.
     pub async fn warnings(&self) -> Result<Vec<String>> {
         self.link.call(self.settings.timeout, self.link.backend.warnings()).await
     }

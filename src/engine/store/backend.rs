@@ -1,55 +1,66 @@
-//! The little that a database must do to be a store.
+//! The [`Backend`] trait, which is all that a database must do to be a store, and the types that it
+//! speaks in.
+//!
+//! A *swap* is a compare-and-swap. It *wins* if its conditions hold and it is committed, and
+//! otherwise it *loses* and changes nothing. The loom tests compile this file by itself, so it
+//! imports nothing from the crate.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-/// How often a lost swap is tried again. Each is another writer's win, so this many in a row is a
-/// very busy tag.
+/// How many times a swap is tried before the caller gives up. Each loss is another writer's win, so
+/// only a very busy tag loses this often in a row.
 pub const ATTEMPTS: usize = 200;
 
+/// Why a call to a store has failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// It failed or gave no answer, and may recover. A write may or may not have happened.
+    /// The store failed or gave no answer, and may recover. A write may or may not have happened.
     #[error("{0}")]
     Down(String),
-    /// It works, but can't hold this one tag or feature.
+    /// The store works, but can't hold this one tag or feature.
     #[error("{0}")]
     Rejected(String),
-    /// Using it could repeat IDs. Only an operator can help.
+    /// Using the store could repeat IDs. Only an operator can help.
     #[error("{0}")]
     Unusable(String),
 }
 
 impl Error {
-    /// Keeps the whole chain of causes, since drivers put the telling one last.
+    /// Makes an [`Error::Down`] with the whole chain of causes, since drivers put the telling one
+    /// last.
     pub fn down(error: impl Into<anyhow::Error>) -> Self {
         Self::Down(format!("{:#}", error.into()))
     }
 }
 
+/// The result of a call to a store.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The refusal of a store that does not exist and may not be created.
+/// The error for a store that does not exist yet and may not be created.
 pub fn empty() -> Error {
     Error::Unusable(
         "it is empty and may not be created here; if it is new, run `nextid init`".into(),
     )
 }
 
-/// Which of a tag's marks. A mark is the first value that nobody holds.
+/// Names one of a tag's marks. A mark is the first value that nobody holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slot {
+    /// The one mark of a segment tag, which is an ID.
     Segment,
+    /// The mark of one worker number of a snowflake tag, which is a time in Unix milliseconds.
     Worker(u32),
 }
 
+/// All the marks of one tag.
 pub type Marks = BTreeMap<Slot, u64>;
 
 /// All that a store has on one tag. A Leaf row is a mark without a definition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
-    /// Rises with each change of the definition, and is 0 without one.
+    /// The definition's revision. It rises with each change, and is 0 without a definition.
     pub revision: u64,
     pub definition: Option<String>,
     pub marks: Marks,
@@ -57,11 +68,13 @@ pub struct Record {
     pub no_segment: Option<String>,
 }
 
+/// What a back end says of the store as a whole, in one read.
 #[derive(Clone, Debug, Default)]
 pub struct Head {
-    /// `None` in an empty store.
+    /// The header as it is stored. `None` in an empty store.
     pub header: Option<String>,
-    /// At least the revision of every definition so far, and below that of every later one.
+    /// The store's latest revision. It is at least that of every definition so far, and below that
+    /// of every later one.
     pub revision: u64,
     /// Why a store that is empty may not be new: the real one could be somewhere else.
     pub doubt: Option<Error>,
@@ -74,12 +87,13 @@ pub struct Head {
     pub clock_ms: Option<u64>,
 }
 
-/// What a batch of swaps takes for granted. A swap fails if the header, the server or its tag's
-/// definition has changed, and so a change to any of them fences every swap that was planned before.
+/// The conditions that all the swaps of a batch share. A swap loses if the header, the server or
+/// its tag's definition has changed, so a change to any of them stops every swap that was planned
+/// before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence<'a> {
     pub header: &'a str,
-    /// As in [`Head::server`]. `None` asks for nothing.
+    /// The server that must run the swap, as [`Head::server`] names it. With `None`, any may.
     pub server: Option<&'a str>,
 }
 
@@ -103,13 +117,14 @@ pub struct DefinitionSwap<'a> {
 
 /// How many tags a back end takes in one batch.
 #[derive(Clone, Copy, Debug)]
-pub struct Most {
+pub struct BatchLimits {
     pub loads: usize,
     pub swaps: usize,
 }
 
-/// A step of a *receipt*: a named number that rises in the same commit as a reservation. The step
-/// fails unless the store has the receipt, with a value from `least` up to but not including `new`.
+/// Raises a receipt, which is a named number that rises in the same commit as a reservation. The
+/// step fails unless the store has the receipt, with a value from `least` up to but not including
+/// `new`.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "remote"), allow(dead_code))]
 pub struct ReceiptStep<'a> {
@@ -118,26 +133,33 @@ pub struct ReceiptStep<'a> {
     pub new: u64,
 }
 
+/// A database that keeps a header, and the definitions and marks of tags.
+///
 /// Every call is linearizable. A swap that returns `true` is durable, on a server that may take
 /// writes, and one that returns `false` changed nothing. A caller may drop a call at any point.
 ///
 /// A batch has at least one item, and no two for one tag. It is one commit, and gets an answer for
 /// each item, in order. If it is [`Error::Rejected`], none of its swaps has happened.
 ///
-/// A store with one process has no use for receipts, and keeps the defaults.
+/// A store that only one process uses has no need of receipts, and keeps the default methods for
+/// them.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Reads the header, the latest revision, and what the server says of itself.
     async fn head(&self) -> Result<Head>;
 
-    /// With no `old` header, this makes the schema too.
+    /// Replaces the header if it is still `old`. With no `old` header, this creates the schema too.
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool>;
 
-    fn most(&self) -> Most;
+    /// The largest batches that this back end takes.
+    fn batch_limits(&self) -> BatchLimits;
 
+    /// Reads the record of each tag, in order. An unknown name gets an empty record.
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>>;
 
-    /// Each tag has a definition. Either every swap has an `old` mark, or none has and there is no
-    /// `receipt`.
+    /// Creates or moves marks, and returns whether each swap has won. The caller sees to it that
+    /// each tag has a definition, and that either every swap has an `old` mark, or none has and
+    /// there is no `receipt`.
     ///
     /// No mark moves without the step of the receipt. In a batch of several, the step may be taken
     /// although every swap loses, which is as harmless as a commit whose answer is lost.
@@ -148,6 +170,7 @@ pub trait Backend: Send + Sync {
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>>;
 
+    /// Writes definitions, each with a higher revision, and returns whether each swap has won.
     async fn swap_definitions(
         &self,
         at: Fence<'_>,
@@ -159,7 +182,8 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Makes, changes or deletes a receipt. `old` and `new` differ.
+    /// Creates, changes or deletes a receipt, if its value is still `old`. `None` stands for no
+    /// receipt, and `old` and `new` differ.
     async fn swap_receipt(
         &self,
         _name: &str,

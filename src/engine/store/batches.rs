@@ -1,4 +1,7 @@
-//! The kinds of call that tags share, and how a batch of each is sent to the back end.
+//! Sends the reads and swaps of single tags to the back end in batches.
+//!
+//! Each kind of call has its own [`Group`], which gathers the calls that wait at the same time.
+//! This file says which of them may share a batch, and how each kind of batch is sent.
 
 use std::sync::Arc;
 
@@ -6,36 +9,40 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::backend::{DefinitionSwap, MarkSwap};
-use super::group::{Group, Item};
+use super::group::{BatchItem, Group};
 use super::link::Link;
 use super::loaded::View;
 use super::receipts::{LANES, lane_of};
 use super::{Error, LoadedTag, Receipt, Record, Result, Slot, StoreSettings};
 
+/// One store's queues, one for each kind of call.
 pub(super) struct Batches {
     loads: Group<Load>,
-    definitions: Group<Swap<Definition>>,
-    /// Apart from the moves, since a transaction that both inserts and updates could deadlock.
-    first_marks: Group<Swap<Mark>>,
-    moves: Group<Swap<Mark>>,
-    /// One for each receipt.
-    lanes: [Group<Swap<MarkWithReceipt>>; LANES],
+    definitions: Group<PendingSwap<NewDefinition>>,
+    /// Swaps that create a mark. They are kept apart from `moves`, since a transaction that both
+    /// inserts and updates could deadlock.
+    first_marks: Group<PendingSwap<NewMark>>,
+    moves: Group<PendingSwap<NewMark>>,
+    /// Moves of a mark that also raise a receipt, in one queue for each receipt.
+    lanes: [Group<PendingSwap<NewMarkWithReceipt>>; LANES],
 }
 
 impl Batches {
+    /// Makes the queues. `concurrency` is how many calls the link allows in flight.
     pub fn new(settings: &StoreSettings, concurrency: usize) -> Self {
         // Sled's thread commits all the calls that wait for it together, so none is held back.
         let local = settings.location.directory().map(|_| concurrency);
-        let (turns, patience) = (|shared| local.unwrap_or(shared), settings.patience());
+        let (turns, queue_timeout) = (|shared| local.unwrap_or(shared), settings.queue_timeout());
         Self {
-            loads: Group::new(turns(2), patience),
-            definitions: Group::new(turns(1), patience),
-            first_marks: Group::new(turns(1), patience),
-            moves: Group::new(turns(2), patience),
-            lanes: std::array::from_fn(|_| Group::new(1, patience)),
+            loads: Group::new(turns(2), queue_timeout),
+            definitions: Group::new(turns(1), queue_timeout),
+            first_marks: Group::new(turns(1), queue_timeout),
+            moves: Group::new(turns(2), queue_timeout),
+            lanes: std::array::from_fn(|_| Group::new(1, queue_timeout)),
         }
     }
 
+    /// Reads all that the store has on one tag.
     pub async fn load_record(&self, link: &Link, tag: &str) -> Result<Record> {
         loop {
             // A read does no harm, so it queues again if its leader is dropped.
@@ -45,10 +52,13 @@ impl Batches {
         }
     }
 
+    /// Replaces the definition that was read in `at`. Returns `false` if the swap has lost.
     pub async fn swap_definition(&self, link: &Link, at: &LoadedTag, new: &str) -> Result<bool> {
-        Ok(swap(link, &self.definitions, at, Definition(new.into())).await?.is_some())
+        Ok(swap(link, &self.definitions, at, NewDefinition(new.into())).await?.is_some())
     }
 
+    /// Creates the mark in `slot`, or moves it from where it was read in `at`. Returns `false` if
+    /// the swap has lost.
     pub async fn swap_mark(
         &self,
         link: &Link,
@@ -58,9 +68,11 @@ impl Batches {
     ) -> Result<bool> {
         let old = at.mark(slot);
         let group = if old.is_some() { &self.moves } else { &self.first_marks };
-        Ok(swap(link, group, at, Mark { slot, old, new }).await?.is_some())
+        Ok(swap(link, group, at, NewMark { slot, old, new }).await?.is_some())
     }
 
+    /// Moves a mark, and raises the tag's receipt in the same commit. Returns that receipt, or
+    /// `None` if the swap has lost.
     pub async fn move_mark_with_receipt(
         &self,
         link: &Link,
@@ -70,21 +82,22 @@ impl Batches {
         new: u64,
     ) -> Result<Option<Receipt>> {
         assert!(i64::try_from(new).is_ok() && at.record.definition.is_some());
-        let mark = MarkWithReceipt(Mark { slot, old: Some(old), new });
+        let mark = NewMarkWithReceipt(NewMark { slot, old: Some(old), new });
         Ok(swap(link, &self.lanes[lane_of(&at.tag)], at, mark).await?.flatten())
     }
 }
 
-/// `None` if the swap has lost, and otherwise its receipt, if it has one.
-async fn swap<C: Change>(
+/// Queues one swap and waits for its outcome. Returns `None` if it has lost, and otherwise its
+/// receipt, if it has one.
+async fn swap<C: SwapKind>(
     link: &Link,
-    group: &Group<Swap<C>>,
+    group: &Group<PendingSwap<C>>,
     at: &LoadedTag,
     change: C,
 ) -> Result<Option<Option<Receipt>>> {
     link.opened()?;
     let (view, tag, revision) = (at.view.clone(), at.tag.clone(), at.record.revision);
-    let outcome = group.call(link, Swap { view, tag, revision, change }).await;
+    let outcome = group.call(link, PendingSwap { view, tag, revision, change }).await;
     let unknown = || Err(Error::Down("a call that shared this commit was given up".into()));
     match outcome.unwrap_or_else(unknown)? {
         Outcome::Won(receipt) => Ok(Some(receipt)),
@@ -95,49 +108,52 @@ async fn swap<C: Change>(
     }
 }
 
+/// A request to read the tag with this name.
 struct Load(String);
 
 /// One tag's part in a batch of swaps.
-struct Swap<C> {
+struct PendingSwap<C> {
     view: View,
     tag: String,
     revision: u64,
     change: C,
 }
 
-struct Definition(String);
+struct NewDefinition(String);
 
-struct Mark {
+struct NewMark {
     slot: Slot,
     old: Option<u64>,
     new: u64,
 }
 
-struct MarkWithReceipt(Mark);
+struct NewMarkWithReceipt(NewMark);
 
+/// How one swap of a batch has ended.
 enum Outcome {
     Won(Option<Receipt>),
     /// The losers of a batch share one check of the header, which its winners don't wait for.
     Lost(Arc<OnceCell<Result<()>>>),
 }
 
-/// A kind of swap.
+/// A kind of swap, which knows how to send a batch of its kind.
 #[async_trait]
-trait Change: Send + Sync + Sized {
-    /// Returns which swaps have won, and the receipt that rose with them.
-    async fn send(link: &Link, batch: &[Swap<Self>]) -> Result<(Vec<bool>, Option<Receipt>)>;
+trait SwapKind: Send + Sync + Sized {
+    /// Sends one batch. Returns which swaps have won, and the receipt that rose with them.
+    async fn send(link: &Link, batch: &[PendingSwap<Self>])
+    -> Result<(Vec<bool>, Option<Receipt>)>;
 }
 
 #[async_trait]
-impl Item for Load {
+impl BatchItem for Load {
     type Runner = Link;
     type Answer = Record;
 
-    fn most(link: &Link) -> usize {
-        link.backend.most().loads
+    fn max_batch(link: &Link) -> usize {
+        link.backend.batch_limits().loads
     }
 
-    /// One read answers all who ask for the same tag.
+    /// Loads need no key: those of one tag may share a batch, where one read answers them all.
     fn key(&self) -> Option<&str> {
         None
     }
@@ -160,19 +176,20 @@ impl Item for Load {
 }
 
 #[async_trait]
-impl<C: Change> Item for Swap<C> {
+impl<C: SwapKind> BatchItem for PendingSwap<C> {
     type Runner = Link;
     type Answer = Outcome;
 
-    fn most(link: &Link) -> usize {
-        link.backend.most().swaps
+    fn max_batch(link: &Link) -> usize {
+        link.backend.batch_limits().swaps
     }
 
     fn key(&self) -> Option<&str> {
         Some(&self.tag)
     }
 
-    /// A batch has one fence, so it must be each item's own.
+    /// A batch is sent under its leader's fence, so only swaps with the same fence may join it. Nor
+    /// may a swap that was planned before a loss of receipts join one that was planned after.
     fn fits(&self, leader: &Self) -> bool {
         self.view.fence() == leader.view.fence() && self.view.resets == leader.view.resets
     }
@@ -188,9 +205,12 @@ impl<C: Change> Item for Swap<C> {
 }
 
 #[async_trait]
-impl Change for Definition {
-    async fn send(link: &Link, batch: &[Swap<Self>]) -> Result<(Vec<bool>, Option<Receipt>)> {
-        let swaps = batch.iter().map(|Swap { tag, revision, change, .. }| DefinitionSwap {
+impl SwapKind for NewDefinition {
+    async fn send(
+        link: &Link,
+        batch: &[PendingSwap<Self>],
+    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+        let swaps = batch.iter().map(|PendingSwap { tag, revision, change, .. }| DefinitionSwap {
             tag,
             revision: *revision,
             new: &change.0,
@@ -202,8 +222,11 @@ impl Change for Definition {
 }
 
 #[async_trait]
-impl Change for Mark {
-    async fn send(link: &Link, batch: &[Swap<Self>]) -> Result<(Vec<bool>, Option<Receipt>)> {
+impl SwapKind for NewMark {
+    async fn send(
+        link: &Link,
+        batch: &[PendingSwap<Self>],
+    ) -> Result<(Vec<bool>, Option<Receipt>)> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change)).collect();
         let swap = link.backend.swap_marks(batch[0].view.fence(), &swaps, None);
         Ok((link.call(link.settings.timeout, swap).await?, None))
@@ -211,27 +234,30 @@ impl Change for Mark {
 }
 
 #[async_trait]
-impl Change for MarkWithReceipt {
-    async fn send(link: &Link, batch: &[Swap<Self>]) -> Result<(Vec<bool>, Option<Receipt>)> {
+impl SwapKind for NewMarkWithReceipt {
+    async fn send(
+        link: &Link,
+        batch: &[PendingSwap<Self>],
+    ) -> Result<(Vec<bool>, Option<Receipt>)> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change.0)).collect();
-        let Swap { view, tag, .. } = &batch[0];
-        let turn = link.queue(link.receipts.turn(lane_of(tag))).await?;
+        let PendingSwap { view, tag, .. } = &batch[0];
+        let writer = link.queue(link.receipts.writer(lane_of(tag))).await?;
         let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
         let swap = async {
-            turn.prepare(backend, now_ms).await?;
-            let Some(step) = turn.step(view.resets, now_ms) else {
+            writer.prepare(backend, now_ms).await?;
+            let Some(step) = writer.step(view.resets, now_ms) else {
                 return Ok((vec![false; swaps.len()], None));
             };
             let won = backend.swap_marks(view.fence(), &swaps, Some(step)).await?;
-            let receipt = won.contains(&true).then(|| turn.confirm(step.new));
+            let receipt = won.contains(&true).then(|| writer.confirm(step.new));
             Ok((won, receipt))
         };
         link.call(link.settings.timeout, swap).await
     }
 }
 
-impl<C> Swap<C> {
-    fn of_mark(&self, &Mark { slot, old, new }: &Mark) -> MarkSwap<'_> {
+impl<C> PendingSwap<C> {
+    fn of_mark(&self, &NewMark { slot, old, new }: &NewMark) -> MarkSwap<'_> {
         MarkSwap { tag: &self.tag, revision: self.revision, slot, old, new }
     }
 }

@@ -49,12 +49,12 @@ async fn swap_definition(store: &Store, at: Fence<'_>, swap: DefinitionSwap<'_>)
     store.link.backend.swap_definitions(at, &[swap]).await.unwrap() == [true]
 }
 
-/// Works on a retired store too.
+/// Reads a tag straight from the back end, which works on a retired store too.
 async fn record(store: &Store, tag: &str) -> Record {
     store.link.backend.load(&[tag]).await.unwrap().remove(0)
 }
 
-/// `stores` are views of one empty store.
+/// Runs every check. `stores` are handles on one empty store.
 async fn contract(stores: Vec<Arc<Store>>) {
     futures_util::future::try_join_all(stores.iter().map(|store| store.probe())).await.unwrap();
     assert!(stores.iter().all(|store| store.header() == stores[0].header()), "one creator wins");

@@ -27,5 +27,5 @@ pub(super) fn backend(settings: &StoreSettings) -> Result<Box<dyn Backend>> {
 /// How many calls to the back end may be in flight. On sled they share one commit, and on any other
 /// store each takes a connection.
 pub(super) fn concurrency(location: &Location) -> usize {
-    if location.directory().is_some() { sled::GROUP } else { 8 }
+    if location.directory().is_some() { sled::CALLS_PER_COMMIT } else { 8 }
 }

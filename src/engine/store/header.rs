@@ -1,4 +1,4 @@
-//! What a store records about itself.
+//! The header, in which a store records its identity, its primary server and its skips.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,19 +12,23 @@ use crate::engine::stripe::Stripe;
 /// that they don't know, so whatever must be neither dropped nor ignored needs format 2.
 pub const FORMAT: u32 = 2;
 
+/// The most names in [`Primary::partners`]. The oldest are dropped first.
 const MAX_PARTNERS: usize = 16;
 
-/// On sled it must fit the witness file, so it holds no list there.
+/// What a store records about itself, as one JSON value. On sled it must fit in the witness file,
+/// so it holds no list there.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Header {
     format: u32,
+    /// A random name, given when the store is created, that tells it from every other store.
     pub id: String,
     pub stripe: Stripe,
     /// `nextid migrate` has moved, or is moving, the whole store elsewhere.
     pub retired: bool,
-    /// Counts the times that tags were retired, so that a repair can tell if it lost that.
+    /// Counts the migrations that moved only some tags away, so that a repair can tell if the store
+    /// has lost the record of one.
     pub partial_migrations: u32,
-    /// Set once the store may have forgotten a tag: no forgotten time window ends later than this.
+    /// Set once the store may have forgotten a tag. No window of such a tag ends later than this.
     pub forgot_until_ms: Option<u64>,
     /// The database server that nodes last wrote to.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -32,24 +36,28 @@ pub struct Header {
     /// All skips so far. They are recorded only in format 2, as are the fields below.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skips: Skips,
-    /// `failover_skip`, kept here so that a node whose config file lacks it applies it too.
+    /// How far tags skip at a failover. It is kept here so that a node whose own settings lack it
+    /// applies it too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover_skip: u64,
     /// When the last failover was noticed. Every window that it lost was reserved before that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover_ms: u64,
-    /// How far a tag that looks new may have got, here or in a store that was migrated into this.
+    /// How many IDs a tag that looks new may have used before it was forgotten, here or in a store
+    /// that was migrated into this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgot_ids: u64,
-    /// The failovers that may have lost such a tag, for one that has a skip of its own.
+    /// How many failovers may have lost such a tag. A tag with a `failover_skip` of its own skips
+    /// that far for each.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgot_failovers: u32,
-    /// It was repaired in format 1, by a skip that nothing records.
+    /// The store was repaired in format 1, which doesn't record the size of the skip.
     #[serde(default, skip_serializing_if = "is_default")]
     unsized_skip: bool,
 }
 
-/// What lets a node tell the primary from a replica or an old primary.
+/// The header's record of the primary server. It lets a node tell that server from a replica or a
+/// former primary.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Primary {
     pub server: String,
@@ -79,6 +87,7 @@ pub struct Skips {
 }
 
 impl Header {
+    /// The header of a new store, with a random id and the latest format.
     pub fn new(stripe: Stripe) -> Result<Self> {
         Ok(Self {
             format: FORMAT,
@@ -97,6 +106,7 @@ impl Header {
         })
     }
 
+    /// Reads a stored header. One that is damaged or has a later format makes the store unusable.
     pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
@@ -111,20 +121,22 @@ impl Header {
         }
     }
 
+    /// The header as it is stored, in JSON.
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("plain data")
     }
 
+    /// Whether the store has format 1, so that older nodes may use it and drop fields of format 2.
     pub fn is_format_1(&self) -> bool {
         self.format == 1
     }
 
-    /// Raises it to the latest format.
+    /// Raises the header to the latest format.
     pub fn upgrade(&mut self) {
         (self.unsized_skip, self.format) = (self.has_unsized_skip(), FORMAT);
     }
 
-    /// Whether it was repaired by a skip that `skips` doesn't count.
+    /// Whether the store was repaired by a skip that `skips` doesn't count.
     pub fn has_unsized_skip(&self) -> bool {
         self.unsized_skip || (self.is_format_1() && self.forgot_until_ms.is_some())
     }
@@ -139,7 +151,8 @@ impl Header {
         }
     }
 
-    /// A tag that the source of a migration has forgotten would look new here too.
+    /// Copies from the `source` of a migration what it records about forgotten tags. A tag that the
+    /// source has forgotten would look new in this store too.
     pub fn inherit(&mut self, source: &Self) {
         self.forgot_until_ms = self.forgot_until_ms.max(source.forgot_until_ms);
         if !self.is_format_1() {
@@ -150,7 +163,8 @@ impl Header {
         }
     }
 
-    /// Only a node's start can lower it, and a running node whose file has more raises it again.
+    /// Records a node's `failover_skip`. Only a node that is `starting` can lower it, and a running
+    /// node whose setting is higher raises it again.
     pub(super) fn set_failover_skip(&mut self, skip: u64, starting: bool) {
         if starting || skip > self.failover_skip {
             self.failover_skip = skip;
@@ -159,7 +173,7 @@ impl Header {
 
     /// Records the server that has answered, and counts a failover if it is a new one. `known` is
     /// the header that this process saw last, which a failover may have lost.
-    pub(super) fn meet(&mut self, head: &Head, known: Option<&Self>, now_ms: u64) {
+    pub(super) fn record_primary(&mut self, head: &Head, known: Option<&Self>, now_ms: u64) {
         let Some(server) = &head.server else { return };
         let seen = known.and_then(|known| known.primary.as_ref());
         let first = || Primary { server: server.clone(), term: 0, partners: Vec::new() };
@@ -183,7 +197,8 @@ impl Header {
         }
     }
 
-    /// It comes on top of the failovers that were `known`, even if their record is lost.
+    /// Counts one more failover and its skip. It comes on top of the failovers that this process
+    /// has `known`, even if the store has lost their record.
     fn add_failover(&mut self, known: Skips, now_ms: u64) {
         let (old, all) = (self.skips, self.skips.with_failovers_of(known));
         self.skips.failovers = all.failovers.saturating_add(1);
@@ -197,7 +212,7 @@ impl Header {
 }
 
 impl Skips {
-    /// With the failovers of `other`, if it has more.
+    /// These totals, with those for failovers raised to `other`'s where that has more.
     pub fn with_failovers_of(self, other: Self) -> Self {
         Self {
             failovers: self.failovers.max(other.failovers),
@@ -206,7 +221,7 @@ impl Skips {
         }
     }
 
-    /// Those that came after `taken`.
+    /// The skips that came after the totals were `taken`.
     pub fn since(self, taken: Self) -> Self {
         Self {
             repairs: self.repairs.saturating_sub(taken.repairs),

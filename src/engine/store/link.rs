@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
 
-use super::group::crowded;
+use super::group::too_many_waiting;
 use super::opening::{Opened, Opener};
 use super::random::random_id;
 use super::receipts::Receipts;
@@ -24,7 +24,7 @@ pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A back end, and what this process knows of its state.
 pub(super) struct Link {
-    /// Run each call on it through [`Link::call`].
+    /// The database itself. Run each call to it through [`Link::call`].
     pub backend: Box<dyn Backend>,
     pub settings: StoreSettings,
     pub access: Access,
@@ -77,21 +77,24 @@ impl Link {
         self.fault().map_or_else(|| Ok(self.opened.load_full().expect("no fault, so open")), Err)
     }
 
+    /// Why the store can't be used at the moment.
     pub fn fault(&self) -> Option<Error> {
         self.fault.borrow().clone()
     }
 
+    /// Waits until the store has a fault.
     pub async fn faulted(&self) {
         // The sender lives as long as `self`, so this can't fail.
         let _ = self.fault.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Rises when a failover or a lost commit is noticed.
+    /// Subscribes to a count that rises whenever a failover or a lost commit is noticed.
     pub fn upsets(&self) -> watch::Receiver<u64> {
         self.upsets.subscribe()
     }
 
-    /// Opens the store or checks it again, and ends a fault. Returns the latest revision.
+    /// Opens the store or checks it again, even during a fault, which success ends. Returns the
+    /// latest revision.
     pub async fn probe(&self) -> Result<u64> {
         let limit =
             if self.settings.is_shared() { self.settings.timeout * 2 } else { BULK_TIMEOUT };
@@ -103,7 +106,7 @@ impl Link {
         Ok(revision)
     }
 
-    /// Renews and sweeps receipts when that is due.
+    /// Renews this node's receipts and sweeps those of dead nodes, if that is due.
     pub async fn tend_receipts(&self) -> Result<()> {
         let now_ms = self.receipt_time_ms(&*self.opened()?);
         if !self.settings.is_shared() || !self.receipts.need_tending(now_ms) {
@@ -112,22 +115,25 @@ impl Link {
         self.call(self.settings.timeout * 2, self.receipts.tend(&*self.backend, now_ms)).await
     }
 
-    /// For a node that has stopped issuing.
+    /// Deletes this node's receipts, once it has stopped issuing.
     pub async fn delete_receipts(&self) -> Result<()> {
         self.call(self.settings.timeout, self.receipts.delete(&*self.backend)).await
     }
 
-    /// Waiting in line is no fault of the store's.
+    /// Waits for a permit or a lock, up to the queue timeout. Running out of time fails this call
+    /// but sets no fault, since a long queue is not the store's failure.
     pub async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
-        timeout(self.settings.patience(), turn).await.map_err(|_| crowded())
+        timeout(self.settings.queue_timeout(), turn).await.map_err(|_| too_many_waiting())
     }
 
-    /// The header, the server or a receipt may be what changed, and then no retry could succeed
-    /// without this.
+    /// Reads the header and the receipts again after a swap has lost. The header, the server or a
+    /// receipt may be what changed, and then every retry would lose until this node has seen that.
     pub async fn check_after_lost_swap(&self) -> Result<()> {
         self.call(self.settings.timeout, self.check_header()).await.map(drop)
     }
 
+    /// Runs a call to the back end once it has a permit, and gives it `limit` to finish. It fails
+    /// at once during a fault. A timeout, or any error but [`Error::Rejected`], becomes the fault.
     pub async fn call<T>(
         &self,
         limit: Duration,
@@ -142,11 +148,13 @@ impl Link {
         result
     }
 
-    /// Receipts are dated by the store's clock, which all nodes share.
+    /// The time that dates a receipt. It is the store's, which all nodes share, or this node's if
+    /// the store doesn't tell its own.
     pub fn receipt_time_ms(&self, opened: &Opened) -> u64 {
         opened.store_time_ms(&*self.clock).unwrap_or_else(|| self.clock.unix_ms())
     }
 
+    /// Runs a call with a timeout, and records a failure as the fault.
     async fn timed<T>(&self, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         let result = timeout(limit, call).await;
         let result = result.unwrap_or_else(|_| Err(Error::Down(format!("no answer in {limit:?}"))));
@@ -162,7 +170,8 @@ impl Link {
         result
     }
 
-    /// Also checks the receipts. Returns the latest revision.
+    /// Reads and checks the header and this node's receipts, and announces a failover or a loss.
+    /// Returns the latest revision.
     async fn check_header(&self) -> Result<u64> {
         let known = self.opened.load_full();
         let known = known.as_ref().map(|known| &known.header);

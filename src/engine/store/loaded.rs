@@ -6,36 +6,41 @@ use super::backend::Fence;
 use super::opening::Opened;
 use super::{Header, Record, Slot};
 
-/// A tag as it was read, which is what a swap is made against.
+/// A tag as it was read at one moment. A swap that is made against it loses if the tag's
+/// definition, the mark in question, the header or the primary server has changed since.
 pub struct LoadedTag {
     pub tag: String,
     pub record: Record,
-    /// The time of reading. The store's clock overrules this node's if that is far off.
+    /// The time of reading: the later of this node's clock and the store's, or the store's alone if
+    /// this node's is far ahead.
     pub now_ms: u64,
     /// Whether other processes can write to the store.
     pub shared: bool,
     pub(super) view: View,
 }
 
-/// What this process knew of the store before a read.
+/// What this process knew of the store just before it read a tag.
 #[derive(Clone)]
 pub(super) struct View {
     pub opened: Arc<Opened>,
-    /// As `Receipts::resets` returned it.
+    /// How often this node's receipts had been found lower or deleted. See `Receipts::resets`.
     pub resets: u64,
 }
 
 impl LoadedTag {
+    /// The store's header as this process knew it when it read the tag.
     pub fn header(&self) -> &Header {
         &self.view.opened.header
     }
 
+    /// The mark in `slot`, if the tag has one there.
     pub fn mark(&self, slot: Slot) -> Option<u64> {
         self.record.marks.get(&slot).copied()
     }
 }
 
 impl View {
+    /// The header and the server that a swap requires to be unchanged.
     pub fn fence(&self) -> Fence<'_> {
         Fence { header: &self.opened.text, server: self.opened.server.as_deref() }
     }

@@ -7,17 +7,22 @@ use std::path::{Path, PathBuf};
 use super::remote::Url;
 use crate::common::secret::Secret;
 
+/// Where a store keeps its data. It prints without any password.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
+    /// A sled store on local disk.
     Directory(PathBuf),
+    /// A database on the network, which several nodes can share.
     #[cfg(feature = "remote")]
     Remote(Box<Url>),
+    /// A store in memory that behaves as a shared one.
     #[cfg(test)]
     SharedMemory,
 }
 
 impl Location {
-    /// Relative paths start at `base`. An error never repeats the text, which may hold a password.
+    /// Reads a directory or a URL. Relative paths start at `base`. An error never repeats the text,
+    /// which may hold a password.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         match text.split_once("://") {
             #[cfg(feature = "remote")]
@@ -34,6 +39,7 @@ impl Location {
         }
     }
 
+    /// The directory of a sled store. `None` for a shared store.
     pub fn directory(&self) -> Option<&Path> {
         match self {
             Self::Directory(path) => Some(path),
@@ -42,7 +48,8 @@ impl Location {
         }
     }
 
-    /// Whatever the passwords are, since the config file can give one apart from the URL.
+    /// Whether two locations are equal but for their passwords, which can be given apart from the
+    /// URL.
     pub fn is_same_store(&self, other: &Self) -> bool {
         let without_password = |location: &Self| {
             let mut location = location.clone();
@@ -52,7 +59,7 @@ impl Location {
         without_password(self) == without_password(other)
     }
 
-    /// A directory has no use for one.
+    /// Sets the password of a URL. For a directory this does nothing.
     #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
     pub fn set_password(&mut self, password: Secret) {
         #[cfg(feature = "remote")]

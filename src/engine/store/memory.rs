@@ -1,4 +1,4 @@
-//! A store in memory that fails on demand.
+//! A back end in memory for tests, which fails on demand.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -8,11 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::{Backend, Error, Location, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
 use crate::engine::stripe::Stripe;
 
+/// All that the store holds. A test can copy it and put it back, to play a restore or a failover.
 #[derive(Clone, Default)]
 pub struct Data {
     pub head: Head,
@@ -38,6 +39,7 @@ impl Data {
     }
 }
 
+/// The record of one move of a mark.
 #[derive(Clone, Debug)]
 pub struct Move {
     pub client: usize,
@@ -64,7 +66,7 @@ pub enum Fate {
 
 type Call = Box<dyn FnOnce(&mut Data) + Send>;
 
-/// One client's view of the data.
+/// One client's handle on a store in memory. Clones share both the data and the fate of calls.
 #[derive(Clone)]
 pub struct Memory {
     pub data: Arc<Mutex<Data>>,
@@ -85,19 +87,22 @@ impl Default for Memory {
 }
 
 impl Memory {
-    /// Another view, with a fate of its own.
+    /// A handle on the same data for another client, whose calls have a fate of their own.
     pub fn client(&self, client: usize) -> Self {
         Self { data: self.data.clone(), delayed: self.delayed.clone(), client, ..Self::default() }
     }
 
+    /// Sets the function that chooses the fate of each later call.
     pub fn decide(&self, fate: impl FnMut() -> Fate + Send + 'static) {
         *self.fate.lock() = Box::new(fate);
     }
 
+    /// Lets every call that was [`Fate::Delayed`] take effect, in order.
     pub fn deliver_delayed(&self) {
         self.delayed.lock().drain(..).for_each(|call| call(&mut self.data.lock()));
     }
 
+    /// Makes a [`Store`] on this data, with a test clock of its own.
     pub fn store(&self, name: &str, shared: bool, stripe: Option<Stripe>) -> Store {
         Store::with_backend(
             Self::settings(name, shared, stripe),
@@ -107,6 +112,7 @@ impl Memory {
         .unwrap()
     }
 
+    /// Settings for a store in memory that behaves as a shared store, or else as sled.
     pub fn settings(name: &str, shared: bool, stripe: Option<Stripe>) -> StoreSettings {
         let location =
             if shared { Location::SharedMemory } else { Location::Directory(name.into()) };
@@ -134,7 +140,7 @@ impl Memory {
         Err(Error::Down("an injected fault".into()))
     }
 
-    /// Tells `swaps` whether the fence holds, and whether the caller gets the answer.
+    /// Runs `swaps`, and tells it whether the fence holds and whether the caller gets the answer.
     async fn fenced(
         &self,
         at: Fence<'_>,
@@ -163,8 +169,8 @@ impl Backend for Memory {
         .await
     }
 
-    fn most(&self) -> Most {
-        Most { loads: 64, swaps: 64 }
+    fn batch_limits(&self) -> BatchLimits {
+        BatchLimits { loads: 64, swaps: 64 }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {

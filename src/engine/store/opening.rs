@@ -16,19 +16,21 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(24 * 3600);
 /// What a process may do with a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// A node that issues IDs.
     Serve,
-    /// `init`, `repair` and `upgrade`. They move no tag, and so leave a failover for a node to
-    /// count, since they may not know its skip.
+    /// `init`, `repair` and `upgrade`. They move no tag, and may not know `failover_skip`. So if
+    /// they meet a new primary, they leave it to a node to count the failover.
     Maintain,
     /// `migrate` and `repair --skip`, which accept a retired store.
     Migrate,
-    /// Like `Migrate`, and opening the store writes nothing.
+    /// Like `Migrate`, except that opening the store doesn't update its header.
     Look,
 }
 
-/// A store as it was last seen.
+/// What was found when the store's header was last read and accepted.
 pub(super) struct Opened {
     pub header: Header,
+    /// The header exactly as it is stored, which is what a fence compares.
     pub text: String,
     pub server: Option<String>,
     pub revision: u64,
@@ -36,6 +38,7 @@ pub(super) struct Opened {
     clock: Option<(u64, Duration)>,
 }
 
+/// Reads a store's header, and checks it against the settings and against what was seen before.
 pub(super) struct Opener<'a> {
     pub backend: &'a dyn Backend,
     pub settings: &'a StoreSettings,
@@ -44,7 +47,7 @@ pub(super) struct Opener<'a> {
 }
 
 impl Opened {
-    /// The time on the store's server, if it tells.
+    /// The time on the store's server, counted on from its last reading. `None` if it doesn't tell.
     pub fn store_time_ms(&self, clock: &dyn Clock) -> Option<u64> {
         self.clock.map(|(unix_ms, read)| unix_ms + millis(clock.monotonic().saturating_sub(read)))
     }
@@ -55,7 +58,8 @@ impl Opened {
         Some(Duration::from_millis(ahead_ms)).filter(|ahead| *ahead > CLOCK_TOLERANCE)
     }
 
-    /// The later of the two clocks, but never this node's if it is wrong.
+    /// The later of this node's clock and the store's, or the store's alone if this node's is too
+    /// far ahead.
     pub fn now_ms(&self, clock: &dyn Clock) -> u64 {
         let own = self.clock_error(clock).is_none().then(|| clock.unix_ms());
         own.max(self.store_time_ms(clock)).unwrap_or_default()
@@ -63,6 +67,8 @@ impl Opened {
 }
 
 impl Opener<'_> {
+    /// Reads and checks the header, and creates the store if it is empty and that is allowed.
+    ///
     /// `known` is the header that this process saw last. On a new primary, this returns only once
     /// the header records the failover.
     pub async fn open(&self, known: Option<&Header>) -> Result<Opened> {
@@ -92,7 +98,7 @@ impl Opener<'_> {
                 if let Some(skip) = self.failover_skip().filter(|_| !header.is_format_1()) {
                     header.set_failover_skip(skip, self.access == Access::Serve && known.is_none());
                 }
-                header.meet(&head, known, opened.now_ms(self.clock));
+                header.record_primary(&head, known, opened.now_ms(self.clock));
             }
             if header != opened.header && self.access != Access::Look {
                 self.backend.swap_header(Some(&opened.text), &header.encode()).await?;
@@ -114,6 +120,7 @@ impl Opener<'_> {
         self.settings.failover_skip.filter(|_| self.settings.location.directory().is_none())
     }
 
+    /// Writes the first header. Returns `false` if another node came first.
     async fn create(&self, head: Head) -> Result<bool> {
         if let Some(doubt) = head.doubt.filter(|_| !self.settings.create_despite_doubt) {
             return Err(doubt);
@@ -130,7 +137,8 @@ impl Opener<'_> {
         self.backend.swap_header(None, &Header::new(stripe)?.encode()).await
     }
 
-    /// With `id` in the config file, an empty store is the wrong one, and `init` is no remedy.
+    /// Rewords the error for an empty store if the settings name an `id`. It is then the wrong
+    /// store, and `init` is no remedy.
     fn explain(&self, error: Error) -> Error {
         match &self.settings.id {
             Some(id) if error == empty() => Error::Unusable(format!(
@@ -141,6 +149,7 @@ impl Opener<'_> {
         }
     }
 
+    /// Refuses a store that is not the expected one, is retired, or has too old a format.
     fn accept(&self, header: &Header, known: Option<&Header>) -> Result<()> {
         let Header { id, stripe, .. } = header;
         let cause = if known.is_some_and(|known| known.id != *id) {
@@ -166,6 +175,7 @@ impl Opener<'_> {
     }
 }
 
+/// The message that refuses `feature` on a shared store in format 1.
 pub(super) fn needs_format_2(feature: &str) -> String {
     format!("{feature} needs format 2; once no older node uses the store, run `nextid upgrade`")
 }

@@ -18,17 +18,19 @@ use tokio::sync::MutexGuard;
 use super::backend::ReceiptStep;
 use super::{Backend, Result};
 
+/// How many receipts a node has in each store. A *lane* is the index of one of them.
 pub(super) const LANES: usize = 8;
 
 /// A running node renews its receipts once they are this old, and sweeps as often.
 const RENEW_AFTER_MS: u64 = 3_600_000;
+/// A receipt that has not been renewed for this long is a dead node's, and is *swept*: deleted.
 const SWEEP_AFTER_MS: u64 = 24 * RENEW_AFTER_MS;
 const SWEEP_AT_ONCE: usize = 100;
 
 /// The name under which the store records that receipts below its value may have been swept.
 const SWEPT: &str = "swept";
 
-/// For each receipt. Beyond this, the two oldest losses are taken for one.
+/// How many losses are remembered for each receipt. Beyond this, the two oldest are merged.
 const LOSSES_KEPT: usize = 16;
 
 /// Ties a reservation to the receipt that rose with it.
@@ -41,17 +43,19 @@ pub struct Receipt {
 /// Why a reservation can no longer be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
-    /// The node was away for so long that its receipt was swept. Nothing shows a rewind.
+    /// The node was away for so long that its receipt was swept. There is no sign of a rewind, but
+    /// one could no longer be noticed.
     Swept,
     /// The store has lost the commit.
     Rewound,
 }
 
+/// This node's receipts in one store, and the losses that they have shown.
 pub(super) struct Receipts {
-    /// Unique to this run of this node.
+    /// The start of each receipt's name, which is unique to this run of this node.
     prefix: String,
-    /// Held during a write to the receipt.
-    turns: [tokio::sync::Mutex<()>; LANES],
+    /// One lock for each receipt, held during a write to it.
+    write_locks: [tokio::sync::Mutex<()>; LANES],
     state: Mutex<State>,
 }
 
@@ -63,17 +67,19 @@ struct State {
     tended_ms: Option<u64>,
 }
 
+/// What this node knows of one of its receipts.
 #[derive(Default)]
 struct Lane {
     /// The store has confirmed at least this value. `None` while it has no such receipt.
     stored: Option<u64>,
     /// The highest value that was ever sent, whatever came of it.
     sent: u64,
+    /// The ranges of values whose commits are lost, oldest first.
     losses: Vec<(RangeInclusive<u64>, Loss)>,
 }
 
-/// The right to write one receipt.
-pub(super) struct Turn<'a> {
+/// The exclusive right to write one receipt.
+pub(super) struct ReceiptWriter<'a> {
     receipts: &'a Receipts,
     lane: usize,
     name: String,
@@ -81,19 +87,32 @@ pub(super) struct Turn<'a> {
 }
 
 impl Receipts {
+    /// Starts with no receipts. Each is created in the store before its first use.
     pub fn new(node_id: &str) -> Self {
-        Self { prefix: format!("{node_id}/"), turns: Default::default(), state: Mutex::default() }
+        Self {
+            prefix: format!("{node_id}/"),
+            write_locks: Default::default(),
+            state: Mutex::default(),
+        }
     }
 
-    pub async fn turn(&self, lane: usize) -> Turn<'_> {
-        Turn { receipts: self, lane, name: self.name(lane), _held: self.turns[lane].lock().await }
+    /// Waits until nobody else is writing the receipt of this lane.
+    pub async fn writer(&self, lane: usize) -> ReceiptWriter<'_> {
+        ReceiptWriter {
+            receipts: self,
+            lane,
+            name: self.name(lane),
+            _held: self.write_locks[lane].lock().await,
+        }
     }
 
-    /// Changes whenever a loss is found.
+    /// How often receipts have been found lower, or deleted. If it has changed since a tag was
+    /// read, that reading may be from before a loss.
     pub fn resets(&self) -> u64 {
         self.state.lock().resets
     }
 
+    /// How the reservation with this receipt was lost. `None` if no loss is known.
     pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
         let state = self.state.lock();
         let losses = state.lanes[usize::from(receipt.lane)].losses.iter();
@@ -102,7 +121,8 @@ impl Receipts {
 
     /// Compares the store's receipts with what it has confirmed, and returns the worst new loss.
     pub async fn check(&self, backend: &dyn Backend) -> Result<Option<Loss>> {
-        // Taken before the read, so that only a store that went backwards can be behind them.
+        // These are noted before the read, so the store can be behind them only if it went
+        // backwards.
         let (confirmed, resets) = {
             let state = self.state.lock();
             (state.lanes.each_ref().map(|lane| lane.stored), state.resets)
@@ -130,6 +150,7 @@ impl Receipts {
         Ok(fallen.into_iter().map(note).max())
     }
 
+    /// Whether [`Receipts::tend`] is due.
     pub fn need_tending(&self, now_ms: u64) -> bool {
         self.state.lock().tended_ms.is_none_or(|then| then.abs_diff(now_ms) >= RENEW_AFTER_MS)
     }
@@ -139,7 +160,7 @@ impl Receipts {
         let all = backend.receipts("").await?;
         for (lane, found) in self.own(&all).into_iter().enumerate() {
             if let Some(found) = found.filter(|found| found + RENEW_AFTER_MS <= now_ms) {
-                self.turn(lane).await.renew(backend, found, now_ms).await?;
+                self.writer(lane).await.renew(backend, found, now_ms).await?;
             }
         }
         let below = now_ms.saturating_sub(SWEEP_AFTER_MS);
@@ -148,7 +169,8 @@ impl Receipts {
         };
         let (dead, recorded): (Vec<_>, _) =
             (all.iter().filter(is_dead).collect(), value_of(&all, SWEPT));
-        // The sweep is recorded first, so that a node that was only paused takes it for no rewind.
+        // The sweep is recorded first, so that a node that was only paused doesn't mistake it for a
+        // rewind.
         if !dead.is_empty()
             && (recorded >= Some(below)
                 || backend.swap_receipt(SWEPT, recorded, Some(below)).await?)
@@ -161,7 +183,7 @@ impl Receipts {
         Ok(())
     }
 
-    /// For a node that has stopped issuing.
+    /// Deletes this node's receipts from the store, once it has stopped issuing.
     pub async fn delete(&self, backend: &dyn Backend) -> Result<()> {
         {
             let mut state = self.state.lock();
@@ -178,13 +200,14 @@ impl Receipts {
         format!("{}{lane}", self.prefix)
     }
 
+    /// The value of each of this node's receipts among those `listed`.
     fn own(&self, listed: &[(String, u64)]) -> [Option<u64>; LANES] {
         std::array::from_fn(|lane| value_of(listed, &self.name(lane)))
     }
 }
 
-impl Turn<'_> {
-    /// Makes the receipt, unless the store is known to have it.
+impl ReceiptWriter<'_> {
+    /// Creates the receipt, unless the store is known to have it.
     pub async fn prepare(&self, backend: &dyn Backend, now_ms: u64) -> Result<()> {
         if let Some(value) = self.with_lane(|lane| lane.stored.is_none().then(|| lane.next(now_ms)))
         {
@@ -195,8 +218,10 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// `None` if a loss was found since `resets` was read: the tag must be judged again first, or
-    /// its new reservation would hide a lost one.
+    /// Plans the receipt's next rise, to be sent with a batch of marks.
+    ///
+    /// Returns `None` if a loss was found since `resets` was read. The tag must then be read and
+    /// checked again first, or its new reservation would hide a lost one.
     pub fn step(&self, resets: u64, now_ms: u64) -> Option<ReceiptStep<'_>> {
         let mut state = self.receipts.state.lock();
         let unchanged = state.resets == resets;
@@ -205,7 +230,7 @@ impl Turn<'_> {
         Some(ReceiptStep { name: &self.name, least, new: lane.next(now_ms) })
     }
 
-    /// The store has committed `value`.
+    /// Notes that the store has committed `value`, and returns the receipt for it.
     pub fn confirm(&self, value: u64) -> Receipt {
         self.with_lane(|lane| lane.stored = Some(value));
         Receipt { lane: self.lane as u8, value }
@@ -233,6 +258,7 @@ impl Lane {
         self.sent
     }
 
+    /// Notes that the store has only `found`, so that every higher value that was sent is lost.
     fn fall_to(&mut self, found: Option<u64>, loss: Loss) {
         self.stored = found;
         self.losses.push((found.map_or(0, |found| found + 1)..=self.sent, loss));

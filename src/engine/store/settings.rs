@@ -1,34 +1,37 @@
-//! What the config file says of one store.
+//! The settings of one store.
 
 use std::time::Duration;
 
 use super::Location;
 use crate::engine::stripe::Stripe;
 
-/// It covers a busy disk and an election.
+/// The default for [`StoreSettings::timeout`], long enough for a busy disk or an election.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Where one store is, and on what terms this process uses it.
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
     pub name: String,
     pub location: Location,
-    /// What messages call whoever gave these settings.
+    /// How error messages refer to the source of these settings, such as "the caller".
     pub origin: &'static str,
     /// Whether an empty store may be initialised.
     pub create: bool,
-    /// Whether it may be even while the real store could be elsewhere. Only `nextid init` says so.
+    /// Whether an empty store may be initialised even though the real one could be elsewhere, such
+    /// as on a host that doesn't answer. Only `nextid init` sets this.
     pub create_despite_doubt: bool,
-    /// Any store with another id is refused.
+    /// The id that the store's header must have. Any other store is refused.
     pub id: Option<String>,
-    /// `None` accepts the stripe that the store has recorded.
+    /// The stripe that the store must have. `None` accepts the one that it has recorded.
     pub stripe: Option<Stripe>,
+    /// How long an ordinary call may take before the store counts as down.
     pub timeout: Duration,
-    /// `None` keeps what the store has recorded.
+    /// How many IDs tags skip at a failover. `None` keeps what the store has recorded.
     pub failover_skip: Option<u64>,
 }
 
 impl StoreSettings {
-    /// The defaults of the config file.
+    /// Settings with the default for all but the name and the location.
     pub fn new(name: impl Into<String>, location: Location) -> Self {
         Self {
             name: name.into(),
@@ -48,13 +51,14 @@ impl StoreSettings {
         self.location.directory().is_none()
     }
 
-    /// A store that has an id exists already.
+    /// Whether an empty store may be created. Never if `id` is set, since that store exists
+    /// already.
     pub(super) fn may_create(&self) -> bool {
         self.create && self.id.is_none()
     }
 
     /// How long a call may wait in line.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn queue_timeout(&self) -> Duration {
         self.timeout * 2
     }
 }

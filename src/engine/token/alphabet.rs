@@ -2,13 +2,15 @@
 
 use smallvec::SmallVec;
 
-/// Digit values, most significant first. 39 decimal digits hold 128 bits.
+/// A number's digits, most significant first: their values, or after [`Alphabet::spell`], their
+/// ASCII symbols. The longest, 128 bits in decimal, has 39 and needs no allocation.
 pub type Digits = SmallVec<[u8; 40]>;
 
+/// The symbols that a token is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alphabet {
     Base62,
-    /// Crockford's.
+    /// Crockford's base 32, which has no I, L, O or U.
     Base32,
     Decimal,
 }
@@ -22,6 +24,7 @@ impl Alphabet {
         }
     }
 
+    /// How many symbols the alphabet has.
     pub fn radix(self) -> u32 {
         self.symbols().len() as u32
     }
@@ -40,18 +43,21 @@ impl Alphabet {
         }
     }
 
+    /// The number that these digit values make. `None` if it doesn't fit in 128 bits.
     pub fn value(self, digits: &[u8]) -> Option<u128> {
         digits.iter().try_fold(0u128, |value, digit| {
             value.checked_mul(self.radix().into())?.checked_add((*digit).into())
         })
     }
 
+    /// Replaces each digit's value with its ASCII symbol.
     pub fn spell(self, mut digits: Digits) -> Digits {
         let symbols = self.symbols();
         digits.iter_mut().for_each(|digit| *digit = symbols[usize::from(*digit)]);
         digits
     }
 
+    /// Turns a token's symbols into digit values. `None` if one is not in the alphabet.
     pub fn read(self, token: &[u8]) -> Option<Digits> {
         let digit = |symbol| self.symbols().iter().position(|s| *s == symbol).map(|at| at as u8);
         if self != Self::Base32 {
@@ -69,7 +75,8 @@ impl Alphabet {
     }
 }
 
-/// Divides 128 bits once for every ten digits; with a constant radix the rest are multiplications.
+/// The lowest `width` digits of `value`. The slow 128-bit division is done once for every ten
+/// digits. With a constant radix, the other divisions compile to multiplications.
 fn digits<const RADIX: u64>(mut value: u128, width: usize) -> Digits {
     let mut digits = Digits::from_elem(0, width);
     let ten_digits = u128::from(RADIX.pow(10));

@@ -1,4 +1,4 @@
-//! Public forms of an ID. docs/tokens.md specifies them, and no format may ever change.
+//! Tokens, the public forms of an ID. docs/tokens.md specifies them, and no format may ever change.
 
 mod alphabet;
 #[cfg(test)]
@@ -18,19 +18,27 @@ use crate::engine::error::Error;
 /// NIST SP 800-38G asks for a domain of at least a million values.
 const FF1_SMALLEST_MAX: u64 = 999_999;
 
+/// How an ID is turned into a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenMethod {
+    /// The ID itself, written in the alphabet.
     Plain,
+    /// The ID XORed with a mask from the key. This disguises it, but is not encryption.
     Xor,
+    /// One AES-256 block that holds the ID and a check value.
     Aes,
+    /// Format-preserving encryption, for short tokens of a fixed width.
     Ff1,
+    /// A keyed hash of the ID, which can't be decoded.
     Hash,
 }
 
+/// A 256-bit secret, from which each tag and method derives a key of its own.
 #[derive(Clone)]
 pub struct Key(Hmac<Sha256>);
 
 impl Key {
+    /// Reads a key from 64 hex digits. The error never quotes them.
     pub fn parse(hex_digits: &Secret) -> Result<Self, &'static str> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(hex_digits.expose(), &mut bytes)
@@ -38,7 +46,7 @@ impl Key {
         Ok(Self(mac(&bytes)))
     }
 
-    /// Tells keys apart, and says nothing else about them.
+    /// A short hash that tells keys apart, and reveals nothing else about them.
     pub fn fingerprint(&self) -> String {
         hex::encode(&digest(&self.0, b"nextid/fingerprint")[..8])
     }
@@ -70,7 +78,8 @@ enum Cipher {
 }
 
 impl TokenCodec {
-    /// `None` if the method needs a key and has none. Only `ff1` uses `ff1_width`.
+    /// Makes the codec for one tag. Returns `None` if the method needs a key and has none. Only
+    /// `ff1` uses `ff1_width`.
     pub fn new(
         method: TokenMethod,
         alphabet: Alphabet,
@@ -106,7 +115,7 @@ impl TokenCodec {
         }
     }
 
-    /// The token in ASCII. With `ff1`, the ID must fit the width.
+    /// Returns the ID's token in ASCII. With `ff1`, the ID must fit the width.
     pub fn encode(&self, id: u64) -> Digits {
         let digits = |value| self.alphabet.digits(value, self.width);
         self.alphabet.spell(match &self.cipher {
@@ -129,7 +138,8 @@ impl TokenCodec {
         })
     }
 
-    /// The ID, which is at most `max`.
+    /// Returns the ID that a token stands for. Fails for a hash, for a malformed token, and for an
+    /// ID above `max`.
     pub fn decode(&self, token: &[u8], max: u64) -> Result<u64, Error> {
         if matches!(self.cipher, Cipher::Hash(_)) {
             return Err(Error::HashToken);

@@ -1,3 +1,5 @@
+//! Tests of tokens against known values, and of their round trips.
+
 use std::collections::HashSet;
 
 use proptest::prelude::*;

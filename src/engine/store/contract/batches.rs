@@ -12,10 +12,11 @@ use super::*;
 /// Not in the order of their bytes, and with what a list of values would have to quote.
 const NAMES: [&str; 6] = ["b/z", "b/\"{,}\\", "b/订单", "b/A", "NULL", "b/a"];
 
+/// Runs every check of batches. `stores` are handles on one store.
 pub async fn contract(stores: &[Arc<Store>]) {
     let store = &stores[0];
     // Galera takes one swap at a time.
-    if store.link.backend.most().swaps > 1 {
+    if store.link.backend.batch_limits().swaps > 1 {
         each_definition_wins_or_loses_alone(store).await;
         each_mark_wins_or_loses_alone(store).await;
         the_fence_and_the_receipt_hold_for_the_whole_batch(store).await;
@@ -24,6 +25,7 @@ pub async fn contract(stores: &[Arc<Store>]) {
     polling_misses_no_definition(stores).await;
 }
 
+/// Loads the tags at the same time, so that they can share a batch.
 pub async fn load_all(store: &Store, tags: &[impl AsRef<str>]) -> Vec<LoadedTag> {
     try_join_all(tags.iter().map(|tag| store.load(tag.as_ref()))).await.unwrap()
 }
@@ -188,7 +190,7 @@ async fn polling_misses_no_definition(stores: &[Arc<Store>]) {
     assert_eq!(seen.into_values().collect::<Vec<_>>(), vec!["second"; 20 * stores.len()]);
 }
 
-/// `commits` counts the store's commits so far.
+/// Checks that many tags at once take few commits. `commits` counts the store's commits so far.
 pub async fn tags_share_commits(store: &Store, commits: impl Fn() -> usize) {
     store.probe().await.unwrap();
     let names = numbered("tag", 1000);

@@ -22,13 +22,14 @@ const MAX_ERROR_CHARACTERS: usize = 300;
 /// so before it changes anything.
 const STALE_TOKEN: [&str; 2] = ["invalid auth token", "revision of auth store is old"];
 
-/// What it takes to reach any member.
+/// The credentials and the TLS settings with which any member of the cluster is reached.
 pub struct Gateway {
     url: Arc<Url>,
     connector: HttpsConnector<HttpConnector>,
 }
 
-pub struct Member {
+/// An HTTP client for one member of the cluster, logged in if the URL names a user.
+pub struct MemberClient {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     url: Arc<Url>,
     base: String,
@@ -36,6 +37,7 @@ pub struct Member {
 }
 
 impl Gateway {
+    /// Reads the TLS files that the URL names. It doesn't connect.
     pub fn new(url: &Url) -> Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
@@ -46,24 +48,27 @@ impl Gateway {
         Ok(Self { url: url.clone().into(), connector })
     }
 
-    pub async fn connect(&self, at: &Endpoint) -> Result<Member> {
+    /// Makes a client for the member at this address, and logs in if the URL names a user.
+    pub async fn connect(&self, at: &Endpoint) -> Result<MemberClient> {
         let scheme = if self.url.tls.is_some() { "https" } else { "http" };
         let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
         let base = format!("{scheme}://{at}/v3");
-        let mut member = Member { client, url: self.url.clone(), base, token: None };
+        let mut member = MemberClient { client, url: self.url.clone(), base, token: None };
         member.log_in().await?;
         Ok(member)
     }
 }
 
-impl Member {
-    /// Any failure may be an expired token, since some releases of etcd answer one by closing the
-    /// connection. A read can do no harm, so it is sent again whatever the cause.
+impl MemberClient {
+    /// Sends a request that changes nothing. If it fails and there is a token, it is sent again
+    /// after a new login, whatever the cause: some releases of etcd answer an expired token by
+    /// closing the connection.
     pub async fn read(&mut self, path: &str, body: &Value) -> Result<Value> {
         self.post_with_token(path, body, |_| true).await
     }
 
-    /// It is sent again only if etcd says that it refused the token.
+    /// Sends a transaction that writes. It is sent again only if etcd says that it refused the
+    /// token.
     pub async fn write(&mut self, body: &Value) -> Result<Value> {
         let is_stale = |cause: &str| STALE_TOKEN.iter().any(|text| cause.ends_with(text));
         self.post_with_token("kv/txn", body, is_stale).await
@@ -116,8 +121,9 @@ impl Member {
     }
 }
 
-/// etcd's own words, on one line. They are in `error`, in `message` or in both, depending on its
-/// release, and what is refused before it reaches the gateway gets plain text.
+/// The text of an error reply, on one line and without `secrets`. It is in `error`, in `message` or
+/// in both, depending on etcd's release. What is refused before it reaches the gateway gets plain
+/// text.
 fn explain<'a>(status: StatusCode, body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
     let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
     let mut text = match json["message"].as_str().or(json["error"].as_str()) {

@@ -12,57 +12,60 @@ mod gateway;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gateway::{Gateway, Member};
+use gateway::{Gateway, MemberClient};
 use serde_json::{Value, json};
 
-use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
-use super::remote::{Connector, Pool, Standing, Url};
+use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::remote::{Connector, HostStatus, Pool, Url};
 use super::{Backend, Error, Record, Result, Slot, StoreSettings};
 use crate::common::endpoint::Endpoint;
 
-/// Small in tests, so that the contract's few tags take several pages.
+/// The most keys in one page of a scan. It is small in tests, so that the contract's few tags take
+/// several pages.
 const PAGE_KEYS: usize = if cfg!(test) { 5 } else { 10_000 };
 
-/// By default etcd takes 128 operations in a transaction. A load needs two for each tag. A swap
-/// needs one, and the conditions within it count too.
+/// The most tags in one batch. By default etcd takes 128 operations in a transaction. A load needs
+/// two for each tag. A swap needs one, and the conditions within it count too.
 const BATCH: usize = 64;
 
 /// How etcd refuses a request that is beyond its limits, which an operator may have lowered.
 const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is too large"];
 
 /// Requests, and the conditions on which they are done.
-struct Transaction {
+struct EtcdTransaction {
     conditions: Vec<Value>,
     requests: Vec<Value>,
 }
 
-impl Transaction {
+impl EtcdTransaction {
     fn into_json(self) -> Value {
         let fields = [("compare", self.conditions), ("success", self.requests)];
         fields.into_iter().collect()
     }
 }
 
+/// The etcd back end.
 pub struct Etcd {
-    pool: Pool<Login>,
+    pool: Pool<EtcdConnector>,
     prefix: String,
 }
 
-struct Login {
+struct EtcdConnector {
     gateway: Gateway,
     prefix: String,
 }
 
 #[async_trait]
-impl Connector for Login {
-    type Connection = Member;
+impl Connector for EtcdConnector {
+    type Connection = MemberClient;
 
-    async fn connect(&self, at: &Endpoint) -> Result<Member> {
+    async fn connect(&self, at: &Endpoint) -> Result<MemberClient> {
         self.gateway.connect(at).await
     }
 
-    /// A member that is cut off from its quorum still accepts connections, but can't read.
-    async fn examine(&self, member: &mut Member) -> Result<Standing> {
+    /// Reads the header, which also tests the member: one that is cut off from its quorum still
+    /// accepts connections, but can't read.
+    async fn examine(&self, member: &mut MemberClient) -> Result<HostStatus> {
         let read = |key| json!({"request_range": {"key": encode(self.prefix.clone() + key)}});
         let reads = ["header", "changed"].map(read);
         let reply = member.read("kv/txn", &json!({"success": reads})).await?;
@@ -73,18 +76,19 @@ impl Connector for Login {
         let (header, revision) =
             (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
         let head = Head { header, revision, ..Head::default() };
-        Ok(Standing { head, sources: Some(Vec::new()), ..Standing::default() })
+        Ok(HostStatus { head, sources: Some(Vec::new()), ..HostStatus::default() })
     }
 
-    async fn ping(&self, member: &mut Member) -> Result<()> {
+    async fn ping(&self, member: &mut MemberClient) -> Result<()> {
         self.examine(member).await.map(drop)
     }
 }
 
 impl Etcd {
+    /// Makes the back end for the cluster at `url`. It doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
-        let login = Login { gateway: Gateway::new(url)?, prefix: prefix(url) };
-        Ok(Self { pool: Pool::new(login, url, settings), prefix: prefix(url) })
+        let connector = EtcdConnector { gateway: Gateway::new(url)?, prefix: prefix(url) };
+        Ok(Self { pool: Pool::new(connector, url, settings), prefix: prefix(url) })
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
@@ -109,21 +113,21 @@ impl Etcd {
         }
     }
 
-    async fn write(&self, transaction: Transaction) -> Result<Value> {
+    async fn write(&self, transaction: EtcdTransaction) -> Result<Value> {
         let body = transaction.into_json();
         self.pool.write(async |member| within_limits(member.write(&body).await)).await
     }
 
     async fn swap(&self, condition: Value, request: Value) -> Result<bool> {
-        let transaction = Transaction { conditions: vec![condition], requests: vec![request] };
+        let transaction = EtcdTransaction { conditions: vec![condition], requests: vec![request] };
         Ok(self.write(transaction).await?["succeeded"] == true)
     }
 
     /// Runs each of `items` as a transaction within `shared`, and returns whether each has won.
     async fn swap_each(
         &self,
-        mut shared: Transaction,
-        mut items: Vec<Transaction>,
+        mut shared: EtcdTransaction,
+        mut items: Vec<EtcdTransaction>,
     ) -> Result<Vec<bool>> {
         if let [item] = &mut items[..] {
             shared.conditions.append(&mut item.conditions);
@@ -131,7 +135,7 @@ impl Etcd {
             return Ok(vec![self.write(shared).await?["succeeded"] == true]);
         }
         let places = shared.requests.len()..shared.requests.len() + items.len();
-        let nested = |item: Transaction| Value::from_iter([("request_txn", item.into_json())]);
+        let nested = |item: EtcdTransaction| Value::from_iter([("request_txn", item.into_json())]);
         shared.requests.extend(items.into_iter().map(nested));
         // If a shared condition fails, there are no responses.
         let reply = self.write(shared).await?;
@@ -148,6 +152,7 @@ impl Etcd {
         encode(format!("{}{key}", self.prefix))
     }
 
+    /// The condition that `key` has this value, or with `None`, that it doesn't exist.
     fn holds(&self, key: &str, value: Option<&str>) -> Value {
         match value {
             Some(value) => json!({"key": self.key(key), "target": "VALUE", "value": encode(value)}),
@@ -155,7 +160,8 @@ impl Etcd {
         }
     }
 
-    /// `order` is `LESS` or `GREATER`. Neither holds for a key that is missing.
+    /// The condition that a receipt is `LESS` or `GREATER` than `value`, as `order` says. Neither
+    /// holds for a key that is missing.
     fn receipt_is(&self, key: &str, order: &str, value: u64) -> Value {
         let mut condition = self.holds(key, Some(&receipt_text(value)));
         condition["result"] = order.into();
@@ -166,14 +172,16 @@ impl Etcd {
         json!({"key": self.key(key), "target": "MOD", "mod_revision": revision.to_string()})
     }
 
-    fn fence(&self, at: Fence<'_>) -> Transaction {
-        Transaction {
+    fn fence(&self, at: Fence<'_>) -> EtcdTransaction {
+        EtcdTransaction {
             conditions: vec![self.holds("header", Some(at.header))],
             requests: Vec::new(),
         }
     }
 }
 
+/// Turns etcd's refusal of too large a request into [`Error::Rejected`], so that the batch is
+/// split.
 fn within_limits(reply: Result<Value>) -> Result<Value> {
     match reply {
         Err(Error::Down(cause)) if TOO_MUCH.iter().any(|text| cause.ends_with(text)) => {
@@ -215,8 +223,8 @@ impl Backend for Etcd {
         self.swap(self.holds("header", old), self.put("header", new)).await
     }
 
-    fn most(&self) -> Most {
-        Most { loads: BATCH, swaps: BATCH }
+    fn batch_limits(&self) -> BatchLimits {
+        BatchLimits { loads: BATCH, swaps: BATCH }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -227,7 +235,7 @@ impl Backend for Etcd {
                 json!({"request_range": {"key": self.key(&start), "range_end": self.key(&end)}}),
             ]
         });
-        let reads = Transaction { conditions: Vec::new(), requests: reads.collect() };
+        let reads = EtcdTransaction { conditions: Vec::new(), requests: reads.collect() };
         let reply = self.post("kv/txn", reads.into_json()).await?;
         let pairs =
             |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
@@ -255,7 +263,7 @@ impl Backend for Etcd {
         let item = |&MarkSwap { tag, revision, slot, old, new }| {
             let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
             let defined = self.has_revision(&format!("tags/{tag}"), revision);
-            Transaction {
+            EtcdTransaction {
                 conditions: vec![defined, self.holds(&key, old.as_deref())],
                 requests: vec![self.put(&key, &new.to_string())],
             }
@@ -272,7 +280,7 @@ impl Backend for Etcd {
         shared.requests.push(self.put("changed", ""));
         let item = |&DefinitionSwap { tag, revision, new }| {
             let key = format!("tags/{tag}");
-            Transaction {
+            EtcdTransaction {
                 conditions: vec![self.has_revision(&key, revision)],
                 requests: vec![self.put(&key, new)],
             }

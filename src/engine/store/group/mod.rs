@@ -23,15 +23,16 @@ use tokio::time::timeout;
 
 use super::backend::{Error, Result};
 
-/// What one caller asks for.
+/// One caller's request, of a kind that can be run in batches.
 #[async_trait]
-pub trait Item: Send + Sync + Sized {
+pub trait BatchItem: Send + Sync + Sized {
     /// What runs a batch.
     type Runner: Sync;
+    /// What each caller gets back.
     type Answer: Send;
 
     /// The most items in a batch.
-    fn most(runner: &Self::Runner) -> usize;
+    fn max_batch(runner: &Self::Runner) -> usize;
 
     /// Two items with the same key never share a batch.
     fn key(&self) -> Option<&str>;
@@ -43,44 +44,47 @@ pub trait Item: Send + Sync + Sized {
     async fn run(runner: &Self::Runner, batch: &[Self]) -> Result<Vec<Self::Answer>>;
 }
 
-pub struct Group<I: Item> {
+/// A queue of one kind of request, and the turns to run batches of them.
+pub struct Group<I: BatchItem> {
     state: Arc<Mutex<State<I>>>,
     /// How long an item may wait in the queue. Nothing else limits the queue's length.
-    patience: Duration,
+    queue_timeout: Duration,
 }
 
-struct State<I: Item> {
-    /// While there is one, the queue is empty.
+struct State<I: BatchItem> {
+    /// The turns that nobody has. While there is one, the queue is empty.
     free_turns: usize,
-    /// By ticket number, which is the order of arrival.
-    queue: BTreeMap<u64, (I, Reply<I>)>,
+    /// The waiting items by ticket number, which is the order of arrival.
+    queue: BTreeMap<u64, (I, ReplySender<I>)>,
     tickets: u64,
 }
 
-type Reply<I> = oneshot::Sender<Message<I>>;
+type ReplySender<I> = oneshot::Sender<Message<I>>;
 
-enum Message<I: Item> {
+enum Message<I: BatchItem> {
     Answer(Result<I::Answer>),
     /// The caller gets its item back, with a turn.
-    Lead(I, Turn<I>),
+    Lead(I, LeaderTurn<I>),
 }
 
 /// The right to run a batch. Dropping it passes it on, even from a message that was never read.
-struct Turn<I: Item>(Option<Arc<Mutex<State<I>>>>);
+struct LeaderTurn<I: BatchItem>(Option<Arc<Mutex<State<I>>>>);
 
 /// A place in the queue. Dropping it takes the item out, unless a leader has done so.
-struct Ticket<'a, I: Item> {
+struct Ticket<'a, I: BatchItem> {
     state: &'a Mutex<State<I>>,
     number: u64,
 }
 
-impl<I: Item> Group<I> {
-    pub fn new(turns: usize, patience: Duration) -> Self {
+impl<I: BatchItem> Group<I> {
+    /// Makes a group that runs up to `turns` batches at a time.
+    pub fn new(turns: usize, queue_timeout: Duration) -> Self {
         let state = State { free_turns: turns, queue: BTreeMap::new(), tickets: 0 };
-        Self { state: Arc::new(Mutex::new(state)), patience }
+        Self { state: Arc::new(Mutex::new(state)), queue_timeout }
     }
 
-    /// `None` if the leader of the item's batch was dropped, so that its outcome is unknown.
+    /// Runs `item` in a batch, and returns its answer. Returns `None` if the leader of that batch
+    /// was dropped, so that the item's outcome is unknown.
     pub async fn call(&self, runner: &I::Runner, item: I) -> Option<Result<I::Answer>> {
         match self.wait(item).await? {
             Message::Answer(answer) => Some(answer),
@@ -88,33 +92,35 @@ impl<I: Item> Group<I> {
         }
     }
 
-    /// Returns a turn or an answer.
+    /// Takes a free turn, or queues until the caller is given a turn or an answer.
     async fn wait(&self, item: I) -> Option<Message<I>> {
         let (ticket, mut message) = {
             let mut state = self.state.lock();
             if state.free_turns > 0 {
                 state.free_turns -= 1;
-                return Some(Message::Lead(item, Turn(Some(self.state.clone()))));
+                return Some(Message::Lead(item, LeaderTurn(Some(self.state.clone()))));
             }
             let ((reply, message), number) = (oneshot::channel(), state.tickets);
             state.tickets += 1;
             state.queue.insert(number, (item, reply));
             (Ticket { state: &self.state, number }, message)
         };
-        if let Ok(message) = timeout(self.patience, &mut message).await {
+        if let Ok(message) = timeout(self.queue_timeout, &mut message).await {
             return message.ok();
         }
         // An item that is in a batch by now gets the time for that batch to end.
         if !ticket.leave()
-            && let Ok(message) = timeout(self.patience * 2, message).await
+            && let Ok(message) = timeout(self.queue_timeout * 2, message).await
         {
             return message.ok();
         }
-        Some(Message::Answer(Err(crowded())))
+        Some(Message::Answer(Err(too_many_waiting())))
     }
 
+    /// Runs a batch that starts with `item`, answers the other callers, and returns this one's
+    /// answer.
     async fn lead(&self, runner: &I::Runner, item: I) -> Option<Result<I::Answer>> {
-        let (batch, followers) = self.take_batch(item, I::most(runner));
+        let (batch, followers) = self.take_batch(item, I::max_batch(runner));
         let (mut own, mut followers) = (None, followers.into_iter());
         // The parts run in order, and the leader's item is the first.
         let mut hand_out = |answer| match own {
@@ -128,7 +134,8 @@ impl<I: Item> Group<I> {
                     assert_eq!(answers.len(), part.len());
                     answers.into_iter().for_each(|answer| hand_out(Ok(answer)));
                 }
-                // Halving leaves the item that is at fault to fail alone, in few calls.
+                // One item may have caused the rejection. Halving the batch finds it in few calls,
+                // and lets the others succeed.
                 Err(Error::Rejected(_)) if part.len() > 1 => {
                     let (first, second) = part.split_at(part.len() / 2);
                     later.extend([second, first]);
@@ -140,7 +147,7 @@ impl<I: Item> Group<I> {
     }
 
     /// Returns the batch, which starts with the leader's item, and whom to answer for the others.
-    fn take_batch(&self, leader: I, most: usize) -> (Vec<I>, Vec<Reply<I>>) {
+    fn take_batch(&self, leader: I, most: usize) -> (Vec<I>, Vec<ReplySender<I>>) {
         let queue = &mut self.state.lock().queue;
         if queue.is_empty() {
             return (vec![leader], Vec::new());
@@ -156,7 +163,7 @@ impl<I: Item> Group<I> {
     }
 }
 
-impl<I: Item> Drop for Turn<I> {
+impl<I: BatchItem> Drop for LeaderTurn<I> {
     fn drop(&mut self) {
         let Some(shared) = self.0.take() else { return };
         loop {
@@ -166,7 +173,7 @@ impl<I: Item> Drop for Turn<I> {
                 return;
             };
             drop(state);
-            match reply.send(Message::Lead(item, Turn(Some(shared.clone())))) {
+            match reply.send(Message::Lead(item, LeaderTurn(Some(shared.clone())))) {
                 // That caller has just gone, and this loop finds another.
                 Err(Message::Lead(_, mut unused)) => unused.0 = None,
                 _ => return,
@@ -175,20 +182,20 @@ impl<I: Item> Drop for Turn<I> {
     }
 }
 
-impl<I: Item> Ticket<'_, I> {
-    /// Whether the item was still queued.
+impl<I: BatchItem> Ticket<'_, I> {
+    /// Takes the item out of the queue. Returns `false` if it was no longer there.
     fn leave(&self) -> bool {
         self.state.lock().queue.remove(&self.number).is_some()
     }
 }
 
-impl<I: Item> Drop for Ticket<'_, I> {
+impl<I: BatchItem> Drop for Ticket<'_, I> {
     fn drop(&mut self) {
         self.leave();
     }
 }
 
 /// The error for a call that has waited in line for too long.
-pub fn crowded() -> Error {
+pub fn too_many_waiting() -> Error {
     Error::Down("too many calls are waiting for it".into())
 }

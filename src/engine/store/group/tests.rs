@@ -1,3 +1,5 @@
+//! Tests of how a group forms batches, and of callers that time out or are dropped.
+
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -7,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(6);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Its answer is its name. Names fit together if their lengths are equal.
 struct Name(&'static str);
@@ -19,11 +21,11 @@ struct Runner {
 }
 
 #[async_trait]
-impl Item for Name {
+impl BatchItem for Name {
     type Runner = Runner;
     type Answer = &'static str;
 
-    fn most(_: &Runner) -> usize {
+    fn max_batch(_: &Runner) -> usize {
         4
     }
 
@@ -54,7 +56,7 @@ type Call<'a> = Pin<Box<dyn Future<Output = Option<Result<&'static str>>> + 'a>>
 impl Bench {
     fn new(turns: usize) -> Self {
         let runner = Runner { gate: Semaphore::new(0), batches: Mutex::default() };
-        Self(Group::new(turns, PATIENCE), runner)
+        Self(Group::new(turns, QUEUE_TIMEOUT), runner)
     }
 
     /// Returns the calls once each is running or queued.
@@ -149,7 +151,7 @@ async fn patience_ends_in_the_queue_sooner_than_in_a_batch() {
     bench.allow(1);
     first.await;
     assert!(is_pending(&mut leader).await);
-    assert_eq!(queued.await, Some(Err(crowded())));
+    assert_eq!(queued.await, Some(Err(too_many_waiting())));
     assert!(bench.is_idle_with(0) && is_pending(&mut follower).await);
     bench.allow(1);
     assert_eq!((leader.await, follower.await), (Some(Ok("b")), Some(Ok("c"))));

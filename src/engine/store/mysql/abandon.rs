@@ -20,14 +20,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// The server's side of a connection.
-pub struct Thread {
+pub struct ServerThread {
     id: u64,
     /// The client's address and port. After a restart or a failover, the id alone is someone else's.
     client: String,
 }
 
-impl Thread {
-    /// `None` if the server doesn't list it.
+impl ServerThread {
+    /// Looks up the thread that serves `connection`. `None` if the server doesn't list it.
     pub async fn of(connection: &mut Conn) -> Result<Option<Self>> {
         let sql = "SELECT id, host FROM information_schema.processlist WHERE id = CONNECTION_ID()";
         let mut rows = parse(connection.query(sql).await.map_err(failure)?)?;
@@ -53,7 +53,8 @@ impl Thread {
     }
 }
 
-/// MySQL 8.4 has another name for this, and a `KILL` doesn't end its waits.
+/// Whether commits wait for replicas. MySQL 8.4 has another name for this status, and there a
+/// `KILL` doesn't end such waits.
 async fn is_semi_synchronous(helper: &mut Conn) -> Result<bool> {
     let sql = "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_master_status'";
     let row = helper.query_first::<(String, String), _>(sql).await.map_err(failure)?;
@@ -63,20 +64,22 @@ async fn is_semi_synchronous(helper: &mut Conn) -> Result<bool> {
 /// The one extra connection to a host. It is closed when no thread is left to end there.
 type Helper = tokio::sync::Mutex<Option<Conn>>;
 
-pub struct Killer {
+/// Ends the server threads of abandoned connections, over one extra connection to each host.
+pub struct ThreadKiller {
     helpers: Mutex<Vec<(Endpoint, Weak<Helper>)>>,
-    /// For each attempt.
-    patience: Duration,
+    /// The timeout of each attempt.
+    attempt_timeout: Duration,
 }
 
-impl Killer {
-    pub fn new(patience: Duration) -> Self {
-        Self { helpers: Mutex::default(), patience }
+impl ThreadKiller {
+    /// Makes a killer that gives each attempt this long.
+    pub fn new(attempt_timeout: Duration) -> Self {
+        Self { helpers: Mutex::default(), attempt_timeout }
     }
 
-    /// Returns once the thread is gone, which `KILL` doesn't always bring about. The caller limits
-    /// the wait.
-    pub async fn end<F>(&self, host: &Endpoint, thread: Thread, connect: impl Fn() -> F)
+    /// Kills the thread, again and again if need be, since `KILL` doesn't always end it. Returns
+    /// once it is no longer working. The caller limits the wait.
+    pub async fn end<F>(&self, host: &Endpoint, thread: ServerThread, connect: impl Fn() -> F)
     where
         F: Future<Output = Result<Conn>>,
     {
@@ -92,7 +95,7 @@ impl Killer {
                 *kept = was_working.is_ok().then_some(connection);
                 was_working
             };
-            if let Ok(Ok(false)) = timeout(self.patience, attempt).await {
+            if let Ok(Ok(false)) = timeout(self.attempt_timeout, attempt).await {
                 return;
             }
             drop(kept);

@@ -6,6 +6,7 @@ pub const UNWRITABLE: &str = "CASE
     WHEN CONCAT(@@global.read_only) NOT IN ('0', 'OFF') THEN 'it is read-only'
     WHEN CONCAT(@@global.innodb_read_only) NOT IN ('0', 'OFF') THEN 'it has innodb_read_only' END";
 
+/// Which kind of server a connection leads to.
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
     pub is_mariadb: bool,

@@ -1,37 +1,38 @@
 //! What Leaf's table says of a name. The table is not ours: it may have any collation, and no key.
 
-/// A name that the table's character set or width can't hold.
+/// The error codes for a name that the table's character set or width can't hold.
 const UNFIT_TEXT: [u16; 5] = [1267, 1300, 1366, 1406, 3988];
 
-/// Lists the keys that keep a name to one row.
+/// A query for the unique keys that keep a name to one row.
 pub const UNIQUE_KEYS: &str = "
     SELECT index_name FROM information_schema.statistics
     WHERE table_schema = DATABASE() AND table_name = 'leaf_alloc' AND non_unique = 0
     GROUP BY index_name HAVING COUNT(*) = 1 AND LOWER(MAX(column_name)) = 'biz_tag'";
 
+/// The warning for a table in which [`UNIQUE_KEYS`] finds nothing.
 pub const NO_UNIQUE_KEY: &str = "leaf_alloc lets a name have two rows, from which other programs \
     could repeat IDs; mend it with: ALTER TABLE leaf_alloc ADD UNIQUE (biz_tag)";
 
 /// A row that the table's collation takes for the name that was asked for.
-pub struct Row {
+pub struct LeafRow {
     pub biz_tag: String,
     pub max_id: Option<String>,
 }
 
-impl Row {
+impl LeafRow {
     fn mark(&self) -> Option<u64> {
         self.max_id.as_ref()?.parse::<i64>().ok()?.try_into().ok()
     }
 }
 
 /// The highest mark of the rows with exactly this name.
-pub fn mark(tag: &str, rows: &[Row]) -> Option<u64> {
-    rows.iter().filter(|row| row.biz_tag == tag).filter_map(Row::mark).max()
+pub fn mark(tag: &str, rows: &[LeafRow]) -> Option<u64> {
+    rows.iter().filter(|row| row.biz_tag == tag).filter_map(LeafRow::mark).max()
 }
 
-/// Why these rows can't keep the tag's segment mark.
-pub fn trouble(tag: &str, rows: &[Row]) -> Option<String> {
-    if let Some(Row { biz_tag: other, .. }) = rows.iter().find(|row| row.biz_tag != tag) {
+/// Why these rows can't keep the tag's segment mark. `None` if they can.
+pub fn why_no_segment(tag: &str, rows: &[LeafRow]) -> Option<String> {
+    if let Some(LeafRow { biz_tag: other, .. }) = rows.iter().find(|row| row.biz_tag != tag) {
         return Some(format!(
             "the collation of leaf_alloc takes this name for {other:?}; choose another"
         ));

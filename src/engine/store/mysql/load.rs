@@ -2,7 +2,7 @@
 
 use super::leaf;
 use super::replies::{failure, parse};
-use super::session::Session;
+use super::session::MysqlSession;
 use super::sql::{bytes, text};
 use crate::engine::store::{Record, Result, Slot};
 
@@ -10,8 +10,12 @@ use crate::engine::store::{Record, Result, Slot};
 const DEFINITION: i32 = -2;
 const SEGMENT: i32 = -1;
 
-/// Each row of the query has its tag's place from 1, the part of the tag, a number and a text.
-pub async fn records(session: &mut Session, tags: &[&str]) -> Result<Vec<Record>> {
+/// Reads the record of each tag, in order.
+///
+/// Each row of the query has four columns: the tag's position in `tags`, counted from 1; a worker
+/// number, [`DEFINITION`] or [`SEGMENT`]; the mark or the revision; and the definition or Leaf's
+/// name.
+pub async fn records(session: &mut MysqlSession, tags: &[&str]) -> Result<Vec<Record>> {
     let keys = tags.iter().map(|tag| bytes(tag)).collect::<Vec<_>>().join(", ");
     let ours = format!(
         "SELECT FIELD(tag, {keys}), {DEFINITION}, revision, definition
@@ -20,9 +24,9 @@ pub async fn records(session: &mut Session, tags: &[&str]) -> Result<Vec<Record>
         FROM nextid_workers WHERE tag IN ({keys})"
     );
     // The collation of Leaf's table may take one row for several names, so each asks for itself.
-    let leafs = (1..).zip(tags).map(|(place, tag)| {
+    let leafs = (1..).zip(tags).map(|(position, tag)| {
         format!(
-            " UNION ALL SELECT {place}, {SEGMENT}, max_id, CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)
+            " UNION ALL SELECT {position}, {SEGMENT}, max_id, CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)
             FROM leaf_alloc WHERE biz_tag = {}",
             text(tag)
         )
@@ -39,20 +43,22 @@ pub async fn records(session: &mut Session, tags: &[&str]) -> Result<Vec<Record>
         };
     let (leaf_rows, our_rows) = rows.into_iter().partition(|row| row.get(1) == Some(SEGMENT));
     let mut records = vec![Record::default(); tags.len()];
-    for (place, part, number, definition) in parse::<(usize, i32, u64, Option<String>)>(our_rows)? {
-        let record = &mut records[place - 1];
+    for (position, part, number, definition) in
+        parse::<(usize, i32, u64, Option<String>)>(our_rows)?
+    {
+        let record = &mut records[position - 1];
         match part {
             DEFINITION => (record.revision, record.definition) = (number, definition),
             worker => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
         }
     }
     let mut in_leaf: Vec<_> = tags.iter().map(|_| Vec::new()).collect();
-    for (place, _, max_id, biz_tag) in parse::<(usize, i32, _, _)>(leaf_rows)? {
-        in_leaf[place - 1].push(leaf::Row { biz_tag, max_id });
+    for (position, _, max_id, biz_tag) in parse::<(usize, i32, _, _)>(leaf_rows)? {
+        in_leaf[position - 1].push(leaf::LeafRow { biz_tag, max_id });
     }
     for ((record, tag), rows) in records.iter_mut().zip(tags).zip(in_leaf) {
         record.marks.extend(leaf::mark(tag, &rows).map(|mark| (Slot::Segment, mark)));
-        record.no_segment = cannot_hold.clone().or_else(|| leaf::trouble(tag, &rows));
+        record.no_segment = cannot_hold.clone().or_else(|| leaf::why_no_segment(tag, &rows));
     }
     Ok(records)
 }

@@ -3,33 +3,35 @@
 //! error has just broken off its batch. Only on Galera does a tag's first mark take several.
 
 mod abandon;
+mod connector;
 mod dialect;
+mod host_status;
 mod leaf;
 mod load;
-mod login;
 mod replies;
 mod session;
 mod sql;
-mod standing;
 mod swaps;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
+use connector::MysqlConnector;
 use dialect::Dialect;
-use login::Login;
 use mysql_async::prelude::FromRow;
 use replies::{NO_SUCH_TABLE, parse, rows_unless};
-use session::Session;
+use session::MysqlSession;
 use sql::{bytes, receipts_under};
-use swaps::Swap;
+use swaps::SwapSql;
 
-use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep, can_lose_commits};
+use super::backend::{
+    BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep, can_lose_commits,
+};
 use super::remote::{Pool, Url};
 use super::{Backend, Error, Record, Result, StoreSettings};
 
-/// Our own tables hold names as bytes, which no collation merges.
+/// The tables. Our own hold names as bytes, so that no collation takes two names for one.
 const SCHEMA: [&str; 4] = [
     "leaf_alloc (
         biz_tag varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin NOT NULL PRIMARY KEY,
@@ -42,37 +44,41 @@ const SCHEMA: [&str; 4] = [
     "nextid_store (one int PRIMARY KEY, header blob NOT NULL, revision bigint NOT NULL)",
 ];
 
-/// Each tag adds a statement or a `SELECT`, which scans `leaf_alloc` if that has no index. The
-/// replies to this many fit in a socket's buffer, so the server commits even if the node is paused.
+/// The most tags in one batch. Each adds a statement or a `SELECT`, which scans `leaf_alloc` if
+/// that has no index. The replies to this many fit in a socket's buffer, so the server commits even
+/// if the node is paused.
 const BATCH: usize = 128;
 
+/// The back end for MySQL, MariaDB and Galera.
 pub struct Mysql {
-    pool: Pool<Login>,
+    pool: Pool<MysqlConnector>,
     has_several_hosts: bool,
-    /// As of the last load, which comes before every swap.
+    /// Whether the server was a Galera member at the last load. A load comes before every swap.
     is_galera: AtomicBool,
 }
 
 impl Mysql {
+    /// Makes the back end for the database at `url`. It doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
-        let login = Login::new(url, settings)?;
-        let has_several_hosts = login.has_several_hosts;
+        let connector = MysqlConnector::new(url, settings)?;
+        let has_several_hosts = connector.has_several_hosts;
         Ok(Self {
-            pool: Pool::new(login, url, settings),
+            pool: Pool::new(connector, url, settings),
             has_several_hosts,
             is_galera: false.into(),
         })
     }
 
-    /// Any error in `expected` reads as no rows.
+    /// Runs a query on the chosen host. An error whose code is in `expected` reads as no rows.
     async fn query<T: FromRow>(&self, sql: &str, expected: &[u16]) -> Result<Vec<T>> {
-        let query = async |session: &mut Session| rows_unless(session.query(sql).await, expected);
+        let query =
+            async |session: &mut MysqlSession| rows_unless(session.query(sql).await, expected);
         parse(self.pool.read(query).await?.unwrap_or_default())
     }
 
-    async fn swap(&self, swap: impl FnOnce(Dialect) -> Swap + Send) -> Result<Vec<bool>> {
+    async fn swap(&self, swap: impl FnOnce(Dialect) -> SwapSql + Send) -> Result<Vec<bool>> {
         self.pool
-            .write(async |session: &mut Session| {
+            .write(async |session: &mut MysqlSession| {
                 let swap = swap(session.dialect);
                 // Galera may abort a transaction between two of its statements, and not say so.
                 if swap.items > 1 && session.dialect.is_galera {
@@ -95,18 +101,18 @@ impl Backend for Mysql {
             let tables =
                 SCHEMA.map(|table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB"));
             let create =
-                Swap { server: None, statements: tables.into(), items: 0, one_by_one: false };
+                SwapSql { server: None, statements: tables.into(), items: 0, one_by_one: false };
             self.swap(|_| create).await?;
         }
         Ok(self.swap(|_| swaps::header(old, new)).await? == [true])
     }
 
-    fn most(&self) -> Most {
-        Most { loads: BATCH, swaps: if self.is_galera.load(Relaxed) { 1 } else { BATCH } }
+    fn batch_limits(&self) -> BatchLimits {
+        BatchLimits { loads: BATCH, swaps: if self.is_galera.load(Relaxed) { 1 } else { BATCH } }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
-        let load = async |session: &mut Session| {
+        let load = async |session: &mut MysqlSession| {
             self.is_galera.store(session.dialect.is_galera, Relaxed);
             load::records(session, tags).await
         };
@@ -182,7 +188,7 @@ impl Backend for Mysql {
             warnings.push(leaf::NO_UNIQUE_KEY.into());
         }
         if self.has_several_hosts {
-            warnings.extend(self.pool.read(standing::missing_grant).await?);
+            warnings.extend(self.pool.read(host_status::missing_grant).await?);
         }
         Ok(warnings)
     }

@@ -6,14 +6,16 @@ use mysql_async::prelude::FromRow;
 use super::leaf;
 use crate::engine::store::{Error, Result};
 
+/// The error code for a table that doesn't exist, as in a store that is not yet created.
 pub const NO_SUCH_TABLE: u16 = 1146;
 
+/// Converts each row to a `T`. A value that doesn't fit gives [`Error::Rejected`].
 pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
     let malformed = |_| Error::Rejected("its row holds a value that is not valid".into());
     rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
 }
 
-/// `None` for any error in `expected`.
+/// The rows of an answer, or `None` if it is an error whose code is in `expected`.
 pub fn rows_unless(
     answer: mysql_async::Result<Vec<Row>>,
     expected: &[u16],
@@ -24,11 +26,13 @@ pub fn rows_unless(
     }
 }
 
+/// Converts a driver's error. A name that Leaf's table can't hold is [`Error::Rejected`], and
+/// anything else is [`Error::Down`].
 pub fn failure(error: mysql_async::Error) -> Error {
     leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
 }
 
-/// `None` unless the server itself has answered with the error.
+/// The server's code for an error. `None` if the error did not come from the server.
 pub fn code(error: &mysql_async::Error) -> Option<u16> {
     if let mysql_async::Error::Server(error) = error { Some(error.code) } else { None }
 }

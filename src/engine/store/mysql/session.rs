@@ -3,42 +3,49 @@
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 
-use super::abandon::Thread;
+use super::abandon::ServerThread;
 use super::dialect::{Dialect, UNWRITABLE};
 use super::replies::{code, failure, parse};
 use super::sql::bytes;
-use super::swaps::Swap;
+use super::swaps::SwapSql;
 use crate::engine::store::{Error, Result};
 
 const DUPLICATE_KEY: u16 = 1062;
-/// MariaDB gives the second when the lock in question is that of an `AUTO_INCREMENT` column.
+/// The error codes for a deadlock. MariaDB gives the second when the lock in question is that of an
+/// `AUTO_INCREMENT` column.
 const DEADLOCKS: [u16; 2] = [1213, 1467];
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 
-/// A deadlock says nothing of whether a swap would win. On Galera, any two that overlap have one.
+/// How many times a swap is sent while it meets deadlocks, which say nothing of whether it would
+/// win. On Galera, any two swaps that overlap have one.
 const DEADLOCK_ATTEMPTS: usize = 100;
 
-/// Strict mode keeps a name from being stored with `?` for what the table's character set lacks.
+/// The settings of every session. Strict mode keeps a name from being stored with `?` for what the
+/// table's character set lacks.
 const SETTINGS: [&str; 3] = [
     "SET NAMES utf8mb4",
     "SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
 
-/// Each read and write first waits for what other members have committed. A transaction that an
-/// error leaves open doesn't keep its locks for long, even if this node is paused.
+/// Further settings on Galera. Each read and write first waits for what other members have
+/// committed. A transaction that an error leaves open doesn't keep its locks for long, even if this
+/// node is paused.
 const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_reads = OFF
     /*M!100300 , idle_transaction_timeout = 2 */";
 
-pub struct Session {
+/// A connection that has been set up, and what is known of its server.
+pub struct MysqlSession {
     pub connection: Conn,
     pub dialect: Dialect,
-    pub thread: Option<Thread>,
+    pub thread: Option<ServerThread>,
     /// The server may still be working on the last call.
     pub is_busy: bool,
 }
 
-impl Session {
+impl MysqlSession {
+    /// Applies the session's settings, and finds out the kind of server and the thread that serves
+    /// it.
     pub async fn start(mut connection: Conn) -> Result<Self> {
         // Sent together, since a node that is looking for a host gives each one little time.
         let variables = "SHOW VARIABLES WHERE variable_name IN ('server_uuid', 'wsrep_on')";
@@ -49,17 +56,20 @@ impl Session {
             is_mariadb: !variables.iter().any(|(name, _)| name == "server_uuid"),
             is_galera: variables.iter().any(|(name, value)| name == "wsrep_on" && value == "ON"),
         };
-        let thread = Thread::of(&mut connection).await?;
+        let thread = ServerThread::of(&mut connection).await?;
         if dialect.is_galera {
             connection.query_drop(GALERA_SETTINGS).await.map_err(failure)?;
         }
         Ok(Self { connection, dialect, thread, is_busy: false })
     }
 
+    /// Runs one statement, and returns its rows.
     pub async fn query(&mut self, sql: &str) -> mysql_async::Result<Vec<Row>> {
         self.run(&[sql.into()]).await
     }
 
+    /// Runs a batch of swaps, and returns whether each has won.
+    ///
     /// A privileged user can write to a read-only server, and a proxy can change servers under a
     /// connection. So the same round trip checks the server before the swap, and again after it: a
     /// commit that came after `read_only` may be missing from the next primary. The second check
@@ -67,9 +77,7 @@ impl Session {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    ///
-    /// Returns whether each item has won.
-    pub async fn swap(&mut self, swap: Swap) -> Result<Vec<bool>> {
+    pub async fn swap(&mut self, swap: SwapSql) -> Result<Vec<bool>> {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();

@@ -1,15 +1,16 @@
 //! Values as they are written into statements. A swap is several statements in one round trip, and
 //! those can't be prepared. So all text goes in as hexadecimal, which can't be read as anything else.
 
-/// Receipts are rows of `nextid_workers`. No tag's name has a control character.
+/// Starts the `tag` of a receipt, which is a row of `nextid_workers`. No tag's name has a control
+/// character, so the two can't clash.
 const RECEIPT_PREFIX: char = '\u{1}';
 
-/// Compares byte for byte.
+/// A literal that compares byte for byte.
 pub fn bytes(value: &str) -> String {
     format!("X'{}'", hex::encode(value))
 }
 
-/// Compares by the collation of the column.
+/// A literal that compares by the collation of the column.
 pub fn text(value: &str) -> String {
     format!("_utf8mb4 {}", bytes(value))
 }

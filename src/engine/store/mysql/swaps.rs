@@ -14,24 +14,26 @@ use super::sql::{bytes, receipt_key, text};
 use crate::engine::store::Slot;
 use crate::engine::store::backend::{DefinitionSwap, Fence, MarkSwap, ReceiptStep};
 
-/// Follows the statement that decides whether a swap has won.
+/// Appends to `@won` whether the statement before it has changed a row, and so has won.
 const NOTE_CHANGES: &str = "SET @won = CONCAT(@won, ROW_COUNT() > 0)";
 
 const FENCE_TABLES: &str = "nextid_store s STRAIGHT_JOIN nextid_tags t";
 const RAISE_COUNTER: &str = "s.revision = s.revision + 1";
 
-pub struct Swap {
-    /// No other server may run it.
+/// The SQL for one swap, or for a batch of them.
+pub struct SwapSql {
+    /// The only server that may run it. With `None`, any may.
     pub server: Option<String>,
-    /// For each item, they append 1 to `@won` if it has won, and otherwise 0.
+    /// The statements. For each item, they append 1 to `@won` if it has won, and otherwise 0.
     pub statements: Vec<String>,
     pub items: usize,
-    /// They make one transaction, and each needs a round trip of its own. If Galera aborts a
-    /// transaction between two statements that were sent together, it may report no error.
+    /// Whether each statement needs a round trip of its own, although they make one transaction. If
+    /// Galera aborts a transaction between two statements that were sent together, it may report no
+    /// error.
     pub one_by_one: bool,
 }
 
-impl Swap {
+impl SwapSql {
     fn new(server: Option<&str>, statement: String) -> Self {
         let statements = vec![statement, NOTE_CHANGES.into()];
         Self { server: server.map(Into::into), statements, items: 1, one_by_one: false }
@@ -47,23 +49,25 @@ impl Swap {
     }
 }
 
-pub fn header(old: Option<&str>, new: &str) -> Swap {
+/// Replaces the header if it is still `old`, or inserts the first one.
+pub fn header(old: Option<&str>, new: &str) -> SwapSql {
     let statement = match (old.map(bytes), bytes(new)) {
         (None, new) => format!("INSERT INTO nextid_store VALUES (1, {new}, 0)"),
         (Some(old), new) => format!("UPDATE nextid_store SET header = {new} WHERE header = {old}"),
     };
-    Swap::new(None, statement)
+    SwapSql::new(None, statement)
 }
 
 /// Makes a row that reads as no definition.
-pub fn blank_definition(at: Fence<'_>, tag: &str) -> Swap {
-    Swap::new(at.server, format!("INSERT INTO nextid_tags VALUES {}", blank_row(tag)))
+pub fn blank_definition(at: Fence<'_>, tag: &str) -> SwapSql {
+    SwapSql::new(at.server, format!("INSERT INTO nextid_tags VALUES {}", blank_row(tag)))
 }
 
-/// A new tag that comes alone has had its [`blank_definition`].
-pub fn definitions(at: Fence<'_>, swaps: &[DefinitionSwap<'_>]) -> Swap {
+/// Writes a batch of definitions. For a batch of one new tag, the caller must first have run its
+/// [`blank_definition`].
+pub fn definitions(at: Fence<'_>, swaps: &[DefinitionSwap<'_>]) -> SwapSql {
     if let [swap] = swaps {
-        return Swap::new(at.server, definition(at, swap));
+        return SwapSql::new(at.server, definition(at, swap));
     }
     let new: Vec<_> = swaps.iter().filter(|s| s.revision == 0).map(|s| blank_row(s.tag)).collect();
     let blanks = (!new.is_empty()).then(|| {
@@ -71,22 +75,23 @@ pub fn definitions(at: Fence<'_>, swaps: &[DefinitionSwap<'_>]) -> Swap {
         format!("INSERT INTO nextid_tags VALUES {rows} ON DUPLICATE KEY UPDATE revision = revision")
     });
     let items = swaps.iter().map(|swap| definition(at, swap)).collect();
-    Swap::batch(at, "FOR UPDATE", blanks.into_iter().collect(), items)
+    SwapSql::batch(at, "FOR UPDATE", blanks.into_iter().collect(), items)
 }
 
+/// Creates or moves a batch of marks, which the caller has sorted by tag.
 pub fn marks(
     dialect: Dialect,
     at: Fence<'_>,
     swaps: &[MarkSwap<'_>],
     receipt: Option<ReceiptStep<'_>>,
-) -> Swap {
+) -> SwapSql {
     match swaps {
         [swap @ MarkSwap { old: None, .. }] => lone_first_mark(dialect, at, swap),
-        [swap] => Swap::new(at.server, moved_mark(dialect, at, swap, receipt)),
+        [swap] => SwapSql::new(at.server, moved_mark(dialect, at, swap, receipt)),
         // Two transactions that lock the same gap and then insert there would deadlock.
         [MarkSwap { old: None, .. }, ..] => {
             let items = swaps.iter().map(|swap| first_mark(at, swap, true)).collect();
-            Swap::batch(at, "FOR UPDATE", Vec::new(), items)
+            SwapSql::batch(at, "FOR UPDATE", Vec::new(), items)
         }
         _ => {
             let (mut before, mut if_stepped) = (Vec::new(), "");
@@ -98,7 +103,7 @@ pub fn marks(
                 if_stepped = " AND @stepped > 0";
             }
             let items = swaps.iter().map(|swap| moved_mark(dialect, at, swap, None) + if_stepped);
-            Swap::batch(at, "LOCK IN SHARE MODE", before, items.collect())
+            SwapSql::batch(at, "LOCK IN SHARE MODE", before, items.collect())
         }
     }
 }
@@ -107,8 +112,9 @@ fn blank_row(tag: &str) -> String {
     format!("({}, 0, NULL)", bytes(tag))
 }
 
-/// The lock on the counter's row makes revisions commit in order. The server may assign in either
-/// order, so the tag's revision is the counter's new value or one more.
+/// The statement that writes one definition. The lock on the counter's row makes revisions commit
+/// in order. The server may assign in either order, so the tag's revision is the counter's new
+/// value or one more.
 fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
     let (new, unchanged) = (bytes(swap.new), unchanged(at, swap.tag, swap.revision));
     format!(
@@ -117,8 +123,8 @@ fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
     )
 }
 
-fn lone_first_mark(dialect: Dialect, at: Fence<'_>, swap: &MarkSwap<'_>) -> Swap {
-    let mut swap = Swap::new(at.server, first_mark(at, swap, false));
+fn lone_first_mark(dialect: Dialect, at: Fence<'_>, swap: &MarkSwap<'_>) -> SwapSql {
+    let mut swap = SwapSql::new(at.server, first_mark(at, swap, false));
     if dialect.is_galera {
         let begin = ["BEGIN".into(), format!("UPDATE nextid_store s SET {RAISE_COUNTER}")];
         swap.statements = begin.into_iter().chain(swap.statements).collect();
@@ -128,7 +134,8 @@ fn lone_first_mark(dialect: Dialect, at: Fence<'_>, swap: &MarkSwap<'_>) -> Swap
     swap
 }
 
-/// Alone, a swap may lose by a duplicate key. In a batch, that error would undo the others.
+/// The statement that creates a mark. Alone, it may lose by a duplicate key. In a batch that error
+/// would undo the other swaps, so it first checks that the row is absent.
 fn first_mark(at: Fence<'_>, swap: &MarkSwap<'_>, in_batch: bool) -> String {
     let (name, key, new) = (text(swap.tag), bytes(swap.tag), swap.new);
     let fence = locked_and_unchanged(at, swap);
@@ -152,7 +159,8 @@ fn first_mark(at: Fence<'_>, swap: &MarkSwap<'_>, in_batch: bool) -> String {
     }
 }
 
-/// One `UPDATE` of all the tables that take part. It ends with its conditions.
+/// The statement that moves a mark: one `UPDATE` of all the tables that take part. It ends with its
+/// conditions, so that a caller can append one.
 fn moved_mark(
     dialect: Dialect,
     at: Fence<'_>,
@@ -199,13 +207,14 @@ fn moved_mark(
     )
 }
 
-/// A condition on the receipt's row, as `r`.
+/// The condition that the receipt's row, as `r`, has a value from which it may take this step.
 fn can_step(ReceiptStep { name, least, new }: ReceiptStep<'_>) -> String {
     let key = receipt_key(name);
     format!("r.tag = {key} AND r.worker = 0 AND r.mark >= {least} AND r.mark < {new}")
 }
 
-pub fn receipt(name: &str, old: Option<u64>, new: Option<u64>) -> Swap {
+/// Creates, changes or deletes a receipt, if its value is still `old`.
+pub fn receipt(name: &str, old: Option<u64>, new: Option<u64>) -> SwapSql {
     let key = receipt_key(name);
     let row = |old| format!("tag = {key} AND worker = 0 AND mark = {old}");
     let statement = match (old, new) {
@@ -216,10 +225,10 @@ pub fn receipt(name: &str, old: Option<u64>, new: Option<u64>) -> Swap {
         (Some(old), None) => format!("DELETE FROM nextid_workers WHERE {}", row(old)),
         (None, None) => unreachable!("old and new differ"),
     };
-    Swap::new(None, statement)
+    SwapSql::new(None, statement)
 }
 
-/// A condition on [`FENCE_TABLES`].
+/// The condition on [`FENCE_TABLES`] that the header and the tag's revision are as they were read.
 fn unchanged(at: Fence<'_>, tag: &str, revision: u64) -> String {
     let (header, tag) = (bytes(at.header), bytes(tag));
     format!("s.one = 1 AND s.header = {header} AND t.tag = {tag} AND t.revision = {revision}")

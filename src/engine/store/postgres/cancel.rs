@@ -15,7 +15,8 @@ use tokio_postgres::CancelToken;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// The server never says whether it has cancelled anything, so there is nothing to return.
+/// Sends a cancel request over `socket`, and waits for the server to close it. The server never
+/// says whether it has cancelled anything, so there is nothing to return.
 pub async fn send(token: &CancelToken, socket: TcpStream, mut tls: MakeRustlsConnect, host: &str) {
     let Ok(tls) = MakeTlsConnect::<HeldOpen<TcpStream>>::make_tls_connect(&mut tls, host);
     let _ = token.cancel_query_raw(HeldOpen(socket), HeldOpen(tls)).await;

@@ -22,6 +22,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::engine::store::{Error, Result};
 
+/// Starts every transaction, with these settings for these reasons:
+///
 /// - A stricter isolation level would turn a lost swap into an error.
 /// - A warning is the only sign of a commit that has not reached the standby.
 /// - The timeout frees the locks if the network fails between a statement and its `COMMIT`.
@@ -34,21 +36,25 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
             THEN set_config('synchronous_commit', 'on', true) END,
         CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
 
+/// A value for a statement, with its SQL type.
 pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+/// A statement's SQL and its parameters.
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
-pub type Reply<T> = std::result::Result<T, tokio_postgres::Error>;
+/// A result with the driver's own error, whose SQL state the caller can still look at.
+pub type DriverResult<T> = std::result::Result<T, tokio_postgres::Error>;
 
 /// The schema in which a host's store was found. All connections to that host share it.
 pub type FoundSchema = Arc<Mutex<Option<String>>>;
 
-pub struct Connection {
+/// One connection to a PostgreSQL server, or to a pooler in front of one.
+pub struct PostgresConnection {
     client: Client,
     driver: Driver,
     address: SocketAddr,
     /// A comment that starts each statement, by which `pg_stat_activity` shows it even behind a pooler.
     label: String,
     pub schema: FoundSchema,
-    /// Cleared once the server has refused the functions that identify it.
+    /// Whether to ask the server for its identity. It is cleared once the server has refused that.
     pub can_identify_server: bool,
 }
 
@@ -70,7 +76,8 @@ struct Driver {
 
 type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
-impl Connection {
+impl PostgresConnection {
+    /// Connects to one address of a host, and logs in.
     pub async fn open(
         mut config: Config,
         address: SocketAddr,
@@ -84,18 +91,23 @@ impl Connection {
         Ok(Self { client, driver, address, label, schema, can_identify_server: true })
     }
 
+    /// Checks the connection with an empty query.
     pub async fn ping(&mut self) -> Result<()> {
         self.driver.run(self.client.batch_execute("")).await.map_err(failure)
     }
 
     /// Runs a query in the store's schema.
-    pub async fn read(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Reply<Vec<Row>> {
+    pub async fn read(
+        &mut self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+    ) -> DriverResult<Vec<Row>> {
         let schema = self.schema.lock().clone();
         self.transaction(schema.as_deref(), &[(sql, parameters)]).await
     }
 
-    /// Runs statements in the store's schema. Pass the reply to [`Connection::confirm`].
-    pub async fn write(&mut self, statements: &[Statement<'_>]) -> Reply<Vec<Row>> {
+    /// Runs statements in the store's schema. Pass the reply to [`PostgresConnection::confirm`].
+    pub async fn write(&mut self, statements: &[Statement<'_>]) -> DriverResult<Vec<Row>> {
         let schema = self.schema.lock().clone();
         self.transaction(schema.as_deref(), statements).await
     }
@@ -104,7 +116,7 @@ impl Connection {
     ///
     /// A cancelled wait for the synchronous standby ends in success, with a warning that has no code
     /// of its own and may be in any language. So every warning makes the outcome unknown.
-    pub fn confirm(&mut self, reply: Reply<Vec<Row>>) -> Result<Vec<Row>> {
+    pub fn confirm(&mut self, reply: DriverResult<Vec<Row>>) -> Result<Vec<Row>> {
         let rows = reply.map_err(failure)?;
         match self.driver.warning.take() {
             None => Ok(rows),
@@ -114,12 +126,13 @@ impl Connection {
         }
     }
 
-    /// Returns the rows of the last statement. With no `schema`, the session's `search_path` applies.
+    /// Runs statements as one transaction in one round trip, and returns the rows of the last. With
+    /// no `schema`, the session's `search_path` applies.
     pub async fn transaction(
         &mut self,
         schema: Option<&str>,
         statements: &[Statement<'_>],
-    ) -> Reply<Vec<Row>> {
+    ) -> DriverResult<Vec<Row>> {
         let Self { client, driver, label, .. } = self;
         let path = schema.map(|schema| {
             format!("; SET LOCAL search_path = \"{}\", pg_temp", schema.replace('"', "\"\""))
@@ -142,6 +155,7 @@ impl Connection {
         committed.map(|()| rows)
     }
 
+    /// Gives the connection up, and keeps what is needed to cancel its statement.
     pub fn abandon(self) -> Abandoned {
         let Self { client, driver, address, label, .. } = self;
         Abandoned { token: client.cancel_token(), address, label, driver }
@@ -169,7 +183,7 @@ impl Driver {
         .await
     }
 
-    /// Ready once the connection has closed.
+    /// Drives the socket, and notes any warning. It is ready once the connection has closed.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
         while let Some(socket) = &mut self.socket {
             match std::task::ready!(socket.poll_message(context)) {
@@ -184,16 +198,20 @@ impl Driver {
     }
 }
 
-/// A database that is overdue for a vacuum warns at every write, which says nothing of the commit.
+/// Whether a notice is a warning that may concern the commit. A database that is overdue for a
+/// vacuum warns at every write, which doesn't count.
 fn casts_doubt(notice: &DbError) -> bool {
     notice.parsed_severity().is_none_or(|severity| severity == Severity::Warning)
         && notice.routine() != Some("GetNewTransactionId")
 }
 
+/// Reads one column of a row.
 pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
     row.try_get(index).map_err(failure)
 }
 
+/// Converts a driver's error. A value that the database can't hold is [`Error::Rejected`], and
+/// anything else is [`Error::Down`].
 pub fn failure(error: tokio_postgres::Error) -> Error {
     match error.as_db_error() {
         // A data exception, such as a name that the database's encoding can't hold.

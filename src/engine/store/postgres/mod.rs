@@ -4,38 +4,41 @@
 
 mod cancel;
 mod connection;
-mod login;
+mod connector;
+mod host_status;
 mod schema;
 mod standbys;
-mod standing;
 mod statements;
 
 use std::collections::HashSet;
 
 use async_trait::async_trait;
 use connection::{Parameter, column, failure};
-use login::Login;
+use connector::PostgresConnector;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::remote::{Pool, Url};
 use super::{Backend, Record, Result, Slot, StoreSettings};
 
-/// A batch this large takes some tens of milliseconds, and a larger one saves little more.
+/// The most tags in one batch. This many take some tens of milliseconds, and more would save
+/// little.
 const BATCH: usize = 500;
 
 const SEGMENT_SLOT: i32 = -1;
 const RECEIPT_PREFIX: char = '\u{1}';
 
+/// The PostgreSQL back end.
 pub struct Postgres {
-    pool: Pool<Login>,
+    pool: Pool<PostgresConnector>,
     create_despite_doubt: bool,
 }
 
 impl Postgres {
+    /// Makes the back end for the database at `url`. It doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
-        let pool = Pool::new(Login::new(url, settings.timeout)?, url, settings);
+        let pool = Pool::new(PostgresConnector::new(url, settings.timeout)?, url, settings);
         Ok(Self { pool, create_despite_doubt: settings.create_despite_doubt })
     }
 
@@ -54,12 +57,13 @@ impl Postgres {
             .await
     }
 
-    /// Whether the statement changed a row.
+    /// Runs a statement that writes, and returns whether it changed a row.
     async fn swap(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<bool> {
         Ok(!self.write(&format!("{sql} RETURNING true"), parameters).await?.is_empty())
     }
 
-    /// Whether each of `tags` has won. The fence is `$1` and `$2`, and the tags are `$3`.
+    /// Runs a batch of swaps, and returns whether each of `tags` has won. The fence is `$1` and
+    /// `$2`, the tags are `$3`, and `more` follow.
     async fn fenced(
         &self,
         sql: &str,
@@ -93,8 +97,8 @@ impl Backend for Postgres {
             .await
     }
 
-    fn most(&self) -> Most {
-        Most { loads: BATCH, swaps: BATCH }
+    fn batch_limits(&self) -> BatchLimits {
+        BatchLimits { loads: BATCH, swaps: BATCH }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -188,7 +192,7 @@ impl Backend for Postgres {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        self.pool.read(async |connection| standing::warnings(connection).await).await
+        self.pool.read(async |connection| host_status::warnings(connection).await).await
     }
 }
 

@@ -6,7 +6,7 @@
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::connection::{Connection, Parameter, column, failure};
+use super::connection::{Parameter, PostgresConnection, column, failure};
 use crate::engine::store::{Error, Result};
 
 /// Every schema that has a store, and its place on the path. Any user may read these catalogs.
@@ -18,6 +18,8 @@ const STORES: &str = "
 /// Lets nodes that start together create one at a time, in any schema of the database.
 const LOCK: &str = "SELECT FROM pg_advisory_xact_lock(6390)";
 
+/// Creates the tables.
+///
 /// Names are ordered by their bytes, because an index under a locale can miss rows on a standby with
 /// another C library, and a mark that is missed starts again.
 const TABLES: &str = "
@@ -29,14 +31,17 @@ const TABLES: &str = "
         tag text COLLATE \"C\", slot integer, mark bigint NOT NULL CHECK (mark >= 0),
         PRIMARY KEY (tag, slot));";
 
-pub struct Search {
+/// The outcome of looking for the store's tables in all of a database's schemas.
+pub struct SchemaSearch {
     /// The connection now leads to a schema that has the tables.
     pub found: bool,
     /// The other schemas that have them.
     others: Vec<String>,
 }
 
-pub async fn find(connection: &mut Connection) -> Result<Search> {
+/// Looks for the store's tables, and points the connection at their schema. The schema that was
+/// found before is kept as long as it has them. Otherwise the first on the path is taken.
+pub async fn find(connection: &mut PostgresConnection) -> Result<SchemaSearch> {
     let sql = format!("{STORES} ORDER BY place NULLS LAST, name");
     let rows = connection.transaction(None, &[(&sql, &[])]).await.map_err(failure)?;
     let mut others: Vec<String> = rows.iter().map(|row| column(row, 0)).collect::<Result<_>>()?;
@@ -47,10 +52,10 @@ pub async fn find(connection: &mut Connection) -> Result<Search> {
     if let Some(index) = index {
         *schema = Some(others.remove(index));
     }
-    Ok(Search { found: index.is_some(), others })
+    Ok(SchemaSearch { found: index.is_some(), others })
 }
 
-impl Search {
+impl SchemaSearch {
     /// Why no store should be created, given that the path has none.
     pub fn doubt(&self) -> Option<Error> {
         self.others.first().map(|schema| {
@@ -63,10 +68,10 @@ impl Search {
     }
 }
 
-/// `false` if another node came first. A store in a schema that is off the path counts too, unless
-/// `beside_others` is set.
+/// Creates the tables and writes the first header. Returns `false` if another node came first. A
+/// store in a schema that is off the path counts as that too, unless `beside_others` is set.
 pub async fn create(
-    connection: &mut Connection,
+    connection: &mut PostgresConnection,
     header: &str,
     beside_others: bool,
 ) -> Result<bool> {

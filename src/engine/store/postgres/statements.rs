@@ -8,17 +8,18 @@
 //!
 //! In a swap, `$1` is the header and `$2` the server. It returns the name of each tag that has won.
 
-use super::standing;
+use super::host_status;
 use crate::engine::store::backend::Fence;
 
-/// `$1` has the names. Returns a name's place from 1, and then a slot with its mark, or null with
-/// the revision and the definition.
+/// Reads the tags that are named in `$1`. Each row has a name's position from 1, and then either a
+/// slot with its mark, or null with the revision and the definition.
 pub const LOAD: &str = "
     SELECT place, found.* FROM unnest($1) WITH ORDINALITY item (tag, place), LATERAL (
         SELECT NULL, revision, definition FROM nextid_tags WHERE tag = item.tag
         UNION ALL SELECT slot, mark, NULL FROM nextid_marks WHERE tag = item.tag OFFSET 0) found";
 
-/// `$3` to `$7` are the columns of `item`.
+/// The statement that creates marks. `$3` to `$7` are arrays of the tags, revisions, slots, old
+/// marks and new marks.
 pub fn first_marks(at: Fence<'_>) -> String {
     format!(
         "{} INSERT INTO nextid_marks SELECT tag, slot, new_mark FROM fenced
@@ -27,7 +28,8 @@ pub fn first_marks(at: Fence<'_>) -> String {
     )
 }
 
-/// As [`first_marks`]. `$8` to `$10` are the receipt's row, its least value and its new one.
+/// The statement that moves marks, with the parameters of [`first_marks`]. With a receipt, `$8` to
+/// `$10` are its row, its least value and its new one.
 pub fn moves(at: Fence<'_>, with_receipt: bool) -> String {
     // The marks are compared and locked first, so that once the receipt has moved, nothing can keep
     // them from following. Counting them locks them all, where `EXISTS` would stop at the first.
@@ -54,9 +56,11 @@ pub fn moves(at: Fence<'_>, with_receipt: bool) -> String {
     )
 }
 
-/// `$3` to `$5` are the columns of `item`, and `$6` is their length.
+/// The statement that writes definitions. `$3` to `$5` are arrays of the tags, their old revisions
+/// and their new definitions, and `$6` is the length of each.
 ///
-/// Each item has a revision of its own, and the lock on the counter's row makes them commit in order.
+/// Each item gets a revision of its own, and the lock on the counter's row makes them commit in
+/// order.
 pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
     let items = "INSERT INTO nextid_tags SELECT tag, base + place, definition
         FROM store, unnest($3, $4, $5) WITH ORDINALITY item (tag, revision, definition, place)";
@@ -106,7 +110,7 @@ fn fenced_marks(at: Fence<'_>) -> String {
 /// so the statement itself must ask which server runs it.
 fn same_store(at: Fence<'_>) -> String {
     match at.server {
-        Some(_) => format!("header = $1 AND {} = $2", standing::SERVER),
+        Some(_) => format!("header = $1 AND {} = $2", host_status::SERVER),
         None => "header = $1".into(),
     }
 }

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use super::Standing;
+use super::HostStatus;
 use crate::common::endpoint::Endpoint;
 use crate::engine::store::{Error, Result};
 
@@ -24,18 +24,19 @@ const LEAST_PING_WAIT: Duration = Duration::from_millis(250);
 /// After this long, an abandoned connection is closed even if the server has not ended its work.
 const ABANDON_WAIT: Duration = Duration::from_secs(24 * 3600);
 
-/// How to talk to one kind of database.
+/// Opens, checks and gives up connections to one kind of database.
 #[async_trait]
 pub trait Connector: Send + Sync + 'static {
+    /// One open connection.
     type Connection: Send + 'static;
 
     /// Logs in, whether or not the host takes writes.
     async fn connect(&self, host: &Endpoint) -> Result<Self::Connection>;
 
     /// Asks the host what it holds, and what part it plays.
-    async fn examine(&self, connection: &mut Self::Connection) -> Result<Standing>;
+    async fn examine(&self, connection: &mut Self::Connection) -> Result<HostStatus>;
 
-    /// The cheapest round trip.
+    /// Checks that a connection still works, by the cheapest round trip.
     async fn ping(&self, connection: &mut Self::Connection) -> Result<()>;
 
     /// Takes a connection whose call failed or was dropped, and makes the server end that call. The
@@ -43,17 +44,18 @@ pub trait Connector: Send + Sync + 'static {
     async fn abandon(&self, _host: &Endpoint, _connection: Self::Connection) {}
 }
 
+/// The pool of connections to one host.
 pub(super) struct Host<C: Connector> {
     pub endpoint: Endpoint,
     connector: Arc<C>,
-    /// Held by each connection that is in use or abandoned. A new one is opened only when none is
-    /// idle, so this bounds them all.
-    slots: Arc<Semaphore>,
+    /// One permit for each connection that is in use or abandoned. A new connection is opened only
+    /// when none is idle, so this bounds them all.
+    permits: Arc<Semaphore>,
     idle: Mutex<Idle<C::Connection>>,
 }
 
 struct Idle<T> {
-    /// With the time of their last answer. The newest is used first.
+    /// The idle connections, each with the time of its last answer. The newest is used first.
     connections: Vec<(T, Instant)>,
     /// Counts the failures. A connection that was in use during one is not kept.
     generation: u64,
@@ -62,23 +64,25 @@ struct Idle<T> {
 }
 
 /// A connection in use. Unless it is put back, it is abandoned.
-pub(super) struct Lease<'a, C: Connector> {
+pub(super) struct PooledConnection<'a, C: Connector> {
     host: &'a Host<C>,
     held: Option<(C::Connection, OwnedSemaphorePermit)>,
     generation: u64,
-    /// It has just been opened, and the name of the host may lead to another server by now.
+    /// Whether it has just been opened. If so, the host's name may lead to another server by now.
     pub is_new: bool,
 }
 
 impl<C: Connector> Host<C> {
+    /// Makes an empty pool. Connections are opened as they are needed.
     pub fn new(endpoint: Endpoint, connector: Arc<C>) -> Self {
         let idle = Idle { connections: Vec::new(), generation: 0, connect_time: Duration::ZERO };
-        Self { endpoint, connector, slots: Semaphore::new(CONNECTIONS).into(), idle: idle.into() }
+        Self { endpoint, connector, permits: Semaphore::new(CONNECTIONS).into(), idle: idle.into() }
     }
 
-    /// Waits for a free slot for as long as the caller does.
-    pub async fn lease(&self) -> Result<Lease<'_, C>> {
-        let slot = self.slots.clone().acquire_owned().await.map_err(Error::down)?;
+    /// Takes an idle connection, or opens one. If the host has its full number, this waits, with no
+    /// timeout of its own.
+    pub async fn check_out(&self) -> Result<PooledConnection<'_, C>> {
+        let permit = self.permits.clone().acquire_owned().await.map_err(Error::down)?;
         let (connection, is_new) = match self.reuse().await {
             Some(connection) => (connection, false),
             None => {
@@ -89,14 +93,15 @@ impl<C: Connector> Host<C> {
             }
         };
         let generation = self.idle.lock().generation;
-        Ok(Lease { host: self, held: Some((connection, slot)), generation, is_new })
+        Ok(PooledConnection { host: self, held: Some((connection, permit)), generation, is_new })
     }
 
-    pub async fn examine(&self) -> Result<Standing> {
-        let mut lease = self.lease().await?;
-        let standing = self.connector.examine(lease.connection()).await?;
-        lease.put_back();
-        Ok(standing)
+    /// Asks the host what it holds and what part it plays, on any of its connections.
+    pub async fn examine(&self) -> Result<HostStatus> {
+        let mut pooled = self.check_out().await?;
+        let status = self.connector.examine(pooled.connection()).await?;
+        pooled.put_back();
+        Ok(status)
     }
 
     /// Closes the idle connections, and those in use once their calls end.
@@ -106,6 +111,7 @@ impl<C: Connector> Host<C> {
         idle.generation += 1;
     }
 
+    /// Takes the newest idle connection, if it still works.
     async fn reuse(&self) -> Option<C::Connection> {
         let (mut connection, answered) = self.idle.lock().connections.pop()?;
         if answered.elapsed() > TRUSTED_IDLE {
@@ -120,29 +126,31 @@ impl<C: Connector> Host<C> {
     }
 }
 
-impl<C: Connector> Lease<'_, C> {
+impl<C: Connector> PooledConnection<'_, C> {
+    /// The driver's connection, to run a call on.
     pub fn connection(&mut self) -> &mut C::Connection {
         &mut self.held.as_mut().expect("it is held until it is put back").0
     }
 
-    /// For a connection whose call has ended.
+    /// Returns the connection to the pool after its call has ended. It is closed instead if the
+    /// host was disconnected meanwhile.
     pub fn put_back(mut self) {
         let (mut idle, held) = (self.host.idle.lock(), self.held.take());
-        if let Some((connection, _slot)) = held.filter(|_| idle.generation == self.generation) {
+        if let Some((connection, _permit)) = held.filter(|_| idle.generation == self.generation) {
             idle.connections.push((connection, Instant::now()));
         }
     }
 }
 
-impl<C: Connector> Drop for Lease<'_, C> {
+impl<C: Connector> Drop for PooledConnection<'_, C> {
     fn drop(&mut self) {
-        let Some((connection, slot)) = self.held.take() else { return };
+        let Some((connection, permit)) = self.held.take() else { return };
         self.host.disconnect();
         // Without a runtime, the process is ending.
         let Ok(runtime) = Handle::try_current() else { return };
         let (connector, endpoint) = (self.host.connector.clone(), self.host.endpoint.clone());
         runtime.spawn(async move {
-            let _slot = slot;
+            let _permit = permit;
             let _ = timeout(ABANDON_WAIT, connector.abandon(&endpoint, connection)).await;
         });
     }

@@ -7,9 +7,9 @@ mod terms;
 pub mod tls;
 mod url;
 
+pub use choice::HostStatus;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
-pub use choice::Source;
-pub use choice::Standing;
+pub use choice::ReplicationSource;
 #[cfg(feature = "mysql")]
 pub use choice::UNNAMED_PARTNER;
 pub use host::Connector;

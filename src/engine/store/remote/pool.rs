@@ -1,4 +1,5 @@
-//! Runs calls on the one host of a URL that should take them, and looks again when that one fails.
+//! Runs calls on the one host of a URL that should take them. When that host fails, a *survey* asks
+//! every host what it holds and what part it plays, and chooses again.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -7,60 +8,63 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::choice::{Survey, choose};
+use super::choice::{HostSurvey, choose};
 use super::host::{Connector, Host};
-use super::terms::Terms;
-use super::{Standing, Url};
+use super::terms::NewestPrimaries;
+use super::{HostStatus, Url};
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Header, Result, StoreSettings};
 
 /// A promotion need not make the old primary fail, so the other hosts are asked this often.
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
 
+/// The connections to all the hosts of one URL, and the choice among those hosts.
 pub struct Pool<C: Connector>(Arc<Hosts<C>>);
 
 struct Hosts<C: Connector> {
     connector: Arc<C>,
     all: Vec<Host<C>>,
     /// How long a survey waits for a host: short enough to leave the call time to run.
-    patience: Duration,
+    survey_timeout: Duration,
     state: Mutex<State>,
     /// Held during a survey.
     surveying: tokio::sync::Mutex<()>,
 }
 
 struct State {
-    /// `None` after a failure, until a survey has chosen again.
+    /// The index of the host that takes calls. `None` after a failure, until a survey has chosen
+    /// again.
     chosen: Option<usize>,
     /// The host on which the last write got no answer.
     stalled: Option<usize>,
-    /// As configured, or as first seen.
+    /// The id of the store to look for: the one in the settings, or else the first that was seen.
     store_id: Option<String>,
-    /// A host that the last survey could not hear, and why.
-    unheard: Option<String>,
+    /// A host that failed in the last survey, and why.
+    failed_host: Option<String>,
     surveyed: Instant,
-    terms: Terms,
+    terms: NewestPrimaries,
 }
 
 impl<C: Connector> Pool<C> {
+    /// Makes a pool for the hosts of `url`. The first call connects and chooses one.
     pub fn new(connector: C, url: &Url, settings: &StoreSettings) -> Self {
         let connector = Arc::new(connector);
         let all: Vec<_> =
             url.hosts.iter().map(|host| Host::new(host.clone(), connector.clone())).collect();
-        let patience = if all.len() > 1 { settings.timeout / 2 } else { settings.timeout };
+        let survey_timeout = if all.len() > 1 { settings.timeout / 2 } else { settings.timeout };
         let state = State {
             chosen: None,
             stalled: None,
             store_id: settings.id.clone(),
-            unheard: None,
+            failed_host: None,
             surveyed: Instant::now(),
-            terms: Terms::default(),
+            terms: NewestPrimaries::default(),
         };
         let (state, surveying) = (state.into(), Default::default());
-        Self(Hosts { connector, all, patience, state, surveying }.into())
+        Self(Hosts { connector, all, survey_timeout, state, surveying }.into())
     }
 
-    /// Fails if the chosen host no longer takes writes.
+    /// Reads the store's head from the chosen host. Fails if that host no longer takes writes.
     pub async fn head(&self) -> Result<Head> {
         let hosts = &self.0;
         let examine =
@@ -71,7 +75,7 @@ impl<C: Connector> Pool<C> {
         if head.header.is_none() {
             // The next look asks every host again, since any of them may get a store first.
             state.chosen = None;
-            head.doubt = head.doubt.or(state.unheard.as_deref().map(may_exist_on));
+            head.doubt = head.doubt.or(state.failed_host.as_deref().map(may_exist_on));
         } else if hosts.all.len() > 1
             && head.server.is_some()
             && state.surveyed.elapsed() >= SURVEY_EVERY
@@ -82,7 +86,8 @@ impl<C: Connector> Pool<C> {
         Ok(head)
     }
 
-    /// A call that fails or is dropped abandons its connection, whose state is then unknown.
+    /// Runs a call on a connection to the chosen host. If the call finds the host down, or is
+    /// dropped, the connection's state is unknown, and so it is abandoned.
     pub async fn read<T>(
         &self,
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
@@ -90,7 +95,8 @@ impl<C: Connector> Pool<C> {
         self.0.run(false, call).await
     }
 
-    /// Like `read`. If it fails, the next survey prefers a standby that has been promoted.
+    /// Like [`Pool::read`], for a call that writes. If it fails, the next survey prefers a standby
+    /// that has been promoted.
     pub async fn write<T>(
         &self,
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
@@ -106,16 +112,17 @@ impl<C: Connector> Hosts<C> {
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
     ) -> Result<T> {
         let index = self.chosen().await?;
-        let (host, failure) = (&self.all[index], OnFailure { state: &self.state, index, writes });
+        let (host, failure) =
+            (&self.all[index], SurveyOnFailure { state: &self.state, index, writes });
         let result = async {
-            let mut lease = host.lease().await?;
-            if lease.is_new {
-                let standing = writable(self.connector.examine(lease.connection()).await?)?;
-                self.check_store(&standing.head)?;
+            let mut pooled = host.check_out().await?;
+            if pooled.is_new {
+                let status = writable(self.connector.examine(pooled.connection()).await?)?;
+                self.check_store(&status.head)?;
             }
-            let result = call(lease.connection()).await;
+            let result = call(pooled.connection()).await;
             if !matches!(result, Err(Error::Down(_))) {
-                lease.put_back();
+                pooled.put_back();
             }
             result
         };
@@ -128,8 +135,9 @@ impl<C: Connector> Hosts<C> {
         }
     }
 
-    /// What is read from another database must not be taken for this store's. The survey that
-    /// follows this error finds the right host, or lets `Store` refuse what there is.
+    /// Fails if a new connection leads to another database, whose data must not be taken for this
+    /// store's. The survey that follows this error finds the right host, or lets `Store` refuse
+    /// what there is.
     fn check_store(&self, head: &Head) -> Result<()> {
         let wanted = self.state.lock().store_id.clone();
         if wanted.is_some() && wanted != store_id(head) {
@@ -153,31 +161,34 @@ impl<C: Connector> Hosts<C> {
     /// Asks every host, and chooses one.
     async fn survey(&self) -> Result<usize> {
         let examine = async |host: &Host<C>| {
-            let answer = timeout(self.patience, host.examine()).await;
+            let answer = timeout(self.survey_timeout, host.examine()).await;
             answer.unwrap_or_else(|_| Err(Error::Down("no answer".into())))
         };
         let answers = join_all(self.all.iter().map(examine)).await;
         let mut state = self.state.lock();
-        answers.iter().flatten().for_each(|standing| state.terms.note(&standing.head));
+        answers.iter().flatten().for_each(|status| state.terms.note(&status.head));
         // With a single host, the choice of server is the operator's and not this node's.
-        let unless_former = |answer: Result<Standing>| match answer {
-            Ok(standing) if self.all.len() > 1 && standing.unwritable.is_none() => {
-                state.terms.check(&standing.head).map(|()| standing)
+        let unless_former = |answer: Result<HostStatus>| match answer {
+            Ok(status) if self.all.len() > 1 && status.unwritable.is_none() => {
+                state.terms.check(&status.head).map(|()| status)
             }
             answer => answer,
         };
         let endpoints = self.all.iter().map(|host| &host.endpoint);
         let hosts: Vec<_> = endpoints.zip(answers.into_iter().map(unless_former)).collect();
-        let survey =
-            Survey { hosts: &hosts, store_id: state.store_id.as_deref(), stalled: state.stalled };
+        let survey = HostSurvey {
+            hosts: &hosts,
+            store_id: state.store_id.as_deref(),
+            stalled: state.stalled,
+        };
         let choice = choose(&survey);
-        state.unheard = hosts
+        state.failed_host = hosts
             .iter()
             .find_map(|(host, answer)| Some(format!("{host} ({})", answer.as_ref().err()?)));
         (state.chosen, state.surveyed) = (choice.as_ref().ok().copied(), Instant::now());
         let chosen = state.chosen.and_then(|index| hosts[index].1.as_ref().ok());
         match chosen {
-            Some(standing) => state.store_id = state.store_id.take().or(store_id(&standing.head)),
+            Some(status) => state.store_id = state.store_id.take().or(store_id(&status.head)),
             // A name that led to a standby may lead to the primary next time.
             None => self.all.iter().for_each(Host::disconnect),
         }
@@ -198,10 +209,10 @@ fn store_id(head: &Head) -> Option<String> {
     Some(Header::parse(head.header.as_deref()?).ok()?.id)
 }
 
-fn writable(standing: Standing) -> Result<Standing> {
-    match standing.unwritable {
+fn writable(status: HostStatus) -> Result<HostStatus> {
+    match status.unwritable {
         Some(cause) => Err(Error::Down(cause)),
-        None => Ok(standing),
+        None => Ok(status),
     }
 }
 
@@ -212,21 +223,22 @@ fn may_exist_on(host: &str) -> Error {
     ))
 }
 
-/// Unless it is cancelled, makes the next call begin with a survey.
-struct OnFailure<'a> {
+/// A guard around one call. Unless it is cancelled, dropping it makes the next call begin with a
+/// survey.
+struct SurveyOnFailure<'a> {
     state: &'a Mutex<State>,
     index: usize,
     writes: bool,
 }
 
-impl OnFailure<'_> {
+impl SurveyOnFailure<'_> {
     fn cancel(self) {
         self.state.lock().stalled.take_if(|stalled| self.writes && *stalled == self.index);
         std::mem::forget(self);
     }
 }
 
-impl Drop for OnFailure<'_> {
+impl Drop for SurveyOnFailure<'_> {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         if state.chosen.is_none_or(|chosen| chosen == self.index) {

@@ -9,9 +9,10 @@ use crate::engine::store::{Error, Header, Result};
 
 /// For each store's id, the primary with the highest term that this process has seen.
 #[derive(Default)]
-pub(super) struct Terms(BTreeMap<String, Primary>);
+pub(super) struct NewestPrimaries(BTreeMap<String, Primary>);
 
-impl Terms {
+impl NewestPrimaries {
+    /// Remembers the primary that this header names, if its term is the highest so far.
     pub fn note(&mut self, head: &Head) {
         if let Some((id, primary)) = recorded(head)
             && self.0.get(&id).is_none_or(|newest| newest.term < primary.term)
@@ -20,7 +21,7 @@ impl Terms {
         }
     }
 
-    /// Fails for a former primary.
+    /// Fails if the host that gave this head is a former primary.
     pub fn check(&self, head: &Head) -> Result<()> {
         if let Some((id, primary)) = recorded(head)
             && head.server.as_ref() == Some(&primary.server)

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-/// The server's certificate and name are always verified.
+/// The files for TLS towards a store. The server's certificate and name are always verified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {
-    /// Replaces the usual roots.
+    /// The certificates to trust, in place of the usual roots.
     pub root: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl Tls {
+    /// Reads the options of a URL, whose paths start at `base`. Returns `None` if TLS is off.
     pub fn parse(query: &str, base: &Path) -> Result<Option<Self>, String> {
         let (mut on, mut root, mut certificate, mut key) = (None, None, None, None);
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -38,7 +39,8 @@ impl Tls {
     }
 }
 
-/// Trusts nobody if there is no TLS, since it is then never used. MySQL's driver makes its own.
+/// Builds the rustls settings for PostgreSQL or etcd; MySQL's driver makes its own. Without `tls`
+/// they trust nobody, since they are then never used.
 #[cfg(any(feature = "postgres", feature = "etcd"))]
 pub fn client_config(tls: Option<&Tls>) -> crate::engine::store::Result<rustls::ClientConfig> {
     use crate::common::pem;

@@ -1,5 +1,5 @@
-//! `scheme://user:password@host:port,host:port/path?sslmode=…`. The usual URL crates refuse a list
-//! of hosts, and each driver has its own idea of the options.
+//! Parses a store's URL: `scheme://user:password@host:port,host:port/path?sslmode=…`. The usual URL
+//! crates refuse a list of hosts, and each driver has its own idea of the options.
 
 use std::fmt;
 use std::path::Path;
@@ -10,6 +10,7 @@ use super::tls::Tls;
 use crate::common::endpoint::Endpoint;
 use crate::common::secret::Secret;
 
+/// The kinds of database that this build can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     #[cfg(feature = "postgres")]
@@ -20,7 +21,7 @@ pub enum Scheme {
     Etcd,
 }
 
-/// With their default ports.
+/// Each scheme's name in a URL, and its default port.
 const SCHEMES: &[(&str, Scheme, u16)] = &[
     #[cfg(feature = "postgres")]
     ("postgres", Scheme::Postgres, 5432),
@@ -34,10 +35,11 @@ const SCHEMES: &[(&str, Scheme, u16)] = &[
     ("etcd", Scheme::Etcd, 2379),
 ];
 
+/// The URL of a shared store, in its parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     pub scheme: Scheme,
-    /// As it was written.
+    /// The scheme as it was written, such as `mariadb` for `Scheme::Mysql`.
     scheme_name: &'static str,
     pub user: Option<String>,
     pub password: Option<Secret>,
@@ -48,6 +50,7 @@ pub struct Url {
 }
 
 impl Url {
+    /// Reads a URL from the parts before and after its `://`. Paths in its options start at `base`.
     pub fn parse(scheme: &str, rest: &str, base: &Path) -> Result<Self, String> {
         let &(name, scheme, port) =
             SCHEMES.iter().find(|known| known.0 == scheme).ok_or_else(|| {
@@ -84,7 +87,7 @@ fn decode(text: &str) -> Result<String, String> {
     decoded.map(Into::into).map_err(|_| "a %-escape in the URL is not UTF-8".into())
 }
 
-/// Without the password.
+/// Prints the URL without its password.
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();

@@ -10,23 +10,29 @@ use super::records::{LEDGER_KEY, Ledger, Transaction, digest};
 use super::witness;
 use crate::engine::store::{Error, Result};
 
+/// The subdirectory that holds sled's own files.
 pub const SLED: &str = "sled";
+/// The name of the witness file.
 pub const WITNESS: &str = "witness";
-/// Exists only while a new store is being made, and tells that from a store that lost a file.
+/// A file that exists only while a new store is being made. It tells an unfinished store from one
+/// that has lost a file.
 const CREATING: &str = "creating";
 /// Where `nextid repair` keeps its copies and builds the new store.
 pub const SCRATCH: &str = "repairing";
 
-/// Sled's pages take several times what it counts, and the kernel caches the file anyway.
+/// The size of sled's cache. It is small because sled's pages take several times what it counts,
+/// and the kernel caches the file anyway.
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// An exclusive lock on the store's directory itself, which has no file that could be deleted.
-pub struct Lock {
+pub struct DirectoryLock {
     pub directory: PathBuf,
     _handle: File,
 }
 
-impl Lock {
+impl DirectoryLock {
+    /// Locks the directory, and first makes it if `create` is set. Fails at once if another process
+    /// holds the lock.
     pub fn take(directory: &Path, create: bool) -> Result<Self> {
         if create {
             fs::create_dir_all(directory).map_err(Error::down)?;
@@ -44,6 +50,7 @@ impl Lock {
     }
 }
 
+/// An open sled database and its witness, which are known to agree.
 pub struct Disk {
     db: sled::Db,
     /// Our own handle on sled's log, to sync it with.
@@ -53,7 +60,9 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn open(lock: &Lock, create: bool) -> Result<Self> {
+    /// Opens the store and checks it against its witness. If the directory holds no store, this
+    /// makes one, provided that `create` is set.
+    pub fn open(lock: &DirectoryLock, create: bool) -> Result<Self> {
         let directory = &lock.directory;
         let exists = |name| directory.join(name).try_exists().map_err(Error::down);
         let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?;
@@ -73,13 +82,14 @@ impl Disk {
         if !exists("sled/db")? {
             return Err(damaged("its file sled/db is missing"));
         }
-        let (db, ledger) = contain(|| {
+        let (db, ledger) = catch_sled_panic(|| {
             let db = open_sled(&directory.join(SLED))?;
             verify(&db, &witnessed).map(|ledger| (db, ledger))
         })?;
         Self::attach(directory, db, ledger).map_err(Error::down)
     }
 
+    /// Makes an empty store, in place of any sled files in the directory.
     pub fn create(directory: &Path) -> Result<Self> {
         let prepare = || {
             File::create(directory.join(CREATING))?;
@@ -114,11 +124,13 @@ impl Disk {
         Ok(Self { db, log, witness, ledger })
     }
 
+    /// Starts a transaction. Pass what it finishes with to [`Disk::commit`].
     pub fn begin(&self) -> Transaction<'_> {
         Transaction::new(&self.db, &self.ledger)
     }
 
-    /// Sled first and the witness after it, so that only damage can put sled behind.
+    /// Makes a transaction's writes durable. Sled is written first and the witness after it, so
+    /// that only damage can put sled behind the witness.
     pub fn commit(&mut self, writes: Option<(sled::Batch, Ledger)>) -> Result<()> {
         let Some((batch, ledger)) = writes else { return Ok(()) };
         self.db.apply_batch(batch).and_then(|()| self.db.flush()).map_err(Error::down)?;
@@ -129,6 +141,7 @@ impl Disk {
     }
 }
 
+/// Opens sled's files without checking their contents. Sled then flushes only when it is told to.
 pub fn open_sled(path: &Path) -> Result<sled::Db> {
     prepare_files(path).map_err(Error::down)?;
     let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
@@ -138,6 +151,8 @@ pub fn open_sled(path: &Path) -> Result<sled::Db> {
     })
 }
 
+/// Waits for sled's lock to be free, syncs the log, and deletes the half-written snapshots that a
+/// kill can leave.
 fn prepare_files(path: &Path) -> io::Result<()> {
     let Ok(log) = File::open(path.join("db")) else { return Ok(()) };
     // Sled's own threads keep its lock for a moment after the last handle is dropped.
@@ -187,8 +202,9 @@ pub fn scan(db: &sled::Db, mut visit: impl FnMut(&[u8], &[u8])) -> (Ledger, bool
     (ledger, whole)
 }
 
-/// Sled panics on some kinds of damage.
-pub fn contain<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs `read`, and reports a panic in it as damage to the store. Sled panics on some kinds of
+/// damage.
+pub fn catch_sled_panic<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = crate::common::panic::catch(read);
     result.unwrap_or_else(|| Err(damaged("sled failed while reading it")))
 }
@@ -197,11 +213,13 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Unusable(format!("it is damaged: {cause}; run `nextid repair`"))
 }
 
+/// Makes a file, or a directory's list of files, durable.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// A directory that we may not read or write is not one that we have just made.
+/// Syncs a directory, unless that is not allowed. One that we may not read or write can't be one
+/// that we have just made, so it needs no sync.
 fn sync_if_permitted(directory: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     match sync(directory) {
@@ -212,10 +230,12 @@ fn sync_if_permitted(directory: &Path) -> io::Result<()> {
     }
 }
 
+/// Deletes a directory and all in it, if it exists.
 pub fn remove_directory(path: &Path) -> io::Result<()> {
     if path.exists() { fs::remove_dir_all(path) } else { Ok(()) }
 }
 
+/// Deletes the files in `directory` whose names are `unwanted`.
 pub fn remove_files(directory: &Path, unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
         let entry = entry?;

@@ -1,5 +1,5 @@
-//! The store on local disk. One thread owns sled, whose concurrent flushes hang, and commits all
-//! the swaps that are waiting together.
+//! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it. That
+//! thread takes all the calls that are waiting, and commits them together.
 
 mod disk;
 mod records;
@@ -10,29 +10,33 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use async_trait::async_trait;
-use disk::{Disk, Lock};
+use disk::{DirectoryLock, Disk};
 use records::Transaction;
 pub use salvage::Salvage;
 use tokio::sync::{mpsc, oneshot};
 
-use super::backend::{DefinitionSwap, Fence, Head, MarkSwap, Most, ReceiptStep};
+use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::{Backend, Error, Record, Result};
 
 /// The most calls in one commit.
-pub(super) const GROUP: usize = 512;
+pub(super) const CALLS_PER_COMMIT: usize = 512;
 
-/// Runs in a transaction, and leaves what is to be done once that has committed or failed.
+/// One call's work, which runs in a transaction. It returns the [`Answer`] to run afterwards.
 type Job = Box<dyn FnOnce(Result<&mut Transaction<'_>>) -> Answer + Send>;
+/// Replies to a caller once the transaction has committed or failed.
 type Answer = Box<dyn FnOnce(Result<()>)>;
 
+/// The sled back end: a handle on the thread that owns the files.
 pub(super) struct Sled {
     running: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
 }
 
 impl Sled {
+    /// Starts the thread. It opens the store at the first call, and with `create` may make a new
+    /// one.
     pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel(GROUP);
-        let owner = Owner { directory, create, disk: None, lock: None };
+        let (jobs, queue) = mpsc::channel(CALLS_PER_COMMIT);
+        let owner = SledThread { directory, create, disk: None, lock: None };
         let thread = std::thread::Builder::new().name("sled-owner".into());
         Ok(Self { running: Some((jobs, thread.spawn(|| owner.run(queue)).map_err(Error::down)?)) })
     }
@@ -81,9 +85,9 @@ impl Backend for Sled {
         self.run(move |t| Ok(t.swap_header(old.as_deref(), new))).await
     }
 
-    /// Calls share a commit anyway, so a batch forms only when more than a `GROUP` of them wait.
-    fn most(&self) -> Most {
-        Most { loads: 16, swaps: 16 }
+    /// Calls share a commit anyway, so a batch forms only when more than [`CALLS_PER_COMMIT`] wait.
+    fn batch_limits(&self) -> BatchLimits {
+        BatchLimits { loads: 16, swaps: 16 }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -131,18 +135,19 @@ impl Drop for Sled {
     }
 }
 
-struct Owner {
+/// The state of the thread that owns sled.
+struct SledThread {
     directory: PathBuf,
     create: bool,
     disk: Option<Disk>,
-    /// Outlives each `disk`, so that no other process gets in while the store is reopened.
-    lock: Option<Lock>,
+    /// The lock outlives each `disk`, so that no other process gets in while the store is reopened.
+    lock: Option<DirectoryLock>,
 }
 
-impl Owner {
+impl SledThread {
     fn run(mut self, mut queue: mpsc::Receiver<Job>) {
         let mut jobs = Vec::new();
-        while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
+        while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
             let (answers, committed): (Vec<_>, _) = match self.open() {
                 Ok(mut disk) => {
                     let mut transaction = disk.begin();
@@ -166,7 +171,7 @@ impl Owner {
         }
         let lock = match &mut self.lock {
             Some(lock) => lock,
-            empty => empty.insert(Lock::take(&self.directory, self.create)?),
+            empty => empty.insert(DirectoryLock::take(&self.directory, self.create)?),
         };
         let disk = Disk::open(lock, self.create)?;
         // A directory that empties later was lost, and is not new.

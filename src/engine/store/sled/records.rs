@@ -19,22 +19,27 @@ use sled::IVec;
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Record, Result, Slot};
 
+/// The key of the [`Ledger`]. No tag's key starts with a zero byte.
 pub const LEDGER_KEY: &[u8] = b"\0ledger";
 
-/// Written in the same atomic batch as each commit, and then to the witness.
+/// A summary of the whole store after one commit. It is written in the same atomic batch as that
+/// commit, and then to the witness.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Ledger {
+    /// How many commits the store has had.
     pub commit: u64,
     /// The wrapping sum of [`digest`] over all other records.
     pub digest: u64,
     pub header: Option<String>,
-    /// These three bound what a damaged store may have lost.
+    /// How many tags have a definition. This and the next two bound what a damaged store may have
+    /// lost.
     pub tags: u64,
     /// The sum of every forward move of a segment mark. Giving IDs back doesn't reduce it.
     pub moved: u128,
     pub latest_window_end_ms: u64,
 }
 
+/// A 64-bit hash of one key and its value.
 pub fn digest(key: &[u8], value: &[u8]) -> u64 {
     let hash = Sha256::new().chain_update((key.len() as u64).to_be_bytes()).chain_update(key);
     u64::from_be_bytes(*hash.chain_update(value).finalize().first_chunk().expect("32 bytes"))
@@ -74,7 +79,8 @@ fn number(value: &[u8]) -> Option<u64> {
     value.first_chunk().copied().map(u64::from_be_bytes)
 }
 
-/// Swaps see the transaction's own writes. Reads see only what is already durable.
+/// The calls that share one commit. Swaps see the transaction's own writes. Reads see only what is
+/// already durable.
 pub struct Transaction<'a> {
     db: &'a sled::Db,
     before: &'a Ledger,
@@ -84,11 +90,12 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
+    /// Starts a transaction on a database whose last commit has the ledger `before`.
     pub fn new(db: &'a sled::Db, before: &'a Ledger) -> Self {
         Self { db, before, ledger: before.clone(), writes: BTreeMap::new(), failure: None.into() }
     }
 
-    /// The batch to commit and the ledger in it, unless nothing was written.
+    /// Returns the batch to commit and the ledger in it, or `None` if nothing was written.
     pub fn finish(mut self) -> Result<Option<(sled::Batch, Ledger)>> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
@@ -103,10 +110,12 @@ impl<'a> Transaction<'a> {
         Ok(Some((batch, self.ledger)))
     }
 
+    /// The header and the revision as of the last commit.
     pub fn head(&self) -> Head {
         Head { header: self.before.header.clone(), revision: self.before.commit, ..Head::default() }
     }
 
+    /// Reads a tag's definition and marks.
     pub fn load(&self, tag: &str) -> Result<Record> {
         let mut record = Record::default();
         for pair in self.db.scan_prefix([tag.as_bytes(), b"\0"].concat()) {
@@ -116,10 +125,12 @@ impl<'a> Transaction<'a> {
         Ok(record)
     }
 
+    /// The name and definition of each tag whose revision is above `since`.
     pub fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
         self.definitions(self.db.iter(), since, usize::MAX)
     }
 
+    /// The name and definition of the first `most` tags whose names follow `after`.
     pub fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         // No name has a control character, so this lies between one tag's keys and the next's.
         let from = after.map_or(Vec::new(), |after| [after.as_bytes(), b"\x01"].concat());
@@ -132,6 +143,7 @@ impl<'a> Transaction<'a> {
         Ok(self.ledger.header.as_deref() == Some(header) && present.unwrap_or(0) == revision)
     }
 
+    /// Replaces the header if it is still `old`, and returns whether it was.
     pub fn swap_header(&mut self, old: Option<&str>, new: String) -> bool {
         let swapped = self.ledger.header.as_deref() == old;
         if swapped {
@@ -140,6 +152,7 @@ impl<'a> Transaction<'a> {
         swapped
     }
 
+    /// Sets a mark if it is still `old`, and returns whether it was. The caller checks the fence.
     pub fn swap_mark(&mut self, tag: &str, slot: Slot, old: Option<u64>, new: u64) -> Result<bool> {
         let key = mark_key(tag, slot);
         let present = self.get(&key)?;
@@ -155,6 +168,7 @@ impl<'a> Transaction<'a> {
         Ok(true)
     }
 
+    /// Writes a definition, with this commit's number as its revision. The caller checks the fence.
     pub fn define(&mut self, tag: &str, definition: &str) -> Result<()> {
         let key = definition_key(tag);
         let present = self.get(&key)?;
@@ -206,7 +220,8 @@ impl<'a> Transaction<'a> {
         self.writes.insert(key, new.into());
     }
 
-    /// One failed read fails the whole transaction, so that the store is reopened and checked.
+    /// Passes on the result of a read. A failure also fails the whole transaction, so that the
+    /// store is reopened and checked.
     fn checked<T>(&self, result: std::result::Result<T, impl ToString>) -> Result<T> {
         result.map_err(|error| {
             let error = Error::Down(error.to_string());

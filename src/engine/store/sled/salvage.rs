@@ -1,53 +1,63 @@
-//! Reads what is left of a damaged store, bounds what is not, and puts a new store in its place.
+//! Repairs a damaged sled store: reads what is left, works out how much can be missing, and puts a
+//! new store in its place.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::disk::{self, Disk, Lock, SCRATCH, SLED, WITNESS};
+use super::disk::{self, DirectoryLock, Disk, SCRATCH, SLED, WITNESS};
 use super::records::{Ledger, decode};
 use super::witness;
 use crate::engine::store::{Error, Header, Record, Result, Slot};
 
+/// The header and the tags that could be read, and that the new store will hold.
 pub struct Contents {
     pub header: Header,
     pub records: BTreeMap<String, Record>,
 }
 
+/// What could be read from a damaged store, and bounds on what could not. The store stays locked
+/// while this exists.
 pub struct Salvage {
     pub contents: Contents,
     /// No segment mark, not even a lost one, was ever further than this past its salvaged value.
     /// `None` without a witness: then nothing bounds what is missing.
     pub slack: Option<u64>,
+    /// How many tags the ledger counts beyond those that could be read.
     pub lost_tags: u64,
-    /// 0 without a witness, when each tag's own marks say as much.
+    /// The latest end of any window that was reserved. It is 0 without a witness, since each tag's
+    /// own marks then say as much as the ledger does.
     pub latest_window_end_ms: u64,
     /// A tag that looks usable here may in fact have been migrated to another store.
     pub may_have_lost_retirements: bool,
     ledger: Ledger,
-    lock: Lock,
+    lock: DirectoryLock,
 }
 
+/// What one attempt to read a copy of sled has found.
 #[derive(Default)]
 struct Reading {
     ledger: Ledger,
+    /// Whether the records match the ledger's digest.
     whole: bool,
     records: BTreeMap<String, Record>,
 }
 
 impl Salvage {
-    /// `None` if the store opens as it is.
+    /// Reads what is left of the store in `directory`. Returns `None` if the store opens as it is,
+    /// and so needs no salvage.
     pub fn read(directory: &Path) -> Result<Option<Self>> {
-        let lock = Lock::take(directory, false)?;
+        let lock = DirectoryLock::take(directory, false)?;
         let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?.ok();
         if witnessed.is_none() && !directory.join(SLED).exists() {
             return Err(Error::Unusable("there is no store in this directory".into()));
         }
-        let found =
-            with_copy(directory, |copy| match Disk::open(&Lock::take(copy, false)?, false) {
+        let found = with_copy(directory, |copy| {
+            match Disk::open(&DirectoryLock::take(copy, false)?, false) {
                 Err(Error::Unusable(_)) => Ok(false),
                 opened => opened.map(|_| true),
-            });
+            }
+        });
         if found? {
             return Ok(None);
         }
@@ -62,7 +72,7 @@ impl Salvage {
         Self::assess(std::cmp::max_by_key(from_the_log, as_it_is, merit), witnessed, lock).map(Some)
     }
 
-    fn assess(reading: Reading, witnessed: Option<Ledger>, lock: Lock) -> Result<Self> {
+    fn assess(reading: Reading, witnessed: Option<Ledger>, lock: DirectoryLock) -> Result<Self> {
         let Reading { ledger: found, whole, mut records } = reading;
         records.retain(|_, record| record.definition.is_some());
         // A witness that is well behind sled is from another time, and proves nothing.
@@ -134,7 +144,8 @@ impl Salvage {
     }
 }
 
-/// Opening a damaged log cuts it short, so only copies are opened.
+/// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so
+/// the original is never opened.
 fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let scratch = directory.join(SCRATCH);
     let clear = || disk::remove_directory(&scratch);
@@ -146,7 +157,7 @@ fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Resu
 
 fn read_sled(copy: &Path) -> Result<Reading> {
     let mut records = BTreeMap::<String, Record>::new();
-    let scanned = disk::contain(|| {
+    let scanned = disk::catch_sled_panic(|| {
         Ok(disk::scan(&disk::open_sled(&copy.join(SLED))?, |key, value| {
             if let Some(tag) = decode(key, value, &mut Record::default()) {
                 decode(key, value, records.entry(tag.into()).or_default());

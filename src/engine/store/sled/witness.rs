@@ -1,5 +1,5 @@
-//! A copy of the ledger outside sled. Sled takes a bad checksum for the end of its log and opens
-//! with older values; the witness is what shows that.
+//! The witness: a copy of the ledger in a file outside sled. Sled takes a bad checksum for the end
+//! of its log, and opens with older values. Comparing it with the witness shows that.
 
 use std::fs::File;
 use std::io;
@@ -10,10 +10,11 @@ use sha2::{Digest, Sha256};
 
 use super::records::Ledger;
 
-/// One sector, which a disk writes whole or not at all, and which a full disk can still overwrite.
+/// The size of the file: one sector, which a disk writes whole or not at all, and which a full disk
+/// can still overwrite.
 const BYTES: usize = 512;
 
-/// `Ok(Err(_))` says how the file is damaged.
+/// Reads the ledger from the witness. `Ok(Err(_))` says whether the file is missing or damaged.
 pub fn read(path: &Path) -> io::Result<Result<Ledger, &'static str>> {
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Err("missing")),
@@ -25,6 +26,7 @@ pub fn read(path: &Path) -> io::Result<Result<Ledger, &'static str>> {
     Ok(ledger.ok_or("damaged"))
 }
 
+/// Overwrites the witness with `ledger` and its checksum, and syncs it.
 pub fn write(file: &File, ledger: &Ledger) -> io::Result<()> {
     let json = serde_json::to_vec(ledger)?;
     let mut sector = [checksum(&json).as_bytes(), &json].concat();

@@ -1,5 +1,5 @@
-//! Which of a URL's hosts is the primary. That a host answers and takes writes doesn't prove it: it
-//! may be a replica, an old primary, or another database.
+//! Decides which of a URL's hosts is the primary. That a host answers and takes writes doesn't
+//! prove it: it may be a replica, an old primary, or another database.
 //!
 //! Nodes stay with the server that the newest header names, for as long as it takes writes. They
 //! accept another only if that one has stopped following its source, or is the other side of a
@@ -15,24 +15,26 @@ use crate::engine::store::{Error, Header, Result};
 
 /// What one host says of itself.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct HostStatus {
     pub head: Head,
-    /// Why it takes no writes.
+    /// Why the host takes no writes. `None` if it does take them.
     pub unwritable: Option<String>,
     /// It takes writes, but can't commit them until a synchronous standby comes back.
     pub commits_wait: bool,
     /// The servers that it replicates from. `None` if this user may not see that.
-    pub sources: Option<Vec<Source>>,
-    /// Of all its receipts. It differs between two hosts while one lacks a reservation.
+    pub sources: Option<Vec<ReplicationSource>>,
+    /// A checksum of all the host's receipts. It differs between two hosts while one lacks a
+    /// reservation.
     pub receipts_digest: Option<u64>,
 }
 
-/// In [`Head::partners`], a partner whose name this user may not see. It could be any host.
+/// Stands in [`Head::partners`] for a partner whose name this user may not see. It could be any
+/// host.
 pub const UNNAMED_PARTNER: &str = "?";
 
 /// A server that a writable host replicates from.
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub struct ReplicationSource {
     /// As [`Head::server`] names it, if that is known.
     pub server: Option<String>,
     /// The host is connected to it, and not only trying to be.
@@ -41,10 +43,10 @@ pub struct Source {
     pub applied: bool,
 }
 
-/// What is known when a host is chosen.
-pub(super) struct Survey<'a> {
-    pub hosts: &'a [(&'a Endpoint, Result<Standing>)],
-    /// Hosts with any other store are passed over.
+/// Every host's answer, and what else is known when one of them is chosen.
+pub(super) struct HostSurvey<'a> {
+    pub hosts: &'a [(&'a Endpoint, Result<HostStatus>)],
+    /// The id of the store that is wanted. Hosts with any other store are passed over.
     pub store_id: Option<&'a str>,
     /// The host on which this node's last write got no answer.
     pub stalled: Option<usize>,
@@ -53,13 +55,14 @@ pub(super) struct Survey<'a> {
 /// A host that has answered.
 struct Candidate<'a> {
     index: usize,
-    standing: &'a Standing,
-    /// `None` for an empty database. A header that can't be read is left for `Store` to refuse.
+    status: &'a HostStatus,
+    /// The host's header. `None` for an empty database, and for a header that can't be read, which
+    /// is left for `Store` to refuse.
     header: Option<Header>,
 }
 
-/// The index of the host to use. An error says what is wrong with each host.
-pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
+/// Returns the index of the host to use. An error says what is wrong with each host.
+pub(super) fn choose(survey: &HostSurvey<'_>) -> Result<usize> {
     let mut causes: Vec<_> = survey.hosts.iter().map(|(_, answer)| answer.clone().err()).collect();
     let mut candidates = with_the_store(survey, &mut causes)?;
     let headers = candidates.iter().filter_map(|host| host.header.as_ref()?.primary.clone());
@@ -69,17 +72,17 @@ pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
         primary.as_ref().is_some_and(|primary| host.is(Some(&primary.server)))
     };
     let is_stalled =
-        |host: &Candidate<'_>| host.standing.commits_wait || survey.stalled == Some(host.index);
+        |host: &Candidate<'_>| host.status.commits_wait || survey.stalled == Some(host.index);
     // A stalled primary is left only for a host that is seen not to be its replica.
     candidates.sort_by_key(|host| match (is_primary(host), is_stalled(host)) {
         (true, false) => 0,
-        (false, false) if host.standing.sources.as_ref().is_some_and(Vec::is_empty) => 1,
+        (false, false) if host.status.sources.as_ref().is_some_and(Vec::is_empty) => 1,
         (true, true) => 2,
         (false, _) => 3,
     });
     let usable = candidates.iter().find(|host| {
         let alone = survey.hosts.len() == 1;
-        let cause = host.standing.unwritable.clone().or_else(|| match alone || is_primary(host) {
+        let cause = host.status.unwritable.clone().or_else(|| match alone || is_primary(host) {
             true => None,
             false => cannot_take_over(host, &candidates, primary.as_ref()).map(Into::into),
         });
@@ -91,17 +94,17 @@ pub(super) fn choose(survey: &Survey<'_>) -> Result<usize> {
 
 /// The hosts that hold the store, or if none does, all that answer.
 fn with_the_store<'a>(
-    survey: &Survey<'a>,
+    survey: &HostSurvey<'a>,
     causes: &mut [Option<Error>],
 ) -> Result<Vec<Candidate<'a>>> {
     let answers = survey.hosts.iter().enumerate().filter_map(|(index, (_, answer))| {
-        let standing = answer.as_ref().ok()?;
-        let header = standing.head.header.as_deref().and_then(|text| Header::parse(text).ok());
-        Some(Candidate { index, standing, header })
+        let status = answer.as_ref().ok()?;
+        let header = status.head.header.as_deref().and_then(|text| Header::parse(text).ok());
+        Some(Candidate { index, status, header })
     });
     let has_store = |host: &Candidate<'_>| match (survey.store_id, &host.header) {
         (Some(id), Some(header)) => header.id == id,
-        _ => host.standing.head.header.is_some(),
+        _ => host.status.head.header.is_some(),
     };
     let (holders, others): (Vec<_>, Vec<_>) = answers.partition(has_store);
     let mut ids = holders.iter().filter_map(|host| Some((host.index, &host.header.as_ref()?.id)));
@@ -138,14 +141,14 @@ fn cannot_take_over(
              catch up, or take it out of the URL",
         );
     }
-    let mut sources = host.standing.sources.iter().flatten();
+    let mut sources = host.status.sources.iter().flatten();
     sources.find_map(|source| still_follows(host, source, all, primary))
 }
 
-/// Why a host is no more than a replica of this source.
+/// Why a host must still count as a replica of `source`. `None` if it may take over from it.
 fn still_follows(
     host: &Candidate<'_>,
-    source: &Source,
+    source: &ReplicationSource,
     all: &[Candidate<'_>],
     primary: Option<&Primary>,
 ) -> Option<&'static str> {
@@ -154,7 +157,7 @@ fn still_follows(
     const BEHIND: &str = "it has yet to apply all that its source has committed";
     let name = source.server.as_ref().or(primary.map(|primary| &primary.server));
     let mut others = all.iter().filter(|other| other.index != host.index);
-    let seen = others.find(|other| name.is_none() || other.is(name)).map(|other| other.standing);
+    let seen = others.find(|other| name.is_none() || other.is(name)).map(|other| other.status);
     let mut sources_of_source = seen.into_iter().flat_map(|seen| seen.sources.iter().flatten());
     let follows_back =
         sources_of_source.any(|back| back.server.is_none() || host.is(back.server.as_ref()));
@@ -171,7 +174,7 @@ fn still_follows(
     match seen {
         None if !source.connected => (!source.applied).then_some(BEHIND),
         Some(seen) if has_stepped_down => {
-            let has_all = source.connected && seen.receipts_digest == host.standing.receipts_digest;
+            let has_all = source.connected && seen.receipts_digest == host.status.receipts_digest;
             (!has_all || !source.applied).then_some(BEHIND)
         }
         _ => Some(REPLICA),
@@ -180,15 +183,15 @@ fn still_follows(
 
 impl Candidate<'_> {
     fn is(&self, server: Option<&String>) -> bool {
-        server.is_some() && self.standing.head.server.as_ref() == server
+        server.is_some() && self.status.head.server.as_ref() == server
     }
 }
 
-/// Only an operator can help if every host says so.
-fn failure(survey: &Survey<'_>, causes: Vec<Option<Error>>) -> Error {
-    let hopeless = causes.iter().flatten().all(|cause| matches!(cause, Error::Unusable(_)));
+/// Joins the causes of all hosts into one error. It is [`Error::Unusable`] only if each cause is.
+fn failure(survey: &HostSurvey<'_>, causes: Vec<Option<Error>>) -> Error {
+    let all_unusable = causes.iter().flatten().all(|cause| matches!(cause, Error::Unusable(_)));
     let each = survey.hosts.iter().zip(causes);
     let causes: Vec<_> =
         each.filter_map(|((host, _), cause)| Some(format!("{host}: {}", cause?))).collect();
-    if hopeless { Error::Unusable(causes.join("; ")) } else { Error::Down(causes.join("; ")) }
+    if all_unusable { Error::Unusable(causes.join("; ")) } else { Error::Down(causes.join("; ")) }
 }

@@ -4,29 +4,29 @@ use super::*;
 use crate::engine::stripe::Stripe;
 
 /// A host that is the server `name`, with a header that names `primary` since `term`.
-fn host(name: &str, primary: &str, term: u64) -> Standing {
+fn host(name: &str, primary: &str, term: u64) -> HostStatus {
     let primary = Primary { server: primary.into(), term, partners: Vec::new() };
     unnamed(name).with_header(|header| header.primary = Some(primary))
 }
 
 /// Its header names no primary, as a released node leaves it.
-fn unnamed(name: &str) -> Standing {
-    let mut standing = empty(name);
-    standing.head.header = Some(Header::new(Stripe::WHOLE).unwrap().encode());
-    standing.with_header(|header| header.id = "ours".into())
+fn unnamed(name: &str) -> HostStatus {
+    let mut status = empty(name);
+    status.head.header = Some(Header::new(Stripe::WHOLE).unwrap().encode());
+    status.with_header(|header| header.id = "ours".into())
 }
 
-fn empty(name: &str) -> Standing {
+fn empty(name: &str) -> HostStatus {
     let head = Head { server: (!name.is_empty()).then(|| name.into()), ..Head::default() };
-    Standing { head, sources: Some(Vec::new()), ..Standing::default() }
+    HostStatus { head, sources: Some(Vec::new()), ..HostStatus::default() }
 }
 
 /// Its answer is an error.
-fn down() -> Standing {
-    Standing::default().read_only()
+fn down() -> HostStatus {
+    HostStatus::default().read_only()
 }
 
-impl Standing {
+impl HostStatus {
     fn with_header(mut self, change: impl FnOnce(&mut Header)) -> Self {
         let mut header = Header::parse(self.head.header.as_ref().unwrap()).unwrap();
         change(&mut header);
@@ -54,7 +54,7 @@ impl Standing {
 
     fn with_source(self, server: &str, connected: bool, applied: bool) -> Self {
         let server = (!server.is_empty()).then(|| server.into());
-        Self { sources: Some(vec![Source { server, connected, applied }]), ..self }
+        Self { sources: Some(vec![ReplicationSource { server, connected, applied }]), ..self }
     }
 
     fn following(self, server: &str) -> Self {
@@ -66,14 +66,14 @@ impl Standing {
     }
 }
 
-fn outcome(hosts: &[Standing], stalled: Option<usize>, store_id: Option<&str>) -> String {
+fn outcome(hosts: &[HostStatus], stalled: Option<usize>, store_id: Option<&str>) -> String {
     let endpoint = Endpoint::parse("db", Some(1)).unwrap();
-    let answer = |host: &Standing| match host.sources.is_none() && host.head.header.is_none() {
+    let answer = |host: &HostStatus| match host.sources.is_none() && host.head.header.is_none() {
         true => Err(Error::Down("no answer".into())),
         false => Ok(host.clone()),
     };
     let hosts: Vec<_> = hosts.iter().map(|host| (&endpoint, answer(host))).collect();
-    match choose(&Survey { hosts: &hosts, store_id, stalled }) {
+    match choose(&HostSurvey { hosts: &hosts, store_id, stalled }) {
         Ok(index) => format!("host {index}"),
         Err(error) => error.to_string(),
     }
@@ -82,7 +82,7 @@ fn outcome(hosts: &[Standing], stalled: Option<usize>, store_id: Option<&str>) -
 /// Each row has what happened, the hosts, and the index of the host or a part of the error. The
 /// order of the URL must not matter.
 #[track_caller]
-fn check<const N: usize>(rows: [(&str, [Standing; 2], &str); N]) {
+fn check<const N: usize>(rows: [(&str, [HostStatus; 2], &str); N]) {
     for (what, mut hosts, expected) in rows {
         let reversed = match expected {
             "host 0" => "host 1",
@@ -133,7 +133,7 @@ fn a_replica_that_takes_writes_waits_to_be_promoted() {
 fn a_pair_keeps_to_one_side() {
     let side = |name, primary, term| host(name, primary, term).paired(["a", "b"]);
     let (a, b) = (|| side("a", "a", 1).following("b"), || side("b", "a", 1));
-    let ahead = Standing { receipts_digest: Some(7), ..a() };
+    let ahead = HostStatus { receipts_digest: Some(7), ..a() };
     let blind = || host("b", "a", 1).paired(["a", UNNAMED_PARTNER]);
     let passive = unnamed("a").following("b").read_only();
     check([

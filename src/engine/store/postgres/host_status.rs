@@ -3,15 +3,16 @@
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
-use super::connection::{Connection, column, failure};
+use super::connection::{PostgresConnection, column, failure};
 use super::{schema, standbys};
 use crate::engine::store::backend::{Head, can_lose_commits};
-use crate::engine::store::remote::{Source, Standing};
+use crate::engine::store::remote::{HostStatus, ReplicationSource};
 use crate::engine::store::{Error, Result};
 
-/// The system identifier, which standbys share, and the timeline, which a promotion changes. The
-/// timeline is taken from the name of the current WAL file: the control file has the old one until
-/// the next checkpoint. It is null on a standby.
+/// An expression for the server's name: the system identifier, which standbys share, and the
+/// timeline, which a promotion changes. The timeline is taken from the name of the current WAL
+/// file, because the control file has the old one until the next checkpoint. It is null on a
+/// standby.
 pub const SERVER: &str = "CASE WHEN NOT pg_is_in_recovery() THEN
     (SELECT system_identifier FROM pg_control_system()) || '/'
         || ltrim(left(pg_walfile_name(pg_current_wal_lsn()), 8), '0') END";
@@ -24,7 +25,9 @@ const REFUSALS: [SqlState; 4] = [
     SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
 ];
 
-/// A user without `pg_read_all_stats` sees each standby's name, but null for its state.
+/// Five columns: the server's clock, why it takes no writes, which standbys it waits for, which are
+/// connected, and whether it is a logical replica. A user without `pg_read_all_stats` sees each
+/// standby's name, but null for its state.
 const ROLE: &str = "
     (extract(epoch FROM clock_timestamp()) * 1000)::bigint,
     CASE WHEN pg_is_in_recovery() THEN 'it is a standby'
@@ -43,7 +46,8 @@ const RISKY_SETTINGS: &str = "
     UNION ALL SELECT 'it has replicas and none is synchronous'
     WHERE current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE pg_stat_replication)";
 
-pub async fn examine(connection: &mut Connection) -> Result<Standing> {
+/// Reads the server's header, identity and clock, and its part in replication.
+pub async fn examine(connection: &mut PostgresConnection) -> Result<HostStatus> {
     let search = schema::find(connection).await?;
     let row = ask(connection, search.found).await?;
     let header: Option<String> = column(&row, 0)?;
@@ -56,8 +60,8 @@ pub async fn examine(connection: &mut Connection) -> Result<Standing> {
         clock_ms: column::<i64>(&row, 3)?.try_into().ok(),
     };
     // A logical replica takes writes. How far it has come is not for every user to see.
-    let subscription = Source { server: None, connected: true, applied: false };
-    Ok(Standing {
+    let subscription = ReplicationSource { server: None, connected: true, applied: false };
+    Ok(HostStatus {
         head,
         unwritable: column(&row, 4)?,
         commits_wait: standbys::too_few(column(&row, 5)?, &column::<Vec<&str>>(&row, 6)?),
@@ -66,8 +70,9 @@ pub async fn examine(connection: &mut Connection) -> Result<Standing> {
     })
 }
 
-/// One statement, so that behind a pooler too all the answers are one server's.
-async fn ask(connection: &mut Connection, has_tables: bool) -> Result<Row> {
+/// Reads the header, the revision, [`SERVER`] and [`ROLE`]. It is one statement, so that all the
+/// answers are one server's even behind a pooler.
+async fn ask(connection: &mut PostgresConnection, has_tables: bool) -> Result<Row> {
     let store = match has_tables {
         true => "(SELECT header FROM nextid_store), (SELECT revision FROM nextid_store)",
         false => "NULL::text, NULL::bigint",
@@ -85,7 +90,8 @@ async fn ask(connection: &mut Connection, has_tables: bool) -> Result<Row> {
     one(rows)
 }
 
-pub async fn warnings(connection: &mut Connection) -> Result<Vec<String>> {
+/// Warns of settings that can lose a commit, and of a server that won't say which one it is.
+pub async fn warnings(connection: &mut PostgresConnection) -> Result<Vec<String>> {
     let rows = connection.read(RISKY_SETTINGS, &[]).await.map_err(failure)?;
     let mut warnings: Vec<_> =
         rows.iter().map(|row| column(row, 0).map(can_lose_commits)).collect::<Result<_>>()?;

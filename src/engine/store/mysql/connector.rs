@@ -7,22 +7,25 @@ use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
-use super::abandon::Killer;
+use super::abandon::ThreadKiller;
+use super::host_status;
 use super::replies::failure;
-use super::session::Session;
-use super::standing;
+use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
-use crate::engine::store::remote::{Connector, Standing, Url};
+use crate::engine::store::remote::{Connector, HostStatus, Url};
 use crate::engine::store::{Error, Result, StoreSettings};
 
-pub struct Login {
+/// Opens MySQL connections, and ends the server's work on those that are abandoned.
+pub struct MysqlConnector {
     options: OptsBuilder,
-    killer: Killer,
-    /// With one host there is nothing to choose, and so no need to ask about replication.
+    killer: ThreadKiller,
+    /// Whether the URL lists several hosts. With one there is nothing to choose, and so no need to
+    /// ask about replication.
     pub has_several_hosts: bool,
 }
 
-impl Login {
+impl MysqlConnector {
+    /// Prepares the driver's options. Fails if the URL names no database.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         if url.path.is_empty() {
             return Err(Error::Unusable("the URL must name a database: mysql://host/name".into()));
@@ -42,11 +45,13 @@ impl Login {
             .prefer_socket(false)
             .client_found_rows(true)
             .ssl_opts(tls);
-        let (killer, has_several_hosts) = (Killer::new(settings.timeout), url.hosts.len() > 1);
+        let (killer, has_several_hosts) =
+            (ThreadKiller::new(settings.timeout), url.hosts.len() > 1);
         Ok(Self { options, killer, has_several_hosts })
     }
 
-    /// The driver panics on some logins that it can't carry out, and that must not end the process.
+    /// Connects and logs in. The driver panics on some logins that it can't carry out, so a panic
+    /// is caught and becomes an error.
     async fn log_in(&self, at: &Endpoint) -> Result<Conn> {
         let mut login = Conn::new(self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port));
         let outcome = poll_fn(|context| {
@@ -74,23 +79,23 @@ impl Login {
 }
 
 #[async_trait]
-impl Connector for Login {
-    type Connection = Session;
+impl Connector for MysqlConnector {
+    type Connection = MysqlSession;
 
-    async fn connect(&self, host: &Endpoint) -> Result<Session> {
-        Session::start(self.log_in(host).await?).await
+    async fn connect(&self, host: &Endpoint) -> Result<MysqlSession> {
+        MysqlSession::start(self.log_in(host).await?).await
     }
 
-    async fn examine(&self, session: &mut Session) -> Result<Standing> {
-        standing::examine(session, self.has_several_hosts).await
+    async fn examine(&self, session: &mut MysqlSession) -> Result<HostStatus> {
+        host_status::examine(session, self.has_several_hosts).await
     }
 
-    async fn ping(&self, session: &mut Session) -> Result<()> {
+    async fn ping(&self, session: &mut MysqlSession) -> Result<()> {
         session.connection.ping().await.map_err(failure)
     }
 
-    async fn abandon(&self, host: &Endpoint, session: Session) {
-        let Session { connection, thread, is_busy, .. } = session;
+    async fn abandon(&self, host: &Endpoint, session: MysqlSession) {
+        let MysqlSession { connection, thread, is_busy, .. } = session;
         drop(connection);
         if let Some(thread) = thread.filter(|_| is_busy) {
             self.killer.end(host, thread, || self.log_in(host)).await;

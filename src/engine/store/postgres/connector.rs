@@ -10,26 +10,28 @@ use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::types::Type;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::connection::{Connection, FoundSchema, failure};
-use super::{cancel, standing};
+use super::connection::{FoundSchema, PostgresConnection, failure};
+use super::{cancel, host_status};
 use crate::common::endpoint::Endpoint;
-use crate::engine::store::remote::{Connector, Standing, Url, tls};
+use crate::engine::store::remote::{Connector, HostStatus, Url, tls};
 use crate::engine::store::{Error, Result};
 
 /// How long an abandoned connection gets to close without being cancelled, and after each cancel.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
 
-/// Generous, since it is the server that should close the connection of a cancel request.
+/// The timeout of a cancel request. It is generous, since it is the server that should close that
+/// connection.
 const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Login {
+/// Opens PostgreSQL connections, and cancels the statements of those that are abandoned.
+pub struct PostgresConnector {
     tls: MakeRustlsConnect,
-    hosts: Vec<Host>,
+    hosts: Vec<HostConfig>,
     timeout: Duration,
 }
 
-struct Host {
+struct HostConfig {
     endpoint: Endpoint,
     config: Config,
     schema: FoundSchema,
@@ -37,7 +39,9 @@ struct Host {
     extra_connection: tokio::sync::Mutex<()>,
 }
 
-impl Login {
+impl PostgresConnector {
+    /// Prepares the driver's settings for each host of `url`. `timeout` limits the extra
+    /// connections that end an abandoned call.
     pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
         let mut config = Config::new();
         config.application_name("nextid");
@@ -55,13 +59,13 @@ impl Login {
             let mut config = config.clone();
             config.host(&endpoint.host).port(endpoint.port);
             let (schema, extra_connection) = Default::default();
-            Host { endpoint: endpoint.clone(), config, schema, extra_connection }
+            HostConfig { endpoint: endpoint.clone(), config, schema, extra_connection }
         };
         let tls = MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?);
         Ok(Self { tls, hosts: url.hosts.iter().map(host).collect(), timeout })
     }
 
-    fn host(&self, at: &Endpoint) -> &Host {
+    fn host(&self, at: &Endpoint) -> &HostConfig {
         self.hosts.iter().find(|host| host.endpoint == *at).expect("it is a host of the URL")
     }
 
@@ -74,11 +78,12 @@ impl Login {
 }
 
 #[async_trait]
-impl Connector for Login {
-    type Connection = Connection;
+impl Connector for PostgresConnector {
+    type Connection = PostgresConnection;
 
-    /// If the name has several addresses, one that takes writes is preferred.
-    async fn connect(&self, at: &Endpoint) -> Result<Connection> {
+    /// Tries each address of the host's name. If there are several, one that takes writes is
+    /// preferred.
+    async fn connect(&self, at: &Endpoint) -> Result<PostgresConnection> {
         let host = self.host(at);
         let addresses: Vec<_> =
             lookup_host((&*at.host, at.port)).await.map_err(Error::down)?.collect();
@@ -88,8 +93,13 @@ impl Connector for Login {
             for address in &addresses {
                 let mut config = host.config.clone();
                 config.target_session_attrs(wanted);
-                outcome =
-                    Connection::open(config, *address, self.tls.clone(), host.schema.clone()).await;
+                outcome = PostgresConnection::open(
+                    config,
+                    *address,
+                    self.tls.clone(),
+                    host.schema.clone(),
+                )
+                .await;
                 if outcome.is_ok() {
                     return outcome;
                 }
@@ -98,16 +108,17 @@ impl Connector for Login {
         outcome
     }
 
-    async fn examine(&self, connection: &mut Connection) -> Result<Standing> {
-        standing::examine(connection).await
+    async fn examine(&self, connection: &mut PostgresConnection) -> Result<HostStatus> {
+        host_status::examine(connection).await
     }
 
-    async fn ping(&self, connection: &mut Connection) -> Result<()> {
+    async fn ping(&self, connection: &mut PostgresConnection) -> Result<()> {
         connection.ping().await
     }
 
-    /// Closing the socket is not enough: a session that waits for a lock or a standby never notices.
-    async fn abandon(&self, at: &Endpoint, connection: Connection) {
+    /// Cancels the connection's statement until it has ended. Closing the socket is not enough: a
+    /// session that waits for a lock or a standby never notices.
+    async fn abandon(&self, at: &Endpoint, connection: PostgresConnection) {
         let (mut abandoned, extra) = (connection.abandon(), &self.host(at).extra_connection);
         // A cancel is lost if it arrives between two statements, so it may take several.
         while !abandoned.closes_within(FIRST_WAIT).await {

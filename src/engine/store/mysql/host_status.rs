@@ -6,21 +6,24 @@ use mysql_async::Row;
 
 use super::dialect::UNWRITABLE;
 use super::replies::{NO_SUCH_TABLE, failure, parse, rows_unless};
-use super::session::Session;
+use super::session::MysqlSession;
 use super::sql::receipts_under;
 use crate::engine::store::backend::Head;
-use crate::engine::store::remote::{Source, Standing, UNNAMED_PARTNER};
+use crate::engine::store::remote::{HostStatus, ReplicationSource, UNNAMED_PARTNER};
 use crate::engine::store::{Error, Result};
 
 const PRIVILEGE_NEEDED: u16 = 1227;
 
-/// Any user may see these. A server leaves out the ones that it doesn't have.
+/// A query for the state of Galera and of replication, which any user may see. A server leaves out
+/// the variables that it doesn't have.
 const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN (
     'wsrep_cluster_status', 'wsrep_ready', 'Slave_running', 'Slaves_running',
     'Rpl_semi_sync_master_status', 'Rpl_semi_sync_master_clients',
     'Rpl_semi_sync_source_status', 'Rpl_semi_sync_source_clients')";
 
-pub async fn examine(session: &mut Session, with_replication: bool) -> Result<Standing> {
+/// Reads the server's header, identity and clock, and whether it takes writes. If
+/// `with_replication` is set, this also asks what it replicates from.
+pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Result<HostStatus> {
     let mut status = Fields::default();
     if with_replication || session.dialect.is_galera {
         status = Fields::new(parse(session.query(STATUS).await.map_err(failure)?)?);
@@ -59,11 +62,11 @@ pub async fn examine(session: &mut Session, with_replication: bool) -> Result<St
     let commits_wait = status.get("rpl_semi_sync_source_status") == "ON"
         && status.get("rpl_semi_sync_source_clients") == "0";
     let head = Head { header, revision, doubt: None, server, partners, clock_ms };
-    Ok(Standing { head, unwritable, commits_wait, sources, receipts_digest })
+    Ok(HostStatus { head, unwritable, commits_wait, sources, receipts_digest })
 }
 
 /// A warning, if this user may not see what the server replicates from.
-pub async fn missing_grant(session: &mut Session) -> Result<Option<String>> {
+pub async fn missing_grant(session: &mut MysqlSession) -> Result<Option<String>> {
     if sources(session).await?.is_some() {
         return Ok(None);
     }
@@ -78,19 +81,20 @@ pub async fn missing_grant(session: &mut Session) -> Result<Option<String>> {
     )))
 }
 
-/// `None` if this user may not see them.
-async fn sources(session: &mut Session) -> Result<Option<Vec<Source>>> {
+/// The servers that this one replicates from. `None` if this user may not see them.
+async fn sources(session: &mut MysqlSession) -> Result<Option<Vec<ReplicationSource>>> {
     let sql = session.dialect.show_sources(session.connection.server_version());
     let rows = rows_unless(session.query(sql).await, &[PRIVILEGE_NEEDED])?;
     Ok(rows.map(|rows| rows.iter().filter_map(|row| source(&Fields::of_row(row))).collect()))
 }
 
-/// `None` once replication from it has been stopped.
-fn source(row: &Fields) -> Option<Source> {
+/// Reads one row of the replica's status. `None` once replication from that source has been
+/// stopped.
+fn source(row: &Fields) -> Option<ReplicationSource> {
     let (receiving, applying) = (row.get("replica_io_running"), row.get("replica_sql_running"));
     // Until it has connected, a replica may not know its source's name.
     let server = row.0.get("source_uuid").or(row.0.get("source_server_id"));
-    (receiving != "No" || applying != "No").then(|| Source {
+    (receiving != "No" || applying != "No").then(|| ReplicationSource {
         server: server.filter(|name| !matches!(name.as_str(), "" | "0")).cloned(),
         connected: receiving == "Yes",
         applied: row.get("source_log_file") == row.get("relay_source_log_file")
@@ -98,11 +102,12 @@ fn source(row: &Fields) -> Option<Source> {
     })
 }
 
-/// MariaDB shows anyone that it is applying a source's log. If it is not, it may still be a replica
-/// that an error has stopped.
-fn sources_from_status(status: &Fields) -> Option<Vec<Source>> {
+/// The fallback for a user who may not list sources: MariaDB shows anyone that it is applying a
+/// source's log. If it is not, this is `None`, since it may still be a replica that an error has
+/// stopped.
+fn sources_from_status(status: &Fields) -> Option<Vec<ReplicationSource>> {
     let connected = status.get("replica_running") == "ON";
-    let source = Source { server: None, connected, applied: true };
+    let source = ReplicationSource { server: None, connected, applied: true };
     (connected || !matches!(status.get("replicas_running"), "" | "0")).then(|| vec![source])
 }
 
@@ -124,7 +129,7 @@ impl Fields {
         }))
     }
 
-    /// Empty if there is none.
+    /// The value with this name, or an empty string if there is none.
     fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
