@@ -20,8 +20,8 @@ mod supply;
 mod tag;
 mod token;
 
-pub use catalog::{DeclaredTags, EngineSettings, StartError};
-pub use clock::{Clock, SystemClock, as_text, millis, rfc3339, timestamp};
+pub use catalog::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
+pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
     ChangeContext, Definition, GivenSettings, Keys, TagKind, WorkerPin, check_name,
 };
@@ -32,7 +32,7 @@ pub use registry::Registry;
 pub use report::{StoreReport, TagReport};
 pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};
 pub use stripe::Stripe;
-pub use supply::{draw_ids, last_value};
+pub use supply::{draw_ids, draw_without_waiting, last_value};
 pub use tag::{MAX_STORES, StoreSet, Tag, TagState};
 pub use token::{Key, TokenCodec};
 

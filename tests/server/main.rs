@@ -8,6 +8,7 @@ mod crates;
 mod damage;
 mod databases;
 mod disks;
+mod embedded;
 mod etcd;
 mod failover;
 mod http;

@@ -20,6 +20,17 @@ pub enum StartError {
     Tag { name: String, cause: Error },
 }
 
+impl StartError {
+    /// The group that the error belongs to.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Store { cause: store::Error::Down(_), .. } => ErrorKind::Unavailable,
+            Self::Store { .. } => ErrorKind::Unsafe,
+            Self::Tag { cause, .. } => cause.kind(),
+        }
+    }
+}
+
 /// Refuses declared tags and keys that conflict with what is known of the stores.
 pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), StartError> {
     for (name, declaration) in &declared.tags {

@@ -36,5 +36,5 @@ pub use known::Catalog;
 pub use lookup::{STORE_WAIT, find, open, open_or_create};
 pub use marks::raise_mark;
 pub use routes::Routes;
-pub use settings::{DeclaredTags, EngineSettings};
+pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use watcher::Watcher;

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use crate::common::pattern::Pattern;
 use crate::engine::definition::{GivenSettings, Keys, WorkerPin};
 
+/// The default of [`EngineSettings::max_tags`].
+pub const DEFAULT_MAX_TAGS: u64 = 1_000_000;
+
 /// The settings that a reload can change. A *declared* tag is one that is named here with its
 /// settings: each node writes those to the store when it starts, and no other call may change them.
 #[derive(Clone, Default)]

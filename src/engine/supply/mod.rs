@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
-pub use wait::{draw_ids, last_value, wait_for_reserve};
+pub use wait::{draw_ids, draw_without_waiting, last_value, wait_for_reserve};
 
 use crate::engine::catalog::Catalog;
 use crate::engine::store::Store;

@@ -42,6 +42,28 @@ pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error
     .await
 }
 
+/// Draws IDs if they are in memory. Otherwise it asks for a refill, and returns `None`, or the error
+/// of a refill that is failing. It takes the tag's lock only then, and never waits.
+pub fn draw_without_waiting(tag: &Arc<Tag>, request: DrawRequest) -> Result<Option<Ids>, Error> {
+    if let Ok(ids) = tag.try_draw(&tag.state(), request) {
+        return Ok(Some(ids));
+    }
+    // The fault is read before the attempt, so that it can't be newer than the stall.
+    let fault = tag.supply.lock().fault.as_deref().cloned();
+    match tag.try_draw(&tag.state(), request) {
+        Ok(ids) => Ok(Some(ids)),
+        Err(Stall::Refused(error)) => Err(error),
+        Err(Stall::Ticks(_) | Stall::Clock { .. }) => Ok(None),
+        Err(Stall::Refill) => {
+            // A caller that polls is one request, however often it asks.
+            let demand = &mut tag.supply.lock().demand;
+            demand.total = demand.total.max(request.least());
+            tag.request_refill();
+            fault.map_or(Ok(None), Err)
+        }
+    }
+}
+
 /// One below the next ID of a segment tag, which is -1 before an ID of 0. It consumes nothing.
 pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
     let peek = |state: &TagState, _| {

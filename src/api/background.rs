@@ -1,0 +1,213 @@
+//! The thread that an embedded engine runs on.
+//!
+//! The thread owns the registry, its stores and a runtime. Callers reach them only by sending it
+//! work. So the host needs no particular executor, and when the thread ends, every connection and
+//! file is closed, however many tags the host still holds.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::error;
+
+use super::error::Error;
+use crate::engine::{EngineSettings, ErrorKind, Registry, StartError, StoreSettings, SystemClock};
+
+/// How long closing may take to give IDs back.
+const CLOSE_WITHIN: Duration = Duration::from_secs(10);
+
+/// How long to wait for the thread to let go of the store, which only a hanging disk delays.
+const END_WITHIN: Duration = Duration::from_secs(5);
+
+/// What owns the thread. Dropping it stops the thread, and gives nothing back.
+pub struct Background {
+    pub link: Arc<Link>,
+    /// Sending asks the thread to close, and dropping asks it to stop at once.
+    close: Mutex<Option<oneshot::Sender<()>>>,
+    /// How the thread has ended. It is set after the store has been let go of.
+    outcome: watch::Receiver<Option<Result<(), Error>>>,
+    /// Disconnects at the same moment, for a wait that can't be `async`.
+    ended: Mutex<mpsc::Receiver<()>>,
+}
+
+/// The way to the thread. It keeps neither the thread nor the store alive.
+pub struct Link {
+    runtime: Handle,
+    registry: Weak<Registry>,
+    stopped: AtomicBool,
+}
+
+/// Stops the tags when the thread ends in any way, even by a panic.
+struct StopOnDrop(Arc<Link>);
+
+impl Background {
+    /// Starts the thread, and waits until it has opened the store and read its tags.
+    pub async fn start(store: StoreSettings, settings: EngineSettings) -> Result<Self, Error> {
+        let ((opened, link), (close, asked)) = (oneshot::channel(), oneshot::channel());
+        let ((report, mut outcome), (running, ended)) = (watch::channel(None), mpsc::channel());
+        let thread = std::thread::Builder::new().name("nextid".into()).spawn(move || {
+            let _running = running;
+            report.send_replace(Some(run(store, settings, opened, asked)));
+        });
+        thread.map_err(cannot_start)?;
+        match link.await {
+            Ok(link) => Ok(Self { link, close: Some(close).into(), outcome, ended: ended.into() }),
+            Err(_) => Err(wait_for(&mut outcome).await.err().unwrap_or_else(Error::closed)),
+        }
+    }
+
+    /// Has the thread give back what the tags hold, and waits until it has ended.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.link.stop();
+        if let Some(close) = self.close.lock().take() {
+            let _ = close.send(());
+        }
+        wait_for(&mut self.outcome.clone()).await
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.link.stop();
+        // A close that is under way finishes by itself.
+        if self.close.get_mut().take().is_some() {
+            let _ = self.ended.get_mut().recv_timeout(END_WITHIN);
+        }
+    }
+}
+
+impl Link {
+    /// Fails once the engine has stopped. Nobody watches the store after that, so a tag could not
+    /// learn that its reserve has become unsafe.
+    #[inline]
+    pub fn check_running(&self) -> Result<(), Error> {
+        if self.stopped.load(Relaxed) { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Runs `work` on the engine's thread. Dropping the returned future cancels it.
+    pub async fn run<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        work: impl FnOnce(Arc<Registry>) -> F + Send + 'static,
+    ) -> Result<T, Error> {
+        self.check_running()?;
+        let registry = self.registry.clone();
+        let task = async move { work(registry.upgrade().ok_or_else(Error::closed)?).await };
+        match AbortOnDropHandle::new(self.runtime.spawn(task)).await {
+            Ok(result) => result,
+            Err(failure) => {
+                if failure.is_panic() {
+                    self.stop();
+                }
+                Err(Error::closed())
+            }
+        }
+    }
+
+    fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// All that the thread does. The store is closed when this returns.
+fn run(
+    store: StoreSettings,
+    settings: EngineSettings,
+    mut opened: oneshot::Sender<Arc<Link>>,
+    close: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let runtime =
+        runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let outcome = runtime.block_on(async {
+        let (registry, tasks) = tokio::select! {
+            started = open(store, settings) => started?,
+            () = opened.closed() => return Ok(()),
+        };
+        let (runtime, stopped) = (Handle::current(), false.into());
+        let link = Arc::new(Link { runtime, registry: Arc::downgrade(&registry), stopped });
+        let _stop = StopOnDrop(link.clone());
+        drop(opened.send(link));
+        serve(&registry, tasks, close).await
+    });
+    // This drops every task, and with them the store. It doesn't wait for a name lookup that hangs.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Unlike a server, which starts without a shared store that is down, this reports it.
+async fn open(
+    store: StoreSettings,
+    settings: EngineSettings,
+) -> Result<(Arc<Registry>, JoinSet<()>), Error> {
+    let (location, clock) = (store.location.to_string(), Arc::new(SystemClock::new()));
+    let failed = |error: StartError| Error::new(error.kind(), error);
+    let registry = Registry::new(vec![(store, Vec::new())], settings, clock).map_err(|cause| {
+        Error::new(ErrorKind::Invalid, format_args!("the store at {location}: {cause}"))
+    })?;
+    let tasks = registry.start().await.map_err(failed)?;
+    match registry.store_reports().swap_remove(0).fault {
+        None => Ok((registry, tasks)),
+        Some(fault) => Err(Error::new(
+            ErrorKind::Unavailable,
+            format_args!("the store at {location} is not answering: {fault}"),
+        )),
+    }
+}
+
+/// Keeps the engine's tasks until it is closed or dropped, or one of them panics.
+async fn serve(
+    registry: &Registry,
+    mut tasks: JoinSet<()>,
+    close: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let panicked = async { while let Some(Ok(())) = tasks.join_next().await {} };
+    let is_asked_to_close = tokio::select! {
+        asked = close => asked.is_ok(),
+        () = panicked => {
+            error!("a task of the engine has panicked; it issues no more IDs");
+            return Err(Error::closed());
+        }
+    };
+    if !is_asked_to_close || timeout(CLOSE_WITHIN, registry.close()).await == Ok(true) {
+        return Ok(());
+    }
+    let message = "the engine is closed, but the store did not take back all IDs; those are a gap";
+    Err(Error::new(ErrorKind::Unavailable, message))
+}
+
+async fn wait_for(outcome: &mut watch::Receiver<Option<Result<(), Error>>>) -> Result<(), Error> {
+    let ended = outcome.wait_for(Option::is_some).await.ok();
+    ended.and_then(|outcome| outcome.clone()).unwrap_or_else(|| Err(Error::closed()))
+}
+
+fn cannot_start(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format_args!("can't start the engine's thread: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::Setup;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_task_that_panics_stops_the_engine_and_not_the_process() {
+        let (node, (_close, asked)) = (Setup::alone().start().await, oneshot::channel());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async {});
+        tasks.spawn(std::future::pending());
+        tasks.spawn(async { panic!("a broken invariant") });
+        let error = serve(&node.registry, tasks, asked).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Closed);
+    }
+}

@@ -1,0 +1,293 @@
+//! Opening an engine on a store, and finding, creating and changing its tags.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::background::Background;
+use super::error::Error;
+use super::options::TagOptions;
+use super::tag::Tag;
+use crate::common::secret::Secret;
+use crate::engine::{
+    self, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID, Registry, StoreSettings,
+    WorkerPin, check_name,
+};
+
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// A store that is open, and the tags in it. Clones share one engine; open one for each store.
+///
+/// # Closing and dropping
+///
+/// An engine holds IDs in reserve. [`close`](Engine::close) gives them back, so that the next start
+/// goes on without a gap.
+///
+/// Dropping the last clone without `close` is as safe as a crash: the reserve becomes a gap, and no
+/// ID is repeated. The drop blocks for the moment that it takes to let go of the store, and at most
+/// 5 s. **A [`Tag`] doesn't keep its engine alive**: after either, it fails with
+/// [`ErrorKind::Closed`].
+#[derive(Clone)]
+pub struct Engine(Arc<Background>);
+
+/// The options of an engine and its store. [`Engine::builder`] makes one.
+///
+/// Each option means what the server's setting of the same name does. Mistakes are reported by
+/// [`open`](Builder::open).
+///
+/// ```no_run
+/// # async fn example(password: &str) -> Result<(), nextid::Error> {
+/// let engine = nextid::Engine::builder("postgres://app@db.example.com/ids?sslmode=verify-full")
+///     .password(password)
+///     .store_id("5f2c0e1d9a7b3c44")
+///     .auto_create("order:*")
+///     .open()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    store: Secret,
+    password: Option<Secret>,
+    store_id: Option<String>,
+    create: bool,
+    stripe: Option<(u32, u32)>,
+    timeout: Duration,
+    failover_skip: Option<u64>,
+    auto_create: Option<Vec<String>>,
+    keys: Vec<(String, Secret)>,
+    node: WorkerPin,
+    max_tags: u64,
+}
+
+impl Engine {
+    /// Opens a store with the default options, and creates it if it is empty.
+    ///
+    /// `store` is a directory, which only one process can have open, or a `postgres://`, `mysql://`
+    /// or `etcd://` URL. Prefer an absolute path: in another working directory, a relative one names
+    /// a new store, whose tags start again at 1.
+    ///
+    /// It fails with [`ErrorKind::Unavailable`] if the store can't be reached, and with
+    /// [`ErrorKind::Unsafe`] if it is damaged, retired, locked or not the expected one. A later
+    /// outage is ridden out on the IDs in reserve.
+    pub async fn open(store: &str) -> Result<Self, Error> {
+        Self::builder(store).open().await
+    }
+
+    /// Begins to open a store, as [`Engine::open`] does, with options.
+    pub fn builder(store: &str) -> Builder {
+        Builder {
+            store: Secret::new(store),
+            password: None,
+            store_id: None,
+            create: true,
+            stripe: None,
+            timeout: engine::DEFAULT_TIMEOUT,
+            failover_skip: None,
+            auto_create: None,
+            keys: Vec::new(),
+            node: WorkerPin::default(),
+            max_tags: engine::DEFAULT_MAX_TAGS,
+        }
+    }
+
+    /// Finds a tag. Keep the result, rather than calling this for each ID.
+    ///
+    /// In a directory, a new name becomes a counter that starts at 1. In a database it gives
+    /// [`ErrorKind::NotFound`] unless [`Builder::auto_create`] allows it, so that a mistyped name
+    /// can't start a second sequence.
+    pub async fn tag(&self, name: &str) -> Result<Tag, Error> {
+        let tag = self.on_tag(name, |registry, name| async move {
+            let tag = registry.open_or_create(&name).await?;
+            tag.state().check_open().map(|()| tag.clone())
+        });
+        Ok(Tag::new(tag.await?, self.0.link.clone()))
+    }
+
+    /// Creates a tag and returns it. If it exists with these very settings, it is only returned, so
+    /// every instance of an application can call this as it starts. Other settings are an error.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let engine = nextid::Engine::open(directory.path().to_str().unwrap()).await?;
+    /// let invoice = engine.create("invoice", nextid::TagOptions::new().start(1000)).await?;
+    /// assert_eq!(invoice.next().await?, 1000);
+    /// # engine.close().await
+    /// # }
+    /// ```
+    pub async fn create(&self, name: &str, options: TagOptions) -> Result<Tag, Error> {
+        let tag = self.on_tag(name, |registry, name| async move {
+            registry.create(&name, &options.given()?).await?;
+            registry.open(&name).await
+        });
+        Ok(Tag::new(tag.await?, self.0.link.clone()))
+    }
+
+    /// Changes those of a tag's settings that `changes` gives, for every node on the store. Its kind,
+    /// layout, epoch and tick can't change, and neither can its tokens once it has any.
+    pub async fn alter(&self, name: &str, changes: TagOptions) -> Result<(), Error> {
+        self.on_tag(
+            name,
+            |registry, name| async move { registry.alter(&name, &changes.given()?).await },
+        )
+        .await
+    }
+
+    /// Makes the tag's later IDs higher than `id`: here at once, and on other nodes within about a
+    /// second. It never lowers a tag. This is also how a halted tag is resumed.
+    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
+        self.on_tag(name, move |registry, name| async move { registry.advance(&name, id).await })
+            .await
+    }
+
+    /// Stops all tags, gives back the IDs that they hold, and lets go of the store.
+    ///
+    /// If the store doesn't take the IDs back within 10 s, they become a gap, and the result is
+    /// [`ErrorKind::Unavailable`]. The engine is closed either way, for all its clones. Another call
+    /// gives the same result.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.0.close().await
+    }
+
+    /// Checks the name, and runs `work` on the engine's thread.
+    async fn on_tag<T: Send + 'static, F: Future<Output = Result<T, engine::Error>> + Send>(
+        &self,
+        name: &str,
+        work: impl FnOnce(Arc<Registry>, String) -> F + Send + 'static,
+    ) -> Result<T, Error> {
+        let name =
+            check_name(name.as_bytes()).map_err(|error| Error::about(name, error))?.to_owned();
+        let work = |registry| async move {
+            work(registry, name.clone()).await.map_err(|error| Error::about(&name, error))
+        };
+        self.0.link.run(work).await
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+impl Builder {
+    /// The database's password, in the place of any in the URL.
+    pub fn password(self, password: &str) -> Self {
+        Self { password: Some(Secret::new(password)), ..self }
+    }
+
+    /// Refuses any store but the one with this id, which `nextid init` prints. A wrong URL or an
+    /// unmounted disk then can't start the tags again.
+    pub fn store_id(self, id: &str) -> Self {
+        Self { store_id: Some(id.to_ascii_lowercase()), ..self }
+    }
+
+    /// Whether an empty store may be created. By default it may.
+    pub fn create(self, create: bool) -> Self {
+        Self { create, ..self }
+    }
+
+    /// Gives a new store only every `count`th block of each tag's IDs, from block `index` on, so that
+    /// independent stores can serve one tag. An existing store with another stripe is refused.
+    pub fn stripe(self, index: u32, count: u32) -> Self {
+        Self { stripe: Some((index, count)), ..self }
+    }
+
+    /// How long one call to the store may take, from 1 ms to a day. The default is 3 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Moves every tag forward by this many IDs when the database has a new primary. Set it if a
+    /// failover can lose commits, as with asynchronous replication. By default the store keeps the
+    /// value that it has recorded.
+    pub fn failover_skip(self, ids: u64) -> Self {
+        Self { failover_skip: Some(ids), ..self }
+    }
+
+    /// Lets [`Engine::tag`] create the tags that match a pattern, such as `order:*`. Each call adds
+    /// one, and no other name is created then; the empty pattern matches none. By default, all are
+    /// created in a directory, and none in a database.
+    pub fn auto_create(mut self, pattern: &str) -> Self {
+        self.auto_create.get_or_insert_default().push(pattern.into());
+        self
+    }
+
+    /// Adds a key for tokens, as 64 hex digits. Tags refer to it by `name`, in
+    /// [`TagOptions::token_key`]. The store never sees it, so every node needs the same one.
+    pub fn token_key(mut self, name: &str, hex_digits: &str) -> Self {
+        self.keys.push((name.into(), Secret::new(hex_digits)));
+        self
+    }
+
+    /// Has snowflake tags take only the worker numbers of this datacenter.
+    pub fn datacenter(self, datacenter: u32) -> Self {
+        Self { node: WorkerPin { datacenter: Some(datacenter), ..self.node }, ..self }
+    }
+
+    /// Has snowflake tags take only this worker number. By default the store gives out a free one.
+    pub fn worker(self, worker: u32) -> Self {
+        Self { node: WorkerPin { worker: Some(worker), ..self.node }, ..self }
+    }
+
+    /// Creates no tag once the store has this many. The default is a million.
+    pub fn max_tags(self, max_tags: u64) -> Self {
+        Self { max_tags, ..self }
+    }
+
+    /// Opens the store, as [`Engine::open`] describes. A wrong option gives [`ErrorKind::Invalid`].
+    pub async fn open(self) -> Result<Engine, Error> {
+        let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
+        let (store, settings) =
+            (self.store_settings().map_err(invalid)?, self.engine_settings().map_err(invalid)?);
+        Ok(Engine(Background::start(store, settings).await?.into()))
+    }
+
+    fn store_settings(&self) -> Result<StoreSettings, String> {
+        let mut location = Location::parse(self.store.expose(), Path::new(""))
+            .map_err(|cause| format!("store: {cause}"))?;
+        if let Some(password) = self.password.clone() {
+            location.set_password(password);
+        }
+        if !(Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(&self.timeout) {
+            return Err("timeout: expected from 1 ms to a day".into());
+        }
+        if self.failover_skip > Some(MAX_ID) {
+            return Err(format!("failover_skip: expected at most {MAX_ID}"));
+        }
+        let stripe = self.stripe.map(|(index, count)| format!("{index}/{count}").try_into());
+        Ok(StoreSettings {
+            origin: "the application",
+            id: self.store_id.clone(),
+            create: self.create,
+            stripe: stripe.transpose().map_err(|cause| format!("stripe: {cause}"))?,
+            timeout: self.timeout,
+            failover_skip: self.failover_skip,
+            ..StoreSettings::new("default", location)
+        })
+    }
+
+    fn engine_settings(&self) -> Result<EngineSettings, String> {
+        let mut declared = DeclaredTags::default();
+        for (name, digits) in &self.keys {
+            // The name is not quoted: with the arguments swapped, it would be the key.
+            let key = Key::parse(digits).map_err(|cause| format!("token_key: {cause}"))?;
+            declared.keys.insert(name.clone(), key);
+        }
+        let parse = |patterns: Vec<String>| {
+            patterns.into_iter().map(TryInto::try_into).collect::<Result<_, String>>()
+        };
+        declared.auto_create = self
+            .auto_create
+            .clone()
+            .map(parse)
+            .transpose()
+            .map_err(|cause| format!("auto_create: {cause}"))?;
+        Ok(EngineSettings { declared, node: self.node, max_tags: self.max_tags })
+    }
+}

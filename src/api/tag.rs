@@ -1,0 +1,211 @@
+//! Drawing a tag's IDs, reading them, and turning them into tokens.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::background::Link;
+use super::error::Error;
+use crate::engine::{self, DrawRequest, ErrorKind, draw_ids, draw_without_waiting};
+
+/// The most IDs in one batch. It keeps a wrong count from using a tag up.
+const MAX_BATCH: usize = 1_000_000;
+
+/// A named source of unique IDs. It is cheap to clone, and any number of threads can share it.
+///
+/// IDs lie between 0 and `i64::MAX`, so they fit a signed column. Within one engine they rise. They
+/// have gaps, and several engines or servers give no common order.
+#[derive(Clone)]
+pub struct Tag {
+    tag: Arc<engine::Tag>,
+    link: Arc<Link>,
+}
+
+/// The IDs of one batch, in rising order. However many they are, they take only a few words.
+#[derive(Debug)]
+#[must_use = "the IDs are used up whether or not they are read"]
+pub struct Ids(engine::Ids);
+
+/// The fields of a snowflake ID. One that its layout lacks is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SnowflakeParts {
+    /// When the ID's tick began. Under load, or after a clock step, it can be ahead of the true time.
+    pub time: SystemTime,
+    /// The datacenter of the node that issued it.
+    pub datacenter: u32,
+    /// The worker within that datacenter.
+    pub worker: u32,
+    /// What tells the ID from the worker's others in the same tick.
+    pub sequence: u64,
+}
+
+impl Tag {
+    /// Wraps one of the engine's tags.
+    pub(super) fn new(tag: Arc<engine::Tag>, link: Arc<Link>) -> Self {
+        Self { tag, link }
+    }
+
+    /// The name that the tag was found by.
+    pub fn name(&self) -> &str {
+        &self.tag.name
+    }
+
+    /// Draws the next ID.
+    ///
+    /// Nearly always the ID is in memory, and this takes no lock and is ready at once. Otherwise it
+    /// waits up to a second for the store, and then fails with [`ErrorKind::Unavailable`]. A
+    /// snowflake tag may also wait for its clock. Dropping the future costs at most a gap.
+    #[inline]
+    pub async fn next(&self) -> Result<u64, Error> {
+        self.link.check_running()?;
+        match self.tag.try_count(1) {
+            Some(ids) => Ok(ids.start),
+            None => self.draw(DrawRequest::UpTo(1)).await.map(only),
+        }
+    }
+
+    /// Draws exactly `count` IDs, or none. They need not be consecutive.
+    ///
+    /// It waits as [`next`](Tag::next) does. More than a million give [`ErrorKind::Limit`], and so
+    /// do more than a snowflake tag can issue within its `max_borrow`.
+    pub async fn next_batch(&self, count: usize) -> Result<Ids, Error> {
+        self.link.check_running()?;
+        match count {
+            0 => Ok(Ids(engine::Ids::from_runs(std::iter::empty()))),
+            1..=MAX_BATCH => self.draw(DrawRequest::Exactly(count as u64)).await.map(Ids),
+            _ => Err(Error::new(
+                ErrorKind::Limit,
+                format_args!("a batch has at most {MAX_BATCH} IDs; ask for fewer"),
+            )),
+        }
+    }
+
+    /// Draws the next ID if one is in memory. It never waits, and needs no executor.
+    ///
+    /// `None` means that [`next`](Tag::next) would have to wait, as it does for a tag's first ID. The
+    /// engine then fetches more in the background, so a later call gets an ID, or the reason why
+    /// there is none. That reason is kept only briefly, so a rare caller should ask `next` for it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let engine = nextid::Engine::open(directory.path().to_str().unwrap()).await?;
+    /// let order = engine.tag("order").await?;
+    /// assert_eq!(order.next().await?, 1);
+    /// assert_eq!(order.try_next()?, Some(2));
+    /// # engine.close().await
+    /// # }
+    /// ```
+    #[inline]
+    pub fn try_next(&self) -> Result<Option<u64>, Error> {
+        self.link.check_running()?;
+        match self.tag.try_count(1) {
+            Some(ids) => Ok(Some(ids.start)),
+            None => {
+                Ok(self.about(draw_without_waiting(&self.tag, DrawRequest::UpTo(1)))?.map(only))
+            }
+        }
+    }
+
+    /// Splits one of a snowflake tag's IDs into its fields.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let store = directory.path().to_str().unwrap();
+    /// use nextid::{Engine, TagOptions};
+    ///
+    /// let engine = Engine::builder(store).worker(7).open().await?;
+    /// let message = engine.create("message", TagOptions::snowflake()).await?;
+    /// let id = message.next().await?;
+    /// assert_eq!(message.decode(id)?.worker, 7);
+    /// # engine.close().await
+    /// # }
+    /// ```
+    pub fn decode(&self, id: u64) -> Result<SnowflakeParts, Error> {
+        let (unix_ms, fields) = self.about(self.tag.state().decode(id))?;
+        let field = |name| fields.iter().find(|field| field.0 == name).map_or(0, |field| field.1);
+        Ok(SnowflakeParts {
+            time: SystemTime::UNIX_EPOCH + Duration::from_millis(unix_ms),
+            // A layout has at most 24 bits for these two.
+            datacenter: field("datacenter") as u32,
+            worker: field("worker") as u32,
+            sequence: field("sequence"),
+        })
+    }
+
+    /// The ID's token: a form that can be shown to the outside world. It is the same on every node.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let (store, key) = (directory.path().to_str().unwrap(), &"5a".repeat(32));
+    /// use nextid::{Engine, TagOptions, TokenMethod};
+    ///
+    /// let engine = Engine::builder(store).token_key("main", key).open().await?;
+    /// let options = TagOptions::new().token(TokenMethod::Aes).token_key("main");
+    /// let user = engine.create("user", options).await?;
+    /// let id = user.next().await?;
+    /// let token = user.encode_token(id)?;
+    /// assert_eq!((token.len(), user.decode_token(&token)?), (22, id));
+    /// # engine.close().await
+    /// # }
+    /// ```
+    pub fn encode_token(&self, id: u64) -> Result<String, Error> {
+        Ok(self.about(self.tag.state().to_token(id))?.into_iter().map(char::from).collect())
+    }
+
+    /// The ID of a token. Any other text gives [`ErrorKind::BadToken`]; treat that as not found.
+    pub fn decode_token(&self, token: &str) -> Result<u64, Error> {
+        self.about(self.tag.state().id_of_token(token.as_bytes()))
+    }
+
+    /// Draws from memory on the caller's thread if it can, and otherwise waits on the engine's.
+    async fn draw(&self, request: DrawRequest) -> Result<engine::Ids, Error> {
+        if let Ok(ids) = self.tag.try_draw(&self.tag.state(), request) {
+            return Ok(ids);
+        }
+        let tag = self.tag.clone();
+        let wait = move |_| async move {
+            draw_ids(&tag, request).await.map_err(|error| Error::about(&tag.name, error))
+        };
+        self.link.run(wait).await
+    }
+
+    fn about<T>(&self, result: Result<T, engine::Error>) -> Result<T, Error> {
+        result.map_err(|error| Error::about(self.name(), error))
+    }
+}
+
+impl fmt::Debug for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tag").field(&self.name()).finish()
+    }
+}
+
+impl Iterator for Ids {
+    type Item = u64;
+
+    #[inline]
+    fn next(&mut self) -> Option<u64> {
+        self.0.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.0.remaining() as usize;
+        (len, Some(len))
+    }
+}
+
+impl ExactSizeIterator for Ids {}
+
+impl FusedIterator for Ids {}
+
+fn only(ids: engine::Ids) -> u64 {
+    ids.last().expect("a draw gives at least one ID")
+}
