@@ -9,6 +9,9 @@ mod net;
 pub mod refusal;
 mod resp;
 mod service;
+mod session;
 pub mod wording;
 
+#[cfg(test)]
+pub use app::reports;
 pub use app::run_program;

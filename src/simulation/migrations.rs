@@ -121,7 +121,8 @@ async fn a_plan_changes_nothing() {
     source.memory().data.lock().head.server = Some("a new primary".into());
     target.create = false;
     let before = source.snapshot();
-    let text = plan(source.store(0), target.store(0), true, Some(pattern("ti*"))).await.unwrap();
+    let plan = plan(source.store(0), target.store(0), true, Some(pattern("ti*"))).await.unwrap();
+    let text = crate::server::reports::planned(&plan);
     assert!(text.contains("DOES NOT EXIST") && text.contains("Tags: 1 (\"time\")"), "{text}");
     let after = source.snapshot();
     assert_eq!((after.head.header, after.records), (before.head.header, before.records));

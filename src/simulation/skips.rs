@@ -171,7 +171,8 @@ async fn a_repair_names_the_tags_that_it_uses_up() {
     for (tag, settings) in [("small", "max 999999"), ("large", "")] {
         setup.start().await.create(tag, settings).await.unwrap();
     }
-    let report = skip_ahead(setup.store(0), 1_000_000).await.unwrap();
+    let skipped = skip_ahead(setup.store(0), 1_000_000).await.unwrap();
+    let report = crate::server::reports::skipped(&skipped);
     assert!(
         report.contains("\"small\" is now past its max") && !report.contains("large"),
         "{report}"

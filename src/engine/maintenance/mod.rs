@@ -1,6 +1,7 @@
 //! The commands that work on stores without serving. Each returns what it has to say.
 
 mod migrate;
+mod outcome;
 mod repair;
 
 use std::sync::Arc;
@@ -8,6 +9,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use migrate::{migrate, plan};
+pub use outcome::{
+    Initialized, Migrated, MigrationPlan, Rebuilt, Released, Repaired, Skipped, StoreSummary,
+    TargetState, Upgraded, WitnessLost,
+};
 #[cfg(test)]
 pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
@@ -22,40 +27,32 @@ use crate::engine::store::{
 /// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
 const AT_ONCE: usize = 64;
 
-pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<String> {
-    let mut report = String::new();
+pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<Vec<Initialized>> {
+    let mut outcomes = Vec::new();
     for settings in stores {
         let before = existing(settings.clone(), &clock)?.probe().await;
         let settings = StoreSettings { create: true, create_despite_doubt: true, ..settings };
         let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
-        let (store, Header { id, stripe, .. }) = open(store).await?;
-        let state = if before.is_ok() { "exists already" } else { "was created" };
-        report += &format!(
-            "The store at {} {state}: id {id}, stripe {stripe}.\n",
-            store.settings.location
-        );
-        if let Some(doubt) = before.err().filter(|error| *error != store::empty()) {
-            report +=
-                &format!("Make sure that it is the only one. A node would have said: {doubt}\n");
-        }
+        let (store, header) = open(store).await?;
+        outcomes.push(Initialized {
+            store: StoreSummary::of(&store, &header),
+            existed: before.is_ok(),
+            doubt: before.err().filter(|error| *error != store::empty()).map(|why| why.to_string()),
+        });
     }
-    Ok(report
-        + "Put each id in its store's section of the config file, and nodes refuse any other store.")
+    Ok(outcomes)
 }
 
 /// Raises the stores to the latest format.
-pub async fn upgrade(stores: Vec<Store>) -> Result<String> {
-    let mut report = String::new();
+pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
+    let mut outcomes = Vec::new();
     for store in stores {
         let (store, header) = open(store).await?;
         store.change_header(Header::upgrade).await?;
-        let state = match header.is_format_1() {
-            true => format!("now has format {FORMAT}. Older nodes refuse it, and reserve no more"),
-            false => format!("already has format {FORMAT}"),
-        };
-        report += &format!("The store at {} {state}.\n", store.settings.location);
+        let location = store.settings.location.clone();
+        outcomes.push(Upgraded { location, format: FORMAT, was_older: header.is_format_1() });
     }
-    Ok(report)
+    Ok(outcomes)
 }
 
 /// A store for a command that must not create it.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::outcome::{Rebuilt, Released, Repaired, Skipped, WitnessLost};
 use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
-use crate::engine::clock::{Clock, rfc3339};
+use crate::engine::clock::Clock;
 use crate::engine::definition::{Event, Halt, StoredTag, default_reserve_ms};
 use crate::engine::error::HaltCause;
 use crate::engine::ids::MAX_ID;
@@ -13,42 +14,27 @@ use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
 
-/// How far a repair moves each tag.
-#[derive(Clone, Copy)]
-struct Leap {
-    /// In ID space.
-    ids: u64,
-    /// More, counting only the IDs that the stripe owns.
-    skip: (u64, Stripe),
-    /// The latest end of any window that is known of.
-    window_end_ms: u64,
-    /// The present, if windows may have been reserved right up to it.
-    now_ms: Option<u64>,
-    shared: bool,
-}
-
 pub async fn repair(
     settings: StoreSettings,
     skip: Option<u64>,
     clock: Arc<dyn Clock>,
-) -> Result<String> {
+) -> Result<Repaired> {
     let location = settings.location.clone();
     let salvage = location.directory().map(Salvage::read).transpose();
     let salvage = salvage.with_context(|| format!("the store at {location} can't be repaired"))?;
     match (salvage.flatten(), skip) {
-        (Some(salvage), skip) => rebuild(salvage, skip, clock.unix_ms()),
-        (None, Some(ids)) => skip_ahead(existing(settings, &clock)?, ids).await,
-        (None, None) => open(existing(settings, &clock)?).await.map(|_| {
-            format!(
-                "The store at {location} is not damaged, and nothing was changed.\nIf it is a restored backup, \
-                 run this again with --skip N."
-            )
-        }),
+        (Some(salvage), skip) => rebuild(salvage, skip, clock.unix_ms()).map(Repaired::Rebuilt),
+        (None, Some(ids)) => {
+            skip_ahead(existing(settings, &clock)?, ids).await.map(Repaired::Skipped)
+        }
+        (None, None) => {
+            open(existing(settings, &clock)?).await.map(|_| Repaired::Undamaged(location))
+        }
     }
 }
 
 /// `repair --lost`: frees the names that were claimed for, or migrated to, a store that is gone.
-pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
+pub async fn release_claims(store: Store, lost: &str) -> Result<Released> {
     let (store, header) = open(store).await?;
     ensure!(
         header.id != lost,
@@ -63,73 +49,16 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<String> {
     };
     let names = names(&store).await?;
     let released = for_each(&names, async |name| retry(async || release(name).await).await).await?;
-    Ok(format!(
-        "Released {} names that lived in the store {lost}. To use one again, restart the nodes, and \
-         TAG CREATE it with a start above every ID that it ever issued.",
-        released.iter().filter(|released| **released).count()
-    ))
-}
-
-/// Everything goes into one commit, so that no half-repaired store can be started.
-fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<String> {
-    let known = salvage.slack.or(skip.map(|_| 0)).context(
-        "the witness is lost, so nothing shows how far the marks had got; run this again with --skip N, \
-         where N is more than any tag can have moved since these files were last whole, counting reserves, SET and TAG ADVANCE",
-    )?;
-    let ids = known.saturating_add(skip.unwrap_or(0));
-    let leap = Leap {
-        ids: known,
-        skip: (skip.unwrap_or(0), salvage.contents.header.stripe),
-        window_end_ms: salvage.latest_window_end_ms,
-        now_ms: skip.map(|_| now_ms),
-        shared: false,
-    };
-    let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
-    let forgot = skip.is_some() || lost > 0;
-    let header = &mut salvage.contents.header;
-    let before = header.skips;
-    header.upgrade();
-    header.add_repair(ids, forgot.then(|| leap.forgotten_until_ms()));
-    for (name, record) in &mut salvage.contents.records {
-        let mut stored = StoredTag::of(record)?;
-        if stored.stage().is_claim() {
-            continue;
-        }
-        // The damage may have cost a closed tag its final marks, so that moves too.
-        leap.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
-        if stored.stage().is_open() {
-            stored.skipped = header.skips.since(before.since(stored.skipped));
-        }
-        if salvage.may_have_lost_retirements {
-            let halt = Halt { below: stored.definition.floor, cause: HaltCause::MayHaveMoved };
-            stored.try_apply(Event::Halt(halt), "repaired")?;
-        }
-        record.definition = Some(stored.encode());
-    }
-    let windows = match salvage.latest_window_end_ms {
-        0 => String::new(),
-        end_ms => format!(", and every snowflake tag to {} or later", rfc3339(end_ms)),
-    };
-    let halted = if salvage.may_have_lost_retirements { HALTED_NOTE } else { "" };
-    let kept = salvage.rebuild(now_ms)?;
-    let mut report = format!(
-        "Kept the damaged files in {}.\nSalvaged {count} tags and lost {lost}.\n",
-        kept.display()
-    );
-    report += &format!("Moved every segment tag forward by {ids}{windows}.\n");
-    if lost > 0 && skip.is_none() {
-        report += &format!("No lost segment tag had issued an ID as high as {ids}.\n");
-    }
-    report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
-    Ok(report + halted + if forgot { CREATION_NOTE } else { "" })
+    let count = released.iter().filter(|released| **released).count();
+    Ok(Released { count, lost: lost.into() })
 }
 
 /// Records the skip in the header first, so that even after an interruption each tag takes it. Leaf
 /// and nodes of format 1 know nothing of that, so the marks are then moved at once.
-pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
+pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     // A backup of a retired store may be from before a migration back into it.
     let (store, before) = open(store.with_access(Access::Migrate)).await?;
-    let leap = Leap {
+    let shift = Shift {
         ids: 0,
         skip: (ids, before.stripe),
         window_end_ms: 0,
@@ -137,10 +66,10 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
         shared: store.is_shared(),
     };
     let record = |header: &mut Header| {
-        if !leap.shared {
+        if !shift.shared {
             header.upgrade();
         }
-        header.add_repair(ids, Some(leap.forgotten_until_ms()));
+        header.add_repair(ids, Some(shift.forgotten_until_ms()));
     };
     store.change_header(record).await?;
     let Skips { repairs, repair_ids, .. } = store.skips();
@@ -152,10 +81,10 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
             return Ok(Some(None));
         }
         stored.catch_up(&loaded, &before)?;
-        leap.apply(&mut stored, &mut marks)?;
+        shift.apply(&mut stored, &mut marks)?;
         stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
         let definition = &stored.definition;
-        let is_used_up = definition.floor > definition.resolve(leap.shared)?.max_id();
+        let is_used_up = definition.floor > definition.resolve(shift.shared)?.max_id();
         Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
     };
     let skip = async |name: &str| match retry(async || skip(name).await).await? {
@@ -170,21 +99,69 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<String> {
         .context("the repair is not complete; run it again before starting any node")?;
     let count = moved.iter().flatten().count();
     let used_up = names.iter().zip(moved).filter(|(_, is_used_up)| *is_used_up == Some(true));
-    let used_up: String = used_up
-        .map(|(name, _)| format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"))
-        .collect();
-    Ok(format!(
-        "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window past now.\n{used_up}{CREATION_NOTE}"
-    ))
+    Ok(Skipped { count, ids, used_up: used_up.map(|(name, _)| name.clone()).collect() })
 }
 
-const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the record of which is lost, so all are \
-    halted. Resume with TAG ADVANCE only those that still belong here.\n";
+/// Everything goes into one commit, so that no half-repaired store can be started.
+fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebuilt> {
+    let known = salvage.slack.or(skip.map(|_| 0)).ok_or(WitnessLost)?;
+    let ids = known.saturating_add(skip.unwrap_or(0));
+    let shift = Shift {
+        ids: known,
+        skip: (skip.unwrap_or(0), salvage.contents.header.stripe),
+        window_end_ms: salvage.latest_window_end_ms,
+        now_ms: skip.map(|_| now_ms),
+        shared: false,
+    };
+    let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
+    let forgot = skip.is_some() || lost > 0;
+    let header = &mut salvage.contents.header;
+    let before = header.skips;
+    header.upgrade();
+    header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
+    for (name, record) in &mut salvage.contents.records {
+        let mut stored = StoredTag::of(record)?;
+        if stored.stage().is_claim() {
+            continue;
+        }
+        // The damage may have cost a closed tag its final marks, so that moves too.
+        shift.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
+        if stored.stage().is_open() {
+            stored.skipped = header.skips.since(before.since(stored.skipped));
+        }
+        if salvage.may_have_lost_retirements {
+            let halt = Halt { below: stored.definition.floor, cause: HaltCause::MayHaveMoved };
+            stored.try_apply(Event::Halt(halt), "repaired")?;
+        }
+        record.definition = Some(stored.encode());
+    }
+    Ok(Rebuilt {
+        salvaged: count,
+        lost,
+        ids,
+        window_end_ms: salvage.latest_window_end_ms,
+        lost_tags_are_below_ids: lost > 0 && skip.is_none(),
+        halted_all: salvage.may_have_lost_retirements,
+        may_have_forgotten: forgot,
+        kept: salvage.rebuild(now_ms)?,
+    })
+}
 
-const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a tag in this store is made only by an \
-                             admin, with TAG CREATE and an explicit start, or with SET.";
+/// How far a repair moves each tag.
+#[derive(Clone, Copy)]
+struct Shift {
+    /// In ID space.
+    ids: u64,
+    /// More, counting only the IDs that the stripe owns.
+    skip: (u64, Stripe),
+    /// The latest end of any window that is known of.
+    window_end_ms: u64,
+    /// The present, if windows may have been reserved right up to it.
+    now_ms: Option<u64>,
+    shared: bool,
+}
 
-impl Leap {
+impl Shift {
     /// The floor rises too: it covers the worker numbers whose marks are lost, and makes running
     /// nodes discard what they hold.
     fn apply(self, stored: &mut StoredTag, marks: &mut Marks) -> Result<()> {

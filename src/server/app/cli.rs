@@ -15,13 +15,13 @@ use crate::server::app::config::Overrides;
 #[command(version, args_conflicts_with_subcommands = true)]
 pub struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<Action>,
     #[command(flatten)]
     serve: Serve,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum Action {
     /// Run the server (the default)
     Serve(Serve),
     /// Validate the settings and print the effective ones, without secrets
@@ -29,28 +29,7 @@ pub enum Command {
     /// Create the stores, for a server that has `create = false`
     Init(Target),
     /// Retire a store, or some of its tags, and copy them to another
-    Migrate {
-        #[command(flatten)]
-        file: File,
-        /// A store's name in the config file, a directory or a URL
-        #[arg(long, value_name = "STORE", value_parser = secret)]
-        from: Secret,
-        /// The same
-        #[arg(long, value_name = "STORE", value_parser = secret)]
-        to: Secret,
-        /// Move only the tags that match
-        #[arg(long, value_name = "PATTERN", value_parser = from_text::<Pattern>)]
-        tags: Option<Pattern>,
-        /// The stripe of the new store, if the config file doesn't give it
-        #[arg(long, value_name = "I/N", value_parser = from_text::<Stripe>)]
-        stripe: Option<Stripe>,
-        /// Check everything and show the plan, but change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Don't ask first, even on a terminal
-        #[arg(long)]
-        yes: bool,
-    },
+    Migrate(Migrate),
     /// Raise the shared stores, or the one given, to format 2; older nodes then refuse them
     Upgrade(Target),
     /// Rebuild a store that was refused, or move a restored backup forward
@@ -67,7 +46,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct File {
+pub struct ConfigFlag {
     /// The config file
     #[arg(long, value_name = "FILE", env = "NEXTID_CONFIG")]
     config: Option<PathBuf>,
@@ -76,7 +55,7 @@ pub struct File {
 #[derive(Args)]
 pub struct Target {
     #[command(flatten)]
-    file: File,
+    file: ConfigFlag,
     /// A directory, or a postgres://, mysql:// or etcd:// URL [default: nextid in the user's data directory]
     #[arg(long, value_name = "DIR|URL", env = "NEXTID_STORE", hide_env_values = true, value_parser = secret)]
     pub store: Option<Secret>,
@@ -97,17 +76,41 @@ pub struct Serve {
     threads: Option<NonZeroUsize>,
 }
 
+#[derive(Args)]
+pub struct Migrate {
+    #[command(flatten)]
+    file: ConfigFlag,
+    /// A store's name in the config file, a directory or a URL
+    #[arg(long, value_name = "STORE", value_parser = secret)]
+    pub from: Secret,
+    /// The same
+    #[arg(long, value_name = "STORE", value_parser = secret)]
+    pub to: Secret,
+    /// Move only the tags that match
+    #[arg(long, value_name = "PATTERN", value_parser = from_text::<Pattern>)]
+    pub tags: Option<Pattern>,
+    /// The stripe of the new store, if the config file doesn't give it
+    #[arg(long, value_name = "I/N", value_parser = from_text::<Stripe>)]
+    pub stripe: Option<Stripe>,
+    /// Check everything and show the plan, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Don't ask first, even on a terminal
+    #[arg(long)]
+    pub yes: bool,
+}
+
 impl Cli {
-    pub fn command() -> Command {
+    pub fn action() -> Action {
         let cli = Self::parse();
-        cli.command.unwrap_or(Command::Serve(cli.serve))
+        cli.command.unwrap_or(Action::Serve(cli.serve))
     }
 }
 
-impl Command {
+impl Action {
     pub fn overrides(&self) -> Overrides {
         let of_file =
-            |file: &File| Overrides { config: file.config.clone(), ..Overrides::default() };
+            |file: &ConfigFlag| Overrides { config: file.config.clone(), ..Overrides::default() };
         match self {
             Self::Serve(serve) | Self::Check(serve) => Overrides {
                 listen: serve.listen.clone(),
@@ -120,7 +123,7 @@ impl Command {
             Self::Init(target) | Self::Upgrade(target) | Self::Repair { target, .. } => {
                 Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
             }
-            Self::Migrate { file, from, .. } => {
+            Self::Migrate(Migrate { file, from, .. }) => {
                 Overrides { fallback_store: Some(from.clone()), ..of_file(file) }
             }
         }

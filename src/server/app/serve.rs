@@ -16,15 +16,16 @@ use tracing::{error, info, warn};
 use crate::engine::{Clock, Registry};
 use crate::server::app::config::{self, Config, Overrides};
 use crate::server::http;
-use crate::server::net::{self, Server};
+use crate::server::net;
 use crate::server::service::{Limits, Service, VERSION};
+use crate::server::session::RespServer;
 use crate::server::wording::start_failure;
 
 pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) -> Result<()> {
-    let (mut stop, mut hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
+    let (mut stop, mut hangup) = (TerminationSignals::new()?, signal(SignalKind::hangup())?);
     // Before any store is touched, so that a second server on the same port creates nothing.
-    let listeners = net::bind(&config.listen)?;
-    let http_listener = config.http.map(http::bind).transpose()?;
+    let listeners = net::bind_resp(&config.listen)?;
+    let http_socket = config.http.as_ref().map(|http| net::bind_http(http.address)).transpose()?;
     let limits = fit_to_descriptors(config.limits, config.stores.len());
     let registry = Registry::new(config.stores, config.tags, clock.clone())?;
     // The registry lasts as long as the process: freeing a million tags would only delay the exit.
@@ -32,18 +33,18 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     let service =
         Arc::new(Service::new(registry.clone(), config.users, limits, config.sentinel, clock)?);
     // Health checks are answered while the tags are read. Other clients wait in the backlog.
-    if let Some(listener) = http_listener {
-        listener.start(service.clone());
+    if let Some((socket, settings)) = http_socket.zip(config.http) {
+        http::start(service.clone(), socket, settings);
     }
     let _watchers = tokio::select! {
         started = registry.start() => started.map_err(start_failure)?,
         () = stop.next() => return Ok(()),
     };
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
-    service.mark_started();
-    let server = Server::start(service.clone(), listeners, config.tls);
+    service.set_started();
+    let server = RespServer::start(service.clone(), listeners, config.tls);
     info!(version = VERSION, threads = config.threads, ready = service.is_ready(), "serving");
-    notify("READY=1\n");
+    notify_systemd("READY=1\n");
 
     let mut _settling = None;
     loop {
@@ -57,7 +58,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     }
 
     info!("shutting down");
-    notify("STOPPING=1\n");
+    notify_systemd("STOPPING=1\n");
     service.start_draining();
     // A second signal cuts the delay short.
     let _ = timeout(config.shutdown_delay, stop.next()).await;
@@ -91,7 +92,7 @@ async fn reload(
     overrides: &Overrides,
     running: &toml::Table,
     service: &Service,
-    server: &Server,
+    server: &RespServer,
 ) -> Result<AbortOnDropHandle<()>> {
     let (overrides, now_ms) = (overrides.clone(), service.clock.unix_ms());
     let config = tokio::task::spawn_blocking(move || {
@@ -129,7 +130,7 @@ fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
 }
 
 /// The sd-notify crate takes an abstract socket's name for a path.
-fn notify(message: &str) {
+fn notify_systemd(message: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let mut name = name.into_vec();
     if let Some(first @ b'@') = name.first_mut() {
@@ -145,9 +146,9 @@ fn notify(message: &str) {
     }
 }
 
-struct StopSignals(Signal, Signal);
+struct TerminationSignals(Signal, Signal);
 
-impl StopSignals {
+impl TerminationSignals {
     fn new() -> std::io::Result<Self> {
         Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
     }

@@ -9,7 +9,7 @@ use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
 const PIECE_IDS: u64 = 512;
 
-pub struct Batch {
+pub struct IdBatch {
     ids: Ids,
     as_string: bool,
     codec: Option<Arc<TokenCodec>>,
@@ -18,7 +18,7 @@ pub struct Batch {
     left_in_array: u64,
 }
 
-impl Batch {
+impl IdBatch {
     #[inline]
     pub fn new(
         ids: Ids,

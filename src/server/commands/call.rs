@@ -3,9 +3,8 @@
 use bytes::BytesMut;
 use futures_util::future::BoxFuture;
 
-use super::ahead::Round;
-use super::batch::Batch;
-use super::long::Long;
+use super::batch::IdBatch;
+use super::long::LongReply;
 use crate::engine::MAX_ID;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Args, Frame};
@@ -29,14 +28,20 @@ pub enum Reply<'a> {
     /// Boxed, so that a draw doesn't move a frame's worth of bytes around.
     Frame(Box<Frame>),
     Frames(Vec<Frame>),
-    Ids(Batch),
-    Long(Box<dyn Long + 'a>),
+    Ids(IdBatch),
+    Long(Box<dyn LongReply + 'a>),
     Later(Pending<'a>),
     /// What a wait gives that covered several commands.
     Round(Box<Round<'a>>),
     /// The replies to this many queued commands, as one array.
     Replay(u64, BytesMut),
     Close(Vec<Frame>),
+}
+
+/// The outcomes of a round of waits: the first command's, and those behind it by their places.
+pub struct Round<'a> {
+    pub first: Outcome<'a>,
+    pub behind: Vec<(usize, Outcome<'a>)>,
 }
 
 impl Call<'_> {

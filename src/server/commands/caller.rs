@@ -7,12 +7,12 @@ use arc_swap::{ArcSwap, Cache};
 use futures_util::FutureExt;
 
 use super::call::{Outcome, later};
-use super::transaction::Queue;
+use super::queue::TransactionQueue;
 use crate::engine::Tag;
-use crate::server::refusal::{Code, Refusal};
+use crate::server::refusal::Refusal;
 use crate::server::resp::Protocol;
 use crate::server::service::Service;
-use crate::server::service::auth::{Role, User, Users};
+use crate::server::service::auth::{Role, User, Users, login_required};
 use crate::server::service::stats::Client;
 use crate::server::wording;
 
@@ -21,7 +21,7 @@ pub struct Caller<'a> {
     pub client: Arc<Client>,
     pub protocol: Protocol,
     pub user: Option<Arc<User>>,
-    pub transaction: Option<Queue>,
+    pub transaction: Option<TransactionQueue>,
     /// Channels, then patterns. Nothing is ever published; Sentinel's clients only need to listen.
     pub subscriptions: [BTreeSet<Vec<u8>>; 2],
     /// The users that `user` is one of, and whether it had to prove that.
@@ -87,7 +87,7 @@ impl<'a> Caller<'a> {
 
     #[inline]
     pub fn user(&self) -> Result<&Arc<User>, Refusal> {
-        self.user.as_ref().ok_or_else(|| Code::NoAuth.because("Authentication required."))
+        self.user.as_ref().ok_or_else(login_required)
     }
 
     /// The user, if a command that draws IDs would run now, and not be queued or refused.

@@ -71,7 +71,7 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::map([
         ("server", resp::bulk("nextid")),
         ("version", resp::bulk(REDIS_VERSION)),
-        ("proto", resp::integer(if labels.resp3 { 3 } else { 2 })),
+        ("proto", resp::integer(labels.protocol_version())),
         ("id", resp::integer(caller.client.id)),
         ("mode", resp::bulk("standalone")),
         ("role", resp::bulk("master")),

@@ -3,42 +3,37 @@
 use std::collections::BTreeSet;
 
 use super::call::{Call, Outcome, Reply, is, reply};
-use super::caller::Caller;
+use super::command::Command;
 use super::long::Frames;
-use super::table::{COMMANDS, Command, find};
 use crate::server::resp::{self, Frame};
 use crate::server::service::auth::Role;
 
-pub fn help<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let subcommands = find(call.args.at(0)).map_or(&[][..], |parent| parent.subcommands);
-    let lines = subcommands.iter().flat_map(|sub| [synopsis(sub), format!("    {}", sub.summary)]);
+pub fn help<'a>(subcommands: &[Command]) -> Outcome<'a> {
+    let lines = subcommands.iter().flat_map(|sub| [sub.synopsis(), format!("    {}", sub.summary)]);
     reply(resp::array(lines.map(resp::simple)))
 }
 
-/// Such as `TAG DROP tag`.
-pub fn synopsis(command: &Command) -> String {
-    format!("{} {}", command.name.replace('|', " ").to_uppercase(), command.usage).trim_end().into()
+pub fn count<'a>(table: &[Command]) -> Outcome<'a> {
+    reply(resp::integer(table.len()))
 }
 
-pub fn count<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    reply(resp::integer(COMMANDS.len()))
-}
-
-pub fn info<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let frames = asked(call).into_iter().map(|command| command.map_or(Frame::Null, info_of));
+pub fn info<'a>(table: &'static [Command], call: Call<'_>) -> Outcome<'a> {
+    let frames = asked(table, call).into_iter().map(|command| command.map_or(Frame::Null, info_of));
     Ok(Reply::Long(Frames::new(frames)))
 }
 
-pub fn docs<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+pub fn docs<'a>(table: &'static [Command], call: Call<'_>) -> Outcome<'a> {
     let mut seen = BTreeSet::new();
-    reply(docs_of(asked(call).into_iter().flatten().filter(|command| seen.insert(command.name))))
+    reply(docs_of(
+        asked(table, call).into_iter().flatten().filter(|command| seen.insert(command.name)),
+    ))
 }
 
-fn asked(call: Call<'_>) -> Vec<Option<&'static Command>> {
+fn asked(table: &'static [Command], call: Call<'_>) -> Vec<Option<&'static Command>> {
     if call.args.len() <= 2 {
-        return COMMANDS.iter().map(Some).collect();
+        return table.iter().map(Some).collect();
     }
-    let all = || COMMANDS.iter().flat_map(|command| command.subcommands.iter().chain([command]));
+    let all = || table.iter().flat_map(|command| command.subcommands.iter().chain([command]));
     call.args.from(2).map(|name| all().find(|command| is(name, command.name))).collect()
 }
 
@@ -48,8 +43,7 @@ fn info_of(command: &Command) -> Frame {
         Some(Role::Monitor) => "readonly",
         Some(_) => "write",
     };
-    let first_key =
-        if command.usage.starts_with("tag") { command.name.split('|').count() as i64 } else { 0 };
+    let first_key = if command.usage.starts_with("tag") { command.word_count() as i64 } else { 0 };
     let last_key = if command.usage == "tag..." { -1 } else { first_key };
     resp::array([
         resp::bulk(command.name),

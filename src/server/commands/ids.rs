@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::batch::Batch;
+use super::batch::IdBatch;
 use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
 use super::caller::Caller;
 use crate::engine::{
@@ -12,29 +12,20 @@ use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
 
-#[derive(Clone, Copy, Default)]
-struct Format {
-    /// `None` leaves it to the tag.
-    as_string: Option<bool>,
-    with_token: bool,
-    /// Typed clients can read the reply to `INCR` only as an integer.
-    counter: bool,
-}
-
 /// Identical small batches share one claim, up to this many IDs.
 const MAX_JOINED_IDS: u64 = 4096;
 
-const COUNTER: Format = Format { as_string: Some(false), with_token: false, counter: true };
+const COUNTER: IdFormat = IdFormat { as_string: Some(false), with_token: false, counter: true };
 
 pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let format = Format::parse(call, 2, "withtoken")?;
+    let format = IdFormat::parse(call, 2, "withtoken")?;
     draw(caller, call, DrawRequest::UpTo(call.repeats()), format)
 }
 
 pub fn nextids<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let not_positive = || Code::Err.because("value is out of range, must be positive");
     let count = count(caller, call)?.ok_or_else(not_positive)?;
-    draw(caller, call, DrawRequest::Exactly(count), Format::parse(call, 3, "withtokens")?)
+    draw(caller, call, DrawRequest::Exactly(count), IdFormat::parse(call, 3, "withtokens")?)
 }
 
 pub fn incr<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -85,7 +76,7 @@ fn draw<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
     request: DrawRequest,
-    format: Format,
+    format: IdFormat,
 ) -> Outcome<'a> {
     let at_once = caller.with_tag(call.args.at(1), |tag| {
         let state = tag.state();
@@ -110,7 +101,7 @@ fn draw_later<'a>(
     caller: &Caller<'a>,
     call: Call<'_>,
     request: DrawRequest,
-    format: Format,
+    format: IdFormat,
 ) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     // Only this one command has been taken from the input.
@@ -165,7 +156,16 @@ fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
     Ok((count > 0).then_some(count))
 }
 
-impl Format {
+#[derive(Clone, Copy, Default)]
+struct IdFormat {
+    /// `None` leaves it to the tag.
+    as_string: Option<bool>,
+    with_token: bool,
+    /// Typed clients can read the reply to `INCR` only as an integer.
+    counter: bool,
+}
+
+impl IdFormat {
     #[inline(always)]
     fn parse(call: Call<'_>, from: usize, token_option: &str) -> Result<Self, Refusal> {
         let (mut format, mut options) = (Self::default(), call.args.from(from));
@@ -209,6 +209,6 @@ impl Format {
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
         let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
-        Reply::Ids(Batch::new(ids, array_len, as_string, codec))
+        Reply::Ids(IdBatch::new(ids, array_len, as_string, codec))
     }
 }

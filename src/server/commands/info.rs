@@ -7,6 +7,7 @@ use super::caller::Caller;
 use super::keys;
 use super::long::Lines;
 use crate::common::endpoint::Endpoint;
+use crate::common::pattern::any_matches;
 use crate::server::refusal::Code;
 use crate::server::resp;
 use crate::server::service::auth::Role;
@@ -113,7 +114,7 @@ fn client_line(client: &Client, service: &Service) -> String {
         service.clock.monotonic().saturating_sub(client.opened).as_secs(),
         client.commands.get(),
         labels.user,
-        if labels.resp3 { 3 } else { 2 },
+        labels.protocol_version(),
         labels.library,
         labels.library_version,
     )
@@ -130,8 +131,7 @@ pub fn config_get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         ("maxmemory", "0"),
         ("maxclients", &connections),
     ];
-    let asked =
-        known.into_iter().filter(|(name, _)| crate::common::pattern::any_matches(&patterns, name));
+    let asked = known.into_iter().filter(|(name, _)| any_matches(&patterns, name));
     reply(resp::map(asked.map(|(name, value)| (name, resp::bulk(value)))))
 }
 

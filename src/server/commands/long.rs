@@ -19,7 +19,7 @@ const ITEM_COST: usize = 32;
 
 const PIECE_BYTES: usize = 16 << 10;
 
-pub trait Long: Send {
+pub trait LongReply: Send {
     /// Does a step of the work. Returns whether all is written.
     fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool;
 
@@ -38,7 +38,7 @@ impl<I> Frames<I> {
     }
 }
 
-impl<I: ExactSizeIterator<Item = Frame> + Send> Long for Frames<I> {
+impl<I: ExactSizeIterator<Item = Frame> + Send> LongReply for Frames<I> {
     fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
         if !std::mem::replace(&mut self.begun, true) {
             resp::write_array_header(self.items.len() as u64, turn.output);
@@ -68,7 +68,7 @@ impl<I> Lines<I> {
     }
 }
 
-impl<I: Iterator<Item = Option<String>> + Send> Long for Lines<I> {
+impl<I: Iterator<Item = Option<String>> + Send> LongReply for Lines<I> {
     fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
         turn.spend(4 * ITEM_COST);
         match self.lines.as_mut().map(Iterator::next) {
@@ -130,7 +130,7 @@ impl<I> Names<I> {
     }
 }
 
-impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> Long for Names<I> {
+impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> LongReply for Names<I> {
     fn step(&mut self, _: Protocol, turn: &mut Turn<'_>) -> bool {
         turn.spend(ITEM_COST);
         match self.tags.as_mut().map(Iterator::next) {

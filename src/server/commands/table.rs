@@ -1,67 +1,15 @@
 //! Every command, once. Dispatch, arity, permissions, `COMMAND` and the help all read this table.
 
-use super::call::{Call, Outcome, Reply, is, wrong_arity};
+use super::call::{Call, Outcome, is};
 use super::caller::Caller;
+use super::command::{Command, Handler};
 use super::{connection, describe, ids, info, keys, sentinel, tags, transaction};
-use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::service::auth::Role;
-
-type Handler = for<'a> fn(&mut Caller<'a>, Call<'_>) -> Outcome<'a>;
-
-pub struct Command {
-    /// A subcommand's is `parent|name`.
-    pub name: &'static str,
-    /// Counts the name. A negative one is a minimum.
-    pub arity: i8,
-    /// `None` if it may be run before `AUTH`.
-    pub role: Option<Role>,
-    /// `UPPER` is a keyword, `lower` a value, `A|B` a choice, `[…]` optional and `...` repeated.
-    pub usage: &'static str,
-    pub summary: &'static str,
-    pub subcommands: &'static [Command],
-    /// `MULTI` doesn't queue it.
-    immediate: bool,
-    /// It reads and changes nothing but the tag that it names first, and its reply is small.
-    on_one_tag: bool,
-    run: Handler,
-}
 
 const ANYONE: Option<Role> = None;
 const MONITOR: Option<Role> = Some(Role::Monitor);
 const ISSUE: Option<Role> = Some(Role::Issue);
 const ADMIN: Option<Role> = Some(Role::Admin);
-
-const fn row(
-    name: &'static str,
-    usage: &'static str,
-    arity: i8,
-    role: Option<Role>,
-    run: Handler,
-    summary: &'static str,
-) -> Command {
-    let (immediate, on_one_tag) = (false, false);
-    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, run }
-}
-
-const fn on_one_tag(command: Command) -> Command {
-    Command { on_one_tag: true, ..command }
-}
-
-const fn immediate(command: Command) -> Command {
-    Command { immediate: true, ..command }
-}
-
-const fn family(
-    name: &'static str,
-    subcommands: &'static [Command],
-    summary: &'static str,
-) -> Command {
-    Command { subcommands, ..row(name, "", -2, MONITOR, describe::help, summary) }
-}
-
-const fn refused(name: &'static str) -> Command {
-    row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID.")
-}
 
 const HELP: &str = "Lists the subcommands.";
 
@@ -99,7 +47,7 @@ pub static COMMANDS: &[Command] = &[
     row("time", "", 1, MONITOR, info::time, "Returns the server's time."),
     row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
     family("config", CONFIG, "Reads settings."),
-    Command { arity: -1, run: describe::info, ..family("command", COMMAND, "Describes the commands.") },
+    Command { arity: -1, run: command_info, ..family("command", COMMAND, "Describes the commands.") },
     row("cluster", "subcommand", -2, MONITOR, info::cluster, "Says that cluster support is disabled."),
     family("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
     row("subscribe", "channel...", -2, MONITOR, sentinel::subscribe::<0>, "Is acknowledged; nothing is ever published."),
@@ -118,7 +66,7 @@ const TAG: &[Command] = &[
     on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),
     row("tag|info", "tag", 3, MONITOR, tags::info, "Returns the settings, mark, reserve, rate and remaining life."),
     row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),
-    row("tag|help", "", 2, MONITOR, describe::help, HELP),
+    row("tag|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]
@@ -130,21 +78,21 @@ const CLIENT: &[Command] = &[
     row("client|info", "", 2, MONITOR, info::client_info, "Describes this connection."),
     row("client|list", "", 2, MONITOR, info::client_list, "Describes the user's connections; an admin sees all."),
     row("client|tracking", "ON|OFF [option]...", -3, MONITOR, connection::tracking, "Is accepted; no invalidation is ever sent."),
-    row("client|help", "", 2, MONITOR, describe::help, HELP),
+    row("client|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]
 const CONFIG: &[Command] = &[
     row("config|get", "parameter...", -3, MONITOR, info::config_get, "Returns the few Redis settings that tools ask for."),
-    row("config|help", "", 2, MONITOR, describe::help, HELP),
+    row("config|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]
 const COMMAND: &[Command] = &[
-    row("command|count", "", 2, MONITOR, describe::count, "Counts the commands."),
-    row("command|info", "[name]...", -2, MONITOR, describe::info, "Returns the arity and flags of commands."),
-    row("command|docs", "[name]...", -2, MONITOR, describe::docs, "Returns the summary and arguments of commands."),
-    row("command|help", "", 2, MONITOR, describe::help, HELP),
+    row("command|count", "", 2, MONITOR, |_, _| describe::count(COMMANDS), "Counts the commands."),
+    row("command|info", "[name]...", -2, MONITOR, command_info, "Returns the arity and flags of commands."),
+    row("command|docs", "[name]...", -2, MONITOR, |_, call| describe::docs(COMMANDS, call), "Returns the summary and arguments of commands."),
+    row("command|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]
@@ -155,80 +103,50 @@ const SENTINEL: &[Command] = &[
     row("sentinel|sentinels", "name", 3, MONITOR, sentinel::peers, "Lists the configured peers."),
     row("sentinel|replicas", "name", 3, MONITOR, sentinel::replicas, "Returns an empty list."),
     row("sentinel|slaves", "name", 3, MONITOR, sentinel::replicas, "Returns an empty list."),
-    row("sentinel|help", "", 2, MONITOR, describe::help, HELP),
+    row("sentinel|help", "", 2, MONITOR, help, HELP),
 ];
-
-impl Command {
-    /// The name without its parent's.
-    pub fn word(&self) -> &'static str {
-        self.name.rsplit('|').next().unwrap_or(self.name)
-    }
-}
 
 #[inline]
 pub fn find(name: &[u8]) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| is(name, command.name))
 }
 
-#[inline]
-pub(super) fn dispatch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    match (admit(caller, call), &mut caller.transaction) {
-        (Ok(command), Some(queue)) if !command.immediate => {
-            queue.push(call.raw, &caller.service.limits)
-        }
-        (Ok(command), _) => (command.run)(caller, call),
-        // A web page can make a browser send these to this port, with commands in the body.
-        (Err(_), _) if is(call.args.at(0), "post") || is(call.args.at(0), "host:") => {
-            Ok(Reply::Close(Vec::new()))
-        }
-        (Err(refusal), queue) => {
-            queue.iter_mut().for_each(|queue| queue.fail());
-            Err(refusal)
-        }
-    }
+const fn row(
+    name: &'static str,
+    usage: &'static str,
+    arity: i8,
+    role: Option<Role>,
+    run: Handler,
+    summary: &'static str,
+) -> Command {
+    let (immediate, on_one_tag) = (false, false);
+    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, run }
 }
 
-/// The tag, if the command would run and is about that alone.
-pub(super) fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
-    let command = admit(caller, call).ok().filter(|command| command.on_one_tag)?;
-    call.args.get(command.name.split('|').count())
+const fn on_one_tag(command: Command) -> Command {
+    Command { on_one_tag: true, ..command }
 }
 
-#[inline]
-fn admit(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refusal> {
-    let mut command = find(call.args.at(0)).ok_or_else(|| unknown(call))?;
-    if let Some(word) = call.args.get(1).filter(|_| !command.subcommands.is_empty()) {
-        command = command.subcommands.iter().find(|sub| is(word, sub.word())).ok_or_else(|| {
-            let parent = command.name.to_uppercase();
-            Code::Err.because(format!("unknown subcommand '{}'. Try {parent} HELP.", excerpt(word)))
-        })?;
-    }
-    let (given, wanted) = (call.args.len(), usize::from(command.arity.unsigned_abs()));
-    if given < wanted || (given > wanted && command.arity > 0) {
-        return Err(wrong_arity(command.name));
-    }
-    if let Some(role) = command.role {
-        caller.user()?.require(role, command.name)?;
-    }
-    if caller.is_subscriber()
-        && !["subscribe", "ping", "quit", "reset"].iter().any(|ok| command.name.ends_with(ok))
-    {
-        return Err(Code::Err.because(format!(
-            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
-             allowed in this context",
-            command.name
-        )));
-    }
-    Ok(command)
+const fn immediate(command: Command) -> Command {
+    Command { immediate: true, ..command }
 }
 
-#[cold]
-fn unknown(call: Call<'_>) -> Refusal {
-    let mut shown = String::new();
-    for argument in call.args.from(1) {
-        let Some(room @ 1..) = 128usize.checked_sub(shown.len()) else { break };
-        shown += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
-    }
-    let name = excerpt(call.args.at(0));
-    Code::Err.because(format!("unknown command '{name}', with args beginning with: {shown}"))
+const fn family(
+    name: &'static str,
+    subcommands: &'static [Command],
+    summary: &'static str,
+) -> Command {
+    Command { subcommands, ..row(name, "", -2, MONITOR, help, summary) }
+}
+
+const fn refused(name: &'static str) -> Command {
+    row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID.")
+}
+
+fn help<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    describe::help(find(call.args.at(0)).map_or(&[], |parent| parent.subcommands))
+}
+
+fn command_info<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    describe::info(COMMANDS, call)
 }

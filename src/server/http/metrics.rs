@@ -9,13 +9,32 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::status::{Row, first_rows, survey};
+use super::status::{Row, first_rows, visible_rows};
 use crate::engine::{StoreReport, TagReport};
 use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
+    let mut totals = Totals::default();
+    let rows = visible_rows(service, user, "").inspect(|row| totals.add(&row.report));
+    // The choice must be steady, or series would come and go with each scrape.
+    let rank = |row: &Row| {
+        (row.warning.is_none(), !service.registry.is_declared(&row.report.name), !row.report.issued)
+    };
+    let rows = first_rows(rows, most_tags, rank);
+    let mut families = node(service);
+    families.extend(stores(service));
+    families.extend(all_tags(&totals, rows.len() as u64));
+    families.extend(each_tag(&rows));
+    let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
+    registry.register_collector(Box::new(Snapshot(families)));
+    let mut out = String::new();
+    text::encode(&mut out, &registry).expect("a string takes any write");
+    out
+}
 
 /// One metric: its series, each with the value of its one label, if it has a label.
 #[derive(Debug)]
@@ -63,25 +82,6 @@ impl Totals {
         self.min_reserve_seconds = least(self.min_reserve_seconds, reserve);
         self.min_life_seconds = least(self.min_life_seconds, report.life_seconds);
     }
-}
-
-pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
-    let mut totals = Totals::default();
-    let rows = survey(service, user, "").inspect(|row| totals.add(&row.report));
-    // The choice must be steady, or series would come and go with each scrape.
-    let rank = |row: &Row| {
-        (row.warning.is_none(), !service.registry.is_declared(&row.report.name), !row.report.issued)
-    };
-    let rows = first_rows(rows, most_tags, rank);
-    let mut families = node(service);
-    families.extend(stores(service));
-    families.extend(all_tags(&totals, rows.len() as u64));
-    families.extend(each_tag(&rows));
-    let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
-    registry.register_collector(Box::new(Snapshot(families)));
-    let mut out = String::new();
-    text::encode(&mut out, &registry).expect("a string takes any write");
-    out
 }
 
 fn one(name: &'static str, help: &'static str, sample: impl Into<Option<Sample>>) -> Family {

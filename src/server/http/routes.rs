@@ -14,18 +14,25 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::response::{JSON, Response, TEXT, response};
-use super::{HttpSettings, leaf, metrics, status};
+use super::{leaf, metrics, status};
 use crate::common::counter::Counter;
 use crate::server::net::is_loopback;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
-use crate::server::service::auth::{DEFAULT_USER, Role, User};
+use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required};
 use crate::server::service::budget::Share;
 
-/// How long a request waits for the node to start, and a report for its turn.
+/// How long a request waits for the node to start, and a report for its permit.
 const WAIT: Duration = Duration::from_secs(10);
 
-pub struct Routes {
+pub struct HttpSettings {
+    pub address: SocketAddr,
+    pub snowflake_tag: Option<String>,
+    /// The most tags that get series of their own.
+    pub metrics_tags: usize,
+}
+
+pub struct Router {
     pub service: Arc<Service>,
     settings: HttpSettings,
     /// A report visits every tag, so only one is made at a time, and off the serving threads.
@@ -39,19 +46,7 @@ pub struct Peer {
     pub close: CancellationToken,
 }
 
-/// A report, which counts against `limits.total_buffer` until it is sent.
-struct Unsent {
-    text: String,
-    _share: Share,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
-}
-
-impl Routes {
+impl Router {
     pub fn new(service: Arc<Service>, settings: HttpSettings) -> Self {
         Self { service, settings, reporting: Semaphore::new(1).into() }
     }
@@ -119,16 +114,18 @@ impl Routes {
     ) -> Result<Arc<User>, Refusal> {
         let users = self.service.users.load_full();
         users.admit(is_loopback(peer.address))?;
-        let required = || Code::NoAuth.because("Authentication required.");
         let Some(given) = request.headers().get(header::AUTHORIZATION) else {
-            return users.anonymous().ok_or_else(required);
+            return users.anonymous().ok_or_else(login_required);
         };
-        let (scheme, encoded) =
-            given.to_str().ok().and_then(|given| given.split_once(' ')).ok_or_else(required)?;
+        let (scheme, encoded) = given
+            .to_str()
+            .ok()
+            .and_then(|given| given.split_once(' '))
+            .ok_or_else(login_required)?;
         let pair =
             BASE64_STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
-        let pair = pair.ok_or_else(required)?;
-        let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(required)?;
+        let pair = pair.ok_or_else(login_required)?;
+        let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(login_required)?;
         let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
         let user = users.authenticate(name, &pair[colon + 1..]);
         if user.is_err() {
@@ -144,17 +141,17 @@ impl Routes {
         render: impl FnOnce(&Service) -> String + Send + 'static,
     ) -> Result<Response, Refusal> {
         let busy = || Code::Limit.because("too many reports are being made; try again");
-        let turn =
+        let permit =
             timeout(WAIT, self.reporting.clone().acquire_owned()).await.map_err(|_| busy())?;
         let service = self.service.clone();
-        let rendered = tokio::task::spawn_blocking(move || (render(&service), turn).0).await;
+        let rendered = tokio::task::spawn_blocking(move || (render(&service), permit).0).await;
         let (text, mut share) =
             (rendered.map_err(|_| busy())?, self.service.budget.share(peer.close.clone()));
         share.set(text.len());
         Ok(response(
             StatusCode::OK,
             content_type,
-            Bytes::from_owner(Unsent { text, _share: share }),
+            Bytes::from_owner(UnsentReport { text, _share: share }),
         ))
     }
 
@@ -178,4 +175,16 @@ impl Routes {
 
 fn may_issue(user: &User) -> Result<&User, Refusal> {
     user.require(Role::Issue, "nextid").map(|()| user)
+}
+
+/// A report, which counts against `limits.total_buffer` until it is sent.
+struct UnsentReport {
+    text: String,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for UnsentReport {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }

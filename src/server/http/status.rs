@@ -32,7 +32,7 @@ pub fn asset(path: &str) -> Option<Response> {
 }
 
 /// The tags that the user may see, and whose names hold `filter`.
-pub fn survey(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
+pub fn visible_rows(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
     let tags = service
         .registry
         .tags()
@@ -63,7 +63,7 @@ pub fn first_rows<K: Ord>(
 
 pub fn render(service: &Service, user: &User, filter: &str) -> String {
     let (mut matching, mut warned) = (0, 0);
-    let rows = survey(service, user, filter).inspect(|row| {
+    let rows = visible_rows(service, user, filter).inspect(|row| {
         matching += 1;
         warned += u64::from(row.warning.is_some());
     });

@@ -35,26 +35,6 @@ impl Protocol {
     }
 }
 
-fn lower(frame: Frame) -> Resp2 {
-    match frame {
-        Frame::SimpleString { data, .. } => Resp2::SimpleString(data),
-        Frame::SimpleError { data, .. } => Resp2::Error(data),
-        Frame::Number { data, .. } => Resp2::Integer(data),
-        Frame::BlobString { data, .. } | Frame::VerbatimString { data, .. } => {
-            Resp2::BulkString(data)
-        }
-        Frame::Array { data, .. } | Frame::Push { data, .. } => {
-            Resp2::Array(data.into_iter().map(lower).collect())
-        }
-        Frame::Set { data, .. } => Resp2::Array(data.into_iter().map(lower).collect()),
-        Frame::Map { data, .. } => {
-            Resp2::Array(data.into_iter().flat_map(|(k, v)| [lower(k), lower(v)]).collect())
-        }
-        Frame::Null => Resp2::Null,
-        other => unreachable!("no constructor here makes {other:?}"),
-    }
-}
-
 pub fn ok() -> Frame {
     simple("OK")
 }
@@ -101,4 +81,24 @@ pub fn set(flags: impl IntoIterator<Item = &'static str>) -> Frame {
 pub fn map<K: AsRef<[u8]>>(pairs: impl IntoIterator<Item = (K, Frame)>) -> Frame {
     let data = pairs.into_iter().map(|(key, value)| (bulk(key), value)).collect();
     Frame::Map { data, attributes: None }
+}
+
+fn lower(frame: Frame) -> Resp2 {
+    match frame {
+        Frame::SimpleString { data, .. } => Resp2::SimpleString(data),
+        Frame::SimpleError { data, .. } => Resp2::Error(data),
+        Frame::Number { data, .. } => Resp2::Integer(data),
+        Frame::BlobString { data, .. } | Frame::VerbatimString { data, .. } => {
+            Resp2::BulkString(data)
+        }
+        Frame::Array { data, .. } | Frame::Push { data, .. } => {
+            Resp2::Array(data.into_iter().map(lower).collect())
+        }
+        Frame::Set { data, .. } => Resp2::Array(data.into_iter().map(lower).collect()),
+        Frame::Map { data, .. } => {
+            Resp2::Array(data.into_iter().flat_map(|(k, v)| [lower(k), lower(v)]).collect())
+        }
+        Frame::Null => Resp2::Null,
+        other => unreachable!("no constructor here makes {other:?}"),
+    }
 }

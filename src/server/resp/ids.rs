@@ -18,16 +18,6 @@ thread_local! {
     static PAGE: RefCell<Page> = RefCell::new(Page::new());
 }
 
-/// The replies for a hundred IDs in a row. The next hundred mostly differ in one column, so a
-/// long series costs one byte's change for each ID, and a copy.
-struct Page {
-    /// The first ID, and whether the replies are strings.
-    shows: Option<(u64, bool)>,
-    row_bytes: usize,
-    text: [u8; (ROWS + 1) * ROW_LIMIT],
-    top_row: BytesMut,
-}
-
 #[inline(always)]
 pub fn write_ids(series: Series, as_string: bool, out: &mut BytesMut) {
     if series.count == 1 {
@@ -35,6 +25,16 @@ pub fn write_ids(series: Series, as_string: bool, out: &mut BytesMut) {
     } else {
         write_many(series, as_string, out);
     }
+}
+
+pub fn write_array_header(len: u64, out: &mut BytesMut) {
+    write_number(b'*', len, out);
+}
+
+pub fn write_bulk(data: &[u8], out: &mut BytesMut) {
+    write_number(b'$', data.len() as u64, out);
+    out.extend_from_slice(data);
+    out.extend_from_slice(b"\r\n");
 }
 
 fn write_many(Series { first, step, count }: Series, as_string: bool, out: &mut BytesMut) {
@@ -52,6 +52,16 @@ fn write_many(Series { first, step, count }: Series, as_string: bool, out: &mut 
             next = stop;
         }
     });
+}
+
+/// The replies for a hundred IDs in a row. The next hundred mostly differ in one column, so a
+/// long series costs one byte's change for each ID, and a copy.
+struct Page {
+    /// The first ID, and whether the replies are strings.
+    shows: Option<(u64, bool)>,
+    row_bytes: usize,
+    text: [u8; (ROWS + 1) * ROW_LIMIT],
+    top_row: BytesMut,
 }
 
 impl Page {
@@ -108,16 +118,6 @@ fn write_id(id: u64, as_string: bool, out: &mut BytesMut) {
     } else {
         write_number(b':', id, out);
     }
-}
-
-pub fn write_array_header(len: u64, out: &mut BytesMut) {
-    write_number(b'*', len, out);
-}
-
-pub fn write_bulk(data: &[u8], out: &mut BytesMut) {
-    write_number(b'$', data.len() as u64, out);
-    out.extend_from_slice(data);
-    out.extend_from_slice(b"\r\n");
 }
 
 #[inline(always)]

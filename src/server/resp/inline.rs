@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::scan::malformed;
+use super::malformed;
 use crate::server::refusal::Refusal;
 
 /// Moves the next word of `line` to the end of `words`, and returns its place there.

@@ -12,7 +12,9 @@ mod tests;
 
 pub use frame::{Frame, Protocol, array, bulk, error, integer, map, ok, push, set, simple, text};
 pub use ids::{write_array_header, write_bulk, write_ids};
-pub use scan::{Args, Limits, Scanner, split_bulk};
+pub use scan::{Args, RequestLimits, Scanner, split_bulk};
+
+use crate::server::refusal::{Code, Refusal};
 
 /// Reads an integer as strictly as Redis does: no `+`, no spaces, no leading zeros.
 #[inline]
@@ -27,4 +29,9 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
         let digit = digit.is_ascii_digit().then(|| i64::from(digit - b'0'))?;
         value.checked_mul(10)?.checked_add(sign * digit)
     })
+}
+
+#[cold]
+fn malformed(what: &str) -> Refusal {
+    Code::Err.because(format!("Protocol error: {what}"))
 }

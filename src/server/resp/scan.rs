@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::{inline, parse_integer};
+use super::{inline, malformed, parse_integer};
 use crate::server::refusal::{Code, Refusal};
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct RequestLimits {
     pub command_bytes: usize,
     pub arguments: usize,
     pub argument_bytes: usize,
 }
 
-impl Limits {
+impl RequestLimits {
     pub const AUTHENTICATED: Self =
         Self { command_bytes: 1 << 20, arguments: 1024, argument_bytes: 1 << 20 };
     pub const BEFORE_AUTH: Self =
@@ -85,7 +85,7 @@ impl Scanner {
     pub fn scan<'a>(
         &'a mut self,
         input: &'a [u8],
-        limits: &Limits,
+        limits: &RequestLimits,
     ) -> Result<Option<Request<'a>>, Refusal> {
         if self.scanned == 0 {
             self.spans.clear();
@@ -117,7 +117,7 @@ impl Scanner {
     }
 
     #[inline]
-    fn scan_array(&mut self, input: &[u8], limits: &Limits) -> Result<bool, Refusal> {
+    fn scan_array(&mut self, input: &[u8], limits: &RequestLimits) -> Result<bool, Refusal> {
         if self.scanned == 0 {
             let Some((count, end)) = length(input, 1, "multibulk")? else { return Ok(false) };
             self.expected = count.try_into().unwrap_or(0);
@@ -134,7 +134,7 @@ impl Scanner {
         Ok(true)
     }
 
-    fn scan_inline(&mut self, input: &[u8], limits: &Limits) -> Result<bool, Refusal> {
+    fn scan_inline(&mut self, input: &[u8], limits: &RequestLimits) -> Result<bool, Refusal> {
         let newline = input[self.scanned..].iter().position(|byte| *byte == b'\n');
         self.scanned = newline.map_or(input.len(), |at| self.scanned + at + 1);
         if self.scanned > limits.command_bytes {
@@ -158,13 +158,13 @@ impl Scanner {
 /// The bulk string that `input` starts with, and what follows it, if it is whole and well formed.
 #[inline(always)]
 pub fn split_bulk(input: &[u8]) -> Option<(&[u8], &[u8])> {
-    let data = bulk(input, 0, &Limits::AUTHENTICATED).ok()??;
+    let data = bulk(input, 0, &RequestLimits::AUTHENTICATED).ok()??;
     Some((&input[data.clone()], &input[data.end + 2..]))
 }
 
 /// The data of the bulk string at `at`, once all of it is there.
 #[inline(always)]
-fn bulk(input: &[u8], at: usize, limits: &Limits) -> Result<Option<Range<usize>>, Refusal> {
+fn bulk(input: &[u8], at: usize, limits: &RequestLimits) -> Result<Option<Range<usize>>, Refusal> {
     match input.get(at) {
         None => return Ok(None),
         Some(b'$') => {}
@@ -209,9 +209,4 @@ fn any_length(input: &[u8], at: usize, what: &str) -> Result<Option<(i64, usize)
         (Some(number), Some(b'\n')) => Ok(Some((number, at + digits + 2))),
         _ => Err(invalid()),
     }
-}
-
-#[cold]
-pub(super) fn malformed(what: &str) -> Refusal {
-    Code::Err.because(format!("Protocol error: {what}"))
 }

@@ -10,7 +10,7 @@ use crate::testing::seeded;
 
 type Words = Vec<Vec<u8>>;
 
-fn scan(input: &[u8], limits: &Limits) -> Result<Option<(Words, usize)>, Refusal> {
+fn scan(input: &[u8], limits: &RequestLimits) -> Result<Option<(Words, usize)>, Refusal> {
     let mut scanner = Scanner::default();
     let request = scanner.scan(input, limits)?;
     Ok(request.map(|request| (request.args.from(0).map(Vec::from).collect(), request.len)))
@@ -30,7 +30,7 @@ fn splits_inline_commands() {
         ("a \"b c\" '' \"\\x41\\n\\\"\\xZ\"\r\n", &["a", "b c", "", "A\n\"xZ"]),
         ("'it\\'s \\n' x\"y z\"\n", &["it's \\n", "xy z"]),
     ] {
-        let (words, len) = scan(line.as_bytes(), &Limits::AUTHENTICATED).unwrap().unwrap();
+        let (words, len) = scan(line.as_bytes(), &RequestLimits::AUTHENTICATED).unwrap().unwrap();
         assert_eq!(words, expected.iter().map(|word| word.as_bytes()).collect::<Vec<_>>());
         assert_eq!(len, line.len());
     }
@@ -41,13 +41,13 @@ fn refuses_what_cannot_be_framed() {
     let code = |input: &str, limits| scan(input.as_bytes(), &limits).unwrap_err().code;
     let nested = "*1\r\n".repeat(8000);
     for input in ["\"a\n", "\"a\"b\n", "*1\r\n$4\r\nPINGxx", "*1\r\n$-1\r\n", "*01\r\n", &nested] {
-        assert_eq!(code(input, Limits::AUTHENTICATED), Code::Err, "{input:?}");
+        assert_eq!(code(input, RequestLimits::AUTHENTICATED), Code::Err, "{input:?}");
     }
     for input in ["*1025\r\n", "*1\r\n$1048576\r\n", &"a".repeat(1 << 21)] {
-        assert_eq!(code(input, Limits::AUTHENTICATED), Code::Limit);
+        assert_eq!(code(input, RequestLimits::AUTHENTICATED), Code::Limit);
     }
     for input in ["*11\r\n", "*1\r\n$16385\r\n", "a b c d e f g h i j k\n"] {
-        assert_eq!(code(input, Limits::BEFORE_AUTH), Code::Limit);
+        assert_eq!(code(input, RequestLimits::BEFORE_AUTH), Code::Limit);
     }
 }
 
@@ -71,7 +71,7 @@ proptest! {
             input[at] = byte;
         }
         let input = input.freeze();
-        match scan(&input, &Limits::AUTHENTICATED) {
+        match scan(&input, &RequestLimits::AUTHENTICATED) {
             Ok(Some((scanned, len))) => {
                 let (theirs, their_len) = decode_bytes(&input).unwrap().unwrap();
                 let ours = encode(array(scanned.iter().map(bulk))).freeze();

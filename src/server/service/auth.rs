@@ -39,6 +39,10 @@ impl User {
         Self { name: name.into(), role, sees_all: tags.contains(&Pattern::any()), tags, password }
     }
 
+    pub fn default_admin(password: Option<&Secret>) -> Self {
+        Self::new(DEFAULT_USER, password, Role::Admin, vec![Pattern::any()])
+    }
+
     #[inline]
     pub fn sees(&self, tag: &str) -> bool {
         self.sees_all || any_matches(&self.tags, tag)
@@ -80,7 +84,7 @@ impl Users {
     pub fn new(mut users: Vec<User>) -> Self {
         let protected = users.is_empty();
         if protected {
-            users.push(User::new(DEFAULT_USER, None, Role::Admin, vec![Pattern::any()]));
+            users.push(User::default_admin(None));
         }
         let by_name = users.into_iter().map(|user| (user.name.clone(), Arc::new(user))).collect();
         Self { by_name, protected }
@@ -114,4 +118,8 @@ impl Users {
              nopass = true.",
         ))
     }
+}
+
+pub fn login_required() -> Refusal {
+    Code::NoAuth.because("Authentication required.")
 }

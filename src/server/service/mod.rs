@@ -1,31 +1,30 @@
 //! One running node, as its RESP and HTTP front ends see it.
 
+pub mod ahead_limit;
 pub mod auth;
 pub mod budget;
 pub mod stats;
-pub mod tasks;
-pub mod window;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use ahead_limit::AheadLimit;
 use arc_swap::ArcSwap;
 use auth::Users;
 use budget::Budget;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use stats::Stats;
-use tasks::Tasks;
 use tokio::sync::SetOnce;
 use tokio::time::{Sleep, sleep};
 use tracing::warn;
-use window::Window;
 
 use crate::common::counter::Counter;
 use crate::common::endpoint::Endpoint;
 use crate::engine::{Clock, Registry, as_text};
+use crate::server::net::Tasks;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -88,7 +87,7 @@ pub struct Service {
     pub clock: Arc<dyn Clock>,
     pub stats: Stats,
     pub budget: Arc<Budget>,
-    pub window: Window,
+    pub ahead_limit: AheadLimit,
     pub tasks: Tasks,
     /// Tells this run of the process from every other.
     pub run_id: String,
@@ -115,7 +114,7 @@ impl Service {
             sentinel,
             clock,
             stats: Stats::default(),
-            window: Window::new(),
+            ahead_limit: AheadLimit::new(),
             tasks: Tasks::default(),
             run_id,
             started: SetOnce::new(),
@@ -129,7 +128,7 @@ impl Service {
     }
 
     /// The stores have been read, and the config file agrees with them.
-    pub fn mark_started(&self) {
+    pub fn set_started(&self) {
         let _ = self.started.set(());
     }
 

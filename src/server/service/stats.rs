@@ -19,12 +19,6 @@ pub struct Stats {
     clients: Mutex<Clients>,
 }
 
-#[derive(Default)]
-struct Clients {
-    open: BTreeMap<u64, Arc<Client>>,
-    commands_of_closed: u64,
-}
-
 /// One connection. Only its own task writes here, so counting shares no cache line.
 pub struct Client {
     pub id: u64,
@@ -52,6 +46,12 @@ pub struct Labels {
     pub library_version: String,
     pub user: String,
     pub resp3: bool,
+}
+
+impl Labels {
+    pub fn protocol_version(&self) -> u8 {
+        if self.resp3 { 3 } else { 2 }
+    }
 }
 
 impl Stats {
@@ -97,4 +97,10 @@ impl Stats {
 
 pub fn resident_bytes() -> u64 {
     memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64)
+}
+
+#[derive(Default)]
+struct Clients {
+    open: BTreeMap<u64, Arc<Client>>,
+    commands_of_closed: u64,
 }

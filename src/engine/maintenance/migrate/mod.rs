@@ -5,8 +5,9 @@
 mod rules;
 
 use anyhow::{Result, bail, ensure};
-use rules::{Fate, Rules};
+use rules::{Disposition, Rules};
 
+use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
 use super::{for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
@@ -15,12 +16,14 @@ use crate::engine::error::HaltCause;
 use crate::engine::store::{self, Access, Header, LoadedTag, Slot, Store};
 use crate::engine::stripe::Stripe;
 
-/// How many names a plan shows.
-const NAMES_SHOWN: usize = 10;
-
 /// Checks all that [`migrate`] checks and says what it would do, without changing or creating
 /// anything. `create` says whether a missing target may be created.
-pub async fn plan(from: Store, to: Store, create: bool, tags: Option<Pattern>) -> Result<String> {
+pub async fn plan(
+    from: Store,
+    to: Store,
+    create: bool,
+    tags: Option<Pattern>,
+) -> Result<MigrationPlan> {
     let (from, source) = open(from.with_access(Access::Look)).await?;
     let to = to.with_access(Access::Look);
     let is_new = create && to.probe().await == Err(store::empty());
@@ -34,29 +37,16 @@ pub async fn plan(from: Store, to: Store, create: bool, tags: Option<Pattern>) -
     let migration = Migration::new(from, source, to, target, tags);
     let moving = migration.check(is_new).await?.0;
     let Migration { from, to, rules: Rules { source, target, .. }, tags } = migration;
-    let state = match (is_new, target.retired) {
-        (true, _) => "DOES NOT EXIST, and will be created".into(),
-        (_, true) => format!("id {}, retired, and will be in use again", target.id),
-        (_, false) => format!("id {}", target.id),
+    let target_state = match (is_new, target.retired) {
+        (true, _) => TargetState::Missing,
+        (_, true) => TargetState::Retired,
+        (_, false) => TargetState::InUse,
     };
-    let mut shown: Vec<_> =
-        moving.iter().take(NAMES_SHOWN).map(|name| format!("{name:?}")).collect();
-    shown.extend((moving.len() > NAMES_SHOWN).then(|| "…".into()));
-    let retired = if tags.is_some() { "these tags" } else { "the whole source" };
-    Ok(format!(
-        "From: {} (id {}, stripe {})\nTo:   {} ({state}, stripe {})\nTags: {} ({})\n\
-         This retires {retired}: nodes on it will stop once their reserves are used up.",
-        from.settings.location,
-        source.id,
-        source.stripe,
-        to.settings.location,
-        target.stripe,
-        moving.len(),
-        shown.join(", "),
-    ))
+    let (source, target) = (StoreSummary::of(&from, &source), StoreSummary::of(&to, &target));
+    Ok(MigrationPlan { source, target, target_state, tags: moving, is_whole: tags.is_none() })
 }
 
-pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<String> {
+pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Migrated> {
     let (from, source) = open(from.with_access(Access::Migrate)).await?;
     let (to, target) = open(to.with_access(Access::Migrate)).await?;
     let migration = Migration::new(from, source, to, target, tags);
@@ -84,15 +74,8 @@ pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<St
     let moved = for_each(&names, async |name| retry(async || migration.open(name).await).await);
     let moved = moved.await?.into_iter().filter(|moved| *moved).count();
     to.change_header(|header| header.retired = false).await?;
-    let retired = if tags.is_some() { "They are" } else { "The whole source is" };
-    let left = match gone {
-        0 => String::new(),
-        _ => format!(" {gone} more already live in another store."),
-    };
-    Ok(format!(
-        "Moved {moved} tags from {} to {} (id {}, stripe {}).{left}\n{retired} retired: point the nodes at the new store.",
-        from.settings.location, to.settings.location, target.id, target.stripe
-    ))
+    let (source, target) = (StoreSummary::of(from, source), StoreSummary::of(to, target));
+    Ok(Migrated { source, target, moved, gone, is_whole: tags.is_none() })
 }
 
 struct Migration {
@@ -138,11 +121,12 @@ impl Migration {
             };
             Ok((self.rules.judge(&source, &present)?, *present.stage() == Stage::Absent))
         };
-        let (fates, unknown_there): (Vec<_>, Vec<_>) =
+        let (dispositions, unknown_there): (Vec<_>, Vec<_>) =
             for_each(&all, check).await?.into_iter().unzip();
-        let gone = fates.iter().filter(|fate| **fate == Fate::Gone).count();
-        let mut fates = fates.into_iter();
-        all.retain(|_| fates.next() == Some(Fate::Moves));
+        let gone =
+            dispositions.iter().filter(|disposition| **disposition == Disposition::Gone).count();
+        let mut dispositions = dispositions.into_iter();
+        all.retain(|_| dispositions.next() == Some(Disposition::Moves));
         // A store in use may hold nothing but signposts, and still be moved whole.
         let is_in_use = self.tags.is_none() && !self.rules.source.retired;
         ensure!(
@@ -156,7 +140,7 @@ impl Migration {
     async fn read_source(&self, name: &str) -> Result<(LoadedTag, StoredTag)> {
         let loaded = self.from.load(name).await?;
         let mut stored = stored_or_adopted(&loaded)?;
-        if self.rules.fate(&stored) == Fate::Moves {
+        if self.rules.disposition(&stored) == Disposition::Moves {
             check_segment(&stored.definition.resolve(false)?, &loaded, &self.from)?;
             stored.check_mark(&loaded)?;
         }
@@ -165,7 +149,7 @@ impl Migration {
 
     async fn read_target(&self, name: &str, source: &StoredTag) -> Result<(LoadedTag, StoredTag)> {
         let loaded = self.to.load(name).await?;
-        if self.rules.fate(source) == Fate::Moves {
+        if self.rules.disposition(source) == Disposition::Moves {
             check_segment(&source.definition.resolve(false)?, &loaded, &self.to)?;
         }
         let stored = StoredTag::of(&loaded.record)?;
@@ -175,7 +159,7 @@ impl Migration {
     /// Puts a copy in the target that no node can use. A tag that is in use there stays so.
     async fn hold(&self, name: &str) -> Result<()> {
         let (loaded, source) = self.read_source(name).await?;
-        let moves = self.rules.fate(&source) == Fate::Moves;
+        let moves = self.rules.disposition(&source) == Disposition::Moves;
         if let Some(feature) = source.definition.settings.needs().next().filter(|_| moves) {
             self.to.require_format_2(feature).await?;
         }
@@ -189,7 +173,7 @@ impl Migration {
 
     async fn retire(&self, name: &str) -> Result<Option<()>> {
         let (loaded, mut stored) = self.read_source(name).await?;
-        if self.rules.fate(&stored) != Fate::Moves {
+        if self.rules.disposition(&stored) != Disposition::Moves {
             return Ok(Some(()));
         }
         if stored.stage().is_open() {
@@ -207,7 +191,7 @@ impl Migration {
         let at = self.to.load(name).await?;
         let (present, (loaded, source)) =
             (StoredTag::of(&at.record)?, self.read_source(name).await?);
-        if self.rules.fate(&source) != Fate::Moves {
+        if self.rules.disposition(&source) != Disposition::Moves {
             return Ok(Some(false));
         }
         let arriving = match (source.stage(), present.stage()) {

@@ -13,7 +13,7 @@ pub struct Rules {
 
 /// What becomes of a name in the source.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Disposition {
     Moves,
     /// An earlier migration has taken the tag to a third store.
     Gone,
@@ -42,12 +42,14 @@ impl Rules {
         Ok(())
     }
 
-    pub fn fate(&self, source: &StoredTag) -> Fate {
+    pub fn disposition(&self, source: &StoredTag) -> Disposition {
         let target = StoreId::of(&self.target);
         match source.stage() {
-            stage if stage.is_claim() => Fate::Claim,
-            stage if stage.elsewhere().iter().any(|other| other.rivals(&target)) => Fate::Gone,
-            _ => Fate::Moves,
+            stage if stage.is_claim() => Disposition::Claim,
+            stage if stage.elsewhere().iter().any(|other| other.rivals(&target)) => {
+                Disposition::Gone
+            }
+            _ => Disposition::Moves,
         }
     }
 
@@ -57,10 +59,11 @@ impl Rules {
     }
 
     /// Refuses a tag that can't move safely. `present` is what the target holds.
-    pub fn judge(&self, source: &StoredTag, present: &StoredTag) -> Result<Fate> {
-        let (fate, ours, theirs) = (self.fate(source), &source.definition, &present.definition);
-        if fate != Fate::Moves {
-            return Ok(fate);
+    pub fn judge(&self, source: &StoredTag, present: &StoredTag) -> Result<Disposition> {
+        let (disposition, ours, theirs) =
+            (self.disposition(source), &source.definition, &present.definition);
+        if disposition != Disposition::Moves {
+            return Ok(disposition);
         }
         let (stage, from) = (present.stage(), StoreId::of(&self.source));
         if !self.source.stripe.contains(self.target.stripe) {
@@ -98,7 +101,7 @@ impl Rules {
                 || !(self.target.is_format_1() && self.target_is_shared),
             "its settings need format 2; run `nextid upgrade` on the target"
         );
-        Ok(fate)
+        Ok(disposition)
     }
 
     /// What the target should hold until the tag is opened there. `header` is the target's.
@@ -108,7 +111,7 @@ impl Rules {
         present: &StoredTag,
         header: &Header,
     ) -> Result<StoredTag> {
-        if self.judge(source, present)? != Fate::Moves {
+        if self.judge(source, present)? != Disposition::Moves {
             // Only a signpost goes along, so that nobody starts the tag afresh in the target.
             let is_needed = *present.stage() == Stage::Absent && !self.is_rerun(source);
             return Ok(if is_needed { source.signpost() } else { present.clone() });

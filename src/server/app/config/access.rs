@@ -2,80 +2,58 @@
 
 use anyhow::{Result, ensure};
 
-use super::Inputs;
-use crate::common::pattern::Pattern;
-use crate::common::secret::Secret;
+use super::inputs::Inputs;
 use crate::engine::{Key, Keys};
-use crate::server::service::auth::{DEFAULT_USER, Role, User, Users};
+use crate::server::service::auth::{DEFAULT_USER, User, Users};
 
-impl Inputs<'_> {
-    pub(super) fn default_password(&self) -> Option<&Secret> {
-        self.environment.get("NEXTID_PASSWORD")
+pub fn users(inputs: &Inputs<'_>) -> Result<Users> {
+    let default_password = inputs.default_password();
+    ensure!(
+        default_password.is_none_or(|password| !password.expose().is_empty()),
+        "NEXTID_PASSWORD is empty"
+    );
+    let mut users = Vec::new();
+    for (name, user) in &inputs.file.users {
+        let mistake =
+            |cause: &str| inputs.text.mistake(name.span(), format!("users.{name}"), cause);
+        let name = name.get_ref();
+        // A name goes into lines of `CLIENT LIST`, and before the colon of HTTP's Basic scheme.
+        if name.is_empty()
+            || name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ':')
+        {
+            return Err(mistake("a user's name has no spaces, colons or control characters"));
+        }
+        let (inline, file, variable) =
+            (user.password.as_ref(), user.password_file.as_ref(), user.password_env.as_ref());
+        let password = match default_password.filter(|_| name == DEFAULT_USER) {
+            Some(password) => Some(password.clone()),
+            None => match inputs.secret(inline, file, variable).map_err(|cause| mistake(&cause))? {
+                password if password.is_some() != user.nopass => password,
+                _ => {
+                    return Err(mistake(
+                        "give one of password, password_file, password_env and nopass = true",
+                    ));
+                }
+            },
+        };
+        users.push(User::new(name, password.as_ref(), user.role, user.tags.clone()));
     }
+    if default_password.is_some() && !inputs.file.users.contains_key(DEFAULT_USER) {
+        users.push(User::default_admin(default_password));
+    }
+    Ok(Users::new(users))
+}
 
-    pub(super) fn users(&self) -> Result<Users> {
-        let default_password = self.default_password();
-        ensure!(
-            default_password.is_none_or(|password| !password.expose().is_empty()),
-            "NEXTID_PASSWORD is empty"
-        );
-        let mut users = Vec::new();
-        for (name, user) in &self.file.users {
-            let mistake =
-                |cause: &str| self.source.mistake(name.span(), format!("users.{name}"), cause);
-            let name = name.get_ref();
-            // A name goes into lines of `CLIENT LIST`, and before the colon of HTTP's Basic scheme.
-            if name.is_empty()
-                || name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ':')
-            {
-                return Err(mistake("a user's name has no spaces, colons or control characters"));
-            }
-            let (inline, file, variable) =
-                (user.password.as_ref(), user.password_file.as_ref(), user.password_env.as_ref());
-            let password = match default_password.filter(|_| name == DEFAULT_USER) {
-                Some(password) => Some(password.clone()),
-                None => match self
-                    .source
-                    .secret(inline, file, variable, self.environment)
-                    .map_err(|cause| mistake(&cause))?
-                {
-                    password if password.is_some() != user.nopass => password,
-                    _ => {
-                        return Err(mistake(
-                            "give one of password, password_file, password_env and nopass = true",
-                        ));
-                    }
-                },
-            };
-            users.push(User::new(name, password.as_ref(), user.role, user.tags.clone()));
-        }
-        if default_password.is_some() && !self.file.users.contains_key(DEFAULT_USER) {
-            users.push(User::new(
-                DEFAULT_USER,
-                default_password,
-                Role::Admin,
-                vec![Pattern::any()],
-            ));
-        }
-        Ok(Users::new(users))
+pub fn keys(inputs: &Inputs<'_>) -> Result<Keys> {
+    let mut keys = Keys::new();
+    for (name, key) in &inputs.file.keys {
+        let mistake = |cause: &str| inputs.text.mistake(name.span(), format!("keys.{name}"), cause);
+        let secret =
+            inputs.secret(key.secret.as_ref(), key.secret_file.as_ref(), key.secret_env.as_ref());
+        let secret = secret.map_err(|cause| mistake(&cause))?;
+        let secret =
+            secret.ok_or_else(|| mistake("give one of secret, secret_file and secret_env"))?;
+        keys.insert(name.get_ref().clone(), Key::parse(&secret).map_err(mistake)?);
     }
-
-    pub(super) fn keys(&self) -> Result<Keys> {
-        let mut keys = Keys::new();
-        for (name, key) in &self.file.keys {
-            let mistake =
-                |cause: &str| self.source.mistake(name.span(), format!("keys.{name}"), cause);
-            let secret = self.source.secret(
-                key.secret.as_ref(),
-                key.secret_file.as_ref(),
-                key.secret_env.as_ref(),
-                self.environment,
-            );
-            let secret = secret.map_err(|cause| mistake(&cause))?;
-            let secret =
-                secret.ok_or_else(|| mistake("give one of secret, secret_file and secret_env"))?;
-            keys.insert(name.get_ref().clone(), Key::parse(&secret).map_err(mistake)?);
-        }
-        Ok(keys)
-    }
+    Ok(keys)
 }

@@ -3,25 +3,32 @@
 use anyhow::Result;
 use toml::{Table, Value};
 
-use super::stores::{DEFAULT_STORE, route};
-use super::{Config, Inputs};
+use super::file::DEFAULT_STORE;
+use super::inputs::Inputs;
+use super::stores::{RoutedStore, route};
 use crate::common::secret::HIDDEN;
-use crate::engine::{ChangeContext, Definition, StoreSettings};
+use crate::engine::{ChangeContext, Definition, EngineSettings, StoreSettings};
+use crate::server::http::HttpSettings;
+use crate::server::net::Address;
 use crate::server::service::auth::DEFAULT_USER;
 
-pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
+pub fn table(
+    inputs: &Inputs<'_>,
+    listen: &[Address],
+    http: Option<&HttpSettings>,
+    threads: usize,
+    stores: &[RoutedStore],
+    engine: &EngineSettings,
+) -> Result<Table> {
     let mut table = Table::try_from(inputs.file)?;
     let mut set = |path: &[&str], value: Value| put(&mut table, path, value);
-    set(
-        &["server", "listen"],
-        config.listen.iter().map(ToString::to_string).collect::<Vec<_>>().into(),
-    );
-    set(&["server", "threads"], (config.threads as i64).into());
-    set(&["node"], Value::try_from(config.tags.node)?);
-    if let Some(http) = &config.http {
+    set(&["server", "listen"], listen.iter().map(ToString::to_string).collect::<Vec<_>>().into());
+    set(&["server", "threads"], (threads as i64).into());
+    set(&["node"], Value::try_from(engine.node)?);
+    if let Some(http) = http {
         set(&["server", "http"], http.address.to_string().into());
     }
-    for (StoreSettings { name, location, .. }, _) in &config.stores {
+    for (StoreSettings { name, location, .. }, _) in stores {
         let path: &[&str] =
             if name == DEFAULT_STORE { &["store", "url"] } else { &["stores", name, "url"] };
         set(path, location.to_string().into());
@@ -33,15 +40,26 @@ pub(super) fn table(config: &Config, inputs: &Inputs<'_>) -> Result<Table> {
             set(&["users", DEFAULT_USER, "role"], "admin".into());
         }
     }
-    for (name, spec) in &config.tags.declared.tags {
-        let shared = route(&config.stores, name).any(|store| store.location.directory().is_none());
-        let at = ChangeContext { now_ms: inputs.now_ms, keys: &config.tags.declared.keys, shared };
+    for (name, spec) in &engine.declared.tags {
+        let shared = route(stores, name).any(|store| store.location.directory().is_none());
+        let at = ChangeContext { now_ms: inputs.now_ms, keys: &engine.declared.keys, shared };
         for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());
         }
     }
     table.retain(|_, section| section.as_table().is_none_or(|section| !section.is_empty()));
     Ok(table)
+}
+
+/// The sections in which `new` differs from `old` in a way that only a restart applies.
+pub fn need_restart(old: &Table, new: &Table) -> Vec<&'static str> {
+    let fixed = |table: &Table, section: &str| {
+        let mut section = table.get(section).and_then(Value::as_table).cloned();
+        section.iter_mut().for_each(|section| drop(section.remove("auto_create")));
+        section
+    };
+    let sections = ["server", "limits", "log", "sentinel", "store", "stores", "node", "leaf"];
+    sections.into_iter().filter(|section| fixed(old, section) != fixed(new, section)).collect()
 }
 
 fn put(table: &mut Table, path: &[&str], value: Value) {
@@ -54,15 +72,4 @@ fn put(table: &mut Table, path: &[&str], value: Value) {
             }
         }
     }
-}
-
-/// The sections in which `new` differs from `old` in a way that only a restart applies.
-pub fn need_restart(old: &Table, new: &Table) -> Vec<&'static str> {
-    let fixed = |table: &Table, section: &str| {
-        let mut section = table.get(section).and_then(Value::as_table).cloned();
-        section.iter_mut().for_each(|section| drop(section.remove("auto_create")));
-        section
-    };
-    let sections = ["server", "limits", "log", "sentinel", "store", "stores", "node", "leaf"];
-    sections.into_iter().filter(|section| fixed(old, section) != fixed(new, section)).collect()
 }

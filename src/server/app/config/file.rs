@@ -19,6 +19,9 @@ use crate::server::service::{Limits, Sentinel};
 /// What the engine's messages call the file.
 pub const ORIGIN: &str = "the config file";
 
+/// What `[store]` is called in messages, in metrics and on the command line.
+pub const DEFAULT_STORE: &str = "default";
+
 /// Tables by name. A name knows its line, and so its place in the file.
 pub type Named<T> = BTreeMap<Spanned<String>, T>;
 

@@ -4,122 +4,65 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::file::{self, ORIGIN};
-use super::{Config, Inputs};
+use super::file::{self, DEFAULT_STORE, ORIGIN};
+use super::inputs::Inputs;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{Location, MAX_STORES, StoreSet, StoreSettings, Stripe};
 
-/// What `[store]` is called in messages, in metrics and on the command line.
-pub const DEFAULT_STORE: &str = "default";
+pub type RoutedStore = (StoreSettings, Vec<Pattern>);
 
-impl Inputs<'_> {
-    pub(super) fn stores(&self) -> Result<Vec<(StoreSettings, Vec<Pattern>)>> {
-        let location = match (self.store_flag(), &self.file.store.url) {
-            (Some(flag), _) => Location::parse(flag.expose(), Path::new(""))
-                .map_err(|cause| anyhow!("--store: {cause}"))?,
-            (None, Some(url)) => self.location(url, "store")?,
-            // Never relative to the working directory: a start elsewhere would begin again at 1.
-            (None, None) => {
-                let data = dirs::data_dir().filter(|directory| directory.is_absolute());
-                Location::Directory(
-                    data.context("this user has no data directory; give --store")?.join("nextid"),
-                )
-            }
-        };
-        let mut stores = vec![
-            self.store(DEFAULT_STORE, location, &self.file.store)
-                .map_err(|cause| anyhow!("store: {cause}"))?,
-        ];
-        let mut named: Vec<_> = self.file.stores.iter().collect();
-        named.sort_by_key(|(name, _)| name.span().start);
-        for (name, store) in named {
-            let key = format!("stores.{name}");
-            let mistake = |cause: String| self.source.mistake(name.span(), &key, cause);
-            let Some(url) = store.url.as_ref().filter(|_| !store.tags.is_empty()) else {
-                return Err(mistake("give its url, and the patterns of its tags".into()));
-            };
-            let new =
-                self.store(name.get_ref(), self.location(url, &key)?, store).map_err(mistake)?;
-            stores
-                .iter()
-                .try_for_each(|old| check_pair(old, &new))
-                .map_err(|cause| mistake(cause.to_string()))?;
-            stores.push(new);
+pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
+    let location = match (inputs.store_flag(), &inputs.file.store.url) {
+        (Some(flag), _) => Location::parse(flag.expose(), Path::new(""))
+            .map_err(|cause| anyhow!("--store: {cause}"))?,
+        (None, Some(url)) => parse_location(inputs, url, "store")?,
+        // Never relative to the working directory: a start elsewhere would begin again at 1.
+        (None, None) => {
+            let data = dirs::data_dir().filter(|directory| directory.is_absolute());
+            Location::Directory(
+                data.context("this user has no data directory; give --store")?.join("nextid"),
+            )
         }
-        ensure!(stores.len() <= MAX_STORES, "there can be at most {MAX_STORES} stores");
-        Ok(stores)
+    };
+    let mut stores = vec![
+        store_settings(inputs, DEFAULT_STORE, location, &inputs.file.store)
+            .map_err(|cause| anyhow!("store: {cause}"))?,
+    ];
+    let mut named: Vec<_> = inputs.file.stores.iter().collect();
+    named.sort_by_key(|(name, _)| name.span().start);
+    for (name, store) in named {
+        let key = format!("stores.{name}");
+        let mistake = |cause: String| inputs.text.mistake(name.span(), &key, cause);
+        let Some(url) = store.url.as_ref().filter(|_| !store.tags.is_empty()) else {
+            return Err(mistake("give its url, and the patterns of its tags".into()));
+        };
+        let new = store_settings(inputs, name.get_ref(), parse_location(inputs, url, &key)?, store)
+            .map_err(mistake)?;
+        stores
+            .iter()
+            .try_for_each(|old| check_pair(old, &new))
+            .map_err(|cause| mistake(cause.to_string()))?;
+        stores.push(new);
     }
+    ensure!(stores.len() <= MAX_STORES, "there can be at most {MAX_STORES} stores");
+    Ok(stores)
+}
 
-    /// A file that names only shared stores still has a `[store]`, and each node has its own.
-    pub(super) fn private_store_warning(
-        &self,
-        stores: &[(StoreSettings, Vec<Pattern>)],
-    ) -> Option<String> {
-        let by_default = self.store_flag().is_none() && self.file.store.url.is_none();
-        let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
-        (by_default && shared).then(|| {
-            "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
+/// A file that names only shared stores still has a `[store]`, and each node has its own.
+pub fn private_store_warning(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Option<String> {
+    let by_default = inputs.store_flag().is_none() && inputs.file.store.url.is_none();
+    let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
+    (by_default && shared).then(|| {
+        "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
              directory, and other nodes refuse it; give [store] a shared url"
-                .into()
-        })
-    }
-
-    pub(super) fn store_flag(&self) -> Option<&Secret> {
-        let names_a_store = |text: &&Secret| {
-            text.expose() == DEFAULT_STORE || self.file.stores.contains_key(text.expose())
-        };
-        let fallback =
-            self.overrides.fallback_store.as_ref().filter(|_| self.file.store.url.is_none());
-        self.overrides.store.as_ref().or(fallback.filter(|text| !names_a_store(text)))
-    }
-
-    fn location(&self, url: &toml::Spanned<Secret>, section: &str) -> Result<Location> {
-        Location::parse(url.get_ref().expose(), &self.source.base)
-            .map_err(|cause| self.source.mistake(url.span(), format!("{section}.url"), cause))
-    }
-
-    fn store(
-        &self,
-        name: &str,
-        mut location: Location,
-        store: &file::Store,
-    ) -> Result<(StoreSettings, Vec<Pattern>), String> {
-        let file::Store { password_file, password_env, id, create, stripe, timeout, tags, .. } =
-            store;
-        if let Some(password) = self.source.secret(
-            None,
-            password_file.as_ref(),
-            password_env.as_ref(),
-            self.environment,
-        )? {
-            location.set_password(password);
-        }
-        if timeout.is_zero() {
-            return Err("its timeout must be at least 1ms".into());
-        }
-        let is_id = |id: &String| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if !id.iter().all(is_id) {
-            return Err("its id is the 16 hex digits that `nextid init` prints".into());
-        }
-        Ok((
-            StoreSettings {
-                id: id.as_deref().map(str::to_ascii_lowercase),
-                origin: ORIGIN,
-                create: *create,
-                stripe: *stripe,
-                timeout: *timeout,
-                failover_skip: store.failover_skip,
-                ..StoreSettings::new(name, location)
-            },
-            tags.clone(),
-        ))
-    }
+            .into()
+    })
 }
 
 /// The stores that a tag lives in.
 pub fn route<'a>(
-    stores: &'a [(StoreSettings, Vec<Pattern>)],
+    stores: &'a [RoutedStore],
     tag: &str,
 ) -> impl Iterator<Item = &'a StoreSettings> + use<'a> {
     StoreSet::route(stores.iter().map(|(_, patterns)| &patterns[..]), tag)
@@ -127,11 +70,48 @@ pub fn route<'a>(
         .map(|index| &stores[index].0)
 }
 
+fn parse_location(
+    inputs: &Inputs<'_>,
+    url: &toml::Spanned<Secret>,
+    section: &str,
+) -> Result<Location> {
+    Location::parse(url.get_ref().expose(), &inputs.text.base)
+        .map_err(|cause| inputs.text.mistake(url.span(), format!("{section}.url"), cause))
+}
+
+fn store_settings(
+    inputs: &Inputs<'_>,
+    name: &str,
+    mut location: Location,
+    store: &file::Store,
+) -> Result<RoutedStore, String> {
+    let file::Store { password_file, password_env, id, create, stripe, timeout, tags, .. } = store;
+    if let Some(password) = inputs.secret(None, password_file.as_ref(), password_env.as_ref())? {
+        location.set_password(password);
+    }
+    if timeout.is_zero() {
+        return Err("its timeout must be at least 1ms".into());
+    }
+    let is_id = |id: &String| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !id.iter().all(is_id) {
+        return Err("its id is the 16 hex digits that `nextid init` prints".into());
+    }
+    Ok((
+        StoreSettings {
+            id: id.as_deref().map(str::to_ascii_lowercase),
+            origin: ORIGIN,
+            create: *create,
+            stripe: *stripe,
+            timeout: *timeout,
+            failover_skip: store.failover_skip,
+            ..StoreSettings::new(name, location)
+        },
+        tags.clone(),
+    ))
+}
+
 /// Patterns that differ can still share a tag. That is refused when the tag is used.
-fn check_pair(
-    (a, a_tags): &(StoreSettings, Vec<Pattern>),
-    (b, b_tags): &(StoreSettings, Vec<Pattern>),
-) -> Result<()> {
+fn check_pair((a, a_tags): &RoutedStore, (b, b_tags): &RoutedStore) -> Result<()> {
     ensure!(a.name != b.name, "'{DEFAULT_STORE}' is the name of [store]");
     ensure!(!a.location.is_same_store(&b.location), "it has the url of the store '{}'", a.name);
     let stripe = |store: &StoreSettings| store.stripe.unwrap_or(Stripe::WHOLE);
@@ -142,19 +122,4 @@ fn check_pair(
         );
     }
     Ok(())
-}
-
-impl Config {
-    /// A store by its name in the file, or by its directory or URL. One that the file has gets the
-    /// file's settings, and its password.
-    pub fn find_store(&self, text: &Secret) -> Result<StoreSettings> {
-        let mut known = self.stores.iter().map(|(settings, _)| settings);
-        if let Some(named) = known.clone().find(|store| store.name == text.expose()) {
-            return Ok(named.clone());
-        }
-        let location =
-            Location::parse(text.expose(), Path::new("")).map_err(|cause| anyhow!(cause))?;
-        let unlisted = StoreSettings::new(location.to_string(), location.clone());
-        Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
-    }
 }

@@ -3,84 +3,84 @@
 use anyhow::{Context, Result};
 use toml::{Spanned, Value};
 
-use super::Inputs;
+use super::access;
 use super::file::{Named, ORIGIN};
-use super::stores::route;
-use crate::common::pattern::Pattern;
+use super::inputs::Inputs;
+use super::stores::{RoutedStore, route};
 use crate::engine::{
-    ChangeContext, DeclaredTags, Definition, EngineSettings, GivenSettings, StoreSettings,
-    WorkerPin, check_name,
+    ChangeContext, DeclaredTags, Definition, EngineSettings, GivenSettings, WorkerPin, check_name,
 };
 use crate::server::wording;
 
-impl Inputs<'_> {
-    pub(super) fn tags(&self, stores: &[(StoreSettings, Vec<Pattern>)]) -> Result<EngineSettings> {
-        let mut configured = DeclaredTags {
-            origin: ORIGIN,
-            keys: self.keys()?,
-            auto_create: self.file.server.auto_create.clone(),
-            ..DeclaredTags::default()
+pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<EngineSettings> {
+    let mut configured = DeclaredTags {
+        origin: ORIGIN,
+        keys: access::keys(inputs)?,
+        auto_create: inputs.file.server.auto_create.clone(),
+        ..DeclaredTags::default()
+    };
+    let (node, at) = (
+        worker_pin(inputs)?,
+        ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false },
+    );
+    for (name, table) in &inputs.file.tags {
+        let spec = given_settings(inputs, name, table)?;
+        let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
+        check_name(name.get_ref().as_bytes())
+            .and_then(|_| Definition::draft(&spec, None, 0, at))
+            .and_then(|definition| definition.check_workers(node, stripes))
+            .map_err(|refusal| {
+                inputs.text.mistake(
+                    name.span(),
+                    format!("tags.{:?}", name.get_ref()),
+                    wording::message(&refusal),
+                )
+            })?;
+        configured.tags.insert(name.get_ref().clone(), spec);
+    }
+    if let Some(name) = &inputs.file.leaf.snowflake_tag {
+        let checked = wording::tag_name(name.get_ref().as_bytes());
+        checked.map_err(|refusal| {
+            inputs.text.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
+        })?;
+    }
+    Ok(EngineSettings { declared: configured, node, max_tags: inputs.file.limits.tags.get() })
+}
+
+/// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
+pub fn lifetime_warnings(inputs: &Inputs<'_>, configured: &DeclaredTags) -> Vec<String> {
+    let at = ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false };
+    let refusal = |spec| Definition::create(spec, None, 0, at).err();
+    let refused = configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
+    refused
+        .map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", wording::message(&no)))
+        .collect()
+}
+
+fn given_settings(
+    inputs: &Inputs<'_>,
+    tag: &Spanned<String>,
+    table: &Named<Value>,
+) -> Result<GivenSettings> {
+    let mut spec = GivenSettings::default();
+    for (setting, value) in table {
+        let text = match value {
+            Value::String(text) => Ok(text.clone()),
+            Value::Table(_) => {
+                Err(format!("a name with a dot needs quotes: [tags.\"{tag}.{setting}\"]"))
+            }
+            Value::Array(_) => Err(format!("{setting}: expected one value, not a list")),
+            other => Ok(other.to_string()),
         };
-        let (node, at) = (
-            self.node()?,
-            ChangeContext { now_ms: self.now_ms, keys: &configured.keys, shared: false },
-        );
-        for (name, table) in &self.file.tags {
-            let spec = self.spec(name, table)?;
-            let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
-            check_name(name.get_ref().as_bytes())
-                .and_then(|_| Definition::draft(&spec, None, 0, at))
-                .and_then(|definition| definition.check_workers(node, stripes))
-                .map_err(|refusal| {
-                    self.source.mistake(
-                        name.span(),
-                        format!("tags.{:?}", name.get_ref()),
-                        wording::message(&refusal),
-                    )
-                })?;
-            configured.tags.insert(name.get_ref().clone(), spec);
-        }
-        if let Some(name) = &self.file.leaf.snowflake_tag {
-            let checked = wording::tag_name(name.get_ref().as_bytes());
-            checked.map_err(|refusal| {
-                self.source.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
-            })?;
-        }
-        Ok(EngineSettings { declared: configured, node, max_tags: self.file.limits.tags.get() })
+        text.and_then(|text| spec.set(setting.get_ref(), &text)).map_err(|cause| {
+            inputs.text.mistake(setting.span(), format!("tags.{:?}", tag.get_ref()), cause)
+        })?;
     }
+    Ok(spec)
+}
 
-    /// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
-    pub(super) fn lifetime_warnings(&self, configured: &DeclaredTags) -> Vec<String> {
-        let at = ChangeContext { now_ms: self.now_ms, keys: &configured.keys, shared: false };
-        let refusal = |spec| Definition::create(spec, None, 0, at).err();
-        let refused =
-            configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
-        refused
-            .map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", wording::message(&no)))
-            .collect()
-    }
-
-    fn spec(&self, tag: &Spanned<String>, table: &Named<Value>) -> Result<GivenSettings> {
-        let mut spec = GivenSettings::default();
-        for (setting, value) in table {
-            let text = match value {
-                Value::String(text) => Ok(text.clone()),
-                Value::Table(_) => {
-                    Err(format!("a name with a dot needs quotes: [tags.\"{tag}.{setting}\"]"))
-                }
-                Value::Array(_) => Err(format!("{setting}: expected one value, not a list")),
-                other => Ok(other.to_string()),
-            };
-            text.and_then(|text| spec.set(setting.get_ref(), &text)).map_err(|cause| {
-                self.source.mistake(setting.span(), format!("tags.{:?}", tag.get_ref()), cause)
-            })?;
-        }
-        Ok(spec)
-    }
-
-    fn node(&self) -> Result<WorkerPin> {
-        let variable = self.environment.get("NEXTID_WORKER").map(|worker| worker.expose().parse());
-        let worker = variable.transpose().context("NEXTID_WORKER must be a whole number")?;
-        Ok(WorkerPin { worker: worker.or(self.file.node.worker), ..self.file.node })
-    }
+fn worker_pin(inputs: &Inputs<'_>) -> Result<WorkerPin> {
+    let variable = inputs.environment.get("NEXTID_WORKER").map(|worker| worker.expose().parse());
+    let worker = variable.transpose().context("NEXTID_WORKER must be a whole number")?;
+    Ok(WorkerPin { worker: worker.or(inputs.file.node.worker), ..inputs.file.node })
 }

@@ -7,10 +7,10 @@ use std::collections::{HashSet, VecDeque};
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
-use super::call::{Call, Outcome, Pending, Reply};
-use super::caller::Caller;
-use super::table;
-use crate::server::resp::{Limits, Scanner};
+use crate::server::commands::call::{Call, Outcome, Pending, Reply, Round};
+use crate::server::commands::caller::Caller;
+use crate::server::commands::dispatch;
+use crate::server::resp::{RequestLimits, Scanner};
 
 /// How far to look, in commands.
 const REACH: usize = 4096;
@@ -23,12 +23,6 @@ const PASSED_PER_RUN: usize = 16;
 #[derive(Default)]
 pub struct Ahead<'a>(VecDeque<Option<Outcome<'a>>>);
 
-/// The outcomes of a round of waits: the first command's, and those behind it by their places.
-pub struct Round<'a> {
-    first: Outcome<'a>,
-    behind: Vec<(usize, Outcome<'a>)>,
-}
-
 impl<'a> Ahead<'a> {
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -40,14 +34,14 @@ impl<'a> Ahead<'a> {
     }
 
     /// The outcome of the next command, which runs now if it hasn't. It shares no claim with
-    /// identical commands after it, since each of those has a place here.
+    /// identical commands after it, since each of those has a index here.
     #[cold]
     pub fn take_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         let done = self.0.pop_front().flatten();
         if self.0.is_empty() {
             self.0.shrink_to_fit();
         }
-        done.unwrap_or_else(|| table::dispatch(caller, Call { input: call.raw, ..call }))
+        done.unwrap_or_else(|| dispatch::run(caller, Call { input: call.raw, ..call }))
     }
 
     /// Starts the commands behind `call`, if that really has to wait.
@@ -68,13 +62,15 @@ impl<'a> Ahead<'a> {
         let Some(name) = only_tag(caller, call) else { return Ok(Reply::Later(first)) };
         let mut waiting_tags = HashSet::from([name.to_vec()]);
         let (mut scanner, mut waits) = (Scanner::default(), Vec::new());
-        let (mut slots, mut run, mut passed) = (caller.service.window.open(), 0, 0);
-        for place in 0..REACH {
-            let Ok(Some(request)) = scanner.scan(rest, &Limits::AUTHENTICATED) else { break };
+        let (mut permits, mut run, mut passed) = (caller.service.ahead_limit.start_round(), 0, 0);
+        for index in 0..REACH {
+            let Ok(Some(request)) = scanner.scan(rest, &RequestLimits::AUTHENTICATED) else {
+                break;
+            };
             let raw = &rest[..request.len];
             let call = Call { args: request.args, raw, input: raw };
             rest = &rest[raw.len()..];
-            if matches!(self.0.get(place), Some(Some(_))) {
+            if matches!(self.0.get(index), Some(Some(_))) {
                 continue;
             }
             let Some(name) = only_tag(caller, call) else { break };
@@ -85,41 +81,41 @@ impl<'a> Ahead<'a> {
                 }
                 continue;
             }
-            if !slots.take() {
+            if !permits.take() {
                 break;
             }
             run += 1;
-            match table::dispatch(caller, call) {
+            match dispatch::run(caller, call) {
                 Ok(Reply::Later(pending)) => {
                     waiting_tags.insert(name.to_vec());
-                    waits.push(async move { (place, pending.await) });
+                    waits.push(async move { (index, pending.await) });
                 }
-                outcome => self.put(place, outcome),
+                outcome => self.put(index, outcome),
             }
         }
         Ok(Reply::Later(Box::pin(async move {
             let (first, behind) = join(first, join_all(waits)).await;
-            slots.finish();
+            permits.finish();
             Ok(Reply::Round(Round { first, behind }.into()))
         })))
     }
 
     /// Returns the first command's outcome.
     pub fn end_round(&mut self, round: Round<'a>) -> Outcome<'a> {
-        round.behind.into_iter().for_each(|(place, outcome)| self.put(place, outcome));
+        round.behind.into_iter().for_each(|(index, outcome)| self.put(index, outcome));
         round.first
     }
 
-    fn put(&mut self, place: usize, outcome: Outcome<'a>) {
-        if self.0.len() <= place {
-            self.0.resize_with(place + 1, || None);
+    fn put(&mut self, index: usize, outcome: Outcome<'a>) {
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, || None);
         }
-        self.0[place] = Some(outcome);
+        self.0[index] = Some(outcome);
     }
 }
 
 /// A round ends with its last wait, so a tag whose requests queue for ticks takes no part.
 fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let is_crowded = |name| caller.with_tag(name, |tag| Some(tag.is_crowded())) == Some(true);
-    table::only_tag(caller, call).filter(|name| !is_crowded(name))
+    dispatch::only_tag(caller, call).filter(|name| !is_crowded(name))
 }

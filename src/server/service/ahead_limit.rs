@@ -12,55 +12,55 @@ const MOST: u64 = 1024;
 
 /// The size halves after a round that takes longer than this, a quarter of what a request waits for
 /// a store. It doubles after a round that wanted more and took less than half as long.
-const ROUND: Duration = Duration::from_millis(250);
+const SLOW_ROUND: Duration = Duration::from_millis(250);
 
-pub struct Window {
+pub struct AheadLimit {
     size: Counter,
     used: Counter,
 }
 
-/// One round's part of the window. Dropping it frees that.
-pub struct Slots<'a> {
-    window: &'a Window,
+/// One round's part of the limit. Dropping it frees that.
+pub struct AheadPermits<'a> {
+    limit: &'a AheadLimit,
     taken: u64,
     wanted_more: bool,
-    opened: Instant,
+    started: Instant,
 }
 
-impl Window {
+impl AheadLimit {
     pub fn new() -> Self {
-        let window = Self { size: Counter::default(), used: Counter::default() };
-        window.size.set(LEAST);
-        window
+        let limit = Self { size: Counter::default(), used: Counter::default() };
+        limit.size.set(LEAST);
+        limit
     }
 
-    pub fn open(&self) -> Slots<'_> {
-        Slots { window: self, taken: 0, wanted_more: false, opened: Instant::now() }
+    pub fn start_round(&self) -> AheadPermits<'_> {
+        AheadPermits { limit: self, taken: 0, wanted_more: false, started: Instant::now() }
     }
 }
 
-impl Slots<'_> {
-    /// Takes one more, if the window has room.
+impl AheadPermits<'_> {
+    /// Takes one more, if the limit has room.
     pub fn take(&mut self) -> bool {
-        self.wanted_more = self.window.used.add(1) > self.window.size.get();
-        self.window.used.subtract(self.wanted_more.into());
+        self.wanted_more = self.limit.used.add(1) > self.limit.size.get();
+        self.limit.used.subtract(self.wanted_more.into());
         self.taken += u64::from(!self.wanted_more);
         !self.wanted_more
     }
 
     pub fn finish(self) {
-        let (size, took) = (&self.window.size, self.opened.elapsed());
-        if self.taken > 0 && took > ROUND {
+        let (size, took) = (&self.limit.size, self.started.elapsed());
+        if self.taken > 0 && took > SLOW_ROUND {
             size.set((size.get() / 2).max(LEAST));
-        } else if self.taken > 0 && self.wanted_more && took < ROUND / 2 {
+        } else if self.taken > 0 && self.wanted_more && took < SLOW_ROUND / 2 {
             size.set((size.get() * 2).min(MOST));
         }
     }
 }
 
-impl Drop for Slots<'_> {
+impl Drop for AheadPermits<'_> {
     fn drop(&mut self) {
-        self.window.used.subtract(self.taken);
+        self.limit.used.subtract(self.taken);
     }
 }
 
@@ -70,15 +70,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn it_settles_at_what_the_store_does_in_time() {
-        let window = Window::new();
+        let limit = AheadLimit::new();
         for (us_each, expected) in [(10, MOST), (3000, 64), (100_000, LEAST), (1000, 128)] {
             let mut taken = 0;
             for _ in 0..10 {
-                let mut slots = window.open();
-                taken = std::iter::from_fn(|| slots.take().then_some(())).count() as u64;
-                assert!(!window.open().take(), "all connections share it");
+                let mut permits = limit.start_round();
+                taken = std::iter::from_fn(|| permits.take().then_some(())).count() as u64;
+                assert!(!limit.start_round().take(), "all connections share it");
                 tokio::time::sleep(Duration::from_micros(us_each * taken)).await;
-                slots.finish();
+                permits.finish();
             }
             assert_eq!(taken, expected);
         }

@@ -7,6 +7,8 @@ use std::task::{Context, Poll, Waker};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 
+use super::listener::Accept;
+
 #[derive(Default)]
 pub struct Tasks {
     /// Set before `stop` is cancelled, whose wake-ups publish it.
@@ -25,14 +27,24 @@ pub struct StopSignal<'a> {
 }
 
 impl Tasks {
-    /// For a task that watches [`Tasks::stop_signal`], and ends in its own time.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn(task);
-    }
-
-    /// For a task that can be dropped at any moment.
-    pub fn spawn_until_stop(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task));
+    pub fn serve<S, A, T>(
+        &self,
+        socket: S,
+        admit: impl Fn(S::Connection) -> A + Send + Sync + 'static,
+    ) where
+        S: Accept,
+        A: Future<Output = Option<T>> + Send,
+        T: Future<Output = ()> + Send + 'static,
+    {
+        let tracker = self.tracker.clone();
+        let accept = async move {
+            loop {
+                if let Some(task) = admit(socket.next_connection().await).await {
+                    tracker.spawn(task);
+                }
+            }
+        };
+        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(accept));
     }
 
     pub fn stop_signal(&self) -> StopSignal<'_> {

@@ -1,4 +1,4 @@
-//! The places for HTTP connections. When all are taken, the connection that has gone longest without
+//! The slots for HTTP connections. When all are taken, the connection that has gone longest without
 //! a request makes room, so that idle sockets can't keep a health check out.
 
 use std::collections::BTreeMap;
@@ -11,22 +11,22 @@ use tokio_util::sync::CancellationToken;
 
 use crate::common::counter::Counter;
 
-pub struct Places {
+pub struct ConnectionSlots {
     free: Arc<Semaphore>,
     /// What closes each connection, by the number of its latest use.
     taken: Mutex<BTreeMap<u64, CancellationToken>>,
     uses: Counter,
 }
 
-pub struct Place {
+pub struct ConnectionSlot {
     /// The connection must end at once when this is cancelled.
     pub close: CancellationToken,
-    places: Arc<Places>,
+    slots: Arc<ConnectionSlots>,
     last_use: AtomicU64,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Places {
+impl ConnectionSlots {
     pub fn new(count: usize) -> Arc<Self> {
         let (taken, uses) = Default::default();
         Self { free: Semaphore::new(count).into(), taken, uses }.into()
@@ -39,25 +39,25 @@ impl Places {
         idlest.inspect(|(_, close)| close.cancel()).is_some()
     }
 
-    pub async fn take(self: &Arc<Self>) -> Place {
+    pub async fn take(self: &Arc<Self>) -> ConnectionSlot {
         let _permit = self.free.clone().acquire_owned().await.expect("it is never closed");
         let (close, last_use) = Default::default();
-        let place = Place { close, places: self.clone(), last_use, _permit };
-        place.note_use();
-        place
+        let slot = ConnectionSlot { close, slots: self.clone(), last_use, _permit };
+        slot.note_use();
+        slot
     }
 }
 
-impl Place {
+impl ConnectionSlot {
     pub fn note_use(&self) {
-        let (mut taken, number) = (self.places.taken.lock(), self.places.uses.add(1));
+        let (mut taken, number) = (self.slots.taken.lock(), self.slots.uses.add(1));
         taken.remove(&self.last_use.swap(number, Relaxed));
         taken.insert(number, self.close.clone());
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.places.taken.lock().remove(self.last_use.get_mut());
+        self.slots.taken.lock().remove(self.last_use.get_mut());
     }
 }

@@ -4,10 +4,10 @@
 //! It either gives the reply that the command table would, or takes nothing and leaves the request
 //! to the table. So it knows no errors, options or waits.
 
-use super::call::repeats;
-use super::caller::Caller;
-use super::turn::Turn;
 use crate::engine::Series;
+use crate::server::commands::call::repeats;
+use crate::server::commands::caller::Caller;
+use crate::server::commands::turn::Turn;
 use crate::server::resp::{split_bulk, write_ids};
 
 /// Answers the requests that `input` starts with. Returns how many there were, and their length.

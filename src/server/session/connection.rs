@@ -16,12 +16,13 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use tracing::warn;
 
 use super::buffers::{Buffers, READ_BYTES};
+use super::execute::{Session, Stop};
 use crate::common::counter::Held;
-use crate::server::commands::{OUTPUT_WATERMARK, Session, Stop};
+use crate::server::commands::turn::OUTPUT_WATERMARK;
+use crate::server::net::StopSignal;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::stats::Client;
-use crate::server::service::tasks::StopSignal;
 
 /// How often a connection that is not plainly idle has its time limits checked.
 const TICK: Duration = Duration::from_millis(500);
@@ -43,18 +44,8 @@ pub struct Connection<'a, S> {
     end_of_input: bool,
     /// `None` once it has fired. Input is then discarded.
     shutdown: Option<StopSignal<'a>>,
-    watch: Watch,
+    watchdog: Watchdog,
     should_yield: bool,
-}
-
-/// Runs only while a time limit could apply or memory could be freed.
-#[derive(Default)]
-struct Watch {
-    timer: Option<Pin<Box<Sleep>>>,
-    /// Bytes have been sent since the last tick, or received while none were owed.
-    active: bool,
-    quiet: Duration,
-    unauthenticated: Duration,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
@@ -69,7 +60,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             unflushed: false,
             end_of_input: false,
             shutdown: Some(service.tasks.stop_signal()),
-            watch: Watch::default(),
+            watchdog: Watchdog::default(),
             should_yield: false,
         }
     }
@@ -110,7 +101,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     fn execute(&mut self) {
-        if matches!(self.stop, Stop::Input | Stop::Budget) {
+        if matches!(self.stop, Stop::Input | Stop::Yield) {
             let stop = self.session.execute(&mut self.buffers.input, &mut self.buffers.output);
             self.set_stop(stop);
         }
@@ -155,7 +146,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let sent = self.poll_send(cx)?.is_ready();
         let input_over = self.end_of_input || self.shutdown.is_none();
         match self.stop {
-            Stop::Budget if self.buffers.output.len() < OUTPUT_WATERMARK => {
+            Stop::Yield if self.buffers.output.len() < OUTPUT_WATERMARK => {
                 self.should_yield = true;
                 return Poll::Ready(Ok(true));
             }
@@ -163,7 +154,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             Stop::Input if sent && input_over => return Poll::Ready(Ok(false)),
             _ => {}
         }
-        if self.poll_watch(cx)?.is_ready() {
+        if self.poll_watchdog(cx)?.is_ready() {
             return Poll::Ready(Ok(true));
         }
         if !self.end_of_input
@@ -184,7 +175,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                 all if all == output.len() => output.clear(),
                 some => output.advance(some),
             }
-            (self.unflushed, self.watch.active) = (true, true);
+            (self.unflushed, self.watchdog.active) = (true, true);
         }
         if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
@@ -211,7 +202,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if matches!(self.stop, Stop::Close) || self.shutdown.is_none() {
             self.buffers.input.truncate(before);
         } else {
-            self.watch.active |= self.buffers.output.is_empty() && !self.unflushed;
+            self.watchdog.active |= self.buffers.output.is_empty() && !self.unflushed;
             // A client that never pauses would otherwise keep the signal from being seen.
             if self.should_yield {
                 let _ = self.poll_shutdown(cx);
@@ -228,32 +219,34 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     /// Ready after each tick. Fails if a client that is owed bytes has stopped taking them.
-    fn poll_watch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_watchdog(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Buffers { input, output, .. } = &self.buffers;
         let unsent = !output.is_empty() || self.unflushed;
         let unfinished = !input.is_empty() && matches!(self.stop, Stop::Input);
         let authenticated = self.session.is_authenticated();
         if authenticated && !unsent && !unfinished && !self.buffers.is_grown() {
-            self.watch = Watch::default();
+            self.watchdog = Watchdog::default();
             return Poll::Pending;
         }
-        let (watch, limits) = (&mut self.watch, &self.service.limits);
-        let timer = watch.timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
+        let (watchdog, limits) = (&mut self.watchdog, &self.service.limits);
+        let timer = watchdog.timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
         ready!(timer.as_mut().poll(cx));
         timer.as_mut().reset(Instant::now() + TICK);
-        let stalled = !std::mem::take(&mut watch.active);
-        watch.quiet = if stalled { watch.quiet + TICK } else { Duration::ZERO };
-        watch.unauthenticated =
-            if authenticated { Duration::ZERO } else { watch.unauthenticated + TICK };
-        let (too_quiet, too_late) =
-            (watch.quiet >= limits.stall_timeout, watch.unauthenticated >= limits.auth_timeout);
+        let stalled = !std::mem::take(&mut watchdog.active);
+        watchdog.quiet = if stalled { watchdog.quiet + TICK } else { Duration::ZERO };
+        watchdog.unauthenticated =
+            if authenticated { Duration::ZERO } else { watchdog.unauthenticated + TICK };
+        let (too_quiet, too_late) = (
+            watchdog.quiet >= limits.stall_timeout,
+            watchdog.unauthenticated >= limits.auth_timeout,
+        );
         if unsent && ((stalled && too_quiet) || too_late) {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         } else if too_late {
             self.refuse(Code::Limit.because("this connection did not authenticate in time"));
         } else if stalled && too_quiet && unfinished {
             self.refuse(Code::Limit.because("this connection did not finish its command in time"));
-        } else if watch.quiet == TICK {
+        } else if watchdog.quiet == TICK {
             self.buffers.shrink(self.session.queued_bytes());
         }
         Poll::Ready(Ok(()))
@@ -270,4 +263,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         Ok(())
     }
+}
+
+/// Runs only while a time limit could apply or memory could be freed.
+#[derive(Default)]
+struct Watchdog {
+    timer: Option<Pin<Box<Sleep>>>,
+    /// Bytes have been sent since the last tick, or received while none were owed.
+    active: bool,
+    quiet: Duration,
+    unauthenticated: Duration,
 }

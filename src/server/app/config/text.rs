@@ -8,19 +8,17 @@ use anyhow::{Context, Error, Result, anyhow};
 use serde::Deserialize;
 use toml::de::DeTable;
 
-use super::Environment;
 use super::file::File;
-use crate::common::secret::Secret;
 
 #[derive(Default)]
-pub struct Source {
+pub struct ConfigText {
     path: PathBuf,
     text: String,
     /// Where the file's relative paths start.
     pub base: PathBuf,
 }
 
-impl Source {
+impl ConfigText {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("can't read {}", path.display()))?;
@@ -42,36 +40,6 @@ impl Source {
     pub fn mistake(&self, at: Range<usize>, key: impl Display, cause: impl Display) -> Error {
         let line = self.text.bytes().take(at.start).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{}, line {line}: {key}: {cause}", self.path.display())
-    }
-
-    /// A secret that may be given in place, in a file or in a variable, but in only one way.
-    pub fn secret(
-        &self,
-        inline: Option<&Secret>,
-        file: Option<&PathBuf>,
-        variable: Option<&String>,
-        environment: &Environment,
-    ) -> Result<Option<Secret>, String> {
-        let secret = match (inline, file, variable) {
-            (None, None, None) => return Ok(None),
-            (Some(secret), None, None) => secret.clone(),
-            (None, Some(file), None) => {
-                let path = self.base.join(file);
-                let text = std::fs::read_to_string(&path)
-                    .map_err(|e| format!("can't read {}: {e}", path.display()))?;
-                // Editors add both of these.
-                Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
-            }
-            (None, None, Some(name)) => {
-                environment.get(name).cloned().ok_or(format!("the variable {name} is not set"))?
-            }
-            _ => return Err("give the secret in one way only".into()),
-        };
-        if secret.expose().is_empty() {
-            Err("the secret is empty".into())
-        } else {
-            Ok(Some(secret))
-        }
     }
 }
 

@@ -1,0 +1,110 @@
+//! x
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use super::file::{DEFAULT_STORE, File};
+use super::text::ConfigText;
+use crate::common::secret::Secret;
+
+const VARIABLES: [&str; 7] = [
+    "NEXTID_CONFIG",
+    "NEXTID_LISTEN",
+    "NEXTID_HTTP",
+    "NEXTID_STORE",
+    "NEXTID_THREADS",
+    "NEXTID_PASSWORD",
+    "NEXTID_WORKER",
+];
+
+pub type Environment = BTreeMap<String, Secret>;
+
+/// What the flags, or their variables, say.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub config: Option<PathBuf>,
+    pub listen: Vec<String>,
+    pub http: Option<String>,
+    pub store: Option<Secret>,
+    pub threads: Option<NonZeroUsize>,
+    /// Like `store`, but only where the file gives no url.
+    pub fallback_store: Option<Secret>,
+}
+
+/// What each part of the loading reads from.
+pub struct Inputs<'a> {
+    pub file: &'a File,
+    pub text: &'a ConfigText,
+    pub overrides: &'a Overrides,
+    pub environment: &'a Environment,
+    pub now_ms: u64,
+}
+
+pub fn environment() -> Environment {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?)))
+    };
+    std::env::vars_os().filter_map(text).collect()
+}
+
+impl Inputs<'_> {
+    pub fn default_password(&self) -> Option<&Secret> {
+        self.environment.get("NEXTID_PASSWORD")
+    }
+
+    pub fn store_flag(&self) -> Option<&Secret> {
+        let names_a_store = |text: &&Secret| {
+            text.expose() == DEFAULT_STORE || self.file.stores.contains_key(text.expose())
+        };
+        let fallback =
+            self.overrides.fallback_store.as_ref().filter(|_| self.file.store.url.is_none());
+        self.overrides.store.as_ref().or(fallback.filter(|text| !names_a_store(text)))
+    }
+
+    /// A secret that may be given in place, in a file or in a variable, but in only one way.
+    pub fn secret(
+        &self,
+        inline: Option<&Secret>,
+        file: Option<&PathBuf>,
+        variable: Option<&String>,
+    ) -> Result<Option<Secret>, String> {
+        let secret = match (inline, file, variable) {
+            (None, None, None) => return Ok(None),
+            (Some(secret), None, None) => secret.clone(),
+            (None, Some(file), None) => {
+                let path = self.text.base.join(file);
+                let text = std::fs::read_to_string(&path)
+                    .map_err(|e| format!("can't read {}: {e}", path.display()))?;
+                // Editors add both of these.
+                Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+            }
+            (None, None, Some(name)) => self
+                .environment
+                .get(name)
+                .cloned()
+                .ok_or(format!("the variable {name} is not set"))?,
+            _ => return Err("give the secret in one way only".into()),
+        };
+        if secret.expose().is_empty() {
+            Err("the secret is empty".into())
+        } else {
+            Ok(Some(secret))
+        }
+    }
+
+    pub fn unknown_variables(&self) -> Vec<String> {
+        let File { users, keys, store, stores, .. } = self.file;
+        let named = (users.values().map(|user| &user.password_env))
+            .chain(keys.values().map(|key| &key.secret_env))
+            .chain(stores.values().chain([store]).map(|store| &store.password_env));
+        let known: Vec<&str> = named.flatten().map(String::as_str).chain(VARIABLES).collect();
+        // Kubernetes sets these for a service called nextid.
+        let injected =
+            |name: &str| name.starts_with("NEXTID_PORT") || name.starts_with("NEXTID_SERVICE_");
+        let names = self.environment.keys().map(String::as_str);
+        let unknown = names
+            .filter(|name| name.starts_with("NEXTID_") && !known.contains(name) && !injected(name));
+        unknown.map(|name| format!("the variable {name:?} means nothing to nextid")).collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! x
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+
+use super::inputs::Inputs;
+use crate::server::http::HttpSettings;
+use crate::server::net::{self, Address};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:6390";
+
+pub fn listen(inputs: &Inputs<'_>) -> Result<Vec<Address>> {
+    let flag = |text: &str| {
+        Address::parse(text, Path::new("")).map_err(|cause| anyhow!("--listen {text}: {cause}"))
+    };
+    let mistake = |at, cause| inputs.text.mistake(at, "server.listen", cause);
+    match &inputs.file.server.listen {
+        _ if !inputs.overrides.listen.is_empty() => {
+            inputs.overrides.listen.iter().map(|text| flag(text)).collect()
+        }
+        None => Ok(vec![flag(DEFAULT_LISTEN)?]),
+        Some(list) if list.get_ref().is_empty() => {
+            Err(mistake(list.span(), "give at least one address".into()))
+        }
+        Some(list) => (list.get_ref().iter())
+            .map(|text| {
+                Address::parse(text.get_ref(), &inputs.text.base)
+                    .map_err(|cause| mistake(text.span(), cause))
+            })
+            .collect(),
+    }
+}
+
+pub fn tls(inputs: &Inputs<'_>) -> Result<Option<Arc<rustls::ServerConfig>>> {
+    let Some(tls) = &inputs.file.tls else { return Ok(None) };
+    let loaded = tls.get_ref().load(&inputs.text.base);
+    loaded.map(Some).map_err(|cause| inputs.text.mistake(tls.span(), "tls", format!("{cause:#}")))
+}
+
+pub fn http(inputs: &Inputs<'_>) -> Result<Option<HttpSettings>> {
+    let address: SocketAddr = match (&inputs.overrides.http, &inputs.file.server.http) {
+        (Some(text), _) => net::resolve(text).map_err(|cause| anyhow!("--http {text}: {cause}"))?,
+        (None, Some(text)) => net::resolve(text.get_ref())
+            .map_err(|cause| inputs.text.mistake(text.span(), "server.http", cause))?,
+        (None, None) => return Ok(None),
+    };
+    let snowflake_tag = inputs.file.leaf.snowflake_tag.as_ref().map(|tag| tag.get_ref().clone());
+    Ok(Some(HttpSettings { address, snowflake_tag, metrics_tags: inputs.file.server.metrics_tags }))
+}

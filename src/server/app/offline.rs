@@ -1,0 +1,89 @@
+//! x
+
+use std::io::{IsTerminal, Write, stdin, stdout};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::cli::{Migrate, Target};
+use super::config::Config;
+use super::reports;
+use super::runtime::runtime;
+use crate::engine::{Clock, StoreSettings, maintenance};
+
+pub fn check(config: &Config) -> String {
+    let warnings = config.warnings.iter().map(|warning| format!("# warning: {warning}\n"));
+    warnings.chain([config.effective.to_string()]).collect()
+}
+
+pub fn init(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
+    let stores = runtime(1)?.block_on(maintenance::init(chosen_stores(config, target)?, clock))?;
+    Ok(reports::initialized(&stores))
+}
+
+pub fn upgrade(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
+    // A sled store rises by itself when it needs to, and a running node has it locked.
+    let named = target.store.is_some();
+    let mut stores = chosen_stores(config, target)?;
+    stores.retain(|store| named || store.location.directory().is_none());
+    ensure!(!stores.is_empty(), "there is no shared store to upgrade; give --store or --config");
+    let stores = stores.into_iter().map(|store| maintenance::existing(store, &clock));
+    let stores = runtime(1)?.block_on(maintenance::upgrade(stores.collect::<Result<_>>()?))?;
+    Ok(reports::upgraded(&stores))
+}
+
+pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result<String> {
+    let Migrate { from, to, tags, stripe, dry_run, yes, .. } = flags;
+    let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
+    ensure!(!from.location.is_same_store(&to.location), "--from and --to are the same store");
+    to.stripe = stripe.or(to.stripe);
+    let existing = |store: &StoreSettings| maintenance::existing(store.clone(), &clock);
+    let plan = || {
+        let plan = maintenance::plan(existing(&from)?, existing(&to)?, to.create, tags.clone());
+        runtime(1)?.block_on(plan).map(|plan| reports::planned(&plan))
+    };
+    if dry_run {
+        return Ok(plan()? + "\nThis was a dry run, and nothing was changed.");
+    }
+    if !yes && stdin().is_terminal() && stdout().is_terminal() {
+        ensure!(confirm(&plan()?)?, "nothing was changed");
+    }
+    let (from, to) = (existing(&from)?, maintenance::target(to, &clock)?);
+    Ok(reports::migrated(&runtime(1)?.block_on(maintenance::migrate(from, to, tags))?))
+}
+
+pub fn repair(
+    config: &Config,
+    target: Target,
+    skip: Option<u64>,
+    lost: Option<String>,
+    clock: Arc<dyn Clock>,
+) -> Result<String> {
+    let store = chosen_stores(config, target)?.swap_remove(0);
+    let runtime = runtime(1)?;
+    match lost {
+        Some(id) => {
+            let release = maintenance::release_claims(maintenance::existing(store, &clock)?, &id);
+            Ok(reports::released(&runtime.block_on(release)?))
+        }
+        None => {
+            let repaired = runtime.block_on(maintenance::repair(store, skip, clock));
+            Ok(reports::repaired(&repaired.map_err(reports::repair_failure)?))
+        }
+    }
+}
+
+fn confirm(plan: &str) -> Result<bool> {
+    write!(stdout(), "{plan}\nGo ahead? [y/N] ")?;
+    stdout().flush()?;
+    let answer = stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+/// The one that `--store` names, or else all of them.
+fn chosen_stores(config: &Config, target: Target) -> Result<Vec<StoreSettings>> {
+    match target.store {
+        Some(store) => Ok(vec![config.find_store(&store)?]),
+        None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),
+    }
+}

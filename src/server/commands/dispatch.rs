@@ -1,0 +1,70 @@
+//! x
+
+use super::call::{Call, Outcome, Reply, is, wrong_arity};
+use super::caller::Caller;
+use super::command::Command;
+use super::table::find;
+use crate::server::refusal::{Code, Refusal, excerpt};
+
+#[inline]
+pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    match (look_up(caller, call), &mut caller.transaction) {
+        (Ok(command), Some(queue)) if !command.immediate => {
+            queue.push(call.raw, &caller.service.limits)
+        }
+        (Ok(command), _) => (command.run)(caller, call),
+        // A web page can make a browser send these to this port, with commands in the body.
+        (Err(_), _) if is(call.args.at(0), "post") || is(call.args.at(0), "host:") => {
+            Ok(Reply::Close(Vec::new()))
+        }
+        (Err(refusal), queue) => {
+            queue.iter_mut().for_each(|queue| queue.fail());
+            Err(refusal)
+        }
+    }
+}
+
+/// The tag, if the command would run and is about that alone.
+pub fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
+    let command = look_up(caller, call).ok().filter(|command| command.on_one_tag)?;
+    call.args.get(command.word_count())
+}
+
+#[inline]
+fn look_up(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refusal> {
+    let mut command = find(call.args.at(0)).ok_or_else(|| unknown(call))?;
+    if let Some(word) = call.args.get(1).filter(|_| !command.subcommands.is_empty()) {
+        command = command.subcommands.iter().find(|sub| is(word, sub.word())).ok_or_else(|| {
+            let parent = command.name.to_uppercase();
+            Code::Err.because(format!("unknown subcommand '{}'. Try {parent} HELP.", excerpt(word)))
+        })?;
+    }
+    let (given, wanted) = (call.args.len(), usize::from(command.arity.unsigned_abs()));
+    if given < wanted || (given > wanted && command.arity > 0) {
+        return Err(wrong_arity(command.name));
+    }
+    if let Some(role) = command.role {
+        caller.user()?.require(role, command.name)?;
+    }
+    if caller.is_subscriber()
+        && !["subscribe", "ping", "quit", "reset"].iter().any(|ok| command.name.ends_with(ok))
+    {
+        return Err(Code::Err.because(format!(
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
+             allowed in this context",
+            command.name
+        )));
+    }
+    Ok(command)
+}
+
+#[cold]
+fn unknown(call: Call<'_>) -> Refusal {
+    let mut shown = String::new();
+    for argument in call.args.from(1) {
+        let Some(room @ 1..) = 128usize.checked_sub(shown.len()) else { break };
+        shown += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
+    }
+    let name = excerpt(call.args.at(0));
+    Code::Err.because(format!("unknown command '{name}', with args beginning with: {shown}"))
+}

@@ -1,0 +1,61 @@
+//! The HTTP listener: its connections and their limits.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::routes::{HttpSettings, Peer, Router};
+use super::slots::{ConnectionSlot, ConnectionSlots};
+use crate::common::counter::Counter;
+use crate::server::service::Service;
+
+pub const MAX_CONNECTIONS: usize = 1024;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// A connection is then asked to close, so that one that never reads can't keep its slot for good.
+const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+const CLOSE_WAIT: Duration = Duration::from_secs(10);
+
+pub fn start(service: Arc<Service>, socket: TcpListener, settings: HttpSettings) {
+    let router = Arc::new(Router::new(service.clone(), settings));
+    let slots = ConnectionSlots::new(MAX_CONNECTIONS);
+    service.tasks.serve(socket, move |(stream, address)| {
+        let (router, slots) = (router.clone(), slots.clone());
+        async move {
+            router.service.stats.connections_rejected.add(slots.make_room().into());
+            let slot = slots.take().await;
+            let close = slot.close.clone();
+            let served = close.run_until_cancelled_owned(serve(stream, address, router, slot));
+            Some(async { _ = served.await })
+        }
+    });
+}
+
+async fn serve(stream: TcpStream, address: SocketAddr, router: Arc<Router>, slot: ConnectionSlot) {
+    let (service, router, slot) = (&router.service, &router, &slot);
+    let peer = &Peer { address, auth_failures: Counter::default(), close: slot.close.clone() };
+    let respond = service_fn(|request| async move {
+        slot.note_use();
+        Ok::<_, Infallible>(router.respond(&request, peer).await)
+    });
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(service.limits.stall_timeout)
+        .max_buf_size(MAX_REQUEST_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), respond));
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        () = service.tasks.stop_signal() => {}
+        () = sleep(CONNECTION_LIFE) => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    drop(timeout(CLOSE_WAIT, connection).await);
+}

@@ -1,0 +1,210 @@
+//! Turns a connection's input into its output. Nothing here awaits or touches a socket: a session
+//! runs until it needs input, has had its turn, must wait, or must close, and says which.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+
+use super::ahead::Ahead;
+use super::shortcut;
+use crate::server::commands::batch::IdBatch;
+use crate::server::commands::call::{Call, Outcome, Pending, Reply};
+use crate::server::commands::caller::Caller;
+use crate::server::commands::dispatch;
+use crate::server::commands::long::LongReply;
+use crate::server::commands::turn::Turn;
+use crate::server::resp::{self, RequestLimits, Scanner};
+use crate::server::service::Service;
+use crate::server::service::stats::Client;
+
+/// What scanning and dispatching take from a turn.
+const COMMAND_COST: usize = 16;
+
+/// What a command takes besides if it could wait, even if it then needn't.
+const WAIT_COST: usize = 1024;
+
+pub enum Stop<'a> {
+    Input,
+    /// It has had its turn, or the output is past the watermark.
+    Yield,
+    /// Pass the outcome to [`Session::resume`].
+    Wait(Pending<'a>),
+    Close,
+}
+
+pub struct Session<'a> {
+    caller: Caller<'a>,
+    scanner: Scanner,
+    /// A reply that is partly written.
+    batch: Option<IdBatch>,
+    long: Option<Box<dyn LongReply + 'a>>,
+    /// The length of a request that waits, which holds a copy of much of it.
+    waiting_bytes: usize,
+    /// What is left of a transaction. It runs before any more input does.
+    replay: BytesMut,
+    ahead: Ahead<'a>,
+    commands: u64,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
+        let (scanner, batch, long, waiting_bytes, replay, ahead, commands) = Default::default();
+        let caller = Caller::new(service, client);
+        Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, commands }
+    }
+
+    /// Consumes the commands that it runs.
+    pub fn execute(&mut self, input: &mut BytesMut, output: &mut BytesMut) -> Stop<'a> {
+        self.caller.refresh_user();
+        let turn = &mut Turn::new(output);
+        let stop = loop {
+            if turn.is_over() {
+                break Stop::Yield;
+            }
+            if let Some(batch) = &mut self.batch {
+                if batch.write(turn) {
+                    self.batch = None;
+                }
+            } else if let Some(long) = &mut self.long {
+                if long.step(self.caller.protocol, turn) {
+                    self.long = None;
+                }
+            } else if let Some(stop) = self.run_next(input, turn) {
+                break stop;
+            }
+        };
+        self.scanner.shrink();
+        self.caller.client.commands.set(self.commands);
+        stop
+    }
+
+    /// Takes the outcome of a wait, or a refusal to send before closing.
+    pub fn resume(&mut self, outcome: Outcome<'a>, output: &mut BytesMut) -> Stop<'a> {
+        self.waiting_bytes = 0;
+        self.answer(outcome, &mut Turn::new(output)).unwrap_or(Stop::Yield)
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.caller.user.is_some()
+    }
+
+    pub fn address(&self) -> &str {
+        &self.caller.client.addresses.address
+    }
+
+    /// What it holds besides the input and the output.
+    pub fn queued_bytes(&self) -> usize {
+        self.replay.len()
+            + self.waiting_bytes
+            + self.ahead.held_bytes()
+            + self.long.as_ref().map_or(0, |long| long.held_bytes())
+            + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
+    }
+
+    /// Frees all that is queued, for a connection that will run nothing more.
+    pub fn abandon(&mut self) {
+        (self.batch, self.long, self.replay, self.ahead, self.caller.transaction) =
+            Default::default();
+    }
+
+    #[inline]
+    fn run_next(&mut self, input: &mut BytesMut, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
+        if self.replay.is_empty() {
+            let limits = if self.is_authenticated() {
+                &RequestLimits::AUTHENTICATED
+            } else {
+                &RequestLimits::BEFORE_AUTH
+            };
+            return self.run(input, limits, turn);
+        }
+        let mut replay = std::mem::take(&mut self.replay);
+        let stop = self.run(&mut replay, &RequestLimits::AUTHENTICATED, turn);
+        if !replay.is_empty() {
+            self.replay = replay;
+        }
+        stop
+    }
+
+    /// Runs the first command of `source`, and any after it that can be served along with it.
+    fn run(
+        &mut self,
+        source: &mut BytesMut,
+        limits: &RequestLimits,
+        turn: &mut Turn<'_>,
+    ) -> Option<Stop<'a>> {
+        if source.is_empty() {
+            return Some(Stop::Input);
+        }
+        if !self.scanner.is_midway()
+            && self.ahead.is_empty()
+            && let (served @ 1.., len) = shortcut::serve(&self.caller, source, turn)
+        {
+            source.advance(len);
+            self.commands += served;
+            return None;
+        }
+        let request = match self.scanner.scan(source, limits) {
+            Ok(Some(request)) => request,
+            Ok(None) => return Some(Stop::Input),
+            Err(refusal) => {
+                self.answer(Err(refusal), turn);
+                return Some(Stop::Close);
+            }
+        };
+        let len = request.len;
+        turn.spend(COMMAND_COST + len / 16);
+        if request.args.len() == 0 {
+            source.advance(len);
+            return None;
+        }
+        let call = Call { args: request.args, raw: &source[..len], input: source };
+        let mut outcome = match self.ahead.is_empty() {
+            true => dispatch::run(&mut self.caller, call),
+            false => self.ahead.take_next(&mut self.caller, call),
+        };
+        if let Ok(Reply::Later(pending)) = outcome {
+            turn.spend(WAIT_COST);
+            outcome = self.ahead.wait(&mut self.caller, call, pending);
+        }
+        let served = if let Ok(Reply::Ids(batch)) = &outcome { batch.commands() } else { 1 };
+        self.waiting_bytes = if let Ok(Reply::Later(_)) = outcome { len } else { 0 };
+        source.advance(len * served);
+        self.commands += served as u64;
+        self.answer(outcome, turn)
+    }
+
+    #[inline]
+    fn answer(&mut self, outcome: Outcome<'a>, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
+        let protocol = self.caller.protocol;
+        match outcome {
+            Ok(Reply::Ids(mut batch)) => {
+                if !batch.write(turn) {
+                    self.batch = Some(batch);
+                }
+            }
+            Ok(Reply::Long(long)) => self.long = Some(long),
+            Ok(Reply::Frame(frame)) => protocol.write(*frame, turn.output),
+            Ok(Reply::Frames(frames)) => {
+                frames.into_iter().for_each(|frame| protocol.write(frame, turn.output))
+            }
+            Ok(Reply::Later(pending)) => return Some(Stop::Wait(pending)),
+            Ok(Reply::Round(round)) => {
+                let first = self.ahead.end_round(*round);
+                return self.answer(first, turn);
+            }
+            Ok(Reply::Replay(count, commands)) => {
+                resp::write_array_header(count, turn.output);
+                self.replay = commands;
+            }
+            Ok(Reply::Close(last)) => {
+                last.into_iter().for_each(|frame| protocol.write(frame, turn.output));
+                return Some(Stop::Close);
+            }
+            Err(refusal) => {
+                self.caller.service.stats.count_error(refusal.code);
+                protocol.write(resp::error(&refusal), turn.output);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,148 @@
+//! The RESP listeners: who is let in, and the task that serves each one.
+
+use std::future::ready;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use bytes::BytesMut;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::debug;
+
+use super::connection::Connection;
+use crate::server::net::{Address, Listener, is_loopback};
+use crate::server::refusal::Code;
+use crate::server::resp::{self, Protocol};
+use crate::server::service::Service;
+use crate::server::service::stats::Addresses;
+
+pub struct RespServer {
+    service: Arc<Service>,
+    /// A reload replaces it, and open connections keep the old one.
+    pub tls: ArcSwapOption<rustls::ServerConfig>,
+    permits: Arc<Semaphore>,
+}
+
+/// Who is at the other end of a connection.
+struct AdmittedPeer {
+    addresses: Addresses,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl RespServer {
+    pub fn start(
+        service: Arc<Service>,
+        listeners: Vec<Listener>,
+        tls: Option<Arc<rustls::ServerConfig>>,
+    ) -> Arc<Self> {
+        let permits = (service.limits.connections.get() as usize).min(Semaphore::MAX_PERMITS);
+        let permits = Semaphore::new(permits).into();
+        let server = Arc::new(Self { service, tls: tls.into(), permits });
+        let first_port = listeners.iter().find_map(|listener| match listener {
+            Listener::Tcp(_, Address::Tcp(address)) => Some(address.port()),
+            _ => None,
+        });
+        listeners.into_iter().for_each(|listener| server.listen(listener, first_port));
+        server
+    }
+
+    fn listen(self: &Arc<Self>, listener: Listener, first_port: Option<u16>) {
+        let (tasks, server) = (&self.service.tasks, self.clone());
+        match listener {
+            Listener::Tcp(socket, Address::Tls(_)) => tasks.serve(socket, move |(stream, from)| {
+                let peer = server.admit((&stream).into(), tcp_addresses(&stream, from, None));
+                ready(peer.map(|peer| server.clone().serve_tls(stream, peer)))
+            }),
+            Listener::Tcp(socket, address) => {
+                let sentinel_for = first_port.filter(|_| matches!(address, Address::Sentinel(_)));
+                tasks.serve(socket, move |(stream, from)| {
+                    let addresses = tcp_addresses(&stream, from, sentinel_for);
+                    let peer = server.admit((&stream).into(), addresses);
+                    ready(peer.map(|peer| server.clone().serve(stream, peer)))
+                });
+            }
+            Listener::Unix(socket) => {
+                let path = socket.path.display().to_string();
+                tasks.serve(socket, move |stream| {
+                    let peer = server.admit((&stream).into(), unix_addresses(&path));
+                    ready(peer.map(|peer| server.clone().serve(stream, peer)))
+                });
+            }
+        }
+    }
+
+    /// Past the limit, the refusal is written once without waiting, so it costs no task.
+    fn admit(&self, socket: SockRef<'_>, addresses: Addresses) -> Option<AdmittedPeer> {
+        if let Ok(_permit) = self.permits.clone().try_acquire_owned() {
+            return Some(AdmittedPeer { addresses, _permit });
+        }
+        self.service.stats.connections_rejected.add(1);
+        self.service.stats.count_error(Code::Limit);
+        let mut reply = BytesMut::new();
+        Protocol::Resp2
+            .write(resp::error(&Code::Limit.because("max number of clients reached")), &mut reply);
+        drop(socket.send(&reply));
+        None
+    }
+
+    async fn serve_tls(self: Arc<Self>, stream: TcpStream, mut peer: AdmittedPeer) {
+        let Some(config) = self.tls.load_full() else { return };
+        let handshake =
+            timeout(self.service.limits.auth_timeout, TlsAcceptor::from(config).accept(stream));
+        let outcome = tokio::select! {
+            outcome = handshake => outcome,
+            () = self.service.tasks.stop_signal() => return,
+        };
+        match outcome {
+            Ok(Ok(stream)) => {
+                peer.addresses.trusted |= stream.get_ref().1.peer_certificates().is_some();
+                self.serve(stream, peer).await;
+            }
+            Ok(Err(error)) => {
+                debug!(peer = peer.addresses.address, "a TLS handshake failed: {error}")
+            }
+            Err(_) => debug!(peer = peer.addresses.address, "a TLS handshake took too long"),
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: AdmittedPeer,
+    ) {
+        let Service { stats, users, clock, .. } = &*self.service;
+        let client = stats.connect(peer.addresses, clock.monotonic());
+        let mut connection = Connection::new(stream, &self.service, client.clone());
+        if let Err(refusal) = users.load().admit(client.addresses.trusted) {
+            stats.connections_rejected.add(1);
+            connection.refuse(refusal);
+        }
+        // A reset is how load balancers end their checks, and says nothing about this server.
+        drop(connection.run().await);
+        stats.disconnect(&client);
+    }
+}
+
+fn tcp_addresses(stream: &TcpStream, from: SocketAddr, sentinel_for: Option<u16>) -> Addresses {
+    let text = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port()).to_string();
+    Addresses {
+        address: text(from),
+        local_address: stream.local_addr().map(text).unwrap_or_default(),
+        trusted: is_loopback(from),
+        sentinel_for,
+    }
+}
+
+fn unix_addresses(path: &str) -> Addresses {
+    Addresses {
+        address: path.into(),
+        local_address: path.into(),
+        trusted: true,
+        sentinel_for: None,
+    }
+}

@@ -1,0 +1,262 @@
+//! Runs sessions without sockets, on a simulated node.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use tokio::time::Instant;
+
+use super::execute::{Session, Stop};
+use crate::engine::internals::Fate;
+use crate::engine::internals::SETTINGS;
+use crate::server::commands::table::COMMANDS;
+use crate::server::commands::turn::OUTPUT_WATERMARK;
+use crate::server::service::Service;
+use crate::server::service::auth::{Role, User, Users};
+use crate::server::service::stats::Addresses;
+use crate::simulation::{Node, Setup};
+use crate::testing::seeded;
+use crate::testing::support::client::{Client, request};
+
+/// Besides the admin that a connection starts as, there is `reader`, and `narrow` who sees only `a`.
+async fn service() -> (Service, Node) {
+    let setup = Setup::alone();
+    let node = setup.start().await;
+    let user = |name, role, tags: &str| {
+        User::new(name, None, role, vec![tags.to_owned().try_into().unwrap()])
+    };
+    let users = vec![
+        user("default", Role::Admin, "*"),
+        user("reader", Role::Monitor, "*"),
+        user("narrow", Role::Issue, "a"),
+    ];
+    let limits =
+        crate::server::service::Limits { batch: 3000.try_into().unwrap(), ..Default::default() };
+    let service = Service::new(
+        node.registry.clone(),
+        Users::new(users),
+        limits,
+        Default::default(),
+        setup.clock,
+    )
+    .unwrap();
+    service.set_started();
+    (service, node)
+}
+
+fn session(service: &Service) -> Session<'_> {
+    Session::new(
+        service,
+        service
+            .stats
+            .connect(Addresses { trusted: true, ..Addresses::default() }, Default::default()),
+    )
+}
+
+/// What a fresh server answers to input that arrives in these pieces.
+fn converse<'p>(pieces: impl Iterator<Item = &'p [u8]>) -> Vec<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let (service, node) = service().await;
+        // So that commands really wait, and those behind them run ahead.
+        node.set_fate(0, Fate::Slow(Duration::from_millis(1)));
+        let (mut session, mut input, mut output, mut all) =
+            (session(&service), BytesMut::new(), BytesMut::new(), Vec::new());
+        for piece in pieces {
+            input.extend_from_slice(piece);
+            let mut stop = Stop::Yield;
+            loop {
+                all.extend(output.split());
+                stop = match stop {
+                    Stop::Yield => session.execute(&mut input, &mut output),
+                    Stop::Wait(pending) => session.resume(pending.await, &mut output),
+                    Stop::Input => break,
+                    Stop::Close => return all,
+                };
+            }
+        }
+        all
+    })
+}
+
+#[tokio::test]
+async fn a_warmed_up_draw_allocates_nothing() {
+    let (service, node) = service().await;
+    node.create("message", "kind snowflake").await.unwrap();
+    node.create("order", "step 1000000").await.unwrap();
+    let commands = [
+        "NEXTID order",
+        "NEXTID order",
+        "NEXTID message",
+        "INCR order",
+        "NEXTIDS order 100 AS STRING",
+    ];
+    let (mut session, requests) =
+        (session(&service), commands.map(request).concat() + "NEXTID order\r\n");
+    let (mut input, mut output) =
+        (BytesMut::from(&*requests), BytesMut::with_capacity(OUTPUT_WATERMARK));
+    while let Stop::Wait(pending) = session.execute(&mut input, &mut output) {
+        session.resume(pending.await, &mut output);
+    }
+    let mut serve = || {
+        output.clear();
+        input.extend_from_slice(requests.as_bytes());
+        assert!(matches!(session.execute(&mut input, &mut output), Stop::Input));
+    };
+    serve();
+    assert_eq!(allocation_counter::measure(|| (0..100).for_each(|_| serve())).count_total, 0);
+    assert!(output.ends_with(b":10608\r\n"), "102 rounds of 104 IDs");
+}
+
+#[tokio::test]
+async fn a_list_of_many_clients_takes_many_turns() {
+    let (service, _node) = service().await;
+    let mut sessions: Vec<_> = (0..5000).map(|_| session(&service)).collect();
+    let (mut input, mut all, mut turns) = (BytesMut::from("CLIENT LIST\r\n"), Vec::new(), 0);
+    loop {
+        let mut output = BytesMut::new();
+        let stop = sessions[0].execute(&mut input, &mut output);
+        assert!(output.len() < 2 * OUTPUT_WATERMARK);
+        all.extend(output);
+        if matches!(stop, Stop::Input) {
+            break;
+        }
+        assert!(sessions[0].queued_bytes() > 0);
+        turns += 1;
+    }
+    let list = Client::over(std::io::Cursor::new(all)).read().unwrap().text();
+    assert!(turns > 20 && list.lines().count() == 5000, "{turns} turns");
+}
+
+/// Runs the commands to their end. Returns the replies, and how much simulated time that took.
+async fn run(session: &mut Session<'_>, commands: &str) -> (String, Duration) {
+    let (mut input, mut output, started) = (commands.into(), BytesMut::new(), Instant::now());
+    let (mut stop, mut all) = (Stop::Yield, Vec::new());
+    loop {
+        all.extend(output.split());
+        stop = match stop {
+            Stop::Yield => session.execute(&mut input, &mut output),
+            Stop::Wait(pending) => session.resume(pending.await, &mut output),
+            Stop::Input | Stop::Close => {
+                return (String::from_utf8(all).unwrap(), started.elapsed());
+            }
+        };
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn wrong_passwords_slow_only_their_own_answers() {
+    let (service, _node) = service().await;
+    let (mut guesser, mut other) = (session(&service), session(&service));
+    for (commands, ms) in [
+        ("AUTH nobody x\r\n", 100),
+        ("HELLO 3 AUTH nobody x\r\n", 200),
+        ("RESET\r\nAUTH reader x\r\nAUTH nobody x\r\n", 400),
+        (&"AUTH nobody x\r\n".repeat(102), 800 + 1600 + 100 * 2000),
+    ] {
+        let (replies, took) = run(&mut guesser, commands).await;
+        assert_eq!((replies.contains("-WRONGPASS"), took.as_millis()), (true, ms));
+    }
+    for session in [&mut guesser, &mut other] {
+        assert_eq!(run(session, "AUTH reader x\r\n").await, ("+OK\r\n".into(), Duration::ZERO));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_over_many_tags_waits_for_them_together() {
+    let lines =
+        |line: &str| (0..900).map(|n| line.replace('#', &n.to_string())).collect::<String>();
+    for (commands, replies) in [
+        (lines("NEXTID t#\r\n"), lines(":1\r\n")),
+        (
+            lines("SET t# #\r\nINCRBY t# 1000\r\n"),
+            (1000..1900).map(|id| format!("+OK\r\n:{id}\r\n")).collect(),
+        ),
+        (
+            format!("MULTI\r\n{}EXEC\r\n", lines("INCR t#\r\n")),
+            format!("*900\r\n{}", lines(":1\r\n")),
+        ),
+    ] {
+        let (service, node) = service().await;
+        node.set_fate(0, Fate::Slow(Duration::from_millis(2)));
+        let (given, took) = run(&mut session(&service), &commands).await;
+        assert!(given.ends_with(&replies) && took < Duration::from_millis(900), "{took:?}");
+    }
+}
+
+/// Mostly commands that are nearly right, since random bytes alone get no further than the scanner.
+fn any_request() -> impl Strategy<Value = Vec<u8>> {
+    // These report times and counts, which do depend on how the input arrives.
+    let steady = |name: &&str| {
+        !["info", "time", "client|info", "client|list", "tag|info", "sentinel|master"]
+            .iter()
+            .any(|n| name.starts_with(n))
+    };
+    let names = COMMANDS
+        .iter()
+        .flat_map(|c| c.subcommands.iter().chain([c]))
+        .map(|c| c.name)
+        .filter(steady);
+    let names: Vec<_> = names
+        .chain(["nextid", "nextids", "tag|create", "tag|alter"].repeat(8))
+        .map(|n| n.replace('|', " "))
+        .collect();
+    let values = "a b 0 1 2 3 100 -1 9223372036854775806 9223372036854775807 18446744073709551615 AS STRING NX WITHTOKEN plain 1ms 300days * [ COUNT";
+    let words: Vec<_> =
+        values.split(' ').chain(SETTINGS.iter().map(|setting| setting.name)).collect();
+    let command = (select(names), select(&["a", "b", ""][..]), vec(select(words), 0..4)).prop_map(
+        |(name, tag, words)| {
+            format!("{name} {tag} {}", words.join(" "))
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        },
+    );
+    prop_oneof![
+        20 => (command.clone(), 1..4usize).prop_map(|(command, times)| request(&command).repeat(times).into_bytes()),
+        8 => command.prop_map(|command| (command + "\r\n").into_bytes()),
+        1 => vec(prop_oneof![any::<u8>(), select(&b"*$\r\n\"'\\-012 "[..])], 0..16),
+    ]
+}
+
+/// Draws that the shortcut knows, among all that can change whether it may serve them.
+fn any_draw_or_change() -> impl Strategy<Value = String> {
+    const DRAWS: &str = "NEXTID {},nextid {},INCR {},incr {},INCRBY {} 1,INCRBY {} 10,NEXTIDS {} 2";
+    const CHANGES: &str = "TAG DROP {},TAG CREATE {},TAG CREATE {} kind snowflake wide_incr true,\
+        TAG ALTER {} max 9,TAG ALTER {} max 9999,TAG ADVANCE {} 7,TAG ADVANCE {} 5000,\
+        TAG ALTER {} reply string,TAG ALTER {} max 9223372036854775806 reply integer,\
+        TAG ALTER {} wide_incr true,MULTI,EXEC,SUBSCRIBE c,RESET,HELLO 3,AUTH reader x,AUTH narrow x";
+    let one_of = |list: &'static str| select(list.split(',').collect::<Vec<_>>());
+    (prop_oneof![3 => one_of(DRAWS), 1 => one_of(CHANGES)], one_of("a,b"))
+        .prop_map(|(command, tag)| command.replace("{}", tag))
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    bytes.escape_ascii().to_string()
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    /// The shortcut takes no inline command.
+    #[test]
+    fn the_shortcut_answers_as_the_table_does(commands in vec((any_draw_or_change(), 1..4usize), 1..40)) {
+        let replies = |write: fn(&str) -> String| {
+            let input: String = commands.iter().map(|(command, times)| write(command).repeat(*times)).collect();
+            text(converse([input.as_bytes()].into_iter()))
+        };
+        prop_assert_eq!(replies(request), replies(|command| format!("{command}\r\n")));
+    }
+
+    #[test]
+    fn any_input_split_anywhere_gets_the_same_replies(requests in vec(any_request(), 1..25), piece in 1..40usize) {
+        let input = requests.concat();
+        prop_assert_eq!(text(converse(input.chunks(piece))), text(converse([&input[..]].into_iter())));
+    }
+}
