@@ -1,6 +1,8 @@
 //! The `nextid` program: sockets, protocols, the config file and the command line.
 //!
-//! It reaches tags and stores only through the names that `engine` exports.
+//! It reaches tags and stores only through the names that `engine` exports. Its own imports point
+//! down this list: `app`, `http`, `session`, `commands`, `service`, `resp`, `net`, `wording`,
+//! `refusal`.
 
 mod app;
 mod commands;

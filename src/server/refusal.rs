@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// The kind of a refusal, which clients see as its prefix. docs/commands.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     NoTag,
@@ -11,7 +12,8 @@ pub enum Code {
     Unsafe,
     Limit,
     BadToken,
-    /// Not Redis's `WRONGTYPE`, which phpredis turns into `false` as it does `ERR`.
+    /// The command doesn't suit this kind of tag. The prefix is not Redis's `WRONGTYPE`, which
+    /// phpredis turns into `false` as it does `ERR`.
     WrongKind,
     // The rest are Redis's own.
     Err,
@@ -23,7 +25,7 @@ pub enum Code {
     Denied,
 }
 
-/// Indexed by [`Code`].
+/// The prefix of each [`Code`], in the same order.
 pub const PREFIXES: [&str; 15] = [
     "NOTAG",
     "LOADING",
@@ -43,12 +45,14 @@ pub const PREFIXES: [&str; 15] = [
 ];
 
 impl Code {
+    /// Makes a refusal of this kind, with `message` after the prefix.
     #[cold]
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into() }
     }
 }
 
+/// An error reply, over RESP or HTTP. It displays as its prefix, a space and its message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} {message}", PREFIXES[*code as usize])]
 pub struct Refusal {

@@ -22,17 +22,20 @@ impl From<Error> for Refusal {
     }
 }
 
-/// For `map_err`: makes a refusal of an error, and names the tag in it.
+/// Returns a function for `map_err` that makes a refusal of an error, and names the tag in it.
 pub fn about<E: Into<Refusal>>(tag: impl Display) -> impl FnOnce(E) -> Refusal {
     |error| error.into().about(tag)
 }
 
-/// The bytes as a tag's name, or a refusal that quotes them.
+/// Reads the bytes as a tag's name. If they are not a valid name, the refusal quotes them.
+///
+/// Names must be free enough for those that tools pick: redis-benchmark's `-t incr` uses
+/// `counter:__rand_int__`.
 pub fn tag_name(name: &[u8]) -> Result<&str, Refusal> {
     check_name(name).map_err(|error| Refusal::from(error).about(excerpt(name).escape_debug()))
 }
 
-/// Why the server can't start or reload.
+/// Words the reason why the server can't start or reload.
 pub fn start_failure(error: StartError) -> anyhow::Error {
     match error {
         StartError::Tag { name, cause } => Refusal::from(cause).about(name).into(),
@@ -69,7 +72,7 @@ fn code(kind: ErrorKind) -> Code {
     }
 }
 
-/// The error's text without a prefix.
+/// Words an error without a prefix: the engine's text, and what to do about it on this server.
 pub fn message(error: &Error) -> String {
     match error {
         Error::NoSuchTag => format!("{error}; make it with TAG CREATE or in the config file"),

@@ -1,4 +1,6 @@
-//! The commands that work on stores without serving. Each returns what it has to say.
+//! Work on stores without serving: creating, upgrading, migrating and repairing them.
+//!
+//! Each function returns what it did as facts, and leaves the report to the caller.
 
 mod migrate;
 mod outcome;
@@ -24,9 +26,12 @@ use crate::engine::store::{
     self, ATTEMPTS, Access, FORMAT, Header, LoadedTag, Marks, Slot, Store, StoreSettings,
 };
 
-/// Tags that are worked on together: enough to share sled's commits, few enough not to queue long.
+/// How many tags are worked on together: enough to share sled's commits, few enough not to queue
+/// long.
 const AT_ONCE: usize = 64;
 
+/// Creates each store that doesn't exist, even where a node would refuse to for fear that it exists
+/// elsewhere.
 pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<Vec<Initialized>> {
     let mut outcomes = Vec::new();
     for settings in stores {
@@ -55,13 +60,13 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
     Ok(outcomes)
 }
 
-/// A store for a command that must not create it.
+/// Makes a handle on a store for maintenance that must not create it.
 pub fn existing(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store> {
     let store = Store::new(StoreSettings { create: false, ..settings }, clock.clone())?;
     Ok(store.with_access(Access::Maintain))
 }
 
-/// The store that a migration goes to. It is created if its settings allow that.
+/// Makes a handle on the store that a migration goes to. It is created if its settings allow that.
 pub fn target(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store> {
     Ok(Store::new(settings, clock.clone())?)
 }
@@ -75,7 +80,8 @@ async fn open(store: Store) -> Result<(Store, Header)> {
     Ok((store, header))
 }
 
-/// Every tag, with the dropped ones and Leaf's bare rows, in order.
+/// The name of every tag, sorted. That includes dropped tags, and rows of Leaf's that have no
+/// definition yet.
 async fn names(store: &Store) -> Result<Vec<String>> {
     // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
     let mut names = store.bare_tags().await?;
@@ -89,6 +95,7 @@ async fn names(store: &Store) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Runs `work` on each name, [`AT_ONCE`] at a time. An error names its tag.
 async fn for_each<T>(names: &[String], work: impl AsyncFn(&str) -> Result<T>) -> Result<Vec<T>> {
     let each = async |name: &String| {
         work(name).await.with_context(|| format!("tag '{}'", name.escape_debug()))
@@ -96,7 +103,7 @@ async fn for_each<T>(names: &[String], work: impl AsyncFn(&str) -> Result<T>) ->
     stream::iter(names).map(each).buffered(AT_ONCE).try_collect().await
 }
 
-/// Repeats a step until it wins its swap.
+/// Repeats a step until it wins its swap, which it shows by returning `Some`.
 async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     for _ in 0..ATTEMPTS {
         if let Some(done) = step().await? {
@@ -121,7 +128,8 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
     Ok(())
 }
 
-/// A bare row of Leaf's gets the definition that a node would give it.
+/// The tag's stored definition. A row of Leaf's that has none gets the one that a node would give
+/// it.
 fn stored_or_adopted(loaded: &LoadedTag) -> Result<StoredTag> {
     let mut stored = StoredTag::of(&loaded.record)?;
     if *stored.stage() == Stage::Absent {
@@ -131,7 +139,7 @@ fn stored_or_adopted(loaded: &LoadedTag) -> Result<StoredTag> {
     Ok(stored)
 }
 
-/// Replaces `old`, the definition in `at`. `None` if another writer came first.
+/// Replaces `old`, the definition in `at`, by `new`. Returns `None` if another writer came first.
 async fn write(
     store: &Store,
     at: &LoadedTag,

@@ -1,4 +1,4 @@
-//! `nextid repair`: moves every mark past anything that may have been issued.
+//! Repairs a store: moves every mark past anything that may have been issued.
 
 use std::sync::Arc;
 
@@ -14,6 +14,11 @@ use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
 
+/// Rebuilds a sled store that is damaged. A store that is whole is moved forward by `skip`, if that
+/// is given, as a restored backup needs.
+///
+/// Fails with [`WitnessLost`] if nothing shows how far a damaged store had got, and `skip` is
+/// `None`.
 pub async fn repair(
     settings: StoreSettings,
     skip: Option<u64>,
@@ -33,7 +38,8 @@ pub async fn repair(
     }
 }
 
-/// `repair --lost`: frees the names that were claimed for, or migrated to, a store that is gone.
+/// Frees the names that were claimed for, or migrated to, the store with the id `lost`, which is
+/// gone for good.
 pub async fn release_claims(store: Store, lost: &str) -> Result<Released> {
     let (store, header) = open(store).await?;
     ensure!(
@@ -53,8 +59,10 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<Released> {
     Ok(Released { count, lost: lost.into() })
 }
 
-/// Records the skip in the header first, so that even after an interruption each tag takes it. Leaf
-/// and nodes of format 1 know nothing of that, so the marks are then moved at once.
+/// Moves every segment tag forward by `ids`, and every snowflake tag to a window past the present.
+///
+/// The skip is recorded in the header first, so that even after an interruption each tag takes it.
+/// Leaf and nodes of format 1 know nothing of that, so the marks are then moved at once.
 pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     // A backup of a retired store may be from before a migration back into it.
     let (store, before) = open(store.with_access(Access::Migrate)).await?;
@@ -102,7 +110,8 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     Ok(Skipped { count, ids, used_up: used_up.map(|(name, _)| name.clone()).collect() })
 }
 
-/// Everything goes into one commit, so that no half-repaired store can be started.
+/// Replaces a damaged store by what was salvaged from it, moved forward. Everything goes into one
+/// commit, so that no half-repaired store can be started.
 fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebuilt> {
     let known = salvage.slack.or(skip.map(|_| 0)).ok_or(WitnessLost)?;
     let ids = known.saturating_add(skip.unwrap_or(0));
@@ -150,9 +159,9 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
 /// How far a repair moves each tag.
 #[derive(Clone, Copy)]
 struct Shift {
-    /// In ID space.
+    /// How far the marks may have got unrecorded, counting all IDs, whichever stripe owns them.
     ids: u64,
-    /// More, counting only the IDs that the stripe owns.
+    /// The operator's skip on top of that, counting only the IDs that the stripe owns.
     skip: (u64, Stripe),
     /// The latest end of any window that is known of.
     window_end_ms: u64,
@@ -162,8 +171,8 @@ struct Shift {
 }
 
 impl Shift {
-    /// The floor rises too: it covers the worker numbers whose marks are lost, and makes running
-    /// nodes discard what they hold.
+    /// Moves one tag's marks forward. Its floor rises too: that covers the worker numbers whose
+    /// marks are lost, and makes running nodes discard what they hold.
     fn apply(self, stored: &mut StoredTag, marks: &mut Marks) -> Result<()> {
         let start = stored.skip_start(marks.get(&Slot::Segment).copied());
         let definition = &mut stored.definition;
@@ -192,7 +201,8 @@ impl Shift {
         self.window_end_ms.max(self.now_ms.map_or(0, past_windows))
     }
 
-    /// A forgotten tag's settings are gone too. This assumes the defaults, and a tick of up to 1 s.
+    /// The time up to which a forgotten snowflake tag may have reserved. Its settings are gone too,
+    /// so this assumes the defaults, and a tick of up to 1 s.
     fn forgotten_until_ms(self) -> u64 {
         self.end_ms(|now_ms| now_ms + default_reserve_ms(self.shared) + 2000)
     }

@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line. The comments on flags and subcommands are the text of `--help`.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -20,6 +20,7 @@ pub struct Cli {
     serve: Serve,
 }
 
+/// What the program is asked to do.
 #[derive(Subcommand)]
 pub enum Action {
     /// Run the server (the default)
@@ -45,6 +46,7 @@ pub enum Action {
     },
 }
 
+/// The flag that names the config file.
 #[derive(Args)]
 pub struct ConfigFlag {
     /// The config file
@@ -52,6 +54,7 @@ pub struct ConfigFlag {
     config: Option<PathBuf>,
 }
 
+/// The flags that pick a store.
 #[derive(Args)]
 pub struct Target {
     #[command(flatten)]
@@ -61,6 +64,7 @@ pub struct Target {
     pub store: Option<Secret>,
 }
 
+/// The flags of `serve` and `check`.
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -76,6 +80,7 @@ pub struct Serve {
     threads: Option<NonZeroUsize>,
 }
 
+/// The flags of `migrate`.
 #[derive(Args)]
 pub struct Migrate {
     #[command(flatten)]
@@ -101,6 +106,7 @@ pub struct Migrate {
 }
 
 impl Cli {
+    /// Reads the process's arguments. On a mistake, or for `--help`, it prints and exits.
     pub fn action() -> Action {
         let cli = Self::parse();
         cli.command.unwrap_or(Action::Serve(cli.serve))
@@ -108,6 +114,7 @@ impl Cli {
 }
 
 impl Action {
+    /// The flags that take part in loading the config.
     pub fn overrides(&self) -> Overrides {
         let of_file =
             |file: &ConfigFlag| Overrides { config: file.config.clone(), ..Overrides::default() };

@@ -45,6 +45,7 @@ enum Level {
 }
 
 impl Log {
+    /// Installs the logger for the whole process. Call it only once.
     pub fn start(self, clock: Arc<dyn Clock>) {
         let level = match self.level {
             Level::Error => LevelFilter::ERROR,
@@ -72,7 +73,8 @@ impl Log {
     }
 }
 
-/// Counts the lines from each place in the code, whichever tag or peer they are about.
+/// Drops the lines past [`LINES_PER_PERIOD`]. It counts them by their place in the code, whichever
+/// tag or peer they are about.
 struct Throttle {
     clock: Arc<dyn Clock>,
     sites: Mutex<HashMap<Identifier, (Duration, u64)>>,

@@ -1,4 +1,6 @@
-//! The `nextid` program: reads the command line and the config file, and runs the command.
+//! The `nextid` program: reads the command line and the config file, and then serves (`serve`) or
+//! runs an offline command (`offline`). No message quotes a value from the file that could be a
+//! secret.
 
 mod cli;
 mod config;
@@ -21,7 +23,7 @@ use crate::common::panic;
 use crate::engine::{Clock, SystemClock};
 use crate::server::wording::with_causes;
 
-/// All of the `nextid` program. It is no part of the public API.
+/// Runs the whole `nextid` program, and returns its exit code. It is no part of the public API.
 pub fn run_program() -> ExitCode {
     panic::abort_on_panic();
     match run(Cli::action()) {

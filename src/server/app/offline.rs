@@ -1,4 +1,5 @@
-//! x
+//! The commands that don't serve: `check`, `init`, `upgrade`, `migrate` and `repair`. Each returns
+//! the text to print.
 
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::sync::Arc;
@@ -11,16 +12,19 @@ use super::reports;
 use super::runtime::runtime;
 use crate::engine::{Clock, StoreSettings, maintenance};
 
+/// `nextid check`: the warnings and the effective settings. It touches no store.
 pub fn check(config: &Config) -> String {
     let warnings = config.warnings.iter().map(|warning| format!("# warning: {warning}\n"));
     warnings.chain([config.effective.to_string()]).collect()
 }
 
+/// `nextid init`: creates the chosen stores, where they don't exist.
 pub fn init(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
     let stores = runtime(1)?.block_on(maintenance::init(chosen_stores(config, target)?, clock))?;
     Ok(reports::initialized(&stores))
 }
 
+/// `nextid upgrade`: raises the named store, or else every shared one, to the latest format.
 pub fn upgrade(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
     // A sled store rises by itself when it needs to, and a running node has it locked.
     let named = target.store.is_some();
@@ -32,6 +36,7 @@ pub fn upgrade(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result
     Ok(reports::upgraded(&stores))
 }
 
+/// `nextid migrate`. On a terminal it shows the plan and asks first, unless `--yes` is given.
 pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result<String> {
     let Migrate { from, to, tags, stripe, dry_run, yes, .. } = flags;
     let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
@@ -52,6 +57,7 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
     Ok(reports::migrated(&runtime(1)?.block_on(maintenance::migrate(from, to, tags))?))
 }
 
+/// `nextid repair`, on the named store or else on `[store]`.
 pub fn repair(
     config: &Config,
     target: Target,
@@ -80,7 +86,7 @@ fn confirm(plan: &str) -> Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-/// The one that `--store` names, or else all of them.
+/// The store that `--store` names, or else all of them.
 fn chosen_stores(config: &Config, target: Target) -> Result<Vec<StoreSettings>> {
     match target.store {
         Some(store) => Ok(vec![config.find_store(&store)?]),

@@ -1,4 +1,4 @@
-//! x
+//! What the offline commands print: the outcomes of the engine's maintenance, put into words.
 
 use anyhow::anyhow;
 
@@ -17,6 +17,7 @@ const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the re
 const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a tag in this store is made only by an \
                              admin, with TAG CREATE and an explicit start, or with SET.";
 
+/// The report of `nextid init`.
 pub fn initialized(stores: &[Initialized]) -> String {
     let mut report = String::new();
     for Initialized { store, existed, doubt } in stores {
@@ -34,6 +35,7 @@ pub fn initialized(stores: &[Initialized]) -> String {
         + "Put each id in its store's section of the config file, and nodes refuse any other store."
 }
 
+/// The report of `nextid upgrade`.
 pub fn upgraded(stores: &[Upgraded]) -> String {
     let line = |Upgraded { location, format, was_older }: &Upgraded| {
         let state = match was_older {
@@ -45,6 +47,7 @@ pub fn upgraded(stores: &[Upgraded]) -> String {
     stores.iter().map(line).collect()
 }
 
+/// The plan that `nextid migrate` shows before it asks, and for `--dry-run`.
 pub fn planned(plan: &MigrationPlan) -> String {
     let MigrationPlan { source, target, target_state, tags, is_whole } = plan;
     let state = match target_state {
@@ -68,6 +71,7 @@ pub fn planned(plan: &MigrationPlan) -> String {
     )
 }
 
+/// The report of `nextid migrate`.
 pub fn migrated(outcome: &Migrated) -> String {
     let Migrated { source, target, moved, gone, is_whole } = outcome;
     let retired = if *is_whole { "The whole source is" } else { "They are" };
@@ -82,6 +86,7 @@ pub fn migrated(outcome: &Migrated) -> String {
     )
 }
 
+/// The report of `nextid repair`.
 pub fn repaired(outcome: &Repaired) -> String {
     match outcome {
         Repaired::Rebuilt(outcome) => rebuilt(outcome),
@@ -93,6 +98,7 @@ pub fn repaired(outcome: &Repaired) -> String {
     }
 }
 
+/// Adds what to do to the error of a repair that needs `--skip`. Other errors stay as they are.
 pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
     if !error.is::<WitnessLost>() {
         return error;
@@ -103,6 +109,7 @@ pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
     )
 }
 
+/// The report of `nextid repair --skip` on a store that is not damaged.
 pub fn skipped(Skipped { count, ids, used_up }: &Skipped) -> String {
     let used_up: String = used_up
         .iter()
@@ -114,6 +121,7 @@ pub fn skipped(Skipped { count, ids, used_up }: &Skipped) -> String {
     )
 }
 
+/// The report of `nextid repair --lost`.
 pub fn released(Released { count, lost }: &Released) -> String {
     format!(
         "Released {count} names that lived in the store {lost}. To use one again, restart the \

@@ -21,6 +21,7 @@ use crate::server::service::{Limits, Service, VERSION};
 use crate::server::session::RespServer;
 use crate::server::wording::start_failure;
 
+/// Serves until SIGTERM or SIGINT, and reloads the config file at each SIGHUP.
 pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) -> Result<()> {
     let (mut stop, mut hangup) = (TerminationSignals::new()?, signal(SignalKind::hangup())?);
     // Before any store is touched, so that a second server on the same port creates nothing.
@@ -69,6 +70,8 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     Ok(())
 }
 
+/// Ends the connections and gives the tags' reserves back, all within `limit`.
+///
 /// Clients come first, but one that doesn't read must not cost every tag its reserve. So giving
 /// back begins at half time at the latest, and replies that are owed go on beside it.
 async fn shut_down(service: &Service, limit: Duration) {
@@ -87,7 +90,8 @@ async fn shut_down(service: &Service, limit: Duration) {
     }
 }
 
-/// All of the file is read and checked before anything changes.
+/// Applies the config file anew. All of it is read and checked before anything changes. Returns the
+/// task that brings the stores in line with the file's tags.
 async fn reload(
     overrides: &Overrides,
     running: &toml::Table,
@@ -113,14 +117,15 @@ async fn reload(
     })))
 }
 
-/// Clients must not use up the descriptors that the stores need.
+/// Raises the limit on open files, or failing that lowers the limit on connections, so that clients
+/// can't use up the descriptors that the stores need.
 fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
-    let reserved = 64 + 32 * stores as u64 + http::MAX_CONNECTIONS as u64;
-    let wanted = limits.connections.get().saturating_add(reserved);
+    let set_aside = 64 + 32 * stores as u64 + http::MAX_CONNECTIONS as u64;
+    let wanted = limits.connections.get().saturating_add(set_aside);
     let available = rlimit::increase_nofile_limit(wanted).unwrap_or(wanted);
     if available < wanted {
         limits.connections =
-            NonZeroU64::new(available - reserved.min(available / 2)).unwrap_or(NonZeroU64::MIN);
+            NonZeroU64::new(available - set_aside.min(available / 2)).unwrap_or(NonZeroU64::MIN);
         warn!(
             connections = limits.connections.get(),
             "the limit on open files allows fewer connections; raise it to {wanted}"
@@ -129,7 +134,8 @@ fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
     limits
 }
 
-/// The sd-notify crate takes an abstract socket's name for a path.
+/// Sends a message to systemd, if it is listening. The sd-notify crate is not used, because it
+/// takes an abstract socket's name for a path.
 fn notify_systemd(message: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let mut name = name.into_vec();
@@ -146,6 +152,7 @@ fn notify_systemd(message: &str) {
     }
 }
 
+/// SIGTERM and SIGINT, which mean the same.
 struct TerminationSignals(Signal, Signal);
 
 impl TerminationSignals {

@@ -1,5 +1,5 @@
-//! IDs on their way into the output. They are all claimed before the first is written, and written
-//! a piece at a time, so a million of them take neither much memory nor a long turn.
+//! IDs on their way into the output. They are all drawn before the first is written, and written a
+//! piece at a time, so a million of them take neither much memory nor a long turn.
 
 use std::sync::Arc;
 
@@ -7,8 +7,10 @@ use super::turn::Turn;
 use crate::engine::{Ids, TokenCodec};
 use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
+/// How many IDs are written between two checks of whether the turn is over.
 const PIECE_IDS: u64 = 512;
 
+/// Drawn IDs that are not written yet. They answer one command, or several identical ones.
 pub struct IdBatch {
     ids: Ids,
     as_string: bool,
@@ -19,6 +21,8 @@ pub struct IdBatch {
 }
 
 impl IdBatch {
+    /// Makes the replies for `ids`: one for each ID, or an array for each `array_len` of them. With
+    /// a `codec`, each ID is paired with its token.
     #[inline]
     pub fn new(
         ids: Ids,
@@ -29,14 +33,14 @@ impl IdBatch {
         Self { ids, as_string, codec, array_len, left_in_array: 0 }
     }
 
-    /// How many commands a new batch answers.
+    /// How many commands the batch answers. Call this before any of it is written.
     #[inline]
     pub fn commands(&self) -> usize {
         let ids = self.ids.remaining();
         self.array_len.map_or(ids, |len| ids / len) as usize
     }
 
-    /// Returns whether all is written.
+    /// Writes IDs until the turn is over. Returns whether all are written.
     #[inline]
     pub fn write(&mut self, turn: &mut Turn<'_>) -> bool {
         let mut left = self.ids.remaining();

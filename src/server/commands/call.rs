@@ -9,38 +9,49 @@ use crate::engine::MAX_ID;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Args, Frame};
 
-/// The most identical commands that one claim serves.
+/// The most identical commands that one draw serves.
 const MAX_REPEATS: usize = 1024;
 
 /// One command to run.
 #[derive(Clone, Copy)]
 pub struct Call<'r> {
     pub args: Args<'r>,
-    /// Its bytes, and all the input from its start on.
+    /// The command's own bytes.
     pub raw: &'r [u8],
+    /// All the input from the command's start on, in which repeats of it are looked for.
     pub input: &'r [u8],
 }
 
+/// What a handler returns.
 pub type Outcome<'a> = Result<Reply<'a>, Refusal>;
+/// The outcome of a command that must wait, mostly for a store.
 pub type Pending<'a> = BoxFuture<'a, Outcome<'a>>;
 
+/// What the session must write or do to answer a command.
 pub enum Reply<'a> {
-    /// Boxed, so that a draw doesn't move a frame's worth of bytes around.
+    /// One reply. It is boxed, so that a draw doesn't move a frame's worth of bytes around.
     Frame(Box<Frame>),
+    /// Several replies to one command, as `SUBSCRIBE` gives.
     Frames(Vec<Frame>),
+    /// IDs, which are written without frames.
     Ids(IdBatch),
+    /// A reply that is made and written over many turns.
     Long(Box<dyn LongReply + 'a>),
+    /// A wait. No later reply is written until it ends.
     Later(Pending<'a>),
-    /// What a wait gives that covered several commands.
+    /// The end of a wait during which later commands ran ahead. No handler returns this.
     Round(Box<Round<'a>>),
-    /// The replies to this many queued commands, as one array.
+    /// `EXEC`: run this many queued commands, and give their replies as one array.
     Replay(u64, BytesMut),
+    /// The last replies, after which the connection closes.
     Close(Vec<Frame>),
 }
 
-/// The outcomes of a round of waits: the first command's, and those behind it by their places.
+/// The outcomes of commands that waited together.
 pub struct Round<'a> {
+    /// The outcome of the command that had to wait first.
     pub first: Outcome<'a>,
+    /// The outcomes of those behind it, each with its index among the commands that follow.
     pub behind: Vec<(usize, Outcome<'a>)>,
 }
 
@@ -51,12 +62,14 @@ impl Call<'_> {
         repeats(self.input, self.raw.len())
     }
 
+    /// The argument at `index`, as an integer.
     #[inline]
     pub fn integer(&self, index: usize) -> Result<i64, Refusal> {
         resp::parse_integer(self.args.at(index))
             .ok_or_else(|| Code::Err.because("value is not an integer or out of range"))
     }
 
+    /// The argument at `index`, as an ID.
     pub fn id(&self, index: usize) -> Result<u64, Refusal> {
         let id = u64::try_from(self.integer(index)?).ok().filter(|id| *id <= MAX_ID);
         id.ok_or_else(|| Code::Err.because(format!("an ID lies between 0 and {MAX_ID}")))
@@ -80,10 +93,12 @@ fn count_repeats(input: &[u8], len: usize) -> u64 {
     run.chunks_exact(len).take_while(|next| *next == first).count() as u64
 }
 
+/// Answers at once, with one frame.
 pub fn reply<'a>(frame: Frame) -> Outcome<'a> {
     Ok(Reply::Frame(frame.into()))
 }
 
+/// Answers with one frame, when the future has made it.
 pub fn later<'a>(frame: impl Future<Output = Result<Frame, Refusal>> + Send + 'a) -> Outcome<'a> {
     Ok(Reply::Later(Box::pin(async { reply(frame.await?) })))
 }
@@ -94,10 +109,12 @@ pub fn is(argument: &[u8], keyword: &str) -> bool {
     argument.eq_ignore_ascii_case(keyword.as_bytes())
 }
 
+/// Redis's refusal of an option that it doesn't know.
 pub fn syntax_error() -> Refusal {
     Code::Err.because("syntax error")
 }
 
+/// Redis's refusal of too few or too many arguments.
 pub fn wrong_arity(name: &str) -> Refusal {
     Code::Err.because(format!("wrong number of arguments for '{name}' command"))
 }

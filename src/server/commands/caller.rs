@@ -16,21 +16,28 @@ use crate::server::service::auth::{Role, User, Users, login_required};
 use crate::server::service::stats::Client;
 use crate::server::wording;
 
+/// The state of one connection, as commands see it. `RESET` replaces it.
 pub struct Caller<'a> {
     pub service: &'a Service,
     pub client: Arc<Client>,
     pub protocol: Protocol,
+    /// Who the connection is, or `None` until it has authenticated.
     pub user: Option<Arc<User>>,
+    /// The commands since `MULTI`, if a transaction is open.
     pub transaction: Option<TransactionQueue>,
-    /// Channels, then patterns. Nothing is ever published; Sentinel's clients only need to listen.
+    /// The subscribed channels, then the patterns. Nothing is ever published; Sentinel's clients
+    /// only need to listen.
     pub subscriptions: [BTreeSet<Vec<u8>>; 2],
-    /// The users that `user` is one of, and whether it had to prove that.
+    /// The set of users that `user` was taken from, to notice a reload by.
     users: Arc<Users>,
+    /// Whether the connection had to give a password to become `user`.
     gave_password: bool,
     latest_users: Cache<&'a ArcSwap<Users>, Arc<Users>>,
 }
 
 impl<'a> Caller<'a> {
+    /// Makes the state of a new connection: RESP2, no labels, and the anonymous user if there is
+    /// one.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
         let users = service.users.load_full();
         *client.labels.lock() = Default::default();
@@ -50,8 +57,9 @@ impl<'a> Caller<'a> {
         caller
     }
 
-    /// After a reload, a user has its new rights. One that is gone, or that never gave a password
-    /// and now has one, must authenticate.
+    /// Takes up a reload of the users, so that the connection has its user's new rights. If the
+    /// user is gone, or has gained a password that the connection never gave, it must authenticate
+    /// again.
     #[inline]
     pub fn refresh_user(&mut self) {
         let latest = self.latest_users.load();
@@ -67,7 +75,10 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// `Some` is the answer to a failure.
+    /// Logs the connection in. Returns `None` on success, and otherwise the command's answer, which
+    /// for a wrong password comes after a pause.
+    ///
+    /// A failure is answered even in mid-pipeline, as Valkey does. Redis 8.8 drops that reply.
     pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Option<Outcome<'a>> {
         let Client { addresses, auth_failures, .. } = &*self.client;
         if let Err(refusal) = self.users.admit(addresses.trusted) {
@@ -85,6 +96,7 @@ impl<'a> Caller<'a> {
         None
     }
 
+    /// The connection's user, or `NOAUTH`.
     #[inline]
     pub fn user(&self) -> Result<&Arc<User>, Refusal> {
         self.user.as_ref().ok_or_else(login_required)
@@ -97,25 +109,29 @@ impl<'a> Caller<'a> {
         self.user.as_deref().filter(|user| free && user.role >= Role::Issue)
     }
 
-    /// A valid name that the user may see.
+    /// Reads an argument as a tag's name. Refuses one that is invalid, or that the user may not
+    /// see.
     pub fn tag_name(&self, name: &[u8]) -> Result<String, Refusal> {
         let name = wording::tag_name(name)?;
         self.user()?.check_sees(name).map(|()| name.into())
     }
 
-    /// Uses the tag, if this node knows it and the user may see it.
+    /// Calls `work` with the tag. Returns `None` if this node doesn't have the tag in memory, or
+    /// the user may not see it.
     #[inline]
     pub fn with_tag<T>(&self, name: &[u8], work: impl FnOnce(&Arc<Tag>) -> Option<T>) -> Option<T> {
         let (user, tags) = (self.user.as_ref()?, self.service.registry.tags().by_name());
         work(tags.get(name).filter(|tag| user.sees(&tag.name))?)
     }
 
+    /// How many channels and patterns the connection is subscribed to.
     #[inline]
     pub fn subscription_count(&self) -> usize {
         self.subscriptions.iter().map(BTreeSet::len).sum()
     }
 
-    /// RESP2 can't tell a reply from a message, so a subscriber may do little else.
+    /// Whether the connection is subscribed over RESP2. That can't tell a reply from a message, so
+    /// such a connection may do little else.
     #[inline]
     pub fn is_subscriber(&self) -> bool {
         self.protocol == Protocol::Resp2 && self.subscription_count() > 0

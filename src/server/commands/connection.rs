@@ -9,6 +9,7 @@ use crate::server::service::auth::DEFAULT_USER;
 
 const MAX_LABEL_BYTES: usize = 512;
 
+/// `PING [message]`. A RESP2 subscriber gets an array, as from Redis.
 pub fn ping<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     match call.args.len() {
         3.. => Err(wrong_arity("ping")),
@@ -20,10 +21,17 @@ pub fn ping<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
+/// `ECHO message`. It must return any bytes unchanged: `redis-cli --pipe` depends on that, and by
+/// its source so does StackExchange.Redis.
 pub fn echo<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::bulk(call.args.at(1)))
 }
 
+/// `HELLO`: picks the protocol, and can log in and name the connection too.
+///
+/// RESP3 is required, since node-redis 6 has no fallback to RESP2. Clients expect Redis's map of
+/// seven fields, with `proto` and `id` as integers. They pipeline their handshakes, so the commands
+/// behind this one may already be in the input.
 pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let protocol = match call.args.get(1).map(resp::parse_integer) {
         None => caller.protocol,
@@ -79,6 +87,7 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     ]))
 }
 
+/// `AUTH [username] password`. Without a name, it means the user `default`.
 pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let failure = match call.args.len() {
         2 if caller.service.users.load().anonymous().is_some() => {
@@ -94,7 +103,7 @@ pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     failure.unwrap_or_else(|| reply(resp::ok()))
 }
 
-/// Other databases would seem separate, and share the tags.
+/// `SELECT 0`. Other databases are refused: they would seem separate, and yet share the tags.
 pub fn select<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if call.integer(1)? != 0 {
         return Err(Code::Err.because("DB index is out of range"));
@@ -102,25 +111,30 @@ pub fn select<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::ok())
 }
 
+/// `QUIT`: answers, and closes the connection.
 pub fn quit<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     Ok(Reply::Close(vec![resp::ok()]))
 }
 
+/// `RESET`: drops the connection's login, protocol, labels, transaction and subscriptions.
 pub fn reset<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     *caller = Caller::new(caller.service, caller.client.clone());
     reply(resp::simple("RESET"))
 }
 
+/// `CLIENT SETNAME`. Several clients give up the connection if this fails.
 pub fn setname<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     caller.client.labels.lock().name = label(call.args.at(2), "Client names")?;
     reply(resp::ok())
 }
 
+/// `CLIENT GETNAME`: the connection's name, or null if it has none.
 pub fn getname<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let name = &caller.client.labels.lock().name;
     reply(if name.is_empty() { Frame::Null } else { resp::bulk(name) })
 }
 
+/// `CLIENT SETINFO`, by which a client library gives its name and version.
 pub fn setinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (attribute, mut labels) = (call.args.at(2), caller.client.labels.lock());
     let field = match attribute {
@@ -132,11 +146,13 @@ pub fn setinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::ok())
 }
 
+/// `CLIENT ID`: the connection's number.
 pub fn id<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     reply(resp::integer(caller.client.id))
 }
 
-/// Some clients can't connect without this. They cache only the reads that a program asks them to.
+/// `CLIENT TRACKING`, which is accepted and does nothing. By its source, rueidis can't connect
+/// without an `OK` here. Such clients cache only the reads that a program asks them to.
 pub fn tracking<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if !is(call.args.at(2), "on") && !is(call.args.at(2), "off") {
         return Err(syntax_error());
@@ -144,7 +160,7 @@ pub fn tracking<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::ok())
 }
 
-/// Text that can't break a line of `CLIENT LIST`.
+/// Checks a label's text, so that it can't break a line of `CLIENT LIST`.
 fn label(text: &[u8], what: &str) -> Result<String, Refusal> {
     if text.len() > MAX_LABEL_BYTES {
         return Err(

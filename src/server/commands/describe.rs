@@ -1,4 +1,5 @@
-//! `COMMAND` and the `HELP` subcommands, made from the command table.
+//! `COMMAND` and the `HELP` subcommands, made from the command table, which is passed in. redis-cli
+//! builds its hints and `help nextid` from these replies.
 
 use std::collections::BTreeSet;
 
@@ -8,20 +9,25 @@ use super::long::Frames;
 use crate::server::resp::{self, Frame};
 use crate::server::service::auth::Role;
 
+/// A `HELP` subcommand: two lines for each of its parent's subcommands.
 pub fn help<'a>(subcommands: &[Command]) -> Outcome<'a> {
     let lines = subcommands.iter().flat_map(|sub| [sub.synopsis(), format!("    {}", sub.summary)]);
     reply(resp::array(lines.map(resp::simple)))
 }
 
+/// `COMMAND COUNT`, which leaves subcommands out.
 pub fn count<'a>(table: &[Command]) -> Outcome<'a> {
     reply(resp::integer(table.len()))
 }
 
+/// `COMMAND` and `COMMAND INFO`: arity, flags and key positions, or null for an unknown name.
 pub fn info<'a>(table: &'static [Command], call: Call<'_>) -> Outcome<'a> {
     let frames = asked(table, call).into_iter().map(|command| command.map_or(Frame::Null, info_of));
     Ok(Reply::Long(Frames::new(frames)))
 }
 
+/// `COMMAND DOCS`: summaries and arguments. redis-cli aborts unless `summary` is a bulk string and
+/// the arguments' flags are simple strings.
 pub fn docs<'a>(table: &'static [Command], call: Call<'_>) -> Outcome<'a> {
     let mut seen = BTreeSet::new();
     reply(docs_of(
@@ -29,6 +35,7 @@ pub fn docs<'a>(table: &'static [Command], call: Call<'_>) -> Outcome<'a> {
     ))
 }
 
+/// The commands that the call names, or all if it names none. An unknown name gives `None`.
 fn asked(table: &'static [Command], call: Call<'_>) -> Vec<Option<&'static Command>> {
     if call.args.len() <= 2 {
         return table.iter().map(Some).collect();
@@ -78,6 +85,7 @@ fn docs_of<'c>(commands: impl Iterator<Item = &'c Command>) -> Frame {
     resp::map(commands.map(entry))
 }
 
+/// Turns a command's `usage` into the arguments of `COMMAND DOCS`.
 fn arguments(mut usage: &'static str) -> Vec<Frame> {
     let mut arguments = Vec::new();
     while !usage.is_empty() {

@@ -1,4 +1,4 @@
-//! x
+//! From a request to its handler: finds the command in the table, and checks that it may run.
 
 use super::call::{Call, Outcome, Reply, is, wrong_arity};
 use super::caller::Caller;
@@ -6,6 +6,8 @@ use super::command::Command;
 use super::table::find;
 use crate::server::refusal::{Code, Refusal, excerpt};
 
+/// Runs the command, queues it if a transaction is open, or refuses it. A refusal makes an open
+/// transaction fail.
 #[inline]
 pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     match (look_up(caller, call), &mut caller.transaction) {
@@ -13,7 +15,9 @@ pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             queue.push(call.raw, &caller.service.limits)
         }
         (Ok(command), _) => (command.run)(caller, call),
-        // A web page can make a browser send these to this port, with commands in the body.
+        // A web page can make a browser send an HTTP request to this port, with commands in its
+        // body. So a command named `POST` or `Host:` closes the connection without a reply, as in
+        // Redis.
         (Err(_), _) if is(call.args.at(0), "post") || is(call.args.at(0), "host:") => {
             Ok(Reply::Close(Vec::new()))
         }
@@ -24,12 +28,14 @@ pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
-/// The tag, if the command would run and is about that alone.
+/// The name of the command's tag, if the command may run and concerns that tag alone.
 pub fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let command = look_up(caller, call).ok().filter(|command| command.on_one_tag)?;
     call.args.get(command.word_count())
 }
 
+/// Finds the command or subcommand, and checks its arity, the user's role, and that the connection
+/// is not a subscriber that may not run it.
 #[inline]
 fn look_up(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refusal> {
     let mut command = find(call.args.at(0)).ok_or_else(|| unknown(call))?;
@@ -58,6 +64,9 @@ fn look_up(caller: &Caller<'_>, call: Call<'_>) -> Result<&'static Command, Refu
     Ok(command)
 }
 
+/// Redis's refusal of an unknown command. Clients and tools try commands such as
+/// `CLIENT MAINT_NOTIFICATIONS`, `EVAL`, `WATCH` and `SLOWLOG`. Each must get exactly one error,
+/// here or for an unknown subcommand, and leave the connection open.
 #[cold]
 fn unknown(call: Call<'_>) -> Refusal {
     let mut shown = String::new();

@@ -12,26 +12,32 @@ use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
 
-/// Identical small batches share one claim, up to this many IDs.
+/// Identical small `NEXTIDS` commands in a row share one draw, of up to this many IDs.
 const MAX_JOINED_IDS: u64 = 4096;
 
+/// The format of `INCR` and `INCRBY`.
 const COUNTER: IdFormat = IdFormat { as_string: Some(false), with_token: false, counter: true };
 
+/// `NEXTID`: one ID. Identical commands right behind it share the draw.
 pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let format = IdFormat::parse(call, 2, "withtoken")?;
     draw(caller, call, DrawRequest::UpTo(call.repeats()), format)
 }
 
+/// `NEXTIDS`: an array of exactly `count` IDs.
 pub fn nextids<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let not_positive = || Code::Err.because("value is out of range, must be positive");
     let count = count(caller, call)?.ok_or_else(not_positive)?;
     draw(caller, call, DrawRequest::Exactly(count), IdFormat::parse(call, 3, "withtokens")?)
 }
 
+/// `INCR`: one ID, always as an integer.
 pub fn incr<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     draw(caller, call, DrawRequest::UpTo(call.repeats()), COUNTER)
 }
 
+/// `INCRBY`: draws consecutive IDs, and returns the last. `INCRBY tag 1` is what redis-py's
+/// `incr()` sends, so it is treated as `INCR`.
 pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     match count(caller, call)? {
         Some(1) => incr(caller, call),
@@ -44,6 +50,7 @@ pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
+/// `IDINFO`: the time and the fields of a snowflake ID.
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
     read(caller, call, move |state| {
@@ -56,21 +63,24 @@ pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// `IDENCODE`: the token of an ID.
 pub fn idencode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
     read(caller, call, move |state| Ok(resp::bulk(state.to_token(id)?)))
 }
 
+/// `IDDECODE`: the ID of a token.
 pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let token = call.args.at(2).to_vec();
     read(caller, call, move |state| Ok(id_frame(state.id_of_token(&token)?, state)))
 }
 
-/// An ID in the tag's own reply type.
+/// An ID as an integer or a string, as the tag's `reply` setting says.
 pub fn id_frame(id: u64, state: &TagState) -> Frame {
     if state.settings.as_string { resp::bulk(id.to_string()) } else { resp::integer(id) }
 }
 
+/// Answers from the IDs in memory if it can, and otherwise leaves the request to [`draw_later`].
 #[inline]
 fn draw<'a>(
     caller: &mut Caller<'a>,
@@ -95,7 +105,7 @@ fn draw<'a>(
     at_once.map_or_else(|| draw_later(caller, call, request, format), Ok)
 }
 
-/// Everything but a success at once: first use, waiting, and finding the words for a refusal.
+/// The slow path of a draw: a tag's first use, a wait for IDs, or a refusal to put into words.
 #[cold]
 fn draw_later<'a>(
     caller: &Caller<'a>,
@@ -126,6 +136,7 @@ fn draw_later<'a>(
     })))
 }
 
+/// Answers from a tag's settings, without drawing. It waits only if the tag is not open in memory.
 fn read<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
@@ -143,7 +154,8 @@ fn read<'a>(
     })
 }
 
-/// `None` if it is below 1.
+/// The count of `NEXTIDS` or `INCRBY`, or `None` if it is below 1. Refuses one above
+/// `limits.batch`.
 #[inline]
 fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
     let (count, most) =
@@ -156,12 +168,15 @@ fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
     Ok((count > 0).then_some(count))
 }
 
+/// How a command wants its IDs written.
 #[derive(Clone, Copy, Default)]
 struct IdFormat {
-    /// `None` leaves it to the tag.
+    /// Whether IDs are bulk strings. `None` leaves it to the tag.
     as_string: Option<bool>,
     with_token: bool,
-    /// Typed clients can read the reply to `INCR` only as an integer.
+    /// Whether the command is `INCR` or `INCRBY`, whose reply must be an integer. A bulk string is
+    /// exact in every client, but by their sources it breaks the typed `incr()` of phpredis,
+    /// hiredis and Jedis.
     counter: bool,
 }
 
@@ -182,9 +197,12 @@ impl IdFormat {
         Ok(format)
     }
 
-    /// Comes before the draw, so that a refusal consumes no ID.
+    /// Refuses a format that the tag can't give, and returns the codec if tokens are wanted. It
+    /// comes before the draw, so that a refusal consumes no ID.
     #[inline]
     fn check(self, state: &TagState) -> Result<Option<Arc<TokenCodec>>, Refusal> {
+        // JavaScript rounds large integers without an error: 1,000 `INCR`s near 1.9e18 gave 2 to 5
+        // distinct values in node-redis and ioredis. node-redis 4 and 5 go wrong from 2^53 - 47.
         if self.counter && !state.settings.allows_incr() {
             return Err(Code::Unsafe.because(format!(
                 "its IDs can pass {MAX_NARROW_ID}, where JavaScript clients round integers into \

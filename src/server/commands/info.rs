@@ -14,9 +14,11 @@ use crate::server::service::auth::Role;
 use crate::server::service::stats::{Client, resident_bytes};
 use crate::server::service::{Service, VERSION};
 
-/// The Redis whose protocol this is. Clients pick their features by it.
+/// The version of Redis that this server is compatible with. Clients pick their features by it.
 pub const REDIS_VERSION: &str = "7.2.0";
 
+/// `INFO [section]...`. ioredis asks when it connects, and redis_exporter and `redis-cli --stat`
+/// poll it. By its source, Spring's health check uses it too.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (service, user) = (caller.service, caller.user()?.clone());
     let port = Endpoint::parse(&caller.client.addresses.local_address, None)
@@ -37,12 +39,15 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
-/// No tag names go here: parsers split these lines on characters that a name may hold.
+/// The title and the lines of each section of `INFO`. No tag names go here: parsers split these
+/// lines on `:` and `\`, which a name may hold.
 fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<String>); 10] {
     let Service { stats, limits, registry, .. } = service;
     let (uptime, memory) = (service.clock.monotonic().as_secs(), resident_bytes());
     let stores = registry.store_reports();
     let errors = stats.errors().filter(|(_, count)| *count > 0);
+    // Clients read `redis_version`, `redis_mode`, `run_id` and `uptime_in_seconds`. They take the
+    // first for Redis's, so this program's own version has another field.
     let server = vec![
         line("redis_version", REDIS_VERSION),
         line("nextid_version", VERSION),
@@ -53,11 +58,13 @@ fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<Stri
         line("uptime_in_seconds", uptime),
         line("uptime_in_days", uptime / 86_400),
     ];
+    // Clients read `connected_clients` and `blocked_clients`.
     let clients = vec![
         line("connected_clients", stats.connected()),
         line("blocked_clients", stats.blocked_clients.get()),
         line("maxclients", limits.connections),
     ];
+    // Clients read `total_connections_received` and `total_commands_processed`.
     let counts = vec![
         line("total_connections_received", stats.connections_received.get()),
         line("total_commands_processed", stats.commands()),
@@ -73,9 +80,12 @@ fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<Stri
     [
         ("Server", server),
         ("Clients", clients),
+        // Clients read `used_memory`.
         ("Memory", vec![line("used_memory", memory), line("used_memory_rss", memory)]),
+        // Clients read `loading:0`.
         ("Persistence", vec![line("loading", 0)]),
         ("Stats", counts),
+        // Clients read `role:master`.
         ("Replication", vec![line("role", "master"), line("connected_slaves", 0)]),
         (
             "Errorstats",
@@ -83,6 +93,7 @@ fn sections(service: &Service, port: u16, tags: u64) -> [(&'static str, Vec<Stri
         ),
         ("Cluster", vec![line("cluster_enabled", 0)]),
         ("Nextid", own),
+        // Clients read the number of keys from `db0:keys=N`.
         ("Keyspace", vec![line("db0", format!("keys={tags},expires=0,avg_ttl=0"))]),
     ]
 }
@@ -91,10 +102,12 @@ fn line(name: &str, value: impl Display) -> String {
     format!("{name}:{value}\r\n")
 }
 
+/// `CLIENT INFO`: this connection's line of `CLIENT LIST`.
 pub fn client_info<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     reply(resp::text(client_line(&caller.client, caller.service)))
 }
 
+/// `CLIENT LIST`: a line for each connection of the same user, or for all if the user is an admin.
 pub fn client_list<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let (service, user) = (caller.service, caller.user()?.clone());
     Ok(Reply::Long(Lines::new(service.stats.clients().map(move |client| {
@@ -120,6 +133,8 @@ fn client_line(client: &Client, service: &Service) -> String {
     )
 }
 
+/// `CONFIG GET`, for the few settings of Redis that tools ask for. redis-benchmark asks for `save`
+/// and `appendonly`, and `redis-cli --stat` of Redis 8 aborts on an empty reply for `databases`.
 pub fn config_get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let patterns = call.args.from(2).map(|text| keys::pattern(&text.to_ascii_lowercase()));
     let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
@@ -135,6 +150,7 @@ pub fn config_get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::map(asked.map(|(name, value)| (name, resp::bulk(value)))))
 }
 
+/// `TIME`: seconds and microseconds since 1970. Clients use it in Sentinel mode.
 pub fn time<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let now_ms = caller.service.clock.unix_ms();
     reply(resp::array(
@@ -142,6 +158,8 @@ pub fn time<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     ))
 }
 
+/// `CLUSTER`, which gives Redis's own error. Keep its words: by its source, rueidis looks in them
+/// to learn that this is no cluster.
 pub fn cluster<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     Err(Code::Err.because("This instance has cluster support disabled"))
 }

@@ -1,4 +1,6 @@
 //! Tags, seen as Redis keys that hold counters.
+//!
+//! By its source, Spring's `RedisAtomicLong` needs `GET`, `SETNX` and `SET tag 0 NX`.
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use crate::server::resp;
 use crate::server::service::auth::{Role, User};
 use crate::server::wording::about;
 
+/// `GET`: one below the tag's next ID, or null if there is no such tag. It draws nothing.
 pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
@@ -22,6 +25,8 @@ pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// `SET`: creates or raises a tag, which takes an admin. With `NX` it only creates one, which any
+/// user who may draw can do.
 pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     if call
@@ -50,6 +55,7 @@ pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// `SETNX`: creates a tag unless it exists, and returns 1 if it did.
 pub fn setnx<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     let value = value(call, &name)?;
@@ -59,16 +65,19 @@ pub fn setnx<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// `EXISTS`: how many of the given tags exist.
 pub fn exists<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let count = count_existing(caller, call)?;
     later(async { count.await.map(resp::integer) })
 }
 
+/// `TYPE`: `string` for a tag, as for a counter in Redis, and otherwise `none`.
 pub fn type_of<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let count = count_existing(caller, call)?;
     later(async { Ok(resp::simple(if count.await? > 0 { "string" } else { "none" })) })
 }
 
+/// `SCAN`: looks at `COUNT` tags from the cursor on, and lists those that match.
 pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let cursor = str::from_utf8(call.args.at(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
     let cursor = cursor.ok_or_else(|| Code::Err.because("invalid cursor"))?;
@@ -90,20 +99,24 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
+/// `KEYS`: all tags that match the pattern.
 pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     matching(caller, call.args.at(1))
 }
 
+/// Lists the tags that match the pattern `text` and that the user may see, in order.
 pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
     let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(0));
     Ok(Reply::Long(Names::new(tags, None, user, Some(pattern(text)?))))
 }
 
+/// `DBSIZE`: how many tags the user may see.
 pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
     later(async move { Ok(resp::integer(count_visible(registry, &user).await)) })
 }
 
+/// Refuses a command that would lower, delete or expire a tag, and says why.
 pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let command = excerpt(call.args.at(0)).to_uppercase();
     let refusal = Code::Unsafe
@@ -114,6 +127,7 @@ pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// Counts the tags that the user may see, leaving out dropped ones.
 pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     if user.sees_all {
         return registry.tags().live_count();
@@ -127,7 +141,8 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     count
 }
 
-/// What can't be a tag, or may not be seen, does not exist.
+/// Counts the arguments that name a live tag. An invalid name, or one that the user may not see,
+/// counts as missing, and is no error.
 fn count_existing<'a>(
     caller: &Caller<'a>,
     call: Call<'_>,
@@ -156,6 +171,7 @@ fn value(call: Call<'_>, name: &str) -> Result<u64, Refusal> {
     call.id(2)
 }
 
+/// Reads an argument as a glob pattern.
 pub fn pattern(text: &[u8]) -> Result<Pattern, Refusal> {
     String::from_utf8_lossy(text)
         .into_owned()

@@ -17,12 +17,15 @@ use crate::server::service::auth::User;
 /// What one tag, line or frame takes from a turn.
 const ITEM_COST: usize = 32;
 
+/// How much gathered text one step writes.
 const PIECE_BYTES: usize = 16 << 10;
 
+/// A reply that the session makes and writes step by step.
 pub trait LongReply: Send {
     /// Does a step of the work. Returns whether all is written.
     fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool;
 
+    /// How much memory the unwritten reply holds.
     fn held_bytes(&self) -> usize;
 }
 
@@ -33,6 +36,7 @@ pub struct Frames<I> {
 }
 
 impl<I> Frames<I> {
+    /// Makes the array from an iterator of frames.
     pub fn new(items: I) -> Box<Self> {
         Self { items, begun: false }.into()
     }
@@ -56,13 +60,14 @@ impl<I: ExactSizeIterator<Item = Frame> + Send> LongReply for Frames<I> {
 
 /// Lines of text as one string, whose length comes first.
 pub struct Lines<I> {
-    /// `None` once all are gathered. Each is `None` if it is left out.
+    /// The lines still to gather, or `None` once all are. An item that is `None` is left out.
     lines: Option<I>,
     text: BytesMut,
     gathered_bytes: usize,
 }
 
 impl<I> Lines<I> {
+    /// Makes the string from an iterator of lines, each with its own line break.
     pub fn new(lines: I) -> Box<Self> {
         Self { lines: Some(lines), text: BytesMut::new(), gathered_bytes: 0 }.into()
     }
@@ -97,19 +102,20 @@ impl<I: Iterator<Item = Option<String>> + Send> LongReply for Lines<I> {
 
 /// The names of the tags that a user asks for and may see, in order.
 pub struct Names<I> {
-    /// With their cursors. `None` once they are gathered.
+    /// The tags still to look at, each with its cursor, or `None` once the names are gathered.
     tags: Option<I>,
     /// How many more to look at, if this is a page of a scan.
     page: Option<usize>,
     user: Arc<User>,
-    /// `None` matches nothing.
+    /// The pattern to match. `None` matches nothing.
     wanted: Option<Pattern>,
-    /// A heap spreads the sorting over the turns.
+    /// The names so far. A heap spreads the sorting over the turns.
     names: BinaryHeap<Reverse<SmolStr>>,
     gathered: usize,
 }
 
 impl<I> Names<I> {
+    /// Makes a plain list of names, or with `page`, a reply to `SCAN` that looks at that many tags.
     pub fn new(
         tags: I,
         page: Option<usize>,
@@ -155,7 +161,7 @@ impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> LongReply for Names<I> {
         self.tags.is_none() && self.names.is_empty()
     }
 
-    /// A long name's text is shared with its tag.
+    /// Counts only the list, since a long name's text is shared with its tag.
     fn held_bytes(&self) -> usize {
         self.gathered * size_of::<SmolStr>()
     }

@@ -1,4 +1,17 @@
-//! x
+//! The Redis commands: one table, and a handler for each command. No handler awaits or touches a
+//! socket; one that must wait returns a future.
+//!
+//! To add a command:
+//!
+//! 1. Write its handler beside those of its kind, in `ids.rs`, `keys.rs`, `tags.rs`,
+//!    `connection.rs`, `info.rs` or `sentinel.rs`. It takes a [`caller::Caller`] and a
+//!    [`call::Call`], and answers by [`call::reply`], or by [`call::later`] if it must wait.
+//! 2. Give it a row in `table.rs`. Dispatch, arity, permissions, `COMMAND` and the help follow.
+//! 3. Give it a row in docs/commands.md. `the_reference_lists_every_command_and_no_other`, in
+//!    `tests.rs`, fails until the two agree.
+//! 4. Test its replies in tests/server/commands.rs. The property tests in `session/tests.rs` send
+//!    it random arguments by themselves; if its reply depends on the time, exempt it in
+//!    `any_request`.
 
 pub mod batch;
 pub mod call;

@@ -1,4 +1,4 @@
-//! x
+//! The commands that a connection has sent since `MULTI`.
 
 use bytes::BytesMut;
 
@@ -7,6 +7,7 @@ use crate::server::refusal::Code;
 use crate::server::resp;
 use crate::server::service::Limits;
 
+/// The requests of an open transaction, as the bytes that arrived.
 #[derive(Default)]
 pub struct TransactionQueue {
     requests: BytesMut,
@@ -15,6 +16,7 @@ pub struct TransactionQueue {
 }
 
 impl TransactionQueue {
+    /// Queues a request, and answers `QUEUED`. Past `limits.multi`, the transaction fails.
     pub fn push<'a>(&mut self, request: &[u8], limits: &Limits) -> Outcome<'a> {
         if self.count >= limits.multi.get() {
             self.fail();
@@ -29,11 +31,12 @@ impl TransactionQueue {
         reply(resp::simple("QUEUED"))
     }
 
-    /// `EXEC` will run nothing.
+    /// Makes the transaction fail, so that `EXEC` runs nothing, and frees its requests.
     pub fn fail(&mut self) {
         (self.failed, self.requests) = (true, BytesMut::new());
     }
 
+    /// Hands the requests to the session to run, or answers `EXECABORT` if the transaction failed.
     pub fn into_replay<'a>(self) -> Outcome<'a> {
         if self.failed {
             return Err(
@@ -43,6 +46,7 @@ impl TransactionQueue {
         Ok(Reply::Replay(self.count, self.requests))
     }
 
+    /// How much memory the requests hold.
     pub fn bytes(&self) -> usize {
         self.requests.len()
     }

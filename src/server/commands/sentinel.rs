@@ -1,4 +1,12 @@
 //! Enough of Sentinel for its clients to fail over: each node that is ready names itself master.
+//!
+//! That is enough for clients that ask again when a connection fails: redis-py, ioredis, node-redis
+//! and redis-rb. The following need more than this gives, and so need a TCP load balancer, which
+//! works with every client.
+//!
+//! - Jedis 5.2 stays on a dead node until a sentinel publishes `+switch-master`.
+//! - StackExchange.Redis wants `redis_mode:sentinel` in the `INFO` of a sentinel's port.
+//! - Redisson, by its source, polls the sentinels in turn, and so would change master at each poll.
 
 use super::call::{Call, Outcome, Reply, reply};
 use super::caller::Caller;
@@ -10,6 +18,8 @@ use crate::server::service::stats::Addresses;
 const MAX_SUBSCRIPTIONS: usize = 64;
 const MAX_CHANNEL_BYTES: usize = 256;
 
+/// `SENTINEL GET-MASTER-ADDR-BY-NAME`: this node's host and port. It is null if the node is not
+/// ready, or the name is another.
 pub fn address<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let own = check_name(caller, call).ok().and_then(|()| own_address(caller));
     reply(own.map_or(Frame::Null, |own| {
@@ -17,26 +27,32 @@ pub fn address<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }))
 }
 
+/// `SENTINEL MASTERS`: a list of this node alone, which is empty while the node is not ready.
 pub fn masters<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     reply(resp::array(own_entry(caller)))
 }
 
+/// `SENTINEL MASTER`: this node's entry, or an error while the node is not ready.
 pub fn master<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     check_name(caller, call)?;
     reply(own_entry(caller).ok_or_else(no_such_master)?)
 }
 
+/// `SENTINEL SENTINELS`: the nodes in `sentinel.peers`.
 pub fn peers<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     check_name(caller, call)?;
     let peers = caller.service.sentinel.peers.iter();
     reply(resp::array(peers.map(|peer| entry(&peer.to_string(), peer, "sentinel", &[]))))
 }
 
+/// `SENTINEL REPLICAS` and `SLAVES`: an empty list, since all nodes are equal.
 pub fn replicas<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     check_name(caller, call)?;
     reply(resp::array([]))
 }
 
+/// `ROLE`, which clients use in Sentinel mode: sentinel on a `sentinel:` address, and master on any
+/// other.
 pub fn role<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     if caller.client.addresses.sentinel_for.is_some() {
         let masters = resp::array([resp::bulk(&caller.service.sentinel.name)]);
@@ -45,7 +61,8 @@ pub fn role<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     reply(resp::array([resp::bulk("master"), resp::integer(0), resp::array([])]))
 }
 
-/// `KIND` is 0 for channels and 1 for patterns.
+/// `SUBSCRIBE` if `KIND` is 0, and `PSUBSCRIBE` if it is 1. Sentinel's clients subscribe to hear of
+/// failovers, but nothing is ever published.
 pub fn subscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let names = || call.args.from(1);
     if caller.subscription_count() + names().len() > MAX_SUBSCRIPTIONS
@@ -61,6 +78,8 @@ pub fn subscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>)
     Ok(Reply::Frames(names().map(acknowledge).collect()))
 }
 
+/// `UNSUBSCRIBE` if `KIND` is 0, and `PUNSUBSCRIBE` if it is 1. With no names, it ends all
+/// subscriptions of that kind.
 pub fn unsubscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let verb = ["unsubscribe", "punsubscribe"][KIND];
     let names: Vec<Vec<u8>> = match call.args.len() {
@@ -81,7 +100,8 @@ fn acknowledgement(caller: &Caller<'_>, verb: &str, name: Frame) -> Frame {
     resp::push([resp::bulk(verb), name, resp::integer(caller.subscription_count())])
 }
 
-/// `None` while the node is warming up or draining, so that clients ask the next one.
+/// The address to send the client to. It is `None` while the node is warming up or draining, so
+/// that clients ask the next one.
 fn own_address(caller: &Caller<'_>) -> Option<Endpoint> {
     let Addresses { local_address, sentinel_for, .. } = &caller.client.addresses;
     let connected_to = || {

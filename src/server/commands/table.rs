@@ -1,4 +1,7 @@
 //! Every command, once. Dispatch, arity, permissions, `COMMAND` and the help all read this table.
+//!
+//! The [parent module](super) says how to add a command. Each handler's comment says which clients
+//! depend on it, and how.
 
 use super::call::{Call, Outcome, is};
 use super::caller::Caller;
@@ -13,7 +16,7 @@ const ADMIN: Option<Role> = Some(Role::Admin);
 
 const HELP: &str = "Lists the subcommands.";
 
-/// The search is linear, so the hot commands come first.
+/// The commands. The search is linear, so the hot ones come first.
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     on_one_tag(row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID.")),
@@ -106,11 +109,13 @@ const SENTINEL: &[Command] = &[
     row("sentinel|help", "", 2, MONITOR, help, HELP),
 ];
 
+/// The command with this name, in any case. It finds no subcommands.
 #[inline]
 pub fn find(name: &[u8]) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| is(name, command.name))
 }
 
+/// An ordinary command. [`Command`] explains the columns.
 const fn row(
     name: &'static str,
     usage: &'static str,
@@ -131,6 +136,7 @@ const fn immediate(command: Command) -> Command {
     Command { immediate: true, ..command }
 }
 
+/// A command that only groups subcommands.
 const fn family(
     name: &'static str,
     subcommands: &'static [Command],
@@ -139,6 +145,7 @@ const fn family(
     Command { subcommands, ..row(name, "", -2, MONITOR, help, summary) }
 }
 
+/// A command of Redis's that could repeat an ID. It is listed so that its refusal can say why.
 const fn refused(name: &'static str) -> Command {
     row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID.")
 }

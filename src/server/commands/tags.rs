@@ -9,28 +9,33 @@ use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::{about, warning};
 
+/// `TAG CREATE`. It also succeeds if the tag exists with these very settings.
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let spec = spec(call, "tag|create", &name)?;
     later(async move { done(registry.create(&name, &spec).await, &name) })
 }
 
+/// `TAG ALTER`: changes the given settings, and keeps the rest.
 pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let spec = spec(call, "tag|alter", &name)?;
     later(async move { done(registry.alter(&name, &spec).await, &name) })
 }
 
+/// `TAG ADVANCE`: makes the tag's later IDs higher than the given one.
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
     later(async move { done(registry.advance(&name, id).await, &name) })
 }
 
+/// `TAG DROP`. The tag's marks and fixed settings stay in the store.
 pub fn drop_tag<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move { done(registry.drop_tag(&name).await, &name) })
 }
 
+/// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move {
@@ -40,6 +45,7 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
+/// `TAG LIST`: as `KEYS`, but the pattern may be left out.
 pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if call.args.len() > 3 {
         return Err(wrong_arity("tag|list"));
@@ -47,7 +53,8 @@ pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     keys::matching(caller, call.args.get(2).unwrap_or(b"*"))
 }
 
-/// Settings are text, as they are given. Figures are integers, or null where they are unknown.
+/// The reply to `TAG INFO`. Settings are text, as they are given. Figures are integers, or null
+/// where they are unknown.
 fn describe(registry: &Registry, tag: &Tag, mark: Option<u64>) -> Frame {
     let (state, report) = (tag.state(), registry.report(tag));
     let number = |value: Option<u64>| value.map_or(Frame::Null, resp::integer);

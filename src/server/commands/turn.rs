@@ -8,21 +8,25 @@ pub const OUTPUT_WATERMARK: usize = 48 << 10;
 /// The work in one turn, counted in plain IDs written: a fraction of a millisecond.
 const BUDGET: usize = 32 << 10;
 
+/// One connection's turn on its thread: where replies go, and how much work it may still do.
 pub struct Turn<'o> {
     pub output: &'o mut BytesMut,
     budget: usize,
 }
 
 impl<'o> Turn<'o> {
+    /// Starts a turn with a full budget.
     pub fn new(output: &'o mut BytesMut) -> Self {
         Self { output, budget: BUDGET }
     }
 
+    /// Counts work against the turn. One unit is what writing a plain ID costs.
     #[inline]
     pub fn spend(&mut self, work: usize) {
         self.budget = self.budget.saturating_sub(work);
     }
 
+    /// Whether the budget is spent, or the output has reached [`OUTPUT_WATERMARK`].
     #[inline]
     pub fn is_over(&self) -> bool {
         self.budget == 0 || self.output.len() >= OUTPUT_WATERMARK

@@ -12,12 +12,14 @@ use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::User;
 use crate::server::wording::{about, tag_name};
 
+/// `/api/segment/get/KEY`: one ID of the segment tag whose name is `key`, percent-encoded.
 pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
     let key: Vec<u8> = percent_decode_str(key).collect();
     draw(open(registry, user, tag_name(&key)?, TagKind::Segment).await?).await
 }
 
-/// Leaf ignores the key here, so its callers may count on IDs being unique across keys.
+/// `/api/snowflake/get/KEY`: one ID of the tag that `leaf.snowflake_tag` names. Leaf ignores the
+/// key here, so its callers may count on IDs being unique across keys.
 pub async fn snowflake_id(
     registry: &Registry,
     user: &User,
@@ -26,6 +28,7 @@ pub async fn snowflake_id(
     draw(open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?).await
 }
 
+/// `/decodeSnowflakeId`: the time, worker number and sequence of an ID of that same tag.
 pub async fn decode(
     registry: &Registry,
     user: &User,

@@ -15,8 +15,11 @@ use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
 
+/// The content type of the metrics.
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// The body of `/metrics`, over the tags that the user may see. At most `most_tags` get series of
+/// their own: first those with a warning, then those in the config file, then the busiest.
 pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     let mut totals = Totals::default();
     let rows = visible_rows(service, user, "").inspect(|row| totals.add(&row.report));

@@ -1,4 +1,6 @@
-//! x
+//! The HTTP server: health checks, metrics, the status page and Leaf's routes.
+//!
+//! Only the health checks need no user. No reply may be cached.
 
 mod leaf;
 mod metrics;

@@ -4,11 +4,15 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{StatusCode, header};
 
+/// The content type of plain text.
 pub const TEXT: &str = "text/plain; charset=utf-8";
+/// The content type of JSON.
 pub const JSON: &str = "application/json";
 
+/// A reply whose whole body is in memory.
 pub type Response = hyper::Response<Full<Bytes>>;
 
+/// Makes a reply, with the headers that forbid caching, sniffing and framing.
 pub fn response(
     status: StatusCode,
     content_type: &'static str,

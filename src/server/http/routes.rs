@@ -22,20 +22,24 @@ use crate::server::service::Service;
 use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required};
 use crate::server::service::budget::Share;
 
-/// How long a request waits for the node to start, and a report for its permit.
+/// How long a request waits for the node to start, and how long a report waits for others to end.
 const WAIT: Duration = Duration::from_secs(10);
 
+/// The settings of the HTTP server.
 pub struct HttpSettings {
     pub address: SocketAddr,
+    /// The tag that serves Leaf's snowflake routes.
     pub snowflake_tag: Option<String>,
     /// The most tags that get series of their own.
     pub metrics_tags: usize,
 }
 
+/// Answers the requests of all HTTP connections.
 pub struct Router {
     pub service: Arc<Service>,
     settings: HttpSettings,
-    /// A report visits every tag, so only one is made at a time, and off the serving threads.
+    /// The one permit to make a report: the metrics or the status. A report visits every tag, so
+    /// only one is made at a time, and off the serving threads.
     reporting: Arc<Semaphore>,
 }
 
@@ -47,10 +51,12 @@ pub struct Peer {
 }
 
 impl Router {
+    /// Makes a router that answers health checks at once, and the rest when the node has started.
     pub fn new(service: Arc<Service>, settings: HttpSettings) -> Self {
         Self { service, settings, reporting: Semaphore::new(1).into() }
     }
 
+    /// Answers one request. A refusal becomes an error status, with its text as the body.
     pub async fn respond(&self, request: &Request<Incoming>, peer: &Peer) -> Response {
         match request.uri().path() {
             "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
@@ -155,7 +161,7 @@ impl Router {
         ))
     }
 
-    /// Leaf's callers know every failure to give an ID as 500.
+    /// Turns a refusal into a reply. Leaf's callers know every failure to give an ID as 500.
     fn refuse(&self, refusal: &Refusal) -> Response {
         self.service.stats.count_error(refusal.code);
         let status = match refusal.code {

@@ -17,12 +17,16 @@ use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::common::counter::Counter;
 use crate::server::service::Service;
 
+/// The most HTTP connections that are open at once.
 pub const MAX_CONNECTIONS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// A connection is then asked to close, so that one that never reads can't keep its slot for good.
+/// After this long a connection is asked to close, so that one that never reads can't keep its slot
+/// for good.
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+/// How long a connection that was asked to close may take to finish its reply.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
+/// Starts accepting on the socket, until the node stops.
 pub fn start(service: Arc<Service>, socket: TcpListener, settings: HttpSettings) {
     let router = Arc::new(Router::new(service.clone(), settings));
     let slots = ConnectionSlots::new(MAX_CONNECTIONS);

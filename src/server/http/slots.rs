@@ -1,5 +1,5 @@
-//! The slots for HTTP connections. When all are taken, the connection that has gone longest without
-//! a request makes room, so that idle sockets can't keep a health check out.
+//! The limit on HTTP connections. When all slots are taken, the connection that has gone longest
+//! without a request is closed, so that idle sockets can't keep a health check out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,13 +11,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::common::counter::Counter;
 
+/// A fixed number of slots, one for each open connection.
 pub struct ConnectionSlots {
     free: Arc<Semaphore>,
-    /// What closes each connection, by the number of its latest use.
+    /// The token that closes each connection, by the serial number of its latest use.
     taken: Mutex<BTreeMap<u64, CancellationToken>>,
     uses: Counter,
 }
 
+/// One connection's slot. Dropping it frees the slot.
 pub struct ConnectionSlot {
     /// The connection must end at once when this is cancelled.
     pub close: CancellationToken,
@@ -27,18 +29,21 @@ pub struct ConnectionSlot {
 }
 
 impl ConnectionSlots {
+    /// Makes `count` free slots.
     pub fn new(count: usize) -> Arc<Self> {
         let (taken, uses) = Default::default();
         Self { free: Semaphore::new(count).into(), taken, uses }.into()
     }
 
-    /// Returns whether a connection had to go.
+    /// If no slot is free, closes the connection that has been idle longest. Returns whether it
+    /// did.
     pub fn make_room(&self) -> bool {
         let is_full = self.free.available_permits() == 0;
         let idlest = is_full.then(|| self.taken.lock().pop_first()).flatten();
         idlest.inspect(|(_, close)| close.cancel()).is_some()
     }
 
+    /// Takes a slot, and waits for one if none is free.
     pub async fn take(self: &Arc<Self>) -> ConnectionSlot {
         let _permit = self.free.clone().acquire_owned().await.expect("it is never closed");
         let (close, last_use) = Default::default();
@@ -49,6 +54,7 @@ impl ConnectionSlots {
 }
 
 impl ConnectionSlot {
+    /// Records a request, which makes this the last connection to be closed for room.
     pub fn note_use(&self) {
         let (mut taken, number) = (self.slots.taken.lock(), self.slots.uses.add(1));
         taken.remove(&self.last_use.swap(number, Relaxed));

@@ -12,7 +12,7 @@ use crate::server::service::auth::User;
 use crate::server::service::{Service, VERSION};
 use crate::server::wording::warning;
 
-/// The page shows no more, however many tags there are; its filter finds the others.
+/// The most tags that the page shows. Its filter finds the others.
 const ROWS: usize = 100;
 
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -21,17 +21,19 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/status.js", "text/javascript", include_str!("page/status.js")),
 ];
 
+/// One tag's figures, and the warning to show beside them.
 pub struct Row {
     pub report: TagReport,
     pub warning: Option<String>,
 }
 
+/// The page's file at this path, if there is one.
 pub fn asset(path: &str) -> Option<Response> {
     let (_, content_type, body) = ASSETS.iter().find(|asset| asset.0 == path)?;
     Some(response(StatusCode::OK, content_type, *body))
 }
 
-/// The tags that the user may see, and whose names hold `filter`.
+/// A row for each tag that the user may see, and whose name holds `filter`.
 pub fn visible_rows(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
     let tags = service
         .registry
@@ -61,6 +63,7 @@ pub fn first_rows<K: Ord>(
     first.into_values().collect()
 }
 
+/// The body of `/status.json`. Tags with a warning come first, and then the busiest.
 pub fn render(service: &Service, user: &User, filter: &str) -> String {
     let (mut matching, mut warned) = (0, 0);
     let rows = visible_rows(service, user, filter).inspect(|row| {

@@ -1,4 +1,4 @@
-//! Addresses, and the sockets that listen on them.
+//! Listening sockets: binding them, and accepting their connections.
 
 use std::fmt::Display;
 use std::io;
@@ -14,22 +14,27 @@ use tracing::{info, warn};
 
 use super::address::Address;
 
-/// The kernel cuts this down to its own limit.
+/// How many connections may wait to be accepted. The kernel cuts this down to its own limit.
 const BACKLOG: i32 = 16_384;
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
+/// A socket that is bound for RESP. Clients wait in its backlog until it is served.
 pub enum Listener {
-    /// The address holds the port that the socket really got, even if port 0 was asked for.
+    /// A TCP socket. The address holds the port that it really got, even if port 0 was asked for.
     Tcp(TcpListener, Address),
     Unix(UnixSocket),
 }
 
+/// A listening socket, TCP or Unix.
 pub trait Accept: Send + Sync + 'static {
     type Connection: Send;
 
+    /// Waits for the next client. It never fails: an error is retried.
     fn next_connection(&self) -> impl Future<Output = Self::Connection> + Send;
 }
 
+/// Binds and logs each RESP address. An IPv6 socket takes IPv4 clients too, unless the list has an
+/// IPv4 address with the same port.
 pub fn bind_resp(addresses: &[Address]) -> Result<Vec<Listener>> {
     let sockets = || addresses.iter().filter_map(Address::socket);
     let bind = |mut address: Address| {
@@ -49,6 +54,7 @@ pub fn bind_resp(addresses: &[Address]) -> Result<Vec<Listener>> {
     addresses.iter().map(|address| name_failure(bind(address.clone()), address)).collect()
 }
 
+/// Binds and logs the HTTP address. An IPv6 socket takes IPv4 clients too.
 pub fn bind_http(address: SocketAddr) -> Result<TcpListener> {
     let socket = name_failure(bind_tcp(address, true), address)?;
     info!(http = %socket.local_addr()?, "listening");
@@ -67,7 +73,7 @@ impl Accept for TcpListener {
     }
 }
 
-/// Removes its file when it is dropped.
+/// A listening Unix socket, which removes its file when it is dropped.
 pub struct UnixSocket {
     listener: UnixListener,
     pub path: PathBuf,
@@ -103,7 +109,8 @@ fn name_failure<T>(bound: io::Result<T>, address: impl Display) -> Result<T> {
     bound.with_context(|| format!("can't listen on {address}"))
 }
 
-/// `SO_REUSEPORT` stays off: it would let a second server, with another store, share the port.
+/// Opens a TCP listener. `SO_REUSEPORT` stays off: it would let a second server, with another
+/// store, share the port.
 fn bind_tcp(address: SocketAddr, dual_stack: bool) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
@@ -116,7 +123,8 @@ fn bind_tcp(address: SocketAddr, dual_stack: bool) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// Out of file descriptors, the backlog holds new clients until others have left.
+/// Retries `accept` until it succeeds. When the process is out of file descriptors, the backlog
+/// holds new clients until others have left.
 async fn keep_accepting<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
     loop {
         match accept().await {

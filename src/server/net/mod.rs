@@ -1,4 +1,9 @@
-//! x
+//! What the RESP and HTTP servers both stand on: addresses, listening sockets, TLS, and the tasks
+//! that accept and serve connections. Nothing here reads a request or writes a reply.
+//!
+//! A server starts in two steps. It binds first ([`bind_resp`], [`bind_http`]), so that a port in
+//! use is found before any store is touched. Later it gives each socket to [`Tasks::serve`]. One
+//! call of [`Tasks::stop`] ends both servers.
 
 mod address;
 mod listener;

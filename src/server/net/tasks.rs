@@ -1,4 +1,4 @@
-//! The tasks that serve clients, and the signal that ends them.
+//! The tasks that accept and serve clients, and the signal that ends them.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,16 +9,20 @@ use tokio_util::task::TaskTracker;
 
 use super::listener::Accept;
 
+/// All accept loops and connections of a node, RESP and HTTP, so that a shutdown can wait for them.
 #[derive(Default)]
 pub struct Tasks {
-    /// Set before `stop` is cancelled, whose wake-ups publish it.
+    /// A copy of `stop` that is cheap to read. It is set before `stop` is cancelled, whose wake-ups
+    /// publish it.
     stopping: AtomicBool,
     stop: CancellationToken,
     tracker: TaskTracker,
 }
 
-/// Ready once the tasks are to end. A connection polls it for every request, so while the same task
-/// waits, that costs a look at a flag instead of the token's locks.
+/// A future that is ready once the tasks are to end.
+///
+/// A connection polls it for every request. So while the same task waits, a poll only reads a flag,
+/// and doesn't take the cancellation token's locks.
 pub struct StopSignal<'a> {
     stopping: &'a AtomicBool,
     cancelled: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -27,6 +31,11 @@ pub struct StopSignal<'a> {
 }
 
 impl Tasks {
+    /// Accepts connections on `socket` in the background, and closes it at the stop signal.
+    ///
+    /// `admit` turns each connection into the task that serves it, or into `None` to turn it away.
+    /// Nothing more is accepted while `admit` waits. The task is not dropped at the stop signal: it
+    /// must watch [`Tasks::stop_signal`], and can then end in its own time.
     pub fn serve<S, A, T>(
         &self,
         socket: S,
@@ -47,12 +56,13 @@ impl Tasks {
         self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(accept));
     }
 
+    /// Returns a future that is ready once [`Tasks::stop`] has been called.
     pub fn stop_signal(&self) -> StopSignal<'_> {
         let cancelled = Box::pin(self.stop.clone().cancelled_owned());
         StopSignal { stopping: &self.stopping, cancelled, waker: None }
     }
 
-    /// Gives the signal, and waits until every task has ended.
+    /// Gives the stop signal, and waits until every task has ended. It may be called again.
     pub async fn stop(&self) {
         self.stopping.store(true, Relaxed);
         self.stop.cancel();

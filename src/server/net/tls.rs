@@ -16,12 +16,12 @@ use crate::common::pem;
 pub struct Tls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
-    /// With this, a client must show a certificate that one of these has signed.
+    /// Certificate authorities. If given, a client must show a certificate that one has signed.
     pub client_ca_file: Option<PathBuf>,
 }
 
 impl Tls {
-    /// Relative paths start at `base`.
+    /// Reads the files, and makes the TLS configuration. Relative paths start at `base`.
     pub fn load(&self, base: &std::path::Path) -> Result<Arc<ServerConfig>> {
         let verifier = match &self.client_ca_file {
             Some(file) => WebPkiClientVerifier::builder_with_provider(

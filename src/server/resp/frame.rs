@@ -8,6 +8,7 @@ use redis_protocol::{resp2, resp3};
 
 use crate::server::refusal::Refusal;
 
+/// The version of RESP that a connection speaks. It starts at 2, and `HELLO` changes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
@@ -16,6 +17,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// Appends the frame to `out`, in this version's encoding.
     pub fn write(self, frame: Frame, out: &mut BytesMut) {
         let end = match self {
             Self::Resp2 => resp2::encode::extend_encode(out, &lower(frame), false),
@@ -25,7 +27,8 @@ impl Protocol {
         out.truncate(end.expect("the buffer grows to fit"));
     }
 
-    /// What comes before [`text`] of this length. The text and a line break must follow.
+    /// Appends what comes before a [`text`] reply of `len` bytes. The caller must append the text
+    /// and a line break.
     pub fn write_text_header(self, len: usize, out: &mut BytesMut) {
         let header = match self {
             Self::Resp2 => format!("${len}\r\n"),
@@ -35,24 +38,29 @@ impl Protocol {
     }
 }
 
+/// The reply `+OK`.
 pub fn ok() -> Frame {
     simple("OK")
 }
 
+/// A simple string. The text must hold no line break.
 pub fn simple(text: impl Into<Bytes>) -> Frame {
     Frame::SimpleString { data: text.into(), attributes: None }
 }
 
-/// Line breaks become spaces, so that a client's text in a message can't forge a reply.
+/// An error reply. Line breaks become spaces, so that a client's text in a message can't forge a
+/// reply.
 pub fn error(refusal: &Refusal) -> Frame {
     let data = refusal.to_string().replace(['\r', '\n'], " ").into();
     Frame::SimpleError { data, attributes: None }
 }
 
+/// An integer reply. A value that doesn't fit becomes `i64::MAX`.
 pub fn integer(value: impl TryInto<i64>) -> Frame {
     Frame::Number { data: value.try_into().unwrap_or(i64::MAX), attributes: None }
 }
 
+/// A bulk string, which may hold any bytes.
 pub fn bulk(data: impl AsRef<[u8]>) -> Frame {
     Frame::BlobString { data: Bytes::copy_from_slice(data.as_ref()), attributes: None }
 }
@@ -66,23 +74,28 @@ pub fn text(lines: String) -> Frame {
     }
 }
 
+/// An array of replies.
 pub fn array(items: impl IntoIterator<Item = Frame>) -> Frame {
     Frame::Array { data: items.into_iter().collect(), attributes: None }
 }
 
+/// A message of the kind that subscribers get. In RESP2 it is an array.
 pub fn push(items: impl IntoIterator<Item = Frame>) -> Frame {
     Frame::Push { data: items.into_iter().collect(), attributes: None }
 }
 
+/// A set of simple strings. In RESP2 it is an array.
 pub fn set(flags: impl IntoIterator<Item = &'static str>) -> Frame {
     Frame::Set { data: flags.into_iter().map(simple).collect(), attributes: None }
 }
 
+/// A map whose keys are bulk strings. In RESP2 it is an array of keys and values in turn.
 pub fn map<K: AsRef<[u8]>>(pairs: impl IntoIterator<Item = (K, Frame)>) -> Frame {
     let data = pairs.into_iter().map(|(key, value)| (bulk(key), value)).collect();
     Frame::Map { data, attributes: None }
 }
 
+/// Converts a RESP3 frame into the RESP2 frame that Redis would send for it.
 fn lower(frame: Frame) -> Resp2 {
     match frame {
         Frame::SimpleString { data, .. } => Resp2::SimpleString(data),

@@ -1,4 +1,7 @@
 //! Writes ID replies straight into the output buffer. They read the same in RESP2 and RESP3.
+//!
+//! An ID is an integer or a bulk string. It is never one of RESP3's big numbers, which crash some
+//! clients.
 
 use std::cell::RefCell;
 
@@ -6,18 +9,21 @@ use bytes::BytesMut;
 
 use crate::engine::Series;
 
-/// For fewer IDs than this, turning the page can cost more than formatting each.
+/// The fewest IDs that are copied from a [`Page`]. For fewer, updating the page can cost more than
+/// formatting each ID.
 const PAGE_PAYS_FROM: u64 = 12;
 
+/// How many replies a [`Page`] holds.
 const ROWS: usize = 100;
 
-/// Above the longest reply: `$19\r\n`, 19 digits and `\r\n`.
+/// More bytes than the longest reply has: `$19\r\n`, 19 digits and `\r\n`.
 const ROW_LIMIT: usize = 32;
 
 thread_local! {
     static PAGE: RefCell<Page> = RefCell::new(Page::new());
 }
 
+/// Appends one reply for each ID of the series: a bulk string if `as_string`, or else an integer.
 #[inline(always)]
 pub fn write_ids(series: Series, as_string: bool, out: &mut BytesMut) {
     if series.count == 1 {
@@ -27,10 +33,12 @@ pub fn write_ids(series: Series, as_string: bool, out: &mut BytesMut) {
     }
 }
 
+/// Appends the start of an array. The caller must append its `len` items.
 pub fn write_array_header(len: u64, out: &mut BytesMut) {
     write_number(b'*', len, out);
 }
 
+/// Appends a bulk string, without making a frame.
 pub fn write_bulk(data: &[u8], out: &mut BytesMut) {
     write_number(b'$', data.len() as u64, out);
     out.extend_from_slice(data);
@@ -74,7 +82,8 @@ impl Page {
         }
     }
 
-    /// `top` is a multiple of 100, and not 0, so all the rows have one length.
+    /// Makes the page show the hundred IDs from `top` on. `top` is a multiple of 100, and not 0, so
+    /// all the rows have one length.
     #[inline]
     fn turn_to(&mut self, top: u64, as_string: bool) {
         let shown = self.shows.replace((top, as_string));

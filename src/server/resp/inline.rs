@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::malformed;
 use crate::server::refusal::Refusal;
 
-/// Moves the next word of `line` to the end of `words`, and returns its place there.
+/// Moves the next word of `line` to the end of `words`, and returns its range there. Returns `None`
+/// at the end of the line.
 pub fn next_word(line: &mut &[u8], words: &mut Vec<u8>) -> Result<Option<Range<usize>>, Refusal> {
     *line = line.trim_ascii_start();
     if line.is_empty() {

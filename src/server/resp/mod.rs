@@ -31,6 +31,7 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
     })
 }
 
+/// The refusal of bytes that are not RESP.
 #[cold]
 fn malformed(what: &str) -> Refusal {
     Code::Err.because(format!("Protocol error: {what}"))

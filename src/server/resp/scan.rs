@@ -1,10 +1,14 @@
 //! Finds one request in a client's bytes, without recursion, copying or reading a byte twice.
+//!
+//! As in Redis, a request is an array of bulk strings or an inline command: a line of words, which
+//! may be quoted, and which a bare LF may end.
 
 use std::ops::Range;
 
 use super::{inline, malformed, parse_integer};
 use crate::server::refusal::{Code, Refusal};
 
+/// How large one request may be.
 #[derive(Clone, Copy)]
 pub struct RequestLimits {
     pub command_bytes: usize,
@@ -13,8 +17,10 @@ pub struct RequestLimits {
 }
 
 impl RequestLimits {
+    /// The limits once the connection has a user.
     pub const AUTHENTICATED: Self =
         Self { command_bytes: 1 << 20, arguments: 1024, argument_bytes: 1 << 20 };
+    /// The limits until then, which leave room for `HELLO` with all its options.
     pub const BEFORE_AUTH: Self =
         Self { command_bytes: 10 * (17 << 10), arguments: 10, argument_bytes: 16 << 10 };
 
@@ -39,35 +45,41 @@ pub struct Args<'a> {
 }
 
 impl<'a> Args<'a> {
+    /// The number of arguments, counting the command's name.
     #[inline]
     pub fn len(self) -> usize {
         self.spans.len()
     }
 
+    /// The argument at `index`, if there is one.
     #[inline]
     pub fn get(self, index: usize) -> Option<&'a [u8]> {
         self.spans.get(index).map(|span| &self.bytes[span.clone()])
     }
 
-    /// An argument that the command's arity guarantees.
+    /// The argument at `index`, for one that the command's arity guarantees. It is empty if
+    /// missing.
     #[inline]
     pub fn at(self, index: usize) -> &'a [u8] {
         self.get(index).unwrap_or_default()
     }
 
+    /// The arguments from `index` on.
     #[inline]
     pub fn from(self, index: usize) -> impl ExactSizeIterator<Item = &'a [u8]> {
         self.spans.iter().skip(index).map(|span| &self.bytes[span.clone()])
     }
 }
 
-/// A whole request. One with no arguments, such as a blank line, gets no reply.
+/// A whole request. A blank line, `*0` and `*-1` have no arguments, and get no reply.
 pub struct Request<'a> {
     pub args: Args<'a>,
+    /// How many bytes of the input it takes up.
     pub len: usize,
 }
 
-/// Remembers how far it got, so that a request that arrives a byte at a time costs no more.
+/// Finds requests. It remembers how far it got, so that a request that arrives a byte at a time
+/// costs no more than one that arrives whole.
 #[derive(Default)]
 pub struct Scanner {
     spans: Vec<Range<usize>>,
@@ -79,8 +91,10 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// `input` starts at a request. After `Ok(None)`, call again with the same start and more bytes.
-    /// After an error the stream can't be framed any more.
+    /// Scans the request that `input` starts with.
+    ///
+    /// `Ok(None)` means that it is not whole yet: call again with the same start and more bytes.
+    /// After an error, nothing shows where the next request starts, so the connection must close.
     #[inline]
     pub fn scan<'a>(
         &'a mut self,

@@ -1,3 +1,5 @@
+//! Checks the scanner and the ID writer, by example and against `redis-protocol`.
+
 use bytes::BytesMut;
 use proptest::collection::vec;
 use proptest::prelude::*;

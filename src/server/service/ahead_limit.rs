@@ -1,5 +1,8 @@
-//! How many commands the whole node may run ahead of their turn. The number follows the stores'
-//! speed, so that a slow store makes a long pipeline slow, and doesn't make its commands time out.
+//! How many commands the whole node may run ahead, while earlier ones in their pipelines wait.
+//!
+//! A *round* is one waiting command and those that are started behind it. The limit follows how
+//! long rounds take, so that a slow store makes a long pipeline slow, and doesn't make its commands
+//! time out.
 
 use std::time::Duration;
 
@@ -10,16 +13,17 @@ use crate::common::counter::Counter;
 const LEAST: u64 = 16;
 const MOST: u64 = 1024;
 
-/// The size halves after a round that takes longer than this, a quarter of what a request waits for
-/// a store. It doubles after a round that wanted more and took less than half as long.
+/// The limit halves after a round that takes longer than this, a quarter of what a request waits
+/// for a store. It doubles after a round that wanted more and took less than half as long.
 const SLOW_ROUND: Duration = Duration::from_millis(250);
 
+/// The limit on commands that run ahead, which all connections share.
 pub struct AheadLimit {
     size: Counter,
     used: Counter,
 }
 
-/// One round's part of the limit. Dropping it frees that.
+/// One round's part of the limit: a permit for each command. Dropping it gives them back.
 pub struct AheadPermits<'a> {
     limit: &'a AheadLimit,
     taken: u64,
@@ -28,19 +32,21 @@ pub struct AheadPermits<'a> {
 }
 
 impl AheadLimit {
+    /// Starts at the lowest limit.
     pub fn new() -> Self {
         let limit = Self { size: Counter::default(), used: Counter::default() };
         limit.size.set(LEAST);
         limit
     }
 
+    /// Starts timing a round, which has no permits yet.
     pub fn start_round(&self) -> AheadPermits<'_> {
         AheadPermits { limit: self, taken: 0, wanted_more: false, started: Instant::now() }
     }
 }
 
 impl AheadPermits<'_> {
-    /// Takes one more, if the limit has room.
+    /// Takes a permit for one more command. Returns `false` if the limit is reached.
     pub fn take(&mut self) -> bool {
         self.wanted_more = self.limit.used.add(1) > self.limit.size.get();
         self.limit.used.subtract(self.wanted_more.into());
@@ -48,6 +54,7 @@ impl AheadPermits<'_> {
         !self.wanted_more
     }
 
+    /// Ends the round, and adjusts the limit by how long it took.
     pub fn finish(self) {
         let (size, took) = (&self.limit.size, self.started.elapsed());
         if self.taken > 0 && took > SLOW_ROUND {

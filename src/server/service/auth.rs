@@ -14,7 +14,7 @@ use crate::server::refusal::{Code, Refusal};
 /// The user that `AUTH password` means, and that a connection is until it says otherwise.
 pub const DEFAULT_USER: &str = "default";
 
-/// Each role may do all that the ones before it may.
+/// What a user may do. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -24,30 +24,36 @@ pub enum Role {
     Admin,
 }
 
+/// A user: its role, the tags that it may see, and its password.
 pub struct User {
     pub name: String,
     pub role: Role,
     tags: Vec<Pattern>,
+    /// Whether one of its patterns is `*`, so that no name need be matched.
     pub sees_all: bool,
-    /// A digest, so that comparing takes the same time whatever the lengths.
+    /// The password's digest, so that comparing takes the same time whatever the lengths.
     password: Option<[u8; 32]>,
 }
 
 impl User {
+    /// Makes a user that sees the tags that match `tags`. With no password, any password is right.
     pub fn new(name: &str, password: Option<&Secret>, role: Role, tags: Vec<Pattern>) -> Self {
         let password = password.map(|password| Sha256::digest(password.expose()).into());
         Self { name: name.into(), role, sees_all: tags.contains(&Pattern::any()), tags, password }
     }
 
+    /// The user `default` where the config file doesn't define it: an admin who sees every tag.
     pub fn default_admin(password: Option<&Secret>) -> Self {
         Self::new(DEFAULT_USER, password, Role::Admin, vec![Pattern::any()])
     }
 
+    /// Whether the user may see and use the tag.
     #[inline]
     pub fn sees(&self, tag: &str) -> bool {
         self.sees_all || any_matches(&self.tags, tag)
     }
 
+    /// Refuses `command` with `NOPERM` unless the user has at least this role.
     #[inline]
     pub fn require(&self, role: Role, command: &str) -> Result<(), Refusal> {
         if self.role >= role {
@@ -58,10 +64,12 @@ impl User {
             .because(format!("User {name} has no permissions to run the '{command}' command")))
     }
 
+    /// Whether the user must give a password.
     pub fn has_password(&self) -> bool {
         self.password.is_some()
     }
 
+    /// Refuses with `NOPERM` unless the user may see the tag.
     #[inline]
     pub fn check_sees(&self, tag: &str) -> Result<(), Refusal> {
         if self.sees(tag) {
@@ -73,14 +81,16 @@ impl User {
     }
 }
 
+/// All users of the node.
 pub struct Users {
     by_name: BTreeMap<String, Arc<User>>,
-    /// Nobody has said who may connect, so only this machine may.
+    /// Whether protected mode is on: nobody has said who may connect, so only this machine may.
     protected: bool,
 }
 
 impl Users {
-    /// With no users at all, everyone is `default`, an admin, and protected mode is on.
+    /// Collects the users. With none at all, everyone is `default`, an admin, and protected mode is
+    /// on.
     pub fn new(mut users: Vec<User>) -> Self {
         let protected = users.is_empty();
         if protected {
@@ -90,15 +100,17 @@ impl Users {
         Self { by_name, protected }
     }
 
+    /// The user with this name.
     pub fn get(&self, name: &str) -> Option<Arc<User>> {
         self.by_name.get(name).cloned()
     }
 
-    /// Who a connection is when it gives no password.
+    /// The user of a connection that gives no password: `default`, if that needs none.
     pub fn anonymous(&self) -> Option<Arc<User>> {
         self.get(DEFAULT_USER).filter(|user| user.password.is_none())
     }
 
+    /// Checks a name and a password. The refusal doesn't say which of them is wrong.
     pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Result<Arc<User>, Refusal> {
         let given: [u8; 32] = Sha256::digest(password).into();
         let user = str::from_utf8(name).ok().and_then(|name| self.get(name));
@@ -107,7 +119,11 @@ impl Users {
         )
     }
 
-    /// Protected mode. A peer is `trusted` if it is on this machine or showed a client certificate.
+    /// Applies protected mode. A peer is `trusted` if it is on this machine or showed a client
+    /// certificate.
+    ///
+    /// This follows Redis, whose source turns away peers that aren't on loopback while no password
+    /// is set, with a `DENIED` error that says what to do.
     pub fn admit(&self, trusted: bool) -> Result<(), Refusal> {
         if trusted || !self.protected {
             return Ok(());
@@ -120,6 +136,7 @@ impl Users {
     }
 }
 
+/// The refusal of a request that needs a user and has none.
 pub fn login_required() -> Refusal {
     Code::NoAuth.because("Authentication required.")
 }

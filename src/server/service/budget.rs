@@ -11,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 /// spare. So ordinary traffic touches nothing shared, and no other client can get it closed.
 pub const ALLOWANCE_BYTES: usize = 128 << 10;
 
+/// The limit `limits.total_buffer`, and what each connection holds of it.
 pub struct Budget {
     limit_bytes: u64,
     usage: Mutex<Usage>,
 }
 
-/// One connection's part. Dropping it gives the bytes back.
+/// One connection's part of the budget. Dropping it gives the bytes back.
 pub struct Share {
     budget: Arc<Budget>,
     key: (u64, u64),
@@ -24,6 +25,7 @@ pub struct Share {
 }
 
 impl Budget {
+    /// Makes a budget of which nothing is used.
     pub fn new(limit_bytes: u64) -> Arc<Self> {
         Self { limit_bytes, usage: Mutex::default() }.into()
     }
@@ -33,7 +35,8 @@ impl Budget {
         self.usage.lock().total_bytes
     }
 
-    /// Once `close` is cancelled, the share counts as empty, and its holder must make that true.
+    /// Makes an empty share. If the budget evicts it, `close` is cancelled: the share then counts
+    /// as empty, and its holder must free the memory.
     pub fn share(self: &Arc<Self>, close: CancellationToken) -> Share {
         let mut usage = self.usage.lock();
         usage.shares_made += 1;
@@ -42,7 +45,8 @@ impl Budget {
 }
 
 impl Share {
-    /// Returns whether the connection may go on.
+    /// Records how much the connection holds, and evicts the largest shares until the total fits.
+    /// Returns `false` if this one has been evicted.
     pub fn set(&mut self, held_bytes: usize) -> bool {
         let mut usage = self.budget.usage.lock();
         if usage.shares.remove(&self.key).is_some() {
@@ -73,6 +77,6 @@ impl Drop for Share {
 struct Usage {
     total_bytes: u64,
     shares_made: u64,
-    /// By the bytes and the number of each share, what closes its connection.
+    /// The token that closes each share's connection, by the share's bytes and then its number.
     shares: BTreeMap<(u64, u64), CancellationToken>,
 }

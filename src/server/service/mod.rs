@@ -1,4 +1,5 @@
-//! One running node, as its RESP and HTTP front ends see it.
+//! One running node, as its RESP and HTTP front ends share it: the registry, the users, the limits
+//! and the figures. It knows neither protocol.
 
 pub mod ahead_limit;
 pub mod auth;
@@ -26,6 +27,7 @@ use crate::common::endpoint::Endpoint;
 use crate::engine::{Clock, Registry, as_text};
 use crate::server::net::Tasks;
 
+/// The version of nextid.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const FIRST_AUTH_PAUSE: Duration = Duration::from_millis(100);
@@ -68,7 +70,7 @@ impl Default for Limits {
 #[serde(default, deny_unknown_fields)]
 pub struct Sentinel {
     pub name: String,
-    /// By default, the address that the client connected to.
+    /// The address to send clients to. By default it is the one that the client connected to.
     pub advertise: Option<Endpoint>,
     pub peers: Vec<Endpoint>,
 }
@@ -79,8 +81,10 @@ impl Default for Sentinel {
     }
 }
 
+/// All that a connection needs of the node. There is one for the whole process.
 pub struct Service {
     pub registry: Arc<Registry>,
+    /// The present users. A reload replaces them.
     pub users: ArcSwap<Users>,
     pub limits: Limits,
     pub sentinel: Sentinel,
@@ -89,13 +93,14 @@ pub struct Service {
     pub budget: Arc<Budget>,
     pub ahead_limit: AheadLimit,
     pub tasks: Tasks,
-    /// Tells this run of the process from every other.
+    /// A random name that tells this run of the process from every other.
     pub run_id: String,
     started: SetOnce<()>,
     draining: AtomicBool,
 }
 
 impl Service {
+    /// Makes a service that has not started yet. It fails only if the system has no random numbers.
     pub fn new(
         registry: Arc<Registry>,
         users: Users,
@@ -127,11 +132,12 @@ impl Service {
         self.started.initialized() && self.registry.is_ready() && !self.draining.load(Relaxed)
     }
 
-    /// The stores have been read, and the config file agrees with them.
+    /// Records that the stores have been read, and that the config file agrees with them.
     pub fn set_started(&self) {
         let _ = self.started.set(());
     }
 
+    /// Waits until [`Service::set_started`] has been called.
     pub async fn started(&self) {
         self.started.wait().await;
     }
@@ -148,6 +154,8 @@ impl Service {
         sleep(LAST_AUTH_PAUSE.min(FIRST_AUTH_PAUSE * (1 << doublings)))
     }
 
+    /// Makes the node report that it is not ready, so that new clients go elsewhere. It still
+    /// serves.
     pub fn start_draining(&self) {
         self.draining.store(true, Relaxed);
     }

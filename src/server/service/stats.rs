@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::common::counter::Counter;
 use crate::server::refusal::{Code, PREFIXES};
 
+/// The node's counters, and its open RESP connections.
 #[derive(Default)]
 pub struct Stats {
     pub connections_received: Counter,
@@ -19,7 +20,8 @@ pub struct Stats {
     clients: Mutex<Clients>,
 }
 
-/// One connection. Only its own task writes here, so counting shares no cache line.
+/// The record of one RESP connection. Only its own task writes here, so counting shares no cache
+/// line.
 pub struct Client {
     pub id: u64,
     pub addresses: Addresses,
@@ -29,16 +31,19 @@ pub struct Client {
     pub labels: Mutex<Labels>,
 }
 
+/// The two ends of a connection, and what follows from them.
 #[derive(Default)]
 pub struct Addresses {
+    /// The peer's address, or the path of a Unix socket.
     pub address: String,
     pub local_address: String,
-    /// The peer is on this machine, or showed a client certificate.
+    /// Whether the peer is on this machine, or showed a client certificate.
     pub trusted: bool,
     /// On a `sentinel:` listener, the port to send the client to.
     pub sentinel_for: Option<u16>,
 }
 
+/// What a connection has said about itself, for `CLIENT LIST`.
 #[derive(Clone, Default)]
 pub struct Labels {
     pub name: String,
@@ -49,20 +54,24 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// The connection's version of RESP: 2 or 3.
     pub fn protocol_version(&self) -> u8 {
         if self.resp3 { 3 } else { 2 }
     }
 }
 
 impl Stats {
+    /// Counts one error reply.
     pub fn count_error(&self, code: Code) {
         self.errors[code as usize].add(1);
     }
 
+    /// Each error prefix, with the number of replies that had it.
     pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
         PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
     }
 
+    /// Records a new connection, and gives it the next number.
     pub fn connect(&self, addresses: Addresses, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
         let (commands, auth_failures, labels) = Default::default();
@@ -72,29 +81,34 @@ impl Stats {
         client
     }
 
+    /// Forgets a connection. Its commands stay in the total.
     pub fn disconnect(&self, client: &Client) {
         let mut clients = self.clients.lock();
         clients.open.remove(&client.id);
         clients.commands_of_closed += client.commands.get();
     }
 
-    /// Oldest first, each looked up in its turn. It lacks those that connect meanwhile.
+    /// The open connections, oldest first. Each step takes the lock anew, so the iterator can be
+    /// kept between turns. It leaves out those that connect meanwhile.
     pub fn clients(&self) -> impl Iterator<Item = Arc<Client>> {
         let end = self.connections_received.get() + 1;
         let from = move |id| self.clients.lock().open.range(id..end).next().map(|it| it.1.clone());
         std::iter::successors(from(0), move |last| from(last.id + 1))
     }
 
+    /// How many RESP connections are open.
     pub fn connected(&self) -> u64 {
         self.clients.lock().open.len() as u64
     }
 
+    /// How many commands have run, on open and closed connections.
     pub fn commands(&self) -> u64 {
         let clients = self.clients.lock();
         clients.commands_of_closed + clients.open.values().map(|c| c.commands.get()).sum::<u64>()
     }
 }
 
+/// The process's resident memory, or 0 if the system doesn't tell.
 pub fn resident_bytes() -> u64 {
     memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64)
 }

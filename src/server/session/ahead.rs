@@ -15,26 +15,28 @@ use crate::server::resp::{RequestLimits, Scanner};
 /// How far to look, in commands.
 const REACH: usize = 4096;
 
-/// Looking ends once it has had to pass over this many commands for each that it ran, so a wait in a
-/// pipeline over one tag costs next to nothing.
+/// The search for commands to run ends once it has passed over this many for each that it ran. So a
+/// wait in a pipeline over one tag costs next to nothing.
 const PASSED_PER_RUN: usize = 16;
 
-/// For each of the next commands in the input, its outcome if it has run already.
+/// The commands that ran ahead: for each of the next in the input, its outcome if it has run.
 #[derive(Default)]
 pub struct Ahead<'a>(VecDeque<Option<Outcome<'a>>>);
 
 impl<'a> Ahead<'a> {
+    /// Whether no command has run ahead, so that the next one can simply be run.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// How much memory the list of outcomes holds.
     pub fn held_bytes(&self) -> usize {
         self.0.capacity() * size_of::<Option<Outcome<'a>>>()
     }
 
-    /// The outcome of the next command, which runs now if it hasn't. It shares no claim with
-    /// identical commands after it, since each of those has a index here.
+    /// Returns the outcome of the next command, and runs it if it has not run ahead. It shares no
+    /// draw with identical commands after it, since each of those has its own entry here.
     #[cold]
     pub fn take_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         let done = self.0.pop_front().flatten();
@@ -44,7 +46,8 @@ impl<'a> Ahead<'a> {
         done.unwrap_or_else(|| dispatch::run(caller, Call { input: call.raw, ..call }))
     }
 
-    /// Starts the commands behind `call`, if that really has to wait.
+    /// Starts the commands behind `call`, if its outcome `first` is not ready at once. Returns a
+    /// wait for all of them together, which ends in a [`Round`].
     #[cold]
     pub fn wait(
         &mut self,
@@ -100,7 +103,7 @@ impl<'a> Ahead<'a> {
         })))
     }
 
-    /// Returns the first command's outcome.
+    /// Keeps the outcomes of the commands that ran ahead, and returns that of the first command.
     pub fn end_round(&mut self, round: Round<'a>) -> Outcome<'a> {
         round.behind.into_iter().for_each(|(index, outcome)| self.put(index, outcome));
         round.first
@@ -114,7 +117,8 @@ impl<'a> Ahead<'a> {
     }
 }
 
-/// A round ends with its last wait, so a tag whose requests queue for ticks takes no part.
+/// The command's tag, if the command may be part of a round. A round lasts as long as its longest
+/// wait, so a snowflake tag whose requests are queueing for clock ticks is left out.
 fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let is_crowded = |name| caller.with_tag(name, |tag| Some(tag.is_crowded())) == Some(true);
     dispatch::only_tag(caller, call).filter(|name| !is_crowded(name))

@@ -16,35 +16,41 @@ use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::budget::{ALLOWANCE_BYTES, Share};
 
+/// The most that one read takes from the socket.
 pub const READ_BYTES: usize = 32 << 10;
 
-/// This much, such as half a command, is copied in and out of a borrowed buffer.
+/// A connection that holds up to this much, such as half a command, still borrows its thread's
+/// buffer: the bytes are copied in and out.
 const SMALL_BYTES: usize = 1 << 10;
 
-/// Room for the largest command before `AUTH`, but not for a pipeline that is never read.
+/// What a connection may hold before `AUTH`: room for the largest command, but not for a pipeline
+/// that is never read.
 const UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
 thread_local! {
-    /// For input and for output. They are always empty.
+    /// The thread's buffers for input and for output. They are empty while they are here.
     static SPARES: RefCell<[BytesMut; 2]> = RefCell::default();
 }
 
+/// The bytes that a connection has read and not run, and those that it has not sent.
 pub struct Buffers<'a> {
     pub input: BytesMut,
     pub output: BytesMut,
     service: &'a Service,
     /// The most that was held since the memory was last freed.
     peak_bytes: usize,
-    /// While that is beyond the allowance, its share of the budget and the signal to close.
+    /// While the peak is beyond the allowance, the share of the budget and its signal to close.
     share: Option<(Share, Pin<Box<WaitForCancellationFutureOwned>>)>,
 }
 
 impl<'a> Buffers<'a> {
+    /// Makes empty buffers, which hold no memory.
     pub fn new(service: &'a Service) -> Self {
         let (input, output, peak_bytes, share) = Default::default();
         Self { input, output, service, peak_bytes, share }
     }
 
+    /// Swaps each buffer that holds little for the thread's own, and keeps its contents.
     #[inline]
     pub fn borrow_spares(&mut self) {
         self.for_each_small(|own, spare| {
@@ -53,7 +59,8 @@ impl<'a> Buffers<'a> {
         });
     }
 
-    /// Call this before every wait. A buffer that may have grown large is freed instead.
+    /// Gives the thread's buffers back; call this before every wait. A buffer that may have grown
+    /// large is freed instead.
     #[inline]
     pub fn return_spares(&mut self) {
         let grown = self.is_grown();
@@ -66,13 +73,15 @@ impl<'a> Buffers<'a> {
         });
     }
 
+    /// The end of the input, with room for exactly one read.
     #[inline]
     pub fn room_to_read(&mut self) -> Limit<&mut BytesMut> {
         self.input.reserve(READ_BYTES);
         (&mut self.input).limit(READ_BYTES)
     }
 
-    /// `queued` is what the session holds besides.
+    /// Applies the memory limits, and frees memory that is no longer needed. `queued` is what the
+    /// session holds besides these buffers. After a refusal, the connection must close.
     #[inline]
     pub fn check(&mut self, queued: usize, authenticated: bool) -> Result<(), Refusal> {
         let held = self.input.len() + self.output.len() + queued;
@@ -85,16 +94,19 @@ impl<'a> Buffers<'a> {
         Ok(())
     }
 
-    /// Ready if the budget is used up and this connection holds the most.
+    /// Polls for eviction, which comes when the budget is used up and this connection holds the
+    /// most.
     pub fn poll_evicted(&mut self, cx: &mut Context<'_>) -> Poll<Refusal> {
         let Some((_, close)) = &mut self.share else { return Poll::Pending };
         close.as_mut().poll(cx).map(|()| self.evicted())
     }
 
+    /// Whether the connection has held more than its allowance since its memory was last freed.
     pub fn is_grown(&self) -> bool {
         self.peak_bytes > ALLOWANCE_BYTES
     }
 
+    /// Frees the buffers' spare room, and counts the peak anew from what they and `queued` hold.
     pub fn shrink(&mut self, queued: usize) {
         (self.input, self.output) = (self.input[..].into(), self.output[..].into());
         self.set_peak(self.input.len() + self.output.len() + queued);
@@ -124,7 +136,8 @@ impl<'a> Buffers<'a> {
         }
     }
 
-    /// Returns whether the connection may go on.
+    /// Records the peak, in the budget too if it is beyond the allowance. Returns `false` if that
+    /// evicts this connection.
     fn set_peak(&mut self, bytes: usize) -> bool {
         self.peak_bytes = bytes;
         if !self.is_grown() {

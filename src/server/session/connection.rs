@@ -1,7 +1,10 @@
 //! The loop that moves bytes between one socket and its session.
 //!
-//! Many clients write a whole pipeline before they read. So when the output can't be written, the
-//! session stops but reading goes on, up to the buffer limits; anything else would deadlock.
+//! redis-py, phpredis and redis-rb write a whole pipeline before they read. A server that stops
+//! reading while its own write is blocked hangs them, from some 600,000 commands with default
+//! socket buffers. So past the output watermark the session stops but reading goes on, and only
+//! past the buffer limits is the connection closed. A client that half-closes still gets its
+//! replies.
 
 use std::future::poll_fn;
 use std::io;
@@ -27,28 +30,33 @@ use crate::server::service::stats::Client;
 /// How often a connection that is not plainly idle has its time limits checked.
 const TICK: Duration = Duration::from_millis(500);
 
-/// Closing a socket with unread input resets it, which can destroy replies that are on their way.
-/// So input is discarded until it has been quiet for a moment, within a limit.
+/// How long the input must be quiet before a socket is closed, within [`LINGER_LIMIT`]. Until then
+/// input is discarded: closing a socket with unread input resets it, which can destroy replies that
+/// are on their way.
 const LINGER_QUIET: Duration = Duration::from_millis(100);
 const LINGER_LIMIT: Duration = Duration::from_secs(2);
 
+/// One client's stream, with its buffers and its session.
 pub struct Connection<'a, S> {
     stream: S,
     service: &'a Service,
     session: Session<'a>,
     buffers: Buffers<'a>,
+    /// Why the session last stopped.
     stop: Stop<'a>,
+    /// Counts the connection in `blocked_clients` while a command waits.
     blocked: Option<Held<'a>>,
-    /// TLS may still hold bytes that it has accepted.
+    /// Whether the stream needs a flush. TLS may still hold bytes that it has accepted.
     unflushed: bool,
     end_of_input: bool,
-    /// `None` once it has fired. Input is then discarded.
+    /// The node's stop signal, or `None` once it has fired. Input is then discarded.
     shutdown: Option<StopSignal<'a>>,
     watchdog: Watchdog,
     should_yield: bool,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
+    /// Makes a connection that waits for its first request.
     pub fn new(stream: S, service: &'a Service, client: Arc<Client>) -> Self {
         Self {
             stream,
@@ -65,7 +73,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
     }
 
-    /// Sends the refusal after what is already in the output, and closes.
+    /// Ends the connection: [`Connection::run`] sends the refusal after what is already in the
+    /// output, and closes.
     pub fn refuse(&mut self, refusal: Refusal) {
         self.session.abandon();
         self.session.resume(Err(refusal), &mut self.buffers.output);
@@ -73,6 +82,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         self.set_stop(Stop::Close);
     }
 
+    /// Serves the client until either side closes, or the node stops.
     pub async fn run(mut self) -> io::Result<()> {
         let mut turn = |cx: &mut Context<'_>| {
             self.buffers.borrow_spares();
@@ -87,7 +97,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         Ok(())
     }
 
-    /// Ready with `true` when others should have a turn, and with `false` when all is done.
+    /// Runs one turn. It is ready with `true` when others should have a turn, and with `false` when
+    /// the connection is done.
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         while ready!(self.poll_ready(cx))? {
             self.execute();
@@ -112,7 +123,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
     }
 
-    /// Frees all that the connection holds, but for a little output and the refusal.
+    /// Ends a connection that is past a memory limit. It frees all that the connection holds, but
+    /// for a little output and the refusal.
     fn cut_off(&mut self, refusal: Refusal) {
         warn!(peer = self.session.address(), "closing a connection: {}", refusal.message);
         self.refuse(refusal);
@@ -127,7 +139,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         (self.stop, self.blocked) = (stop, None);
     }
 
-    /// Ready with `true` when there is work for the session, and with `false` when all is sent.
+    /// Sends, receives and waits. It is ready with `true` when there is work for the session, and
+    /// with `false` when the connection is done and all is sent.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         if let Poll::Ready(refusal) = self.buffers.poll_evicted(cx) {
             self.cut_off(refusal);
@@ -166,7 +179,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         self.poll_shutdown(cx).map(|()| Ok(true))
     }
 
-    /// Ready when there is nothing left to send.
+    /// Writes the output. It is ready when there is nothing left to send.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let output = &mut self.buffers.output;
         while !output.is_empty() {
@@ -218,7 +231,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         Poll::Ready(())
     }
 
-    /// Ready after each tick. Fails if a client that is owed bytes has stopped taking them.
+    /// Applies the time limits, and is ready after each tick. Fails if a client that is owed bytes
+    /// has stopped taking them.
     fn poll_watchdog(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Buffers { input, output, .. } = &self.buffers;
         let unsent = !output.is_empty() || self.unflushed;
@@ -265,11 +279,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 }
 
-/// Runs only while a time limit could apply or memory could be freed.
+/// The timer behind a connection's time limits. It runs only while a limit could apply or memory
+/// could be freed.
 #[derive(Default)]
 struct Watchdog {
     timer: Option<Pin<Box<Sleep>>>,
-    /// Bytes have been sent since the last tick, or received while none were owed.
+    /// Whether bytes have been sent since the last tick, or received while none were owed.
     active: bool,
     quiet: Duration,
     unauthenticated: Duration,

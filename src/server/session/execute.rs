@@ -23,22 +23,27 @@ const COMMAND_COST: usize = 16;
 /// What a command takes besides if it could wait, even if it then needn't.
 const WAIT_COST: usize = 1024;
 
+/// Why a session has stopped running.
 pub enum Stop<'a> {
+    /// It needs more input.
     Input,
-    /// It has had its turn, or the output is past the watermark.
+    /// It has had its turn, or the output is past the watermark. It can go on without more input.
     Yield,
-    /// Pass the outcome to [`Session::resume`].
+    /// A command must wait. Await this, and pass the outcome to [`Session::resume`].
     Wait(Pending<'a>),
+    /// The connection must close once the output is sent.
     Close,
 }
 
+/// Runs one connection's commands, and keeps their replies in order.
 pub struct Session<'a> {
     caller: Caller<'a>,
     scanner: Scanner,
-    /// A reply that is partly written.
+    /// A reply of IDs that is partly written.
     batch: Option<IdBatch>,
+    /// A long reply that is partly written.
     long: Option<Box<dyn LongReply + 'a>>,
-    /// The length of a request that waits, which holds a copy of much of it.
+    /// The length of the request that is waiting, since its future holds a copy of much of it.
     waiting_bytes: usize,
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
@@ -47,13 +52,15 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// Makes the session of a new connection.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
         let (scanner, batch, long, waiting_bytes, replay, ahead, commands) = Default::default();
         let caller = Caller::new(service, client);
         Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, commands }
     }
 
-    /// Consumes the commands that it runs.
+    /// Runs commands from `input` for one turn, removes them from it, and appends their replies to
+    /// `output`.
     pub fn execute(&mut self, input: &mut BytesMut, output: &mut BytesMut) -> Stop<'a> {
         self.caller.refresh_user();
         let turn = &mut Turn::new(output);
@@ -78,21 +85,23 @@ impl<'a> Session<'a> {
         stop
     }
 
-    /// Takes the outcome of a wait, or a refusal to send before closing.
+    /// Answers with the outcome of a wait, or with a refusal to send before closing.
     pub fn resume(&mut self, outcome: Outcome<'a>, output: &mut BytesMut) -> Stop<'a> {
         self.waiting_bytes = 0;
         self.answer(outcome, &mut Turn::new(output)).unwrap_or(Stop::Yield)
     }
 
+    /// Whether the connection has a user, if only the anonymous one.
     pub fn is_authenticated(&self) -> bool {
         self.caller.user.is_some()
     }
 
+    /// The peer's address, for the log.
     pub fn address(&self) -> &str {
         &self.caller.client.addresses.address
     }
 
-    /// What it holds besides the input and the output.
+    /// How much memory the session holds besides the input and the output.
     pub fn queued_bytes(&self) -> usize {
         self.replay.len()
             + self.waiting_bytes
@@ -147,6 +156,8 @@ impl<'a> Session<'a> {
             Ok(Some(request)) => request,
             Ok(None) => return Some(Stop::Input),
             Err(refusal) => {
+                // As in Redis, a protocol error is answered after the earlier replies, and then the
+                // connection closes.
                 self.answer(Err(refusal), turn);
                 return Some(Stop::Close);
             }
@@ -173,6 +184,7 @@ impl<'a> Session<'a> {
         self.answer(outcome, turn)
     }
 
+    /// Writes an outcome, or keeps it for later turns. Returns a [`Stop`] if the session must stop.
     #[inline]
     fn answer(&mut self, outcome: Outcome<'a>, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
         let protocol = self.caller.protocol;

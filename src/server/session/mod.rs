@@ -1,4 +1,8 @@
-//! x
+//! The RESP server. Every buffer and every wait of a connection has a limit.
+//!
+//! `server` lets clients in, and starts a task for each. In that task, `connection` moves bytes
+//! between the socket and `buffers`, and `execute` turns the input into output by running commands.
+//! `shortcut` and `ahead` exist only for speed.
 
 mod ahead;
 mod buffers;

@@ -21,20 +21,23 @@ use crate::server::resp::{self, Protocol};
 use crate::server::service::Service;
 use crate::server::service::stats::Addresses;
 
+/// Lets RESP clients in, up to `limits.connections`.
 pub struct RespServer {
     service: Arc<Service>,
-    /// A reload replaces it, and open connections keep the old one.
+    /// The configuration of `tls:` listeners. A reload replaces it, and open connections keep the
+    /// old one.
     pub tls: ArcSwapOption<rustls::ServerConfig>,
     permits: Arc<Semaphore>,
 }
 
-/// Who is at the other end of a connection.
+/// A client that has been let in. It counts against the limit until this is dropped.
 struct AdmittedPeer {
     addresses: Addresses,
     _permit: OwnedSemaphorePermit,
 }
 
 impl RespServer {
+    /// Starts accepting on each listener, until the node stops.
     pub fn start(
         service: Arc<Service>,
         listeners: Vec<Listener>,
@@ -51,6 +54,8 @@ impl RespServer {
         server
     }
 
+    /// Serves one listener. `first_port` is that of the first plain listener, to which a
+    /// `sentinel:` listener sends its clients.
     fn listen(self: &Arc<Self>, listener: Listener, first_port: Option<u16>) {
         let (tasks, server) = (&self.service.tasks, self.clone());
         match listener {
@@ -76,7 +81,8 @@ impl RespServer {
         }
     }
 
-    /// Past the limit, the refusal is written once without waiting, so it costs no task.
+    /// Counts a client against the limit on connections. Past the limit, the refusal is written
+    /// once without waiting, so it costs no task.
     fn admit(&self, socket: SockRef<'_>, addresses: Addresses) -> Option<AdmittedPeer> {
         if let Ok(_permit) = self.permits.clone().try_acquire_owned() {
             return Some(AdmittedPeer { addresses, _permit });
@@ -122,7 +128,8 @@ impl RespServer {
             stats.connections_rejected.add(1);
             connection.refuse(refusal);
         }
-        // A reset is how load balancers end their checks, and says nothing about this server.
+        // An error is not worth a line in the log. HAProxy's check, for one, resets the connection
+        // after its `PING`, and that says nothing about this server.
         drop(connection.run().await);
         stats.disconnect(&client);
     }

@@ -1,5 +1,5 @@
-//! A short way through nearly all of a server's work: requests for one ID, as client libraries write
-//! them, of a counter that has IDs in memory.
+//! A fast path for nearly all of a server's work: requests for one ID, as client libraries write
+//! them, from a counter that has IDs in memory.
 //!
 //! It either gives the reply that the command table would, or takes nothing and leaves the request
 //! to the table. So it knows no errors, options or waits.
@@ -29,7 +29,8 @@ pub fn serve(caller: &Caller<'_>, input: &[u8], turn: &mut Turn<'_>) -> (u64, us
     (served, input.len() - rest.len())
 }
 
-/// The tag's name, and the length of the request.
+/// If `input` starts with a plain request for one ID, returns the tag's name and the request's
+/// length.
 #[inline(always)]
 fn recognise(input: &[u8]) -> Option<(&[u8], usize)> {
     let after = |head: &[u8]| input.strip_prefix(head);

@@ -1,6 +1,6 @@
-//! `nextid migrate`: hold the names in the target, retire the source, copy its final marks, and open
-//! the copy last. Stopping at any point leaves each tag usable in at most one place, and running
-//! again finishes the job.
+//! Moves tags to another store: hold the names in the target, retire the source, copy its final
+//! marks, and open the copy last. Stopping at any point leaves each tag usable in at most one
+//! place, and running again finishes the job.
 
 mod rules;
 
@@ -46,6 +46,8 @@ pub async fn plan(
     Ok(MigrationPlan { source, target, target_state, tags: moving, is_whole: tags.is_none() })
 }
 
+/// Moves the tags that match `tags`, or with `None` the whole store, and retires them in `from`. It
+/// looks for every conflict before it retires anything.
 pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Migrated> {
     let (from, source) = open(from.with_access(Access::Migrate)).await?;
     let (to, target) = open(to.with_access(Access::Migrate)).await?;
@@ -127,7 +129,7 @@ impl Migration {
             dispositions.iter().filter(|disposition| **disposition == Disposition::Gone).count();
         let mut dispositions = dispositions.into_iter();
         all.retain(|_| dispositions.next() == Some(Disposition::Moves));
-        // A store in use may hold nothing but signposts, and still be moved whole.
+        // A store in use may hold nothing but pointers to other stores, and still be moved whole.
         let is_in_use = self.tags.is_none() && !self.rules.source.retired;
         ensure!(
             gone == 0 || !all.is_empty() || is_in_use || !unknown_there.contains(&true),
@@ -171,6 +173,8 @@ impl Migration {
         if moves { raise_marks(&self.to, name, &loaded.record.marks).await } else { Ok(()) }
     }
 
+    /// Closes the tag in the source, so that its marks are final. Returns `None` if another writer
+    /// came first.
     async fn retire(&self, name: &str) -> Result<Option<()>> {
         let (loaded, mut stored) = self.read_source(name).await?;
         if self.rules.disposition(&stored) != Disposition::Moves {
@@ -184,7 +188,8 @@ impl Migration {
         write(&self.from, &loaded, &StoredTag::of(&loaded.record)?, &stored).await
     }
 
-    /// Returns whether the tag has moved.
+    /// Copies the tag's final marks, and opens it in the target. Returns whether the tag has moved,
+    /// or `None` if the step must be repeated.
     async fn open(&self, name: &str) -> Result<Option<bool>> {
         // The target is read first. A migration in the other direction would have to change it
         // before it could open the source again, and that fails the swap below.

@@ -5,6 +5,8 @@ use anyhow::{Result, ensure};
 use crate::engine::definition::{Event, Stage, StoreId, StoredTag};
 use crate::engine::store::Header;
 
+/// The facts about the two stores that decide what may move. `source` and `target` are their
+/// headers.
 pub struct Rules {
     pub source: Header,
     pub target: Header,
@@ -14,6 +16,7 @@ pub struct Rules {
 /// What becomes of a name in the source.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Disposition {
+    /// The tag moves to the target.
     Moves,
     /// An earlier migration has taken the tag to a third store.
     Gone,
@@ -22,14 +25,16 @@ pub enum Disposition {
 }
 
 impl Rules {
-    /// `no_tags` says that there is nothing to move.
+    /// Refuses a pair of stores that no tag could move between safely. `no_tags` says that there is
+    /// nothing to move.
     pub fn check_stores(&self, no_tags: bool) -> Result<()> {
         let Self { source, target, .. } = self;
         ensure!(
             source.id != target.id,
             "--from and --to are the same store, or one is a copy of the other"
         );
-        // A stripe can go back into the wider store that it came from. Each tag must show that.
+        // `0/2` can become `0/4` and `2/4`: the target's stripe lies within the source's. A stripe
+        // can also go back into the wider store that it came from, if each tag shows that it did.
         let may_go_back = target.stripe.contains(source.stripe) && (target.retired || !no_tags);
         ensure!(source.stripe.contains(target.stripe) || may_go_back, self.not_within());
         ensure!(
@@ -42,6 +47,7 @@ impl Rules {
         Ok(())
     }
 
+    /// What becomes of a name, judging by the source's record alone.
     pub fn disposition(&self, source: &StoredTag) -> Disposition {
         let target = StoreId::of(&self.target);
         match source.stage() {

@@ -6,6 +6,8 @@ use super::inputs::Inputs;
 use crate::engine::{Key, Keys};
 use crate::server::service::auth::{DEFAULT_USER, User, Users};
 
+/// The users of `[users.NAME]`. `NEXTID_PASSWORD` replaces the password of `default`, and makes
+/// that user an admin if the file doesn't define it.
 pub fn users(inputs: &Inputs<'_>) -> Result<Users> {
     let default_password = inputs.default_password();
     ensure!(
@@ -44,6 +46,7 @@ pub fn users(inputs: &Inputs<'_>) -> Result<Users> {
     Ok(Users::new(users))
 }
 
+/// The token keys of `[keys.NAME]`.
 pub fn keys(inputs: &Inputs<'_>) -> Result<Keys> {
     let mut keys = Keys::new();
     for (name, key) in &inputs.file.keys {

@@ -22,9 +22,10 @@ pub const ORIGIN: &str = "the config file";
 /// What `[store]` is called in messages, in metrics and on the command line.
 pub const DEFAULT_STORE: &str = "default";
 
-/// Tables by name. A name knows its line, and so its place in the file.
+/// Values by name. Each name keeps its position in the file, for messages and for ordering.
 pub type Named<T> = BTreeMap<Spanned<String>, T>;
 
+/// The whole config file.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
@@ -42,6 +43,7 @@ pub struct File {
     pub keys: Named<Key>,
 }
 
+/// The `[server]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Server {
@@ -70,6 +72,7 @@ impl Default for Server {
     }
 }
 
+/// The `[store]` section, or a `[stores.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Store {
@@ -102,12 +105,14 @@ impl Default for Store {
     }
 }
 
+/// The `[leaf]` section.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Leaf {
     pub snowflake_tag: Option<Spanned<String>>,
 }
 
+/// A `[users.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {
@@ -126,6 +131,7 @@ impl Default for User {
     }
 }
 
+/// A `[keys.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Key {

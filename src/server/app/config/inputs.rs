@@ -1,4 +1,4 @@
-//! x
+//! What the settings are read from: the flags, the environment and the parsed file.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -8,6 +8,7 @@ use super::file::{DEFAULT_STORE, File};
 use super::text::ConfigText;
 use crate::common::secret::Secret;
 
+/// The variables that nextid reads, besides those that the file names.
 const VARIABLES: [&str; 7] = [
     "NEXTID_CONFIG",
     "NEXTID_LISTEN",
@@ -18,6 +19,7 @@ const VARIABLES: [&str; 7] = [
     "NEXTID_WORKER",
 ];
 
+/// The environment's variables by name. Any of them may hold a secret.
 pub type Environment = BTreeMap<String, Secret>;
 
 /// What the flags, or their variables, say.
@@ -28,7 +30,8 @@ pub struct Overrides {
     pub http: Option<String>,
     pub store: Option<Secret>,
     pub threads: Option<NonZeroUsize>,
-    /// Like `store`, but only where the file gives no url.
+    /// The store that an offline command names. It stands in for the url of `[store]` only where
+    /// the file gives none.
     pub fallback_store: Option<Secret>,
 }
 
@@ -41,6 +44,7 @@ pub struct Inputs<'a> {
     pub now_ms: u64,
 }
 
+/// Reads the process's environment, leaving out what is not UTF-8.
 pub fn environment() -> Environment {
     let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?)))
@@ -49,10 +53,13 @@ pub fn environment() -> Environment {
 }
 
 impl Inputs<'_> {
+    /// The password of the user `default`, if `NEXTID_PASSWORD` gives one.
     pub fn default_password(&self) -> Option<&Secret> {
         self.environment.get("NEXTID_PASSWORD")
     }
 
+    /// The location that a flag gives for `[store]`. An offline command's flag doesn't count if it
+    /// is the name of a store in the file.
     pub fn store_flag(&self) -> Option<&Secret> {
         let names_a_store = |text: &&Secret| {
             text.expose() == DEFAULT_STORE || self.file.stores.contains_key(text.expose())
@@ -62,7 +69,7 @@ impl Inputs<'_> {
         self.overrides.store.as_ref().or(fallback.filter(|text| !names_a_store(text)))
     }
 
-    /// A secret that may be given in place, in a file or in a variable, but in only one way.
+    /// Reads a secret that may be given in place, in a file or in a variable, but in only one way.
     pub fn secret(
         &self,
         inline: Option<&Secret>,
@@ -93,6 +100,7 @@ impl Inputs<'_> {
         }
     }
 
+    /// A warning for each `NEXTID_` variable that nothing reads, which is probably a typo.
     pub fn unknown_variables(&self) -> Vec<String> {
         let File { users, keys, store, stores, .. } = self.file;
         let named = (users.values().map(|user| &user.password_env))

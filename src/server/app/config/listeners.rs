@@ -1,4 +1,4 @@
-//! x
+//! Where the node listens: the RESP addresses, `[tls]`, and the HTTP address.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -12,6 +12,7 @@ use crate::server::net::{self, Address};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:6390";
 
+/// The RESP addresses: those of `--listen`, or else the file's, or else the default.
 pub fn listen(inputs: &Inputs<'_>) -> Result<Vec<Address>> {
     let flag = |text: &str| {
         Address::parse(text, Path::new("")).map_err(|cause| anyhow!("--listen {text}: {cause}"))
@@ -34,12 +35,14 @@ pub fn listen(inputs: &Inputs<'_>) -> Result<Vec<Address>> {
     }
 }
 
+/// Loads the certificate and the key, if the file has a `[tls]` section.
 pub fn tls(inputs: &Inputs<'_>) -> Result<Option<Arc<rustls::ServerConfig>>> {
     let Some(tls) = &inputs.file.tls else { return Ok(None) };
     let loaded = tls.get_ref().load(&inputs.text.base);
     loaded.map(Some).map_err(|cause| inputs.text.mistake(tls.span(), "tls", format!("{cause:#}")))
 }
 
+/// The HTTP server's settings, or `None` if it has no address and so is off.
 pub fn http(inputs: &Inputs<'_>) -> Result<Option<HttpSettings>> {
     let address: SocketAddr = match (&inputs.overrides.http, &inputs.file.server.http) {
         (Some(text), _) => net::resolve(text).map_err(|cause| anyhow!("--http {text}: {cause}"))?,

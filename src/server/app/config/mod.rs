@@ -1,4 +1,17 @@
 //! Turns flags, variables and the file, which win in that order, into each module's own settings.
+//!
+//! To add a setting of the server:
+//!
+//! 1. Add a field with a default to its section's struct in `file.rs`, and carry the value to its
+//!    user through [`Config`]. The structs of `[limits]`, `[sentinel]`, `[tls]` and `[log]` are
+//!    defined where they are used, so there the field is enough.
+//! 2. For a flag, add it to `../cli.rs` and to [`Overrides`]; for a variable, to `VARIABLES` in
+//!    `inputs.rs`. Put the value that wins in the table of `effective.rs`. Describe it in
+//!    docs/settings.md, which no test checks for this.
+//! 3. For a new section, apply it in `reload` in `../serve.rs`, or list it in [`need_restart`].
+//! 4. Explain the setting, with its default, in conf/nextid.toml. In `tests.rs`,
+//!    `the_sample_shows_every_key_and_no_other` and `the_sample_holds_the_defaults` fail until that
+//!    file agrees with the code.
 
 mod access;
 mod effective;
@@ -33,6 +46,7 @@ use crate::server::service::{Limits, Sentinel};
 
 const MAX_THREADS: usize = 1024;
 
+/// All settings of the program, checked and ready for the modules that use them.
 pub struct Config {
     pub listen: Vec<Address>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -43,17 +57,19 @@ pub struct Config {
     pub limits: Limits,
     pub log: Log,
     pub sentinel: Sentinel,
-    /// The first is `[store]`.
+    /// The stores, in the file's order after `[store]`, which is always the first.
     pub stores: Vec<RoutedStore>,
     pub tags: EngineSettings,
     pub users: Users,
+    /// What an operator should know, though it doesn't stop the server.
     pub warnings: Vec<String>,
-    /// All of it as TOML, without the secrets.
+    /// All settings as TOML, without the secrets.
     pub effective: toml::Table,
 }
 
 impl Config {
-    /// `now_ms` is what epochs are checked against.
+    /// Reads and checks the config file, if there is one, and the files that it points to. `now_ms`
+    /// is what epochs are checked against.
     pub fn load(overrides: &Overrides, environment: &Environment, now_ms: u64) -> Result<Self> {
         let text =
             overrides.config.as_deref().map(ConfigText::read).transpose()?.unwrap_or_default();
@@ -89,8 +105,8 @@ impl Config {
         Ok(config)
     }
 
-    /// A store by its name in the file, or by its directory or URL. One that the file has gets the
-    /// file's settings, and its password.
+    /// Finds a store by its name in the file, or by its directory or URL. One that the file has
+    /// gets the file's settings and password; any other gets the defaults.
     pub fn find_store(&self, text: &Secret) -> Result<StoreSettings> {
         let mut known = self.stores.iter().map(|(settings, _)| settings);
         if let Some(named) = known.clone().find(|store| store.name == text.expose()) {
@@ -102,6 +118,8 @@ impl Config {
         Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
     }
 
+    /// Checks the settings against each other. `explicit_store` says that `[store]` was given a
+    /// location, and is not in the default directory.
     fn check(&self, explicit_store: bool) -> Result<()> {
         ensure!(self.threads <= MAX_THREADS, "threads: there can be at most {MAX_THREADS}");
         let has = |kind: fn(&Address) -> bool| self.listen.iter().any(kind);

@@ -10,8 +10,10 @@ use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{Location, MAX_STORES, StoreSet, StoreSettings, Stripe};
 
+/// A store's settings, and the patterns of the tags that are routed to it.
 pub type RoutedStore = (StoreSettings, Vec<Pattern>);
 
+/// All stores: `[store]` first, and then the others in the file's order.
 pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
     let location = match (inputs.store_flag(), &inputs.file.store.url) {
         (Some(flag), _) => Location::parse(flag.expose(), Path::new(""))
@@ -49,7 +51,8 @@ pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
     Ok(stores)
 }
 
-/// A file that names only shared stores still has a `[store]`, and each node has its own.
+/// Warns if the file names shared stores and leaves `[store]` without a url. Each node then has a
+/// `[store]` of its own, in its default directory.
 pub fn private_store_warning(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Option<String> {
     let by_default = inputs.store_flag().is_none() && inputs.file.store.url.is_none();
     let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
@@ -110,7 +113,8 @@ fn store_settings(
     ))
 }
 
-/// Patterns that differ can still share a tag. That is refused when the tag is used.
+/// Refuses two stores with the same name or location, or with the same pattern and stripes that
+/// overlap. Patterns that differ can still share a tag; that is refused when the tag is used.
 fn check_pair((a, a_tags): &RoutedStore, (b, b_tags): &RoutedStore) -> Result<()> {
     ensure!(a.name != b.name, "'{DEFAULT_STORE}' is the name of [store]");
     ensure!(!a.location.is_same_store(&b.location), "it has the url of the store '{}'", a.name);

@@ -12,6 +12,8 @@ use crate::engine::{
 };
 use crate::server::wording;
 
+/// The registry's settings: the file's tags, each of them checked, the keys, `[node]` and the limit
+/// on tags.
 pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<EngineSettings> {
     let mut configured = DeclaredTags {
         origin: ORIGIN,
@@ -47,7 +49,8 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
     Ok(EngineSettings { declared: configured, node, max_tags: inputs.file.limits.tags.get() })
 }
 
-/// A snowflake tag whose time has ended or not begun is refused by itself, and stops no other.
+/// A warning for each snowflake tag whose time has ended or not begun. It is no error, because such
+/// a tag is refused by itself, and stops no other.
 pub fn lifetime_warnings(inputs: &Inputs<'_>, configured: &DeclaredTags) -> Vec<String> {
     let at = ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false };
     let refusal = |spec| Definition::create(spec, None, 0, at).err();

@@ -1,3 +1,5 @@
+//! Loads good and bad config files, and holds the sample and docs/settings.md to the code.
+
 use std::collections::BTreeSet;
 
 use super::*;

@@ -1,4 +1,4 @@
-//! The config file as text: where its mistakes are, and the secrets that it points to.
+//! The config file as text: parsing it, and saying on which line a mistake is.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -10,6 +10,7 @@ use toml::de::DeTable;
 
 use super::file::File;
 
+/// The config file's path and contents. The default stands for no file at all.
 #[derive(Default)]
 pub struct ConfigText {
     path: PathBuf,
@@ -19,6 +20,7 @@ pub struct ConfigText {
 }
 
 impl ConfigText {
+    /// Reads the file, which must be UTF-8.
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("can't read {}", path.display()))?;
@@ -26,7 +28,8 @@ impl ConfigText {
         Ok(Self { path: path.into(), text, base })
     }
 
-    /// The parser's own report is not used, because it quotes the line, which may hold a password.
+    /// Parses the text. The parser's own report of a mistake is not used, because it quotes the
+    /// line, which may hold a password.
     pub fn parse(&self) -> Result<File> {
         let at = |error: &toml::de::Error| error.span().unwrap_or_default();
         let document = DeTable::parse(&self.text)
@@ -37,13 +40,15 @@ impl ConfigText {
         })
     }
 
+    /// An error that names the file, the line of the bytes `at`, and the key.
     pub fn mistake(&self, at: Range<usize>, key: impl Display, cause: impl Display) -> Error {
         let line = self.text.bytes().take(at.start).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{}, line {line}: {key}: {cause}", self.path.display())
     }
 }
 
-/// serde quotes a value of the wrong type, and that may be a password in the wrong place.
+/// Rewords serde's message about a value of the wrong type. serde quotes the value, and that may be
+/// a password in the wrong place.
 fn without_value(message: &str) -> String {
     match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
         Some((_, kind)) if kind.starts_with("struct") => "expected a [section]".into(),
