@@ -1,4 +1,5 @@
-//! The ring in process, beside what else could hand out numbers: `cargo bench --bench ring`.
+//! The ring and the public API in process, beside what else could hand out numbers:
+//! `cargo bench --bench ring`.
 
 use std::hint::black_box;
 use std::sync::Mutex;
@@ -7,6 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use nextid::__lock_free::{Ring, Run, Stripe};
+use nextid::Engine;
 
 const IDS: u64 = 1 << 24;
 const ROUNDS: usize = 9;
@@ -39,7 +41,31 @@ fn rate(threads: u64, batch: u64, draw: impl Fn() -> u64 + Sync) -> f64 {
     (IDS * batch) as f64 / started.elapsed().as_secs_f64() / 1e6
 }
 
+/// Like [`rate`], through the public API. Each thread awaits its draws on a runtime of its own.
+fn api_rate(threads: u64, batch: u64, draw: impl AsyncFn() -> u64 + Sync) -> f64 {
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                block_on(async {
+                    for _ in 0..IDS / threads {
+                        black_box(draw().await);
+                    }
+                })
+            });
+        }
+    });
+    (IDS * batch) as f64 / started.elapsed().as_secs_f64() / 1e6
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
 fn main() {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = block_on(Engine::open(directory.path().to_str().unwrap())).unwrap();
+    let [single, batched] = ["single", "batched"].map(|name| block_on(engine.tag(name)).unwrap());
     let (counter, mutex, ring) = (AtomicU64::new(0), Mutex::new(0u64), Ring::<16>::new());
     let singles =
         SingleIds { cursor: 0.into(), slots: (0..SingleIds::SLOTS).map(Into::into).collect() };
@@ -50,7 +76,7 @@ fn main() {
         *next += 1;
         *next
     };
-    let cases: [(&str, &dyn Fn(u64) -> f64); 6] = [
+    let cases: [(&str, &dyn Fn(u64) -> f64); 8] = [
         ("A bare atomic counter", &|threads| rate(threads, 1, || counter.fetch_add(1, Relaxed))),
         ("A bare compare-and-swap loop", &|threads| {
             rate(threads, 1, || counter.fetch_update(Relaxed, Relaxed, |id| Some(id + 1)).unwrap())
@@ -58,8 +84,12 @@ fn main() {
         ("A mutex", &|threads| rate(threads, 1, locked)),
         ("A ring of single IDs", &|threads| rate(threads, 1, || singles.take())),
         ("The ring", &|threads| rate(threads, 1, || ring.take(1, 1, limit).unwrap().start)),
-        ("The ring, 128 IDs a claim", &|threads| {
+        ("The ring, 128 IDs at a time", &|threads| {
             rate(threads, 128, || ring.take(1, 128, limit).unwrap().start)
+        }),
+        ("`Tag::next`", &|threads| api_rate(threads, 1, async || single.next().await.unwrap())),
+        ("`Tag::next_batch` of 128", &|threads| {
+            api_rate(threads, 128, async || batched.next_batch(128).await.unwrap().next().unwrap())
         }),
     ];
     let mut samples = cases.map(|_| [Vec::new(), Vec::new()]);

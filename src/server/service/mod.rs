@@ -24,7 +24,7 @@ use tracing::warn;
 
 use crate::common::counter::Counter;
 use crate::common::endpoint::Endpoint;
-use crate::engine::{Clock, Registry, as_text};
+use crate::engine::{Clock, DEFAULT_MAX_TAGS, Registry, as_text};
 use crate::server::net::Tasks;
 
 /// The version of nextid.
@@ -58,7 +58,7 @@ impl Default for Limits {
             connection_buffer: ByteSize::mib(256),
             total_buffer: ByteSize::gib(1),
             connections: count(10_000),
-            tags: count(1_000_000),
+            tags: count(DEFAULT_MAX_TAGS),
             auth_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(60),
         }
