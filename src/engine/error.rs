@@ -2,6 +2,9 @@
 //!
 //! An [`Error`] holds the facts, and its text states them. It names no command, config file or error
 //! prefix: the server and the public API each add their own advice.
+//!
+//! To add one, give it a variant here and a place in [`Error::kind`]. If the remedy is a command or a
+//! call, say so in `server/wording.rs` and in `api/error.rs`.
 
 use crate::engine::clock::rfc3339;
 

@@ -71,9 +71,9 @@ fn a_full_ring_that_wraps_around_gives_only_pushed_ids() {
         let ring = ring_of(&[(1, 3), (10, 12)]);
         let reader = gather_elsewhere(&ring, 3);
         push(&ring, 20..22);
-        let (claimed, rest) = (reader.join().unwrap(), ring.take(1, 1, LIMIT).unwrap().start);
-        assert!(claimed.is_sorted_by(|a, b| a < b) && claimed.iter().all(|id| *id < rest));
-        assert!(claimed.iter().all(|id| [1, 2, 10, 11, 20, 21].contains(id)), "{claimed:?}");
+        let (taken, rest) = (reader.join().unwrap(), ring.take(1, 1, LIMIT).unwrap().start);
+        assert!(taken.is_sorted_by(|a, b| a < b) && taken.iter().all(|id| *id < rest));
+        assert!(taken.iter().all(|id| [1, 2, 10, 11, 20, 21].contains(id)), "{taken:?}");
     });
 }
 

@@ -15,6 +15,16 @@
 //! | `sled`, `postgres`, `mysql`, `etcd` | The back ends. The last three share `remote`. |
 //!
 //! `factory` makes the back end that a store's settings name.
+//!
+//! To add a kind of store:
+//!
+//! 1. Implement [`Backend`] in a module beside `postgres`. The trait says what each call must
+//!    guarantee. `remote` has a pool and the choice among several hosts, for any networked database.
+//! 2. Give it a URL scheme in `remote/url.rs`, a line in `factory.rs`, and a feature in Cargo.toml and
+//!    in the list of features in `.ci/run`.
+//! 3. Start a real server for it in tests/support/databases. Run the contract against that in
+//!    `contract/remote.rs`, and real nodes in tests/server/databases.rs.
+//! 4. Describe it in docs/stores.md.
 
 mod api;
 mod backend;
