@@ -56,3 +56,8 @@ pub use engine::ErrorKind;
 pub use engine::lock_free as __lock_free;
 #[doc(hidden)]
 pub use server::run_program as __run_program;
+
+/// Has `cargo test` compile the example in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
