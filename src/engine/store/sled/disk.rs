@@ -27,7 +27,7 @@ const CACHE_BYTES: u64 = 1 << 20;
 /// An exclusive lock on the store's directory itself, which has no file that could be deleted.
 pub struct DirectoryLock {
     pub directory: PathBuf,
-    _handle: File,
+    handle: File,
 }
 
 impl DirectoryLock {
@@ -41,12 +41,20 @@ impl DirectoryLock {
         }
         let handle = File::open(directory).map_err(Error::down)?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { directory: directory.into(), _handle: handle }),
+            Ok(()) => Ok(Self { directory: directory.into(), handle }),
             Err(TryLockError::WouldBlock) => Err(Error::Unusable(
                 "another process holds it; stop that one, or give this one its own store".into(),
             )),
             Err(TryLockError::Error(error)) => Err(Error::down(error)),
         }
+    }
+}
+
+impl Drop for DirectoryLock {
+    /// Closing the handle is not enough. If another thread is starting a program just then, the child
+    /// has a copy of it for a moment, and the lock would outlive the store.
+    fn drop(&mut self) {
+        drop(self.handle.unlock());
     }
 }
 
@@ -244,4 +252,20 @@ pub fn remove_files(directory: &Path, unwanted: impl Fn(&str) -> bool) -> io::Re
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_ends_even_while_a_child_process_has_a_copy_of_its_handle() {
+        let directory = tempfile::tempdir().unwrap();
+        let take = || DirectoryLock::take(directory.path(), false);
+        let lock = take().unwrap();
+        let _copy = lock.handle.try_clone().unwrap();
+        assert!(take().is_err());
+        drop(lock);
+        take().unwrap();
+    }
 }
