@@ -32,6 +32,8 @@
 //!   futures work on any executor, and a busy executor doesn't hold up its refills.
 //! - It installs no signal handler, logger, panic hook or allocator, and never ends the process. It
 //!   logs through the `tracing` crate, which is silent until you set a subscriber.
+//! - For MySQL over TLS, it installs ring as rustls's default cryptography, unless there is a default
+//!   already. If you install your own, do that first.
 //! - If a bug makes the engine's thread panic, the engine stops, and calls fail with
 //!   [`ErrorKind::Closed`]. sled can panic on damaged files, and the MySQL driver on a bad greeting.
 //!   Those become errors, unless you build with `panic = "abort"`.

@@ -1,6 +1,7 @@
 //! Opens connections for the pool, and takes back those that it gives up.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use super::host_status;
 use super::replies::failure;
 use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
+use crate::common::pem;
 use crate::engine::store::remote::{Connector, HostStatus, Url};
 use crate::engine::store::{Error, Result, StoreSettings};
 
@@ -31,6 +33,9 @@ impl MysqlConnector {
             return Err(Error::Unusable("the URL must name a database: mysql://host/name".into()));
         }
         let tls = url.tls.clone().map(|tls| {
+            // The driver uses the process's default cryptography. If there is none, rustls installs
+            // this one, or panics if an application that embeds the engine has built in a second.
+            drop(Arc::unwrap_or_clone(pem::provider()).install_default());
             let identity =
                 tls.identity.map(|(chain, key)| ClientIdentity::new(chain.into(), key.into()));
             SslOpts::default()
@@ -100,5 +105,19 @@ impl Connector for MysqlConnector {
         if let Some(thread) = thread.filter(|_| is_busy) {
             self.killer.end(host, thread, || self.log_in(host)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::store::Location;
+
+    #[test]
+    fn with_tls_the_driver_never_has_to_choose_its_cryptography() {
+        let location = Location::parse("mysql://db/ids?sslmode=require", "".as_ref()).unwrap();
+        let Location::Remote(url) = &location else { panic!("{location} is no URL") };
+        MysqlConnector::new(url, &StoreSettings::new("default", location.clone())).unwrap();
+        assert!(rustls::crypto::CryptoProvider::get_default().is_some());
     }
 }
