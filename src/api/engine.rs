@@ -22,7 +22,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// # Closing and dropping
 ///
 /// An engine holds IDs in reserve. [`close`](Engine::close) gives them back, so that the next start
-/// goes on without a gap.
+/// goes on without a gap, unless another node has reserved above them.
 ///
 /// Dropping the last clone without `close` is as safe as a crash: the reserve becomes a gap, and no
 /// ID is repeated. The drop blocks for the moment that it takes to let go of the store, and at most

@@ -84,9 +84,10 @@ impl Tag {
 
     /// Draws the next ID if one is in memory. It never waits, and needs no executor.
     ///
-    /// `None` means that [`next`](Tag::next) would have to wait, as it does for a tag's first ID. The
-    /// engine then fetches more in the background, so a later call gets an ID, or the reason why
-    /// there is none. That reason is kept only briefly, so a rare caller should ask `next` for it.
+    /// `None` means that [`next`](Tag::next) would have to wait, as it does for a tag's first ID, and
+    /// for a snowflake tag that has been idle for its `reserve_for`. The engine then fetches more in
+    /// the background, so a call soon after gets an ID, or the reason why there is none. A caller
+    /// that draws rarely should fall back on `next`, or it may get `None` every time.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]

@@ -1,10 +1,14 @@
 //! The table of a tag's settings, and the settings as a person gave them: names and values, as
 //! text.
 //!
-//! To add a setting, give it a row in [`SETTINGS`], a field in `settings.rs` (both in `resolve` and
-//! in `list`), and a method in `api/options.rs`. Tests then ask for its line in conf/nextid.toml
-//! and docs/settings.md. If a node that ignored the setting could repeat an ID, add it to
-//! [`FEATURES`] too.
+//! To add a setting:
+//!
+//! 1. Give it a row in [`SETTINGS`], with a parser from `values.rs`. The config file and the commands
+//!    then accept it, and the stores keep it.
+//! 2. Give it a field in `settings.rs`: read it in `resolve`, with its default, and show it in `list`.
+//! 3. If a node that ignored it could repeat an ID, add it to [`FEATURES`].
+//! 4. Give it a method in `api/options.rs`, and a row in docs/settings.md. The tests
+//!    `every_setting_has_a_method…` and `the_reference_gives_every_tag_setting…` fail until then.
 
 use std::collections::BTreeMap;
 
