@@ -31,7 +31,7 @@ struct Change {
     event: Event,
     /// No store of the route had the tag.
     creates: bool,
-    /// By index, the headers of those stores when the definition was made.
+    /// The header of each store of the route, with its index, when the definition was made.
     headers: Vec<(usize, Header)>,
 }
 
@@ -108,7 +108,7 @@ async fn check_writable(
     if survey.live().is_none_or(|old| old.settings != change.new.settings) {
         check_workers(catalog, name, &change.new)?;
     }
-    // Any store might know the name, and then it would start again at 1.
+    // A store that is down may hold this name, and creating it here would start it again at 1.
     let elsewhere = survey.unreachable_elsewhere.as_ref().filter(|_| change.creates);
     if let Some(error) = survey.unreachable.as_ref().or(elsewhere) {
         return Err(error.clone());
@@ -203,7 +203,8 @@ pub fn issued_above_max(
     let WithSettings::Segment(generator, old) = tag.generator.with(&state.settings) else {
         return None;
     };
-    // All below a mark may have been issued, but for what this node holds right at its end.
+    // Any ID below a mark may have been issued, except this node's unissued run that ends at the
+    // mark.
     let own = generator.unissued_tail();
     let marks = survey.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment));
     let issued_below =

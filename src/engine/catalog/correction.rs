@@ -56,7 +56,8 @@ pub fn correction(
         && (skips_taken != header.skips || found.floor >= state.definition.floor);
     let lost_change = found.version < history.version && !skipped;
     let forgotten = absent && history.version == 0 && header.forgot_until_ms.is_some();
-    // Only a first sighting or a higher mark is written, or the clock would make it churn.
+    // A halt is written only if it is new, or a lost reservation raises its bound. A snowflake's
+    // bound follows the clock, and would otherwise be rewritten at each look.
     let is_news = match corrected.stage().halt() {
         None => lost_end.is_some() || lost_change || forgotten,
         Some(halt) => lost_end > Some(halt.below),

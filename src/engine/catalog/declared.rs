@@ -37,7 +37,8 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
         let at = catalog.change_context(name, &declared.keys);
         let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
         let new = match &known {
-            // Writing it reports a `max` that is too low, and goes on without it.
+            // `write_declared` logs a `max` that is too low and ignores it, so it is ignored here
+            // too.
             Some(old) if !old.dropped && old.floor_above_max(declaration).is_some() => {
                 old.altered(&declaration.without_max(), at)
             }
@@ -66,7 +67,8 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
     if let Some(declaration) = catalog.declared.load_full().tags.get(name) {
         let edit = |survey: &Survey, at: ChangeContext<'_>| {
             let Some(old) = survey.live() else {
-                // This error answers draws, which have done nothing invalid.
+                // `NotBegun`, and not `EpochTooLate`: draws get this error, and they gave no bad
+                // setting.
                 Definition::draft(declaration, survey.definition.as_ref(), 0, at)?
                     .check_lifetime(at.now_ms, Error::NotBegun)?;
                 let edit = new_definition(survey, declaration, Start::default(), at)?;
@@ -77,7 +79,7 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
                 .or(old.floor_above_max(declaration));
             let new = match too_low {
                 None => old.altered(declaration, at)?,
-                // An old declaration must not end the tag for every node.
+                // A stale declaration with a low `max` must not exhaust the tag on every node.
                 Some(highest) => {
                     error!(
                         tag = name,

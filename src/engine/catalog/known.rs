@@ -25,7 +25,7 @@ use crate::engine::tag::{RefillQueue, Tag, TagState};
 const DROPS_PER_SWEEP: u64 = 1024;
 const LIVE_PER_DROP: u64 = 32;
 
-/// How many states are kept for other tags to share.
+/// How many states are kept for other tags to reuse.
 const COMMON_STATES: usize = 16;
 
 /// The definitions that this node has learnt, and what it needs to judge them.
@@ -55,8 +55,8 @@ struct Notes {
     /// Declared tags whose settings have not been written to the stores yet.
     unwritten: BTreeSet<String>,
     drops_since_sweep: u64,
-    /// Recent states for other tags to share, each with whether its store is shared. Where tags
-    /// are many, most have the same definition, and so need only one state between them.
+    /// Recent states that other tags can reuse, each with whether its store is a shared one.
+    /// Where tags are many, most have the same definition, and need only one state between them.
     common: VecDeque<(bool, Arc<TagState>)>,
 }
 
@@ -329,7 +329,7 @@ impl Catalog {
             TagState::new(name, definition, shared, self.node, &self.declared.load().keys)?;
         (state.unwritten, state.obstacle) = (unwritten, obstacle.map(Into::into));
         let state = Arc::new(state);
-        // The tag's name goes into its tokens.
+        // A state with tokens can't be reused, because the tag's name goes into its cipher.
         if is_common && state.settings.token.is_none() {
             notes.common.truncate(COMMON_STATES - 1);
             notes.common.push_front((shared, state.clone()));

@@ -1,7 +1,7 @@
 //! Keeps this node's knowledge of the tags in step with the stores, and carries changes to them.
 //!
-//! [`Catalog`] holds what the node has learnt, and does no I/O. The functions around it read and
-//! write the stores, and pass every definition that they see to [`Catalog::learn`]:
+//! [`Catalog`] holds what the node has learnt, and its own methods do no I/O. The functions around
+//! it read and write the stores, and pass every definition that they see to [`Catalog::learn`]:
 //!
 //! - `watcher` and `audit` follow each store in the background;
 //! - `inspect` checks one tag before a refill reserves for it;

@@ -63,7 +63,8 @@ impl Traces {
                 Trace::Nothing | Trace::Closed => None,
                 Trace::Unreadable(error) => Some(error.clone()),
                 Trace::Stray => Some(Error::OutsideRoute { store: store.into() }),
-                // A store of this node's own speaks for itself.
+                // A claim by a store that this node has is ignored: the node reads that store
+                // itself.
                 Trace::Claim(by) => {
                     let ours = routes.ids(routes.route(name));
                     let is_rival = |other: &&StoreId| {

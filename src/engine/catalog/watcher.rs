@@ -30,7 +30,7 @@ pub struct Watcher {
     relisting: Option<Option<String>>,
     /// The store has failed since its tags were last looked at.
     interrupted: bool,
-    /// How many of the store's upsets have been dealt with.
+    /// How many of the store's failovers and lost commits have been dealt with.
     upsets: u64,
     adoption: Option<AbortOnDropHandle<()>>,
     audit: Option<AbortOnDropHandle<()>>,
@@ -70,7 +70,7 @@ impl Watcher {
                 }
                 () = sleep(POLL_EVERY) => retry = FIRST_RETRY,
             }
-            // The store has logged the failure.
+            // A failed poll is not logged here, because the store logs it.
             if self.poll().await.is_ok() {
                 let _ = store.tend_receipts().await;
             }
@@ -153,7 +153,7 @@ impl Watcher {
             self.relisting = Some(None);
         }
         if store.is_shared() && (rewound || self.interrupted) {
-            // An audit that is cut short by the next must not lose its reach.
+            // If this audit replaces an unfinished one of all tags, it must cover all tags too.
             self.audits_all = rewound
                 || (self.audits_all
                     && self.audit.as_ref().is_some_and(|audit| !audit.is_finished()));

@@ -6,8 +6,10 @@
 //! 1. Give it a row in [`SETTINGS`], with a parser from `values.rs`. The config file and the commands
 //!    then accept it, and the stores keep it.
 //! 2. Give it a field in `settings.rs`: read it in `resolve`, with its default, and show it in `list`.
-//! 3. If a node that ignored it could repeat an ID, add it to [`FEATURES`].
-//! 4. Give it a method in `api/options.rs`, and a row in docs/settings.md. The tests
+//!    Its users find it in `tag.state().settings`.
+//! 3. If older nodes must not ignore it, add it to [`FEATURES`], and to what docs/stores.md says
+//!    needs format 2. They then refuse any tag that was given it, whatever the value.
+//! 4. Give it a method in `api/options.rs`, and a row in docs/settings.md, in the same order. The tests
 //!    `every_setting_has_a_method…` and `the_reference_gives_every_tag_setting…` fail until then.
 
 use std::collections::BTreeMap;

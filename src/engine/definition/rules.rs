@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::given::{GivenSettings, SETTINGS, Setting};
+use super::stage::StoreId;
 use super::settings::{KindSettings, TagSettings};
 use super::snowflake::WorkerPin;
-use super::stage::StoreId;
 use super::values::TagKind;
 use crate::engine::defaults::is_default;
 use crate::engine::error::Error;
@@ -36,7 +36,7 @@ pub struct Definition {
     /// It issued IDs from an earlier store, so no store may start it without that one's marks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub migrated: bool,
-    /// The ids of those stores. A nextid that knows only format 1 drops them.
+    /// The ids of the stores that it was migrated from. Nodes of format 1 drop them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub came_from: BTreeSet<String>,
 }
@@ -211,14 +211,15 @@ impl Definition {
         let list = |spec: GivenSettings| {
             TagSettings::resolve(&spec, 0, at.shared).map(|settings| settings.list())
         };
-        // Another kind may not resolve with the rest, and is the better thing to complain of.
-        let stages: [fn(&Setting) -> bool; 2] =
+        // `kind` is compared first. Under another kind the other settings may not resolve, which
+        // would give a less telling error.
+        let groups: [fn(&Setting) -> bool; 2] =
             [|setting| setting.name == "kind", |setting| setting.fixed];
-        for stage in stages {
-            let old = list(self.settings.only(stage)).map_err(Error::unreadable)?;
-            let new = list(new.only(stage))?;
+        for group in groups {
+            let old = list(self.settings.only(group)).map_err(Error::unreadable)?;
+            let new = list(new.only(group))?;
             let fixed =
-                |name| SETTINGS.iter().any(|setting| setting.name == name && stage(setting));
+                |name| SETTINGS.iter().any(|setting| setting.name == name && group(setting));
             if let Some((name, value)) = old.iter().find(|old| fixed(old.0) && !new.contains(old)) {
                 return Err(Error::FixedSetting { setting: name, value: value.clone() });
             }

@@ -17,7 +17,7 @@ pub struct StoredTag {
     pub definition: Definition,
     stage: Stage,
     /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
-    /// stores: sled's ledger covers that.
+    /// stores: on sled, the witness covers that.
     pub marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
     reached: u64,
@@ -31,7 +31,8 @@ pub struct StoredTag {
 }
 
 /// The stored form. Nodes of format 1 know only the fields up to `moved_to`. They take every stage
-/// that is not open for `Moved`, and a lost mark for the gravest halt, and so refuse them too.
+/// that is not open for `Moved`, and a lost mark for the halt `MayHaveMoved`. So they refuse
+/// such a tag too.
 #[derive(Deserialize, Serialize)]
 struct Json {
     #[serde(flatten)]

@@ -20,11 +20,12 @@
 //!
 //! 1. Implement [`Backend`] in a module beside `postgres`. The trait says what each call must
 //!    guarantee. `remote` has a pool and the choice among several hosts, for any networked database.
-//! 2. Give it a URL scheme in `remote/url.rs`, a line in `factory.rs`, and a feature in Cargo.toml and
-//!    in the list of features in `.ci/run`.
-//! 3. Start a real server for it in tests/support/databases. Run the contract against that in
-//!    `contract/remote.rs`, and real nodes in tests/server/databases.rs.
-//! 4. Describe it in docs/stores.md.
+//! 2. Give it a URL scheme in `remote/url.rs`, and a line in `factory.rs`.
+//! 3. Give it a default feature in Cargo.toml that turns on `remote`, and list that in `.ci/run`. Some
+//!    helpers in `remote` and `backend.rs` are compiled only for the features that use them.
+//! 4. Start a real server for it in tests/support/databases, and install that in `.ci/external`. Add
+//!    `#[ignore]`d tests to `contract/remote.rs`, and to `databases.rs` and `embedded.rs` in tests/server.
+//! 5. Describe it in docs/stores.md. `git grep -i etcd` finds the other texts that list the stores.
 
 mod api;
 mod backend;

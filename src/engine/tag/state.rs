@@ -35,7 +35,8 @@ impl TagState {
             snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
         }
         let codec = settings.token.as_ref().map(|token| {
-            // This error answers draws, which have done nothing invalid.
+            // `KeyMissing`, and not `UnknownKey`: draws get this error, and they gave no bad
+            // setting.
             let key = definition.key(keys).map_err(|error| match error {
                 Error::UnknownKey { key } => Error::KeyMissing { key },
                 other => other,

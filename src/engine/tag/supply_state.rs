@@ -34,8 +34,8 @@ pub struct StoreHistory {
     pub version: u64,
     /// How many of the store's failovers the tag had taken when the store last held that version.
     pub failovers: u32,
-    /// The most that it is known to have taken. A late answer from an old primary can bring a higher
-    /// version with fewer.
+    /// The most failover skips that the tag is known to have taken in this store. A late answer
+    /// from an old primary can bring a higher version with fewer.
     pub skipped: Skips,
     pub reserved: Option<Reserved>,
     /// The generator may still have IDs from this store.

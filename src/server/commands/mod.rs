@@ -5,8 +5,12 @@
 //!
 //! 1. Write its handler beside those of its kind, in `ids.rs`, `keys.rs`, `tags.rs`,
 //!    `connection.rs`, `info.rs` or `sentinel.rs`. It takes a [`caller::Caller`] and a
-//!    [`call::Call`], and answers by [`call::reply`], or by [`call::later`] if it must wait.
-//! 2. Give it a row in `table.rs`. Dispatch, arity, permissions, `COMMAND` and the help follow.
+//!    [`call::Call`], and answers by [`call::reply`], or by [`call::later`] if it must wait. It must
+//!    check the user's patterns itself, by [`caller::Caller::tag_name`]. A reply that grows with the
+//!    number of tags belongs in `long.rs`.
+//! 2. Give it a row in `table.rs`. Dispatch, arity, the check of the role, `COMMAND` and the help
+//!    follow from the row; `COMMAND` finds the keys by the word `tag` in its usage. Wrap the row in
+//!    `on_one_tag` only if the command touches no tag but its first.
 //! 3. Give it a row in docs/commands.md. `the_reference_lists_every_command_and_no_other`, in
 //!    `tests.rs`, fails until the two agree.
 //! 4. Test its replies in tests/server/commands.rs. The property tests in `session/tests.rs` send

@@ -4,7 +4,7 @@ use super::layout::Layout;
 use super::workers::Workers;
 use crate::engine::store::Marks;
 
-/// A mark that is further ahead of the clock comes from a clock that was badly wrong.
+/// A mark that is further ahead of the clock is *wild*: it comes from a clock that was badly wrong.
 const WILD_AHEAD_MS: u64 = 2 * 24 * 3_600_000;
 
 /// What a snowflake tag does when the clock steps back: the `on_rollback` setting.

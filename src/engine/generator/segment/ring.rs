@@ -44,7 +44,8 @@ pub struct Ring<const SLOTS: usize, A: Atomics = StdAtomics> {
     head: A::U64,
     tail: A::U64,
     first_slot: Slot<A>,
-    /// The first of these is not used. A ring whose runs follow one another never needs them.
+    /// Allocated only once a run doesn't follow the last. Index 0 is unused, since `first_slot`
+    /// stands for it.
     other_slots: OnceLock<Box<[Slot<A>; SLOTS]>>,
 }
 

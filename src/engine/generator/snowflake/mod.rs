@@ -155,7 +155,7 @@ impl Snowflakes {
         }
     }
 
-    /// Gives up the window.
+    /// Stops issuing from the window, which becomes a gap.
     pub fn discard(&self) {
         self.lease.load().as_deref().inspect(|lease| lease.revoke());
     }

@@ -3,12 +3,14 @@
 //! To add a setting of the server:
 //!
 //! 1. Add a field with a default to its section's struct in `file.rs`, and carry the value to its
-//!    user through [`Config`]. The structs of `[limits]`, `[sentinel]`, `[tls]` and `[log]` are
-//!    defined where they are used, so there the field is enough.
+//!    user through [`Config`]. Some structs are defined where they are used, and need only the field
+//!    and its default: `[limits]` and `[sentinel]` in `service/mod.rs`, `[tls]` in `net/tls.rs`,
+//!    `[log]` in `app/logging.rs`, and `[node]` as the engine's `WorkerPin`.
 //! 2. For a flag, add it to `../cli.rs` and to [`Overrides`]; for a variable, to `VARIABLES` in
 //!    `inputs.rs`. Put the value that wins in the table of `effective.rs`. Describe it in
 //!    docs/settings.md, which no test checks for this.
 //! 3. For a new section, apply it in `reload` in `../serve.rs`, or list it in [`need_restart`].
+//!    Add it to the sections that `tests.rs` goes through.
 //! 4. Explain the setting, with its default, in conf/nextid.toml. In `tests.rs`,
 //!    `the_sample_shows_every_key_and_no_other` and `the_sample_holds_the_defaults` fail until that
 //!    file agrees with the code.
