@@ -108,7 +108,13 @@ impl Engine {
     }
 
     /// Creates a tag and returns it. If it exists with these very settings, it is only returned, so
-    /// every instance of an application can call this as it starts. Other settings are an error.
+    /// every instance of an application can call this as it starts. Other settings are an error,
+    /// so after an [`alter`](Engine::alter), pass the new ones. A dropped tag is made again, above its
+    /// old IDs.
+    ///
+    /// A store that has failed over or was repaired may have forgotten the tag. A new tag then starts
+    /// above the store's skips, or is refused with [`ErrorKind::NotFound`] until an operator has
+    /// [recovered](Engine::recover) it.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -122,10 +128,22 @@ impl Engine {
     /// ```
     pub async fn create(&self, name: &str, options: TagOptions) -> Result<Tag, Error> {
         let tag = self.on_tag(name, |registry, name| async move {
-            registry.create(&name, &options.given()?).await?;
+            registry.create_unattended(&name, &options.given()?).await?;
             registry.open(&name).await
         });
         Ok(Tag::new(tag.await?, self.0.link.clone()))
+    }
+
+    /// Creates a tag that [`create`](Engine::create) refuses because the store may have forgotten it.
+    ///
+    /// The `start` in `options` is taken as your word that the tag never issued an ID that high. So
+    /// call this by hand, and never as an application starts: after the next loss, the same `start`
+    /// would repeat IDs. From then on, use [`tag`](Engine::tag), or `create` with the same options.
+    pub async fn recover(&self, name: &str, options: TagOptions) -> Result<(), Error> {
+        self.on_tag(name, |registry, name| async move {
+            registry.create(&name, &options.given()?).await
+        })
+        .await
     }
 
     /// Changes those of a tag's settings that `changes` gives, for every node on the store. Its kind,

@@ -60,7 +60,7 @@ impl Error {
             }
             Cause::Dropped => "; Engine::create makes it again, above its old IDs",
             Cause::MayBeForgotten(_) => {
-                "; create it with a start above every ID that it ever issued"
+                "; an operator must use Engine::recover, with a start above every ID that it ever issued"
             }
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
             Cause::Halted { .. } => ", with Engine::advance",

@@ -205,6 +205,32 @@ fn mistakes_get_an_error_that_names_the_cause() {
 }
 
 #[test]
+fn a_start_in_a_program_does_not_revive_a_tag_that_a_restore_forgot() {
+    let node = Node::new("");
+    let (store, backup) = (node.path("data"), node.path("backup"));
+    let open = || ok(Engine::open(store.to_str().unwrap()));
+    let at_each_start =
+        |engine: &Engine| wait(engine.create("invoice", TagOptions::new().start(1000)));
+    ok(open().close());
+    copy_tree(&store, &backup);
+    let engine = open();
+    assert_eq!(ok(at_each_start(&engine).unwrap().next()), 1000);
+    drop(engine);
+
+    copy_tree(&backup, &store);
+    node.tool(&["repair", "--skip", "5000"]).unwrap();
+    let engine = open();
+    assert_fails(at_each_start(&engine), ErrorKind::NotFound, "Engine::recover");
+    assert_fails(
+        wait(engine.recover("invoice", TagOptions::new())),
+        ErrorKind::NotFound,
+        "with a start",
+    );
+    ok(engine.recover("invoice", TagOptions::new().start(9000)));
+    assert_eq!(ok(ok(engine.tag("invoice")).next()), 9000);
+}
+
+#[test]
 fn an_engine_outlives_the_runtime_that_opened_it() {
     let (_directory, store) = directory();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -8,10 +8,17 @@ use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 
-/// Creates a tag, unless it exists with these very settings.
-pub async fn create(catalog: &Catalog, name: &str, given: &GivenSettings) -> Result<(), Error> {
-    // Only an admin's own word counts as a start; a declared one may be from before a loss.
-    let start = Start { floor: 0, vouched: given.has("start") };
+/// Creates a tag, unless it exists with these very settings. `by_admin` says that a person asks, and
+/// so answers for a `start` in `given`.
+pub async fn create(
+    catalog: &Catalog,
+    name: &str,
+    given: &GivenSettings,
+    by_admin: bool,
+) -> Result<(), Error> {
+    // Only an admin's own word counts as a start; one that is declared, or written into a
+    // program, may be from before a loss.
+    let start = Start { floor: 0, vouched: by_admin && given.has("start") };
     let given = &catalog
         .declared
         .load()

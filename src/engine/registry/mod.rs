@@ -146,8 +146,17 @@ impl Registry {
     }
 
     /// Creates a tag, unless it exists with these very settings.
+    ///
+    /// This is for an admin. If `given` has a `start`, the tag begins there even in a store that may
+    /// have forgotten it.
     pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given).await
+        catalog::create(&self.catalog, name, given, true).await
+    }
+
+    /// Like [`Registry::create`], for a program that does this whenever it starts. Where the store may
+    /// have forgotten the tag, it begins above the store's skips, or is refused.
+    pub async fn create_unattended(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
+        catalog::create(&self.catalog, name, given, false).await
     }
 
     /// Changes some of a tag's settings.
