@@ -4,13 +4,16 @@
 //! work. So the host needs no particular executor, and when the thread ends, every connection and
 //! file is closed, however many tags the host still holds.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -22,18 +25,19 @@ use crate::engine::{EngineSettings, ErrorKind, Registry, StartError, StoreSettin
 /// How long closing may take to give IDs back.
 const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
-/// How long to wait for the thread to let go of the store, which only a hanging disk delays.
-const END_WITHIN: Duration = Duration::from_secs(5);
-
-/// What owns the thread. Dropping it stops the thread, and gives nothing back.
+/// A running engine: its thread, and the way to it.
 pub struct Background {
     pub link: Arc<Link>,
+    thread: Thread,
+}
+
+/// Dropping this stops the thread, which gives nothing back, and waits until the store is let go of.
+struct Thread {
     /// Sending asks the thread to close, and dropping asks it to stop at once.
     close: Mutex<Option<oneshot::Sender<()>>>,
     /// How the thread has ended. It is set after the store has been let go of.
     outcome: watch::Receiver<Option<Result<(), Error>>>,
-    /// Disconnects at the same moment, for a wait that can't be `async`.
-    ended: Mutex<mpsc::Receiver<()>>,
+    handle: Option<JoinHandle<()>>,
 }
 
 /// The way to the thread. It keeps neither the thread nor the store alive.
@@ -41,6 +45,8 @@ pub struct Link {
     runtime: Handle,
     registry: Weak<Registry>,
     stopped: AtomicBool,
+    /// Tells the thread that some work has panicked.
+    panicked: Arc<Notify>,
 }
 
 /// Stops the tags when the thread ends in any way, even by a panic.
@@ -50,35 +56,47 @@ impl Background {
     /// Starts the thread, and waits until it has opened the store and read its tags.
     pub async fn start(store: StoreSettings, settings: EngineSettings) -> Result<Self, Error> {
         let ((opened, link), (close, asked)) = (oneshot::channel(), oneshot::channel());
-        let ((report, mut outcome), (running, ended)) = (watch::channel(None), mpsc::channel());
-        let thread = std::thread::Builder::new().name("nextid".into()).spawn(move || {
-            let _running = running;
+        let (report, outcome) = watch::channel(None);
+        let handle = std::thread::Builder::new().name("nextid".into()).spawn(move || {
             report.send_replace(Some(run(store, settings, opened, asked)));
         });
-        thread.map_err(cannot_start)?;
+        let thread = Thread {
+            close: Some(close).into(),
+            outcome,
+            handle: Some(handle.map_err(cannot_start)?),
+        };
         match link.await {
-            Ok(link) => Ok(Self { link, close: Some(close).into(), outcome, ended: ended.into() }),
-            Err(_) => Err(wait_for(&mut outcome).await.err().unwrap_or_else(Error::closed)),
+            Ok(link) => Ok(Self { link, thread }),
+            Err(_) => Err(thread.ended().await.err().unwrap_or_else(Error::closed)),
         }
     }
 
     /// Has the thread give back what the tags hold, and waits until it has ended.
     pub async fn close(&self) -> Result<(), Error> {
         self.link.stop();
-        if let Some(close) = self.close.lock().take() {
+        if let Some(close) = self.thread.close.lock().take() {
             let _ = close.send(());
         }
-        wait_for(&mut self.outcome.clone()).await
+        self.thread.ended().await
     }
 }
 
-impl Drop for Background {
+impl Thread {
+    async fn ended(&self) -> Result<(), Error> {
+        let ended =
+            self.outcome.clone().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        ended.unwrap_or_else(|| Err(Error::closed()))
+    }
+}
+
+impl Drop for Thread {
+    /// The thread's own waits have limits, and so this one has.
     fn drop(&mut self) {
-        self.link.stop();
-        // A close that is under way finishes by itself.
-        if self.close.get_mut().take().is_some() {
-            let _ = self.ended.get_mut().recv_timeout(END_WITHIN);
-        }
+        drop(self.close.get_mut().take());
+        // Some executors drop a task, and an engine in it, on the thread that last held its waker.
+        let is_other =
+            |handle: &mut JoinHandle<()>| handle.thread().id() != std::thread::current().id();
+        drop(self.handle.take_if(is_other).map(JoinHandle::join));
     }
 }
 
@@ -96,17 +114,14 @@ impl Link {
         work: impl FnOnce(Arc<Registry>) -> F + Send + 'static,
     ) -> Result<T, Error> {
         self.check_running()?;
-        let registry = self.registry.clone();
-        let task = async move { work(registry.upgrade().ok_or_else(Error::closed)?).await };
-        match AbortOnDropHandle::new(self.runtime.spawn(task)).await {
-            Ok(result) => result,
-            Err(failure) => {
-                if failure.is_panic() {
-                    self.stop();
-                }
-                Err(Error::closed())
-            }
-        }
+        let (registry, panicked) = (self.registry.clone(), self.panicked.clone());
+        let work = async move { work(registry.upgrade().ok_or_else(Error::closed)?).await };
+        // Nothing that a panic has left half done is used for long, since the engine then stops.
+        let task = AssertUnwindSafe(work)
+            .catch_unwind()
+            .map(move |caught| caught.inspect_err(|_| panicked.notify_one()).ok());
+        let done = AbortOnDropHandle::new(self.runtime.spawn(task)).await;
+        done.ok().flatten().unwrap_or_else(|| Err(Error::closed()))
     }
 
     fn stop(&self) {
@@ -124,21 +139,22 @@ impl Drop for StopOnDrop {
 fn run(
     store: StoreSettings,
     settings: EngineSettings,
-    mut opened: oneshot::Sender<Arc<Link>>,
-    close: oneshot::Receiver<()>,
+    opened: oneshot::Sender<Arc<Link>>,
+    mut close: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
     let runtime =
         runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         let (registry, tasks) = tokio::select! {
             started = open(store, settings) => started?,
-            () = opened.closed() => return Ok(()),
+            _ = &mut close => return Ok(()),
         };
-        let (runtime, stopped) = (Handle::current(), false.into());
-        let link = Arc::new(Link { runtime, registry: Arc::downgrade(&registry), stopped });
+        let (runtime, (stopped, panicked)) = (Handle::current(), Default::default());
+        let link =
+            Arc::new(Link { runtime, registry: Arc::downgrade(&registry), stopped, panicked });
         let _stop = StopOnDrop(link.clone());
-        drop(opened.send(link));
-        serve(&registry, tasks, close).await
+        drop(opened.send(link.clone()));
+        serve(&registry, tasks, &link.panicked, close).await
     });
     // This drops every task, and with them the store. It doesn't wait for a name lookup that hangs.
     runtime.shutdown_background();
@@ -169,9 +185,13 @@ async fn open(
 async fn serve(
     registry: &Registry,
     mut tasks: JoinSet<()>,
+    work_panicked: &Notify,
     close: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
-    let panicked = async { while let Some(Ok(())) = tasks.join_next().await {} };
+    let task_panicked = async { while let Some(Ok(())) = tasks.join_next().await {} };
+    let panicked = async {
+        tokio::select! { () = task_panicked => {}, () = work_panicked.notified() => {} }
+    };
     let is_asked_to_close = tokio::select! {
         asked = close => asked.is_ok(),
         () = panicked => {
@@ -186,11 +206,6 @@ async fn serve(
     Err(Error::new(ErrorKind::Unavailable, message))
 }
 
-async fn wait_for(outcome: &mut watch::Receiver<Option<Result<(), Error>>>) -> Result<(), Error> {
-    let ended = outcome.wait_for(Option::is_some).await.ok();
-    ended.and_then(|outcome| outcome.clone()).unwrap_or_else(|| Err(Error::closed()))
-}
-
 fn cannot_start(cause: std::io::Error) -> Error {
     Error::new(ErrorKind::Unavailable, format_args!("can't start the engine's thread: {cause}"))
 }
@@ -198,6 +213,7 @@ fn cannot_start(cause: std::io::Error) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::Location;
     use crate::simulation::Setup;
 
     #[tokio::test(start_paused = true)]
@@ -207,7 +223,22 @@ mod tests {
         tasks.spawn(async {});
         tasks.spawn(std::future::pending());
         tasks.spawn(async { panic!("a broken invariant") });
-        let error = serve(&node.registry, tasks, asked).await.unwrap_err();
+        let error = serve(&node.registry, tasks, &Notify::new(), asked).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Closed);
+    }
+
+    #[tokio::test]
+    async fn work_that_panics_stops_the_engine_and_frees_its_store() {
+        let directory = tempfile::tempdir().unwrap();
+        let start = || {
+            let store = StoreSettings::new("default", Location::Directory(directory.path().into()));
+            Background::start(store, Setup::alone().options)
+        };
+        let failed = start().await.unwrap();
+        let result: Result<(), _> =
+            failed.link.run(|_| async { panic!("a broken invariant") }).await;
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::Closed);
+        assert!(failed.thread.ended().await.is_err() && failed.link.check_running().is_err());
+        start().await.unwrap();
     }
 }

@@ -25,8 +25,10 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// goes on without a gap, unless another node has reserved above them.
 ///
 /// Dropping the last clone without `close` is as safe as a crash: the reserve becomes a gap, and no
-/// ID is repeated. The drop blocks for the moment that it takes to let go of the store, and at most
-/// 5 s. **A [`Tag`] doesn't keep its engine alive**: after either, it fails with
+/// ID is repeated. The drop blocks for the moment that it takes to let go of the store: at most
+/// 5 s, after any `close` that is under way.
+///
+/// **A [`Tag`] doesn't keep its engine alive**: after either, it fails with
 /// [`ErrorKind::Closed`].
 #[derive(Clone)]
 pub struct Engine(Arc<Background>);
@@ -166,8 +168,8 @@ impl Engine {
     /// Stops all tags, gives back the IDs that they hold, and lets go of the store.
     ///
     /// If the store doesn't take the IDs back within 10 s, they become a gap, and the result is
-    /// [`ErrorKind::Unavailable`]. The engine is closed either way, for all its clones. Another call
-    /// gives the same result.
+    /// [`ErrorKind::Unavailable`]. A disk that hangs adds 5 s. The engine is closed either way, for all
+    /// its clones, and another call gives the same result.
     pub async fn close(&self) -> Result<(), Error> {
         self.0.close().await
     }

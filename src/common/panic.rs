@@ -32,3 +32,10 @@ pub fn catch<T>(work: impl FnOnce() -> T) -> Option<T> {
     EXPECTED.set(false);
     result.ok()
 }
+
+/// Takes the result of a task that has ended, and panics too if that task did.
+pub fn pass_on_panic(ended: Result<(), tokio::task::JoinError>) {
+    if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
+        std::panic::resume_unwind(panic);
+    }
+}

@@ -231,6 +231,18 @@ fn a_start_in_a_program_does_not_revive_a_tag_that_a_restore_forgot() {
 }
 
 #[test]
+fn a_store_opens_again_after_an_open_or_a_close_was_cancelled() {
+    let (_directory, store) = directory();
+    let mut context = Context::from_waker(Waker::noop());
+    for id in 1..=20 {
+        drop(pin!(Engine::open(&store)).poll(&mut context));
+        let engine = ok(Engine::open(&store));
+        assert_eq!(ok(ok(engine.tag("order")).next()), id);
+        drop(pin!(engine.close()).poll(&mut context));
+    }
+}
+
+#[test]
 fn an_engine_outlives_the_runtime_that_opened_it() {
     let (_directory, store) = directory();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -13,6 +13,7 @@ use super::correction::drop_unsafe_reserve;
 use super::errors::log_error;
 use super::known::Catalog;
 use super::traces::Trace;
+use crate::common::panic::pass_on_panic;
 use crate::engine::definition::StoredTag;
 use crate::engine::store::{self, PAGE};
 use crate::engine::tag::Tag;
@@ -70,6 +71,7 @@ impl Watcher {
                 }
                 () = sleep(POLL_EVERY) => retry = FIRST_RETRY,
             }
+            self.pass_on_panics().await;
             // A failed poll is not logged here, because the store logs it.
             if self.poll().await.is_ok() {
                 let _ = store.tend_receipts().await;
@@ -118,6 +120,15 @@ impl Watcher {
             self.learn(asked, page).await;
         }
         Ok(())
+    }
+
+    /// Panics if the adoption or an audit has, so that whoever keeps this watcher can stop the node.
+    async fn pass_on_panics(&mut self) {
+        for task in [&mut self.adoption, &mut self.audit] {
+            if let Some(task) = task.take_if(|task| task.is_finished()) {
+                pass_on_panic(task.await);
+            }
+        }
     }
 
     /// Reads every definition. Each page is read while the one before it is taken in.

@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 pub use wait::{draw_ids, draw_without_waiting, last_value, wait_for_reserve};
 
+use crate::common::panic::pass_on_panic;
 use crate::engine::catalog::Catalog;
 use crate::engine::store::Store;
 use crate::engine::tag::{RefillRequests, Tag};
@@ -47,11 +48,7 @@ impl Supply {
             loop {
                 tokio::select! {
                     biased;
-                    Some(ended) = refills.join_next() => {
-                        if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
-                            std::panic::resume_unwind(panic);
-                        }
-                    }
+                    Some(ended) = refills.join_next() => pass_on_panic(ended),
                     Some(tag) = requests.recv() => {
                         let refill = Refill { catalog: catalog.clone(), tag };
                         refills.spawn(running.track_future(refill.run()));

@@ -7,10 +7,11 @@ mod salvage;
 mod witness;
 
 use std::path::PathBuf;
-use std::thread::JoinHandle;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use disk::{DirectoryLock, Disk};
+use parking_lot::Mutex;
 use records::Transaction;
 pub use salvage::Salvage;
 use tokio::sync::{mpsc, oneshot};
@@ -26,9 +27,15 @@ type Job = Box<dyn FnOnce(Result<&mut Transaction<'_>>) -> Answer + Send>;
 /// Replies to a caller once the transaction has committed or failed.
 type Answer = Box<dyn FnOnce(Result<()>)>;
 
+/// Disconnects when the thread has closed the files.
+type Ended = std::sync::mpsc::Receiver<()>;
+
+/// How long dropping the back end waits for its thread, which only a hanging disk delays.
+const CLOSE_WITHIN: Duration = Duration::from_secs(5);
+
 /// The sled back end: a handle on the thread that owns the files.
 pub(super) struct Sled {
-    running: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+    running: Option<(mpsc::Sender<Job>, Mutex<Ended>)>,
 }
 
 impl Sled {
@@ -38,7 +45,13 @@ impl Sled {
         let (jobs, queue) = mpsc::channel(CALLS_PER_COMMIT);
         let owner = SledThread { directory, create, disk: None, lock: None };
         let thread = std::thread::Builder::new().name("sled-owner".into());
-        Ok(Self { running: Some((jobs, thread.spawn(|| owner.run(queue)).map_err(Error::down)?)) })
+        let (running, ended) = std::sync::mpsc::channel();
+        let run = move || {
+            let _running = running;
+            owner.run(queue);
+        };
+        thread.spawn(run).map_err(Error::down)?;
+        Ok(Self { running: Some((jobs, ended.into())) })
     }
 
     async fn run<T: Send + 'static>(
@@ -128,9 +141,9 @@ impl Backend for Sled {
 impl Drop for Sled {
     /// Waits for the files to be closed and unlocked.
     fn drop(&mut self) {
-        if let Some((jobs, thread)) = self.running.take() {
+        if let Some((jobs, ended)) = self.running.take() {
             drop(jobs);
-            drop(thread.join());
+            let _ = ended.into_inner().recv_timeout(CLOSE_WITHIN);
         }
     }
 }
