@@ -60,7 +60,8 @@ pub struct Builder {
     timeout: Duration,
     failover_skip: Option<u64>,
     auto_create: Option<Vec<String>>,
-    keys: Vec<(String, Secret)>,
+    /// The name is hidden too, since with the arguments swapped it would be the key.
+    keys: Vec<(Secret, Secret)>,
     node: WorkerPin,
     max_tags: u64,
 }
@@ -100,7 +101,7 @@ impl Engine {
     ///
     /// In a directory, a new name becomes a counter that starts at 1. In a database it gives
     /// [`ErrorKind::NotFound`] unless [`Builder::auto_create`] allows it, so that a mistyped name
-    /// can't start a second sequence.
+    /// can't start a second sequence. If it must ask the store, it waits at most a second.
     pub async fn tag(&self, name: &str) -> Result<Tag, Error> {
         let tag = self.on_tag(name, |registry, name| async move {
             let tag = registry.open_or_create(&name).await?;
@@ -158,8 +159,8 @@ impl Engine {
         .await
     }
 
-    /// Makes the tag's later IDs higher than `id`: here at once, and on other nodes within about a
-    /// second. It never lowers a tag. This is also how a halted tag is resumed.
+    /// Makes the tag's later IDs higher than `id`: here at once, and on other nodes within five
+    /// seconds. It never lowers a tag. This is also how a halted tag is resumed.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move { registry.advance(&name, id).await })
             .await
@@ -223,9 +224,12 @@ impl Builder {
         Self { timeout, ..self }
     }
 
-    /// Moves every tag forward by this many IDs when the database has a new primary. Set it if a
+    /// Moves the tags forward by this many IDs when the database has a new primary. Set it if a
     /// failover can lose commits, as with asynchronous replication. By default the store keeps the
     /// value that it has recorded.
+    ///
+    /// It leaves out a counter for which that is over a twentieth of what is left. Give such a tag
+    /// a [`TagOptions::failover_skip`] of its own.
     pub fn failover_skip(self, ids: u64) -> Self {
         Self { failover_skip: Some(ids), ..self }
     }
@@ -241,7 +245,7 @@ impl Builder {
     /// Adds a key for tokens, as 64 hex digits. Tags refer to it by `name`, in
     /// [`TagOptions::token_key`]. The store never sees it, so every node needs the same one.
     pub fn token_key(mut self, name: &str, hex_digits: &str) -> Self {
-        self.keys.push((name.into(), Secret::new(hex_digits)));
+        self.keys.push((Secret::new(name), Secret::new(hex_digits)));
         self
     }
 
@@ -295,9 +299,8 @@ impl Builder {
     fn engine_settings(&self) -> Result<EngineSettings, String> {
         let mut declared = DeclaredTags::default();
         for (name, digits) in &self.keys {
-            // The name is not quoted: with the arguments swapped, it would be the key.
             let key = Key::parse(digits).map_err(|cause| format!("token_key: {cause}"))?;
-            declared.keys.insert(name.clone(), key);
+            declared.keys.insert(name.expose().into(), key);
         }
         let parse = |patterns: Vec<String>| {
             patterns.into_iter().map(TryInto::try_into).collect::<Result<_, String>>()

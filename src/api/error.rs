@@ -30,7 +30,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// What kind of failure this is. Only [`ErrorKind::Unavailable`] is worth a plain retry.
+    /// What kind of failure this is. [`ErrorKind::Unavailable`] is the one that a retry is meant for.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -53,6 +53,9 @@ impl Error {
     #[cold]
     pub(super) fn about(tag: &str, error: engine::Error) -> Self {
         use engine::Error as Cause;
+        // A name that is too long is itself the fault, and may be of any length.
+        let tag: String = tag.chars().take(128).collect();
+        let tag = tag.escape_debug();
         let advice = match error {
             Cause::Closing => return Self::closed(),
             Cause::NoSuchTag => {
@@ -65,17 +68,18 @@ impl Error {
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
             Cause::Halted { .. } => ", with Engine::advance",
             Cause::Claimed { .. } => "; open that store instead",
-            Cause::KeyMissing { .. } | Cause::UnknownKey { .. } => {
-                "; give it to Builder::token_key"
+            Cause::KeyMissing { .. } => "; give it to Builder::token_key",
+            // The name is not quoted, since it may be the key itself, given in the wrong place.
+            Cause::UnknownKey { .. } => {
+                let cause = "token_key must be a name that was given to Builder::token_key";
+                return Self::new(error.kind(), format_args!("tag '{tag}': {cause}"));
             }
             Cause::TooManyTags { .. } => "; raise Builder::max_tags",
             Cause::NoTokens => "; set a token method with Engine::alter",
             Cause::Exists => "; use Engine::tag, or Engine::alter",
             _ => "",
         };
-        // A name that is too long is itself the fault, and may be of any length.
-        let tag: String = tag.chars().take(128).collect();
-        Self::new(error.kind(), format_args!("tag '{}': {error}{advice}", tag.escape_debug()))
+        Self::new(error.kind(), format_args!("tag '{tag}': {error}{advice}"))
     }
 }
 

@@ -14,7 +14,8 @@ const MAX_BATCH: usize = 1_000_000;
 
 /// A named source of unique IDs. It is cheap to clone, and any number of threads can share it.
 ///
-/// IDs lie between 0 and `i64::MAX`, so they fit a signed column. Within one engine they rise. They
+/// IDs lie between 0 and `i64::MAX`, so they fit a signed column. Within one engine they rise,
+/// except across a clock step under [`OnRollback::SpareWorker`](crate::OnRollback::SpareWorker). They
 /// have gaps, and several engines or servers give no common order.
 #[derive(Clone)]
 pub struct Tag {
@@ -161,7 +162,11 @@ impl Tag {
         Ok(self.about(self.tag.state().to_token(id))?.into_iter().map(char::from).collect())
     }
 
-    /// The ID of a token. Any other text gives [`ErrorKind::BadToken`]; treat that as not found.
+    /// The ID of a token. Treat [`ErrorKind::BadToken`] as not found.
+    ///
+    /// Only [`Aes`](crate::TokenMethod::Aes) tells every made-up token from a real one; with other
+    /// methods, such text can give an ID. A [`Hash`](crate::TokenMethod::Hash) token never gives
+    /// one.
     pub fn decode_token(&self, token: &str) -> Result<u64, Error> {
         self.about(self.tag.state().id_of_token(token.as_bytes()))
     }

@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Clock,
     /// Going on could repeat an ID or a token. The message says what an operator must do.
     Unsafe,
-    /// The request is too large, or a name is too long.
+    /// A limit was reached: on a batch, a name, the number of tags, or a snowflake's rate.
     Limit,
     /// The text is not a token of this tag.
     BadToken,

@@ -45,6 +45,7 @@ fn ok<T>(future: impl Future<Output = Result<T, Error>> + Send) -> T {
 fn assert_fails<T: std::fmt::Debug>(result: Result<T, Error>, kind: ErrorKind, text: &str) {
     let error = result.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
+    assert!(!format!("{error:?}").contains("s3cret"), "{error}");
 }
 
 fn directory() -> (TempDir, String) {
@@ -163,12 +164,10 @@ fn mistakes_get_an_error_that_names_the_cause() {
         (builder().create(false), Unsafe, "it is empty"),
         (builder().store_id("5f2c0e1d9a7b3c44"), Unsafe, "the application expects"),
     ] {
-        let result = wait(builder.open());
-        assert!(!format!("{result:?}").contains("s3cret"));
-        assert_fails(result, kind, text);
+        assert_fails(wait(builder.open()), kind, text);
     }
     let secretive =
-        Engine::builder("mysql://a:s3cret@db/x").password("s3cret").token_key("k", "s3cret");
+        Engine::builder("mysql://a:s3cret@db/x").password("s3cret").token_key("s3cret", "s3cret");
     assert!(!format!("{secretive:?}").contains("s3cret"));
 
     let engine = ok(builder().auto_create("order:*").max_tags(2).open());
@@ -186,7 +185,7 @@ fn mistakes_get_an_error_that_names_the_cause() {
     let early = SystemTime::UNIX_EPOCH - Duration::from_secs(1);
     assert_fails(create(TagOptions::snowflake().epoch(early)), Invalid, "from 1970 on");
     assert_fails(
-        create(TagOptions::new().token(TokenMethod::Aes).token_key("k")),
+        create(TagOptions::new().token(TokenMethod::Aes).token_key("s3cret")),
         Invalid,
         "Builder::token_key",
     );

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::given::{GivenSettings, SETTINGS, Setting};
-use super::stage::StoreId;
 use super::settings::{KindSettings, TagSettings};
 use super::snowflake::WorkerPin;
+use super::stage::StoreId;
 use super::values::TagKind;
 use crate::engine::defaults::is_default;
 use crate::engine::error::Error;
