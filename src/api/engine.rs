@@ -151,11 +151,13 @@ impl Engine {
 
     /// Changes those of a tag's settings that `changes` gives, for every node on the store. Its kind,
     /// layout, epoch and tick can't change, and neither can its tokens once it has any.
+    ///
+    /// A store that has failed over or was repaired may have lost this very change. So a tag whose
+    /// `start`, `max` or `failover_skip` rises goes on above the store's skips.
     pub async fn alter(&self, name: &str, changes: TagOptions) -> Result<(), Error> {
-        self.on_tag(
-            name,
-            |registry, name| async move { registry.alter(&name, &changes.given()?).await },
-        )
+        self.on_tag(name, |registry, name| async move {
+            registry.alter_unattended(&name, &changes.given()?).await
+        })
         .await
     }
 

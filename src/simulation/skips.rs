@@ -143,6 +143,35 @@ async fn a_lost_change_from_the_config_file_takes_the_skip() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lost_change_from_a_program_takes_the_skip() {
+    let changes = [("", "start 5000000000"), ("max 999999", "max 999999999999")];
+    for ((before, after), was_dropped) in changes.into_iter().flat_map(|c| [(c, false), (c, true)])
+    {
+        let setup = replicated(Some(SKIP));
+        let admin = setup.start().await;
+        admin.create("t", before).await.unwrap();
+        if was_dropped {
+            admin.registry.drop_tag("t").await.unwrap();
+        }
+        drop(admin);
+        let launch = async || {
+            let (node, given) = (setup.start().await, spec(after));
+            match was_dropped {
+                true => node.registry.create_unattended("t", &given).await.unwrap(),
+                false => node.registry.alter_unattended("t", &given).await.unwrap(),
+            }
+            node.id("t").await
+        };
+        let replica = setup.snapshot();
+        let first = launch().await;
+        promote(&setup, replica, "second");
+        let second = launch().await;
+        assert!(second >= first + SKIP, "{after}, dropped: {was_dropped}: {first}, {second}");
+        assert!(launch().await < second + SKIP, "a change that was kept skips no further");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_start_that_a_backup_lacks_takes_the_skip() {
     let setup = Setup::shared();
     with_tag(&setup, "").start().await.id("t").await;

@@ -230,6 +230,25 @@ fn a_start_in_a_program_does_not_revive_a_tag_that_a_restore_forgot() {
 }
 
 #[test]
+fn a_change_that_a_program_repeats_after_a_restore_takes_the_skip() {
+    let mut node = Node::run("");
+    node.expect("TAG CREATE altered => OK\nTAG CREATE revived => OK\nTAG DROP revived => OK");
+    node.stop();
+    let (store, backup) = (node.path("data"), node.path("backup"));
+    let launch = || {
+        let engine = ok(Engine::open(store.to_str().unwrap()));
+        let options = TagOptions::new().start(5_000_000);
+        ok(engine.alter("altered", options.clone()));
+        [ok(engine.tag("altered")), ok(engine.create("revived", options))].map(|tag| ok(tag.next()))
+    };
+    copy_tree(&store, &backup);
+    assert_eq!(launch(), [5_000_000; 2]);
+    copy_tree(&backup, &store);
+    node.tool(&["repair", "--skip", "10000"]).unwrap();
+    assert_eq!(launch(), [5_010_000; 2]);
+}
+
+#[test]
 fn a_store_opens_again_after_an_open_or_a_close_was_cancelled() {
     let (_directory, store) = directory();
     let mut context = Context::from_waker(Waker::noop());

@@ -2,14 +2,15 @@
 
 use tracing::{error, warn};
 
+use super::asker::Asker;
 use super::change::{Edit, change, check_workers, issued_above_max};
 use super::creation::{Start, new_definition};
 use super::known::Catalog;
 use super::settings::DeclaredTags;
-use super::survey::{StoreAnswer, Survey};
-use crate::engine::definition::{ChangeContext, Definition, floor_after_change};
+use super::survey::Survey;
+use crate::engine::definition::{ChangeContext, Definition};
 use crate::engine::error::{Error, ErrorKind};
-use crate::engine::store::{self, Slot};
+use crate::engine::store;
 
 /// Why a node can't start, or can't take new declarations.
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +73,7 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
                 Definition::draft(declaration, survey.definition.as_ref(), 0, at)?
                     .check_lifetime(at.now_ms, Error::NotBegun)?;
                 let edit = new_definition(survey, declaration, Start::default(), at)?;
-                return past_lost_change(survey, edit, at);
+                return Asker::Program.past_lost_change(survey, edit, at);
             };
             let asked = Definition { settings: old.settings.with(declaration), ..old.clone() };
             let too_low = issued_above_max(catalog, name, survey, &asked)
@@ -90,26 +91,9 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
                 }
             };
             let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
-            past_lost_change(survey, edit, at)
+            Asker::Program.past_lost_change(survey, edit, at)
         };
         change(catalog, name, edit).await?;
     }
     catalog.note_written(name)
-}
-
-/// Raises the floor of a declared change by the store's skips. Nodes make such a change by
-/// themselves, and so make it again after a store has lost it. IDs may have been issued under it
-/// before.
-fn past_lost_change(survey: &Survey, mut edit: Edit, at: ChangeContext<'_>) -> Result<Edit, Error> {
-    if let (Some(old), Edit::Write(new)) = (&survey.definition, &mut edit) {
-        let start =
-            |answer: &StoreAnswer| answer.stored.skip_start(answer.loaded.mark(Slot::Segment));
-        let position = survey.routed.iter().map(start).fold(old.floor, u64::max);
-        let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
-        let add_skips = |floor: u64, answer: &StoreAnswer| {
-            floor.max(floor_after_change(&before, &after, position, floor, &answer.loaded))
-        };
-        new.floor = new.floor.max(survey.routed.iter().fold(0, add_skips));
-    }
-    Ok(edit)
 }

@@ -1,5 +1,6 @@
 //! The changes that can be asked for: creating, altering, advancing and dropping a tag.
 
+use super::asker::Asker;
 use super::change::{Edit, change, issued_above_max};
 use super::creation::{Start, new_definition};
 use super::known::Catalog;
@@ -8,17 +9,16 @@ use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 
-/// Creates a tag, unless it exists with these very settings. `by_admin` says that a person asks, and
-/// so answers for a `start` in `given`.
+/// Creates a tag, unless it exists with these very settings.
 pub async fn create(
     catalog: &Catalog,
     name: &str,
     given: &GivenSettings,
-    by_admin: bool,
+    asker: Asker,
 ) -> Result<(), Error> {
     // Only an admin's own word counts as a start; one that is declared, or written into a
     // program, may be from before a loss.
-    let start = Start { floor: 0, vouched: by_admin && given.has("start") };
+    let start = Start { floor: 0, vouched: asker == Asker::Admin && given.has("start") };
     let given = &catalog
         .declared
         .load()
@@ -27,7 +27,7 @@ pub async fn create(
         .map_or(given.clone(), |declaration| declaration.with(given));
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let Some(existing) = survey.live() else {
-            return new_definition(survey, given, start, at);
+            return asker.past_lost_change(survey, new_definition(survey, given, start, at)?, at);
         };
         // A fixed setting that differs has the more telling refusal.
         existing.altered(given, at)?;
@@ -42,7 +42,12 @@ pub async fn create(
 }
 
 /// Changes some of a tag's settings. Declared ones can't be changed so.
-pub async fn alter(catalog: &Catalog, name: &str, changes: &GivenSettings) -> Result<(), Error> {
+pub async fn alter(
+    catalog: &Catalog,
+    name: &str,
+    changes: &GivenSettings,
+    asker: Asker,
+) -> Result<(), Error> {
     open(catalog, name).await?;
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let old = survey.existing()?;
@@ -63,7 +68,7 @@ pub async fn alter(catalog: &Catalog, name: &str, changes: &GivenSettings) -> Re
         if let Some(highest) = issued_above_max(catalog, name, survey, &new) {
             return Err(Error::IssuedAboveMax { highest });
         }
-        Ok(Edit::Write(new))
+        asker.past_lost_change(survey, Edit::Write(new), at)
     };
     change(catalog, name, edit).await.map(drop)
 }

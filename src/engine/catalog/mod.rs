@@ -8,6 +8,7 @@
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
 //!   after `survey` has asked every store and `claims` has claimed the name.
 
+mod asker;
 mod audit;
 mod change;
 mod claims;
@@ -26,6 +27,7 @@ mod survey;
 mod traces;
 mod watcher;
 
+pub use asker::Asker;
 pub use claims::{claim_pending, keep_claiming};
 pub use correction::{check_segment, drop_unsafe_reserve};
 pub use declared::{StartError, check_declared, write_declared};

@@ -16,8 +16,8 @@ use warm_up::WarmUp;
 
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::{
-    self, Catalog, DeclaredTags, EngineSettings, Routes, StartError, Watcher, check_declared,
-    claim_pending, keep_claiming,
+    self, Asker, Catalog, DeclaredTags, EngineSettings, Routes, StartError, Watcher,
+    check_declared, claim_pending, keep_claiming,
 };
 use crate::engine::clock::Clock;
 use crate::engine::definition::GivenSettings;
@@ -150,18 +150,24 @@ impl Registry {
     /// This is for an admin. If `given` has a `start`, the tag begins there even in a store that may
     /// have forgotten it.
     pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given, true).await
+        catalog::create(&self.catalog, name, given, Asker::Admin).await
     }
 
     /// Like [`Registry::create`], for a program that does this whenever it starts. Where the store may
     /// have forgotten the tag, it begins above the store's skips, or is refused.
     pub async fn create_unattended(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given, false).await
+        catalog::create(&self.catalog, name, given, Asker::Program).await
     }
 
     /// Changes some of a tag's settings.
     pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
-        catalog::alter(&self.catalog, name, changes).await
+        catalog::alter(&self.catalog, name, changes, Asker::Admin).await
+    }
+
+    /// Like [`Registry::alter`], for a program that may do this whenever it starts. Where the store may
+    /// have lost this very change, the tag goes on above the store's skips.
+    pub async fn alter_unattended(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
+        catalog::alter(&self.catalog, name, changes, Asker::Program).await
     }
 
     /// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
