@@ -161,9 +161,24 @@ impl Engine {
         .await
     }
 
-    /// Makes the tag's later IDs higher than `id`: here at once, and on other nodes within five
-    /// seconds. It never lowers a tag. This is also how a halted tag is resumed.
+    /// Makes the tag's later IDs higher than `id`: here at once, and on the store's other nodes within
+    /// five seconds. It never lowers a tag, and lifts no halt.
+    ///
+    /// The store's skips don't cover an advance that it loses. So to put a tag at a fixed place
+    /// whenever an application starts, give it a [`start`](TagOptions::start) instead.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
+        self.on_tag(name, move |registry, name| async move {
+            registry.advance_unattended(&name, id).await
+        })
+        .await
+    }
+
+    /// Lets a halted tag issue again, above `id`. A tag halts when its store has lost track of what it
+    /// issued.
+    ///
+    /// `id` is taken as your word that no node has issued or holds a higher one. So call this by hand,
+    /// and never as an application starts: after the next halt, the same `id` would repeat IDs.
+    pub async fn resume(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move { registry.advance(&name, id).await })
             .await
     }
@@ -217,6 +232,10 @@ impl Builder {
 
     /// Gives a new store only every `count`th block of each tag's IDs, from block `index` on, so that
     /// independent stores can serve one tag. An existing store with another stripe is refused.
+    ///
+    /// An engine can't see the other stripes. It is up to you to give each store another `index` and
+    /// each tag the same fixed settings, and to make each change in all of them. A new stripe starts at
+    /// its first block, so if the tags have issued IDs before, make it with `nextid migrate --stripe`.
     pub fn stripe(self, index: u32, count: u32) -> Self {
         Self { stripe: Some((index, count)), ..self }
     }

@@ -66,7 +66,7 @@ impl Error {
                 "; an operator must use Engine::recover, with a start above every ID that it ever issued"
             }
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
-            Cause::Halted { .. } => ", with Engine::advance",
+            Cause::Halted { .. } => ", with Engine::resume",
             Cause::Claimed { .. } => "; open that store instead",
             Cause::KeyMissing { .. } => "; give it to Builder::token_key",
             // The name is not quoted, since it may be the key itself, given in the wrong place.

@@ -311,6 +311,26 @@ fn draws_beside_a_server(mut database: impl Database) {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn an_advance_in_a_program_lifts_no_halt() {
+    let database = Postgres::new();
+    let launch = || {
+        let engine = ok(Engine::open(&database.url()));
+        let order = ok(engine.create("order", TagOptions::new()));
+        ok(engine.advance("order", 1000));
+        (wait(order.next()), engine)
+    };
+    assert_eq!(launch().0.unwrap(), 1001);
+    database.sql("DELETE FROM nextid_marks");
+    // The first start finds the mark gone, and the second finds the halt.
+    assert_fails(launch().0, ErrorKind::Unsafe, "Engine::resume");
+    let (refused, engine) = launch();
+    assert_fails(refused, ErrorKind::Unsafe, "Engine::resume");
+    ok(engine.resume("order", 900_000));
+    assert_eq!(ok(ok(engine.tag("order")).next()), 900_001);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn an_engine_draws_beside_a_server_on_postgres() {
     draws_beside_a_server(Postgres::new());
 }

@@ -73,10 +73,14 @@ pub async fn alter(
     change(catalog, name, edit).await.map(drop)
 }
 
-/// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
-pub async fn advance(catalog: &Catalog, name: &str, id: u64) -> Result<(), Error> {
+/// Makes all later IDs higher than `id`. An admin's `id` also lifts a halt, if it is high enough.
+pub async fn advance(catalog: &Catalog, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
     open(catalog, name).await?;
-    change(catalog, name, |survey, at| survey.existing()?.advanced(id, at).map(Edit::Advance))
+    let edit = match asker {
+        Asker::Admin => Edit::Advance,
+        Asker::Program => Edit::Raise,
+    };
+    change(catalog, name, |survey, at| survey.existing()?.advanced(id, at).map(edit))
         .await
         .map(drop)
 }

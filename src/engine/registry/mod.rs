@@ -172,7 +172,12 @@ impl Registry {
 
     /// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
-        catalog::advance(&self.catalog, name, id).await
+        catalog::advance(&self.catalog, name, id, Asker::Admin).await
+    }
+
+    /// Like [`Registry::advance`], for a program that may do this whenever it starts. It lifts no halt.
+    pub async fn advance_unattended(&self, name: &str, id: u64) -> Result<(), Error> {
+        catalog::advance(&self.catalog, name, id, Asker::Program).await
     }
 
     /// Drops a tag. Its marks and fixed settings stay in the stores.
