@@ -138,8 +138,8 @@ pub fn getname<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 pub fn setinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (attribute, mut labels) = (call.args.at(2), caller.client.labels.lock());
     let field = match attribute {
-        _ if is(attribute, "lib-name") => &mut labels.library,
-        _ if is(attribute, "lib-ver") => &mut labels.library_version,
+        _ if is(attribute, "lib-name") => &mut labels.lib_name,
+        _ if is(attribute, "lib-ver") => &mut labels.lib_version,
         _ => return Err(Code::Err.because(format!("Unrecognized option '{}'", excerpt(attribute)))),
     };
     *field = label(call.args.at(3), &excerpt(attribute))?;

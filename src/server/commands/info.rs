@@ -128,8 +128,8 @@ fn client_line(client: &Client, service: &Service) -> String {
         client.commands.get(),
         labels.user,
         labels.protocol_version(),
-        labels.library,
-        labels.library_version,
+        labels.lib_name,
+        labels.lib_version,
     )
 }
 

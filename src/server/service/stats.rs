@@ -47,8 +47,8 @@ pub struct Addresses {
 #[derive(Clone, Default)]
 pub struct Labels {
     pub name: String,
-    pub library: String,
-    pub library_version: String,
+    pub lib_name: String,
+    pub lib_version: String,
     pub user: String,
     pub resp3: bool,
 }
