@@ -11,8 +11,8 @@ use super::options::TagOptions;
 use super::tag::Tag;
 use crate::common::secret::Secret;
 use crate::engine::{
-    self, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID, Registry, StoreSettings,
-    WorkerPin, check_name,
+    self, Asker, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID, Registry,
+    StoreSettings, WorkerPin, check_name,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -131,7 +131,7 @@ impl Engine {
     /// ```
     pub async fn create(&self, name: &str, options: TagOptions) -> Result<Tag, Error> {
         let tag = self.on_tag(name, |registry, name| async move {
-            registry.create_unattended(&name, &options.given()?).await?;
+            registry.create(&name, &options.given()?, Asker::Program).await?;
             registry.open(&name).await
         });
         Ok(Tag::new(tag.await?, self.0.link.clone()))
@@ -144,7 +144,7 @@ impl Engine {
     /// would repeat IDs. From then on, use [`tag`](Engine::tag), or `create` with the same options.
     pub async fn recover(&self, name: &str, options: TagOptions) -> Result<(), Error> {
         self.on_tag(name, |registry, name| async move {
-            registry.create(&name, &options.given()?).await
+            registry.create(&name, &options.given()?, Asker::Admin).await
         })
         .await
     }
@@ -156,7 +156,7 @@ impl Engine {
     /// `start`, `max` or `failover_skip` rises goes on above the store's skips.
     pub async fn alter(&self, name: &str, changes: TagOptions) -> Result<(), Error> {
         self.on_tag(name, |registry, name| async move {
-            registry.alter_unattended(&name, &changes.given()?).await
+            registry.alter(&name, &changes.given()?, Asker::Program).await
         })
         .await
     }
@@ -168,7 +168,7 @@ impl Engine {
     /// whenever an application starts, give it a [`start`](TagOptions::start) instead.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move {
-            registry.advance_unattended(&name, id).await
+            registry.advance(&name, id, Asker::Program).await
         })
         .await
     }
@@ -179,8 +179,10 @@ impl Engine {
     /// `id` is taken as your word that no node has issued or holds a higher one. So call this by hand,
     /// and never as an application starts: after the next halt, the same `id` would repeat IDs.
     pub async fn resume(&self, name: &str, id: u64) -> Result<(), Error> {
-        self.on_tag(name, move |registry, name| async move { registry.advance(&name, id).await })
-            .await
+        self.on_tag(name, move |registry, name| async move {
+            registry.advance(&name, id, Asker::Admin).await
+        })
+        .await
     }
 
     /// Stops all tags, gives back the IDs that they hold, and lets go of the store.

@@ -20,7 +20,7 @@ mod supply;
 mod tag;
 mod token;
 
-pub use catalog::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
+pub use catalog::{Asker, DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
     ChangeContext, Definition, GivenSettings, Keys, TagKind, WorkerPin, check_name,

@@ -49,7 +49,7 @@ async fn a_lost_window_is_dropped_at_once() {
     promote(&setup, replica, "second");
     pass_ms(1100).await;
     let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
-    node.registry.advance("t", least_to_advance(&refusal)).await.unwrap();
+    node.advance("t", least_to_advance(&refusal)).await.unwrap();
     assert!(node.id("t").await > last);
 }
 
@@ -60,7 +60,7 @@ async fn a_skip_covers_lost_reservations_changes_and_tags() {
     old.create("t", "").await.unwrap();
     old.create("time", "kind snowflake").await.unwrap();
     let replica = setup.snapshot();
-    old.registry.advance("t", 5000).await.unwrap();
+    old.advance("t", 5000).await.unwrap();
     for tag in ["lost", "again"] {
         old.create(tag, "").await.unwrap();
     }
@@ -96,7 +96,7 @@ async fn a_skip_that_is_too_small_for_the_loss_halts_the_tag() {
         let replica = setup.snapshot();
         match drawn {
             true => drop(old.draw("t", DrawRequest::Exactly(2 * SKIP)).await.unwrap()),
-            false => old.registry.advance("t", 2 * SKIP).await.unwrap(),
+            false => old.advance("t", 2 * SKIP).await.unwrap(),
         }
         old.set_fate(0, Fate::Fails);
         promote(&setup, replica, "second");
@@ -170,7 +170,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
         let node = setup.start().await;
         let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(refusal.message.contains("lost its mark"), "{refusal}");
-        node.registry.advance("t", least_to_advance(&refusal).max(5000)).await.unwrap();
+        node.advance("t", least_to_advance(&refusal).max(5000)).await.unwrap();
         assert!(node.id("t").await > last.max(5000));
     }
 }

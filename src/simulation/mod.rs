@@ -23,10 +23,10 @@ use crate::engine::internals::DrawRequest;
 use crate::engine::internals::Stripe;
 use crate::engine::internals::TestClock;
 use crate::engine::internals::WorkerPin;
-use crate::engine::internals::{Data, Fate, Memory};
 use crate::engine::internals::{
-    DeclaredTags, EngineSettings, Registry, Routes, TagReport, draw_ids,
+    Asker, DeclaredTags, EngineSettings, Registry, Routes, TagReport, draw_ids,
 };
+use crate::engine::internals::{Data, Fate, Memory};
 use crate::engine::internals::{GivenSettings, Stage, StoredTag};
 use crate::engine::internals::{Slot, Store};
 use crate::server::refusal::{Code, Refusal};
@@ -151,15 +151,15 @@ pub struct Node {
 
 impl Node {
     pub async fn create(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        Ok(self.registry.create(tag, &spec(settings)).await?)
+        Ok(self.registry.create(tag, &spec(settings), Asker::Admin).await?)
     }
 
     async fn alter(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        Ok(self.registry.alter(tag, &spec(settings)).await?)
+        Ok(self.registry.alter(tag, &spec(settings), Asker::Admin).await?)
     }
 
     async fn advance(&self, tag: &str, id: u64) -> Result<(), Refusal> {
-        Ok(self.registry.advance(tag, id).await?)
+        Ok(self.registry.advance(tag, id, Asker::Admin).await?)
     }
 
     /// By the shortcut if it can, as a session does.

@@ -119,7 +119,7 @@ async fn closing_never_gives_back_below_the_floor() {
     let setup = Setup::alone();
     let node = setup.start().await;
     node.id("t").await;
-    node.registry.advance("t", 500).await.unwrap();
+    node.advance("t", 500).await.unwrap();
     node.registry.close().await;
     assert_eq!(setup.mark("t", Slot::Segment), 501);
 }

@@ -157,8 +157,8 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
         let launch = async || {
             let (node, given) = (setup.start().await, spec(after));
             match was_dropped {
-                true => node.registry.create_unattended("t", &given).await.unwrap(),
-                false => node.registry.alter_unattended("t", &given).await.unwrap(),
+                true => node.registry.create("t", &given, Asker::Program).await.unwrap(),
+                false => node.registry.alter("t", &given, Asker::Program).await.unwrap(),
             }
             node.id("t").await
         };
@@ -220,7 +220,7 @@ async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
     setup.memory().data.lock().records.get_mut("t").unwrap().marks.insert(Slot::Segment, lost);
     let node = setup.start().await;
     assert_eq!(node.refusal("t").await, Code::Unsafe);
-    node.registry.advance("t", 2 * SKIP).await.unwrap();
+    node.advance("t", 2 * SKIP).await.unwrap();
     assert_eq!(node.id("t").await, 2 * SKIP + 1);
 }
 

@@ -192,7 +192,7 @@ async fn a_stop_beside_a_change_of_the_floor_halts_nothing() {
         other.set_fate(0, Fate::Slow(Duration::from_millis(14)));
         let change = async {
             pass_ms(delay_ms).await;
-            other.registry.advance("t", 500).await.unwrap();
+            other.advance("t", 500).await.unwrap();
         };
         let third = setup.start().await;
         let draw = async {

@@ -147,37 +147,31 @@ impl Registry {
 
     /// Creates a tag, unless it exists with these very settings.
     ///
-    /// This is for an admin. If `given` has a `start`, the tag begins there even in a store that may
-    /// have forgotten it.
-    pub async fn create(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given, Asker::Admin).await
+    /// Where the store may have forgotten the tag, it begins above the store's skips, or is refused.
+    /// Only an admin's `start` is taken as it is.
+    pub async fn create(
+        &self,
+        name: &str,
+        given: &GivenSettings,
+        asker: Asker,
+    ) -> Result<(), Error> {
+        catalog::create(&self.catalog, name, given, asker).await
     }
 
-    /// Like [`Registry::create`], for a program that does this whenever it starts. Where the store may
-    /// have forgotten the tag, it begins above the store's skips, or is refused.
-    pub async fn create_unattended(&self, name: &str, given: &GivenSettings) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given, Asker::Program).await
+    /// Changes some of a tag's settings. Where the store may have lost this very change by a program,
+    /// the tag goes on above the store's skips.
+    pub async fn alter(
+        &self,
+        name: &str,
+        changes: &GivenSettings,
+        asker: Asker,
+    ) -> Result<(), Error> {
+        catalog::alter(&self.catalog, name, changes, asker).await
     }
 
-    /// Changes some of a tag's settings.
-    pub async fn alter(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
-        catalog::alter(&self.catalog, name, changes, Asker::Admin).await
-    }
-
-    /// Like [`Registry::alter`], for a program that may do this whenever it starts. Where the store may
-    /// have lost this very change, the tag goes on above the store's skips.
-    pub async fn alter_unattended(&self, name: &str, changes: &GivenSettings) -> Result<(), Error> {
-        catalog::alter(&self.catalog, name, changes, Asker::Program).await
-    }
-
-    /// Makes all later IDs higher than `id`, and lifts a halt if that is high enough.
-    pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
-        catalog::advance(&self.catalog, name, id, Asker::Admin).await
-    }
-
-    /// Like [`Registry::advance`], for a program that may do this whenever it starts. It lifts no halt.
-    pub async fn advance_unattended(&self, name: &str, id: u64) -> Result<(), Error> {
-        catalog::advance(&self.catalog, name, id, Asker::Program).await
+    /// Makes all later IDs higher than `id`. An admin's `id` also lifts a halt, if it is high enough.
+    pub async fn advance(&self, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
+        catalog::advance(&self.catalog, name, id, asker).await
     }
 
     /// Drops a tag. Its marks and fixed settings stay in the stores.

@@ -4,7 +4,7 @@ use super::call::{Call, Outcome, later, wrong_arity};
 use super::caller::Caller;
 use super::ids::id_frame;
 use super::keys;
-use crate::engine::{Error, GivenSettings, Registry, Tag, rfc3339};
+use crate::engine::{Asker, Error, GivenSettings, Registry, Tag, rfc3339};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::{about, warning};
@@ -13,20 +13,20 @@ use crate::server::wording::{about, warning};
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let spec = spec(call, "tag|create", &name)?;
-    later(async move { done(registry.create(&name, &spec).await, &name) })
+    later(async move { done(registry.create(&name, &spec, Asker::Admin).await, &name) })
 }
 
 /// `TAG ALTER`: changes the given settings, and keeps the rest.
 pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let spec = spec(call, "tag|alter", &name)?;
-    later(async move { done(registry.alter(&name, &spec).await, &name) })
+    later(async move { done(registry.alter(&name, &spec, Asker::Admin).await, &name) })
 }
 
 /// `TAG ADVANCE`: makes the tag's later IDs higher than the given one.
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
-    later(async move { done(registry.advance(&name, id).await, &name) })
+    later(async move { done(registry.advance(&name, id, Asker::Admin).await, &name) })
 }
 
 /// `TAG DROP`. The tag's marks and fixed settings stay in the store.
