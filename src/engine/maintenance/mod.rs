@@ -53,7 +53,7 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
     let mut outcomes = Vec::new();
     for store in stores {
         let (store, header) = open(store).await?;
-        store.change_header(Header::upgrade).await?;
+        store.upgrade().await?;
         let location = store.settings.location.clone();
         outcomes.push(Upgraded { location, format: FORMAT, was_older: header.is_format_1() });
     }

@@ -9,11 +9,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
 
 use super::batches::Batches;
+use super::counters::{self, Added, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link};
 use super::loaded::{LoadedTag, View};
+use super::opening::Opened;
 use super::{
-    ATTEMPTS, Access, Backend, Error, Header, Loss, Receipt, Result, Skips, Slot, StoreSettings,
-    factory, opening,
+    ATTEMPTS, Access, Backend, Error, Header, Loss, NamesVersion, Receipt, Result, Skips, Slot,
+    StoreSettings, factory, opening,
 };
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -228,6 +230,67 @@ impl Store {
         self.batches.swap_mark(&self.link, at, slot, to).await
     }
 
+    /// Whether this process knows of nothing about the store as a whole that has changed since the
+    /// tag was read. If so, the reading is still good for an [`add`](Store::add).
+    pub fn is_current(&self, at: &LoadedTag) -> bool {
+        let resets = self.link.receipts.resets();
+        self.link.opened().is_ok_and(|opened| at.view.is_same(&View { opened, resets }))
+    }
+
+    /// The most counters in one call of [`Store::add`].
+    pub fn max_adds(&self) -> usize {
+        self.link.backend.batch_limits().adds
+    }
+
+    /// Raises the marks of several counters in one commit. The batch is sorted by tag and member.
+    ///
+    /// Returns `None` if nothing was done, and the tags must be read again. After an error the caller
+    /// owns nothing, even if the marks did move.
+    pub async fn add(&self, batch: &[CounterAdd<'_>]) -> Result<Option<Added>> {
+        let with_receipt = self.is_shared() && self.link.access == Access::Serve;
+        counters::add(&self.link, batch, with_receipt).await
+    }
+
+    /// Up to `most` members of a family from the name `from` on, with their marks as they are stored.
+    /// Names lack the family's own, and are in the order of their bytes.
+    pub async fn members(
+        &self,
+        family: &str,
+        from: &str,
+        most: usize,
+    ) -> Result<Vec<(String, u64)>> {
+        self.link
+            .call(self.settings.timeout * 4, self.link.backend.members(family, from, most))
+            .await
+    }
+
+    /// Makes the header's [`NamesVersion`] locked, if the header is still as `at` has it. Returns the
+    /// same reading under the new header, or `None` if another writer came first.
+    pub async fn lock_names(&self, at: &LoadedTag) -> Result<Option<LoadedTag>> {
+        let (old, mut header) = (&at.view.opened, at.header().clone());
+        // Taking over another's lock makes that one's write lose.
+        header.names = header.names.wrapping_add(1) | 1;
+        let opened = Opened { text: header.encode(), header, ..Opened::clone(old) };
+        let swap = self.link.backend.swap_header(Some(&old.text), &opened.text);
+        if !self.link.call(self.settings.timeout, swap).await? {
+            return self.link.check_after_lost_swap().await.map(|()| None);
+        }
+        let (tag, record) = (at.tag.clone(), at.record.clone());
+        let view = View { opened: opened.into(), resets: at.view.resets };
+        Ok(Some(LoadedTag { tag, record, view, ..*at }))
+    }
+
+    /// Ends the lock with this version, if the header still has it. Any process may.
+    pub async fn unlock_names(&self, locked: NamesVersion) -> Result<()> {
+        self.link.check_after_lost_swap().await?;
+        let unlock = |header: &mut Header| {
+            if header.names_version() == locked {
+                header.names = header.names.wrapping_add(1).max(2);
+            }
+        };
+        self.change_header(unlock).await
+    }
+
     /// Writes the tag's definition. Returns `false` if another writer came first.
     pub async fn define(&self, at: &LoadedTag, definition: &str) -> Result<bool> {
         self.batches.swap_definition(&self.link, at, definition).await
@@ -265,6 +328,15 @@ impl Store {
         Err(Error::Down("other processes keep changing its header; try again".into()))
     }
 
+    /// Raises the store to the latest format. A table of members that has gone missing is not made
+    /// anew, since the members would start again.
+    pub async fn upgrade(&self) -> Result<()> {
+        if self.link.opened()?.header.names_version().is_initial() {
+            self.link.call(BULK_TIMEOUT, self.link.backend.create_member_table()).await?;
+        }
+        self.change_header(Header::upgrade).await
+    }
+
     /// Makes sure that the store has format 2, which `feature` needs. A sled store is raised to it.
     /// A shared store in format 1 is refused instead, since older nodes may still use it.
     pub async fn require_format_2(&self, feature: &str) -> Result<()> {
@@ -275,7 +347,7 @@ impl Store {
         match self.link.opened()?.header.is_format_1() {
             false => Ok(()),
             true if self.is_shared() => Err(Error::Rejected(opening::needs_format_2(feature))),
-            true => self.change_header(Header::upgrade).await,
+            true => self.upgrade().await,
         }
     }
 

@@ -2,12 +2,13 @@
 //! speaks in.
 //!
 //! A *swap* is a compare-and-swap. It *wins* if its conditions hold and it is committed, and
-//! otherwise it *loses* and changes nothing. The loom tests compile this file by itself, so it
-//! imports nothing from the crate.
+//! otherwise it *loses* and changes nothing.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+
+use super::add::{Add, Found};
 
 /// How many times a swap is tried before the caller gives up. Each loss is another writer's win, so
 /// only a very busy tag loses this often in a row.
@@ -120,6 +121,7 @@ pub struct DefinitionSwap<'a> {
 pub struct BatchLimits {
     pub loads: usize,
     pub swaps: usize,
+    pub adds: usize,
 }
 
 /// Raises a receipt, which is a named number that rises in the same commit as a reservation. The
@@ -133,13 +135,13 @@ pub struct ReceiptStep<'a> {
     pub new: u64,
 }
 
-/// A database that keeps a header, and the definitions and marks of tags.
+/// A database that keeps a header, the definitions and marks of tags, and the marks of members.
 ///
 /// Every call is linearizable. A swap that returns `true` is durable, on a server that may take
 /// writes, and one that returns `false` changed nothing. A caller may drop a call at any point.
 ///
-/// A batch has at least one item, and no two for one tag. It is one commit, and gets an answer for
-/// each item, in order. If it is [`Error::Rejected`], none of its swaps has happened.
+/// A batch has at least one item, and no two for one tag or member. It is one commit, and gets an
+/// answer for each item, in order. If it is [`Error::Rejected`], none of its writes has happened.
 ///
 /// A store that only one process uses has no need of receipts, and keeps the default methods for
 /// them.
@@ -176,6 +178,27 @@ pub trait Backend: Send + Sync {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>>;
+
+    /// Applies all the adds and the step of the receipt, and returns what each add has found. The
+    /// caller sorts them by tag and member.
+    ///
+    /// Returns `None`, and changes nothing, if the fence, the step or any one revision doesn't hold.
+    /// It may also do so if other writers keep it from finishing.
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>>;
+
+    /// The first `most` members of a family from the name `from` on, with their marks. Names lack the
+    /// family's own, and are in the order of their bytes.
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>>;
+
+    /// Creates the table of members, which a store of format 1 lacks.
+    async fn create_member_table(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// The receipts whose names start with `prefix`. Names are ASCII letters, digits and `/`.
     async fn receipts(&self, _prefix: &str) -> Result<Vec<(String, u64)>> {

@@ -12,7 +12,7 @@ use super::backend::{DefinitionSwap, MarkSwap};
 use super::group::{BatchItem, Group};
 use super::link::Link;
 use super::loaded::View;
-use super::receipts::{LANES, lane_of};
+use super::receipts::{SWAP_LANES, lane_of};
 use super::{Error, LoadedTag, Receipt, Record, Result, Slot, StoreSettings};
 
 /// One store's queues, one for each kind of call.
@@ -24,7 +24,7 @@ pub(super) struct Batches {
     first_marks: Group<PendingSwap<NewMark>>,
     moves: Group<PendingSwap<NewMark>>,
     /// Moves of a mark that also raise a receipt, in one queue for each receipt.
-    lanes: [Group<PendingSwap<NewMarkWithReceipt>>; LANES],
+    lanes: [Group<PendingSwap<NewMarkWithReceipt>>; SWAP_LANES],
 }
 
 impl Batches {
@@ -188,10 +188,8 @@ impl<C: SwapKind> BatchItem for PendingSwap<C> {
         Some(&self.tag)
     }
 
-    /// A batch is sent under its leader's fence, so only swaps with the same fence may join it. Nor
-    /// may a swap that was planned before a loss of receipts join one that was planned after.
     fn fits(&self, leader: &Self) -> bool {
-        self.view.fence() == leader.view.fence() && self.view.resets == leader.view.resets
+        self.view.is_same(&leader.view)
     }
 
     async fn run(link: &Link, batch: &[Self]) -> Result<Vec<Outcome>> {

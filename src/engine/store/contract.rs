@@ -1,5 +1,6 @@
 //! What every back end must do. The ones that need a server run from `.ci/external`.
 
+mod adds;
 mod batches;
 #[cfg(feature = "remote")]
 mod remote;
@@ -69,6 +70,7 @@ async fn contract(stores: Vec<Arc<Store>>) {
         competing_steps_move_both_or_neither(&stores).await;
     }
     batches::contract(&stores).await;
+    adds::contract(&stores).await;
     another_server_fences_every_swap(&stores[0]).await;
     retiring_fences_every_swap(&stores).await;
 }

@@ -51,6 +51,10 @@ pub struct Header {
     /// that far for each.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgot_failovers: u32,
+    /// Rises before and after each write that changes which names are members. It is odd in
+    /// between, and 0 in a store that has never known a family. `catalog/members.rs` has the reasons.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) names: u32,
     /// The store was repaired in format 1, which doesn't record the size of the skip.
     #[serde(default, skip_serializing_if = "is_default")]
     unsized_skip: bool,
@@ -86,6 +90,26 @@ pub struct Skips {
     pub failover_ids: u64,
 }
 
+/// Tells one state of a store's families from another. It includes the primary's term, because a
+/// failover can lose a change and so lead to the same count twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamesVersion {
+    count: u32,
+    term: u64,
+}
+
+impl NamesVersion {
+    /// Whether the store has never known a family.
+    pub fn is_initial(self) -> bool {
+        self.count == 0
+    }
+
+    /// Whether some process has begun to change which names are members, and has not finished.
+    pub fn is_locked(self) -> bool {
+        self.count % 2 == 1
+    }
+}
+
 impl Header {
     /// The header of a new store, with a random id and the latest format.
     pub fn new(stripe: Stripe) -> Result<Self> {
@@ -102,6 +126,7 @@ impl Header {
             failover_ms: 0,
             forgot_ids: 0,
             forgot_failovers: 0,
+            names: 0,
             unsized_skip: false,
         })
     }
@@ -129,6 +154,11 @@ impl Header {
     /// Whether the store has format 1, so that older nodes may use it and drop fields of format 2.
     pub fn is_format_1(&self) -> bool {
         self.format == 1
+    }
+
+    /// The present state of the store's families.
+    pub fn names_version(&self) -> NamesVersion {
+        NamesVersion { count: self.names, term: self.primary.as_ref().map_or(0, |it| it.term) }
     }
 
     /// Raises the header to the latest format.

@@ -40,6 +40,13 @@ impl LoadedTag {
 }
 
 impl View {
+    /// Whether writes that were planned on the two may share a batch. A batch has one fence. Nor may
+    /// a write that was planned before a loss of receipts join one that was planned after.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.resets == other.resets
+            && (Arc::ptr_eq(&self.opened, &other.opened) || self.fence() == other.fence())
+    }
+
     /// The header and the server that a swap requires to be unchanged.
     pub fn fence(&self) -> Fence<'_> {
         Fence { header: &self.opened.text, server: self.opened.server.as_deref() }

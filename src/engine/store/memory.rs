@@ -1,13 +1,14 @@
 //! A back end in memory for tests, which fails on demand.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
+use super::add::{Add, Found, OwnedAdd};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::{Backend, Error, Location, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
@@ -18,6 +19,8 @@ use crate::engine::stripe::Stripe;
 pub struct Data {
     pub head: Head,
     pub records: BTreeMap<String, Record>,
+    /// By family, and the rest of the name.
+    pub members: BTreeMap<(String, String), u64>,
     pub receipts: BTreeMap<String, u64>,
     /// Every mark that was ever moved, in order.
     pub moves: Vec<Move>,
@@ -36,6 +39,34 @@ impl Data {
             self.moves.push(change);
         }
         swapped
+    }
+
+    /// Applies one add. A member's move is recorded under its whole name.
+    fn add(&mut self, add: Add<'_>, client: usize, acknowledged: bool) -> Found {
+        let key = add.member.map(|member| (add.tag.to_owned(), member.to_owned()));
+        let tag = add.member_name().unwrap_or(add.tag.into());
+        let old = match (&key, self.records.get(&tag)) {
+            (Some(_), Some(own)) if *own != Record::default() => return Found::OwnRecord,
+            (Some(key), _) => self.members.get(key).copied(),
+            (None, own) => own.and_then(|own| own.marks.get(&Slot::Segment).copied()),
+        };
+        let found = old.map_or(Found::NoMark, Found::Mark);
+        if let Some(new) = add.new_mark(found) {
+            let slot = Slot::Segment;
+            match key {
+                Some(key) => self.members.insert(key, new),
+                None => self.records.entry(tag.clone()).or_default().marks.insert(slot, new),
+            };
+            self.moves.push(Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged });
+        }
+        found
+    }
+
+    /// Whether the receipt is among the values from which it may take this step.
+    fn can_step(&self, step: &Option<(String, Range<u64>)>) -> bool {
+        step.as_ref().is_none_or(|(name, values)| {
+            self.receipts.get(name).is_some_and(|value| values.contains(value))
+        })
     }
 }
 
@@ -141,11 +172,11 @@ impl Memory {
     }
 
     /// Runs `swaps`, and tells it whether the fence holds and whether the caller gets the answer.
-    async fn fenced(
+    async fn fenced<T>(
         &self,
         at: Fence<'_>,
-        swaps: impl FnOnce(&mut Data, bool, bool) -> Vec<bool> + Send + 'static,
-    ) -> Result<Vec<bool>> {
+        swaps: impl FnOnce(&mut Data, bool, bool) -> T + Send + 'static,
+    ) -> Result<T> {
         let (header, server) = (at.header.to_owned(), at.server.map(str::to_owned));
         self.run(move |data, answered| {
             let same_server = server.is_none() || server == data.head.server;
@@ -170,7 +201,7 @@ impl Backend for Memory {
     }
 
     fn batch_limits(&self) -> BatchLimits {
-        BatchLimits { loads: 64, swaps: 64 }
+        BatchLimits { loads: 64, swaps: 64, adds: 64 }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -193,9 +224,7 @@ impl Backend for Memory {
         let (client, swaps): (_, Vec<_>) = (self.client, swaps.iter().map(own).collect());
         let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
         self.fenced(at, move |data, holds, acknowledged| {
-            let can_step = step.as_ref().is_none_or(|(name, values)| {
-                data.receipts.get(name).is_some_and(|value| values.contains(value))
-            });
+            let can_step = data.can_step(&step);
             let swap = |(tag, revision, slot, old, new): (String, _, _, Option<u64>, _)| {
                 let change = Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged };
                 holds
@@ -208,6 +237,38 @@ impl Backend for Memory {
                 data.receipts.insert(name, values.end);
             }
             won
+        })
+        .await
+    }
+
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>> {
+        let (client, adds): (_, Vec<_>) = (self.client, adds.iter().map(OwnedAdd::of).collect());
+        let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
+        self.fenced(at, move |data, holds, acknowledged| {
+            let adds = || adds.iter().map(OwnedAdd::get);
+            if !(holds
+                && data.can_step(&step)
+                && adds().all(|add| data.revision(add.tag) == add.revision))
+            {
+                return None;
+            }
+            data.receipts.extend(step.map(|(name, values)| (name, values.end)));
+            Some(adds().map(|add| data.add(add, client, acknowledged)).collect())
+        })
+        .await
+    }
+
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let (family, from) = (family.to_owned(), from.to_owned());
+        self.run(move |data, _| {
+            let later = data.members.range((family.clone(), from)..);
+            let own = later.take_while(|(key, _)| key.0 == family).take(most);
+            own.map(|(key, mark)| (key.1.clone(), *mark)).collect()
         })
         .await
     }

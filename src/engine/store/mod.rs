@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `api` | `Store`: the calls that the engine makes |
 //! | `batches`, `group` | Turn the calls that wait at the same time into one call to the back end |
+//! | `counters`, `add` | Send a batch of adds, for strict tags and members |
 //! | `link` | Timeouts, a limit on calls in flight, and the store's current fault |
 //! | `opening`, `receipts` | Check that it is the right store, and that it has lost no commit |
 //! | `backend` | The trait that each kind of database implements |
@@ -27,11 +28,13 @@
 //!    `#[ignore]`d tests to `contract/remote.rs`, and to `databases.rs` and `embedded.rs` in tests/server.
 //! 5. Describe it in docs/stores.md. `git grep -i etcd` finds the other texts that list the stores.
 
+mod add;
 mod api;
 mod backend;
 mod batches;
 #[cfg(test)]
 mod contract;
+mod counters;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod factory;
@@ -54,9 +57,11 @@ mod remote;
 mod settings;
 pub mod sled;
 
+pub use add::{Found, PeriodStart, Rise};
 pub use api::{PAGE, Reservation, Store};
 pub use backend::{ATTEMPTS, Backend, Error, Marks, Record, Result, Slot, empty};
-pub use header::{FORMAT, Header, Skips};
+pub use counters::{Added, CounterAdd};
+pub use header::{FORMAT, Header, NamesVersion, Skips};
 pub use loaded::LoadedTag;
 pub use location::Location;
 pub use opening::Access;

@@ -28,6 +28,7 @@ pub enum Access {
 }
 
 /// What was found when the store's header was last read and accepted.
+#[derive(Clone)]
 pub(super) struct Opened {
     pub header: Header,
     /// The header exactly as it is stored, which is what a fence compares.
@@ -35,7 +36,7 @@ pub(super) struct Opened {
     pub server: Option<String>,
     pub revision: u64,
     /// The store's clock, and this node's monotonic clock just after it was read.
-    clock: Option<(u64, Duration)>,
+    pub clock: Option<(u64, Duration)>,
 }
 
 /// Reads a store's header, and checks it against the settings and against what was seen before.

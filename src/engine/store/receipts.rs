@@ -19,7 +19,11 @@ use super::backend::ReceiptStep;
 use super::{Backend, Result};
 
 /// How many receipts a node has in each store. A *lane* is the index of one of them.
-pub(super) const LANES: usize = 8;
+const LANES: usize = SWAP_LANES + 1;
+/// The lanes that refills share.
+pub(super) const SWAP_LANES: usize = 8;
+/// The lane of strict tags and members. It is their own, so that they never hold up a refill.
+pub(super) const ADD_LANE: usize = SWAP_LANES;
 
 /// A running node renews its receipts once they are this old, and sweeps as often.
 const RENEW_AFTER_MS: u64 = 3_600_000;
@@ -269,9 +273,9 @@ impl Lane {
     }
 }
 
-/// Which receipt a tag uses.
+/// Which receipt a tag's refills use.
 pub(super) fn lane_of(tag: &str) -> usize {
-    foldhash::quality::FixedState::default().hash_one(tag) as usize % LANES
+    foldhash::quality::FixedState::default().hash_one(tag) as usize % SWAP_LANES
 }
 
 fn value_of(listed: &[(String, u64)], name: &str) -> Option<u64> {

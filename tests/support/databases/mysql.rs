@@ -176,7 +176,9 @@ impl Mysql {
 
     /// Of all the store's tables.
     pub fn checksums(&self) -> String {
-        self.sql("CHECKSUM TABLE nextid_store, nextid_tags, nextid_workers, leaf_alloc")
+        self.sql(
+            "CHECKSUM TABLE nextid_store, nextid_tags, nextid_workers, nextid_members, leaf_alloc",
+        )
     }
 
     pub fn status(&self, name: &str) -> String {

@@ -155,7 +155,9 @@ mod mysql {
         let members = Mysql::galera::<2>();
         let pair = stores(members.each_ref().map(Mysql::url));
         a_change_fences_a_swap_under_way(&pair[0], &pair[1]).await;
-        members[0].sql("DROP TABLE nextid_store, nextid_tags, nextid_workers, leaf_alloc");
+        members[0].sql(
+            "DROP TABLE nextid_store, nextid_tags, nextid_workers, nextid_members, leaf_alloc",
+        );
         contract(stores(members.each_ref().map(Mysql::url))).await;
     }
 

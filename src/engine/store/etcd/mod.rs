@@ -1,20 +1,15 @@
 //! The etcd store, through the v3 JSON gateway: the gRPC client would need `protoc` to build.
-//!
-//! | Key, after the prefix | Value |
-//! |---|---|
-//! | `header` | The header |
-//! | `changed` | Nothing; it is written with each definition, and so has the latest revision |
-//! | `tags/` tag | The definition |
-//! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
-//! | `receipts/` name | The receipt, in 20 digits, since etcd compares values as bytes |
 
+mod adds;
 mod gateway;
+mod keys;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use gateway::{Gateway, MemberClient};
+use keys::{EtcdTransaction, Keys, Pair, malformed, mark_key, member_key, receipt_text};
 use serde_json::{Value, json};
 
+use super::add::{Add, Found};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::remote::{Connector, HostStatus, Pool, Url};
 use super::{Backend, Error, Record, Result, Slot, StoreSettings};
@@ -31,28 +26,15 @@ const BATCH: usize = 64;
 /// How etcd refuses a request that is beyond its limits, which an operator may have lowered.
 const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is too large"];
 
-/// Requests, and the conditions on which they are done.
-struct EtcdTransaction {
-    conditions: Vec<Value>,
-    requests: Vec<Value>,
-}
-
-impl EtcdTransaction {
-    fn into_json(self) -> Value {
-        let fields = [("compare", self.conditions), ("success", self.requests)];
-        fields.into_iter().collect()
-    }
-}
-
 /// The etcd back end.
 pub struct Etcd {
     pool: Pool<EtcdConnector>,
-    prefix: String,
+    keys: Keys,
 }
 
 struct EtcdConnector {
     gateway: Gateway,
-    prefix: String,
+    keys: Keys,
 }
 
 #[async_trait]
@@ -66,11 +48,11 @@ impl Connector for EtcdConnector {
     /// Reads the header, which also tests the member: one that is cut off from its quorum still
     /// accepts connections, but can't read.
     async fn examine(&self, member: &mut MemberClient) -> Result<HostStatus> {
-        let read = |key| json!({"request_range": {"key": encode(self.prefix.clone() + key)}});
-        let reads = ["header", "changed"].map(read);
+        let reads = ["header", "changed"].map(|key| self.keys.get(key));
         let reply = member.read("kv/txn", &json!({"success": reads})).await?;
         let pair = |index: usize| {
-            pairs(&self.prefix, &reply["responses"][index]["response_range"])
+            self.keys
+                .pairs(&reply["responses"][index]["response_range"])
                 .map(|mut pairs| pairs.pop())
         };
         let (header, revision) =
@@ -87,8 +69,8 @@ impl Connector for EtcdConnector {
 impl Etcd {
     /// Makes the back end for the cluster at `url`. It doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
-        let connector = EtcdConnector { gateway: Gateway::new(url)?, prefix: prefix(url) };
-        Ok(Self { pool: Pool::new(connector, url, settings), prefix: prefix(url) })
+        let connector = EtcdConnector { gateway: Gateway::new(url)?, keys: Keys::new(url) };
+        Ok(Self { pool: Pool::new(connector, url, settings), keys: Keys::new(url) })
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
@@ -99,13 +81,12 @@ impl Etcd {
     async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
         let (mut from, mut found) = (start.to_owned(), Vec::new());
         loop {
-            let mut range =
-                json!({"key": self.key(&from), "range_end": self.key(end), "limit": PAGE_KEYS});
+            let mut range = json!({"key": self.keys.key(&from), "range_end": self.keys.key(end), "limit": PAGE_KEYS});
             // With this filter etcd reads the whole range for every page.
             if since > 0 {
                 range["min_mod_revision"] = (since + 1).to_string().into();
             }
-            let page = pairs(&self.prefix, &self.post("kv/range", range).await?)?;
+            let page = self.keys.pairs(&self.post("kv/range", range).await?)?;
             let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
             found.extend(page);
             let Some(next) = next else { return Ok(found) };
@@ -114,7 +95,10 @@ impl Etcd {
     }
 
     async fn write(&self, transaction: EtcdTransaction) -> Result<Value> {
-        let body = transaction.into_json();
+        self.send(transaction.into_json()).await
+    }
+
+    async fn send(&self, body: Value) -> Result<Value> {
         self.pool.write(async |member| within_limits(member.write(&body).await)).await
     }
 
@@ -143,41 +127,6 @@ impl Etcd {
             .map(|place| reply["responses"][place]["response_txn"]["succeeded"] == true)
             .collect())
     }
-
-    fn put(&self, key: &str, value: &str) -> Value {
-        json!({"request_put": {"key": self.key(key), "value": encode(value)}})
-    }
-
-    fn key(&self, key: &str) -> String {
-        encode(format!("{}{key}", self.prefix))
-    }
-
-    /// The condition that `key` has this value, or with `None`, that it doesn't exist.
-    fn holds(&self, key: &str, value: Option<&str>) -> Value {
-        match value {
-            Some(value) => json!({"key": self.key(key), "target": "VALUE", "value": encode(value)}),
-            None => self.has_revision(key, 0),
-        }
-    }
-
-    /// The condition that a receipt is `LESS` or `GREATER` than `value`, as `order` says. Neither
-    /// holds for a key that is missing.
-    fn receipt_is(&self, key: &str, order: &str, value: u64) -> Value {
-        let mut condition = self.holds(key, Some(&receipt_text(value)));
-        condition["result"] = order.into();
-        condition
-    }
-
-    fn has_revision(&self, key: &str, revision: u64) -> Value {
-        json!({"key": self.key(key), "target": "MOD", "mod_revision": revision.to_string()})
-    }
-
-    fn fence(&self, at: Fence<'_>) -> EtcdTransaction {
-        EtcdTransaction {
-            conditions: vec![self.holds("header", Some(at.header))],
-            requests: Vec::new(),
-        }
-    }
 }
 
 /// Turns etcd's refusal of too large a request into [`Error::Rejected`], so that the batch is
@@ -191,28 +140,6 @@ fn within_limits(reply: Result<Value>) -> Result<Value> {
     }
 }
 
-fn pairs(prefix: &str, range: &Value) -> Result<Vec<Pair>> {
-    let decode = |field: &Value| {
-        String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
-    };
-    let pair = |pair: &Value| {
-        Some(Pair {
-            key: decode(&pair["key"])?.strip_prefix(prefix)?.into(),
-            value: decode(&pair["value"])?,
-            revision: pair["mod_revision"].as_str()?.parse().ok()?,
-        })
-    };
-    // The gateway leaves out what is empty.
-    let pairs = range.as_object().ok_or_else(malformed)?.get("kvs").and_then(Value::as_array);
-    pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
-}
-
-struct Pair {
-    key: String,
-    value: String,
-    revision: u64,
-}
-
 #[async_trait]
 impl Backend for Etcd {
     async fn head(&self) -> Result<Head> {
@@ -220,25 +147,24 @@ impl Backend for Etcd {
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
-        self.swap(self.holds("header", old), self.put("header", new)).await
+        self.swap(self.keys.holds("header", old), self.keys.put("header", new)).await
     }
 
     fn batch_limits(&self) -> BatchLimits {
-        BatchLimits { loads: BATCH, swaps: BATCH }
+        BatchLimits { loads: BATCH, swaps: BATCH, adds: adds::BATCH }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
         let reads = tags.iter().flat_map(|tag| {
             let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
             [
-                json!({"request_range": {"key": self.key(&format!("tags/{tag}"))}}),
-                json!({"request_range": {"key": self.key(&start), "range_end": self.key(&end)}}),
+                self.keys.get(&format!("tags/{tag}")),
+                json!({"request_range": {"key": self.keys.key(&start), "range_end": self.keys.key(&end)}}),
             ]
         });
         let reads = EtcdTransaction { conditions: Vec::new(), requests: reads.collect() };
         let reply = self.post("kv/txn", reads.into_json()).await?;
-        let pairs =
-            |index: usize| pairs(&self.prefix, &reply["responses"][index]["response_range"]);
+        let pairs = |index: usize| self.keys.pairs(&reply["responses"][index]["response_range"]);
         (0..tags.len())
             .map(|index| record(pairs(2 * index)?.pop(), &pairs(2 * index + 1)?))
             .collect()
@@ -250,22 +176,13 @@ impl Backend for Etcd {
         swaps: &[MarkSwap<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
-        let mut shared = self.fence(at);
-        if let Some(ReceiptStep { name, least, new }) = receipt {
-            let key = format!("receipts/{name}");
-            shared.conditions.push(self.receipt_is(&key, "LESS", new));
-            let below_least = least.checked_sub(1);
-            shared
-                .conditions
-                .extend(below_least.map(|value| self.receipt_is(&key, "GREATER", value)));
-            shared.requests.push(self.put(&key, &receipt_text(new)));
-        }
+        let shared = self.keys.fence(at, receipt);
         let item = |&MarkSwap { tag, revision, slot, old, new }| {
             let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
-            let defined = self.has_revision(&format!("tags/{tag}"), revision);
+            let defined = self.keys.has_revision(&format!("tags/{tag}"), revision);
             EtcdTransaction {
-                conditions: vec![defined, self.holds(&key, old.as_deref())],
-                requests: vec![self.put(&key, &new.to_string())],
+                conditions: vec![defined, self.keys.holds(&key, old.as_deref())],
+                requests: vec![self.keys.put(&key, &new.to_string())],
             }
         };
         self.swap_each(shared, swaps.iter().map(item).collect()).await
@@ -276,16 +193,35 @@ impl Backend for Etcd {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
-        let mut shared = self.fence(at);
-        shared.requests.push(self.put("changed", ""));
+        let mut shared = self.keys.fence(at, None);
+        shared.requests.push(self.keys.put("changed", ""));
         let item = |&DefinitionSwap { tag, revision, new }| {
             let key = format!("tags/{tag}");
             EtcdTransaction {
-                conditions: vec![self.has_revision(&key, revision)],
-                requests: vec![self.put(&key, new)],
+                conditions: vec![self.keys.has_revision(&key, revision)],
+                requests: vec![self.keys.put(&key, new)],
             }
         };
         self.swap_each(shared, swaps.iter().map(item).collect()).await
+    }
+
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>> {
+        adds::add(&self.keys, at, adds, receipt, |body| self.send(body)).await
+    }
+
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let (start, end) = (member_key(family, from), format!("members/{family}\x01"));
+        let range =
+            json!({"key": self.keys.key(&start), "range_end": self.keys.key(&end), "limit": most});
+        let member =
+            |pair: Pair| Some((pair.key.split_once('\0')?.1.into(), pair.value.parse().ok()?));
+        let found = self.keys.pairs(&self.post("kv/range", range).await?)?;
+        found.into_iter().map(|pair| member(pair).ok_or_else(malformed)).collect()
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -301,10 +237,10 @@ impl Backend for Etcd {
     async fn swap_receipt(&self, name: &str, old: Option<u64>, new: Option<u64>) -> Result<bool> {
         let key = format!("receipts/{name}");
         let request = match new {
-            Some(new) => self.put(&key, &receipt_text(new)),
-            None => json!({"request_delete_range": {"key": self.key(&key)}}),
+            Some(new) => self.keys.put(&key, &receipt_text(new)),
+            None => json!({"request_delete_range": {"key": self.keys.key(&key)}}),
         };
-        self.swap(self.holds(&key, old.map(receipt_text).as_deref()), request).await
+        self.swap(self.keys.holds(&key, old.map(receipt_text).as_deref()), request).await
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
@@ -313,8 +249,8 @@ impl Backend for Etcd {
 
     async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         let from = after.map_or("tags/".into(), |after| format!("tags/{after}\0"));
-        let range = json!({"key": self.key(&from), "range_end": self.key("tags0"), "limit": most});
-        Ok(definitions(pairs(&self.prefix, &self.post("kv/range", range).await?)?))
+        let range = json!({"key": self.keys.key(&from), "range_end": self.keys.key("tags0"), "limit": most});
+        Ok(definitions(self.keys.pairs(&self.post("kv/range", range).await?)?))
     }
 }
 
@@ -336,28 +272,4 @@ fn record(definition: Option<Pair>, marks: &[Pair]) -> Result<Record> {
 
 fn definitions(pairs: Vec<Pair>) -> Vec<(String, String)> {
     pairs.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect()
-}
-
-fn mark_key(tag: &str, slot: Slot) -> String {
-    match slot {
-        Slot::Segment => format!("marks/{tag}\0segment"),
-        Slot::Worker(worker) => format!("marks/{tag}\0{worker}"),
-    }
-}
-
-fn receipt_text(value: u64) -> String {
-    format!("{value:020}")
-}
-
-fn prefix(url: &Url) -> String {
-    let path = url.path.trim_end_matches('/');
-    format!("/{}/", if path.is_empty() { "nextid" } else { path })
-}
-
-fn encode(text: impl AsRef<[u8]>) -> String {
-    BASE64_STANDARD.encode(text)
-}
-
-fn malformed() -> Error {
-    Error::Rejected("etcd holds a key or a value there that nextid did not write".into())
 }

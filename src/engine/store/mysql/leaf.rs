@@ -1,7 +1,7 @@
 //! What Leaf's table says of a name. The table is not ours: it may have any collation, and no key.
 
 /// The error codes for a name that the table's character set or width can't hold.
-const UNFIT_TEXT: [u16; 5] = [1267, 1300, 1366, 1406, 3988];
+const UNFIT_TEXT: [u16; 7] = [1267, 1270, 1271, 1300, 1366, 1406, 3988];
 
 /// A query for the unique keys that keep a name to one row.
 pub const UNIQUE_KEYS: &str = "

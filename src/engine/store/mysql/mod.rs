@@ -1,8 +1,9 @@
 //! The MySQL and MariaDB store. Segment marks live in Leaf's `leaf_alloc`, so that nextid can run
 //! beside Leaf. Each batch of swaps is one round trip, so a paused node holds no lock, unless an
-//! error has just broken off its batch. Only on Galera does a tag's first mark take several.
+//! error has just broken off its batch. Only on Galera do adds and a tag's first mark take several.
 
 mod abandon;
+mod adds;
 mod connector;
 mod dialect;
 mod host_status;
@@ -25,6 +26,7 @@ use session::MysqlSession;
 use sql::{bytes, receipts_under};
 use swaps::SwapSql;
 
+use super::add::{Add, Found};
 use super::backend::{
     BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep, can_lose_commits,
 };
@@ -32,7 +34,7 @@ use super::remote::{Pool, Url};
 use super::{Backend, Error, Record, Result, StoreSettings};
 
 /// The tables. Our own hold names as bytes, so that no collation takes two names for one.
-const SCHEMA: [&str; 4] = [
+const SCHEMA: [&str; 5] = [
     "leaf_alloc (
         biz_tag varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin NOT NULL PRIMARY KEY,
         max_id bigint NOT NULL DEFAULT 1, step int NOT NULL, description varchar(256),
@@ -41,13 +43,21 @@ const SCHEMA: [&str; 4] = [
         tag varbinary(512) PRIMARY KEY, revision bigint NOT NULL, definition blob, KEY (revision))",
     "nextid_workers (
         tag varbinary(512), worker int, mark bigint NOT NULL, PRIMARY KEY (tag, worker))",
+    MEMBER_TABLE,
     "nextid_store (one int PRIMARY KEY, header blob NOT NULL, revision bigint NOT NULL)",
 ];
+
+const MEMBER_TABLE: &str = "nextid_members (
+    family varbinary(512), `member` varbinary(512), mark bigint NOT NULL, 
+    PRIMARY KEY (family, `member`))";
 
 /// The most tags in one batch. Each adds a statement or a `SELECT`, which scans `leaf_alloc` if
 /// that has no index. The replies to this many fit in a socket's buffer, so the server commits even
 /// if the node is paused.
 const BATCH: usize = 128;
+
+/// The most counters in one batch of adds. Its members share two statements.
+const ADDS: usize = 256;
 
 /// The back end for MySQL, MariaDB and Galera.
 pub struct Mysql {
@@ -76,6 +86,14 @@ impl Mysql {
         parse(self.pool.read(query).await?.unwrap_or_default())
     }
 
+    async fn create(&self, tables: &[&str]) -> Result<()> {
+        let create = |table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB");
+        let statements = tables.iter().map(create).collect();
+        self.swap(|_| SwapSql { server: None, statements, items: 0, one_by_one: false })
+            .await
+            .map(drop)
+    }
+
     async fn swap(&self, swap: impl FnOnce(Dialect) -> SwapSql + Send) -> Result<Vec<bool>> {
         self.pool
             .write(async |session: &mut MysqlSession| {
@@ -98,17 +116,14 @@ impl Backend for Mysql {
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
         if old.is_none() {
-            let tables =
-                SCHEMA.map(|table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB"));
-            let create =
-                SwapSql { server: None, statements: tables.into(), items: 0, one_by_one: false };
-            self.swap(|_| create).await?;
+            self.create(&SCHEMA).await?;
         }
         Ok(self.swap(|_| swaps::header(old, new)).await? == [true])
     }
 
     fn batch_limits(&self) -> BatchLimits {
-        BatchLimits { loads: BATCH, swaps: if self.is_galera.load(Relaxed) { 1 } else { BATCH } }
+        let swaps = if self.is_galera.load(Relaxed) { 1 } else { BATCH };
+        BatchLimits { loads: BATCH, swaps, adds: ADDS }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -141,6 +156,30 @@ impl Backend for Mysql {
             self.swap(|_| swaps::blank_definition(at, swap.tag)).await?;
         }
         self.swap(|_| swaps::definitions(at, swaps)).await
+    }
+
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>> {
+        self.pool
+            .write(async |session: &mut MysqlSession| adds::add(session, at, adds, receipt).await)
+            .await
+    }
+
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let (family, from) = (bytes(family), bytes(from));
+        let sql = format!(
+            "SELECT m.member, mark FROM nextid_members m WHERE family = {family} AND m.member >= {from}
+            ORDER BY m.member LIMIT {most}"
+        );
+        self.query(&sql, &[]).await
+    }
+
+    async fn create_member_table(&self) -> Result<()> {
+        self.create(&[MEMBER_TABLE]).await
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {

@@ -4,10 +4,12 @@ use mysql_async::Row;
 use mysql_async::prelude::FromRow;
 
 use super::leaf;
+use crate::engine::store::add::no_member_table;
 use crate::engine::store::{Error, Result};
 
 /// The error code for a table that doesn't exist, as in a store that is not yet created.
 pub const NO_SUCH_TABLE: u16 = 1146;
+const TABLE_DENIED: u16 = 1142;
 
 /// Converts each row to a `T`. A value that doesn't fit gives [`Error::Rejected`].
 pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
@@ -26,9 +28,15 @@ pub fn rows_unless(
     }
 }
 
-/// Converts a driver's error. A name that Leaf's table can't hold is [`Error::Rejected`], and
-/// anything else is [`Error::Down`].
+/// Converts a driver's error. A name that Leaf's table can't hold is [`Error::Rejected`], and so is
+/// a table of members that is missing or closed to this user. Anything else is [`Error::Down`].
 pub fn failure(error: mysql_async::Error) -> Error {
+    if let mysql_async::Error::Server(error) = &error
+        && [NO_SUCH_TABLE, TABLE_DENIED].contains(&error.code)
+        && error.message.contains("nextid_members")
+    {
+        return Error::Rejected(no_member_table(&error.message));
+    }
     leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
 }
 

@@ -21,10 +21,11 @@ const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 const DEADLOCK_ATTEMPTS: usize = 100;
 
 /// The settings of every session. Strict mode keeps a name from being stored with `?` for what the
-/// table's character set lacks.
+/// table's character set lacks. The old marks of a batch of adds come back as one text.
 const SETTINGS: [&str; 3] = [
     "SET NAMES utf8mb4",
-    "SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    "SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
+        group_concat_max_len = 65536",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
 
@@ -69,6 +70,17 @@ impl MysqlSession {
     }
 
     /// Runs a batch of swaps, and returns whether each has won.
+    pub async fn swap(&mut self, swap: SwapSql) -> Result<Vec<bool>> {
+        let items = swap.items;
+        match self.write(swap).await? {
+            None => Ok(vec![false; items]),
+            Some(won) if won.len() == items => Ok(won.chars().map(|digit| digit == '1').collect()),
+            Some(_) => Err(broken_off()),
+        }
+    }
+
+    /// Runs the statements, and returns what they have left in `@won`. Returns `None` if they have
+    /// lost as a whole.
     ///
     /// A privileged user can write to a read-only server, and a proxy can change servers under a
     /// connection. So the same round trip checks the server before the swap, and again after it: a
@@ -77,7 +89,7 @@ impl MysqlSession {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    pub async fn swap(&mut self, swap: SwapSql) -> Result<Vec<bool>> {
+    pub async fn write(&mut self, swap: SwapSql) -> Result<Option<String>> {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();
@@ -93,7 +105,7 @@ impl MysqlSession {
             if !answer.as_ref().err().and_then(code).is_some_and(|code| DEADLOCKS.contains(&code)) {
                 break;
             }
-            if swap.items > 1 {
+            if statements.iter().any(|statement| statement == "BEGIN") {
                 // The next `BEGIN` would commit whatever the server has not undone by itself.
                 self.query("ROLLBACK").await.map_err(failure)?;
             }
@@ -101,7 +113,7 @@ impl MysqlSession {
         }
         if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
-            let none_won = format!("SELECT REPEAT('0', {}), {UNWRITABLE}", swap.items);
+            let none_won = format!("SELECT NULL, {UNWRITABLE}");
             let lost = self.run(&["ROLLBACK".into(), none_won]).await;
             if lost.is_ok() && code == DUPLICATE_KEY && swap.items > 1 {
                 return Err(Error::Rejected("a row of the batch has a duplicate key".into()));
@@ -112,12 +124,10 @@ impl MysqlSession {
                 answer = lost;
             }
         }
-        match parse::<(String, Option<String>)>(answer.map_err(failure)?)?.pop() {
+        match parse::<(Option<String>, Option<String>)>(answer.map_err(failure)?)?.pop() {
             Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
-            Some((won, None)) if won.len() == swap.items => {
-                Ok(won.chars().map(|digit| digit == '1').collect())
-            }
-            _ => Err(Error::Down("it broke off a write".into())),
+            Some((won, None)) => Ok(won),
+            None => Err(broken_off()),
         }
     }
 
@@ -139,6 +149,11 @@ impl MysqlSession {
         self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
         rows
     }
+}
+
+/// The error for a write whose answer is not whole.
+pub fn broken_off() -> Error {
+    Error::Down("it broke off a write".into())
 }
 
 /// Runs statements in one round trip, up to the first error. Returns the rows of the last.

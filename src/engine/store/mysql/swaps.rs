@@ -18,13 +18,15 @@ use crate::engine::store::backend::{DefinitionSwap, Fence, MarkSwap, ReceiptStep
 const NOTE_CHANGES: &str = "SET @won = CONCAT(@won, ROW_COUNT() > 0)";
 
 const FENCE_TABLES: &str = "nextid_store s STRAIGHT_JOIN nextid_tags t";
-const RAISE_COUNTER: &str = "s.revision = s.revision + 1";
+/// Raises the counter in the header's row, which is called `s`.
+pub const RAISE_COUNTER: &str = "s.revision = s.revision + 1";
 
 /// The SQL for one swap, or for a batch of them.
 pub struct SwapSql {
     /// The only server that may run it. With `None`, any may.
     pub server: Option<String>,
-    /// The statements. For each item, they append 1 to `@won` if it has won, and otherwise 0.
+    /// The statements. For each item, they append 1 to `@won` if it has won, and otherwise 0. Those
+    /// of a batch of adds leave their own answer there.
     pub statements: Vec<String>,
     pub items: usize,
     /// Whether each statement needs a round trip of its own, although they make one transaction. If
@@ -208,7 +210,7 @@ fn moved_mark(
 }
 
 /// The condition that the receipt's row, as `r`, has a value from which it may take this step.
-fn can_step(ReceiptStep { name, least, new }: ReceiptStep<'_>) -> String {
+pub fn can_step(ReceiptStep { name, least, new }: ReceiptStep<'_>) -> String {
     let key = receipt_key(name);
     format!("r.tag = {key} AND r.worker = 0 AND r.mark >= {least} AND r.mark < {new}")
 }

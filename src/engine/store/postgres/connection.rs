@@ -20,6 +20,7 @@ use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::engine::store::add::no_member_table;
 use crate::engine::store::{Error, Result};
 
 /// Starts every transaction, with these settings for these reasons:
@@ -216,6 +217,12 @@ pub fn failure(error: tokio_postgres::Error) -> Error {
     match error.as_db_error() {
         // A data exception, such as a name that the database's encoding can't hold.
         Some(db) if db.code().code().starts_with("22") => Error::Rejected(db.message().into()),
+        // A missing table or right. It must not stop the tags that have no use for that table.
+        Some(db)
+            if db.code().code().starts_with("42") && db.message().contains("nextid_members") =>
+        {
+            Error::Rejected(no_member_table(db.message()))
+        }
         Some(db) => Error::Down(db.message().into()),
         None => Error::down(error),
     }

@@ -13,11 +13,12 @@ mod statements;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use connection::{Parameter, column, failure};
+use connection::{Parameter, Statement, column, failure};
 use connector::PostgresConnector;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use super::add::{Add, Found, Rise, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::remote::{Pool, Url};
 use super::{Backend, Record, Result, Slot, StoreSettings};
@@ -48,10 +49,11 @@ impl Postgres {
             .await
     }
 
-    async fn write(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+    /// Runs statements as one transaction, and returns the rows of the last.
+    async fn write(&self, statements: &[Statement<'_>]) -> Result<Vec<Row>> {
         self.pool
             .write(async |connection| {
-                let reply = connection.write(&[(sql, parameters)]).await;
+                let reply = connection.write(statements).await;
                 connection.confirm(reply)
             })
             .await
@@ -59,7 +61,7 @@ impl Postgres {
 
     /// Runs a statement that writes, and returns whether it changed a row.
     async fn swap(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<bool> {
-        Ok(!self.write(&format!("{sql} RETURNING true"), parameters).await?.is_empty())
+        Ok(!self.write(&[(&format!("{sql} RETURNING true"), parameters)]).await?.is_empty())
     }
 
     /// Runs a batch of swaps, and returns whether each of `tags` has won. The fence is `$1` and
@@ -73,7 +75,7 @@ impl Postgres {
     ) -> Result<Vec<bool>> {
         let first: [Parameter<'_>; 3] =
             [(&at.header, Type::TEXT), (&at.server, Type::TEXT), (&tags, Type::TEXT_ARRAY)];
-        let rows = self.write(sql, &[&first, more].concat()).await?;
+        let rows = self.write(&[(sql, &[&first, more].concat())]).await?;
         let winners: HashSet<&str> =
             rows.iter().map(|row| column(row, 0)).collect::<Result<_>>()?;
         Ok(tags.iter().map(|tag| winners.contains(tag)).collect())
@@ -98,7 +100,7 @@ impl Backend for Postgres {
     }
 
     fn batch_limits(&self) -> BatchLimits {
-        BatchLimits { loads: BATCH, swaps: BATCH }
+        BatchLimits { loads: BATCH, swaps: BATCH, adds: BATCH }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -130,12 +132,8 @@ impl Backend for Postgres {
             (&old, Type::INT8_ARRAY),
             (&new, Type::INT8_ARRAY),
         ];
-        let step = receipt.map(|step| (receipt_row(step.name), step.least as i64, step.new as i64));
-        if let Some((row, least, new)) = &step {
-            let step: [Parameter<'_>; 3] =
-                [(row, Type::TEXT), (least, Type::INT8), (new, Type::INT8)];
-            parameters.extend(step);
-        }
+        let step = receipt.map(Step::of);
+        parameters.extend(step.iter().flat_map(Step::parameters));
         let sql = match swaps[0].old {
             None => statements::first_marks(at),
             Some(_) => statements::moves(at, step.is_some()),
@@ -155,6 +153,55 @@ impl Backend for Postgres {
         let parameters: [Parameter<'_>; 3] =
             [(&revisions, Type::INT8_ARRAY), (&new, Type::TEXT_ARRAY), (&count, Type::INT8)];
         self.fenced(&sql, at, &tags, &parameters).await
+    }
+
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>> {
+        let fences = revisions(adds);
+        let (fenced, revisions) = (array(&fences, |f| f.0), array(&fences, |f| f.1 as i64));
+        let (tags, members) = (array(adds, |add| add.tag), array(adds, |add| add.member));
+        let fields: [fn(Rise) -> u64; 4] = [|r| r.least, |r| r.most, |r| r.floor, |r| r.count];
+        let rises = fields.map(|field| array(adds, |add| field(add.rise) as i64));
+        let mut parameters: Vec<Parameter<'_>> = vec![
+            (&at.header, Type::TEXT),
+            (&at.server, Type::TEXT),
+            (&fenced, Type::TEXT_ARRAY),
+            (&revisions, Type::INT8_ARRAY),
+            (&tags, Type::TEXT_ARRAY),
+            (&members, Type::TEXT_ARRAY),
+        ];
+        parameters.extend(rises.iter().map(|field| -> Parameter<'_> { (field, Type::INT8_ARRAY) }));
+        let step = receipt.map(Step::of);
+        parameters.extend(step.iter().flat_map(Step::parameters));
+        let (any_tag, any_member) = (members.contains(&None), members.iter().any(Option::is_some));
+        let sql = statements::adds(at, step.is_some(), any_tag, any_member);
+        let rows = self.write(&[(statements::ADDS_IN_TURN, &[]), (&sql, &parameters)]).await?;
+        let mut found = vec![Found::NoMark; adds.len()];
+        for row in &rows {
+            let (mark, defined): (Option<i64>, Option<bool>) = (column(row, 1)?, column(row, 2)?);
+            found[column::<i64>(row, 0)? as usize - 1] = match (mark, defined) {
+                (_, Some(_)) => Found::OwnRecord,
+                (mark, None) => mark.map_or(Found::NoMark, |mark| Found::Mark(mark as u64)),
+            };
+        }
+        Ok((!rows.is_empty()).then_some(found))
+    }
+
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let sql = format!(
+            "SELECT member, mark FROM nextid_members WHERE family = $1 AND member >= $2
+            ORDER BY member LIMIT {most}"
+        );
+        let rows = self.query(&sql, &[(&family, Type::TEXT), (&from, Type::TEXT)]).await?;
+        rows.iter().map(|row| Ok((column(row, 0)?, column::<i64>(row, 1)? as u64))).collect()
+    }
+
+    async fn create_member_table(&self) -> Result<()> {
+        self.write(&[(schema::MEMBER_TABLE, &[])]).await.map(drop)
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -196,7 +243,24 @@ impl Backend for Postgres {
     }
 }
 
-/// One field of each swap.
+/// A [`ReceiptStep`] in the types of its row.
+struct Step {
+    row: String,
+    least: i64,
+    new: i64,
+}
+
+impl Step {
+    fn of(step: ReceiptStep<'_>) -> Self {
+        Self { row: receipt_row(step.name), least: step.least as i64, new: step.new as i64 }
+    }
+
+    fn parameters(&self) -> [Parameter<'_>; 3] {
+        [(&self.row, Type::TEXT), (&self.least, Type::INT8), (&self.new, Type::INT8)]
+    }
+}
+
+/// One field of each item.
 fn array<S, T>(swaps: &[S], field: impl Fn(&S) -> T) -> Vec<T> {
     swaps.iter().map(field).collect()
 }

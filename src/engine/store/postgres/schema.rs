@@ -31,6 +31,13 @@ const TABLES: &str = "
         tag text COLLATE \"C\", slot integer, mark bigint NOT NULL CHECK (mark >= 0),
         PRIMARY KEY (tag, slot));";
 
+/// Creates the table of members. Its pages keep some room, so that a mark moves within its page and
+/// the index stays as it is.
+pub const MEMBER_TABLE: &str = "
+    CREATE TABLE IF NOT EXISTS nextid_members (
+        family text COLLATE \"C\", member text COLLATE \"C\", mark bigint NOT NULL,
+        PRIMARY KEY (family, member)) WITH (fillfactor = 90)";
+
 /// The outcome of looking for the store's tables in all of a database's schemas.
 pub struct SchemaSearch {
     /// The connection now leads to a schema that has the tables.
@@ -82,6 +89,7 @@ pub async fn create(
             THEN RAISE duplicate_schema USING MESSAGE = 'another schema has a nextid store';
             END IF;
             {TABLES}
+            {MEMBER_TABLE};
         END $$"
     );
     let insert =

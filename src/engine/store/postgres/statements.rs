@@ -1,4 +1,4 @@
-//! The statements that read and swap a batch of tags. The items arrive as arrays.
+//! The statements that read, swap and add to a batch of tags. The items arrive as arrays.
 //!
 //! Every row is reached by a `LATERAL` subquery or by `ON CONFLICT`, which both look it up in the
 //! index. A join would leave that to the planner, whose statistics are stale while a table grows fast.
@@ -88,6 +88,74 @@ pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
         {swap}",
         same_store(at)
     )
+}
+
+/// Lets one batch of adds run at a time. It is a statement of its own, so that the next one sees all
+/// that earlier batches have written. It also keeps their share locks from overlapping without end,
+/// which would starve a change of a definition.
+pub const ADDS_IN_TURN: &str =
+    "SELECT FROM pg_advisory_xact_lock(6390, 'nextid_store'::regclass::oid::int)";
+
+/// The statement that applies a batch of adds, after [`ADDS_IN_TURN`].
+///
+/// `$3` and `$4` are arrays of the tags and their revisions. `$5` to `$10` are arrays of each add's
+/// tag, member, least, most, floor and count. With a receipt, `$11` to `$13` are as in [`moves`].
+///
+/// It returns no row if the batch has lost. Otherwise each row has an add's position from 1, its old
+/// mark, and whether its name has a definition.
+pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) -> String {
+    const RISES: &str = "BETWEEN low AND high AND (amount > 0 OR base >";
+    let mut sql = format!(
+        "WITH store AS (SELECT FROM nextid_store WHERE {} FOR SHARE),
+        fence AS (
+            SELECT FROM unnest($3, $4) item (tag, revision), LATERAL (
+                SELECT FROM nextid_tags
+                WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store)
+                FOR SHARE) locked
+            HAVING count(*) = cardinality($3))",
+        same_store(at)
+    );
+    if with_receipt {
+        sql += ", receipt AS (
+            UPDATE nextid_marks SET mark = $13
+            WHERE tag = $11 AND mark >= $12 AND mark < $13 AND EXISTS (TABLE fence) RETURNING true)";
+    }
+    let items = format!(
+        "unnest($5, $6, $7, $8, $9, $10)
+            WITH ORDINALITY item (tag, member, low, high, base, amount, place)
+        WHERE EXISTS (TABLE {})",
+        if with_receipt { "receipt" } else { "fence" }
+    );
+    let mut results = Vec::new();
+    if any_tag {
+        // Each row exists and is locked, so this inserts none.
+        sql += &format!(
+            ", tags AS (
+                SELECT item.*,
+                    (SELECT mark FROM nextid_marks WHERE tag = item.tag AND slot = -1 FOR UPDATE)
+                FROM {items} AND member IS NULL),
+            moved_tags AS (
+                INSERT INTO nextid_marks SELECT tag, -1, greatest(mark, base) + amount FROM tags
+                WHERE mark {RISES} mark)
+                ON CONFLICT (tag, slot) DO UPDATE SET mark = excluded.mark)"
+        );
+        results.push("SELECT place, mark, NULL::boolean FROM tags");
+    }
+    if any_member {
+        sql += &format!(
+            ", members AS (
+                SELECT item.*,
+                    (SELECT mark FROM nextid_members WHERE family = item.tag AND member = item.member),
+                    (SELECT true FROM nextid_tags WHERE tag = item.tag || item.member) AS defined
+                FROM {items} AND member IS NOT NULL),
+            moved_members AS (
+                INSERT INTO nextid_members SELECT tag, member, greatest(mark, base) + amount
+                FROM members WHERE defined IS NULL AND coalesce(mark, 0) {RISES} coalesce(mark, 0))
+                ON CONFLICT (family, member) DO UPDATE SET mark = excluded.mark)"
+        );
+        results.push("SELECT place, mark, defined FROM members");
+    }
+    format!("{sql} {}", results.join(" UNION ALL "))
 }
 
 /// Defines `fenced`: the items whose fence holds, in the order of their names. The share locks make a

@@ -1,6 +1,7 @@
 //! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it. That
 //! thread takes all the calls that are waiting, and commits them together.
 
+mod chunks;
 mod disk;
 mod records;
 mod salvage;
@@ -16,11 +17,15 @@ use records::Transaction;
 pub use salvage::Salvage;
 use tokio::sync::{mpsc, oneshot};
 
+use super::add::{Add, Found, OwnedAdd, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::{Backend, Error, Record, Result};
 
 /// The most calls in one commit.
 pub(super) const CALLS_PER_COMMIT: usize = 512;
+
+/// The most counters in one batch of adds. A refill that comes just after it waits for that commit.
+const ADDS_PER_COMMIT: usize = 1024;
 
 /// One call's work, which runs in a transaction. It returns the [`Answer`] to run afterwards.
 type Job = Box<dyn FnOnce(Result<&mut Transaction<'_>>) -> Answer + Send>;
@@ -100,7 +105,7 @@ impl Backend for Sled {
 
     /// Calls share a commit anyway, so a batch forms only when more than [`CALLS_PER_COMMIT`] wait.
     fn batch_limits(&self) -> BatchLimits {
-        BatchLimits { loads: 16, swaps: 16 }
+        BatchLimits { loads: 16, swaps: 16, adds: ADDS_PER_COMMIT }
     }
 
     async fn load(&self, tags: &[&str]) -> Result<Vec<Record>> {
@@ -126,6 +131,31 @@ impl Backend for Sled {
     ) -> Result<Vec<bool>> {
         let items = swaps.iter().map(|s| (s.tag.into(), s.revision, s.new.to_owned())).collect();
         self.fenced(at, items, |t, tag, new| t.define(tag, &new).map(|()| true)).await
+    }
+
+    async fn add(
+        &self,
+        at: Fence<'_>,
+        adds: &[Add<'_>],
+        _receipt: Option<ReceiptStep<'_>>,
+    ) -> Result<Option<Vec<Found>>> {
+        let (header, adds): (_, Vec<_>) =
+            (at.header.to_owned(), adds.iter().map(OwnedAdd::of).collect());
+        self.run(move |t| {
+            let adds: Vec<_> = adds.iter().map(OwnedAdd::get).collect();
+            for (tag, revision) in revisions(&adds) {
+                if !t.holds(&header, tag, revision)? {
+                    return Ok(None);
+                }
+            }
+            t.add(&adds).map(Some)
+        })
+        .await
+    }
+
+    async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let (family, from) = (family.to_owned(), from.to_owned());
+        self.run(move |t| t.members(&family, &from, most)).await
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {

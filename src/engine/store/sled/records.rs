@@ -3,6 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `\0ledger` | [`Ledger`] as JSON |
+//! | `\0m`, family, `\0`, a bound | Some of the family's members; see `chunks.rs` |
 //! | tag, `\0d` | Revision, then the definition |
 //! | tag, `\0s` | The segment mark |
 //! | tag, `\0w`, worker number | That worker's mark |
@@ -11,16 +12,22 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use sled::IVec;
 
+use super::chunks::{self, Chunk};
+use crate::engine::store::add::{Add, Found};
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Record, Result, Slot};
 
 /// The key of the [`Ledger`]. No tag's key starts with a zero byte.
 pub const LEDGER_KEY: &[u8] = b"\0ledger";
+
+/// No tag's key is below this, and the ledger and all members are.
+const FIRST_TAG_KEY: &[u8] = b"\x01";
 
 /// A summary of the whole store after one commit. It is written in the same atomic batch as that
 /// commit, and then to the witness.
@@ -34,8 +41,10 @@ pub struct Ledger {
     /// How many tags have a definition. This and the next two bound what a damaged store may have
     /// lost.
     pub tags: u64,
-    /// The sum of every forward move of a segment mark. Giving IDs back doesn't reduce it.
+    /// The sum of every forward move of a segment mark. Giving IDs back doesn't reduce it. Of
+    /// the members in one batch it counts the one that moved furthest, which bounds each of them.
     pub moved: u128,
+    /// The latest end of a window, or start of a period, in which IDs were reserved.
     pub latest_window_end_ms: u64,
 }
 
@@ -127,13 +136,13 @@ impl<'a> Transaction<'a> {
 
     /// The name and definition of each tag whose revision is above `since`.
     pub fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
-        self.definitions(self.db.iter(), since, usize::MAX)
+        self.definitions(self.db.range(FIRST_TAG_KEY..), since, usize::MAX)
     }
 
     /// The name and definition of the first `most` tags whose names follow `after`.
     pub fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         // No name has a control character, so this lies between one tag's keys and the next's.
-        let from = after.map_or(Vec::new(), |after| [after.as_bytes(), b"\x01"].concat());
+        let from = [after.unwrap_or_default().as_bytes(), b"\x01"].concat();
         self.definitions(self.db.range(from..), 0, most)
     }
 
@@ -168,6 +177,57 @@ impl<'a> Transaction<'a> {
         Ok(true)
     }
 
+    /// Applies a batch of adds, and returns what each has found. The caller checks the fence.
+    pub fn add(&mut self, adds: &[Add<'_>]) -> Result<Vec<Found>> {
+        let (mut all_found, mut furthest) = (Vec::with_capacity(adds.len()), 0);
+        for add in adds {
+            let found = match add.member {
+                Some(member) => self.add_to_member(add, member)?,
+                None => self.add_to_tag(add)?,
+            };
+            if let Some(new) = add.new_mark(found) {
+                let (first_id, start_ms) = add.rise.period.map_or((0, 0), |p| (p.id, p.unix_ms));
+                let old = if let Found::Mark(old) = found { old } else { 0 };
+                let latest_ms = &mut self.ledger.latest_window_end_ms;
+                *latest_ms = start_ms.max(*latest_ms);
+                let moved = add.member.map_or(0, |_| new.saturating_sub(old.max(first_id)));
+                furthest = moved.max(furthest);
+            }
+            all_found.push(found);
+        }
+        self.ledger.moved += u128::from(furthest);
+        Ok(all_found)
+    }
+
+    /// The first `most` members of a family from the name `from` on.
+    pub fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
+        let mut found = Vec::new();
+        for pair in self.db.range(chunks::key(family, from.as_bytes())..=chunks::last_key(family)) {
+            let (_, chunk) = self.checked(pair)?;
+            let later = Chunk(&chunk).members().filter(|(name, _)| *name >= from);
+            found.extend(later.take(most - found.len()).map(|(name, mark)| (name.into(), mark)));
+            if found.len() == most {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Raises a salvaged member's mark to `mark`. The ledger doesn't count that as a move.
+    pub fn restore_member(&mut self, family: &str, member: &str, mark: u64) -> Result<()> {
+        let (key, chunk) = self.chunk_of(family, member)?;
+        if chunk.as_deref().and_then(|chunk| Chunk(chunk).mark(member)) < Some(mark) {
+            self.put_member(family, member, mark, key, chunk);
+        }
+        Ok(())
+    }
+
+    /// Counts moves that no segment mark shows: those of the members that a rebuilt store has taken
+    /// over.
+    pub fn inherit_moves(&mut self, moved: u128) {
+        self.ledger.moved += moved;
+    }
+
     /// Writes a definition, with this commit's number as its revision. The caller checks the fence.
     pub fn define(&mut self, tag: &str, definition: &str) -> Result<()> {
         let key = definition_key(tag);
@@ -183,6 +243,63 @@ impl<'a> Transaction<'a> {
         let ledger = &mut self.ledger;
         ledger.commit = ledger.commit.max(old.commit);
         ledger.latest_window_end_ms = ledger.latest_window_end_ms.max(old.latest_window_end_ms);
+    }
+
+    fn add_to_tag(&mut self, add: &Add<'_>) -> Result<Found> {
+        let old = self.get(&mark_key(add.tag, Slot::Segment))?.as_deref().and_then(number);
+        let found = old.map_or(Found::NoMark, Found::Mark);
+        if let Some(new) = add.new_mark(found) {
+            self.swap_mark(add.tag, Slot::Segment, old, new)?;
+        }
+        Ok(found)
+    }
+
+    /// Only a new member can have a record of its own, since nobody defines the name of an old one.
+    fn add_to_member(&mut self, add: &Add<'_>, member: &str) -> Result<Found> {
+        let (key, chunk) = self.chunk_of(add.tag, member)?;
+        let found = match chunk.as_deref().and_then(|chunk| Chunk(chunk).mark(member)) {
+            Some(mark) => Found::Mark(mark),
+            None if self.get(&definition_key(&[add.tag, member].concat()))?.is_some() => {
+                Found::OwnRecord
+            }
+            None => Found::NoMark,
+        };
+        if let Some(new) = add.new_mark(found) {
+            self.put_member(add.tag, member, new, key, chunk);
+        }
+        Ok(found)
+    }
+
+    /// The key of the chunk that a member belongs in, and that chunk if it exists.
+    fn chunk_of(&self, family: &str, member: &str) -> Result<(Vec<u8>, Option<IVec>)> {
+        let (from, last) = (chunks::key(family, member.as_bytes()), chunks::last_key(family));
+        let bounds = (Bound::Included(&from[..]), Bound::Included(&last[..]));
+        let stored = self.checked(self.db.range::<&[u8], _>(bounds).next().transpose())?;
+        Ok(match (self.writes.range::<[u8], _>(bounds).next(), stored) {
+            (Some((key, chunk)), stored) if stored.as_ref().is_none_or(|s| key[..] <= s.0[..]) => {
+                (key.clone(), Some(chunk.clone()))
+            }
+            (_, Some((key, chunk))) => (key.to_vec(), Some(chunk)),
+            (_, None) => (last, None),
+        })
+    }
+
+    /// Writes a member's mark into the chunk `old` under `key`, which is split if it must be.
+    fn put_member(
+        &mut self,
+        family: &str,
+        member: &str,
+        mark: u64,
+        key: Vec<u8>,
+        old: Option<IVec>,
+    ) {
+        let chunk = Chunk(old.as_deref().unwrap_or_default()).with(member, mark);
+        let mut rest = &chunk[..];
+        while let Some((bound, at)) = Chunk(rest).split() {
+            self.put(chunks::key(family, bound), None, &rest[..at]);
+            rest = &rest[at..];
+        }
+        self.put(key, old, rest);
     }
 
     /// The first `most` definitions among `pairs` whose revision is above `since`.

@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::chunks::{self, Chunk};
 use super::disk::{self, DirectoryLock, Disk, SCRATCH, SLED, WITNESS};
 use super::records::{Ledger, decode};
 use super::witness;
 use crate::engine::store::{Error, Header, Record, Result, Slot};
+
+/// How many chunks of members are copied in one commit.
+const CHUNKS_PER_COMMIT: usize = 1024;
 
 /// The header and the tags that could be read, and that the new store will hold.
 pub struct Contents {
@@ -30,17 +34,28 @@ pub struct Salvage {
     pub latest_window_end_ms: u64,
     /// A tag that looks usable here may in fact have been migrated to another store.
     pub may_have_lost_retirements: bool,
+    /// How the members were read, if there are any. They may not fit in memory, so the rebuild reads
+    /// them once more in the same way.
+    members: Option<Method>,
     ledger: Ledger,
     lock: DirectoryLock,
 }
 
+/// A way to read damaged files.
+#[derive(Clone, Copy)]
+enum Method {
+    AsItIs,
+    /// Sled can do without its other files, and so without the damage in them.
+    FromTheLog,
+}
+
 /// What one attempt to read a copy of sled has found.
-#[derive(Default)]
 struct Reading {
     ledger: Ledger,
     /// Whether the records match the ledger's digest.
     whole: bool,
     records: BTreeMap<String, Record>,
+    method: Method,
 }
 
 impl Salvage {
@@ -61,29 +76,20 @@ impl Salvage {
         if found? {
             return Ok(None);
         }
-        let as_it_is = with_copy(directory, read_sled)?;
-        // Sled can do without these files, and so without the damage in them.
-        let from_the_log = with_copy(directory, |copy| {
-            let derived = |name: &str| name == "conf" || name.starts_with("snap.");
-            disk::remove_files(&copy.join(SLED), derived).map_err(Error::down)?;
-            read_sled(copy)
-        })?;
+        let as_it_is = with_copy(directory, |copy| read_tags(copy, Method::AsItIs))?;
+        let from_the_log = with_copy(directory, |copy| read_tags(copy, Method::FromTheLog))?;
         let merit = |r: &Reading| (r.whole, r.ledger.commit, r.records.len());
         Self::assess(std::cmp::max_by_key(from_the_log, as_it_is, merit), witnessed, lock).map(Some)
     }
 
     fn assess(reading: Reading, witnessed: Option<Ledger>, lock: DirectoryLock) -> Result<Self> {
-        let Reading { ledger: found, whole, mut records } = reading;
+        let Reading { ledger: found, whole, mut records, method } = reading;
         records.retain(|_, record| record.definition.is_some());
         // A witness that is well behind sled is from another time, and proves nothing.
         let witnessed = witnessed.filter(|witnessed| witnessed.commit + 1 >= found.commit);
         let accounted = match whole {
             true => found.moved,
-            false => records
-                .values()
-                .filter_map(|r| r.marks.get(&Slot::Segment))
-                .map(|m| *m as u128)
-                .sum(),
+            false => sum_of_marks(&records),
         };
         let bounded = witnessed.is_some();
         let seen =
@@ -94,6 +100,7 @@ impl Salvage {
                 "nothing can be read; restore a backup and repair it with --skip".into(),
             )
         })?;
+        let members = (!header.names_version().is_initial()).then_some(method);
         let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
         Ok(Self {
             slack: bounded.then_some(slack),
@@ -102,6 +109,7 @@ impl Salvage {
             may_have_lost_retirements: seen.map_or(0, |seen| seen.partial_migrations)
                 < header.partial_migrations,
             contents: Contents { header, records },
+            members,
             ledger,
             lock,
         })
@@ -115,7 +123,15 @@ impl Salvage {
         copy_store(directory, &kept)
             .and_then(|()| fs::create_dir(&scratch))
             .map_err(Error::down)?;
-        self.write_contents(&mut Disk::create(&scratch)?)?;
+        let mut new = Disk::create(&scratch)?;
+        self.write_contents(&mut new)?;
+        if let Some(method) = self.members {
+            let copy = scratch.join(SCRATCH);
+            copy_store(directory, &copy).map_err(Error::down)?;
+            copy_members(&copy, method, &mut new)?;
+            disk::remove_directory(&copy).map_err(Error::down)?;
+        }
+        drop(new);
         // Stopping between any two of these leaves a store that is refused, or the new one.
         let replace = || {
             disk::remove_directory(&directory.join(SLED))?;
@@ -139,9 +155,40 @@ impl Salvage {
                 transaction.swap_mark(tag, *slot, None, *mark)?;
             }
         }
+        if self.members.is_some() {
+            transaction.inherit_moves(self.ledger.moved);
+        }
         let writes = transaction.finish()?;
         disk.commit(writes)
     }
+}
+
+fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
+    records.values().filter_map(|r| r.marks.get(&Slot::Segment)).map(|mark| *mark as u128).sum()
+}
+
+/// Puts every member that can be read in `copy` into the new store. Damage can leave chunks that
+/// overlap, so they are taken apart, and the highest mark of each member counts.
+fn copy_members(copy: &Path, method: Method, new: &mut Disk) -> Result<()> {
+    let mut write = |chunks: Vec<(String, Vec<u8>)>| {
+        let mut transaction = new.begin();
+        for (family, chunk) in &chunks {
+            for (member, mark) in Chunk(chunk).members() {
+                transaction.restore_member(family, member, mark)?;
+            }
+        }
+        let writes = transaction.finish()?;
+        new.commit(writes)
+    };
+    let (mut pending, mut written) = (Vec::new(), Ok(()));
+    read_sled(copy, method, |key, value| {
+        pending.extend(chunks::family_of(key).map(|family| (family.to_owned(), value.to_vec())));
+        if pending.len() == CHUNKS_PER_COMMIT {
+            let chunks = std::mem::take(&mut pending);
+            written = written.clone().and_then(|()| write(chunks));
+        }
+    })?;
+    written.and_then(|()| write(pending))
 }
 
 /// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so
@@ -155,19 +202,29 @@ fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Resu
     result
 }
 
-fn read_sled(copy: &Path) -> Result<Reading> {
+fn read_tags(copy: &Path, method: Method) -> Result<Reading> {
     let mut records = BTreeMap::<String, Record>::new();
-    let scanned = disk::catch_sled_panic(|| {
-        Ok(disk::scan(&disk::open_sled(&copy.join(SLED))?, |key, value| {
-            if let Some(tag) = decode(key, value, &mut Record::default()) {
-                decode(key, value, records.entry(tag.into()).or_default());
-            }
-        }))
-    });
-    match scanned {
-        Ok((ledger, whole)) => Ok(Reading { ledger, whole, records }),
-        Err(Error::Unusable(_)) => Ok(Reading { records, ..Reading::default() }),
-        Err(error) => Err(error),
+    let (ledger, whole) = read_sled(copy, method, |key, value| {
+        if let Some(tag) = decode(key, value, &mut Record::default()) {
+            decode(key, value, records.entry(tag.into()).or_default());
+        }
+    })?;
+    Ok(Reading { ledger, whole, records, method })
+}
+
+/// Visits every record that can be read. Returns the ledger, and whether the records match it.
+fn read_sled(
+    copy: &Path,
+    method: Method,
+    visit: impl FnMut(&[u8], &[u8]),
+) -> Result<(Ledger, bool)> {
+    if let Method::FromTheLog = method {
+        let derived = |name: &str| name == "conf" || name.starts_with("snap.");
+        disk::remove_files(&copy.join(SLED), derived).map_err(Error::down)?;
+    }
+    match disk::catch_sled_panic(|| Ok(disk::scan(&disk::open_sled(&copy.join(SLED))?, visit))) {
+        Err(Error::Unusable(_)) => Ok((Ledger::default(), false)),
+        scanned => scanned,
     }
 }
 

@@ -54,6 +54,7 @@ mod tests {
         header.add_repair(u64::MAX, Some(END_OF_TIME_MS));
         header.failover_ms = END_OF_TIME_MS;
         (header.partial_migrations, header.skips.repairs) = (999_999, 999_999);
+        header.names = u32::MAX;
         assert!(header.has_unsized_skip());
         let ledger = Ledger {
             commit: 1 << 46,

@@ -1,0 +1,87 @@
+//! A batch of adds. etcd can't add to a value, so this guesses each mark, and writes the new ones on
+//! the condition that all guesses are right. A transaction that fails returns the true marks, which
+//! are the next guess.
+
+use serde_json::{Value, json};
+
+use super::keys::{Keys, malformed, mark_key, member_key};
+use crate::engine::store::add::{Add, Found, revisions};
+use crate::engine::store::backend::{Fence, ReceiptStep};
+use crate::engine::store::{Result, Slot};
+
+/// The most counters in one batch. By default etcd takes 128 conditions or requests. Each counter
+/// needs two of them, and the fence three.
+pub const BATCH: usize = 62;
+
+/// How often one call guesses. It then leaves it to the caller to try again, so that a busy counter
+/// is not taken for a store that doesn't answer.
+const GUESSES: usize = 8;
+
+/// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes. `send` runs
+/// one transaction.
+pub async fn add<F: Future<Output = Result<Value>>>(
+    keys: &Keys,
+    at: Fence<'_>,
+    adds: &[Add<'_>],
+    receipt: Option<ReceiptStep<'_>>,
+    send: impl Fn(Value) -> F,
+) -> Result<Option<Vec<Found>>> {
+    let key_of = |add: &Add<'_>| match add.member {
+        Some(member) => member_key(add.tag, member),
+        None => mark_key(add.tag, Slot::Segment),
+    };
+    let marks: Vec<_> = adds.iter().map(key_of).collect();
+    let read_marks: Vec<_> = marks.iter().map(|key| keys.get(key)).collect();
+    // A tag's least mark is the last that this node saw. Of a member, nothing is known.
+    let mut guesses: Vec<_> = adds.iter().map(|add| Some(add.rise.least.to_string())).collect();
+    let mut is_defined = vec![false; adds.len()];
+    let names: Vec<_> = adds
+        .iter()
+        .enumerate()
+        .filter_map(|(place, add)| Some((place, add.member_name()?)))
+        .collect();
+    if !names.is_empty() {
+        // Whoever defines such a name later changes the header first, and so fails the fence.
+        let definitions = names.iter().map(|(_, name)| keys.get(&format!("tags/{name}")));
+        let reads: Vec<_> = read_marks.iter().cloned().chain(definitions).collect();
+        guesses = values(keys, &send(json!({"success": reads})).await?, reads.len())?;
+        for ((place, _), definition) in names.iter().zip(guesses.split_off(adds.len())) {
+            is_defined[*place] = definition.is_some();
+        }
+    }
+    for _ in 0..GUESSES {
+        let mut transaction = keys.fence(at, receipt);
+        let unchanged = |(tag, revision)| keys.has_revision(&format!("tags/{tag}"), revision);
+        transaction.conditions.extend(revisions(adds).into_iter().map(unchanged));
+        let mut all_found = Vec::new();
+        for (place, add) in adds.iter().enumerate() {
+            let found = match &guesses[place] {
+                _ if is_defined[place] => Found::OwnRecord,
+                Some(mark) => Found::Mark(mark.parse().map_err(|_| malformed())?),
+                None => Found::NoMark,
+            };
+            transaction.conditions.push(keys.holds(&marks[place], guesses[place].as_deref()));
+            let put = |new: u64| keys.put(&marks[place], &new.to_string());
+            transaction.requests.extend(add.new_mark(found).map(put));
+            all_found.push(found);
+        }
+        let mut body = transaction.into_json();
+        body["failure"] = read_marks.clone().into();
+        let reply = send(body).await?;
+        if reply["succeeded"] == true {
+            return Ok(Some(all_found));
+        }
+        let wrong = std::mem::replace(&mut guesses, values(keys, &reply, adds.len())?);
+        // If the guesses were right, it was the fence that failed.
+        if wrong == guesses {
+            break;
+        }
+    }
+    Ok(None)
+}
+
+/// The value, if any, that each of a transaction's first `count` reads has found.
+fn values(keys: &Keys, reply: &Value, count: usize) -> Result<Vec<Option<String>>> {
+    let pairs = |index: usize| keys.pairs(&reply["responses"][index]["response_range"]);
+    (0..count).map(|index| Ok(pairs(index)?.pop().map(|pair| pair.value))).collect()
+}

@@ -1,0 +1,155 @@
+//! A batch of adds, as one transaction in one round trip.
+//!
+//! It shares the lock on the header's row, and then takes the row of each of its tags for itself. So
+//! the batches on one family run in turn, and never deadlock over the gaps between its members.
+//! Members have a table of their own, since Leaf would load every row of `leaf_alloc`.
+
+use std::collections::HashSet;
+
+use super::dialect::Dialect;
+use super::leaf;
+use super::replies::{failure, parse};
+use super::session::{MysqlSession, broken_off};
+use super::sql::{bytes, text};
+use super::swaps::{RAISE_COUNTER, SwapSql, can_step};
+use crate::engine::store::Result;
+use crate::engine::store::add::{Add, Found, Rise, revisions};
+use crate::engine::store::backend::{Fence, ReceiptStep};
+
+/// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes.
+pub async fn add(
+    session: &mut MysqlSession,
+    at: Fence<'_>,
+    adds: &[Add<'_>],
+    receipt: Option<ReceiptStep<'_>>,
+) -> Result<Option<Vec<Found>>> {
+    let names: Vec<_> = adds.iter().map(Add::member_name).collect();
+    let taken = with_own_record(session, &names.iter().flatten().collect::<Vec<_>>()).await?;
+    let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
+    let (tags, members): (Vec<_>, Vec<_>) =
+        (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
+    let mut statements = fence(session.dialect, at, adds, receipt);
+    statements.extend(tags.iter().flat_map(|place| add_to_tag(&adds[*place])));
+    if !members.is_empty() {
+        statements.extend(add_to_members(members.iter().map(|place| &adds[*place])));
+    }
+    statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
+    let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
+    let swap = SwapSql { server, statements, items: adds.len(), one_by_one };
+    let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
+        return Ok(None);
+    };
+    let marks: Vec<_> = marks.split(',').skip(1).collect();
+    if marks.len() != tags.len() + members.len() {
+        return Err(broken_off());
+    }
+    let mut found = vec![Found::OwnRecord; adds.len()];
+    for (place, mark) in tags.into_iter().chain(members).zip(marks) {
+        found[place] = mark.parse().map_or(Found::NoMark, Found::Mark);
+    }
+    Ok(Some(found))
+}
+
+/// Those of the names that have a definition or a row of Leaf's. This needs no lock: whoever defines
+/// such a name changes the header first, and so fails the fence.
+async fn with_own_record(session: &mut MysqlSession, names: &[&String]) -> Result<HashSet<String>> {
+    if names.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let list = |literal: fn(&str) -> String| {
+        names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",")
+    };
+    let (keys, exact) = (list(bytes), "CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)");
+    let query = |in_leaf: String| {
+        format!(
+            "SELECT tag FROM nextid_tags WHERE tag IN ({keys}) AND revision > 0
+            UNION ALL SELECT {exact} FROM leaf_alloc WHERE {in_leaf}"
+        )
+    };
+    let rows = match session.query(&query(format!("biz_tag IN ({})", list(text)))).await {
+        // The table's index is of no use for a name that its character set lacks.
+        Err(error) if leaf::cannot_hold(&error).is_some() => {
+            session.query(&query(format!("{exact} IN ({keys})"))).await
+        }
+        rows => rows,
+    };
+    Ok(parse(rows.map_err(failure)?)?.into_iter().collect())
+}
+
+/// Begins the transaction, and sets `@holds` to whether the batch may write. `@won` then gets a plus
+/// sign, and later a comma and the old mark for each add.
+fn fence(
+    dialect: Dialect,
+    at: Fence<'_>,
+    adds: &[Add<'_>],
+    receipt: Option<ReceiptStep<'_>>,
+) -> Vec<String> {
+    let tags = revisions(adds).into_iter();
+    let tags: Vec<_> = tags
+        .map(|(tag, revision)| format!("tag = {} AND revision = {revision}", bytes(tag)))
+        .collect();
+    let mut statements = vec!["BEGIN".to_owned()];
+    if dialect.is_galera {
+        statements.push(format!("UPDATE nextid_store s SET {RAISE_COUNTER}"));
+    }
+    statements.push(format!(
+        "SET @won = '+', @holds =
+            (SELECT COUNT(*) FROM nextid_store WHERE one = 1 AND header = {} LOCK IN SHARE MODE)",
+        bytes(at.header)
+    ));
+    statements.push(format!(
+        "SET @holds = @holds AND {} =
+            (SELECT COUNT(*) FROM nextid_tags FORCE INDEX (PRIMARY) WHERE {} FOR UPDATE)",
+        tags.len(),
+        tags.join(" OR ")
+    ));
+    if let Some(step) = receipt {
+        let (new, in_range) = (step.new, can_step(step));
+        statements.push(format!(
+            "UPDATE nextid_workers r SET r.mark = {new} WHERE {in_range} AND @holds"
+        ));
+        statements.push("SET @holds = ROW_COUNT() > 0".into());
+    }
+    statements
+}
+
+/// If the name has got a second row, only the highest is its mark.
+fn add_to_tag(add: &Add<'_>) -> [String; 3] {
+    let (name, Rise { least, most, floor, count, .. }) = (text(add.tag), add.rise);
+    [
+        format!("SET @mark = (SELECT MAX(max_id) FROM leaf_alloc WHERE biz_tag = {name} FOR UPDATE)"),
+        "SET @won = CONCAT(@won, ',', COALESCE(@mark, ''))".into(),
+        format!(
+            "UPDATE leaf_alloc SET max_id = GREATEST(max_id, {floor}) + {count}
+            WHERE biz_tag = {name} AND max_id = @mark AND max_id BETWEEN {least} AND {most} AND @holds"
+        ),
+    ]
+}
+
+fn add_to_members<'a>(adds: impl Iterator<Item = &'a Add<'a>>) -> [String; 2] {
+    let item = |(place, add): (usize, &Add<'_>)| {
+        let (family, member) = (bytes(add.tag), bytes(add.member.unwrap_or_default()));
+        let Rise { least, most, floor, count, .. } = add.rise;
+        format!(
+            "SELECT {place} p,{family} f,{member} m,{least} low,{most} high,{floor} base,{count} n"
+        )
+    };
+    let items = adds.enumerate().map(item).collect::<Vec<_>>().join(" UNION ALL ");
+    let joined = format!(
+        "({items}) item LEFT JOIN nextid_members old FORCE INDEX (PRIMARY)
+        ON old.family = item.f AND old.member = item.m"
+    );
+    [
+        format!(
+            "SET @won = CONCAT(@won, ',',
+                (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {joined} FOR UPDATE))"
+        ),
+        format!(
+            "INSERT INTO nextid_members SELECT * FROM (
+                SELECT f, m, GREATEST(COALESCE(old.mark, 0), base) + n AS raised FROM {joined}
+                WHERE @holds AND COALESCE(old.mark, 0) BETWEEN low AND high
+                    AND (n > 0 OR base > COALESCE(old.mark, 0))) risen
+            ON DUPLICATE KEY UPDATE mark = raised"
+        ),
+    ]
+}

@@ -1,0 +1,89 @@
+//! How the members of families are packed into sled's values. There is no I/O here.
+//!
+//! Sled keeps some memory for every dozen keys, and each key is hashed when the store is opened. So
+//! members with neighbouring names share a value, which is called a *chunk*.
+//!
+//! A chunk's key is `\0m`, the family, `\0`, and a *bound*. The chunk has the names up to and
+//! including its bound, and above that of the chunk before it. A family's last chunk has the bound
+//! `\xff`, which no name reaches. Its entries are in order, and each is the length of the name in two
+//! bytes, the name, and the mark in eight.
+
+/// What every chunk's key starts with.
+const PREFIX: &[u8] = b"\0m";
+const LAST_BOUND: &[u8] = b"\xff";
+
+/// A chunk that grows beyond this is split. Every change writes a whole chunk.
+const MAX_BYTES: usize = 512;
+
+/// The members under one key.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a>(pub &'a [u8]);
+
+/// The key of a family's chunk with this bound. The chunk that has a name is the first whose key is
+/// not below `key(family, name)`.
+pub fn key(family: &str, bound: &[u8]) -> Vec<u8> {
+    [PREFIX, family.as_bytes(), b"\0", bound].concat()
+}
+
+/// The key of a family's last chunk.
+pub fn last_key(family: &str) -> Vec<u8> {
+    key(family, LAST_BOUND)
+}
+
+/// The family that a key belongs to, or `None` if it is not a chunk's.
+pub fn family_of(key: &[u8]) -> Option<&str> {
+    str::from_utf8(key.strip_prefix(PREFIX)?.split(|byte| *byte == 0).next()?).ok()
+}
+
+impl<'a> Chunk<'a> {
+    /// Each member's name and mark, in order.
+    pub fn members(self) -> impl Iterator<Item = (&'a str, u64)> {
+        self.entries().filter_map(|entry| Some((str::from_utf8(entry.name).ok()?, entry.mark)))
+    }
+
+    /// The mark of the member with this name.
+    pub fn mark(self, name: &str) -> Option<u64> {
+        self.entries().find(|entry| entry.name == name.as_bytes()).map(|entry| entry.mark)
+    }
+
+    /// The chunk with this mark for `name`, which is added if it is new.
+    pub fn with(self, name: &str, mark: u64) -> Vec<u8> {
+        let (name, end) = (name.as_bytes(), self.0.len());
+        let (before, after) = match self.entries().find(|entry| entry.name >= name) {
+            Some(entry) if entry.name == name => (entry.start, entry.end),
+            Some(entry) => (entry.start, entry.start),
+            None => (end, end),
+        };
+        let length = (name.len() as u16).to_be_bytes();
+        [&self.0[..before], &length, name, &mark.to_be_bytes(), &self.0[after..]].concat()
+    }
+
+    /// If the chunk is too large, returns the bound of its first half, and where the second begins.
+    pub fn split(self) -> Option<(&'a [u8], usize)> {
+        if self.0.len() <= MAX_BYTES {
+            return None;
+        }
+        let but_last = self.entries().take_while(|entry| entry.end < self.0.len());
+        let last = but_last.take_while(|entry| entry.start < self.0.len() / 2).last()?;
+        Some((last.name, last.end))
+    }
+
+    /// Stops at an entry that is cut short.
+    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let (length, rest) = self.0[start..].split_first_chunk()?;
+            let (name, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+            let (mark, end) = (u64::from_be_bytes(*rest.first_chunk()?), start + name.len() + 10);
+            Some(Entry { name, mark, start: std::mem::replace(&mut start, end), end })
+        })
+    }
+}
+
+/// One member, and where its bytes lie in the chunk.
+struct Entry<'a> {
+    name: &'a [u8],
+    mark: u64,
+    start: usize,
+    end: usize,
+}
