@@ -50,8 +50,8 @@ mod simulation;
 mod testing;
 
 pub use api::{
-    Builder, Engine, Error, Ids, OnRollback, SnowflakeParts, Tag, TagOptions, TokenAlphabet,
-    TokenMethod,
+    Builder, Engine, Error, Ids, OnRollback, Order, Period, SerialParts, SnowflakeParts, Tag,
+    TagOptions, TokenAlphabet, TokenMethod,
 };
 pub use engine::ErrorKind;
 #[doc(hidden)]

@@ -11,8 +11,8 @@ use super::options::TagOptions;
 use super::tag::Tag;
 use crate::common::secret::Secret;
 use crate::engine::{
-    self, Asker, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID, Registry,
-    StoreSettings, WorkerPin, check_name,
+    self, Asker, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID, Operation,
+    Registry, StoreSettings, WorkerPin, check_name,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -97,15 +97,16 @@ impl Engine {
         }
     }
 
-    /// Finds a tag. Keep the result, rather than calling this for each ID.
+    /// Finds a tag, or a member of a [family](TagOptions::family). Keep a tag, rather than calling this
+    /// for each ID. A member is cheap to find, and need not have been used.
     ///
     /// In a directory, a new name becomes a counter that starts at 1. In a database it gives
     /// [`ErrorKind::NotFound`] unless [`Builder::auto_create`] allows it, so that a mistyped name
     /// can't start a second sequence. If it must ask the store, it waits at most a second.
     pub async fn tag(&self, name: &str) -> Result<Tag, Error> {
         let tag = self.on_tag(name, |registry, name| async move {
-            let tag = registry.open_or_create(&name).await?;
-            tag.state().check_open().map(|()| tag.clone())
+            let source = registry.open_or_create(&name).await?;
+            source.check_open().map(|()| source)
         });
         Ok(Tag::new(tag.await?, self.0.link.clone()))
     }
@@ -150,7 +151,8 @@ impl Engine {
     }
 
     /// Changes those of a tag's settings that `changes` gives, for every node on the store. Its kind,
-    /// layout, epoch and tick can't change, and neither can its tokens once it has any.
+    /// layout, epoch, tick and period can't change, and neither can its format or its tokens once it
+    /// has any.
     ///
     /// A store that has failed over or was repaired may have lost this very change. So a tag whose
     /// `start`, `max` or `failover_skip` rises goes on above the store's skips.
@@ -162,13 +164,14 @@ impl Engine {
     }
 
     /// Makes the tag's later IDs higher than `id`: here at once, and on the store's other nodes within
-    /// five seconds. It never lowers a tag, and lifts no halt.
+    /// five seconds. It never lowers a tag, and lifts no halt. It also takes a member, or a family, all
+    /// of whose members it raises.
     ///
     /// The store's skips don't cover an advance that it loses. So to put a tag at a fixed place
     /// whenever an application starts, give it a [`start`](TagOptions::start) instead.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move {
-            registry.advance(&name, id, Asker::Program).await
+            registry.perform(&name, Operation::Advance(id, Asker::Program)).await.map(drop)
         })
         .await
     }
@@ -180,7 +183,7 @@ impl Engine {
     /// and never as an application starts: after the next halt, the same `id` would repeat IDs.
     pub async fn resume(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move {
-            registry.advance(&name, id, Asker::Admin).await
+            registry.perform(&name, Operation::Advance(id, Asker::Admin)).await.map(drop)
         })
         .await
     }

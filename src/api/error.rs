@@ -56,7 +56,8 @@ impl Error {
         // A name that is too long is itself the fault, and may be of any length.
         let tag: String = tag.chars().take(128).collect();
         let tag = tag.escape_debug();
-        let advice = match error {
+        let cause = if let Cause::InFamily { cause, .. } = &error { cause } else { &error };
+        let advice = match cause {
             Cause::Closing => return Self::closed(),
             Cause::NoSuchTag => {
                 "; make it with Engine::create, or allow it with Builder::auto_create"
@@ -76,6 +77,7 @@ impl Error {
             }
             Cause::TooManyTags { .. } => "; raise Builder::max_tags",
             Cause::NoTokens => "; set a token method with Engine::alter",
+            Cause::IsStrict => "; use Tag::next",
             Cause::Exists => "; use Engine::tag, or Engine::alter",
             _ => "",
         };

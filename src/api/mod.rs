@@ -13,5 +13,5 @@ mod tag;
 
 pub use engine::{Builder, Engine};
 pub use error::Error;
-pub use options::{OnRollback, TagOptions, TokenAlphabet, TokenMethod};
-pub use tag::{Ids, SnowflakeParts, Tag};
+pub use options::{OnRollback, Order, Period, TagOptions, TokenAlphabet, TokenMethod};
+pub use tag::{Ids, SerialParts, SnowflakeParts, Tag};

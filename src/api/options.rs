@@ -26,6 +26,29 @@ use crate::engine::{self, GivenSettings, format_duration, millis, rfc3339};
 #[must_use]
 pub struct TagOptions(BTreeMap<&'static str, String>);
 
+/// How a counter's IDs are ordered across the engines and servers on one store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Each issues from a reserve of its own, so IDs only trend upward. This is the default.
+    Loose,
+    /// Each draw is committed to the store before it returns. One that starts after another has
+    /// returned gets a higher ID, and only a fault leaves a gap. No draw works while the store is down.
+    Strict,
+}
+
+/// How often a serial number starts again at 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Period {
+    /// IDs such as 20261226000001.
+    Day,
+    /// IDs such as 202612000001.
+    Month,
+    /// IDs such as 2026000001.
+    Year,
+}
+
 /// What a snowflake tag does when the clock steps back. No choice can repeat an ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -78,6 +101,24 @@ impl TagOptions {
         Self::new().with("kind", "snowflake")
     }
 
+    /// The settings of a *family*. Each longer name that starts with the family's is a *member*: a
+    /// strict counter of its own, which takes no memory and needs no creating.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let engine = nextid::Engine::open(directory.path().to_str().unwrap()).await?;
+    /// engine.create("chat:", nextid::TagOptions::family()).await?;
+    /// assert_eq!(engine.tag("chat:42").await?.next().await?, 1);
+    /// assert_eq!(engine.tag("chat:43").await?.next().await?, 1);
+    /// # engine.close().await
+    /// # }
+    /// ```
+    pub fn family() -> Self {
+        Self::new().with("kind", "family")
+    }
+
     /// The lowest ID. It can be raised later, and the default is 1.
     pub fn start(self, id: u64) -> Self {
         self.with("start", id)
@@ -114,6 +155,44 @@ impl TagOptions {
     /// [`failover_skip`](crate::Builder::failover_skip).
     pub fn failover_skip(self, ids: u64) -> Self {
         self.with("failover_skip", ids)
+    }
+
+    /// Whether a counter is loose or strict. A family, and a tag with a period, are always strict.
+    pub fn order(self, order: Order) -> Self {
+        self.with("order", if order == Order::Strict { "strict" } else { "loose" })
+    }
+
+    /// Whether servers answer `EXPIRE` as Redis would and do nothing, instead of refusing it.
+    pub fn ignore_expire(self, ignore: bool) -> Self {
+        self.with("ignore_expire", ignore)
+    }
+
+    /// Makes each ID the digits of the date, followed by a sequence that starts at 1 in each period.
+    pub fn period(self, period: Period) -> Self {
+        self.with(
+            "period",
+            match period {
+                Period::Day => "day",
+                Period::Month => "month",
+                Period::Year => "year",
+            },
+        )
+    }
+
+    /// Where a period begins, as an IANA name such as `Asia/Shanghai`. The default is UTC.
+    pub fn timezone(self, name: &str) -> Self {
+        self.with("timezone", name)
+    }
+
+    /// The width of the sequence, in a period or a format. The default is 6.
+    pub fn digits(self, digits: u8) -> Self {
+        self.with("digits", digits)
+    }
+
+    /// How [`Tag::format`](crate::Tag::format) and servers write an ID: text with `{seq}`, and with a
+    /// period `{date}`, such as `SO{date}-{seq}`.
+    pub fn format(self, text: &str) -> Self {
+        self.with("format", text)
     }
 
     /// A snowflake's bits: `default`, `twitter`, `discord`, `sonyflake`, `uidgenerator`, `js`, or
@@ -233,6 +312,12 @@ mod tests {
             .reserve_for(second)
             .description("d")
             .failover_skip(5)
+            .order(Order::Strict)
+            .ignore_expire(true)
+            .period(Period::Day)
+            .timezone("Asia/Shanghai")
+            .digits(4)
+            .format("{seq}")
             .layout("js")
             .epoch(SystemTime::UNIX_EPOCH + second)
             .tick(second)
@@ -259,7 +344,8 @@ mod tests {
                 .token(TokenMethod::Xor)
                 .token_alphabet(TokenAlphabet::Decimal),
             TagOptions::new().token(TokenMethod::Ff1).reply_as_string(false),
-            TagOptions::new().token(TokenMethod::Hash),
+            TagOptions::new().token(TokenMethod::Hash).order(Order::Loose).period(Period::Month),
+            TagOptions::family().period(Period::Year),
         ];
         assert!(choices.iter().all(|options| options.given().is_ok()));
     }

@@ -7,19 +7,24 @@ use std::time::{Duration, SystemTime};
 
 use super::background::Link;
 use super::error::Error;
-use crate::engine::{self, DrawRequest, ErrorKind, draw_ids, draw_without_waiting};
+use crate::engine::{
+    self, Done, DrawRequest, ErrorKind, Operation, Registry, Source, draw_without_waiting,
+};
 
 /// The most IDs in one batch. It keeps a wrong count from using a tag up.
 const MAX_BATCH: usize = 1_000_000;
 
-/// A named source of unique IDs. It is cheap to clone, and any number of threads can share it.
+const MEMBERS_AT_ONCE: usize = 1000;
+
+/// A named source of unique IDs: a tag, or a member of a family. It is cheap to clone, and any number of threads can share it.
 ///
 /// IDs lie between 0 and `i64::MAX`, so they fit a signed column. Within one engine they rise,
 /// except across a clock step under [`OnRollback::SpareWorker`](crate::OnRollback::SpareWorker). They
-/// have gaps, and several engines or servers give no common order.
+/// have gaps, and several engines or servers give no common order, unless the tag is
+/// [strict](crate::Order::Strict).
 #[derive(Clone)]
 pub struct Tag {
-    tag: Arc<engine::Tag>,
+    source: Source,
     link: Arc<Link>,
 }
 
@@ -42,15 +47,25 @@ pub struct SnowflakeParts {
     pub sequence: u64,
 }
 
+/// The parts of an ID of a tag with a period or a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SerialParts {
+    /// The digits of its day, month or year: 20261226, 202612 or 2026. `None` without a period.
+    pub date: Option<u64>,
+    /// Its number within that period.
+    pub sequence: u64,
+}
+
 impl Tag {
-    /// Wraps one of the engine's tags.
-    pub(super) fn new(tag: Arc<engine::Tag>, link: Arc<Link>) -> Self {
-        Self { tag, link }
+    /// Wraps one of the engine's tags or members.
+    pub(super) fn new(source: Source, link: Arc<Link>) -> Self {
+        Self { source, link }
     }
 
     /// The name that the tag was found by.
     pub fn name(&self) -> &str {
-        &self.tag.name
+        self.source.name()
     }
 
     /// Draws the next ID.
@@ -58,10 +73,12 @@ impl Tag {
     /// Nearly always the ID is in memory, and this takes no lock and is ready at once. Otherwise it
     /// waits up to a second for the store, and then fails with [`ErrorKind::Unavailable`]. A
     /// snowflake tag may also wait for its clock. Dropping the future costs at most a gap.
+    ///
+    /// A strict tag or a member waits for a commit, which all the draws of that moment share.
     #[inline]
     pub async fn next(&self) -> Result<u64, Error> {
         self.link.check_running()?;
-        match self.tag.try_count(1) {
+        match self.source.tag.try_count(1) {
             Some(ids) => Ok(ids.start),
             None => self.draw(DrawRequest::UpTo(1)).await.map(only),
         }
@@ -90,6 +107,8 @@ impl Tag {
     /// the background, so a call soon after gets an ID, or the reason why there is none. A caller
     /// that draws rarely should fall back on `next`, or it may get `None` every time.
     ///
+    /// A strict tag or a member has no ID in memory, and gives [`ErrorKind::WrongKind`].
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> Result<(), nextid::Error> {
@@ -104,12 +123,66 @@ impl Tag {
     #[inline]
     pub fn try_next(&self) -> Result<Option<u64>, Error> {
         self.link.check_running()?;
-        match self.tag.try_count(1) {
+        match self.source.tag.try_count(1) {
             Some(ids) => Ok(Some(ids.start)),
-            None => {
-                Ok(self.about(draw_without_waiting(&self.tag, DrawRequest::UpTo(1)))?.map(only))
-            }
+            None if self.source.member.is_some() => self.about(Err(engine::Error::IsStrict)),
+            None => Ok(self
+                .about(draw_without_waiting(&self.source.tag, DrawRequest::UpTo(1)))?
+                .map(only)),
         }
+    }
+
+    /// One below a counter's next ID, without drawing. For a strict tag or a member, that is the last ID
+    /// that any node has issued. `None` for a member that was never used, and before an ID of 0.
+    pub async fn last(&self) -> Result<Option<u64>, Error> {
+        Ok(self.perform(Operation::Read).await?.last.and_then(|last| last.try_into().ok()))
+    }
+
+    /// The names of a family's members that follow the name `after`, in order, and at most 1,000 of
+    /// them. Begin with `None`, and go on with the last name until there are no more.
+    pub async fn members(&self, after: Option<&str>) -> Result<Vec<String>, Error> {
+        let family = self.source.tag.clone();
+        if self.source.member.is_some() || !family.state().settings.is_family {
+            return Err(Error::new(ErrorKind::WrongKind, "only a family has members"));
+        }
+        // No name has a control character, so this lies between `after` and the next.
+        let from = format!("{}\u{1}", after.unwrap_or(&family.name));
+        if !from.starts_with(&*family.name) {
+            return Err(Error::new(ErrorKind::Invalid, "after must be the name of a member"));
+        }
+        let list = move |registry: Arc<Registry>| async move {
+            let members = registry.members(&family, &from, MEMBERS_AT_ONCE).await;
+            members.map_err(|error| Error::about(&family.name, error))
+        };
+        self.link.run(list).await
+    }
+
+    /// Writes an ID in the tag's [format](crate::TagOptions::format), or as a plain number if it has none.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), nextid::Error> {
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let engine = nextid::Engine::open(directory.path().to_str().unwrap()).await?;
+    /// use nextid::{Period, TagOptions};
+    ///
+    /// let options = TagOptions::new().period(Period::Day).digits(4).format("SO{date}-{seq}");
+    /// let order = engine.create("order", options).await?;
+    /// assert!(order.format(order.next().await?).ends_with("-0001"));
+    /// assert_eq!(order.format(202612260042), "SO20261226-0042");
+    /// assert_eq!(order.decode_serial(202612260042)?.date, Some(20261226));
+    /// # engine.close().await
+    /// # }
+    /// ```
+    pub fn format(&self, id: u64) -> String {
+        let state = self.source.tag.state();
+        state.settings.format.as_ref().map_or_else(|| id.to_string(), |format| format.write(id))
+    }
+
+    /// Splits an ID of a tag with a period or a format into its date and its sequence.
+    pub fn decode_serial(&self, id: u64) -> Result<SerialParts, Error> {
+        let serial = self.about(self.source.tag.state().serial(id))?;
+        Ok(SerialParts { date: serial.date, sequence: serial.sequence })
     }
 
     /// Splits one of a snowflake tag's IDs into its fields.
@@ -129,7 +202,7 @@ impl Tag {
     /// # }
     /// ```
     pub fn decode(&self, id: u64) -> Result<SnowflakeParts, Error> {
-        let (unix_ms, fields) = self.about(self.tag.state().decode(id))?;
+        let (unix_ms, fields) = self.about(self.source.tag.state().decode(id))?;
         let field = |name| fields.iter().find(|field| field.0 == name).map_or(0, |field| field.1);
         Ok(SnowflakeParts {
             time: SystemTime::UNIX_EPOCH + Duration::from_millis(unix_ms),
@@ -159,7 +232,11 @@ impl Tag {
     /// # }
     /// ```
     pub fn encode_token(&self, id: u64) -> Result<String, Error> {
-        Ok(self.about(self.tag.state().to_token(id))?.into_iter().map(char::from).collect())
+        Ok(self
+            .about(self.source.tag.state().to_token(self.name(), id))?
+            .into_iter()
+            .map(char::from)
+            .collect())
     }
 
     /// The ID of a token. Treat [`ErrorKind::BadToken`] as not found.
@@ -168,19 +245,24 @@ impl Tag {
     /// methods, such text can give an ID. A [`Hash`](crate::TokenMethod::Hash) token never gives
     /// one.
     pub fn decode_token(&self, token: &str) -> Result<u64, Error> {
-        self.about(self.tag.state().id_of_token(token.as_bytes()))
+        self.about(self.source.tag.state().id_of_token(self.name(), token.as_bytes()))
     }
 
     /// Draws from memory on the caller's thread if it can, and otherwise waits on the engine's.
     async fn draw(&self, request: DrawRequest) -> Result<engine::Ids, Error> {
-        if let Ok(ids) = self.tag.try_draw(&self.tag.state(), request) {
+        if let Ok(ids) = self.source.tag.try_draw(&self.source.tag.state(), request) {
             return Ok(ids);
         }
-        let tag = self.tag.clone();
-        let wait = move |_| async move {
-            draw_ids(&tag, request).await.map_err(|error| Error::about(&tag.name, error))
+        Ok(self.perform(Operation::Draw(request)).await?.ids)
+    }
+
+    async fn perform(&self, operation: Operation) -> Result<Done, Error> {
+        let source = self.source.clone();
+        let perform = move |registry: Arc<Registry>| async move {
+            let done = registry.begin(source.clone(), operation).await;
+            done.map_err(|error| Error::about(source.name(), error))
         };
-        self.link.run(wait).await
+        self.link.run(perform).await
     }
 
     fn about<T>(&self, result: Result<T, engine::Error>) -> Result<T, Error> {

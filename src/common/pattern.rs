@@ -33,6 +33,20 @@ impl Pattern {
         self.0.len() * name.len()
     }
 
+    /// Whether the pattern is this very text.
+    pub fn is_just(&self, text: &str) -> bool {
+        self.0 == text
+    }
+
+    /// The text that every matching name starts with.
+    pub fn prefix(&self) -> String {
+        let (mut prefix, mut rest) = (String::new(), self.0.chars());
+        while let Some(next) = rest.next().filter(|next| !"*?[".contains(*next)) {
+            prefix.push(if next == '\\' { rest.next().unwrap_or(next) } else { next });
+        }
+        prefix
+    }
+
     /// Whether the pattern matches the whole of `name`.
     pub fn matches(&self, name: &str) -> bool {
         let (mut pattern, mut name) = (self.0.as_str(), name.chars());
@@ -104,6 +118,7 @@ mod tests {
     fn matches_as_redis_does() {
         let check = |pattern: &str, yes: &[&str], no: &[&str]| {
             let pattern = Pattern(pattern.into());
+            assert!(yes.iter().all(|name| name.starts_with(&pattern.prefix())));
             yes.iter().for_each(|name| assert!(pattern.matches(name), "{pattern:?} {name}"));
             no.iter().for_each(|name| assert!(!pattern.matches(name), "{pattern:?} {name}"));
         };

@@ -14,11 +14,11 @@ use crate::engine::clock::rfc3339;
 pub enum ErrorKind {
     /// The tag does not exist, or was dropped.
     NotFound,
-    /// The store is down, slow or busy, and nothing is in reserve. Trying again can help.
+    /// The store is down, slow or busy, and nothing is in reserve, as for a strict tag. Trying again can help.
     Unavailable,
-    /// The tag has no IDs left.
+    /// The tag has no IDs left, or none in this period.
     Exhausted,
-    /// This machine's clock is wrong, and the snowflake tag's settings don't allow going on.
+    /// This machine's clock is wrong, and the tag's settings don't allow going on.
     Clock,
     /// Going on could repeat an ID or a token. The message says what an operator must do.
     Unsafe,
@@ -59,7 +59,8 @@ pub enum Forgotten {
     #[error("the store was repaired and may have forgotten it")]
     Repaired,
     #[error(
-        "a failover may have lost it, and the store's failover_skip would take much of its range"
+        "a failover may have lost it, and the store's failover_skip would take much of its range, \
+         or does not apply to it"
     )]
     FailedOver,
 }
@@ -89,6 +90,11 @@ pub enum Error {
     StoreSlow,
     #[error("it has just changed; try again")]
     JustChanged,
+    /// The name turned out to be served in another way. Whoever gets this looks the name up again.
+    #[error("it has just changed; try again")]
+    Rerouted,
+    #[error("too many requests are waiting for the store '{store}'; try again")]
+    TooManyWaiting { store: String },
     #[error("its declared settings are not in the store yet; try again")]
     NotWrittenYet,
 
@@ -97,6 +103,8 @@ pub enum Error {
 
     #[error("too few IDs are left below its max, {max}")]
     MaxReached { max: u64 },
+    #[error("too few IDs are left in the period {date}; it goes on in the next")]
+    PeriodFull { date: u64 },
     #[error("{id} is past its last ID, {max}")]
     PastLastId { id: u64, max: u64 },
     #[error("its time bits end at {}; check the clock, or use a new tag", rfc3339(*end_ms))]
@@ -153,8 +161,14 @@ pub enum Error {
     StoreRefused { store: String, cause: String },
     #[error("its definition in the store is damaged or from a later nextid: {cause}")]
     Unreadable { cause: String },
-    #[error("it is a row of Leaf's, and so can only be a segment tag in a store without a stripe")]
+    #[error(
+        "it is a row of Leaf's, and so can only be a segment tag in a store without a stripe, and with no period"
+    )]
     LeafRow,
+    #[error("stripes have no common order, so a strict tag or a family needs a store without one")]
+    Striped,
+    #[error("'{member}' is in use as a member of the family '{family}', and would start again")]
+    WouldTakeMember { family: String, member: String },
     #[error("it is at {last}, and a lower value would repeat IDs")]
     WouldLower { last: i64 },
     #[error("its {setting} is {value} for good; use a new tag")]
@@ -198,8 +212,14 @@ pub enum Error {
     NotACounter,
     #[error("snowflake IDs are not consecutive")]
     NotConsecutive,
-    #[error("only a snowflake tag's IDs have fields")]
+    #[error("its IDs have no such fields: only a snowflake's have a time, and a period's a date")]
     NoFields,
+    #[error("it is strict, so each draw must wait for the store")]
+    IsStrict,
+    #[error("it is a family, and only its members count: add to its name")]
+    IsFamily,
+    #[error("it is a member of the family '{family}', and has no settings of its own")]
+    IsMember { family: String },
 
     /// The text names the setting and what is wrong with it.
     #[error("{0}")]
@@ -224,6 +244,15 @@ pub enum Error {
     IssuedAboveMax { highest: u64 },
     #[error("its IDs end at {max}")]
     NotItsId { max: u64 },
+    #[error("{id} does not start with a date, as its IDs do; this period's first is {example}")]
+    NoDate { id: u64, example: u64 },
+    #[error("this does not start with a date, as its IDs do")]
+    NotASerial,
+
+    /// What keeps a whole family from serving, when one member was asked for. It has the kind of its
+    /// cause.
+    #[error("its family '{family}': {cause}")]
+    InFamily { family: String, cause: Box<Error> },
 }
 
 impl Error {
@@ -233,27 +262,41 @@ impl Error {
         use Error::*;
         match self {
             NoSuchTag | Dropped | MayBeForgotten(_) => ErrorKind::NotFound,
-            StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | NotWrittenYet => ErrorKind::Unavailable,
+            StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | Rerouted
+            | TooManyWaiting { .. } | NotWrittenYet => ErrorKind::Unavailable,
             Closing => ErrorKind::Closed,
-            MaxReached { .. } | PastLastId { .. } | TimeEnded { .. } | EpochTooEarly { .. } => ErrorKind::Exhausted,
+            MaxReached { .. } | PeriodFull { .. } | PastLastId { .. } | TimeEnded { .. }
+            | EpochTooEarly { .. } => ErrorKind::Exhausted,
             NotBegun | ClockBehind { .. } | ClockStayedBehind | NoSpareWorker | ClockAhead { .. } => ErrorKind::Clock,
             Halted { .. } | Claimed { .. } | Arriving { .. } | Moved { .. } | NotMigrated { .. }
             | OutsideRoute { .. } | StoresDisagree { .. } | StripesOverlap { .. } | StoreRefused { .. }
             | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
             | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
-            | NoWorker => ErrorKind::Unsafe,
+            | NoWorker | Striped | WouldTakeMember { .. } => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
             | Overloaded => ErrorKind::Limit,
             NotAToken | HashToken => ErrorKind::BadToken,
-            NoTokens | NotACounter | NotConsecutive | NoFields => ErrorKind::WrongKind,
+            NoTokens | NotACounter | NotConsecutive | NoFields | IsStrict | IsFamily
+            | IsMember { .. } => ErrorKind::WrongKind,
             BadSetting(_) | EpochTooLate | KeyNeeded | UnknownKey { .. } | WouldLeaveNoWorker | Exists
-            | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. } => ErrorKind::Invalid,
+            | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. }
+            | NoDate { .. } | NotASerial => ErrorKind::Invalid,
+            InFamily { cause, .. } => cause.kind(),
         }
     }
 
     /// Whether the same request may succeed later or on another node, with nobody mending anything.
     pub fn is_passing(&self) -> bool {
         matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Closed)
+    }
+
+    /// Says that this error is about a member's family. One that passes by itself stays as it is.
+    pub fn in_family(self, family: &str) -> Self {
+        if self.is_passing() {
+            self
+        } else {
+            Self::InFamily { family: family.into(), cause: self.into() }
+        }
     }
 
     /// For a definition in a store that this build can't make sense of.

@@ -23,16 +23,17 @@ mod token;
 pub use catalog::{Asker, DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
-    ChangeContext, Definition, GivenSettings, Keys, TagKind, WorkerPin, check_name,
+    ChangeContext, Definition, GivenSettings, Keys, TagKind, TextFormat, WorkerPin, check_name,
 };
+pub use directory::Source;
 pub use error::{Error, ErrorKind};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
-pub use registry::Registry;
+pub use registry::{Done, Registry};
 pub use report::{StoreReport, TagReport};
 pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};
 pub use stripe::Stripe;
-pub use supply::{draw_ids, draw_without_waiting, last_value};
+pub use supply::{Operation, draw_without_waiting};
 pub use tag::{MAX_STORES, StoreSet, Tag, TagState};
 pub use token::{Key, TokenCodec};
 
@@ -58,5 +59,6 @@ pub mod internals {
     pub use super::store::memory::{Data, Fate, Memory};
     pub use super::store::{Access, Header, PAGE, Record, Slot, Store};
     pub use super::stripe::BLOCK;
+    pub use super::supply::draw_ids;
     pub use super::*;
 }

@@ -101,6 +101,8 @@ pub fn message(error: &Error) -> String {
         Error::NoWorker | Error::WouldLeaveNoWorker => NO_WORKER.into(),
         Error::TooManyTags { .. } => format!("{error}; drop some, or raise limits.tags"),
         Error::NoTokens => format!("{error}; set token with TAG ALTER"),
+        Error::IsMember { family } => format!("{error}; TAG ALTER and TAG DROP take '{family}'"),
+        Error::InFamily { family, cause } => format!("its family '{family}': {}", message(cause)),
         Error::NotACounter => format!("{error}; use NEXTID"),
         Error::NotConsecutive => format!("{error}; use NEXTIDS"),
         Error::Exists => format!("{error}; see TAG INFO, and use TAG ALTER"),

@@ -137,7 +137,7 @@ impl Life {
             2 => self.node.alter(name, &format!("reserve_for {}ms", random.u16(50..500))).await,
             _ => {
                 let id = last_id + random.u64(..500);
-                registry.advance(name, id, Asker::Admin).await?;
+                self.node.advance(name, id).await?;
                 self.floors[index].fetch_max(id + 1, Relaxed);
                 Ok(())
             }

@@ -59,10 +59,7 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
         assert!(
             refusal.code == Code::Unsafe && refusal.message.contains(&id_of(&right.stores[1].0))
         );
-        assert!(
-            wrong.create(tag, "start 5").await.is_err()
-                && wrong.registry.set(tag, 5).await.is_err()
-        );
+        assert!(wrong.create(tag, "start 5").await.is_err() && wrong.set(tag, 5).await.is_err());
         pass_ms(1100).await;
         assert_eq!(node.id(tag).await, 1);
     }
@@ -198,7 +195,7 @@ async fn max_is_never_set_below_what_any_node_has_issued() {
     pass_ms(1100).await;
     for (node, tag) in [(&old, "t"), (&busy, "t"), (&old, "raised")] {
         assert!(node.id(tag).await >= 5000);
-        assert_eq!(node.registry.open(tag).await.unwrap().state().settings.description, "old");
+        assert_eq!(node.registry.open(tag).await.unwrap().tag.state().settings.description, "old");
     }
     // What a node holds itself, it knows to be unissued.
     busy.create("own", "").await.unwrap();

@@ -36,7 +36,7 @@ async fn dropped_tags_leave_memory_and_keep_their_marks() {
                 node.registry.tags().all().count() < 2100 && node.registry.tags().live_count() == 1
             );
             assert_eq!(node.refusal("t7").await, Code::NoTag);
-            assert!(node.registry.set_if_new("t8", 0).await.is_err());
+            assert!(node.set_if_new("t8", 0).await.is_err());
         }
         assert!(create_use_and_drop(&setup.start().await, "first").await > first);
     }

@@ -11,6 +11,7 @@ mod segments;
 mod skips;
 mod snowflakes;
 mod stores;
+mod strict;
 mod waste;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::engine::internals::Stripe;
 use crate::engine::internals::TestClock;
 use crate::engine::internals::WorkerPin;
 use crate::engine::internals::{
-    Asker, DeclaredTags, EngineSettings, Registry, Routes, TagReport, draw_ids,
+    Asker, DeclaredTags, EngineSettings, Operation, Registry, Routes, TagReport,
 };
 use crate::engine::internals::{Data, Fate, Memory};
 use crate::engine::internals::{GivenSettings, Stage, StoredTag};
@@ -159,7 +160,20 @@ impl Node {
     }
 
     async fn advance(&self, tag: &str, id: u64) -> Result<(), Refusal> {
-        Ok(self.registry.advance(tag, id, Asker::Admin).await?)
+        self.perform(tag, Operation::Advance(id, Asker::Admin)).await.map(drop)
+    }
+
+    async fn set(&self, tag: &str, value: u64) -> Result<(), Refusal> {
+        self.perform(tag, Operation::Set(value)).await.map(drop)
+    }
+
+    async fn set_if_new(&self, tag: &str, value: u64) -> Result<bool, Refusal> {
+        Ok(self.perform(tag, Operation::SetIfNew(value)).await?.is_none())
+    }
+
+    /// Returns what `GET` would have before.
+    async fn perform(&self, tag: &str, operation: Operation) -> Result<Option<i64>, Refusal> {
+        Ok(self.registry.perform(tag, operation).await?.last)
     }
 
     /// By the shortcut if it can, as a session does.
@@ -170,7 +184,8 @@ impl Node {
         {
             return Ok(ids.collect());
         }
-        Ok(draw_ids(&self.registry.open_or_create(tag).await?, request).await?.collect())
+        let source = self.registry.open_or_create(tag).await?;
+        Ok(self.registry.begin(source, Operation::Draw(request)).await?.ids.collect())
     }
 
     async fn id(&self, tag: &str) -> u64 {

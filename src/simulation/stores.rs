@@ -98,7 +98,7 @@ async fn a_set_lifts_no_halt_even_on_a_node_that_has_a_reserve() {
     node.create("t", "").await.unwrap();
     node.id("t").await;
     halt(&setup, "t").await;
-    node.registry.set("t", 5).await.unwrap();
+    node.set("t", 5).await.unwrap();
     assert_eq!(setup.start().await.refusal("t").await, Code::Unsafe);
 }
 
@@ -234,7 +234,7 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
             .unwrap()
             .contains("moved_to")
         {
-            let afresh = new.registry.set_if_new("t", 0).await;
+            let afresh = new.set_if_new("t", 0).await;
             assert_ne!(afresh, Ok(true), "a retired tag is never new to the target");
         }
         assert!(

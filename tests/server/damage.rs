@@ -54,11 +54,48 @@ fn damage(file: &Path, random: &mut fastrand::Rng) -> String {
     format!("{} {kind} at {at}", file.display())
 }
 
+/// The same, with a strict tag, members that span many of sled's values, and periods. A repair has
+/// moved them once already, and some members are first used in the last commits.
+fn used_store_with_members() -> (Node, Vec<(String, u64)>) {
+    let (mut node, mut last) = (Node::run(""), std::collections::BTreeMap::new());
+    node.expect(
+        "TAG CREATE strict order strict => OK
+        TAG CREATE seq: kind family => OK
+        TAG CREATE day period day => OK
+        TAG CREATE shop: kind family period day => OK",
+    );
+    node.stop();
+    node.tool(&["repair", "--skip", "1000"]).unwrap();
+    for round in 0..12 {
+        if round % 6 == 0 {
+            node.start();
+        }
+        let members = (0..round * 12).map(|n| format!("{}:{n}", ["seq", "shop"][n % 2]));
+        let names: Vec<_> = members.chain(["strict".into(), "day".into()]).collect();
+        let mut client = node.client();
+        client
+            .send(names.iter().map(|name| request(&format!("INCRBY {name} 9"))).collect::<String>())
+            .unwrap();
+        last.extend(names.into_iter().map(|name| (name, client.read().unwrap().ids()[0])));
+    }
+    node.kill();
+    (node, last.into_iter().collect())
+}
+
 #[test]
 fn no_damaged_copy_gives_a_lower_id() {
-    let ((original, last), mut random) = (used_store(), fastrand::Rng::with_seed(6390));
+    start_damaged_copies(used_store(), 300);
+}
+
+#[test]
+fn no_damaged_copy_gives_a_member_a_lower_id() {
+    start_damaged_copies(used_store_with_members(), 200);
+}
+
+fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: usize) {
+    let mut random = fastrand::Rng::with_seed(6390);
     let (mut node, mut outcomes) = (Node::new(""), std::collections::BTreeMap::<_, usize>::new());
-    for _ in 0..300 {
+    for _ in 0..copies {
         node.kill();
         copy_tree(&original.path("data"), &node.path("data"));
         let choices = [files(&node.path("data")), vec![node.path("data/sled/db"); 3]].concat();
@@ -84,14 +121,19 @@ fn no_damaged_copy_gives_a_lower_id() {
             }
         };
         let mut client = node.client();
-        let replies: Vec<_> =
-            last.iter().map(|(tag, last)| (client.call(&format!("NEXTID {tag}")), last)).collect();
+        client
+            .send(last.iter().map(|(tag, _)| request(&format!("NEXTID {tag}"))).collect::<String>())
+            .unwrap();
+        let replies: Vec<_> = last.iter().map(|(_, last)| (client.read().unwrap(), last)).collect();
         let lost = |reply: &Reply| {
             outcome == "repaired" && reply.to_string().contains("may have forgotten it")
         };
+        // The lost commits may include the leap to the day's first ID.
+        let is_full =
+            |reply: &Reply| outcome == "repaired" && reply.to_string().contains("in the period");
         for (reply, last) in &replies {
             assert!(
-                reply.ids().first() > Some(last) || lost(reply),
+                reply.ids().first() > Some(last) || lost(reply) || is_full(reply),
                 "{what}: {reply} after {last}"
             );
         }
@@ -151,6 +193,43 @@ fn a_restored_backup_is_skipped_forward_and_then_invents_no_tag() {
         NEXTID later => 900
         SET other 40 => OK
         NEXTID other => 41",
+    );
+}
+
+#[test]
+fn members_that_a_backup_or_a_rewound_store_never_knew_go_on_above_their_ids() {
+    for (restored, repair) in
+        [("data", &["repair", "--skip", "501"][..]), ("data/sled", &["repair"])]
+    {
+        let mut node = Node::run(
+            "[tags.'seq:']\nkind = 'family'\n[tags.'shop:']\nkind = 'family'\nperiod = 'year'",
+        );
+        node.expect("INCR seq:old => 1");
+        node.stop();
+        copy_tree(&node.path(restored), &node.path("backup"));
+        node.start();
+        node.expect("INCRBY seq:old 100 => 101\nINCRBY seq:new 300 => 300");
+        let shop = node.client().call("INCRBY shop:new 100").ids()[0];
+        node.kill();
+        copy_tree(&node.path("backup"), &node.path(restored));
+        assert!(node.tool(repair).unwrap().contains(" 501"));
+        node.start();
+        node.expect("INCR seq:old => 503\nINCR seq:new => 502");
+        let next = node.client().id("shop:new");
+        assert!(next > shop && next % 1_000_000 <= 502, "{next} after {shop}");
+    }
+}
+
+#[test]
+fn a_skip_that_fills_a_period_says_so() {
+    let mut node = Node::run("[tags.t]\nperiod = 'day'\nstart = 28000101000001");
+    node.stop();
+    assert!(
+        node.tool(&["repair", "--skip", "1000000"]).unwrap().contains("no IDs left in this period")
+    );
+    node.start();
+    node.expect(
+        "INCR t => -EXHAUSTED …\nTAG ADVANCE t 28000102000000 => OK\nINCR t => 28000102000001",
     );
 }
 

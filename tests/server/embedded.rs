@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::SystemTime;
 
-use nextid::{Engine, Error, ErrorKind, Tag, TagOptions, TokenMethod};
+use nextid::{Engine, Error, ErrorKind, Order, Period, Tag, TagOptions, TokenMethod};
 use tempfile::TempDir;
 
 use super::databases::{TAGS, TINY, config};
@@ -69,6 +69,56 @@ fn draw(tag: &Tag, history: &History, lane: u64, is_done: impl Fn() -> bool) -> 
         }
     }
     Ok(())
+}
+
+#[test]
+fn an_engine_has_strict_tags_families_and_serial_numbers() {
+    let (_directory, store) = directory();
+    let engine = ok(Engine::open(&store));
+    let strict = ok(engine.create("strict", TagOptions::new().order(Order::Strict)));
+    let family = ok(engine.create("chat:", TagOptions::family().token(TokenMethod::Plain)));
+    let member = ok(engine.tag("chat:1"));
+    assert_eq!((ok(strict.last()), ok(member.last()), member.name()), (Some(0), None, "chat:1"));
+    for tag in [&strict, &member] {
+        let history = History::default();
+        let draw =
+            || (0..100).for_each(|_| history.record(None, history.ask(1), &[ok(tag.next())]));
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(draw))));
+        assert_eq!((history.check_dense(400), ok(tag.last())), (0, Some(400)));
+        assert_fails(tag.try_next(), ErrorKind::WrongKind, "use Tag::next");
+    }
+    ok(engine.advance("chat:2", 70));
+    assert_eq!([None, Some("chat:1")].map(|after| ok(family.members(after)).len()), [2, 1]);
+    assert_eq!(member.decode_token(&member.encode_token(400).unwrap()).unwrap(), 400);
+    assert_fails(wait(family.next()), ErrorKind::WrongKind, "only its members count");
+    assert_fails(wait(member.members(None)), ErrorKind::WrongKind, "only a family");
+    assert_fails(
+        wait(engine.create("chat:1", TagOptions::new())),
+        ErrorKind::Unsafe,
+        "in use as a member",
+    );
+
+    let daily = TagOptions::new().period(Period::Day).digits(3).format("{date}/{seq}");
+    assert_fails(
+        wait(engine.create("order", daily.clone().timezone("Mars"))),
+        ErrorKind::Invalid,
+        "no known zone",
+    );
+    let order = ok(engine.create("order", daily.timezone("Europe/Berlin").start(28000101998)));
+    assert_eq!(
+        Vec::from_iter(ok(order.next_batch(2)).map(|id| order.format(id))),
+        ["28000101/998", "28000101/999"]
+    );
+    assert_fails(wait(order.next()), ErrorKind::Exhausted, "in the period 28000101");
+
+    // Dropping the engine is a crash, and leaves no gap.
+    drop(engine);
+    assert_fails(wait(member.next()), ErrorKind::Closed, "closed");
+    let engine = ok(Engine::open(&store));
+    assert_eq!(
+        ["strict", "chat:1", "chat:2"].map(|name| ok(ok(engine.tag(name)).next())),
+        [401, 401, 71]
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod commands;
 mod config_files;
+mod counters;
 mod crates;
 mod damage;
 mod databases;
@@ -24,6 +25,7 @@ mod postgres;
 mod protocol;
 mod release;
 mod snowflakes;
+mod strict;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;

@@ -35,10 +35,12 @@ fn old_and_new_share_a_store_until_the_upgrade(url: &str) {
     }
 
     nodes[1].expect("TAG ALTER b failover_skip 5 => -UNSAFE …nextid upgrade…");
+    nodes[1].expect("TAG CREATE seq: kind family => -UNSAFE …nextid upgrade…");
     let refusal = Node::new(&config(url, "failover_skip = 5")).try_start().unwrap_err();
     assert!(refusal.contains("nextid upgrade"), "{refusal}");
     assert!(nodes[1].tool(&["upgrade"]).unwrap().contains("now has format 2"));
     nodes[1].expect("TAG ALTER b failover_skip 5 => OK");
+    nodes[1].expect("TAG CREATE seq: kind family => OK\nINCR seq:1 => 1");
     let mark: u64 = nodes[1].client().map("TAG INFO count")["mark"].parse().unwrap();
     let is_refused = |tag: &str| {
         let reply = nodes[0].client().call(&format!("NEXTIDS {tag} 100"));

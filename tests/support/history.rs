@@ -10,6 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 pub struct History {
     clock: AtomicU64,
     recorded: Mutex<(Vec<u64>, Vec<Draw>)>,
+    /// How many IDs were asked of a strict counter, whether or not they came.
+    asked: AtomicU64,
+    /// Each read of a strict counter, with the last ID that it saw.
+    reads: Mutex<Vec<Draw>>,
 }
 
 struct Draw {
@@ -23,6 +27,18 @@ impl History {
     /// Call this before sending a request.
     pub fn start(&self) -> u64 {
         self.clock.fetch_add(1, SeqCst)
+    }
+
+    /// Like `start`, for a request for `count` IDs of a strict counter.
+    pub fn ask(&self, count: u64) -> u64 {
+        self.asked.fetch_add(count, SeqCst);
+        self.start()
+    }
+
+    /// Records what `GET` has said of a strict counter.
+    pub fn record_read(&self, started: u64, last: u64) {
+        let read = Draw { lane: None, started, answered: self.start(), ids: last..=last };
+        self.reads.lock().unwrap().push(read);
     }
 
     /// Order is promised within a `lane`: a process, or a series of them on one store.
@@ -51,23 +67,49 @@ impl History {
         for id in [all[0], all[all.len() - 1]] {
             assert!(bounds.contains(&id), "the ID {id} is outside {bounds:?}");
         }
-        check_order(draws);
+        check_order(draws.iter().filter_map(|draw| Some((draw.lane?, draw, 0))));
         all.clone()
+    }
+
+    /// Like `check`, with one order in real time for all nodes, in which reads have their place too.
+    pub fn check_strict(&self, bounds: RangeInclusive<u64>, least: usize) -> Vec<u64> {
+        let all = self.check(bounds, least);
+        let (recorded, reads) = (self.recorded.lock().unwrap(), self.reads.lock().unwrap());
+        let draws = recorded.1.iter().map(|draw| (0, draw, 0));
+        check_order(draws.chain(reads.iter().map(|read| (0, read, 1))));
+        all
+    }
+
+    /// Like `check_strict`, for a counter that starts at 1. The only gaps are IDs that were asked for
+    /// and never came, so without a fault there are none. Returns how many are missing.
+    pub fn check_dense(&self, least: usize) -> u64 {
+        let all = self.check_strict(1..=u64::MAX, least);
+        let (missing, lost) = (all[all.len() - 1] - all.len() as u64, self.unanswered());
+        assert!(
+            missing <= lost,
+            "{missing} IDs were skipped, and only {lost} were in flight at a fault"
+        );
+        missing
+    }
+
+    /// How many IDs were asked for and have not come.
+    pub fn unanswered(&self) -> u64 {
+        self.asked.load(SeqCst) - self.count() as u64
     }
 }
 
-/// A request that starts after another was answered gets higher IDs.
-fn check_order(draws: &[Draw]) {
-    let ordered = draws.iter().filter(|draw| draw.lane.is_some());
+/// In each lane, a request that starts after another was answered gets higher IDs. The third part of
+/// an item is 1 for a read, which may see the same ID again.
+fn check_order<'a>(ordered: impl Iterator<Item = (u64, &'a Draw, u64)>) {
     let mut events: Vec<_> =
-        ordered.flat_map(|draw| [(draw.started, draw), (draw.answered, draw)]).collect();
+        ordered.flat_map(|item| [(item.1.started, item), (item.1.answered, item)]).collect();
     events.sort_unstable_by_key(|(time, _)| *time);
     let mut highest_answered = BTreeMap::new();
-    for (time, draw) in events {
-        let highest = highest_answered.entry(draw.lane).or_insert(None);
+    for (time, (lane, draw, slack)) in events {
+        let highest = highest_answered.entry(lane).or_insert(None);
         if time == draw.started {
             assert!(
-                *highest < Some(*draw.ids.start()),
+                *highest < Some(*draw.ids.start() + slack),
                 "{:?} came after {highest:?}, out of order",
                 draw.ids
             );

@@ -28,13 +28,13 @@ impl Load {
     ) -> Self {
         let (errors, drawn, stop, threads) = Default::default();
         let mut load = Self { history: history.clone(), errors, drawn, stop, threads };
-        for command in [format!("NEXTID {tag}"), format!("NEXTIDS {tag} 7")] {
+        for (command, count) in [(format!("NEXTID {tag}"), 1), (format!("NEXTIDS {tag} 7"), 7)] {
             let (history, errors, stop) = (history.clone(), load.errors.clone(), load.stop.clone());
             let drawn = load.drawn.clone();
             let deadline = Instant::now() + Duration::from_secs(600);
             let going = move || !stop.load(Relaxed) && Instant::now() < deadline;
             let draw = move |client: &mut Client| {
-                let started = history.start();
+                let started = history.ask(5 * count);
                 client.send(request(&command).repeat(5)).ok()?;
                 // Each reply counts as soon as it is read, even if the connection then breaks.
                 for _ in 0..5 {

@@ -7,7 +7,7 @@ use crate::engine::error::Error;
 use crate::engine::store::Slot;
 
 /// Who asks for a change.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Asker {
     /// A person, who answers for anything that the store has forgotten.
     Admin,
@@ -33,7 +33,7 @@ impl Asker {
             let add_skips = |floor: u64, answer: &StoreAnswer| {
                 floor.max(floor_after_change(&before, &after, position, floor, &answer.loaded))
             };
-            new.floor = new.floor.max(survey.routed.iter().fold(0, add_skips));
+            new.skip_to(survey.routed.iter().fold(0, add_skips), &after);
         }
         Ok(edit)
     }

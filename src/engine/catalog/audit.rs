@@ -15,6 +15,7 @@ use super::inspect::inspect;
 use super::known::Catalog;
 use super::lookup::find;
 use crate::engine::definition::check_name;
+use crate::engine::directory::Source;
 use crate::engine::tag::Tag;
 
 const CORRECTIONS: usize = 5;
@@ -35,7 +36,7 @@ pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncou
     .await;
     paced(&uncounted, |name| async move {
         // A dropped one may have left memory already.
-        if let Ok(Some(tag)) = find(catalog, name).await {
+        if let Ok(Some(Source { tag, member: None })) = find(catalog, name).await {
             correct(catalog, &tag, index).await;
         }
     })

@@ -3,16 +3,24 @@
 //! The swap in the store with the first stripe decides between competing changes. The other stores
 //! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
-use super::claims::claim;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::claims::{claim, claim_pending};
 use super::correction::check_segment;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::marks::raise_mark;
+use super::members::{check_takeover, define, families_above};
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
+
+/// How long the creation of a family, or of a tag under one, waits for those before it.
+const NAMING_WAIT: Duration = Duration::from_secs(10);
 
 /// What a request wants done, once it has seen what the stores hold.
 pub enum Edit {
@@ -73,17 +81,26 @@ pub async fn change(
     name: &str,
     edit: impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
 ) -> Result<bool, Error> {
-    let declared = catalog.declared.load_full();
+    let (declared, mut naming) = (catalog.declared.load_full(), None);
     for _ in 0..ATTEMPTS {
         let survey = ask_all_stores(catalog, name).await?;
         let old_floor = survey.definition.as_ref().map_or(1, |old| old.floor);
         let at = catalog.change_context(name, &declared.keys);
-        let (raised, event, mut new) = match edit(&survey, at)? {
+        let (mut raised, event, mut new) = match edit(&survey, at)? {
             Edit::Nothing => return Ok(false),
             Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
             Edit::Raise(new) => (true, Event::Define, new),
             Edit::Advance(new) => (true, Event::Advance(new.floor), new),
         };
+        let concerns_members = new.settings.is_family() || catalog.tags.family_of(name).is_some();
+        if survey.definition.is_none() && concerns_members && naming.is_none() {
+            let turn = timeout(NAMING_WAIT, catalog.naming.lock()).await;
+            naming = Some(turn.map_err(|_| busy(catalog.routes.first_store(name)))?);
+            // Only its claim shows a family that a tag in another store is no member.
+            claim_pending(catalog).await;
+            continue;
+        }
+        raised |= discard_reserves_at_new_order(&survey, &mut new)?;
         new.version += 1;
         let headers = survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
         let change = Change { new, event, creates: survey.definition.is_none(), headers };
@@ -96,6 +113,17 @@ pub async fn change(
         }
     }
     Err(busy(catalog.routes.first_store(name)))
+}
+
+/// Raises the floor to the mark if `new` switches between loose and strict, so that no node issues
+/// from an old reserve. Returns whether it does.
+fn discard_reserves_at_new_order(survey: &Survey, new: &mut Definition) -> Result<bool, Error> {
+    let Some(old) = survey.live().filter(|old| old.settings != new.settings) else {
+        return Ok(false);
+    };
+    let switches = old.resolve(false)?.is_strict != new.resolve(false)?.is_strict;
+    new.floor = new.floor.max(survey.segment_mark().filter(|_| switches).unwrap_or(0));
+    Ok(switches)
 }
 
 /// Finds every reason to refuse the change before any store is written.
@@ -121,11 +149,50 @@ async fn check_writable(
     for answer in &survey.routed {
         let store = catalog.routes.store(answer.index);
         catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
+        change.new.check_stripe(answer.loaded.header().stripe)?;
         change.applied(answer, store)?;
         if let Some(feature) = change.new.settings.needs().next() {
             let required = store.require_format_2(feature).await;
             required.map_err(|error| store_error(store, &error))?;
         }
+    }
+    if change.creates { check_members(catalog, name, survey, &change.new).await } else { Ok(()) }
+}
+
+/// Refuses a new name that would take over members, or whose family's members are out of sight. A new
+/// family needs every store to respect its claim, and its own to have a table for the members.
+async fn check_members(
+    catalog: &Catalog,
+    name: &str,
+    survey: &Survey,
+    new: &Definition,
+) -> Result<(), Error> {
+    if let Some(family) = catalog.tags.family_of(name) {
+        let of_family = ask_all_stores(catalog, &family).await.map_err(|e| e.in_family(&family))?;
+        let (stage, store) = (
+            of_family.routed.first().map_or(&Stage::Absent, |it| it.stored.stage()),
+            catalog.routes.first_store(&family),
+        );
+        match stage {
+            _ if stage.is_open() => {}
+            // It is only declared so far, and so has no members.
+            Stage::Absent if of_family.with_record().is_empty() => {}
+            Stage::Absent => return Err(Error::NoSuchTag.in_family(&family)),
+            _ => return Err(stage.error(store.name()).in_family(&family)),
+        }
+    }
+    let is_family = new.settings.is_family();
+    new.settings.check_for_name(name)?;
+    for StoreAnswer { index, .. } in survey.answers() {
+        let store = catalog.routes.store(*index);
+        let failed = |error| store_error(store, &error);
+        if is_family {
+            store.require_format_2("family").await.map_err(failed)?;
+        }
+        if is_family && catalog.routes.route(name).contains(*index) {
+            store.members(name, "", 1).await.map_err(failed)?;
+        }
+        check_takeover(store, &families_above(catalog, *index, name), name, is_family).await?;
     }
     Ok(())
 }
@@ -155,12 +222,7 @@ async fn write_to_all_stores(
 async fn write(catalog: &Catalog, answer: &StoreAnswer, change: &Change) -> Result<bool, Error> {
     let (store, asked) = (catalog.routes.store(answer.index), catalog.next_reading());
     let stored = change.applied(answer, store)?;
-    if answer.stored != stored
-        && !store
-            .define(&answer.loaded, &stored.encode())
-            .await
-            .map_err(|error| store_error(store, &error))?
-    {
+    if answer.stored != stored && !define(catalog, answer.index, &answer.loaded, &stored).await? {
         return Ok(false);
     }
     catalog.learn(&answer.loaded.tag, answer.index, asked, &stored).map(|_| true)

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::errors::{busy, log_error, store_error};
+use super::errors::{busy, log_error};
 use super::known::Catalog;
+use super::members::define;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use super::traces::claimants;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
@@ -25,8 +26,8 @@ const AT_ONCE: usize = 4;
 /// A claim is written even if it is there already. That fails the swap of any node that is about to
 /// create the tag in that store.
 pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Result<bool, Error> {
+    let routes = &catalog.routes;
     for StoreAnswer { index, loaded, stored, .. } in &survey.others {
-        let (routes, store) = (&catalog.routes, catalog.routes.store(*index));
         let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
         let by = claimants(old, &routes.ids(routes.route(&loaded.tag)));
         // Nodes of format 1 take a claim for a tag that has moved, and read its settings.
@@ -34,8 +35,7 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
         claim.definition = Definition { settings: tag.settings.clone(), ..Definition::default() };
         if claim.apply(Event::Claim(by)) {
             let asked = catalog.next_reading();
-            let written = store.define(loaded, &claim.encode()).await;
-            if !written.map_err(|error| store_error(store, &error))? {
+            if !define(catalog, *index, loaded, &claim).await? {
                 return Ok(false);
             }
             catalog.learn(&loaded.tag, *index, asked, &claim)?;

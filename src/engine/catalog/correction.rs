@@ -4,7 +4,7 @@
 use super::errors::store_error;
 use super::routes::Routes;
 use crate::engine::definition::{
-    Event, Halt, Stage, StoreId, StoredTag, TagSettings, moves_at_failover,
+    Event, Halt, Stage, StoreId, StoredTag, TagKind, TagSettings, moves_at_failover,
 };
 use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::{self, LoadedTag, Loss, Store};
@@ -45,8 +45,13 @@ pub fn correction(
 
     let generator = tag.generator.with(&state.settings);
     let lost_end = history.reserved.and_then(|reserved| {
-        let lost = loaded.mark(reserved.slot).unwrap_or(0) < reserved.end
-            || reserved.loss(store) == Some(Loss::Rewound);
+        let rewound = reserved.loss(store) == Some(Loss::Rewound);
+        // No node remembers a member's mark, so any skip is taken to cover the loss.
+        if state.settings.is_family {
+            let has_skipped = corrected.definition.floor > history.floor_at_reserving;
+            return (rewound && !has_skipped).then_some(reserved.end);
+        }
+        let lost = rewound || loaded.mark(reserved.slot).unwrap_or(0) < reserved.end;
         Some(generator.floor_at(reserved.end))
             .filter(|end| lost && corrected.definition.floor < *end)
     });
@@ -95,7 +100,7 @@ pub fn check_segment(
     store: &Store,
 ) -> Result<(), Error> {
     match &loaded.record.no_segment {
-        Some(cause) if settings.snowflake().is_none() => {
+        Some(cause) if settings.kind() == TagKind::Segment => {
             Err(store_error(store, &store::Error::Rejected(cause.clone())))
         }
         _ => Ok(()),

@@ -39,7 +39,7 @@ pub fn new_definition(
     if mark.is_some() && !is_orphan {
         let striped =
             survey.routed.iter().any(|answer| answer.loaded.header().stripe != Stripe::WHOLE);
-        if striped || settings.kind() != TagKind::Segment {
+        if striped || settings.kind() != TagKind::Segment || settings.calendar.is_some() {
             return Err(Error::LeafRow);
         }
         return Ok(Edit::Write(new));

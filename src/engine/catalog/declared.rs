@@ -11,6 +11,7 @@ use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::store;
+use crate::engine::stripe::Stripe;
 
 /// Why a node can't start, or can't take new declarations.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +47,8 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
             Some(old) if !old.dropped => old.altered(declaration, at),
             dropped => Definition::draft(declaration, dropped.as_ref(), 0, at),
         };
-        new.and_then(|new| check_workers(catalog, name, &new))
+        let stripe = catalog.routes.first_store(name).stripe().unwrap_or(Stripe::WHOLE);
+        new.and_then(|new| check_workers(catalog, name, &new).and(new.check_stripe(stripe)))
             .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
     }
     for tag in catalog.tags.live() {

@@ -4,7 +4,7 @@ use super::asker::Asker;
 use super::change::{Edit, change, issued_above_max};
 use super::creation::{Start, new_definition};
 use super::known::Catalog;
-use super::lookup::{find, open};
+use super::lookup::open_tag;
 use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
@@ -48,7 +48,7 @@ pub async fn alter(
     changes: &GivenSettings,
     asker: Asker,
 ) -> Result<(), Error> {
-    open(catalog, name).await?;
+    open_tag(catalog, name).await?;
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let old = survey.existing()?;
         let new = old.altered(changes, at)?;
@@ -75,7 +75,7 @@ pub async fn alter(
 
 /// Makes all later IDs higher than `id`. An admin's `id` also lifts a halt, if it is high enough.
 pub async fn advance(catalog: &Catalog, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
-    open(catalog, name).await?;
+    open_tag(catalog, name).await?;
     let edit = match asker {
         Asker::Admin => Edit::Advance,
         Asker::Program => Edit::Raise,
@@ -90,7 +90,7 @@ pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
     if catalog.declared.load().tags.contains_key(name) {
         return Err(Error::Declared);
     }
-    open(catalog, name).await?;
+    open_tag(catalog, name).await?;
     let edit = |survey: &Survey, _: ChangeContext<'_>| {
         Ok(Edit::Write(Definition { dropped: true, ..survey.existing()?.clone() }))
     };
@@ -100,9 +100,11 @@ pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
 /// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(catalog: &Catalog, name: &str, value: u64) -> Result<(), Error> {
-    let declaration = catalog.declared.load().tags.get(name).cloned().unwrap_or_default();
+    let declaration = catalog.declared.load().tags.get(name).cloned();
+    let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),
+        None if survey.is_member && !is_declared => Err(Error::Rerouted),
         None => new_definition(survey, &declaration, Start { floor: value + 1, vouched: true }, at),
     };
     change(catalog, name, edit).await.map(drop)
@@ -110,12 +112,12 @@ pub async fn set(catalog: &Catalog, name: &str, value: u64) -> Result<(), Error>
 
 /// Creates a tag whose next ID is above `value`, unless the name is known. Returns whether it did.
 pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<bool, Error> {
-    if let Some(tag) = find(catalog, name).await? {
-        return if tag.is_dropped() { Err(Error::Dropped) } else { Ok(false) };
-    }
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         if survey.definition.is_some() || survey.segment_mark().is_some() {
             return Ok(Edit::Nothing);
+        }
+        if survey.is_member {
+            return Err(Error::Rerouted);
         }
         // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
         let start = Start { floor: value + 1, vouched: false };

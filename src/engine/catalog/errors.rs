@@ -19,6 +19,13 @@ pub fn busy(store: &Store) -> Error {
     Error::StoreBusy { store: store.name().into() }
 }
 
+/// Refuses to reserve by this node's clock if that is far ahead of the store's. A window or a period
+/// from such a clock would leave the mark that far ahead for all nodes.
+pub fn check_clock(store: &Store) -> Result<(), Error> {
+    let hours = store.clock_error().map(|ahead| ahead.as_secs() / 3600);
+    hours.map_or(Ok(()), |hours| Err(Error::ClockAhead { store: store.name().into(), hours }))
+}
+
 /// Logs an error of background work on a tag, unless it is a passing one.
 pub fn log_error(tag: &str, result: Result<(), Error>) {
     match result {

@@ -5,6 +5,7 @@ use tracing::error;
 use super::correction::{check_segment, correction, drop_unsafe_reserve};
 use super::errors::store_error;
 use super::known::Catalog;
+use super::members::define;
 use crate::engine::definition::{Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::store::LoadedTag;
@@ -33,7 +34,7 @@ pub async fn inspect(
     }
     // A skip that doesn't move the tag is not worth a write.
     if corrected.differs_beyond_skips(&stored) {
-        store.define(&loaded, &corrected.encode()).await.map_err(failed)?;
+        define(catalog, index, &loaded, &corrected).await?;
         return Ok(None);
     }
     if *stored.stage() != Stage::Live {

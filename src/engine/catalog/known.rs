@@ -10,6 +10,7 @@ use tracing::error;
 
 use super::correction::drop_unsafe_reserve;
 use super::errors::log_error;
+use super::progress::Progress;
 use super::routes::Routes;
 use super::settings::{DeclaredTags, EngineSettings};
 use super::traces::{Trace, Traces};
@@ -35,6 +36,11 @@ pub struct Catalog {
     pub clock: Arc<dyn Clock>,
     pub refills: Arc<RefillQueue<Tag>>,
     pub declared: ArcSwap<DeclaredTags>,
+    /// One for each store.
+    pub progress: Vec<Progress>,
+    /// Held while a family, or a tag under one, is created. Each takes a lock in the stores, and two at
+    /// once would only make each other lose.
+    pub(super) naming: tokio::sync::Mutex<()>,
     pub(super) node: WorkerPin,
     pub(super) max_tags: u64,
     /// How many tags are on their way to a store. They count against `max_tags` already.
@@ -70,8 +76,12 @@ impl Catalog {
     ) -> Self {
         let EngineSettings { declared, node, max_tags } = settings;
         let unwritten = declared.tags.keys().cloned().collect();
+        let tags = Directory::new();
+        tags.families.declare(declared.families());
         Self {
-            tags: Directory::new(),
+            tags,
+            progress: routes.stores().map(|_| Progress::default()).collect(),
+            naming: Default::default(),
             routes,
             clock,
             refills,
@@ -107,6 +117,9 @@ impl Catalog {
         stored: &StoredTag,
     ) -> Result<Option<Arc<Tag>>, Error> {
         let (routed, stage) = (self.routes.route(name).contains(index), stored.stage());
+        if stored.definition.settings.is_family() {
+            self.tags.families.note(name, index);
+        }
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
         if !routed || stage.is_claim() || *stage == Stage::Absent {
             return Ok(None);
@@ -243,6 +256,7 @@ impl Catalog {
         };
         notes.unwritten = declared.tags.keys().filter(must_wait).cloned().collect();
         drop(notes);
+        self.tags.families.declare(declared.families());
         self.declared.store(declared.into());
         for tag in self.tags.all() {
             if tag.state().settings.token.is_some() || tag.state().unwritten {
@@ -291,7 +305,8 @@ impl Catalog {
 
     /// Forgets, as a restart would, the tags that were dropped before the last sweep and that
     /// nothing is at work on. The stores keep their marks. The latest drops stay, because this node
-    /// writes a drop again if a failover loses it. So does a tag whose IDs are ahead of the clock.
+    /// writes a drop again if a failover loses it. So does a tag whose IDs are ahead of the clock,
+    /// and a family, whose members are nobody else's.
     fn sweep(&self, notes: &mut Notes) {
         notes.drops_since_sweep = 0;
         self.tags.forget_dropped(|tag| {
@@ -299,6 +314,7 @@ impl Catalog {
             let stays = !tag.seen_dropped.swap(true, Relaxed)
                 || Arc::strong_count(tag) > 1
                 || state.obstacle.is_some()
+                || state.settings.is_family
                 || tag.generator.with(&state.settings).is_ahead();
             if !stays {
                 notes.traces.remove(&*tag.name);
@@ -355,7 +371,7 @@ mod tests {
     use futures_util::FutureExt;
     use tokio::runtime::Handle;
 
-    use crate::engine::{DrawRequest, draw_ids};
+    use crate::engine::internals::{DrawRequest, draw_ids};
     use crate::simulation::Setup;
 
     #[tokio::test(start_paused = true)]
@@ -364,7 +380,8 @@ mod tests {
         for (name, settings) in [("count", ""), ("time", "kind snowflake")] {
             node.create(name, settings).await.unwrap();
             let registry = &node.registry;
-            let draw = async || draw_ids(&registry.open(name).await?, DrawRequest::UpTo(1)).await;
+            let draw =
+                async || draw_ids(&registry.open(name).await?.tag, DrawRequest::UpTo(1)).await;
             let first = draw().await.unwrap().last().unwrap();
             let (tag, runtime) =
                 (&registry.tags().get(name.as_bytes()).unwrap(), Handle::current());

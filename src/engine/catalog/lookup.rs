@@ -1,38 +1,49 @@
-//! Finds a tag that this node may not know yet, by asking the stores, and creates it at first use.
+//! Finds a tag or a member that this node may not know yet, by asking the stores, and creates a tag
+//! at first use.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::change::{Edit, change};
 use super::creation::{Start, new_definition};
 use super::declared::write_declared;
 use super::known::Catalog;
-use super::survey::Survey;
+use super::members::learn_new_families;
+use super::survey::{Survey, family_without};
 use crate::common::pattern::any_matches;
 use crate::engine::definition::{ChangeContext, GivenSettings};
+use crate::engine::directory::Source;
 use crate::engine::error::Error;
-use crate::engine::tag::Tag;
+use crate::engine::tag::{StoreSet, Tag};
 
 /// How long a request waits for the store before it is told to try again.
 pub const STORE_WAIT: Duration = Duration::from_secs(1);
 
-/// Finds a tag, in the stores if this node doesn't know it yet. It may be a dropped one.
-pub async fn find(catalog: &Catalog, name: &str) -> Result<Option<Arc<Tag>>, Error> {
+/// Finds a tag or a member, in the stores if this node has no tag of that name. It may be a dropped
+/// tag, or under a dropped family.
+pub async fn find(catalog: &Catalog, name: &str) -> Result<Option<Source>, Error> {
     look_up(catalog, name, false).await
 }
 
-/// Finds a tag that must exist.
-pub async fn open(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
-    find(catalog, name)
-        .await?
-        .ok_or(Error::NoSuchTag)
-        .and_then(|tag| if tag.is_dropped() { Err(Error::Dropped) } else { Ok(tag) })
+/// Finds a tag or a member that must exist. A member need not have been used.
+pub async fn open(catalog: &Catalog, name: &str) -> Result<Source, Error> {
+    let source = find(catalog, name).await?.ok_or(Error::NoSuchTag)?;
+    if source.tag.is_dropped() { Err(source.explain(Error::Dropped)) } else { Ok(source) }
 }
 
-/// Finds a tag, and creates it if `auto_create` allows. It may be a dropped one.
-pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
+/// Like [`open`], and it refuses a member.
+pub async fn open_tag(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
+    match open(catalog, name).await? {
+        Source { tag, member: None } => Ok(tag),
+        Source { tag, .. } => Err(Error::IsMember { family: tag.name.to_string() }),
+    }
+}
+
+/// Like [`find`], and it creates a tag if `auto_create` allows.
+pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Source, Error> {
     let create = match &catalog.declared.load().auto_create {
         Some(patterns) => any_matches(patterns, name),
         None => !catalog.routes.is_shared(catalog.routes.route(name)),
@@ -40,25 +51,58 @@ pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, E
     look_up(catalog, name, create).await?.ok_or(Error::NoSuchTag)
 }
 
-async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<Arc<Tag>>, Error> {
-    if let Some(tag) = catalog.tags.get(name.as_bytes()).filter(|tag| !tag.state().unwritten) {
-        return Ok(Some(tag));
+async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<Source>, Error> {
+    if let Some(tag) = written(catalog, name) {
+        return Ok(Some(tag.into()));
     }
-    let unwritten = catalog.is_unwritten(name);
-    // A mark without a definition is a row that Leaf or a person made, and is served as it is.
-    let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.definition {
-        None if create || survey.has_row() => {
-            new_definition(survey, &GivenSettings::default(), Start::default(), at)
-        }
-        _ => Ok(Edit::Nothing),
-    };
     let ask = async {
-        if unwritten {
-            write_declared(catalog, name).await
-        } else {
-            change(catalog, name, edit).await.map(drop)
+        let (tag, records) = ask_for_tag(catalog, name, create).await?;
+        if tag.is_some() {
+            return Ok(tag.map(Source::from));
+        }
+        if catalog.tags.family_of(name).is_none() {
+            learn_new_families(catalog).await;
+        }
+        let Some(family) = family_without(catalog, name, records) else { return Ok(None) };
+        let tag = match written(catalog, &family) {
+            Some(tag) => Ok(Some(tag)),
+            None => ask_for_tag(catalog, &family, false).await.map(|(tag, _)| tag),
+        };
+        match tag.and_then(|tag| tag.ok_or(Error::NoSuchTag)) {
+            Ok(tag) if !tag.state().settings.is_family => Err(Error::Rerouted),
+            Ok(tag) => Ok(Some(Source { tag, member: Some(name.into()) })),
+            Err(error) => Err(error.in_family(&family)),
         }
     };
-    timeout(STORE_WAIT, ask).await.map_err(|_| Error::StoreSlow)??;
-    Ok(catalog.tags.get(name.as_bytes()))
+    timeout(STORE_WAIT, ask).await.map_err(|_| Error::StoreSlow)?
+}
+
+/// The tag in memory, unless its declared settings have yet to be written.
+fn written(catalog: &Catalog, name: &str) -> Option<Arc<Tag>> {
+    catalog.tags.get(name.as_bytes()).filter(|tag| !tag.state().unwritten)
+}
+
+/// Asks the stores for a tag. Returns it if there is one, and the stores with any record of its name.
+async fn ask_for_tag(
+    catalog: &Catalog,
+    name: &str,
+    create: bool,
+) -> Result<(Option<Arc<Tag>>, StoreSet), Error> {
+    let records = Mutex::new(StoreSet::default());
+    // A mark without a definition is a row that Leaf or a person made, and is served as it is.
+    let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        *records.lock() = survey.with_record();
+        match survey.definition {
+            None if !survey.is_member && (create || survey.has_row()) => {
+                new_definition(survey, &GivenSettings::default(), Start::default(), at)
+            }
+            _ => Ok(Edit::Nothing),
+        }
+    };
+    if catalog.is_unwritten(name) {
+        write_declared(catalog, name).await?;
+    } else {
+        change(catalog, name, edit).await?;
+    }
+    Ok((catalog.tags.get(name.as_bytes()), records.into_inner()))
 }

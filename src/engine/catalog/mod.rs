@@ -6,7 +6,8 @@
 //! - `watcher` and `audit` follow each store in the background;
 //! - `inspect` checks one tag before a refill reserves for it;
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
-//!   after `survey` has asked every store and `claims` has claimed the name.
+//!   after `survey` has asked every store and `claims` has claimed the name;
+//! - `members` keeps a new name from taking over a family's member.
 
 mod asker;
 mod audit;
@@ -21,6 +22,8 @@ mod inspect;
 mod known;
 mod lookup;
 mod marks;
+mod members;
+mod progress;
 mod routes;
 mod settings;
 mod survey;
@@ -32,11 +35,12 @@ pub use claims::{claim_pending, keep_claiming};
 pub use correction::{check_segment, drop_unsafe_reserve};
 pub use declared::{StartError, check_declared, write_declared};
 pub use edits::{advance, alter, create, drop_tag, set, set_if_new};
-pub use errors::{busy, log_error, store_error};
+pub use errors::{busy, check_clock, log_error, store_error};
 pub use inspect::inspect;
 pub use known::Catalog;
-pub use lookup::{STORE_WAIT, find, open, open_or_create};
+pub use lookup::{STORE_WAIT, find, open, open_or_create, open_tag};
 pub use marks::raise_mark;
+pub use members::{await_names, check_takeover};
 pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use watcher::Watcher;

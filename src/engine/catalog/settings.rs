@@ -20,6 +20,13 @@ pub struct DeclaredTags {
     pub auto_create: Option<Vec<Pattern>>,
 }
 
+impl DeclaredTags {
+    /// The names of the declared families.
+    pub fn families(&self) -> impl Iterator<Item = &str> {
+        self.tags.iter().filter(|(_, given)| given.is_family()).map(|(name, _)| name.as_str())
+    }
+}
+
 /// All the settings of an engine but those of its stores.
 #[derive(Clone)]
 pub struct EngineSettings {

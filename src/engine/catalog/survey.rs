@@ -1,14 +1,17 @@
 //! Asks every store what it holds of one name, before anything about the name is changed.
 
 use futures_util::future::join_all;
+use smol_str::SmolStr;
 
 use super::correction::correction;
-use super::errors::store_error;
+use super::errors::{busy, store_error};
 use super::known::Catalog;
+use super::members::await_names;
 use super::traces::Trace;
 use crate::engine::definition::{Definition, Stage, StoredTag};
 use crate::engine::error::Error;
-use crate::engine::store::{Header, LoadedTag, Slot};
+use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
+use crate::engine::tag::StoreSet;
 
 /// All that the stores say of one name.
 #[derive(Default)]
@@ -23,6 +26,9 @@ pub struct Survey {
     /// Why a store of the route could not be read, and why any other could not.
     pub unreachable: Option<Error>,
     pub unreachable_elsewhere: Option<Error>,
+    /// The name is under a family, and has no record of its own. Only a request to create a tag of
+    /// this very name may give it one.
+    pub is_member: bool,
 }
 
 /// What one store says of it.
@@ -66,9 +72,24 @@ impl Survey {
             || self.routed.iter().any(|answer| answer.loaded.record.no_segment.is_some())
     }
 
+    /// The stores that have any record of the name, which is then no member of a family there.
+    pub fn with_record(&self) -> StoreSet {
+        let mut stores = StoreSet::default();
+        for StoreAnswer { index, loaded, .. } in self.answers() {
+            stores
+                .set(*index, loaded.record.definition.is_some() || !loaded.record.marks.is_empty());
+        }
+        stores
+    }
+
+    /// The answers of all stores.
+    pub fn answers(&self) -> impl Iterator<Item = &StoreAnswer> {
+        self.routed.iter().chain(&self.others)
+    }
+
     /// The name's stage in each store that answered.
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
-        self.routed.iter().chain(&self.others).map(|answer| answer.stored.stage())
+        self.answers().map(|answer| answer.stored.stage())
     }
 
     /// The headers of the stores that would have the tag if they had forgotten nothing: those of
@@ -85,6 +106,30 @@ impl Survey {
 /// Reads the name from every store, and passes what they hold to the catalog. It fails if no change
 /// to the name could be safe: when another store is in the way, or one that may know it is down.
 pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
+    for _ in 0..ATTEMPTS {
+        let mut survey = ask_once(catalog, name).await?;
+        if survey.definition.is_some() {
+            return Ok(survey);
+        }
+        // What becomes of a new name depends on the families that these very headers stand for.
+        let is_behind =
+            |it: &&StoreAnswer| !catalog.progress[it.index].knows_names(it.loaded.header());
+        let Some(behind) = survey.answers().find(is_behind).map(|answer| answer.index) else {
+            survey.is_member = survey.segment_mark().is_none()
+                && family_without(catalog, name, survey.with_record()).is_some();
+            return Ok(survey);
+        };
+        await_names(catalog, behind).await?;
+    }
+    Err(busy(catalog.routes.first_store(name)))
+}
+
+/// The family that `name` is a member of, given the stores that have a record of that very name.
+pub fn family_without(catalog: &Catalog, name: &str, records: StoreSet) -> Option<SmolStr> {
+    catalog.tags.family_of(name).filter(|family| !catalog.routes.route(family).overlaps(records))
+}
+
+async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     let (routes, route, mut survey) =
         (&catalog.routes, catalog.routes.route(name), Survey::default());
     // Taken before the reads, so that only a store that went backwards can be behind it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
@@ -12,10 +12,11 @@ use super::audit::{adopt, audit};
 use super::correction::drop_unsafe_reserve;
 use super::errors::log_error;
 use super::known::Catalog;
+use super::members::LOCK_LIFE;
 use super::traces::Trace;
 use crate::common::panic::pass_on_panic;
 use crate::engine::definition::StoredTag;
-use crate::engine::store::{self, PAGE};
+use crate::engine::store::{self, NamesVersion, PAGE};
 use crate::engine::tag::Tag;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -36,6 +37,8 @@ pub struct Watcher {
     adoption: Option<AbortOnDropHandle<()>>,
     audit: Option<AbortOnDropHandle<()>>,
     audits_all: bool,
+    /// The last lock on the store's names, and when it was first seen.
+    lock: Option<(NamesVersion, Instant)>,
 }
 
 impl Watcher {
@@ -53,10 +56,11 @@ impl Watcher {
             adoption,
             audit,
             audits_all,
+            lock: None,
         }
     }
 
-    /// Polls the store each second, and sooner after a fault.
+    /// Polls the store each second, and sooner after a fault or when a request wants it.
     pub async fn run(mut self) {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
@@ -70,6 +74,7 @@ impl Watcher {
                     retry = POLL_EVERY.min(retry * 2);
                 }
                 () = sleep(POLL_EVERY) => retry = FIRST_RETRY,
+                () = catalog.progress[self.index].wanted() => {}
             }
             self.pass_on_panics().await;
             // A failed poll is not logged here, because the store logs it.
@@ -99,11 +104,19 @@ impl Watcher {
 
     /// Checks the store, which ends a fault, and takes in the definitions that have changed.
     pub async fn poll(&mut self) -> store::Result<()> {
+        let number = self.catalog.progress[self.index].begin();
+        let polled = self.read_news().await;
+        self.catalog.progress[self.index].end(number, polled.clone().ok().flatten());
+        polled.map(drop)
+    }
+
+    /// Returns the version of the store's families that this node now knows in full, if it can tell.
+    async fn read_news(&mut self) -> store::Result<Option<NamesVersion>> {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
         self.interrupted |= store.fault().is_some();
         let latest = store.probe().await?;
-        let upsets = *store.upsets().borrow();
+        let (upsets, names) = (*store.upsets().borrow(), store.names_version_up_to(latest));
         match self.revision {
             None => self.read_all().await?,
             Some(seen) => {
@@ -119,7 +132,24 @@ impl Watcher {
             self.relisting = page.last().map(|(last, _)| Some(last.clone()));
             self.learn(asked, page).await;
         }
-        Ok(())
+        if let Some(locked) = names.filter(|names| names.is_locked()) {
+            self.end_if_abandoned(locked).await?;
+        }
+        Ok(names)
+    }
+
+    /// Ends a lock on the store's names that has lasted too long.
+    async fn end_if_abandoned(&mut self, locked: NamesVersion) -> store::Result<()> {
+        let store = self.catalog.routes.store(self.index);
+        self.lock.take_if(|(seen, _)| *seen != locked);
+        if self.lock.get_or_insert_with(|| (locked, Instant::now())).1.elapsed() < LOCK_LIFE {
+            return Ok(());
+        }
+        // On sled, nobody else would read what the writer has left.
+        if !store.is_shared() {
+            (self.revision, self.interrupted) = (Some(0), true);
+        }
+        store.unlock_names(locked).await
     }
 
     /// Panics if the adoption or an audit has, so that whoever keeps this watcher can stop the node.
@@ -188,12 +218,17 @@ impl Watcher {
         for (name, definition) in definitions {
             let learnt = match StoredTag::parse(&definition) {
                 Ok(stored) => catalog.learn(&name, self.index, asked, &stored).map(|tag| {
-                    let is_uncounted = shared && stored.stage().is_open() && stored.marked == 0;
+                    let has_marks = shared && !stored.definition.settings.is_family();
+                    let is_uncounted = has_marks && stored.stage().is_open() && stored.marked == 0;
                     uncounted.extend(tag.filter(|_| is_uncounted).map(|_| name.clone()));
                 }),
-                Err(error) => catalog
-                    .note_trace(&name, self.index, asked, Trace::Unreadable(error.clone()))
-                    .and(Err(error)),
+                Err(error) => {
+                    if StoredTag::is_family(&definition) {
+                        catalog.tags.families.note(&name, self.index);
+                    }
+                    let trace = Trace::Unreadable(error.clone());
+                    catalog.note_trace(&name, self.index, asked, trace).and(Err(error))
+                }
             };
             log_error(&name, learnt);
             tokio::task::coop::consume_budget().await;

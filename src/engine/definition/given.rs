@@ -16,10 +16,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::format::TextFormat;
 use super::snowflake::Workers;
 use super::values::{
-    TagKind, parse_alphabet, parse_boolean, parse_epoch, parse_id, parse_kind, parse_layout,
-    parse_method, parse_ms, parse_policy, parse_positive_ms, parse_reply, parse_step, parse_text,
+    TagKind, parse_alphabet, parse_boolean, parse_digits, parse_epoch, parse_id, parse_kind,
+    parse_layout, parse_method, parse_ms, parse_order, parse_period, parse_policy,
+    parse_positive_ms, parse_reply, parse_step, parse_text, parse_zone,
 };
 use crate::engine::error::Error;
 
@@ -30,8 +32,8 @@ const MAX_VALUE_CHARS: usize = 256;
 /// One row of [`SETTINGS`].
 pub struct Setting {
     pub name: &'static str,
-    /// The kind of tag that it applies to, if not both.
-    pub kind: Option<TagKind>,
+    /// The kinds of tag that it applies to.
+    pub kinds: &'static [TagKind],
     /// It can't change once it is set.
     pub fixed: bool,
     check: fn(&str) -> Result<(), String>,
@@ -39,26 +41,35 @@ pub struct Setting {
 
 macro_rules! setting {
     ($name:literal, $kind:expr, $fixed:expr, $parse:path) => {
-        Setting { name: $name, kind: $kind, fixed: $fixed, check: |text| $parse(text).map(drop) }
+        Setting { name: $name, kinds: $kind, fixed: $fixed, check: |text| $parse(text).map(drop) }
     };
 }
 
-const SEGMENT: Option<TagKind> = Some(TagKind::Segment);
-const SNOWFLAKE: Option<TagKind> = Some(TagKind::Snowflake);
+const ALL: &[TagKind] = &[TagKind::Segment, TagKind::Snowflake, TagKind::Family];
+const RESERVING: &[TagKind] = &[TagKind::Segment, TagKind::Snowflake];
+const COUNTERS: &[TagKind] = &[TagKind::Segment, TagKind::Family];
+const SEGMENT: &[TagKind] = &[TagKind::Segment];
+const SNOWFLAKE: &[TagKind] = &[TagKind::Snowflake];
 const FIXED: bool = true;
 
 /// Every setting that a tag can have.
-pub const SETTINGS: [Setting; 20] = [
-    setting!("kind", None, FIXED, parse_kind),
-    setting!("reply", None, !FIXED, parse_reply),
-    setting!("wide_incr", None, !FIXED, parse_boolean),
-    setting!("start", None, !FIXED, parse_id),
-    setting!("reserve_for", None, !FIXED, parse_positive_ms),
-    setting!("description", None, !FIXED, parse_text),
-    setting!("failover_skip", None, !FIXED, parse_id),
-    setting!("max", SEGMENT, !FIXED, parse_id),
+pub const SETTINGS: [Setting; 26] = [
+    setting!("kind", ALL, FIXED, parse_kind),
+    setting!("reply", ALL, !FIXED, parse_reply),
+    setting!("wide_incr", ALL, !FIXED, parse_boolean),
+    setting!("start", ALL, !FIXED, parse_id),
+    setting!("reserve_for", RESERVING, !FIXED, parse_positive_ms),
+    setting!("description", ALL, !FIXED, parse_text),
+    setting!("failover_skip", ALL, !FIXED, parse_id),
+    setting!("max", COUNTERS, !FIXED, parse_id),
     setting!("step", SEGMENT, !FIXED, parse_step),
     setting!("max_step", SEGMENT, !FIXED, parse_step),
+    setting!("order", COUNTERS, !FIXED, parse_order),
+    setting!("ignore_expire", COUNTERS, !FIXED, parse_boolean),
+    setting!("period", COUNTERS, FIXED, parse_period),
+    setting!("timezone", COUNTERS, FIXED, parse_zone),
+    setting!("digits", COUNTERS, FIXED, parse_digits),
+    setting!("format", COUNTERS, FIXED, TextFormat::parse),
     setting!("layout", SNOWFLAKE, FIXED, parse_layout),
     setting!("epoch", SNOWFLAKE, FIXED, parse_epoch),
     setting!("tick", SNOWFLAKE, FIXED, parse_positive_ms),
@@ -66,14 +77,15 @@ pub const SETTINGS: [Setting; 20] = [
     setting!("on_rollback", SNOWFLAKE, !FIXED, parse_policy),
     setting!("max_wait", SNOWFLAKE, !FIXED, parse_ms),
     setting!("max_borrow", SNOWFLAKE, !FIXED, parse_ms),
-    setting!("token", None, FIXED, parse_method),
-    setting!("token_key", None, FIXED, parse_text),
-    setting!("token_alphabet", None, FIXED, parse_alphabet),
+    setting!("token", ALL, FIXED, parse_method),
+    setting!("token_key", ALL, FIXED, parse_text),
+    setting!("token_alphabet", ALL, FIXED, parse_alphabet),
 ];
 
-/// The settings that a node must not ignore. A tag that has one needs format 2, and says so in its
-/// definition.
-pub const FEATURES: [&str; 1] = ["failover_skip"];
+/// The kind and the settings that a node must not ignore. A tag that has one needs format 2, and says
+/// so in its definition.
+pub const FEATURES: [&str; 6] =
+    ["family", "period", "order", "format", "ignore_expire", "failover_skip"];
 
 /// The settings that were given for a tag, as text. A store keeps them in this form, so a setting
 /// that was not given goes on following its default.
@@ -120,7 +132,24 @@ impl GivenSettings {
 
     /// The [`FEATURES`] that these settings use.
     pub fn needs(&self) -> impl Iterator<Item = &'static str> {
-        FEATURES.into_iter().filter(|feature| self.has(feature))
+        FEATURES
+            .into_iter()
+            .filter(|feature| self.has(feature) || (*feature == "family" && self.is_family()))
+    }
+
+    /// Whether these are the settings of a family. It answers even if they can't be resolved.
+    pub fn is_family(&self) -> bool {
+        self.get("kind").is_some_and(|kind| parse_kind(kind) == Ok(TagKind::Family))
+    }
+
+    /// Refuses a family whose name was meant as a pattern.
+    pub fn check_for_name(&self, name: &str) -> Result<(), Error> {
+        let cause = "a family's name is the prefix of its members' names; leave out the *";
+        if self.is_family() && name.ends_with('*') {
+            Err(Error::BadSetting(cause.into()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Adds a setting unless it was given.

@@ -3,6 +3,8 @@
 //! There is no I/O here. The callers read a tag from a store, ask this module what the store should
 //! hold, and write that.
 
+mod calendar;
+mod format;
 mod given;
 mod rules;
 mod segment;
@@ -11,8 +13,11 @@ mod skip;
 mod snowflake;
 mod stage;
 mod stored;
+mod terms;
 mod values;
 
+pub use calendar::Period;
+pub use format::TextFormat;
 #[cfg(test)]
 pub use given::SETTINGS;
 pub use given::{GivenSettings, check_name};
@@ -20,7 +25,7 @@ pub use rules::{ChangeContext, Definition, Keys};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings, default_reserve_ms};
 pub use skip::{
-    first_floor, first_floor_beside, floor_after_change, is_left_out, moves_at_failover,
+    first_floor, first_floor_beside, floor_after_change, is_left_out, moves_at_failover, past,
 };
 #[cfg(test)]
 pub use snowflake::PRESETS;
@@ -29,4 +34,5 @@ pub use snowflake::{
 };
 pub use stage::{Event, Halt, Stage, StoreId};
 pub use stored::StoredTag;
+pub use terms::{CounterRules, Terms};
 pub use values::TagKind;

@@ -8,7 +8,7 @@ use super::given::{GivenSettings, SETTINGS, Setting};
 use super::settings::{KindSettings, TagSettings};
 use super::snowflake::WorkerPin;
 use super::stage::StoreId;
-use super::values::TagKind;
+use super::terms::{CounterRules, MemberShift};
 use crate::engine::defaults::is_default;
 use crate::engine::error::Error;
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
@@ -39,6 +39,9 @@ pub struct Definition {
     /// The ids of the stores that it was migrated from. Nodes of format 1 drop them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub came_from: BTreeSet<String>,
+    /// How far skips have moved a family's members. It never falls.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shift: MemberShift,
 }
 
 /// What a change depends on, besides the definition itself.
@@ -86,7 +89,8 @@ impl Definition {
             old.check_fixed(&new.settings, at)?;
         }
         let settings = new.judge(at)?;
-        if settings.kind() == TagKind::Segment && new.floor.max(settings.start) > MAX_NARROW_ID {
+        let has_max = settings.snowflake().is_none() && settings.calendar.is_none();
+        if has_max && new.floor.max(settings.start) > MAX_NARROW_ID {
             new.settings.set_default("max", MAX_ID);
         }
         new.complete(None, at)?;
@@ -136,11 +140,30 @@ impl Definition {
 
     /// The definition with a floor that makes all later IDs higher than `id`.
     pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Error> {
-        let max = self.resolve(at.shared)?.max_id();
-        if id > max {
-            return Err(Error::PastLastId { id, max });
-        }
+        self.resolve(at.shared)?.check_position(id, at.now_ms)?;
         Ok(Self { floor: self.floor.max(id + 1), ..self.clone() })
+    }
+
+    /// Raises the floor to where a skip has ended. A family's members all move as far as it does.
+    pub fn skip_to(&mut self, floor: u64, settings: &TagSettings) {
+        if floor > self.floor && settings.is_family {
+            self.shift = self.counter_rules(settings).shift_after(floor);
+        }
+        self.floor = self.floor.max(floor);
+    }
+
+    /// What decides the IDs of a strict tag or a member. `settings` are this definition's.
+    pub fn counter_rules<'a>(&self, settings: &'a TagSettings) -> CounterRules<'a> {
+        CounterRules { settings, floor: self.floor, shift: self.shift }
+    }
+
+    /// Refuses a strict tag or a family in a store with this stripe, unless that is the whole.
+    pub fn check_stripe(&self, stripe: Stripe) -> Result<(), Error> {
+        if stripe != Stripe::WHOLE && self.resolve(false)?.is_strict {
+            Err(Error::Striped)
+        } else {
+            Ok(())
+        }
     }
 
     /// Refuses a snowflake tag that leaves the node no worker number in any of the stripes.
@@ -157,15 +180,17 @@ impl Definition {
         numbers.next().map(drop).ok_or(Error::WouldLeaveNoWorker)
     }
 
-    /// Whether two stores can mean the same tag by these definitions: their layouts and tokens
-    /// match.
+    /// Whether two stores can mean the same tag by these definitions: their kinds, layouts,
+    /// periods, formats and tokens match.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let (Ok(ours), Ok(theirs)) = (self.resolve(false), other.resolve(false)) else {
             return false;
         };
         let tokens = [(&ours, self), (&theirs, other)]
             .map(|(s, d)| (&s.token, &d.key_fingerprint, d.ff1_width));
-        ours.layout() == theirs.layout()
+        (ours.kind(), ours.layout(), &ours.calendar)
+            == (theirs.kind(), theirs.layout(), &theirs.calendar)
+            && (ours.format.is_none() || theirs.format.is_none() || ours.format == theirs.format)
             && (ours.token.is_none() || theirs.token.is_none() || tokens[0] == tokens[1])
     }
 
@@ -181,6 +206,7 @@ impl Definition {
         let newer = if other.version > self.version { other } else { self };
         Self {
             floor: self.floor.max(other.floor),
+            shift: self.shift.max(other.shift),
             migrated: self.migrated || other.migrated,
             came_from: &self.came_from | &other.came_from,
             ..newer.clone()
@@ -211,6 +237,10 @@ impl Definition {
         let list = |spec: GivenSettings| {
             TagSettings::resolve(&spec, 0, at.shared).map(|settings| settings.list())
         };
+        // Its marks and skips would be read as dates.
+        if new.has("period") && !self.settings.has("period") {
+            return Err(Error::FixedSetting { setting: "period", value: "none".into() });
+        }
         // `kind` is compared first. Under another kind the other settings may not resolve, which
         // would give a less telling error.
         let groups: [fn(&Setting) -> bool; 2] =
@@ -253,6 +283,10 @@ impl Definition {
                 }
             }
             _ => {}
+        }
+        if settings.calendar.is_some() {
+            let checked = settings.check_position(start, at.now_ms);
+            checked.map_err(|cause| Error::BadSetting(format!("start: {cause}")))?;
         }
         self.floor = self.floor.max(start);
         if self.key_fingerprint.is_none() {

@@ -1,21 +1,29 @@
 //! What a tag's given settings mean: each value parsed, with its default, and checked against the
 //! others.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+
+use super::calendar::Calendar;
+use super::format::TextFormat;
 use super::given::{GivenSettings, SETTINGS};
 use super::segment::SegmentSettings;
 use super::snowflake::{Layout, RollbackPolicy, SnowflakeSettings, Workers};
 use super::values::{
-    ALPHABETS, METHODS, POLICIES, Parsed, REPLIES, TagKind, name_of, parse_alphabet, parse_boolean,
-    parse_epoch, parse_id, parse_kind, parse_layout, parse_method, parse_ms, parse_policy,
-    parse_positive_ms, parse_reply, parse_step, parse_text,
+    ALPHABETS, METHODS, ORDERS, PERIODS, POLICIES, Parsed, REPLIES, TagKind, name_of,
+    parse_alphabet, parse_boolean, parse_digits, parse_epoch, parse_id, parse_kind, parse_layout,
+    parse_method, parse_ms, parse_order, parse_period, parse_policy, parse_positive_ms,
+    parse_reply, parse_step, parse_text, parse_zone,
 };
 use crate::engine::clock::{format_duration, rfc3339};
 use crate::engine::error::Error;
 use crate::engine::ids::MAX_NARROW_ID;
 use crate::engine::store::Marks;
 use crate::engine::token::{Alphabet, TokenMethod};
+
+const DEFAULT_DIGITS: u32 = 6;
 
 /// A tag's settings, ready for use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,9 +37,17 @@ pub struct TagSettings {
     /// `None` leaves it to the store.
     pub failover_skip: Option<u64>,
     pub token: Option<Box<TokenSettings>>,
+    /// Each draw is committed to the store before it is answered.
+    pub is_strict: bool,
+    /// The tag issues nothing itself. Its settings are those of each of its members.
+    pub is_family: bool,
+    pub ignore_expire: bool,
+    /// `None` without a period.
+    pub calendar: Option<Box<Calendar>>,
+    pub format: Option<Arc<TextFormat>>,
 }
 
-/// The settings that only one kind of tag has.
+/// The settings of a tag that counts, as a family's members do too, or of one that tells the time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KindSettings {
     Segment(SegmentSettings),
@@ -51,18 +67,20 @@ impl TagSettings {
     /// be issued. `shared` says whether the store is a shared one, where tags reserve for longer.
     pub fn resolve(spec: &GivenSettings, floor: u64, shared: bool) -> Result<Self, Error> {
         let kind = value(spec, "kind", parse_kind)?.unwrap_or(TagKind::Segment);
-        let foreign =
-            SETTINGS.iter().find(|s| spec.has(s.name) && s.kind.is_some_and(|of| of != kind));
+        let foreign = SETTINGS.iter().find(|s| spec.has(s.name) && !s.kinds.contains(&kind));
         if let Some(setting) = foreign {
             let cause = format!("{} does not apply to a {} tag", setting.name, kind.name());
             return Err(Error::BadSetting(cause));
         }
         let reserve_for_ms =
             value(spec, "reserve_for", parse_positive_ms)?.unwrap_or(default_reserve_ms(shared));
+        let (calendar, is_family) = (resolve_calendar(spec)?, kind == TagKind::Family);
         let mut settings = Self {
             of_kind: match kind {
-                TagKind::Segment => {
-                    KindSettings::Segment(resolve_segment(spec, floor, reserve_for_ms)?)
+                TagKind::Segment | TagKind::Family => {
+                    let mut segment = resolve_segment(spec, floor, reserve_for_ms)?;
+                    segment.max = calendar.as_ref().map_or(segment.max, Calendar::max_id);
+                    KindSettings::Segment(segment)
                 }
                 TagKind::Snowflake => {
                     KindSettings::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
@@ -74,14 +92,29 @@ impl TagSettings {
             description: value(spec, "description", parse_text)?.unwrap_or_default(),
             failover_skip: value(spec, "failover_skip", parse_id)?,
             token: resolve_token(spec)?.map(Into::into),
+            is_strict: resolve_order(spec, is_family || calendar.is_some())?,
+            is_family,
+            ignore_expire: value(spec, "ignore_expire", parse_boolean)?.unwrap_or(false),
+            format: resolve_format(spec)?.map(Into::into),
+            calendar: calendar.map(Into::into),
         };
         settings.as_string = value(spec, "reply", parse_reply)?.unwrap_or(settings.is_wide());
         Ok(settings)
     }
 
-    /// Whether the tag counts or tells the time.
+    /// Whether the tag counts, tells the time, or has members.
     pub fn kind(&self) -> TagKind {
-        if self.snowflake().is_some() { TagKind::Snowflake } else { TagKind::Segment }
+        match self.snowflake() {
+            Some(_) => TagKind::Snowflake,
+            None if self.is_family => TagKind::Family,
+            None => TagKind::Segment,
+        }
+    }
+
+    /// Whether only the tag's own `failover_skip` moves it. The store's is meant for primary keys,
+    /// and would wreck a sequence that people read, or use up a whole day.
+    pub fn skips_only_by_its_own(&self) -> bool {
+        self.is_family || self.calendar.is_some()
     }
 
     /// The settings of a snowflake tag, or `None` for a segment tag.
@@ -119,6 +152,18 @@ impl TagSettings {
         }
     }
 
+    /// Refuses to move the tag to an `id` that is past its end, or that lacks its date. 0 and 1 stand
+    /// for the start of any tag.
+    pub fn check_position(&self, id: u64, now_ms: u64) -> Result<(), Error> {
+        match &self.calendar {
+            _ if id > self.max_id() => Err(Error::PastLastId { id, max: self.max_id() }),
+            Some(calendar) if id > 1 && !calendar.has_date(id) => {
+                Err(Error::NoDate { id, example: calendar.at(now_ms).first })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the tag's IDs can be too large for a JavaScript number.
     #[inline]
     pub fn is_wide(&self) -> bool {
@@ -141,6 +186,8 @@ impl TagSettings {
                     ("max", s.max.to_string()),
                     ("step", s.step.to_string()),
                     ("max_step", s.max_step.to_string()),
+                    ("order", name_of(&ORDERS, self.is_strict).into()),
+                    ("ignore_expire", self.ignore_expire.to_string()),
                 ],
             ),
             KindSettings::Snowflake(s) => (
@@ -166,11 +213,22 @@ impl TagSettings {
         ];
         list.extend(self.failover_skip.map(|skip| ("failover_skip", skip.to_string())));
         list.extend(of_kind);
+        if let Some(calendar) = &self.calendar {
+            list.push(("period", name_of(&PERIODS, calendar.length).into()));
+            list.push(("timezone", calendar.zone.iana_name().unwrap_or_default().into()));
+        }
+        let digits = self.calendar.as_ref().map(|calendar| calendar.digits);
+        let digits = digits.or(self.format.as_ref().map(|format| format.digits));
+        list.extend(digits.map(|digits| ("digits", digits.to_string())));
+        list.extend(self.format.as_ref().map(|format| ("format", format.text.clone())));
         if let Some(token) = &self.token {
             list.push(("token", name_of(&METHODS, token.method).into()));
             list.push(("token_key", token.key.clone().unwrap_or_default()));
             list.push(("token_alphabet", name_of(&ALPHABETS, token.alphabet).into()));
         }
+        let applies =
+            |name| SETTINGS.iter().any(|s| s.name == name && s.kinds.contains(&self.kind()));
+        list.retain(|(name, _)| applies(*name));
         list
     }
 }
@@ -201,6 +259,47 @@ fn resolve_segment(
         max_step,
         reserve_for: Duration::from_millis(reserve_for_ms),
     })
+}
+
+/// Whether the tag is strict. With `must_be`, it can be nothing else.
+fn resolve_order(spec: &GivenSettings, must_be: bool) -> Result<bool, Error> {
+    match value(spec, "order", parse_order)? {
+        Some(false) if must_be => bad("order: a family, or a tag with a period, is always strict"),
+        order => Ok(order.unwrap_or(must_be)),
+    }
+}
+
+fn resolve_calendar(spec: &GivenSettings) -> Result<Option<Calendar>, Error> {
+    let (zone, digits) =
+        (value(spec, "timezone", parse_zone)?, value(spec, "digits", parse_digits)?);
+    match value(spec, "period", parse_period)? {
+        None if zone.is_some() => bad("timezone needs a period"),
+        None if digits.is_some() && !spec.has("format") => bad("digits needs a period or a format"),
+        None => Ok(None),
+        Some(_) if spec.has("max") => bad("max does not apply with a period; digits sets its size"),
+        Some(length) if digits > Some(length.most_digits()) => bad(format!(
+            "digits: with this period, at most {} fit into a 64-bit ID behind the date",
+            length.most_digits()
+        )),
+        Some(length) => {
+            let (zone, digits) = (zone.unwrap_or(TimeZone::UTC), digits.unwrap_or(DEFAULT_DIGITS));
+            Ok(Some(Calendar { length, zone, digits }))
+        }
+    }
+}
+
+fn resolve_format(spec: &GivenSettings) -> Result<Option<TextFormat>, Error> {
+    let Some((text, has_date)) = value(spec, "format", TextFormat::parse)? else { return Ok(None) };
+    let digits = value(spec, "digits", parse_digits)?.unwrap_or(DEFAULT_DIGITS);
+    match (has_date, spec.has("period")) {
+        (true, false) => bad("format: {date} needs a period"),
+        (false, true) => bad("format: with a period it needs {date}, or its texts would repeat"),
+        _ => Ok(Some(TextFormat { text, digits, has_date })),
+    }
+}
+
+fn bad<T>(cause: impl Into<String>) -> Result<T, Error> {
+    Err(Error::BadSetting(cause.into()))
 }
 
 fn resolve_snowflake(

@@ -8,10 +8,33 @@ use super::settings::TagSettings;
 use crate::engine::error::{Error, Forgotten};
 use crate::engine::ids::MAX_ID;
 use crate::engine::store::{Header, LoadedTag, Marks, Skips};
+use crate::engine::stripe::Stripe;
 
 /// A switchover that lost nothing skips too, and must not use a tag up. So the store's
 /// `failover_skip` applies only where it is at most one part in this many of what is left.
 const PARTS_LEFT: u64 = 20;
+
+/// A failover counts as made this much later, since other nodes' clocks may have been in the next
+/// period already.
+const CLOCKS_DIFFER_MS: u64 = 60_000;
+
+/// Where a counter ends up that has got to `position`, and skips `ids` at the moment `unix_ms`.
+///
+/// With a period, it counts from the start of that moment's period at least, and stops at its end.
+/// Otherwise a backup from yesterday would start today at 1 again.
+pub fn past(settings: &TagSettings, stripe: Stripe, position: u64, ids: u64, unix_ms: u64) -> u64 {
+    let Some(calendar) = settings.calendar.as_ref().filter(|_| ids > 0) else {
+        return stripe.end_of(position, ids).min(MAX_ID + 1);
+    };
+    let period = calendar.at(unix_ms).max(calendar.of_mark(position));
+    position.max(period.first).saturating_add(ids).min(period.limit).min(MAX_ID + 1)
+}
+
+/// Like [`past`], for skips that the header records. They count as made when its latest one was.
+fn past_recorded(settings: &TagSettings, header: &Header, position: u64, ids: u64) -> u64 {
+    let unix_ms = (header.failover_ms + CLOCKS_DIFFER_MS).max(header.forgot_until_ms.unwrap_or(0));
+    past(settings, header.stripe, position, ids, unix_ms)
+}
 
 /// The new floor of a tag that has got to `position` and takes the skips in `owed`. Returns `None`
 /// if they don't move it.
@@ -25,7 +48,7 @@ pub fn floor_after(
     let failover_ids = failover_ids(settings, position, owed, header);
     let Some(layout) = settings.layout() else {
         let ids = owed.repair_ids.saturating_add(failover_ids);
-        return (ids > 0).then(|| header.stripe.end_of(position, ids).min(MAX_ID + 1));
+        return (ids > 0).then(|| past_recorded(settings, header, position, ids));
     };
     let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
     let skips = owed.failovers.saturating_add(owed.repairs);
@@ -59,7 +82,13 @@ fn failover_ids(settings: &TagSettings, position: u64, owed: Skips, header: &Hea
     let failovers = u64::from(owed.failovers);
     match settings.failover_skip {
         Some(own) => own.saturating_mul(failovers),
-        None if is_small(settings, position, owed.failover_ids / failovers.max(1), header) => {
+        None if takes_stores_skip(
+            settings,
+            position,
+            owed.failover_ids / failovers.max(1),
+            header,
+        ) =>
+        {
             owed.failover_ids
         }
         None => 0,
@@ -87,8 +116,8 @@ pub fn first_floor(
         Ok(repaired.max(failed_over).unwrap_or(0))
     } else if vouched {
         Ok(position)
-    } else if own.is_some() || is_small(settings, position, ids, header) {
-        Ok(header.stripe.end_of(position, ids).min(MAX_ID + 1))
+    } else if own.is_some() || takes_stores_skip(settings, position, ids, header) {
+        Ok(past_recorded(settings, header, position, ids))
     } else {
         Err(Error::MayBeForgotten(Forgotten::FailedOver))
     }
@@ -100,7 +129,7 @@ pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header
     match (header.forgot_until_ms, settings.layout()) {
         (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
         (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
-            header.stripe.end_of(position, header.forgot_ids)
+            past_recorded(settings, header, position, header.forgot_ids)
         }
         _ => position,
     }
@@ -125,20 +154,26 @@ pub fn floor_after_change(
         false => return 0,
     };
     let own = all_own_skips(new, header);
-    let applies = own.is_none() || header.forgot_until_ms.is_some();
+    let applies =
+        (own.is_none() && !new.skips_only_by_its_own()) || header.forgot_until_ms.is_some();
     let stores = Some(header.forgot_ids).filter(|ids| applies && is_small(new, from, *ids, header));
     match own.max(stores).unwrap_or(0) {
         0 => 0,
         _ if new.snowflake().is_some() => {
             new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
         }
-        ids => header.stripe.end_of(from.max(skipped_to), ids).min(MAX_ID + 1),
+        ids => past_recorded(new, header, from.max(skipped_to), ids),
     }
 }
 
 /// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
 fn all_own_skips(settings: &TagSettings, header: &Header) -> Option<u64> {
     settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
+}
+
+/// Whether a failover may move the tag by the store's skip of `ids`.
+fn takes_stores_skip(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {
+    ids == 0 || (!settings.skips_only_by_its_own() && is_small(settings, position, ids, header))
 }
 
 fn is_small(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {

@@ -106,6 +106,12 @@ impl StoredTag {
         Ok(Self { definition, stage, marked, reached, lowered_from, skipped, closed_after_repair })
     }
 
+    /// Whether the stored JSON is a family's, or a claim for one. It answers even for a tag that
+    /// [`StoredTag::parse`] refuses, whose members must not be taken for new tags.
+    pub fn is_family(text: &str) -> bool {
+        serde_json::from_str(text).is_ok_and(|it: Definition| it.settings.is_family())
+    }
+
     /// The JSON for the store. The tag must not be absent.
     pub fn encode(&self) -> String {
         let closed = match self.stage {
@@ -224,7 +230,7 @@ impl StoredTag {
             let definition = &mut self.definition;
             let settings = definition.resolve(loaded.shared)?;
             let floor = floor_after(&settings, position, owed, header, loaded);
-            definition.floor = definition.floor.max(floor.unwrap_or(0));
+            definition.skip_to(floor.unwrap_or(0), &settings);
         }
         Ok(())
     }

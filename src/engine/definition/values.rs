@@ -3,16 +3,19 @@
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use super::calendar::PeriodLength;
 use super::snowflake::{Fields, PRESETS, RollbackPolicy};
 use crate::engine::clock::{END_OF_TIME_MS, millis, parse_duration};
 use crate::engine::ids::MAX_ID;
 use crate::engine::token::{Alphabet, TokenMethod};
 
-/// How a tag makes its IDs: by counting, or from the time. It never changes.
+/// How a tag makes its IDs: by counting, from the time, or by a counter for each name that starts with
+/// its own. It never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TagKind {
     Segment,
     Snowflake,
+    Family,
 }
 
 impl TagKind {
@@ -25,8 +28,13 @@ impl TagKind {
 /// A value, or a sentence that says what was expected instead.
 pub type Parsed<T> = Result<T, String>;
 
-const KINDS: [(&str, TagKind); 2] =
-    [("segment", TagKind::Segment), ("snowflake", TagKind::Snowflake)];
+const KINDS: [(&str, TagKind); 3] =
+    [("segment", TagKind::Segment), ("snowflake", TagKind::Snowflake), ("family", TagKind::Family)];
+/// The values of `order`, each with whether it means strict.
+pub const ORDERS: [(&str, bool); 2] = [("loose", false), ("strict", true)];
+/// The values of `period`.
+pub const PERIODS: [(&str, PeriodLength); 3] =
+    [("day", PeriodLength::Day), ("month", PeriodLength::Month), ("year", PeriodLength::Year)];
 /// The values of `reply`, each with whether it means a string.
 pub const REPLIES: [(&str, bool); 2] = [("integer", false), ("string", true)];
 /// The values of `on_rollback`.
@@ -60,7 +68,7 @@ pub fn name_of<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'stati
     choices.iter().find(|choice| choice.1 == value).expect("every value has a name").0
 }
 
-/// Reads `segment` or `snowflake`.
+/// Reads `segment`, `snowflake` or `family`.
 pub fn parse_kind(text: &str) -> Parsed<TagKind> {
     choice(&KINDS, text)
 }
@@ -68,6 +76,29 @@ pub fn parse_kind(text: &str) -> Parsed<TagKind> {
 /// Reads `integer` or `string`, and returns whether it was `string`.
 pub fn parse_reply(text: &str) -> Parsed<bool> {
     choice(&REPLIES, text)
+}
+
+/// Reads `loose` or `strict`, and returns whether it was `strict`.
+pub fn parse_order(text: &str) -> Parsed<bool> {
+    choice(&ORDERS, text)
+}
+
+/// Reads one of [`PERIODS`].
+pub fn parse_period(text: &str) -> Parsed<PeriodLength> {
+    choice(&PERIODS, text)
+}
+
+/// Reads the IANA name of a time zone. These two are not the same zone on every machine.
+pub fn parse_zone(text: &str) -> Parsed<TimeZone> {
+    let is_local = ["localtime", "posixrules"].iter().any(|name| name.eq_ignore_ascii_case(text));
+    let zone = TimeZone::get(text).ok().filter(|zone| !is_local && !zone.is_unknown());
+    zone.ok_or_else(|| format!("{text:?} is no known zone; expected a name such as Europe/Berlin"))
+}
+
+/// Reads the width of a sequence.
+pub fn parse_digits(text: &str) -> Parsed<u32> {
+    let digits = text.parse().ok().filter(|digits| (1..=19).contains(digits));
+    digits.ok_or_else(|| "expected a whole number from 1 to 19".into())
 }
 
 /// Reads `true` or `false`.

@@ -1,11 +1,17 @@
-//! Finds the tags in this node's memory by name, without a lock. It never asks a store.
+//! Finds the tags in this node's memory by name, without a lock, and the family of a member. It never
+//! asks a store.
 
+mod families;
 mod index;
+mod source;
 
 use std::sync::Arc;
 
 use arc_swap::Guard;
+use families::Families;
 use index::{Index, Named, Table};
+use smol_str::SmolStr;
+pub use source::Source;
 
 use crate::common::counter::Counter;
 use crate::engine::tag::{Tag, TagState};
@@ -16,17 +22,49 @@ use crate::engine::tag::{Tag, TagState};
 pub struct Directory {
     index: Index<Tag>,
     live: Counter,
+    pub(in crate::engine) families: Families,
 }
 
 impl Directory {
     /// Makes an empty directory.
     pub fn new() -> Self {
-        Self { index: Index::new(), live: Counter::default() }
+        Self { index: Index::new(), live: Counter::default(), families: Families::default() }
     }
 
     /// The tag of that name, dropped or not.
     pub fn get(&self, name: &[u8]) -> Option<Arc<Tag>> {
         self.by_name().get(name).cloned()
+    }
+
+    /// The tag of that name, or else the member, if its family is in memory. Either may be dropped.
+    ///
+    /// A name that looks like a member may still have a record of its own in the store, which then
+    /// says so.
+    pub fn source(&self, name: &str) -> Option<Source> {
+        self.get(name.as_bytes()).map(Source::from).or_else(|| {
+            let tag = self.get(self.family_of(name)?.as_bytes())?;
+            Some(Source { tag, member: Some(name.into()) })
+        })
+    }
+
+    /// The name of the longest family that `name` is under. That family may be unknown here, except
+    /// for a claim or a declaration.
+    ///
+    /// A claim counts against a shorter family only in that one's own store. Elsewhere it may be left
+    /// from a creation that was refused.
+    pub fn family_of(&self, name: &str) -> Option<SmolStr> {
+        let mut unknown = Vec::new();
+        for (family, stores) in self.families.above(name) {
+            match self.get(family.as_bytes()) {
+                None => unknown.push((family, stores)),
+                Some(tag) if tag.state().settings.is_family => {
+                    unknown.retain(|(_, stores)| stores.is_empty() || stores.overlaps(tag.route));
+                    return Some(unknown.into_iter().next().map_or(family, |first| first.0));
+                }
+                Some(_) => {}
+            }
+        }
+        unknown.into_iter().next().map(|first| first.0)
     }
 
     /// A table for several look-ups with no wait between them. It may lack the tags that are made

@@ -6,6 +6,7 @@ mod migrate;
 mod outcome;
 mod repair;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 pub use migrate::{migrate, plan};
 pub use outcome::{
     Initialized, Migrated, MigrationPlan, Rebuilt, Released, Repaired, Skipped, StoreSummary,
-    TargetState, Upgraded, WitnessLost,
+    TargetState, Upgraded, UsedUp, WitnessLost,
 };
 #[cfg(test)]
 pub use repair::skip_ahead;
@@ -83,16 +84,24 @@ async fn open(store: Store) -> Result<(Store, Header)> {
 /// The name of every tag, sorted. That includes dropped tags, and rows of Leaf's that have no
 /// definition yet.
 async fn names(store: &Store) -> Result<Vec<String>> {
+    Ok(names_and_families(store).await?.0)
+}
+
+/// All the [`names`], and those of them that are families or claims for one.
+async fn names_and_families(store: &Store) -> Result<(Vec<String>, BTreeSet<String>)> {
     // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
-    let mut names = store.bare_tags().await?;
+    let (mut names, mut families) = (store.bare_tags().await?, BTreeSet::new());
     let mut page = store.list(None).await?;
     while let Some((last, _)) = page.last() {
         let next = store.list(Some(last)).await?;
-        names.extend(std::mem::replace(&mut page, next).into_iter().map(|(name, _)| name));
+        for (name, definition) in std::mem::replace(&mut page, next) {
+            families.extend(StoredTag::is_family(&definition).then(|| name.clone()));
+            names.push(name);
+        }
     }
     names.sort_unstable();
     names.dedup();
-    Ok(names)
+    Ok((names, families))
 }
 
 /// Runs `work` on each name, [`AT_ONCE`] at a time. An error names its tag.

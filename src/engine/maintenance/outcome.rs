@@ -107,6 +107,8 @@ pub struct Rebuilt {
     pub halted_all: bool,
     /// Whether the store may have forgotten tags, so that a name that it lacks may not be new.
     pub may_have_forgotten: bool,
+    /// The tags that are left without IDs, in order.
+    pub used_up: Vec<(String, UsedUp)>,
 }
 
 /// How the tags of a restored store were moved forward.
@@ -116,8 +118,17 @@ pub struct Skipped {
     pub count: usize,
     /// How far each segment tag moved.
     pub ids: u64,
-    /// The tags that the skip took past their `max`, in order.
-    pub used_up: Vec<String>,
+    /// The tags that are left without IDs, in order.
+    pub used_up: Vec<(String, UsedUp)>,
+}
+
+/// What a repair has moved a tag past the end of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UsedUp {
+    /// All its IDs up to `max`.
+    Range,
+    /// The present period. It goes on in the next.
+    Period,
 }
 
 /// The names that were freed from a store that is gone.

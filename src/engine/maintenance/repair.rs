@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::outcome::{Rebuilt, Released, Repaired, Skipped, WitnessLost};
+use super::outcome::{Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
 use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::engine::clock::Clock;
-use crate::engine::definition::{Event, Halt, StoredTag, default_reserve_ms};
+use crate::engine::definition::{Definition, Event, Halt, StoredTag, default_reserve_ms, past};
 use crate::engine::error::HaltCause;
-use crate::engine::ids::MAX_ID;
 use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
@@ -59,7 +58,7 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<Released> {
     Ok(Released { count, lost: lost.into() })
 }
 
-/// Moves every segment tag forward by `ids`, and every snowflake tag to a window past the present.
+/// Moves every segment tag and member forward by `ids`, and every snowflake tag to a window past the present.
 ///
 /// The skip is recorded in the header first, so that even after an interruption each tag takes it.
 /// Leaf and nodes of format 1 know nothing of that, so the marks are then moved at once.
@@ -91,8 +90,7 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         stored.catch_up(&loaded, &before)?;
         shift.apply(&mut stored, &mut marks)?;
         stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
-        let definition = &stored.definition;
-        let is_used_up = definition.floor > definition.resolve(shift.shared)?.max_id();
+        let is_used_up = used_up(&stored.definition)?;
         Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
     };
     let skip = async |name: &str| match retry(async || skip(name).await).await? {
@@ -106,8 +104,16 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         .await
         .context("the repair is not complete; run it again before starting any node")?;
     let count = moved.iter().flatten().count();
-    let used_up = names.iter().zip(moved).filter(|(_, is_used_up)| *is_used_up == Some(true));
-    Ok(Skipped { count, ids, used_up: used_up.map(|(name, _)| name.clone()).collect() })
+    let used_up = names.into_iter().zip(moved).filter_map(|(name, how)| Some((name, how??)));
+    Ok(Skipped { count, ids, used_up: used_up.collect() })
+}
+
+/// What the tag has no IDs left in, if anything.
+fn used_up(definition: &Definition) -> Result<Option<UsedUp>> {
+    let settings = definition.resolve(false)?;
+    let terms = definition.counter_rules(&settings).terms(None, 0);
+    let what = if terms.period.is_some() { UsedUp::Period } else { UsedUp::Range };
+    Ok((terms.floor >= terms.limit).then_some(what))
 }
 
 /// Replaces a damaged store by what was salvaged from it, moved forward. Everything goes into one
@@ -128,6 +134,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let before = header.skips;
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
+    let mut all_used_up = Vec::new();
     for (name, record) in &mut salvage.contents.records {
         let mut stored = StoredTag::of(record)?;
         if stored.stage().is_claim() {
@@ -142,6 +149,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
             let halt = Halt { below: stored.definition.floor, cause: HaltCause::MayHaveMoved };
             stored.try_apply(Event::Halt(halt), "repaired")?;
         }
+        all_used_up.extend(used_up(&stored.definition)?.map(|what| (name.clone(), what)));
         record.definition = Some(stored.encode());
     }
     Ok(Rebuilt {
@@ -152,6 +160,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
         lost_tags_are_below_ids: lost > 0 && skip.is_none(),
         halted_all: salvage.may_have_lost_retirements,
         may_have_forgotten: forgot,
+        used_up: all_used_up,
         kept: salvage.rebuild(now_ms)?,
     })
 }
@@ -175,8 +184,9 @@ impl Shift {
     /// marks are lost, and makes running nodes discard what they hold.
     fn apply(self, stored: &mut StoredTag, marks: &mut Marks) -> Result<()> {
         let start = stored.skip_start(marks.get(&Slot::Segment).copied());
-        let definition = &mut stored.definition;
-        let floor = match definition.resolve(self.shared)?.snowflake() {
+        let (definition, (skip, stripe)) = (&mut stored.definition, self.skip);
+        let settings = definition.resolve(self.shared)?;
+        let floor = match settings.snowflake() {
             Some(snowflake) => {
                 let end_ms = self
                     .end_ms(|now_ms| snowflake.windows_end_ms(now_ms, marks, 1))
@@ -185,16 +195,17 @@ impl Shift {
                 snowflake.layout.first_id_from(end_ms)
             }
             None => {
-                let mark = marks.entry(Slot::Segment).or_default();
-                let (skip, stripe) = self.skip;
-                let known = start.saturating_add(self.ids).min(MAX_ID + 1);
-                *mark = stripe.end_of(known, skip).min(MAX_ID + 1);
-                *mark
+                let known = past(&settings, Stripe::WHOLE, start, self.ids, self.window_end_ms);
+                let mark = past(&settings, stripe, known, skip, self.forgotten_until_ms());
+                marks.extend((!settings.is_family).then_some((Slot::Segment, mark)));
+                mark
             }
         };
-        definition.floor = definition.floor.max(floor);
+        definition.skip_to(floor, &settings);
         definition.version += 1;
-        Ok(stored.try_apply(Event::Repair(stored.definition.floor), "repaired")?)
+        // A family's halt names its furthest member, and the skip moves that one too.
+        let reached = if settings.is_family { u64::MAX } else { definition.floor };
+        Ok(stored.try_apply(Event::Repair(reached), "repaired")?)
     }
 
     fn end_ms(self, past_windows: impl FnOnce(u64) -> u64) -> u64 {

@@ -3,12 +3,16 @@
 //! [`Registry`] wires the other modules together and hands each call to the one that does the job.
 //! None of them knows of it.
 
+mod requests;
 mod warm_up;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+pub use requests::Done;
+use requests::{Begun, is_queued};
+use smol_str::SmolStr;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::warn;
@@ -21,11 +25,13 @@ use crate::engine::catalog::{
 };
 use crate::engine::clock::Clock;
 use crate::engine::definition::GivenSettings;
-use crate::engine::directory::Directory;
+use crate::engine::directory::{Directory, Source};
 use crate::engine::error::Error;
-use crate::engine::report::{StoreReport, TagReport, highest_mark, report_on, review_regularly};
+use crate::engine::report::{
+    StoreReport, TagReport, highest_mark, list_members, report_on, review_regularly,
+};
 use crate::engine::store::{self, Store, StoreSettings};
-use crate::engine::supply::{Supply, last_value};
+use crate::engine::supply::{Operation, Supply};
 use crate::engine::tag::{RefillQueue, Tag};
 
 /// A start waits this long for older tags to claim their names. With very many tags, the rest do so
@@ -130,19 +136,80 @@ impl Registry {
         &self.catalog.tags
     }
 
-    /// Finds a tag, in the stores if this node doesn't know it yet. It may be a dropped one.
-    pub async fn find(&self, name: &str) -> Result<Option<Arc<Tag>>, Error> {
-        catalog::find(&self.catalog, name).await
+    /// Finds a tag or a member, in the stores if this node has no tag of that name. It may be a dropped
+    /// tag, or under a dropped family.
+    pub async fn find(&self, name: &str) -> Result<Option<Source>, Error> {
+        match self.known_member(name) {
+            None => catalog::find(&self.catalog, name).await,
+            member => Ok(member),
+        }
     }
 
-    /// Finds a tag that must exist.
-    pub async fn open(&self, name: &str) -> Result<Arc<Tag>, Error> {
-        catalog::open(&self.catalog, name).await
+    /// Finds a tag or a member that must exist. A member need not have been used.
+    pub async fn open(&self, name: &str) -> Result<Source, Error> {
+        match self.known_member(name) {
+            None => catalog::open(&self.catalog, name).await,
+            Some(member) => Ok(member),
+        }
     }
 
-    /// Finds a tag for a draw, and creates it if `auto_create` allows. It may be a dropped one.
-    pub async fn open_or_create(&self, name: &str) -> Result<Arc<Tag>, Error> {
-        catalog::open_or_create(&self.catalog, name).await
+    /// Like [`Registry::find`], for a draw. It creates a tag if `auto_create` allows.
+    pub async fn open_or_create(&self, name: &str) -> Result<Source, Error> {
+        match self.known_member(name) {
+            None => catalog::open_or_create(&self.catalog, name).await,
+            Some(member) => Ok(member),
+        }
+    }
+
+    /// The strict tag or the member of this name, if [`Registry::begin`] would queue `operation` for
+    /// it. It asks no store.
+    pub fn queued_source(&self, name: &str, operation: Operation) -> Option<Source> {
+        let source =
+            self.catalog.tags.source(name).filter(|source| is_queued(source, operation))?;
+        // A declared tag under a family is no member, even before the store has it.
+        (source.member.is_none() || !self.is_declared(name)).then_some(source)
+    }
+
+    /// Begins a request. For a strict tag or a member it is queued by this very call, so several can
+    /// share a commit and keep their order. Anything else happens once the future is polled.
+    pub fn begin(
+        &self,
+        source: Source,
+        operation: Operation,
+    ) -> impl Future<Output = Result<Done, Error>> + Send + '_ {
+        let name = SmolStr::new(source.name());
+        Begun::new(&self.catalog, &self.supply, &name, Some(source), operation)
+            .finish(&self.catalog, &self.supply)
+    }
+
+    /// Finds what the name stands for, and carries out a request on that. A draw creates no tag.
+    pub async fn perform(&self, name: &str, operation: Operation) -> Result<Done, Error> {
+        let source = match self.find(name).await {
+            // In a store that may have forgotten tags, setting is how a declared one comes back.
+            // So only an outage is a reason to stop here.
+            Err(error) if matches!(operation, Operation::Set(_)) && !error.is_passing() => {
+                self.catalog.tags.family_of(name).map_or(Ok(None), |_| Err(error))?
+            }
+            found => found?,
+        };
+        let begun = Begun::new(&self.catalog, &self.supply, name, source, operation);
+        begun.finish(&self.catalog, &self.supply).await
+    }
+
+    /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.
+    pub fn is_crowded(&self) -> bool {
+        self.supply.is_crowded()
+    }
+
+    /// The names of up to `most` members of a family, in order, from the name `from` on. That starts
+    /// with the family's own.
+    pub async fn members(
+        &self,
+        family: &Tag,
+        from: &str,
+        most: usize,
+    ) -> Result<Vec<String>, Error> {
+        list_members(&self.catalog, family, from, most).await
     }
 
     /// Creates a tag, unless it exists with these very settings.
@@ -169,36 +236,9 @@ impl Registry {
         catalog::alter(&self.catalog, name, changes, asker).await
     }
 
-    /// Makes all later IDs higher than `id`. An admin's `id` also lifts a halt, if it is high enough.
-    pub async fn advance(&self, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
-        catalog::advance(&self.catalog, name, id, asker).await
-    }
-
     /// Drops a tag. Its marks and fixed settings stay in the stores.
     pub async fn drop_tag(&self, name: &str) -> Result<(), Error> {
         catalog::drop_tag(&self.catalog, name).await
-    }
-
-    /// Creates or raises a tag, so that its next ID is above `value`. It lifts no halt.
-    pub async fn set(&self, name: &str, value: u64) -> Result<(), Error> {
-        // In a store that may have forgotten tags, this is how a declared one comes back. So only an
-        // outage is a reason to stop here.
-        let known = self
-            .find(name)
-            .await
-            .or_else(|error| if error.is_passing() { Err(error) } else { Ok(None) });
-        if let Some(tag) = known?.filter(|tag| !tag.is_dropped()) {
-            let last = last_value(&tag).await?;
-            if (value as i64) < last {
-                return Err(Error::WouldLower { last });
-            }
-        }
-        catalog::set(&self.catalog, name, value).await
-    }
-
-    /// Creates a tag whose next ID is above `value`, unless it exists. Returns whether it did.
-    pub async fn set_if_new(&self, name: &str, value: u64) -> Result<bool, Error> {
-        catalog::set_if_new(&self.catalog, name, value).await
     }
 
     /// Whether the tag is one of the declared ones.
@@ -224,6 +264,11 @@ impl Registry {
     /// How each store is doing.
     pub fn store_reports(&self) -> Vec<StoreReport> {
         self.catalog.routes.stores().map(StoreReport::of).collect()
+    }
+
+    /// The member of this name, if its family is in memory and serves.
+    fn known_member(&self, name: &str) -> Option<Source> {
+        self.queued_source(name, Operation::Read).filter(|source| source.member.is_some())
     }
 
     /// For tests that reach behind the front door.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::engine::catalog::{Catalog, log_error, open, write_declared};
+use crate::engine::catalog::{Catalog, log_error, open_tag, write_declared};
 use crate::engine::supply::wait_for_reserve;
 
 /// Tags that are worked on together, so that they share commits.
@@ -63,13 +63,15 @@ impl WarmUp {
         done
     }
 
-    /// Writes each tag's settings, and waits for its first reservation. Returns the tags that still
+    /// Writes each tag's settings, and waits for a loose one's first reservation. Returns the tags that still
     /// wait for a store.
     pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
         let warm = |name: String| async move {
             let result = async {
                 write_declared(&self.catalog, &name).await?;
-                wait_for_reserve(&open(&self.catalog, &name).await?).await
+                let tag = open_tag(&self.catalog, &name).await?;
+                let is_strict = tag.state().settings.is_strict;
+                if is_strict { Ok(()) } else { wait_for_reserve(&tag).await }
             }
             .await;
             let waiting = result.as_ref().is_err_and(|error| error.is_passing());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{Catalog, STORE_WAIT};
+use crate::engine::catalog::{Catalog, STORE_WAIT, store_error};
 use crate::engine::clock::format_duration;
 use crate::engine::definition::{TagKind, is_left_out};
 use crate::engine::error::Error;
@@ -18,21 +18,28 @@ const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
 const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so a failover \
                          could repeat its IDs; give it a failover_skip of its own";
+const NEEDS_OWN_SKIP: &str = "the store's failover_skip does not apply to a family or with a period, so \
+                              a failover could repeat its IDs; give it a failover_skip of its own";
 
 /// One tag's figures on this node, at one moment.
 #[derive(Debug)]
 pub struct TagReport {
     pub name: SmolStr,
     pub kind: TagKind,
+    pub is_strict: bool,
+    pub has_period: bool,
+    /// For a family, this and all the figures below cover its members together.
     pub issued: u64,
     /// Requests that found no ID ready.
     pub waits: u64,
     pub rate_per_second: f64,
     pub reserve_ids: u64,
-    /// `None` for a segment tag without traffic, as is `life_seconds`.
+    /// `None` for a segment tag without traffic, as is `life_seconds`. A strict tag has no reserve, and
+    /// a family or a tag with a period has no one end.
     pub reserve_seconds: Option<f64>,
     pub life_seconds: Option<f64>,
-    /// The share of the ID space that is behind this node, from 0 to 1.
+    /// The share of the ID space that is behind this node, from 0 to 1. With a period, it is that
+    /// of the present one, and for a family, that of the furthest member that this node has served.
     pub used: f64,
     /// A segment tag's next ID, or a bound below it.
     pub position: u64,
@@ -84,6 +91,8 @@ pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
     let mut report = TagReport {
         name: tag.name.clone(),
         kind: state.settings.kind(),
+        is_strict: state.settings.is_strict,
+        has_period: state.settings.calendar.is_some(),
         issued,
         waits: tag.waits.get(),
         rate_per_second: rate,
@@ -99,23 +108,34 @@ pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
         unskipped: false,
         fault: state.check_open().err().or_else(|| supply.fault.as_deref().cloned()),
     };
+    let reserved_to = supply.histories().iter().filter_map(|it| it.reserved).map(|it| it.end).max();
     drop(supply);
     match tag.generator.with(&state.settings) {
         WithSettings::Segment(generator, settings) => {
             let lasts = |ids: u64| (rate >= 1e-6).then(|| ids as f64 / rate);
-            report.position = generator.position(settings);
+            report.position = match report.is_strict {
+                true => reserved_to.unwrap_or(0).max(settings.floor),
+                false => generator.position(settings),
+            };
             let position = report.position;
             report.unskipped = tag.route.iter().any(|index| {
                 let store = catalog.routes.store(index);
                 store.header_says(|header| is_left_out(&state.settings, position, header))
             });
-            report.reserve_ids = generator.held(settings);
-            report.reserve_seconds = lasts(report.reserve_ids);
-            let left = (settings.max + 1).saturating_sub(report.position);
-            report.life_seconds = lasts(left);
-            report.used = 1.0
-                - left as f64
-                    / (settings.max + 1).saturating_sub(state.settings.start).max(1) as f64;
+            if report.is_strict {
+                let store = catalog.routes.first_store(&tag.name);
+                report.fault = report.fault.or_else(|| Some(store_error(store, &store.fault()?)));
+            } else {
+                report.reserve_ids = generator.held(settings);
+                report.reserve_seconds = lasts(report.reserve_ids);
+            }
+            let calendar = state.settings.calendar.as_ref();
+            let period = calendar.map(|it| it.at(clock.unix_ms()).max(it.of_mark(position)));
+            let (first, limit) =
+                period.map_or((state.settings.start, settings.limit()), |it| (it.first, it.limit));
+            let left = limit.saturating_sub(position.max(first));
+            report.life_seconds = lasts(left).filter(|_| !state.settings.skips_only_by_its_own());
+            report.used = 1.0 - left as f64 / limit.saturating_sub(first).max(1) as f64;
         }
         WithSettings::Snowflake(generator, settings) => {
             let layout = &settings.layout;
@@ -154,13 +174,21 @@ impl TagReport {
         (self.used >= 0.75 || soon.is_some()).then(|| {
             let life =
                 soon.map(|life| format!(", and ends in {}", roughly(life))).unwrap_or_default();
-            format!("the tag nears its end: it has used {:.0}% of its IDs{life}", self.used * 100.0)
+            let percent = self.used * 100.0;
+            match self.has_period {
+                true => format!("it has used {percent:.0}% of this period's IDs"),
+                false => {
+                    format!("the tag nears its end: it has used {percent:.0}% of its IDs{life}")
+                }
+            }
         })
     }
 
     /// What is logged once a day while the tag is in use.
     fn lasting_warning(&self) -> Option<String> {
-        self.end_warning().or_else(|| self.unskipped.then(|| UNSKIPPED.into()))
+        let needs_own = self.has_period || self.kind == TagKind::Family;
+        let unskipped = if needs_own { NEEDS_OWN_SKIP } else { UNSKIPPED };
+        self.end_warning().or_else(|| self.unskipped.then(|| unskipped.into()))
     }
 
     /// What an operator should know of a tag that works: that it nears its end, would not skip at a

@@ -124,6 +124,13 @@ impl Store {
         self.link.last_seen().as_ref().map(|opened| opened.header.skips).unwrap_or_default()
     }
 
+    /// The version of the families in the header as it was last read, unless that was read at a later
+    /// revision than this one.
+    pub fn names_version_up_to(&self, revision: u64) -> Option<NamesVersion> {
+        let opened = self.link.last_seen();
+        opened.as_ref().filter(|it| it.revision <= revision).map(|it| it.header.names_version())
+    }
+
     /// The stripe that the store's header records. Until the store has been reached, this is the
     /// one in its settings, if any.
     pub fn stripe(&self) -> Option<Stripe> {

@@ -62,6 +62,7 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
         let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
             && caught_up.definition == stored.definition
             && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
+            && stored.definition.resolve(loaded.shared).is_ok_and(|settings| !settings.is_strict)
             && last.loss(store).is_none();
         let counts = slot == Slot::Segment;
         let to = unused.start.max(if counts { stored.definition.floor } else { 0 });

@@ -1,7 +1,9 @@
-//! Keeps the tags supplied with IDs: refills, the requests that wait for them, and giving back.
+//! Keeps the tags supplied with IDs: refills, the requests that wait for them, and giving back. `strict`
+//! serves the tags that keep no reserve.
 
 mod give_back;
 mod refill;
+mod strict;
 mod wait;
 
 use std::sync::Arc;
@@ -11,6 +13,8 @@ use futures_util::future::join_all;
 use give_back::give_all_back;
 use parking_lot::Mutex;
 use refill::Refill;
+pub use strict::{Answer, Operation, Ticket};
+use strict::{WriteQueue, Writer};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
@@ -19,32 +23,52 @@ pub use wait::{draw_ids, draw_without_waiting, last_value, wait_for_reserve};
 
 use crate::common::panic::pass_on_panic;
 use crate::engine::catalog::Catalog;
+use crate::engine::directory::Source;
 use crate::engine::store::Store;
 use crate::engine::tag::{RefillRequests, Tag};
 
 const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
 
-/// Runs the refills of one node's tags.
+/// Runs the refills of one node's tags, and a writer for each store's strict ones.
 pub struct Supply {
     catalog: Arc<Catalog>,
     /// `None` once the refills have been started.
     requests: Mutex<Option<RefillRequests<Tag>>>,
+    /// One for each store.
+    queues: Vec<Arc<WriteQueue>>,
     running: TaskTracker,
 }
 
 impl Supply {
     /// `requests` is the other end of the catalog's queue.
     pub fn new(catalog: Arc<Catalog>, requests: RefillRequests<Tag>) -> Self {
-        Self { catalog, requests: Some(requests).into(), running: TaskTracker::new() }
+        let queues = catalog.routes.stores().map(|_| Arc::default()).collect();
+        Self { catalog, requests: Some(requests).into(), queues, running: TaskTracker::new() }
     }
 
-    /// The task that starts a refill for each tag that asks. Dropping it ends all refills. It panics
-    /// if a refill does, since that tag would otherwise never get another.
+    /// Queues a request to a strict tag or a member, for its store's next batch.
+    pub fn queue(&self, source: Source, operation: Operation) -> Ticket {
+        let index = source.tag.route.iter().next().unwrap_or(0);
+        self.queues[index].push(source, operation, self.catalog.routes.store(index).name())
+    }
+
+    /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.
+    pub fn is_crowded(&self) -> bool {
+        self.queues.iter().any(|queue| queue.is_crowded())
+    }
+
+    /// The task that runs the writers, and starts a refill for each tag that asks. Dropping it ends
+    /// them all. It panics if one of them does, since its tags would otherwise wait for ever.
     pub fn run(&self) -> impl Future<Output = ()> + use<> {
         let (catalog, running) = (self.catalog.clone(), self.running.clone());
         let mut requests = self.requests.lock().take().expect("an engine is started once");
+        let queues = self.queues.clone();
         async move {
             let mut refills = JoinSet::new();
+            for (index, queue) in queues.into_iter().enumerate() {
+                refills
+                    .spawn(running.track_future(Writer::new(catalog.clone(), index, queue).run()));
+            }
             loop {
                 tokio::select! {
                     biased;
@@ -62,6 +86,7 @@ impl Supply {
     /// answered. If one did not, or if this is cut short, what is left becomes a gap.
     pub async fn close(&self) -> bool {
         self.catalog.refills.close();
+        self.queues.iter().for_each(|queue| queue.wake());
         self.running.close();
         if timeout(REFILLS_END_WITHIN, self.running.wait()).await.is_err() {
             warn!("a store is not answering; the IDs in reserve become a gap");

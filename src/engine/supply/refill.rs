@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::common::counter::Rate;
-use crate::engine::catalog::{Catalog, busy, drop_unsafe_reserve, inspect, store_error};
+use crate::engine::catalog::{
+    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, store_error,
+};
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
-use crate::engine::store::{ATTEMPTS, Slot, Store};
-use crate::engine::tag::{Reserved, Tag, Usage};
+use crate::engine::store::{ATTEMPTS, Slot};
+use crate::engine::tag::{Reserved, Tag};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -27,11 +28,7 @@ pub struct Refill {
 impl Refill {
     /// Does rounds until the tag has enough in reserve, and nobody has asked for another.
     pub async fn run(self) {
-        let start_usage = || {
-            let rate = Rate::starting(self.catalog.clock.monotonic());
-            Usage { rate, issued: 0, warned: None }.into()
-        };
-        self.tag.usage.lock().get_or_insert_with(start_usage);
+        self.tag.start_usage(self.catalog.clock.monotonic());
         let mut backoff = FIRST_BACKOFF;
         loop {
             self.tag.trigger.begin();
@@ -93,7 +90,7 @@ impl Refill {
     /// Makes at most one reservation, in the first store that gives one. Returns whether more is
     /// due.
     async fn round(&self, demand: Demand) -> Result<bool, Error> {
-        if !self.should_reserve(demand) {
+        if self.tag.state().settings.is_strict || !self.should_reserve(demand) {
             return Ok(false);
         }
         let mut errors = Vec::new();
@@ -132,24 +129,17 @@ impl Refill {
         nearly_due && on_the_beat
     }
 
-    /// Refuses a snowflake tag if this node's clock is far ahead of the store's. A window from such
-    /// a clock would leave a worker number's mark that far ahead for all nodes.
-    fn check_clock(&self, store: &Store) -> Result<(), Error> {
-        match store.clock_error() {
-            Some(ahead) if self.tag.state().settings.snowflake().is_some() => {
-                Err(Error::ClockAhead { store: store.name().into(), hours: ahead.as_secs() / 3600 })
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
         let store = self.catalog.routes.store(index);
         for _ in 0..ATTEMPTS {
             let Some(loaded) = inspect(&self.catalog, &self.tag, index).await? else { continue };
             self.catalog.routes.check_stripe(self.tag.route, index)?;
-            self.check_clock(store)?;
+            if self.tag.state().settings.is_strict {
+                return Ok(false);
+            } else if self.tag.state().settings.snowflake().is_some() {
+                check_clock(store)?;
+            }
             let stripe = loaded.header().stripe;
             let source =
                 StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };

@@ -67,7 +67,7 @@ pub fn draw_without_waiting(tag: &Arc<Tag>, request: DrawRequest) -> Result<Opti
 /// One below the next ID of a segment tag, which is -1 before an ID of 0. It consumes nothing.
 pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
     let peek = |state: &TagState, _| {
-        state.check_open().map_err(Stall::Refused)?;
+        state.check_reserves().map_err(Stall::Refused)?;
         match tag.generator.with(&state.settings) {
             WithSettings::Segment(generator, settings) => {
                 generator.next_id(settings).ok_or(Stall::Refill)
@@ -86,7 +86,7 @@ pub async fn last_value(tag: &Arc<Tag>) -> Result<i64, Error> {
 /// Waits until the tag has something in reserve.
 pub async fn wait_for_reserve(tag: &Arc<Tag>) -> Result<(), Error> {
     keep_trying(tag, DrawRequest::UpTo(1), |state, _| {
-        state.check_open().map_err(Stall::Refused)?;
+        state.check_reserves().map_err(Stall::Refused)?;
         let ready = match tag.generator.with(&state.settings) {
             WithSettings::Segment(generator, settings) => generator.next_id(settings).is_some(),
             WithSettings::Snowflake(generator, settings) => generator.window(settings).is_some(),

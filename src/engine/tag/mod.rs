@@ -54,7 +54,7 @@ pub struct Tag {
     pub(in crate::engine) progress: Notify,
     /// A request that finds IDs in memory never takes this lock.
     pub(in crate::engine) supply: Mutex<SupplyState>,
-    /// `None` until the first refill, since most of a million tags are idle.
+    /// `None` until its first use, since most of a million tags are idle.
     pub(in crate::engine) usage: Mutex<Option<Box<Usage>>>,
     refills: Arc<RefillQueue<Tag>>,
 }
@@ -151,7 +151,7 @@ impl Tag {
         state: &TagState,
         request: DrawRequest,
     ) -> Result<Ids, Stall> {
-        state.check_open().map_err(Stall::Refused)?;
+        state.check_reserves().map_err(Stall::Refused)?;
         let drawn = self.generator.with(&state.settings).draw(request)?;
         self.note_draw(drawn.ids.remaining(), drawn.low);
         Ok(drawn.ids)
@@ -162,6 +162,12 @@ impl Tag {
         if self.trigger.request() {
             self.refills.push(self.clone());
         }
+    }
+
+    /// Starts keeping the tag's rate, unless that has begun. `now` is on the monotonic clock.
+    pub(in crate::engine) fn start_usage(&self, now: Duration) {
+        let start = || Usage { rate: Rate::starting(now), issued: 0, warned: None }.into();
+        self.usage.lock().get_or_insert_with(start);
     }
 
     /// Stops issuing from what is reserved, which becomes a gap.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::engine::definition::{
-    DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, WorkerPin,
+    CounterRules, DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, WorkerPin,
 };
 use crate::engine::error::Error;
-use crate::engine::token::TokenCodec;
+use crate::engine::token::{Key, TokenCodec};
 
 /// A tag's definition with its parsed settings and its token cipher. It never changes; the tag gets
 /// a new one.
@@ -14,11 +14,28 @@ use crate::engine::token::TokenCodec;
 pub struct TagState {
     pub definition: Definition,
     pub settings: TagSettings,
-    codec: Option<Result<Arc<TokenCodec>, Error>>,
+    tokens: Option<Result<Tokens, Error>>,
     /// The tag's declared settings have not reached the store yet.
     pub(in crate::engine) unwritten: bool,
     /// What another store holds that keeps this node from serving the tag.
     pub(in crate::engine) obstacle: Option<Box<Error>>,
+}
+
+/// The parts of a serial number: an ID of a tag with a period or a format.
+pub struct Serial {
+    /// The digits of its day, month or year, such as 20261226. `None` without a period.
+    pub date: Option<u64>,
+    pub sequence: u64,
+    /// `None` without a format.
+    pub text: Option<String>,
+}
+
+/// What makes a tag's tokens.
+#[derive(Clone)]
+enum Tokens {
+    OfTag(Arc<TokenCodec>),
+    /// Each member has a cipher of its own, which is made from the key and its name when it is needed.
+    OfMembers(Option<Arc<Key>>),
 }
 
 impl TagState {
@@ -34,18 +51,19 @@ impl TagState {
         if let KindSettings::Snowflake(snowflake) = &mut settings.of_kind {
             snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
         }
-        let codec = settings.token.as_ref().map(|token| {
+        let tokens = settings.token.as_ref().map(|_| {
             // `KeyMissing`, and not `UnknownKey`: draws get this error, and they gave no bad
             // setting.
             let key = definition.key(keys).map_err(|error| match error {
                 Error::UnknownKey { key } => Error::KeyMissing { key },
                 other => other,
             })?;
-            let codec =
-                TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, tag);
-            Ok(codec.expect("resolving has checked that the method has its key").into())
+            Ok(match settings.is_family {
+                true => Tokens::OfMembers(key.cloned().map(Arc::new)),
+                false => Tokens::OfTag(codec(&definition, &settings, key, tag)),
+            })
         });
-        Ok(Self { definition, settings, codec, unwritten: false, obstacle: None })
+        Ok(Self { definition, settings, tokens, unwritten: false, obstacle: None })
     }
 
     /// Says why the tag may not issue IDs on this node, if there is a reason.
@@ -60,26 +78,43 @@ impl TagState {
         }
     }
 
-    /// One above the `max` of a *plain counter*, and 0 for any other tag. A plain counter is a
+    /// Like [`TagState::check_open`], and it also refuses a tag that keeps no reserve.
+    #[inline]
+    pub fn check_reserves(&self) -> Result<(), Error> {
+        self.check_open()?;
+        match &self.settings {
+            TagSettings { is_strict: false, .. } => Ok(()),
+            TagSettings { is_family: true, .. } => Err(Error::IsFamily),
+            _ => Err(Error::IsStrict),
+        }
+    }
+
+    /// What decides the IDs of a strict tag or a member.
+    pub(in crate::engine) fn counter_rules(&self) -> CounterRules<'_> {
+        self.definition.counter_rules(&self.settings)
+    }
+
+    /// One above the `max` of a *plain counter*, and 0 for any other tag. A plain counter is a loose
     /// segment tag that may issue, and whose IDs every client gets as integers.
     pub(in crate::engine) fn plain_limit(&self) -> u64 {
         let settings = &self.settings;
         let plain = settings.kind() == TagKind::Segment
-            && self.check_open().is_ok()
+            && self.check_reserves().is_ok()
+            && settings.format.is_none()
             && !settings.as_string
             && settings.allows_incr();
         if plain { settings.max_id() + 1 } else { 0 }
     }
 
-    /// The token of an ID.
-    pub fn to_token(&self, id: u64) -> Result<Vec<u8>, Error> {
-        let (codec, max) = (self.codec()?, self.settings.max_id());
+    /// The token of an ID of the tag or the member called `name`.
+    pub fn to_token(&self, name: &str, id: u64) -> Result<Vec<u8>, Error> {
+        let (codec, max) = (self.codec(name)?, self.settings.max_id());
         if id > max { Err(Error::NotItsId { max }) } else { Ok(codec.encode(id).to_vec()) }
     }
 
-    /// The ID of a token.
-    pub fn id_of_token(&self, token: &[u8]) -> Result<u64, Error> {
-        self.codec()?.decode(token, self.settings.max_id())
+    /// The ID of a token of the tag or the member called `name`.
+    pub fn id_of_token(&self, name: &str, token: &[u8]) -> Result<u64, Error> {
+        self.codec(name)?.decode(token, self.settings.max_id())
     }
 
     /// A snowflake ID's time in Unix milliseconds, and its other fields by name.
@@ -88,8 +123,35 @@ impl TagState {
         layout.decode(id).ok_or(Error::NotItsId { max: layout.max_id() })
     }
 
-    /// What turns this tag's IDs into tokens.
-    pub fn codec(&self) -> Result<&Arc<TokenCodec>, Error> {
-        self.codec.as_ref().ok_or(Error::NoTokens)?.as_ref().map_err(Error::clone)
+    /// The parts of an ID of a tag with a period or a format.
+    pub fn serial(&self, id: u64) -> Result<Serial, Error> {
+        let TagSettings { calendar, format, .. } = &self.settings;
+        let (date, sequence) = match calendar {
+            None if format.is_none() => return Err(Error::NoFields),
+            Some(calendar) if !calendar.has_date(id) => return Err(Error::NotASerial),
+            Some(calendar) => (Some(calendar.split(id).0), calendar.split(id).1),
+            None => (None, id),
+        };
+        Ok(Serial { date, sequence, text: format.as_ref().map(|format| format.write(id)) })
     }
+
+    /// What turns the IDs of the tag or the member called `name` into tokens.
+    pub fn codec(&self, name: &str) -> Result<Arc<TokenCodec>, Error> {
+        Ok(match self.tokens.as_ref().ok_or(Error::NoTokens)?.as_ref().map_err(Error::clone)? {
+            Tokens::OfTag(codec) => codec.clone(),
+            Tokens::OfMembers(key) => codec(&self.definition, &self.settings, key.as_deref(), name),
+        })
+    }
+}
+
+fn codec(
+    definition: &Definition,
+    settings: &TagSettings,
+    key: Option<&Key>,
+    name: &str,
+) -> Arc<TokenCodec> {
+    let made = settings.token.as_ref().and_then(|token| {
+        TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, name)
+    });
+    made.expect("it has a method, and resolving has checked that the method has its key").into()
 }

@@ -15,6 +15,16 @@ impl StoreSet {
         self.0 >> index & 1 == 1
     }
 
+    /// Whether the set has no store.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether a store is in both sets.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
     /// Adds the store, or removes it if `member` is false.
     pub fn set(&mut self, index: usize, member: bool) {
         self.0 = self.0 & !(1 << index) | u64::from(member) << index;

@@ -38,6 +38,8 @@ pub struct StoreHistory {
     /// from an old primary can bring a higher version with fewer.
     pub skipped: Skips,
     pub reserved: Option<Reserved>,
+    /// For a family, its floor when it last reserved. A skip has covered a loss if that has risen.
+    pub floor_at_reserving: u64,
     /// The generator may still have IDs from this store.
     pub holds_ids: bool,
     /// The tag was halted there when the store was last read.
@@ -48,6 +50,7 @@ pub struct StoreHistory {
 #[derive(Clone, Copy)]
 pub struct Reserved {
     pub slot: Slot,
+    /// For a family, the highest of any member.
     pub end: u64,
     pub receipt: Option<Receipt>,
 }

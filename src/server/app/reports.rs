@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use crate::engine::maintenance::{
     Initialized, Migrated, MigrationPlan, Rebuilt, Released, Repaired, Skipped, TargetState,
-    Upgraded, WitnessLost,
+    Upgraded, UsedUp, WitnessLost,
 };
 use crate::engine::rfc3339;
 
@@ -111,12 +111,9 @@ pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
 
 /// The report of `nextid repair --skip` on a store that is not damaged.
 pub fn skipped(Skipped { count, ids, used_up }: &Skipped) -> String {
-    let used_up: String = used_up
-        .iter()
-        .map(|name| format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"))
-        .collect();
+    let used_up = exhausted(used_up);
     format!(
-        "Moved {count} tags forward: segment tags by {ids}, and snowflake tags to a full window \
+        "Moved {count} tags forward: segment tags and members by {ids}, and snowflake tags to a full window \
          past now.\n{used_up}{CREATION_NOTE}"
     )
 }
@@ -129,6 +126,17 @@ pub fn released(Released { count, lost }: &Released) -> String {
     )
 }
 
+fn exhausted(tags: &[(String, UsedUp)]) -> String {
+    let line = |(name, what): &(String, UsedUp)| match what {
+        UsedUp::Range => format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"),
+        UsedUp::Period => format!(
+            "The tag {name:?} has no IDs left in this period, and gives EXHAUSTED until the next, or \
+             until you TAG ADVANCE it there.\n"
+        ),
+    };
+    tags.iter().map(line).collect()
+}
+
 fn rebuilt(outcome: &Rebuilt) -> String {
     let Rebuilt { kept, salvaged, lost, ids, .. } = outcome;
     let windows = match outcome.window_end_ms {
@@ -139,10 +147,11 @@ fn rebuilt(outcome: &Rebuilt) -> String {
         "Kept the damaged files in {}.\nSalvaged {salvaged} tags and lost {lost}.\n",
         kept.display()
     );
-    report += &format!("Moved every segment tag forward by {ids}{windows}.\n");
+    report += &format!("Moved every segment tag and member forward by {ids}{windows}.\n");
     if outcome.lost_tags_are_below_ids {
         report += &format!("No lost segment tag had issued an ID as high as {ids}.\n");
     }
+    report += &exhausted(&outcome.used_up);
     report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
     let halted = if outcome.halted_all { HALTED_NOTE } else { "" };
     report + halted + if outcome.may_have_forgotten { CREATION_NOTE } else { "" }

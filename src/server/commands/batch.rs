@@ -4,16 +4,20 @@
 use std::sync::Arc;
 
 use super::turn::Turn;
-use crate::engine::{Ids, TokenCodec};
+use crate::engine::{Ids, TextFormat, TokenCodec};
 use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
 /// How many IDs are written between two checks of whether the turn is over.
 const PIECE_IDS: u64 = 512;
 
+/// What writing one ID in a format takes from a turn.
+const TEXT_COST: usize = 64;
+
 /// Drawn IDs that are not written yet. They answer one command, or several identical ones.
 pub struct IdBatch {
     ids: Ids,
     as_string: bool,
+    text: Option<Arc<TextFormat>>,
     codec: Option<Arc<TokenCodec>>,
     /// How many IDs each reply holds, if replies are arrays.
     array_len: Option<u64>,
@@ -30,7 +34,13 @@ impl IdBatch {
         as_string: bool,
         codec: Option<Arc<TokenCodec>>,
     ) -> Self {
-        Self { ids, as_string, codec, array_len, left_in_array: 0 }
+        Self { ids, as_string, text: None, codec, array_len, left_in_array: 0 }
+    }
+
+    /// Writes each ID in this format, if there is one.
+    #[inline]
+    pub fn with_format(self, text: Option<Arc<TextFormat>>) -> Self {
+        Self { text, ..self }
     }
 
     /// How many commands the batch answers. Call this before any of it is written.
@@ -45,7 +55,8 @@ impl IdBatch {
     pub fn write(&mut self, turn: &mut Turn<'_>) -> bool {
         let mut left = self.ids.remaining();
         while left > 0 && !turn.is_over() {
-            let mut most = if self.codec.is_some() { 1 } else { PIECE_IDS };
+            let is_plain = self.codec.is_none() && self.text.is_none();
+            let mut most = if is_plain { PIECE_IDS } else { 1 };
             if let Some(len) = self.array_len {
                 if self.left_in_array == 0 {
                     write_array_header(len, turn.output);
@@ -56,15 +67,18 @@ impl IdBatch {
             let series = self.ids.next_series(most);
             left -= series.count;
             self.left_in_array = self.left_in_array.saturating_sub(series.count);
-            let Some(codec) = &self.codec else {
-                write_ids(series, self.as_string, turn.output);
-                turn.spend(series.count as usize);
-                continue;
-            };
-            write_array_header(2, turn.output);
-            write_ids(series, self.as_string, turn.output);
-            write_bulk(&codec.encode(series.first), turn.output);
-            turn.spend(codec.cost());
+            if self.codec.is_some() {
+                write_array_header(2, turn.output);
+            }
+            match &self.text {
+                None => write_ids(series, self.as_string, turn.output),
+                Some(text) => write_bulk(text.write(series.first).as_bytes(), turn.output),
+            }
+            turn.spend(if self.text.is_some() { TEXT_COST } else { series.count as usize });
+            if let Some(codec) = &self.codec {
+                write_bulk(&codec.encode(series.first), turn.output);
+                turn.spend(codec.cost());
+            }
         }
         left == 0
     }

@@ -39,6 +39,11 @@ pub enum Reply<'a> {
     Long(Box<dyn LongReply + 'a>),
     /// A wait. No later reply is written until it ends.
     Later(Pending<'a>),
+    /// A wait for the store's next batch, which this many identical commands have joined already. The
+    /// commands behind them may join it too.
+    Queued(Pending<'a>, u64),
+    /// The outcomes of identical commands that were queued together, and did not all get an ID.
+    Several(Vec<Outcome<'a>>),
     /// The end of a wait during which later commands ran ahead. No handler returns this.
     Round(Box<Round<'a>>),
     /// `EXEC`: run this many queued commands, and give their replies as one array.
@@ -91,6 +96,16 @@ fn count_repeats(input: &[u8], len: usize) -> u64 {
         return (run.len() / len) as u64;
     }
     run.chunks_exact(len).take_while(|next| *next == first).count() as u64
+}
+
+/// How many identical commands this outcome is for.
+#[inline]
+pub fn served(outcome: &Outcome<'_>) -> u64 {
+    match outcome {
+        Ok(Reply::Ids(batch)) => batch.commands() as u64,
+        Ok(Reply::Queued(_, commands)) => *commands,
+        _ => 1,
+    }
 }
 
 /// Answers at once, with one frame.

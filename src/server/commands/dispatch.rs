@@ -28,10 +28,16 @@ pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
-/// The name of the command's tag, if the command may run and concerns that tag alone.
+/// The name of the command's tag, if the command may run and concerns that tag alone. One that makes or
+/// changes a family concerns its members too.
 pub fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let command = look_up(caller, call).ok().filter(|command| command.on_one_tag)?;
-    call.args.get(command.word_count())
+    let name = call.args.get(command.word_count())?;
+    let is_family = || {
+        call.args.from(3).any(|word| is(word, "family"))
+            || caller.with_tag(name, |tag| Some(tag.state().settings.is_family)) == Some(true)
+    };
+    (command.word_count() == 1 || !is_family()).then_some(name)
 }
 
 /// Finds the command or subcommand, and checks its arity, the user's role, and that the connection

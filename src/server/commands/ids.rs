@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::batch::IdBatch;
-use super::call::{Call, Outcome, Reply, is, later, reply, syntax_error};
+use super::call::{Call, Outcome, Reply, is, later, reply, served, syntax_error};
 use super::caller::Caller;
 use crate::engine::{
-    DrawRequest, Ids, MAX_NARROW_ID, Tag, TagState, TokenCodec, draw_ids, rfc3339,
+    Done, DrawRequest, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, Tag, TagState,
+    TokenCodec, rfc3339,
 };
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
@@ -50,10 +51,17 @@ pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
-/// `IDINFO`: the time and the fields of a snowflake ID.
+/// `IDINFO`: the time and the fields of a snowflake ID, or the parts of a serial number.
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
-    read(caller, call, move |state| {
+    read(caller, call, move |state, _| {
+        if state.settings.snowflake().is_none() {
+            let serial = state.serial(id)?;
+            let date = serial.date.map(|date| ("date", resp::bulk(date.to_string())));
+            let text = serial.text.map(|text| ("formatted", resp::bulk(text)));
+            let sequence = ("sequence", id_frame(serial.sequence, state));
+            return Ok(resp::map(date.into_iter().chain([sequence]).chain(text)));
+        }
         let (unix_ms, fields) = state.decode(id)?;
         let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];
         Ok(resp::map(
@@ -66,13 +74,13 @@ pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 /// `IDENCODE`: the token of an ID.
 pub fn idencode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let id = call.id(2)?;
-    read(caller, call, move |state| Ok(resp::bulk(state.to_token(id)?)))
+    read(caller, call, move |state, name| Ok(resp::bulk(state.to_token(name, id)?)))
 }
 
 /// `IDDECODE`: the ID of a token.
 pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let token = call.args.at(2).to_vec();
-    read(caller, call, move |state| Ok(id_frame(state.id_of_token(&token)?, state)))
+    read(caller, call, move |state, name| Ok(id_frame(state.id_of_token(name, &token)?, state)))
 }
 
 /// An ID as an integer or a string, as the tag's `reply` setting says.
@@ -98,14 +106,15 @@ fn draw<'a>(
             }
             _ => None,
         };
-        let codec = format.check(&state).ok()?;
+        let codec = format.check(&state, &tag.name).ok()?;
         let ids = all_repeats().or_else(|| tag.try_draw(&state, request).ok())?;
         Some(format.reply(ids, request, &state, codec))
     });
     at_once.map_or_else(|| draw_later(caller, call, request, format), Ok)
 }
 
-/// The slow path of a draw: a tag's first use, a wait for IDs, or a refusal to put into words.
+/// The other paths of a draw: a strict tag or a member, a tag's first use, a wait for IDs, or a
+/// refusal to put into words.
 #[cold]
 fn draw_later<'a>(
     caller: &Caller<'a>,
@@ -114,43 +123,91 @@ fn draw_later<'a>(
     format: IdFormat,
 ) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    if let Some(source) = registry.queued_source(&name, Operation::Draw(request)) {
+        let drawn = begin_draw(registry, source, request, format).map_err(about(&name))?;
+        return Ok(Reply::Queued(Box::pin(drawn), commands(request)));
+    }
     // Only this one command has been taken from the input.
     let request = if let DrawRequest::UpTo(_) = request { DrawRequest::UpTo(1) } else { request };
     Ok(Reply::Later(Box::pin(async move {
-        let drawn = async {
-            // A tag that first use makes has no tokens, so it would be made only to be refused.
-            let tag = if format.with_token {
-                registry.open(&name).await?
-            } else {
-                registry.open_or_create(&name).await?
-            };
-            let state = Arc::clone(&tag.state());
-            state.check_open()?;
-            let codec = format.check(&state)?;
-            let ids = draw_ids(&tag, request).await?;
-            // A change during the wait may have made the tag wide.
-            let state = tag.state();
-            format.check(&state).map(|_| format.reply(ids, request, &state, codec))
+        // A tag that first use makes has no tokens, so it would be made only to be refused.
+        let source = match format.with_token {
+            true => registry.open(&name).await,
+            false => registry.open_or_create(&name).await,
         };
-        drawn.await.map_err(about(&name))
+        let source = source.and_then(|source| source.check_open().map(|()| source));
+        begin_draw(registry, source.map_err(about(&name))?, request, format)
+            .map_err(about(&name))?
+            .await
     })))
 }
 
-/// Answers from a tag's settings, without drawing. It waits only if the tag is not open in memory.
+/// Refuses a format that the source can't give, or else begins the draw. The future answers all the
+/// commands that `request` stands for.
+fn begin_draw<'a>(
+    registry: &'a Registry,
+    source: Source,
+    request: DrawRequest,
+    format: IdFormat,
+) -> Result<impl Future<Output = Outcome<'a>> + Send + use<'a>, Refusal> {
+    format.check(&source.tag.state(), source.name())?;
+    let drawn = registry.begin(source.clone(), Operation::Draw(request));
+    Ok(async move {
+        let answer = |done: Result<Done, Error>, request| {
+            let Done { source: found, ids, .. } = done?;
+            // A change during the wait may have made the tag wide.
+            let state = found.as_ref().unwrap_or(&source).tag.state();
+            Ok::<_, Refusal>(format.reply(
+                ids,
+                request,
+                &state,
+                format.check(&state, source.name())?,
+            ))
+        };
+        let first = answer(drawn.await, request).map_err(about(source.name()));
+        let mut left = commands(request) - served(&first);
+        if left == 0 {
+            return first;
+        }
+        // Identical commands share an error. If they only ran short, the rest ask again.
+        let mut outcomes = vec![first];
+        while left > 0 {
+            let next = match outcomes.last() {
+                Some(Err(refusal)) => Err(refusal.clone()),
+                _ => {
+                    let rest = DrawRequest::UpTo(left);
+                    let drawn =
+                        Box::pin(registry.begin(source.clone(), Operation::Draw(rest))).await;
+                    answer(drawn, rest).map_err(about(source.name()))
+                }
+            };
+            left -= served(&next);
+            outcomes.push(next);
+        }
+        Ok(Reply::Several(outcomes))
+    })
+}
+
+/// How many identical commands the request stands for.
+fn commands(request: DrawRequest) -> u64 {
+    if let DrawRequest::UpTo(repeats) = request { repeats } else { 1 }
+}
+
+/// Answers from the settings of a tag or a member, without drawing. `read` gets its name too. It
+/// waits only if the tag is not open in memory.
 fn read<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
-    read: impl FnOnce(&TagState) -> Result<Frame, Refusal> + Send + 'a,
+    read: impl FnOnce(&TagState, &str) -> Result<Frame, Refusal> + Send + 'a,
 ) -> Outcome<'a> {
     let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
     if let Some(tag) = caller.with_tag(call.args.at(1), open) {
-        return reply(read(&tag.state()).map_err(about(&tag.name))?);
+        return reply(read(&tag.state(), &tag.name).map_err(about(&tag.name))?);
     }
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
-        let frame =
-            registry.open(&name).await.map_err(Refusal::from).and_then(|tag| read(&tag.state()));
-        frame.map_err(about(&name))
+        let source = registry.open(&name).await.map_err(Refusal::from);
+        source.and_then(|source| read(&source.tag.state(), &name)).map_err(about(&name))
     })
 }
 
@@ -200,7 +257,7 @@ impl IdFormat {
     /// Refuses a format that the tag can't give, and returns the codec if tokens are wanted. It
     /// comes before the draw, so that a refusal consumes no ID.
     #[inline]
-    fn check(self, state: &TagState) -> Result<Option<Arc<TokenCodec>>, Refusal> {
+    fn check(self, state: &TagState, name: &str) -> Result<Option<Arc<TokenCodec>>, Refusal> {
         // JavaScript rounds large integers without an error: 1,000 `INCR`s near 1.9e18 gave 2 to 5
         // distinct values in node-redis and ioredis. node-redis 4 and 5 go wrong from 2^53 - 47.
         if self.counter && !state.settings.allows_incr() {
@@ -209,7 +266,7 @@ impl IdFormat {
                  duplicates; use NEXTID, or set wide_incr to true"
             )));
         }
-        self.with_token.then(|| Ok(state.codec()?.clone())).transpose()
+        self.with_token.then(|| Ok(state.codec(name)?)).transpose()
     }
 
     #[inline]
@@ -227,6 +284,7 @@ impl IdFormat {
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
         let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
-        Reply::Ids(IdBatch::new(ids, array_len, as_string, codec))
+        let text = state.settings.format.clone().filter(|_| self.as_string != Some(false));
+        Reply::Ids(IdBatch::new(ids, array_len, as_string, codec).with_format(text))
     }
 }

@@ -1,68 +1,74 @@
-//! Tags, seen as Redis keys that hold counters.
+//! Tags and members, seen as Redis keys that hold counters.
 //!
 //! By its source, Spring's `RedisAtomicLong` needs `GET`, `SETNX` and `SET tag 0 NX`.
 
-use std::sync::Arc;
-
+use futures_util::future::try_join_all;
 use tokio::task::coop::consume_budget;
 
 use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
+use super::expiry::if_ignored;
 use super::long::Names;
+use super::operate::{self, operate};
 use crate::common::pattern::Pattern;
-use crate::engine::{Registry, Tag, check_name, last_value};
+use crate::engine::{Done, ErrorKind, Operation, Registry, check_name};
 use crate::server::refusal::{Code, Refusal, excerpt};
-use crate::server::resp;
+use crate::server::resp::{self, Frame};
 use crate::server::service::auth::{Role, User};
 use crate::server::wording::about;
 
-/// `GET`: one below the tag's next ID, or null if there is no such tag. It draws nothing.
+/// `GET`: one below the counter's next ID, or null if there is none. It draws nothing.
 pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    later(async move {
-        let Some(tag) = live(registry, &name).await? else { return Ok(resp::Frame::Null) };
-        Ok(resp::bulk(last_value(&tag).await.map_err(about(&name))?.to_string()))
-    })
+    operate(registry, name, Operation::Read, last_frame)
 }
 
-/// `SET`: creates or raises a tag, which takes an admin. With `NX` it only creates one, which any
+/// `MGET`: as `GET`, for each name. As in Redis, what is no counter gives null.
+pub fn mget<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let names =
+        call.args.from(1).map(|name| caller.tag_name(name)).collect::<Result<Vec<_>, _>>()?;
+    let registry = &caller.service.registry;
+    let get = move |name: String| async move {
+        match registry.perform(&name, Operation::Read).await {
+            Err(error) if error.kind() == ErrorKind::WrongKind => Ok(Frame::Null),
+            done => done.map(last_frame).map_err(about(&name)),
+        }
+    };
+    later(async move { try_join_all(names.into_iter().map(get)).await.map(resp::array) })
+}
+
+/// `SET`: creates or raises a counter, which takes an admin. With `NX` it only creates one, which any
 /// user who may draw can do.
 pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    if call
-        .args
-        .from(3)
-        .any(|option| ["ex", "px", "exat", "pxat"].iter().any(|expiry| is(option, expiry)))
-    {
-        return Err(Code::Unsafe
-            .because("a tag that expired would repeat its IDs; leave out the expiry")
-            .about(name));
+    let (name, registry) = (caller.tag_name(call.args.at(1))?, &*caller.service.registry);
+    let (mut only_new, mut expires, mut options) = (false, false, call.args.from(3));
+    while let Some(option) = options.next() {
+        if ["ex", "px", "exat", "pxat"].iter().any(|expiry| is(option, expiry)) {
+            options.next().and_then(resp::parse_integer).ok_or_else(syntax_error)?;
+            expires = true;
+        } else if is(option, "nx") {
+            only_new = true;
+        } else {
+            return Err(syntax_error());
+        }
     }
-    if !call.args.from(3).all(|option| is(option, "nx")) {
-        return Err(syntax_error());
-    }
-    let only_new = call.args.len() > 3;
-    if !only_new {
-        caller.user()?.require(Role::Admin, "set")?;
-    }
-    let value = value(call, &name)?;
-    later(async move {
-        let set = match only_new {
-            true => registry.set_if_new(&name, value).await,
-            false => registry.set(&name, value).await.map(|()| true),
-        };
-        Ok(if set.map_err(about(&name))? { resp::ok() } else { resp::Frame::Null })
-    })
+    let operation = match only_new {
+        true => value(call, &name).map(Operation::SetIfNew),
+        false => {
+            caller.user()?.require(Role::Admin, "set").and(value(call, &name)).map(Operation::Set)
+        }
+    };
+    let answer =
+        move |done: Done| if only_new && done.last.is_some() { Frame::Null } else { resp::ok() };
+    let set = move |name| operate(registry, name, operation?, answer);
+    if expires { if_ignored(registry, name, set) } else { set(name) }
 }
 
-/// `SETNX`: creates a tag unless it exists, and returns 1 if it did.
+/// `SETNX`: creates a counter unless it exists, and returns 1 if it did.
 pub fn setnx<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    let value = value(call, &name)?;
-    later(async move {
-        let created = registry.set_if_new(&name, value).await.map_err(about(&name))?;
-        Ok(resp::integer(u8::from(created)))
-    })
+    let operation = Operation::SetIfNew(value(call, &name)?);
+    operate(registry, name, operation, |done| resp::integer(u8::from(done.last.is_none())))
 }
 
 /// `EXISTS`: how many of the given tags exist.
@@ -75,28 +81,6 @@ pub fn exists<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn type_of<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let count = count_existing(caller, call)?;
     later(async { Ok(resp::simple(if count.await? > 0 { "string" } else { "none" })) })
-}
-
-/// `SCAN`: looks at `COUNT` tags from the cursor on, and lists those that match.
-pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let cursor = str::from_utf8(call.args.at(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
-    let cursor = cursor.ok_or_else(|| Code::Err.because("invalid cursor"))?;
-    let (mut wanted, mut count, mut strings) = (Pattern::any(), 10, true);
-    for at in (2..call.args.len()).step_by(2) {
-        match (call.args.at(at), call.args.get(at + 1).ok_or_else(syntax_error)?) {
-            (option, text) if is(option, "match") => wanted = pattern(text)?,
-            (option, kind) if is(option, "type") => strings = is(kind, "string"),
-            (option, _) if is(option, "count") => {
-                count = usize::try_from(call.integer(at + 1)?)
-                    .ok()
-                    .filter(|n| *n > 0)
-                    .ok_or_else(syntax_error)?;
-            }
-            _ => return Err(syntax_error()),
-        }
-    }
-    let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(cursor));
-    Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
 /// `KEYS`: all tags that match the pattern.
@@ -116,7 +100,7 @@ pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     later(async move { Ok(resp::integer(count_visible(registry, &user).await)) })
 }
 
-/// Refuses a command that would lower, delete or expire a tag, and says why.
+/// Refuses a command that would lower or delete a tag, and says why.
 pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let command = excerpt(call.args.at(0)).to_uppercase();
     let refusal = Code::Unsafe
@@ -141,7 +125,7 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     count
 }
 
-/// Counts the arguments that name a live tag. An invalid name, or one that the user may not see,
+/// Counts the arguments that name a live tag or a used member. An invalid name, or one that the user may not see,
 /// counts as missing, and is no error.
 fn count_existing<'a>(
     caller: &Caller<'a>,
@@ -151,17 +135,14 @@ fn count_existing<'a>(
     let names = call.args.from(1).filter_map(|name| check_name(name).ok());
     let names: Vec<String> = names.filter(|name| user.sees(name)).map(Into::into).collect();
     Ok(async move {
-        let mut count = 0;
-        for name in names {
-            count += u64::from(live(registry, &name).await?.is_some());
-        }
-        Ok(count)
+        let each = async |name: &String| operate::exists(registry, name).await.map_err(about(name));
+        let found = try_join_all(names.iter().map(each)).await?;
+        Ok(found.into_iter().map(u64::from).sum())
     })
 }
 
-async fn live(registry: &Registry, name: &str) -> Result<Option<Arc<Tag>>, Refusal> {
-    let tag = registry.find(name).await.map_err(about(name))?;
-    Ok(tag.filter(|tag| !tag.is_dropped()))
+fn last_frame(done: Done) -> Frame {
+    done.last.map_or(Frame::Null, |last| resp::bulk(last.to_string()))
 }
 
 fn value(call: Call<'_>, name: &str) -> Result<u64, Refusal> {

@@ -3,8 +3,8 @@
 //!
 //! To add a command:
 //!
-//! 1. Write its handler beside those of its kind, in `ids.rs`, `keys.rs`, `tags.rs`,
-//!    `connection.rs`, `info.rs` or `sentinel.rs`. It takes a [`caller::Caller`] and a
+//! 1. Write its handler beside those of its kind, as in `ids.rs`, `keys.rs`, `tags.rs` or
+//!    `connection.rs`. `operate.rs` reads or sets any counter. It takes a [`caller::Caller`] and a
 //!    [`call::Call`], and answers by [`call::reply`], or by [`call::later`] if it must wait. It must
 //!    check the user's patterns itself, by [`caller::Caller::tag_name`]. A reply that grows with the
 //!    number of tags belongs in `long.rs`.
@@ -24,11 +24,14 @@ mod command;
 mod connection;
 mod describe;
 pub mod dispatch;
+mod expiry;
 mod ids;
 mod info;
 mod keys;
 pub mod long;
+mod operate;
 mod queue;
+mod scan;
 mod sentinel;
 pub mod table;
 mod tags;

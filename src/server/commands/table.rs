@@ -6,7 +6,7 @@
 use super::call::{Call, Outcome, is};
 use super::caller::Caller;
 use super::command::{Command, Handler};
-use super::{connection, describe, ids, info, keys, sentinel, tags, transaction};
+use super::{connection, describe, expiry, ids, info, keys, scan, sentinel, tags, transaction};
 use crate::server::service::auth::Role;
 
 const ANYONE: Option<Role> = None;
@@ -15,6 +15,8 @@ const ISSUE: Option<Role> = Some(Role::Issue);
 const ADMIN: Option<Role> = Some(Role::Admin);
 
 const HELP: &str = "Lists the subcommands.";
+const EXPIRY: &str = "Does nothing to a tag with ignore_expire, and is refused for any other.";
+const NO_TTL: &str = "Returns -1, since no tag expires, or -2 if there is none.";
 
 /// The commands. The search is linear, so the hot ones come first.
 #[rustfmt::skip]
@@ -23,18 +25,25 @@ pub static COMMANDS: &[Command] = &[
     on_one_tag(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs.")),
     on_one_tag(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer.")),
     on_one_tag(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last.")),
-    on_one_tag(row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID.")),
+    on_one_tag(row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number.")),
     on_one_tag(row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID.")),
     on_one_tag(row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token.")),
     on_one_tag(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing.")),
+    row("mget", "tag...", -2, MONITOR, keys::mget, "Returns what GET would, for each tag."),
     on_one_tag(row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value.")),
     on_one_tag(row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists.")),
     row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist."),
     on_one_tag(row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise.")),
-    row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, keys::scan, "Lists tags a few at a time."),
+    on_one_tag(row("expire", "tag seconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
+    on_one_tag(row("pexpire", "tag milliseconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
+    on_one_tag(row("expireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
+    on_one_tag(row("pexpireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
+    on_one_tag(row("ttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL)),
+    on_one_tag(row("pttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL)),
+    row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, scan::scan, "Lists tags, or a family's members, a few at a time."),
     row("keys", "pattern", 2, MONITOR, keys::keys, "Lists the tags that match."),
     row("dbsize", "", 1, MONITOR, keys::dbsize, "Counts the tags."),
-    family("tag", TAG, "Manages tags."),
+    group("tag", TAG, "Manages tags."),
     row("ping", "[message]", -1, MONITOR, connection::ping, "Returns PONG, or the message."),
     row("echo", "message", 2, MONITOR, connection::echo, "Returns the message."),
     row("hello", "[protover] [AUTH username password] [SETNAME name]", -1, ANYONE, connection::hello, "Picks the protocol, and describes the server."),
@@ -45,20 +54,20 @@ pub static COMMANDS: &[Command] = &[
     immediate(row("multi", "", 1, MONITOR, transaction::multi, "Starts queueing commands.")),
     immediate(row("exec", "", 1, MONITOR, transaction::exec, "Runs the queued commands in order.")),
     immediate(row("discard", "", 1, MONITOR, transaction::discard, "Drops the queued commands.")),
-    family("client", CLIENT, "Describes connections."),
+    group("client", CLIENT, "Describes connections."),
     row("info", "[section]...", -1, MONITOR, info::info, "Returns the server's figures."),
     row("time", "", 1, MONITOR, info::time, "Returns the server's time."),
     row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
-    family("config", CONFIG, "Reads settings."),
-    Command { arity: -1, run: command_info, ..family("command", COMMAND, "Describes the commands.") },
+    group("config", CONFIG, "Reads settings."),
+    Command { arity: -1, run: command_info, ..group("command", COMMAND, "Describes the commands.") },
     row("cluster", "subcommand", -2, MONITOR, info::cluster, "Says that cluster support is disabled."),
-    family("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
+    group("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
     row("subscribe", "channel...", -2, MONITOR, sentinel::subscribe::<0>, "Is acknowledged; nothing is ever published."),
     row("psubscribe", "pattern...", -2, MONITOR, sentinel::subscribe::<1>, "Is acknowledged; nothing is ever published."),
     row("unsubscribe", "[channel]...", -1, MONITOR, sentinel::unsubscribe::<0>, "Ends subscriptions to channels."),
     row("punsubscribe", "[pattern]...", -1, MONITOR, sentinel::unsubscribe::<1>, "Ends subscriptions to patterns."),
     refused("decr"), refused("decrby"), refused("del"), refused("unlink"), refused("getset"), refused("setex"),
-    refused("expire"), refused("pexpire"), refused("expireat"), refused("flushall"), refused("flushdb"),
+    refused("flushall"), refused("flushdb"),
 ];
 
 #[rustfmt::skip]
@@ -137,7 +146,7 @@ const fn immediate(command: Command) -> Command {
 }
 
 /// A command that only groups subcommands.
-const fn family(
+const fn group(
     name: &'static str,
     subcommands: &'static [Command],
     summary: &'static str,

@@ -4,7 +4,8 @@ use super::call::{Call, Outcome, later, wrong_arity};
 use super::caller::Caller;
 use super::ids::id_frame;
 use super::keys;
-use crate::engine::{Asker, Error, GivenSettings, Registry, Tag, rfc3339};
+use super::operate::operate;
+use crate::engine::{Asker, Error, GivenSettings, Operation, Registry, Source, rfc3339};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::{about, warning};
@@ -26,7 +27,7 @@ pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 /// `TAG ADVANCE`: makes the tag's later IDs higher than the given one.
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
-    later(async move { done(registry.advance(&name, id, Asker::Admin).await, &name) })
+    operate(registry, name, Operation::Advance(id, Asker::Admin), |_| resp::ok())
 }
 
 /// `TAG DROP`. The tag's marks and fixed settings stay in the store.
@@ -35,13 +36,19 @@ pub fn drop_tag<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     later(async move { done(registry.drop_tag(&name).await, &name) })
 }
 
-/// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it.
+/// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it. A member has
+/// its own mark, and the rest from its family.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     later(async move {
-        let tag = registry.open(&name).await.map_err(about(&name))?;
-        let mark = registry.highest_mark(&tag, registry.report(&tag).worker).await;
-        Ok(describe(registry, &tag, mark))
+        let source = registry.open(&name).await.map_err(about(&name))?;
+        let mark = if source.member.is_some() {
+            let read = registry.begin(source.clone(), Operation::Read).await;
+            read.ok().and_then(|done| done.last).map(|last| (last + 1) as u64)
+        } else {
+            registry.highest_mark(&source.tag, registry.report(&source.tag).worker).await
+        };
+        Ok(describe(registry, &source, mark))
     })
 }
 
@@ -55,11 +62,13 @@ pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// The reply to `TAG INFO`. Settings are text, as they are given. Figures are integers, or null
 /// where they are unknown.
-fn describe(registry: &Registry, tag: &Tag, mark: Option<u64>) -> Frame {
+fn describe(registry: &Registry, source: &Source, mark: Option<u64>) -> Frame {
+    let tag = &*source.tag;
     let (state, report) = (tag.state(), registry.report(tag));
     let number = |value: Option<u64>| value.map_or(Frame::Null, resp::integer);
     let seconds = |value: Option<f64>| number(value.map(|seconds| seconds.min(1e15) as u64));
-    let mut fields = vec![("name", resp::bulk(&*tag.name))];
+    let mut fields = vec![("name", resp::bulk(source.name()))];
+    fields.extend(source.member.as_ref().map(|_| ("family", resp::bulk(&*tag.name))));
     fields.extend(state.settings.list().into_iter().map(|(name, value)| (name, resp::bulk(value))));
     fields.push(("wide", resp::bulk(state.settings.is_wide().to_string())));
     fields.push(("stores", resp::array(registry.store_names(tag).into_iter().map(resp::bulk))));

@@ -1,21 +1,19 @@
 //! Meituan Leaf's three routes, with Leaf's reply formats. They never create a tag.
 
-use std::sync::Arc;
-
 use hyper::StatusCode;
 use jiff::tz::TimeZone;
 use percent_encoding::percent_decode_str;
 
 use super::response::{JSON, Response, TEXT, response};
-use crate::engine::{DrawRequest, Registry, Tag, TagKind, draw_ids, timestamp};
+use crate::engine::{DrawRequest, Operation, Registry, Source, TagKind, timestamp};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::User;
 use crate::server::wording::{about, tag_name};
 
-/// `/api/segment/get/KEY`: one ID of the segment tag whose name is `key`, percent-encoded.
+/// `/api/segment/get/KEY`: one ID of the segment tag or member whose name is `key`, percent-encoded.
 pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
     let key: Vec<u8> = percent_decode_str(key).collect();
-    draw(open(registry, user, tag_name(&key)?, TagKind::Segment).await?).await
+    draw(registry, open(registry, user, tag_name(&key)?, TagKind::Segment).await?).await
 }
 
 /// `/api/snowflake/get/KEY`: one ID of the tag that `leaf.snowflake_tag` names. Leaf ignores the
@@ -25,7 +23,8 @@ pub async fn snowflake_id(
     user: &User,
     tag: Option<&str>,
 ) -> Result<Response, Refusal> {
-    draw(open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?).await
+    draw(registry, open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?)
+        .await
 }
 
 /// `/decodeSnowflakeId`: the time, worker number and sequence of an ID of that same tag.
@@ -35,7 +34,7 @@ pub async fn decode(
     tag: Option<&str>,
     id: &str,
 ) -> Result<Response, Refusal> {
-    let tag = open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?;
+    let tag = open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?.tag;
     let decoded = tag.state().settings.layout().and_then(|layout| {
         let id = id.parse().ok()?;
         let (unix_ms, _) = layout.decode(id)?;
@@ -59,19 +58,22 @@ async fn open(
     user: &User,
     name: &str,
     kind: TagKind,
-) -> Result<Arc<Tag>, Refusal> {
+) -> Result<Source, Refusal> {
     user.check_sees(name)?;
-    let tag = registry.open(name).await.map_err(about(name))?;
-    if tag.state().settings.kind() != kind {
+    let source = registry.open(name).await.map_err(about(name))?;
+    let found =
+        if source.member.is_some() { TagKind::Segment } else { source.tag.state().settings.kind() };
+    if found != kind {
         return Err(Code::WrongKind
             .because(format!("this route needs a {} tag", kind.name()))
             .about(name));
     }
-    Ok(tag)
+    Ok(source)
 }
 
-async fn draw(tag: Arc<Tag>) -> Result<Response, Refusal> {
-    let ids = draw_ids(&tag, DrawRequest::UpTo(1)).await.map_err(about(&tag.name))?;
+async fn draw(registry: &Registry, source: Source) -> Result<Response, Refusal> {
+    let drawn = registry.begin(source.clone(), Operation::Draw(DrawRequest::UpTo(1))).await;
+    let ids = drawn.map_err(about(source.name()))?.ids;
     Ok(response(StatusCode::OK, TEXT, ids.last().expect("one was wanted").to_string()))
 }
 

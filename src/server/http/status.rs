@@ -101,6 +101,7 @@ fn tag(Row { report, warning }: &Row) -> serde_json::Value {
     json!({
         "name": &*report.name,
         "kind": report.kind.name(),
+        "strict": report.is_strict,
         "issued": report.issued,
         "reserve_ids": report.reserve_ids,
         "reserve_seconds": report.reserve_seconds,

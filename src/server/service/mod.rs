@@ -4,6 +4,7 @@
 pub mod ahead_limit;
 pub mod auth;
 pub mod budget;
+pub mod cursors;
 pub mod stats;
 
 use std::num::NonZeroU64;
@@ -16,6 +17,7 @@ use arc_swap::ArcSwap;
 use auth::Users;
 use budget::Budget;
 use bytesize::ByteSize;
+use cursors::Cursors;
 use serde::{Deserialize, Serialize};
 use stats::Stats;
 use tokio::sync::SetOnce;
@@ -92,6 +94,7 @@ pub struct Service {
     pub stats: Stats,
     pub budget: Arc<Budget>,
     pub ahead_limit: AheadLimit,
+    pub cursors: Cursors,
     pub tasks: Tasks,
     /// A random name that tells this run of the process from every other.
     pub run_id: String,
@@ -120,6 +123,7 @@ impl Service {
             clock,
             stats: Stats::default(),
             ahead_limit: AheadLimit::new(),
+            cursors: Cursors::new(getrandom::u64()?),
             tasks: Tasks::default(),
             run_id,
             started: SetOnce::new(),

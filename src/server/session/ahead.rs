@@ -35,10 +35,16 @@ impl<'a> Ahead<'a> {
         self.0.capacity() * size_of::<Option<Outcome<'a>>>()
     }
 
-    /// Returns the outcome of the next command, and runs it if it has not run ahead. It shares no
-    /// draw with identical commands after it, since each of those has its own entry here.
+    /// Returns the outcome of the next command, and runs it if it has not run ahead.
+    #[inline]
+    pub fn run_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+        if self.is_empty() { dispatch::run(caller, call) } else { self.take_next(caller, call) }
+    }
+
+    /// The command shares no draw with identical ones after it, since each of those has its own entry
+    /// here.
     #[cold]
-    pub fn take_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    fn take_next(&mut self, caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         let done = self.0.pop_front().flatten();
         if self.0.is_empty() {
             self.0.shrink_to_fit();
@@ -89,7 +95,7 @@ impl<'a> Ahead<'a> {
             }
             run += 1;
             match dispatch::run(caller, call) {
-                Ok(Reply::Later(pending)) => {
+                Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => {
                     waiting_tags.insert(name.to_vec());
                     waits.push(async move { (index, pending.await) });
                 }

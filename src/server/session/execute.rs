@@ -6,11 +6,11 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 
 use super::ahead::Ahead;
+use super::owed::Owed;
 use super::shortcut;
 use crate::server::commands::batch::IdBatch;
-use crate::server::commands::call::{Call, Outcome, Pending, Reply};
+use crate::server::commands::call::{Call, Outcome, Pending, Reply, served};
 use crate::server::commands::caller::Caller;
-use crate::server::commands::dispatch;
 use crate::server::commands::long::LongReply;
 use crate::server::commands::turn::Turn;
 use crate::server::resp::{self, RequestLimits, Scanner};
@@ -48,15 +48,17 @@ pub struct Session<'a> {
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
     ahead: Ahead<'a>,
+    owed: Owed<'a>,
     commands: u64,
 }
 
 impl<'a> Session<'a> {
     /// Makes the session of a new connection.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, long, waiting_bytes, replay, ahead, commands) = Default::default();
+        let (scanner, batch, long, waiting_bytes, replay, ahead, owed, commands) =
+            Default::default();
         let caller = Caller::new(service, client);
-        Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, commands }
+        Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, owed, commands }
     }
 
     /// Runs commands from `input` for one turn, removes them from it, and appends their replies to
@@ -75,6 +77,11 @@ impl<'a> Session<'a> {
             } else if let Some(long) = &mut self.long {
                 if long.step(self.caller.protocol, turn) {
                     self.long = None;
+                }
+            } else if let Some(outcome) = self.owed.next() {
+                turn.spend(COMMAND_COST);
+                if let Some(stop) = self.answer(outcome, turn) {
+                    break stop;
                 }
             } else if let Some(stop) = self.run_next(input, turn) {
                 break stop;
@@ -106,13 +113,14 @@ impl<'a> Session<'a> {
         self.replay.len()
             + self.waiting_bytes
             + self.ahead.held_bytes()
+            + self.owed.held_bytes()
             + self.long.as_ref().map_or(0, |long| long.held_bytes())
             + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
     }
 
     /// Frees all that is queued, for a connection that will run nothing more.
     pub fn abandon(&mut self) {
-        (self.batch, self.long, self.replay, self.ahead, self.caller.transaction) =
+        (self.batch, self.long, self.replay, self.ahead, self.owed, self.caller.transaction) =
             Default::default();
     }
 
@@ -169,18 +177,18 @@ impl<'a> Session<'a> {
             return None;
         }
         let call = Call { args: request.args, raw: &source[..len], input: source };
-        let mut outcome = match self.ahead.is_empty() {
-            true => dispatch::run(&mut self.caller, call),
-            false => self.ahead.take_next(&mut self.caller, call),
-        };
+        let mut outcome = self.ahead.run_next(&mut self.caller, call);
         if let Ok(Reply::Later(pending)) = outcome {
             turn.spend(WAIT_COST);
             outcome = self.ahead.wait(&mut self.caller, call, pending);
         }
-        let served = if let Ok(Reply::Ids(batch)) = &outcome { batch.commands() } else { 1 };
+        let count = served(&outcome);
         self.waiting_bytes = if let Ok(Reply::Later(_)) = outcome { len } else { 0 };
-        source.advance(len * served);
-        self.commands += served as u64;
+        source.advance(len * count as usize);
+        self.commands += count;
+        if let Ok(Reply::Queued(..)) = outcome {
+            self.commands += self.owed.run_behind(&mut self.caller, &mut self.ahead, source);
+        }
         self.answer(outcome, turn)
     }
 
@@ -199,7 +207,10 @@ impl<'a> Session<'a> {
             Ok(Reply::Frames(frames)) => {
                 frames.into_iter().for_each(|frame| protocol.write(frame, turn.output))
             }
-            Ok(Reply::Later(pending)) => return Some(Stop::Wait(pending)),
+            Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => {
+                return Some(Stop::Wait(pending));
+            }
+            Ok(Reply::Several(outcomes)) => self.owed.put_first(outcomes),
             Ok(Reply::Round(round)) => {
                 let first = self.ahead.end_round(*round);
                 return self.answer(first, turn);

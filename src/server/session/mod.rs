@@ -2,12 +2,13 @@
 //!
 //! `server` lets clients in, and starts a task for each. In that task, `connection` moves bytes
 //! between the socket and `buffers`, and `execute` turns the input into output by running commands.
-//! `shortcut` and `ahead` exist only for speed.
+//! `shortcut`, `ahead` and `owed` exist only for speed.
 
 mod ahead;
 mod buffers;
 mod connection;
 mod execute;
+mod owed;
 mod server;
 mod shortcut;
 #[cfg(test)]

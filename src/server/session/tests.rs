@@ -190,13 +190,58 @@ async fn a_pipeline_over_many_tags_waits_for_them_together() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_of_strict_draws_shares_its_commits() {
+    let lines =
+        |line: &str| (1..=60).map(|n| line.replace('#', &n.to_string())).collect::<String>();
+    let recipe = lines("INCR day:#\r\nEXPIRE day:# 86400\r\nTTL day:#\r\n");
+    for (commands, replies) in [
+        (lines("INCR strict\r\n"), lines(":#\r\n")),
+        (lines("INCR strict\r\nINCR loose\r\nINCR day:1\r\n"), lines(":#\r\n:#\r\n:#\r\n")),
+        (recipe.clone(), lines(":1\r\n:1\r\n:-1\r\n")),
+        (format!("MULTI\r\n{recipe}EXEC\r\n"), format!("*180\r\n{}", lines(":1\r\n:1\r\n:-1\r\n"))),
+    ] {
+        let (service, node) = service().await;
+        let setup = "TAG CREATE strict order strict\r\nTAG CREATE day: kind family ignore_expire true\r\n\
+            TAG CREATE loose\r\nMGET strict loose day:0\r\n";
+        run(&mut session(&service), setup).await;
+        node.set_fate(0, Fate::Slow(Duration::from_millis(10)));
+        let (given, took) = run(&mut session(&service), &commands).await;
+        assert!(given.ends_with(&replies), "{given}");
+        assert_eq!(took, Duration::from_millis(10), "one commit");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_that_outruns_the_store_is_slowed_and_not_refused() {
+    let (service, node) = service().await;
+    node.create("seq:", "kind family").await.unwrap();
+    node.set_fate(0, Fate::Slow(Duration::from_millis(20)));
+    let pipeline = |from: usize| {
+        let commands: String = (0..1000).map(|n| format!("INCR seq:{from}:{n}\r\n")).collect();
+        let mut session = session(&service);
+        async move { run(&mut session, &commands).await.0 }
+    };
+    let replies = futures_util::future::join_all((0..120).map(pipeline)).await;
+    assert!(replies.iter().all(|replies| *replies == ":1\r\n".repeat(1000)));
+}
+
 /// Mostly commands that are nearly right, since random bytes alone get no further than the scanner.
 fn any_request() -> impl Strategy<Value = Vec<u8>> {
-    // These report times and counts, which do depend on how the input arrives.
+    // These report times and counts, which do depend on how the input arrives. After garbage, the
+    // second word of `COMMAND INFO` can become a command.
     let steady = |name: &&str| {
-        !["info", "time", "client|info", "client|list", "tag|info", "sentinel|master"]
-            .iter()
-            .any(|n| name.starts_with(n))
+        ![
+            "info",
+            "time",
+            "client|info",
+            "client|list",
+            "tag|info",
+            "sentinel|master",
+            "command|info",
+        ]
+        .iter()
+        .any(|n| name.starts_with(n))
     };
     let names = COMMANDS
         .iter()
@@ -207,17 +252,16 @@ fn any_request() -> impl Strategy<Value = Vec<u8>> {
         .chain(["nextid", "nextids", "tag|create", "tag|alter"].repeat(8))
         .map(|n| n.replace('|', " "))
         .collect();
-    let values = "a b 0 1 2 3 100 -1 9223372036854775806 9223372036854775807 18446744073709551615 AS STRING NX WITHTOKEN plain 1ms 300days * [ COUNT";
+    let values = "a b 0 1 2 3 100 -1 9223372036854775806 9223372036854775807 18446744073709551615 AS STRING NX WITHTOKEN plain strict family day {seq} 1ms 300days * [ COUNT";
     let words: Vec<_> =
         values.split(' ').chain(SETTINGS.iter().map(|setting| setting.name)).collect();
-    let command = (select(names), select(&["a", "b", ""][..]), vec(select(words), 0..4)).prop_map(
-        |(name, tag, words)| {
+    let command = (select(names), select(&["a", "b", "ab", ""][..]), vec(select(words), 0..4))
+        .prop_map(|(name, tag, words)| {
             format!("{name} {tag} {}", words.join(" "))
                 .split_whitespace()
                 .collect::<Vec<_>>()
                 .join(" ")
-        },
-    );
+        });
     prop_oneof![
         20 => (command.clone(), 1..4usize).prop_map(|(command, times)| request(&command).repeat(times).into_bytes()),
         8 => command.prop_map(|command| (command + "\r\n").into_bytes()),
@@ -237,6 +281,17 @@ fn any_draw_or_change() -> impl Strategy<Value = String> {
         .prop_map(|(command, tag)| command.replace("{}", tag))
 }
 
+/// Commands on strict tags and members, among all that can change how they are served.
+fn any_strict_command() -> impl Strategy<Value = String> {
+    const COMMANDS: &str = "INCR {},INCR {},INCRBY {} 3,NEXTIDS {} 2,GET {},SET {} 5,SETNX {} 2,\
+        EXPIRE {} 9,TTL {},TYPE {},MGET {} f1,TAG ADVANCE {} 7,MULTI,EXEC";
+    const CHANGES: &str = "TAG CREATE f kind family max 12 ignore_expire true,TAG DROP f,\
+        TAG CREATE f1 kind family,TAG CREATE {} order strict max 9,TAG ALTER {} max 20,SET f2 1 EX 5";
+    let one_of = |list: &'static str| select(list.split(',').collect::<Vec<_>>());
+    (prop_oneof![3 => one_of(COMMANDS), 1 => one_of(CHANGES)], one_of("s,f1,f2,f12"))
+        .prop_map(|(command, tag)| command.replace("{}", tag))
+}
+
 fn text(bytes: Vec<u8>) -> String {
     bytes.escape_ascii().to_string()
 }
@@ -252,6 +307,15 @@ proptest! {
             text(converse([input.as_bytes()].into_iter()))
         };
         prop_assert_eq!(replies(request), replies(|command| format!("{command}\r\n")));
+    }
+
+    #[test]
+    fn a_strict_pipeline_answers_as_single_commands_do(commands in vec((any_strict_command(), 1..4usize), 1..40)) {
+        let each = |(command, times): &(String, usize)| vec![request(command); *times];
+        let setup = ["TAG CREATE s order strict max 15", "TAG CREATE f kind family max 12 ignore_expire true"];
+        let requests: Vec<_> = setup.map(request).into_iter().chain(commands.iter().flat_map(each)).collect();
+        let together = text(converse([requests.concat().as_bytes()].into_iter()));
+        prop_assert_eq!(together, text(converse(requests.iter().map(String::as_bytes))));
     }
 
     #[test]

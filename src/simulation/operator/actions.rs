@@ -2,11 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fleet::{File, SKIP};
+use super::fleet::{File, SKIP, tag_of};
 use super::*;
 use crate::engine::internals::Data;
 use crate::engine::internals::Header;
 use crate::engine::internals::{migrate, release_claims, skip_ahead};
+
+/// How many IDs a day has, in the tags that have a period.
+const DAY_IDS: u64 = 100_000_000_000;
 
 pub struct Backup {
     store: usize,
@@ -26,7 +29,7 @@ impl Fleet {
     /// Does one thing, or mostly nothing.
     pub fn act(&mut self) {
         let (node, tag, file) =
-            (self.random.usize(..3), self.random.usize(..TAGS.len()), self.file());
+            (self.random.usize(..3), self.random.usize(..TAG_COUNT), self.file());
         let store = file.other.filter(|_| self.random.bool()).unwrap_or(file.main);
         match self.random.u16(..500) {
             0..12 => self.restart_on_some_file(node),
@@ -47,7 +50,7 @@ impl Fleet {
     /// Stops the faults and applies the remedies that errors name. Then every node serves every tag.
     pub fn put_right(&mut self) {
         self.observer.calm.store(true, Relaxed);
-        self.open_names(TAGS.len());
+        self.open_names(TAG_COUNT);
         self.machines.clear();
         let File { main, other } = self.file();
         if let Some(other) = other {
@@ -63,10 +66,10 @@ impl Fleet {
         }
         self.restart_all();
         self.machines.iter_mut().for_each(|machine| machine.clients = JoinSet::new());
-        for (tag, node) in (0..TAGS.len()).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
+        for (tag, node) in (0..TAG_COUNT).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
             (0..2).for_each(|_| self.attend_to(node, tag));
             let drawn = self.on_node(node, async move |life| life.draw(tag, 5).await);
-            drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", TAGS[tag].0));
+            drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", self.tags[tag].0));
         }
     }
 
@@ -89,7 +92,7 @@ impl Fleet {
     }
 
     fn reload(&mut self, node: usize) {
-        let (name, _) = TAGS[self.random.usize(..2)];
+        let (name, _) = self.tags[self.random.usize(..2)];
         let settings = spec(&format!("step 2 max_step {}", self.random.u8(2..40)));
         let (tags, auto_create) = ([(name.into(), settings)].into(), Some(vec![pattern("?[13]")]));
         let configured = DeclaredTags { tags, auto_create, ..DeclaredTags::default() };
@@ -99,7 +102,7 @@ impl Fleet {
     }
 
     fn delete_row(&mut self, tag: usize) {
-        let name = TAGS[tag].0;
+        let name = self.tags[tag].0;
         if let Some(record) = self.stores[self.home(name)].data.lock().records.get_mut(name) {
             record.marks.remove(&Slot::Segment);
         }
@@ -112,7 +115,13 @@ impl Fleet {
             let moves = data.moves.iter().filter(|m| m.tag == name && m.slot == Slot::Segment);
             moves.map(|m| m.new).max()
         };
-        self.stores.iter().filter_map(highest).max().unwrap_or(0)
+        // A member's stored mark lacks the skips, and IDs in flight are not yet seen.
+        let issued = self.tags.iter().zip(&self.observer.highest_issued);
+        let members =
+            issued.filter(|((other, _), _)| other.contains(':') && tag_of(other) == tag_of(name));
+        let members = members.map(|(_, id)| id.load(Relaxed) + 10_000);
+        let first = if name.contains("day") { 20240101 * DAY_IDS + 1 } else { 0 };
+        self.stores.iter().filter_map(highest).chain(members).fold(first, u64::max)
     }
 
     /// An admin follows the advice in a tag's error, on a node with the right file.
@@ -123,7 +132,8 @@ impl Fleet {
         let Err(refusal) = self.on_node(node, async move |life| life.draw(tag, 1).await) else {
             return;
         };
-        let ((name, settings), highest) = (TAGS[tag], self.highest_mark(TAGS[tag].0));
+        let ((name, settings), highest) = (self.tags[tag], self.highest_mark(self.tags[tag].0));
+        let name = tag_of(name);
         let uncovered =
             self.hazard != Hazard::LossWithoutSkip && refusal.message.contains("backwards");
         assert!(!uncovered, "{name} needs an admin, although a skip covers every loss: {refusal}");
@@ -181,13 +191,14 @@ impl Fleet {
     fn expect_halts(&mut self, store: usize) {
         self.observer.era.fetch_add(1, Relaxed);
         let highest_lost = |tag: usize| {
-            let name = TAGS[tag].0;
+            let name = self.tags[tag].0;
             let (floor, mark) = self.floor_and_mark(store, name);
             let issued = self.machines.iter().map(|m| m.life.highest_issued[tag].load(Relaxed));
             let highest = issued.max().filter(|id| *id >= floor.max(mark))?;
-            (self.home(name) == store && !name.ends_with("time")).then_some((tag, highest))
+            let has_one_mark = !name.ends_with("time") && !name.contains(':');
+            (self.home(name) == store && has_one_mark).then_some((tag, highest))
         };
-        let lost: Vec<_> = (0..TAGS.len()).filter_map(highest_lost).collect();
+        let lost: Vec<_> = (0..TAG_COUNT).filter_map(highest_lost).collect();
         self.observer.calm.store(true, Relaxed);
         (0..120).for_each(|_| self.advance(100));
         for ((tag, id), node) in lost.into_iter().flat_map(|tag| [0, 1, 2].map(|node| (tag, node)))
@@ -195,9 +206,9 @@ impl Fleet {
             let drawn = self.on_node(node, async move |life| life.draw(tag, 1).await);
             // The skip of an interrupted repair may have covered the loss.
             assert!(
-                drawn.is_err() || self.floor_and_mark(store, TAGS[tag].0).0 > id,
+                drawn.is_err() || self.floor_and_mark(store, self.tags[tag].0).0 > id,
                 "{} is still served after its reservation was lost",
-                TAGS[tag].0
+                self.tags[tag].0
             );
         }
         self.skip_with_all_stopped(store);
@@ -223,7 +234,7 @@ impl Fleet {
         self.machines.clear();
         self.note(format_args!("store {store} is restored"));
         // The manual asks for more while a snowflake tag is ahead of the clock.
-        self.advance(3_600_000);
+        self.advance(if *self.tags == LOOSE_TAGS { 3_600_000 } else { 15 * 3_600_000 });
         self.replace(store, data);
         self.skip_with_all_stopped(store);
         since.into_iter().for_each(|migration| self.finish(migration));
@@ -233,7 +244,8 @@ impl Fleet {
     /// A repair that was interrupted is not always run again.
     fn skip_with_all_stopped(&mut self, store: usize) {
         self.machines.clear();
-        let skip = TAGS.iter().map(|(name, _)| self.highest_mark(name)).max().unwrap() + 1;
+        let skip =
+            self.tags.iter().map(|(name, _)| self.highest_mark(name) % DAY_IDS).max().unwrap() + 1;
         let repairs = self.header(store).skips.repairs;
         while self.header(store).skips.repairs == repairs {
             let _ = self.command([store], async move |[store]| skip_ahead(store, skip).await);

@@ -12,8 +12,31 @@ use crate::testing::support::history::History;
 const COUNTER: &str = "step 2 max_step 20";
 const SNOWFLAKE: &str = "kind snowflake layout time:41,worker:2,sequence:3 reserve_for 2s";
 
-/// With their settings. First use creates those that have none.
-pub const TAGS: [(&str, &str); 10] = [
+const STRICT: &str = "order strict";
+const FAMILY: &str = "kind family failover_skip 100000000";
+const DAILY: &str = "period day digits 11 failover_skip 100000000";
+const DAILY_FAMILY: &str = "kind family period day digits 11 failover_skip 100000000";
+
+pub const TAG_COUNT: usize = 10;
+
+/// The names that a fleet draws from, with their settings. First use creates those that have none.
+/// A name with a colon is a member, and has its family's.
+pub type Tags = [(&'static str, &'static str); TAG_COUNT];
+
+pub const STRICT_TAGS: Tags = [
+    ("a0", STRICT),
+    ("o0", STRICT),
+    ("a:1", FAMILY),
+    ("o:1", FAMILY),
+    ("o-day", DAILY),
+    ("a-day:1", DAILY_FAMILY),
+    ("o:2", FAMILY),
+    ("a-day:2", DAILY_FAMILY),
+    ("o-late:1", FAMILY),
+    ("a:2", FAMILY),
+];
+
+pub const LOOSE_TAGS: Tags = [
     ("a0", COUNTER),
     ("o0", COUNTER),
     ("a-time", SNOWFLAKE),
@@ -39,7 +62,9 @@ pub struct File {
 
 #[derive(Default)]
 pub struct Observer {
-    histories: [History; TAGS.len()],
+    histories: [History; TAG_COUNT],
+    /// By name, in any era.
+    pub highest_issued: [AtomicU64; TAG_COUNT],
     names_in_use: AtomicUsize,
     /// The stores answer every call.
     pub calm: AtomicBool,
@@ -51,14 +76,16 @@ pub struct Observer {
 pub struct Life {
     pub node: Node,
     pub file: Option<File>,
+    tags: &'static Tags,
     /// By tag.
-    pub highest_issued: [AtomicU64; TAGS.len()],
+    pub highest_issued: [AtomicU64; TAG_COUNT],
     number: u64,
     observer: Arc<Observer>,
 }
 
 pub struct Fleet {
     pub hazard: Hazard,
+    pub tags: &'static Tags,
     pub random: Rng,
     /// The first three are the nodes' own directories.
     pub stores: Vec<Memory>,
@@ -73,12 +100,18 @@ pub struct Fleet {
     lives: u64,
 }
 
+/// The tag of this name, or the member's family.
+pub fn tag_of(name: &str) -> &str {
+    name.split_inclusive(':').next().unwrap()
+}
+
 impl Life {
     pub async fn draw(&self, index: usize, count: u64) -> Result<(), Refusal> {
         let (history, era) = (&self.observer.histories[index], self.observer.era.load(Relaxed));
         let started = history.start();
-        let ids = self.node.draw(TAGS[index].0, DrawRequest::Exactly(count)).await?;
+        let ids = self.node.draw(self.tags[index].0, DrawRequest::Exactly(count)).await?;
         self.highest_issued[index].fetch_max(ids[ids.len() - 1], Relaxed);
+        self.observer.highest_issued[index].fetch_max(ids[ids.len() - 1], Relaxed);
         if era.is_multiple_of(2) && era == self.observer.era.load(Relaxed) {
             history.record(Some(self.number), started, &ids);
         }
@@ -88,15 +121,17 @@ impl Life {
     async fn client(self: Arc<Self>, mut random: Rng) {
         loop {
             let index = random.usize(..self.observer.names_in_use.load(Relaxed));
-            let (name, settings) = TAGS[index];
+            let (name, settings) = self.tags[index];
             let outcome = self.draw(index, random.u64(1..30)).await;
             // What follows may be refused too. An application would only try again later.
             match outcome.map_err(|refusal| refusal.code) {
                 Err(Code::NoTag) if settings.is_empty() && random.bool() => {
-                    drop(self.node.registry.set_if_new(name, 0).await)
+                    drop(self.node.set_if_new(name, 0).await)
                 }
-                Err(Code::NoTag) => drop(self.node.create(name, settings).await),
-                Ok(()) if random.u8(..) == 0 => drop(self.node.registry.drop_tag(name).await),
+                Err(Code::NoTag) => drop(self.node.create(tag_of(name), settings).await),
+                Ok(()) if random.u8(..) == 0 => {
+                    drop(self.node.registry.drop_tag(tag_of(name)).await)
+                }
                 _ => {}
             }
             pass_ms(random.u64(1..60)).await;
@@ -105,11 +140,12 @@ impl Life {
 }
 
 impl Fleet {
-    pub fn new(seed: u64, hazard: Hazard) -> Self {
+    pub fn new(seed: u64, hazard: Hazard, tags: &'static Tags) -> Self {
         let (stores, replicas, backup, files, machines, observer) = Default::default();
         let (random, now_ms, lives) = (Rng::with_seed(seed), 0, 0);
         let mut fleet = Self {
             hazard,
+            tags,
             random,
             stores,
             replicas,
@@ -138,7 +174,7 @@ impl Fleet {
     }
 
     pub fn open_names(&self, count: usize) {
-        self.observer.names_in_use.store(count.min(TAGS.len()), Relaxed);
+        self.observer.names_in_use.store(count.min(TAG_COUNT), Relaxed);
     }
 
     pub fn file(&self) -> File {
@@ -191,8 +227,14 @@ impl Fleet {
         let node = runtime.block_on(setup.try_start(self.lives as usize)).ok()?;
         node.links.iter().for_each(|link| self.make_unreliable(link));
         let (number, observer) = (self.lives, self.observer.clone());
-        let life =
-            Arc::new(Life { node, file, highest_issued: Default::default(), number, observer });
+        let life = Arc::new(Life {
+            node,
+            file,
+            tags: self.tags,
+            highest_issued: Default::default(),
+            number,
+            observer,
+        });
         let clients = (0..3).map(|_| life.clone().client(self.random.fork())).collect();
         let (clock, now_ms) = (setup.clock, self.now_ms);
         Some(Machine { life, clock, clients, runtime, paused_until_ms: 0, now_ms })

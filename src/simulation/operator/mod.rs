@@ -4,7 +4,7 @@
 mod actions;
 mod fleet;
 
-use fleet::{Fleet, TAGS};
+use fleet::{Fleet, LOOSE_TAGS, STRICT_TAGS, TAG_COUNT, Tags};
 
 use super::machine::play_seeds;
 use super::*;
@@ -25,11 +25,15 @@ enum Hazard {
 
 /// Returns every ID, by tag.
 fn run(seed: u64) -> Vec<Vec<u64>> {
+    run_on(seed, &LOOSE_TAGS)
+}
+
+fn run_on(seed: u64, tags: &'static Tags) -> Vec<Vec<u64>> {
     let hazard = [Hazard::WrongFiles, Hazard::LossWithSkip, Hazard::LossWithoutSkip];
-    let mut fleet = Fleet::new(seed, hazard[seed as usize % 3]);
+    let mut fleet = Fleet::new(seed, hazard[seed as usize % 3], tags);
     for turn in 0..TURNS {
         // New names keep coming, so that creation meets every state of affairs.
-        fleet.open_names(2 + turn * TAGS.len() / TURNS);
+        fleet.open_names(2 + turn * TAG_COUNT / TURNS);
         let step_ms = fleet.random.u64(1..30);
         fleet.advance(step_ms);
         fleet.act();
@@ -44,6 +48,11 @@ fn no_operator_repeats_an_id() {
 }
 
 #[test]
+fn no_operator_of_strict_counters_repeats_an_id() {
+    play_seeds("no_operator_of_strict", |seed| run_on(seed, &STRICT_TAGS));
+}
+
+#[test]
 fn a_seed_replays() {
     (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
 }
@@ -52,5 +61,5 @@ fn a_seed_replays() {
 /// others, a failover loses a snowflake tag's earlier skips. None may halt anything.
 #[test]
 fn rare_failovers_need_no_admin() {
-    [2869, 4294, 2473].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAGS.len()));
+    [2869, 4294, 2473].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAG_COUNT));
 }

@@ -2,9 +2,11 @@
 //! marks, and open the copy last. Stopping at any point leaves each tag usable in at most one
 //! place, and running again finishes the job.
 
+mod families;
 mod rules;
 
 use anyhow::{Result, bail, ensure};
+use families::{Families, copy_members};
 use rules::{Disposition, Rules};
 
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
@@ -62,6 +64,7 @@ pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Mi
     // the target takes one of these names for a new tag.
     let mut names = migration.names().await?;
     for_each(&names, async |name| migration.hold(name).await).await?;
+    migration.families().await?.announce(from, to).await?;
     if tags.is_none() {
         from.change_header(|header| header.retired = true).await?;
         let held = std::mem::replace(&mut names, migration.names().await?);
@@ -73,6 +76,8 @@ pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Mi
     // This is written on every run. Its commit also makes an earlier run's durable, even one that
     // was cut short while it waited for a standby.
     from.change_header(|header| header.partial_migrations += 1).await?;
+    // No node can make another name under these families now.
+    migration.families().await?.announce(from, to).await?;
     let moved = for_each(&names, async |name| retry(async || migration.open(name).await).await);
     let moved = moved.await?.into_iter().filter(|moved| *moved).count();
     to.change_header(|header| header.retired = false).await?;
@@ -94,8 +99,16 @@ impl Migration {
 
     async fn names(&self) -> Result<Vec<String>> {
         let mut names = names(&self.from).await?;
-        names.retain(|name| self.tags.as_ref().is_none_or(|pattern| pattern.matches(name)));
+        names.retain(|name| self.includes(name));
         Ok(names)
+    }
+
+    async fn families(&self) -> Result<Families> {
+        Families::of(&self.from, |name| self.includes(name)).await
+    }
+
+    fn includes(&self, name: &str) -> bool {
+        self.tags.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
     /// Looks for every conflict, and changes nothing. Returns the tags that will move, and how many
@@ -129,6 +142,9 @@ impl Migration {
             dispositions.iter().filter(|disposition| **disposition == Disposition::Gone).count();
         let mut dispositions = dispositions.into_iter();
         all.retain(|_| dispositions.next() == Some(Disposition::Moves));
+        if !is_new {
+            self.families().await?.check(&self.from, &self.to, &all).await?;
+        }
         // A store in use may hold nothing but pointers to other stores, and still be moved whole.
         let is_in_use = self.tags.is_none() && !self.rules.source.retired;
         ensure!(
@@ -162,8 +178,14 @@ impl Migration {
     async fn hold(&self, name: &str) -> Result<()> {
         let (loaded, source) = self.read_source(name).await?;
         let moves = self.rules.disposition(&source) == Disposition::Moves;
-        if let Some(feature) = source.definition.settings.needs().next().filter(|_| moves) {
+        let is_family = source.definition.settings.is_family();
+        if let Some(feature) =
+            source.definition.settings.needs().next().filter(|_| moves || is_family)
+        {
             self.to.require_format_2(feature).await?;
+        }
+        if is_family && moves {
+            self.to.members(name, "", 1).await?;
         }
         let hold = async || {
             let (at, present) = self.read_target(name, &source).await?;
@@ -208,6 +230,9 @@ impl Migration {
         };
         if loaded.record.marks.iter().any(|(slot, mark)| at.mark(*slot) < Some(*mark)) {
             return raise_marks(&self.to, name, &loaded.record.marks).await.map(|()| None);
+        }
+        if source.definition.settings.is_family() {
+            copy_members(&self.from, &self.to, name, &source.definition).await?;
         }
         let mut new = self.rules.held(&source, &present, at.header())?;
         // A node that already serves this name from the target discards what it holds below.

@@ -71,6 +71,7 @@ impl Rules {
         if disposition != Disposition::Moves {
             return Ok(disposition);
         }
+        ours.check_stripe(self.target.stripe)?;
         let (stage, from) = (present.stage(), StoreId::of(&self.source));
         if !self.source.stripe.contains(self.target.stripe) {
             let only_there = !stage.is_claim() && stage.elsewhere() == std::slice::from_ref(&from);

@@ -100,7 +100,7 @@ impl Config {
         };
         config.check(inputs.store_flag().is_some() || file.store.url.is_some())?;
         config.warnings.extend(stores::private_store_warning(&inputs, &config.stores));
-        config.warnings.extend(tags::lifetime_warnings(&inputs, &config.tags.declared));
+        config.warnings.extend(tags::tag_warnings(&inputs, &config.tags.declared));
         let Self { listen, http, threads, stores, tags, .. } = &config;
         config.effective =
             effective::table(&inputs, listen, http.as_ref(), *threads, stores, tags)?;

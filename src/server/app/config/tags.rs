@@ -27,10 +27,14 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
     );
     for (name, table) in &inputs.file.tags {
         let spec = given_settings(inputs, name, table)?;
-        let stripes = route(stores, name.get_ref()).map(|store| store.stripe);
+        let stripes = || route(stores, name.get_ref()).map(|store| store.stripe);
         check_name(name.get_ref().as_bytes())
-            .and_then(|_| Definition::draft(&spec, None, 0, at))
-            .and_then(|definition| definition.check_workers(node, stripes))
+            .and_then(|name| spec.check_for_name(name))
+            .and_then(|()| Definition::draft(&spec, None, 0, at))
+            .and_then(|definition| {
+                stripes().flatten().try_for_each(|stripe| definition.check_stripe(stripe))?;
+                definition.check_workers(node, stripes())
+            })
             .map_err(|refusal| {
                 inputs.text.mistake(
                     name.span(),
@@ -49,15 +53,24 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
     Ok(EngineSettings { declared: configured, node, max_tags: inputs.file.limits.tags.get() })
 }
 
-/// A warning for each snowflake tag whose time has ended or not begun. It is no error, because such
-/// a tag is refused by itself, and stops no other.
-pub fn lifetime_warnings(inputs: &Inputs<'_>, configured: &DeclaredTags) -> Vec<String> {
+/// A warning for each snowflake tag whose time has ended or not begun, and for each name that looks
+/// like a pattern. Neither is an error, because such a tag stops no other.
+pub fn tag_warnings(inputs: &Inputs<'_>, configured: &DeclaredTags) -> Vec<String> {
     let at = ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false };
     let refusal = |spec| Definition::create(spec, None, 0, at).err();
     let refused = configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
     refused
         .map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", wording::message(&no)))
+        .chain(configured.tags.keys().filter_map(|name| star_warning(name)))
         .collect()
+}
+
+fn star_warning(name: &str) -> Option<String> {
+    let (prefix, _) = name.split_once('*')?;
+    Some(format!(
+        "[tags.{name:?}] is one tag with a star in its name, and no pattern; for a counter for each \
+         name that starts so, write [tags.{prefix:?}] with kind = \"family\""
+    ))
 }
 
 fn given_settings(

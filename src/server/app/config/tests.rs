@@ -74,15 +74,20 @@ fn the_reference_gives_every_tag_setting_with_its_default() {
     let expected = SETTINGS
         .map(|setting| format!("| `{}`{}", setting.name, if setting.fixed { " ●" } else { "" }));
     assert_eq!(rows.iter().map(|row| row[0]).collect::<Vec<_>>(), expected);
-    let config = load("[tags.a]\ntoken = 'plain'\n[tags.b]\nkind = 'snowflake'").unwrap();
+    let config =
+        load("[tags.a]\ntoken = 'plain'\n[tags.b]\nkind = 'snowflake'\n[tags.c]\nperiod = 'day'")
+            .unwrap();
     for (setting, row) in SETTINGS.iter().zip(rows) {
         let Some(documented) = row[1].strip_prefix('`').and_then(|cell| cell.split('`').next())
         else {
             continue;
         };
-        let mut spec = config.tags.declared.tags
-            [if setting.kind == Some(TagKind::Snowflake) { "b" } else { "a" }]
-        .clone();
+        let tag = match setting.name {
+            "timezone" | "digits" => "c",
+            _ if setting.kinds == [TagKind::Snowflake] => "b",
+            _ => "a",
+        };
+        let mut spec = config.tags.declared.tags[tag].clone();
         let resolve = |spec: &GivenSettings| {
             Definition { settings: spec.clone(), ..Definition::default() }.resolve(false)
         };

@@ -1,8 +1,8 @@
 // Polls status.json and draws it. Text reaches the page only through `append`, never as markup.
 
 /**
- * @typedef {{name: string, kind: string, issued: number, reserve_ids: number, used: number,
- *   reserve_seconds: ?number, life_seconds: ?number, warning: ?string}} Tag
+ * @typedef {{name: string, kind: string, strict: boolean, issued: number, reserve_ids: number,
+ *   used: number, reserve_seconds: ?number, life_seconds: ?number, warning: ?string}} Tag
  * @typedef {{name: string, id: ?string, stripe: ?string, failures: number, fault: ?string}} Store
  * @typedef {{version: string, ready: boolean, uptime_ms: number, connections: number,
  *   stores: Store[], matching: number, warned: number, tags: Tag[]}} Status
@@ -74,12 +74,13 @@ function tagRow(tag) {
   const rates = traces.get(tag.name)?.rates ?? [];
   const figures = [
     rates.length ? compact.format(rates[rates.length - 1]) : "–",
-    compact.format(tag.reserve_ids),
+    tag.strict ? duration(null) : compact.format(tag.reserve_ids),
     duration(tag.reserve_seconds),
     `${(100 * tag.used).toFixed(1)}%`,
     duration(tag.life_seconds),
   ];
-  const words = [tag.name, tag.kind, plot(rates)].map((cell) => element("td", "", cell));
+  const kind = tag.strict && tag.kind === "segment" ? "strict" : tag.kind;
+  const words = [tag.name, kind, plot(rates)].map((cell) => element("td", "", cell));
   return element("tr", tag.warning ? "bad" : "", ...words, ...figures.map((cell) => element("td", "number", cell)));
 }
 

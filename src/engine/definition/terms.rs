@@ -1,0 +1,81 @@
+//! What a strict tag or a family may issue at one moment, and how a member's stored mark relates to
+//! its IDs. There is no I/O here.
+
+use serde::{Deserialize, Serialize};
+
+use super::calendar::Period;
+use super::settings::TagSettings;
+
+/// How far skips have moved all the members of a family.
+///
+/// A member's IDs are this far above its stored mark. So one write to the family's definition moves
+/// a hundred million members, and those too that a restored backup has never heard of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct MemberShift {
+    /// With a period, the shift applies only to the one with this limit. The family's floor closes
+    /// the earlier ones, and later ones start at 1. Without a period it is 0.
+    until: u64,
+    ids: u64,
+}
+
+/// The parts of a definition that decide a strict counter's IDs.
+#[derive(Clone, Copy)]
+pub struct CounterRules<'a> {
+    pub settings: &'a TagSettings,
+    pub floor: u64,
+    pub shift: MemberShift,
+}
+
+/// The IDs that a counter may issue from now on, in one period if it has periods.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub floor: u64,
+    pub limit: u64,
+    /// How far these IDs are above the stored mark.
+    pub shift: u64,
+    pub period: Option<Period>,
+}
+
+impl CounterRules<'_> {
+    /// The first ID that nobody holds, for a mark as it is stored.
+    pub fn mark_of(self, stored: u64) -> u64 {
+        let period = self.period_of(stored);
+        let limit = period.map_or(i64::MAX as u64, |period| period.limit);
+        stored.saturating_add(self.shift_in(period)).min(limit)
+    }
+
+    /// The opposite of [`CounterRules::mark_of`], for a mark that is not below the floor.
+    pub fn stored(self, mark: u64) -> u64 {
+        let period = self.period_of(mark);
+        let first = period.map_or(0, |period| period.first);
+        mark.saturating_sub(self.shift_in(period)).max(first)
+    }
+
+    /// The terms for a counter that has got at least to `mark`. If that lies in a later period than
+    /// the `present` one, this node's clock is behind, and it goes on in the later one.
+    pub fn terms(self, present: Option<Period>, mark: u64) -> Terms {
+        let period = present.max(self.period_of(mark.max(self.floor)));
+        let (first, limit) = period.map_or((0, u64::MAX), |period| (period.first, period.limit));
+        let shift = self.shift_in(period);
+        let floor = self.floor.max(first.saturating_add(shift));
+        Terms { floor, limit: limit.min(self.settings.max_id() + 1), shift, period }
+    }
+
+    /// The shift once a skip has raised a family's floor to `floor`: every member moves as far as a
+    /// new one does.
+    pub fn shift_after(self, floor: u64) -> MemberShift {
+        let period = self.period_of(floor);
+        let moved = floor.saturating_sub(self.floor.max(period.map_or(0, |period| period.first)));
+        let until = period.map_or(0, |period| period.limit);
+        MemberShift { until, ids: self.shift_in(period).saturating_add(moved) }
+    }
+
+    /// The period that a mark has got to, if the counter has periods.
+    pub fn period_of(self, mark: u64) -> Option<Period> {
+        self.settings.calendar.as_ref().map(|calendar| calendar.of_mark(mark))
+    }
+
+    fn shift_in(self, period: Option<Period>) -> u64 {
+        if period.map_or(0, |period| period.limit) == self.shift.until { self.shift.ids } else { 0 }
+    }
+}

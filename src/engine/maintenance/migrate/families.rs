@@ -1,0 +1,137 @@
+//! What a migration does for families. A family moves whole, with all its members, and no name may
+//! change its owner on the way.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use smol_str::SmolStr;
+
+use crate::engine::catalog::check_takeover;
+use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag};
+use crate::engine::maintenance::{for_each, names_and_families, retry, write};
+use crate::engine::store::{CounterAdd, Found, PAGE, Rise, Store};
+
+/// The source's names, and which of them matter to families.
+pub struct Families {
+    /// The names that move.
+    names: Vec<String>,
+    /// All the source's families.
+    all: BTreeSet<String>,
+    /// Those of them that move.
+    moving: BTreeSet<String>,
+    /// The names under a moving family that stay behind. They are no members, so the target must get a
+    /// record of each.
+    staying: Vec<String>,
+}
+
+impl Families {
+    /// Lists the source, of which the names that `moves` picks will move.
+    pub async fn of(from: &Store, moves: impl Fn(&str) -> bool) -> Result<Self> {
+        let has_none = from.header_says(|header| header.names_version().is_initial());
+        let (names, all) =
+            if has_none { Default::default() } else { names_and_families(from).await? };
+        let moving: BTreeSet<_> = all.iter().filter(|name| moves(name)).cloned().collect();
+        let (names, mut staying): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| moves(name));
+        staying.retain(|name| !above(&moving, name).is_empty());
+        Ok(Self { names, all, moving, staying })
+    }
+
+    /// Refuses a name that would take over members: one of `moving` in the target, or one of the
+    /// target's among the members that arrive.
+    pub async fn check(&self, from: &Store, to: &Store, moving: &[String]) -> Result<()> {
+        if self.moving.is_empty() && to.header_says(|header| header.names_version().is_initial()) {
+            return Ok(());
+        }
+        let (present, families) = names_and_families(to).await?;
+        let arriving =
+            moving.iter().chain(&self.staying).filter(|name| present.binary_search(name).is_err());
+        let in_target = async |name: &str| {
+            Ok(check_takeover(to, &above(&families, name), name, self.all.contains(name)).await?)
+        };
+        for_each(&arriving.cloned().collect::<Vec<_>>(), in_target).await?;
+        let in_source = async |name: &str| {
+            Ok(check_takeover(from, &above(&self.moving, name), name, families.contains(name))
+                .await?)
+        };
+        let is_known = |name: &String| {
+            self.names.binary_search(name).is_ok() || self.staying.binary_search(name).is_ok()
+        };
+        let only_there: Vec<_> = present.into_iter().filter(|name| !is_known(name)).collect();
+        for_each(&only_there, in_source).await.map(drop)
+    }
+
+    /// Gives the target a record of each name that stays behind, and has its nodes read the families
+    /// that it has got.
+    pub async fn announce(&self, from: &Store, to: &Store) -> Result<()> {
+        let Some(any) = self.moving.first() else { return Ok(()) };
+        for_each(&self.staying, async |name| {
+            retry(async || point_back(from, to, name).await).await
+        })
+        .await?;
+        let locked = retry(async || Ok(to.lock_names(&to.load(any).await?).await?)).await?;
+        Ok(to.unlock_names(locked.header().names_version()).await?)
+    }
+}
+
+/// Raises the mark of each of the family's members in the target to that in the source. Both stores
+/// keep them as they are, since the family's shift goes along in its definition.
+pub async fn copy_members(
+    from: &Store,
+    to: &Store,
+    family: &str,
+    definition: &Definition,
+) -> Result<()> {
+    let (settings, mut next) = (definition.resolve(false)?, String::new());
+    let rise = |mark: u64| {
+        let period = settings.calendar.as_ref().map(|it| it.start_of(it.of_mark(mark)));
+        Rise { most: i64::MAX as u64, floor: mark, period, ..Rise::default() }
+    };
+    while let page @ [.., (last, _)] = &from.members(family, &next, PAGE).await?[..] {
+        for members in page.chunks(to.max_adds()) {
+            let mut members: Vec<_> = members.iter().collect();
+            // A database in another encoding than UTF-8 has another order.
+            members.sort_unstable();
+            let add = async || {
+                let at = &to.load(family).await?;
+                let adds = members.iter().map(|(name, mark)| CounterAdd {
+                    at,
+                    member: Some(name),
+                    rise: rise(*mark),
+                });
+                Ok(to.add(&adds.collect::<Vec<_>>()).await?)
+            };
+            let found = retry(add).await?.found;
+            if let Some(place) = found.iter().position(|found| *found == Found::OwnRecord) {
+                bail!(
+                    "the target has a tag with the name of its member '{family}{}'",
+                    members[place].0
+                );
+            }
+        }
+        // No name has a control character, so this lies between the last and the next.
+        next = format!("{last}\u{1}");
+    }
+    Ok(())
+}
+
+/// Says in the target where a name lives, unless it knows. Returns `None` if another writer came first.
+async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Option<()>> {
+    let (loaded, at) = (from.load(name).await?, to.load(name).await?);
+    let (source, present) = (StoredTag::of(&loaded.record)?, StoredTag::of(&at.record)?);
+    let mut new = source.signpost();
+    if *present.stage() != Stage::Absent {
+        return Ok(Some(()));
+    } else if source.stage().elsewhere().is_empty() {
+        new = StoredTag::default();
+        new.definition.settings = source.definition.settings;
+        new.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
+    }
+    write(to, &at, &present, &new).await
+}
+
+/// Those of the `families` that `name` starts with and is longer than.
+fn above(families: &BTreeSet<String>, name: &str) -> Vec<SmolStr> {
+    let prefixes = name.char_indices().map(|(end, _)| &name[..end]);
+    prefixes.filter(|prefix| families.contains(*prefix)).map(Into::into).collect()
+}

@@ -1,0 +1,130 @@
+//! Carries out a request on whatever its name stands for: a tag with a reserve, a strict tag, a member,
+//! or nothing yet. If that changes on the way, the name is looked up again.
+
+use smol_str::SmolStr;
+
+use crate::engine::catalog::{self, Catalog};
+use crate::engine::directory::Source;
+use crate::engine::error::Error;
+use crate::engine::ids::{IdTemplate, Ids};
+use crate::engine::supply::{Answer, Operation, Supply, Ticket, draw_ids, last_value};
+
+/// How often a name is looked up again. Each time means that a tag was just created or altered.
+const LOOK_UPS: usize = 8;
+
+/// What a request has done.
+pub struct Done {
+    /// What the name turned out to stand for. `None` if it was unknown.
+    pub source: Option<Source>,
+    /// For a read, one below the next ID. For `SetIfNew`, anything if the counter was there before.
+    /// `None` for an unknown or dropped tag, and for a member that was never used.
+    pub last: Option<i64>,
+    pub ids: Ids,
+}
+
+/// A request that has begun. One for the store's next batch is queued already.
+pub struct Begun {
+    name: SmolStr,
+    source: Option<Source>,
+    operation: Operation,
+    ticket: Option<Result<Ticket, Error>>,
+}
+
+/// Whether the request goes into a batch of the store. Setting a strict tag doesn't, since that
+/// changes its definition.
+pub fn is_queued(source: &Source, operation: Operation) -> bool {
+    let state = source.tag.state();
+    let draws_or_reads = matches!(operation, Operation::Draw(_) | Operation::Read);
+    let counts = source.member.is_some() || (draws_or_reads && !state.settings.is_family);
+    state.settings.is_strict && counts && state.check_open().is_ok()
+}
+
+impl Begun {
+    /// Begins a request on what the name is known to stand for.
+    pub fn new(
+        catalog: &Catalog,
+        supply: &Supply,
+        name: &str,
+        source: Option<Source>,
+        operation: Operation,
+    ) -> Self {
+        let queue = |source: &Source| {
+            if let Operation::Set(id) | Operation::SetIfNew(id) | Operation::Advance(id, _) =
+                operation
+            {
+                source.tag.state().settings.check_position(id, catalog.clock.unix_ms())?;
+            }
+            Ok(supply.queue(source.clone(), operation))
+        };
+        let ticket = source.as_ref().filter(|source| is_queued(source, operation)).map(queue);
+        Self { name: name.into(), source, operation, ticket }
+    }
+
+    /// Waits for the outcome.
+    pub async fn finish(mut self, catalog: &Catalog, supply: &Supply) -> Result<Done, Error> {
+        for _ in 0..LOOK_UPS {
+            let outcome = match self.ticket.take() {
+                Some(ticket) => ticket?.answer().await.map(|Answer { last, ids }| {
+                    (last, Ids::from_template(ids, IdTemplate::default()))
+                }),
+                // These are rare or slow, and would make every queued request's future large.
+                None => Box::pin(self.without_queue(catalog, supply)).await,
+            };
+            match outcome {
+                Ok((last, ids)) => return Ok(Done { source: self.source, last, ids }),
+                Err(Error::Rerouted | Error::IsStrict) => {}
+                Err(error) => return Err(error),
+            }
+            let source = Box::pin(catalog::find(catalog, &self.name)).await?;
+            self = Self::new(catalog, supply, &self.name, source, self.operation);
+        }
+        Err(Error::Rerouted)
+    }
+
+    /// Serves a tag from its reserve, or changes its definition.
+    async fn without_queue(
+        &self,
+        catalog: &Catalog,
+        supply: &Supply,
+    ) -> Result<(Option<i64>, Ids), Error> {
+        let (name, source) = (&*self.name, self.source.as_ref());
+        let live = source.filter(|source| !source.tag.is_dropped());
+        let last = match (self.operation, source) {
+            (Operation::Read, _) if live.is_none() => None,
+            (_, Some(member)) if member.member.is_some() => {
+                return Err(member.check_open().err().unwrap_or(Error::Rerouted));
+            }
+            (Operation::Draw(request), Some(source)) => {
+                return Ok((None, draw_ids(&source.tag, request).await?));
+            }
+            (Operation::Draw(_) | Operation::Read, None) => return Err(Error::NoSuchTag),
+            (Operation::Read, Some(source)) => Some(last_value(&source.tag).await?),
+            (Operation::Set(value), _) => {
+                if let Some(last) = read(live, supply).await?.filter(|last| (value as i64) < *last)
+                {
+                    return Err(Error::WouldLower { last });
+                }
+                catalog::set(catalog, name, value).await.map(|()| None)?
+            }
+            (Operation::SetIfNew(_), Some(_)) => live.map(|_| Some(0)).ok_or(Error::Dropped)?,
+            (Operation::SetIfNew(value), None) => {
+                (!catalog::set_if_new(catalog, name, value).await?).then_some(0)
+            }
+            (Operation::Advance(id, asker), _) => {
+                catalog::advance(catalog, name, id, asker).await.map(|()| None)?
+            }
+        };
+        Ok((last, Ids::from_runs(std::iter::empty())))
+    }
+}
+
+/// One below the next ID of a tag, strict or not.
+async fn read(tag: Option<&Source>, supply: &Supply) -> Result<Option<i64>, Error> {
+    match tag {
+        None => Ok(None),
+        Some(tag) if is_queued(tag, Operation::Read) => {
+            Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
+        }
+        Some(tag) => last_value(&tag.tag).await.map(Some),
+    }
+}

@@ -1,0 +1,168 @@
+//! The requests for one name in one batch: the single rise that serves them all, and their answers.
+//! There is no I/O here.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::queue::{Answer, Operation, Request};
+use crate::engine::definition::{CounterRules, Period, Terms};
+use crate::engine::directory::Source;
+use crate::engine::error::Error;
+use crate::engine::generator::DrawRequest;
+use crate::engine::store::{Found, Rise};
+
+/// Requests for one name, in their order. They are any number of draws and reads, or one that sets.
+pub struct Counter {
+    /// Each with how many IDs it gets if the rise applies.
+    requests: SmallVec<[(Request, u64); 1]>,
+    /// A request for this name waits for a later batch, and so must those behind it.
+    is_closed: bool,
+}
+
+/// What is asked of the store for one counter.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub rise: Rise,
+    terms: Terms,
+}
+
+/// What a batch has done for one counter.
+#[derive(Default)]
+pub struct Settled {
+    pub issued: u64,
+    /// The first ID that nobody holds, if this batch has moved the mark there.
+    pub moved_to: Option<u64>,
+}
+
+impl Counter {
+    /// Starts with one request.
+    pub fn new(request: Request) -> Self {
+        Self { is_closed: !shares(request.operation), requests: smallvec![(request, 0)] }
+    }
+
+    /// Adds a later request for the same name, or gives it back if it must wait for another batch.
+    pub fn join(&mut self, request: Request) -> Option<Request> {
+        let is_same = std::sync::Arc::ptr_eq(&request.source.tag, &self.source().tag);
+        self.is_closed |= !is_same || !shares(request.operation);
+        if self.is_closed {
+            return Some(request);
+        }
+        self.requests.push((request, 0));
+        None
+    }
+
+    /// The tag or the member.
+    pub fn source(&self) -> &Source {
+        &self.requests[0].0.source
+    }
+
+    /// Whether any request wants IDs.
+    pub fn draws(&self) -> bool {
+        self.requests.iter().any(|it| matches!(it.0.operation, Operation::Draw(_)))
+    }
+
+    /// Works out the rise. `present` is the period by this node's clock. `least` is a mark, as it is
+    /// stored, that the counter has reached already.
+    pub fn plan(&mut self, rules: CounterRules<'_>, present: Option<Period>, least: u64) -> Plan {
+        let seen = self.requests.iter().map(|(request, _)| request.seen_mark).fold(least, u64::max);
+        let terms = rules.terms(present, seen);
+        let raise = |value: u64, most| {
+            let mark = (value + 1).max(rules.floor);
+            // A stored mark of 0 would leave a new member without a record.
+            (
+                Rise { most, floor: rules.stored(mark).max(1), ..Rise::default() },
+                rules.period_of(mark),
+            )
+        };
+        let (mut rise, period) = match self.requests[0].0.operation {
+            Operation::Set(value) if value + 1 < rules.floor => (Rise::default(), None),
+            Operation::Set(value) | Operation::Advance(value, _) => raise(value, i64::MAX as u64),
+            Operation::SetIfNew(value) => raise(value, 0),
+            Operation::Draw(_) | Operation::Read => (self.share_out(terms, seen), terms.period),
+        };
+        let calendar = rules.settings.calendar.as_ref();
+        (rise.least, rise.period) = (least, calendar.zip(period).map(|(it, at)| it.start_of(at)));
+        Plan { rise, terms }
+    }
+
+    /// Answers the requests, now that the store has committed the plan. If they need another batch,
+    /// it gives them back instead.
+    pub fn settle(
+        mut self,
+        rules: CounterRules<'_>,
+        Plan { rise, terms }: Plan,
+        found: Found,
+    ) -> Result<Settled, Box<Self>> {
+        let stored = match found {
+            Found::Mark(stored) => Some(stored),
+            Found::NoMark => None,
+            Found::OwnRecord => {
+                self.fail(&Error::Rerouted);
+                return Ok(Settled::default());
+            }
+        };
+        let mark = stored.map(|stored| rules.mark_of(stored));
+        let moved_to = rise.of(stored.unwrap_or(0)).map(|stored| rules.mark_of(stored));
+        let is_later = mark.and_then(|mark| rules.period_of(mark)) > terms.period;
+        // The mark is further on than was thought: near the limit, or in a later period.
+        if self.draws() && moved_to.is_none() && (rise.count > 0 || is_later) {
+            self.requests.iter_mut().for_each(|it| it.0.seen_mark = mark.unwrap_or(0));
+            return Err(self.into());
+        }
+        let mut last = mark.map(|mark| mark.max(rules.floor) as i64 - 1);
+        let mut next = moved_to.unwrap_or(0).saturating_sub(rise.count);
+        for (request, count) in self.requests {
+            let (ids, at_least) = (next..next + count, last.unwrap_or(rules.floor as i64 - 1));
+            let answer = match request.operation {
+                Operation::Draw(_) if count == 0 => Err(exhausted(rules, terms)),
+                Operation::Set(value) if (value as i64) < at_least => {
+                    Err(Error::WouldLower { last: at_least })
+                }
+                _ => Ok(Answer { last, ids }),
+            };
+            request.answer(answer);
+            next += count;
+            last = if count > 0 { Some(next as i64 - 1) } else { last };
+        }
+        Ok(Settled { issued: rise.count, moved_to })
+    }
+
+    /// Answers every request with this error.
+    pub fn fail(self, error: &Error) {
+        self.into_requests().for_each(|request| request.answer(Err(error.clone())));
+    }
+
+    /// The requests, in their order.
+    pub fn into_requests(self) -> impl DoubleEndedIterator<Item = Request> {
+        self.requests.into_iter().map(|(request, _)| request)
+    }
+
+    /// Gives each draw its count, as far as there is room above the mark `seen`.
+    fn share_out(&mut self, terms: Terms, seen: u64) -> Rise {
+        let (room, mut total) = (terms.limit.saturating_sub(seen.max(terms.floor)), 0);
+        for (request, count) in &mut self.requests {
+            *count = match request.operation {
+                Operation::Draw(DrawRequest::UpTo(most)) => most.min(room - total),
+                Operation::Draw(request) if request.least() <= room - total => request.least(),
+                _ => 0,
+            };
+            total += *count;
+        }
+        if total == 0 {
+            return Rise::default();
+        }
+        let (most, floor) = (terms.limit - terms.shift - total, terms.floor - terms.shift);
+        Rise { most, floor, count: total, ..Rise::default() }
+    }
+}
+
+/// Whether requests of this kind can share a rise.
+fn shares(operation: Operation) -> bool {
+    matches!(operation, Operation::Draw(_) | Operation::Read)
+}
+
+fn exhausted(rules: CounterRules<'_>, terms: Terms) -> Error {
+    match rules.settings.calendar.as_ref().zip(terms.period) {
+        Some((calendar, period)) => Error::PeriodFull { date: calendar.split(period.first).0 },
+        None => Error::MaxReached { max: rules.settings.max_id() },
+    }
+}

@@ -1,0 +1,271 @@
+//! The task that sends one store's strict requests, a batch at a time.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt};
+use futures_util::future::join_all;
+use smol_str::SmolStr;
+
+use super::counter::{Counter, Plan};
+use super::queue::{Request, WriteQueue};
+use crate::engine::catalog::{Catalog, await_names, busy, check_clock, inspect, store_error};
+use crate::engine::error::Error;
+use crate::engine::store::{self, ATTEMPTS, Added, CounterAdd, Found, LoadedTag, Slot, Store};
+use crate::engine::tag::{Reserved, Tag, TagState};
+
+/// The most tags whose inspection is remembered. Beyond it, all are inspected again.
+const MOST_CHECKED: usize = 50_000;
+
+/// Takes the requests from a queue, and commits them to its store.
+pub struct Writer {
+    catalog: Arc<Catalog>,
+    index: usize,
+    queue: Arc<WriteQueue>,
+    /// The requests that were taken from the queue, and are in no batch yet.
+    pending: VecDeque<Request>,
+    checked: HashMap<SmolStr, Checked>,
+    /// The most counters in the next batch. It halves while the store rejects batches, until the name
+    /// that is at fault comes alone.
+    most: usize,
+}
+
+/// A tag that was found safe to add to. That holds until a batch loses, or this node learns more.
+struct Checked {
+    loaded: LoadedTag,
+    state: Arc<TagState>,
+    /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
+    mark: u64,
+}
+
+impl Writer {
+    /// Makes the writer for the store with this index.
+    pub fn new(catalog: Arc<Catalog>, index: usize, queue: Arc<WriteQueue>) -> Self {
+        let (pending, checked) = Default::default();
+        Self {
+            most: catalog.routes.store(index).max_adds(),
+            catalog,
+            index,
+            queue,
+            pending,
+            checked,
+        }
+    }
+
+    /// Sends batches until the engine closes.
+    pub async fn run(mut self) {
+        loop {
+            let is_closing = self.catalog.refills.is_closing();
+            self.queue.take(&mut self.pending);
+            if is_closing {
+                return;
+            } else if self.pending.is_empty() {
+                self.queue.woken().await;
+            } else {
+                let batch = self.next_batch();
+                let batch = self.without_refused(batch).await;
+                self.send(batch).await;
+            }
+            // Connections that are ready get to add their requests first.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn store(&self) -> &Store {
+        self.catalog.routes.store(self.index)
+    }
+
+    /// Takes the oldest requests, for as many names as fit, and sorts them as the store wants them.
+    fn next_batch(&mut self) -> Vec<Counter> {
+        let mut batch = Vec::<Counter>::new();
+        let mut places =
+            HashMap::<SmolStr, usize>::with_capacity(self.pending.len().min(self.most));
+        for _ in 0..self.pending.len() {
+            let Some(request) = self.pending.pop_front().filter(|it| !it.is_abandoned()) else {
+                continue;
+            };
+            let name = request.source.member.as_ref().unwrap_or(&request.source.tag.name);
+            let later = match places.entry(name.clone()) {
+                Entry::Occupied(place) => batch[*place.get()].join(request),
+                Entry::Vacant(_) if batch.len() == self.most => Some(request),
+                Entry::Vacant(place) => {
+                    place.insert(batch.len());
+                    batch.push(Counter::new(request));
+                    None
+                }
+            };
+            self.pending.extend(later);
+        }
+        batch.sort_by_cached_key(|it| (it.source().tag.name.clone(), it.source().member.clone()));
+        batch
+    }
+
+    /// Inspects the batch's tags where that is due, and answers the requests that can't be served.
+    async fn without_refused(&mut self, batch: Vec<Counter>) -> Vec<Counter> {
+        if self.checked.len() > MOST_CHECKED {
+            self.checked.clear();
+        }
+        let mut tags: Vec<_> = batch.iter().map(|counter| &counter.source().tag).collect();
+        tags.dedup_by(|a, b| a.name == b.name);
+        let mut refused = HashMap::new();
+        let due: Vec<_> = tags.iter().filter(|tag| !self.is_checked(tag)).collect();
+        for (tag, checked) in due.iter().zip(join_all(due.iter().map(|tag| self.check(tag))).await)
+        {
+            match checked {
+                Ok(checked) => drop(self.checked.insert(tag.name.clone(), checked)),
+                Err(error) => drop(refused.insert(tag.name.clone(), error)),
+            }
+        }
+        if let Err(error) = check_clock(self.store()) {
+            let drawn = batch.iter().filter(|it| it.draws()).map(|it| &it.source().tag);
+            for tag in drawn.filter(|tag| tag.state().settings.calendar.is_some()) {
+                refused.entry(tag.name.clone()).or_insert(error.clone());
+            }
+        }
+        for tag in tags {
+            tag.supply.lock().fault =
+                refused.get(&tag.name).filter(|it| !it.is_passing()).cloned().map(Box::new);
+        }
+        let mut served = Vec::with_capacity(batch.len());
+        for counter in batch {
+            let source = counter.source();
+            // Its family's header is one whose names this node knows, so this answer is final.
+            let has_left = |name: &SmolStr| {
+                self.catalog.tags.family_of(name).as_ref() != Some(&source.tag.name)
+            };
+            match refused.get(&source.tag.name).map(|error| source.explain(error.clone())) {
+                Some(error) => counter.fail(&error),
+                None if source.member.as_ref().is_some_and(has_left) => {
+                    counter.fail(&Error::Rerouted)
+                }
+                None => served.push(counter),
+            }
+        }
+        served
+    }
+
+    fn is_checked(&self, tag: &Tag) -> bool {
+        self.checked.get(&tag.name).is_some_and(|checked| {
+            Arc::ptr_eq(&checked.state, &tag.state()) && self.store().is_current(&checked.loaded)
+        })
+    }
+
+    /// Inspects a tag as a refill does, and gives a strict tag its mark.
+    async fn check(&self, tag: &Tag) -> Result<Checked, Error> {
+        let (catalog, store) = (&*self.catalog, self.store());
+        tag.start_usage(catalog.clock.monotonic());
+        for _ in 0..ATTEMPTS {
+            let Some(loaded) = inspect(catalog, tag, self.index).await? else { continue };
+            let (state, mark) = (Arc::clone(&tag.state()), loaded.mark(Slot::Segment));
+            if !state.settings.is_strict {
+                return Err(Error::Rerouted);
+            }
+            state.definition.check_stripe(loaded.header().stripe)?;
+            catalog.routes.check_stripe(tag.route, self.index)?;
+            let floor = state.definition.floor;
+            if state.settings.is_family {
+                if catalog.progress[self.index].knows_names(loaded.header()) {
+                    return Ok(Checked { loaded, state, mark: 0 });
+                }
+                await_names(catalog, self.index).await?;
+            } else if let Some(mark) = mark.filter(|mark| *mark >= floor) {
+                return Ok(Checked { loaded, state, mark });
+            } else {
+                // The next inspection records that the mark exists and has reached the floor, so that
+                // any node can tell if it goes missing or falls.
+                let moved = store.move_mark(&loaded, Slot::Segment, floor).await;
+                moved.map_err(|error| store_error(store, &error))?;
+            }
+        }
+        Err(busy(store))
+    }
+
+    /// Commits the batch, and answers its requests or queues them again.
+    async fn send(&mut self, mut batch: Vec<Counter>) {
+        if batch.is_empty() {
+            return;
+        }
+        let now_ms = self.catalog.clock.unix_ms();
+        let plan = |counter: &mut Counter| {
+            let Checked { state, mark, .. } = &self.checked[&counter.source().tag.name];
+            let present = state.settings.calendar.as_ref().map(|calendar| calendar.at(now_ms));
+            counter.plan(state.counter_rules(), present, *mark)
+        };
+        let plans: Vec<_> = batch.iter_mut().map(plan).collect();
+        let adds = batch.iter().zip(&plans).map(|(counter, plan)| CounterAdd {
+            at: &self.checked[&counter.source().tag.name].loaded,
+            member: counter.source().suffix(),
+            rise: plan.rise,
+        });
+        let outcome = self.store().add(&adds.collect::<Vec<_>>()).await;
+        match outcome {
+            Ok(Some(added)) => {
+                self.most = self.store().max_adds().min(self.most * 2);
+                self.settle(batch, plans, added);
+            }
+            Ok(None) => {
+                for counter in batch {
+                    self.checked.remove(&counter.source().tag.name);
+                    self.retry(counter);
+                }
+            }
+            Err(store::Error::Rejected(_)) if batch.len() > 1 => {
+                self.most = batch.len() / 2;
+                batch.into_iter().flat_map(Counter::into_requests).rev().for_each(|request| {
+                    self.pending.push_front(request);
+                });
+            }
+            Err(error) => {
+                let error = store_error(self.store(), &error);
+                batch.into_iter().for_each(|counter| counter.fail(&error));
+            }
+        }
+    }
+
+    fn settle(&mut self, batch: Vec<Counter>, plans: Vec<Plan>, Added { found, receipt }: Added) {
+        for ((counter, plan), found) in batch.into_iter().zip(plans).zip(found) {
+            let (tag, is_member) =
+                (counter.source().tag.clone(), counter.source().member.is_some());
+            let checked = self.checked.get_mut(&tag.name).expect("each tag of a batch is checked");
+            match found {
+                _ if is_member => {}
+                Found::Mark(mark) if mark >= checked.mark => {
+                    checked.mark = plan.rise.of(mark).unwrap_or(mark)
+                }
+                // The mark is gone or has fallen. The next inspection halts the tag.
+                _ => {
+                    self.checked.remove(&tag.name);
+                    self.retry(counter);
+                    continue;
+                }
+            }
+            let floor = checked.state.definition.floor;
+            match counter.settle(checked.state.counter_rules(), plan, found) {
+                Err(counter) => self.retry(*counter),
+                Ok(settled) => {
+                    tag.issued.add(settled.issued);
+                    let Some(end) = settled.moved_to else { continue };
+                    let mut supply = tag.supply.lock();
+                    let history = supply.history(self.index);
+                    let end =
+                        end.max(history.reserved.filter(|_| is_member).map_or(0, |last| last.end));
+                    history.reserved = Some(Reserved { slot: Slot::Segment, end, receipt });
+                    history.floor_at_reserving = floor;
+                }
+            }
+        }
+    }
+
+    /// Puts the counter's requests back, ahead of all later ones for its name.
+    fn retry(&mut self, counter: Counter) {
+        for mut request in counter.into_requests().rev() {
+            request.tries += 1;
+            if request.tries < ATTEMPTS {
+                self.pending.push_front(request);
+            } else {
+                request.answer(Err(busy(self.store())));
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! `EXPIRE` and its kin. Nothing ever expires, since a counter that did would start again.
+//!
+//! Code that keeps a counter for each day puts the date in the key, and sets an expiry only to tidy
+//! up. For a tag with `ignore_expire`, these commands answer as Redis would, and do nothing.
+
+use super::call::{Call, Outcome, Reply, is};
+use super::caller::Caller;
+use super::operate::by_existence;
+use crate::engine::{Registry, Source};
+use crate::server::refusal::{Code, Refusal, excerpt};
+use crate::server::resp;
+use crate::server::wording::about;
+
+/// `EXPIRE`, `PEXPIRE`, `EXPIREAT` and `PEXPIREAT`: 1 if Redis would have set an expiry on a key that
+/// has none.
+pub fn expire<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = (caller.tag_name(call.args.at(1))?, &*caller.service.registry);
+    let would_set = would_set(call).and_then(|would_set| call.integer(2).map(|_| would_set));
+    if_ignored(registry, name, move |name| {
+        let would_set = would_set?;
+        by_existence(registry, name, move |exists| resp::integer(u8::from(exists && would_set)))
+    })
+}
+
+/// `TTL` and `PTTL`: -1 for a counter, which never expires, and -2 if there is none.
+pub fn ttl<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    by_existence(registry, name, |exists| resp::integer(if exists { -1 } else { -2 }))
+}
+
+/// Runs the rest of a command that names an expiry, if the name's tag or family ignores those.
+pub fn if_ignored<'a>(
+    registry: &'a Registry,
+    name: String,
+    run: impl FnOnce(String) -> Outcome<'a> + Send + 'a,
+) -> Outcome<'a> {
+    let go_on = |name: String, source: Option<Source>| match source
+        .is_some_and(|it| !it.tag.is_dropped() && it.tag.state().settings.ignore_expire)
+    {
+        true => run(name),
+        false => Err(refusal().about(name)),
+    };
+    if let Some(known) = registry.tags().source(&name).filter(|it| it.check_open().is_ok()) {
+        return go_on(name, Some(known));
+    }
+    Ok(Reply::Later(Box::pin(async move {
+        let source = registry.find(&name).await.map_err(about(&name))?;
+        match go_on(name, source) {
+            Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => pending.await,
+            outcome => outcome,
+        }
+    })))
+}
+
+fn refusal() -> Refusal {
+    Code::Unsafe.because(
+        "a counter that expired would repeat its IDs; for a number that starts again each day, give \
+         a tag a period, or if the date is in the name, set ignore_expire on its family",
+    )
+}
+
+/// Whether the options let a key without an expiry get one. The errors are Redis's.
+fn would_set(call: Call<'_>) -> Result<bool, Refusal> {
+    let names = ["nx", "xx", "gt", "lt"];
+    if let Some(other) = call.args.from(3).find(|option| !names.iter().any(|name| is(option, name)))
+    {
+        return Err(Code::Err.because(format!("Unsupported option {}", excerpt(other))));
+    }
+    let [nx, xx, gt, lt] = names.map(|name| call.args.from(3).any(|option| is(option, name)));
+    if nx && (xx || gt || lt) {
+        Err(Code::Err.because("NX and XX, GT or LT options at the same time are not compatible"))
+    } else if gt && lt {
+        Err(Code::Err.because("GT and LT options at the same time are not compatible"))
+    } else {
+        Ok(!xx && !gt)
+    }
+}

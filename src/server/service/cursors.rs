@@ -1,0 +1,53 @@
+//! Where the scans of families' members have got to. Clients take a cursor for a number, and a store
+//! resumes at a name, so the node keeps the name for each number.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+/// No cursor of a scan over tags is this high, and JavaScript still holds those above it exactly.
+const FIRST: u64 = 1 << 52;
+
+/// The most cursors that are kept. A scan needs two, and the oldest go first.
+const MOST_KEPT: usize = 8192;
+
+/// The cursors that this node has given out.
+pub struct Cursors(Mutex<Kept>);
+
+struct Kept {
+    last: u64,
+    /// Each cursor's name, and the cursor that came before it in its scan.
+    places: BTreeMap<u64, (String, u64)>,
+}
+
+impl Cursors {
+    /// Starts at a `random` number, so that another node's cursor is refused.
+    pub fn new(random: u64) -> Self {
+        Self(Kept { last: FIRST + random % (FIRST / 2), places: BTreeMap::new() }.into())
+    }
+
+    /// Whether the number is in the range of these cursors.
+    pub fn is_one(cursor: u64) -> bool {
+        cursor >= FIRST
+    }
+
+    /// Makes the cursor that follows `previous`, and resumes at the name `from`.
+    pub fn add(&self, from: String, previous: u64) -> u64 {
+        let Kept { last, places } = &mut *self.0.lock();
+        *last += 1;
+        places.insert(*last, (from, previous));
+        if places.len() > MOST_KEPT {
+            places.pop_first();
+        }
+        *last
+    }
+
+    /// The name that the cursor resumes at. It stays good until the next one is used, so that a call can
+    /// be repeated.
+    pub fn resume(&self, cursor: u64) -> Option<String> {
+        let places = &mut self.0.lock().places;
+        let (from, previous) = places.get(&cursor)?.clone();
+        places.remove(&previous);
+        Some(from)
+    }
+}
