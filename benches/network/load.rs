@@ -1,5 +1,6 @@
 //! The load generator. It only counts line ends, so that the server is what gets measured.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
@@ -18,7 +19,12 @@ pub struct Work {
     pipelines: Vec<Vec<u8>>,
     lines: usize,
     ids: usize,
+    /// How many names there are, if each request gets a new random one.
+    names: Option<(u64, RefCell<fastrand::Rng>)>,
 }
+
+/// What stands for a random number in a request, which has as many digits.
+const DIGITS: &str = "########";
 
 impl Work {
     /// `{}` in the command stands for a number below `tags`. One reply has `ids` IDs in `lines` lines.
@@ -27,7 +33,25 @@ impl Work {
         let mut one = || request(&command.replace("{}", &format!("{:03}", random.usize(..tags))));
         let pipelines =
             (0..tags.min(200)).map(|_| (0..depth).map(|_| one()).collect::<String>().into_bytes());
-        Self { pipelines: pipelines.collect(), lines: lines * depth, ids: ids * depth }
+        Self { pipelines: pipelines.collect(), lines: lines * depth, ids: ids * depth, names: None }
+    }
+
+    /// For more names than `new` can cover. `{}` stands for eight digits, and must end the command.
+    pub fn over_many(command: &str, depth: usize, names: u64) -> Self {
+        let names = Some((names, fastrand::Rng::with_seed(1).into()));
+        Self { names, ..Self::new(&command.replace("{}", DIGITS), depth, 1, (1, 1)) }
+    }
+
+    fn send(&self, pipeline: &[u8], mut stream: &TcpStream) {
+        let Some((names, random)) = &self.names else { return stream.write_all(pipeline).unwrap() };
+        let (mut bytes, random) = (pipeline.to_vec(), &mut *random.borrow_mut());
+        for request in bytes.chunks_mut(pipeline.len() / self.ids) {
+            let mut number = random.u64(..*names);
+            for digit in request.iter_mut().rev().skip(2).take(DIGITS.len()) {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            }
+        }
+        stream.write_all(&bytes).unwrap();
     }
 }
 
@@ -79,7 +103,7 @@ impl Clients {
 /// IDs a second.
 pub fn throughput(address: SocketAddr, work: &Work, time: Duration) -> f64 {
     let (mut clients, mut pipelines) = (Clients::connect(address), work.pipelines.iter().cycle());
-    let mut send = |mut stream: &TcpStream| stream.write_all(pipelines.next().unwrap()).unwrap();
+    let mut send = |stream: &TcpStream| work.send(pipelines.next().unwrap(), stream);
     let (started, mut owed, mut open, mut ids) =
         (Instant::now(), [work.lines; CONNECTIONS], CONNECTIONS, 0);
     clients.streams.iter().for_each(&mut send);

@@ -5,17 +5,18 @@ mod floor;
 mod load;
 mod many;
 mod servers;
+mod strict;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 use std::time::{Duration, Instant};
 
 use load::Work;
-use servers::{Rate, Server, as_client, median, pinned_node, race};
+use servers::{Server, as_client, compare, median, pinned_node, race};
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 14] = [
     ("redis", redis),
     ("batch", batch),
     ("latency", latency),
@@ -27,6 +28,9 @@ const PARTS: [(&str, fn()); 11] = [
     ("pipelines", many::pipelines),
     ("million", many::million),
     ("stores", stores),
+    ("strict", strict::one_tag),
+    ("members", strict::members),
+    ("strict-stores", strict::on_databases),
 ];
 
 const ONE: (usize, usize) = (1, 1);
@@ -48,15 +52,9 @@ fn main() {
         .for_each(|part| part.1());
 }
 
-fn compare(work: &str, ours: &Rate, other: &str, theirs: &Rate) {
-    let [low, ratio, high] = ours.against(theirs);
-    println!("| {work} | {ours} | {other}: {theirs} | {ratio:.2} ({low:.2} to {high:.2}) |");
-}
-
 fn redis() {
     let (nextid, floor, peers) = (Server::nextid(""), Server::floor(1), Server::peers());
-    let durable =
-        Server::redis("redis-server", &["--appendonly", "yes", "--appendfsync", "always"]);
+    let durable = Server::durable_redis();
     for (depth, tags) in [(1, 1), (16, 1), (128, 1), (128, 1000)] {
         let [ours, theirs] =
             ["NEXTID order{}", "INCR order{}"].map(|command| Work::new(command, depth, tags, ONE));

@@ -42,7 +42,11 @@ impl Server {
         programs.map(|program| Self::redis(program, &[])).collect()
     }
 
-    pub fn redis(program: &str, options: &[&str]) -> Self {
+    pub fn durable_redis() -> Self {
+        Self::redis("redis-server", &["--appendonly", "yes", "--appendfsync", "always"])
+    }
+
+    fn redis(program: &str, options: &[&str]) -> Self {
         Self::other(|command, port| {
             command
                 .args([program, "--bind", "127.0.0.1", "--save", "", "--port", port])
@@ -132,6 +136,11 @@ impl std::fmt::Display for Rate {
         let decimals = if millions < 1.0 { 3 } else { 2 };
         write!(f, "{millions:.decimals$} M/s ({busy:.0}% busy)")
     }
+}
+
+pub fn compare(work: &str, ours: &Rate, other: &str, theirs: &Rate) {
+    let [low, ratio, high] = ours.against(theirs);
+    println!("| {work} | {ours} | {other}: {theirs} | {ratio:.2} ({low:.2} to {high:.2}) |");
 }
 
 /// The entrants take turns, after each has warmed up.
