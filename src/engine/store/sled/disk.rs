@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::records::{LEDGER_KEY, Ledger, Transaction, digest};
 use super::witness;
-use crate::engine::store::{Error, Result};
+use crate::engine::store::{Error, Header, Result};
 
 /// The subdirectory that holds sled's own files.
 pub const SLED: &str = "sled";
@@ -23,6 +23,13 @@ pub const SCRATCH: &str = "repairing";
 /// The size of sled's cache. It is small because sled's pages take several times what it counts,
 /// and the kernel caches the file anyway.
 const CACHE_BYTES: u64 = 1 << 20;
+
+/// The size of the cache in a store with families, where nearly every draw of a member reads a page.
+/// It holds about a million members.
+const MEMBER_CACHE_BYTES: u64 = 80 << 20;
+
+/// Opening a store with this many tags takes about a second.
+const MOST_TAGS_TO_REOPEN: u64 = 250_000;
 
 /// An exclusive lock on the store's directory itself, which has no file that could be deleted.
 pub struct DirectoryLock {
@@ -65,6 +72,7 @@ pub struct Disk {
     log: File,
     witness: File,
     ledger: Ledger,
+    cache_bytes: u64,
 }
 
 impl Disk {
@@ -85,16 +93,17 @@ impl Disk {
         }
         let witnessed = witnessed.map_err(|how| damaged(format!("its witness file is {how}")))?;
         if let Some(header) = &witnessed.header {
-            crate::engine::store::Header::parse(header)?;
+            Header::parse(header)?;
         }
+        let cache_bytes = cache_bytes(&witnessed);
         if !exists("sled/db")? {
             return Err(damaged("its file sled/db is missing"));
         }
         let (db, ledger) = catch_sled_panic(|| {
-            let db = open_sled(&directory.join(SLED))?;
+            let db = open_with_cache(&directory.join(SLED), cache_bytes)?;
             verify(&db, &witnessed).map(|ledger| (db, ledger))
         })?;
-        Self::attach(directory, db, ledger).map_err(Error::down)
+        Self::attach(directory, db, ledger, cache_bytes).map_err(Error::down)
     }
 
     /// Makes an empty store, in place of any sled files in the directory.
@@ -107,7 +116,7 @@ impl Disk {
         prepare().map_err(Error::down)?;
         let db = open_sled(&directory.join(SLED))?;
         let finish = || {
-            let disk = Self::attach(directory, db, Ledger::default())?;
+            let disk = Self::attach(directory, db, Ledger::default(), CACHE_BYTES)?;
             fs::remove_file(directory.join(CREATING))?;
             sync(directory).map(|()| disk)
         };
@@ -115,7 +124,12 @@ impl Disk {
     }
 
     /// Makes all that sled has just read or written durable, before anything is built on it.
-    fn attach(directory: &Path, db: sled::Db, ledger: Ledger) -> io::Result<Self> {
+    fn attach(
+        directory: &Path,
+        db: sled::Db,
+        ledger: Ledger,
+        cache_bytes: u64,
+    ) -> io::Result<Self> {
         db.flush()?;
         for entry in fs::read_dir(directory.join(SLED))? {
             sync(&entry?.path())?;
@@ -129,7 +143,15 @@ impl Disk {
             .open(directory.join(WITNESS))?;
         witness::write(&witness, &ledger)?;
         sync(directory)?;
-        Ok(Self { db, log, witness, ledger })
+        Ok(Self { db, log, witness, ledger, cache_bytes })
+    }
+
+    /// Whether the store has got its first family since it was opened, and should be opened again with
+    /// a larger cache. With very many tags that would hold up refills, and is left to the next start.
+    pub fn needs_larger_cache(&self) -> bool {
+        self.cache_bytes == CACHE_BYTES
+            && cache_bytes(&self.ledger) > CACHE_BYTES
+            && self.ledger.tags <= MOST_TAGS_TO_REOPEN
     }
 
     /// Starts a transaction. Pass what it finishes with to [`Disk::commit`].
@@ -151,8 +173,21 @@ impl Disk {
 
 /// Opens sled's files without checking their contents. Sled then flushes only when it is told to.
 pub fn open_sled(path: &Path) -> Result<sled::Db> {
+    open_with_cache(path, CACHE_BYTES)
+}
+
+fn cache_bytes(ledger: &Ledger) -> u64 {
+    let header = ledger.header.as_deref().and_then(|text| Header::parse(text).ok());
+    if header.is_none_or(|it| it.names_version().is_initial()) {
+        CACHE_BYTES
+    } else {
+        MEMBER_CACHE_BYTES
+    }
+}
+
+fn open_with_cache(path: &Path, cache_bytes: u64) -> Result<sled::Db> {
     prepare_files(path).map_err(Error::down)?;
-    let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+    let config = sled::Config::new().path(path).cache_capacity(cache_bytes).flush_every_ms(None);
     config.open().map_err(|error| match error {
         sled::Error::Io(error) if error.raw_os_error().is_some() => Error::down(error),
         error => damaged(format!("sled can't open it: {error}")),

@@ -209,7 +209,7 @@ impl SledThread {
     }
 
     fn open(&mut self) -> Result<Disk> {
-        if let Some(disk) = self.disk.take() {
+        if let Some(disk) = self.disk.take().filter(|disk| !disk.needs_larger_cache()) {
             return Ok(disk);
         }
         let lock = match &mut self.lock {

@@ -18,6 +18,9 @@ use crate::engine::tag::{Reserved, Tag, TagState};
 /// The most tags whose inspection is remembered. Beyond it, all are inspected again.
 const MOST_CHECKED: usize = 50_000;
 
+/// How often the writer lets other tasks run before it sends a batch.
+const GATHER_TURNS: usize = 8;
+
 /// Takes the requests from a queue, and commits them to its store.
 pub struct Writer {
     catalog: Arc<Catalog>,
@@ -63,12 +66,25 @@ impl Writer {
             } else if self.pending.is_empty() {
                 self.queue.woken().await;
             } else {
+                self.gather().await;
                 let batch = self.next_batch();
                 let batch = self.without_refused(batch).await;
                 self.send(batch).await;
             }
-            // Connections that are ready get to add their requests first.
+        }
+    }
+
+    /// Lets the other tasks run for as long as that brings more requests. The clients of the last batch
+    /// are then in the next one, instead of splitting into two groups that take turns. There is no timer,
+    /// so a lone request waits for nothing.
+    async fn gather(&mut self) {
+        for _ in 0..GATHER_TURNS {
+            let before = self.pending.len();
             tokio::task::yield_now().await;
+            self.queue.take(&mut self.pending);
+            if self.pending.len() == before || self.pending.len() >= self.most {
+                return;
+            }
         }
     }
 
