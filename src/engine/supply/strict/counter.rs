@@ -55,6 +55,11 @@ impl Counter {
         &self.requests[0].0.source
     }
 
+    /// How many requests there are.
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
     /// Whether any request wants IDs.
     pub fn draws(&self) -> bool {
         self.requests.iter().any(|it| matches!(it.0.operation, Operation::Draw(_)))

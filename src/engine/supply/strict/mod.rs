@@ -5,9 +5,10 @@
 //! request that starts after another was answered gets higher IDs, on any node.
 //!
 //! `queue` holds the requests that wait for one store, and `writer` is the task that sends them.
-//! `counter` works out what the requests for one name need from the store, and their answers.
+//! `gather` says when a batch is complete, and `counter` works out what the requests for one name need from the store, and their answers.
 
 mod counter;
+mod gather;
 mod queue;
 mod writer;
 

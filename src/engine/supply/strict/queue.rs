@@ -85,6 +85,11 @@ impl WriteQueue {
         Ticket(Ok(answer))
     }
 
+    /// How many requests have no answer yet.
+    pub fn waiting(&self) -> usize {
+        self.waiting.get() as usize
+    }
+
     /// Whether so many requests wait that a pipeline should hold its later ones back.
     pub fn is_crowded(&self) -> bool {
         self.waiting.get() >= CROWDED

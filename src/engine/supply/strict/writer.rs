@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use smol_str::SmolStr;
 
 use super::counter::{Counter, Plan};
+use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{Catalog, await_names, busy, check_clock, inspect, store_error};
 use crate::engine::error::Error;
@@ -17,9 +18,6 @@ use crate::engine::tag::{Reserved, Tag, TagState};
 
 /// The most tags whose inspection is remembered. Beyond it, all are inspected again.
 const MOST_CHECKED: usize = 50_000;
-
-/// How often the writer lets other tasks run before it sends a batch.
-const GATHER_TURNS: usize = 8;
 
 /// Takes the requests from a queue, and commits them to its store.
 pub struct Writer {
@@ -58,6 +56,7 @@ impl Writer {
 
     /// Sends batches until the engine closes.
     pub async fn run(mut self) {
+        let mut gatherer = Gatherer::default();
         loop {
             let is_closing = self.catalog.refills.is_closing();
             self.queue.take(&mut self.pending);
@@ -66,24 +65,15 @@ impl Writer {
             } else if self.pending.is_empty() {
                 self.queue.woken().await;
             } else {
-                self.gather().await;
+                gatherer.gather(&self.queue, &mut self.pending, self.most).await;
                 let batch = self.next_batch();
                 let batch = self.without_refused(batch).await;
+                let (sent, behind): (usize, _) =
+                    (batch.iter().map(Counter::len).sum(), self.pending.len());
                 self.send(batch).await;
-            }
-        }
-    }
-
-    /// Lets the other tasks run for as long as that brings more requests. The clients of the last batch
-    /// are then in the next one, instead of splitting into two groups that take turns. There is no timer,
-    /// so a lone request waits for nothing.
-    async fn gather(&mut self) {
-        for _ in 0..GATHER_TURNS {
-            let before = self.pending.len();
-            tokio::task::yield_now().await;
-            self.queue.take(&mut self.pending);
-            if self.pending.len() == before || self.pending.len() >= self.most {
-                return;
+                if self.store().is_shared() && self.pending.len() == behind {
+                    gatherer.expect(sent + self.queue.waiting());
+                }
             }
         }
     }
