@@ -58,6 +58,8 @@ pub enum Forgotten {
     StoreLost,
     #[error("the store was repaired and may have forgotten it")]
     Repaired,
+    #[error("it may be a member that the store has forgotten, since its family was moved forward")]
+    Member,
     #[error(
         "a failover may have lost it, and the store's failover_skip would take much of its range, \
          or does not apply to it"
@@ -246,6 +248,8 @@ pub enum Error {
     NotItsId { max: u64 },
     #[error("{id} does not start with a date, as its IDs do; this period's first is {example}")]
     NoDate { id: u64, example: u64 },
+    #[error("the date of {id} lies ahead; check it, since a counter can never go back")]
+    DateAhead { id: u64 },
     #[error("this does not start with a date, as its IDs do")]
     NotASerial,
 
@@ -280,7 +284,7 @@ impl Error {
             | IsMember { .. } => ErrorKind::WrongKind,
             BadSetting(_) | EpochTooLate | KeyNeeded | UnknownKey { .. } | WouldLeaveNoWorker | Exists
             | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. }
-            | NoDate { .. } | NotASerial => ErrorKind::Invalid,
+            | NoDate { .. } | DateAhead { .. } | NotASerial => ErrorKind::Invalid,
             InFamily { cause, .. } => cause.kind(),
         }
     }

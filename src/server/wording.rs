@@ -103,6 +103,7 @@ pub fn message(error: &Error) -> String {
         Error::NoTokens => format!("{error}; set token with TAG ALTER"),
         Error::IsMember { family } => format!("{error}; TAG ALTER and TAG DROP take '{family}'"),
         Error::InFamily { family, cause } => format!("its family '{family}': {}", message(cause)),
+        Error::DateAhead { .. } => format!("{error}; if it is right, use TAG ADVANCE"),
         Error::NotACounter => format!("{error}; use NEXTID"),
         Error::NotConsecutive => format!("{error}; use NEXTIDS"),
         Error::Exists => format!("{error}; see TAG INFO, and use TAG ALTER"),

@@ -155,7 +155,8 @@ fn serial_numbers_have_their_date_and_format() {
         IDINFO so 28001226000005 => ["date", "28001226", "sequence", 5, "formatted", "SO28001226-000005"]
         IDINFO so 5 => -ERR …does not start with a date…
         TAG CREATE shop: kind family period month digits 1 format {seq}/{date} => OK
-        SET shop:7 2800128 => OK
+        SET shop:7 2800128 => -ERR …lies ahead…TAG ADVANCE
+        TAG ADVANCE shop:7 2800128 => OK
         NEXTID shop:7 => "9/280012"
         NEXTID shop:7 => -EXHAUSTED …in the period 280012…
         TAG CREATE ticket digits 2 format T{seq} start 9 token plain => OK

@@ -221,6 +221,26 @@ fn members_that_a_backup_or_a_rewound_store_never_knew_go_on_above_their_ids() {
 }
 
 #[test]
+fn a_rewind_that_loses_a_familys_shift_is_repaired() {
+    let family = "[tags.'seq:']\nkind = 'family'\n";
+    let mut node = Node::run(family);
+    node.expect("INCRBY seq:1 100000 => 100000");
+    node.stop();
+    node.tool(&["repair", "--skip", "1000"]).unwrap();
+    copy_tree(&node.path("data/sled"), &node.path("earlier"));
+    // A higher start takes the skip again, which moves every member.
+    node.configure(&format!("{family}start = 50000"));
+    node.start();
+    node.expect("INCR seq:1 => 102001");
+    node.kill();
+    copy_tree(&node.path("earlier"), &node.path("data/sled"));
+    node.tool(&["repair"]).unwrap();
+    node.configure(family);
+    node.start();
+    node.expect("INCR seq:1 => 102002");
+}
+
+#[test]
 fn a_skip_that_fills_a_period_says_so() {
     let mut node = Node::run("[tags.t]\nperiod = 'day'\nstart = 28000101000001");
     node.stop();

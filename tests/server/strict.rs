@@ -242,5 +242,13 @@ fn a_row_of_leafs_is_no_member_whatever_its_table_can_hold() {
             MGET seq:😀 seq:订 seq:b => ["1", nil, "7000"]"#,
         );
         assert_eq!(database.sql("SELECT COUNT(*) FROM leaf_alloc"), "2");
+        database.sql("INSERT INTO leaf_alloc VALUES ('seq:late', 1, 10)");
+        database.sql("INSERT INTO nextid_members VALUES ('seq:', 'late', 100)");
+        node.expect("INCR seq:late => -UNSAFE …in use as a member…");
+        for tool in
+            [&["repair", "--skip", "10"][..], &["migrate", "--from", "default", "--to", "new"]]
+        {
+            assert!(node.tool(tool).unwrap_err().contains("delete its row from leaf_alloc"));
+        }
     }
 }

@@ -12,7 +12,8 @@ use super::correction::check_segment;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::marks::raise_mark;
-use super::members::{check_takeover, define, families_above};
+use super::members::define;
+use super::new_name::check_members;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
@@ -27,6 +28,8 @@ pub enum Edit {
     Nothing,
     /// Writes the definition, and raises the marks if its floor has risen.
     Write(Definition),
+    /// Like `Write`, for a new tag whose start an admin has named, and so answers for.
+    WriteVouched(Definition),
     /// Also raises the marks to the floor, which an earlier try may have left undone.
     Raise(Definition),
     /// Like `Raise`, and lifts a halt.
@@ -39,6 +42,7 @@ struct Change {
     event: Event,
     /// No store of the route had the tag.
     creates: bool,
+    vouched: bool,
     /// The header of each store of the route, with its index, when the definition was made.
     headers: Vec<(usize, Header)>,
 }
@@ -86,9 +90,13 @@ pub async fn change(
         let survey = ask_all_stores(catalog, name).await?;
         let old_floor = survey.definition.as_ref().map_or(1, |old| old.floor);
         let at = catalog.change_context(name, &declared.keys);
-        let (mut raised, event, mut new) = match edit(&survey, at)? {
+        let edit = edit(&survey, at)?;
+        let vouched = matches!(edit, Edit::WriteVouched(_));
+        let (mut raised, event, mut new) = match edit {
             Edit::Nothing => return Ok(false),
-            Edit::Write(new) => (new.floor > old_floor, Event::Define, new),
+            Edit::Write(new) | Edit::WriteVouched(new) => {
+                (new.floor > old_floor, Event::Define, new)
+            }
             Edit::Raise(new) => (true, Event::Define, new),
             Edit::Advance(new) => (true, Event::Advance(new.floor), new),
         };
@@ -103,7 +111,7 @@ pub async fn change(
         raised |= discard_reserves_at_new_order(&survey, &mut new)?;
         new.version += 1;
         let headers = survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
-        let change = Change { new, event, creates: survey.definition.is_none(), headers };
+        let change = Change { new, event, creates: survey.definition.is_none(), vouched, headers };
         let _creating = survey.live().is_none().then(|| catalog.being_created.hold());
         check_writable(catalog, name, &survey, &change).await?;
         if (!change.creates || claim(catalog, &survey, &change.new).await?)
@@ -156,45 +164,11 @@ async fn check_writable(
             required.map_err(|error| store_error(store, &error))?;
         }
     }
-    if change.creates { check_members(catalog, name, survey, &change.new).await } else { Ok(()) }
-}
-
-/// Refuses a new name that would take over members, or whose family's members are out of sight. A new
-/// family needs every store to respect its claim, and its own to have a table for the members.
-async fn check_members(
-    catalog: &Catalog,
-    name: &str,
-    survey: &Survey,
-    new: &Definition,
-) -> Result<(), Error> {
-    if let Some(family) = catalog.tags.family_of(name) {
-        let of_family = ask_all_stores(catalog, &family).await.map_err(|e| e.in_family(&family))?;
-        let (stage, store) = (
-            of_family.routed.first().map_or(&Stage::Absent, |it| it.stored.stage()),
-            catalog.routes.first_store(&family),
-        );
-        match stage {
-            _ if stage.is_open() => {}
-            // It is only declared so far, and so has no members.
-            Stage::Absent if of_family.with_record().is_empty() => {}
-            Stage::Absent => return Err(Error::NoSuchTag.in_family(&family)),
-            _ => return Err(stage.error(store.name()).in_family(&family)),
-        }
+    if change.creates {
+        check_members(catalog, name, survey, &change.new, change.vouched).await
+    } else {
+        Ok(())
     }
-    let is_family = new.settings.is_family();
-    new.settings.check_for_name(name)?;
-    for StoreAnswer { index, .. } in survey.answers() {
-        let store = catalog.routes.store(*index);
-        let failed = |error| store_error(store, &error);
-        if is_family {
-            store.require_format_2("family").await.map_err(failed)?;
-        }
-        if is_family && catalog.routes.route(name).contains(*index) {
-            store.members(name, "", 1).await.map_err(failed)?;
-        }
-        check_takeover(store, &families_above(catalog, *index, name), name, is_family).await?;
-    }
-    Ok(())
 }
 
 /// Returns `false` if another writer came first in the store that decides. `raised` says that the

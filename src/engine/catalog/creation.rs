@@ -32,7 +32,17 @@ pub fn new_definition(
         return Ok(Edit::Write(new));
     }
     let settings = new.resolve(at.shared)?;
-    let is_orphan = survey.stages().any(|stage| matches!(stage, Stage::Orphaned(_)));
+    // With a period, a start of 1 says nothing of the dates that the tag has used.
+    let start =
+        Start { vouched: start.vouched && (settings.calendar.is_none() || new.floor > 1), ..start };
+    let orphans = || {
+        survey.answers().map(|it| &it.stored).filter(|it| matches!(it.stage(), Stage::Orphaned(_)))
+    };
+    // Its members would be taken for new tags.
+    if !settings.is_family && orphans().any(|it| it.definition.settings.is_family()) {
+        return Err(Error::FixedSetting { setting: "kind", value: "family".into() });
+    }
+    let is_orphan = orphans().next().is_some();
     if is_orphan && !start.vouched {
         return Err(Error::MayBeForgotten(Forgotten::StoreLost));
     }
@@ -58,5 +68,5 @@ pub fn new_definition(
     for header in survey.homes() {
         new.floor = new.floor.max(first_floor(&settings, new.floor, start.vouched, header)?);
     }
-    Ok(Edit::Write(new))
+    Ok(if start.vouched { Edit::WriteVouched(new) } else { Edit::Write(new) })
 }

@@ -32,8 +32,7 @@ pub async fn inspect(
         tag.drop_reserve();
         error!(tag = &*tag.name, "{}", corrected.stage().error(store.name()));
     }
-    // A skip that doesn't move the tag is not worth a write.
-    if corrected.differs_beyond_skips(&stored) {
+    if corrected.is_worth_writing_over(&stored) {
         define(catalog, index, &loaded, &corrected).await?;
         return Ok(None);
     }

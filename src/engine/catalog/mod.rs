@@ -7,7 +7,7 @@
 //! - `inspect` checks one tag before a refill reserves for it;
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
 //!   after `survey` has asked every store and `claims` has claimed the name;
-//! - `members` keeps a new name from taking over a family's member.
+//! - `new_name` and `members` keep a new name from taking over a family's member.
 
 mod asker;
 mod audit;
@@ -23,6 +23,7 @@ mod known;
 mod lookup;
 mod marks;
 mod members;
+mod new_name;
 mod progress;
 mod routes;
 mod settings;

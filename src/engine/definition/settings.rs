@@ -164,6 +164,16 @@ impl TagSettings {
         }
     }
 
+    /// Refuses an ID whose period begins more than a day from now, which is more likely a typing error.
+    pub fn check_not_ahead(&self, id: u64, now_ms: u64) -> Result<(), Error> {
+        let is_ahead = |calendar: &Calendar| id >= calendar.at(now_ms + 24 * 3_600_000).limit;
+        if self.calendar.as_deref().is_some_and(is_ahead) {
+            Err(Error::DateAhead { id })
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether the tag's IDs can be too large for a JavaScript number.
     #[inline]
     pub fn is_wide(&self) -> bool {

@@ -235,9 +235,11 @@ impl StoredTag {
         Ok(())
     }
 
-    /// Whether the two differ in more than the skips that they have taken.
-    pub fn differs_beyond_skips(&self, other: &Self) -> bool {
-        (&self.definition, &self.stage, self.marked, self.reached)
-            != (&other.definition, &other.stage, other.marked, other.reached)
+    /// Whether the difference between the two is worth a write. Taking a skip that doesn't move the tag
+    /// is not, except with a period: it would later move the tag in another one.
+    pub fn is_worth_writing_over(&self, other: &Self) -> bool {
+        (self.definition.settings.has("period") && self.skipped != other.skipped)
+            || (&self.definition, &self.stage, self.marked, self.reached)
+                != (&other.definition, &other.stage, other.marked, other.reached)
     }
 }

@@ -19,8 +19,9 @@ pub use outcome::{
 #[cfg(test)]
 pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
+use smol_str::SmolStr;
 
-use crate::engine::catalog::raise_mark;
+use crate::engine::catalog::{check_takeover, raise_mark};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
@@ -102,6 +103,24 @@ async fn names_and_families(store: &Store) -> Result<(Vec<String>, BTreeSet<Stri
     names.sort_unstable();
     names.dedup();
     Ok((names, families))
+}
+
+/// Those of the `families` that `name` starts with and is longer than.
+fn above(families: &BTreeSet<String>, name: &str) -> Vec<SmolStr> {
+    let prefixes = name.char_indices().map(|(end, _)| &name[..end]);
+    prefixes.filter(|prefix| families.contains(*prefix)).map(Into::into).collect()
+}
+
+/// Refuses a row of Leaf's that has the name of a member. Giving it a definition would start that
+/// member again.
+async fn check_bare_rows(store: &Store) -> Result<()> {
+    if store.header_says(|header| header.names_version().is_initial()) {
+        return Ok(());
+    }
+    let (rows, (_, families)) = (store.bare_tags().await?, names_and_families(store).await?);
+    let check =
+        async |name: &str| Ok(check_takeover(store, &above(&families, name), name, false).await?);
+    for_each(&rows, check).await.map(drop).context("delete its row from leaf_alloc first")
 }
 
 /// Runs `work` on each name, [`AT_ONCE`] at a time. An error names its tag.

@@ -101,7 +101,8 @@ pub struct Rebuilt {
     pub ids: u64,
     /// The time that every snowflake tag moved to at least, or 0 if no window is known of.
     pub window_end_ms: u64,
-    /// Whether tags were lost, and the witness shows that no segment tag among them reached `ids`.
+    /// Whether tags were lost, and the witness shows that no segment tag among them reached `ids`. It
+    /// says nothing so simple of members.
     pub lost_tags_are_below_ids: bool,
     /// Whether every tag is halted, because the record of which ones were migrated out is lost.
     pub halted_all: bool,

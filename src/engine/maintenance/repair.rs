@@ -5,7 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::outcome::{Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
-use super::{existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use super::{
+    check_bare_rows, existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write,
+};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Halt, StoredTag, default_reserve_ms, past};
 use crate::engine::error::HaltCause;
@@ -65,6 +67,7 @@ pub async fn release_claims(store: Store, lost: &str) -> Result<Released> {
 pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     // A backup of a retired store may be from before a migration back into it.
     let (store, before) = open(store.with_access(Access::Migrate)).await?;
+    check_bare_rows(&store).await?;
     let shift = Shift {
         ids: 0,
         skip: (ids, before.stripe),
@@ -131,7 +134,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
     let forgot = skip.is_some() || lost > 0;
     let header = &mut salvage.contents.header;
-    let before = header.skips;
+    let (before, has_families) = (header.skips, !header.names_version().is_initial());
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
     let mut all_used_up = Vec::new();
@@ -157,7 +160,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
         lost,
         ids,
         window_end_ms: salvage.latest_window_end_ms,
-        lost_tags_are_below_ids: lost > 0 && skip.is_none(),
+        lost_tags_are_below_ids: lost > 0 && skip.is_none() && !has_families,
         halted_all: salvage.may_have_lost_retirements,
         may_have_forgotten: forgot,
         used_up: all_used_up,

@@ -4,6 +4,7 @@
 use smol_str::SmolStr;
 
 use crate::engine::catalog::{self, Catalog};
+use crate::engine::definition::TagSettings;
 use crate::engine::directory::Source;
 use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
@@ -48,15 +49,12 @@ impl Begun {
         source: Option<Source>,
         operation: Operation,
     ) -> Self {
-        let queue = |source: &Source| {
-            if let Operation::Set(id) | Operation::SetIfNew(id) | Operation::Advance(id, _) =
-                operation
-            {
-                source.tag.state().settings.check_position(id, catalog.clock.unix_ms())?;
+        let ticket = source.as_ref().and_then(|source| {
+            match check_value(&source.tag.state().settings, operation, catalog) {
+                Ok(()) if !is_queued(source, operation) => None,
+                checked => Some(checked.map(|()| supply.queue(source.clone(), operation))),
             }
-            Ok(supply.queue(source.clone(), operation))
-        };
-        let ticket = source.as_ref().filter(|source| is_queued(source, operation)).map(queue);
+        });
         Self { name: name.into(), source, operation, ticket }
     }
 
@@ -126,5 +124,22 @@ async fn read(tag: Option<&Source>, supply: &Supply) -> Result<Option<i64>, Erro
             Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
         }
         Some(tag) => last_value(&tag.tag).await.map(Some),
+    }
+}
+
+/// Refuses a value that a member, or a tag with a period, can't be set to.
+fn check_value(
+    settings: &TagSettings,
+    operation: Operation,
+    catalog: &Catalog,
+) -> Result<(), Error> {
+    match operation {
+        _ if !settings.is_family && settings.calendar.is_none() => Ok(()),
+        Operation::Draw(_) | Operation::Read => Ok(()),
+        Operation::Advance(id, _) => settings.check_position(id, catalog.clock.unix_ms()),
+        Operation::Set(id) | Operation::SetIfNew(id) => {
+            let now_ms = catalog.clock.unix_ms();
+            settings.check_position(id, now_ms).and(settings.check_not_ahead(id, now_ms))
+        }
     }
 }

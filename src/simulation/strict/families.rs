@@ -215,3 +215,36 @@ async fn a_repair_lifts_a_familys_halt() {
     restore(&setup, setup.snapshot(), 10).await;
     assert_eq!(setup.start().await.id("seq:1").await, 5011);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_new_name_starts_a_forgotten_member_again() {
+    for (skip, refusal) in
+        [("failover_skip 1000", "may be a member that the store has forgotten"), ("", "halted")]
+    {
+        let (setup, a, _) = pair().await;
+        a.create("seq:", &format!("kind family {skip}")).await.unwrap();
+        let replica = setup.snapshot();
+        a.id("seq:42").await;
+        fail_over(&setup, replica);
+        pass_ms(1100).await;
+        assert_says(a.create("seq:42", "").await, refusal);
+        assert_says(a.create("seq:4", "kind family").await, refusal);
+        assert_eq!(a.create("seq:42", "start 50").await.is_ok(), !skip.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_family_whose_store_is_lost_comes_back_only_as_a_family() {
+    let mut setup = Setup::shared();
+    setup.stores.push((Memory::default(), None, vec![pattern("seq:")]));
+    let node = setup.start().await;
+    node.create("seq:", "kind family").await.unwrap();
+    let lost = node.registry.store_reports().remove(1).id.unwrap();
+    drop((node, setup.stores.pop()));
+    crate::engine::internals::release_claims(setup.store(0), &lost).await.unwrap();
+    let node = setup.start().await;
+    assert_says(node.create("seq:", "start 9000").await, "its kind is family");
+    assert_says(node.set("seq:", 9000).await, "its kind is family");
+    node.create("seq:", "kind family start 9000").await.unwrap();
+    assert_eq!(node.id("seq:1").await, 9000);
+}

@@ -70,3 +70,15 @@ async fn no_strict_tag_goes_into_a_stripe_or_format_1() {
     assert_says(run(&from, &striped, None).await, "stripes have no common order");
     assert_says(run(&from, &old, None).await, "nextid upgrade");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_stays_must_be_of_the_same_kind_in_the_target() {
+    for (ours, theirs) in [("", "kind family"), ("kind family", "")] {
+        let (from, to) = (Setup::shared(), Setup::shared());
+        let node = from.start().await;
+        node.create("a:", "kind family").await.unwrap();
+        node.create("a:b:", ours).await.unwrap();
+        to.start().await.create("a:b:", theirs).await.unwrap();
+        assert_says(run(&from, &to, Some("a:")).await, "a family in only one of the stores");
+    }
+}

@@ -137,8 +137,36 @@ async fn only_an_id_with_its_date_can_be_set() {
     for_both("", async |_, node, name| {
         assert_says(node.set(name, 50).await, "this period's first is 2024010101");
         assert_says(node.advance(name, 2024013250).await, "does not start with a date");
+        assert_says(node.set(name, 2924010150).await, "lies ahead");
         node.set(name, 2024010150).await.unwrap();
         assert_eq!(node.id(name).await, 2024010151);
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_in_a_full_period_leaves_later_ones_alone() {
+    for_both("failover_skip 1000", async |setup, node, name| {
+        for _ in 0..2 {
+            fail_over(setup, setup.snapshot());
+            pass_ms(1100).await;
+            assert_eq!(node.refusal(name).await, Code::Exhausted);
+        }
+        setup.clock.step(DAY_MS);
+        assert_eq!(
+            [node.id(name).await, setup.start().await.id(name).await],
+            [2024010201, 2024010202]
+        );
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_start_with_its_date_brings_a_forgotten_tag_back() {
+    let (setup, ..) = pair().await;
+    restore(&setup, setup.snapshot(), 10).await;
+    let node = setup.start().await;
+    assert_says(node.create("t", "period day digits 2 start 1").await, "may have forgotten it");
+    node.create("t", "period day digits 2 start 2024010150").await.unwrap();
+    assert_eq!(node.id("t").await, 2024010150);
 }

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
-use smol_str::SmolStr;
+use anyhow::{Result, bail, ensure};
 
 use crate::engine::catalog::check_takeover;
 use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag};
-use crate::engine::maintenance::{for_each, names_and_families, retry, write};
+use crate::engine::maintenance::{above, for_each, names_and_families, retry, write};
 use crate::engine::store::{CounterAdd, Found, PAGE, Rise, Store};
 
 /// The source's names, and which of them matter to families.
@@ -44,6 +43,12 @@ impl Families {
             return Ok(());
         }
         let (present, families) = names_and_families(to).await?;
+        for name in self.staying.iter().filter(|name| present.binary_search(name).is_ok()) {
+            ensure!(
+                families.contains(name) == self.all.contains(name),
+                "'{name}' is a family in only one of the stores, so members would start again"
+            );
+        }
         let arriving =
             moving.iter().chain(&self.staying).filter(|name| present.binary_search(name).is_err());
         let in_target = async |name: &str| {
@@ -128,10 +133,4 @@ async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Option<()>> 
         new.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
     }
     write(to, &at, &present, &new).await
-}
-
-/// Those of the `families` that `name` starts with and is longer than.
-fn above(families: &BTreeSet<String>, name: &str) -> Vec<SmolStr> {
-    let prefixes = name.char_indices().map(|(end, _)| &name[..end]);
-    prefixes.filter(|prefix| families.contains(*prefix)).map(Into::into).collect()
 }

@@ -10,7 +10,7 @@ use families::{Families, copy_members};
 use rules::{Disposition, Rules};
 
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
-use super::{for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use super::{check_bare_rows, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
 use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
@@ -116,6 +116,7 @@ impl Migration {
     async fn check(&self, is_new: bool) -> Result<(Vec<String>, usize)> {
         let mut all = self.names().await?;
         self.rules.check_stores(all.is_empty())?;
+        check_bare_rows(&self.from).await?;
         if self.rules.target.retired {
             // Its old nodes could start a tag again that has been made elsewhere since it retired.
             let returning =

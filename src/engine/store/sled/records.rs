@@ -41,8 +41,8 @@ pub struct Ledger {
     /// How many tags have a definition. This and the next two bound what a damaged store may have
     /// lost.
     pub tags: u64,
-    /// The sum of every forward move of a segment mark. Giving IDs back doesn't reduce it. Of
-    /// the members in one batch it counts the one that moved furthest, which bounds each of them.
+    /// The sum of every forward move of a segment mark or of a family's shift. Giving IDs back doesn't
+    /// reduce it. Of the members in one batch it counts the one that moved furthest, which bounds each of them.
     pub moved: u128,
     /// The latest end of a window, or start of a period, in which IDs were reserved.
     pub latest_window_end_ms: u64,
@@ -82,6 +82,22 @@ fn mark_key(tag: &str, slot: Slot) -> Vec<u8> {
         Slot::Segment => [tag.as_bytes(), b"\0s"].concat(),
         Slot::Worker(worker) => [tag.as_bytes(), b"\0w", &worker.to_be_bytes()].concat(),
     }
+}
+
+/// How far a family's definition has moved its members. It is the one part of a definition that moves
+/// IDs without moving a mark, so the ledger must count it.
+#[derive(Default, Deserialize)]
+struct Shift {
+    until: u64,
+    ids: u64,
+}
+
+fn shift(definition: &[u8]) -> Shift {
+    #[derive(Deserialize)]
+    struct Definition {
+        shift: Option<Shift>,
+    }
+    serde_json::from_slice(definition).ok().and_then(|it: Definition| it.shift).unwrap_or_default()
 }
 
 fn number(value: &[u8]) -> Option<u64> {
@@ -233,6 +249,11 @@ impl<'a> Transaction<'a> {
         let key = definition_key(tag);
         let present = self.get(&key)?;
         self.ledger.tags += u64::from(present.is_none());
+        let old =
+            present.as_deref().and_then(|value| value.get(8..)).map(shift).unwrap_or_default();
+        let new = shift(definition.as_bytes());
+        let moved = new.ids.saturating_sub(if new.until == old.until { old.ids } else { 0 });
+        self.ledger.moved += u128::from(moved);
         let revision = self.before.commit + 1;
         self.put(key, present, &[&revision.to_be_bytes(), definition.as_bytes()].concat());
         Ok(())
