@@ -121,7 +121,7 @@ fn on_postgres() {
     );
     let collations = "SELECT collname FROM pg_index JOIN pg_collation ON oid = ANY(indcollation)
         WHERE indrelid::regclass::text LIKE 'nextid%'";
-    assert_eq!(database.sql(collations), "C\nC", "neither index of names depends on a locale");
+    assert_eq!(database.sql(collations), "C\nC\nC", "no index of names depends on a locale");
     let secure = database.url() + "?sslmode=verify-full";
     everything(database, &secure);
 }

@@ -210,9 +210,7 @@ fn a_family_migrates_through_every_kind_of_store_and_is_repaired_in_each() {
 #[ignore = "needs PostgreSQL and MariaDB"]
 fn a_missing_table_of_members_stops_only_families() {
     let (postgres, mariadb) = (Postgres::new(), Mysql::mariadb());
-    let stores: [(_, &dyn Fn(&str) -> String); 2] =
-        [(postgres.url(), &|sql| postgres.sql(sql)), (mariadb.url(), &|sql| mariadb.sql(sql))];
-    for (url, sql) in stores {
+    let check = |url: String, sql: &dyn Fn(&str) -> String| {
         let node = Node::run(&config(&url, "[tags.strict]\norder = 'strict'"));
         sql("DROP TABLE nextid_members");
         node.expect("TAG CREATE seq: kind family => -UNSAFE …`nextid upgrade` makes it…");
@@ -221,7 +219,9 @@ fn a_missing_table_of_members_stops_only_families() {
         sql("DROP TABLE nextid_members");
         node.tool(&["upgrade"]).unwrap();
         node.expect("INCR seq:1 => -UNSAFE …nextid_members…\nINCR strict => 1");
-    }
+    };
+    check(postgres.url(), &|sql| postgres.sql(sql));
+    check(mariadb.url(), &|sql| mariadb.sql(sql));
 }
 
 #[test]
