@@ -84,6 +84,7 @@ impl Add<'_> {
     }
 
     /// The member's whole name, or `None` for a tag.
+    #[cfg(any(test, feature = "mysql", feature = "etcd"))]
     pub fn member_name(&self) -> Option<String> {
         self.member.map(|member| [self.tag, member].concat())
     }
