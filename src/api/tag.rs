@@ -9,6 +9,7 @@ use super::background::Link;
 use super::error::Error;
 use crate::engine::{
     self, Done, DrawRequest, ErrorKind, Operation, Registry, Source, draw_without_waiting,
+    just_after,
 };
 
 /// The most IDs in one batch. It keeps a wrong count from using a tag up.
@@ -145,8 +146,7 @@ impl Tag {
         if self.source.member.is_some() || !family.state().settings.is_family {
             return Err(Error::new(ErrorKind::WrongKind, "only a family has members"));
         }
-        // No name has a control character, so this lies between `after` and the next.
-        let from = format!("{}\u{1}", after.unwrap_or(&family.name));
+        let from = just_after(after.unwrap_or(&family.name));
         if !from.starts_with(&*family.name) {
             return Err(Error::new(ErrorKind::Invalid, "after must be the name of a member"));
         }

@@ -24,6 +24,7 @@ pub use catalog::{Asker, DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartEr
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
     ChangeContext, Definition, GivenSettings, Keys, TagKind, TextFormat, WorkerPin, check_name,
+    just_after,
 };
 pub use directory::Source;
 pub use error::{Error, ErrorKind};

@@ -185,3 +185,9 @@ pub fn check_name(name: &[u8]) -> Result<&str, Error> {
     };
     str::from_utf8(name).ok().filter(valid).ok_or(Error::BadName { most: MAX_NAME_CHARS })
 }
+
+/// Where a list of names goes on after `name`. No name has a control character, so this lies between
+/// it and the next.
+pub fn just_after(name: &str) -> String {
+    format!("{name}\u{1}")
+}

@@ -20,7 +20,7 @@ pub use calendar::Period;
 pub use format::TextFormat;
 #[cfg(test)]
 pub use given::SETTINGS;
-pub use given::{GivenSettings, check_name};
+pub use given::{GivenSettings, check_name, just_after};
 pub use rules::{ChangeContext, Definition, Keys};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings, default_reserve_ms};

@@ -114,10 +114,14 @@ fn above(families: &BTreeSet<String>, name: &str) -> Vec<SmolStr> {
 /// Refuses a row of Leaf's that has the name of a member. Giving it a definition would start that
 /// member again.
 async fn check_bare_rows(store: &Store) -> Result<()> {
-    if store.header_says(|header| header.names_version().is_initial()) {
+    if store.header_says(Header::never_had_families) {
         return Ok(());
     }
-    let (rows, (_, families)) = (store.bare_tags().await?, names_and_families(store).await?);
+    let rows = store.bare_tags().await?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let (_, families) = names_and_families(store).await?;
     let check =
         async |name: &str| Ok(check_takeover(store, &above(&families, name), name, false).await?);
     for_each(&rows, check).await.map(drop).context("delete its row from leaf_alloc first")

@@ -134,7 +134,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
     let forgot = skip.is_some() || lost > 0;
     let header = &mut salvage.contents.header;
-    let (before, has_families) = (header.skips, !header.names_version().is_initial());
+    let (before, has_families) = (header.skips, !header.never_had_families());
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
     let mut all_used_up = Vec::new();

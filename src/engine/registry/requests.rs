@@ -35,8 +35,8 @@ pub struct Begun {
 /// changes its definition.
 pub fn is_queued(source: &Source, operation: Operation) -> bool {
     let state = source.tag.state();
-    let draws_or_reads = matches!(operation, Operation::Draw(_) | Operation::Read);
-    let counts = source.member.is_some() || (draws_or_reads && !state.settings.is_family);
+    let counts =
+        source.member.is_some() || (operation.draws_or_reads() && !state.settings.is_family);
     state.settings.is_strict && counts && state.check_open().is_ok()
 }
 

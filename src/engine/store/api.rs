@@ -338,7 +338,7 @@ impl Store {
     /// Raises the store to the latest format. A table of members that has gone missing is not made
     /// anew, since the members would start again.
     pub async fn upgrade(&self) -> Result<()> {
-        if self.link.opened()?.header.names_version().is_initial() {
+        if self.link.opened()?.header.never_had_families() {
             self.link.call(BULK_TIMEOUT, self.link.backend.create_member_table()).await?;
         }
         self.change_header(Header::upgrade).await

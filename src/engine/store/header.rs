@@ -161,6 +161,11 @@ impl Header {
         NamesVersion { count: self.names, term: self.primary.as_ref().map_or(0, |it| it.term) }
     }
 
+    /// Whether the store has never had a family, nor a claim for one.
+    pub fn never_had_families(&self) -> bool {
+        self.names_version().is_initial()
+    }
+
     /// Raises the header to the latest format.
     pub fn upgrade(&mut self) {
         (self.unsized_skip, self.format) = (self.has_unsized_skip(), FORMAT);

@@ -7,7 +7,7 @@ use super::caller::Caller;
 use super::keys::pattern;
 use super::long::Names;
 use crate::common::pattern::Pattern;
-use crate::engine::Tag;
+use crate::engine::{Tag, just_after};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::service::Service;
@@ -86,9 +86,7 @@ impl FamilyScan<'_> {
         let members = registry.members(&self.family, &from, self.count).await;
         let mut members = members.map_err(about(&self.family.name))?;
         members.retain(|name| name.starts_with(&prefix));
-        // No name has a control character, so this lies between the last and the next.
-        let next =
-            members.get(self.count - 1).map(|last| cursors.add(format!("{last}\u{1}"), cursor));
+        let next = members.get(self.count - 1).map(|last| cursors.add(just_after(last), cursor));
         names.append(&mut members);
         Ok(self.reply(next.unwrap_or(0), names))
     }

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 
 use crate::engine::catalog::check_takeover;
-use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag};
+use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, just_after};
 use crate::engine::maintenance::{above, for_each, names_and_families, retry, write};
-use crate::engine::store::{CounterAdd, Found, PAGE, Rise, Store};
+use crate::engine::store::{CounterAdd, Found, Header, PAGE, Rise, Store};
 
 /// The source's names, and which of them matter to families.
 pub struct Families {
@@ -26,7 +26,7 @@ pub struct Families {
 impl Families {
     /// Lists the source, of which the names that `moves` picks will move.
     pub async fn of(from: &Store, moves: impl Fn(&str) -> bool) -> Result<Self> {
-        let has_none = from.header_says(|header| header.names_version().is_initial());
+        let has_none = from.header_says(Header::never_had_families);
         let (names, all) =
             if has_none { Default::default() } else { names_and_families(from).await? };
         let moving: BTreeSet<_> = all.iter().filter(|name| moves(name)).cloned().collect();
@@ -39,7 +39,7 @@ impl Families {
     /// Refuses a name that would take over members: one of `moving` in the target, or one of the
     /// target's among the members that arrive.
     pub async fn check(&self, from: &Store, to: &Store, moving: &[String]) -> Result<()> {
-        if self.moving.is_empty() && to.header_says(|header| header.names_version().is_initial()) {
+        if self.moving.is_empty() && to.header_says(Header::never_had_families) {
             return Ok(());
         }
         let (present, families) = names_and_families(to).await?;
@@ -114,8 +114,7 @@ pub async fn copy_members(
                 );
             }
         }
-        // No name has a control character, so this lies between the last and the next.
-        next = format!("{last}\u{1}");
+        next = just_after(last);
     }
     Ok(())
 }

@@ -178,11 +178,7 @@ pub fn open_sled(path: &Path) -> Result<sled::Db> {
 
 fn cache_bytes(ledger: &Ledger) -> u64 {
     let header = ledger.header.as_deref().and_then(|text| Header::parse(text).ok());
-    if header.is_none_or(|it| it.names_version().is_initial()) {
-        CACHE_BYTES
-    } else {
-        MEMBER_CACHE_BYTES
-    }
+    if header.is_none_or(|it| it.never_had_families()) { CACHE_BYTES } else { MEMBER_CACHE_BYTES }
 }
 
 fn open_with_cache(path: &Path, cache_bytes: u64) -> Result<sled::Db> {

@@ -100,7 +100,7 @@ impl Salvage {
                 "nothing can be read; restore a backup and repair it with --skip".into(),
             )
         })?;
-        let members = (!header.names_version().is_initial()).then_some(method);
+        let members = (!header.never_had_families()).then_some(method);
         let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
         Ok(Self {
             slack: bounded.then_some(slack),

@@ -36,13 +36,13 @@ pub struct Settled {
 impl Counter {
     /// Starts with one request.
     pub fn new(request: Request) -> Self {
-        Self { is_closed: !shares(request.operation), requests: smallvec![(request, 0)] }
+        Self { is_closed: !request.operation.draws_or_reads(), requests: smallvec![(request, 0)] }
     }
 
     /// Adds a later request for the same name, or gives it back if it must wait for another batch.
     pub fn join(&mut self, request: Request) -> Option<Request> {
         let is_same = std::sync::Arc::ptr_eq(&request.source.tag, &self.source().tag);
-        self.is_closed |= !is_same || !shares(request.operation);
+        self.is_closed |= !is_same || !request.operation.draws_or_reads();
         if self.is_closed {
             return Some(request);
         }
@@ -158,11 +158,6 @@ impl Counter {
         let (most, floor) = (terms.limit - terms.shift - total, terms.floor - terms.shift);
         Rise { most, floor, count: total, ..Rise::default() }
     }
-}
-
-/// Whether requests of this kind can share a rise.
-fn shares(operation: Operation) -> bool {
-    matches!(operation, Operation::Draw(_) | Operation::Read)
 }
 
 fn exhausted(rules: CounterRules<'_>, terms: Terms) -> Error {

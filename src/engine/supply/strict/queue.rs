@@ -31,6 +31,13 @@ pub enum Operation {
     Advance(u64, Asker),
 }
 
+impl Operation {
+    /// Whether it is a draw or a read. Any number of those can share one rise of a mark.
+    pub fn draws_or_reads(self) -> bool {
+        matches!(self, Self::Draw(_) | Self::Read)
+    }
+}
+
 /// What a request has found, and what it has drawn.
 #[derive(Debug)]
 pub struct Answer {
