@@ -2,10 +2,11 @@
 //!
 //! It reaches tags and stores only through the names that `engine` exports. Its own imports point
 //! down this list: `app`, `peers`, `http`, `session`, `commands`, `service`, `resp`, `net`,
-//! `wording`, `refusal`.
+//! `health`, `wording`, `refusal`.
 
 mod app;
 mod commands;
+pub mod health;
 mod http;
 mod net;
 mod peers;

@@ -1,4 +1,4 @@
-//! The engine's errors and reports, in the words that clients and operators of the server see.
+//! The engine's errors, in the words that clients and operators of the server see.
 //!
 //! The engine states what is wrong. This module adds the prefix, and says what to do about it in
 //! terms of commands and the config file. Programs match on the prefixes, so none may change.
@@ -6,10 +6,7 @@
 use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
-use crate::engine::{Error, ErrorKind, StartError, TagReport, check_name};
-
-const HALTED: &str = "halted: a store went backwards, lost the tag's mark, or forgot which tags were \
-                      migrated out of it; TAG ADVANCE it only if it still belongs there";
+use crate::engine::{Error, ErrorKind, StartError, check_name};
 
 /// Why a snowflake tag has no worker number on this node.
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
@@ -50,12 +47,6 @@ pub fn with_causes(error: &anyhow::Error) -> String {
         None => cause.to_string(),
     };
     error.chain().map(words).collect::<Vec<_>>().join(": ")
-}
-
-/// The most pressing thing that an operator should know of a tag.
-pub fn warning(report: &TagReport) -> Option<String> {
-    let fault = report.fault.clone().map(|error| Refusal::from(error).to_string());
-    fault.or_else(|| report.halted.then(|| HALTED.into())).or_else(|| report.caution())
 }
 
 fn code(kind: ErrorKind) -> Code {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::engine::internals::Data;
 use crate::engine::internals::Header;
-use crate::server::wording::warning;
+use crate::server::health::warning;
 
 pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;

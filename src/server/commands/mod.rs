@@ -35,6 +35,7 @@ mod scan;
 mod sentinel;
 pub mod subscribe;
 pub mod table;
+mod tag_info;
 mod tags;
 #[cfg(test)]
 mod tests;

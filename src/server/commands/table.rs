@@ -7,7 +7,8 @@ use super::call::{Call, Outcome, is};
 use super::caller::Caller;
 use super::command::{Command, Handler};
 use super::{
-    connection, describe, expiry, ids, info, keys, scan, sentinel, subscribe, tags, transaction,
+    connection, describe, expiry, ids, info, keys, scan, sentinel, subscribe, tag_info, tags,
+    transaction,
 };
 use crate::server::service::auth::Role;
 
@@ -80,7 +81,7 @@ const TAG: &[Command] = &[
     on_one_tag(row("tag|import", "tag id [DRYRUN]", -4, ADMIN, tags::import, "Creates or raises a counter to another system's last ID.")),
     on_one_tag(row("tag|rotate", "tag key [FROM id] [FORCE]", -4, ADMIN, tags::rotate, "Gives later IDs their tokens from another key.")),
     on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),
-    row("tag|info", "tag", 3, MONITOR, tags::info, "Returns the settings, mark, reserve, rate and remaining life."),
+    row("tag|info", "tag", 3, MONITOR, tag_info::info, "Returns the settings, mark, reserve, rate and remaining life."),
     row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),
     row("tag|help", "", 2, MONITOR, help, HELP),
 ];

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::response::{Response, response};
 use crate::engine::{StoreReport, TagReport, millis};
+use crate::server::health::warning;
 use crate::server::service::auth::User;
 use crate::server::service::{Service, VERSION};
-use crate::server::wording::warning;
 
 /// The most tags that the page shows. Its filter finds the others.
 const ROWS: usize = 100;
