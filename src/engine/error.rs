@@ -56,7 +56,10 @@ pub enum HaltCause {
 pub enum Forgotten {
     #[error("the store that it lived in is lost")]
     StoreLost,
-    #[error("the store was repaired and may have forgotten it")]
+    #[error(
+        "the store was repaired and may have forgotten it, and the skip is of unknown size or would \
+         take much of its range"
+    )]
     Repaired,
     #[error("it may be a member that the store has forgotten, since its family was moved forward")]
     Member,

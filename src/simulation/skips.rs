@@ -260,3 +260,53 @@ async fn a_new_tag_takes_the_skips_of_all_its_stores() {
     node.create("t", "").await.unwrap();
     assert_eq!(node.id("t").await, 6 * SKIP + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_declared_tag_that_a_backup_lacks_goes_on_above_each_restore() {
+    let kinds = ["", "start 5000", "order strict", "failover_skip 7", "period day", "kind family"];
+    for settings in kinds.into_iter().chain(["kind snowflake reserve_for 5h"]) {
+        let mut setup = Setup::shared();
+        setup.options.node.worker = Some(0);
+        drop(setup.start().await);
+        let (name, mut last) = (if settings == "kind family" { "t1" } else { "t" }, 0);
+        for skip in [10_000, 30_000, 0] {
+            // Each backup has the repairs so far, and never the tag.
+            let backup = setup.snapshot();
+            let node = with_tag(&setup, settings).start().await;
+            let ids = node.draw(name, DrawRequest::Exactly(5000)).await.unwrap();
+            assert!(ids[0] > last, "{settings}: {} after {last}", ids[0]);
+            last = ids[4999];
+            drop(node);
+            pass_ms(2000).await;
+            *setup.memory().data.lock() = backup;
+            skip_ahead(setup.store(0), skip).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_of_unknown_size_keeps_new_tags_to_admins_even_after_a_migration() {
+    let (source, target) = (Setup::shared(), Setup::shared());
+    source.make_format_1().await;
+    skip_ahead(source.store(0), 1000).await.unwrap();
+    upgrade(vec![source.store(0).with_access(Access::Maintain)]).await.unwrap();
+    skip_ahead(source.store(0), 1000).await.unwrap();
+    assert_eq!(source.start().await.create("t", "").await.unwrap_err().code, Code::NoTag);
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    let node = target.start().await;
+    assert_eq!(node.create("t", "").await.unwrap_err().code, Code::NoTag);
+    node.create("t", "start 7").await.unwrap();
+    assert_eq!(node.id("t").await, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_does_not_lend_a_family_the_stores_failover_skip() {
+    let setup = replicated(Some(SKIP));
+    drop(setup.start().await);
+    skip_ahead(setup.store(0), 1000).await.unwrap();
+    promote(&setup, setup.snapshot(), "second");
+    let node = setup.start().await;
+    assert_eq!(node.create("t", "kind family").await.unwrap_err().code, Code::NoTag);
+    node.create("u", "").await.unwrap();
+    assert_eq!(node.id("u").await, SKIP + 1001);
+}

@@ -162,11 +162,11 @@ fn a_rewound_store_is_refused_and_repaired() {
     assert!(fs::read(Path::new(kept).join("sled/db")).unwrap() == before);
     node.start();
     assert!(node.client().id("old") > 5_000_001);
-    node.expect("NEXTID young => -NOTAG …may have forgotten it…");
+    assert!(node.client().id("young") > 1);
 }
 
 #[test]
-fn a_restored_backup_is_skipped_forward_and_then_invents_no_tag() {
+fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
     let mut node = Node::run("[tags.time]\nkind = 'snowflake'\non_rollback = 'wait'");
     node.expect("NEXTID t => 1");
     node.stop();
@@ -177,20 +177,23 @@ fn a_restored_backup_is_skipped_forward_and_then_invents_no_tag() {
     let time = node.client().call("NEXTIDS time 1000000").ids()[999_999];
     node.kill();
     copy_tree(&node.path("backup"), &node.path("data"));
-    assert!(node.tool(&["repair", "--skip", "1000000"]).unwrap().contains("Moved 2 tags forward"));
+    let report = node.tool(&["repair", "--skip", "1000000"]).unwrap();
+    assert!(report.contains("Moved 2 tags forward") && report.contains("begins 1000000 above"));
     node.start();
     assert!(node.client().id("time") > time);
     node.expect(
         "NEXTID t => 1000002
-        NEXTID later => -NOTAG …
-        NEXTID new => -NOTAG …an admin must TAG CREATE it with a start…
-        SETNX new 0 => -NOTAG …
-        TAG CREATE new => -NOTAG …
-        TAG CREATE later => -NOTAG …
-        TAG CREATE new start 70 => OK
-        NEXTID new => 70
-        TAG CREATE later start 900 => OK
-        NEXTID later => 900
+        NEXTID later => 1000100
+        NEXTID first-use => 1000001
+        SETNX library 0 => 1
+        NEXTID library => 1000001
+        TAG CREATE plain => OK
+        NEXTID plain => 1000001
+        TAG CREATE members: kind family => OK
+        NEXTID members:1 => 1000001
+        TAG CREATE small max 9999999 => -NOTAG …an admin must TAG CREATE it with a start…
+        TAG CREATE small max 9999999 start 70 => OK
+        NEXTID small => 70
         SET other 40 => OK
         NEXTID other => 41",
     );

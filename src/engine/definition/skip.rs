@@ -98,26 +98,37 @@ fn failover_ids(settings: &TagSettings, position: u64, owed: Skips, header: &Hea
 /// The floor of a tag that looks new, and would begin at `position`. The store may have had the tag
 /// and forgotten it, so it starts above all skips. `vouched` says that an admin has named its
 /// start, and so answers for that.
+///
+/// The tag is refused if the size of a skip is unknown, or the skips would take much of its range.
 pub fn first_floor(
     settings: &TagSettings,
     position: u64,
     vouched: bool,
     header: &Header,
 ) -> Result<u64, Error> {
-    if header.forgot_until_ms.is_some() && !vouched {
+    let is_in_doubt = header.forgot_until_ms.is_some() && !vouched;
+    let too_far = !is_small(settings, position, header.forgot_ids, header);
+    if is_in_doubt && (header.has_unsized_skip() || too_far) {
         return Err(Error::MayBeForgotten(Forgotten::Repaired));
     }
     let own = all_own_skips(settings, header);
     let ids = own.unwrap_or(header.forgot_ids);
     if let Some(layout) = settings.layout() {
-        let repaired = header.forgot_until_ms.map(|until_ms| layout.first_id_from(until_ms));
-        let failed_over =
-            (ids > 0).then(|| settings.floor_past_windows(header.failover_ms, &Marks::new()));
-        Ok(repaired.max(failed_over).unwrap_or(0))
-    } else if vouched {
+        let past_windows = |unix_ms| settings.floor_past_windows(unix_ms, &Marks::new());
+        // The repair assumed windows of the default length, and this tag's may be longer.
+        let repaired = header.forgot_until_ms.map(|until_ms| match vouched {
+            true => layout.first_id_from(until_ms),
+            false => past_windows(until_ms),
+        });
+        return Ok(repaired.max((ids > 0).then(|| past_windows(header.failover_ms))).unwrap_or(0));
+    }
+    let only_repairs = is_in_doubt && !header.has_skipped_at_failover();
+    if vouched {
         Ok(position)
-    } else if own.is_some() || takes_stores_skip(settings, position, ids, header) {
-        Ok(past_recorded(settings, header, position, ids))
+    } else if own.is_some() || only_repairs || takes_stores_skip(settings, position, ids, header) {
+        // A tag's own skip stands in for the store's at a failover, but not for a repair's.
+        let repairs = own.filter(|_| is_in_doubt).map_or(0, |_| header.forgot_ids);
+        Ok(past_recorded(settings, header, position, ids.saturating_add(repairs)))
     } else {
         Err(Error::MayBeForgotten(Forgotten::FailedOver))
     }

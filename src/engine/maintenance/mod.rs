@@ -13,8 +13,8 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use migrate::{migrate, plan};
 pub use outcome::{
-    Initialized, Migrated, MigrationPlan, Rebuilt, Released, Repaired, Skipped, StoreSummary,
-    TargetState, Upgraded, UsedUp, WitnessLost,
+    Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Released, Repaired, Skipped,
+    StoreSummary, TargetState, Upgraded, UsedUp, WitnessLost,
 };
 #[cfg(test)]
 pub use repair::skip_ahead;

@@ -106,8 +106,8 @@ pub struct Rebuilt {
     pub lost_tags_are_below_ids: bool,
     /// Whether every tag is halted, because the record of which ones were migrated out is lost.
     pub halted_all: bool,
-    /// Whether the store may have forgotten tags, so that a name that it lacks may not be new.
-    pub may_have_forgotten: bool,
+    /// What becomes of a name that the store lacks, if this repair may have lost tags.
+    pub new_tags: Option<NewTags>,
     /// The tags that are left without IDs, in order.
     pub used_up: Vec<(String, UsedUp)>,
 }
@@ -121,6 +121,23 @@ pub struct Skipped {
     pub ids: u64,
     /// The tags that are left without IDs, in order.
     pub used_up: Vec<(String, UsedUp)>,
+    pub new_tags: NewTags,
+}
+
+/// How a store that may have forgotten tags treats a name that looks new.
+#[derive(Clone, Copy, Debug)]
+pub enum NewTags {
+    /// It begins this far above its start.
+    Above(u64),
+    /// An admin must name its start.
+    NeedStart,
+}
+
+impl NewTags {
+    /// The rule in the store that has this header.
+    pub(super) fn in_store(header: &Header) -> Self {
+        if header.has_unsized_skip() { Self::NeedStart } else { Self::Above(header.forgot_ids) }
+    }
 }
 
 /// What a repair has moved a tag past the end of.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::outcome::{Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
+use super::outcome::{NewTags, Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
 use super::{
     check_bare_rows, existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write,
 };
@@ -108,7 +108,8 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         .context("the repair is not complete; run it again before starting any node")?;
     let count = moved.iter().flatten().count();
     let used_up = names.into_iter().zip(moved).filter_map(|(name, how)| Some((name, how??)));
-    Ok(Skipped { count, ids, used_up: used_up.collect() })
+    let new_tags = NewTags::in_store(&store.header().expect("it was opened"));
+    Ok(Skipped { count, ids, used_up: used_up.collect(), new_tags })
 }
 
 /// What the tag has no IDs left in, if anything.
@@ -137,7 +138,11 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let (before, has_families) = (header.skips, !header.never_had_families());
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
-    let mut all_used_up = Vec::new();
+    // The witness doesn't bound where a lost family's members began, nor a tag that lives elsewhere.
+    if lost > 0 && (salvage.may_have_lost_retirements || (has_families && skip.is_none())) {
+        header.add_unsized_skip();
+    }
+    let (new_tags, mut all_used_up) = (NewTags::in_store(header), Vec::new());
     for (name, record) in &mut salvage.contents.records {
         let mut stored = StoredTag::of(record)?;
         if stored.stage().is_claim() {
@@ -162,7 +167,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
         window_end_ms: salvage.latest_window_end_ms,
         lost_tags_are_below_ids: lost > 0 && skip.is_none() && !has_families,
         halted_all: salvage.may_have_lost_retirements,
-        may_have_forgotten: forgot,
+        new_tags: forgot.then_some(new_tags),
         used_up: all_used_up,
         kept: salvage.rebuild(now_ms)?,
     })

@@ -58,7 +58,8 @@ pub struct Header {
     /// between, and 0 in a store that has never known a family. `catalog/members.rs` has the reasons.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) names: u32,
-    /// The store was repaired in format 1, which doesn't record the size of the skip.
+    /// Nothing bounds how far a forgotten tag had got. Mostly the store was repaired in format 1,
+    /// which doesn't record the size of the skip.
     #[serde(default, skip_serializing_if = "is_default")]
     unsized_skip: bool,
     /// The table that takes the place of [`LEAF_TABLE`]. It is set only when a store is created, and
@@ -182,6 +183,17 @@ impl Header {
     /// Whether the store was repaired by a skip that `skips` doesn't count.
     pub fn has_unsized_skip(&self) -> bool {
         self.unsized_skip || (self.is_format_1() && self.forgot_until_ms.is_some())
+    }
+
+    /// Records that the skips so far may not cover a tag that the store has forgotten.
+    pub fn add_unsized_skip(&mut self) {
+        self.unsized_skip = true;
+    }
+
+    /// Whether some of `forgot_ids` may be from a failover, and not from this store's repairs.
+    pub fn has_skipped_at_failover(&self) -> bool {
+        self.forgot_failovers > 0
+            && (self.skips.failover_ids > 0 || self.forgot_ids > self.skips.repair_ids)
     }
 
     /// Records a repair that moves tags by `ids`. With `forgot_until_ms`, whole tags may be lost.

@@ -3,8 +3,8 @@
 use anyhow::anyhow;
 
 use crate::engine::maintenance::{
-    Initialized, Migrated, MigrationPlan, Rebuilt, Released, Repaired, Skipped, TargetState,
-    Upgraded, UsedUp, WitnessLost,
+    Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Released, Repaired, Skipped,
+    TargetState, Upgraded, UsedUp, WitnessLost,
 };
 use crate::engine::rfc3339;
 
@@ -13,9 +13,6 @@ const NAMES_SHOWN: usize = 10;
 
 const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the record of which is lost, so all are \
     halted. Resume with TAG ADVANCE only those that still belong here.\n";
-
-const CREATION_NOTE: &str = "A forgotten tag would look new, so from now on a tag in this store is made only by an \
-                             admin, with TAG CREATE and an explicit start, or with SET.";
 
 /// The report of `nextid init`.
 pub fn initialized(stores: &[Initialized]) -> String {
@@ -110,11 +107,11 @@ pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// The report of `nextid repair --skip` on a store that is not damaged.
-pub fn skipped(Skipped { count, ids, used_up }: &Skipped) -> String {
-    let used_up = exhausted(used_up);
+pub fn skipped(Skipped { count, ids, used_up, new_tags }: &Skipped) -> String {
+    let (used_up, new_tags) = (exhausted(used_up), creation_note(*new_tags));
     format!(
         "Moved {count} tags forward: segment tags and members by {ids}, and snowflake tags to a full window \
-         past now.\n{used_up}{CREATION_NOTE}"
+         past now.\n{used_up}{new_tags}"
     )
 }
 
@@ -124,6 +121,18 @@ pub fn released(Released { count, lost }: &Released) -> String {
         "Released {count} names that lived in the store {lost}. To use one again, restart the \
          nodes, and TAG CREATE it with a start above every ID that it ever issued."
     )
+}
+
+fn creation_note(new_tags: NewTags) -> String {
+    let rule = match new_tags {
+        NewTags::Above(ids) => format!(
+            "begins {ids} above its start, unless an admin names the start with TAG CREATE or SET"
+        ),
+        NewTags::NeedStart => {
+            "is made only by an admin, with TAG CREATE and an explicit start, or with SET".into()
+        }
+    };
+    format!("A forgotten tag would look new, so from now on a new tag in this store {rule}.")
 }
 
 fn exhausted(tags: &[(String, UsedUp)]) -> String {
@@ -154,5 +163,5 @@ fn rebuilt(outcome: &Rebuilt) -> String {
     report += &exhausted(&outcome.used_up);
     report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
     let halted = if outcome.halted_all { HALTED_NOTE } else { "" };
-    report + halted + if outcome.may_have_forgotten { CREATION_NOTE } else { "" }
+    report + halted + &outcome.new_tags.map(creation_note).unwrap_or_default()
 }

@@ -162,11 +162,11 @@ async fn a_skip_in_a_full_period_leaves_later_ones_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_start_with_its_date_brings_a_forgotten_tag_back() {
+async fn only_a_start_with_its_date_spares_a_forgotten_tag_the_skip() {
     let (setup, ..) = pair().await;
     restore(&setup, setup.snapshot(), 10).await;
     let node = setup.start().await;
-    assert_says(node.create("t", "period day digits 2 start 1").await, "may have forgotten it");
-    node.create("t", "period day digits 2 start 2024010150").await.unwrap();
-    assert_eq!(node.id("t").await, 2024010150);
+    node.create("u", "period day digits 2 start 1").await.unwrap();
+    node.create("t", "period day digits 2 start 2024010105").await.unwrap();
+    assert_eq!((node.id("u").await, node.id("t").await), (2024010111, 2024010105));
 }
