@@ -70,6 +70,24 @@ pub enum Forgotten {
     FailedOver,
 }
 
+/// Why a tag can't be purged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unpurgeable {
+    #[error("it is not dropped")]
+    Live,
+    #[error(
+        "it may have issued IDs: a node or Leaf has reserved from it, no command made it, or it has \
+         been through a failover, a repair or a migration"
+    )]
+    Used,
+    #[error("it is a member, and only a whole family that was never used can be")]
+    Member,
+    #[error("its store has format 1, which doesn't record whether a tag was used")]
+    Format1,
+    #[error("this node lacks some of its stripes, where it may have been used")]
+    StripesMissing,
+}
+
 /// The text of [`Error::NoWorker`].
 const NO_WORKER: &str = "its layout and workers, this node's datacenter and worker, and the \
                              store's stripe leave no worker number; widen one of them";
@@ -206,6 +224,8 @@ pub enum Error {
         "this node lacks some of its stripes, and so can't tell which IDs have their tokens already"
     )]
     StripesMissing,
+    #[error("it can't be purged, because {0}")]
+    CannotPurge(Unpurgeable),
     /// The tag exists, and this node lacks its key.
     #[error("this node has no key called '{key}'")]
     KeyMissing { key: String },
@@ -301,7 +321,7 @@ impl Error {
             | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
             | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
             | NoWorker | Striped | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
-            | KeyBegins { .. } | StripesMissing => ErrorKind::Unsafe,
+            | KeyBegins { .. } | StripesMissing | CannotPurge(_) => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
             | TooManyRotations { .. } | Overloaded => ErrorKind::Limit,
             NotAToken | HashToken => ErrorKind::BadToken,

@@ -27,7 +27,7 @@ pub use definition::{
     check_name, just_after,
 };
 pub use directory::Source;
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use registry::{Done, Registry};

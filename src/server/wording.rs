@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
-use crate::engine::{Error, ErrorKind, StartError, check_name};
+use crate::engine::{Error, ErrorKind, StartError, Unpurgeable, check_name};
 
 /// Why a snowflake tag has no worker number on this node.
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
@@ -99,6 +99,13 @@ pub fn message(error: &Error) -> String {
             "{error}; use a node that has them all, or send TAG ROTATE with the same FROM to a node \
              of each stripe"
         ),
+        Error::CannotPurge(Unpurgeable::Live) => format!("{error}; TAG DROP it first"),
+        Error::CannotPurge(Unpurgeable::Format1) => {
+            format!("{error}; tags that are made after `nextid upgrade` can be")
+        }
+        Error::FixedSetting { .. } => {
+            format!("{error}, or TAG PURGE this one if it was never used")
+        }
         Error::KeyNeeded => format!("{error}: a name under [keys] in the config file"),
         Error::NoWorker | Error::WouldLeaveNoWorker => NO_WORKER.into(),
         Error::TooManyTags { .. } => format!("{error}; drop some, or raise limits.tags"),

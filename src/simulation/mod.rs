@@ -7,6 +7,7 @@ mod machine;
 mod many;
 mod migrations;
 mod operator;
+mod purges;
 mod rotations;
 mod segments;
 mod skips;

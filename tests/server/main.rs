@@ -26,6 +26,7 @@ mod mysql;
 mod page;
 mod postgres;
 mod protocol;
+mod purge;
 mod release;
 mod sentinel;
 mod snowflakes;

@@ -64,7 +64,7 @@ impl Change {
         {
             stored.owe_nothing(header);
         }
-        stored.definition = stored.definition.merged(&self.new);
+        stored.merge(&self.new);
         stored.try_apply(self.event.clone(), store.name())?;
         check_segment(&stored.definition.resolve(false)?, loaded, store)?;
         stored.catch_up(loaded, loaded.header())?;
@@ -88,7 +88,8 @@ pub async fn change(
     let (declared, mut naming) = (catalog.declared.load_full(), None);
     for _ in 0..ATTEMPTS {
         let survey = ask_all_stores(catalog, name).await?;
-        let old_floor = survey.definition.as_ref().map_or(1, |old| old.floor);
+        let old_floor =
+            survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
         let at = catalog.change_context(name, &declared.keys);
         let edit = edit(&survey, at)?;
         let vouched = matches!(edit, Edit::WriteVouched(_));

@@ -32,7 +32,11 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
         let by = claimants(old, &routes.ids(routes.route(&loaded.tag)));
         // Nodes of format 1 take a claim for a tag that has moved, and read its settings.
         let mut claim = stored.clone();
-        claim.definition = Definition { settings: tag.settings.clone(), ..Definition::default() };
+        claim.definition = Definition {
+            settings: tag.settings.clone(),
+            purges: tag.purges,
+            ..Definition::default()
+        };
         if claim.apply(Event::Claim(by)) {
             let asked = catalog.next_reading();
             if !define(catalog, *index, loaded, &claim).await? {

@@ -23,6 +23,8 @@ pub fn correction(
     // Giving IDs back lowers a mark, and that would look like a rewind.
     if tag.is_closing() {
         return Err(Error::Closing);
+    } else if tag.state().is_purged {
+        return Err(Error::Rerouted);
     }
     let (state, header, mut corrected) = (tag.state(), loaded.header(), stored.clone());
     // A claim by other stripes is from before this store joined the tag's route.
@@ -35,7 +37,8 @@ pub fn correction(
         return Err(Error::NotMigrated { store: store.name().into() });
     }
     let (found, skips_taken) = (corrected.definition.clone(), corrected.skipped);
-    corrected.definition = found.merged(&state.definition);
+    corrected.merge(&state.definition);
+    let is_before_purge = state.definition.replaces(&found) && history.version > 0;
     // Another stripe would have gone on with the new key meanwhile.
     if header.stripe == Stripe::WHOLE {
         let reserved = state.settings.past_marks(&loaded.record.marks);
@@ -66,7 +69,7 @@ pub fn correction(
     let skipped = header.skips.failovers > history.failovers
         && moves_at_failover(&state.settings, state.definition.floor, header)
         && (skips_taken != header.skips || found.floor >= state.definition.floor);
-    let lost_change = found.version < history.version && !skipped;
+    let lost_change = (found.version < history.version || is_before_purge) && !skipped;
     let forgotten = absent && history.version == 0 && header.forgot_until_ms.is_some();
     // A halt is written only if it is new, or a lost reservation raises its bound. A snowflake's
     // bound follows the clock, and would otherwise be rewritten at each look.

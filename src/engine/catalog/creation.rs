@@ -16,6 +16,8 @@ pub struct Start {
     pub floor: u64,
     /// An admin has named it, and so answers for anything that the store has forgotten.
     pub vouched: bool,
+    /// A command asks, and no draw follows from it. So the tag is unused at first.
+    pub by_command: bool,
 }
 
 /// The edit that creates a tag, or makes a dropped one again.
@@ -31,6 +33,7 @@ pub fn new_definition(
     if survey.definition.is_some() {
         return Ok(Edit::Write(new));
     }
+    new.purges = survey.purges();
     let settings = new.resolve(at.shared)?;
     // With a period, a start of 1 says nothing of the dates that the tag has used.
     let start =
@@ -61,6 +64,9 @@ pub fn new_definition(
         let from_ms = skipped_to.fold(at.now_ms, u64::max);
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
+    // Nodes of format 1 would reserve without a word. An orphan was used in the store that is lost.
+    let is_old = survey.routed.iter().any(|answer| answer.loaded.header().is_format_1());
+    new.unused = start.by_command && !is_old && !is_orphan;
     // The stores' skips add up, so that one more in any of them moves the floor.
     for answer in survey.others.iter().filter(|_| !start.vouched) {
         new.floor = new.floor.max(first_floor_beside(&settings, new.floor, answer.loaded.header()));

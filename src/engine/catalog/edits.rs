@@ -18,7 +18,8 @@ pub async fn create(
 ) -> Result<(), Error> {
     // Only an admin's own word counts as a start; one that is declared, or written into a
     // program, may be from before a loss.
-    let start = Start { floor: 0, vouched: asker == Asker::Admin && given.has("start") };
+    let start =
+        Start { floor: 0, vouched: asker == Asker::Admin && given.has("start"), by_command: true };
     let given = &catalog
         .declared
         .load()
@@ -100,7 +101,7 @@ pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
 /// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(catalog: &Catalog, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
-    let start = Start { floor: value + 1, vouched: asker == Asker::Admin };
+    let start = Start { floor: value + 1, vouched: asker == Asker::Admin, by_command: true };
     let declaration = catalog.declared.load().tags.get(name).cloned();
     let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
@@ -121,7 +122,7 @@ pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<boo
             return Err(Error::Rerouted);
         }
         // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-        let start = Start { floor: value + 1, vouched: false };
+        let start = Start { floor: value + 1, vouched: false, by_command: true };
         new_definition(survey, &GivenSettings::default(), start, at)
     };
     change(catalog, name, edit).await

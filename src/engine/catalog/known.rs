@@ -118,13 +118,29 @@ impl Catalog {
     ) -> Result<Option<Arc<Tag>>, Error> {
         let (routed, stage) = (self.routes.route(name).contains(index), stored.stage());
         if stored.definition.settings.is_family() {
-            self.tags.families.note(name, index);
+            self.note_family(name, index);
+        } else if stored.definition.purges > 0 && self.tags.families.forget(name, index, asked) {
+            self.tags.families.declare(self.declared.load().families());
         }
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
-        if !routed || stage.is_claim() || *stage == Stage::Absent {
+        if !routed || *stage == Stage::Absent {
             return Ok(None);
         }
         let mut notes = self.notes.lock();
+        if let Some((state, tag)) = self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
+            // A claim or a purge's record is no tag, and can't have been used.
+            let is_later = stored.definition.purges > state.definition.purges;
+            if stored.definition.replaces(&state.definition) && (is_later || !stage.is_claim()) {
+                let mut purged = TagState::clone(&state);
+                purged.is_purged = true;
+                self.tags.remove(&tag, purged.into());
+            } else if state.definition.replaces(&stored.definition) && !stage.is_claim() {
+                return Ok(Some(tag));
+            }
+        }
+        if stage.is_claim() {
+            return Ok(None);
+        }
         let tag = match self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
             None => self.install(&mut notes, name, stored.definition.clone())?,
             Some((state, tag)) if state.definition == stored.definition => tag,
@@ -161,6 +177,11 @@ impl Catalog {
             tag.forget_fault();
         }
         Ok(Some(tag))
+    }
+
+    /// Records that a store holds a family of this name, or a claim for one.
+    pub fn note_family(&self, name: &str, index: usize) {
+        self.tags.families.note(name, index, self.next_reading());
     }
 
     /// Records what a store holds of a name, if that is not the tag itself.

@@ -56,7 +56,7 @@ pub async fn define(
         Err(refusal) => Err(refusal),
     };
     match &outcome {
-        Ok(true) if is_family => catalog.tags.families.note(&at.tag, index),
+        Ok(true) if is_family => catalog.note_family(&at.tag, index),
         // The write may yet happen. The watcher finds out when it ends the lock.
         Err(error) if error.is_passing() => return outcome,
         _ => {}

@@ -8,7 +8,8 @@
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
 //!   after `survey` has asked every store and `claims` has claimed the name;
 //! - `new_name` and `members` keep a new name from taking over a family's member;
-//! - `rotate` replaces a tag's token key.
+//! - `rotate` replaces a tag's token key;
+//! - `unused` keeps the proof that a tag was never used, and `purge` forgets such a tag.
 
 mod asker;
 mod audit;
@@ -26,11 +27,13 @@ mod marks;
 mod members;
 mod new_name;
 mod progress;
+mod purge;
 mod rotate;
 mod routes;
 mod settings;
 mod survey;
 mod traces;
+mod unused;
 mod watcher;
 
 pub use asker::Asker;
@@ -44,7 +47,9 @@ pub use known::Catalog;
 pub use lookup::{STORE_WAIT, find, open, open_or_create, open_tag};
 pub use marks::raise_mark;
 pub use members::{await_names, check_takeover};
+pub use purge::purge;
 pub use rotate::{confirm_keys, rotate};
 pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
+pub use unused::{is_unused, last_of_unused, note_use};
 pub use watcher::Watcher;

@@ -8,7 +8,7 @@ use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::members::await_names;
 use super::traces::Trace;
-use crate::engine::definition::{Definition, Stage, StoredTag};
+use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
 use crate::engine::tag::StoreSet;
@@ -42,8 +42,14 @@ pub struct StoreAnswer {
 
 impl StoreAnswer {
     /// Parses the answer of the store with this index.
-    pub fn new(index: usize, loaded: LoadedTag) -> Result<Self, Error> {
+    pub fn new(index: usize, mut loaded: LoadedTag) -> Result<Self, Error> {
         let stored = StoredTag::of(&loaded.record)?;
+        // What a purge has left of a mark stands for none.
+        let has_purged_mark =
+            stored.stage().is_claim() && loaded.mark(Slot::Segment) == Some(PURGED_MARK);
+        if has_purged_mark {
+            loaded.record.marks.remove(&Slot::Segment);
+        }
         Ok(Self { index, loaded, corrected: Ok(stored.clone()), stored })
     }
 }
@@ -64,6 +70,16 @@ impl Survey {
     /// The highest segment mark in the route.
     pub fn segment_mark(&self) -> Option<u64> {
         self.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment)).max()
+    }
+
+    /// How often the name has been purged.
+    pub fn purges(&self) -> u32 {
+        self.answers().map(|answer| answer.stored.definition.purges).max().unwrap_or(0)
+    }
+
+    /// The highest floor of a new tag for which no mark need be raised.
+    pub fn unwritten_floor(&self) -> u64 {
+        if self.purges() > 0 { PURGED_MARK } else { 1 }
     }
 
     /// Whether a table of Leaf's has a row for the name, even one that can't be used.
@@ -133,7 +149,8 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     let (routes, route, mut survey) =
         (&catalog.routes, catalog.routes.route(name), Survey::default());
     // Taken before the reads, so that only a store that went backwards can be behind it.
-    let mut tag = catalog.tags.get(name.as_bytes());
+    let first = catalog.tags.get(name.as_bytes());
+    let mut tag = first.clone();
     let known = tag.as_ref().map(|tag| tag.supply.lock().histories().to_vec());
     let asked = catalog.next_reading();
     let readings = join_all(routes.stores().map(|store| store.load(name))).await;
@@ -156,6 +173,9 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
         }
     }
     survey.routed.sort_by_key(|answer| answer.loaded.header().stripe.to_bits());
+    // What is known of a purged tag says nothing of the one that has taken its name.
+    let known = known.filter(|_| first.is_some_and(|tag| !tag.state().is_purged));
+    let tag = tag.filter(|tag| !tag.state().is_purged);
     if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())) {
         survey.definition = Some(tag.state().definition.clone());
         for StoreAnswer { index, loaded, stored, corrected } in &mut survey.routed {
@@ -167,7 +187,7 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     let has_left = |answer: &StoreAnswer| {
         matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
     };
-    let is_claimed = || survey.stages().any(Stage::is_claim);
+    let is_claimed = || survey.stages().any(|it| it.is_claim() && *it != Stage::Purged);
     let obstacle = catalog.obstacle(name);
     match (&survey.definition, &survey.unreachable, &survey.unreachable_elsewhere, obstacle) {
         // The claim may be that of the very store that is down.

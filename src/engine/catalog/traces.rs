@@ -28,7 +28,7 @@ impl Trace {
     pub fn of(stage: &Stage, routed: bool) -> Self {
         match stage {
             Stage::Claimed(by) => Self::Claim(by.clone()),
-            Stage::Absent => Self::Nothing,
+            Stage::Absent | Stage::Purged => Self::Nothing,
             _ if routed => Self::Nothing,
             stage if stage.is_open() => Self::Stray,
             _ => Self::Closed,

@@ -224,7 +224,7 @@ impl Watcher {
                 }),
                 Err(error) => {
                     if StoredTag::is_family(&definition) {
-                        catalog.tags.families.note(&name, self.index);
+                        catalog.note_family(&name, self.index);
                     }
                     let trace = Trace::Unreadable(error.clone());
                     catalog.note_trace(&name, self.index, asked, trace).and(Err(error))

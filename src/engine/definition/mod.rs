@@ -35,6 +35,6 @@ pub use snowflake::{
     DecodedId, Fields, Layout, RollbackPolicy, SnowflakeSettings, WorkerPin, Workers, mark_of,
 };
 pub use stage::{Event, Halt, Stage, StoreId};
-pub use stored::StoredTag;
+pub use stored::{PURGED_MARK, StoredTag};
 pub use terms::{CounterRules, Terms};
 pub use values::TagKind;

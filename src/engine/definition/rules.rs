@@ -45,6 +45,13 @@ pub struct Definition {
     /// How far skips have moved a family's members. It never falls.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shift: MemberShift,
+    /// It is certain that nobody has reserved from the tag, so it may be purged. Only creation sets
+    /// this, and whatever casts doubt on it clears it for good.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unused: bool,
+    /// How often the name was purged before this tag got it. Versions compare only if this is equal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purges: u32,
 }
 
 /// What a change depends on, besides the definition itself.
@@ -207,8 +214,21 @@ impl Definition {
         list(self) == list(other)
     }
 
+    /// Whether a purge lies between the two definitions, and `other` is the one to forget.
+    ///
+    /// That is the earlier one, unless a failover has lost the purge and that tag was used after all.
+    /// A tag that was used is never forgotten.
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.purges != other.purges && other.unused && (self.purges > other.purges || !self.unused)
+    }
+
     /// The newer of the two definitions, with the higher of their floors.
     pub fn merged(&self, other: &Self) -> Self {
+        if self.replaces(other) {
+            return self.clone();
+        } else if other.replaces(self) {
+            return other.clone();
+        }
         let (newer, older) =
             if other.version > self.version { (other, self) } else { (self, other) };
         Self {
@@ -217,6 +237,8 @@ impl Definition {
             shift: self.shift.max(other.shift),
             migrated: self.migrated || other.migrated,
             came_from: &self.came_from | &other.came_from,
+            unused: self.unused && other.unused,
+            purges: self.purges.max(other.purges),
             ..newer.clone()
         }
     }

@@ -26,6 +26,8 @@ pub enum Stage {
     Claimed(Vec<StoreId>),
     /// These stores had it, and an operator has said that they are gone for good.
     Orphaned(Vec<StoreId>),
+    /// The tag was never used, and is forgotten. This record only tells other nodes so.
+    Purged,
     /// A migration holds the name, and has not finished copying it.
     Arriving {
         from: StoreId,
@@ -52,6 +54,8 @@ pub enum Event {
     Claim(Vec<StoreId>),
     /// The claim turns out not to stand in the way of creating the tag here.
     Unclaim,
+    /// An admin frees the name of an unused tag, here and where it is claimed.
+    Purge,
     /// The store with this id is gone for good.
     Lose(String),
     /// The three steps of a migration, in their order: in the target, the source and the target.
@@ -80,7 +84,7 @@ impl Stage {
     /// The table of transitions: the stage after `event`, or `None` if the event is not allowed.
     /// `dropped` is what the tag's definition says after the event.
     pub fn after(&self, event: Event, dropped: bool) -> Option<Self> {
-        use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned};
+        use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned, Purged};
         let usable = if dropped { Dropped } else { Live };
         Some(match (self.clone(), event) {
             (Absent | Live | Dropped, Event::Define | Event::Advance(_) | Event::Repair(_)) => {
@@ -101,8 +105,9 @@ impl Stage {
             }
             (Moved { to, halt }, Event::Halt(new)) => Moved { to, halt: Some(new.and(halt)) },
 
-            (Absent | Claimed(_) | Orphaned(_), Event::Claim(by)) => Claimed(by),
-            (Claimed(_) | Orphaned(_), Event::Unclaim) => Absent,
+            (Absent | Claimed(_) | Orphaned(_) | Purged, Event::Claim(by)) => Claimed(by),
+            (Claimed(_) | Orphaned(_) | Purged, Event::Unclaim) => Absent,
+            (Absent | Dropped | Claimed(_) | Purged, Event::Purge) => Purged,
             (Claimed(by), Event::Lose(id)) if by.iter().any(|store| store.id == id) => {
                 let others: Vec<_> = by.iter().filter(|store| store.id != id).cloned().collect();
                 if others.is_empty() { Orphaned(by) } else { Claimed(others) }
@@ -140,9 +145,10 @@ impl Stage {
         matches!(self, Self::Live | Self::Dropped | Self::Halted(_))
     }
 
-    /// Whether the store only keeps the name for other stores. Its marks, if any, are stale.
+    /// Whether the store keeps only the name: for other stores, or after a purge for none. Its marks,
+    /// if any, are stale.
     pub fn is_claim(&self) -> bool {
-        matches!(self, Self::Claimed(_) | Self::Orphaned(_))
+        matches!(self, Self::Claimed(_) | Self::Orphaned(_) | Self::Purged)
     }
 
     /// The tag's halt, if it has one. A halt goes along with a migration.
@@ -171,6 +177,7 @@ impl Stage {
         match self {
             Self::Absent | Self::Live => Error::JustChanged,
             Self::Dropped => Error::Dropped,
+            Self::Purged => Error::NoSuchTag,
             Self::Halted(Halt { below, cause }) => {
                 Error::Halted { store, cause: *cause, least: below.saturating_sub(1) }
             }

@@ -10,6 +10,9 @@ use crate::engine::defaults::is_default;
 use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::{Header, LoadedTag, Record, Skips, Slot};
 
+/// Where a purge leaves the segment mark, since no store deletes marks.
+pub const PURGED_MARK: u64 = 0;
+
 /// A tag's definition together with what concerns only one store: its stage there, and the records
 /// that let any node notice a lost mark.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +24,8 @@ pub struct StoredTag {
     pub marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
     reached: u64,
+    /// While the tag is unused: where its segment mark was last seen, which only a floor had moved.
+    unused_mark: u64,
     /// Where the segment mark stood before a node gave IDs back.
     pub lowered_from: u64,
     /// The store's skips that the floor already includes.
@@ -54,6 +59,8 @@ struct Json {
     #[serde(default, skip_serializing_if = "is_default")]
     reached: u64,
     #[serde(default, skip_serializing_if = "is_default")]
+    unused_mark: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     lowered_from: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     skipped: Skips,
@@ -62,7 +69,7 @@ struct Json {
     needs: Vec<String>,
 }
 
-/// What `moved_to` means, if it names any store.
+/// Why the tag is not open, if `moved_to` names any store or it was purged.
 #[derive(Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Closed {
@@ -71,12 +78,17 @@ enum Closed {
     Arriving,
     Claimed,
     Orphaned,
+    Purged,
 }
 
 impl StoredTag {
     /// Reads the tag from a store's record. One without a definition is [`Stage::Absent`].
+    ///
+    /// So is a purged one whose mark has moved again. Leaf has done that, and it is now a row of Leaf's.
     pub fn of(record: &Record) -> Result<Self, Error> {
-        record.definition.as_deref().map_or_else(|| Ok(Self::default()), Self::parse)
+        let stored = record.definition.as_deref().map(Self::parse).transpose()?;
+        let has_moved = record.marks.get(&Slot::Segment).is_some_and(|mark| *mark > PURGED_MARK);
+        Ok(stored.filter(|it| it.stage != Stage::Purged || !has_moved).unwrap_or_default())
     }
 
     /// Reads the stored JSON. A tag that needs a feature that this build lacks is refused.
@@ -92,6 +104,7 @@ impl StoredTag {
         };
         let halt = json.halted_below.map(|below| Halt { below, cause });
         let stage = match (json.closed, halt) {
+            (Closed::Purged, _) => Stage::Purged,
             (_, Some(halt)) if json.moved_to.is_empty() => Stage::Halted(halt),
             _ if json.moved_to.is_empty() && json.definition.dropped => Stage::Dropped,
             _ if json.moved_to.is_empty() => Stage::Live,
@@ -100,10 +113,16 @@ impl StoredTag {
             (Closed::Claimed, _) => Stage::Claimed(json.moved_to),
             (Closed::Orphaned, _) => Stage::Orphaned(json.moved_to),
         };
-        let Json {
-            definition, marked, reached, lowered_from, skipped, closed_after_repair, ..
-        } = json;
-        Ok(Self { definition, stage, marked, reached, lowered_from, skipped, closed_after_repair })
+        Ok(Self {
+            definition: json.definition,
+            stage,
+            marked: json.marked,
+            reached: json.reached,
+            unused_mark: json.unused_mark,
+            lowered_from: json.lowered_from,
+            skipped: json.skipped,
+            closed_after_repair: json.closed_after_repair,
+        })
     }
 
     /// Whether the stored JSON is a family's, or a claim for one. It answers even for a tag that
@@ -119,6 +138,7 @@ impl StoredTag {
             Stage::Arriving { .. } => Closed::Arriving,
             Stage::Claimed(_) => Closed::Claimed,
             Stage::Orphaned(_) => Closed::Orphaned,
+            Stage::Purged => Closed::Purged,
             _ => Closed::Moved,
         };
         let (halt, cause) = (self.stage.halt(), self.stage.halt().map(|halt| halt.cause));
@@ -133,6 +153,7 @@ impl StoredTag {
             mark_lost: cause == Some(HaltCause::MarkLost),
             marked: self.marked,
             reached: self.reached,
+            unused_mark: if self.definition.unused { self.unused_mark } else { 0 },
             lowered_from: self.lowered_from,
             skipped: self.skipped,
             needs: needs.map(Into::into).collect(),
@@ -150,7 +171,7 @@ impl StoredTag {
     #[must_use]
     pub fn apply(&mut self, event: Event) -> bool {
         let Some(next) = self.stage.after(event, self.definition.dropped) else { return false };
-        if next == Stage::Absent {
+        if matches!(next, Stage::Absent | Stage::Purged) {
             *self = Self::default();
         }
         self.stage = next;
@@ -160,6 +181,18 @@ impl StoredTag {
     /// Like [`StoredTag::apply`], with the error for a request. `store` is the store's name.
     pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Error> {
         self.apply(event).then_some(()).ok_or_else(|| self.stage.error(store))
+    }
+
+    /// Takes in another version of the definition.
+    pub fn merge(&mut self, other: &Definition) {
+        // The marks were counted for another tag, which may have been of another kind.
+        if other.replaces(&self.definition) {
+            (self.marked, self.unused_mark) = (0, 0);
+        }
+        self.definition = match self.stage {
+            Stage::Absent => other.clone(),
+            _ => self.definition.merged(other),
+        };
     }
 
     /// A copy for another store that only says where the tag lives. It has none of this store's
@@ -197,8 +230,10 @@ impl StoredTag {
             let below = windows.max(self.definition.floor);
             self.try_apply(Event::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
         }
-        let floor = self.definition.floor;
-        match loaded.mark(Slot::Segment).filter(|_| counts && loaded.shared) {
+        self.check_unused(loaded)?;
+        // A purge lowers the mark of an unused tag, and no ID depends on that mark.
+        let (floor, is_watched) = (self.definition.floor, loaded.shared && !self.definition.unused);
+        match loaded.mark(Slot::Segment).filter(|_| counts && is_watched) {
             // Until a floor is written, a stopping node can still give back what is below it.
             Some(mark) if mark >= floor && self.reached != floor => {
                 self.reached = floor.min(Self::of(&loaded.record)?.definition.floor);
@@ -212,6 +247,19 @@ impl StoredTag {
                 )?;
             }
             None => self.reached = 0,
+        }
+        Ok(())
+    }
+
+    /// Ends the tag's being unused if anything but a floor has moved its marks, as Leaf does unseen.
+    fn check_unused(&mut self, loaded: &LoadedTag) -> Result<(), Error> {
+        if self.definition.unused {
+            let unmoved =
+                [PURGED_MARK, self.unused_mark, Self::of(&loaded.record)?.definition.floor];
+            let mut marks = loaded.record.marks.iter();
+            self.definition.unused =
+                marks.all(|(slot, mark)| *slot == Slot::Segment && unmoved.contains(mark));
+            self.unused_mark = loaded.mark(Slot::Segment).unwrap_or(0);
         }
         Ok(())
     }
@@ -231,6 +279,8 @@ impl StoredTag {
             let settings = definition.resolve(loaded.shared)?;
             let floor = floor_after(&settings, position, owed, header, loaded);
             definition.skip_to(floor.unwrap_or(0), &settings);
+            // The store may have forgotten the tag's first use.
+            definition.unused = false;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 use crate::engine::tag::StoreSet;
 
 /// Every family that a store holds, dropped or not, every claim for one, and every declared one. A
-/// name that a store holds is never forgotten.
+/// name that a store holds is forgotten only when it is purged.
 #[derive(Default)]
 pub struct Families(RwLock<Names>);
 
@@ -19,6 +19,8 @@ struct Names {
     stores: HashMap<SmolStr, StoreSet, foldhash::fast::RandomState>,
     /// The lengths of the names, in bytes.
     lengths: BTreeSet<usize>,
+    /// For each name that a store holds, the number of the first reading that began after it was noted.
+    noted: HashMap<SmolStr, u64, foldhash::fast::RandomState>,
 }
 
 impl Names {
@@ -29,16 +31,32 @@ impl Names {
 }
 
 impl Families {
-    /// Notes that the store with this index holds the family, or a claim for it.
-    pub fn note(&self, name: &str, index: usize) {
-        self.0.write().entry(name).set(index, true);
+    /// Notes that the store with this index holds the family, or a claim for it. `reading` is above
+    /// the numbers of all readings that have begun.
+    pub fn note(&self, name: &str, index: usize, reading: u64) {
+        let mut names = self.0.write();
+        names.entry(name).set(index, true);
+        let noted = names.noted.entry(name.into()).or_default();
+        *noted = reading.max(*noted);
+    }
+
+    /// Notes that the store has purged the family, as the reading numbered `asked` has shown. One that
+    /// began before the family was last seen may be stale, and is ignored. Returns whether anything
+    /// changed; the name then goes at the next [`Families::declare`].
+    pub fn forget(&self, name: &str, index: usize, asked: u64) -> bool {
+        let mut names = self.0.write();
+        let is_fresh = names.noted.get(name).is_some_and(|noted| *noted < asked);
+        let stores = names.stores.get_mut(name).filter(|it| is_fresh && it.contains(index));
+        stores.map(|stores| stores.set(index, false)).is_some()
     }
 
     /// Replaces the declared families. Until a store has them, their members must wait, and not be
     /// created as tags.
     pub fn declare<'a>(&self, declared: impl Iterator<Item = &'a str>) {
         let mut names = self.0.write();
-        names.stores.retain(|_, stores| !stores.is_empty());
+        let Names { stores, noted, .. } = &mut *names;
+        stores.retain(|_, stores| !stores.is_empty());
+        noted.retain(|name, _| stores.contains_key(name));
         declared.for_each(|name| _ = names.entry(name));
     }
 

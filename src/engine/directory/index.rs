@@ -2,11 +2,12 @@
 //!
 //! Over many tags those loads are most of what a request costs, and a general concurrent map takes
 //! four. This one can be so plain because it has one writer, and a table only ever gains items. To
-//! grow or to lose some, the writer makes a new table, and the old one ends with its last reader.
+//! grow or to lose some, the writer makes a new table, and the old one ends with its last reader. A
+//! single item that is removed keeps its slot until then, marked as gone.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
@@ -38,8 +39,14 @@ pub struct Table<T> {
     len: AtomicUsize,
 }
 
-/// An item, with the hash of its name.
-type Slot<T> = OnceLock<(u32, Arc<T>)>;
+type Slot<T> = OnceLock<Filled<T>>;
+
+struct Filled<T> {
+    /// The hash of the item's name.
+    hash: u32,
+    is_gone: AtomicBool,
+    item: Arc<T>,
+}
 
 #[derive(Default)]
 struct Entry {
@@ -66,10 +73,11 @@ impl<T: Named> Index<T> {
     pub fn from(&self, serial: u64) -> impl Iterator<Item = (u64, Arc<T>)> + use<T> {
         let table = self.table.load_full();
         let first = table.entries().partition_point(|entry| entry.serial.load(Relaxed) < serial);
-        (first..).map_while(move |at| {
-            let (serial, _, item) = table.read(table.entries().get(at)?);
-            Some((serial, item.clone()))
-        })
+        let read = move |at| {
+            let (serial, filled) = table.read(table.entries().get(at)?);
+            Some((!filled.is_gone.load(Relaxed)).then(|| (serial, filled.item.clone())))
+        };
+        (first..).map_while(read).flatten()
     }
 
     /// Adds an item whose name is not there. Only one thread at a time may write.
@@ -81,14 +89,20 @@ impl<T: Named> Index<T> {
         table.insert(self.inserted.add(1) - 1, table.hash(item.name().as_bytes()), item);
     }
 
+    /// Removes the item of that name. It is a write.
+    pub fn remove(&self, name: &str) {
+        self.table().find(name.as_bytes()).inspect(|filled| filled.is_gone.store(true, Relaxed));
+    }
+
     /// Removes the items that `keep` turns down. It is a write, and takes as long as inserting all
     /// the items did.
     pub fn retain(&self, mut keep: impl FnMut(&Arc<T>) -> bool) {
         let old = self.table.load_full();
-        let kept: Vec<_> = old.entries().iter().filter(|entry| keep(old.read(entry).2)).collect();
+        let mut stays = |it: &Filled<T>| !it.is_gone.load(Relaxed) && keep(&it.item);
+        let kept: Vec<_> = old.entries().iter().filter(|entry| stays(old.read(entry).1)).collect();
         let new = Table::new(kept.len(), old.hasher.clone());
-        for (serial, hash, item) in kept.into_iter().map(|entry| old.read(entry)) {
-            new.insert(serial, hash, item.clone());
+        for (serial, filled) in kept.into_iter().map(|entry| old.read(entry)) {
+            new.insert(serial, filled.hash, filled.item.clone());
         }
         self.table.store(new.into());
     }
@@ -110,10 +124,15 @@ impl<T: Named> Table<T> {
     /// The item of that name.
     #[inline(always)]
     pub fn get(&self, name: &[u8]) -> Option<&Arc<T>> {
+        self.find(name).map(|filled| &filled.item)
+    }
+
+    #[inline(always)]
+    fn find(&self, name: &[u8]) -> Option<&Filled<T>> {
         let hash = self.hash(name);
-        let mut items = self.probe(hash).map_while(|at| self.slots[at].get());
-        let (_, item) = items.find(|(its, item)| *its == hash && item.name().as_bytes() == name)?;
-        Some(item)
+        self.probe(hash).map_while(|at| self.slots[at].get()).find(|it| {
+            it.hash == hash && !it.is_gone.load(Relaxed) && it.item.name().as_bytes() == name
+        })
     }
 
     fn is_full(&self) -> bool {
@@ -124,15 +143,16 @@ impl<T: Named> Table<T> {
         &self.entries[..self.len.load(Acquire)]
     }
 
-    fn read(&self, entry: &Entry) -> (u64, u32, &Arc<T>) {
-        let (hash, item) = self.slots[entry.slot.load(Relaxed)].get().expect("it is filled first");
-        (entry.serial.load(Relaxed), *hash, item)
+    fn read(&self, entry: &Entry) -> (u64, &Filled<T>) {
+        let filled = self.slots[entry.slot.load(Relaxed)].get().expect("it is filled first");
+        (entry.serial.load(Relaxed), filled)
     }
 
     fn insert(&self, serial: u64, hash: u32, item: Arc<T>) {
         let empty = self.probe(hash).find(|at| self.slots[*at].get().is_none());
         let (slot, len) = (empty.expect("it is at most half full"), self.len.load(Relaxed));
-        assert!(self.slots[slot].set((hash, item)).is_ok(), "there is one writer");
+        let filled = Filled { hash, is_gone: false.into(), item };
+        assert!(self.slots[slot].set(filled).is_ok(), "there is one writer");
         self.entries[len].serial.store(serial, Relaxed);
         self.entries[len].slot.store(slot, Relaxed);
         // Pairs with the load in `entries`, and publishes the entry.
@@ -174,6 +194,21 @@ mod tests {
             index.from(80).map(|(serial, name)| format!("{serial} {name}")).collect();
         assert_eq!(rest, ["87 87", "97 97", "100 new"]);
         assert!(first.upgrade().is_none() && index.table().get(b"0").is_none());
+    }
+
+    #[test]
+    fn a_removed_name_can_be_used_again_and_again() {
+        let index = Index::<String>::new();
+        index.insert("other".to_owned().into());
+        for serial in 1..100 {
+            let item = Arc::new("name".to_owned());
+            index.insert(item.clone());
+            assert!(Arc::ptr_eq(index.table().get(b"name").unwrap(), &item));
+            assert_eq!(index.from(0).map(|(serial, _)| serial).collect::<Vec<_>>(), [0, serial]);
+            index.remove("name");
+            assert!(index.table().get(b"name").is_none());
+        }
+        assert_eq!(index.table().entries.len(), LEAST_ROOM);
     }
 
     #[test]

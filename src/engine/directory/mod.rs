@@ -107,6 +107,13 @@ impl Directory {
         tag.set_state(state);
     }
 
+    /// Takes a purged tag out, so that another can have its name. Whoever still holds it sees `state`.
+    pub fn remove(&self, tag: &Tag, state: Arc<TagState>) {
+        self.live.subtract((!tag.is_dropped()).into());
+        self.index.remove(&tag.name);
+        tag.set_state(state);
+    }
+
     /// Forgets the dropped tags for which `forget` says so. It visits every tag.
     pub fn forget_dropped(&self, mut forget: impl FnMut(&Arc<Tag>) -> bool) {
         self.index.retain(|tag| !(tag.is_dropped() && forget(tag)));

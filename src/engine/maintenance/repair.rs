@@ -210,7 +210,7 @@ impl Shift {
             }
         };
         definition.skip_to(floor, &settings);
-        definition.version += 1;
+        (definition.version, definition.unused) = (definition.version + 1, false);
         // A family's halt names its furthest member, and the skip moves that one too.
         let reached = if settings.is_family { u64::MAX } else { definition.floor };
         Ok(stored.try_apply(Event::Repair(reached), "repaired")?)

@@ -251,6 +251,11 @@ impl Registry {
         catalog::drop_tag(&self.catalog, name).await
     }
 
+    /// Forgets a dropped tag from which nobody ever reserved, with its floor and its fixed settings.
+    pub async fn purge(&self, name: &str) -> Result<(), Error> {
+        catalog::purge(&self.catalog, name).await
+    }
+
     /// Gives the tag's later IDs their tokens from another key. Earlier IDs keep theirs.
     pub async fn rotate(&self, name: &str, key: &str, boundary: Boundary) -> Result<(), Error> {
         catalog::rotate(&self.catalog, name, key, boundary).await

@@ -97,9 +97,10 @@ impl Begun {
                 return Ok((None, draw_ids(&source.tag, request).await?));
             }
             (Operation::Draw(_) | Operation::Read, None) => return Err(Error::NoSuchTag),
-            (Operation::Read, Some(source)) => Some(last_value(&source.tag).await?),
+            (Operation::Read, Some(source)) => Some(last_of_loose(catalog, source).await?),
             (Operation::Set(value), _) => {
-                if let Some(last) = read(live, supply).await?.filter(|last| (value as i64) < *last)
+                if let Some(last) =
+                    read(live, catalog, supply).await?.filter(|last| (value as i64) < *last)
                 {
                     return Err(Error::WouldLower { last });
                 }
@@ -107,7 +108,7 @@ impl Begun {
             }
             // The floor rises even if this node is further on, since another may not be.
             (Operation::Import(value), _) => {
-                let last = read(live, supply).await?;
+                let last = read(live, catalog, supply).await?;
                 catalog::set(catalog, name, value, Asker::Program).await.map(|()| last)?
             }
             (Operation::SetIfNew(_), Some(_)) => live.map(|_| Some(0)).ok_or(Error::Dropped)?,
@@ -123,13 +124,25 @@ impl Begun {
 }
 
 /// One below the next ID of a tag, strict or not.
-async fn read(tag: Option<&Source>, supply: &Supply) -> Result<Option<i64>, Error> {
+async fn read(
+    tag: Option<&Source>,
+    catalog: &Catalog,
+    supply: &Supply,
+) -> Result<Option<i64>, Error> {
     match tag {
         None => Ok(None),
         Some(tag) if is_queued(tag, Operation::Read) => {
             Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
         }
-        Some(tag) => last_value(&tag.tag).await.map(Some),
+        Some(tag) => last_of_loose(catalog, tag).await.map(Some),
+    }
+}
+
+/// One below the next ID of a tag with a reserve. It fills that reserve, unless the tag is unused.
+async fn last_of_loose(catalog: &Catalog, source: &Source) -> Result<i64, Error> {
+    match catalog::last_of_unused(catalog, &source.tag).await? {
+        Some(last) => Ok(last),
+        None => last_value(&source.tag).await,
     }
 }
 

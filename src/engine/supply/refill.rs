@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::engine::catalog::{
-    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, store_error,
+    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, is_unused, note_use, store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
 use crate::engine::store::{ATTEMPTS, Slot};
-use crate::engine::tag::{Reserved, Tag};
+use crate::engine::tag::{Reserved, Tag, TagState};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -90,7 +90,8 @@ impl Refill {
     /// Makes at most one reservation, in the first store that gives one. Returns whether more is
     /// due.
     async fn round(&self, demand: Demand) -> Result<bool, Error> {
-        if self.tag.state().settings.is_strict || !self.should_reserve(demand) {
+        let needs_none = |state: &TagState| state.settings.is_strict || state.is_purged;
+        if needs_none(&self.tag.state()) || !self.should_reserve(demand) {
             return Ok(false);
         }
         let mut errors = Vec::new();
@@ -145,6 +146,10 @@ impl Refill {
                 StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.tag.generator.with(&self.tag.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
+            if is_unused(&loaded)? {
+                note_use(&self.catalog, index, &loaded).await?;
+                continue;
+            }
             // The definition records that the mark has reached a new floor before any ID above it is
             // reserved. If the mark ever falls below that floor, any node can then tell.
             let floor = self.tag.state().definition.floor;

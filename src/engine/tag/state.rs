@@ -22,6 +22,8 @@ pub struct TagState {
     keys_final_below: Option<Arc<AtomicU64>>,
     /// The tag's declared settings have not reached the store yet.
     pub(in crate::engine) unwritten: bool,
+    /// The tag was purged. Its name is free, or another tag's.
+    pub(in crate::engine) is_purged: bool,
     /// What another store holds that keeps this node from serving the tag.
     pub(in crate::engine) obstacle: Option<Box<Error>>,
 }
@@ -89,6 +91,7 @@ impl TagState {
             tokens,
             keys_final_below,
             unwritten: false,
+            is_purged: false,
             obstacle: None,
         })
     }
@@ -96,7 +99,9 @@ impl TagState {
     /// Says why the tag may not issue IDs on this node, if there is a reason.
     #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
-        if self.unwritten {
+        if self.is_purged {
+            Err(Error::Rerouted)
+        } else if self.unwritten {
             Err(Error::NotWrittenYet)
         } else if self.definition.dropped {
             Err(Error::Dropped)

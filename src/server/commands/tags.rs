@@ -72,6 +72,12 @@ pub fn drop_tag<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     later(async move { done(registry.drop_tag(&name).await, &name) })
 }
 
+/// `TAG PURGE`: forgets a dropped tag that was never used.
+pub fn purge<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (name, registry) = target(caller, call)?;
+    later(async move { done(registry.purge(&name).await, &name) })
+}
+
 /// `TAG LIST`: as `KEYS`, but the pattern may be left out.
 pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if call.args.len() > 3 {

@@ -161,6 +161,8 @@ impl Migration {
         let mut stored = stored_or_adopted(&loaded)?;
         if self.rules.disposition(&stored) == Disposition::Moves {
             check_segment(&stored.definition.resolve(false)?, &loaded, &self.from)?;
+            // A purge in one store would know nothing of what the other holds.
+            stored.definition.unused = false;
             stored.check_mark(&loaded)?;
         }
         Ok((loaded, stored))

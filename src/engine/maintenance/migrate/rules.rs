@@ -119,7 +119,9 @@ impl Rules {
     ) -> Result<StoredTag> {
         if self.judge(source, present)? != Disposition::Moves {
             // Only a signpost goes along, so that nobody starts the tag afresh in the target.
-            let is_needed = *present.stage() == Stage::Absent && !self.is_rerun(source);
+            let is_needed = matches!(present.stage(), Stage::Absent | Stage::Purged)
+                && *source.stage() != Stage::Purged
+                && !self.is_rerun(source);
             return Ok(if is_needed { source.signpost() } else { present.clone() });
         }
         let mut new = present.clone();

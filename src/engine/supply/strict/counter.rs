@@ -65,6 +65,11 @@ impl Counter {
         self.requests.iter().any(|it| matches!(it.0.operation, Operation::Draw(_)))
     }
 
+    /// Whether any request may move the mark.
+    pub fn writes(&self) -> bool {
+        self.requests.iter().any(|it| !matches!(it.0.operation, Operation::Read))
+    }
+
     /// Works out the rise. `present` is the period by this node's clock. `least` is a mark, as it is
     /// stored, that the counter has reached already.
     pub fn plan(&mut self, rules: CounterRules<'_>, present: Option<Period>, least: u64) -> Plan {

@@ -11,7 +11,9 @@ use smol_str::SmolStr;
 use super::counter::{Counter, Plan};
 use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
-use crate::engine::catalog::{Catalog, await_names, busy, check_clock, inspect, store_error};
+use crate::engine::catalog::{
+    Catalog, await_names, busy, check_clock, inspect, is_unused, note_use, store_error,
+};
 use crate::engine::error::Error;
 use crate::engine::store::{self, ATTEMPTS, Added, CounterAdd, Found, LoadedTag, Slot, Store};
 use crate::engine::tag::{Reserved, Tag, TagState};
@@ -38,6 +40,8 @@ struct Checked {
     state: Arc<TagState>,
     /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
     mark: u64,
+    /// The tag may only be read, until the store records that it is used.
+    is_unused: bool,
 }
 
 impl Writer {
@@ -112,12 +116,16 @@ impl Writer {
         if self.checked.len() > MOST_CHECKED {
             self.checked.clear();
         }
-        let mut tags: Vec<_> = batch.iter().map(|counter| &counter.source().tag).collect();
-        tags.dedup_by(|a, b| a.name == b.name);
+        // Each tag, and whether the batch may move a mark of it.
+        let tags: Vec<_> = batch
+            .chunk_by(|a, b| a.source().tag.name == b.source().tag.name)
+            .map(|counters| (&counters[0].source().tag, counters.iter().any(Counter::writes)))
+            .collect();
         let mut refused = HashMap::new();
-        let due: Vec<_> = tags.iter().filter(|tag| !self.is_checked(tag)).collect();
-        for (tag, checked) in due.iter().zip(join_all(due.iter().map(|tag| self.check(tag))).await)
-        {
+        let due: Vec<_> =
+            tags.iter().filter(|(tag, writes)| !self.is_checked(tag, *writes)).collect();
+        let checks = join_all(due.iter().map(|(tag, writes)| self.check(tag, *writes))).await;
+        for ((tag, _), checked) in due.iter().zip(checks) {
             match checked {
                 Ok(checked) => drop(self.checked.insert(tag.name.clone(), checked)),
                 Err(error) => drop(refused.insert(tag.name.clone(), error)),
@@ -129,7 +137,7 @@ impl Writer {
                 refused.entry(tag.name.clone()).or_insert(error.clone());
             }
         }
-        for tag in tags {
+        for (tag, _) in tags {
             tag.supply.lock().fault =
                 refused.get(&tag.name).filter(|it| !it.is_passing()).cloned().map(Box::new);
         }
@@ -142,7 +150,9 @@ impl Writer {
             };
             match refused.get(&source.tag.name).map(|error| source.explain(error.clone())) {
                 Some(error) => counter.fail(&error),
-                None if source.member.as_ref().is_some_and(has_left) => {
+                None if source.member.as_ref().is_some_and(has_left)
+                    || source.tag.state().is_purged =>
+                {
                     counter.fail(&Error::Rerouted)
                 }
                 None => served.push(counter),
@@ -151,14 +161,16 @@ impl Writer {
         served
     }
 
-    fn is_checked(&self, tag: &Tag) -> bool {
+    fn is_checked(&self, tag: &Tag, writes: bool) -> bool {
         self.checked.get(&tag.name).is_some_and(|checked| {
-            Arc::ptr_eq(&checked.state, &tag.state()) && self.store().is_current(&checked.loaded)
+            Arc::ptr_eq(&checked.state, &tag.state())
+                && self.store().is_current(&checked.loaded)
+                && !(writes && checked.is_unused)
         })
     }
 
     /// Inspects a tag as a refill does, and gives a strict tag its mark.
-    async fn check(&self, tag: &Tag) -> Result<Checked, Error> {
+    async fn check(&self, tag: &Tag, writes: bool) -> Result<Checked, Error> {
         let (catalog, store) = (&*self.catalog, self.store());
         tag.start_usage(catalog.clock.monotonic());
         for _ in 0..ATTEMPTS {
@@ -169,14 +181,16 @@ impl Writer {
             }
             state.definition.check_stripe(loaded.header().stripe)?;
             catalog.routes.check_stripe(tag.route, self.index)?;
-            let floor = state.definition.floor;
-            if state.settings.is_family {
+            let (floor, is_unused) = (state.definition.floor, is_unused(&loaded)?);
+            if is_unused && writes {
+                note_use(catalog, self.index, &loaded).await?;
+            } else if state.settings.is_family {
                 if catalog.progress[self.index].knows_names(loaded.header()) {
-                    return Ok(Checked { loaded, state, mark: 0 });
+                    return Ok(Checked { loaded, state, mark: 0, is_unused });
                 }
                 await_names(catalog, self.index).await?;
             } else if let Some(mark) = mark.filter(|mark| *mark >= floor) {
-                return Ok(Checked { loaded, state, mark });
+                return Ok(Checked { loaded, state, mark, is_unused });
             } else {
                 // The next inspection records that the mark exists and has reached the floor, so that
                 // any node can tell if it goes missing or falls.

@@ -1,0 +1,114 @@
+//! Forgets a dropped tag from which nobody ever reserved, so that its name can start afresh.
+//!
+//! That no ID is known proves nothing. The proof is the definition's `unused` flag, which a node
+//! clears before its first reservation. A purge then takes three steps, each a swap that loses if the
+//! tag has changed since it was judged:
+//!
+//! 1. Lower the mark that the tag's floor had raised. The floor still holds if the purge stops here.
+//! 2. Replace the definition by a record that only counts the purge, so that other nodes see it.
+//! 3. Do the same to the name's claims in the other stores.
+
+use super::errors::{busy, store_error};
+use super::known::Catalog;
+use super::members::define;
+use super::survey::{StoreAnswer, Survey, ask_all_stores};
+use crate::engine::definition::{Event, PURGED_MARK, Stage};
+use crate::engine::error::{Error, Unpurgeable};
+use crate::engine::store::{ATTEMPTS, Slot};
+use crate::engine::stripe::Stripe;
+
+/// Purges a tag. If that was done before, or was cut short, it is done again.
+pub async fn purge(catalog: &Catalog, name: &str) -> Result<(), Error> {
+    if catalog.declared.load().tags.contains_key(name) {
+        return Err(Error::Declared);
+    }
+    for _ in 0..ATTEMPTS {
+        let survey = ask_all_stores(catalog, name).await?;
+        check(catalog, name, &survey).await?;
+        if lower_marks(catalog, &survey).await? && forget(catalog, name, &survey).await? {
+            return Ok(());
+        }
+    }
+    Err(busy(catalog.routes.first_store(name)))
+}
+
+/// Refuses the purge unless every store shows that the tag is dropped and unused.
+async fn check(catalog: &Catalog, name: &str, survey: &Survey) -> Result<(), Error> {
+    let refuse = |cause| Err(Error::CannotPurge(cause));
+    if let Some(error) = survey.unreachable.as_ref().or(survey.unreachable_elsewhere.as_ref()) {
+        return Err(error.clone());
+    }
+    let is_purged = |answer: &StoreAnswer| *answer.stored.stage() == Stage::Purged;
+    match &survey.definition {
+        None if survey.is_member => return refuse(Unpurgeable::Member),
+        None if survey.segment_mark().is_some() => return refuse(Unpurgeable::Used),
+        None if !survey.routed.iter().any(is_purged) => return Err(Error::NoSuchTag),
+        Some(tag) if !tag.dropped => return refuse(Unpurgeable::Live),
+        _ => {}
+    }
+    if !Stripe::cover_all(survey.routed.iter().map(|answer| answer.loaded.header().stripe)) {
+        return refuse(Unpurgeable::StripesMissing);
+    }
+    for answer in survey.routed.iter().filter(|answer| !is_purged(answer)) {
+        let store = catalog.routes.store(answer.index);
+        if answer.loaded.header().is_format_1() {
+            return refuse(Unpurgeable::Format1);
+        }
+        let mut stored = answer.corrected.clone()?;
+        stored.catch_up(&answer.loaded, answer.loaded.header())?;
+        let has_members = async || {
+            let members = store.members(name, "", 1).await;
+            members.map(|it| !it.is_empty()).map_err(|error| store_error(store, &error))
+        };
+        if !stored.definition.unused
+            || *stored.stage() != Stage::Dropped
+            || (stored.definition.settings.is_family() && has_members().await?)
+        {
+            return refuse(Unpurgeable::Used);
+        } else if *answer.stored.stage() == Stage::Live {
+            // The drop has not reached this stripe, so a node could use the tag there at any moment.
+            return refuse(Unpurgeable::Live);
+        }
+    }
+    Ok(())
+}
+
+/// Returns `false` if another writer came first.
+async fn lower_marks(catalog: &Catalog, survey: &Survey) -> Result<bool, Error> {
+    for StoreAnswer { index, loaded, .. } in &survey.routed {
+        let store = catalog.routes.store(*index);
+        if loaded.mark(Slot::Segment).is_some_and(|mark| mark > PURGED_MARK) {
+            let lowered = store.move_mark(loaded, Slot::Segment, PURGED_MARK).await;
+            if !lowered.map_err(|error| store_error(store, &error))? {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// Writes the record of the purge, to the tag's own stores first. Returns `false` if another writer
+/// came first.
+///
+/// It is written even if it is there already. That fails the swap of a node that is about to create
+/// the tag, and whose new claims this would otherwise remove.
+async fn forget(catalog: &Catalog, name: &str, survey: &Survey) -> Result<bool, Error> {
+    let ours = catalog.routes.ids(catalog.routes.route(name));
+    let is_our_claim = |answer: &&StoreAnswer| match answer.stored.stage() {
+        // Nodes of format 1 would take the record for a tag.
+        _ if answer.loaded.header().is_format_1() => false,
+        Stage::Claimed(by) => by.iter().all(|store| ours.contains(store)),
+        _ => false,
+    };
+    let purges = survey.definition.as_ref().map_or(0, |tag| tag.purges.saturating_add(1));
+    for answer in survey.routed.iter().chain(survey.others.iter().filter(is_our_claim)) {
+        let (mut stored, asked) = (answer.stored.clone(), catalog.next_reading());
+        stored.try_apply(Event::Purge, catalog.routes.store(answer.index).name())?;
+        stored.definition.purges = purges.max(survey.purges());
+        if !define(catalog, answer.index, &answer.loaded, &stored).await? {
+            return Ok(false);
+        }
+        catalog.learn(name, answer.index, asked, &stored)?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,53 @@
+//! Keeps a tag that a command has created unused until its first draw, so that it can be purged.
+
+use tokio::time::timeout;
+
+use super::errors::busy;
+use super::inspect::inspect;
+use super::known::Catalog;
+use super::lookup::STORE_WAIT;
+use super::members::define;
+use crate::engine::definition::StoredTag;
+use crate::engine::error::Error;
+use crate::engine::store::{ATTEMPTS, LoadedTag, Slot};
+use crate::engine::tag::Tag;
+
+/// Whether the tag was unused in this reading.
+pub fn is_unused(at: &LoadedTag) -> Result<bool, Error> {
+    Ok(StoredTag::of(&at.record)?.definition.unused)
+}
+
+/// Tries once to record that the tag is about to be used. The tag must then be read again, and
+/// nothing may be reserved on a reading in which it [`is_unused`].
+pub async fn note_use(catalog: &Catalog, index: usize, at: &LoadedTag) -> Result<(), Error> {
+    let mut stored = StoredTag::of(&at.record)?;
+    stored.definition.unused = false;
+    define(catalog, index, at, &stored).await.map(drop)
+}
+
+/// One below the first ID of a loose segment tag, if its store says that it is still unused. Nothing is
+/// reserved.
+pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>, Error> {
+    let may_be_unused = || {
+        let state = tag.state();
+        state.definition.unused && state.settings.snowflake().is_none()
+    };
+    let ask = async |index| {
+        for _ in 0..ATTEMPTS {
+            let Some(loaded) = inspect(catalog, tag, index).await? else { continue };
+            let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
+            let limit = state.settings.max_id() + 1;
+            let next = loaded.header().stripe.first_run(state.definition.floor.max(mark)..limit);
+            return Ok(may_be_unused().then_some(next.start.min(limit) as i64 - 1));
+        }
+        Err(busy(catalog.routes.store(index)))
+    };
+    let mut answer = Ok(None);
+    for index in tag.route.iter().filter(|_| may_be_unused()) {
+        answer = timeout(STORE_WAIT, ask(index)).await.unwrap_or(Err(Error::StoreSlow));
+        if answer.is_ok() {
+            break;
+        }
+    }
+    answer
+}
