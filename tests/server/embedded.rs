@@ -267,7 +267,7 @@ fn mistakes_get_an_error_that_names_the_cause() {
 }
 
 #[test]
-fn a_start_in_a_program_does_not_revive_a_tag_that_a_restore_forgot() {
+fn a_start_in_a_program_takes_the_skip_of_a_restore_that_forgot_the_tag() {
     let node = Node::new("");
     let (store, backup) = (node.path("data"), node.path("backup"));
     let open = || ok(Engine::open(store.to_str().unwrap()));
@@ -282,14 +282,16 @@ fn a_start_in_a_program_does_not_revive_a_tag_that_a_restore_forgot() {
     copy_tree(&backup, &store);
     node.tool(&["repair", "--skip", "5000"]).unwrap();
     let engine = open();
-    assert_fails(at_each_start(&engine), ErrorKind::NotFound, "Engine::recover");
+    assert_eq!(ok(at_each_start(&engine).unwrap().next()), 6000);
+    let small = || TagOptions::new().max(20_000);
     assert_fails(
-        wait(engine.recover("invoice", TagOptions::new())),
+        wait(engine.create("small", small().start(9))),
         ErrorKind::NotFound,
-        "with a start",
+        "Engine::recover",
     );
-    ok(engine.recover("invoice", TagOptions::new().start(9000)));
-    assert_eq!(ok(ok(engine.tag("invoice")).next()), 9000);
+    assert_fails(wait(engine.recover("small", small())), ErrorKind::NotFound, "with a start");
+    ok(engine.recover("small", small().start(9000)));
+    assert_eq!(ok(ok(engine.tag("small")).next()), 9000);
 }
 
 #[test]

@@ -138,8 +138,9 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let (before, has_families) = (header.skips, !header.never_had_families());
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
-    // The witness doesn't bound where a lost family's members began, nor a tag that lives elsewhere.
-    if lost > 0 && (salvage.may_have_lost_retirements || (has_families && skip.is_none())) {
+    // The witness bounds a lost counter, but not if it was a family, a snowflake tag, or migrated.
+    let has_other_kinds = has_families || salvage.latest_window_end_ms > 0;
+    if lost > 0 && (salvage.may_have_lost_retirements || (has_other_kinds && skip.is_none())) {
         header.add_unsized_skip();
     }
     let (new_tags, mut all_used_up) = (NewTags::in_store(header), Vec::new());
