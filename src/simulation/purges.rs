@@ -256,7 +256,7 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
             }
             (ids, purges)
         };
-        let work = nodes.iter().map(|node| (node, random.fork())).map(|it| work(it));
+        let work = nodes.iter().map(|node| work((node, random.fork())));
         let (ids, counts): (Vec<_>, Vec<_>) =
             futures_util::future::join_all(work).await.into_iter().unzip();
         let mut ids = ids.concat();

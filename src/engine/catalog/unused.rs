@@ -30,7 +30,7 @@ pub async fn note_use(catalog: &Catalog, index: usize, at: &LoadedTag) -> Result
 pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>, Error> {
     let may_be_unused = || {
         let state = tag.state();
-        state.definition.unused && state.settings.snowflake().is_none()
+        state.definition.unused && state.settings.snowflake().is_none() && !state.settings.is_strict
     };
     let ask = async |index| {
         for _ in 0..ATTEMPTS {

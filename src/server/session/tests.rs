@@ -202,8 +202,8 @@ async fn a_pipeline_of_strict_draws_shares_its_commits() {
         (format!("MULTI\r\n{recipe}EXEC\r\n"), format!("*180\r\n{}", lines(":1\r\n:1\r\n:-1\r\n"))),
     ] {
         let (service, node) = service().await;
-        let setup = "TAG CREATE strict order strict\r\nTAG CREATE day: kind family ignore_expire true\r\n\
-            TAG CREATE loose\r\nMGET strict loose day:0\r\n";
+        let setup = "TAG CREATE strict order strict start 0\r\nTAG CREATE loose start 0\r\n\
+            TAG CREATE day: kind family ignore_expire true\r\nINCR strict\r\nINCR loose\r\nINCR day:0\r\n";
         run(&mut session(&service), setup).await;
         node.set_fate(0, Fate::Slow(Duration::from_millis(10)));
         let (given, took) = run(&mut session(&service), &commands).await;
