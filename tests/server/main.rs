@@ -16,6 +16,7 @@ mod etcd;
 mod failover;
 mod http;
 mod import;
+mod journal;
 mod leaf;
 mod lifecycle;
 mod limits;

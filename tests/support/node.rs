@@ -117,8 +117,9 @@ impl Node {
     }
 
     pub fn reload(&mut self, config: &str) {
-        let outcomes =
-            |log: String| log.matches(" reloaded ").count() + log.matches("reload failed").count();
+        let outcomes = |log: String| {
+            log.matches("reloaded users").count() + log.matches("reload failed").count()
+        };
         let before = outcomes(self.log());
         self.configure(config);
         self.process().signal(Signal::HUP);

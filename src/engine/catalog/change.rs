@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::claims::{claim, claim_pending};
 use super::correction::check_segment;
+use super::difference::difference;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::marks::raise_mark;
@@ -18,6 +19,7 @@ use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
+use crate::engine::journal::Entry;
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
 
 /// How long the creation of a family, or of a tag under one, waits for those before it.
@@ -115,10 +117,14 @@ pub async fn change(
         let change = Change { new, event, creates: survey.definition.is_none(), vouched, headers };
         let _creating = survey.live().is_none().then(|| catalog.being_created.hold());
         check_writable(catalog, name, &survey, &change).await?;
-        if (!change.creates || claim(catalog, &survey, &change.new).await?)
-            && write_to_all_stores(catalog, name, &survey, &change, raised).await?
-        {
-            return Ok(true);
+        if change.creates && !claim(catalog, &survey, &change.new).await? {
+            continue;
+        }
+        let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
+        if journaled(entry, write(catalog, &survey.routed[0], &change).await)? {
+            return write_to_other_stores(catalog, name, &survey, &change, raised)
+                .await
+                .map(|()| true);
         }
     }
     Err(busy(catalog.routes.first_store(name)))
@@ -172,25 +178,31 @@ async fn check_writable(
     }
 }
 
-/// Returns `false` if another writer came first in the store that decides. `raised` says that the
-/// marks must be raised to the floor there too.
-async fn write_to_all_stores(
+/// Ends a journal entry by the outcome of the write that decides. After a failure that may pass, the
+/// write may still have happened.
+pub fn journaled(entry: Entry, written: Result<bool, Error>) -> Result<bool, Error> {
+    if !written.as_ref().is_err_and(Error::is_passing) {
+        entry.end(written == Ok(true));
+    }
+    written
+}
+
+/// Follows the write to the store that decides. `raised` says that the marks must be raised to the
+/// floor there too.
+async fn write_to_other_stores(
     catalog: &Catalog,
     name: &str,
     survey: &Survey,
     change: &Change,
     raised: bool,
-) -> Result<bool, Error> {
-    if !write(catalog, &survey.routed[0], change).await? {
-        return Ok(false);
-    }
+) -> Result<(), Error> {
     for answer in &survey.routed[1..] {
         write(catalog, answer, change).await?;
     }
     for answer in survey.routed.iter().skip(if raised { 0 } else { 1 }) {
         bring_store_up(catalog, name, answer.index, change).await?;
     }
-    Ok(true)
+    Ok(())
 }
 
 /// Writes the change to one store. Returns `false` if another writer came first.

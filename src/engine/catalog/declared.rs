@@ -10,6 +10,7 @@ use super::settings::DeclaredTags;
 use super::survey::Survey;
 use crate::engine::definition::{ChangeContext, Definition};
 use crate::engine::error::{Error, ErrorKind};
+use crate::engine::journal::Author;
 use crate::engine::store;
 use crate::engine::stripe::Stripe;
 
@@ -95,7 +96,7 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
             let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
             Asker::Program.past_lost_change(survey, edit, at)
         };
-        change(catalog, name, edit).await?;
+        Author::named(catalog.declared.load().origin).does(change(catalog, name, edit)).await?;
     }
     catalog.note_written(name)
 }

@@ -1,9 +1,11 @@
-//! Turns a store's failures into a tag's errors, and logs the errors that no request is waiting for.
+//! Turns a store's failures into a tag's errors, and logs when a tag fails and recovers.
 
-use tracing::error;
+use tracing::{error, info};
 
-use crate::engine::error::Error;
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::journal::JOURNAL;
 use crate::engine::store::{self, Store};
+use crate::engine::tag::Tag;
 
 /// The error for a request that a store has failed.
 pub fn store_error(store: &Store, error: &store::Error) -> Error {
@@ -33,5 +35,23 @@ pub fn log_error(tag: &str, result: Result<(), Error>) {
             error!(tag, "the tag is refused: {error}")
         }
         _ => {}
+    }
+}
+
+/// Journals that the tag has stopped issuing IDs on this node, unless that is known, or the error is only
+/// about one request.
+pub fn note_failure(tag: &Tag, error: &Error) {
+    use ErrorKind::{Clock, Exhausted, Unavailable, Unsafe};
+    let is_failure = matches!(error.kind(), Unavailable | Exhausted | Clock | Unsafe)
+        && !matches!(error, Error::Rerouted | Error::JustChanged);
+    if is_failure && tag.supply.lock().failure.replace(error.kind()) != Some(error.kind()) {
+        error!(target: JOURNAL, tag = &*tag.name, "the tag has failed: {error}");
+    }
+}
+
+/// Journals that the tag works again, if it had failed.
+pub fn note_recovery(tag: &Tag) {
+    if tag.supply.lock().failure.take().is_some() {
+        info!(target: JOURNAL, tag = &*tag.name, "the tag has recovered");
     }
 }

@@ -1,7 +1,5 @@
 //! Checks a tag in one store before anything is reserved there, and corrects what the store holds.
 
-use tracing::error;
-
 use super::correction::{check_segment, correction, drop_unsafe_reserve};
 use super::errors::store_error;
 use super::known::Catalog;
@@ -31,7 +29,6 @@ pub async fn inspect(
     let corrected = correction(tag, &stored, &loaded, history, store)?;
     if corrected.stage().halt() != stored.stage().halt() {
         tag.drop_reserve();
-        error!(tag = &*tag.name, "{}", corrected.stage().error(store.name()));
     }
     if corrected.is_worth_writing_over(&stored) {
         define(catalog, index, &loaded, &corrected).await?;

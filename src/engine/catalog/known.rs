@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tracing::error;
 
 use super::correction::drop_unsafe_reserve;
-use super::errors::log_error;
+use super::errors::{log_error, note_failure, note_recovery};
 use super::progress::Progress;
 use super::routes::Routes;
 use super::settings::{DeclaredTags, EngineSettings};
@@ -173,8 +173,14 @@ impl Catalog {
         drop(supply);
         if halted {
             drop_unsafe_reserve(&self.routes, &tag);
+            if !was_halted {
+                // A halt is news even if the tag was failing in another way.
+                tag.supply.lock().failure = None;
+                note_failure(&tag, &stage.error(self.routes.store(index).name()));
+            }
         } else if was_halted {
             tag.forget_fault();
+            note_recovery(&tag);
         }
         Ok(Some(tag))
     }
@@ -305,6 +311,8 @@ impl Catalog {
             (self.state_of(notes, name, definition)?, self.tags.get(name.as_bytes()));
         let is_new_drop =
             state.definition.dropped && known.as_ref().is_none_or(|tag| !tag.is_dropped());
+        let had_obstacle = known.as_ref().is_some_and(|tag| tag.state().obstacle.is_some());
+        let obstacle = state.obstacle.clone();
         let tag = match known {
             Some(tag) => {
                 self.tags.set_state(&tag, state);
@@ -317,6 +325,11 @@ impl Catalog {
                 tag
             }
         };
+        match obstacle {
+            Some(obstacle) => note_failure(&tag, &obstacle),
+            None if had_obstacle => note_recovery(&tag),
+            None => {}
+        }
         notes.drops_since_sweep += u64::from(is_new_drop);
         if notes.drops_since_sweep >= DROPS_PER_SWEEP.max(self.tags.live_count() / LIVE_PER_DROP) {
             self.sweep(notes);

@@ -6,7 +6,8 @@
 //! - `watcher` and `audit` follow each store in the background;
 //! - `inspect` checks one tag before a refill reserves for it;
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
-//!   after `survey` has asked every store and `claims` has claimed the name;
+//!   after `survey` has asked every store and `claims` has claimed the name, and `difference` words
+//!   it for the journal;
 //! - `new_name` and `members` keep a new name from taking over a family's member;
 //! - `rotate` replaces a tag's token key;
 //! - `unused` keeps the proof that a tag was never used, and `purge` forgets such a tag.
@@ -18,6 +19,7 @@ mod claims;
 mod correction;
 mod creation;
 mod declared;
+mod difference;
 mod edits;
 mod errors;
 mod inspect;
@@ -41,7 +43,7 @@ pub use claims::{claim_pending, keep_claiming};
 pub use correction::{check_segment, drop_unsafe_reserve};
 pub use declared::{StartError, check_declared, write_declared};
 pub use edits::{advance, alter, create, drop_tag, set, set_if_new};
-pub use errors::{busy, check_clock, log_error, store_error};
+pub use errors::{busy, check_clock, log_error, note_failure, note_recovery, store_error};
 pub use inspect::inspect;
 pub use known::Catalog;
 pub use lookup::{STORE_WAIT, find, open, open_or_create, open_tag};

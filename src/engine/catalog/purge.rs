@@ -8,12 +8,15 @@
 //! 2. Replace the definition by a record that only counts the purge, so that other nodes see it.
 //! 3. Do the same to the name's claims in the other stores.
 
+use super::change::journaled;
+use super::difference::difference;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::members::define;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{Event, PURGED_MARK, Stage};
 use crate::engine::error::{Error, Unpurgeable};
+use crate::engine::journal::Entry;
 use crate::engine::store::{ATTEMPTS, Slot};
 use crate::engine::stripe::Stripe;
 
@@ -101,11 +104,15 @@ async fn forget(catalog: &Catalog, name: &str, survey: &Survey) -> Result<bool, 
         _ => false,
     };
     let purges = survey.definition.as_ref().map_or(0, |tag| tag.purges.saturating_add(1));
-    for answer in survey.routed.iter().chain(survey.others.iter().filter(is_our_claim)) {
+    let declared = catalog.declared.load_full();
+    let answers = survey.routed.iter().chain(survey.others.iter().filter(is_our_claim));
+    for (number, answer) in answers.enumerate() {
         let (mut stored, asked) = (answer.stored.clone(), catalog.next_reading());
         stored.try_apply(Event::Purge, catalog.routes.store(answer.index).name())?;
         stored.definition.purges = purges.max(survey.purges());
-        if !define(catalog, answer.index, &answer.loaded, &stored).await? {
+        let line = || difference(name, survey, None, catalog.change_context(name, &declared.keys));
+        let entry = Entry::begin(|| line().filter(|_| number == 0));
+        if !journaled(entry, define(catalog, answer.index, &answer.loaded, &stored).await)? {
             return Ok(false);
         }
         catalog.learn(name, answer.index, asked, &stored)?;

@@ -7,7 +7,6 @@
 
 use futures_util::future::select_ok;
 use tokio::time::timeout;
-use tracing::info;
 
 use super::change::{Edit, change};
 use super::errors::{busy, store_error};
@@ -33,17 +32,13 @@ pub async fn rotate(
     GivenSettings::default().set("token_key", key).map_err(Error::BadSetting)?;
     let tag = open_tag(catalog, name).await?;
     finish_rotation(catalog, name).await?;
-    let is_new =
-        change(catalog, name, |survey, at| begin(catalog, survey, key, boundary, at)).await?;
+    change(catalog, name, |survey, at| begin(catalog, survey, key, boundary, at)).await?;
     finish_rotation(catalog, name).await?;
     let state = tag.state();
     if state.definition.used_keys().last().is_none_or(|(latest, _)| latest != key) {
         return Err(Error::JustChanged);
     }
     let from = state.definition.rotations.last_boundary();
-    if is_new {
-        info!(tag = name, key, from, "the tag's tokens come from a new key");
-    }
     match boundary {
         // Nodes have reserved past it in the meantime, or the key was in use before.
         Boundary::At(id) | Boundary::Forced(id) if id != from => Err(Error::KeyBegins { from }),

@@ -130,6 +130,11 @@ impl GivenSettings {
         self.0.keys().map(String::as_str)
     }
 
+    /// The settings that were given, with their values, in the order of [`SETTINGS`].
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        SETTINGS.iter().filter_map(|setting| Some((setting.name, self.get(setting.name)?)))
+    }
+
     /// Whether these are the settings of a family. It answers even if they can't be resolved.
     pub fn is_family(&self) -> bool {
         self.get("kind").is_some_and(|kind| parse_kind(kind) == Ok(TagKind::Family))

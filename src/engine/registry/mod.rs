@@ -27,6 +27,7 @@ use crate::engine::clock::Clock;
 use crate::engine::definition::{Boundary, GivenSettings};
 use crate::engine::directory::{Directory, Source};
 use crate::engine::error::Error;
+use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
     StoreReport, TagReport, highest_mark, list_members, report_on, review_regularly,
 };
@@ -82,7 +83,7 @@ impl Registry {
             let location = store.settings.location.to_string();
             match poll {
                 Err(error @ store::Error::Down(_)) if store.is_shared() => {
-                    warn!(store = store.name(), %location, "starting without the store: {error}");
+                    warn!(target: JOURNAL, store = store.name(), %location, "starting without the store: {error}");
                 }
                 poll => poll.map_err(|cause| StartError::Store { location, cause })?,
             }

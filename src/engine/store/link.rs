@@ -1,6 +1,7 @@
 //! The way to one back end. It limits how many calls are in flight and how long each may take,
 //! remembers whether the store has failed, and checks the store's header and this node's receipts.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use super::receipts::Receipts;
 use super::{Access, Backend, Error, Header, Loss, Result, StoreSettings};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
+use crate::engine::journal::JOURNAL;
 
 /// The timeout for work that is slow even on a healthy store, such as opening sled or listing a
 /// million tags.
@@ -98,10 +100,9 @@ impl Link {
     pub async fn probe(&self) -> Result<u64> {
         let limit =
             if self.settings.is_shared() { self.settings.timeout * 2 } else { BULK_TIMEOUT };
-        let first = self.opened.load().is_none();
         let revision = self.timed(limit, self.check_header()).await?;
-        if self.fault.send_if_modified(|fault| fault.take().is_some()) && !first {
-            info!(store = self.name(), "the store is back");
+        if self.fault.send_if_modified(|fault| fault.take().is_some()) && self.failures.get() > 0 {
+            info!(target: JOURNAL, store = self.name(), "the store is back");
         }
         Ok(revision)
     }
@@ -159,9 +160,14 @@ impl Link {
         let result = timeout(limit, call).await;
         let result = result.unwrap_or_else(|_| Err(Error::Down(format!("no answer in {limit:?}"))));
         if let Err(error @ (Error::Down(_) | Error::Unusable(_))) = &result {
-            self.failures.add(1);
-            if self.fault.send_replace(Some(error.clone())).is_none() {
+            // Whoever opens the store reports a failure of the very first call.
+            let is_first = self.failures.add(1) == 1 && self.opened.load().is_none();
+            // A store that was down may come back as one that is refused.
+            let old = self.fault.send_replace(Some(error.clone()));
+            let is_news = old.is_none_or(|old| discriminant(&old) != discriminant(error));
+            if is_news && !is_first {
                 warn!(
+                    target: JOURNAL,
                     store = self.name(),
                     "the store failed; tags go on from their reserve: {error}"
                 );
@@ -180,14 +186,18 @@ impl Link {
         let opened = opener.open(known).await?;
         let loss = self.receipts.check(backend).await?;
         match loss {
-            Some(Loss::Rewound) => error!(store, "the store has lost commits of this node"),
-            Some(Loss::Swept) => warn!(store, "this node was away for long; it drops its reserves"),
+            Some(Loss::Rewound) => {
+                error!(target: JOURNAL, store, "the store has lost commits of this node")
+            }
+            Some(Loss::Swept) => {
+                warn!(target: JOURNAL, store, "this node was away for long; it drops its reserves")
+            }
             None => {}
         }
         let term = |header: &Header| header.primary.as_ref().map(|primary| primary.term);
         let failed_over = known.is_some_and(|known| term(known) < term(&opened.header));
         if failed_over {
-            warn!(store, server = opened.server, "the store has a new primary");
+            warn!(target: JOURNAL, store, server = opened.server, "the store has a new primary");
         }
         let revision = opened.revision;
         self.opened.store(Some(opened.into()));

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::engine::catalog::{
-    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, is_unused, note_use, store_error,
+    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, is_unused, note_recovery, note_use,
+    store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
@@ -172,7 +173,11 @@ impl Refill {
                 let low = generator.publish(reservation, stripe);
                 self.tag.supply.lock().history(index).holds_ids = true;
                 // A loss or a halt may have been noticed while the store's answer was on its way.
-                return Ok(drop_unsafe_reserve(&self.catalog.routes, &self.tag) || low);
+                if drop_unsafe_reserve(&self.catalog.routes, &self.tag) {
+                    return Ok(true);
+                }
+                note_recovery(&self.tag);
+                return Ok(low);
             }
         }
         Err(busy(store))

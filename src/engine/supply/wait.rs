@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::engine::catalog::STORE_WAIT;
+use crate::engine::catalog::{STORE_WAIT, note_failure};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::{DrawRequest, QueuePlace, Stall, WithSettings};
 use crate::engine::ids::Ids;
@@ -40,6 +40,7 @@ pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error
         false => tag.try_draw(state, request),
     })
     .await
+    .inspect_err(|error| note_failure(tag, error))
 }
 
 /// Draws IDs if they are in memory. Otherwise it asks for a refill, and returns `None`, or the error

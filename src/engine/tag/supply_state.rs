@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::engine::error::Error;
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::Demand;
 use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
 
@@ -16,6 +16,8 @@ pub struct SupplyState {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Box<Error>>,
+    /// The kind of failure that the journal last told of, until the tag recovers.
+    pub failure: Option<ErrorKind>,
     /// Counts the changes that make a round's failure out of date.
     pub epoch: u64,
     /// The next *beat*: a whole second at which a timer asks for a round, so that the tags that are

@@ -10,6 +10,7 @@ mod offline;
 pub mod reports;
 mod runtime;
 mod serve;
+mod throttle;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
@@ -49,11 +50,13 @@ fn run(action: Action) -> Result<()> {
         Action::Import(flags) => return import::run(&flags),
         Action::Serve(_) => {
             let config = config()?;
-            config.log.start(clock.clone());
+            let throttle = config.log.start(clock.clone());
             let runtime = runtime(config.threads)?;
+            runtime.spawn(throttle.clone().report_regularly());
             let served = runtime.block_on(serve::serve(config, overrides, clock));
             // A name lookup or a disk that hangs must not keep the process alive.
             runtime.shutdown_background();
+            throttle.report();
             return served;
         }
         Action::Check(_) => offline::check(&config()?),

@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 
 use super::call::{Outcome, later};
 use super::queue::TransactionQueue;
-use crate::engine::Tag;
+use crate::engine::{Author, Tag};
 use crate::server::refusal::Refusal;
 use crate::server::resp::Protocol;
 use crate::server::service::Service;
@@ -146,6 +146,7 @@ impl<'a> Caller<'a> {
         self.gave_password &= user.is_some();
         self.client.labels.lock().user =
             user.as_ref().map(|user| user.name.clone()).unwrap_or_default();
+        user.as_ref().inspect(|user| Author::set_user(&user.name));
         self.user = user;
     }
 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::response::{JSON, Response, TEXT, response};
 use super::{ids, leaf, metrics, status};
 use crate::common::counter::Counter;
+use crate::engine::Author;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required};
@@ -130,6 +131,7 @@ impl Router {
     /// Finds the request's user, and waits for the node to start.
     async fn admit(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Arc<User>, Refusal> {
         let user = self.authenticate(request, peer).await?;
+        Author::set_user(&user.name);
         let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
         timeout(WAIT, self.service.started()).await.map_err(starting).map(|()| user)
     }

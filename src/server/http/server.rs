@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::routes::{HttpSettings, Peer, Router};
 use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::common::counter::Counter;
+use crate::engine::Author;
 use crate::server::net::is_loopback;
 use crate::server::service::Service;
 
@@ -66,7 +67,8 @@ async fn answer(
     let service = &router.service;
     let respond = service_fn(|request| async move {
         slot.note_use();
-        Ok::<_, Infallible>(router.respond(request, peer).await)
+        let author = Author::at(&peer.address.to_string());
+        Ok::<_, Infallible>(author.does(router.respond(request, peer)).await)
     });
     let mut builder = http1::Builder::new();
     builder

@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connection::Connection;
+use crate::engine::Author;
 use crate::server::net::{Address, Listener, is_loopback};
 use crate::server::refusal::Code;
 use crate::server::resp::{self, Protocol};
@@ -105,14 +106,17 @@ impl RespServer {
     ) {
         let Service { stats, users, clock, .. } = &*self.service;
         let client = stats.connect(peer.addresses, clock.monotonic());
-        let mut connection = Connection::new(stream, &self.service, client.clone());
-        if let Err(refusal) = users.load().admit(client.addresses.trusted) {
-            stats.connections_rejected.add(1);
-            connection.refuse(refusal);
-        }
+        let serve = async {
+            let mut connection = Connection::new(stream, &self.service, client.clone());
+            if let Err(refusal) = users.load().admit(client.addresses.trusted) {
+                stats.connections_rejected.add(1);
+                connection.refuse(refusal);
+            }
+            connection.run().await
+        };
         // An error is not worth a line in the log. HAProxy's check, for one, resets the connection
         // after its `PING`, and that says nothing about this server.
-        drop(connection.run().await);
+        drop(Author::at(&client.addresses.address).does(serve).await);
         stats.disconnect(&client);
     }
 }

@@ -8,6 +8,7 @@ use crate::engine::definition::{CounterRules, Period, Terms};
 use crate::engine::directory::Source;
 use crate::engine::error::Error;
 use crate::engine::generator::DrawRequest;
+use crate::engine::journal::Line;
 use crate::engine::store::{Found, Rise};
 
 /// Requests for one name, in their order. They are any number of draws and reads, or one that sets.
@@ -31,6 +32,8 @@ pub struct Settled {
     pub issued: u64,
     /// The first ID that nobody holds, if this batch has moved the mark there.
     pub moved_to: Option<u64>,
+    /// Why a draw got nothing, if none got anything.
+    pub refusal: Option<Error>,
 }
 
 impl Counter {
@@ -96,6 +99,28 @@ impl Counter {
         Plan { rise, terms }
     }
 
+    /// The journal's line, if the plan sets a member and would raise it. `found` is what the store has
+    /// answered, if it has.
+    pub fn line(&self, rules: CounterRules<'_>, plan: Plan, found: Option<Found>) -> Option<Line> {
+        let author = self.requests[0].0.author.as_deref()?.clone();
+        let stored = match found {
+            Some(Found::Mark(stored)) => stored,
+            Some(Found::OwnRecord) => return None,
+            Some(Found::NoMark) | None => 0,
+        };
+        let [old, new] =
+            [stored, plan.rise.of(stored)?].map(|it| rules.mark_of(it).max(rules.floor));
+        let floor = |id: u64| vec![("floor", id.to_string())];
+        (new > old).then(|| Line {
+            tag: self.source().name().into(),
+            change: "advance",
+            old: found.map(|_| floor(old)).unwrap_or_default(),
+            new: floor(new),
+            next_id: Some(new.max(plan.terms.floor)),
+            author,
+        })
+    }
+
     /// Answers the requests, now that the store has committed the plan. If they need another batch,
     /// it gives them back instead.
     pub fn settle(
@@ -120,6 +145,7 @@ impl Counter {
             self.requests.iter_mut().for_each(|it| it.0.seen_mark = mark.unwrap_or(0));
             return Err(self.into());
         }
+        let refusal = (self.draws() && rise.count == 0).then(|| exhausted(rules, terms));
         let mut last = mark.map(|mark| mark.max(rules.floor) as i64 - 1);
         let mut next = moved_to.unwrap_or(0).saturating_sub(rise.count);
         for (request, count) in self.requests {
@@ -135,7 +161,7 @@ impl Counter {
             next += count;
             last = if count > 0 { Some(next as i64 - 1) } else { last };
         }
-        Ok(Settled { issued: rise.count, moved_to })
+        Ok(Settled { issued: rise.count, moved_to, refusal })
     }
 
     /// Answers every request with this error.

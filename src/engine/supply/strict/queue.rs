@@ -12,6 +12,7 @@ use crate::engine::catalog::Asker;
 use crate::engine::directory::Source;
 use crate::engine::error::Error;
 use crate::engine::generator::DrawRequest;
+use crate::engine::journal::Author;
 
 /// From this many waiting requests on, a caller that has one waiting should add no more.
 const CROWDED: u64 = 8192;
@@ -56,6 +57,8 @@ pub struct Request {
     /// How many batches it has been in, and the mark that the last of them found.
     pub tries: usize,
     pub seen_mark: u64,
+    /// Who asks, if it is to set a member.
+    pub author: Option<Box<Author>>,
     reply: oneshot::Sender<Result<Answer, Error>>,
     _place: Place,
 }
@@ -80,6 +83,7 @@ impl WriteQueue {
     /// these calls.
     pub fn push(&self, source: Source, operation: Operation, store: &str) -> Ticket {
         let (is_full, _place) = (self.waiting.add(1) > MOST_WAITING, Place(self.waiting.clone()));
+        let author = (!operation.draws_or_reads()).then(|| Author::current().into());
         let mut arrived = self.arrived.lock();
         // Under the lock, so that the writer's last look at the queue comes after any push.
         if source.tag.is_closing() {
@@ -88,7 +92,15 @@ impl WriteQueue {
             return Ticket(Err(Error::TooManyWaiting { store: store.into() }));
         }
         let (reply, answer) = oneshot::channel();
-        arrived.push_back(Request { source, operation, tries: 0, seen_mark: 0, reply, _place });
+        arrived.push_back(Request {
+            source,
+            operation,
+            tries: 0,
+            seen_mark: 0,
+            author,
+            reply,
+            _place,
+        });
         if arrived.len() == 1 {
             self.wake();
         }

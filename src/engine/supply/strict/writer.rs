@@ -12,9 +12,11 @@ use super::counter::{Counter, Plan};
 use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{
-    Catalog, await_names, busy, check_clock, inspect, is_unused, note_use, store_error,
+    Catalog, await_names, busy, check_clock, inspect, is_unused, note_failure, note_recovery,
+    note_use, store_error,
 };
 use crate::engine::error::Error;
+use crate::engine::journal;
 use crate::engine::store::{self, ATTEMPTS, Added, CounterAdd, Found, LoadedTag, Slot, Store};
 use crate::engine::tag::{Reserved, Tag, TagState};
 
@@ -140,6 +142,7 @@ impl Writer {
         for (tag, _) in tags {
             tag.supply.lock().fault =
                 refused.get(&tag.name).filter(|it| !it.is_passing()).cloned().map(Box::new);
+            refused.get(&tag.name).inspect(|error| note_failure(tag, error));
         }
         let mut served = Vec::with_capacity(batch.len());
         for counter in batch {
@@ -238,7 +241,16 @@ impl Writer {
             }
             Err(error) => {
                 let error = store_error(self.store(), &error);
-                batch.into_iter().for_each(|counter| counter.fail(&error));
+                for (counter, plan) in batch.into_iter().zip(plans) {
+                    let tag = &counter.source().tag;
+                    if error.is_passing() {
+                        let rules = self.checked[&tag.name].state.counter_rules();
+                        // Left without an outcome, it says that the change may have happened.
+                        drop(journal::Entry::begin(|| counter.line(rules, plan, None)));
+                        note_failure(tag, &error);
+                    }
+                    counter.fail(&error);
+                }
             }
         }
     }
@@ -260,11 +272,19 @@ impl Writer {
                     continue;
                 }
             }
-            let floor = checked.state.definition.floor;
-            match counter.settle(checked.state.counter_rules(), plan, found) {
+            let (floor, rules) = (checked.state.definition.floor, checked.state.counter_rules());
+            if is_member && !counter.draws() {
+                journal::Entry::begin(|| counter.line(rules, plan, Some(found))).end(true);
+            }
+            match counter.settle(rules, plan, found) {
                 Err(counter) => self.retry(*counter),
                 Ok(settled) => {
                     tag.issued.add(settled.issued);
+                    // A member at its end is no failure of its family.
+                    settled
+                        .refusal
+                        .filter(|_| !is_member)
+                        .inspect(|error| note_failure(&tag, error));
                     let Some(end) = settled.moved_to else { continue };
                     let mut supply = tag.supply.lock();
                     let history = supply.history(self.index);
@@ -272,6 +292,10 @@ impl Writer {
                         end.max(history.reserved.filter(|_| is_member).map_or(0, |last| last.end));
                     history.reserved = Some(Reserved { slot: Slot::Segment, end, receipt });
                     history.floor_at_reserving = floor;
+                    if supply.failure.is_some() {
+                        drop(supply);
+                        note_recovery(&tag);
+                    }
                 }
             }
         }

@@ -1,0 +1,83 @@
+//! Puts a change of a definition into the journal's terms. There is no I/O here.
+
+use super::survey::Survey;
+use crate::engine::definition::{ChangeContext, Definition, TagKind};
+use crate::engine::journal::{Author, Line};
+
+type Values = Vec<(&'static str, String)>;
+
+/// The line for a change from what the stores hold to `new`, or to nothing in a purge. It is `None`
+/// if nothing differs, unless the change may lift a halt.
+pub fn difference(
+    name: &str,
+    survey: &Survey,
+    new: Option<&Definition>,
+    at: ChangeContext<'_>,
+) -> Option<Line> {
+    let old = survey.definition.as_ref();
+    let is_halted = survey.stages().any(|stage| stage.halt().is_some());
+    let (change, old, new_values) = match (old, new) {
+        (None, None) => return None,
+        (Some(old), None) => ("purge", given(old), Values::new()),
+        (Some(old), Some(new)) if new.dropped && !old.dropped => {
+            ("drop", given(old), Values::new())
+        }
+        (Some(old), Some(new)) if new.dropped || !old.dropped => {
+            let (before, after) = (effective(old, at), effective(new, at));
+            let change = match (old.rotations != new.rotations, old.settings != new.settings) {
+                (true, _) => "rotate",
+                (_, true) => "alter",
+                _ if before != after || is_halted => "advance",
+                _ => return None,
+            };
+            (change, without(&before, &after), without(&after, &before))
+        }
+        (old, Some(new)) => ("create", old.map(given).unwrap_or_default(), given(new)),
+    };
+    let next_id = new.and_then(|new| next_id(survey, new, at));
+    Some(Line {
+        tag: name.into(),
+        change,
+        old,
+        new: new_values,
+        next_id,
+        author: Author::current(),
+    })
+}
+
+/// The settings that were given, and the floor.
+fn given(definition: &Definition) -> Values {
+    let given = definition.settings.iter().map(|(name, value)| (name, value.into()));
+    given.chain([("floor", definition.floor.to_string())]).collect()
+}
+
+/// All settings with their defaults, the latest key, and the floor.
+fn effective(definition: &Definition, at: ChangeContext<'_>) -> Values {
+    let mut values = definition.resolve(at.shared).map(|it| it.list()).unwrap_or_default();
+    if let Some(rotation) = definition.rotations.all().last() {
+        values.retain(|(name, _)| *name != "token_key");
+        values.push(("token_key", rotation.key.clone()));
+        values.extend((!rotation.pending).then(|| ("from", rotation.from.to_string())));
+    }
+    values.push(("floor", definition.floor.to_string()));
+    values
+}
+
+fn without(values: &Values, others: &Values) -> Values {
+    values.iter().filter(|value| !others.contains(value)).cloned().collect()
+}
+
+/// The next ID of a live counter, unless nodes may go on with lower ones that they hold.
+fn next_id(survey: &Survey, new: &Definition, at: ChangeContext<'_>) -> Option<u64> {
+    let (settings, mark) = (new.resolve(at.shared).ok()?, survey.segment_mark().unwrap_or(0));
+    if new.dropped
+        || settings.kind() != TagKind::Segment
+        || (mark > new.floor && !settings.is_strict)
+    {
+        return None;
+    }
+    let present = settings.calendar.as_ref().map(|calendar| calendar.at(at.now_ms));
+    let terms = new.counter_rules(&settings).terms(present, mark);
+    let stripes = survey.routed.iter().map(|answer| answer.loaded.header().stripe);
+    stripes.filter_map(|stripe| stripe.first_run(terms.floor.max(mark)..terms.limit).next()).min()
+}
