@@ -2,6 +2,7 @@
 
 pub mod counter;
 pub mod endpoint;
+pub mod meter;
 pub mod panic;
 pub mod pattern;
 pub mod pem;

@@ -24,8 +24,8 @@ mod token;
 pub use catalog::{Asker, DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
-    Boundary, ChangeContext, Definition, GivenSettings, Keys, TagKind, TextFormat, WorkerPin,
-    check_name, just_after,
+    Boundary, ChangeContext, Definition, GivenSettings, Keys, PeriodLength, TagKind, TextFormat,
+    WorkerPin, check_name, just_after,
 };
 pub use directory::Source;
 pub use error::{Error, ErrorKind, Unpurgeable};
@@ -33,11 +33,11 @@ pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use journal::{Author, JOURNAL};
 pub use registry::{Done, Registry};
-pub use report::{StoreReport, TagReport};
+pub use report::{StoreReport, TagReport, roughly, settings_in_force};
 pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};
 pub use stripe::Stripe;
 pub use supply::{Operation, draw_without_waiting};
-pub use tag::{MAX_STORES, StoreSet, Tag, TagState, TokenAnswer};
+pub use tag::{Counts, MAX_STORES, StoreSet, Tag, TagState, TokenAnswer};
 pub use token::{Key, TokenCodec};
 
 /// The lock-free parts, for `tests/loom` and `benches/ring.rs`. They are no part of the public API,
@@ -59,6 +59,7 @@ pub mod internals {
     pub use super::definition::{Event, Halt, PRESETS, SETTINGS, Stage, StoredTag};
     pub use super::error::HaltCause;
     pub use super::maintenance::*;
+    pub use super::report::Forecast;
     pub use super::store::memory::{Data, Fate, Memory};
     pub use super::store::{Access, Header, PAGE, Record, Slot, Store};
     pub use super::stripe::BLOCK;

@@ -3,7 +3,6 @@
 use super::*;
 use crate::engine::internals::Data;
 use crate::engine::internals::Header;
-use crate::server::health::warning;
 
 pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;
@@ -137,7 +136,7 @@ async fn a_switchover_does_not_use_a_small_tag_up() {
     let warned = tags.map(|(tag, _)| node.report(tag).unskipped);
     assert_eq!(warned, [true, false, false]);
     pass_ms(3_600_000).await;
-    assert!(warning(&node.report("small")).unwrap().contains("a failover_skip of its own"));
+    assert!(node.report("small").skip_warning().unwrap().contains("a failover_skip of its own"));
     let mark = setup.mark("own", Slot::Segment);
     promote(&setup, setup.snapshot(), "second");
     pass_ms(2500).await;

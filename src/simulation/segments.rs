@@ -26,7 +26,7 @@ async fn segments_grow_with_load_and_shrink_after_it() {
         pass_ms(1).await;
     }
     let busy = node.report("t");
-    assert!((10.0..20.0).contains(&busy.reserve_seconds.unwrap()), "{busy:?}");
+    assert!((1_000_000..2_000_000).contains(&busy.reserve_ids), "{busy:?}");
     assert!(setup.writes() < 100 && busy.waits == 1, "{} writes, {busy:?}", setup.writes());
     for _ in 0..20_000 {
         node.draw("t", DrawRequest::Exactly(100)).await.unwrap();
@@ -108,7 +108,7 @@ async fn an_early_refill_that_fails_keeps_its_fault_until_it_succeeds() {
     }
     node.set_fate(0, Fate::Fails);
     while !fails_after_some_traffic().await {}
-    assert!(node.report("t").reserve_seconds.unwrap() > 11.0, "{:?}", node.report("t"));
+    assert!(node.report("t").reserve_ids > 110_000, "{:?}", node.report("t"));
     for _ in 0..10 {
         assert!(fails_after_some_traffic().await);
     }

@@ -59,7 +59,9 @@ fn node_with_tags(users: &str) -> Node {
 
 /// Some series exist only for a tag with traffic, and one panel shows only errors that occur.
 fn make_traffic(client: &mut Client) {
-    client.expect("NEXTIDS order 1000 => […]\nNEXTID message => \"…\"\nGET message => -WRONGKIND…");
+    client.expect(
+        "NEXTIDS order 1000 => […]\nNEXTIDS message 1000 => […]\nGET message => -WRONGKIND…",
+    );
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn metrics_count_every_tag_and_name_only_some() {
 #[test]
 fn the_manual_and_the_alerts_name_real_metrics() {
     let node = Node::run(&format!("{HTTP}[tags.m]\nkind = 'snowflake'"));
-    node.expect("NEXTIDS t 1000 => […]");
+    node.expect("NEXTIDS t 1000 => […]\nNEXTIDS m 1000 => […]");
     let metrics = node.get("/metrics").1;
     let words = |text: &'static str| {
         text.split(|c: char| !c.is_ascii_lowercase() && c != '_')
@@ -146,10 +146,10 @@ fn idle_sockets_make_room_for_a_health_check() {
 
 #[test]
 fn unread_reports_stay_within_the_total() {
-    let node = Node::run(&format!("{HTTP}metrics_tags = 9000\n[limits]\ntotal_buffer = '20 MiB'"));
+    let node = Node::run(&format!("{HTTP}metrics_tags = 13000\n[limits]\ntotal_buffer = '20 MiB'"));
     let mut client = node.client();
-    client.send((0..9000).map(|n| format!("NEXTID {n:0128}\r\n")).collect::<String>()).unwrap();
-    client.read_many(9000).unwrap();
+    client.send((0..13000).map(|n| format!("NEXTID {n:0128}\r\n")).collect::<String>()).unwrap();
+    client.read_many(13000).unwrap();
     let (size, mut deaf) = (node.get("/metrics").1.len(), Vec::new());
     let before = node.resident_mib();
     for _ in 0..(150 << 20) / size {

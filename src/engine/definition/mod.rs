@@ -17,7 +17,7 @@ mod stored;
 mod terms;
 mod values;
 
-pub use calendar::Period;
+pub use calendar::{Period, PeriodLength};
 pub use format::TextFormat;
 #[cfg(test)]
 pub use given::SETTINGS;

@@ -1,6 +1,7 @@
 //! Finds the tags in this node's memory by name, without a lock, and the family of a member. It never
 //! asks a store.
 
+mod counts;
 mod families;
 mod index;
 mod source;
@@ -8,13 +9,16 @@ mod source;
 use std::sync::Arc;
 
 use arc_swap::Guard;
+use counts::Departed;
 use families::Families;
 use index::{Index, Named, Table};
+use parking_lot::Mutex;
 use smol_str::SmolStr;
 pub use source::Source;
 
 use crate::common::counter::Counter;
-use crate::engine::tag::{Tag, TagState};
+use crate::common::pattern::Pattern;
+use crate::engine::tag::{Counts, Tag, TagState};
 
 /// Every tag that this node knows, including recently dropped ones.
 ///
@@ -22,13 +26,16 @@ use crate::engine::tag::{Tag, TagState};
 pub struct Directory {
     index: Index<Tag>,
     live: Counter,
+    /// Locked while tags leave the index, so that each is counted either here or there.
+    departed: Mutex<Departed>,
     pub(in crate::engine) families: Families,
 }
 
 impl Directory {
     /// Makes an empty directory.
     pub fn new() -> Self {
-        Self { index: Index::new(), live: Counter::default(), families: Families::default() }
+        let (live, families) = Default::default();
+        Self { index: Index::new(), live, departed: Departed::new().into(), families }
     }
 
     /// The tag of that name, dropped or not.
@@ -89,6 +96,17 @@ impl Directory {
         self.all().filter(|tag| !tag.is_dropped())
     }
 
+    /// All tags as [`Directory::all`] gives them, and the counts of those that match `patterns` and
+    /// are no longer among them. Added to the counts of the matching tags, those never fall. It can
+    /// block for as long as a sweep takes.
+    pub fn all_and_departed(
+        &self,
+        patterns: &[Pattern],
+    ) -> (impl Iterator<Item = Arc<Tag>> + use<>, Counts) {
+        let mut departed = self.departed.lock();
+        (self.all(), departed.total(patterns))
+    }
+
     /// How many tags are not dropped.
     pub fn live_count(&self) -> u64 {
         self.live.get()
@@ -116,7 +134,21 @@ impl Directory {
 
     /// Forgets the dropped tags for which `forget` says so. It visits every tag.
     pub fn forget_dropped(&self, mut forget: impl FnMut(&Arc<Tag>) -> bool) {
-        self.index.retain(|tag| !(tag.is_dropped() && forget(tag)));
+        self.remove_if(|tag| tag.is_dropped() && forget(tag));
+    }
+
+    /// Takes the tags for which `leaves` says so out of memory, and keeps their counts. This is the
+    /// only way out. It visits every tag.
+    fn remove_if(&self, mut leaves: impl FnMut(&Arc<Tag>) -> bool) {
+        let mut departed = self.departed.lock();
+        self.index.retain(|tag| {
+            let leaves = leaves(tag);
+            if leaves {
+                self.live.subtract((!tag.is_dropped()).into());
+                departed.add(tag);
+            }
+            !leaves
+        });
     }
 }
 

@@ -29,7 +29,8 @@ use crate::engine::directory::{Directory, Source};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
-    StoreReport, TagReport, highest_mark, list_members, report_on, review_regularly,
+    StoreReport, TagReport, list_members, read_first_marks, read_marks, read_marks_regularly,
+    report_on, report_on_member, review_regularly,
 };
 use crate::engine::store::{self, Store, StoreSettings};
 use crate::engine::supply::{Operation, Supply};
@@ -105,6 +106,8 @@ impl Registry {
         if !self.warm_up.finish_warming(&waiting) {
             tasks.spawn(self.warm_up.clone().keep_warming(waiting));
         }
+        read_first_marks(catalog).await;
+        tasks.spawn(read_marks_regularly(catalog.clone()));
         Ok(tasks)
     }
 
@@ -286,9 +289,18 @@ impl Registry {
         report_on(&self.catalog, tag)
     }
 
-    /// Reads the tag's highest mark from its stores: the segment's, or that of a worker number.
-    pub async fn highest_mark(&self, tag: &Tag, worker: Option<u32>) -> Option<u64> {
-        highest_mark(&self.catalog, tag, worker).await
+    /// Like [`Registry::report`], for a tag or a member, after asking its stores. It also returns the
+    /// highest mark that they gave: for a snowflake tag, that of this node's worker number.
+    pub async fn report_afresh(&self, source: &Source) -> (TagReport, Option<u64>) {
+        let (catalog, tag) = (&*self.catalog, &*source.tag);
+        let Some(member) = &source.member else {
+            let mark = read_marks(catalog, tag, self.report(tag).worker).await;
+            return (self.report(tag), mark);
+        };
+        let read = self.begin(source.clone(), Operation::Read).await.ok();
+        let mark = read.map(|done| done.last.map(|last| (last + 1) as u64));
+        // A member that was never used has no mark, and so begins at its family's floor.
+        (report_on_member(catalog, tag, member, mark.map(|mark| mark.unwrap_or(0))), mark.flatten())
     }
 
     /// The names of the stores that hold the tag.

@@ -1,9 +1,24 @@
 //! Figures and warnings about tags and stores. Nothing here changes which IDs are issued.
+//!
+//! A report on a tag asks no store. It rests on what two background tasks leave in the tag's `Usage`:
+//! `rounds` has `marks` read the stores, and `review` measures how fast the tag moves.
 
+mod forecast;
+mod marks;
 mod members;
+mod position;
+mod review;
+mod rounds;
+mod settings;
 mod stores;
 mod tags;
 
+#[cfg(test)]
+pub use forecast::Forecast;
+pub use marks::read_marks;
 pub use members::list_members;
+pub use review::review_regularly;
+pub use rounds::{read_first_marks, read_marks_regularly};
+pub use settings::settings_in_force;
 pub use stores::StoreReport;
-pub use tags::{TagReport, highest_mark, report_on, review_regularly};
+pub use tags::{TagReport, report_on, report_on_member, roughly};

@@ -12,6 +12,17 @@ pub struct StoreReport {
     pub id: Option<String>,
     pub stripe: Option<Stripe>,
     pub is_shared: bool,
+    pub backend: &'static str,
+    /// The directory, or the URL without its password.
+    pub location: String,
+    /// `None` until the store has been reached.
+    pub format: Option<u32>,
+    /// The database server that nodes last wrote to, if it says who it is.
+    pub primary: Option<String>,
+    /// How many failovers and repairs the header records. In format 1 it records none.
+    pub failovers: u32,
+    pub repairs: u32,
+    pub failover_skip: u64,
     /// Why calls fail at the moment. It may name hosts and users.
     pub fault: Option<String>,
     /// How many calls have failed or timed out.
@@ -22,11 +33,20 @@ pub struct StoreReport {
 impl StoreReport {
     /// The store's figures at this moment.
     pub fn of(store: &Store) -> Self {
+        let header = store.header();
+        let header = header.as_ref();
         Self {
             name: store.name().into(),
-            id: store.header().map(|header| header.id),
+            id: header.map(|header| header.id.clone()),
             stripe: store.stripe(),
             is_shared: store.is_shared(),
+            backend: store.settings.location.backend(),
+            location: store.settings.location.to_string(),
+            format: header.map(|header| if header.is_format_1() { 1 } else { 2 }),
+            primary: header.and_then(|header| Some(header.primary.as_ref()?.server.clone())),
+            failovers: store.skips().failovers,
+            repairs: store.skips().repairs,
+            failover_skip: header.map_or(0, |header| header.failover_skip),
             fault: store.fault().map(|fault| fault.to_string()),
             failures: store.failures.get(),
             latency_seconds: store.latency_seconds.clone(),

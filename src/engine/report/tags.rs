@@ -1,20 +1,23 @@
-//! How a tag is doing: its rate, its reserve, and how long it will last.
+//! How a tag is doing: its rate, its reserve, how far it has got, and how long it will last.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{Catalog, STORE_WAIT, store_error};
+use super::forecast::Forecast;
+use super::position::Position;
+use crate::common::meter::Reading;
+use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::clock::format_duration;
-use crate::engine::definition::{TagKind, is_left_out};
-use crate::engine::error::Error;
+use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::WithSettings;
-use crate::engine::store::Slot;
-use crate::engine::tag::Tag;
+use crate::engine::tag::{Tag, TagState};
 
-const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
+
+/// A rate is an average over at least this long, even for a tag that has only just begun.
+const RATE_SECONDS: f64 = 60.0;
 
 const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so a failover \
                          could repeat its IDs; give it a failover_skip of its own";
@@ -22,189 +25,211 @@ const NEEDS_OWN_SKIP: &str = "the store's failover_skip does not apply to a fami
                               a failover could repeat its IDs; give it a failover_skip of its own";
 
 /// One tag's figures on this node, at one moment.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TagReport {
     pub name: SmolStr,
+    /// In the report on a member, its family.
+    pub family: Option<SmolStr>,
     pub kind: TagKind,
     pub is_strict: bool,
-    pub has_period: bool,
+    pub period: Option<PeriodLength>,
+    /// The highest ID that the tag can issue, in the present period if it has one.
+    pub max: u64,
     /// For a family, this and all the figures below cover its members together.
     pub issued: u64,
     /// Requests that found no ID ready.
     pub waits: u64,
+    /// This node's average over about the last minute.
     pub rate_per_second: f64,
     pub reserve_ids: u64,
-    /// `None` for a segment tag without traffic, as is `life_seconds`. A strict tag has no reserve, and
-    /// a family or a tag with a period has no one end.
+    /// `None` for a segment tag without steady traffic, and for a strict tag, which has no reserve.
     pub reserve_seconds: Option<f64>,
-    pub life_seconds: Option<f64>,
-    /// The share of the ID space that is behind this node, from 0 to 1. With a period, it is that
-    /// of the present one, and for a family, that of the furthest member that this node has served.
-    pub used: f64,
-    /// A segment tag's next ID, or a bound below it.
-    pub position: u64,
+    pub forecast: Forecast,
+    /// The share of the ID space that all nodes have used, from 0 to 1. With a period, it is that of
+    /// the present one, and for a family, that of the furthest member that this node has served.
+    /// `None` until this node has seen a mark.
+    pub used: Option<f64>,
+    /// What the next draw on this node would get. `None` if it would be refused, or if that can't be
+    /// told, as for a snowflake tag or a family.
+    pub next_id: Option<u64>,
     pub worker: Option<u32>,
     pub drift_ms: u64,
     pub clock_steps: u64,
     pub halted: bool,
+    /// No ID is left for this node, or none in the present period.
+    pub exhausted: bool,
     /// A failover would skip its store's other tags, but not this one.
     pub unskipped: bool,
-    /// Why the tag is refused, or can't reserve.
+    /// All of the tag's stores are down.
+    pub is_cut_off: bool,
+    /// Why the tag is refused, or can't reserve. Having no IDs left is no fault.
     pub fault: Option<Error>,
-}
-
-/// Keeps the reported rates fresh, and warns of tags that near their end.
-pub async fn review_regularly(catalog: Arc<Catalog>) {
-    loop {
-        tokio::time::sleep(REVIEW_EVERY).await;
-        for tag in catalog.tags.live() {
-            review(&catalog, &tag);
-            tokio::task::coop::consume_budget().await;
-        }
-    }
-}
-
-/// Samples the tag's rate, and logs its warning once a day while it is in use.
-fn review(catalog: &Catalog, tag: &Tag) {
-    let (issued, now) = (tag.issued.get(), catalog.clock.monotonic());
-    let mut guard = tag.usage.lock();
-    let Some(usage) = guard.as_deref_mut() else { return };
-    usage.rate = usage.rate.sample(issued, now);
-    let in_use = std::mem::replace(&mut usage.issued, issued) != issued;
-    let due = usage.warned.is_none_or(|warned| (now - warned).as_secs_f64() > DAY_SECONDS);
-    drop(guard);
-    if in_use
-        && due
-        && let Some(warning) = report_on(catalog, tag).lasting_warning()
-    {
-        tag.usage.lock().iter_mut().for_each(|usage| usage.warned = Some(now));
-        tracing::warn!(tag = &*tag.name, "{warning}");
-    }
 }
 
 /// The tag's figures at this moment. It asks no store.
 pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
-    let (state, issued, clock) = (tag.state(), tag.issued.get(), &catalog.clock);
-    let rate = tag.usage.lock().as_ref().map(|usage| usage.rate);
-    let rate = rate.map_or(0.0, |rate| rate.sample(issued, clock.monotonic()).per_second);
-    let supply = tag.supply.lock();
+    let state = tag.state();
+    report_at(catalog, tag, &state, Position::of(catalog, tag, &state))
+}
+
+/// The figures of a family, with the position of its member `name`, which stands at `mark`.
+pub fn report_on_member(catalog: &Catalog, tag: &Tag, name: &str, mark: Option<u64>) -> TagReport {
+    let state = tag.state();
+    let position = Position::of_member(catalog, tag, &state, mark);
+    let (name, family) = (name.into(), Some(tag.name.clone()));
+    TagReport { name, family, ..report_at(catalog, tag, &state, position) }
+}
+
+fn report_at(
+    catalog: &Catalog,
+    tag: &Tag,
+    state: &TagState,
+    position: Option<Position>,
+) -> TagReport {
+    let (counts, now) = (tag.counts(), catalog.clock.monotonic());
+    let recent = tag.usage.lock().activity.as_ref().map(|it| it.issued.read(counts.issued, now));
+    let Reading { seconds, rise, steady } = recent.unwrap_or_default();
     let mut report = TagReport {
         name: tag.name.clone(),
+        family: None,
         kind: state.settings.kind(),
         is_strict: state.settings.is_strict,
-        has_period: state.settings.calendar.is_some(),
-        issued,
-        waits: tag.waits.get(),
-        rate_per_second: rate,
+        period: state.settings.calendar.as_ref().map(|calendar| calendar.length),
+        max: state.settings.max_id(),
+        issued: counts.issued,
+        waits: counts.waits,
+        rate_per_second: rise / seconds.max(RATE_SECONDS),
         reserve_ids: 0,
         reserve_seconds: None,
-        life_seconds: None,
-        used: 0.0,
-        position: 0,
+        forecast: Forecast::None,
+        used: None,
+        next_id: None,
         worker: None,
         drift_ms: 0,
-        clock_steps: 0,
-        halted: supply.histories().iter().any(|history| history.halted),
+        clock_steps: counts.clock_steps,
+        halted: false,
+        exhausted: false,
         unskipped: false,
-        fault: state.check_open().err().or_else(|| supply.fault.as_deref().cloned()),
+        is_cut_off: tag.route.iter().all(|index| catalog.routes.store(index).fault().is_some()),
+        fault: None,
     };
-    let reserved_to = supply.histories().iter().filter_map(|it| it.reserved).map(|it| it.end).max();
-    drop(supply);
-    match tag.generator.with(&state.settings) {
-        WithSettings::Segment(generator, settings) => {
-            let lasts = |ids: u64| (rate >= 1e-6).then(|| ids as f64 / rate);
-            report.position = match report.is_strict {
-                true => reserved_to.unwrap_or(0).max(settings.floor),
-                false => generator.position(settings),
-            };
-            let position = report.position;
-            report.unskipped = tag.route.iter().any(|index| {
-                let store = catalog.routes.store(index);
-                store.header_says(|header| is_left_out(&state.settings, position, header))
-            });
-            if report.is_strict {
-                let store = catalog.routes.first_store(&tag.name);
-                report.fault = report.fault.or_else(|| Some(store_error(store, &store.fault()?)));
-            } else {
-                report.reserve_ids = generator.held(settings);
-                report.reserve_seconds = lasts(report.reserve_ids);
-            }
-            let calendar = state.settings.calendar.as_ref();
-            let period = calendar.map(|it| it.at(clock.unix_ms()).max(it.of_mark(position)));
-            let (first, limit) =
-                period.map_or((state.settings.start, settings.limit()), |it| (it.first, it.limit));
-            let left = limit.saturating_sub(position.max(first));
-            report.life_seconds = lasts(left).filter(|_| !state.settings.skips_only_by_its_own());
-            report.used = 1.0 - left as f64 / limit.saturating_sub(first).max(1) as f64;
+    if let Some(position) = position {
+        report.max = position.range.end - 1;
+        (report.next_id, report.exhausted) = (position.next_id, position.is_exhausted);
+        report.used = Some(position.used()).filter(|used| position.is_known || *used > 0.0);
+        report.reserve_ids = position.held;
+        let steady = steady.filter(|steady| *steady > 0.0 && !report.is_strict);
+        report.reserve_seconds = steady.map(|steady| position.held as f64 / steady);
+        if report.kind == TagKind::Segment && report.period.is_none() && !report.exhausted {
+            report.forecast = Forecast::of_counter(&tag.usage.lock(), position.left(), now);
         }
-        WithSettings::Snowflake(generator, settings) => {
-            let layout = &settings.layout;
-            if let Some(window) = generator.window(settings) {
-                (report.worker, report.drift_ms) = (Some(window.worker), window.drift_ms);
-                report.reserve_ids = window.left_ms / layout.tick_ms * layout.per_tick();
-                report.reserve_seconds = Some(window.left_ms as f64 / 1e3);
-            }
-            let left_ms = layout.end_ms().saturating_sub(clock.unix_ms() + report.drift_ms);
-            report.life_seconds = Some(left_ms as f64 / 1e3);
-            report.used =
-                (1.0 - left_ms as f64 / (layout.end_ms() - layout.epoch_ms).max(1) as f64).max(0.0);
-            report.clock_steps = generator.clock_steps.get();
+        report.unskipped = tag.route.iter().any(|index| {
+            let store = catalog.routes.store(index);
+            store.header_says(|header| is_left_out(&state.settings, position.reached, header))
+        });
+    } else if let WithSettings::Snowflake(generator, settings) = tag.generator.with(&state.settings)
+    {
+        let layout = &settings.layout;
+        if let Some(window) = generator.window(settings) {
+            (report.worker, report.drift_ms) = (Some(window.worker), window.drift_ms);
+            report.reserve_ids = window.left_ms / layout.tick_ms * layout.per_tick();
+            report.reserve_seconds = Some(window.left_ms as f64 / 1e3);
         }
+        let left_ms = layout.end_ms().saturating_sub(catalog.clock.unix_ms() + report.drift_ms);
+        (report.forecast, report.exhausted) = (Forecast::Known(left_ms as f64 / 1e3), left_ms == 0);
+        let whole_ms = (layout.end_ms() - layout.epoch_ms).max(1);
+        report.used = Some((1.0 - left_ms as f64 / whole_ms as f64).max(0.0));
     }
+    add_fault(catalog, tag, state, &mut report);
     report
 }
 
-/// The highest mark in the stores that answer within the usual wait: of the segment, or of this
-/// node's worker number.
-pub async fn highest_mark(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Option<u64> {
-    let slot = worker.map_or(Slot::Segment, Slot::Worker);
-    let load = |index| async move {
-        let loaded = tokio::time::timeout(STORE_WAIT, catalog.routes.store(index).load(&tag.name));
-        loaded.await.ok()?.ok()?.mark(slot)
+/// Fills in what keeps the tag from issuing or reserving, and takes back the figures that this voids.
+fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagReport) {
+    let read = tag.usage.lock().activity.as_ref().and_then(|activity| activity.halt.clone());
+    let supply = tag.supply.lock();
+    let halt = read.filter(|read| read.0 == supply.epoch).map(|read| read.1);
+    report.halted = halt.is_some() || supply.histories().iter().any(|history| history.halted);
+    // These two kinds may only say that one request asked for too many IDs.
+    let of_refill = supply.fault.as_deref().cloned();
+    let of_refill =
+        of_refill.filter(|it| !matches!(it.kind(), ErrorKind::Exhausted | ErrorKind::Limit));
+    drop(supply);
+    let refusal = state.check_open().err();
+    if refusal.is_some() {
+        (report.reserve_ids, report.reserve_seconds) = (0, None);
+    }
+    let outage = || {
+        let store = catalog.routes.store(tag.route.iter().next()?);
+        let has_nothing = report.is_cut_off && report.reserve_ids == 0;
+        Some(store_error(store, &store.fault().filter(|_| has_nothing)?))
     };
-    futures_util::future::join_all(tag.route.iter().map(load)).await.into_iter().max()?
+    report.fault = refusal.or(halt).or(of_refill).or_else(outage);
+    if report.reserve_ids == 0 && (report.halted || report.fault.is_some()) {
+        report.next_id = None;
+    }
 }
 
 impl TagReport {
-    /// A warning if the tag nears its end. It comes early enough to widen a column or plan a new
+    /// The name of the tag that has the settings: a member's family, or else the tag itself.
+    pub fn owner(&self) -> &str {
+        self.family.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Whether the tag can't issue, or can't reserve and so will stop.
+    pub fn is_failing(&self) -> bool {
+        self.halted || self.exhausted || self.fault.is_some()
+    }
+
+    /// The used share in whole percent. It is rounded down, so that 100 means all.
+    pub fn used_percent(&self) -> Option<u64> {
+        // 0.29 times 100 is a little below 29.
+        self.used.map(|used| (used * 100.0 + 1e-12) as u64)
+    }
+
+    /// Whether the tag's end is near or has come. This is early enough to widen a column or plan a new
     /// layout.
+    pub fn nears_end(&self) -> bool {
+        self.exhausted || self.used >= Some(0.75) || self.short_life().is_some()
+    }
+
+    /// The words for [`TagReport::nears_end`], if that holds.
     pub fn end_warning(&self) -> Option<String> {
-        let soon_days = if self.kind == TagKind::Snowflake { 365.0 } else { 30.0 };
-        let soon = self.life_seconds.filter(|life| *life < soon_days * DAY_SECONDS);
-        (self.used >= 0.75 || soon.is_some()).then(|| {
-            let life =
-                soon.map(|life| format!(", and ends in {}", roughly(life))).unwrap_or_default();
-            let percent = self.used * 100.0;
-            match self.has_period {
-                true => format!("it has used {percent:.0}% of this period's IDs"),
-                false => {
-                    format!("the tag nears its end: it has used {percent:.0}% of its IDs{life}")
-                }
+        let (percent, max) = (self.used_percent().unwrap_or(0), self.max);
+        let life = self.short_life().map(|life| format!(", and ends in {}", roughly(life)));
+        self.nears_end().then(|| match (self.exhausted, self.period, self.kind) {
+            (true, Some(_), _) => "it is exhausted: this period has no ID left".into(),
+            (true, _, TagKind::Snowflake) => "it is exhausted: its time bits have ended".into(),
+            (true, ..) => format!("it is exhausted: this node can get no ID up to its max, {max}"),
+            (_, Some(_), _) => format!("it has used {percent}% of this period's IDs"),
+            (.., TagKind::Family) => {
+                format!("a member nears its end: it has used {percent}% of its IDs")
             }
+            _ => format!(
+                "the tag nears its end: it has used {percent}% of its IDs{}",
+                life.unwrap_or_default()
+            ),
         })
     }
 
-    /// What is logged once a day while the tag is in use.
-    fn lasting_warning(&self) -> Option<String> {
-        let needs_own = self.has_period || self.kind == TagKind::Family;
-        let unskipped = if needs_own { NEEDS_OWN_SKIP } else { UNSKIPPED };
-        self.end_warning().or_else(|| self.unskipped.then(|| unskipped.into()))
+    /// A warning if a failover would not move the tag.
+    pub fn skip_warning(&self) -> Option<String> {
+        let needs_own = self.period.is_some() || self.kind == TagKind::Family;
+        self.unskipped.then(|| if needs_own { NEEDS_OWN_SKIP } else { UNSKIPPED }.into())
     }
 
-    /// What an operator should know of a tag that works: that it nears its end, would not skip at a
-    /// failover, or is far ahead of the clock.
-    pub fn caution(&self) -> Option<String> {
-        let adrift = || {
-            let ahead = Some(self.drift_ms as f64 / 1e3).filter(|seconds| *seconds > 3600.0)?;
-            Some(format!("its IDs are {} ahead of the clock", roughly(ahead)))
-        };
-        self.lasting_warning().or_else(adrift)
+    /// The time until the end, if that is little.
+    fn short_life(&self) -> Option<f64> {
+        let days = if self.kind == TagKind::Snowflake { 365.0 } else { 30.0 };
+        self.forecast.seconds().filter(|life| *life < days * DAY_SECONDS)
     }
 }
 
-fn roughly(seconds: f64) -> String {
-    if seconds >= 2.0 * DAY_SECONDS {
-        return format!("{:.0} days", seconds / DAY_SECONDS);
+/// A time as people say it: in whole days, hours or minutes once it has two of them.
+pub fn roughly(seconds: f64) -> String {
+    let units = [(DAY_SECONDS, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    match units.into_iter().find(|(unit, _)| seconds >= 2.0 * unit) {
+        Some((unit, name)) => format!("{:.0} {name}", seconds / unit),
+        None => format_duration(Duration::from_secs(seconds as u64)),
     }
-    format_duration(Duration::from_secs(seconds as u64))
 }

@@ -56,6 +56,21 @@ impl Location {
         }
     }
 
+    /// The name of the back end, such as `sled`.
+    pub fn backend(&self) -> &'static str {
+        match self {
+            Self::Directory(_) => "sled",
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => match url.scheme {
+                super::remote::Scheme::Postgres => "postgres",
+                super::remote::Scheme::Mysql => "mysql",
+                super::remote::Scheme::Etcd => "etcd",
+            },
+            #[cfg(test)]
+            Self::SharedMemory => "memory",
+        }
+    }
+
     /// The directory of a sled store. `None` for a shared store.
     pub fn directory(&self) -> Option<&Path> {
         match self {

@@ -9,6 +9,7 @@ mod state;
 mod store_set;
 mod supply_state;
 mod trigger;
+mod usage;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,8 +27,9 @@ use supply_state::SupplyState;
 pub use supply_state::{Reserved, StoreHistory};
 use tokio::sync::Notify;
 pub use trigger::Trigger;
+pub use usage::{Trend, Usage};
 
-use crate::common::counter::{Counter, Rate};
+use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
 use crate::engine::generator::{DrawRequest, Generator, Stall};
 use crate::engine::ids::Ids;
@@ -54,18 +56,27 @@ pub struct Tag {
     pub(in crate::engine) progress: Notify,
     /// A request that finds IDs in memory never takes this lock.
     pub(in crate::engine) supply: Mutex<SupplyState>,
-    /// `None` until its first use, since most of a million tags are idle.
-    pub(in crate::engine) usage: Mutex<Option<Box<Usage>>>,
+    /// Only reports need this. It is never locked together with `supply`.
+    pub(in crate::engine) usage: Mutex<Usage>,
     refills: Arc<RefillQueue<Tag>>,
 }
 
-/// What the reports remember of a tag from one regular look to the next.
-pub struct Usage {
-    pub rate: Rate,
-    /// How many IDs it had issued at the last look.
+/// What a node has counted of one tag, or of several, since it started. None of it ever falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
     pub issued: u64,
-    /// When the log last warned of it, on the monotonic clock.
-    pub warned: Option<Duration>,
+    /// Requests that found no ID ready.
+    pub waits: u64,
+    pub clock_steps: u64,
+}
+
+impl Counts {
+    /// Adds another tag's counts to these.
+    pub fn add(&mut self, other: Self) {
+        self.issued = self.issued.saturating_add(other.issued);
+        self.waits = self.waits.saturating_add(other.waits);
+        self.clock_steps = self.clock_steps.saturating_add(other.clock_steps);
+    }
 }
 
 impl Tag {
@@ -106,6 +117,15 @@ impl Tag {
     /// Whether the tag was dropped. It stays in memory for a while after that.
     pub fn is_dropped(&self) -> bool {
         self.state().definition.dropped
+    }
+
+    /// What this node has counted of the tag. Dropping it and creating it again resets nothing.
+    pub fn counts(&self) -> Counts {
+        let clock_steps = match &self.generator {
+            Generator::Segment(_) => 0,
+            Generator::Snowflake(generator) => generator.clock_steps.get(),
+        };
+        Counts { issued: self.issued.get(), waits: self.waits.get(), clock_steps }
     }
 
     /// Whether requests are waiting for a snowflake's clock to tick.
@@ -166,8 +186,7 @@ impl Tag {
 
     /// Starts keeping the tag's rate, unless that has begun. `now` is on the monotonic clock.
     pub(in crate::engine) fn start_usage(&self, now: Duration) {
-        let start = || Usage { rate: Rate::starting(now), issued: 0, warned: None }.into();
-        self.usage.lock().get_or_insert_with(start);
+        self.usage.lock().activate(now);
     }
 
     /// Stops issuing from what is reserved, which becomes a gap.

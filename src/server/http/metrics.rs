@@ -9,8 +9,9 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::status::{Row, first_rows, visible_rows};
-use crate::engine::{StoreReport, TagReport};
+use super::first::First;
+use crate::engine::{Counts, StoreReport, TagReport};
+use crate::server::health::Trouble;
 use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
@@ -21,13 +22,25 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 /// The body of `/metrics`, over the tags that the user may see. At most `most_tags` get series of
 /// their own: first those with a warning, then those in the config file, then the busiest.
 pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
-    let mut totals = Totals::default();
-    let rows = visible_rows(service, user, "").inspect(|row| totals.add(&row.report));
-    // The choice must be steady, or series would come and go with each scrape.
-    let rank = |row: &Row| {
-        (row.warning.is_none(), !service.registry.is_declared(&row.report.name), !row.report.issued)
-    };
-    let rows = first_rows(rows, most_tags, rank);
+    let (tags, departed) = service.registry.tags().all_and_departed(&user.tags);
+    let (mut totals, mut rows) =
+        (Totals { counts: departed, ..Totals::default() }, First::new(most_tags));
+    for tag in tags.filter(|tag| user.sees(&tag.name)) {
+        totals.counts.add(tag.counts());
+        if !tag.is_dropped() {
+            let report = service.registry.report(&tag);
+            totals.add(&report);
+            // The choice must be steady, or series would come and go with each scrape. An outage
+            // troubles all of a store's tags alike, so it is no reason to choose one.
+            let is_well = Trouble::of(&report).is_none()
+                || (report.is_cut_off && !report.halted && !report.nears_end());
+            rows.offer(
+                (is_well, !service.registry.is_declared(&tag.name), !report.issued),
+                &report,
+            );
+        }
+    }
+    let rows = rows.into_items();
     let mut families = node(service);
     families.extend(stores(service));
     families.extend(all_tags(&totals, rows.len() as u64));
@@ -61,9 +74,9 @@ struct Totals {
     tags: u64,
     halted: u64,
     failing: u64,
-    issued: u64,
-    waits: u64,
-    clock_steps: u64,
+    exhausted: u64,
+    /// These cover dropped tags too, so that they never fall.
+    counts: Counts,
     max_drift_seconds: f64,
     max_used: f64,
     min_reserve_seconds: Option<f64>,
@@ -75,15 +88,13 @@ impl Totals {
         let least = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
         self.tags += 1;
         self.halted += u64::from(report.halted);
-        self.failing += u64::from(report.fault.is_some());
-        self.issued = self.issued.wrapping_add(report.issued);
-        self.waits += report.waits;
-        self.clock_steps += report.clock_steps;
+        self.failing += u64::from(report.is_failing());
+        self.exhausted += u64::from(report.exhausted);
         self.max_drift_seconds = self.max_drift_seconds.max(drift_seconds(report));
-        self.max_used = self.max_used.max(report.used);
+        self.max_used = self.max_used.max(report.used.unwrap_or(0.0));
         let reserve = report.reserve_seconds.filter(|_| report.rate_per_second >= 1.0);
         self.min_reserve_seconds = least(self.min_reserve_seconds, reserve);
-        self.min_life_seconds = least(self.min_life_seconds, report.life_seconds);
+        self.min_life_seconds = least(self.min_life_seconds, report.forecast.seconds());
     }
 }
 
@@ -134,26 +145,27 @@ fn stores(service: &Service) -> [Family; 3] {
 }
 
 #[rustfmt::skip]
-fn all_tags(totals: &Totals, shown: u64) -> [Family; 11] {
+fn all_tags(totals: &Totals, shown: u64) -> [Family; 12] {
     [
         one("tags", "Tags, not counting dropped ones.", gauge(totals.tags)),
         one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
         one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
-        one("tags_failing", "Tags that are refused or can't reserve.", gauge(totals.failing)),
-        one("ids_issued", "IDs issued.", Counter(totals.issued)),
-        one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.waits)),
-        one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(totals.clock_steps)),
+        one("tags_failing", "Tags that can't issue or can't reserve, with those that are halted or exhausted.", gauge(totals.failing)),
+        one("tags_exhausted", "Tags that have no ID left for this node.", gauge(totals.exhausted)),
+        one("ids_issued", "IDs issued.", Counter(totals.counts.issued)),
+        one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.counts.waits)),
+        one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(totals.counts.clock_steps)),
         one("max_drift_seconds", "The furthest that any tag's IDs are ahead of the clock.", Gauge(totals.max_drift_seconds)),
         one("max_used_ratio", "The largest share of an ID space that is used.", Gauge(totals.max_used)),
-        one("min_reserve_seconds", "The shortest reserve of a tag with traffic.", totals.min_reserve_seconds.map(Gauge)),
+        one("min_reserve_seconds", "The shortest reserve of a tag with steady traffic.", totals.min_reserve_seconds.map(Gauge)),
         one("min_life_seconds", "The shortest time until a tag runs out.", totals.min_life_seconds.map(Gauge)),
     ]
 }
 
 #[rustfmt::skip]
-fn each_tag(rows: &[Row]) -> [Family; 8] {
+fn each_tag(rows: &[TagReport]) -> [Family; 8] {
     let family = |name, help, sample: fn(&TagReport) -> Option<Sample>| {
-        let series = rows.iter().filter_map(|row| Some((row.report.name.to_string(), sample(&row.report)?)));
+        let series = rows.iter().filter_map(|row| Some((row.name.to_string(), sample(row)?)));
         Family { name, help, label: "tag", series: series.collect() }
     };
     [
@@ -161,8 +173,8 @@ fn each_tag(rows: &[Row]) -> [Family; 8] {
         family("tag_waits", "Requests that had to wait.", |r| Some(Counter(r.waits))),
         family("tag_reserve_ids", "IDs in reserve.", |r| Some(gauge(r.reserve_ids))),
         family("tag_reserve_seconds", "How long the reserve lasts.", |r| r.reserve_seconds.map(Gauge)),
-        family("tag_used_ratio", "The share of the ID space that is used.", |r| Some(Gauge(r.used))),
-        family("tag_life_seconds", "Time until the tag runs out.", |r| r.life_seconds.map(Gauge)),
+        family("tag_used_ratio", "The share of the ID space that is used.", |r| r.used.map(Gauge)),
+        family("tag_life_seconds", "Time until the tag runs out.", |r| r.forecast.seconds().map(Gauge)),
         family("tag_drift_seconds", "How far IDs are ahead of the clock.", |r| r.worker.map(|_| Gauge(drift_seconds(r)))),
         family("tag_clock_steps", "Steps back of the clock.", |r| r.worker.map(|_| Counter(r.clock_steps))),
     ]

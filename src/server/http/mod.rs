@@ -2,6 +2,7 @@
 //!
 //! Only the health checks need no user. No reply may be cached.
 
+mod first;
 mod ids;
 mod leaf;
 mod metrics;

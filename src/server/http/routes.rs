@@ -120,8 +120,11 @@ impl Router {
             }
             "/status.json" => {
                 let filter = parameter("filter");
-                self.report(peer, JSON, move |service| status::render(service, &user, &filter))
-                    .await
+                let detail = status::Detail::read(registry, &user, &parameter("tag")).await;
+                self.report(peer, JSON, move |service| {
+                    status::render(service, &user, &filter, detail)
+                })
+                .await
             }
             _ => Ok(status::asset(path)
                 .unwrap_or_else(|| response(StatusCode::NOT_FOUND, TEXT, "not found\n"))),

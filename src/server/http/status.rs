@@ -1,19 +1,28 @@
 //! The status page, and the data that it polls.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use hyper::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::first::First;
 use super::response::{Response, response};
-use crate::engine::{StoreReport, TagReport, millis};
-use crate::server::health::warning;
-use crate::server::service::auth::User;
+use crate::engine::{
+    PeriodLength, Registry, Source, StoreReport, TagKind, TagReport, check_name, millis,
+    settings_in_force,
+};
+use crate::server::health::{Alarm, Severity, Trouble, store_fault, warning};
+use crate::server::service::auth::{Role, User};
 use crate::server::service::{Service, VERSION};
 
 /// The most tags that the page shows. Its filter finds the others.
 const ROWS: usize = 100;
+
+/// The most alarms that the page shows. It counts the others.
+const ALARMS: usize = 50;
+
+/// The end of the year 9999. A later end is given no date, since few programs could show it.
+const LAST_DATE_MS: u64 = 253_402_300_799_999;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
@@ -21,10 +30,21 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/status.js", "text/javascript", include_str!("page/status.js")),
 ];
 
-/// One tag's figures, and the warning to show beside them.
-pub struct Row {
-    pub report: TagReport,
-    pub warning: Option<String>,
+/// The one tag or member that the page asks about, as its stores have just shown it.
+pub struct Detail {
+    source: Source,
+    report: TagReport,
+    mark: Option<u64>,
+}
+
+impl Detail {
+    /// Reads the tag of this name. `None` if there is none, or if the user may not see it.
+    pub async fn read(registry: &Registry, user: &User, name: &str) -> Option<Self> {
+        let name = check_name(name.as_bytes()).ok().filter(|name| user.sees(name))?;
+        let source = registry.open(name).await.ok()?;
+        let (report, mark) = registry.report_afresh(&source).await;
+        Some(Self { source, report, mark })
+    }
 }
 
 /// The page's file at this path, if there is one.
@@ -33,80 +53,112 @@ pub fn asset(path: &str) -> Option<Response> {
     Some(response(StatusCode::OK, content_type, *body))
 }
 
-/// A row for each tag that the user may see, and whose name holds `filter`.
-pub fn visible_rows(service: &Service, user: &User, filter: &str) -> impl Iterator<Item = Row> {
-    let tags = service
-        .registry
-        .tags()
-        .live()
-        .filter(move |tag| user.sees(&tag.name) && tag.name.contains(filter));
-    tags.map(|tag| service.registry.report(&tag))
-        .map(|report| Row { warning: warning(&report), report })
-}
-
-/// The first `most` rows by `rank`, and among equals in their own order. It never holds all rows.
-pub fn first_rows<K: Ord>(
-    rows: impl Iterator<Item = Row>,
-    most: usize,
-    rank: impl Fn(&Row) -> K,
-) -> Vec<Row> {
-    let mut first = BTreeMap::new();
-    for (number, row) in rows.enumerate() {
-        let key = (rank(&row), number);
-        if first.len() < most || first.last_key_value().is_some_and(|(last, _)| key < *last) {
-            first.insert(key, row);
+/// The body of `/status.json`, over the tags that the user may see. `filter` narrows the rows to the
+/// names that hold it, in either case, and hides no alarm.
+pub fn render(service: &Service, user: &User, filter: &str, detail: Option<Detail>) -> String {
+    let (registry, role, filter) = (&service.registry, user.role, filter.to_lowercase());
+    let (stores, now_ms) = (registry.store_reports(), service.clock.unix_ms());
+    // The node's own alarms are all critical, and come before those of any tag.
+    let mut alarms: Vec<_> = stores.iter().filter_map(|it| Alarm::of_store(it, role)).collect();
+    alarms.extend((!service.is_ready()).then(Alarm::not_ready));
+    let (mut critical, mut warnings) = (alarms.len(), 0);
+    let (mut tag_count, mut matching, mut warned) = (0, 0, 0);
+    let (mut rows, mut troubled) = (First::new(ROWS), First::new(ALARMS));
+    for tag in registry.tags().live().filter(|tag| user.sees(&tag.name)) {
+        let report = registry.report(&tag);
+        let trouble = Trouble::of(&report);
+        tag_count += 1;
+        if let Some(trouble) = trouble {
+            *if trouble.severity == Severity::Critical { &mut critical } else { &mut warnings } +=
+                1;
+            troubled.offer(trouble.rank(&report), &report);
         }
-        if first.len() > most {
-            first.pop_last();
+        if filter.is_empty() || tag.name.to_lowercase().contains(&filter) {
+            matching += 1;
+            warned += u64::from(trouble.is_some());
+            // Numbers that are not negative have the order of their bits.
+            let (severity, rate) =
+                (trouble.map(|it| it.severity), report.rate_per_second.to_bits());
+            rows.offer((severity.is_none(), severity, Reverse(rate), tag.name.clone()), &report);
         }
     }
-    first.into_values().collect()
-}
-
-/// The body of `/status.json`. Tags with a warning come first, and then the busiest.
-pub fn render(service: &Service, user: &User, filter: &str) -> String {
-    let (mut matching, mut warned) = (0, 0);
-    let rows = visible_rows(service, user, filter).inspect(|row| {
-        matching += 1;
-        warned += u64::from(row.warning.is_some());
-    });
-    // By order of magnitude, so that rows don't swap places at every poll.
-    let pace = |row: &Row| Reverse((row.report.rate_per_second as u64).checked_ilog10());
-    let rows =
-        first_rows(rows, ROWS, |row| (row.warning.is_none(), pace(row), row.report.name.clone()));
+    alarms.extend(troubled.into_items().iter().filter_map(|report| Alarm::of_tag(report, role)));
+    alarms.truncate(ALARMS);
     json!({
         "version": VERSION,
         "ready": service.is_ready(),
         "uptime_ms": millis(service.clock.monotonic()),
         "connections": service.stats.connected(),
-        "stores": service.registry.store_reports().iter().map(store).collect::<Vec<_>>(),
+        "now_ms": now_ms,
+        "user": { "name": user.name, "role": role },
+        "tag_count": tag_count,
         "matching": matching,
         "warned": warned,
-        "tags": rows.iter().map(tag).collect::<Vec<_>>(),
+        "alarm_counts": { "critical": critical, "warning": warnings },
+        "alarms": alarms,
+        "stores": stores.iter().map(|it| store(it, role)).collect::<Vec<_>>(),
+        "tags": rows.into_items().iter().map(|it| row(it, role, now_ms)).collect::<Vec<_>>(),
+        "detail": detail.map(|detail| detailed_row(registry, &detail, role, now_ms)),
     })
     .to_string()
 }
 
-fn store(store: &StoreReport) -> serde_json::Value {
+fn store(store: &StoreReport, role: Role) -> Value {
+    let for_admins = Some(store).filter(|_| role == Role::Admin);
     json!({
         "name": store.name,
         "id": store.id,
         "stripe": store.stripe,
         "failures": store.failures,
-        "fault": store.fault,
+        "fault": store_fault(store, role),
+        "backend": store.backend,
+        "format": store.format,
+        "primary": for_admins.map(|store| &store.primary),
+        "location": for_admins.map(|store| &store.location),
+        "failovers": store.failovers,
+        "repairs": store.repairs,
+        "failover_skip": store.failover_skip.to_string(),
     })
 }
 
-fn tag(Row { report, warning }: &Row) -> serde_json::Value {
+fn row(report: &TagReport, role: Role, now_ms: u64) -> Value {
+    let (trouble, life) = (Trouble::of(report), report.forecast.seconds());
+    let ends_ms = life.map(|seconds| now_ms.saturating_add((seconds * 1e3) as u64));
     json!({
         "name": &*report.name,
         "kind": report.kind.name(),
         "strict": report.is_strict,
+        "period": report.period.map(|period| match period {
+            PeriodLength::Day => "day",
+            PeriodLength::Month => "month",
+            PeriodLength::Year => "year",
+        }),
         "issued": report.issued,
+        "rate": report.rate_per_second,
         "reserve_ids": report.reserve_ids,
         "reserve_seconds": report.reserve_seconds,
-        "life_seconds": report.life_seconds,
-        "used": report.used,
-        "warning": warning,
+        "life_seconds": life,
+        "used": report.used.unwrap_or(0.0),
+        "warning": warning(report, role),
+        "severity": trouble.map(|trouble| trouble.severity),
+        "alarm": trouble.map(|trouble| trouble.kind),
+        "next_id": report.next_id.map(|id| id.to_string()),
+        "max": (report.kind != TagKind::Snowflake).then(|| report.max.to_string()),
+        "ends_ms": ends_ms.filter(|ms| *ms <= LAST_DATE_MS),
+        "forecast": report.forecast.name(),
     })
+}
+
+fn detailed_row(registry: &Registry, detail: &Detail, role: Role, now_ms: u64) -> Value {
+    let Detail { source: Source { tag, .. }, report, mark } = detail;
+    let mut row = row(report, role, now_ms);
+    row["family"] = json!(report.family.as_deref());
+    row["settings"] = json!(settings_in_force(&tag.state()).collect::<Vec<_>>());
+    row["declared"] = json!(registry.is_declared(&tag.name));
+    row["stores"] = json!(registry.store_names(tag));
+    row["mark"] = json!(mark.map(|mark| mark.to_string()));
+    row["waits"] = json!(report.waits);
+    row["worker"] = json!(report.worker);
+    row["drift_ms"] = json!(report.drift_ms);
+    row
 }

@@ -28,7 +28,8 @@ pub enum Role {
 pub struct User {
     pub name: String,
     pub role: Role,
-    tags: Vec<Pattern>,
+    /// The patterns of the tags that it may see.
+    pub tags: Vec<Pattern>,
     /// Whether one of its patterns is `*`, so that no name need be matched.
     pub sees_all: bool,
     /// The password's digest, so that comparing takes the same time whatever the lengths.

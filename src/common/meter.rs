@@ -1,0 +1,75 @@
+//! Measures how fast a count rises, in a way that can tell one burst from steady traffic.
+
+use std::time::Duration;
+
+/// A steady rate needs at least this much time besides the busiest part.
+const LEAST_STEADY_SECONDS: f64 = 5.0;
+
+/// How much a running count rose in each of the last `N` stretches of time.
+#[derive(Clone, Copy)]
+pub struct Meter<const N: usize> {
+    /// The latest comes first. Those that have not been filled yet have no length.
+    stretches: [Stretch; N],
+    /// When the present stretch began, on the monotonic clock, and the count at that time.
+    since: Duration,
+    count: u64,
+}
+
+/// It is small and not exact, since each of a million tags may have some.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    seconds: f32,
+    rise: f32,
+}
+
+/// What a [`Meter`] shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// How far back the meter remembers.
+    pub seconds: f64,
+    /// How much the count rose in that time.
+    pub rise: f64,
+    /// The rise a second, without the two neighbouring stretches in which it rose most. One burst
+    /// lies within those, wherever it begins. `None` while there is too little time besides them.
+    pub steady: Option<f64>,
+}
+
+impl<const N: usize> Meter<N> {
+    /// Starts to measure a count that stands at `count` at the time `now`.
+    pub fn starting(count: u64, now: Duration) -> Self {
+        Self { stretches: [Stretch::default(); N], since: now, count }
+    }
+
+    /// Ends the present stretch if it has lasted for `length`, and forgets the oldest one.
+    pub fn sample(&mut self, count: u64, now: Duration, length: Duration) {
+        if now.saturating_sub(self.since) >= length {
+            self.stretches.rotate_right(1);
+            self.stretches[0] = self.present(count, now);
+            (self.since, self.count) = (now, count);
+        }
+    }
+
+    /// The figures up to `now`, when the count stands at `count`.
+    pub fn read(&self, count: u64, now: Duration) -> Reading {
+        let present = self.present(count, now);
+        let stretch = |at: usize| if at == 0 { present } else { self.stretches[at - 1] };
+        let pair = |at: &usize| stretch(*at).rise + stretch(at + 1).rise;
+        let busiest = (0..N).max_by(|a, b| pair(a).total_cmp(&pair(b))).unwrap_or(0);
+        let (seconds, rise) = sum((0..=N).map(stretch));
+        let (other_seconds, other_rise) = sum((0..busiest).chain(busiest + 2..=N).map(stretch));
+        let steady = (other_seconds >= LEAST_STEADY_SECONDS).then(|| other_rise / other_seconds);
+        Reading { seconds, rise, steady }
+    }
+
+    fn present(&self, count: u64, now: Duration) -> Stretch {
+        let seconds = now.saturating_sub(self.since).as_secs_f32();
+        Stretch { seconds, rise: count.saturating_sub(self.count) as f32 }
+    }
+}
+
+/// The length of these stretches together, and the rise in them.
+fn sum(stretches: impl Iterator<Item = Stretch>) -> (f64, f64) {
+    stretches.fold((0.0, 0.0), |(seconds, rise), it| {
+        (seconds + f64::from(it.seconds), rise + f64::from(it.rise))
+    })
+}

@@ -1,0 +1,51 @@
+//! Reads one tag from its stores, for the reports. It reserves nothing and writes nothing.
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use crate::engine::catalog::{Catalog, STORE_WAIT};
+use crate::engine::definition::{StoredTag, TagKind};
+use crate::engine::store::{LoadedTag, Slot};
+use crate::engine::tag::Tag;
+
+/// Reads the tag from the stores that answer within the usual wait, and keeps what they hold for later
+/// reports. Returns the highest mark among them: of the segment, or of this `worker` number.
+pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Option<u64> {
+    let epoch = tag.supply.lock().epoch;
+    let load = |index| async move {
+        let store = catalog.routes.store(index);
+        Some((store, timeout(STORE_WAIT, store.load(&tag.name)).await.ok()?.ok()?))
+    };
+    let answers = join_all(tag.route.iter().map(load)).await;
+    let (mut highest, mut halt, now) = (None, None, catalog.clock.monotonic());
+    for (place, answer) in answers.iter().enumerate() {
+        let Some((store, loaded)) = answer else { continue };
+        highest = highest.max(loaded.mark(worker.map_or(Slot::Segment, Slot::Worker)));
+        let stored = as_a_refill_would_find(loaded);
+        if stored.stage().is_open() && stored.stage().halt().is_some() {
+            halt.get_or_insert_with(|| Box::new((epoch, stored.stage().error(store.name()))));
+        }
+        if tag.state().settings.kind() == TagKind::Segment {
+            let (mark, floor) = (loaded.mark(Slot::Segment).unwrap_or(0), stored.definition.floor);
+            let mut usage = tag.usage.lock();
+            if usage.mark(place).is_some_and(|before| mark > before.max(floor)) {
+                usage.activate(now);
+            }
+            usage.set_mark(place, mark.max(floor));
+            let trend = usage.activity.as_deref_mut().and_then(|it| it.trend.as_mut());
+            trend.into_iter().for_each(|trend| trend.jump_to(floor));
+        }
+    }
+    let mut usage = tag.usage.lock();
+    if halt.is_some() || (usage.activity.is_some() && answers.iter().all(Option::is_some)) {
+        usage.activate(now).halt = halt;
+    }
+    highest
+}
+
+/// The stored tag once it has taken the skips that it owes, and halted if its mark has gone. A
+/// definition that can't be read counts as none: the catalog reports that.
+fn as_a_refill_would_find(loaded: &LoadedTag) -> StoredTag {
+    let mut stored = StoredTag::of(&loaded.record).unwrap_or_default();
+    stored.catch_up(loaded, loaded.header()).map(|()| stored).unwrap_or_default()
+}
