@@ -6,7 +6,7 @@ use super::failovers::{SKIP, promote, replicated};
 use super::*;
 use crate::engine::internals::{PAGE, Record};
 
-async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
+pub async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
     node.create(name, "").await.unwrap();
     let id = node.id(name).await;
     node.registry.drop_tag(name).await.unwrap();
@@ -66,7 +66,7 @@ async fn a_dropped_tag_stays_in_memory_while_it_is_ahead_of_the_clock() {
 }
 
 /// Copies a tag under more names, as a busy node would have made them.
-fn multiply(setup: &Setup, tag: &str, count: usize) {
+pub fn multiply(setup: &Setup, tag: &str, count: usize) {
     let data = &mut *setup.memory().data.lock();
     for number in 0..count {
         data.head.revision += 1;

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod failovers;
+mod figures;
 mod files;
 mod machine;
 mod many;

@@ -14,6 +14,7 @@ mod disks;
 mod embedded;
 mod etcd;
 mod failover;
+mod figures;
 mod http;
 mod import;
 mod journal;
