@@ -21,6 +21,7 @@ mod journal;
 mod leaf;
 mod lifecycle;
 mod limits;
+mod listing;
 mod load;
 mod manual;
 mod migrations;

@@ -1,7 +1,8 @@
-//! Work on stores without serving: creating, upgrading, migrating and repairing them.
+//! Work on stores without serving: creating, listing, upgrading, migrating and repairing them.
 //!
 //! Each function returns what it did as facts, and leaves the report to the caller.
 
+mod listing;
 mod migrate;
 mod outcome;
 mod repair;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
+pub use listing::{ListedStore, ListedTag, Listing};
 pub use migrate::{migrate, plan};
 pub use outcome::{
     Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Released, Repaired, Skipped,

@@ -382,6 +382,11 @@ impl Store {
         self.link.call(BULK_TIMEOUT, self.link.backend.bare_tags()).await
     }
 
+    /// Whether the server in use takes no writes, as a replica doesn't.
+    pub async fn is_on_read_only_host(&self) -> Result<bool> {
+        Ok(self.link.call(self.settings.timeout, self.link.backend.head()).await?.is_read_only)
+    }
+
     /// What an operator should mend in the store's server, each as a whole sentence.
     pub async fn warnings(&self) -> Result<Vec<String>> {
         self.link.call(self.settings.timeout, self.link.backend.warnings()).await

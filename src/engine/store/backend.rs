@@ -86,6 +86,9 @@ pub struct Head {
     pub partners: Vec<String>,
     /// The server's own clock, in Unix milliseconds.
     pub clock_ms: Option<u64>,
+    /// Whether the server takes no writes, and so may lag. Only a store that is opened with
+    /// `only_reads` uses such a server.
+    pub is_read_only: bool,
 }
 
 /// The conditions that all the swaps of a batch share. A swap loses if the header, the server or

@@ -7,6 +7,9 @@ use super::{Backend, Location, Result, StoreSettings, sled};
 /// Makes the back end for `settings.location`. It opens no file or connection until its first call.
 pub(super) fn backend(settings: &StoreSettings) -> Result<Box<dyn Backend>> {
     match &settings.location {
+        Location::Directory(path) if settings.only_reads => {
+            Ok(Box::new(sled::Sled::start_on_copy(path.clone())?))
+        }
         Location::Directory(path) => {
             Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))
         }

@@ -20,6 +20,9 @@ pub struct StoreSettings {
     /// Whether an empty store may be initialised even though the real one could be elsewhere, such
     /// as on a host that doesn't answer. Only `nextid init` sets this.
     pub create_despite_doubt: bool,
+    /// Whether the store must stay exactly as it is. A sled store is then read from a copy, and a
+    /// shared one may be read from a host that takes no writes.
+    pub only_reads: bool,
     /// The id that the store's header must have. Any other store is refused.
     pub id: Option<String>,
     /// The stripe that the store must have. `None` accepts the one that it has recorded.
@@ -39,6 +42,7 @@ impl StoreSettings {
             origin: "the caller",
             create: true,
             create_despite_doubt: false,
+            only_reads: false,
             id: None,
             stripe: None,
             timeout: DEFAULT_TIMEOUT,

@@ -30,6 +30,8 @@ pub enum Action {
     Check(Serve),
     /// Create the stores, for a server that has `create = false`
     Init(Target),
+    /// List the tags in the stores, or in the one given, without a server; it changes nothing
+    Tags(Tags),
     /// Retire a store, or some of its tags, and copy them to another
     Migrate(Migrate),
     /// Copy counters from a live Redis or Valkey to a running nextid; it only ever raises them
@@ -81,6 +83,19 @@ pub struct Serve {
     /// Threads that serve connections [default: one for each core]
     #[arg(long, value_name = "N", env = "NEXTID_THREADS")]
     threads: Option<NonZeroUsize>,
+}
+
+/// The flags of `tags`.
+#[derive(Args)]
+pub struct Tags {
+    #[command(flatten)]
+    pub target: Target,
+    /// List only the names that match
+    #[arg(long = "match", value_name = "PATTERN", default_value = "*", value_parser = from_text::<Pattern>)]
+    pub pattern: Pattern,
+    /// Print one JSON object for each name, and nothing else
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// The flags of `migrate`.
@@ -159,7 +174,10 @@ impl Action {
                 ..of_file(&serve.target.file)
             },
             // For these, `--store` picks a store, and doesn't stand in for the url of `[store]`.
-            Self::Init(target) | Self::Upgrade(target) | Self::Repair { target, .. } => {
+            Self::Init(target)
+            | Self::Tags(Tags { target, .. })
+            | Self::Upgrade(target)
+            | Self::Repair { target, .. } => {
                 Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
             }
             Self::Migrate(Migrate { file, from, .. }) => {

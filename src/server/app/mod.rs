@@ -1,6 +1,6 @@
 //! The `nextid` program: reads the command line and the config file, and then serves (`serve`), runs
-//! an offline command (`offline`), or copies counters from Redis (`import`). No message quotes a value
-//! from the file that could be a secret.
+//! an offline command (`offline`), lists stores (`tags`), or copies counters from Redis (`import`). No
+//! message quotes a value from the file that could be a secret.
 
 mod cli;
 mod config;
@@ -10,6 +10,7 @@ mod offline;
 pub mod reports;
 mod runtime;
 mod serve;
+mod tags;
 mod throttle;
 
 use std::io::{Write, stdout};
@@ -48,6 +49,7 @@ fn run(action: Action) -> Result<()> {
     let config = || Config::load(&overrides, &config::environment(), now_ms);
     let report = match action {
         Action::Import(flags) => return import::run(&flags),
+        Action::Tags(flags) => return tags::run(&config()?, flags, &clock),
         Action::Serve(_) => {
             let config = config()?;
             let throttle = config.log.start(clock.clone());

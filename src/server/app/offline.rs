@@ -87,7 +87,7 @@ fn confirm(plan: &str) -> Result<bool> {
 }
 
 /// The store that `--store` names, or else all of them.
-fn chosen_stores(config: &Config, target: Target) -> Result<Vec<StoreSettings>> {
+pub fn chosen_stores(config: &Config, target: Target) -> Result<Vec<StoreSettings>> {
     match target.store {
         Some(store) => Ok(vec![config.find_store(&store)?]),
         None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),

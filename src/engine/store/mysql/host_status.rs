@@ -61,7 +61,7 @@ pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Resu
         connected.map(|source| source.server.clone().unwrap_or(UNNAMED_PARTNER.into())).collect();
     let commits_wait = status.get("rpl_semi_sync_source_status") == "ON"
         && status.get("rpl_semi_sync_source_clients") == "0";
-    let head = Head { header, revision, doubt: None, server, partners, clock_ms };
+    let head = Head { header, revision, server, partners, clock_ms, ..Head::default() };
     Ok(HostStatus { head, unwritable, commits_wait, sources, receipts_digest })
 }
 

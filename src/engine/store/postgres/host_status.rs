@@ -56,8 +56,8 @@ pub async fn examine(connection: &mut PostgresConnection) -> Result<HostStatus> 
         header,
         revision: column::<Option<i64>>(&row, 1)?.unwrap_or(0) as u64,
         server: column(&row, 2)?,
-        partners: Vec::new(),
         clock_ms: column::<i64>(&row, 3)?.try_into().ok(),
+        ..Head::default()
     };
     // A logical replica takes writes. How far it has come is not for every user to see.
     let subscription = ReplicationSource { server: None, connected: true, applied: false };

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::choice::{HostSurvey, choose};
+use super::choice::{HostSurvey, choose, choose_to_read};
 use super::host::{Connector, Host};
 use super::terms::NewestPrimaries;
 use super::tls::Tls;
@@ -28,6 +28,8 @@ struct Hosts<C: Connector> {
     tls: Option<Tls>,
     /// How long a survey waits for a host: short enough to leave the call time to run.
     survey_timeout: Duration,
+    /// No write is sent, so a host that takes none will do if there is no other.
+    only_reads: bool,
     state: Mutex<State>,
     /// Held during a survey.
     surveying: tokio::sync::Mutex<()>,
@@ -63,17 +65,14 @@ impl<C: Connector> Pool<C> {
             terms: NewestPrimaries::default(),
         };
         let (state, surveying) = (state.into(), Default::default());
-        Self(
-            Hosts { connector, all, tls: url.tls.clone(), survey_timeout, state, surveying }.into(),
-        )
+        let (tls, only_reads) = (url.tls.clone(), settings.only_reads);
+        Self(Hosts { connector, all, tls, survey_timeout, only_reads, state, surveying }.into())
     }
 
     /// Reads the store's head from the chosen host. Fails if that host no longer takes writes.
     pub async fn head(&self) -> Result<Head> {
         let hosts = &self.0;
-        let examine =
-            async |connection: &mut _| writable(hosts.connector.examine(connection).await?);
-        let mut head = self.read(examine).await?.head;
+        let mut head = self.read(async |connection| hosts.usable_head(connection).await).await?;
         let mut state = hosts.state.lock();
         state.terms.note(&head);
         if head.header.is_none() {
@@ -105,6 +104,9 @@ impl<C: Connector> Pool<C> {
         &self,
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
     ) -> Result<T> {
+        if self.0.only_reads {
+            return Err(Error::Rejected("it was opened only to be read".into()));
+        }
         self.0.run(true, call).await
     }
 }
@@ -121,8 +123,7 @@ impl<C: Connector> Hosts<C> {
         let result = async {
             let mut pooled = host.check_out().await?;
             if pooled.is_new {
-                let status = writable(self.connector.examine(pooled.connection()).await?)?;
-                self.check_store(&status.head)?;
+                self.check_store(&self.usable_head(pooled.connection()).await?)?;
             }
             let result = call(pooled.connection()).await;
             if !matches!(result, Err(Error::Down(_))) {
@@ -136,6 +137,15 @@ impl<C: Connector> Hosts<C> {
                 failure.cancel();
                 result
             }
+        }
+    }
+
+    /// Reads the head. Fails if the host takes no writes, unless none will be sent.
+    async fn usable_head(&self, connection: &mut C::Connection) -> Result<Head> {
+        let HostStatus { head, unwritable, .. } = self.connector.examine(connection).await?;
+        match unwritable {
+            Some(cause) if !self.only_reads => Err(Error::Down(cause)),
+            cause => Ok(Head { is_read_only: cause.is_some(), ..head }),
         }
     }
 
@@ -194,7 +204,7 @@ impl<C: Connector> Hosts<C> {
             store_id: state.store_id.as_deref(),
             stalled: state.stalled,
         };
-        let choice = choose(&survey);
+        let choice = if self.only_reads { choose_to_read(&survey) } else { choose(&survey) };
         state.failed_host = hosts
             .iter()
             .find_map(|(host, answer)| Some(format!("{host} ({})", answer.as_ref().err()?)));
@@ -220,13 +230,6 @@ async fn survey_again<C: Connector>(hosts: Weak<Hosts<C>>) {
 
 fn store_id(head: &Head) -> Option<String> {
     Some(Header::parse(head.header.as_deref()?).ok()?.id)
-}
-
-fn writable(status: HostStatus) -> Result<HostStatus> {
-    match status.unwritable {
-        Some(cause) => Err(Error::Down(cause)),
-        None => Ok(status),
-    }
 }
 
 fn may_exist_on(host: &str) -> Error {

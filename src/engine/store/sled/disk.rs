@@ -16,7 +16,7 @@ pub const SLED: &str = "sled";
 pub const WITNESS: &str = "witness";
 /// A file that exists only while a new store is being made. It tells an unfinished store from one
 /// that has lost a file.
-const CREATING: &str = "creating";
+pub const CREATING: &str = "creating";
 /// Where `nextid repair` keeps its copies and builds the new store.
 pub const SCRATCH: &str = "repairing";
 
@@ -79,6 +79,16 @@ impl Disk {
     /// Opens the store and checks it against its witness. If the directory holds no store, this
     /// makes one, provided that `create` is set.
     pub fn open(lock: &DirectoryLock, create: bool) -> Result<Self> {
+        Self::open_checked(lock, create, 0)
+    }
+
+    /// Opens a copy of a store, whose witness was copied first. If the store was in use meanwhile,
+    /// sled's files may have got as far as the commit `latest`.
+    pub fn open_copy(lock: &DirectoryLock, latest: u64) -> Result<Self> {
+        Self::open_checked(lock, false, latest)
+    }
+
+    fn open_checked(lock: &DirectoryLock, create: bool, latest: u64) -> Result<Self> {
         let directory = &lock.directory;
         let exists = |name| directory.join(name).try_exists().map_err(Error::down);
         let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?;
@@ -101,7 +111,7 @@ impl Disk {
         }
         let (db, ledger) = catch_sled_panic(|| {
             let db = open_with_cache(&directory.join(SLED), cache_bytes)?;
-            verify(&db, &witnessed).map(|ledger| (db, ledger))
+            verify(&db, &witnessed, latest).map(|ledger| (db, ledger))
         })?;
         Self::attach(directory, db, ledger, cache_bytes).map_err(Error::down)
     }
@@ -208,8 +218,9 @@ fn prepare_files(path: &Path) -> io::Result<()> {
     remove_files(path, |name| name.ends_with(".generating"))
 }
 
-/// The ledger that sled holds, if sled is whole and has lost nothing.
-fn verify(db: &sled::Db, witnessed: &Ledger) -> Result<Ledger> {
+/// The ledger that sled holds, if sled is whole and has lost nothing. It may be one commit ahead of
+/// the witness, or of `latest`.
+fn verify(db: &sled::Db, witnessed: &Ledger, latest: u64) -> Result<Ledger> {
     let (ledger, whole) = scan(db, |_, _| {});
     let (found, expected) = (ledger.commit, witnessed.commit);
     if !whole {
@@ -218,7 +229,7 @@ fn verify(db: &sled::Db, witnessed: &Ledger) -> Result<Ledger> {
         Err(damaged(format!(
             "it is rewound: sled is at commit {found} and the witness at {expected}"
         )))
-    } else if found > expected + 1 || (found == expected && ledger != *witnessed) {
+    } else if found > expected.max(latest) + 1 || (found == expected && ledger != *witnessed) {
         Err(damaged(format!("its witness, at commit {expected}, is not from these files")))
     } else {
         Ok(ledger)

@@ -2,6 +2,7 @@
 //! thread takes all the calls that are waiting, and commits them together.
 
 mod chunks;
+mod copy;
 mod disk;
 mod records;
 mod salvage;
@@ -15,6 +16,7 @@ use disk::{DirectoryLock, Disk};
 use parking_lot::Mutex;
 use records::Transaction;
 pub use salvage::Salvage;
+use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 
 use super::add::{Add, Found, OwnedAdd, revisions};
@@ -41,14 +43,27 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 /// The sled back end: a handle on the thread that owns the files.
 pub(super) struct Sled {
     running: Option<(mpsc::Sender<Job>, Mutex<Ended>)>,
+    /// The directory of the copy that is read in the store's place. Dropping it deletes the copy.
+    _copy: Option<TempDir>,
 }
 
 impl Sled {
     /// Starts the thread. It opens the store at the first call, and with `create` may make a new
     /// one.
     pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
+        Self::spawn(SledThread { directory, create, original: None, disk: None, lock: None }, None)
+    }
+
+    /// Starts the thread on a temporary copy of the store in `original`, which stays as it is.
+    pub fn start_on_copy(original: PathBuf) -> Result<Self> {
+        let (copy, original) = (copy::temporary_directory()?, Some(original));
+        let directory = copy.path().into();
+        let owner = SledThread { directory, create: false, original, disk: None, lock: None };
+        Self::spawn(owner, Some(copy))
+    }
+
+    fn spawn(owner: SledThread, copy: Option<TempDir>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel(CALLS_PER_COMMIT);
-        let owner = SledThread { directory, create, disk: None, lock: None };
         let thread = std::thread::Builder::new().name("sled-owner".into());
         let (running, ended) = std::sync::mpsc::channel();
         let run = move || {
@@ -56,7 +71,7 @@ impl Sled {
             owner.run(queue);
         };
         thread.spawn(run).map_err(Error::down)?;
-        Ok(Self { running: Some((jobs, ended.into())) })
+        Ok(Self { running: Some((jobs, ended.into())), _copy: copy })
     }
 
     async fn run<T: Send + 'static>(
@@ -182,6 +197,8 @@ impl Drop for Sled {
 struct SledThread {
     directory: PathBuf,
     create: bool,
+    /// The store that `directory` gets a copy of, each time that it is opened.
+    original: Option<PathBuf>,
     disk: Option<Disk>,
     /// The lock outlives each `disk`, so that no other process gets in while the store is reopened.
     lock: Option<DirectoryLock>,
@@ -216,7 +233,10 @@ impl SledThread {
             Some(lock) => lock,
             empty => empty.insert(DirectoryLock::take(&self.directory, self.create)?),
         };
-        let disk = Disk::open(lock, self.create)?;
+        let disk = match &self.original {
+            Some(original) => copy::open(original, lock)?,
+            None => Disk::open(lock, self.create)?,
+        };
         // A directory that empties later was lost, and is not new.
         self.create = false;
         Ok(disk)

@@ -92,6 +92,16 @@ pub(super) fn choose(survey: &HostSurvey<'_>) -> Result<usize> {
     usable.map(|host| host.index).ok_or_else(|| failure(survey, causes))
 }
 
+/// Like [`choose`], but without a primary it takes the first host that has the store and takes no
+/// writes.
+pub(super) fn choose_to_read(survey: &HostSurvey<'_>) -> Result<usize> {
+    choose(survey).or_else(|error| {
+        let holders = with_the_store(survey, &mut vec![None; survey.hosts.len()])?;
+        let read_only = holders.iter().find(|host| host.status.unwritable.is_some());
+        read_only.map(|host| host.index).ok_or(error)
+    })
+}
+
 /// The hosts that hold the store, or if none does, all that answer.
 fn with_the_store<'a>(
     survey: &HostSurvey<'a>,

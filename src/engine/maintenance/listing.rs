@@ -1,0 +1,202 @@
+//! Lists what a store holds, a page at a time, and changes nothing in it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::outcome::StoreSummary;
+use crate::common::pattern::Pattern;
+use crate::engine::clock::Clock;
+use crate::engine::definition::{Definition, GivenSettings, Stage, StoredTag, TagKind};
+use crate::engine::error::Error;
+use crate::engine::store::{
+    self, Access, FORMAT, LoadedTag, PAGE, Skips, Slot, Store, StoreSettings,
+};
+
+/// How many tags are read together. That fills one batch on any store.
+const READS_AT_ONCE: usize = 512;
+
+/// A store that is being listed.
+pub struct Listing {
+    pub summary: ListedStore,
+    store: Store,
+    pattern: Pattern,
+    /// The last name that the store has listed.
+    after: Option<String>,
+    /// The matching rows of Leaf's that have no definition and are still to come, in order.
+    bare_rows: VecDeque<String>,
+    /// The matching names that have been listed by the store, and are still to be read.
+    names: VecDeque<String>,
+    has_listed_all: bool,
+}
+
+/// What a store says of itself.
+pub struct ListedStore {
+    pub store: StoreSummary,
+    pub format: u32,
+    pub is_retired: bool,
+    pub skips: Skips,
+    /// It was repaired in format 1, which doesn't record by how much.
+    pub has_unsized_skip: bool,
+    /// It is read from a host that takes no writes, and that may lack the latest ones.
+    pub is_on_read_only_host: bool,
+}
+
+/// One name, as a node would find it: with the skips that it owes, and halted if its mark is lost.
+#[derive(Default)]
+pub struct ListedTag {
+    pub name: String,
+    /// One word for its stage in this store.
+    pub state: &'static str,
+    /// `None` if it is purged or its definition can't be read, as is `floor`.
+    pub kind: Option<TagKind>,
+    /// The segment mark, or the latest of a snowflake tag's marks, in Unix milliseconds.
+    pub mark: Option<u64>,
+    pub floor: Option<u64>,
+    /// Where the next reservation of a live segment tag would begin.
+    pub next_id: Option<u64>,
+    /// It is such a tag, and all its IDs, or those of its present period, have been reserved.
+    pub is_used_up: bool,
+    pub settings: GivenSettings,
+    /// The keys that have replaced its first token key, each with its first ID.
+    pub later_keys: Vec<(String, u64)>,
+    /// The ids of the stores that have the tag instead, or that it is arriving from.
+    pub elsewhere: Vec<String>,
+    /// What keeps the tag from reserving, unless the state and `elsewhere` say it all.
+    pub problem: Option<Error>,
+}
+
+impl Listing {
+    /// Opens a store, even a retired one, to list the names that match.
+    pub async fn open(
+        settings: StoreSettings,
+        pattern: Pattern,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self> {
+        let settings = StoreSettings { create: false, only_reads: true, ..settings };
+        let store = Store::new(settings, clock)?.with_access(Access::Look);
+        match store.probe().await {
+            Err(error) if error == store::empty() => bail!("there is no store there"),
+            opened => opened?,
+        };
+        let header = store.header().context("it has no header")?;
+        let summary = ListedStore {
+            store: StoreSummary::of(&store, &header),
+            format: if header.is_format_1() { 1 } else { FORMAT },
+            is_retired: header.retired,
+            skips: header.skips,
+            has_unsized_skip: header.has_unsized_skip(),
+            is_on_read_only_host: store.is_on_read_only_host().await?,
+        };
+        // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
+        let mut bare_rows = VecDeque::from(store.bare_tags().await?);
+        bare_rows.retain(|name| pattern.matches(name));
+        let (after, names) = Default::default();
+        Ok(Self { summary, store, pattern, after, bare_rows, names, has_listed_all: false })
+    }
+
+    /// The next tags, in the store's order of names. Only an empty page means the end.
+    pub async fn next_page(&mut self) -> Result<Vec<ListedTag>> {
+        while self.names.len() < PAGE && !self.has_listed_all {
+            self.list_more().await?;
+        }
+        let (store, count) = (&self.store, self.names.len().min(PAGE));
+        let read = async |name: String| store.load(&name).await.map(|it| describe(store, &it));
+        let reads = stream::iter(self.names.drain(..count)).map(read).buffered(READS_AT_ONCE);
+        Ok(reads.try_collect().await?)
+    }
+
+    /// Adds the store's next page to `names`, and the bare rows that belong among them.
+    async fn list_more(&mut self) -> Result<()> {
+        let page = self.store.list(self.after.as_deref()).await?;
+        self.after = page.last().map(|(name, _)| name.clone());
+        self.has_listed_all = page.is_empty();
+        let matching = page.into_iter().map(|(name, _)| name).filter(|it| self.pattern.matches(it));
+        let is_due = |name: &String| self.after.as_ref().is_none_or(|last| name <= last);
+        match self.bare_rows.partition_point(is_due) {
+            0 => self.names.extend(matching),
+            due => {
+                self.names.extend(BTreeSet::from_iter(matching.chain(self.bare_rows.drain(..due))))
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(store: &Store, loaded: &LoadedTag) -> ListedTag {
+    let tag = read(store, loaded).unwrap_or_else(|error| ListedTag {
+        state: "unreadable",
+        mark: loaded.mark(Slot::Segment).or(latest_window_end(loaded)),
+        problem: Some(error),
+        ..ListedTag::default()
+    });
+    ListedTag { name: loaded.tag.clone(), ..tag }
+}
+
+fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
+    let mut stored = StoredTag::of(&loaded.record)?;
+    match stored.stage() {
+        Stage::Absent => {
+            stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+        }
+        // It has no settings, and so no kind.
+        Stage::Purged => {
+            return Ok(ListedTag { state: word(stored.stage()), ..Default::default() });
+        }
+        _ => {}
+    }
+    stored.catch_up(loaded, loaded.header())?;
+    let (stage, definition) = (stored.stage(), &stored.definition);
+    let settings = definition.resolve(loaded.shared)?;
+    let kind = settings.kind();
+    let mark = match kind {
+        TagKind::Segment => loaded.mark(Slot::Segment),
+        TagKind::Snowflake => latest_window_end(loaded),
+        TagKind::Family => None,
+    };
+    let (mut left, mut problem) = (None, None);
+    if let Stage::Halted(_) = stage {
+        problem = Some(stage.error(store.name()));
+    } else if kind == TagKind::Segment && matches!(stage, Stage::Live | Stage::Absent) {
+        let period = settings.calendar.as_ref().map(|calendar| calendar.at(loaded.now_ms));
+        let terms = definition.counter_rules(&settings).terms(period, mark.unwrap_or(0));
+        let from = terms.floor.max(mark.unwrap_or(0)).min(terms.limit);
+        problem = loaded.record.no_segment.clone().map(Error::BadSetting);
+        left = problem.is_none().then(|| loaded.header().stripe.first_run(from..terms.limit));
+    }
+    let rotations = definition.rotations.finished().iter();
+    Ok(ListedTag {
+        name: String::new(),
+        state: word(stage),
+        kind: Some(kind),
+        mark,
+        floor: Some(definition.floor).filter(|_| !stage.is_claim()),
+        next_id: left.clone().and_then(|mut left| left.next()),
+        is_used_up: left.is_some_and(|left| left.is_empty()),
+        settings: definition.settings.clone(),
+        later_keys: rotations.map(|it| (it.key.clone(), it.from)).collect(),
+        elsewhere: stage.elsewhere().iter().map(|other| other.id.clone()).collect(),
+        problem,
+    })
+}
+
+fn word(stage: &Stage) -> &'static str {
+    match stage {
+        // Only a row of Leaf's is listed without a definition.
+        Stage::Absent => "leaf",
+        Stage::Live => "live",
+        Stage::Dropped => "dropped",
+        Stage::Halted(_) => "halted",
+        Stage::Claimed(_) => "claimed",
+        Stage::Orphaned(_) => "orphaned",
+        Stage::Purged => "purged",
+        Stage::Arriving { .. } => "arriving",
+        Stage::Moved { .. } => "moved",
+    }
+}
+
+fn latest_window_end(loaded: &LoadedTag) -> Option<u64> {
+    loaded.record.marks.range(Slot::Worker(0)..).map(|(_, end_ms)| *end_ms).max()
+}

@@ -1,0 +1,87 @@
+//! Reads a store without changing it. Sled writes to its files whenever it opens them, so it is given
+//! a private copy.
+//!
+//! The original is not even locked, since a node that started just then would be refused. So a node
+//! may write while the files are copied. The copy's digest shows whether it is whole all the same.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use tempfile::TempDir;
+
+use super::disk::{self, CREATING, DirectoryLock, Disk, SCRATCH, SLED, WITNESS};
+use super::witness;
+use crate::engine::store::{Error, Result};
+
+/// How often a store that is in use is copied before giving up.
+const ATTEMPTS: usize = 10;
+
+/// Makes a directory that only this user can read, and that is deleted when it is dropped.
+pub fn temporary_directory() -> Result<TempDir> {
+    let private = Permissions::from_mode(0o700);
+    let made = tempfile::Builder::new().prefix("nextid-").permissions(private).tempdir();
+    made.context("it is read from a copy, so set TMPDIR to a directory with room for one")
+        .map_err(Error::down)
+}
+
+/// Copies the store in `original` into the locked directory, and opens that.
+pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Disk> {
+    let commit = || match witness::read(&original.join(WITNESS)) {
+        Ok(ledger) => Ok(ledger.ok().map(|ledger| ledger.commit)),
+        Err(error) => Err(Error::Down(format!("its witness file can't be read: {error}"))),
+    };
+    for _ in 0..ATTEMPTS {
+        let before = commit()?;
+        copy_store(original, &copy.directory).map_err(Error::down)?;
+        let opened = Disk::open_copy(copy, commit()?.unwrap_or(0));
+        // If the store has changed, a bad copy is no sign that the original is damaged.
+        if opened.is_ok() || commit()? == before {
+            return opened;
+        }
+    }
+    Err(Error::Down(
+        "a running node changes it faster than it can be copied; try again, stop the node, or ask \
+         the node with TAG LIST"
+            .into(),
+    ))
+}
+
+/// Replaces what is in `to`. The witness goes first, so that sled's files can't be behind it.
+fn copy_store(from: &Path, to: &Path) -> anyhow::Result<()> {
+    disk::remove_directory(&to.join(SLED))?;
+    for name in [CREATING, WITNESS, SLED] {
+        let (from, to) = (from.join(name), to.join(name));
+        unless_missing(fs::remove_file(&to))
+            .and_then(|()| copy_tree(&from, &to))
+            .with_context(|| format!("its {name} can't be copied to {}", to.display()))?;
+    }
+    // What an interrupted repair has left shows that there was a store.
+    if from.join(SCRATCH).exists() {
+        fs::create_dir_all(to.join(SCRATCH))?;
+    }
+    Ok(())
+}
+
+/// Copies a file or a directory, without its permissions: a backup's may forbid writing. What is
+/// missing is left out, for the check of the copy to judge.
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let copy = || {
+        if !fs::metadata(from)?.is_dir() {
+            return io::copy(&mut File::open(from)?, &mut File::create(to)?).map(drop);
+        }
+        fs::create_dir(to)?;
+        fs::read_dir(from)?.try_for_each(|entry| {
+            let name = entry?.file_name();
+            copy_tree(&from.join(&name), &to.join(&name))
+        })
+    };
+    unless_missing(copy())
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,139 @@
+//! The lines that `nextid tags` prints: a table for people, or JSON for programs.
+
+use serde::Serialize;
+
+use crate::engine::maintenance::{ListedStore, ListedTag};
+use crate::engine::{GivenSettings, TagKind, rfc3339};
+use crate::server::wording::message;
+
+const HEADINGS: [&str; 7] = ["NAME", "KIND", "STATE", "MARK", "FLOOR", "NEXT", "SETTINGS"];
+
+/// A longer name pushes the rest of its own line aside, and widens no other.
+const WIDEST_COLUMN: usize = 40;
+
+/// What a store says of itself, in a few lines.
+pub fn store(summary: &ListedStore) -> String {
+    let ListedStore { store, format, skips, .. } = summary;
+    let (location, id, stripe) = (&store.location, &store.id, store.stripe);
+    let repairs = format!("Repairs: {}, which skipped {} IDs.", skips.repairs, skips.repair_ids);
+    let failovers =
+        format!("Failovers: {}, which skipped {} IDs.", skips.failovers, skips.failover_ids);
+    let lines = [
+        (true, &*format!("The store at {location}: id {id}, format {format}, stripe {stripe}.")),
+        (summary.is_retired, "It is retired: `nextid migrate` has moved it, and nodes refuse it."),
+        (skips.repairs > 0, &repairs),
+        (summary.has_unsized_skip, "It was repaired in format 1, which doesn't record the skip."),
+        (skips.failovers > 0, &failovers),
+        (summary.is_on_read_only_host, "It is read from a host that takes no writes, and may lag."),
+    ];
+    lines.iter().filter(|(applies, _)| *applies).map(|(_, line)| format!("{line}\n")).collect()
+}
+
+/// One store's table. It is printed in pages, so a column widens when a later page needs it to.
+#[derive(Default)]
+pub struct Table {
+    widths: [usize; HEADINGS.len()],
+    names: u64,
+}
+
+impl Table {
+    /// A line for each tag, after the headings if these are the first.
+    pub fn rows(&mut self, tags: &[ListedTag]) -> String {
+        let headings = (self.names == 0).then(|| HEADINGS.map(String::from));
+        let rows: Vec<_> = headings.into_iter().chain(tags.iter().map(cells)).collect();
+        self.names += tags.len() as u64;
+        for row in &rows {
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.chars().count().min(WIDEST_COLUMN).max(*width);
+            }
+        }
+        let line = |row: &[String; HEADINGS.len()]| {
+            let padded =
+                row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}  "));
+            padded.collect::<String>().trim_end().to_owned() + "\n"
+        };
+        rows.iter().map(line).collect()
+    }
+
+    /// The last line, which shows that the list is complete.
+    pub fn end(&self) -> String {
+        format!("{} {}.\n\n", self.names, if self.names == 1 { "name" } else { "names" })
+    }
+}
+
+/// A line with one object for each tag.
+pub fn json(tags: &[ListedTag], summary: &ListedStore) -> serde_json::Result<String> {
+    #[derive(Serialize)]
+    struct Object<'a> {
+        name: &'a str,
+        kind: &'a str,
+        state: &'a str,
+        mark: Option<u64>,
+        window_end: Option<String>,
+        floor: Option<u64>,
+        next_id: Option<u64>,
+        settings: &'a GivenSettings,
+        later_keys: &'a [(String, u64)],
+        elsewhere: &'a [String],
+        note: Option<String>,
+        store_id: &'a str,
+    }
+    let line = |tag: &ListedTag| {
+        let object = Object {
+            name: &tag.name,
+            kind: kind(tag),
+            state: tag.state,
+            mark: tag.mark,
+            window_end: window_end(tag),
+            floor: tag.floor,
+            next_id: tag.next_id,
+            settings: &tag.settings,
+            later_keys: &tag.later_keys,
+            elsewhere: &tag.elsewhere,
+            note: note(tag),
+            store_id: &summary.store.id,
+        };
+        Ok(serde_json::to_string(&object)? + "\n")
+    };
+    tags.iter().map(line).collect()
+}
+
+fn cells(tag: &ListedTag) -> [String; HEADINGS.len()] {
+    let number = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
+    let given = tag.settings.names().filter(|name| *name != "kind");
+    let setting = |name| format!("{}={}", word(name), word(tag.settings.get(name).unwrap_or("")));
+    let keys = tag.later_keys.iter().map(|(key, from)| format!("(key {} from {from})", word(key)));
+    let elsewhere = tag.elsewhere.iter().map(|id| format!("(store {})", word(id)));
+    // A note can quote a damaged definition, which must not reach a terminal as it is.
+    let note = note(tag).map(|note| format!("({})", note.replace(char::is_control, "\u{fffd}")));
+    let rest: Vec<_> = given.map(setting).chain(keys).chain(elsewhere).chain(note).collect();
+    [
+        word(&tag.name),
+        kind(tag).into(),
+        tag.state.into(),
+        window_end(tag).unwrap_or_else(|| number(tag.mark)),
+        number(tag.floor),
+        number(tag.next_id),
+        rest.join(" "),
+    ]
+}
+
+fn kind(tag: &ListedTag) -> &'static str {
+    tag.kind.map_or("unknown", TagKind::name)
+}
+
+fn window_end(tag: &ListedTag) -> Option<String> {
+    tag.mark.filter(|_| tag.kind == Some(TagKind::Snowflake)).map(rfc3339)
+}
+
+fn note(tag: &ListedTag) -> Option<String> {
+    let used_up = || tag.is_used_up.then(|| "it has no IDs left to reserve".into());
+    tag.problem.as_ref().map(message).or_else(used_up)
+}
+
+/// The text as it is if it reads as one word, and otherwise in quotes and with escapes.
+fn word(text: &str) -> String {
+    let escaped = text.escape_debug().to_string();
+    let is_plain = escaped == text && !text.is_empty() && !text.contains(' ');
+    if is_plain { escaped } else { format!("\"{escaped}\"") }
+}
