@@ -1,56 +1,120 @@
 # Prometheus rules for a scrape job called nextid. They read the series that cover all tags, and the
-# status page then shows which tag is meant.
+# status page then shows which tag is meant. Each `runbook` is a section of the manual.
 groups:
   - name: nextid
     rules:
+      # Both sides of an `or` have the same labels, so a node that goes from one to the other keeps
+      # its alert.
       - alert: NextidDown
         expr: up{job="nextid"} == 0 or nextid_ready == 0
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "{{ $labels.instance }} is down or not ready"}
+        annotations:
+          summary: "{{ $labels.instance }} is down or not ready"
+          runbook: docs/monitoring.md#nextiddown
+
+      # A node that service discovery has dropped has no `up` at all.
+      - alert: NextidNoTargets
+        expr: absent(up{job="nextid"})
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Prometheus finds no node in the job nextid
+          runbook: docs/monitoring.md#nextidnotargets
 
       - alert: NextidTagHalted
         expr: nextid_tags_halted > 0
         labels: {severity: page}
-        annotations: {summary: "A store lost writes or a mark, and IDs may have been repeated"}
+        annotations:
+          summary: A store lost writes or a mark, and IDs may have been repeated
+          runbook: docs/monitoring.md#nextidtaghalted
 
+      # `for` is as long as the window, so that one burst of errors passes.
       - alert: NextidRefusingIds
-        expr: sum by (instance, prefix) (rate(nextid_errors_total{prefix=~"LOADING|EXHAUSTED|CLOCK"}[2m])) > 0
+        expr: rate(nextid_errors_total{prefix=~"LOADING|EXHAUSTED|CLOCK"}[2m]) > 0
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "Clients of {{ $labels.instance }} get {{ $labels.prefix }}"}
+        annotations:
+          summary: Clients of {{ $labels.instance }} get {{ $labels.prefix }}
+          runbook: docs/monitoring.md#nextidrefusingids
+
+      # Halted and exhausted tags have alerts of their own, and so has a store that is down.
+      - alert: NextidTagFailing
+        expr: >-
+          nextid_tags_failing - nextid_tags_halted - nextid_tags_exhausted > 0
+          unless ignoring (store) nextid_store_up == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: A tag is refused on {{ $labels.instance }}, or can't reserve, though its store is up
+          runbook: docs/monitoring.md#nextidtagfailing
+
+      # This doesn't page, since a client's own mistake, such as DEL, gets the same prefix.
+      - alert: NextidUnsafeRequests
+        expr: rate(nextid_errors_total{prefix="UNSAFE"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Clients of {{ $labels.instance }} keep getting UNSAFE
+          runbook: docs/monitoring.md#nextidunsaferequests
 
       - alert: NextidStoreDown
         expr: nextid_store_up == 0
         for: 30s
         labels: {severity: warning}
-        annotations: {summary: "The store {{ $labels.store }} is down, and tags run on their reserve"}
+        annotations:
+          summary: The store {{ $labels.store }} is down, and tags run on their reserve
+          runbook: docs/monitoring.md#nextidstoredown
 
+      # All other labels must match, since nodes of two clusters can have the same `instance`.
       - alert: NextidReserveRunningOut
-        expr: nextid_min_reserve_seconds < 300 and on (instance) nextid_store_up == 0
+        expr: nextid_min_reserve_seconds < 300 and ignoring (store) nextid_store_up == 0
         for: 30s
         labels: {severity: page}
-        annotations: {summary: "A store is down, and a tag has {{ $value | humanizeDuration }} in reserve"}
+        annotations:
+          summary: A store is down, and a tag has {{ $value | humanizeDuration }} in reserve
+          runbook: docs/monitoring.md#nextidreserverunningout
 
+      # 0.512 is a bucket's bound. Below it, the quantile of calls that take 0.13 s comes out as 0.508.
       - alert: NextidStoreSlow
-        expr: histogram_quantile(0.99, rate(nextid_store_latency_seconds_bucket[10m])) > 0.5
+        expr: histogram_quantile(0.99, rate(nextid_store_latency_seconds_bucket[10m])) > 0.512
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "Calls to the store {{ $labels.store }} take over half a second"}
+        annotations:
+          summary: Calls to the store {{ $labels.store }} take over half a second
+          runbook: docs/monitoring.md#nextidstoreslow
 
+      # If clients still ask for it, NextidRefusingIds pages.
+      - alert: NextidTagExhausted
+        expr: nextid_tags_exhausted > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A tag has no IDs left on {{ $labels.instance }}
+          runbook: docs/monitoring.md#nextidtagexhausted
+
+      # The limits are those of a segment tag's own warning, so that the status page names the tag.
+      # The ranges carry the alert over a restart, after which a forecast takes an hour.
       - alert: NextidTagNearsItsEnd
-        expr: nextid_max_used_ratio > 0.75 or nextid_min_life_seconds < 90 * 86400
+        expr: >-
+          last_over_time(nextid_max_used_ratio[10m]) >= 0.75
+          or last_over_time(nextid_min_life_seconds[2h]) < 30 * 86400
         for: 1h
         labels: {severity: warning}
-        annotations: {summary: "A tag has used three quarters of its IDs, or ends within 90 days"}
+        annotations:
+          summary: A tag has used three quarters of its IDs, or ends within 30 days
+          runbook: docs/monitoring.md#nextidtagnearsitsend
 
       - alert: NextidClockWrong
         expr: increase(nextid_clock_steps_total[15m]) > 0 or nextid_max_drift_seconds > 3600
         labels: {severity: warning}
-        annotations: {summary: "The clock of {{ $labels.instance }} stepped back, or IDs are far ahead of it"}
+        annotations:
+          summary: The clock of {{ $labels.instance }} stepped back, or IDs are far ahead of it
+          runbook: docs/monitoring.md#nextidclockwrong
 
       - alert: NextidConnectionsNearLimit
         expr: nextid_connections / nextid_connections_limit > 0.8
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} has used most of its connections"}
+        annotations:
+          summary: "{{ $labels.instance }} has used most of its connections"
+          runbook: docs/monitoring.md#nextidconnectionsnearlimit
