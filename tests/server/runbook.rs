@@ -1,0 +1,336 @@
+//! The runbook in docs/monitoring.md. Each test puts a real node in the state of an alert, sees that
+//! Prometheus raises it, types the section's commands, and sees that the remedy ends it.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use support::databases::{Database, Postgres};
+use support::process::{Process, free_port, run};
+
+use super::*;
+
+const ALERTS: &str = include_str!("../../conf/alerts.yml");
+const MANUAL: &str = include_str!("../../docs/monitoring.md");
+
+/// The runbook's introduction, and then its sections, each from its title on.
+fn sections() -> impl Iterator<Item = &'static str> {
+    let runbook = MANUAL.split("\n## ").find(|part| part.starts_with("Runbook\n")).unwrap();
+    runbook.split("\n### ")
+}
+
+fn commands(title: &str) -> Vec<&'static str> {
+    let section = sections().find(|section| section.lines().next() == Some(title)).unwrap();
+    section.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect()
+}
+
+#[test]
+fn each_alert_names_its_section_and_has_a_test_of_its_rule() {
+    let (mut names, tests) = (Vec::new(), include_str!("../alerts/rules.test.yml"));
+    for rule in ALERTS.split("- alert: ").skip(1) {
+        let name = rule.lines().next().unwrap();
+        let link = format!("docs/monitoring.md#{}", name.to_lowercase());
+        assert!(rule.contains(&format!("runbook: {link}\n")) && tests.contains(&link), "{name}");
+        assert!(!commands(name).is_empty(), "{name}");
+        names.push(name);
+    }
+    let titles: Vec<_> = sections().skip(1).filter_map(|section| section.lines().next()).collect();
+    assert_eq!(titles, names);
+}
+
+/// A node, and a Prometheus that watches it.
+struct Site {
+    prometheus: Process,
+    node: Node,
+    http: String,
+    prometheus_url: String,
+    store_url: String,
+}
+
+/// An alert that has fired, and how many of its section's commands have been typed.
+struct Alert {
+    name: &'static str,
+    typed: Cell<usize>,
+}
+
+impl Site {
+    /// Starts Prometheus, but not yet the node.
+    fn new(store_url: &str, config: &str) -> Self {
+        let node = Node::new("");
+        let [http, web] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+        fs::write(node.path("alerts.yml"), hurried(ALERTS)).unwrap();
+        fs::write(node.path("prometheus.yml"), scrape_config("nextid", &http)).unwrap();
+        let mut command = Command::new("prometheus");
+        command.current_dir(node.path("")).args(["--web.listen-address", &web]);
+        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=series"]);
+        // A job that is renamed leaves its last samples behind for this long.
+        command.arg("--query.lookback-delta=5s");
+        let prometheus = Process::spawn(&mut command, &node.path("prometheus.log"));
+        prometheus.await_log("ready to receive web requests");
+        let (prometheus_url, store_url) = (format!("http://{web}"), store_url.into());
+        let site = Self { prometheus, node, http, prometheus_url, store_url };
+        site.node.configure(&site.config(config));
+        site
+    }
+
+    fn run(store_url: &str, config: &str) -> Self {
+        let mut site = Self::new(store_url, config);
+        site.node.start();
+        site.await_data("nextid_ready == 1 unless on () ALERTS{alertname!='NextidStoreSlow'}");
+        site
+    }
+
+    fn config(&self, more: &str) -> String {
+        format!("[server]\nhttp = '{}'\n[store]\nurl = '{}'\n{more}", self.http, self.store_url)
+    }
+
+    fn has_data(&self, query: &str) -> bool {
+        let ask = ["query", "instant", "--format=json", &self.prometheus_url, query];
+        run(Command::new("promtool").args(ask)).contains("metric")
+    }
+
+    #[track_caller]
+    fn await_data(&self, query: &str) {
+        until(query, || self.has_data(query));
+    }
+
+    /// Waits for the alert, and does `meanwhile` all the time.
+    #[track_caller]
+    fn raises_while(&self, name: &'static str, mut meanwhile: impl FnMut()) -> Alert {
+        until(name, || {
+            meanwhile();
+            self.has_data(&format!("ALERTS{{alertname='{name}', alertstate='firing'}}"))
+        });
+        Alert { name, typed: 0.into() }
+    }
+
+    #[track_caller]
+    fn raises(&self, name: &'static str) -> Alert {
+        self.raises_while(name, || ())
+    }
+
+    /// Waits for the alert's end. By then, each of its section's commands must have been typed.
+    #[track_caller]
+    fn ends(&self, Alert { name, typed }: Alert) {
+        assert_eq!(typed.get(), commands(name).len(), "{name}");
+        self.await_data(&format!("nextid_ready == 1 unless on () ALERTS{{alertname='{name}'}}"));
+    }
+
+    /// Types the next commands of the alert's section, which must print all of `expected`.
+    #[track_caller]
+    fn type_next(&self, alert: &Alert, expected: &[&str]) {
+        self.type_in(commands(alert.name)[alert.typed.replace(alert.typed.get() + 1)], expected);
+    }
+
+    /// Types the command at the top of the runbook, which must show an alarm of this kind.
+    #[track_caller]
+    fn shows_alarm(&self, kind: &str, about: &str) {
+        self.type_in(commands("Runbook")[0], &[&format!("\"kind\": \"{kind}\""), about]);
+    }
+
+    #[track_caller]
+    fn type_in(&self, script: &str, expected: &[&str]) {
+        let script = script
+            .replace("-p 6390", &format!("-p {}", self.node.address.port()))
+            .replace("127.0.0.1:9390", &self.http)
+            .replace("http://127.0.0.1:9090", &self.prometheus_url)
+            .replace("postgres://nextid@db/ids", &self.store_url);
+        let programs = Path::new(support::node::BINARY).parent().unwrap().display();
+        let mut shell = Command::new("sh");
+        shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+        let output = shell.current_dir(self.node.path("")).args(["-c", &script]).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(expected.iter().all(|part| text.contains(part)), "{script}\n{text}");
+    }
+}
+
+/// The rules without their `for`, and with every range cut to a few seconds.
+fn hurried(rules: &str) -> String {
+    let lines = rules.lines().filter(|line| !line.trim_start().starts_with("for:"));
+    let line = |line: &str| match line.split_once('[').zip(line.split_once(']')) {
+        Some(((before, _), (_, after))) => format!("{before}[5s]{after}\n"),
+        None => format!("{line}\n"),
+    };
+    lines.map(line).collect()
+}
+
+fn scrape_config(job: &str, target: &str) -> String {
+    format!(
+        "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [alerts.yml]\n\
+         scrape_configs: [{{job_name: {job}, static_configs: [{{targets: ['{target}']}}]}}]"
+    )
+}
+
+#[test]
+#[ignore = "needs Prometheus, curl and jq"]
+fn a_node_that_is_down_or_in_another_job() {
+    let mut site = Site::run("data", "");
+    site.node.expect("NEXTID order => 1");
+    site.node.stop();
+    fs::write(site.node.path("data/sled/db"), []).unwrap();
+    site.node.try_start().unwrap_err();
+    let alert = site.raises("NextidDown");
+    site.type_next(&alert, &["000"]);
+    site.type_next(&alert, &["it is damaged", "nextid repair"]);
+    site.type_next(&alert, &["Kept the damaged files"]);
+    site.node.start();
+    site.type_in(commands("NextidDown")[0], &["200"]);
+    site.ends(alert);
+
+    let name_job = |site: &mut Site, job| {
+        fs::write(site.node.path("prometheus.yml"), scrape_config(job, &site.http)).unwrap();
+        site.prometheus.signal(Signal::HUP);
+        site.await_data(&format!("up{{job='{job}'}}"));
+    };
+    name_job(&mut site, "ids");
+    let alert = site.raises("NextidNoTargets");
+    site.type_next(&alert, &["{job=\"ids\"} => 1"]);
+    name_job(&mut site, "nextid");
+    site.ends(alert);
+}
+
+#[test]
+#[ignore = "needs Prometheus, PostgreSQL, redis-cli, curl and jq"]
+fn a_halted_tag() {
+    let database = Postgres::new();
+    let site = Site::run(&database.url(), "[tags.order]\nstep = 1\nmax_step = 1");
+    database.sql("DELETE FROM nextid_marks WHERE tag = 'order'");
+    let alert =
+        site.raises_while("NextidTagHalted", || drop(site.node.client().call("NEXTID order")));
+    site.shows_alarm("halted", "order");
+    site.type_next(&alert, &["halted", "has lost its mark"]);
+    site.type_next(&alert, &["OK"]);
+    site.ends(alert);
+    site.node.expect("NEXTID order => 9000001");
+}
+
+#[test]
+#[ignore = "needs Prometheus, redis-cli, curl and jq"]
+fn a_tag_that_nears_its_end_and_one_that_is_exhausted() {
+    let site = Site::run("data", "");
+    site.node.expect("TAG CREATE order max 1000 => OK\nINCRBY order 900 => 900");
+    let alert = site.raises("NextidTagNearsItsEnd");
+    site.shows_alarm("near_end", "order");
+    site.type_next(&alert, &["\"max\": \"1000\"", "\"next_id\": 901", "% of its IDs"]);
+    site.type_next(&alert, &["OK"]);
+    site.ends(alert);
+
+    let use_up = "TAG ALTER order max 5000000000 => OK\nSET order 4999999999 => OK\nNEXTID order => 5000000000";
+    site.node.expect(use_up);
+    let refusing =
+        site.raises_while("NextidRefusingIds", || site.node.expect("NEXTID order => -EXHAUSTED …"));
+    site.type_next(&refusing, &["EXHAUSTED"]);
+    let alert = site.raises("NextidTagExhausted");
+    site.shows_alarm("exhausted", "order");
+    assert!(!site.has_data("ALERTS{alertname='NextidTagFailing'}"));
+    site.type_next(&alert, &["OK"]);
+    site.node.expect("NEXTID order => 5000000001");
+    site.ends(refusing);
+    site.await_data(
+        "nextid_tags_exhausted == 0 unless on () ALERTS{alertname='NextidTagExhausted'}",
+    );
+    site.node.expect("SET order 8999999999 => OK\nNEXTID order => 9000000000");
+    site.raises("NextidTagExhausted");
+    site.type_next(&alert, &["OK"]);
+    site.ends(alert);
+}
+
+#[test]
+#[ignore = "needs Prometheus, redis-cli, curl and jq"]
+fn a_tag_that_was_migrated_to_a_store_that_the_node_lacks() {
+    let mut site = Site::run("data", "");
+    site.node.expect("NEXTID order => 1");
+    site.node.stop();
+    site.node.tool(&["migrate", "--from", "default", "--to", "./new", "--tags", "order"]).unwrap();
+    site.node.start();
+    let draw = || site.node.expect("NEXTID order => -UNSAFE …");
+    let alert = site.raises_while("NextidTagFailing", draw);
+    let refusals = site.raises_while("NextidUnsafeRequests", draw);
+    site.type_next(&refusals, &["UNSAFE"]);
+    site.type_next(&alert, &["a migration has closed it", "route it to its new store"]);
+    site.node.configure(&site.config("[stores.new]\nurl = 'new'\ntags = ['order']"));
+    site.type_next(&alert, &["[stores.new]"]);
+    site.node.restart();
+    site.node.expect("NEXTID order => 2");
+    site.ends(alert);
+    site.ends(refusals);
+}
+
+#[test]
+#[ignore = "needs Prometheus, PostgreSQL, redis-cli, curl and jq"]
+fn a_store_that_is_down_while_a_reserve_runs_out() {
+    let mut database = Postgres::new();
+    let site = Site::run(&database.url(), "");
+    site.node.expect("TAG CREATE order kind snowflake reserve_for 4m => OK");
+    let draw = || site.node.expect("NEXTIDS order 100 => […]");
+    draw();
+    database.stop();
+    let down = site.raises("NextidStoreDown");
+    let short = site.raises_while("NextidReserveRunningOut", draw);
+    site.shows_alarm("store_down", "default");
+    site.type_next(&down, &["can't be listed", "Connection refused"]);
+    site.type_next(&short, &["{tag=\"order\"}"]);
+    database.start();
+    site.ends(down);
+    site.type_in(commands("NextidStoreDown")[0], &["format 2", "0 names"]);
+    site.type_next(&short, &["OK"]);
+    site.ends(short);
+}
+
+#[test]
+#[ignore = "needs Prometheus, PostgreSQL and redis-cli"]
+fn a_store_that_is_slow() {
+    let database = Postgres::new();
+    let site = Site::run(&database.url(), "");
+    site.node.expect("TAG CREATE order step 1 => OK\nTAG CREATE strict order strict => OK");
+    database.sql(
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(0.6); RETURN NULL; END';
+        CREATE TRIGGER dawdle AFTER UPDATE ON nextid_marks EXECUTE FUNCTION dawdle()",
+    );
+    let draw = || drop(site.node.client().call("NEXTID strict"));
+    let alert = site.raises_while("NextidStoreSlow", draw);
+    site.type_next(&alert, &["wait_event", "| {}"]);
+    site.type_next(&alert, &["OK"]);
+    database.sql("DROP TRIGGER dawdle ON nextid_marks");
+    draw();
+    site.ends(alert);
+}
+
+#[test]
+#[ignore = "needs Prometheus, faketime, redis-cli, curl and jq"]
+fn a_clock_that_steps_back() {
+    let mut site = Site::new("data", "[tags.order]\nkind = 'snowflake'");
+    let offset = site.node.path("offset");
+    let set_clock = |to: &str| {
+        fs::write(offset.with_extension("new"), to).unwrap();
+        fs::rename(offset.with_extension("new"), &offset).unwrap();
+    };
+    // The wrapper finds the library. Without its variable, the library reads the file instead.
+    let wrapper = "faketime -m -f +0 env -u FAKETIME FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1";
+    site.node.wrapper = wrapper.split(' ').map(Into::into).collect();
+    site.node.wrapper.push(format!("FAKETIME_TIMESTAMP_FILE={}", offset.display()));
+    set_clock("+0");
+    site.node.start();
+    let first = site.node.client().id("order");
+    site.await_data("nextid_ready == 1 unless on () ALERTS{alertname='NextidClockWrong'}");
+    set_clock("-24h");
+    assert!(site.node.client().id("order") > first);
+    let alert = site.raises("NextidClockWrong");
+    site.shows_alarm("ahead_of_clock", "order");
+    site.type_next(&alert, &["Z\"\n", "\"drift_ms\": 86", "\"clock_steps\": 1"]);
+    set_clock("+0");
+    site.ends(alert);
+}
+
+#[test]
+#[ignore = "needs Prometheus and redis-cli"]
+fn a_client_that_leaks_connections() {
+    let site = Site::run("data", "[limits]\nconnections = 20");
+    let leaked: Vec<_> = (0..17).map(|_| site.node.client()).collect();
+    let alert = site.raises("NextidConnectionsNearLimit");
+    site.type_next(&alert, &["18  addr=127.0.0.1:"]);
+    drop(leaked);
+    site.ends(alert);
+}
