@@ -6,6 +6,7 @@ mod first;
 mod ids;
 mod leaf;
 mod metrics;
+mod page;
 mod response;
 mod routes;
 mod server;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::response::{JSON, Response, TEXT, response};
-use super::{ids, leaf, metrics, status};
+use super::{ids, leaf, metrics, page, status};
 use crate::common::counter::Counter;
 use crate::engine::Author;
 use crate::server::refusal::{Code, Refusal};
@@ -126,7 +126,7 @@ impl Router {
                 })
                 .await
             }
-            _ => Ok(status::asset(path)
+            _ => Ok(page::asset(path)
                 .unwrap_or_else(|| response(StatusCode::NOT_FOUND, TEXT, "not found\n"))),
         }
     }

@@ -1,12 +1,10 @@
-//! The status page, and the data that it polls.
+//! `/status.json`, the data that the status page polls.
 
 use std::cmp::Reverse;
 
-use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::first::First;
-use super::response::{Response, response};
 use crate::engine::{
     PeriodLength, Registry, Source, StoreReport, TagKind, TagReport, check_name, millis,
     settings_in_force,
@@ -24,12 +22,6 @@ const ALARMS: usize = 50;
 /// The end of the year 9999. A later end is given no date, since few programs could show it.
 const LAST_DATE_MS: u64 = 253_402_300_799_999;
 
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/status.css", "text/css", include_str!("page/status.css")),
-    ("/status.js", "text/javascript", include_str!("page/status.js")),
-];
-
 /// The one tag or member that the page asks about, as its stores have just shown it.
 pub struct Detail {
     source: Source,
@@ -45,12 +37,6 @@ impl Detail {
         let (report, mark) = registry.report_afresh(&source).await;
         Some(Self { source, report, mark })
     }
-}
-
-/// The page's file at this path, if there is one.
-pub fn asset(path: &str) -> Option<Response> {
-    let (_, content_type, body) = ASSETS.iter().find(|asset| asset.0 == path)?;
-    Some(response(StatusCode::OK, content_type, *body))
 }
 
 /// The body of `/status.json`, over the tags that the user may see. `filter` narrows the rows to the
