@@ -71,7 +71,9 @@ impl Router {
                 self.service.stats.count_error(failure.refusal.code);
                 failure.into_response()
             }),
-            _ => self.route(&request, peer).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
+            _ => self.route(&request, peer).await.unwrap_or_else(|refusal| {
+                page::without_password_prompt(request.headers(), self.refuse(&refusal))
+            }),
         }
     }
 
