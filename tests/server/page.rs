@@ -1,31 +1,141 @@
-//! The status page in a real browser.
+//! The status page in a real browser. Each test sets a node up, and runs a scenario of tests/page.
+//!
+//! `SHOTS=directory` saves a picture of each state. `SCREENSHOT=path` makes the one in the manual.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 
+use super::support::process::free_port;
 use super::*;
 
-/// With `SCREENSHOT=path`, this also makes the picture in the manual.
+/// Every user's password is its name.
+const USERS: &str = "
+    [users.default]\npassword = 'default'\nrole = 'admin'
+    [users.eye]\npassword = 'eye'\nrole = 'monitor'
+    [users.app]\npassword = 'app'\ntags = ['order']
+    [users.stranger]\npassword = 'stranger'\ntags = ['other']";
+
+/// The HTTP port is fixed, so that the page finds a node again after a restart.
+fn config(rest: &str) -> String {
+    format!("[server]\nhttp = '127.0.0.1:{}'\n{rest}\n{USERS}", free_port())
+}
+
+fn admin(node: &Node) -> Client {
+    let mut client = node.client();
+    client.expect("AUTH default => OK");
+    client
+}
+
+/// Runs a scenario, and answers each line that it prints. A line that starts with a capital is a
+/// command for the node. Any other is for `step`.
+fn browse(scenario: &str, mut node: Node, mut step: impl FnMut(&mut Node, &str) -> String) {
+    let mut browser = Command::new("node")
+        .arg(format!("{}/tests/page/{scenario}.cjs", env!("CARGO_MANIFEST_DIR")))
+        .arg(format!("http://{}/", node.logged_address("http")))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut replies, mut passed) = (browser.stdin.take().unwrap(), false);
+    for request in BufReader::new(browser.stdout.take().unwrap()).lines().map(Result::unwrap) {
+        passed |= request == "passed";
+        let reply = match &*request {
+            "passed" => continue,
+            command if command.starts_with(char::is_uppercase) => {
+                admin(&node).call(command).to_string()
+            }
+            other => step(&mut node, other),
+        };
+        // A scenario that makes traffic ends without its last reply.
+        drop(writeln!(replies, "{reply}"));
+    }
+    assert!(browser.wait().unwrap().success() && passed, "{scenario} failed");
+}
+
+fn no_steps(_: &mut Node, step: &str) -> String {
+    panic!("unknown step: {step}")
+}
+
 #[test]
 #[ignore = "needs Chromium and Playwright"]
-fn the_status_page_shows_thousands_of_tags_as_text() {
-    let tags: String = (0..3000).map(|n| format!("[tags.'tenant:{n:04}']\n")).collect();
-    let own = "[tags.order]\n[tags.message]\nkind = 'snowflake'\n[tags.invoice]\nmax = 999999\n[users.default]\npassword = 'p'\nrole = 'admin'\n";
-    let node = Node::run(&format!("{}{own}{tags}", http::HTTP));
-    let mut client = node.client();
-    client.expect(
-        "AUTH p => OK\nSET invoice 870000 => OK\nNEXTIDS <script>alert(1)</script> 10 => […]",
-    );
-    let mut browser = Command::new("node");
-    browser
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/check.cjs"))
-        .arg(format!("http://{}/", node.logged_address("http")));
-    let browser = std::thread::spawn(move || support::process::run(&mut browser));
-    let started = Instant::now();
-    while !browser.is_finished() && started.elapsed() < Duration::from_secs(300) {
-        let wave = (started.elapsed().as_secs_f64() / 4.0).sin() + 1.5;
-        client.call(&format!("NEXTIDS order {}", (wave * 800.0) as u32));
-        client.call(&format!("NEXTIDS message {}", (200.0 / wave) as u32));
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    assert_eq!(browser.join().unwrap(), "ok\n");
+fn an_empty_server_shows_how_to_make_the_first_tag() {
+    browse("first_tag", Node::run(&config("")), no_steps);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn alarms_come_by_severity_and_say_what_to_do() {
+    browse("alarms", Node::run(&config("")), no_steps);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn each_kind_of_tag_has_a_row_and_a_view_of_its_own() {
+    browse("tags", Node::run(&config("")), no_steps);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn thousands_of_tags_are_ordered_and_filtered_without_disturbing_the_reader() {
+    let tenants: String = (0..3000).map(|n| format!("[tags.'Tenant:{n:04}']\n")).collect();
+    let own = "[tags.order]\n[tags.message]\nkind = 'snowflake'\n[tags.receipt]\nperiod = 'day'\n";
+    let node = Node::run(&config(&format!("{own}{tenants}")));
+    admin(&node).expect("TAG CREATE invoice max 999999 => OK");
+    browse("many_tags", node, no_steps);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn the_figures_of_a_node_that_is_gone_are_marked_as_old() {
+    browse("outage", Node::run(&config("[tags.order]")), |node, step| {
+        match step {
+            "kill the node" => node.kill(),
+            "start the node" => node.start(),
+            "freeze the node" => node.process().signal(Signal::STOP),
+            "thaw the node" => node.process().signal(Signal::CONT),
+            _ => return no_steps(node, step),
+        }
+        String::new()
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn users_see_their_own_tags_and_a_refusal_is_no_outage() {
+    let config = config("[tags.order]\n[tags.secret]\nmax = 10");
+    browse("users", Node::run(&config), |node, step| match step {
+        "change app's password" => {
+            node.reload(&config.replace("password = 'app'", "password = 'new'"));
+            String::new()
+        }
+        "count failed logins" => {
+            let (_, metrics) = node.get_as(Some("eye:eye"), "/metrics");
+            let mut lines = metrics.lines();
+            lines.find_map(|line| line.strip_prefix("nextid_auth_failures_total ")).unwrap().into()
+        }
+        _ => no_steps(node, step),
+    });
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+#[ignore = "needs Chromium, Playwright and PostgreSQL"]
+fn a_halt_and_a_store_that_is_down_are_explained() {
+    use super::support::databases::{Database, Postgres};
+
+    let mut database = Postgres::new();
+    let store = format!("[store]\nurl = '{}'\nfailover_skip = 1_000_000", database.url());
+    let node =
+        Node::run(&config(&format!("{store}\n[tags.order]\n[tags.ledger]\norder = 'strict'")));
+    browse("stores", node, |node, step| {
+        match step {
+            "lose order's mark" => {
+                drop(database.sql("DELETE FROM nextid_marks WHERE tag = 'order'"))
+            }
+            "stop the store" => database.stop(),
+            "start the store" => database.start(),
+            _ => return no_steps(node, step),
+        }
+        String::new()
+    });
 }

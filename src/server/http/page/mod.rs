@@ -1,4 +1,6 @@
 //! The status page's files, which are built into the program.
+//!
+//! The page is plain ES modules, starting at `status.js`. To add one, give it a row in `ASSETS`.
 
 use hyper::{HeaderMap, StatusCode, header};
 
@@ -9,8 +11,21 @@ const SCRIPT: &str = "text/javascript";
 /// Each file's path, content type and text.
 const ASSETS: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/status.css", "text/css", include_str!("status.css")),
+    ("/address.js", SCRIPT, include_str!("address.js")),
+    ("/alarms.js", SCRIPT, include_str!("alarms.js")),
+    ("/detail.js", SCRIPT, include_str!("detail.js")),
+    ("/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/figures.js", SCRIPT, include_str!("figures.js")),
+    ("/format.js", SCRIPT, include_str!("format.js")),
+    ("/parts.js", SCRIPT, include_str!("parts.js")),
+    ("/plots.js", SCRIPT, include_str!("plots.js")),
+    ("/poll.js", SCRIPT, include_str!("poll.js")),
     ("/status.js", SCRIPT, include_str!("status.js")),
+    ("/stores.js", SCRIPT, include_str!("stores.js")),
+    ("/tags.js", SCRIPT, include_str!("tags.js")),
+    ("/verdict.js", SCRIPT, include_str!("verdict.js")),
 ];
 
 /// The page's file at this path, if there is one.

@@ -1,0 +1,54 @@
+// How are the stores doing?
+
+import { html } from "./dom.js";
+import { whole } from "./format.js";
+import { badge, facts, name } from "./parts.js";
+
+/** @import { Store } from "./types.js" */
+
+const BACKENDS = { sled: "sled", postgres: "PostgreSQL", mysql: "MySQL", etcd: "etcd" };
+
+/**
+ * @param {Store} store
+ * @param {boolean} isLive
+ */
+function healthView({ fault, id }, isLive) {
+  if (fault) return badge("critical", isLive ? "Down" : "Was down");
+  return id ? badge("ok", isLive ? "Up" : "Was up") : badge("unknown", "Not reached yet");
+}
+
+/**
+ * @param {Store} store
+ * @param {boolean} isLive
+ */
+function storeView(store, isLive) {
+  const isShared = store.backend !== "sled";
+  return html(
+    "li",
+    { class: "store", "data-key": store.name },
+    html("h3", {}, name(store.name), " ", healthView(store, isLive)),
+    facts("facts", [
+      ["Kind", BACKENDS[store.backend]],
+      ["Format", store.format !== null && String(store.format)],
+      ["Primary", store.primary],
+      ["Stripe", store.stripe !== "0/1" && store.stripe],
+      ["Failover skip", isShared && store.id && (store.failover_skip === "0" ? "none" : whole(store.failover_skip))],
+      ["Failovers", store.failovers > 0 && whole(store.failovers)],
+      ["Repairs", store.repairs > 0 && whole(store.repairs)],
+      ["Failed calls", whole(store.failures)],
+      ["Store id", store.id],
+      ["Location", store.location],
+    ]),
+  );
+}
+
+/**
+ * @param {Store[]} stores
+ * @param {boolean} isLive
+ */
+export function storesView(stores, isLive) {
+  return [
+    html("div", { class: "section-head" }, html("h2", {}, "Stores")),
+    html("ul", { class: "card" }, ...stores.map((store) => storeView(store, isLive))),
+  ];
+}

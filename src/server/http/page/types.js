@@ -1,0 +1,31 @@
+// The shape of status.json. Only the type checker reads this file.
+
+/**
+ * @typedef {"critical" | "warning"} Severity
+ * @typedef {Severity | "ok" | "unknown"} Level
+ * @typedef {"halted" | "exhausted" | "failing" | "store_down" | "not_ready" | "reserve_low" | "near_end"
+ *   | "unskipped" | "ahead_of_clock"} AlarmKind
+ *
+ * @typedef {{severity: Severity, kind: AlarmKind, tag: ?string, store: ?string, text: string,
+ *   action: string, command: ?string}} Alarm
+ *
+ * @typedef {{name: string, id: ?string, stripe: ?string, failures: number, fault: ?string,
+ *   backend: "sled" | "postgres" | "mysql" | "etcd", format: ?number, primary: ?string,
+ *   location: ?string, failovers: number, repairs: number, failover_skip: string}} Store
+ *
+ * @typedef {{name: string, kind: "segment" | "snowflake" | "family", strict: boolean,
+ *   period: "day" | "month" | "year" | null, issued: number, rate: number, reserve_ids: number,
+ *   reserve_seconds: ?number, life_seconds: ?number, used: number, warning: ?string,
+ *   severity: ?Severity, alarm: ?AlarmKind, next_id: ?string, max: ?string, ends_ms: ?number,
+ *   forecast: "known" | "too_early" | "idle" | "none"}} Tag
+ *
+ * @typedef {Tag & {family: ?string, settings: [string, string][], declared: boolean, stores: string[],
+ *   mark: ?string, waits: number, worker: ?number, drift_ms: number}} Detail
+ *
+ * @typedef {{version: string, ready: boolean, uptime_ms: number, connections: number, now_ms: number,
+ *   user: {name: string, role: string}, tag_count: number, matching: number, warned: number,
+ *   alarm_counts: Record<Severity, number>, alarms: Alarm[], stores: Store[], tags: Tag[],
+ *   detail: ?Detail}} Status
+ */
+
+export {};

@@ -1,0 +1,42 @@
+// A PostgreSQL store that loses a mark, and then goes down. Only admins learn where it is.
+const assert = require("node:assert/strict");
+const { copy, look, open, row, scenario, server, shows, typed, verdictIs } = require("./harness.cjs");
+
+scenario(async () => {
+  await server("NEXTID order");
+  await server("NEXTID ledger");
+  const [admin, monitor] = [await open(), await open("eye")];
+  await shows(
+    admin.locator("#stores li"),
+    /^default Up Kind PostgreSQL Format 2 Primary \S+.* Failover skip 1,000,000 .*Location \S*127\.0\.0\.1/,
+  );
+  await shows(monitor.locator("#stores li"), /^default Up Kind PostgreSQL Format 2 Failover skip /);
+
+  await server("lose order's mark");
+  assert.match(await server("INCRBY order 100000"), /^-UNSAFE .*halted/);
+  await verdictIs(admin, "✖", "1 critical alarm");
+  await shows(admin.locator("#alarms h3"), "Critical order is halted");
+  await shows(row(admin, "order"), /^order Halted /);
+  await look(admin, "halted");
+  const command = await copy(admin, admin.locator(".alarm").getByRole("button"));
+  assert.equal(command, 'TAG ADVANCE "order" <id>');
+  assert.equal(await server(typed(command, 5000000)), "OK");
+  await verdictIs(admin, "✓", "All is well");
+
+  await server("stop the store");
+  assert.match(await server("NEXTID ledger"), /^-/);
+  for (const page of [admin, monitor]) {
+    await shows(page.locator("#stores h3"), "default Down");
+    await shows(page.locator("#alarms h3"), /Critical Store default is down/);
+    await shows(row(page, "ledger"), /^ledger Failing /);
+  }
+  await shows(admin.locator(".alarm", { hasText: "Store default is down" }), /127\.0\.0\.1/);
+  assert.doesNotMatch(await monitor.locator("main").innerText(), /127\.0\.0\.1/);
+  assert.doesNotMatch(await admin.content(), /s3cret/);
+  await look(admin, "store-down-admin");
+  await look(monitor, "store-down-monitor");
+
+  await server("start the store");
+  await shows(admin.locator("#stores h3"), "default Up");
+  await verdictIs(admin, "✓", "All is well");
+});
