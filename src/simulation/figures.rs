@@ -2,7 +2,7 @@
 
 use super::many::{create_use_and_drop, multiply};
 use super::*;
-use crate::engine::internals::Forecast;
+use crate::engine::internals::{Forecast, migrate};
 
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
@@ -212,4 +212,19 @@ async fn many_marks_are_read_at_a_bounded_pace_and_small_tags_first() {
     first.draw("z", DrawRequest::Exactly(800)).await.unwrap();
     pass_ms(12_000).await;
     assert_eq!(node.report("z").used, Some(0.9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_was_migrated_away_is_failing_without_a_draw_until_it_is_back() {
+    let (setup, target) = (Setup::shared(), Setup::shared());
+    let node = setup.start().await;
+    node.create("t", "").await.unwrap();
+    migrate(setup.store(0), target.store(0), Some(pattern("t"))).await.unwrap();
+    pass_ms(MINUTE_MS).await;
+    for report in [node.report("t"), setup.start().await.report("t")] {
+        assert!(report.is_failing() && report.next_id.is_none(), "{report:?}");
+    }
+    migrate(target.store(0), setup.store(0), None).await.unwrap();
+    pass_ms(2000).await;
+    assert!(!node.report("t").is_failing());
 }

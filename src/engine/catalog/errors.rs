@@ -1,5 +1,7 @@
 //! Turns a store's failures into a tag's errors, and logs when a tag fails and recovers.
 
+use std::mem::discriminant;
+
 use tracing::{error, info};
 
 use crate::engine::error::{Error, ErrorKind};
@@ -42,9 +44,20 @@ pub fn log_error(tag: &str, result: Result<(), Error>) {
 /// about one request.
 pub fn note_failure(tag: &Tag, error: &Error) {
     use ErrorKind::{Clock, Exhausted, Unavailable, Unsafe};
-    let is_failure = matches!(error.kind(), Unavailable | Exhausted | Clock | Unsafe)
-        && !matches!(error, Error::Rerouted | Error::JustChanged);
-    if is_failure && tag.supply.lock().failure.replace(error.kind()) != Some(error.kind()) {
+    if !matches!(error.kind(), Unavailable | Exhausted | Clock | Unsafe)
+        || matches!(error, Error::Rerouted | Error::JustChanged)
+    {
+        return;
+    }
+    let mut supply = tag.supply.lock();
+    let failure = Box::new((supply.epoch, error.clone()));
+    let before = supply.failure.replace(failure);
+    drop(supply);
+    // The errors that pass take turns within one outage.
+    let is_same = |old: &Error| {
+        (old.is_passing() && error.is_passing()) || discriminant(old) == discriminant(error)
+    };
+    if before.is_none_or(|before| !is_same(&before.1)) {
         error!(target: JOURNAL, tag = &*tag.name, "the tag has failed: {error}");
     }
 }

@@ -170,16 +170,17 @@ impl Catalog {
             history.skipped = history.skipped.with_failovers_of(stored.skipped);
         }
         let was_halted = std::mem::replace(&mut history.halted, halted);
+        let stopped = halted || !stage.is_open();
+        let was_stopped = std::mem::replace(&mut history.stopped, stopped);
         drop(supply);
         if halted {
             drop_unsafe_reserve(&self.routes, &tag);
-            if !was_halted {
-                // A halt is news even if the tag was failing in another way.
-                tag.supply.lock().failure = None;
-                note_failure(&tag, &stage.error(self.routes.store(index).name()));
-            }
         } else if was_halted {
             tag.forget_fault();
+        }
+        if stopped {
+            note_failure(&tag, &stage.error(self.routes.store(index).name()));
+        } else if was_stopped {
             note_recovery(&tag);
         }
         Ok(Some(tag))

@@ -127,28 +127,28 @@ impl Directory {
 
     /// Takes a purged tag out, so that another can have its name. Whoever still holds it sees `state`.
     pub fn remove(&self, tag: &Tag, state: Arc<TagState>) {
-        self.live.subtract((!tag.is_dropped()).into());
+        let mut departed = self.departed.lock();
+        self.count_out(tag, &mut departed);
         self.index.remove(&tag.name);
         tag.set_state(state);
     }
 
     /// Forgets the dropped tags for which `forget` says so. It visits every tag.
     pub fn forget_dropped(&self, mut forget: impl FnMut(&Arc<Tag>) -> bool) {
-        self.remove_if(|tag| tag.is_dropped() && forget(tag));
-    }
-
-    /// Takes the tags for which `leaves` says so out of memory, and keeps their counts. This is the
-    /// only way out. It visits every tag.
-    fn remove_if(&self, mut leaves: impl FnMut(&Arc<Tag>) -> bool) {
         let mut departed = self.departed.lock();
         self.index.retain(|tag| {
-            let leaves = leaves(tag);
+            let leaves = tag.is_dropped() && forget(tag);
             if leaves {
-                self.live.subtract((!tag.is_dropped()).into());
-                departed.add(tag);
+                self.count_out(tag, &mut departed);
             }
             !leaves
         });
+    }
+
+    /// Keeps the counts of a tag that leaves memory.
+    fn count_out(&self, tag: &Tag, departed: &mut Departed) {
+        self.live.subtract((!tag.is_dropped()).into());
+        departed.add(tag);
     }
 }
 

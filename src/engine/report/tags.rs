@@ -154,6 +154,14 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
     let of_refill = supply.fault.as_deref().cloned();
     let of_refill =
         of_refill.filter(|it| !matches!(it.kind(), ErrorKind::Exhausted | ErrorKind::Limit));
+    // A refill soon forgets a refusal, although only an operator can end it. Halts and stores have
+    // their own records, which show their end sooner.
+    let lasting = supply.failure.as_deref().filter(|(epoch, error)| {
+        *epoch == supply.epoch
+            && error.kind() == ErrorKind::Unsafe
+            && !matches!(error, Error::Halted { .. } | Error::StoreRefused { .. })
+    });
+    let of_refill = of_refill.or_else(|| Some(lasting?.1.clone()));
     drop(supply);
     let refusal = state.check_open().err();
     if refusal.is_some() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::engine::error::{Error, ErrorKind};
+use crate::engine::error::Error;
 use crate::engine::generator::Demand;
 use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
 
@@ -16,8 +16,8 @@ pub struct SupplyState {
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Box<Error>>,
-    /// The kind of failure that the journal last told of, until the tag recovers.
-    pub failure: Option<ErrorKind>,
+    /// Why the tag last failed, until it recovers, with the `epoch` of that time.
+    pub failure: Option<Box<(u64, Error)>>,
     /// Counts the changes that make a round's failure out of date.
     pub epoch: u64,
     /// The next *beat*: a whole second at which a timer asks for a round, so that the tags that are
@@ -46,6 +46,8 @@ pub struct StoreHistory {
     pub holds_ids: bool,
     /// The tag was halted there when the store was last read.
     pub halted: bool,
+    /// It was halted, or a migration had closed it.
+    pub stopped: bool,
 }
 
 /// This node's last reservation in one store.
