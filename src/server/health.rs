@@ -144,7 +144,7 @@ impl Alarm {
             text: format!("the store '{}' is down: {cause}", store.name),
             action:
                 "Bring the store back; this node reconnects by itself. Until then, don't restart \
-                     it: tags issue only from their reserve, and strict tags are refused."
+                     the node: tags issue only from their reserve, and strict tags are refused."
                     .into(),
             command: None,
         })

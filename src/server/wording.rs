@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
-use crate::engine::{Error, ErrorKind, StartError, Unpurgeable, check_name};
+use crate::engine::{Error, ErrorKind, MAX_ID, StartError, Unpurgeable, check_name};
 
 /// Why a snowflake tag has no worker number on this node.
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
@@ -75,6 +75,7 @@ pub fn message(error: &Error) -> String {
             "its settings from the config file are not in the store yet; try again".into()
         }
         Error::Closing => format!("{error}; try another"),
+        Error::MaxReached { max: MAX_ID } => format!("{error}; use a new tag"),
         Error::MaxReached { .. } => format!("{error}; raise it with TAG ALTER"),
         Error::PastLastId { .. } => format!("{error}; see max in TAG INFO"),
         Error::Halted { store, cause, least } => format!(

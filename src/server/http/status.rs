@@ -125,6 +125,7 @@ fn row(report: &TagReport, role: Role, now_ms: u64) -> Value {
         "reserve_seconds": report.reserve_seconds,
         "life_seconds": life,
         "used": report.used.unwrap_or(0.0),
+        "used_is_known": report.used.is_some(),
         "warning": warning(report, role),
         "severity": trouble.map(|trouble| trouble.severity),
         "alarm": trouble.map(|trouble| trouble.kind),

@@ -71,7 +71,7 @@ export function nextId(tag) {
  */
 export function used(tag) {
   const scope = [tag.kind === "family" && !isMember(tag) && "furthest member", tag.period && `this ${tag.period}`];
-  return { value: percent(tag.used), note: scope.filter(Boolean).join(", ") };
+  return { value: tag.used_is_known ? percent(tag.used) : "Not known", note: scope.filter(Boolean).join(", ") };
 }
 
 /**

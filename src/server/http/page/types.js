@@ -15,7 +15,7 @@
  *
  * @typedef {{name: string, kind: "segment" | "snowflake" | "family", strict: boolean,
  *   period: "day" | "month" | "year" | null, issued: number, rate: number, reserve_ids: number,
- *   reserve_seconds: ?number, life_seconds: ?number, used: number, warning: ?string,
+ *   reserve_seconds: ?number, life_seconds: ?number, used: number, used_is_known: boolean, warning: ?string,
  *   severity: ?Severity, alarm: ?AlarmKind, next_id: ?string, max: ?string, ends_ms: ?number,
  *   forecast: "known" | "too_early" | "idle" | "none"}} Tag
  *
