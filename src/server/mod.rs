@@ -1,8 +1,8 @@
 //! The `nextid` program: sockets, protocols, the config file and the command line.
 //!
 //! It reaches tags and stores only through the names that `engine` exports. Its own imports point
-//! down this list: `app`, `peers`, `http`, `session`, `commands`, `service`, `resp`, `net`,
-//! `health`, `wording`, `refusal`.
+//! down this list: `app`, `peers`, `http`, `session`, `commands`, `health`, `service`, `resp`,
+//! `net`, `wording`, `refusal`.
 
 mod app;
 mod commands;
