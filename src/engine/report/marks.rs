@@ -13,8 +13,12 @@ use crate::engine::tag::Tag;
 pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Option<u64> {
     let epoch = tag.supply.lock().epoch;
     let load = |index| async move {
-        let store = catalog.routes.store(index);
-        Some((store, timeout(STORE_WAIT, store.load(&tag.name)).await.ok()?.ok()?))
+        let (store, asked) = (catalog.routes.store(index), catalog.next_reading());
+        let loaded = timeout(STORE_WAIT, store.load(&tag.name)).await.ok()?.ok()?;
+        // A node that says that a tag is halted must have stopped issuing it.
+        let halted = StoredTag::of(&loaded.record).ok().filter(|it| it.stage().halt().is_some());
+        halted.inspect(|stored| drop(catalog.learn(&tag.name, index, asked, stored)));
+        Some((store, loaded))
     };
     let answers = join_all(tag.route.iter().map(load)).await;
     let (mut highest, mut halt, now) = (None, None, catalog.clock.monotonic());
