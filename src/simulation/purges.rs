@@ -166,10 +166,14 @@ async fn a_row_that_leaf_has_moved_is_never_lowered() {
     let setup = Setup::shared();
     let node = setup.start().await;
     node.create("t", "start 5000").await.unwrap();
+    let behind = setup.start().await;
     node.drop_and_purge("t").await.unwrap();
     leaf_reserves(&setup);
     assert_eq!(node.create("t", "kind snowflake").await.unwrap_err().code, Code::Unsafe);
-    let target = Setup::shared();
+    let (target, before) = (Setup::shared(), setup.snapshot());
+    assert_eq!(behind.id("t").await, 1000);
+    drop((node, behind));
+    *setup.memory().data.lock() = before;
     migrate(setup.store(0), target.store(0), None).await.unwrap();
     assert_eq!(target.start().await.id("t").await, 1000);
 
@@ -225,7 +229,7 @@ async fn a_purge_needs_format_2_all_stripes_and_a_tag_that_a_command_made() {
 #[tokio::test(start_paused = true)]
 async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
     let (mut purges, mut draws) = (0, 0);
-    for seed in 0..150 {
+    for seed in 0..600 {
         let mut random = Rng::with_seed(seed);
         let setup = if seed % 3 == 0 { Setup::striped() } else { Setup::shared() };
         let mut nodes = Vec::new();
@@ -262,6 +266,13 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
         let mut ids = ids.concat();
         ids.sort();
         assert!(ids.is_sorted_by(|a, b| a != b), "seed {seed}");
+        for (memory, ..) in &setup.stores {
+            for (name, record) in &memory.data.lock().records {
+                // Absent would mean that the record of a purge has a mark.
+                let stage = StoredTag::of(record).unwrap().stage().clone();
+                assert!(stage.halt().is_none() && stage != Stage::Absent, "seed {seed}: {name}");
+            }
+        }
         for (name, _) in &ids {
             let is_purged = |store| setup.stage(store, &name[..1]) == Stage::Purged;
             assert!(!(0..setup.stores.len()).any(is_purged), "seed {seed}: {name}");

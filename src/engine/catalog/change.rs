@@ -228,7 +228,14 @@ async fn bring_store_up(
     for _ in 0..ATTEMPTS {
         let answer = StoreAnswer::new(index, store.load(name).await.map_err(failed)?)?;
         let (stored, loaded) = (&answer.stored, &answer.loaded);
-        if stored.definition.version < new.version || stored.definition.floor < new.floor {
+        // The tag was dropped since, and a purge is lowering its mark or has done so.
+        if new.is_purged_by(&stored.definition)
+            || (*stored.stage() == Stage::Dropped
+                && stored.definition.unused
+                && stored.definition.version >= new.version)
+        {
+            return Ok(());
+        } else if stored.definition.version < new.version || stored.definition.floor < new.floor {
             write(catalog, &answer, change).await?;
         } else if !counts
             || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor

@@ -23,7 +23,7 @@ pub fn correction(
     // Giving IDs back lowers a mark, and that would look like a rewind.
     if tag.is_closing() {
         return Err(Error::Closing);
-    } else if tag.state().is_purged {
+    } else if tag.state().is_purged || tag.state().definition.is_purged_by(&stored.definition) {
         return Err(Error::Rerouted);
     }
     let (state, header, mut corrected) = (tag.state(), loaded.header(), stored.clone());

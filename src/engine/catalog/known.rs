@@ -123,22 +123,22 @@ impl Catalog {
             self.tags.families.declare(self.declared.load().families());
         }
         self.note_trace(name, index, asked, Trace::of(stage, routed))?;
-        if !routed || *stage == Stage::Absent {
+        let is_tag = !stage.is_claim() && *stage != Stage::Absent;
+        if !routed || (!is_tag && stored.definition.purges == 0) {
             return Ok(None);
         }
         let mut notes = self.notes.lock();
         if let Some((state, tag)) = self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
-            // A claim or a purge's record is no tag, and can't have been used.
-            let is_later = stored.definition.purges > state.definition.purges;
-            if stored.definition.replaces(&state.definition) && (is_later || !stage.is_claim()) {
+            let (ours, theirs) = (&state.definition, &stored.definition);
+            if ours.is_purged_by(theirs) || (is_tag && theirs.replaces(ours)) {
                 let mut purged = TagState::clone(&state);
                 purged.is_purged = true;
                 self.tags.remove(&tag, purged.into());
-            } else if state.definition.replaces(&stored.definition) && !stage.is_claim() {
+            } else if is_tag && ours.replaces(theirs) {
                 return Ok(Some(tag));
             }
         }
-        if stage.is_claim() {
+        if !is_tag {
             return Ok(None);
         }
         let tag = match self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {

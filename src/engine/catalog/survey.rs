@@ -1,5 +1,7 @@
 //! Asks every store what it holds of one name, before anything about the name is changed.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use smol_str::SmolStr;
 
@@ -11,7 +13,7 @@ use super::traces::Trace;
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
-use crate::engine::tag::StoreSet;
+use crate::engine::tag::{StoreSet, Tag};
 
 /// All that the stores say of one name.
 #[derive(Default)]
@@ -176,7 +178,12 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     // What is known of a purged tag says nothing of the one that has taken its name.
     let known = known.filter(|_| first.is_some_and(|tag| !tag.state().is_purged));
     let tag = tag.filter(|tag| !tag.state().is_purged);
-    if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())) {
+    // A late answer, or a stripe that the purge has not reached, can bring such a tag back into memory.
+    let is_purged = |tag: &Arc<Tag>| {
+        survey.routed.iter().any(|it| tag.state().definition.is_purged_by(&it.stored.definition))
+    };
+    if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())).filter(|it| !is_purged(it))
+    {
         survey.definition = Some(tag.state().definition.clone());
         for StoreAnswer { index, loaded, stored, corrected } in &mut survey.routed {
             let history = known.iter().flatten().find(|history| history.store == *index);

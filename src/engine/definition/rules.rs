@@ -222,6 +222,11 @@ impl Definition {
         self.purges != other.purges && other.unused && (self.purges > other.purges || !self.unused)
     }
 
+    /// Whether this unused tag was purged before the store wrote `stored`.
+    pub fn is_purged_by(&self, stored: &Self) -> bool {
+        self.unused && self.purges < stored.purges
+    }
+
     /// The newer of the two definitions, with the higher of their floors.
     pub fn merged(&self, other: &Self) -> Self {
         if self.replaces(other) {

@@ -88,7 +88,11 @@ impl StoredTag {
     pub fn of(record: &Record) -> Result<Self, Error> {
         let stored = record.definition.as_deref().map(Self::parse).transpose()?;
         let has_moved = record.marks.get(&Slot::Segment).is_some_and(|mark| *mark > PURGED_MARK);
-        Ok(stored.filter(|it| it.stage != Stage::Purged || !has_moved).unwrap_or_default())
+        let mut stored = stored.unwrap_or_default();
+        if stored.stage == Stage::Purged && has_moved {
+            stored.stage = Stage::Absent;
+        }
+        Ok(stored)
     }
 
     /// Reads the stored JSON. A tag that needs a feature that this build lacks is refused.

@@ -167,7 +167,8 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
 fn stored_or_adopted(loaded: &LoadedTag) -> Result<StoredTag> {
     let mut stored = StoredTag::of(&loaded.record)?;
     if *stored.stage() == Stage::Absent {
-        stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+        let adopted = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+        stored.definition = Definition { purges: stored.definition.purges, ..adopted };
         assert!(stored.apply(Event::Define));
     }
     Ok(stored)
