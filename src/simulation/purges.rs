@@ -190,6 +190,18 @@ async fn a_row_that_leaf_has_moved_is_never_lowered() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_of_leafs_that_ends_at_a_new_floor_is_still_a_use() {
+    let setup = Setup::shared();
+    let node = setup.start().await;
+    node.set("t", 1000).await.unwrap();
+    // A SET has written its floor, and Leaf moves the row before the SET does.
+    setup.edit_definition("t", |text| text.replace(r#""floor":1001"#, r#""floor":2001"#));
+    setup.memory().data.lock().records.get_mut("t").unwrap().marks.insert(Slot::Segment, 2001);
+    node.set("t", 2000).await.unwrap();
+    node.assert_is_kept("t").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_purge_frees_a_familys_prefix_and_its_claims() {
     let mut setup = Setup::shared();
     setup.stores.push((Memory::default(), None, vec![pattern("none")]));

@@ -106,4 +106,8 @@ fn mistakes_are_undone_and_leafs_ids_are_kept(flavor: Flavor) {
         TAG PURGE leaf => -UNSAFE …may have issued IDs…",
     );
     assert_eq!(database.sql("SELECT max_id FROM leaf_alloc WHERE biz_tag = 'leaf'"), "7001");
+
+    node.expect("SET gone 5 => OK\nTAG DROP gone => OK\nTAG PURGE gone => OK");
+    node.tool(&["repair", "--skip", "1000"]).unwrap();
+    assert_eq!(database.sql("SELECT max_id FROM leaf_alloc WHERE biz_tag = 'gone'"), "1001");
 }

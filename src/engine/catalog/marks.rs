@@ -2,7 +2,7 @@
 
 use crate::engine::definition::StoredTag;
 use crate::engine::error::Error;
-use crate::engine::store::{self, LoadedTag, Slot, Store};
+use crate::engine::store::{self, ATTEMPTS, LoadedTag, Slot, Store};
 
 /// Tries once to raise a mark of the tag in `at` to `to`. Returns `false` if the caller must read the
 /// tag again and retry.
@@ -10,12 +10,34 @@ use crate::engine::store::{self, LoadedTag, Slot, Store};
 /// Raising a mark would hide that it was deleted or lowered, or that Leaf has moved it. So the
 /// definition records that first, and the mark is raised at the next try.
 pub async fn raise_mark(store: &Store, at: &LoadedTag, slot: Slot, to: u64) -> store::Result<bool> {
-    let rejected = |error: Error| store::Error::Rejected(error.to_string());
     let old = StoredTag::of(&at.record).map_err(rejected)?;
     let mut checked = old.clone();
     checked.check_mark(at).map_err(rejected)?;
     if (checked.stage(), &checked.definition) != (old.stage(), &old.definition) {
         return store.define(at, &checked.encode()).await.map(|_| false);
     }
-    store.move_mark(at, slot, to).await
+    let is_raised = store.move_mark(at, slot, to).await?;
+    if is_raised && at.shared && checked.definition.unused {
+        record_raise(store, &at.tag, to).await?;
+    }
+    Ok(is_raised)
+}
+
+/// Records that this process has raised an unused tag's mark. That the mark equals the floor would not
+/// prove it, since one of Leaf's steps may end there too.
+async fn record_raise(store: &Store, name: &str, mark: u64) -> store::Result<()> {
+    for _ in 0..ATTEMPTS {
+        let loaded = store.load(name).await?;
+        let mut stored = StoredTag::of(&loaded.record).map_err(rejected)?;
+        stored.unused_mark = mark;
+        let is_due = stored.definition.unused && loaded.mark(Slot::Segment) == Some(mark);
+        if !is_due || store.define(&loaded, &stored.encode()).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn rejected(error: Error) -> store::Error {
+    store::Error::Rejected(error.to_string())
 }

@@ -64,6 +64,7 @@ async fn check(catalog: &Catalog, name: &str, survey: &Survey) -> Result<(), Err
             members.map(|it| !it.is_empty()).map_err(|error| store_error(store, &error))
         };
         if !stored.definition.unused
+            || !stored.explains_marks(&answer.loaded)
             || *stored.stage() != Stage::Dropped
             || (stored.definition.settings.is_family() && has_members().await?)
         {

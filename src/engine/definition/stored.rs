@@ -24,8 +24,8 @@ pub struct StoredTag {
     pub marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
     reached: u64,
-    /// While the tag is unused: where its segment mark was last seen, which only a floor had moved.
-    unused_mark: u64,
+    /// While the tag is unused: where a floor last raised its segment mark to.
+    pub unused_mark: u64,
     /// Where the segment mark stood before a node gave IDs back.
     pub lowered_from: u64,
     /// The store's skips that the floor already includes.
@@ -255,17 +255,22 @@ impl StoredTag {
         Ok(())
     }
 
-    /// Ends the tag's being unused if anything but a floor has moved its marks, as Leaf does unseen.
+    /// Ends the tag's being unused if anything but a floor has moved its marks, as Leaf does unseen. A mark
+    /// at the floor is left in doubt on a shared store, until whoever raised it has said so.
     fn check_unused(&mut self, loaded: &LoadedTag) -> Result<(), Error> {
-        if self.definition.unused {
-            let unmoved =
-                [PURGED_MARK, self.unused_mark, Self::of(&loaded.record)?.definition.floor];
-            let mut marks = loaded.record.marks.iter();
-            self.definition.unused =
-                marks.all(|(slot, mark)| *slot == Slot::Segment && unmoved.contains(mark));
-            self.unused_mark = loaded.mark(Slot::Segment).unwrap_or(0);
+        if self.definition.unused && !self.explains_marks(loaded) {
+            let floor = Self::of(&loaded.record)?.definition.floor;
+            self.definition.unused = loaded.record.marks == [(Slot::Segment, floor)].into();
+            self.unused_mark = if loaded.shared { self.unused_mark } else { floor };
         }
         Ok(())
+    }
+
+    /// Whether an unused tag has no mark but one that a floor or a purge is known to have put there.
+    pub fn explains_marks(&self, loaded: &LoadedTag) -> bool {
+        let unmoved = [PURGED_MARK, self.unused_mark];
+        let mut marks = loaded.record.marks.iter();
+        marks.all(|(slot, mark)| *slot == Slot::Segment && unmoved.contains(mark))
     }
 
     /// Where a skip counts from, if the segment mark is at `mark`. The reservations that a store

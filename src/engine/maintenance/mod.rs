@@ -165,12 +165,16 @@ async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
 /// The tag's stored definition. A row of Leaf's that has none gets the one that a node would give
 /// it.
 fn stored_or_adopted(loaded: &LoadedTag) -> Result<StoredTag> {
-    let mut stored = StoredTag::of(&loaded.record)?;
-    if *stored.stage() == Stage::Absent {
-        let adopted = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
-        stored.definition = Definition { purges: stored.definition.purges, ..adopted };
-        assert!(stored.apply(Event::Define));
-    }
+    let stored = StoredTag::of(&loaded.record)?;
+    if *stored.stage() == Stage::Absent { adopted(&stored, loaded) } else { Ok(stored) }
+}
+
+/// A live tag for the row of a name that has no definition, or only the record of a purge.
+fn adopted(old: &StoredTag, loaded: &LoadedTag) -> Result<StoredTag> {
+    let mut stored = StoredTag::default();
+    stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
+    stored.definition.purges = old.definition.purges;
+    assert!(stored.apply(Event::Define));
     Ok(stored)
 }
 

@@ -6,10 +6,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::outcome::{NewTags, Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
 use super::{
-    check_bare_rows, existing, for_each, names, open, raise_marks, retry, stored_or_adopted, write,
+    adopted, check_bare_rows, existing, for_each, names, open, raise_marks, retry,
+    stored_or_adopted, write,
 };
 use crate::engine::clock::Clock;
-use crate::engine::definition::{Definition, Event, Halt, StoredTag, default_reserve_ms, past};
+use crate::engine::definition::{
+    Definition, Event, Halt, Stage, StoredTag, default_reserve_ms, past,
+};
 use crate::engine::error::HaltCause;
 use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Header, Marks, Skips, Slot, Store, StoreSettings};
@@ -83,9 +86,14 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     };
     store.change_header(record).await?;
     let Skips { repairs, repair_ids, .. } = store.skips();
+    let has_leafs_table = store.settings.location.backend() == "mysql";
     let skip = async |name: &str| {
         let loaded = store.load(name).await?;
         let (mut stored, mut marks) = (stored_or_adopted(&loaded)?, loaded.record.marks.clone());
+        // The name may have been used since, and Leaf would start its row again.
+        if *stored.stage() == Stage::Purged && !marks.is_empty() && has_leafs_table {
+            stored = adopted(&stored, &loaded)?;
+        }
         // A tag that a migration has closed takes the skip when one opens it again.
         if !stored.stage().is_open() {
             return Ok(Some(None));

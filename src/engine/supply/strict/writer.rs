@@ -13,7 +13,7 @@ use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{
     Catalog, await_names, busy, check_clock, inspect, is_unused, note_failure, note_recovery,
-    note_use, store_error,
+    note_use, raise_mark, store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::journal;
@@ -197,7 +197,7 @@ impl Writer {
             } else {
                 // The next inspection records that the mark exists and has reached the floor, so that
                 // any node can tell if it goes missing or falls.
-                let moved = store.move_mark(&loaded, Slot::Segment, floor).await;
+                let moved = raise_mark(store, &loaded, Slot::Segment, floor).await;
                 moved.map_err(|error| store_error(store, &error))?;
             }
         }
