@@ -221,6 +221,40 @@ async fn a_purge_frees_a_familys_prefix_and_its_claims() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_migration_gives_a_member_to_a_family_of_a_purged_name() {
+    for is_purged_in_source in [false, true] {
+        let (purged, other) = (Setup::shared(), Setup::shared());
+        let node = purged.start().await;
+        node.create("a:", "kind family").await.unwrap();
+        node.create("a:b:", "kind family").await.unwrap();
+        node.drop_and_purge("a:b:").await.unwrap();
+        assert_eq!(node.id("a:b:1").await, 1);
+        other.start().await.create("a:b:", "kind family").await.unwrap();
+        let (from, to) = if is_purged_in_source { (&purged, &other) } else { (&other, &purged) };
+        let refusal = migrate(from.store(0), to.store(0), None).await.map(drop).unwrap_err();
+        assert!(format!("{refusal:#}").contains("start again"), "{refusal:#}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_with_purged_names_migrates_there_and_back() {
+    let (source, target) = (Setup::shared(), Setup::shared());
+    let node = source.start().await;
+    node.create("a:", "kind family").await.unwrap();
+    for name in ["t", "a:1"] {
+        node.create(name, "start 50").await.unwrap();
+        node.drop_and_purge(name).await.unwrap();
+    }
+    migrate(source.store(0), target.store(0), None).await.unwrap();
+    let node = target.start().await;
+    assert_eq!((node.refusal("a:1").await, node.id("a:2").await), (Code::NoTag, 1));
+    migrate(target.store(0), source.store(0), None).await.unwrap();
+    let node = source.start().await;
+    node.create("t", "").await.unwrap();
+    assert_eq!((node.id("t").await, node.id("a:2").await), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_purge_needs_format_2_all_stripes_and_a_tag_that_a_command_made() {
     let old = Setup::shared();
     old.make_format_1().await;

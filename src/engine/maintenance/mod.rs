@@ -87,24 +87,40 @@ async fn open(store: Store) -> Result<(Store, Header)> {
 /// The name of every tag, sorted. That includes dropped tags, and rows of Leaf's that have no
 /// definition yet.
 async fn names(store: &Store) -> Result<Vec<String>> {
-    Ok(names_and_families(store).await?.0)
+    Ok(Names::of(store).await?.all)
 }
 
-/// All the [`names`], and those of them that are families or claims for one.
-async fn names_and_families(store: &Store) -> Result<(Vec<String>, BTreeSet<String>)> {
-    // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
-    let (mut names, mut families) = (store.bare_tags().await?, BTreeSet::new());
-    let mut page = store.list(None).await?;
-    while let Some((last, _)) = page.last() {
-        let next = store.list(Some(last)).await?;
-        for (name, definition) in std::mem::replace(&mut page, next) {
-            families.extend(StoredTag::is_family(&definition).then(|| name.clone()));
-            names.push(name);
+/// The names in a store.
+#[derive(Default)]
+struct Names {
+    /// As [`names`] gives them.
+    all: Vec<String>,
+    /// Those that are families, or claims for one.
+    families: BTreeSet<String>,
+    purged: BTreeSet<String>,
+}
+
+impl Names {
+    async fn of(store: &Store) -> Result<Self> {
+        // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
+        let mut names = Self { all: store.bare_tags().await?, ..Self::default() };
+        let mut page = store.list(None).await?;
+        while let Some((last, _)) = page.last() {
+            let next = store.list(Some(last)).await?;
+            for (name, definition) in std::mem::replace(&mut page, next) {
+                if StoredTag::is_family(&definition) {
+                    names.families.insert(name.clone());
+                } else if StoredTag::parse(&definition).is_ok_and(|it| *it.stage() == Stage::Purged)
+                {
+                    names.purged.insert(name.clone());
+                }
+                names.all.push(name);
+            }
         }
+        names.all.sort_unstable();
+        names.all.dedup();
+        Ok(names)
     }
-    names.sort_unstable();
-    names.dedup();
-    Ok((names, families))
 }
 
 /// Those of the `families` that `name` starts with and is longer than.
@@ -123,7 +139,7 @@ async fn check_bare_rows(store: &Store) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    let (_, families) = names_and_families(store).await?;
+    let families = Names::of(store).await?.families;
     let check =
         async |name: &str| Ok(check_takeover(store, &above(&families, name), name, false).await?);
     for_each(&rows, check).await.map(drop).context("delete its row from Leaf's table first")

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::engine::catalog::check_takeover;
 use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, just_after};
-use crate::engine::maintenance::{above, for_each, names_and_families, retry, write};
+use crate::engine::maintenance::{Names, above, for_each, retry, write};
 use crate::engine::store::{CounterAdd, Found, Header, PAGE, Rise, Store};
 
 /// The source's names, and which of them matter to families.
@@ -18,7 +18,7 @@ pub struct Families {
     all: BTreeSet<String>,
     /// Those of them that move.
     moving: BTreeSet<String>,
-    /// The names under a moving family that stay behind. They are no members, so the target must get a
+    /// The names under a moving family that stay behind or were purged. They are no members, so the target must get a
     /// record of each.
     staying: Vec<String>,
 }
@@ -27,11 +27,11 @@ impl Families {
     /// Lists the source, of which the names that `moves` picks will move.
     pub async fn of(from: &Store, moves: impl Fn(&str) -> bool) -> Result<Self> {
         let has_none = from.header_says(Header::never_had_families);
-        let (names, all) =
-            if has_none { Default::default() } else { names_and_families(from).await? };
+        let Names { all: names, families: all, purged } =
+            if has_none { Names::default() } else { Names::of(from).await? };
         let moving: BTreeSet<_> = all.iter().filter(|name| moves(name)).cloned().collect();
         let (names, mut staying): (Vec<_>, Vec<_>) =
-            names.into_iter().partition(|name| moves(name));
+            names.into_iter().partition(|name| moves(name) && !purged.contains(name));
         staying.retain(|name| !above(&moving, name).is_empty());
         Ok(Self { names, all, moving, staying })
     }
@@ -42,15 +42,17 @@ impl Families {
         if self.moving.is_empty() && to.header_says(Header::never_had_families) {
             return Ok(());
         }
-        let (present, families) = names_and_families(to).await?;
+        let Names { all: present, families, .. } = Names::of(to).await?;
         for name in self.staying.iter().filter(|name| present.binary_search(name).is_ok()) {
             ensure!(
                 families.contains(name) == self.all.contains(name),
                 "'{name}' is a family in only one of the stores, so members would start again"
             );
         }
-        let arriving =
-            moving.iter().chain(&self.staying).filter(|name| present.binary_search(name).is_err());
+        // A record of the name shows that it is no member, but not that none starts with it.
+        let differs = |name: &String| families.contains(name) != self.all.contains(name);
+        let is_new = |name: &&String| present.binary_search(name).is_err() || differs(name);
+        let arriving = moving.iter().chain(&self.staying).filter(is_new);
         let in_target = async |name: &str| {
             Ok(check_takeover(to, &above(&families, name), name, self.all.contains(name)).await?)
         };
@@ -62,7 +64,8 @@ impl Families {
         let is_known = |name: &String| {
             self.names.binary_search(name).is_ok() || self.staying.binary_search(name).is_ok()
         };
-        let only_there: Vec<_> = present.into_iter().filter(|name| !is_known(name)).collect();
+        let only_there: Vec<_> =
+            present.iter().filter(|name| !is_known(name) || differs(name)).cloned().collect();
         for_each(&only_there, in_source).await.map(drop)
     }
 
@@ -126,7 +129,7 @@ async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Option<()>> 
     let mut new = source.signpost();
     if *present.stage() != Stage::Absent {
         return Ok(Some(()));
-    } else if source.stage().elsewhere().is_empty() {
+    } else if source.stage().elsewhere().is_empty() && *source.stage() != Stage::Purged {
         new = StoredTag::default();
         new.definition.settings = source.definition.settings;
         new.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;

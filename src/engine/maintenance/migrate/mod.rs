@@ -10,7 +10,9 @@ use families::{Families, copy_members};
 use rules::{Disposition, Rules};
 
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
-use super::{check_bare_rows, for_each, names, open, raise_marks, retry, stored_or_adopted, write};
+use super::{
+    Names, check_bare_rows, for_each, names, open, raise_marks, retry, stored_or_adopted, write,
+};
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
 use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
@@ -119,8 +121,9 @@ impl Migration {
         check_bare_rows(&self.from).await?;
         if self.rules.target.retired {
             // Its old nodes could start a tag again that has been made elsewhere since it retired.
+            let Names { all: there, purged, .. } = Names::of(&self.to).await?;
             let returning =
-                names(&self.to).await?.iter().all(|name| all.binary_search(name).is_ok());
+                there.iter().all(|name| all.binary_search(name).is_ok() || purged.contains(name));
             ensure!(
                 returning && self.tags.is_none(),
                 "`nextid migrate` has retired the target; only the whole store that it was \
