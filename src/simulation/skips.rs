@@ -310,3 +310,19 @@ async fn a_repair_does_not_lend_a_family_the_stores_failover_skip() {
     node.create("u", "").await.unwrap();
     assert_eq!(node.id("u").await, SKIP + 1001);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_targets_skip_comes_on_top_of_those_that_it_inherits_again() {
+    let (source, target) = (Setup::shared(), Setup::shared());
+    drop((source.start().await, target.start().await));
+    skip_ahead(source.store(0), 100_000).await.unwrap();
+    let backup = target.snapshot();
+    for expected in [100_001, 105_001] {
+        for _ in 0..2 {
+            migrate(source.store(0), target.store(0), None).await.unwrap();
+        }
+        assert_eq!(with_tag(&target, "").start().await.id("t").await, expected);
+        *target.memory().data.lock() = backup.clone();
+        skip_ahead(target.store(0), 5000).await.unwrap();
+    }
+}

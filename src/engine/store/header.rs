@@ -212,8 +212,17 @@ impl Header {
         self.forgot_until_ms = self.forgot_until_ms.max(source.forgot_until_ms);
         if !self.is_format_1() {
             self.unsized_skip |= source.has_unsized_skip();
-            self.forgot_ids = self.forgot_ids.max(source.forgot_ids);
-            self.forgot_failovers = self.forgot_failovers.max(source.forgot_failovers);
+            // This store may have lost an earlier run of this migration, and with it tags that began
+            // above the source's skips. Its own skips then come on top.
+            let Skips { repair_ids, failover_ids, failovers, .. } = self.skips;
+            if source.forgot_ids > 0 {
+                let own_ids = repair_ids.saturating_add(failover_ids);
+                self.forgot_ids = self.forgot_ids.max(source.forgot_ids.saturating_add(own_ids));
+            }
+            if source.forgot_failovers > 0 {
+                let both = source.forgot_failovers.saturating_add(failovers);
+                self.forgot_failovers = self.forgot_failovers.max(both);
+            }
             self.failover_ms = self.failover_ms.max(source.failover_ms);
         }
     }
