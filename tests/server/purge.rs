@@ -83,6 +83,38 @@ fn mistakes_are_undone_on_sled_after_a_crash_and_stay_so() {
 }
 
 #[test]
+fn a_rebuild_allows_for_a_tag_that_was_made_after_a_purge() {
+    let purge = "TAG DROP t => OK\nTAG PURGE t => OK";
+    let family = format!("{purge}\nTAG CREATE t kind family => OK");
+    for (kept, lost, name) in [(purge, "PING => PONG", "t"), ("PING => PONG", &family, "t1")] {
+        let mut node = Node::run("");
+        node.expect(&format!("SETNX t 5000 => 1\n{kept}"));
+        node.stop();
+        copy_tree(&node.path("data/sled"), &node.path("earlier"));
+        node.start();
+        node.expect(&format!("{lost}\nINCR {name} => 1"));
+        node.stop();
+        copy_tree(&node.path("earlier"), &node.path("data/sled"));
+        node.tool(&["repair"]).unwrap();
+        node.start();
+        let reply = node.client().call(&format!("INCR {name}"));
+        let is_refused = reply.to_string().contains("may have forgotten it");
+        assert!(if name == "t" { reply.ids()[0] > 1 } else { is_refused }, "{reply}");
+    }
+}
+
+#[test]
+fn a_restore_names_the_tags_whose_purge_it_may_have_undone() {
+    let mut node = Node::run("");
+    make_mistakes(&node);
+    node.stop();
+    let report = node.tool(&["repair", "--skip", "1000"]).unwrap();
+    let named = report.lines().filter(|line| line.contains("is unused in this copy"));
+    let names: Vec<_> = named.map(|line| line.split('"').nth(1).unwrap()).collect();
+    assert_eq!(names, ["family", "kind"]);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn mistakes_are_undone_on_postgres() {
     on_two_nodes(&Postgres::new());

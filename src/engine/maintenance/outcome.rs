@@ -1,5 +1,6 @@
 //! What the maintenance functions return: facts only, which the caller puts into words.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::engine::store::{Header, Location, Store};
@@ -122,6 +123,8 @@ pub struct Skipped {
     /// The tags that are left without IDs, in order.
     pub used_up: Vec<(String, UsedUp)>,
     pub new_tags: NewTags,
+    /// The snowflake tags and families that were unused, and so may have been purged and replaced since.
+    pub maybe_purged: BTreeSet<String>,
 }
 
 /// How a store that may have forgotten tags treats a name that looks new.

@@ -1,8 +1,10 @@
 //! Repairs a store: moves every mark past anything that may have been issued.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 
 use super::outcome::{NewTags, Rebuilt, Released, Repaired, Skipped, UsedUp, WitnessLost};
 use super::{
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::engine::clock::Clock;
 use crate::engine::definition::{
-    Definition, Event, Halt, Stage, StoredTag, default_reserve_ms, past,
+    Definition, Event, Halt, Stage, StoredTag, TagKind, default_reserve_ms, past,
 };
 use crate::engine::error::HaltCause;
 use crate::engine::store::sled::Salvage;
@@ -86,6 +88,7 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     };
     store.change_header(record).await?;
     let Skips { repairs, repair_ids, .. } = store.skips();
+    let maybe_purged = Mutex::new(BTreeSet::new());
     let has_leafs_table = store.settings.location.backend() == "mysql";
     let skip = async |name: &str| {
         let loaded = store.load(name).await?;
@@ -97,6 +100,10 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         // A tag that a migration has closed takes the skip when one opens it again.
         if !stored.stage().is_open() {
             return Ok(Some(None));
+        }
+        let is_plain = stored.definition.resolve(false)?.kind() == TagKind::Segment;
+        if stored.definition.unused && !is_plain {
+            maybe_purged.lock().insert(name.to_owned());
         }
         stored.catch_up(&loaded, &before)?;
         shift.apply(&mut stored, &mut marks)?;
@@ -117,7 +124,13 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     let count = moved.iter().flatten().count();
     let used_up = names.into_iter().zip(moved).filter_map(|(name, how)| Some((name, how??)));
     let new_tags = NewTags::in_store(&store.header().expect("it was opened"));
-    Ok(Skipped { count, ids, used_up: used_up.collect(), new_tags })
+    Ok(Skipped {
+        count,
+        ids,
+        used_up: used_up.collect(),
+        new_tags,
+        maybe_purged: maybe_purged.into_inner(),
+    })
 }
 
 /// What the tag has no IDs left in, if anything.
@@ -141,14 +154,21 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
         shared: false,
     };
     let (count, lost) = (salvage.contents.records.len(), salvage.lost_tags);
-    let forgot = skip.is_some() || lost > 0;
+    // A tag that was made after a purge has the old one's record, and so is not counted as lost.
+    let hides_a_tag = |stored: StoredTag| {
+        *stored.stage() == Stage::Purged
+            || (stored.definition.unused && salvage.may_have_lost_families)
+    };
+    let mut records = salvage.contents.records.values();
+    let has_lost = lost > 0 || records.any(|record| StoredTag::of(record).is_ok_and(hides_a_tag));
+    let forgot = skip.is_some() || has_lost;
     let header = &mut salvage.contents.header;
     let (before, has_families) = (header.skips, !header.never_had_families());
     header.upgrade();
     header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
     // The witness bounds a lost counter, but not if it was a family, a snowflake tag, or migrated.
     let has_other_kinds = has_families || salvage.latest_window_end_ms > 0;
-    if lost > 0 && (salvage.may_have_lost_retirements || (has_other_kinds && skip.is_none())) {
+    if has_lost && (salvage.may_have_lost_retirements || (has_other_kinds && skip.is_none())) {
         header.add_unsized_skip();
     }
     let (new_tags, mut all_used_up) = (NewTags::in_store(header), Vec::new());

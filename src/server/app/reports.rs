@@ -107,11 +107,18 @@ pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// The report of `nextid repair --skip` on a store that is not damaged.
-pub fn skipped(Skipped { count, ids, used_up, new_tags }: &Skipped) -> String {
+pub fn skipped(Skipped { count, ids, used_up, new_tags, maybe_purged }: &Skipped) -> String {
     let (used_up, new_tags) = (exhausted(used_up), creation_note(*new_tags));
+    let unused = |name| {
+        format!(
+            "The tag {name:?} is unused in this copy. If it was purged since, its old settings are \
+             back and could repeat IDs: TAG DROP it before clients return.\n"
+        )
+    };
+    let unused: String = maybe_purged.iter().map(unused).collect();
     format!(
         "Moved {count} tags forward: segment tags and members by {ids}, and snowflake tags to a full window \
-         past now.\n{used_up}{new_tags}"
+         past now.\n{used_up}{unused}{new_tags}"
     )
 }
 

@@ -34,6 +34,8 @@ pub struct Salvage {
     pub latest_window_end_ms: u64,
     /// A tag that looks usable here may in fact have been migrated to another store.
     pub may_have_lost_retirements: bool,
+    /// A family may have been made in the commits that are lost.
+    pub may_have_lost_families: bool,
     /// How the members were read, if there are any. They may not fit in memory, so the rebuild reads
     /// them once more in the same way.
     members: Option<Method>,
@@ -106,6 +108,8 @@ impl Salvage {
             slack: bounded.then_some(slack),
             lost_tags: ledger.tags.saturating_sub(records.len() as u64),
             latest_window_end_ms: if bounded { ledger.latest_window_end_ms } else { 0 },
+            may_have_lost_families: seen.as_ref().map(Header::names_version).unwrap_or_default()
+                != header.names_version(),
             may_have_lost_retirements: seen.map_or(0, |seen| seen.partial_migrations)
                 < header.partial_migrations,
             contents: Contents { header, records },
