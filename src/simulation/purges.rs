@@ -248,6 +248,8 @@ async fn a_store_with_purged_names_migrates_there_and_back() {
     migrate(source.store(0), target.store(0), None).await.unwrap();
     let node = target.start().await;
     assert_eq!((node.refusal("a:1").await, node.id("a:2").await), (Code::NoTag, 1));
+    let source_of_name = node.registry.open("a:1").await.unwrap();
+    assert_eq!(node.registry.report_afresh(&source_of_name).await.0.next_id, None);
     migrate(target.store(0), source.store(0), None).await.unwrap();
     let node = source.start().await;
     node.create("t", "").await.unwrap();

@@ -47,6 +47,7 @@ fn each_change_is_logged_with_its_old_and_new_values() {
         TAG CREATE k token aes token_key a => OK
         TAG ROTATE k b => OK
         TAG CREATE f: kind family => OK
+        TAG ALTER f: order strict => OK
         SETNX f:1 0 => 1
         INCRBY f:1 5 => 5
         SET f:1 70 => OK

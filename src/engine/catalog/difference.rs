@@ -25,10 +25,10 @@ pub fn difference(
         (Some(old), Some(new)) if new.dropped || !old.dropped => {
             let (before, after) = (effective(old, at), effective(new, at));
             let change = match (old.rotations != new.rotations, old.settings != new.settings) {
+                _ if before == after && !is_halted => return None,
                 (true, _) => "rotate",
                 (_, true) => "alter",
-                _ if before != after || is_halted => "advance",
-                _ => return None,
+                _ => "advance",
             };
             (change, without(&before, &after), without(&after, &before))
         }

@@ -298,6 +298,8 @@ impl Registry {
             return (self.report(tag), mark);
         };
         let read = self.begin(source.clone(), Operation::Read).await.ok();
+        // A name that was purged looks like a member until the store has been asked.
+        let read = read.filter(|done| done.source.is_some());
         let mark = read.map(|done| done.last.map(|last| (last + 1) as u64));
         // A member that was never used has no mark, and so begins at its family's floor.
         (report_on_member(catalog, tag, member, mark.map(|mark| mark.unwrap_or(0))), mark.flatten())
