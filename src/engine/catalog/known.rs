@@ -128,20 +128,22 @@ impl Catalog {
             return Ok(None);
         }
         let mut notes = self.notes.lock();
-        if let Some((state, tag)) = self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
+        let mut known = self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag));
+        if let Some((state, tag)) = &known {
             let (ours, theirs) = (&state.definition, &stored.definition);
             if ours.is_purged_by(theirs) || (is_tag && theirs.replaces(ours)) {
-                let mut purged = TagState::clone(&state);
+                let mut purged = TagState::clone(state);
                 purged.is_purged = true;
-                self.tags.remove(&tag, purged.into());
+                self.tags.remove(tag, purged.into());
+                known = None;
             } else if is_tag && ours.replaces(theirs) {
-                return Ok(Some(tag));
+                return Ok(Some(tag.clone()));
             }
         }
         if !is_tag {
             return Ok(None);
         }
-        let tag = match self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag)) {
+        let tag = match known {
             None => self.install(&mut notes, name, stored.definition.clone())?,
             Some((state, tag)) if state.definition == stored.definition => tag,
             Some((state, tag)) if state.definition.agrees_with(&stored.definition) => {

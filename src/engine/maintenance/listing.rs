@@ -11,9 +11,7 @@ use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, GivenSettings, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
-use crate::engine::store::{
-    self, Access, FORMAT, LoadedTag, PAGE, Skips, Slot, Store, StoreSettings,
-};
+use crate::engine::store::{self, Access, LoadedTag, PAGE, Skips, Slot, Store, StoreSettings};
 
 /// How many tags are read together. That fills one batch on any store.
 const READS_AT_ONCE: usize = 512;
@@ -84,7 +82,7 @@ impl Listing {
         let header = store.header().context("it has no header")?;
         let summary = ListedStore {
             store: StoreSummary::of(&store, &header),
-            format: if header.is_format_1() { 1 } else { FORMAT },
+            format: header.format(),
             is_retired: header.retired,
             skips: header.skips,
             has_unsized_skip: header.has_unsized_skip(),

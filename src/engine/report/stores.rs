@@ -2,7 +2,7 @@
 
 use prometheus_client::metrics::histogram::Histogram;
 
-use crate::engine::store::Store;
+use crate::engine::store::{Header, Store};
 use crate::engine::stripe::Stripe;
 
 /// How one store is doing.
@@ -42,7 +42,7 @@ impl StoreReport {
             is_shared: store.is_shared(),
             backend: store.settings.location.backend(),
             location: store.settings.location.to_string(),
-            format: header.map(|header| if header.is_format_1() { 1 } else { 2 }),
+            format: header.map(Header::format),
             primary: header.and_then(|header| Some(header.primary.as_ref()?.server.clone())),
             failovers: store.skips().failovers,
             repairs: store.skips().repairs,

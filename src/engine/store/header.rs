@@ -160,6 +160,11 @@ impl Header {
         serde_json::to_string(self).expect("plain data")
     }
 
+    /// The version of the store's format.
+    pub fn format(&self) -> u32 {
+        self.format
+    }
+
     /// Whether the store has format 1, so that older nodes may use it and drop fields of format 2.
     pub fn is_format_1(&self) -> bool {
         self.format == 1
