@@ -36,7 +36,7 @@ pub struct ListedStore {
     pub format: u32,
     pub is_retired: bool,
     pub skips: Skips,
-    /// It was repaired in format 1, which doesn't record by how much.
+    /// It was repaired, and nothing bounds how far a forgotten tag had got.
     pub has_unsized_skip: bool,
     /// It is read from a host that takes no writes, and that may lack the latest ones.
     pub is_on_read_only_host: bool,

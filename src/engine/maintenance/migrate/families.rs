@@ -18,8 +18,8 @@ pub struct Families {
     all: BTreeSet<String>,
     /// Those of them that move.
     moving: BTreeSet<String>,
-    /// The names under a moving family that stay behind or were purged. They are no members, so the target must get a
-    /// record of each.
+    /// The names under a moving family that stay behind or were purged. They are no members, so
+    /// the target must get a record of each.
     staying: Vec<String>,
 }
 

@@ -22,7 +22,10 @@ pub fn store(summary: &ListedStore) -> String {
         (true, &*format!("The store at {location}: id {id}, format {format}, stripe {stripe}.")),
         (summary.is_retired, "It is retired: `nextid migrate` has moved it, and nodes refuse it."),
         (skips.repairs > 0, &repairs),
-        (summary.has_unsized_skip, "It was repaired in format 1, which doesn't record the skip."),
+        (
+            summary.has_unsized_skip,
+            "It was repaired in format 1, or rebuilt, and no skip is known to cover a forgotten tag.",
+        ),
         (skips.failovers > 0, &failovers),
         (summary.is_on_read_only_host, "It is read from a host that takes no writes, and may lag."),
     ];
