@@ -91,3 +91,58 @@ fn a_full_disk_gives_loading_until_there_is_room() {
     load.await_more(1000);
     load.history.check(1..=MAX_ID, 5000);
 }
+
+const STRICT: &str =
+    "[store]\nurl = 'disk/a/b'\n[tags.t]\norder = 'strict'\n[tags.'seq:']\nkind = 'family'";
+
+/// A strict tag and a member, whose draws are synced to the write-ahead log and not to sled.
+const LOGGED: [&str; 2] = ["t", "seq:1"];
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_power_cut_loses_no_strict_draw_and_skips_only_those_in_flight() {
+    let (mut node, mut survivor) = (Node::new(&on_a_fixed_port(STRICT)), Node::new(STRICT));
+    let _disk = Mounted::fresh(&node);
+    node.start();
+    let loads = LOGGED.map(|tag| Load::start(node.address, tag, None, &Arc::default()));
+    for cut in 0..12 {
+        loads.iter().for_each(|load| load.await_more(1 + cut * 200));
+        // A kill syncs nothing, so the image is as a power cut would leave it.
+        node.kill();
+        fs::copy(node.path("image"), survivor.path("image")).unwrap();
+        let _copy = Mounted::new(&survivor.path("image"), &survivor);
+        survivor.start();
+        for (tag, Load { history, .. }) in LOGGED.iter().zip(&loads) {
+            let (next, ids) = (survivor.client().id(tag), history.check_strict(1..=MAX_ID, 1));
+            let asked = ids.len() as u64 + history.unanswered();
+            assert!(next > *ids.last().unwrap() && next <= asked + 1, "{tag}, cut {cut}");
+        }
+        survivor.kill();
+        node.start();
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn strict_draws_go_on_in_order_after_a_full_disk() {
+    let mut node = Node::new(&on_a_fixed_port(STRICT));
+    let _disk = Mounted::fresh(&node);
+    node.start();
+    let loads = LOGGED.map(|tag| Load::start(node.address, tag, None, &Arc::default()));
+    for _ in 0..2 {
+        loads.iter().for_each(|load| load.await_more(1000));
+        loads[0].errors.lock().unwrap().clear();
+        let mut filler = fs::File::create(node.path("disk/filler")).unwrap();
+        until("the log can't grow", || {
+            while std::io::Write::write_all(&mut filler, &[1; 1024]).is_ok() {}
+            loads[0].errors.lock().unwrap().len() > 100
+        });
+        loads.iter().for_each(Load::assert_only_loading);
+        filler.set_len(0).unwrap();
+    }
+    node.start();
+    for load in loads {
+        load.await_more(1000);
+        load.history.check_strict(1..=MAX_ID, 3000);
+    }
+}

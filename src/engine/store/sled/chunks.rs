@@ -30,6 +30,11 @@ pub fn last_key(family: &str) -> Vec<u8> {
     key(family, LAST_BOUND)
 }
 
+/// The bound in the key of one of this family's chunks.
+pub fn bound<'k>(key: &'k [u8], family: &str) -> &'k [u8] {
+    &key[PREFIX.len() + family.len() + 1..]
+}
+
 /// The family that a key belongs to, or `None` if it is not a chunk's.
 pub fn family_of(key: &[u8]) -> Option<&str> {
     str::from_utf8(key.strip_prefix(PREFIX)?.split(|byte| *byte == 0).next()?).ok()
@@ -46,25 +51,30 @@ impl<'a> Chunk<'a> {
         self.entries().find(|entry| entry.name == name.as_bytes()).map(|entry| entry.mark)
     }
 
-    /// The chunk with this mark for `name`, which is added if it is new.
-    pub fn with(self, name: &str, mark: u64) -> Vec<u8> {
-        let (name, end) = (name.as_bytes(), self.0.len());
-        let (before, after) = match self.entries().find(|entry| entry.name >= name) {
-            Some(entry) if entry.name == name => (entry.start, entry.end),
-            Some(entry) => (entry.start, entry.start),
-            None => (end, end),
-        };
-        let length = (name.len() as u16).to_be_bytes();
-        [&self.0[..before], &length, name, &mark.to_be_bytes(), &self.0[after..]].concat()
+    /// The chunk with these members, whose names must be in order. Of the marks for one name, the
+    /// highest counts.
+    pub fn raised(self, members: impl Iterator<Item = (&'a str, u64)>) -> Vec<u8> {
+        let own = self.entries().map(|entry| (entry.name, entry.mark));
+        let mut all: Vec<_> = own.chain(members.map(|(name, it)| (name.as_bytes(), it))).collect();
+        // This sort only has to merge the two runs.
+        all.sort();
+        let mut chunk = Vec::with_capacity(MAX_BYTES);
+        for (name, mark) in all.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
+            chunk.extend((name.len() as u16).to_be_bytes());
+            chunk.extend(*name);
+            chunk.extend(mark.to_be_bytes());
+        }
+        chunk
     }
 
-    /// If the chunk is too large, returns the bound of its first half, and where the second begins.
+    /// If the chunk is too large, returns the bound of a first part, and where the rest begins.
     pub fn split(self) -> Option<(&'a [u8], usize)> {
         if self.0.len() <= MAX_BYTES {
             return None;
         }
         let but_last = self.entries().take_while(|entry| entry.end < self.0.len());
-        let last = but_last.take_while(|entry| entry.start < self.0.len() / 2).last()?;
+        let part = (self.0.len() / 2).min(MAX_BYTES * 3 / 4);
+        let last = but_last.take_while(|entry| entry.start < part).last()?;
         Some((last.name, last.end))
     }
 

@@ -12,7 +12,8 @@ use std::path::Path;
 use anyhow::Context;
 use tempfile::TempDir;
 
-use super::disk::{self, CREATING, DirectoryLock, Disk, SCRATCH, SLED, WITNESS};
+use super::database::Database;
+use super::files::{self, CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, unless_missing};
 use super::witness;
 use crate::engine::store::{Error, Result};
 
@@ -28,17 +29,18 @@ pub fn temporary_directory() -> Result<TempDir> {
 }
 
 /// Copies the store in `original` into the locked directory, and opens that.
-pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Disk> {
+pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Database> {
     let commit = || match witness::read(&original.join(WITNESS)) {
         Ok(ledger) => Ok(ledger.ok().map(|ledger| ledger.commit)),
         Err(error) => Err(Error::Down(format!("its witness file can't be read: {error}"))),
     };
-    for _ in 0..ATTEMPTS {
+    for attempt in 0..ATTEMPTS {
         let before = commit()?;
         copy_store(original, &copy.directory).map_err(Error::down)?;
-        let opened = Disk::open_copy(copy, commit()?.unwrap_or(0));
-        // If the store has changed, a bad copy is no sign that the original is damaged.
-        if opened.is_ok() || commit()? == before {
+        let opened = Database::open(copy, false, commit()?.unwrap_or(0));
+        // If the store has changed, a bad copy is no sign that the original is damaged. Nor is one
+        // bad copy alone: the witness doesn't show writes to the log, and a read can catch one halfway.
+        if opened.is_ok() || (attempt > 0 && commit()? == before) {
             return opened;
         }
     }
@@ -49,10 +51,11 @@ pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Disk> {
     ))
 }
 
-/// Replaces what is in `to`. The witness goes first, so that sled's files can't be behind it.
-fn copy_store(from: &Path, to: &Path) -> anyhow::Result<()> {
-    disk::remove_directory(&to.join(SLED))?;
-    for name in [CREATING, WITNESS, SLED] {
+/// Replaces what is in `to`. The witness goes first, and the log last, so that no file is behind an
+/// earlier one.
+pub fn copy_store(from: &Path, to: &Path) -> anyhow::Result<()> {
+    files::remove_directory(&to.join(SLED))?;
+    for name in [CREATING, WITNESS, SLED, WAL] {
         let (from, to) = (from.join(name), to.join(name));
         unless_missing(fs::remove_file(&to))
             .and_then(|()| copy_tree(&from, &to))
@@ -79,9 +82,4 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         })
     };
     unless_missing(copy())
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

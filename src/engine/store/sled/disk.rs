@@ -1,24 +1,18 @@
-//! Opens, checks and commits to the files, making up for what sled 0.34.7 leaves undone: it never
+//! Opens, checks and commits to sled and its witness, making up for what sled 0.34.7 leaves undone: it never
 //! calls fsync, it opens a damaged log without a word, and a kill can leave it unable to start.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use super::records::{LEDGER_KEY, Ledger, Transaction, digest};
+use super::files::{
+    CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, remove_directory, remove_files, sync,
+    sync_if_permitted,
+};
+use super::records::{LEDGER_KEY, Ledger, digest};
 use super::witness;
 use crate::engine::store::{Error, Header, Result};
-
-/// The subdirectory that holds sled's own files.
-pub const SLED: &str = "sled";
-/// The name of the witness file.
-pub const WITNESS: &str = "witness";
-/// A file that exists only while a new store is being made. It tells an unfinished store from one
-/// that has lost a file.
-pub const CREATING: &str = "creating";
-/// Where `nextid repair` keeps its copies and builds the new store.
-pub const SCRATCH: &str = "repairing";
 
 /// The size of sled's cache. It is small because sled's pages take several times what it counts,
 /// and the kernel caches the file anyway.
@@ -31,70 +25,29 @@ const MEMBER_CACHE_BYTES: u64 = 80 << 20;
 /// Opening a store with this many tags takes about a second.
 const MOST_TAGS_TO_REOPEN: u64 = 250_000;
 
-/// An exclusive lock on the store's directory itself, which has no file that could be deleted.
-pub struct DirectoryLock {
-    pub directory: PathBuf,
-    handle: File,
-}
-
-impl DirectoryLock {
-    /// Locks the directory, and first makes it if `create` is set. Fails at once if another process
-    /// holds the lock.
-    pub fn take(directory: &Path, create: bool) -> Result<Self> {
-        if create {
-            fs::create_dir_all(directory).map_err(Error::down)?;
-        } else if !directory.exists() {
-            return Err(crate::engine::store::empty());
-        }
-        let handle = File::open(directory).map_err(Error::down)?;
-        match handle.try_lock() {
-            Ok(()) => Ok(Self { directory: directory.into(), handle }),
-            Err(TryLockError::WouldBlock) => Err(Error::Unusable(
-                "another process holds it; stop that one, or give this one its own store".into(),
-            )),
-            Err(TryLockError::Error(error)) => Err(Error::down(error)),
-        }
-    }
-}
-
-impl Drop for DirectoryLock {
-    /// Closing the handle is not enough. If another thread is starting a program just then, the child
-    /// has a copy of it for a moment, and the lock would outlive the store.
-    fn drop(&mut self) {
-        drop(self.handle.unlock());
-    }
-}
-
 /// An open sled database and its witness, which are known to agree.
 pub struct Disk {
-    db: sled::Db,
+    pub db: sled::Db,
     /// Our own handle on sled's log, to sync it with.
     log: File,
     witness: File,
-    ledger: Ledger,
+    pub ledger: Ledger,
     cache_bytes: u64,
 }
 
 impl Disk {
     /// Opens the store and checks it against its witness. If the directory holds no store, this
     /// makes one, provided that `create` is set.
-    pub fn open(lock: &DirectoryLock, create: bool) -> Result<Self> {
-        Self::open_checked(lock, create, 0)
-    }
-
-    /// Opens a copy of a store, whose witness was copied first. If the store was in use meanwhile,
-    /// sled's files may have got as far as the commit `latest`.
-    pub fn open_copy(lock: &DirectoryLock, latest: u64) -> Result<Self> {
-        Self::open_checked(lock, false, latest)
-    }
-
-    fn open_checked(lock: &DirectoryLock, create: bool, latest: u64) -> Result<Self> {
+    ///
+    /// `latest` is 0, except for a copy of a store in use. Its witness was copied first, and its other
+    /// files may have got as far as that commit.
+    pub fn open(lock: &DirectoryLock, create: bool, latest: u64) -> Result<Self> {
         let directory = &lock.directory;
         let exists = |name| directory.join(name).try_exists().map_err(Error::down);
         let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?;
         let unused = !witnessed.as_ref().is_ok_and(|ledger| ledger.commit > 0);
-        if (exists(CREATING)? && unused) || !(exists(SLED)? || exists(WITNESS)? || exists(SCRATCH)?)
-        {
+        let has_files = exists(SLED)? || exists(WITNESS)? || exists(WAL)? || exists(SCRATCH)?;
+        if (exists(CREATING)? && unused) || !has_files {
             return if create {
                 Self::create(directory)
             } else {
@@ -164,15 +117,9 @@ impl Disk {
             && self.ledger.tags <= MOST_TAGS_TO_REOPEN
     }
 
-    /// Starts a transaction. Pass what it finishes with to [`Disk::commit`].
-    pub fn begin(&self) -> Transaction<'_> {
-        Transaction::new(&self.db, &self.ledger)
-    }
-
-    /// Makes a transaction's writes durable. Sled is written first and the witness after it, so
-    /// that only damage can put sled behind the witness.
-    pub fn commit(&mut self, writes: Option<(sled::Batch, Ledger)>) -> Result<()> {
-        let Some((batch, ledger)) = writes else { return Ok(()) };
+    /// Commits a batch that has `ledger` in it. Sled is written first and the witness after it, so that
+    /// only damage can put sled behind the witness.
+    pub fn commit(&mut self, batch: sled::Batch, ledger: Ledger) -> Result<()> {
         self.db.apply_batch(batch).and_then(|()| self.db.flush()).map_err(Error::down)?;
         self.log.sync_data().map_err(Error::down)?;
         witness::write(&self.witness, &ledger).map_err(Error::down)?;
@@ -259,55 +206,7 @@ pub fn catch_sled_panic<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     result.unwrap_or_else(|| Err(damaged("sled failed while reading it")))
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+/// The error for a store that only `nextid repair` can make usable.
+pub fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Unusable(format!("it is damaged: {cause}; run `nextid repair`"))
-}
-
-/// Makes a file, or a directory's list of files, durable.
-pub fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-/// Syncs a directory, unless that is not allowed. One that we may not read or write can't be one
-/// that we have just made, so it needs no sync.
-fn sync_if_permitted(directory: &Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-    match sync(directory) {
-        Err(e) if matches!(e.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {
-            Ok(())
-        }
-        result => result,
-    }
-}
-
-/// Deletes a directory and all in it, if it exists.
-pub fn remove_directory(path: &Path) -> io::Result<()> {
-    if path.exists() { fs::remove_dir_all(path) } else { Ok(()) }
-}
-
-/// Deletes the files in `directory` whose names are `unwanted`.
-pub fn remove_files(directory: &Path, unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        if unwanted(&entry.file_name().to_string_lossy()) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_lock_ends_even_while_a_child_process_has_a_copy_of_its_handle() {
-        let directory = tempfile::tempdir().unwrap();
-        let take = || DirectoryLock::take(directory.path(), false);
-        let lock = take().unwrap();
-        let _copy = lock.handle.try_clone().unwrap();
-        assert!(take().is_err());
-        drop(lock);
-        take().unwrap();
-    }
 }

@@ -3,21 +3,29 @@
 
 mod chunks;
 mod copy;
+mod database;
 mod disk;
+mod files;
+mod recent;
 mod records;
 mod salvage;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod wal;
 mod witness;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use disk::{DirectoryLock, Disk};
+use database::Database;
+use files::DirectoryLock;
 use parking_lot::Mutex;
-use records::Transaction;
 pub use salvage::Salvage;
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
+use transaction::Transaction;
 
 use super::add::{Add, Found, OwnedAdd, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
@@ -51,14 +59,17 @@ impl Sled {
     /// Starts the thread. It opens the store at the first call, and with `create` may make a new
     /// one.
     pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
-        Self::spawn(SledThread { directory, create, original: None, disk: None, lock: None }, None)
+        Self::spawn(
+            SledThread { directory, create, original: None, database: None, lock: None },
+            None,
+        )
     }
 
     /// Starts the thread on a temporary copy of the store in `original`, which stays as it is.
     pub fn start_on_copy(original: PathBuf) -> Result<Self> {
         let (copy, original) = (copy::temporary_directory()?, Some(original));
         let directory = copy.path().into();
-        let owner = SledThread { directory, create: false, original, disk: None, lock: None };
+        let owner = SledThread { directory, create: false, original, database: None, lock: None };
         Self::spawn(owner, Some(copy))
     }
 
@@ -199,8 +210,8 @@ struct SledThread {
     create: bool,
     /// The store that `directory` gets a copy of, each time that it is opened.
     original: Option<PathBuf>,
-    disk: Option<Disk>,
-    /// The lock outlives each `disk`, so that no other process gets in while the store is reopened.
+    database: Option<Database>,
+    /// The lock outlives each `database`, so that no other process gets in while the store is reopened.
     lock: Option<DirectoryLock>,
 }
 
@@ -208,37 +219,41 @@ impl SledThread {
     fn run(mut self, mut queue: mpsc::Receiver<Job>) {
         let mut jobs = Vec::new();
         while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
-            let (answers, committed): (Vec<_>, _) = match self.open() {
-                Ok(mut disk) => {
-                    let mut transaction = disk.begin();
-                    let answers = jobs.drain(..).map(|job| job(Ok(&mut transaction))).collect();
-                    let committed = transaction.finish().and_then(|writes| disk.commit(writes));
-                    // After a failure sled serves values that are not on disk, so it is reopened.
-                    self.disk = committed.is_ok().then_some(disk);
-                    (answers, committed)
-                }
-                Err(error) => {
-                    (jobs.drain(..).map(|job| job(Err(error.clone()))).collect(), Err(error))
-                }
-            };
-            answers.into_iter().for_each(|answer| answer(committed.clone()));
+            let mut answers = Vec::with_capacity(jobs.len());
+            let committed = self.open().and_then(|mut database| {
+                let run_all = |transaction: &mut Transaction<'_>| {
+                    answers.extend(jobs.drain(..).map(|job| job(Ok(transaction))));
+                    Ok(())
+                };
+                database.transact(run_all).map(|()| database)
+            });
+            let outcome = committed.as_ref().map(drop).map_err(Error::clone);
+            // Jobs are left only if the store didn't open.
+            if let Err(error) = &outcome {
+                answers.extend(jobs.drain(..).map(|job| job(Err(error.clone()))));
+            }
+            answers.into_iter().for_each(|answer| answer(outcome.clone()));
+            // After a failure sled serves values that are not on disk, so the next call reopens it.
+            self.database = committed.and_then(|mut it| it.catch_up().map(|()| it)).ok();
         }
+        // If this fails, the next start reads the log, as after a crash.
+        drop(self.database.take().map(Database::close));
     }
 
-    fn open(&mut self) -> Result<Disk> {
-        if let Some(disk) = self.disk.take().filter(|disk| !disk.needs_larger_cache()) {
-            return Ok(disk);
+    fn open(&mut self) -> Result<Database> {
+        if let Some(database) = self.database.take().filter(|it| !it.disk.needs_larger_cache()) {
+            return Ok(database);
         }
         let lock = match &mut self.lock {
             Some(lock) => lock,
             empty => empty.insert(DirectoryLock::take(&self.directory, self.create)?),
         };
-        let disk = match &self.original {
+        let database = match &self.original {
             Some(original) => copy::open(original, lock)?,
-            None => Disk::open(lock, self.create)?,
+            None => Database::open(lock, self.create, 0)?,
         };
         // A directory that empties later was lost, and is not new.
         self.create = false;
-        Ok(disk)
+        Ok(database)
     }
 }

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::chunks::{self, Chunk};
-use super::disk::{self, DirectoryLock, Disk, SCRATCH, SLED, WITNESS};
+use super::database::Database;
+use super::disk::{self, Disk};
+use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
+use super::recent::{CounterKey, SLICE};
 use super::records::{Ledger, decode};
+use super::transaction::Transaction;
+use super::wal::{self, Logged, MOST_MOVED};
 use super::witness;
 use crate::engine::store::{Error, Header, Record, Result, Slot};
-
-/// How many chunks of members are copied in one commit.
-const CHUNKS_PER_COMMIT: usize = 1024;
 
 /// The header and the tags that could be read, and that the new store will hold.
 pub struct Contents {
@@ -39,6 +41,8 @@ pub struct Salvage {
     /// How the members were read, if there are any. They may not fit in memory, so the rebuild reads
     /// them once more in the same way.
     members: Option<Method>,
+    /// The marks in the write-ahead log, if no `slack` covers them.
+    logged: Vec<(CounterKey, u64)>,
     ledger: Ledger,
     lock: DirectoryLock,
 }
@@ -70,7 +74,7 @@ impl Salvage {
             return Err(Error::Unusable("there is no store in this directory".into()));
         }
         let found = with_copy(directory, |copy| {
-            match Disk::open(&DirectoryLock::take(copy, false)?, false) {
+            match Database::open(&DirectoryLock::take(copy, false)?, false, 0) {
                 Err(Error::Unusable(_)) => Ok(false),
                 opened => opened.map(|_| true),
             }
@@ -90,13 +94,24 @@ impl Salvage {
         // A witness that is well behind sled is from another time, and proves nothing.
         let witnessed = witnessed.filter(|witnessed| witnessed.commit + 1 >= found.commit);
         let accounted = match whole {
-            true => found.moved,
+            true => found.settled(),
             false => sum_of_marks(&records),
         };
-        let bounded = witnessed.is_some();
+        let has_witness = witnessed.is_some();
         let seen =
             found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
-        let ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
+        let mut ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
+        let Logged { marks, moved, stamp, damage } =
+            wal::read(&lock.directory.join(WAL), ledger.wal).map_err(Error::down)?;
+        let lost_moves = if damage.is_some() { MOST_MOVED } else { 0 };
+        ledger.moved = moved.max(ledger.moved + lost_moves);
+        // The same goes for a witness that is behind the log.
+        let bounded = has_witness && stamp <= ledger.commit;
+        let logged = if bounded {
+            Vec::new()
+        } else {
+            take_over_tags(marks.into_iter().collect(), &mut records)
+        };
         let header = ledger.header.as_deref().map(Header::parse).transpose()?.ok_or_else(|| {
             Error::Unusable(
                 "nothing can be read; restore a backup and repair it with --skip".into(),
@@ -114,6 +129,7 @@ impl Salvage {
                 < header.partial_migrations,
             contents: Contents { header, records },
             members,
+            logged,
             ledger,
             lock,
         })
@@ -127,31 +143,34 @@ impl Salvage {
         copy_store(directory, &kept)
             .and_then(|()| fs::create_dir(&scratch))
             .map_err(Error::down)?;
-        let mut new = Disk::create(&scratch)?;
-        self.write_contents(&mut new)?;
+        let mut new = Database::new(Disk::create(&scratch)?, &scratch);
+        new.transact(|transaction| self.write_contents(transaction))?;
+        new.raise(self.logged)?;
         if let Some(method) = self.members {
             let copy = scratch.join(SCRATCH);
             copy_store(directory, &copy).map_err(Error::down)?;
             copy_members(&copy, method, &mut new)?;
-            disk::remove_directory(&copy).map_err(Error::down)?;
+            files::remove_directory(&copy).map_err(Error::down)?;
         }
         drop(new);
         // Stopping between any two of these leaves a store that is refused, or the new one.
         let replace = || {
-            disk::remove_directory(&directory.join(SLED))?;
+            files::remove_directory(&directory.join(SLED))?;
             fs::rename(scratch.join(SLED), directory.join(SLED))?;
-            disk::sync(directory)?;
+            files::sync(directory)?;
             fs::rename(scratch.join(WITNESS), directory.join(WITNESS))?;
+            files::unless_missing(fs::remove_file(directory.join(WAL)))?;
             fs::remove_dir(&scratch)?;
-            disk::sync(directory)
+            files::sync(directory)
         };
         replace().map_err(Error::down)?;
         Ok(kept)
     }
 
-    fn write_contents(&self, disk: &mut Disk) -> Result<()> {
-        let mut transaction = disk.begin();
-        transaction.inherit(&self.ledger);
+    fn write_contents(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        // The new ledger goes on from the old one.
+        transaction.ledger.commit = self.ledger.commit;
+        transaction.ledger.latest_window_end_ms = self.ledger.latest_window_end_ms;
         transaction.swap_header(None, self.contents.header.encode());
         for (tag, record) in &self.contents.records {
             transaction.define(tag, record.definition.as_deref().unwrap_or_default())?;
@@ -159,12 +178,26 @@ impl Salvage {
                 transaction.swap_mark(tag, *slot, None, *mark)?;
             }
         }
+        // No segment mark shows how far the members have moved.
         if self.members.is_some() {
-            transaction.inherit_moves(self.ledger.moved);
+            transaction.ledger.moved += self.ledger.moved;
         }
-        let writes = transaction.finish()?;
-        disk.commit(writes)
+        Ok(())
     }
+}
+
+/// Raises the tags in `records` to their logged marks, and returns the marks of members.
+fn take_over_tags(
+    mut marks: Vec<(CounterKey, u64)>,
+    records: &mut BTreeMap<String, Record>,
+) -> Vec<(CounterKey, u64)> {
+    for (CounterKey(tag), mark) in marks.extract_if(.., |(key, _)| key.parts().1.is_none()) {
+        if let Some(record) = records.get_mut(tag.as_str()) {
+            let stored = record.marks.entry(Slot::Segment).or_default();
+            *stored = mark.max(*stored);
+        }
+    }
+    marks
 }
 
 fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
@@ -173,33 +206,25 @@ fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
 
 /// Puts every member that can be read in `copy` into the new store. Damage can leave chunks that
 /// overlap, so they are taken apart, and the highest mark of each member counts.
-fn copy_members(copy: &Path, method: Method, new: &mut Disk) -> Result<()> {
-    let mut write = |chunks: Vec<(String, Vec<u8>)>| {
-        let mut transaction = new.begin();
-        for (family, chunk) in &chunks {
-            for (member, mark) in Chunk(chunk).members() {
-                transaction.restore_member(family, member, mark)?;
-            }
-        }
-        let writes = transaction.finish()?;
-        new.commit(writes)
-    };
+fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
     let (mut pending, mut written) = (Vec::new(), Ok(()));
     read_sled(copy, method, |key, value| {
-        pending.extend(chunks::family_of(key).map(|family| (family.to_owned(), value.to_vec())));
-        if pending.len() == CHUNKS_PER_COMMIT {
-            let chunks = std::mem::take(&mut pending);
-            written = written.clone().and_then(|()| write(chunks));
+        let Some(family) = chunks::family_of(key) else { return };
+        let members = Chunk(value).members();
+        pending.extend(members.map(|(name, mark)| (CounterKey::new(family, Some(name)), mark)));
+        if pending.len() >= SLICE * 8 {
+            let marks = std::mem::take(&mut pending);
+            written = written.clone().and_then(|()| new.raise(marks));
         }
     })?;
-    written.and_then(|()| write(pending))
+    written.and_then(|()| new.raise(pending))
 }
 
 /// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so
 /// the original is never opened.
 fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let scratch = directory.join(SCRATCH);
-    let clear = || disk::remove_directory(&scratch);
+    let clear = || files::remove_directory(&scratch);
     clear().and_then(|()| copy_store(directory, &scratch)).map_err(Error::down)?;
     let result = read(&scratch);
     clear().map_err(Error::down)?;
@@ -224,7 +249,7 @@ fn read_sled(
 ) -> Result<(Ledger, bool)> {
     if let Method::FromTheLog = method {
         let derived = |name: &str| name == "conf" || name.starts_with("snap.");
-        disk::remove_files(&copy.join(SLED), derived).map_err(Error::down)?;
+        files::remove_files(&copy.join(SLED), derived).map_err(Error::down)?;
     }
     match disk::catch_sled_panic(|| Ok(disk::scan(&disk::open_sled(&copy.join(SLED))?, visit))) {
         Err(Error::Unusable(_)) => Ok((Ledger::default(), false)),
@@ -235,12 +260,13 @@ fn read_sled(
 fn copy_store(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to.join(SLED))?;
     let in_sled = fs::read_dir(from.join(SLED)).into_iter().flatten().flatten();
-    let names =
-        in_sled.map(|entry| Path::new(SLED).join(entry.file_name())).chain([WITNESS.into()]);
+    let names = in_sled
+        .map(|entry| Path::new(SLED).join(entry.file_name()))
+        .chain([WITNESS, WAL].map(Into::into));
     for name in names.filter(|name| from.join(name).is_file()) {
         fs::copy(from.join(&name), to.join(&name))?;
-        disk::sync(&to.join(&name))?;
+        files::sync(&to.join(&name))?;
     }
-    disk::sync(&to.join(SLED))?;
-    disk::sync(to)
+    files::sync(&to.join(SLED))?;
+    files::sync(to)
 }

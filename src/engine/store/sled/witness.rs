@@ -10,9 +10,9 @@ use sha2::{Digest, Sha256};
 
 use super::records::Ledger;
 
-/// The size of the file: one sector, which a disk writes whole or not at all, and which a full disk
-/// can still overwrite.
-const BYTES: usize = 512;
+/// A disk writes this much whole or not at all, and can still overwrite it when it is full. The witness
+/// is one such sector.
+pub const SECTOR_BYTES: usize = 512;
 
 /// Reads the ledger from the witness. `Ok(Err(_))` says whether the file is missing or damaged.
 pub fn read(path: &Path) -> io::Result<Result<Ledger, &'static str>> {
@@ -21,23 +21,32 @@ pub fn read(path: &Path) -> io::Result<Result<Ledger, &'static str>> {
         bytes => bytes?,
     };
     let ledger = bytes.trim_ascii_end().split_at_checked(16).and_then(|(sum, json)| {
-        (sum == checksum(json).as_bytes()).then(|| serde_json::from_slice(json).ok())?
+        (sum == hex::encode(checksum(json)).as_bytes())
+            .then(|| serde_json::from_slice(json).ok())?
     });
     Ok(ledger.ok_or("damaged"))
 }
 
 /// Overwrites the witness with `ledger` and its checksum, and syncs it.
 pub fn write(file: &File, ledger: &Ledger) -> io::Result<()> {
-    let json = serde_json::to_vec(ledger)?;
-    let mut sector = [checksum(&json).as_bytes(), &json].concat();
-    assert!(sector.len() <= BYTES, "the ledger has outgrown the witness");
-    sector.resize(BYTES, b' ');
+    let Ledger { commit, digest, header, tags, moved, latest_window_end_ms, wal } = ledger;
+    let json = match wal.map(|wal| (wal.sectors, wal.stamp, wal.unsettled)) {
+        None => serde_json::to_vec(ledger)?,
+        // With the fields' names it might not fit. Serde reads a struct from an array too.
+        wal => {
+            serde_json::to_vec(&(commit, digest, header, tags, moved, latest_window_end_ms, wal))?
+        }
+    };
+    let mut sector = [hex::encode(checksum(&json)).as_bytes(), &json].concat();
+    assert!(sector.len() <= SECTOR_BYTES, "the ledger has outgrown the witness");
+    sector.resize(SECTOR_BYTES, b' ');
     file.write_all_at(&sector, 0)?;
     file.sync_data()
 }
 
-fn checksum(json: &[u8]) -> String {
-    hex::encode(&Sha256::digest(json)[..8])
+/// The start of the SHA-256 of these bytes.
+pub fn checksum(bytes: &[u8]) -> [u8; 8] {
+    *Sha256::digest(bytes).first_chunk().expect("32 bytes")
 }
 
 #[cfg(test)]
@@ -45,6 +54,7 @@ mod tests {
     use super::*;
     use crate::engine::clock::END_OF_TIME_MS;
     use crate::engine::store::Header;
+    use crate::engine::store::sled::records::WalState;
 
     #[test]
     fn the_longest_ledger_fits() {
@@ -63,9 +73,13 @@ mod tests {
             tags: 1 << 33,
             moved: 1 << 96,
             latest_window_end_ms: END_OF_TIME_MS,
+            wal: None,
         };
         let file = tempfile::NamedTempFile::new().unwrap();
-        write(file.as_file(), &ledger).unwrap();
-        assert_eq!(read(file.path()).unwrap(), Ok(ledger));
+        let wal = Some(WalState { sectors: 1 << 20, stamp: 1 << 46, unsettled: u64::MAX });
+        for ledger in [ledger.clone(), Ledger { wal, ..ledger }] {
+            write(file.as_file(), &ledger).unwrap();
+            assert_eq!(read(file.path()).unwrap(), Ok(ledger));
+        }
     }
 }

@@ -1,0 +1,246 @@
+//! The write-ahead log against a model, with crashes, power cuts and damage. In these tests the log is
+//! small, so that it is soon overwritten.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use super::Salvage;
+use super::database::Database;
+use super::files::{DirectoryLock, SLED, WAL, WITNESS};
+use super::wal::{MOST_MOVED, MOST_SECTORS};
+use super::witness::SECTOR_BYTES;
+use crate::engine::store::add::{Add, Found, Rise};
+use crate::engine::store::{Error, Header, Result, Slot};
+
+const FAMILY: &str = "seq:";
+const TAG: &str = "strict";
+
+/// The mark of each member, and under the empty name that of the strict tag.
+type Marks = BTreeMap<String, u64>;
+
+/// A store in use, and the marks that it has acknowledged.
+struct Store {
+    database: Database,
+    marks: Marks,
+    random: Rng,
+    directory: TempDir,
+}
+
+impl Store {
+    fn new(seed: u64) -> Self {
+        let directory = TempDir::new().unwrap();
+        let lock = DirectoryLock::take(directory.path(), true).unwrap();
+        let mut database = Database::open(&lock, true, 0).unwrap();
+        let mut header = Header::new("0/1".to_owned().try_into().unwrap()).unwrap();
+        header.names = 2;
+        let created = database.transact(|transaction| {
+            transaction.swap_header(None, header.encode());
+            transaction.define(TAG, "{}")?;
+            transaction.swap_mark(TAG, Slot::Segment, None, 1).map(drop)
+        });
+        created.unwrap();
+        Self {
+            database,
+            marks: [(String::new(), 1)].into(),
+            random: Rng::with_seed(seed),
+            directory,
+        }
+    }
+
+    /// Commits one batch of about this many adds, and checks what each has found.
+    fn add(&mut self, size: usize) {
+        let mut names: Vec<_> = (0..size).map(|_| self.random.u32(..30_000).to_string()).collect();
+        // Such a name is too long for the log.
+        names.extend((self.random.u8(..50) == 0).then(|| "𝄞".repeat(124)));
+        names.extend(self.random.bool().then(String::new));
+        names.sort();
+        names.dedup();
+        let rise = Rise { most: u64::MAX, count: self.random.u64(1..2000), ..Rise::default() };
+        let adds: Vec<_> = names.iter().map(|name| add(name, rise)).collect();
+        let mut found = Vec::new();
+        self.database.transact(|it| it.add(&adds).map(|all| found = all)).unwrap();
+        for (name, found) in names.into_iter().zip(found) {
+            assert_eq!(found, self.marks.get(&name).map_or(Found::NoMark, |it| Found::Mark(*it)));
+            *self.marks.entry(name).or_default() += rise.count;
+        }
+    }
+
+    /// Adds until the log has taken a commit that sled has not.
+    fn add_to_the_log(&mut self, size: usize) {
+        let commit = |store: &Self| store.database.disk.ledger.commit;
+        while (commit(self), self.add(size)).0 != commit(self) {}
+    }
+
+    /// The files as a crash would leave them now.
+    fn copy(&self) -> TempDir {
+        let copy = TempDir::new().unwrap();
+        super::copy::copy_store(self.directory.path(), copy.path()).unwrap();
+        copy
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.directory.path().join(file)).unwrap()
+    }
+}
+
+fn add(name: &str, rise: Rise) -> Add<'_> {
+    let member = Some(name).filter(|name| !name.is_empty());
+    Add { tag: member.map_or(TAG, |_| FAMILY), revision: 0, member, rise }
+}
+
+/// Lists the members in pages, as `SCAN` does.
+fn marks_of(database: &mut Database) -> Marks {
+    let (mut marks, mut from) = (Marks::new(), String::new());
+    let read = database.transact(|transaction| {
+        marks.insert(String::new(), transaction.load(TAG)?.marks[&Slot::Segment]);
+        while let page @ [.., (last, _)] = &transaction.members(FAMILY, &from, 999)?[..] {
+            from = format!("{last} ");
+            marks.extend(page.iter().cloned());
+        }
+        Ok(())
+    });
+    read.map(|()| marks).unwrap()
+}
+
+fn open(directory: &Path) -> Result<Marks> {
+    Ok(marks_of(&mut Database::open(&DirectoryLock::take(directory, false)?, false, 0)?))
+}
+
+/// Rebuilds a store that must be refused for this cause. Returns its marks, and the slack.
+fn repair(directory: &Path, cause: &str) -> (Marks, Option<u64>) {
+    let refusal = open(directory).map(drop).unwrap_err();
+    assert!(matches!(&refusal, Error::Unusable(text) if text.contains(cause)), "{refusal:?}");
+    let salvage = Salvage::read(directory).unwrap().unwrap();
+    let slack = salvage.slack;
+    salvage.rebuild(0).unwrap();
+    (open(directory).unwrap(), slack)
+}
+
+#[track_caller]
+fn assert_covers((found, slack): (Marks, Option<u64>), marks: &Marks) {
+    for (name, mark) in marks {
+        assert!(found.get(name).unwrap_or(&0) + slack.unwrap() >= *mark, "{name} at {mark}");
+    }
+}
+
+#[test]
+fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
+    let mut store = Store::new(1);
+    for batch in 0..400 {
+        store.add([1, 40, 1000][batch % 3]);
+        // For a while sled falls behind, until the log is full.
+        if !(200..300).contains(&batch) {
+            store.database.catch_up().unwrap();
+        }
+        if batch % 23 == 0 {
+            assert!(marks_of(&mut store.database) == store.marks, "batch {batch}");
+            assert!(open(store.copy().path()).unwrap() == store.marks, "batch {batch}");
+        }
+    }
+    assert_eq!(store.read(WAL).len(), MOST_SECTORS as usize * SECTOR_BYTES);
+    store.database.close().unwrap();
+    assert!(!store.directory.path().join(WAL).exists());
+    assert!(open(store.directory.path()).unwrap() == store.marks);
+}
+
+#[test]
+fn a_power_cut_may_keep_any_sectors_of_an_unfinished_commit() {
+    let mut store = Store::new(2);
+    for _ in 0..10 {
+        (0..15).for_each(|_| (store.add(300), store.database.catch_up().unwrap()).1);
+        let (mut before, mut old);
+        let copy = loop {
+            (before, old) = (store.marks.clone(), store.read(WAL));
+            let witness = store.read(WITNESS);
+            store.add(300);
+            if witness == store.read(WITNESS) {
+                break store.copy();
+            }
+        };
+        let new = store.read(WAL);
+        let sectors = old.chunks(SECTOR_BYTES).zip(new.chunks(SECTOR_BYTES));
+        let torn = sectors.flat_map(|(old, new)| if store.random.bool() { old } else { new });
+        fs::write(copy.path().join(WAL), torn.copied().collect::<Vec<_>>()).unwrap();
+        let found = open(copy.path()).unwrap();
+        for name in store.marks.keys() {
+            assert!([before.get(name), store.marks.get(name)].contains(&found.get(name)), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_swap_sees_a_logged_mark_and_outlasts_a_crash() {
+    let mut store = Store::new(3);
+    let rise = Rise { most: u64::MAX, count: 10, ..Rise::default() };
+    for _ in 0..2 {
+        store.database.transact(|it| it.add(&[add("", rise)]).map(drop)).unwrap();
+    }
+    // The tag is loose again: it reserves, and gives some back.
+    for (old, new, wins) in [(11, 500, false), (21, 1000, true), (1000, 30, true)] {
+        let swapped = store.database.transact(|transaction| {
+            assert_eq!(transaction.swap_mark(TAG, Slot::Segment, Some(old), new)?, wins);
+            Ok(())
+        });
+        swapped.unwrap();
+    }
+    assert_eq!(open(store.copy().path()).unwrap()[""], 30);
+    store.database.close().unwrap();
+    assert_eq!(open(store.directory.path()).unwrap()[""], 30);
+}
+
+#[test]
+fn a_damaged_log_is_refused_and_the_witness_bounds_what_it_held() {
+    let mut store = Store::new(4);
+    (0..80).for_each(|_| store.add(40));
+    let earlier = store.read(WAL);
+    for kind in ["flipped", "cut", "zeroed", "missing", "from an earlier time"].repeat(3) {
+        (0..40).for_each(|_| (store.add(40), store.database.catch_up().unwrap()).1);
+        store.add_to_the_log(40);
+        let (copy, mut log) = (store.copy(), store.read(WAL));
+        let (path, at) = (copy.path().join(WAL), store.random.usize(..log.len()));
+        match kind {
+            "flipped" => log[at] ^= 1,
+            "cut" => log.truncate(at - at % SECTOR_BYTES),
+            "zeroed" => log.fill(0),
+            _ => log = earlier.iter().cycle().take(log.len()).copied().collect(),
+        }
+        if kind == "missing" { fs::remove_file(path) } else { fs::write(path, log) }.unwrap();
+        let cause = if ["flipped", "cut", "zeroed"].contains(&kind) { "damaged" } else { kind };
+        let repaired = repair(copy.path(), &format!("its wal file is {cause}"));
+        assert!(repaired.1 >= Some(MOST_MOVED as u64));
+        assert_covers(repaired, &store.marks);
+    }
+}
+
+#[test]
+fn the_log_is_counted_when_sled_is_rewound_and_read_when_the_witness_is_lost() {
+    let mut store = Store::new(5);
+    for _ in 0..6 {
+        let earlier = store.copy();
+        (0..60).for_each(|_| (store.add(200), store.database.catch_up().unwrap()).1);
+        store.add_to_the_log(200);
+
+        let copy = store.copy();
+        fs::remove_file(copy.path().join(WITNESS)).unwrap();
+        assert!(repair(copy.path(), "witness file is missing") == (store.marks.clone(), None));
+
+        let copy = store.copy();
+        fs::remove_dir_all(copy.path().join(SLED)).unwrap();
+        fs::rename(earlier.path().join(SLED), copy.path().join(SLED)).unwrap();
+        assert_covers(repair(copy.path(), "it is rewound"), &store.marks);
+    }
+}
+
+#[test]
+fn a_backup_that_is_restored_beside_a_later_log_is_refused() {
+    let mut store = Store::new(6);
+    store.add_to_the_log(10);
+    let backup = store.copy();
+    (0..200).for_each(|_| store.add(10));
+    fs::write(backup.path().join(WAL), store.read(WAL)).unwrap();
+    assert_eq!(repair(backup.path(), "from a later time").1, None);
+}
