@@ -315,6 +315,45 @@ fn a_store_of_format_1_opens_whole() {
     );
 }
 
+/// Like the one of format 1, this fixture must never be made again.
+#[test]
+fn a_store_of_format_2_opens_whole() {
+    let second = "ab".repeat(32);
+    let mut node =
+        Node::new(&format!("[keys.main]\nsecret = '{KEY}'\n[keys.second]\nsecret = '{second}'"));
+    copy_tree(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2"),
+        &node.path("data"),
+    );
+    node.start();
+    node.expect(
+        r#"
+        TAG LIST => ["chat:", "day", "invoice", "left", "message", "order", "shop:", "unused"]
+        NEXTID order WITHTOKEN => [1002, "7XliaOhzFyzOdMGg1JVO1f"]
+        IDENCODE order 5000 => "3ssOzb3NjQ5l4Qo7q6zzSI"
+        TAG INFO order => […"failover_skip", "5", …"token_key", "second", …]
+        NEXTID invoice => "INV-00001012"
+        INCR chat:old => 1029
+        INCR chat:新 => 1031
+        INCR chat:new => 1001
+        EXPIRE chat:old 5 => 1
+        NEXTID shop:1 => "28000101-001042"
+        TAG INFO shop: => […"timezone", "Asia/Shanghai", …]
+        INCR day => 28000101001052
+        TAG PURGE gone => -UNSAFE …may have issued IDs…
+        TAG CREATE gone => OK
+        NEXTID gone => 1043
+        TAG CREATE typo kind snowflake => OK
+        TAG DROP unused => OK
+        TAG PURGE unused => OK
+        NEXTID far => -UNSAFE …lives in the store with the id f22071955a5eb0e2…
+        NEXTID left => -UNSAFE …a migration has closed it…5ea08bc861092fdb…
+        NEXTID new => 1001
+        "#,
+    );
+    assert!(node.client().id("message") > 2_138_018_903_257_778_130);
+}
+
 #[test]
 fn a_later_format_is_refused_untouched() {
     use sha2::Digest;
