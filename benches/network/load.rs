@@ -19,8 +19,26 @@ pub struct Work {
     pipelines: Vec<Vec<u8>>,
     lines: usize,
     ids: usize,
-    /// How many names there are, if each request gets a new random one.
-    names: Option<(u64, RefCell<fastrand::Rng>)>,
+    /// `None` unless each request gets a new random name.
+    names: Option<(Names, RefCell<fastrand::Rng>)>,
+}
+
+/// How many numbered names there are, and how they are chosen.
+#[derive(Clone, Copy)]
+pub enum Names {
+    Uniform(u64),
+    /// The name of rank `k` is used in proportion to about `1 / k`.
+    Zipf(u64),
+}
+
+impl Names {
+    fn choose(self, random: &mut fastrand::Rng) -> u64 {
+        match self {
+            Self::Uniform(names) => random.u64(..names),
+            // The factor is prime, and scatters the ranks so that busy names are not neighbours.
+            Self::Zipf(names) => (names as f64).powf(random.f64()) as u64 * 2_654_435_761 % names,
+        }
+    }
 }
 
 /// What stands for a random number in a request, which has as many digits.
@@ -37,16 +55,17 @@ impl Work {
     }
 
     /// For more names than `new` can cover. `{}` stands for eight digits, and must end the command.
-    pub fn over_many(command: &str, depth: usize, names: u64) -> Self {
+    pub fn over_many(command: &str, depth: usize, names: Names) -> Self {
         let names = Some((names, fastrand::Rng::with_seed(1).into()));
         Self { names, ..Self::new(&command.replace("{}", DIGITS), depth, 1, (1, 1)) }
     }
 
-    fn send(&self, pipeline: &[u8], mut stream: &TcpStream) {
+    fn send(&self, number: usize, mut stream: &TcpStream) {
+        let pipeline = &self.pipelines[number % self.pipelines.len()];
         let Some((names, random)) = &self.names else { return stream.write_all(pipeline).unwrap() };
         let (mut bytes, random) = (pipeline.to_vec(), &mut *random.borrow_mut());
         for request in bytes.chunks_mut(pipeline.len() / self.ids) {
-            let mut number = random.u64(..*names);
+            let mut number = names.choose(random);
             for digit in request.iter_mut().rev().skip(2).take(DIGITS.len()) {
                 (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
             }
@@ -100,47 +119,71 @@ impl Clients {
     }
 }
 
-/// IDs a second.
-pub fn throughput(address: SocketAddr, work: &Work, time: Duration) -> f64 {
-    let (mut clients, mut pipelines) = (Clients::connect(address), work.pipelines.iter().cycle());
-    let mut send = |stream: &TcpStream| work.send(pipelines.next().unwrap(), stream);
-    let (started, mut owed, mut open, mut ids) =
-        (Instant::now(), [work.lines; CONNECTIONS], CONNECTIONS, 0);
-    clients.streams.iter().for_each(&mut send);
-    while open > 0 {
-        assert!(
-            started.elapsed() < time + Duration::from_secs(60),
-            "the server has stopped answering"
-        );
-        let more = started.elapsed() < time;
-        clients.receive(|index, lines, stream| {
-            owed[index] -= lines;
-            if owed[index] == 0 {
-                (ids, owed[index]) = (ids + work.ids, work.lines);
-                if more { send(stream) } else { open -= 1 }
+/// Connections that each send a pipeline as soon as they have the replies to the last.
+struct Saturation<'w> {
+    clients: Clients,
+    work: &'w Work,
+    /// How many lines each connection still waits for.
+    owed: [usize; CONNECTIONS],
+    sent: usize,
+    answered: usize,
+}
+
+impl<'w> Saturation<'w> {
+    fn start(address: SocketAddr, work: &'w Work) -> Self {
+        let clients = Clients::connect(address);
+        clients.streams.iter().enumerate().for_each(|(number, stream)| work.send(number, stream));
+        Self { clients, work, owed: [work.lines; CONNECTIONS], sent: CONNECTIONS, answered: 0 }
+    }
+
+    /// Takes the replies that have come, and sends new pipelines if `more`.
+    fn step(&mut self, more: bool) {
+        self.clients.receive(|index, lines, stream| {
+            self.owed[index] -= lines;
+            if self.owed[index] == 0 {
+                (self.answered, self.owed[index]) = (self.answered + 1, self.work.lines);
+                if more {
+                    self.work.send(self.sent, stream);
+                    self.sent += 1;
+                }
             }
         });
     }
-    ids as f64 / started.elapsed().as_secs_f64()
 }
 
-/// Microseconds, at a fixed rate. Each is counted from when its request was due, so that a stall
-/// is charged to every request that it delays.
+fn assert_answers(started: Instant, time: Duration) {
+    let limit = time + Duration::from_secs(60);
+    assert!(started.elapsed() < limit, "the server has stopped answering");
+}
+
+/// IDs a second.
+pub fn throughput(address: SocketAddr, work: &Work, time: Duration) -> f64 {
+    let (mut load, started) = (Saturation::start(address, work), Instant::now());
+    while load.answered < load.sent {
+        assert_answers(started, time);
+        load.step(started.elapsed() < time);
+    }
+    (load.answered * work.ids) as f64 / started.elapsed().as_secs_f64()
+}
+
+/// Microseconds, at a fixed rate, while other connections saturate the server with the work `beside`.
+/// Each is counted from when its request was due, so that a stall is charged to every request that it
+/// delays.
 pub fn latency(
     address: SocketAddr,
     command: &str,
     per_second: u32,
     time: Duration,
+    beside: Option<&Work>,
 ) -> Histogram<u64> {
     let (mut clients, bytes) = (Clients::connect(address), request(command));
     let (mut due_times, mut histogram) =
         (vec![VecDeque::<Instant>::new(); CONNECTIONS], Histogram::new(3).unwrap());
+    let mut load = beside.map(|work| Saturation::start(address, work));
     let (started, total, mut sent) = (Instant::now(), per_second * time.as_secs() as u32, 0);
     while histogram.len() < total.into() {
-        assert!(
-            started.elapsed() < time + Duration::from_secs(60),
-            "the server has stopped answering"
-        );
+        assert_answers(started, time);
+        load.iter_mut().for_each(|load| load.step(true));
         let (due, index) =
             (started + Duration::from_secs(1) / per_second * sent, sent as usize % CONNECTIONS);
         if sent < total && Instant::now() >= due {

@@ -1,6 +1,7 @@
 //! nextid over loopback, beside Redis and a bare loop: `cargo bench --bench network -- [PART]...`.
 //! It needs Linux and two cores. docs/performance.md has the method and the results.
 
+mod chart;
 mod floor;
 mod import;
 mod load;
@@ -13,11 +14,11 @@ mod support;
 use std::time::{Duration, Instant};
 
 use load::Work;
-use servers::{Server, as_client, compare, median, pinned_node, race};
+use servers::{Server, UNSAVED, as_client, compare, fastest, label, median, pinned_node, race};
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 16] = [
     ("redis", redis),
     ("batch", batch),
     ("latency", latency),
@@ -30,6 +31,7 @@ const PARTS: [(&str, fn()); 15] = [
     ("million", many::million),
     ("stores", stores),
     ("strict", strict::one_tag),
+    ("neighbours", strict::neighbours),
     ("members", strict::members),
     ("strict-stores", strict::on_databases),
     ("import", import::members),
@@ -44,6 +46,9 @@ fn main() {
     {
         floor::serve(port.parse().unwrap(), ids.parse().unwrap());
     }
+    if words == ["chart"] {
+        return print!("{}", chart::draw(&std::io::read_to_string(std::io::stdin()).unwrap()));
+    }
     let names = PARTS.map(|part| part.0);
     assert!(words.iter().all(|word| names.contains(&&**word)), "the parts are {names:?}");
     servers::print_peers();
@@ -56,34 +61,23 @@ fn main() {
 
 fn redis() {
     let (nextid, floor, peers) = (Server::nextid(""), Server::floor(1), Server::peers());
-    let durable = Server::durable_redis();
     for (depth, tags) in [(1, 1), (16, 1), (128, 1), (128, 1000)] {
         let [ours, theirs] =
             ["NEXTID order{}", "INCR order{}"].map(|command| Work::new(command, depth, tags, ONE));
-        let others =
-            peers.iter().chain((depth == 1).then_some(&durable)).map(|server| (server, &theirs));
+        let others = peers.iter().map(|server| (server, &theirs));
         let rates = race(
             &[(&nextid, &ours), (&floor, &ours)].into_iter().chain(others).collect::<Vec<_>>(),
         );
-        let fastest = rates[2..][..peers.len()]
-            .iter()
-            .max_by(|a, b| a.millions().total_cmp(&b.millions()))
-            .unwrap();
-        let work = format!("`NEXTID`, depth {depth}{}", if tags > 1 { ", 1,000 tags" } else { "" });
-        compare(&work, &rates[0], "the peer", fastest);
-        compare(&work, &rates[0], "the floor", &rates[1]);
-        compare(&format!("The floor, for {work}"), &rates[1], "the peer", fastest);
-        if depth == 1 {
-            compare(&work, &rates[0], "Redis with `appendfsync always`", &rates[rates.len() - 1]);
-            compare("The floor, for the same", &rates[1], "the same", &rates[rates.len() - 1]);
-        }
+        let work = label(if tags > 1 { "1,000 loose tags" } else { "One loose tag" }, depth);
+        compare(&work, &rates[0], UNSAVED, fastest(&rates[2..]));
+        compare(&work, &rates[0], "The floor", &rates[1]);
     }
 }
 
 fn batch() {
     let work = Work::new("NEXTIDS order 100", 16, 1, (100, 101));
     let rates = race(&[(&Server::nextid(""), &work), (&Server::floor(100), &work)]);
-    compare("`NEXTIDS` 100, depth 16", &rates[0], "the floor", &rates[1]);
+    compare("`NEXTIDS` 100, depth 16", &rates[0], "The floor", &rates[1]);
 }
 
 fn latency() {
@@ -93,7 +87,7 @@ fn latency() {
         .chain(peers.iter().map(|peer| (peer.address, "INCR t")))
         .collect();
     let measure = |(address, command): &(_, &str)| {
-        as_client(|| load::latency(*address, command, 20_000, Duration::from_secs(5)))
+        as_client(|| load::latency(*address, command, 20_000, Duration::from_secs(5), None))
             .value_at_quantile(0.999) as f64
     };
     let figure = |name: &str| node.client().map("TAG INFO t")[name].parse::<u64>().unwrap();
@@ -108,7 +102,7 @@ fn latency() {
         figure("mark") - mark
     );
     println!(
-        "| p99.9 at 20,000 requests a second | {ours} µs; {refills} | the peer: {theirs} µs | {:.2} |",
+        "| p99.9 at 20,000 requests a second | {ours} µs; {refills} | {UNSAVED}: {theirs} µs | {:.2} |",
         ours / theirs
     );
 }

@@ -36,14 +36,13 @@ impl Server {
 
     /// Redis with nothing saved, and Valkey too if it is on the path.
     pub fn peers() -> Vec<Self> {
-        let programs = ["redis-server"]
-            .into_iter()
-            .chain(Some("valkey-server").filter(|name| is_installed(name)));
-        programs.map(|program| Self::redis(program, &[])).collect()
+        peer_programs().map(|program| Self::redis(program, &[])).collect()
     }
 
-    pub fn durable_redis() -> Self {
-        Self::redis("redis-server", &["--appendonly", "yes", "--appendfsync", "always"])
+    /// The same, syncing before each reply.
+    pub fn durable_peers() -> Vec<Self> {
+        let options = ["--appendonly", "yes", "--appendfsync", "always"];
+        peer_programs().map(|program| Self::redis(program, &options)).collect()
     }
 
     fn redis(program: &str, options: &[&str]) -> Self {
@@ -80,12 +79,13 @@ impl Server {
     }
 }
 
-fn is_installed(program: &str) -> bool {
-    Command::new(program).arg("--version").output().is_ok()
+fn peer_programs() -> impl Iterator<Item = &'static str> {
+    let is_installed = |name: &&str| Command::new(name).arg("--version").output().is_ok();
+    ["redis-server"].into_iter().chain(Some("valkey-server").filter(is_installed))
 }
 
 pub fn print_peers() {
-    for program in ["redis-server", "valkey-server"].into_iter().filter(|name| is_installed(name)) {
+    for program in peer_programs() {
         println!(
             "Peer: {}",
             run(Command::new(program).arg("--version")).split(" sha").next().unwrap()
@@ -133,9 +133,21 @@ impl Rate {
 impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (millions, busy) = (self.millions(), median(self.busy.clone()) * 100.0);
-        let decimals = if millions < 1.0 { 3 } else { 2 };
-        write!(f, "{millions:.decimals$} M/s ({busy:.0}% busy)")
+        let decimals = [100.0, 10.0, 1.0].iter().filter(|size| millions < **size).count();
+        write!(f, "{millions:.decimals$} M/s, {busy:.0}% busy")
     }
+}
+
+/// What the rows call the faster of Redis and Valkey, with nothing saved and with `appendfsync always`.
+pub const UNSAVED: &str = "Unsaved Redis";
+pub const DURABLE: &str = "Durable Redis";
+
+pub fn label(work: &str, depth: usize) -> String {
+    if depth == 1 { format!("{work}, no pipeline") } else { format!("{work}, depth {depth}") }
+}
+
+pub fn fastest(rates: &[Rate]) -> &Rate {
+    rates.iter().max_by(|a, b| a.millions().total_cmp(&b.millions())).unwrap()
 }
 
 pub fn compare(work: &str, ours: &Rate, other: &str, theirs: &Rate) {

@@ -4,26 +4,52 @@ use std::net::SocketAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::load::{CONNECTIONS, Work, throughput};
-use crate::servers::{Server, compare, median, race};
+use crate::load::{CONNECTIONS, Names, Work, latency, throughput};
+use crate::servers::{DURABLE, Server, as_client, compare, fastest, label, median, race};
 use crate::support::client::{Client, request};
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use crate::support::node::Node;
 use crate::support::process::run;
 
 const TAGS: &str = "[tags.order]\norder = 'strict'\n[tags.'seq:']\nkind = 'family'";
-const DURABLE: &str = "Redis with `appendfsync always`";
 const MILLION: u64 = 1_000_000;
 
 const DATABASE_ROUNDS: usize = 7;
 const DATABASE_RUN: Duration = Duration::from_secs(2);
 
+/// nextid and the durable peers, in that order.
+fn servers() -> Vec<Server> {
+    [Server::nextid(TAGS)].into_iter().chain(Server::durable_peers()).collect()
+}
+
+fn race_all(servers: &[Server], label: &str, work: &Work) {
+    let rates = race(&servers.iter().map(|server| (server, work)).collect::<Vec<_>>());
+    compare(label, &rates[0], DURABLE, fastest(&rates[1..]));
+}
+
 pub fn one_tag() {
-    let (nextid, redis) = (Server::nextid(TAGS), Server::durable_redis());
+    let servers = servers();
     for depth in [1, 16, 128] {
         let work = Work::new("INCR order", depth, 1, (1, 1));
-        let rates = race(&[(&nextid, &work), (&redis, &work)]);
-        compare(&format!("One strict tag, depth {depth}"), &rates[0], DURABLE, &rates[1]);
+        race_all(&servers, &label("One strict tag", depth), &work);
+    }
+}
+
+/// How much a saturated strict tag delays a loose one, beside what a saturated loose tag does.
+pub fn neighbours() {
+    let server = Server::nextid(TAGS);
+    for depth in [1, 16] {
+        let works = ["INCR order", "INCR loose"].map(|it| Work::new(it, depth, 1, (1, 1)));
+        let measure = |work| {
+            let time = Duration::from_secs(2);
+            let waits = as_client(|| latency(server.address, "INCR t", 5_000, time, Some(work)));
+            waits.value_at_quantile(0.999) as f64
+        };
+        let rounds: Vec<_> = (0..16).map(|_| works.each_ref().map(measure)).skip(1).collect();
+        let of = |figure: fn(&[f64; 2]) -> f64| median(rounds.iter().map(figure).collect());
+        let (strict, loose, ratio) = (of(|r| r[0]), of(|r| r[1]), of(|r| r[0] / r[1]));
+        let work = label("p99.9 of a loose tag beside a strict one", depth);
+        println!("| {work} | {strict} µs | Beside a loose one: {loose} µs | {ratio:.2} |");
     }
 }
 
@@ -39,26 +65,28 @@ fn fill(address: SocketAddr, members: std::ops::Range<u64>) -> f64 {
 }
 
 pub fn members() {
-    let (nextid, redis) = (Server::nextid(TAGS), Server::durable_redis());
-    let mut filled = 0;
-    for (label, members) in [("1,000,000", MILLION), ("10,000,000", 10 * MILLION)] {
-        let [ours, theirs] = [&nextid, &redis].map(|server| fill(server.address, filled..members));
-        filled = members;
-        println!("| Filling up to {label} members | {ours:.1} s | {DURABLE}: {theirs:.1} s | |");
-        for depth in [1, 16] {
-            let work = Work::over_many("INCR seq:{}", depth, members);
-            let rates = race(&[(&nextid, &work), (&redis, &work)]);
-            compare(
-                &format!("{label} random members, depth {depth}"),
-                &rates[0],
-                DURABLE,
-                &rates[1],
+    let (servers, mut filled) = (servers(), 0);
+    for (count, members) in [("1,000,000", MILLION), ("10,000,000", 10 * MILLION)] {
+        let report = |what: &str, unit: &str, figure: &dyn Fn(&Server) -> f64| {
+            let ours = figure(&servers[0]);
+            let theirs = servers[1..].iter().map(figure).fold(f64::MAX, f64::min);
+            println!(
+                "| {what} {count} members | {ours:.1} {unit} | {DURABLE}: {theirs:.1} {unit} | |"
             );
-        }
-        let mib = |server: &Server| {
-            Client::connect(server.address).unwrap().info("used_memory_rss") >> 20
         };
-        println!("| Memory then | {} MiB | {DURABLE}: {} MiB | |", mib(&nextid), mib(&redis));
+        report("Filling up to", "s", &|server| fill(server.address, filled..members));
+        filled = members;
+        let (uniform, zipf) = (Names::Uniform(members), Names::Zipf(members));
+        for (kind, names, depth) in
+            [("random", uniform, 1), ("random", uniform, 16), ("Zipf", zipf, 16)]
+        {
+            let work = Work::over_many("INCR seq:{}", depth, names);
+            race_all(&servers, &label(&format!("{count} {kind} members"), depth), &work);
+        }
+        report("Memory with", "MiB", &|server| {
+            Client::connect(server.address).unwrap().info("used_memory_rss") as f64
+                / f64::from(1 << 20)
+        });
     }
 }
 
@@ -76,7 +104,7 @@ fn pgbench(database: &Postgres, script: &str) -> f64 {
 pub fn on_databases() {
     let works = [
         ("One strict tag", Work::new("INCR order", 1, 1, (1, 1))),
-        ("1,000,000 random members", Work::over_many("INCR seq:{}", 1, MILLION)),
+        ("1,000,000 random members", Work::over_many("INCR seq:{}", 1, Names::Uniform(MILLION))),
     ];
     let start = |url: String| {
         let node = Node::run(&format!("[store]\nurl = '{url}'\n{TAGS}"));
