@@ -1,10 +1,10 @@
-# Prometheus rules for a scrape job called nextid. They read the series that cover all tags, and the
-# status page then shows which tag is meant. Each `runbook` is a section of the manual.
+# Prometheus rules for a scrape job called nextid. They read the metrics that cover all tags, so an
+# alert names no tag: the node's status page does. Each `runbook` is a section of the manual.
 groups:
   - name: nextid
     rules:
-      # Both sides of an `or` have the same labels, so a node that goes from one to the other keeps
-      # its alert.
+      # Both sides of the `or` have the same labels, so the alert stays on when a node goes from down
+      # to not ready, or back.
       - alert: NextidDown
         expr: up{job="nextid"} == 0 or nextid_ready == 0
         for: 2m
@@ -13,7 +13,7 @@ groups:
           summary: "{{ $labels.instance }} is down or not ready"
           runbook: docs/monitoring.md#nextiddown
 
-      # A node that service discovery has dropped has no `up` at all.
+      # NextidDown can't fire for a node that service discovery has dropped, since it has no `up`.
       - alert: NextidNoTargets
         expr: absent(up{job="nextid"})
         for: 5m
@@ -29,7 +29,7 @@ groups:
           summary: A store lost writes or a mark, and IDs may have been repeated
           runbook: docs/monitoring.md#nextidtaghalted
 
-      # `for` is as long as the window, so that one burst of errors passes.
+      # `for` is as long as the rate's range, so that one short burst of errors doesn't page.
       - alert: NextidRefusingIds
         expr: rate(nextid_errors_total{prefix=~"LOADING|EXHAUSTED|CLOCK"}[2m]) > 0
         for: 2m
@@ -75,7 +75,8 @@ groups:
           summary: A store is down, and a tag has {{ $value | humanizeDuration }} in reserve
           runbook: docs/monitoring.md#nextidreserverunningout
 
-      # 0.512 is a bucket's bound. Below it, the quantile of calls that take 0.13 s comes out as 0.508.
+      # 0.512 is a bucket's upper bound. A lower threshold could fire for calls that take only 0.13 s,
+      # since Prometheus estimates their quantile as 0.508.
       - alert: NextidStoreSlow
         expr: histogram_quantile(0.99, rate(nextid_store_latency_seconds_bucket[10m])) > 0.512
         for: 10m
@@ -84,7 +85,7 @@ groups:
           summary: Calls to the store {{ $labels.store }} take over half a second
           runbook: docs/monitoring.md#nextidstoreslow
 
-      # If clients still ask for it, NextidRefusingIds pages.
+      # This only warns. If clients still ask for the tag's IDs, NextidRefusingIds pages.
       - alert: NextidTagExhausted
         expr: nextid_tags_exhausted > 0
         labels: {severity: warning}
@@ -92,8 +93,8 @@ groups:
           summary: A tag has no IDs left on {{ $labels.instance }}
           runbook: docs/monitoring.md#nextidtagexhausted
 
-      # The limits are those of a segment tag's own warning, so that the status page names the tag.
-      # The ranges carry the alert over a restart, after which a forecast takes an hour.
+      # The thresholds match a segment tag's own warning, so that the status page names the tag.
+      # The ranges keep the alert on over a restart, after which a node has no forecast for an hour.
       - alert: NextidTagNearsItsEnd
         expr: >-
           last_over_time(nextid_max_used_ratio[10m]) >= 0.75

@@ -12,8 +12,9 @@ data:
     # The default is one for each core of the host, since the pod has no CPU limit.
     threads = 2
     auto_create = []
-    # Kubernetes takes a pod out of the Service while it sends SIGTERM, not before. The node serves
-    # on until every proxy has heard. With shutdown_timeout, it must fit the grace period below.
+    # Kubernetes takes a pod out of the Service at the same time as it sends SIGTERM, so the node
+    # keeps serving until every proxy has heard. The sum of these two settings must be below
+    # terminationGracePeriodSeconds.
     shutdown_delay = "10s"
     shutdown_timeout = "10s"
 
@@ -52,7 +53,7 @@ data:
     password_file = "prometheus.password"
     role = "monitor"
 ---
-# A node keeps nothing of its own, and the store hands out worker numbers, so no StatefulSet is needed.
+# No StatefulSet is needed: a node keeps no files, and the store assigns snowflake worker numbers.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -60,7 +61,7 @@ metadata:
 spec:
   replicas: 3
   # An old node stops only once a new one is ready. So a rollout during an outage of the store
-  # waits, and the old nodes keep serving from their reserves.
+  # waits, and the old nodes keep issuing the IDs that they have reserved.
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -84,7 +85,7 @@ spec:
         fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
-      # Evenly over the hosts that can take a pod, and over zones if possible. Each revision is
+      # Spread the pods evenly over the eligible hosts, and over zones if possible. Each revision is
       # counted by itself, so that a rollout ends evenly too.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -118,7 +119,7 @@ spec:
             - name: http
               containerPort: 9390
           # Only readiness depends on the store. A restart doesn't cure an outage, and would throw
-          # away the reserve that rides it out.
+          # away the reserved IDs that let the node serve through it.
           startupProbe:
             httpGet:
               path: /healthz
@@ -159,7 +160,7 @@ spec:
         # One directory has the config file and each key of the Secret, so relative paths find them.
         - name: config
           projected:
-            # 0440
+            # 0440, in decimal
             defaultMode: 288
             sources:
               - configMap:
