@@ -39,6 +39,7 @@ mod strict;
 mod support;
 mod tls;
 mod tokens;
+mod tutorial;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
