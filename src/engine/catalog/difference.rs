@@ -76,8 +76,6 @@ fn next_id(survey: &Survey, new: &Definition, at: ChangeContext<'_>) -> Option<u
     {
         return None;
     }
-    let present = settings.calendar.as_ref().map(|calendar| calendar.at(at.now_ms));
-    let terms = new.counter_rules(&settings).terms(present, mark);
     let stripes = survey.routed.iter().map(|answer| answer.loaded.header().stripe);
-    stripes.filter_map(|stripe| stripe.first_run(terms.floor.max(mark)..terms.limit).next()).min()
+    stripes.filter_map(|it| new.counter_rules(&settings).next_id(at.now_ms, mark, it)).min()
 }

@@ -36,9 +36,9 @@ pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>,
         for _ in 0..ATTEMPTS {
             let Some(loaded) = inspect(catalog, tag, index).await? else { continue };
             let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
-            let limit = state.settings.max_id() + 1;
-            let next = loaded.header().stripe.first_run(state.definition.floor.max(mark)..limit);
-            return Ok(may_be_unused().then_some(next.start.min(limit) as i64 - 1));
+            let next = state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe);
+            let last = next.map_or(state.settings.max_id() as i64, |next| next as i64 - 1);
+            return Ok(may_be_unused().then_some(last));
         }
         Err(busy(catalog.routes.store(index)))
     };

@@ -164,7 +164,7 @@ impl Definition {
         self.floor = self.floor.max(floor);
     }
 
-    /// What decides the IDs of a strict tag or a member. `settings` are this definition's.
+    /// What decides the IDs of a segment tag or a member. `settings` are this definition's.
     pub fn counter_rules<'a>(&self, settings: &'a TagSettings) -> CounterRules<'a> {
         CounterRules { settings, floor: self.floor, shift: self.shift }
     }

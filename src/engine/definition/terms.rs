@@ -1,10 +1,11 @@
-//! What a strict tag or a family may issue at one moment, and how a member's stored mark relates to
-//! its IDs. There is no I/O here.
+//! What a counter may issue at one moment, and how a member's stored mark relates to its IDs. There
+//! is no I/O here.
 
 use serde::{Deserialize, Serialize};
 
 use super::calendar::Period;
 use super::settings::TagSettings;
+use crate::engine::stripe::Stripe;
 
 /// How far skips have moved all the members of a family.
 ///
@@ -18,7 +19,7 @@ pub struct MemberShift {
     ids: u64,
 }
 
-/// The parts of a definition that decide a strict counter's IDs.
+/// The parts of a definition that decide the IDs of a segment tag or a member.
 #[derive(Clone, Copy)]
 pub struct CounterRules<'a> {
     pub settings: &'a TagSettings,
@@ -61,6 +62,13 @@ impl CounterRules<'_> {
         Terms { floor, limit: limit.min(self.settings.max_id() + 1), shift, period }
     }
 
+    /// The first ID that a store with this `stripe` can still give at the time `now_ms`, to a counter
+    /// that has got to `mark`. `None` if it has none left, or none in the period.
+    pub fn next_id(self, now_ms: u64, mark: u64, stripe: Stripe) -> Option<u64> {
+        let terms = self.terms(self.period_at(now_ms), mark);
+        stripe.first_run(terms.floor.max(mark)..terms.limit).next()
+    }
+
     /// The shift once a skip has raised a family's floor to `floor`: every member moves as far as a
     /// new one does.
     pub fn shift_after(self, floor: u64) -> MemberShift {
@@ -68,6 +76,11 @@ impl CounterRules<'_> {
         let moved = floor.saturating_sub(self.floor.max(period.map_or(0, |period| period.first)));
         let until = period.map_or(0, |period| period.limit);
         MemberShift { until, ids: self.shift_in(period).saturating_add(moved) }
+    }
+
+    /// The period that a moment lies in, if the counter has periods.
+    pub fn period_at(self, unix_ms: u64) -> Option<Period> {
+        self.settings.calendar.as_ref().map(|calendar| calendar.at(unix_ms))
     }
 
     /// The period that a mark has got to, if the counter has periods.

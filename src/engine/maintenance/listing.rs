@@ -154,15 +154,16 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
         TagKind::Snowflake => latest_window_end(loaded),
         TagKind::Family => None,
     };
-    let (mut left, mut problem) = (None, None);
+    let (mut next_id, mut is_used_up, mut problem) = (None, false, None);
     if let Stage::Halted(_) = stage {
         problem = Some(stage.error(store.name()));
     } else if kind == TagKind::Segment && matches!(stage, Stage::Live | Stage::Absent) {
-        let period = settings.calendar.as_ref().map(|calendar| calendar.at(loaded.now_ms));
-        let terms = definition.counter_rules(&settings).terms(period, mark.unwrap_or(0));
-        let from = terms.floor.max(mark.unwrap_or(0)).min(terms.limit);
         problem = loaded.record.no_segment.clone().map(Error::BadSetting);
-        left = problem.is_none().then(|| loaded.header().stripe.first_run(from..terms.limit));
+        if problem.is_none() {
+            let rules = definition.counter_rules(&settings);
+            next_id = rules.next_id(loaded.now_ms, mark.unwrap_or(0), loaded.header().stripe);
+            is_used_up = next_id.is_none();
+        }
     }
     let rotations = definition.rotations.finished().iter();
     Ok(ListedTag {
@@ -171,8 +172,8 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
         kind: Some(kind),
         mark,
         floor: Some(definition.floor).filter(|_| !stage.is_claim()),
-        next_id: left.clone().and_then(|mut left| left.next()),
-        is_used_up: left.is_some_and(|left| left.is_empty()),
+        next_id,
+        is_used_up,
         settings: definition.settings.clone(),
         later_keys: rotations.map(|it| (it.key.clone(), it.from)).collect(),
         elsewhere: stage.elsewhere().iter().map(|other| other.id.clone()).collect(),

@@ -79,16 +79,16 @@ impl Position {
             return None;
         };
         let highest = marks.iter().filter_map(|(_, mark)| *mark).max();
-        let present = state.settings.calendar.as_ref().map(|it| it.at(catalog.clock.unix_ms()));
-        let terms = state.counter_rules().terms(present, highest.unwrap_or(0));
+        let (rules, now_ms) = (state.counter_rules(), catalog.clock.unix_ms());
+        let terms = rules.terms(rules.period_at(now_ms), highest.unwrap_or(0));
         let reserve = Some(generator).filter(|_| !state.settings.is_strict);
         let own = reserve.and_then(|it| it.unissued_tail()).filter(|it| Some(it.end) == highest);
         let in_reserve = reserve.and_then(|it| it.next_id(settings));
         // A node never goes back below its own IDs, even in another stripe.
-        let least = reserve.map_or(0, |it| it.position(settings)).max(terms.floor);
+        let least = reserve.map_or(0, |it| it.position(settings));
         let first_free = |(index, mark): &(usize, Option<u64>)| {
             let stripe = catalog.routes.store(*index).stripe().unwrap_or(Stripe::WHOLE);
-            stripe.first_run(mark.unwrap_or(0).max(least)..terms.limit).next()
+            rules.next_id(now_ms, mark.unwrap_or(0).max(least), stripe)
         };
         let can_tell = |(index, mark): &&(usize, Option<u64>)| {
             mark.is_some() && catalog.routes.store(*index).fault().is_none()
