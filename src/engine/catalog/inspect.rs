@@ -10,13 +10,14 @@ use crate::engine::error::Error;
 use crate::engine::store::LoadedTag;
 use crate::engine::tag::Tag;
 
-/// Reads the tag from one store, and refuses it unless it is safe to reserve there. Returns `None`
-/// if the store needed a correction, and must be read again.
+/// Reads the tag from one store, and refuses it unless it is safe to reserve there. Returns the
+/// reading with its parsed definition, or `None` if the store needed a correction and must be read
+/// again.
 pub async fn inspect(
     catalog: &Catalog,
     tag: &Tag,
     index: usize,
-) -> Result<Option<LoadedTag>, Error> {
+) -> Result<Option<(LoadedTag, StoredTag)>, Error> {
     let store = catalog.routes.store(index);
     let failed = |error| store_error(store, &error);
     // Taken before the read, so that only a store that went backwards can be behind it.
@@ -40,5 +41,5 @@ pub async fn inspect(
     if stored.definition.rotations.pending().is_some() {
         return finish_rotation(catalog, &tag.name).await.map(|()| None);
     }
-    tag.state().check_open().map(|()| Some(loaded))
+    tag.state().check_open().map(|()| Some((loaded, stored)))
 }

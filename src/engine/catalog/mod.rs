@@ -53,5 +53,5 @@ pub use purge::purge;
 pub use rotate::{confirm_keys, rotate};
 pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
-pub use unused::{is_unused, last_of_unused, note_use};
+pub use unused::{last_of_unused, note_use};
 pub use watcher::Watcher;

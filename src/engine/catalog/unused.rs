@@ -12,15 +12,14 @@ use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, LoadedTag, Slot};
 use crate::engine::tag::Tag;
 
-/// Whether the tag was unused in this reading.
-pub fn is_unused(at: &LoadedTag) -> Result<bool, Error> {
-    Ok(StoredTag::of(&at.record)?.definition.unused)
-}
-
 /// Tries once to record that the tag is about to be used. The tag must then be read again, and
-/// nothing may be reserved on a reading in which it [`is_unused`].
-pub async fn note_use(catalog: &Catalog, index: usize, at: &LoadedTag) -> Result<(), Error> {
-    let mut stored = StoredTag::of(&at.record)?;
+/// nothing may be reserved on a reading in which it is unused.
+pub async fn note_use(
+    catalog: &Catalog,
+    index: usize,
+    at: &LoadedTag,
+    mut stored: StoredTag,
+) -> Result<(), Error> {
     stored.definition.unused = false;
     define(catalog, index, at, &stored).await.map(drop)
 }
@@ -34,7 +33,7 @@ pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>,
     };
     let ask = async |index| {
         for _ in 0..ATTEMPTS {
-            let Some(loaded) = inspect(catalog, tag, index).await? else { continue };
+            let Some((loaded, _)) = inspect(catalog, tag, index).await? else { continue };
             let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
             let next = state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe);
             let last = next.map_or(state.settings.max_id() as i64, |next| next as i64 - 1);

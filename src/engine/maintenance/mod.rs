@@ -108,12 +108,12 @@ impl Names {
         while let Some((last, _)) = page.last() {
             let next = store.list(Some(last)).await?;
             for (name, definition) in std::mem::replace(&mut page, next) {
-                if StoredTag::is_family(&definition) {
-                    names.families.insert(name.clone());
-                } else if StoredTag::parse(&definition).is_ok_and(|it| *it.stage() == Stage::Purged)
-                {
-                    names.purged.insert(name.clone());
-                }
+                let (is_family, is_purged) = match StoredTag::parse(&definition) {
+                    Ok(it) => (it.definition.settings.is_family(), *it.stage() == Stage::Purged),
+                    Err(_) => (StoredTag::is_family(&definition), false),
+                };
+                names.families.extend(is_family.then(|| name.clone()));
+                names.purged.extend(is_purged.then(|| name.clone()));
                 names.all.push(name);
             }
         }

@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use crate::engine::catalog::{Catalog, STORE_WAIT};
 use crate::engine::definition::{StoredTag, TagKind};
-use crate::engine::store::{LoadedTag, Slot};
+use crate::engine::store::Slot;
 use crate::engine::tag::Tag;
 
 /// Reads the tag from the stores that answer within the usual wait, and keeps what they hold for later
@@ -15,17 +15,21 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
     let load = |index| async move {
         let (store, asked) = (catalog.routes.store(index), catalog.next_reading());
         let loaded = timeout(STORE_WAIT, store.load(&tag.name)).await.ok()?.ok()?;
+        // A definition that can't be read counts as none: the catalog reports that.
+        let mut stored = StoredTag::of(&loaded.record).unwrap_or_default();
         // A node that says that a tag is halted must have stopped issuing it.
-        let halted = StoredTag::of(&loaded.record).ok().filter(|it| it.stage().halt().is_some());
-        halted.inspect(|stored| drop(catalog.learn(&tag.name, index, asked, stored)));
-        Some((store, loaded))
+        if stored.stage().halt().is_some() {
+            drop(catalog.learn(&tag.name, index, asked, &stored));
+        }
+        // A refill would find it past the skips that it owes, and halted if its mark has gone.
+        let stored = stored.catch_up(&loaded, loaded.header()).map(|()| stored).unwrap_or_default();
+        Some((store, loaded, stored))
     };
     let answers = join_all(tag.route.iter().map(load)).await;
     let (mut highest, mut halt, now) = (None, None, catalog.clock.monotonic());
     for (place, answer) in answers.iter().enumerate() {
-        let Some((store, loaded)) = answer else { continue };
+        let Some((store, loaded, stored)) = answer else { continue };
         highest = highest.max(loaded.mark(worker.map_or(Slot::Segment, Slot::Worker)));
-        let stored = as_a_refill_would_find(loaded);
         if stored.stage().is_open() && stored.stage().halt().is_some() {
             halt.get_or_insert_with(|| Box::new((epoch, stored.stage().error(store.name()))));
         }
@@ -45,11 +49,4 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
         usage.activate(now).halt = halt;
     }
     highest
-}
-
-/// The stored tag once it has taken the skips that it owes, and halted if its mark has gone. A
-/// definition that can't be read counts as none: the catalog reports that.
-fn as_a_refill_would_find(loaded: &LoadedTag) -> StoredTag {
-    let mut stored = StoredTag::of(&loaded.record).unwrap_or_default();
-    stored.catch_up(loaded, loaded.header()).map(|()| stored).unwrap_or_default()
 }

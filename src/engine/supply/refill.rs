@@ -6,8 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::engine::catalog::{
-    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, is_unused, note_recovery, note_use,
-    store_error,
+    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, note_recovery, note_use, store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
@@ -135,7 +134,9 @@ impl Refill {
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
         let store = self.catalog.routes.store(index);
         for _ in 0..ATTEMPTS {
-            let Some(loaded) = inspect(&self.catalog, &self.tag, index).await? else { continue };
+            let Some((loaded, stored)) = inspect(&self.catalog, &self.tag, index).await? else {
+                continue;
+            };
             self.catalog.routes.check_stripe(self.tag.route, index)?;
             if self.tag.state().settings.is_strict {
                 return Ok(false);
@@ -147,8 +148,8 @@ impl Refill {
                 StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.tag.generator.with(&self.tag.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
-            if is_unused(&loaded)? {
-                note_use(&self.catalog, index, &loaded).await?;
+            if stored.definition.unused {
+                note_use(&self.catalog, index, &loaded, stored).await?;
                 continue;
             }
             // The definition records that the mark has reached a new floor before any ID above it is

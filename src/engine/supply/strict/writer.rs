@@ -12,8 +12,8 @@ use super::counter::{Counter, Plan};
 use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{
-    Catalog, await_names, busy, check_clock, inspect, is_unused, note_failure, note_recovery,
-    note_use, raise_mark, store_error,
+    Catalog, await_names, busy, check_clock, inspect, note_failure, note_recovery, note_use,
+    raise_mark, store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::journal;
@@ -177,16 +177,16 @@ impl Writer {
         let (catalog, store) = (&*self.catalog, self.store());
         tag.start_usage(catalog.clock.monotonic());
         for _ in 0..ATTEMPTS {
-            let Some(loaded) = inspect(catalog, tag, self.index).await? else { continue };
+            let Some((loaded, stored)) = inspect(catalog, tag, self.index).await? else { continue };
             let (state, mark) = (Arc::clone(&tag.state()), loaded.mark(Slot::Segment));
             if !state.settings.is_strict {
                 return Err(Error::Rerouted);
             }
             state.definition.check_stripe(loaded.header().stripe)?;
             catalog.routes.check_stripe(tag.route, self.index)?;
-            let (floor, is_unused) = (state.definition.floor, is_unused(&loaded)?);
+            let (floor, is_unused) = (state.definition.floor, stored.definition.unused);
             if is_unused && writes {
-                note_use(catalog, self.index, &loaded).await?;
+                note_use(catalog, self.index, &loaded, stored).await?;
             } else if state.settings.is_family {
                 if catalog.progress[self.index].knows_names(loaded.header()) {
                     return Ok(Checked { loaded, state, mark: 0, is_unused });
