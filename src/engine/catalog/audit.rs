@@ -1,40 +1,35 @@
 //! Inspects the tags that no request has asked for: after a start, and after a store's fault.
 //!
-//! Every node does this at the same moment, to a store that has only just come back. So it goes in
-//! small groups, with pauses that grow as the store slows.
+//! Every node does this at the same moment, to a store that has only just come back. So it is paced.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, sleep};
 
 use super::errors::log_error;
 use super::inspect::inspect;
 use super::known::Catalog;
 use super::lookup::find;
+use super::pacing::{GROUP, paced};
 use crate::engine::definition::check_name;
 use crate::engine::directory::Source;
 use crate::engine::tag::Tag;
 
 const CORRECTIONS: usize = 5;
-const GROUP: usize = 100;
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
-
-/// A pause is this many times as long as the group before it took.
-const PAUSE_PER_WORK: u32 = 4;
 
 /// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
 /// records which of the `uncounted` tags have a mark, so that its deletion would be noticed.
 pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncounted: Vec<String>) {
     let catalog = &catalog;
-    paced(&bare, |name| async move {
+    paced(&bare, LEAST_PAUSE, |name| async move {
         let adopted = async { find(catalog, check_name(name.as_bytes())?).await.map(drop) };
         log_error(name, adopted.await);
     })
     .await;
-    paced(&uncounted, |name| async move {
+    paced(&uncounted, LEAST_PAUSE, |name| async move {
         // A dropped one may have left memory already.
         if let Ok(Some(Source { tag, member: None })) = find(catalog, name).await {
             correct(catalog, &tag, index).await;
@@ -66,17 +61,7 @@ pub async fn audit(catalog: Arc<Catalog>, index: usize, all: bool) {
         join_all(group.iter().map(|tag| correct(catalog, tag, index))).await;
     }
     reserved.append(&mut others);
-    paced(&reserved, |tag| correct(catalog, tag, index)).await;
-}
-
-async fn paced<'a, T, F: Future>(items: &'a [T], work: impl Fn(&'a T) -> F) {
-    for (number, group) in items.chunks(GROUP).enumerate() {
-        let started = Instant::now();
-        join_all(group.iter().map(&work)).await;
-        if (number + 1) * GROUP < items.len() {
-            sleep(LEAST_PAUSE.max(started.elapsed() * PAUSE_PER_WORK)).await;
-        }
-    }
+    paced(&reserved, LEAST_PAUSE, |tag| correct(catalog, tag, index)).await;
 }
 
 /// Inspects the tag until the store needs no more correction. If the store fails, the tag's next

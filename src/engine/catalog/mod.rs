@@ -3,7 +3,7 @@
 //! [`Catalog`] holds what the node has learnt, and its own methods do no I/O. The functions around
 //! it read and write the stores, and pass every definition that they see to [`Catalog::learn`]:
 //!
-//! - `watcher` and `audit` follow each store in the background;
+//! - `watcher` and `audit` follow each store in the background, and `pacing` spreads such work out;
 //! - `inspect` checks one tag before a refill reserves for it;
 //! - `lookup`, `edits` and `declared` say what a request wants changed, and `change` writes that,
 //!   after `survey` has asked every store and `claims` has claimed the name, and `difference` words
@@ -28,6 +28,7 @@ mod lookup;
 mod marks;
 mod members;
 mod new_name;
+mod pacing;
 mod progress;
 mod purge;
 mod rotate;
@@ -49,6 +50,7 @@ pub use known::Catalog;
 pub use lookup::{STORE_WAIT, find, open, open_or_create, open_tag};
 pub use marks::raise_mark;
 pub use members::{await_names, check_takeover};
+pub use pacing::paced;
 pub use purge::purge;
 pub use rotate::{confirm_keys, rotate};
 pub use routes::Routes;

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::marks::read_marks;
 use super::position::Position;
-use crate::engine::catalog::Catalog;
+use crate::engine::catalog::{Catalog, paced};
 use crate::engine::ids::MAX_NARROW_ID;
 use crate::engine::tag::Tag;
 
@@ -26,12 +26,7 @@ const MOST_UNREAD: usize = 10_000;
 /// A start waits for the marks of this many tags.
 const MOST_AT_START: usize = 1000;
 
-/// The tags that are read at once, and so share a query.
-const GROUP: usize = 100;
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
-
-/// A pause is this many times as long as the group before it took.
-const PAUSE_PER_WORK: u32 = 4;
 
 /// Tags that take turns with each other. A round reads the classes in their order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,11 +59,8 @@ pub async fn read_marks_regularly(catalog: Arc<Catalog>) {
     let mut cursors = Cursors::new();
     loop {
         sleep(BETWEEN_ROUNDS).await;
-        for group in next_round(&catalog, &mut cursors).await.chunks(GROUP) {
-            let started = Instant::now();
-            join_all(group.iter().map(|tag| read_marks(&catalog, tag, None))).await;
-            sleep(LEAST_PAUSE.max(started.elapsed() * PAUSE_PER_WORK)).await;
-        }
+        let due = next_round(&catalog, &mut cursors).await;
+        paced(&due, LEAST_PAUSE, |tag| read_marks(&catalog, tag, None)).await;
     }
 }
 
