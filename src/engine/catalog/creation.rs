@@ -7,7 +7,7 @@ use crate::engine::definition::{
     ChangeContext, Definition, GivenSettings, Stage, TagKind, first_floor, first_floor_beside,
 };
 use crate::engine::error::{Error, Forgotten};
-use crate::engine::store::Marks;
+use crate::engine::store::{Header, Marks};
 use crate::engine::stripe::Stripe;
 
 /// Where a new tag is asked to begin.
@@ -50,8 +50,7 @@ pub fn new_definition(
         return Err(Error::MayBeForgotten(Forgotten::StoreLost));
     }
     if mark.is_some() && !is_orphan {
-        let striped =
-            survey.routed.iter().any(|answer| answer.loaded.header().stripe != Stripe::WHOLE);
+        let striped = survey.routed_headers().any(|header| header.stripe != Stripe::WHOLE);
         if striped || settings.kind() != TagKind::Segment || settings.calendar.is_some() {
             return Err(Error::LeafRow);
         }
@@ -59,13 +58,13 @@ pub fn new_definition(
     }
     if is_orphan {
         // No start can name the windows that the lost store's nodes may still hold.
-        let answers = survey.routed.iter().chain(&survey.others);
-        let skipped_to = answers.filter_map(|answer| answer.loaded.header().forgot_until_ms);
+        let skipped_to =
+            survey.answers().filter_map(|answer| answer.loaded.header().forgot_until_ms);
         let from_ms = skipped_to.fold(at.now_ms, u64::max);
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
     // Nodes of format 1 would reserve without a word. An orphan was used in the store that is lost.
-    let is_old = survey.routed.iter().any(|answer| answer.loaded.header().is_format_1());
+    let is_old = survey.routed_headers().any(Header::is_format_1);
     new.unused = start.by_command && !is_old && !is_orphan;
     // The stores' skips add up, so that one more in any of them moves the floor.
     for answer in survey.others.iter().filter(|_| !start.vouched) {

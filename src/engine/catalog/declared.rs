@@ -68,7 +68,7 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
 
 /// Writes one tag's declared settings to its stores, and lets it serve.
 pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    if let Some(declaration) = catalog.declared.load_full().tags.get(name) {
+    if let Some(declaration) = &catalog.declaration(name) {
         let edit = |survey: &Survey, at: ChangeContext<'_>| {
             let Some(old) = survey.live() else {
                 // `NotBegun`, and not `EpochTooLate`: draws get this error, and they gave no bad

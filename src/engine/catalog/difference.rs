@@ -76,6 +76,6 @@ fn next_id(survey: &Survey, new: &Definition, at: ChangeContext<'_>) -> Option<u
     {
         return None;
     }
-    let stripes = survey.routed.iter().map(|answer| answer.loaded.header().stripe);
+    let stripes = survey.routed_headers().map(|header| header.stripe);
     stripes.filter_map(|it| new.counter_rules(&settings).next_id(at.now_ms, mark, it)).min()
 }

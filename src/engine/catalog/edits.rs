@@ -20,12 +20,8 @@ pub async fn create(
     // program, may be from before a loss.
     let start =
         Start { floor: 0, vouched: asker == Asker::Admin && given.has("start"), by_command: true };
-    let given = &catalog
-        .declared
-        .load()
-        .tags
-        .get(name)
-        .map_or(given.clone(), |declaration| declaration.with(given));
+    let given =
+        &catalog.declaration(name).map_or(given.clone(), |declaration| declaration.with(given));
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let Some(existing) = survey.live() else {
             return asker.past_lost_change(survey, new_definition(survey, given, start, at)?, at);
@@ -57,13 +53,7 @@ pub async fn alter(
         let (before_list, after_list) = (before.list(), after.list());
         let changed =
             |name: &&str| after_list.iter().any(|new| new.0 == *name && !before_list.contains(new));
-        if let Some(setting) = catalog
-            .declared
-            .load()
-            .tags
-            .get(name)
-            .and_then(|declaration| declaration.names().find(changed))
-        {
+        if let Some(setting) = catalog.declaration(name).unwrap_or_default().names().find(changed) {
             return Err(Error::DeclaredSetting { setting: setting.into() });
         }
         if let Some(highest) = issued_above_max(catalog, name, survey, &new) {
@@ -88,7 +78,7 @@ pub async fn advance(catalog: &Catalog, name: &str, id: u64, asker: Asker) -> Re
 
 /// Drops a tag, unless it is declared.
 pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    if catalog.declared.load().tags.contains_key(name) {
+    if catalog.is_declared(name) {
         return Err(Error::Declared);
     }
     open_tag(catalog, name).await?;
@@ -102,7 +92,7 @@ pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
 /// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(catalog: &Catalog, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
     let start = Start { floor: value + 1, vouched: asker == Asker::Admin, by_command: true };
-    let declaration = catalog.declared.load().tags.get(name).cloned();
+    let declaration = catalog.declaration(name);
     let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),

@@ -16,7 +16,9 @@ use super::settings::{DeclaredTags, EngineSettings};
 use super::traces::{Trace, Traces};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
-use crate::engine::definition::{ChangeContext, Definition, Keys, Stage, StoredTag, WorkerPin};
+use crate::engine::definition::{
+    ChangeContext, Definition, GivenSettings, Keys, Stage, StoredTag, WorkerPin,
+};
 use crate::engine::directory::Directory;
 use crate::engine::error::Error;
 use crate::engine::tag::{RefillQueue, Tag, TagState};
@@ -98,6 +100,16 @@ impl Catalog {
     pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
         let shared = self.routes.is_shared(self.routes.route(name));
         ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
+    }
+
+    /// The settings of a declared tag. `None` for any other name.
+    pub fn declaration(&self, name: &str) -> Option<GivenSettings> {
+        self.declared.load().tags.get(name).cloned()
+    }
+
+    /// Whether the tag is one of the declared ones.
+    pub fn is_declared(&self, name: &str) -> bool {
+        self.declared.load().tags.contains_key(name)
     }
 
     /// Gives a read of a store its number, before it begins. Answers can arrive out of order, and

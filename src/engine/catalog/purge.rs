@@ -18,11 +18,10 @@ use crate::engine::definition::{Event, PURGED_MARK, Stage};
 use crate::engine::error::{Error, Unpurgeable};
 use crate::engine::journal::Entry;
 use crate::engine::store::{ATTEMPTS, Slot};
-use crate::engine::stripe::Stripe;
 
 /// Purges a tag. If that was done before, or was cut short, it is done again.
 pub async fn purge(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    if catalog.declared.load().tags.contains_key(name) {
+    if catalog.is_declared(name) {
         return Err(Error::Declared);
     }
     for _ in 0..ATTEMPTS {
@@ -49,7 +48,7 @@ async fn check(catalog: &Catalog, name: &str, survey: &Survey) -> Result<(), Err
         Some(tag) if !tag.dropped => return refuse(Unpurgeable::Live),
         _ => {}
     }
-    if !Stripe::cover_all(survey.routed.iter().map(|answer| answer.loaded.header().stripe)) {
+    if !survey.has_all_stripes() {
         return refuse(Unpurgeable::StripesMissing);
     }
     for answer in survey.routed.iter().filter(|answer| !is_purged(answer)) {

@@ -18,7 +18,6 @@ use crate::engine::definition::{
 };
 use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header};
-use crate::engine::stripe::Stripe;
 use crate::engine::tag::Tag;
 
 /// Gives the tag's later IDs their tokens from the key of this name. Nothing changes if that is the
@@ -123,7 +122,7 @@ fn begin(
         if id < least { Err(Error::TokensWouldChange { least }) } else { Ok(id) }
     };
     let (from, pending) = match boundary {
-        Boundary::Next if !has_all_stripes(survey) => return Err(Error::StripesMissing),
+        Boundary::Next if !survey.has_all_stripes() => return Err(Error::StripesMissing),
         // Advancing would discard the last IDs that the tag has.
         Boundary::Next if unreserved > max => return Err(Error::MaxReached { max }),
         Boundary::Next => (0, true),
@@ -144,7 +143,7 @@ fn finish(catalog: &Catalog, survey: &Survey, at: ChangeContext<'_>) -> Result<E
     }
     let (unreserved, is_next) = (first_unreserved(catalog, survey, old, at)?, pending.from == 0);
     let from = unreserved.max(pending.from).max(old.rotations.last_boundary());
-    if is_next && !has_all_stripes(survey) {
+    if is_next && !survey.has_all_stripes() {
         return Err(Error::Rotating);
     }
     let advances = is_next && old.resolve(at.shared)?.snowflake().is_none();
@@ -175,9 +174,4 @@ fn first_unreserved(
         first = first.max(windows).max(stored.skip_start(Some(settings.past_marks(marks))));
     }
     Ok(first)
-}
-
-/// Whether no other store can issue IDs of this tag.
-fn has_all_stripes(survey: &Survey) -> bool {
-    Stripe::cover_all(survey.routed.iter().map(|answer| answer.loaded.header().stripe))
 }

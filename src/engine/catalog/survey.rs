@@ -13,6 +13,7 @@ use super::traces::Trace;
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
+use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreSet, Tag};
 
 /// All that the stores say of one name.
@@ -100,6 +101,16 @@ impl Survey {
         stores
     }
 
+    /// The headers of the stores in [`Survey::routed`].
+    pub fn routed_headers(&self) -> impl Iterator<Item = &Header> {
+        self.routed.iter().map(|answer| answer.loaded.header())
+    }
+
+    /// Whether those stores own all IDs between them, so that no other can issue any of this tag.
+    pub fn has_all_stripes(&self) -> bool {
+        Stripe::cover_all(self.routed_headers().map(|header| header.stripe))
+    }
+
     /// The answers of all stores.
     pub fn answers(&self) -> impl Iterator<Item = &StoreAnswer> {
         self.routed.iter().chain(&self.others)
@@ -117,7 +128,7 @@ impl Survey {
             self.stages().flat_map(Stage::elsewhere).any(|store| store.id == header.id)
         };
         let others = self.others.iter().map(|answer| answer.loaded.header()).filter(has_claimed);
-        self.routed.iter().map(|answer| answer.loaded.header()).chain(others)
+        self.routed_headers().chain(others)
     }
 }
 

@@ -281,7 +281,7 @@ impl Registry {
 
     /// Whether the tag is one of the declared ones.
     pub fn is_declared(&self, name: &str) -> bool {
-        self.catalog.declared.load().tags.contains_key(name)
+        self.catalog.is_declared(name)
     }
 
     /// How a tag is doing on this node.
