@@ -16,7 +16,7 @@ use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use super::traces::claimants;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::error::Error;
-use crate::engine::store::ATTEMPTS;
+use crate::engine::store::{ATTEMPTS, Store};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 4;
@@ -52,7 +52,7 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
 /// store.
 pub async fn keep_claiming(catalog: Arc<Catalog>) {
     let catalog = &*catalog;
-    let stores_up = || catalog.routes.stores().map(|s| s.fault().is_none()).collect::<Vec<_>>();
+    let stores_up = || catalog.routes.stores().map(Store::is_up).collect::<Vec<_>>();
     let mut were_up = stores_up();
     loop {
         claim_pending(catalog).await;

@@ -115,7 +115,7 @@ pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
 /// Learns of the families that other nodes have made up to now, in the stores that are up.
 pub async fn learn_new_families(catalog: &Catalog) {
     let may_have_news = |(store, _): &(&Store, _)| {
-        store.is_shared() && store.fault().is_none() && store.header_says(|it| !it.is_format_1())
+        store.is_shared() && store.is_up() && store.header_says(|it| !it.is_format_1())
     };
     let stores = catalog.routes.stores().zip(&catalog.progress).filter(may_have_news);
     join_all(stores.map(|(_, progress)| progress.poll())).await;

@@ -83,7 +83,7 @@ impl Traces {
 
     /// Whether a store that is up lacks the claim that it should have.
     pub fn lack_claim(&self, routes: &Routes, name: &str) -> bool {
-        let (route, is_up) = (routes.route(name), |index| routes.store(index).fault().is_none());
+        let (route, is_up) = (routes.route(name), |index| routes.store(index).is_up());
         let trace = |index| self.0.iter().find(|(store, ..)| *store == index).map(|entry| &entry.2);
         let mut others = (0..routes.stores().len()).filter(|index| !route.contains(*index));
         route.iter().any(is_up)

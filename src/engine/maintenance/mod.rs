@@ -58,7 +58,7 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
     for store in stores {
         let (store, header) = open(store).await?;
         store.upgrade().await?;
-        let location = store.settings.location.clone();
+        let location = store.settings().location.clone();
         outcomes.push(Upgraded { location, format: FORMAT, was_older: header.is_format_1() });
     }
     Ok(outcomes)
@@ -79,7 +79,7 @@ async fn open(store: Store) -> Result<(Store, Header)> {
     store
         .probe()
         .await
-        .with_context(|| format!("the store at {} is refused", store.settings.location))?;
+        .with_context(|| format!("the store at {} is refused", store.settings().location))?;
     let header = store.header().expect("the probe has read it");
     Ok((store, header))
 }

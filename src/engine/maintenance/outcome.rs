@@ -17,7 +17,7 @@ pub struct StoreSummary {
 impl StoreSummary {
     /// Summarises a store whose header is `header`.
     pub(super) fn of(store: &Store, header: &Header) -> Self {
-        let location = store.settings.location.clone();
+        let location = store.settings().location.clone();
         Self { location, id: header.id.clone(), stripe: header.stripe }
     }
 }

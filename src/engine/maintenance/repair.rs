@@ -89,7 +89,7 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     store.change_header(record).await?;
     let Skips { repairs, repair_ids, .. } = store.skips();
     let maybe_purged = Mutex::new(BTreeSet::new());
-    let has_leafs_table = store.settings.location.backend() == "mysql";
+    let has_leafs_table = store.settings().location.backend() == "mysql";
     let skip = async |name: &str| {
         let loaded = store.load(name).await?;
         let (mut stored, mut marks) = (stored_or_adopted(&loaded)?, loaded.record.marks.clone());

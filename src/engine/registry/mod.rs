@@ -81,7 +81,7 @@ impl Registry {
             (0..count).map(|index| Watcher::new(catalog.clone(), index)).collect();
         let polls = join_all(watchers.iter_mut().map(Watcher::poll)).await;
         for (store, poll) in catalog.routes.stores().zip(polls) {
-            let location = store.settings.location.to_string();
+            let location = store.settings().location.to_string();
             match poll {
                 Err(error @ store::Error::Down(_)) if store.is_shared() => {
                     warn!(target: JOURNAL, store = store.name(), %location, "starting without the store: {error}");

@@ -49,7 +49,7 @@ impl WarmUp {
     /// nothing more is awaited.
     pub fn finish_warming(&self, waiting: &[String]) -> bool {
         let routes = &self.catalog.routes;
-        let is_up = |index| routes.store(index).fault().is_none();
+        let is_up = |index| routes.store(index).is_up();
         // A new tag needs every store, and an old one those of its route.
         let waits_for_outage = |name: &String| match self.catalog.tags.get(name.as_bytes()) {
             Some(tag) => !tag.route.iter().all(is_up),

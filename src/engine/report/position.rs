@@ -91,7 +91,7 @@ impl Position {
             rules.next_id(now_ms, mark.unwrap_or(0).max(least), stripe)
         };
         let can_tell = |(index, mark): &&(usize, Option<u64>)| {
-            mark.is_some() && catalog.routes.store(*index).fault().is_none()
+            mark.is_some() && catalog.routes.store(*index).is_up()
         };
         Some(Self {
             range: terms.period.map_or(state.settings.start, |period| period.first)..terms.limit,

@@ -40,16 +40,16 @@ impl StoreReport {
             id: header.map(|header| header.id.clone()),
             stripe: store.stripe(),
             is_shared: store.is_shared(),
-            backend: store.settings.location.backend(),
-            location: store.settings.location.to_string(),
+            backend: store.settings().location.backend(),
+            location: store.settings().location.to_string(),
             format: header.map(Header::format),
             primary: header.and_then(|header| Some(header.primary.as_ref()?.server.clone())),
             failovers: store.skips().failovers,
             repairs: store.skips().repairs,
             failover_skip: header.map_or(0, |header| header.failover_skip),
             fault: store.fault().map(|fault| fault.to_string()),
-            failures: store.failures.get(),
-            latency_seconds: store.latency_seconds.clone(),
+            failures: store.failures(),
+            latency_seconds: store.latency_seconds().clone(),
         }
     }
 }

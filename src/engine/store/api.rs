@@ -30,12 +30,6 @@ pub const PAGE: usize = 10_000;
 /// [`move_mark`](Store::move_mark) or [`define`](Store::define). Each is a compare-and-swap, which
 /// loses if what it rests on has changed since the read. The caller then loads the tag again.
 pub struct Store {
-    /// A copy of the settings that the store was made with. Changing it has no effect on the back end.
-    pub settings: StoreSettings,
-    /// How long calls to the back end have taken, not counting their wait in line.
-    pub latency_seconds: Histogram,
-    /// Counts the calls that failed or timed out.
-    pub failures: Arc<Counter>,
     pub(super) link: Link,
     batches: Batches,
     /// How many calls of [`Store::changes`] have failed in a row.
@@ -79,16 +73,9 @@ impl Store {
         clock: Arc<dyn Clock>,
     ) -> Result<Self> {
         let concurrency = factory::concurrency(&settings.location);
-        let link = Link::new(settings.clone(), backend, concurrency, clock)?;
-        Ok(Self {
-            batches: Batches::new(&settings, concurrency),
-            settings,
-            // A clone of a histogram shares its figures.
-            latency_seconds: link.latency_seconds.clone(),
-            failures: link.failures.clone(),
-            link,
-            failed_listings: Counter::default(),
-        })
+        let batches = Batches::new(&settings, concurrency);
+        let link = Link::new(settings, backend, concurrency, clock)?;
+        Ok(Self { link, batches, failed_listings: Counter::default() })
     }
 
     /// Sets what this process may do with the store. The default is [`Access::Serve`].
@@ -97,14 +84,19 @@ impl Store {
         self
     }
 
+    /// The settings that the store was made with.
+    pub fn settings(&self) -> &StoreSettings {
+        &self.link.settings
+    }
+
     /// The name that its settings give the store.
     pub fn name(&self) -> &str {
-        &self.settings.name
+        &self.settings().name
     }
 
     /// Whether other processes can write to the store, as they can to any but sled.
     pub fn is_shared(&self) -> bool {
-        self.settings.is_shared()
+        self.settings().is_shared()
     }
 
     /// The store's header as it was last read. `None` until the store has been reached.
@@ -134,13 +126,28 @@ impl Store {
     /// The stripe that the store's header records. Until the store has been reached, this is the
     /// one in its settings, if any.
     pub fn stripe(&self) -> Option<Stripe> {
-        self.link.last_seen().as_ref().map(|opened| opened.header.stripe).or(self.settings.stripe)
+        self.link.last_seen().as_ref().map(|opened| opened.header.stripe).or(self.settings().stripe)
     }
 
     /// Why the store can't be used at the moment. While there is a fault, every call but
     /// [`Store::probe`] fails at once.
     pub fn fault(&self) -> Option<Error> {
         self.link.fault()
+    }
+
+    /// Whether the store has no [`Store::fault`].
+    pub fn is_up(&self) -> bool {
+        self.fault().is_none()
+    }
+
+    /// How many calls have failed or timed out.
+    pub fn failures(&self) -> u64 {
+        self.link.failures.get()
+    }
+
+    /// How long calls to the back end have taken, not counting their wait in line.
+    pub fn latency_seconds(&self) -> &Histogram {
+        &self.link.latency_seconds
     }
 
     /// Waits until the store has a fault.
@@ -267,7 +274,7 @@ impl Store {
         most: usize,
     ) -> Result<Vec<(String, u64)>> {
         self.link
-            .call(self.settings.timeout * 4, self.link.backend.members(family, from, most))
+            .call(self.settings().timeout * 4, self.link.backend.members(family, from, most))
             .await
     }
 
@@ -279,7 +286,7 @@ impl Store {
         header.names = header.names.wrapping_add(1) | 1;
         let opened = Opened { text: header.encode(), header, ..Opened::clone(old) };
         let swap = self.link.backend.swap_header(Some(&old.text), &opened.text);
-        if !self.link.call(self.settings.timeout, swap).await? {
+        if !self.link.call(self.settings().timeout, swap).await? {
             return self.link.check_after_lost_swap().await.map(|()| None);
         }
         let (tag, record) = (at.tag.clone(), at.record.clone());
@@ -327,7 +334,7 @@ impl Store {
             change(&mut header);
             let new = header.encode();
             let swap = self.link.backend.swap_header(Some(&old.text), &new);
-            if header == old.header || self.link.call(self.settings.timeout, swap).await? {
+            if header == old.header || self.link.call(self.settings().timeout, swap).await? {
                 return self.probe().await.map(drop);
             }
             self.link.check_after_lost_swap().await?;
@@ -363,7 +370,7 @@ impl Store {
         // The timeout is short, since there are usually few changes and a dead connection must not
         // hold up the next poll. In case there are many, each failure doubles it.
         let doublings = self.failed_listings.get().min(16) as u32;
-        let brief = BULK_TIMEOUT.min(self.settings.timeout * 2u32.pow(doublings));
+        let brief = BULK_TIMEOUT.min(self.settings().timeout * 2u32.pow(doublings));
         let limit = if since > 0 && self.is_shared() { brief } else { BULK_TIMEOUT };
         let changes = self.link.call(limit, self.link.backend.changes(since)).await;
         self.failed_listings.set(if changes.is_ok() { 0 } else { u64::from(doublings) + 1 });
@@ -374,7 +381,7 @@ impl Store {
     /// names. Only an empty page means the end. A tag that changes meanwhile is listed at most once.
     pub async fn list(&self, after: Option<&str>) -> Result<Vec<(String, String)>> {
         // A page is a few megabytes, and so takes longer than other calls.
-        self.link.call(self.settings.timeout * 4, self.link.backend.list(after, PAGE)).await
+        self.link.call(self.settings().timeout * 4, self.link.backend.list(after, PAGE)).await
     }
 
     /// The names that have a mark and no definition, which are the rows that Leaf made.
@@ -384,11 +391,11 @@ impl Store {
 
     /// Whether the server in use takes no writes, as a replica doesn't.
     pub async fn is_on_read_only_host(&self) -> Result<bool> {
-        Ok(self.link.call(self.settings.timeout, self.link.backend.head()).await?.is_read_only)
+        Ok(self.link.call(self.settings().timeout, self.link.backend.head()).await?.is_read_only)
     }
 
     /// What an operator should mend in the store's server, each as a whole sentence.
     pub async fn warnings(&self) -> Result<Vec<String>> {
-        self.link.call(self.settings.timeout, self.link.backend.warnings()).await
+        self.link.call(self.settings().timeout, self.link.backend.warnings()).await
     }
 }

@@ -33,7 +33,7 @@ pub(super) struct Link {
     pub clock: Arc<dyn Clock>,
     pub receipts: Receipts,
     pub latency_seconds: Histogram,
-    pub failures: Arc<Counter>,
+    pub failures: Counter,
     /// What the last successful check of the header found.
     opened: ArcSwapOption<Opened>,
     /// Why the store can't be used. While there is a fault, every call but `probe` fails at once.
@@ -61,7 +61,7 @@ impl Link {
             clock,
             receipts: Receipts::new(&random_id()?),
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
-            failures: Arc::default(),
+            failures: Counter::default(),
             opened: ArcSwapOption::empty(),
             fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
             permits: Semaphore::new(concurrency),

@@ -119,7 +119,7 @@ impl Opener<'_> {
     }
 
     fn failover_skip(&self) -> Option<u64> {
-        self.settings.failover_skip.filter(|_| self.settings.location.directory().is_none())
+        self.settings.failover_skip.filter(|_| self.settings.is_shared())
     }
 
     /// Writes the first header. Returns `false` if another node came first.

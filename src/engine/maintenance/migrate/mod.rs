@@ -33,7 +33,7 @@ pub async fn plan(
     let is_new = create && to.probe().await == Err(store::empty());
     let (to, target) = match is_new {
         true => {
-            let stripe = to.settings.stripe.unwrap_or(Stripe::WHOLE);
+            let stripe = to.settings().stripe.unwrap_or(Stripe::WHOLE);
             (to, Header::new(stripe)?)
         }
         false => open(to).await?,
