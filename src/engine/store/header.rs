@@ -155,6 +155,12 @@ impl Header {
         }
     }
 
+    /// The header that a host has answered with. `None` if it has none, or one that can't be read.
+    #[cfg(feature = "remote")]
+    pub(super) fn in_head(head: &Head) -> Option<Self> {
+        Self::parse(head.header.as_deref()?).ok()
+    }
+
     /// The header as it is stored, in JSON.
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("plain data")

@@ -1,4 +1,4 @@
-//! Random names, for a new store and for one run of a node.
+//! Random names, for a new store, one run of a node, or one connection.
 
 use super::{Error, Result};
 

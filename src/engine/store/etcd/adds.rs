@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::keys::{Keys, malformed, mark_key, member_key};
+use super::keys::{Keys, definition_key, malformed, mark_key, member_key};
 use crate::engine::store::add::{Add, Found, revisions};
 use crate::engine::store::backend::{Fence, ReceiptStep};
 use crate::engine::store::{Result, Slot};
@@ -42,7 +42,7 @@ pub async fn add<F: Future<Output = Result<Value>>>(
         .collect();
     if !names.is_empty() {
         // Whoever defines such a name later changes the header first, and so fails the fence.
-        let definitions = names.iter().map(|(_, name)| keys.get(&format!("tags/{name}")));
+        let definitions = names.iter().map(|(_, name)| keys.get(&definition_key(name)));
         let reads: Vec<_> = read_marks.iter().cloned().chain(definitions).collect();
         guesses = values(keys, &send(json!({"success": reads})).await?, reads.len())?;
         for ((place, _), definition) in names.iter().zip(guesses.split_off(adds.len())) {
@@ -51,7 +51,7 @@ pub async fn add<F: Future<Output = Result<Value>>>(
     }
     for _ in 0..GUESSES {
         let mut transaction = keys.fence(at, receipt);
-        let unchanged = |(tag, revision)| keys.has_revision(&format!("tags/{tag}"), revision);
+        let unchanged = |(tag, revision)| keys.has_revision(&definition_key(tag), revision);
         transaction.conditions.extend(revisions(adds).into_iter().map(unchanged));
         let mut all_found = Vec::new();
         for (place, add) in adds.iter().enumerate() {
@@ -82,6 +82,5 @@ pub async fn add<F: Future<Output = Result<Value>>>(
 
 /// The value, if any, that each of a transaction's first `count` reads has found.
 fn values(keys: &Keys, reply: &Value, count: usize) -> Result<Vec<Option<String>>> {
-    let pairs = |index: usize| keys.pairs(&reply["responses"][index]["response_range"]);
-    (0..count).map(|index| Ok(pairs(index)?.pop().map(|pair| pair.value))).collect()
+    (0..count).map(|index| Ok(keys.found(reply, index)?.pop().map(|pair| pair.value))).collect()
 }

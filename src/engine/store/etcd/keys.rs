@@ -49,9 +49,9 @@ impl Keys {
         Self { prefix: format!("/{}/", if path.is_empty() { "nextid" } else { path }) }
     }
 
-    /// The whole key, in base64.
-    pub fn key(&self, key: &str) -> String {
-        encode(format!("{}{key}", self.prefix))
+    /// The range of keys from `start` up to `end`.
+    pub fn range(&self, start: &str, end: &str) -> Value {
+        json!({"key": self.key(start), "range_end": self.key(end)})
     }
 
     /// The request to read one key.
@@ -62,6 +62,11 @@ impl Keys {
     /// The request to write one key.
     pub fn put(&self, key: &str, value: &str) -> Value {
         json!({"request_put": {"key": self.key(key), "value": encode(value)}})
+    }
+
+    /// The request to delete one key.
+    pub fn delete(&self, key: &str) -> Value {
+        json!({"request_delete_range": {"key": self.key(key)}})
     }
 
     /// The condition that `key` has this value, or with `None`, that it doesn't exist.
@@ -108,6 +113,16 @@ impl Keys {
         pairs.into_iter().flatten().map(|found| pair(found).ok_or_else(malformed)).collect()
     }
 
+    /// The keys that a transaction's read with this `index` has found.
+    pub fn found(&self, reply: &Value, index: usize) -> Result<Vec<Pair>> {
+        self.pairs(&reply["responses"][index]["response_range"])
+    }
+
+    /// The whole key, in base64.
+    fn key(&self, key: &str) -> String {
+        encode(format!("{}{key}", self.prefix))
+    }
+
     /// The condition that a receipt is `LESS` or `GREATER` than `value`, as `order` says. Neither
     /// holds for a key that is missing.
     fn receipt_is(&self, key: &str, order: &str, value: u64) -> Value {
@@ -115,6 +130,11 @@ impl Keys {
         condition["result"] = order.into();
         condition
     }
+}
+
+/// The key of a tag's definition.
+pub fn definition_key(tag: &str) -> String {
+    format!("tags/{tag}")
 }
 
 /// The key of one of a tag's marks.

@@ -6,7 +6,9 @@ mod keys;
 
 use async_trait::async_trait;
 use gateway::{Gateway, MemberClient};
-use keys::{EtcdTransaction, Keys, Pair, malformed, mark_key, member_key, receipt_text};
+use keys::{
+    EtcdTransaction, Keys, Pair, definition_key, malformed, mark_key, member_key, receipt_text,
+};
 use serde_json::{Value, json};
 
 use super::add::{Add, Found};
@@ -52,11 +54,7 @@ impl Connector for EtcdConnector {
     async fn examine(&self, member: &mut MemberClient) -> Result<HostStatus> {
         let reads = ["header", "changed"].map(|key| self.keys.get(key));
         let reply = member.read("kv/txn", &json!({"success": reads})).await?;
-        let pair = |index: usize| {
-            self.keys
-                .pairs(&reply["responses"][index]["response_range"])
-                .map(|mut pairs| pairs.pop())
-        };
+        let pair = |index| self.keys.found(&reply, index).map(|mut pairs| pairs.pop());
         let (header, revision) =
             (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
         let doubt = self.doubt.clone().filter(|_| header.is_none());
@@ -86,16 +84,22 @@ impl Etcd {
         self.pool.read(async |member| within_limits(member.read(path, &body).await)).await
     }
 
+    /// The first `most` keys of a range.
+    async fn page(&self, mut range: Value, most: usize) -> Result<Vec<Pair>> {
+        range["limit"] = most.into();
+        self.keys.pairs(&self.post("kv/range", range).await?)
+    }
+
     /// The keys from `start` up to `end` that were written after the revision `since`.
     async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
         let (mut from, mut found) = (start.to_owned(), Vec::new());
         loop {
-            let mut range = json!({"key": self.keys.key(&from), "range_end": self.keys.key(end), "limit": PAGE_KEYS});
+            let mut range = self.keys.range(&from, end);
             // With this filter etcd reads the whole range for every page.
             if since > 0 {
                 range["min_mod_revision"] = (since + 1).to_string().into();
             }
-            let page = self.keys.pairs(&self.post("kv/range", range).await?)?;
+            let page = self.page(range, PAGE_KEYS).await?;
             let next = page.get(PAGE_KEYS - 1).map(|last| format!("{}\0", last.key));
             found.extend(page);
             let Some(next) = next else { return Ok(found) };
@@ -167,13 +171,13 @@ impl Backend for Etcd {
         let reads = tags.iter().flat_map(|tag| {
             let (start, end) = (format!("marks/{tag}\0"), format!("marks/{tag}\x01"));
             [
-                self.keys.get(&format!("tags/{tag}")),
-                json!({"request_range": {"key": self.keys.key(&start), "range_end": self.keys.key(&end)}}),
+                self.keys.get(&definition_key(tag)),
+                json!({"request_range": self.keys.range(&start, &end)}),
             ]
         });
         let reads = EtcdTransaction { conditions: Vec::new(), requests: reads.collect() };
         let reply = self.post("kv/txn", reads.into_json()).await?;
-        let pairs = |index: usize| self.keys.pairs(&reply["responses"][index]["response_range"]);
+        let pairs = |index| self.keys.found(&reply, index);
         (0..tags.len())
             .map(|index| record(pairs(2 * index)?.pop(), &pairs(2 * index + 1)?))
             .collect()
@@ -188,7 +192,7 @@ impl Backend for Etcd {
         let shared = self.keys.fence(at, receipt);
         let item = |&MarkSwap { tag, revision, slot, old, new }| {
             let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
-            let defined = self.keys.has_revision(&format!("tags/{tag}"), revision);
+            let defined = self.keys.has_revision(&definition_key(tag), revision);
             EtcdTransaction {
                 conditions: vec![defined, self.keys.holds(&key, old.as_deref())],
                 requests: vec![self.keys.put(&key, &new.to_string())],
@@ -205,7 +209,7 @@ impl Backend for Etcd {
         let mut shared = self.keys.fence(at, None);
         shared.requests.push(self.keys.put("changed", ""));
         let item = |&DefinitionSwap { tag, revision, new }| {
-            let key = format!("tags/{tag}");
+            let key = definition_key(tag);
             EtcdTransaction {
                 conditions: vec![self.keys.has_revision(&key, revision)],
                 requests: vec![self.keys.put(&key, new)],
@@ -225,11 +229,9 @@ impl Backend for Etcd {
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
         let (start, end) = (member_key(family, from), format!("members/{family}\x01"));
-        let range =
-            json!({"key": self.keys.key(&start), "range_end": self.keys.key(&end), "limit": most});
         let member =
             |pair: Pair| Some((pair.key.split_once('\0')?.1.into(), pair.value.parse().ok()?));
-        let found = self.keys.pairs(&self.post("kv/range", range).await?)?;
+        let found = self.page(self.keys.range(&start, &end), most).await?;
         found.into_iter().map(|pair| member(pair).ok_or_else(malformed)).collect()
     }
 
@@ -247,7 +249,7 @@ impl Backend for Etcd {
         let key = format!("receipts/{name}");
         let request = match new {
             Some(new) => self.keys.put(&key, &receipt_text(new)),
-            None => json!({"request_delete_range": {"key": self.keys.key(&key)}}),
+            None => self.keys.delete(&key),
         };
         self.swap(self.keys.holds(&key, old.map(receipt_text).as_deref()), request).await
     }
@@ -258,8 +260,7 @@ impl Backend for Etcd {
 
     async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         let from = after.map_or("tags/".into(), |after| format!("tags/{after}\0"));
-        let range = json!({"key": self.keys.key(&from), "range_end": self.keys.key("tags0"), "limit": most});
-        Ok(definitions(self.keys.pairs(&self.post("kv/range", range).await?)?))
+        Ok(definitions(self.page(self.keys.range(&from, "tags0"), most).await?))
     }
 }
 

@@ -21,6 +21,7 @@ use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::engine::store::add::no_member_table;
+use crate::engine::store::random::random_id;
 use crate::engine::store::{Error, Result};
 
 /// Starts every transaction, with these settings for these reasons:
@@ -89,13 +90,12 @@ impl PostgresConnection {
         search_path: Option<String>,
         schema: FoundSchema,
     ) -> Result<Self> {
-        let number = getrandom::u64().map_err(|error| Error::Down(error.to_string()))?;
+        let label = format!("/* nextid {} */", random_id()?);
         if let Some(address) = address {
             config.hostaddr(address.ip());
         }
         let (client, socket) = config.connect(tls).await.map_err(failure)?;
         let driver = Driver { socket: Some(socket), warning: None };
-        let label = format!("/* nextid {number:016x} */");
         Ok(Self { client, driver, address, search_path, label, schema, can_identify_server: true })
     }
 

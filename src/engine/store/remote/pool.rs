@@ -229,7 +229,7 @@ async fn survey_again<C: Connector>(hosts: Weak<Hosts<C>>) {
 }
 
 fn store_id(head: &Head) -> Option<String> {
-    Some(Header::parse(head.header.as_deref()?).ok()?.id)
+    Some(Header::in_head(head)?.id)
 }
 
 fn may_exist_on(host: &str) -> Error {

@@ -40,6 +40,6 @@ impl NewestPrimaries {
 }
 
 fn recorded(head: &Head) -> Option<(String, Primary)> {
-    let header = Header::parse(head.header.as_deref()?).ok()?;
+    let header = Header::in_head(head)?;
     Some((header.id, header.primary?))
 }

@@ -109,8 +109,7 @@ fn with_the_store<'a>(
 ) -> Result<Vec<Candidate<'a>>> {
     let answers = survey.hosts.iter().enumerate().filter_map(|(index, (_, answer))| {
         let status = answer.as_ref().ok()?;
-        let header = status.head.header.as_deref().and_then(|text| Header::parse(text).ok());
-        Some(Candidate { index, status, header })
+        Some(Candidate { index, status, header: Header::in_head(&status.head) })
     });
     let has_store = |host: &Candidate<'_>| match (survey.store_id, &host.header) {
         (Some(id), Some(header)) => header.id == id,
