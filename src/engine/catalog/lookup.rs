@@ -12,7 +12,7 @@ use super::creation::{Start, new_definition};
 use super::declared::write_declared;
 use super::known::Catalog;
 use super::members::learn_new_families;
-use super::survey::{Survey, family_without};
+use super::survey::{Survey, family_of_member};
 use crate::common::pattern::any_matches;
 use crate::engine::definition::{ChangeContext, GivenSettings};
 use crate::engine::directory::Source;
@@ -63,7 +63,7 @@ async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<S
         if catalog.tags.family_of(name).is_none() {
             learn_new_families(catalog).await;
         }
-        let Some(family) = family_without(catalog, name, records) else { return Ok(None) };
+        let Some(family) = family_of_member(catalog, name, records) else { return Ok(None) };
         let tag = match written(catalog, &family) {
             Some(tag) => Ok(Some(tag)),
             None => ask_for_tag(catalog, &family, false).await.map(|(tag, _)| tag),
@@ -91,7 +91,7 @@ async fn ask_for_tag(
     let records = Mutex::new(StoreSet::default());
     // A mark without a definition is a row that Leaf or a person made, and is served as it is.
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
-        *records.lock() = survey.with_record();
+        *records.lock() = survey.stores_with_record();
         match survey.definition {
             None if !survey.is_member && (create || survey.has_row()) => {
                 new_definition(survey, &GivenSettings::default(), Start::default(), at)

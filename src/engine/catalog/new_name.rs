@@ -53,7 +53,7 @@ async fn has_moved_its_members(catalog: &Catalog, family: &str) -> Result<bool, 
             Ok(stored.definition.floor > stored.definition.resolve(false)?.start)
         }
         // It is only declared so far, and so has no members.
-        Stage::Absent if survey.with_record().is_empty() => Ok(false),
+        Stage::Absent if survey.stores_with_record().is_empty() => Ok(false),
         Stage::Absent => Err(Error::NoSuchTag),
         stage => Err(stage.error(catalog.routes.store(answer.index).name())),
     }

@@ -92,7 +92,7 @@ impl Survey {
     }
 
     /// The stores that have any record of the name, which is then no member of a family there.
-    pub fn with_record(&self) -> StoreSet {
+    pub fn stores_with_record(&self) -> StoreSet {
         let mut stores = StoreSet::default();
         for StoreAnswer { index, loaded, .. } in self.answers() {
             stores
@@ -145,7 +145,7 @@ pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Err
             |it: &&StoreAnswer| !catalog.progress[it.index].knows_names(it.loaded.header());
         let Some(behind) = survey.answers().find(is_behind).map(|answer| answer.index) else {
             survey.is_member = survey.segment_mark().is_none()
-                && family_without(catalog, name, survey.with_record()).is_some();
+                && family_of_member(catalog, name, survey.stores_with_record()).is_some();
             return Ok(survey);
         };
         await_names(catalog, behind).await?;
@@ -154,7 +154,7 @@ pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Err
 }
 
 /// The family that `name` is a member of, given the stores that have a record of that very name.
-pub fn family_without(catalog: &Catalog, name: &str, records: StoreSet) -> Option<SmolStr> {
+pub fn family_of_member(catalog: &Catalog, name: &str, records: StoreSet) -> Option<SmolStr> {
     catalog.tags.family_of(name).filter(|family| !catalog.routes.route(family).overlaps(records))
 }
 

@@ -43,11 +43,11 @@ pub struct Period {
 impl PeriodLength {
     /// The most digits that a sequence can have behind this length's date.
     pub fn most_digits(self) -> u32 {
-        MOST_DIGITS - (8 - self.dropped().ilog10())
+        MOST_DIGITS - (8 - self.divisor().ilog10())
     }
 
     /// What a day's digits, such as 20261226, are divided by to give those of its period.
-    fn dropped(self) -> u64 {
+    fn divisor(self) -> u64 {
         match self {
             Self::Day => 1,
             Self::Month => 100,
@@ -61,7 +61,7 @@ impl Calendar {
     pub fn at(&self, unix_ms: u64) -> Period {
         let date = self.zone.to_datetime(timestamp(unix_ms)).date();
         let digits = date.year() as u64 * 10_000 + date.month() as u64 * 100 + date.day() as u64;
-        self.period(digits.min(LAST_YEAR as u64 * 10_000 + 1231) / self.length.dropped())
+        self.period(digits.min(LAST_YEAR as u64 * 10_000 + 1231) / self.length.divisor())
     }
 
     /// The period that a mark or a floor has got to: that of the ID below it.

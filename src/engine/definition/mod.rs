@@ -27,7 +27,8 @@ pub use rules::{ChangeContext, Definition, Keys};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings, default_reserve_ms};
 pub use skip::{
-    first_floor, first_floor_beside, floor_after_change, is_left_out, moves_at_failover, past,
+    after_skip, first_floor, first_floor_beside, floor_after_change, is_left_out_of_skip,
+    moves_at_failover,
 };
 #[cfg(test)]
 pub use snowflake::PRESETS;

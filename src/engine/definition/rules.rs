@@ -99,7 +99,7 @@ impl Definition {
         if let Some(old) = dropped {
             old.check_fixed(&new.settings, at)?;
         }
-        let settings = new.judge(at)?;
+        let settings = new.resolve_new(at)?;
         let has_max = settings.snowflake().is_none() && settings.calendar.is_none();
         if has_max && new.floor.max(settings.start) > MAX_NARROW_ID {
             new.settings.set_default("max", MAX_ID);
@@ -324,13 +324,15 @@ impl Definition {
         FEATURES.into_iter().filter(is_used)
     }
 
-    fn judge(&self, at: ChangeContext<'_>) -> Result<TagSettings, Error> {
+    /// Like [`Definition::resolve`], for settings that were just given. A fault in them is then the
+    /// caller's, and not the store's.
+    fn resolve_new(&self, at: ChangeContext<'_>) -> Result<TagSettings, Error> {
         TagSettings::resolve(&self.settings, self.floor, at.shared)
     }
 
     fn check_fixed(&self, new: &GivenSettings, at: ChangeContext<'_>) -> Result<(), Error> {
-        let list = |spec: GivenSettings| {
-            TagSettings::resolve(&spec, 0, at.shared).map(|settings| settings.list())
+        let list = |given: GivenSettings| {
+            TagSettings::resolve(&given, 0, at.shared).map(|settings| settings.list())
         };
         // Its marks and skips would be read as dates.
         if new.has("period") && !self.settings.has("period") {
@@ -359,7 +361,7 @@ impl Definition {
         old: Option<&TagSettings>,
         at: ChangeContext<'_>,
     ) -> Result<TagSettings, Error> {
-        let settings = self.judge(at)?;
+        let settings = self.resolve_new(at)?;
         let (start, max) = (settings.start, settings.max_id());
         // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
         let (new_start, new_max) =

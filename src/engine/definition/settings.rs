@@ -65,40 +65,40 @@ pub struct TokenSettings {
 impl TagSettings {
     /// Parses the given settings and fills in the defaults. `floor` is the lowest ID that may still
     /// be issued. `shared` says whether the store is a shared one, where tags reserve for longer.
-    pub fn resolve(spec: &GivenSettings, floor: u64, shared: bool) -> Result<Self, Error> {
-        let kind = value(spec, "kind", parse_kind)?.unwrap_or(TagKind::Segment);
-        let foreign = SETTINGS.iter().find(|s| spec.has(s.name) && !s.kinds.contains(&kind));
+    pub fn resolve(given: &GivenSettings, floor: u64, shared: bool) -> Result<Self, Error> {
+        let kind = value(given, "kind", parse_kind)?.unwrap_or(TagKind::Segment);
+        let foreign = SETTINGS.iter().find(|s| given.has(s.name) && !s.kinds.contains(&kind));
         if let Some(setting) = foreign {
             let cause = format!("{} does not apply to a {} tag", setting.name, kind.name());
             return Err(Error::BadSetting(cause));
         }
         let reserve_for_ms =
-            value(spec, "reserve_for", parse_positive_ms)?.unwrap_or(default_reserve_ms(shared));
-        let (calendar, is_family) = (resolve_calendar(spec)?, kind == TagKind::Family);
+            value(given, "reserve_for", parse_positive_ms)?.unwrap_or(default_reserve_ms(shared));
+        let (calendar, is_family) = (resolve_calendar(given)?, kind == TagKind::Family);
         let mut settings = Self {
             of_kind: match kind {
                 TagKind::Segment | TagKind::Family => {
-                    let mut segment = resolve_segment(spec, floor, reserve_for_ms)?;
+                    let mut segment = resolve_segment(given, floor, reserve_for_ms)?;
                     segment.max = calendar.as_ref().map_or(segment.max, Calendar::max_id);
                     KindSettings::Segment(segment)
                 }
                 TagKind::Snowflake => {
-                    KindSettings::Snowflake(resolve_snowflake(spec, floor, reserve_for_ms)?.into())
+                    KindSettings::Snowflake(resolve_snowflake(given, floor, reserve_for_ms)?.into())
                 }
             },
             as_string: false,
-            wide_incr: value(spec, "wide_incr", parse_boolean)?.unwrap_or(false),
-            start: value(spec, "start", parse_id)?.unwrap_or(1),
-            description: value(spec, "description", parse_text)?.unwrap_or_default(),
-            failover_skip: value(spec, "failover_skip", parse_id)?,
-            token: resolve_token(spec)?.map(Into::into),
-            is_strict: resolve_order(spec, is_family || calendar.is_some())?,
+            wide_incr: value(given, "wide_incr", parse_boolean)?.unwrap_or(false),
+            start: value(given, "start", parse_id)?.unwrap_or(1),
+            description: value(given, "description", parse_text)?.unwrap_or_default(),
+            failover_skip: value(given, "failover_skip", parse_id)?,
+            token: resolve_token(given)?.map(Into::into),
+            is_strict: resolve_order(given, is_family || calendar.is_some())?,
             is_family,
-            ignore_expire: value(spec, "ignore_expire", parse_boolean)?.unwrap_or(false),
-            format: resolve_format(spec)?.map(Into::into),
+            ignore_expire: value(given, "ignore_expire", parse_boolean)?.unwrap_or(false),
+            format: resolve_format(given)?.map(Into::into),
             calendar: calendar.map(Into::into),
         };
-        settings.as_string = value(spec, "reply", parse_reply)?.unwrap_or(settings.is_wide());
+        settings.as_string = value(given, "reply", parse_reply)?.unwrap_or(settings.is_wide());
         Ok(settings)
     }
 
@@ -267,18 +267,18 @@ pub fn default_reserve_ms(shared: bool) -> u64 {
 }
 
 fn resolve_segment(
-    spec: &GivenSettings,
+    given: &GivenSettings,
     floor: u64,
     reserve_for_ms: u64,
 ) -> Result<SegmentSettings, Error> {
-    let (least, most) = (value(spec, "step", parse_step)?, value(spec, "max_step", parse_step)?);
+    let (least, most) = (value(given, "step", parse_step)?, value(given, "max_step", parse_step)?);
     // A bound that is given moves the other's default out of its way.
     let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
     let max_step = most.unwrap_or(step.max(100_000_000));
     if step > max_step {
         return Err(Error::BadSetting(format!("step, {step}, is above max_step, {max_step}")));
     }
-    let max = value(spec, "max", parse_id)?.unwrap_or(MAX_NARROW_ID);
+    let max = value(given, "max", parse_id)?.unwrap_or(MAX_NARROW_ID);
     Ok(SegmentSettings {
         floor,
         max,
@@ -289,21 +289,25 @@ fn resolve_segment(
 }
 
 /// Whether the tag is strict. With `must_be`, it can be nothing else.
-fn resolve_order(spec: &GivenSettings, must_be: bool) -> Result<bool, Error> {
-    match value(spec, "order", parse_order)? {
+fn resolve_order(given: &GivenSettings, must_be: bool) -> Result<bool, Error> {
+    match value(given, "order", parse_order)? {
         Some(false) if must_be => bad("order: a family, or a tag with a period, is always strict"),
         order => Ok(order.unwrap_or(must_be)),
     }
 }
 
-fn resolve_calendar(spec: &GivenSettings) -> Result<Option<Calendar>, Error> {
+fn resolve_calendar(given: &GivenSettings) -> Result<Option<Calendar>, Error> {
     let (zone, digits) =
-        (value(spec, "timezone", parse_zone)?, value(spec, "digits", parse_digits)?);
-    match value(spec, "period", parse_period)? {
+        (value(given, "timezone", parse_zone)?, value(given, "digits", parse_digits)?);
+    match value(given, "period", parse_period)? {
         None if zone.is_some() => bad("timezone needs a period"),
-        None if digits.is_some() && !spec.has("format") => bad("digits needs a period or a format"),
+        None if digits.is_some() && !given.has("format") => {
+            bad("digits needs a period or a format")
+        }
         None => Ok(None),
-        Some(_) if spec.has("max") => bad("max does not apply with a period; digits sets its size"),
+        Some(_) if given.has("max") => {
+            bad("max does not apply with a period; digits sets its size")
+        }
         Some(length) if digits > Some(length.most_digits()) => bad(format!(
             "digits: with this period, at most {} fit into a 64-bit ID behind the date",
             length.most_digits()
@@ -315,10 +319,12 @@ fn resolve_calendar(spec: &GivenSettings) -> Result<Option<Calendar>, Error> {
     }
 }
 
-fn resolve_format(spec: &GivenSettings) -> Result<Option<TextFormat>, Error> {
-    let Some((text, has_date)) = value(spec, "format", TextFormat::parse)? else { return Ok(None) };
-    let digits = value(spec, "digits", parse_digits)?.unwrap_or(DEFAULT_DIGITS);
-    match (has_date, spec.has("period")) {
+fn resolve_format(given: &GivenSettings) -> Result<Option<TextFormat>, Error> {
+    let Some((text, has_date)) = value(given, "format", TextFormat::parse)? else {
+        return Ok(None);
+    };
+    let digits = value(given, "digits", parse_digits)?.unwrap_or(DEFAULT_DIGITS);
+    match (has_date, given.has("period")) {
         (true, false) => bad("format: {date} needs a period"),
         (false, true) => bad("format: with a period it needs {date}, or its texts would repeat"),
         _ => Ok(Some(TextFormat { text, digits, has_date })),
@@ -330,19 +336,19 @@ fn bad<T>(cause: impl Into<String>) -> Result<T, Error> {
 }
 
 fn resolve_snowflake(
-    spec: &GivenSettings,
+    given: &GivenSettings,
     floor: u64,
     reserve_for_ms: u64,
 ) -> Result<SnowflakeSettings, Error> {
     let (fields, tick_ms, epoch_ms) =
-        parse_layout(spec.get("layout").unwrap_or("default")).map_err(Error::BadSetting)?;
-    let epoch_ms = value(spec, "epoch", parse_epoch)?.or(epoch_ms);
+        parse_layout(given.get("layout").unwrap_or("default")).map_err(Error::BadSetting)?;
+    let epoch_ms = value(given, "epoch", parse_epoch)?.or(epoch_ms);
     let no_epoch = "this layout needs an epoch: its original one ran out on 2024-11-20";
     let epoch_ms = epoch_ms.ok_or_else(|| Error::BadSetting(no_epoch.into()))?;
     let layout =
-        Layout::new(fields, epoch_ms, value(spec, "tick", parse_positive_ms)?.unwrap_or(tick_ms));
+        Layout::new(fields, epoch_ms, value(given, "tick", parse_positive_ms)?.unwrap_or(tick_ms));
     let all = Workers::all(&layout);
-    let workers = value(spec, "workers", Workers::parse)?.unwrap_or(all.clone());
+    let workers = value(given, "workers", Workers::parse)?.unwrap_or(all.clone());
     if workers.highest() > all.highest() {
         return Err(Error::BadSetting(format!("workers: this layout has only {all}")));
     }
@@ -350,17 +356,17 @@ fn resolve_snowflake(
         layout,
         workers,
         floor: layout.position_above(floor),
-        policy: value(spec, "on_rollback", parse_policy)?.unwrap_or(RollbackPolicy::Continue),
+        policy: value(given, "on_rollback", parse_policy)?.unwrap_or(RollbackPolicy::Continue),
         reserve_for_ms,
-        max_wait_ms: value(spec, "max_wait", parse_ms)?.unwrap_or(1000),
-        max_borrow_ms: value(spec, "max_borrow", parse_ms)?.unwrap_or(1000),
+        max_wait_ms: value(given, "max_wait", parse_ms)?.unwrap_or(1000),
+        max_borrow_ms: value(given, "max_borrow", parse_ms)?.unwrap_or(1000),
     })
 }
 
-fn resolve_token(spec: &GivenSettings) -> Result<Option<TokenSettings>, Error> {
+fn resolve_token(given: &GivenSettings) -> Result<Option<TokenSettings>, Error> {
     let (key, alphabet) =
-        (value(spec, "token_key", parse_text)?, value(spec, "token_alphabet", parse_alphabet)?);
-    match value(spec, "token", parse_method)?.flatten() {
+        (value(given, "token_key", parse_text)?, value(given, "token_alphabet", parse_alphabet)?);
+    match value(given, "token", parse_method)?.flatten() {
         None if key.is_none() && alphabet.is_none() => Ok(None),
         None => Err(Error::BadSetting("token_key and token_alphabet need a token method".into())),
         Some(TokenMethod::Plain) if key.is_some() => {
@@ -374,11 +380,12 @@ fn resolve_token(spec: &GivenSettings) -> Result<Option<TokenSettings>, Error> {
 }
 
 fn value<T>(
-    spec: &GivenSettings,
+    given: &GivenSettings,
     name: &str,
     parse: fn(&str) -> Parsed<T>,
 ) -> Result<Option<T>, Error> {
-    spec.get(name)
+    given
+        .get(name)
         .map(parse)
         .transpose()
         .map_err(|cause| Error::BadSetting(format!("{name}: {cause}")))

@@ -22,7 +22,13 @@ const CLOCKS_DIFFER_MS: u64 = 60_000;
 ///
 /// With a period, it counts from the start of that moment's period at least, and stops at its end.
 /// Otherwise a backup from yesterday would start today at 1 again.
-pub fn past(settings: &TagSettings, stripe: Stripe, position: u64, ids: u64, unix_ms: u64) -> u64 {
+pub fn after_skip(
+    settings: &TagSettings,
+    stripe: Stripe,
+    position: u64,
+    ids: u64,
+    unix_ms: u64,
+) -> u64 {
     let Some(calendar) = settings.calendar.as_ref().filter(|_| ids > 0) else {
         return stripe.end_of(position, ids).min(MAX_ID + 1);
     };
@@ -30,15 +36,15 @@ pub fn past(settings: &TagSettings, stripe: Stripe, position: u64, ids: u64, uni
     position.max(period.first).saturating_add(ids).min(period.limit).min(MAX_ID + 1)
 }
 
-/// Like [`past`], for skips that the header records. They count as made when its latest one was.
-fn past_recorded(settings: &TagSettings, header: &Header, position: u64, ids: u64) -> u64 {
+/// Like [`after_skip`], for skips that the header records. They count as made when its latest one was.
+fn after_recorded_skip(settings: &TagSettings, header: &Header, position: u64, ids: u64) -> u64 {
     let unix_ms = (header.failover_ms + CLOCKS_DIFFER_MS).max(header.forgot_until_ms.unwrap_or(0));
-    past(settings, header.stripe, position, ids, unix_ms)
+    after_skip(settings, header.stripe, position, ids, unix_ms)
 }
 
 /// The new floor of a tag that has got to `position` and takes the skips in `owed`. Returns `None`
 /// if they don't move it.
-pub fn floor_after(
+pub fn floor_after_skips(
     settings: &TagSettings,
     position: u64,
     owed: Skips,
@@ -48,7 +54,7 @@ pub fn floor_after(
     let failover_ids = failover_ids(settings, position, owed, header);
     let Some(layout) = settings.layout() else {
         let ids = owed.repair_ids.saturating_add(failover_ids);
-        return (ids > 0).then(|| past_recorded(settings, header, position, ids));
+        return (ids > 0).then(|| after_recorded_skip(settings, header, position, ids));
     };
     let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
     let skips = owed.failovers.saturating_add(owed.repairs);
@@ -66,7 +72,7 @@ pub fn moves_at_failover(settings: &TagSettings, position: u64, header: &Header)
 
 /// Whether a failover would leave the tag where it is, because the store's `failover_skip` is too
 /// large for it and it has none of its own.
-pub fn is_left_out(settings: &TagSettings, position: u64, header: &Header) -> bool {
+pub fn is_left_out_of_skip(settings: &TagSettings, position: u64, header: &Header) -> bool {
     header.failover_skip > 0
         && settings.failover_skip.is_none()
         && !moves_at_failover(settings, position, header)
@@ -128,7 +134,7 @@ pub fn first_floor(
     } else if own.is_some() || only_repairs || takes_stores_skip(settings, position, ids, header) {
         // A tag's own skip stands in for the store's at a failover, but not for a repair's.
         let repairs = own.filter(|_| is_in_doubt).map_or(0, |_| header.forgot_ids);
-        Ok(past_recorded(settings, header, position, ids.saturating_add(repairs)))
+        Ok(after_recorded_skip(settings, header, position, ids.saturating_add(repairs)))
     } else {
         Err(Error::MayBeForgotten(Forgotten::FailedOver))
     }
@@ -140,7 +146,7 @@ pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header
     match (header.forgot_until_ms, settings.layout()) {
         (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
         (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
-            past_recorded(settings, header, position, header.forgot_ids)
+            after_recorded_skip(settings, header, position, header.forgot_ids)
         }
         _ => position,
     }
@@ -173,7 +179,7 @@ pub fn floor_after_change(
         _ if new.snowflake().is_some() => {
             new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
         }
-        ids => past_recorded(new, header, from.max(skipped_to), ids),
+        ids => after_recorded_skip(new, header, from.max(skipped_to), ids),
     }
 }
 

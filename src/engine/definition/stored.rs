@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::given::FEATURES;
 use super::rules::Definition;
-use super::skip::floor_after;
+use super::skip::floor_after_skips;
 use super::stage::{Event, Halt, Stage, StoreId};
 use crate::engine::defaults::is_default;
 use crate::engine::error::{Error, HaltCause};
@@ -286,7 +286,7 @@ impl StoredTag {
             let position = self.skip_start(loaded.mark(Slot::Segment));
             let definition = &mut self.definition;
             let settings = definition.resolve(loaded.shared)?;
-            let floor = floor_after(&settings, position, owed, header, loaded);
+            let floor = floor_after_skips(&settings, position, owed, header, loaded);
             definition.skip_to(floor.unwrap_or(0), &settings);
             // The store may have forgotten the tag's first use.
             definition.unused = false;

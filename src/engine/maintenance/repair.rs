@@ -13,7 +13,7 @@ use super::{
 };
 use crate::engine::clock::Clock;
 use crate::engine::definition::{
-    Definition, Event, Halt, Stage, StoredTag, TagKind, default_reserve_ms, past,
+    Definition, Event, Halt, Stage, StoredTag, TagKind, after_skip, default_reserve_ms,
 };
 use crate::engine::error::HaltCause;
 use crate::engine::store::sled::Salvage;
@@ -73,7 +73,7 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
     // A backup of a retired store may be from before a migration back into it.
     let (store, before) = open(store.with_access(Access::Migrate)).await?;
     check_bare_rows(&store).await?;
-    let shift = Shift {
+    let distance = Distance {
         ids: 0,
         skip: (ids, before.stripe),
         window_end_ms: 0,
@@ -81,16 +81,16 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         shared: store.is_shared(),
     };
     let record = |header: &mut Header| {
-        if !shift.shared {
+        if !distance.shared {
             header.upgrade();
         }
-        header.add_repair(ids, Some(shift.forgotten_until_ms()));
+        header.add_repair(ids, Some(distance.forgotten_until_ms()));
     };
     store.change_header(record).await?;
     let Skips { repairs, repair_ids, .. } = store.skips();
     let maybe_purged = Mutex::new(BTreeSet::new());
     let has_leafs_table = store.settings().location.backend() == "mysql";
-    let skip = async |name: &str| {
+    let raise_floor = async |name: &str| {
         let loaded = store.load(name).await?;
         let (mut stored, mut marks) = (stored_or_adopted(&loaded)?, loaded.record.marks.clone());
         // The name may have been used since, and Leaf would start its row again.
@@ -106,12 +106,12 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
             maybe_purged.lock().insert(name.to_owned());
         }
         stored.catch_up(&loaded, &before)?;
-        shift.apply(&mut stored, &mut marks)?;
+        distance.apply(&mut stored, &mut marks)?;
         stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
         let is_used_up = used_up(&stored.definition)?;
         Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
     };
-    let skip = async |name: &str| match retry(async || skip(name).await).await? {
+    let skip = async |name: &str| match retry(async || raise_floor(name).await).await? {
         Some((marks, is_used_up)) => {
             raise_marks(&store, name, &marks).await.map(|()| Some(is_used_up))
         }
@@ -146,7 +146,7 @@ fn used_up(definition: &Definition) -> Result<Option<UsedUp>> {
 fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebuilt> {
     let known = salvage.slack.or(skip.map(|_| 0)).ok_or(WitnessLost)?;
     let ids = known.saturating_add(skip.unwrap_or(0));
-    let shift = Shift {
+    let distance = Distance {
         ids: known,
         skip: (skip.unwrap_or(0), salvage.contents.header.stripe),
         window_end_ms: salvage.latest_window_end_ms,
@@ -165,7 +165,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
     let header = &mut salvage.contents.header;
     let (before, has_families) = (header.skips, !header.never_had_families());
     header.upgrade();
-    header.add_repair(ids, forgot.then(|| shift.forgotten_until_ms()));
+    header.add_repair(ids, forgot.then(|| distance.forgotten_until_ms()));
     // The witness bounds a lost counter, but not if it was a family, a snowflake tag, or migrated.
     let has_other_kinds = has_families || salvage.latest_window_end_ms > 0;
     if has_lost && (salvage.may_have_lost_retirements || (has_other_kinds && skip.is_none())) {
@@ -178,7 +178,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
             continue;
         }
         // The damage may have cost a closed tag its final marks, so that moves too.
-        shift.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
+        distance.apply(&mut stored, &mut record.marks).with_context(|| format!("tag '{name}'"))?;
         if stored.stage().is_open() {
             stored.skipped = header.skips.since(before.since(stored.skipped));
         }
@@ -204,7 +204,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
 
 /// How far a repair moves each tag.
 #[derive(Clone, Copy)]
-struct Shift {
+struct Distance {
     /// How far the marks may have got unrecorded, counting all IDs, whichever stripe owns them.
     ids: u64,
     /// The operator's skip on top of that, counting only the IDs that the stripe owns.
@@ -216,7 +216,7 @@ struct Shift {
     shared: bool,
 }
 
-impl Shift {
+impl Distance {
     /// Moves one tag's marks forward. Its floor rises too: that covers the worker numbers whose
     /// marks are lost, and makes running nodes discard what they hold.
     fn apply(self, stored: &mut StoredTag, marks: &mut Marks) -> Result<()> {
@@ -232,8 +232,9 @@ impl Shift {
                 snowflake.layout.first_id_from(end_ms)
             }
             None => {
-                let known = past(&settings, Stripe::WHOLE, start, self.ids, self.window_end_ms);
-                let mark = past(&settings, stripe, known, skip, self.forgotten_until_ms());
+                let known =
+                    after_skip(&settings, Stripe::WHOLE, start, self.ids, self.window_end_ms);
+                let mark = after_skip(&settings, stripe, known, skip, self.forgotten_until_ms());
                 marks.extend((!settings.is_family).then_some((Slot::Segment, mark)));
                 mark
             }

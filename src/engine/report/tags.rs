@@ -9,7 +9,7 @@ use super::position::Position;
 use crate::common::meter::Reading;
 use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::clock::format_duration;
-use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
+use crate::engine::definition::{PeriodLength, TagKind, is_left_out_of_skip};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::WithSettings;
 use crate::engine::tag::{Tag, TagState};
@@ -125,7 +125,9 @@ fn report_at(
         }
         report.unskipped = tag.route.iter().any(|index| {
             let store = catalog.routes.store(index);
-            store.header_says(|header| is_left_out(&state.settings, position.reached, header))
+            store.header_says(|header| {
+                is_left_out_of_skip(&state.settings, position.reached, header)
+            })
         });
     } else if let WithSettings::Snowflake(generator, settings) = tag.generator.with(&state.settings)
     {

@@ -261,8 +261,8 @@ impl Step {
 }
 
 /// One field of each item.
-fn array<S, T>(swaps: &[S], field: impl Fn(&S) -> T) -> Vec<T> {
-    swaps.iter().map(field).collect()
+fn array<S, T>(items: &[S], field: impl Fn(&S) -> T) -> Vec<T> {
+    items.iter().map(field).collect()
 }
 
 fn slot_number(slot: Slot) -> i32 {

@@ -1,9 +1,9 @@
 //! What the stores on a network share: their URLs, TLS, and connections to one of several hosts.
 
 mod choice;
+mod former_primary;
 mod host;
 mod pool;
-mod terms;
 pub mod tls;
 mod url;
 

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::choice::{HostSurvey, choose, choose_to_read};
+use super::former_primary::NewestPrimaries;
 use super::host::{Connector, Host};
-use super::terms::NewestPrimaries;
 use super::tls::Tls;
 use super::{HostStatus, Url};
 use crate::engine::store::backend::Head;
@@ -46,7 +46,7 @@ struct State {
     /// A host that failed in the last survey, and why.
     failed_host: Option<String>,
     surveyed: Instant,
-    terms: NewestPrimaries,
+    primaries: NewestPrimaries,
 }
 
 impl<C: Connector> Pool<C> {
@@ -62,7 +62,7 @@ impl<C: Connector> Pool<C> {
             store_id: settings.id.clone(),
             failed_host: None,
             surveyed: Instant::now(),
-            terms: NewestPrimaries::default(),
+            primaries: NewestPrimaries::default(),
         };
         let (state, surveying) = (state.into(), Default::default());
         let (tls, only_reads) = (url.tls.clone(), settings.only_reads);
@@ -74,7 +74,7 @@ impl<C: Connector> Pool<C> {
         let hosts = &self.0;
         let mut head = self.read(async |connection| hosts.usable_head(connection).await).await?;
         let mut state = hosts.state.lock();
-        state.terms.note(&head);
+        state.primaries.note(&head);
         if head.header.is_none() {
             // The next look asks every host again, since any of them may get a store first.
             state.chosen = None;
@@ -189,11 +189,11 @@ impl<C: Connector> Hosts<C> {
         };
         let answers = join_all(self.all.iter().map(examine)).await;
         let mut state = self.state.lock();
-        answers.iter().flatten().for_each(|status| state.terms.note(&status.head));
+        answers.iter().flatten().for_each(|status| state.primaries.note(&status.head));
         // With a single host, the choice of server is the operator's and not this node's.
         let unless_former = |answer: Result<HostStatus>| match answer {
             Ok(status) if self.all.len() > 1 && status.unwritable.is_none() => {
-                state.terms.check(&status.head).map(|()| status)
+                state.primaries.check(&status.head).map(|()| status)
             }
             answer => answer,
         };
