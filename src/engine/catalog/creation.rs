@@ -63,7 +63,8 @@ pub fn new_definition(
         let from_ms = skipped_to.fold(at.now_ms, u64::max);
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
-    // Nodes of format 1 would reserve without a word. An orphan was used in the store that is lost.
+    // Nodes of format 1 would reserve without clearing `unused`. An orphan was used in the store
+    // that is lost.
     let is_old = survey.routed_headers().any(Header::is_format_1);
     new.unused = start.by_command && !is_old && !is_orphan;
     // The stores' skips add up, so that one more in any of them moves the floor.

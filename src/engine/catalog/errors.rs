@@ -53,7 +53,7 @@ pub fn note_failure(tag: &Tag, error: &Error) {
     let failure = Box::new((supply.epoch, error.clone()));
     let before = supply.failure.replace(failure);
     drop(supply);
-    // The errors that pass take turns within one outage.
+    // One outage gives several kinds of passing error, and is logged only once.
     let is_same = |old: &Error| {
         (old.is_passing() && error.is_passing()) || discriminant(old) == discriminant(error)
     };

@@ -355,7 +355,7 @@ impl Catalog {
     /// Forgets, as a restart would, the tags that were dropped before the last sweep and that
     /// nothing is at work on. The stores keep their marks. The latest drops stay, because this node
     /// writes a drop again if a failover loses it. So does a tag whose IDs are ahead of the clock,
-    /// and a family, whose members are nobody else's.
+    /// and a family, whose members would otherwise be taken for new tags.
     fn sweep(&self, notes: &mut Notes) {
         notes.drops_since_sweep = 0;
         self.tags.forget_dropped(|tag| {

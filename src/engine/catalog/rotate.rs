@@ -39,7 +39,7 @@ pub async fn rotate(
     }
     let from = state.definition.rotations.last_boundary();
     match boundary {
-        // Nodes have reserved past it in the meantime, or the key was in use before.
+        // Nodes have reserved past `id` in the meantime, or the key was in use before.
         Boundary::At(id) | Boundary::Forced(id) if id != from => Err(Error::KeyBegins { from }),
         _ => Ok(()),
     }

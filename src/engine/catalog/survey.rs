@@ -34,7 +34,7 @@ pub struct Survey {
     pub is_member: bool,
 }
 
-/// What one store says of it.
+/// What one store says of a name.
 pub struct StoreAnswer {
     pub index: usize,
     pub loaded: LoadedTag,
@@ -140,7 +140,8 @@ pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Err
         if survey.definition.is_some() {
             return Ok(survey);
         }
-        // What becomes of a new name depends on the families that these very headers stand for.
+        // To tell whether a new name is a member, this node must know every family that the stores
+        // had when they answered.
         let is_behind =
             |it: &&StoreAnswer| !catalog.progress[it.index].knows_names(it.loaded.header());
         let Some(behind) = survey.answers().find(is_behind).map(|answer| answer.index) else {

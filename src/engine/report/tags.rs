@@ -146,7 +146,7 @@ fn report_at(
     report
 }
 
-/// Fills in what keeps the tag from issuing or reserving, and takes back the figures that this voids.
+/// Fills in what keeps the tag from issuing or reserving, and clears the figures that then don't hold.
 fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagReport) {
     let read = tag.usage.lock().activity.as_ref().and_then(|activity| activity.halt.clone());
     let supply = tag.supply.lock();

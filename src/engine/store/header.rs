@@ -28,8 +28,8 @@ pub struct Header {
     pub stripe: Stripe,
     /// `nextid migrate` has moved, or is moving, the whole store elsewhere.
     pub retired: bool,
-    /// Counts the migrations that moved only some tags away, so that a repair can tell if the store
-    /// has lost the record of one.
+    /// Counts the runs of `nextid migrate` out of this store, even of the whole store, so that a
+    /// repair can tell if the store has lost the record of one.
     pub partial_migrations: u32,
     /// Set once the store may have forgotten a tag. No window of such a tag ends later than this.
     pub forgot_until_ms: Option<u64>,

@@ -41,8 +41,9 @@ pub async fn give_all_back(catalog: &Catalog) -> bool {
 
 /// Stops the tag, and lowers its mark over the IDs that it has not issued.
 ///
-/// This is the only place where a mark falls. That swap is never retried: had the first applied,
-/// another node could have reserved up to the same value since, and a second would take that back.
+/// Nothing else lowers the mark of a tag that was used. The swap is never retried: had the first
+/// applied, another node could have reserved up to the same value since, and a second would take
+/// that back.
 async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
     let Some((slot, unused)) = tag.generator.with(&tag.state().settings).close() else {
         return Ok(());

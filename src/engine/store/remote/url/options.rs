@@ -91,8 +91,8 @@ pub fn decode(text: &str) -> Result<String, String> {
     decoded.map(Into::into).map_err(|_| "a %-escape in the URL is not UTF-8".into())
 }
 
-/// A `+` is itself to libpq, and a space to pgJDBC and Connector/J. In the name of a file, nextid
-/// has always taken it for a space.
+/// A `+` is itself to libpq, and a space to pgJDBC and Connector/J. In the name of a file it is a
+/// space in any form of URL, because URLs that were written for nextid rely on that.
 fn decode_value(form: Form, key: Key, value: &str) -> Result<String, String> {
     let is_file = matches!(key, Key::Root | Key::Certificate | Key::PrivateKeyFile);
     match is_file || (form.is_jdbc && !form.is_mariadb_jdbc()) {
