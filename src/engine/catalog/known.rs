@@ -97,13 +97,13 @@ impl Catalog {
     }
 
     /// What a change to this tag must be judged against.
-    pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
+    pub(super) fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
         let shared = self.routes.is_shared(self.routes.route(name));
         ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
     }
 
     /// The settings of a declared tag. `None` for any other name.
-    pub fn declaration(&self, name: &str) -> Option<GivenSettings> {
+    pub(super) fn declaration(&self, name: &str) -> Option<GivenSettings> {
         self.declared.load().tags.get(name).cloned()
     }
 
@@ -201,12 +201,12 @@ impl Catalog {
     }
 
     /// Records that a store holds a family of this name, or a claim for one.
-    pub fn note_family(&self, name: &str, index: usize) {
+    pub(super) fn note_family(&self, name: &str, index: usize) {
         self.tags.families.note(name, index, self.next_reading());
     }
 
     /// Records what a store holds of a name, if that is not the tag itself.
-    pub fn note_trace(
+    pub(super) fn note_trace(
         &self,
         name: &str,
         index: usize,
@@ -233,7 +233,7 @@ impl Catalog {
     }
 
     /// Works out again whether other stores keep this node from serving the tag, or lack its claim.
-    pub fn review_traces(&self, name: &str) -> Result<(), Error> {
+    pub(super) fn review_traces(&self, name: &str) -> Result<(), Error> {
         let mut notes = self.notes.lock();
         let Some(state) = self.tags.get(name.as_bytes()).map(|tag| tag.state()) else {
             return Ok(());
@@ -250,34 +250,34 @@ impl Catalog {
     }
 
     /// What another store holds that keeps this node from serving or creating the tag.
-    pub fn obstacle(&self, name: &str) -> Option<Error> {
+    pub(super) fn obstacle(&self, name: &str) -> Option<Error> {
         let notes = self.notes.lock();
         let state = self.tags.get(name.as_bytes()).map(|tag| tag.state());
         self.obstacle_in(&notes, name, state.as_ref().map(|state| &state.definition))
     }
 
     /// Whether a store that is up lacks the tag's claim.
-    pub fn lacks_claim(&self, name: &str) -> bool {
+    pub(super) fn lacks_claim(&self, name: &str) -> bool {
         self.lacks_claim_in(&self.notes.lock(), name)
     }
 
     /// The tags that may have yet to claim their names.
-    pub fn unclaimed(&self) -> Vec<String> {
+    pub(super) fn unclaimed(&self) -> Vec<String> {
         self.notes.lock().unclaimed.iter().cloned().collect()
     }
 
     /// Takes the tag off the list of [`Catalog::unclaimed`].
-    pub fn note_claimed(&self, name: &str) {
+    pub(super) fn note_claimed(&self, name: &str) {
         self.notes.lock().unclaimed.remove(name);
     }
 
     /// Whether the tag is declared, and its settings have yet to be written.
-    pub fn is_unwritten(&self, name: &str) -> bool {
+    pub(super) fn is_unwritten(&self, name: &str) -> bool {
         self.notes.lock().unwritten.contains(name)
     }
 
     /// Lets a declared tag serve, now that the stores have its settings.
-    pub fn note_written(&self, name: &str) -> Result<(), Error> {
+    pub(super) fn note_written(&self, name: &str) -> Result<(), Error> {
         self.notes.lock().unwritten.remove(name);
         self.refresh(name)
     }

@@ -43,7 +43,7 @@ pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 /// A statement's SQL and its parameters.
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 /// A result with the driver's own error, whose SQL state the caller can still look at.
-pub type DriverResult<T> = std::result::Result<T, tokio_postgres::Error>;
+type DriverResult<T> = std::result::Result<T, tokio_postgres::Error>;
 
 /// The schema in which a host's store was found. All connections to that host share it.
 pub type FoundSchema = Arc<Mutex<Option<String>>>;
