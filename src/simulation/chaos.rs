@@ -1,13 +1,11 @@
 //! Random faults from a seed: crashes, pauses, wrong clocks, and calls that fail in every way.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
 
 use super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
-use crate::engine::internals::MAX_ID;
 use crate::server::wording::NO_WORKER;
 use crate::testing::support::history::History;
 
@@ -85,7 +83,7 @@ impl Life {
         let layout =
             self.node.registry.tags().get(name.as_bytes()).unwrap().state().settings.layout();
         let (slot, value, turn) = match layout {
-            None => (Slot::Segment, id, id / crate::engine::internals::BLOCK),
+            None => (Slot::Segment, id, id / BLOCK),
             Some(layout) => {
                 let worker = layout.worker_of(id);
                 (Slot::Worker(worker), layout.decode(id).unwrap().0, worker.into())
@@ -195,14 +193,7 @@ impl World {
         let life =
             Arc::new(Life { node, number, shared, stripes, observer, floors: Default::default() });
         let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
-        Machine {
-            life,
-            clock: setup.clock,
-            clients,
-            runtime,
-            paused_until_ms: 0,
-            now_ms: self.now_ms,
-        }
+        Machine::new(life, setup.clock, clients, runtime, self.now_ms)
     }
 
     fn advance(&mut self, step_ms: u64) {

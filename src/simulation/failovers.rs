@@ -1,22 +1,8 @@
 //! A shared store that changes its primary, or loses what it had.
 
 use super::*;
-use crate::engine::internals::Data;
-use crate::engine::internals::Header;
 
-pub const SKIP: u64 = 1_000_000;
 const DAY_MS: u64 = 86_400_000;
-
-pub fn replicated(failover_skip: Option<u64>) -> Setup {
-    let setup = Setup { failover_skip, ..Setup::shared() };
-    setup.memory().data.lock().head.server = Some("first".into());
-    setup
-}
-
-pub fn promote(setup: &Setup, mut replica: Data, server: &str) {
-    replica.head.server = Some(server.into());
-    *setup.memory().data.lock() = replica;
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_loss_is_noticed_even_after_a_busier_node_has_moved_the_mark_on() {
@@ -164,8 +150,8 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
             let _node = setup.start().await;
             pass_ms(100).await;
         }
-        setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
-        crate::engine::internals::skip_ahead(setup.store(0), 10).await.unwrap();
+        setup.marks("t").clear();
+        skip_ahead(setup.store(0), 10).await.unwrap();
         let node = setup.start().await;
         let refusal = node.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(refusal.message.contains("lost its mark"), "{refusal}");
@@ -182,7 +168,7 @@ async fn one_deleted_worker_among_several_halts_the_tag() {
     for holder in &holders {
         holder.id("t").await;
     }
-    setup.memory().data.lock().records.get_mut("t").unwrap().marks.remove(&Slot::Worker(0));
+    setup.marks("t").remove(&Slot::Worker(0));
     assert_eq!(setup.start().await.refusal("t").await, Code::Unsafe);
 }
 
@@ -228,8 +214,7 @@ async fn a_clock_far_ahead_of_the_stores_moves_no_mark() {
 #[tokio::test(start_paused = true)]
 async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_shared_one() {
     for setup in [Setup::alone(), Setup::shared()] {
-        let is_format_1 =
-            || Header::parse(setup.snapshot().head.header.as_ref().unwrap()).unwrap().is_format_1();
+        let is_format_1 = || header_of(setup.memory()).is_format_1();
         setup.make_format_1().await;
         let node = setup.start().await;
         node.create("plain", "").await.unwrap();
@@ -241,7 +226,7 @@ async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_share
             assert!(created.unwrap_err().message.contains("nextid upgrade"));
             let refused = Setup { failover_skip: Some(5), ..setup.clone() }.try_start(0).await;
             assert!(format!("{:#}", refused.err().unwrap()).contains("nextid upgrade"));
-            crate::engine::internals::upgrade(vec![setup.store(0)]).await.unwrap();
+            upgrade(vec![setup.store(0)]).await.unwrap();
             pass_ms(1100).await;
             node.create("t", "failover_skip 5").await.unwrap();
         }

@@ -2,7 +2,6 @@
 
 use super::many::{create_use_and_drop, multiply};
 use super::*;
-use crate::engine::internals::{Forecast, migrate};
 
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
@@ -153,7 +152,7 @@ async fn a_node_that_has_not_drawn_reports_a_halt_as_a_draw_would() {
     first.create("t", "").await.unwrap();
     first.id("t").await;
     pass_ms(2000).await;
-    setup.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
+    setup.marks("t").clear();
     let refusal = first.drain("t").await;
     let node = setup.start().await;
     let report = node.report("t");

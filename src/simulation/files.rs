@@ -1,18 +1,12 @@
 //! Nodes whose config files differ, or have grown old.
 
 use super::*;
-use crate::engine::internals::Header;
-use crate::engine::internals::{migrate, release_claims};
 
 /// `main`, with one more store for `o*`.
 fn with_other(main: &Setup) -> Setup {
     let mut setup = main.clone();
     setup.stores.push((Memory::default(), None, vec![pattern("o*")]));
     setup
-}
-
-pub fn id_of(memory: &Memory) -> String {
-    Header::parse(memory.data.lock().head.header.as_ref().unwrap()).unwrap().id
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,7 +51,8 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
     for tag in ["old", "order"] {
         let refusal = wrong.draw(tag, DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(
-            refusal.code == Code::Unsafe && refusal.message.contains(&id_of(&right.stores[1].0))
+            refusal.code == Code::Unsafe
+                && refusal.message.contains(&header_of(&right.stores[1].0).id)
         );
         assert!(wrong.create(tag, "start 5").await.is_err() && wrong.set(tag, 5).await.is_err());
         pass_ms(1100).await;
@@ -99,7 +94,7 @@ async fn a_claim_follows_its_tag_through_migrations() {
     migrate(second.store(1), third.store(1), None).await.unwrap();
     let node = third.start().await;
     assert!(node.id("order").await > 1000);
-    assert_eq!(main.stage(0, "order").elsewhere()[0].id, id_of(&third.stores[1].0));
+    assert_eq!(main.stage(0, "order").elsewhere()[0].id, header_of(&third.stores[1].0).id);
     // And when the store that keeps it is migrated, the claim goes along.
     let next = Setup::shared();
     migrate(main.store(0), next.store(0), None).await.unwrap();
@@ -113,7 +108,7 @@ async fn a_name_whose_store_is_lost_comes_back_only_with_a_start() {
     lost.start().await.create("order", "").await.unwrap();
     let node = with_other(&main).start().await;
     assert!(node.create("order", "start 900").await.unwrap_err().message.contains("--lost"));
-    let released = release_claims(main.store(0), &id_of(&lost.stores[1].0)).await.unwrap();
+    let released = release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
     let report = crate::server::reports::released(&released);
     assert!(report.starts_with("Released 1 "));
     assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
@@ -131,7 +126,7 @@ async fn a_tag_that_was_migrated_to_a_lost_store_can_be_made_again() {
         let lost = with_other(&main);
         migrate(lost.store(0), lost.store(1), Some(pattern("o*"))).await.unwrap();
         assert!(main.start().await.drain("order").await.message.contains("--lost"));
-        release_claims(main.store(0), &id_of(&lost.stores[1].0)).await.unwrap();
+        release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
         let file = if routed_to_a_new_store { with_other(&main) } else { main };
         let node = file.start().await;
         assert_eq!(node.refusal("order").await, Code::NoTag, "the stale mark is not served");
@@ -150,7 +145,7 @@ async fn a_snowflake_tag_of_a_lost_store_comes_back_past_the_windows_that_nodes_
     holder.create("order", "kind snowflake").await.unwrap();
     let last = holder.id("order").await;
     holder.set_fate(1, Fate::Fails);
-    release_claims(main.store(0), &id_of(&lost.stores[1].0)).await.unwrap();
+    release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
     let node = main.start().await;
     node.create("order", &format!("kind snowflake start {last}")).await.unwrap();
     node.id("order").await;
@@ -166,7 +161,7 @@ async fn a_second_stripe_can_join_a_tags_route() {
     one.start().await.create("t", "").await.unwrap();
     let node = both.start().await;
     node.set_fate(0, Fate::Fails);
-    assert_eq!(node.id("t").await, crate::engine::internals::BLOCK);
+    assert_eq!(node.id("t").await, BLOCK);
 }
 
 #[tokio::test(start_paused = true)]
@@ -229,8 +224,8 @@ async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
     node.create("order", "").await.unwrap();
     node.id("order").await;
     drop(node);
-    *main.memory().data.lock() = backup;
-    crate::engine::internals::skip_ahead(main.store(0), 5000).await.unwrap();
+    main.put_back(backup);
+    skip_ahead(main.store(0), 5000).await.unwrap();
     let node = with_other(&main).start().await;
     node.create("order", "").await.unwrap();
     assert_eq!(node.id("order").await, 5001);

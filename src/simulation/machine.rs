@@ -11,7 +11,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::*;
 
-/// Dropping it ends its tasks.
+/// One node with its clients, clock and runtime. `life` is what the clients share for one run of the
+/// node. Dropping it ends its tasks.
 pub struct Machine<T> {
     pub life: Arc<T>,
     pub clock: Arc<TestClock>,
@@ -23,6 +24,17 @@ pub struct Machine<T> {
 }
 
 impl<T> Machine<T> {
+    /// A machine that starts at the simulation's time `now_ms`.
+    pub fn new(
+        life: Arc<T>,
+        clock: Arc<TestClock>,
+        clients: JoinSet<()>,
+        runtime: Runtime,
+        now_ms: u64,
+    ) -> Self {
+        Self { life, clock, clients, runtime, paused_until_ms: 0, now_ms }
+    }
+
     /// Runs the `step_ms` that end at `now_ms`, unless it is paused.
     pub fn run(&mut self, now_ms: u64, step_ms: u64) {
         if self.paused_until_ms > now_ms {

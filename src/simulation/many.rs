@@ -2,9 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::failovers::{SKIP, promote, replicated};
 use super::*;
-use crate::engine::internals::{PAGE, Record};
 
 pub async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
     node.create(name, "").await.unwrap();
@@ -89,7 +87,7 @@ async fn after_a_fault_tags_are_looked_at_a_few_at_a_time() {
     node.set_fate(0, Fate::Fails);
     pass_ms(3000).await;
     // The last of them to be looked at loses its mark.
-    setup.memory().data.lock().records.get_mut("t02999").unwrap().marks.clear();
+    setup.marks("t02999").clear();
     let calls = Arc::new(AtomicU64::new(0));
     let counter = calls.clone();
     node.links[0].decide(move || (counter.fetch_add(1, Relaxed), Fate::Works).1);

@@ -1,8 +1,6 @@
 //! Migrations that are undone, or run again after a restore.
 
-use super::files::id_of;
 use super::*;
-use crate::engine::internals::{migrate, plan, release_claims, skip_ahead};
 
 async fn source_with_ids() -> Setup {
     let source = Setup::shared();
@@ -35,7 +33,7 @@ async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
         let last = node.draw("t", DrawRequest::Exactly(50_000)).await.unwrap()[49_999];
         let last_time = node.draw("time", DrawRequest::Exactly(50_000)).await.unwrap()[49_999];
         drop(node);
-        *target.memory().data.lock() = backup;
+        target.put_back(backup);
         skip_ahead(target.store(0), 1_000_000).await.unwrap();
         migrate(source.store(0), target.store(0), None).await.unwrap();
         let node = target.start().await;
@@ -138,7 +136,7 @@ async fn a_migration_home_by_way_of_two_stores_can_be_run_again_only_after_a_res
     let backup = home.snapshot();
     move_t(&second, &home).await.unwrap();
     let last = home.start().await.id("t").await;
-    *home.memory().data.lock() = backup;
+    home.put_back(backup);
     skip_ahead(home.store(0), 5000).await.unwrap();
     move_t(&second, &home).await.unwrap();
     assert!(home.start().await.id("t").await > last);
@@ -153,7 +151,7 @@ async fn an_old_migration_does_not_bring_back_a_tag_whose_last_store_is_lost() {
     migrate(first.store(0), second.store(0), None).await.unwrap();
     migrate(second.store(0), lost.store(0), Some(pattern("t"))).await.unwrap();
     lost.start().await.id("t").await;
-    release_claims(second.store(0), &id_of(lost.memory())).await.unwrap();
+    release_claims(second.store(0), &header_of(lost.memory()).id).await.unwrap();
     migrate(first.store(0), second.store(0), None).await.unwrap_err();
     assert_eq!(second.start().await.refusal("t").await, Code::NoTag);
 }
@@ -164,12 +162,12 @@ async fn lost_stripes_are_released_one_at_a_time() {
     for index in 0..2 {
         migrate(source.store(0), lost.store(index), Some(pattern("t"))).await.unwrap();
     }
-    release_claims(source.store(0), &id_of(&lost.stores[0].0)).await.unwrap();
+    release_claims(source.store(0), &header_of(&lost.stores[0].0).id).await.unwrap();
     migrate(source.store(0), new.store(0), Some(pattern("t"))).await.unwrap();
     new.stores.pop();
     assert_eq!(new.start().await.refusal("t").await, Code::Unsafe, "its marks were stale");
     for gone in [&lost.stores[1].0, &new.stores[0].0] {
-        release_claims(source.store(0), &id_of(gone)).await.unwrap();
+        release_claims(source.store(0), &header_of(gone).id).await.unwrap();
     }
     let node = source.start().await;
     node.create("t", "start 9000000").await.unwrap();

@@ -17,23 +17,24 @@ mod stores;
 mod strict;
 mod waste;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
-use crate::engine::internals::DrawRequest;
-use crate::engine::internals::Stripe;
-use crate::engine::internals::TestClock;
-use crate::engine::internals::WorkerPin;
 use crate::engine::internals::{
-    Asker, DeclaredTags, EngineSettings, Operation, Registry, Routes, TagReport,
+    Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Event,
+    Fate, Forecast, GivenSettings, Halt, HaltCause, Header, Key, MAX_ID, Memory, Operation, PAGE,
+    PRESETS, Record, Registry, Routes, Slot, Stage, Store, StoredTag, Stripe, TagReport, TestClock,
+    WorkerPin, migrate, plan, release_claims, skip_ahead, upgrade,
 };
-use crate::engine::internals::{Data, Fate, Memory};
-use crate::engine::internals::{GivenSettings, Stage, StoredTag};
-use crate::engine::internals::{Slot, Store};
 use crate::server::refusal::{Code, Refusal};
+
+/// A `failover_skip` that covers what most tests lose.
+const SKIP: u64 = 1_000_000;
 
 /// What a node is started from.
 #[derive(Clone)]
@@ -88,16 +89,27 @@ impl Setup {
     }
 
     fn mark(&self, tag: &str, slot: Slot) -> u64 {
-        self.memory().data.lock().records[tag].marks[&slot]
+        self.marks(tag)[&slot]
     }
 
     fn stage(&self, store: usize, tag: &str) -> Stage {
-        stage(&self.stores[store].0, tag)
+        let record = self.stores[store].0.data.lock().records.get(tag).cloned().unwrap_or_default();
+        StoredTag::of(&record).unwrap().stage().clone()
     }
 
     /// What a backup or a replica of the first store would hold now.
     fn snapshot(&self) -> Data {
         self.memory().data.lock().clone()
+    }
+
+    /// Makes the first store hold `data`, as a restore does.
+    fn put_back(&self, data: Data) {
+        *self.memory().data.lock() = data;
+    }
+
+    /// A tag's marks in the first store, to be changed behind the nodes' backs.
+    fn marks(&self, tag: &str) -> MappedMutexGuard<'_, BTreeMap<Slot, u64>> {
+        MutexGuard::map(self.memory().data.lock(), |it| &mut it.records.get_mut(tag).unwrap().marks)
     }
 
     /// Creates the first store as the release of format 1 did.
@@ -132,11 +144,11 @@ impl Setup {
             self.options.clone(),
             self.clock.clone(),
         );
-        let watchers = registry.start().await?;
+        let tasks = registry.start().await?;
         Ok(Node {
             registry,
             links: own.stores.into_iter().map(|(memory, ..)| memory).collect(),
-            _watchers: watchers,
+            _tasks: tasks,
         })
     }
 
@@ -150,7 +162,7 @@ pub struct Node {
     pub registry: Arc<Registry>,
     /// Its connections to the stores.
     links: Vec<Memory>,
-    _watchers: JoinSet<()>,
+    _tasks: JoinSet<()>,
 }
 
 impl Node {
@@ -231,9 +243,21 @@ fn spec(settings: &str) -> GivenSettings {
     spec
 }
 
-fn stage(memory: &Memory, tag: &str) -> Stage {
-    let record = memory.data.lock().records.get(tag).cloned().unwrap_or_default();
-    StoredTag::of(&record).unwrap().stage().clone()
+/// A shared store that names its primary, so that a failover shows.
+fn replicated(failover_skip: Option<u64>) -> Setup {
+    let setup = Setup { failover_skip, ..Setup::shared() };
+    setup.memory().data.lock().head.server = Some("first".into());
+    setup
+}
+
+/// Makes a replica that holds `data` the primary, under the name `server`.
+fn promote(setup: &Setup, mut data: Data, server: &str) {
+    data.head.server = Some(server.into());
+    setup.put_back(data);
+}
+
+fn header_of(memory: &Memory) -> Header {
+    Header::parse(memory.data.lock().head.header.as_ref().unwrap()).unwrap()
 }
 
 fn pattern(text: &str) -> Pattern {

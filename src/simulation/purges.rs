@@ -2,10 +2,8 @@
 
 use fastrand::Rng;
 
-use super::failovers::{SKIP, promote, replicated};
 use super::machine::make_unreliable;
 use super::*;
-use crate::engine::internals::{migrate, skip_ahead};
 
 /// The settings of each kind of tag, and a name to draw from if the tag is called `t`.
 const KINDS: [(&str, &str); 5] = [
@@ -94,7 +92,7 @@ async fn a_draw_or_a_members_value_is_remembered_even_without_its_marks() {
         let before = setup.snapshot();
         let mut after = Data { records: before.records, head: before.head, ..Data::default() };
         after.records.get_mut("t").unwrap().marks.clear();
-        *setup.memory().data.lock() = after;
+        setup.put_back(after);
         setup.start().await.assert_is_kept("t").await;
     }
 }
@@ -159,10 +157,7 @@ async fn a_purge_that_a_failover_has_lost_never_forgets_a_tag_that_was_used_sinc
 
 #[tokio::test(start_paused = true)]
 async fn a_row_that_leaf_has_moved_is_never_lowered() {
-    let leaf_reserves = |setup: &Setup| {
-        let data = &mut setup.memory().data.lock();
-        *data.records.get_mut("t").unwrap().marks.get_mut(&Slot::Segment).unwrap() += 1000;
-    };
+    let leaf_reserves = |setup: &Setup| *setup.marks("t").get_mut(&Slot::Segment).unwrap() += 1000;
     let setup = Setup::shared();
     let node = setup.start().await;
     node.create("t", "start 5000").await.unwrap();
@@ -173,7 +168,7 @@ async fn a_row_that_leaf_has_moved_is_never_lowered() {
     let (target, before) = (Setup::shared(), setup.snapshot());
     assert_eq!(behind.id("t").await, 1000);
     drop((node, behind));
-    *setup.memory().data.lock() = before;
+    setup.put_back(before);
     migrate(setup.store(0), target.store(0), None).await.unwrap();
     assert_eq!(target.start().await.id("t").await, 1000);
 
@@ -196,7 +191,7 @@ async fn a_step_of_leafs_that_ends_at_a_new_floor_is_still_a_use() {
     node.set("t", 1000).await.unwrap();
     // A SET has written its floor, and Leaf moves the row before the SET does.
     setup.edit_definition("t", |text| text.replace(r#""floor":1001"#, r#""floor":2001"#));
-    setup.memory().data.lock().records.get_mut("t").unwrap().marks.insert(Slot::Segment, 2001);
+    setup.marks("t").insert(Slot::Segment, 2001);
     node.set("t", 2000).await.unwrap();
     node.assert_is_kept("t").await;
 }

@@ -1,16 +1,13 @@
 //! Replacing a token key, on several nodes and under faults.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::failovers::promote;
 use super::machine::{make_unreliable, play_seeds, runtime};
 use super::*;
 use crate::common::secret::Secret;
-use crate::engine::internals::{Boundary, Key, migrate};
 
 const KEYS: u8 = 8;
 const AES: &str = "token aes token_key k0";
@@ -211,13 +208,13 @@ async fn a_rotation_that_the_store_loses_comes_back() {
     let (from, token) = draw(&node).await.unwrap();
 
     // A node that knows it writes it again.
-    *setup.memory().data.lock() = backup.clone();
+    setup.put_back(backup.clone());
     pass_ms(10_000).await;
     assert_eq!(decode(&setup.start().await, &token).await, Ok(from));
 
     // With no such node, an admin must.
     drop(node);
-    *setup.memory().data.lock() = backup;
+    setup.put_back(backup);
     let node = setup.start().await;
     node.advance("t", 1_000_000).await.unwrap();
     assert_eq!(decode(&node, &token).await.unwrap_err().code, Code::BadToken);
@@ -234,8 +231,7 @@ async fn a_rotation_that_the_store_loses_comes_back() {
 #[tokio::test(start_paused = true)]
 async fn ids_that_were_issued_while_a_rotation_was_lost_keep_their_tokens() {
     for settings in ["", "order strict", "kind snowflake reserve_for 1s"] {
-        let setup = Setup { failover_skip: Some(1_000_000), ..with_keys(Setup::shared()) };
-        setup.memory().data.lock().head.server = Some("first".into());
+        let setup = with_keys(replicated(Some(SKIP)));
         let knows = setup.start().await;
         knows.create("t", &format!("{AES} {settings}")).await.unwrap();
         let mut pairs = vec![draw(&knows).await.unwrap()];

@@ -1,9 +1,6 @@
 //! Skips that must cover more than lost reservations: marks ahead of the clock, and lost settings.
 
-use super::failovers::{SKIP, promote, replicated};
 use super::*;
-use crate::engine::internals::Access;
-use crate::engine::internals::{migrate, skip_ahead, upgrade};
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_was_ahead_of_the_clock_is_skipped_too() {
@@ -177,7 +174,7 @@ async fn a_start_that_a_backup_lacks_takes_the_skip() {
     with_tag(&setup, "").start().await.id("t").await;
     let (backup, raised) = (setup.snapshot(), with_tag(&setup, "start 5000000"));
     assert_eq!(raised.start().await.id("t").await, 5_000_000);
-    *setup.memory().data.lock() = backup;
+    setup.put_back(backup);
     skip_ahead(setup.store(0), 10_000).await.unwrap();
     assert_eq!(raised.start().await.id("t").await, 5_010_000);
 }
@@ -217,7 +214,7 @@ async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
     let lost = setup.mark("t", Slot::Segment);
     promote(&setup, replica, "second");
     assert_eq!(setup.start().await.id("t").await, SKIP + 1);
-    setup.memory().data.lock().records.get_mut("t").unwrap().marks.insert(Slot::Segment, lost);
+    setup.marks("t").insert(Slot::Segment, lost);
     let node = setup.start().await;
     assert_eq!(node.refusal("t").await, Code::Unsafe);
     node.advance("t", 2 * SKIP).await.unwrap();
@@ -278,7 +275,7 @@ async fn a_declared_tag_that_a_backup_lacks_goes_on_above_each_restore() {
             last = ids[4999];
             drop(node);
             pass_ms(2000).await;
-            *setup.memory().data.lock() = backup;
+            setup.put_back(backup);
             skip_ahead(setup.store(0), skip).await.unwrap();
         }
     }
@@ -322,7 +319,7 @@ async fn a_restored_targets_skip_comes_on_top_of_those_that_it_inherits_again() 
             migrate(source.store(0), target.store(0), None).await.unwrap();
         }
         assert_eq!(with_tag(&target, "").start().await.id("t").await, expected);
-        *target.memory().data.lock() = backup.clone();
+        target.put_back(backup.clone());
         skip_ahead(target.store(0), 5000).await.unwrap();
     }
 }

@@ -6,9 +6,6 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::engine::internals::Clock;
-use crate::engine::internals::MAX_ID;
-use crate::engine::internals::PRESETS;
 use crate::testing::support::history::History;
 
 const POLICIES: [&str; 3] = ["continue", "wait", "spare_worker"];

@@ -1,11 +1,6 @@
 //! Several nodes and several stores: changes, rewinds, routes, stripes and migration.
 
 use super::*;
-use crate::engine::internals::BLOCK;
-use crate::engine::internals::HaltCause;
-use crate::engine::internals::StoredTag;
-use crate::engine::internals::migrate;
-use crate::engine::internals::{Event, Halt};
 
 /// Leaves the tag as a repair does that finds an early definition, and no record of a migration.
 async fn halt(setup: &Setup, tag: &str) {
@@ -72,12 +67,12 @@ async fn a_store_that_went_backwards_halts_the_tag_until_it_is_advanced() {
         for lost_definition in [false, true] {
             let setup = Setup::shared();
             let node = setup.start().await;
-            let empty = setup.memory().data.lock().clone();
+            let empty = setup.snapshot();
             node.create("t", settings).await.unwrap();
-            let backup = if lost_definition { empty } else { setup.memory().data.lock().clone() };
+            let backup = if lost_definition { empty } else { setup.snapshot() };
             let last = node.draw("t", DrawRequest::Exactly(100)).await.unwrap()[99];
             pass_ms(1).await;
-            *setup.memory().data.lock() = backup;
+            setup.put_back(backup);
             assert_eq!(node.drain("t").await.code, Code::Unsafe);
             let fresh = setup.start().await;
             let refusal = fresh.draw("t", DrawRequest::UpTo(1)).await.unwrap_err();
@@ -122,11 +117,11 @@ async fn a_lossy_failover_is_noticed_without_any_traffic() {
     let setup = Setup::shared();
     let node = setup.start().await;
     node.create("t", "").await.unwrap();
-    let replica = setup.memory().data.lock().clone();
+    let replica = setup.snapshot();
     node.id("t").await;
     node.set_fate(0, Fate::Fails);
     pass_ms(2000).await;
-    *setup.memory().data.lock() = replica;
+    setup.put_back(replica);
     node.set_fate(0, Fate::Works);
     pass_ms(2000).await;
     assert_eq!(setup.start().await.refusal("t").await, Code::Unsafe);
@@ -282,10 +277,8 @@ async fn migration_refuses_whatever_could_repeat_an_id() {
 
 #[tokio::test(start_paused = true)]
 async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
-    let migrate = async |from: &Setup, to: &Setup| {
-        crate::engine::internals::migrate(from.store(0), to.store(0), Some(Pattern::any()))
-            .await
-            .unwrap()
+    let move_all = async |from: &Setup, to: &Setup| {
+        migrate(from.store(0), to.store(0), Some(Pattern::any())).await.unwrap()
     };
     // The target has a later version: as a tag of its own, or as a copy that came and left again.
     for closed in [false, true] {
@@ -295,18 +288,18 @@ async fn a_halt_goes_along_with_a_migration_until_it_is_lifted_in_the_target() {
         node.advance("t", 5).await.unwrap();
         drop(node);
         if closed {
-            migrate(&target, &source).await;
-            migrate(&source, &target).await;
-            migrate(&target, &source).await;
+            move_all(&target, &source).await;
+            move_all(&source, &target).await;
+            move_all(&target, &source).await;
         } else {
             source.start().await.create("t", "").await.unwrap();
         }
         halt(&source, "t").await;
-        migrate(&source, &target).await;
+        move_all(&source, &target).await;
         let node = target.start().await;
         assert_eq!(node.refusal("t").await, Code::Unsafe);
         node.advance("t", 100).await.unwrap();
-        migrate(&source, &target).await;
+        move_all(&source, &target).await;
         assert!(target.start().await.id("t").await > 100);
     }
 }

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
-use super::failovers::{SKIP, promote, replicated};
 use super::*;
-use crate::engine::internals::skip_ahead;
 
 /// Draws at a steady rate, ten times a second.
 async fn steady(node: &Node, per_second: u64, seconds: u64) {

@@ -4,9 +4,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::fleet::{File, SKIP, tag_of};
 use super::*;
-use crate::engine::internals::Data;
-use crate::engine::internals::Header;
-use crate::engine::internals::{migrate, release_claims, skip_ahead};
 
 /// How many IDs a day has, in the tags that have a period.
 const DAY_IDS: u64 = 100_000_000_000;
@@ -74,7 +71,7 @@ impl Fleet {
     }
 
     fn header(&self, store: usize) -> Header {
-        Header::parse(self.stores[store].data.lock().head.header.as_ref().unwrap()).unwrap()
+        header_of(&self.stores[store])
     }
 
     fn restart_on_some_file(&mut self, node: usize) {

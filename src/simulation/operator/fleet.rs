@@ -6,7 +6,6 @@ use fastrand::Rng;
 
 use super::super::machine::{Machine, make_unreliable, runtime};
 use super::*;
-use crate::engine::internals::Data;
 use crate::testing::support::history::History;
 
 const COUNTER: &str = "step 2 max_step 20";
@@ -236,8 +235,7 @@ impl Fleet {
             observer,
         });
         let clients = (0..3).map(|_| life.clone().client(self.random.fork())).collect();
-        let (clock, now_ms) = (setup.clock, self.now_ms);
-        Some(Machine { life, clock, clients, runtime, paused_until_ms: 0, now_ms })
+        Some(Machine::new(life, setup.clock, clients, runtime, self.now_ms))
     }
 
     pub fn make_unreliable(&mut self, link: &Memory) {

@@ -8,7 +8,6 @@ use fleet::{Fleet, LOOSE_TAGS, STRICT_TAGS, TAG_COUNT, Tags};
 
 use super::machine::play_seeds;
 use super::*;
-use crate::engine::internals::MAX_ID;
 
 const TURNS: usize = 500;
 

@@ -12,10 +12,7 @@ async fn a_name_belongs_to_its_own_record_or_the_longest_family() {
     a.create("seq:old", "start 500").await.unwrap();
     a.create("seq:gone", "").await.unwrap();
     a.registry.drop_tag("seq:gone").await.unwrap();
-    let row = crate::engine::internals::Record {
-        marks: [(Slot::Segment, 70)].into(),
-        ..Default::default()
-    };
+    let row = Record { marks: [(Slot::Segment, 70)].into(), ..Default::default() };
     setup.memory().data.lock().records.insert("seq:leaf".into(), row);
     a.create("seq:", "kind family").await.unwrap();
     // The other node has not polled since. It must create no tag, and find no member where one is.
@@ -181,8 +178,7 @@ async fn a_restore_moves_members_that_the_backup_never_knew() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failover_moves_members_only_by_their_familys_own_skip() {
-    let setup = Setup { failover_skip: Some(1_000_000), ..Setup::shared() };
-    setup.memory().data.lock().head.server = Some("first".into());
+    let setup = replicated(Some(SKIP));
     let a = setup.start().await;
     for (family, settings) in [("own:", "failover_skip 50"), ("none:", ""), ("idle:", "")] {
         a.create(family, &format!("kind family {settings}")).await.unwrap();
@@ -241,7 +237,7 @@ async fn a_family_whose_store_is_lost_comes_back_only_as_a_family() {
     node.create("seq:", "kind family").await.unwrap();
     let lost = node.registry.store_reports().remove(1).id.unwrap();
     drop((node, setup.stores.pop()));
-    crate::engine::internals::release_claims(setup.store(0), &lost).await.unwrap();
+    release_claims(setup.store(0), &lost).await.unwrap();
     let node = setup.start().await;
     assert_says(node.create("seq:", "start 9000").await, "its kind is family");
     assert_says(node.set("seq:", 9000).await, "its kind is family");

@@ -1,7 +1,6 @@
 //! Migrations of families and strict tags.
 
 use super::*;
-use crate::engine::internals::migrate;
 
 async fn run(from: &Setup, to: &Setup, tags: Option<&str>) -> anyhow::Result<usize> {
     Ok(migrate(from.store(0), to.store(0), tags.map(pattern)).await?.moved)

@@ -10,22 +10,20 @@ use super::*;
 
 /// Two nodes on one shared store, which names its primary.
 async fn pair() -> (Setup, Node, Node) {
-    let setup = Setup::shared();
-    setup.memory().data.lock().head.server = Some("first".into());
+    let setup = replicated(None);
     let (a, b) = (setup.try_start(1).await.unwrap(), setup.try_start(2).await.unwrap());
     (setup, a, b)
 }
 
 /// Promotes a replica that has only `data`.
-fn fail_over(setup: &Setup, mut data: Data) {
-    data.head.server = Some(format!("after {} writes", setup.writes()));
-    *setup.memory().data.lock() = data;
+fn fail_over(setup: &Setup, data: Data) {
+    promote(setup, data, &format!("after {} writes", setup.writes()));
 }
 
 /// Restores `data` and runs `repair --skip`. The nodes must be gone.
 async fn restore(setup: &Setup, data: Data, skip: u64) {
-    *setup.memory().data.lock() = data;
-    crate::engine::internals::skip_ahead(setup.store(0), skip).await.unwrap();
+    setup.put_back(data);
+    skip_ahead(setup.store(0), skip).await.unwrap();
 }
 
 impl Node {

@@ -7,7 +7,6 @@ use fastrand::Rng;
 
 use super::super::machine::{Machine, make_unreliable, play_seeds, runtime};
 use super::*;
-use crate::engine::internals::MAX_ID;
 use crate::testing::support::history::History;
 
 /// The faults end at `CALM_FROM`, and every counter must then serve again.
@@ -118,14 +117,7 @@ impl World {
         }
         let life = Arc::new(Life { node, observer });
         let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
-        Machine {
-            life,
-            clock: setup.clock,
-            clients,
-            runtime,
-            paused_until_ms: 0,
-            now_ms: self.now_ms,
-        }
+        Machine::new(life, setup.clock, clients, runtime, self.now_ms)
     }
 
     fn misfortune(&mut self, machine: &mut Machine<Life>) {

@@ -110,8 +110,7 @@ async fn a_mark_that_vanishes_or_falls_halts_the_tag() {
         a.create("t", "order strict").await.unwrap();
         a.ids("t", 9).await.unwrap();
         let marks = lowered.map(|mark| (Slot::Segment, mark));
-        setup.memory().data.lock().records.get_mut("t").unwrap().marks =
-            marks.into_iter().collect();
+        *setup.marks("t") = marks.into_iter().collect();
         assert!(a.why_not("t").await.contains("halted") && b.why_not("t").await.contains("halted"));
         b.advance("t", 50).await.unwrap();
         assert_eq!(a.id("t").await, 51);
