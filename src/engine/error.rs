@@ -6,6 +6,8 @@
 //! To add one, give it a variant here and a place in [`Error::kind`]. If the remedy is a command or a
 //! call, say so in `server/wording.rs` and in `api/error.rs`.
 
+use std::fmt;
+
 use crate::engine::clock::rfc3339;
 
 /// What kind of failure an error is, and so what the caller can do about it.
@@ -49,6 +51,17 @@ pub enum HaltCause {
     /// The store was damaged, and the tag may now live in another store.
     #[error("has forgotten which tags were migrated out of it; only if this one was not,")]
     MayHaveMoved,
+}
+
+/// The lowest ID that lifts a halt. It prints as the end of a sentence, or as nothing if no ID is
+/// known: a tag that has lost its mark may have only its floor of 1 left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeastAdvance(pub u64);
+
+impl fmt::Display for LeastAdvance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 { Ok(()) } else { write!(f, ", and at least to {}", self.0) }
+    }
 }
 
 /// Why a name that the stores don't know may have issued IDs all the same.
@@ -158,9 +171,9 @@ pub enum Error {
 
     #[error(
         "it is halted, because the store '{store}' {cause} advance it past every ID that any node \
-         may hold, and at least to {least}"
+         may hold{least}"
     )]
-    Halted { store: String, cause: HaltCause, least: u64 },
+    Halted { store: String, cause: HaltCause, least: LeastAdvance },
     #[error("the store '{store}' says that it lives in the store with the id {other}")]
     Claimed { store: String, other: String },
     #[error(
@@ -349,7 +362,7 @@ impl Error {
     }
 
     /// For a definition in a store that this build can't make sense of.
-    pub fn unreadable(cause: impl std::fmt::Display) -> Self {
+    pub fn unreadable(cause: impl fmt::Display) -> Self {
         Self::Unreadable { cause: cause.to_string() }
     }
 }

@@ -80,7 +80,7 @@ pub fn message(error: &Error) -> String {
         Error::PastLastId { .. } => format!("{error}; see max in TAG INFO"),
         Error::Halted { store, cause, least } => format!(
             "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
-             any node may hold, and at least to {least}"
+             any node may hold{least}"
         ),
         Error::Claimed { store, other } => format!(
             "{error}; add that one to this node's config file and route the tag to it, or if it is \

@@ -161,6 +161,20 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_halt_for_a_lost_mark_names_a_bound_only_if_one_is_known() {
+    for (settings, end) in [("", "may hold"), ("start 500", "may hold, and at least to 499")] {
+        let setup = Setup::shared();
+        setup.start().await.create("t", settings).await.unwrap();
+        setup.start().await.id("t").await;
+        setup.marks("t").clear();
+        let node = setup.start().await;
+        let error = node.report("t").fault.unwrap().to_string();
+        let refusal = node.drain("t").await;
+        assert!(error.ends_with(end) && refusal.message.ends_with(end), "{error}; {refusal}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_deleted_worker_among_several_halts_the_tag() {
     let setup = Setup::shared();
     let holders = [setup.start().await, setup.start().await];

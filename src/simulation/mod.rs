@@ -264,9 +264,10 @@ fn pattern(text: &str) -> Pattern {
     text.to_owned().try_into().unwrap()
 }
 
-/// The value that a halted tag's error asks `TAG ADVANCE` for.
+/// The value that a halted tag's error asks `TAG ADVANCE` for, or 0 if it names none.
 fn least_to_advance(refusal: &Refusal) -> u64 {
-    refusal.message.rsplit_once("at least to ").expect(&refusal.message).1.parse().unwrap()
+    assert!(refusal.message.contains("halted"), "{refusal}");
+    refusal.message.rsplit_once("at least to ").map_or(0, |(_, least)| least.parse().unwrap())
 }
 
 fn stripe(text: &str) -> Stripe {

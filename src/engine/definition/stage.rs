@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::error::{Error, HaltCause};
+use crate::engine::error::{Error, HaltCause, LeastAdvance};
 use crate::engine::store::Header;
 use crate::engine::stripe::Stripe;
 
@@ -179,7 +179,7 @@ impl Stage {
             Self::Dropped => Error::Dropped,
             Self::Purged => Error::NoSuchTag,
             Self::Halted(Halt { below, cause }) => {
-                Error::Halted { store, cause: *cause, least: below.saturating_sub(1) }
+                Error::Halted { store, cause: *cause, least: LeastAdvance(below.saturating_sub(1)) }
             }
             Self::Claimed(by) | Self::Orphaned(by) => {
                 Error::Claimed { store, other: by[0].id.clone() }
