@@ -62,6 +62,7 @@ fn tls_and_passwords_are_checked(database: &impl Database, secure: &str) {
     for (url, cause) in [
         (secure.into(), "certificate"),
         (database.url().replace(PASSWORD, "wrong-s3cret"), "assword"),
+        (database.url().replace(&format!(":{PASSWORD}"), "%3As3cret:wrong"), "(hidden)"),
     ] {
         let node = Node::run(&config(&url, ""));
         let reply = node.client().call("NEXTID a").to_string();

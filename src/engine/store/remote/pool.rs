@@ -11,7 +11,6 @@ use tokio::time::{Instant, timeout};
 use super::choice::{HostSurvey, choose, choose_to_read};
 use super::former_primary::NewestPrimaries;
 use super::host::{Connector, Host};
-use super::tls::Tls;
 use super::{HostStatus, Url};
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Header, Result, StoreSettings};
@@ -25,7 +24,7 @@ pub struct Pool<C: Connector>(Arc<Hosts<C>>);
 struct Hosts<C: Connector> {
     connector: Arc<C>,
     all: Vec<Host<C>>,
-    tls: Option<Tls>,
+    url: Url,
     /// How long a survey waits for a host: short enough to leave the call time to run.
     survey_timeout: Duration,
     /// No write is sent, so a host that takes none will do if there is no other.
@@ -65,8 +64,8 @@ impl<C: Connector> Pool<C> {
             primaries: NewestPrimaries::default(),
         };
         let (state, surveying) = (state.into(), Default::default());
-        let (tls, only_reads) = (url.tls.clone(), settings.only_reads);
-        Self(Hosts { connector, all, tls, survey_timeout, only_reads, state, surveying }.into())
+        let (url, only_reads) = (url.clone(), settings.only_reads);
+        Self(Hosts { connector, all, url, survey_timeout, only_reads, state, surveying }.into())
     }
 
     /// Reads the store's head from the chosen host. Fails if that host no longer takes writes.
@@ -149,8 +148,13 @@ impl<C: Connector> Hosts<C> {
         }
     }
 
+    /// Takes a password out of a host's error, and adds advice to one about its certificate.
     fn explain(&self, error: Error) -> Error {
-        match &self.tls {
+        let error = match error {
+            Error::Down(cause) => Error::Down(self.url.hide_password(cause)),
+            error => error,
+        };
+        match &self.url.tls {
             Some(tls) => tls.explain(error),
             None => error,
         }

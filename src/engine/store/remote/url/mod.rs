@@ -71,6 +71,20 @@ impl Url {
         Some(split.and_then(|(form, rest)| Self::read(form, &rest, base)))
     }
 
+    /// The user's name up to its `:`, if it has one. A `:` that was percent-encoded by mistake leaves
+    /// the password in that name, so what follows is never shown.
+    fn user_before_colon(&self) -> Option<&str> {
+        Some(self.user.as_ref()?.split_once(':')?.0)
+    }
+
+    /// Cuts a server's error short where it quotes such a name. A server may shorten or escape the
+    /// name, so replacing only the name would not do.
+    pub fn hide_password(&self, cause: String) -> String {
+        let Some(name) = self.user_before_colon() else { return cause };
+        let Some((before, _)) = cause.split_once(&format!("{name}:")) else { return cause };
+        format!("{before}{name}:{HIDDEN}; if that is a password, write user:password@ without %3A")
+    }
+
     fn read(form: Form, rest: &str, base: &Path) -> Result<Self, String> {
         let (credentials, rest) = split_credentials(form, rest)?;
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
@@ -174,9 +188,8 @@ fn check_table(name: String) -> Result<String, String> {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const IN_SOCKET: &AsciiSet = &CONTROLS.add(b'/').add(b':').add(b',').add(b'%').add(b' ');
-        // A `:` that was percent-encoded by mistake leaves the password in the user's name.
-        let user = self.user.as_ref().map(|user| match user.split_once(':') {
-            Some((name, _)) => format!("{name}%3A{HIDDEN}@"),
+        let user = self.user.as_ref().map(|user| match self.user_before_colon() {
+            Some(name) => format!("{name}%3A{HIDDEN}@"),
             None => format!("{user}@"),
         });
         let user = user.unwrap_or_default();

@@ -159,6 +159,18 @@ fn a_mistake_is_named_and_no_value_is_shown() {
 }
 
 #[test]
+fn a_password_in_the_users_name_is_cut_from_a_servers_error() {
+    for text in ["postgres://me%3As3cret@a/ids", "mysql://a/ids?user=me:s3cret"] {
+        let hide = |cause: &str| parse(text).unwrap().hide_password(cause.into());
+        for cause in [r#"failed for user "me:s3cret""#, "denied for user 'me:s3c'@'localhost'"] {
+            let shown = hide(cause);
+            assert!(shown.contains("me:(hidden)") && !shown.contains("s3c"), "{shown}");
+        }
+        assert_eq!(hide("error: no answer"), "error: no answer");
+    }
+}
+
+#[test]
 fn the_server_gets_the_rest_of_options_as_written() {
     let text = r"postgres://a?options=-c x=a\ b -c search_path=my\ ids  --y=\\ -c";
     let options = parse(text).unwrap().postgres;
