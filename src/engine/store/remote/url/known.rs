@@ -203,7 +203,7 @@ const MYSQL: &[Row] = &[
     ("fipsCompliantJsse", Rule::Only(&["false"], NO_TLS_TUNING)),
     ("fallbackToSystemTrustStore", Rule::Only(&["true"], "to trust other roots, give ssl-ca")),
     (
-        "serverRSAPublicPrivateKeyFile server-public-key-path",
+        "serverRSAPublicKeyFile server-public-key-path",
         Rule::Refuse("it can't pin the server's key; use TLS"),
     ),
     ("ssl-capath", Rule::Refuse("give the roots in one file, as ssl-ca")),

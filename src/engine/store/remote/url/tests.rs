@@ -145,6 +145,7 @@ fn a_mistake_is_named_and_no_value_is_shown() {
         jdbc:mysql://a/ids?useSSL=s3cret => useSSL is true or false
         jdbc:mysql://a/ids?tlsVersions=TLSv1.3 => must list TLSv1.2
         jdbc:mysql://a/ids?trustCertificateKeyStorePassword=s3cret => no Java key store
+        jdbc:mysql://a/ids?serverRSAPublicKeyFile=s3cret => can't pin the server's key
         jdbc\:mysql\://a\:3306/ids?password\=s3cret => backslashes
         jdbc:mysql://a/ids?password\=s3cret => backslashes
         leaf.jdbc.url=jdbc:mysql://me:s3cret@a/ids => URL alone
