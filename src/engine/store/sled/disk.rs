@@ -18,9 +18,9 @@ use crate::engine::store::{Error, Header, Result};
 /// and the kernel caches the file anyway.
 const CACHE_BYTES: u64 = 1 << 20;
 
-/// The size of the cache in a store with families, where nearly every draw of a member reads a page.
-/// It holds about a million members.
-const MEMBER_CACHE_BYTES: u64 = 80 << 20;
+/// The size of the cache in a store with families, where each draw of a member that was not used lately
+/// reads a page.
+const MEMBER_CACHE_BYTES: u64 = 48 << 20;
 
 /// Opening a store with this many tags takes about a second.
 const MOST_TAGS_TO_REOPEN: u64 = 250_000;

@@ -15,8 +15,8 @@ pub const SLICE: usize = 2048;
 /// The most dirty marks. Beyond that, a slice goes to sled however little the log has grown.
 const MOST_DIRTY: usize = if cfg!(test) { 15_000 } else { 500_000 };
 
-/// With this many marks, the clean ones are forgotten. The table then still has 2^20 places.
-const MOST_KEPT: usize = if cfg!(test) { 20_000 } else { 900_000 };
+/// With this many marks, the clean ones are forgotten. The table then still has 2^21 places.
+const MOST_KEPT: usize = if cfg!(test) { 20_000 } else { 1_800_000 };
 
 /// The name of a strict tag, or that of a family, `\0`, and the rest of a member's. No name has a
 /// control character.

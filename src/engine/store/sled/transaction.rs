@@ -129,9 +129,10 @@ impl<'a> Transaction<'a> {
     /// Applies a batch of adds, and returns what each has found. The caller checks the fence.
     pub fn add(&mut self, adds: &[Add<'_>]) -> Result<Vec<Found>> {
         let (mut all_found, mut furthest) = (Vec::with_capacity(adds.len()), 0);
-        for add in adds {
-            let key = CounterKey::new(add.tag, add.member);
-            let recent = self.recent.get(&key);
+        let keys: Vec<_> = adds.iter().map(|add| CounterKey::new(add.tag, add.member)).collect();
+        // A batch names each counter once. Looked up in one go, they wait for memory together.
+        let recent: Vec<_> = keys.iter().map(|key| self.recent.get(key)).collect();
+        for ((add, key), recent) in adds.iter().zip(keys).zip(recent) {
             let found = recent.map_or_else(|| self.find(add), |mark| Ok(Found::Mark(mark)))?;
             if let Some(new) = add.new_mark(found) {
                 let (first_id, start_ms) = add.rise.period.map_or((0, 0), |p| (p.id, p.unix_ms));

@@ -1,5 +1,6 @@
 //! The task that sends one store's strict requests, a batch at a time.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -90,9 +91,9 @@ impl Writer {
 
     /// Takes the oldest requests, for as many names as fit, and sorts them as the store wants them.
     fn next_batch(&mut self) -> Vec<Counter> {
-        let mut batch = Vec::<Counter>::new();
-        let mut places =
-            HashMap::<SmolStr, usize>::with_capacity(self.pending.len().min(self.most));
+        let room = self.pending.len().min(self.most);
+        let mut batch = Vec::<Counter>::with_capacity(room);
+        let mut places = HashMap::<SmolStr, usize>::with_capacity(room);
         for _ in 0..self.pending.len() {
             let Some(request) = self.pending.pop_front().filter(|it| !it.is_abandoned()) else {
                 continue;
@@ -109,7 +110,12 @@ impl Writer {
             };
             self.pending.extend(later);
         }
-        batch.sort_by_cached_key(|it| (it.source().tag.name.clone(), it.source().member.clone()));
+        batch.sort_unstable_by(|a, b| {
+            let (a, b) = (a.source(), b.source());
+            let is_same_tag = Arc::ptr_eq(&a.tag, &b.tag);
+            let by_tag = if is_same_tag { Ordering::Equal } else { a.tag.name.cmp(&b.tag.name) };
+            by_tag.then_with(|| a.member.cmp(&b.member))
+        });
         batch
     }
 
@@ -212,8 +218,8 @@ impl Writer {
         let now_ms = self.catalog.clock.unix_ms();
         let plan = |counter: &mut Counter| {
             let Checked { state, mark, .. } = &self.checked[&counter.source().tag.name];
-            let present = state.settings.calendar.as_ref().map(|calendar| calendar.at(now_ms));
-            counter.plan(state.counter_rules(), present, *mark)
+            let rules = state.counter_rules();
+            counter.plan(rules, rules.period_at(now_ms), *mark)
         };
         let plans: Vec<_> = batch.iter_mut().map(plan).collect();
         let adds = batch.iter().zip(&plans).map(|(counter, plan)| CounterAdd {
