@@ -31,7 +31,9 @@ impl Address {
             }
             _ => resolve(text).map(Self::Tcp),
         };
-        address.ok_or("expected HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT or unix:PATH".into())
+        let forms =
+            "HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT, sentinel:tls:HOST:PORT or unix:PATH";
+        address.ok_or_else(|| format!("expected {forms}"))
     }
 
     /// The IP address and port, or `None` for a Unix socket.

@@ -127,6 +127,7 @@ fn a_mistake_is_named_with_its_line_and_without_secrets() {
     for (text, expected) in [
         ("[server]\nlisen = []", "line 3: server.lisen: unknown field"),
         ("[server]\nlisten = [\n'6390']", "line 4: server.listen: expected HOST:PORT"),
+        ("[server]\nlisten = ['sentinel:tls:6390']", "sentinel:tls:HOST:PORT or unix:PATH"),
         ("[server]\nshutdown_delay = 5", "line 3: server.shutdown_delay: expected a duration"),
         ("[limits]\nbatch = 0", "line 3: limits.batch:"),
         ("[store]\nstripe = '2/2'", "line 3: store.stripe: expected i/n"),
