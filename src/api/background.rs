@@ -108,20 +108,21 @@ impl Link {
         if self.stopped.load(Relaxed) { Err(Error::closed()) } else { Ok(()) }
     }
 
-    /// Runs `work` on the engine's thread. Dropping the returned future cancels it.
-    pub async fn run<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+    /// Runs `work` on the engine's thread, and fails only if the engine has stopped. Dropping the
+    /// returned future cancels it.
+    pub async fn run<T: Send + 'static, F: Future<Output = T> + Send>(
         &self,
         work: impl FnOnce(Arc<Registry>) -> F + Send + 'static,
     ) -> Result<T, Error> {
         self.check_running()?;
         let (registry, panicked) = (self.registry.clone(), self.panicked.clone());
-        let work = async move { work(registry.upgrade().ok_or_else(Error::closed)?).await };
+        let work = async move { Some(work(registry.upgrade()?).await) };
         // Nothing that a panic has left half done is used for long, since the engine then stops.
         let task = AssertUnwindSafe(work)
             .catch_unwind()
-            .map(move |caught| caught.inspect_err(|_| panicked.notify_one()).ok());
+            .map(move |caught| caught.inspect_err(|_| panicked.notify_one()).ok()?);
         let done = AbortOnDropHandle::new(self.runtime.spawn(task)).await;
-        done.ok().flatten().unwrap_or_else(|| Err(Error::closed()))
+        done.ok().flatten().ok_or_else(Error::closed)
     }
 
     fn stop(&self) {

@@ -217,12 +217,9 @@ impl Engine {
         name: &str,
         work: impl FnOnce(Arc<Registry>, String) -> F + Send + 'static,
     ) -> Result<T, Error> {
-        let name =
-            check_name(name.as_bytes()).map_err(|error| Error::about(name, error))?.to_owned();
-        let work = |registry| async move {
-            work(registry, name.clone()).await.map_err(|error| Error::about(&name, error))
-        };
-        self.0.link.run(work).await
+        let about = |error| Error::about(name, error);
+        let name = check_name(name.as_bytes()).map_err(about)?.to_owned();
+        self.0.link.run(|registry| work(registry, name)).await?.map_err(about)
     }
 }
 

@@ -151,10 +151,9 @@ impl Tag {
             return Err(Error::new(ErrorKind::Invalid, "after must be the name of a member"));
         }
         let list = move |registry: Arc<Registry>| async move {
-            let members = registry.members(&family, &from, MEMBERS_AT_ONCE).await;
-            members.map_err(|error| Error::about(&family.name, error))
+            registry.members(&family, &from, MEMBERS_AT_ONCE).await
         };
-        self.link.run(list).await
+        self.about(self.link.run(list).await?)
     }
 
     /// Writes an ID in the tag's [format](crate::TagOptions::format), or as a plain number if it has none.
@@ -259,10 +258,9 @@ impl Tag {
         }
         let source = self.source.clone();
         let ask = move |registry: Arc<Registry>| async move {
-            let value = registry.token(&source.tag, |state| answer(state, source.name())).await;
-            value.map_err(|error| Error::about(source.name(), error))
+            registry.token(&source.tag, |state| answer(state, source.name())).await
         };
-        self.link.run(ask).await
+        self.about(self.link.run(ask).await?)
     }
 
     /// Draws from memory on the caller's thread if it can, and otherwise waits on the engine's.
@@ -275,11 +273,9 @@ impl Tag {
 
     async fn perform(&self, operation: Operation) -> Result<Done, Error> {
         let source = self.source.clone();
-        let perform = move |registry: Arc<Registry>| async move {
-            let done = registry.begin(source.clone(), operation).await;
-            done.map_err(|error| Error::about(source.name(), error))
-        };
-        self.link.run(perform).await
+        let perform =
+            move |registry: Arc<Registry>| async move { registry.begin(source, operation).await };
+        self.about(self.link.run(perform).await?)
     }
 
     fn about<T>(&self, result: Result<T, engine::Error>) -> Result<T, Error> {
