@@ -51,7 +51,7 @@ impl StoreSettings {
     }
 
     /// Whether other processes can write to the store, as they can to any but sled.
-    pub(super) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.location.directory().is_none()
     }
 

@@ -29,7 +29,7 @@ pub fn upgrade(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result
     // A sled store rises by itself when it needs to, and a running node has it locked.
     let named = target.store.is_some();
     let mut stores = chosen_stores(config, target)?;
-    stores.retain(|store| named || store.location.directory().is_none());
+    stores.retain(|store| named || store.is_shared());
     ensure!(!stores.is_empty(), "there is no shared store to upgrade; give --store or --config");
     let stores = stores.into_iter().map(|store| maintenance::existing(store, &clock));
     let stores = runtime(1)?.block_on(maintenance::upgrade(stores.collect::<Result<_>>()?))?;

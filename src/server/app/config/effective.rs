@@ -44,7 +44,7 @@ pub fn table(
         }
     }
     for (name, spec) in &engine.declared.tags {
-        let shared = route(stores, name).any(|store| store.location.directory().is_none());
+        let shared = route(stores, name).any(StoreSettings::is_shared);
         let at = ChangeContext { now_ms: inputs.now_ms, keys: &engine.declared.keys, shared };
         for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());

@@ -69,6 +69,11 @@ impl Inputs<'_> {
         self.overrides.store.as_ref().or(fallback.filter(|text| !names_a_store(text)))
     }
 
+    /// Whether a flag or the file gives `[store]` a location. If not, it is in the default directory.
+    pub fn has_explicit_store(&self) -> bool {
+        self.store_flag().is_some() || self.file.store.url.is_some()
+    }
+
     /// Reads a secret that may be given in place, in a file or in a variable, but in only one way.
     pub fn secret(
         &self,

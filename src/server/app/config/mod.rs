@@ -99,7 +99,7 @@ impl Config {
             warnings: inputs.unknown_variables(),
             effective: toml::Table::new(),
         };
-        config.check(inputs.store_flag().is_some() || file.store.url.is_some())?;
+        config.check(inputs.has_explicit_store())?;
         config.warnings.extend(stores::private_store_warning(&inputs, &config.stores));
         config.warnings.extend(tags::tag_warnings(&inputs, &config.tags.declared));
         let Self { listen, http, threads, stores, tags, .. } = &config;
@@ -121,9 +121,8 @@ impl Config {
         Ok(known.find(|store| store.location.is_same_store(&location)).cloned().unwrap_or(unlisted))
     }
 
-    /// Checks the settings against each other. `explicit_store` says that `[store]` was given a
-    /// location, and is not in the default directory.
-    fn check(&self, explicit_store: bool) -> Result<()> {
+    /// Checks the settings against each other.
+    fn check(&self, has_explicit_store: bool) -> Result<()> {
         ensure!(self.threads <= MAX_THREADS, "threads: there can be at most {MAX_THREADS}");
         self.sentinel.check().map_err(|cause| anyhow!("sentinel: {cause}"))?;
         let needs_tls = self.listen.iter().any(Address::has_tls)
@@ -142,7 +141,7 @@ impl Config {
             .filter_map(Address::socket)
             .chain(self.http.iter().map(|http| http.address));
         match sockets.find(|address| !net::is_loopback(*address)) {
-            Some(address) if !explicit_store => Err(anyhow!(
+            Some(address) if !has_explicit_store => Err(anyhow!(
                 "listening on {address} needs an explicit store: give --store, NEXTID_STORE or \
                  store.url, on storage that outlives this machine or container"
             )),

@@ -54,9 +54,8 @@ pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
 /// Warns if the file names shared stores and leaves `[store]` without a url. Each node then has a
 /// `[store]` of its own, in its default directory.
 pub fn private_store_warning(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Option<String> {
-    let by_default = inputs.store_flag().is_none() && inputs.file.store.url.is_none();
-    let shared = stores.iter().any(|(store, _)| store.location.directory().is_none());
-    (by_default && shared).then(|| {
+    let shared = stores.iter().any(|(store, _)| store.is_shared());
+    (shared && !inputs.has_explicit_store()).then(|| {
         "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
              directory, and other nodes refuse it; give [store] a shared url"
             .into()
