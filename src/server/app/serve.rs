@@ -27,7 +27,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     let listeners = net::bind_resp(&config.listen)?;
     let http_socket = config.http.as_ref().map(|http| net::bind_http(http.address)).transpose()?;
     let limits = fit_to_descriptors(config.limits, config.stores.len());
-    let registry = Registry::new(config.stores, config.tags, clock.clone())?;
+    let registry = Registry::new(config.stores, config.engine, clock.clone())?;
     // The registry lasts as long as the process: freeing a million tags would only delay the exit.
     std::mem::forget(registry.clone());
     let service =
@@ -103,7 +103,7 @@ async fn reload(
         Config::load(&overrides, &config::environment(), now_ms)
     })
     .await??;
-    let settle = service.registry.reload(config.tags.declared).map_err(start_failure)?;
+    let settle = service.registry.reload(config.engine.declared).map_err(start_failure)?;
     service.users.store(config.users.into());
     if config.tls.is_some() {
         service.tls.store(config.tls);

@@ -12,15 +12,15 @@ use crate::server::wording::about;
 /// `TAG CREATE`. It also succeeds if the tag exists with these very settings.
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
-    let spec = spec(call, "tag|create", &name)?;
-    later(async move { done(registry.create(&name, &spec, Asker::Admin).await, &name) })
+    let given = given_settings(call, "tag|create", &name)?;
+    later(async move { done(registry.create(&name, &given, Asker::Admin).await, &name) })
 }
 
 /// `TAG ALTER`: changes the given settings, and keeps the rest.
 pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
-    let spec = spec(call, "tag|alter", &name)?;
-    later(async move { done(registry.alter(&name, &spec, Asker::Admin).await, &name) })
+    let given = given_settings(call, "tag|alter", &name)?;
+    later(async move { done(registry.alter(&name, &given, Asker::Admin).await, &name) })
 }
 
 /// `TAG ADVANCE`: makes the tag's later IDs higher than the given one.
@@ -90,14 +90,14 @@ fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Regist
     Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
 }
 
-fn spec(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refusal> {
+fn given_settings(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refusal> {
     let invalid = |cause: String| Code::Err.because(cause).about(name);
     let words: Result<Vec<_>, _> = call.args.from(3).map(str::from_utf8).collect();
     let words = words.map_err(|_| invalid("settings and their values are UTF-8".into()))?;
     let (pairs, []) = words.as_chunks() else { return Err(wrong_arity(command)) };
-    let mut spec = GivenSettings::default();
-    pairs.iter().try_for_each(|[setting, value]| spec.set(setting, value)).map_err(invalid)?;
-    Ok(spec)
+    let mut given = GivenSettings::default();
+    pairs.iter().try_for_each(|[setting, value]| given.set(setting, value)).map_err(invalid)?;
+    Ok(given)
 }
 
 fn done(result: Result<(), Error>, name: &str) -> Result<Frame, Refusal> {

@@ -43,10 +43,10 @@ pub fn table(
             set(&["users", DEFAULT_USER, "role"], "admin".into());
         }
     }
-    for (name, spec) in &engine.declared.tags {
+    for (name, given) in &engine.declared.tags {
         let shared = route(stores, name).any(StoreSettings::is_shared);
         let at = ChangeContext { now_ms: inputs.now_ms, keys: &engine.declared.keys, shared };
-        for (setting, value) in Definition::draft(spec, None, 0, at)?.resolve(shared)?.list() {
+        for (setting, value) in Definition::draft(given, None, 0, at)?.resolve(shared)?.list() {
             set(&["tags", name, setting], value.into());
         }
     }

@@ -62,7 +62,7 @@ pub struct Config {
     pub sentinel: Sentinel,
     /// The stores, in the file's order after `[store]`, which is always the first.
     pub stores: Vec<RoutedStore>,
-    pub tags: EngineSettings,
+    pub engine: EngineSettings,
     pub users: Users,
     /// What an operator should know, though it doesn't stop the server.
     pub warnings: Vec<String>,
@@ -93,7 +93,7 @@ impl Config {
             limits: file.limits.clone(),
             log: file.log,
             sentinel: file.sentinel.clone(),
-            tags: tags::engine_settings(&inputs, &stores)?,
+            engine: tags::engine_settings(&inputs, &stores)?,
             stores,
             users: access::users(&inputs)?,
             warnings: inputs.unknown_variables(),
@@ -101,10 +101,10 @@ impl Config {
         };
         config.check(inputs.has_explicit_store())?;
         config.warnings.extend(stores::private_store_warning(&inputs, &config.stores));
-        config.warnings.extend(tags::tag_warnings(&inputs, &config.tags.declared));
-        let Self { listen, http, threads, stores, tags, .. } = &config;
+        config.warnings.extend(tags::tag_warnings(&inputs, &config.engine.declared));
+        let Self { listen, http, threads, stores, engine, .. } = &config;
         config.effective =
-            effective::table(&inputs, listen, http.as_ref(), *threads, stores, tags)?;
+            effective::table(&inputs, listen, http.as_ref(), *threads, stores, engine)?;
         Ok(config)
     }
 

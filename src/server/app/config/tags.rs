@@ -15,7 +15,7 @@ use crate::server::wording;
 /// The registry's settings: the file's tags, each of them checked, the keys, `[node]` and the limit
 /// on tags.
 pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<EngineSettings> {
-    let mut configured = DeclaredTags {
+    let mut declared = DeclaredTags {
         origin: ORIGIN,
         keys: access::keys(inputs)?,
         auto_create: inputs.file.server.auto_create.clone(),
@@ -23,14 +23,14 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
     };
     let (node, at) = (
         worker_pin(inputs)?,
-        ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false },
+        ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false },
     );
     for (name, table) in &inputs.file.tags {
-        let spec = given_settings(inputs, name, table)?;
+        let given = given_settings(inputs, name, table)?;
         let stripes = || route(stores, name.get_ref()).map(|store| store.stripe);
         check_name(name.get_ref().as_bytes())
-            .and_then(|name| spec.check_for_name(name))
-            .and_then(|()| Definition::draft(&spec, None, 0, at))
+            .and_then(|name| given.check_for_name(name))
+            .and_then(|()| Definition::draft(&given, None, 0, at))
             .and_then(|definition| {
                 stripes().flatten().try_for_each(|stripe| definition.check_stripe(stripe))?;
                 definition.check_workers(node, stripes())
@@ -42,7 +42,7 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
                     wording::message(&refusal),
                 )
             })?;
-        configured.tags.insert(name.get_ref().clone(), spec);
+        declared.tags.insert(name.get_ref().clone(), given);
     }
     if let Some(name) = &inputs.file.leaf.snowflake_tag {
         let checked = wording::tag_name(name.get_ref().as_bytes());
@@ -50,18 +50,18 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
             inputs.text.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
         })?;
     }
-    Ok(EngineSettings { declared: configured, node, max_tags: inputs.file.limits.tags.get() })
+    Ok(EngineSettings { declared, node, max_tags: inputs.file.limits.tags.get() })
 }
 
 /// A warning for each snowflake tag whose time has ended or not begun, and for each name that looks
 /// like a pattern. Neither is an error, because such a tag stops no other.
-pub fn tag_warnings(inputs: &Inputs<'_>, configured: &DeclaredTags) -> Vec<String> {
-    let at = ChangeContext { now_ms: inputs.now_ms, keys: &configured.keys, shared: false };
-    let refusal = |spec| Definition::create(spec, None, 0, at).err();
-    let refused = configured.tags.iter().filter_map(|(name, spec)| Some((name, refusal(spec)?)));
+pub fn tag_warnings(inputs: &Inputs<'_>, declared: &DeclaredTags) -> Vec<String> {
+    let at = ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false };
+    let refusal = |given| Definition::create(given, None, 0, at).err();
+    let refused = declared.tags.iter().filter_map(|(name, given)| Some((name, refusal(given)?)));
     refused
-        .map(|(name, no)| format!("the tag {name:?} gives no IDs: {}", wording::message(&no)))
-        .chain(configured.tags.keys().filter_map(|name| star_warning(name)))
+        .map(|(name, cause)| format!("the tag {name:?} gives no IDs: {}", wording::message(&cause)))
+        .chain(declared.tags.keys().filter_map(|name| star_warning(name)))
         .collect()
 }
 
@@ -78,7 +78,7 @@ fn given_settings(
     tag: &Spanned<String>,
     table: &Named<Value>,
 ) -> Result<GivenSettings> {
-    let mut spec = GivenSettings::default();
+    let mut given = GivenSettings::default();
     for (setting, value) in table {
         let text = match value {
             Value::String(text) => Ok(text.clone()),
@@ -88,11 +88,11 @@ fn given_settings(
             Value::Array(_) => Err(format!("{setting}: expected one value, not a list")),
             other => Ok(other.to_string()),
         };
-        text.and_then(|text| spec.set(setting.get_ref(), &text)).map_err(|cause| {
+        text.and_then(|text| given.set(setting.get_ref(), &text)).map_err(|cause| {
             inputs.text.mistake(setting.span(), format!("tags.{:?}", tag.get_ref()), cause)
         })?;
     }
-    Ok(spec)
+    Ok(given)
 }
 
 fn worker_pin(inputs: &Inputs<'_>) -> Result<WorkerPin> {

@@ -87,13 +87,13 @@ fn the_reference_gives_every_tag_setting_with_its_default() {
             _ if setting.kinds == [TagKind::Snowflake] => "b",
             _ => "a",
         };
-        let mut spec = config.tags.declared.tags[tag].clone();
-        let resolve = |spec: &GivenSettings| {
-            Definition { settings: spec.clone(), ..Definition::default() }.resolve(false)
+        let mut given = config.engine.declared.tags[tag].clone();
+        let resolve = |given: &GivenSettings| {
+            Definition { settings: given.clone(), ..Definition::default() }.resolve(false)
         };
-        let by_default = resolve(&spec);
-        assert!(spec.set(setting.name, documented).is_ok() || setting.name == "token");
-        assert!(setting.name == "token" || resolve(&spec) == by_default, "{}", setting.name);
+        let by_default = resolve(&given);
+        assert!(given.set(setting.name, documented).is_ok() || setting.name == "token");
+        assert!(setting.name == "token" || resolve(&given) == by_default, "{}", setting.name);
     }
 }
 
