@@ -36,7 +36,7 @@ struct Peer {
     failures: u32,
     ready: Option<Candidate>,
     /// Whether the log has said that it could repeat this node's IDs.
-    is_rival: bool,
+    is_unsafe: bool,
 }
 
 /// Probes the peers and chooses the master, again and again. It ends at once without `agree`.
@@ -48,7 +48,7 @@ pub async fn follow(service: Arc<Service>) {
         has_tls: false,
         failures: 0,
         ready: None,
-        is_rival: false,
+        is_unsafe: false,
     };
     let mut peers: Vec<_> = sentinel.peers.iter().map(new).collect();
     loop {
@@ -90,8 +90,8 @@ impl Peer {
     /// Logs a peer whose stores make a failover to it unsafe, once.
     fn compare_stores(&mut self, own: Option<&Candidate>) {
         let Some((own, theirs)) = own.zip(self.ready.as_ref()) else { return };
-        let was_rival = std::mem::replace(&mut self.is_rival, own.rivals(theirs));
-        if self.is_rival && !was_rival {
+        let was_unsafe = std::mem::replace(&mut self.is_unsafe, own.could_share_ids_with(theirs));
+        if self.is_unsafe && !was_unsafe {
             error!(
                 peer = %self.address,
                 "a Sentinel peer shares no store with this node, so a failover would repeat IDs; \

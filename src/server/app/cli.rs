@@ -29,7 +29,7 @@ pub enum Action {
     /// Validate the settings and print the effective ones, without secrets
     Check(Serve),
     /// Create the stores, for a server that has `create = false`
-    Init(Target),
+    Init(StoreFlags),
     /// List the tags in the stores, or in the one given, without a server; it changes nothing
     Tags(Tags),
     /// Retire a store, or some of its tags, and copy them to another
@@ -37,11 +37,11 @@ pub enum Action {
     /// Copy counters from a live Redis or Valkey to a running nextid; it only ever raises them
     Import(Import),
     /// Raise the shared stores, or the one given, to format 2; older nodes then refuse them
-    Upgrade(Target),
+    Upgrade(StoreFlags),
     /// Rebuild a store that was refused, or move a restored backup forward
     Repair {
         #[command(flatten)]
-        target: Target,
+        target: StoreFlags,
         /// Move every segment tag forward by N, and every time mark past now
         #[arg(long, value_name = "N")]
         skip: Option<u64>,
@@ -61,7 +61,7 @@ pub struct ConfigFlag {
 
 /// The flags that pick a store.
 #[derive(Args)]
-pub struct Target {
+pub struct StoreFlags {
     #[command(flatten)]
     file: ConfigFlag,
     /// A directory, or a postgres://, mysql://, jdbc: or etcd:// URL [default: nextid in the user's data directory]
@@ -73,7 +73,7 @@ pub struct Target {
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
-    target: Target,
+    target: StoreFlags,
     /// HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT, sentinel:tls:HOST:PORT or unix:PATH; may be repeated [default: 127.0.0.1:6390]
     #[arg(long, value_name = "ADDR", env = "NEXTID_LISTEN", value_delimiter = ',')]
     listen: Vec<String>,
@@ -89,7 +89,7 @@ pub struct Serve {
 #[derive(Args)]
 pub struct Tags {
     #[command(flatten)]
-    pub target: Target,
+    pub target: StoreFlags,
     /// List only the names that match
     #[arg(long = "match", value_name = "PATTERN", default_value = "*", value_parser = from_text::<Pattern>)]
     pub pattern: Pattern,

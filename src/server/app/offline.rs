@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::cli::{Migrate, Target};
+use super::cli::{Migrate, StoreFlags};
 use super::config::Config;
 use super::reports;
 use super::runtime::runtime;
@@ -19,13 +19,13 @@ pub fn check(config: &Config) -> String {
 }
 
 /// `nextid init`: creates the chosen stores, where they don't exist.
-pub fn init(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
+pub fn init(config: &Config, target: StoreFlags, clock: Arc<dyn Clock>) -> Result<String> {
     let stores = runtime(1)?.block_on(maintenance::init(chosen_stores(config, target)?, clock))?;
     Ok(reports::initialized(&stores))
 }
 
 /// `nextid upgrade`: raises the named store, or else every shared one, to the latest format.
-pub fn upgrade(config: &Config, target: Target, clock: Arc<dyn Clock>) -> Result<String> {
+pub fn upgrade(config: &Config, target: StoreFlags, clock: Arc<dyn Clock>) -> Result<String> {
     // A sled store rises by itself when it needs to, and a running node has it locked.
     let named = target.store.is_some();
     let mut stores = chosen_stores(config, target)?;
@@ -60,7 +60,7 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
 /// `nextid repair`, on the named store or else on `[store]`.
 pub fn repair(
     config: &Config,
-    target: Target,
+    target: StoreFlags,
     skip: Option<u64>,
     lost: Option<String>,
     clock: Arc<dyn Clock>,
@@ -87,7 +87,7 @@ fn confirm(plan: &str) -> Result<bool> {
 }
 
 /// The store that `--store` names, or else all of them.
-pub fn chosen_stores(config: &Config, target: Target) -> Result<Vec<StoreSettings>> {
+pub fn chosen_stores(config: &Config, target: StoreFlags) -> Result<Vec<StoreSettings>> {
     match target.store {
         Some(store) => Ok(vec![config.find_store(&store)?]),
         None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),

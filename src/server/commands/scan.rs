@@ -66,7 +66,7 @@ impl FamilyScan<'_> {
     async fn page(self, cursor: u64) -> Result<Frame, Refusal> {
         let (Service { registry, cursors, .. }, prefix) = (self.service, self.wanted.prefix());
         let (mut names, mut from) = (Vec::new(), prefix.clone());
-        if Cursors::is_one(cursor) {
+        if Cursors::is_for_members(cursor) {
             let unknown =
                 || Code::Err.because("invalid cursor: it is too old, or from another node");
             from = cursors

@@ -18,7 +18,7 @@ use crate::server::service::stats::Addresses;
 /// `SENTINEL GET-MASTER-ADDR-BY-NAME`: the master's host and port. It is null if there is none, or
 /// the name is another.
 pub fn address<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let master = check_name(caller, call).ok().and_then(|()| named(caller));
+    let master = check_name(caller, call).ok().and_then(|()| chosen_master(caller));
     reply(master.map_or(Frame::Null, |Candidate { address, .. }| {
         resp::array([resp::bulk(address.host), resp::bulk(address.port.to_string())])
     }))
@@ -72,7 +72,7 @@ pub fn probe<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// The node to send the client to. This one is never named while it is warming up or draining, so
 /// that clients ask the next.
-fn named(caller: &Caller<'_>) -> Option<Candidate> {
+fn chosen_master(caller: &Caller<'_>) -> Option<Candidate> {
     let service = caller.service;
     if service.sentinel.agree {
         return service
@@ -89,7 +89,7 @@ fn named(caller: &Caller<'_>) -> Option<Candidate> {
 }
 
 fn master_entry(caller: &Caller<'_>) -> Option<Frame> {
-    let (sentinel, master) = (&caller.service.sentinel, named(caller)?);
+    let (sentinel, master) = (&caller.service.sentinel, chosen_master(caller)?);
     let more = [
         ("runid", &*master.run_id),
         ("role-reported", "master"),

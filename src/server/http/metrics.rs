@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::first::First;
+use super::top::TopN;
 use crate::engine::{Counts, StoreReport, TagReport};
 use crate::server::health::Trouble;
 use crate::server::service::auth::User;
@@ -24,7 +24,7 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     let (tags, departed) = service.registry.tags().all_and_departed(&user.tags);
     let (mut totals, mut rows) =
-        (Totals { counts: departed, ..Totals::default() }, First::new(most_tags));
+        (Totals { counts: departed, ..Totals::default() }, TopN::new(most_tags));
     for tag in tags.filter(|tag| user.sees(&tag.name)) {
         totals.counts.add(tag.counts());
         if !tag.is_dropped() {

@@ -2,7 +2,6 @@
 //!
 //! Only the health checks need no user. No reply may be cached.
 
-mod first;
 mod ids;
 mod leaf;
 mod metrics;
@@ -12,6 +11,7 @@ mod routes;
 mod server;
 mod slots;
 mod status;
+mod top;
 
 pub use routes::HttpSettings;
 pub use server::{MAX_CONNECTIONS, start};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::first::First;
+use super::top::TopN;
 use crate::engine::{
     PeriodLength, Registry, Source, StoreReport, TagKind, TagReport, check_name, millis,
     settings_in_force,
@@ -49,7 +49,7 @@ pub fn render(service: &Service, user: &User, filter: &str, detail: Option<Detai
     alarms.extend((!service.is_ready()).then(Alarm::not_ready));
     let (mut critical, mut warnings) = (alarms.len(), 0);
     let (mut tag_count, mut matching, mut warned) = (0, 0, 0);
-    let (mut rows, mut troubled) = (First::new(ROWS), First::new(ALARMS));
+    let (mut rows, mut troubled) = (TopN::new(ROWS), TopN::new(ALARMS));
     for tag in registry.tags().live().filter(|tag| user.sees(&tag.name)) {
         let report = registry.report(&tag);
         let trouble = Trouble::of(&report);

@@ -26,8 +26,8 @@ impl Cursors {
         Self(Kept { last: FIRST + random % (FIRST / 2), places: BTreeMap::new() }.into())
     }
 
-    /// Whether the number is in the range of these cursors.
-    pub fn is_one(cursor: u64) -> bool {
+    /// Whether the cursor is from a scan over members, and not over tags.
+    pub fn is_for_members(cursor: u64) -> bool {
         cursor >= FIRST
     }
 

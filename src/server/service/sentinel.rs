@@ -42,7 +42,7 @@ pub struct Candidate {
 /// The master that this node names, and the news of each change.
 #[derive(Default)]
 pub struct Agreement {
-    named: Mutex<Named>,
+    choice: Mutex<Choice>,
     /// The peers that don't answer.
     pub down: Mutex<Vec<Endpoint>>,
     /// The text of the latest `+switch-master`. A subscriber that is slow misses all but that.
@@ -50,7 +50,7 @@ pub struct Agreement {
 }
 
 #[derive(Default)]
-struct Named {
+struct Choice {
     /// `None` while no node is ready.
     now: Option<Candidate>,
     /// Where clients were last sent.
@@ -87,17 +87,17 @@ impl Sentinel {
 impl Agreement {
     /// The node that was chosen last, or `None` if none was ready.
     pub fn master(&self) -> Option<Candidate> {
-        self.named.lock().now.clone()
+        self.choice.lock().now.clone()
     }
 
     /// Names the ready node that has run longest, so that one that keeps restarting draws no clients.
     /// If its address is new, subscribers are told. `name` is the master's name.
     pub fn choose(&self, name: &str, ready: impl Iterator<Item = Candidate>) {
         let chosen = ready.min_by_key(|node| (node.started_ms, node.run_id.clone()));
-        let mut named = self.named.lock();
-        named.now = chosen.clone();
+        let mut choice = self.choice.lock();
+        choice.now = chosen.clone();
         let Some(Candidate { address: new, .. }) = chosen else { return };
-        let old = named.last.replace(new.clone());
+        let old = choice.last.replace(new.clone());
         if old.as_ref() != Some(&new) {
             info!(master = %new, "Sentinel's clients are sent to this address");
         }
@@ -121,7 +121,7 @@ impl Agreement {
 impl Candidate {
     /// Whether the two could each issue the same IDs: they have no store in common that would tell one
     /// of the other's tags, and their stripes overlap.
-    pub fn rivals(&self, other: &Self) -> bool {
+    pub fn could_share_ids_with(&self, other: &Self) -> bool {
         let pairs =
             || self.stores.iter().flat_map(|ours| other.stores.iter().map(move |it| (ours, it)));
         pairs().all(|(ours, theirs)| ours.0 != theirs.0)

@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 /// The items with the lowest ranks among those that were offered. It never holds more than it keeps.
-pub struct First<R, T> {
+pub struct TopN<R, T> {
     most: usize,
     offered: u64,
     kept: BTreeMap<(R, u64), T>,
 }
 
-impl<R: Ord, T: Clone> First<R, T> {
+impl<R: Ord, T: Clone> TopN<R, T> {
     /// Keeps at most `most` items.
     pub fn new(most: usize) -> Self {
         Self { most, offered: 0, kept: BTreeMap::new() }
     }
 
-    /// Keeps a copy of the item if it is among the first so far. Among equals, the earlier one wins.
+    /// Keeps a copy of the item if it is among the best so far. Among equals, the earlier one wins.
     pub fn offer(&mut self, rank: R, item: &T) {
         let key = (rank, self.offered);
         self.offered += 1;
