@@ -17,7 +17,8 @@ const MAX_BATCH: usize = 1_000_000;
 
 const MEMBERS_AT_ONCE: usize = 1000;
 
-/// A named source of unique IDs: a tag, or a member of a family. It is cheap to clone, and any number of threads can share it.
+/// A named source of unique IDs: a tag, or a member of a family. It is cheap to clone, and any
+/// number of threads can share it.
 ///
 /// IDs lie between 0 and `i64::MAX`, so they fit a signed column. Within one engine they rise,
 /// except across a clock step under [`OnRollback::SpareWorker`](crate::OnRollback::SpareWorker). They

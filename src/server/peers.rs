@@ -20,8 +20,9 @@ use crate::server::resp::{self, Protocol};
 use crate::server::service::Service;
 use crate::server::service::sentinel::{Candidate, NOT_READY};
 
-/// A peer that hangs is given up after two pauses and two timeouts, and one more timeout if another
-/// hangs too. That must stay within the five seconds that the manual promises.
+/// The time between two rounds of probes. A peer that hangs is given up after two pauses and two
+/// timeouts, and one more timeout if another hangs too. That must stay within the five seconds that
+/// the manual promises.
 const PAUSE: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(1);
 const FAILURES_IN_A_ROW: u32 = 2;

@@ -38,8 +38,8 @@ enum Level {
 }
 
 impl Log {
-    /// Installs the logger for the whole process. Call it only once, and see to the reports of the
-    /// throttle that it returns.
+    /// Installs the logger for the whole process. Call it only once. The caller must have the
+    /// returned throttle report what it has dropped.
     pub fn start(self, clock: Arc<dyn Clock>) -> Throttle {
         let level = match self.level {
             Level::Error => LevelFilter::ERROR,

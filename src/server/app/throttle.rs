@@ -33,7 +33,7 @@ struct Site {
     lines: u64,
     /// How many were dropped since the last report, and the message of the first.
     dropped: u64,
-    like: String,
+    example: String,
 }
 
 impl Throttle {
@@ -44,7 +44,7 @@ impl Throttle {
 
     /// Logs how many lines of each kind were dropped since the last report.
     pub fn report(&self) {
-        let take = |site: &mut Site| (std::mem::take(&mut site.dropped), site.like.clone());
+        let take = |site: &mut Site| (std::mem::take(&mut site.dropped), site.example.clone());
         let counts: Vec<_> = self.sites.lock().values_mut().map(take).collect();
         for (dropped, like) in counts.into_iter().filter(|(dropped, _)| *dropped > 0) {
             warn!(target: JOURNAL, dropped, like, "the log has dropped repeated messages");
@@ -78,7 +78,7 @@ impl<S: Subscriber> Layer<S> for Throttle {
         if site.dropped == 1 {
             event.record(&mut |field: &Field, value: &dyn Debug| {
                 if field.name() == "message" {
-                    site.like = format!("{value:?}");
+                    site.example = format!("{value:?}");
                 }
             });
         }

@@ -37,6 +37,7 @@ pub fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
         call.args.from(3).any(|word| is(word, "family"))
             || caller.with_tag(name, |tag| Some(tag.state().settings.is_family)) == Some(true)
     };
+    // Only a `TAG` subcommand can make or change a family.
     (command.word_count() == 1 || !is_family()).then_some(name)
 }
 

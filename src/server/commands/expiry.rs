@@ -28,7 +28,8 @@ pub fn ttl<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     by_existence(registry, name, |exists| resp::integer(if exists { -1 } else { -2 }))
 }
 
-/// Runs the rest of a command that names an expiry, if the name's tag or family ignores those.
+/// Runs the rest of a command that sets an expiry, if the name's tag or family has `ignore_expire`.
+/// Otherwise it refuses the command.
 pub fn if_ignored<'a>(
     registry: &'a Registry,
     name: String,

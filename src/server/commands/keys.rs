@@ -125,8 +125,8 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     count
 }
 
-/// Counts the arguments that name a live tag or a used member. An invalid name, or one that the user may not see,
-/// counts as missing, and is no error.
+/// Counts the arguments that name a live tag or a used member. An invalid name, or one that the
+/// user may not see, counts as missing, and is no error.
 fn count_existing<'a>(
     caller: &Caller<'a>,
     call: Call<'_>,

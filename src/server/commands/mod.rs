@@ -4,10 +4,10 @@
 //! To add a command:
 //!
 //! 1. Write its handler beside those of its kind, as in `ids.rs`, `keys.rs`, `tags.rs` or
-//!    `connection.rs`. `operate.rs` reads or sets any counter. It takes a [`caller::Caller`] and a
-//!    [`call::Call`], and answers by [`call::reply`], or by [`call::later`] if it must wait. It must
-//!    check the user's patterns itself, by [`caller::Caller::tag_name`]. A reply that grows with the
-//!    number of tags belongs in `long.rs`.
+//!    `connection.rs`. A handler takes a [`caller::Caller`] and a [`call::Call`], and answers by
+//!    [`call::reply`], or by [`call::later`] if it must wait. It must check the user's patterns
+//!    itself, by [`caller::Caller::tag_name`]. To read or set a counter, use `operate.rs`. A reply
+//!    that grows with the number of tags belongs in `long.rs`.
 //! 2. Give it a row in `table.rs`. Dispatch, arity, the check of the role, `COMMAND` and the help
 //!    follow from the row; `COMMAND` finds the keys by the word `tag` in its usage. Wrap the row in
 //!    `on_one_tag` only if the command touches no tag but its first.

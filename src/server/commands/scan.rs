@@ -45,11 +45,11 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
-/// The live family that every name that matches is under, if there is one.
+/// The live family whose prefix every matching name starts with, if there is one.
 fn family_of(service: &Service, wanted: &Pattern) -> Option<Arc<Tag>> {
     let (tags, prefix) = (service.registry.tags(), wanted.prefix());
     let family = tags.get(tags.family_of(&format!("{prefix}*"))?.as_bytes())?;
-    // A pattern that is the family's very name asks for that.
+    // A pattern that is exactly the family's name asks for the family, and not for its members.
     (!family.is_dropped() && !wanted.is_just(&family.name)).then_some(family)
 }
 

@@ -189,7 +189,8 @@ impl Router {
         ))
     }
 
-    /// Turns a refusal into a reply in plain text. Leaf's callers know every failure to give an ID as 500.
+    /// Turns a refusal into a reply in plain text. Leaf answers 500 whenever it can't give an ID, so
+    /// its callers expect that.
     fn refuse(&self, refusal: &Refusal) -> Response {
         self.service.stats.count_error(refusal.code);
         let status = match refusal.code {

@@ -12,8 +12,8 @@ use crate::server::http::HttpSettings;
 use crate::server::net::Address;
 use crate::server::service::auth::DEFAULT_USER;
 
-/// The file with its defaults filled in, its secrets hidden, and the given values, in which flags
-/// and variables have had their say, put over it.
+/// The file's settings, with defaults filled in and secrets hidden. The other arguments replace the
+/// file's values, since a flag or a variable may have set them.
 pub fn table(
     inputs: &Inputs<'_>,
     listen: &[Address],

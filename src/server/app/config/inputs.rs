@@ -88,7 +88,7 @@ impl Inputs<'_> {
                 let path = self.text.base.join(file);
                 let text = std::fs::read_to_string(&path)
                     .map_err(|e| format!("can't read {}: {e}", path.display()))?;
-                // Editors add both of these.
+                // Editors may add a byte order mark and a last line break.
                 Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
             }
             (None, None, Some(name)) => self

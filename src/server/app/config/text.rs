@@ -22,7 +22,7 @@ pub struct ConfigText {
 impl ConfigText {
     /// Reads the file, which must be UTF-8.
     pub fn read(path: &Path) -> Result<Self> {
-        // The error below would show its password.
+        // The next error quotes the path, and a URL may hold a password.
         ensure!(
             !path.to_string_lossy().contains("://"),
             "--config takes a file; for a URL, use --store"

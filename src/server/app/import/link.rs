@@ -46,7 +46,7 @@ impl Server {
         // With such a password, a part of it would be taken for the host, and shown.
         let rest = [Some(url.path()), url.query(), url.fragment()];
         ensure!(!rest.into_iter().flatten().any(|part| part.contains('@')), expected);
-        // It fails only for a Unix socket, which needs none.
+        // This fails only for a Unix socket, which needs no port.
         let _ = url.set_port(url.port().or(Some(default_port)));
         let mut info = url.into_connection_info().map_err(|cause| anyhow!("{flag}: {cause}"))?;
         if let ConnectionAddr::TcpTls { .. } = info.addr() {
