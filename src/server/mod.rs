@@ -6,7 +6,7 @@
 
 mod app;
 mod commands;
-pub mod health;
+mod health;
 mod http;
 mod net;
 mod peers;

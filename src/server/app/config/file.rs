@@ -91,17 +91,16 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        let (url, password_file, password_env, id, stripe, tags) = Default::default();
         Self {
-            url,
-            password_file,
-            password_env,
-            id,
+            url: None,
+            password_file: None,
+            password_env: None,
+            id: None,
             create: true,
-            stripe,
+            stripe: None,
             failover_skip: None,
             timeout: DEFAULT_TIMEOUT,
-            tags,
+            tags: Vec::new(),
         }
     }
 }

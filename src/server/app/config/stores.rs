@@ -87,29 +87,27 @@ fn store_settings(
     mut location: Location,
     store: &file::Store,
 ) -> Result<RoutedStore, String> {
-    let file::Store { password_file, password_env, id, create, stripe, timeout, tags, .. } = store;
-    if let Some(password) = inputs.secret(None, password_file.as_ref(), password_env.as_ref())? {
+    let (file, variable) = (store.password_file.as_ref(), store.password_env.as_ref());
+    if let Some(password) = inputs.secret(None, file, variable)? {
         location.set_password(password);
     }
-    if timeout.is_zero() {
+    if store.timeout.is_zero() {
         return Err("its timeout must be at least 1ms".into());
     }
     let is_id = |id: &String| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if !id.iter().all(is_id) {
+    if !store.id.iter().all(is_id) {
         return Err("its id is the 16 hex digits that `nextid init` prints".into());
     }
-    Ok((
-        StoreSettings {
-            id: id.as_deref().map(str::to_ascii_lowercase),
-            origin: ORIGIN,
-            create: *create,
-            stripe: *stripe,
-            timeout: *timeout,
-            failover_skip: store.failover_skip,
-            ..StoreSettings::new(name, location)
-        },
-        tags.clone(),
-    ))
+    let settings = StoreSettings {
+        id: store.id.as_deref().map(str::to_ascii_lowercase),
+        origin: ORIGIN,
+        create: store.create,
+        stripe: store.stripe,
+        timeout: store.timeout,
+        failover_skip: store.failover_skip,
+        ..StoreSettings::new(name, location)
+    };
+    Ok((settings, store.tags.clone()))
 }
 
 /// Refuses two stores with the same name or location, or with the same pattern and stripes that

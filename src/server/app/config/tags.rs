@@ -21,10 +21,8 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
         auto_create: inputs.file.server.auto_create.clone(),
         ..DeclaredTags::default()
     };
-    let (node, at) = (
-        worker_pin(inputs)?,
-        ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false },
-    );
+    let node = worker_pin(inputs)?;
+    let at = ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false };
     for (name, table) in &inputs.file.tags {
         let given = given_settings(inputs, name, table)?;
         let stripes = || route(stores, name.get_ref()).map(|store| store.stripe);
@@ -36,11 +34,7 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
                 definition.check_workers(node, stripes())
             })
             .map_err(|refusal| {
-                inputs.text.mistake(
-                    name.span(),
-                    format!("tags.{:?}", name.get_ref()),
-                    wording::message(&refusal),
-                )
+                inputs.text.mistake(name.span(), section(name), wording::message(&refusal))
             })?;
         declared.tags.insert(name.get_ref().clone(), given);
     }
@@ -63,6 +57,11 @@ pub fn tag_warnings(inputs: &Inputs<'_>, declared: &DeclaredTags) -> Vec<String>
         .map(|(name, cause)| format!("the tag {name:?} gives no IDs: {}", wording::message(&cause)))
         .chain(declared.tags.keys().filter_map(|name| star_warning(name)))
         .collect()
+}
+
+/// What messages call the tag's section.
+fn section(tag: &Spanned<String>) -> String {
+    format!("tags.{:?}", tag.get_ref())
 }
 
 fn star_warning(name: &str) -> Option<String> {
@@ -88,9 +87,8 @@ fn given_settings(
             Value::Array(_) => Err(format!("{setting}: expected one value, not a list")),
             other => Ok(other.to_string()),
         };
-        text.and_then(|text| given.set(setting.get_ref(), &text)).map_err(|cause| {
-            inputs.text.mistake(setting.span(), format!("tags.{:?}", tag.get_ref()), cause)
-        })?;
+        text.and_then(|text| given.set(setting.get_ref(), &text))
+            .map_err(|cause| inputs.text.mistake(setting.span(), section(tag), cause))?;
     }
     Ok(given)
 }

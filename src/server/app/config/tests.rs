@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::engine::internals::TestClock;
-use crate::engine::internals::{Definition, GivenSettings, SETTINGS, TagKind};
+use crate::engine::internals::{Definition, GivenSettings, SETTINGS, TagKind, TestClock};
 
 const SAMPLE: &str = include_str!("../../../../conf/nextid.toml");
 
