@@ -152,6 +152,7 @@ fn clients_that_stall_are_closed_and_idle_ones_are_not() {
 }
 
 #[test]
+#[ignore = "needs sh"]
 fn running_out_of_descriptors_is_survived() {
     let mut node = Node::new("[server]\nhttp = '127.0.0.1:0'\n[tags.t]\nstep = 1\nmax_step = 1");
     node.wrapper = ["sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh"].map(Into::into).into();

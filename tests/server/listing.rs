@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
+use support::files::copy_tree;
 use support::process::run;
 
 use super::*;
@@ -167,6 +168,7 @@ fn a_damaged_store_is_left_for_repair() {
 }
 
 #[test]
+#[ignore = "needs chmod, and as root setpriv"]
 fn a_backup_needs_only_to_be_readable() {
     let mut node = with_fixture();
     let chmod = |mode: &str, path: PathBuf| run(Command::new("chmod").args(["-R", mode]).arg(path));

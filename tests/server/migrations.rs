@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 
 use super::databases::{TAGS, config};
 use super::support::databases::{Database, Postgres};
+use super::support::files::copy_tree;
 use super::support::process::run;
 use super::*;
 

@@ -4,6 +4,7 @@
 pub mod certificates;
 pub mod client;
 pub mod databases;
+pub mod files;
 pub mod history;
 pub mod node;
 pub mod process;

@@ -63,10 +63,8 @@ impl Node {
             .chain(arguments.iter().copied());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(["--config", "nextid.toml"]).current_dir(&self.directory);
-        command
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap())
-            .envs(self.variables.clone());
+        let path = std::env::var_os("PATH").map(|path| ("PATH", path));
+        command.env_clear().envs(path).envs(self.variables.clone());
         command
     }
 
