@@ -1,6 +1,7 @@
 //! Nodes whose config file is wrong, old, or different from the other nodes'.
 
 use super::databases::config;
+use super::support::client::race;
 use super::support::databases::{Database, Etcd, Postgres};
 use super::*;
 
@@ -40,9 +41,7 @@ fn an_unrouted_name_is_created_in_one_nodes_directory_only() {
     let nodes = [Node::run(&file), Node::run(&file)];
     let mut clients = nodes.each_ref().map(Node::client);
     for number in 0..100 {
-        let command = request(&format!("NEXTID user:{number}"));
-        clients.iter_mut().for_each(|client| client.send(&command).unwrap());
-        let replies = clients.each_mut().map(|client| client.read().unwrap());
+        let replies = race(&mut clients, &format!("NEXTID user:{number}"));
         assert_eq!(replies.iter().flat_map(Reply::ids).count(), 1, "{replies:?}");
         assert!(replies.iter().any(|reply| reply.to_string().starts_with("-UNSAFE")));
     }

@@ -60,10 +60,8 @@ pub fn members_are_counters(node: &Node) {
     );
     let mut client = node.client();
     let mut all: BTreeSet<_> = (0..700).map(|n| format!("seq:x{n}")).collect();
-    client
-        .send(all.iter().map(|name| request(&format!("INCR {name}"))).collect::<String>())
-        .unwrap();
-    assert_eq!(client.read_many(700).unwrap(), vec![Reply::Integer(1); 700]);
+    let replies = client.pipeline(all.iter().map(|name| format!("INCR {name}")));
+    assert_eq!(replies, vec![Reply::Integer(1); 700]);
     assert_eq!(scan(&mut client, "MATCH seq:x1?0").len(), 10);
     all.extend(["seq:42", "seq:43", "seq:订单😀", "seq:tag"].map(Into::into));
     for count in [1, 64, 1_000_000] {

@@ -147,9 +147,7 @@ fn idle_sockets_make_room_for_a_health_check() {
 #[test]
 fn unread_reports_stay_within_the_total() {
     let node = Node::run(&format!("{HTTP}metrics_tags = 13000\n[limits]\ntotal_buffer = '20 MiB'"));
-    let mut client = node.client();
-    client.send((0..13000).map(|n| format!("NEXTID {n:0128}\r\n")).collect::<String>()).unwrap();
-    client.read_many(13000).unwrap();
+    node.client().pipeline((0..13000).map(|n| format!("NEXTID {n:0128}")));
     let (size, mut deaf) = (node.get("/metrics").1.len(), Vec::new());
     let before = node.resident_mib();
     for _ in 0..(150 << 20) / size {

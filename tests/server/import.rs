@@ -194,19 +194,12 @@ fn every_master_of_a_cluster_is_read() {
         });
     }
     for master in &masters {
-        let mut client = master.client();
         // Each takes its own keys, and refuses the others.
-        client
-            .send((1..=20_000).map(|n| request(&format!("SET seq:{n} {n}"))).collect::<String>())
-            .unwrap();
-        client.read_many(20_000).unwrap();
+        master.client().pipeline((1..=20_000).map(|n| format!("SET seq:{n} {n}")));
     }
     assert_has(&run().unwrap(), &["Members: 20000 new"]);
-    let mut client = node.client();
-    client
-        .send((1..=20_000).map(|n| request(&format!("INCR seq:{n}"))).collect::<String>())
-        .unwrap();
-    assert!(Reply::List(client.read_many(20_000).unwrap()).ids().into_iter().eq(2..=20_001));
+    let replies = node.client().pipeline((1..=20_000).map(|n| format!("INCR seq:{n}")));
+    assert!(Reply::List(replies).ids().into_iter().eq(2..=20_001));
 
     let other = masters[0].client().call("CLUSTER MYID").text();
     masters[2].client().expect(&format!("CLUSTER SETSLOT 16000 MIGRATING {other} => OK"));
@@ -240,10 +233,8 @@ fn a_cut_over_beside_a_writer_repeats_no_number() {
         let member = |_| format!("seq:{}", random.u32(..5000));
         let names: Vec<_> =
             ["order".into(), "other".into()].into_iter().chain((0..50).map(member)).collect();
-        client
-            .send(names.iter().map(|name| request(&format!("INCR {name}"))).collect::<String>())
-            .unwrap();
-        for (name, reply) in names.into_iter().zip(client.read_many(52).unwrap()) {
+        let replies = client.pipeline(names.iter().map(|name| format!("INCR {name}")));
+        for (name, reply) in names.into_iter().zip(replies) {
             assert!(issued.insert((name.clone(), reply.ids()[0])), "{name} gave {reply} twice");
         }
     };

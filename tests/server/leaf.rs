@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use super::databases::config;
 use super::mysql::on_both_servers;
+use super::support::client::race;
 use super::support::databases::{Database, Flavor, Mysql};
 use super::*;
 
@@ -42,9 +43,7 @@ fn make_table_without_a_unique_key(database: &Mysql, index: &str) {
 fn race_to_create(nodes: &[Node; 2], prefix: &str) {
     let mut clients = nodes.each_ref().map(Node::client);
     for number in 0..120 {
-        let command = request(&format!("NEXTID {prefix}{number}"));
-        clients.iter_mut().for_each(|client| client.send(&command).unwrap());
-        let replies = clients.each_mut().map(|client| client.read().unwrap());
+        let replies = race(&mut clients, &format!("NEXTID {prefix}{number}"));
         let [first, second] = replies.each_ref().map(Reply::ids);
         assert!(first.len() + second.len() == 2 && first != second, "{number}: {replies:?}");
     }

@@ -53,9 +53,7 @@ fn a_client_that_never_reads_cannot_prevent_shutdown() {
 fn what_is_not_given_back_in_time_is_a_gap() {
     let mut node = Node::run("[server]\nshutdown_timeout = '0s'");
     let draw_all = |node: &Node| {
-        let mut client = node.client();
-        client.send((0..5000).map(|n| format!("NEXTID t{n}\r\n")).collect::<String>()).unwrap();
-        Reply::List(client.read_many(5000).unwrap()).ids()
+        Reply::List(node.client().pipeline((0..5000).map(|n| format!("NEXTID t{n}")))).ids()
     };
     assert_eq!(draw_all(&node), [1; 5000]);
     node.stop();

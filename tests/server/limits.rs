@@ -88,10 +88,7 @@ fn a_few_bytes_cannot_ask_for_gigabytes() {
 fn unread_lists_stay_within_the_total() {
     let node = Node::run("[limits]\ntotal_buffer = '8 MiB'");
     let (mut client, name) = (node.client(), |n| format!("{n:0120}"));
-    client
-        .send((0..40_000).map(|n| format!("TAG CREATE {}\r\n", name(n))).collect::<String>())
-        .unwrap();
-    client.read_many(40_000).unwrap();
+    client.pipeline((0..40_000).map(|n| format!("TAG CREATE {}", name(n))));
     let label = "x".repeat(500);
     let labels = format!("CLIENT SETNAME {label}\r\nCLIENT SETINFO lib-name {label}\r\n");
     let before = node.resident_mib();

@@ -240,9 +240,7 @@ fn a_list_of_several_pages_is_whole_and_can_be_cut_short() {
     let names: Vec<_> = (0..21_000).map(|number| format!("t{number:05}")).collect();
     let mut client = node.client();
     for names in names.chunks(1000) {
-        let commands = names.iter().map(|name| request(&format!("NEXTID {name}")));
-        client.send(commands.collect::<String>()).unwrap();
-        client.read_many(names.len()).unwrap();
+        client.pipeline(names.iter().map(|name| format!("NEXTID {name}")));
     }
     node.stop();
     assert!(listed(&node, &[], &["name"]) == names);

@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use super::databases::{TAGS, config};
+use super::support::client::race;
 use super::support::databases::{Database, Postgres};
 use super::support::files::copy_tree;
 use super::support::process::run;
@@ -84,9 +85,7 @@ fn a_node_with_the_old_file_shares_no_new_name_with_the_new_store() {
     // Both are asked for a new name at the same moment.
     let mut clients = [old.client(), new.client()];
     for number in 0..100 {
-        let command = request(&format!("NEXTID order:{number}"));
-        clients.iter_mut().for_each(|client| client.send(&command).unwrap());
-        let replies = clients.each_mut().map(|client| client.read().unwrap());
+        let replies = race(&mut clients, &format!("NEXTID order:{number}"));
         assert_eq!(replies.iter().flat_map(Reply::ids).count(), 1, "{replies:?}");
     }
 }

@@ -113,6 +113,14 @@ impl<S: Read + Write> Client<S> {
         self.try_call(command).unwrap()
     }
 
+    /// Sends all the commands before it reads a reply, and returns their replies.
+    #[track_caller]
+    pub fn pipeline(&mut self, commands: impl IntoIterator<Item = String>) -> Vec<Reply> {
+        let requests: Vec<_> = commands.into_iter().map(|command| request(&command)).collect();
+        self.send(requests.concat()).unwrap();
+        self.read_many(requests.len()).unwrap()
+    }
+
     #[track_caller]
     pub fn id(&mut self, tag: &str) -> u64 {
         let reply = self.call(&format!("NEXTID {tag}"));
@@ -146,6 +154,13 @@ impl<S: Read + Write> Client<S> {
         use io::ErrorKind::{TimedOut, WouldBlock};
         self.read().is_err_and(|error| !matches!(error.kind(), TimedOut | WouldBlock))
     }
+}
+
+/// Sends the command to each client's server at the same moment, and returns their replies.
+#[track_caller]
+pub fn race<const N: usize>(clients: &mut [Client; N], command: &str) -> [Reply; N] {
+    clients.iter_mut().for_each(|client| client.send(request(command)).unwrap());
+    clients.each_mut().map(|client| client.read().unwrap())
 }
 
 fn matches(pattern: &str, text: &str) -> bool {
