@@ -1,10 +1,9 @@
 //! conf/grafana.json, held to what a real node serves.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
 
 use serde_json::Value;
-use support::process::{Process, free_port, run};
+use support::prometheus::Prometheus;
 
 use super::*;
 
@@ -120,24 +119,14 @@ fn every_query_of_the_dashboard_has_data_in_prometheus() {
     let config = example.replace(targets, &format!("'{}'", node.logged_address("http")));
     std::fs::write(node.path("prometheus.yml"), config + "global: {scrape_interval: 1s}").unwrap();
     std::fs::write(node.path("prometheus.password"), "p").unwrap();
-    let address = format!("127.0.0.1:{}", free_port());
-    let mut command = Command::new("prometheus");
-    command.current_dir(node.path("")).args(["--web.listen-address", &address]);
-    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=series"]);
-    let prometheus = Process::spawn(&mut command, &node.path("prometheus.log"));
-    prometheus.await_log("ready to receive web requests");
-
-    let (mut client, server) = (node.client(), format!("http://{address}"));
+    let (prometheus, mut client) = (Prometheus::start(&node.path(""), &[]), node.client());
     for (query, legend) in queries() {
         let values = [("$job", "nextid"), ("$instance", ".*"), ("$tag", ".*")];
         let query = values.iter().fold(query, |query, (name, value)| query.replace(name, value));
         let query = query.replace("$__rate_interval", "1m");
         let result = eventually(&format!("{query} has data"), || {
             make_traffic(&mut client);
-            let ask = ["query", "instant", "--format=json", &server, &query];
-            let result: Value =
-                serde_json::from_str(&run(Command::new("promtool").args(ask))).unwrap();
-            result.get(0).cloned()
+            prometheus.query(&query)
         });
         for label in between(&legend, "{{", "}}") {
             assert!(result["metric"][label].is_string(), "{query} gives no {label}: {result}");

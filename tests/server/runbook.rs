@@ -7,7 +7,8 @@ use std::path::Path;
 use std::process::Command;
 
 use support::databases::{Database, Postgres};
-use support::process::{Process, free_port, run};
+use support::process::free_port;
+use support::prometheus::Prometheus;
 
 use super::*;
 
@@ -41,10 +42,9 @@ fn each_alert_names_its_section_and_has_a_test_of_its_rule() {
 
 /// A node, and a Prometheus that watches it.
 struct Site {
-    prometheus: Process,
+    prometheus: Prometheus,
     node: Node,
     http: String,
-    prometheus_url: String,
     store_url: String,
 }
 
@@ -58,18 +58,12 @@ impl Site {
     /// Starts Prometheus, but not yet the node.
     fn new(store_url: &str, config: &str) -> Self {
         let node = Node::new("");
-        let [http, web] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+        let http = format!("127.0.0.1:{}", free_port());
         fs::write(node.path("alerts.yml"), hurried(ALERTS)).unwrap();
         fs::write(node.path("prometheus.yml"), scrape_config("nextid", &http)).unwrap();
-        let mut command = Command::new("prometheus");
-        command.current_dir(node.path("")).args(["--web.listen-address", &web]);
-        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=series"]);
         // A job that is renamed leaves its last samples behind for this long.
-        command.arg("--query.lookback-delta=5s");
-        let prometheus = Process::spawn(&mut command, &node.path("prometheus.log"));
-        prometheus.await_log("ready to receive web requests");
-        let (prometheus_url, store_url) = (format!("http://{web}"), store_url.into());
-        let site = Self { prometheus, node, http, prometheus_url, store_url };
+        let prometheus = Prometheus::start(&node.path(""), &["--query.lookback-delta=5s"]);
+        let site = Self { prometheus, node, http, store_url: store_url.into() };
         site.node.configure(&site.config(config));
         site
     }
@@ -86,8 +80,7 @@ impl Site {
     }
 
     fn has_data(&self, query: &str) -> bool {
-        let ask = ["query", "instant", "--format=json", &self.prometheus_url, query];
-        run(Command::new("promtool").args(ask)).contains("metric")
+        self.prometheus.query(query).is_some()
     }
 
     #[track_caller]
@@ -134,7 +127,7 @@ impl Site {
         let script = script
             .replace("-p 6390", &format!("-p {}", self.node.address.port()))
             .replace("127.0.0.1:9390", &self.http)
-            .replace("http://127.0.0.1:9090", &self.prometheus_url)
+            .replace("http://127.0.0.1:9090", &self.prometheus.url)
             .replace("postgres://nextid@db/ids", &self.store_url);
         let programs = Path::new(support::node::BINARY).parent().unwrap().display();
         let mut shell = Command::new("sh");
@@ -180,7 +173,7 @@ fn a_node_that_is_down_or_in_another_job() {
 
     let name_job = |site: &mut Site, job| {
         fs::write(site.node.path("prometheus.yml"), scrape_config(job, &site.http)).unwrap();
-        site.prometheus.signal(Signal::HUP);
+        site.prometheus.process.signal(Signal::HUP);
         site.await_data(&format!("up{{job='{job}'}}"));
     };
     name_job(&mut site, "ids");
@@ -302,15 +295,7 @@ fn a_store_that_is_slow() {
 #[ignore = "needs Prometheus, faketime, redis-cli, curl and jq"]
 fn a_clock_that_steps_back() {
     let mut site = Site::new("data", "[tags.order]\nkind = 'snowflake'");
-    let offset = site.node.path("offset");
-    let set_clock = |to: &str| {
-        fs::write(offset.with_extension("new"), to).unwrap();
-        fs::rename(offset.with_extension("new"), &offset).unwrap();
-    };
-    // The wrapper finds the library. Without its variable, the library reads the file instead.
-    let wrapper = "faketime -m -f +0 env -u FAKETIME FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1";
-    site.node.wrapper = wrapper.split(' ').map(Into::into).collect();
-    site.node.wrapper.push(format!("FAKETIME_TIMESTAMP_FILE={}", offset.display()));
+    let set_clock = site.node.fake_clock();
     set_clock("+0");
     site.node.start();
     let first = site.node.client().id("order");

@@ -174,26 +174,7 @@ fn the_real_binary_survives_a_real_step_back() {
             .map(|tag| format!("[tags.{tag}]\nkind = 'snowflake'\non_rollback = '{tag}'\n"))
             .concat(),
     );
-    let offset = node.path("offset");
-    let set_clock = |to: &str| {
-        std::fs::write(offset.with_extension("new"), to).unwrap();
-        std::fs::rename(offset.with_extension("new"), &offset).unwrap();
-    };
-    // The wrapper finds the library. Without its variable, the library reads the file instead.
-    node.wrapper = [
-        "faketime",
-        "-m",
-        "-f",
-        "+0",
-        "env",
-        "-u",
-        "FAKETIME",
-        "FAKETIME_NO_CACHE=1",
-        "DONT_FAKE_MONOTONIC=1",
-    ]
-    .map(Into::into)
-    .into();
-    node.wrapper.push(format!("FAKETIME_TIMESTAMP_FILE={}", offset.display()));
+    let set_clock = node.fake_clock();
     let histories = tags.map(|_| History::default());
     let draw = |node: &Node, index: usize| {
         let (mut client, started) = (node.client(), histories[index].start());
@@ -231,8 +212,8 @@ fn a_clock_that_is_years_ahead_moves_no_mark() {
     let database = Postgres::new();
     let file = databases::config(&database.url(), "[tags.time]\nkind = 'snowflake'\n[tags.count]");
     let (right, mut wrong) = (Node::run(&file), Node::new(&file));
-    wrong.wrapper = ["faketime", "-m", "-f", "+5y"].map(Into::into).into();
-    wrong.variables.push(("DONT_FAKE_MONOTONIC".into(), "1".into()));
+    let set_clock = wrong.fake_clock();
+    set_clock("+5y");
     right.client().id("time");
     let marks = || database.sql("SELECT count(*), max(mark) FROM nextid_marks WHERE tag = 'time'");
     let before = marks();

@@ -8,6 +8,7 @@ pub mod files;
 pub mod history;
 pub mod node;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod redis;
 pub mod traffic;

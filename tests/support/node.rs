@@ -54,6 +54,20 @@ impl Node {
         self.directory.path().join(name)
     }
 
+    /// Runs the node under faketime from its next start. The returned function sets how far its clock
+    /// is from the real one, such as `-24h`.
+    pub fn fake_clock(&mut self) -> impl Fn(&str) + use<> {
+        let file = self.path("offset");
+        // The wrapper finds the library. Without its variable, the library reads the file instead.
+        let wrapper = "faketime -m -f +0 env -u FAKETIME FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1";
+        self.wrapper = wrapper.split(' ').map(Into::into).collect();
+        self.wrapper.push(format!("FAKETIME_TIMESTAMP_FILE={}", file.display()));
+        move |offset| {
+            std::fs::write(file.with_extension("new"), offset).unwrap();
+            std::fs::rename(file.with_extension("new"), &file).unwrap();
+        }
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut words = self
             .wrapper
