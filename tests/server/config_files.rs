@@ -1,11 +1,10 @@
 //! Nodes whose config file is wrong, old, or different from the other nodes'.
 
-use super::databases::config;
+use super::databases::{ANY_NAME, config};
 use super::support::client::race;
 use super::support::databases::{Database, Etcd, Postgres};
+use super::support::node::store_id;
 use super::*;
-
-const ANY_NAME: &str = "[server]\nauto_create = ['*']\n";
 
 fn a_node_that_lacks_a_store_refuses_its_tags(main: &str, other: &str) {
     let lacking = format!("{ANY_NAME}{}", config(main, ""));
@@ -50,8 +49,7 @@ fn an_unrouted_name_is_created_in_one_nodes_directory_only() {
 #[test]
 fn an_id_refuses_another_directory_and_an_empty_one() {
     let mut node = Node::new("");
-    let report = node.tool(&["init"]).unwrap();
-    let id = &report.split_once(": id ").unwrap().1[..16];
+    let id = &store_id(&node.tool(&["init"]).unwrap());
     node.tool(&["init", "--store", "staging"]).unwrap();
     for wrong in ["staging", "unmounted"] {
         node.configure(&config(wrong, &format!("id = '{id}'")));

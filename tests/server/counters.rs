@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::*;
 
 /// The names that a whole scan lists, each of which must come once.
-pub fn scan(client: &mut Client, options: &str) -> BTreeSet<String> {
+fn scan(client: &mut Client, options: &str) -> BTreeSet<String> {
     let (mut cursor, mut names) = ("0".to_owned(), BTreeSet::new());
     loop {
         let mut reply = client.call(&format!("SCAN {cursor} {options}")).items();

@@ -14,6 +14,14 @@ pub fn config(url: &str, more: &str) -> String {
 
 /// So small that a node goes to the store all the time.
 pub const TINY: &str = "[tags.count]\nstep = 50\nmax_step = 500\n[tags.time]\nkind = 'snowflake'\nreserve_for = '500ms'\n";
+
+/// Draws more than a node with [`TINY`] keeps in reserve, so this needs the store.
+pub fn large_draw(node: &Node) -> Reply {
+    node.client().call("NEXTIDS count 8000")
+}
+
+/// Lets a draw create any tag. On a shared store, the default allows none.
+pub const ANY_NAME: &str = "[server]\nauto_create = ['*']\n";
 const USUAL: &str =
     "[server]\nhttp = '127.0.0.1:0'\n[tags.count]\n[tags.time]\nkind = 'snowflake'\n";
 
@@ -157,9 +165,7 @@ fn on_mysql() {
 #[ignore = "needs etcd"]
 fn on_etcd() {
     let database = Etcd::new(1);
-    let [plain, _, tls] = database.ports[0];
-    let secure =
-        database.url().replace(&plain.to_string(), &tls.to_string()) + "?sslmode=verify-full";
+    let secure = database.tls_url() + "?sslmode=verify-full";
     everything(database, &secure);
 }
 

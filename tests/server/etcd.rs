@@ -1,12 +1,9 @@
 //! What is particular to etcd: its tokens, its errors and its connections.
 
-use super::databases::{TINY, config};
+use super::databases::{TINY, config, large_draw};
 use super::support::databases::{Database, Etcd, PASSWORD};
 use super::support::proxy::Proxy;
 use super::*;
-
-/// More than a node with `TINY` keeps in reserve, so each needs the store.
-const LARGE_DRAW: &str = "NEXTIDS count 8000";
 
 fn restarted_with(options: &[&'static str]) -> Etcd {
     let mut etcd = Etcd::new(1);
@@ -18,7 +15,7 @@ fn restarted_with(options: &[&'static str]) -> Etcd {
 
 #[track_caller]
 fn draw_from_the_store(node: &Node) {
-    let reply = node.client().call(LARGE_DRAW);
+    let reply = large_draw(node);
     assert_eq!(reply.ids().len(), 8000, "{reply}");
     assert!(!node.log().contains("the store failed"), "{}", node.log());
 }
@@ -44,10 +41,10 @@ fn a_stale_token_goes_unnoticed() {
 fn its_own_errors_reach_the_log() {
     let etcd = restarted_with(&["--client-cert-auth", "--trusted-ca-file=ca.pem"]);
     etcd.run(&["user", "add", &format!("guest:{PASSWORD}")]);
-    let ([plain, _, tls], files) = (etcd.ports[0], etcd.directory().display());
+    let files = etcd.directory().display();
     let with_certificate = format!(
         "{}?sslrootcert={files}/ca.pem&sslcert={files}/client.pem&sslkey={files}/client.key",
-        etcd.url().replace(&plain.to_string(), &tls.to_string())
+        etcd.tls_url()
     );
     for (url, cause) in [
         (etcd.url().replace("root:", "guest:"), "etcdserver: permission denied"),
@@ -63,8 +60,7 @@ fn its_own_errors_reach_the_log() {
 #[ignore = "needs etcd"]
 fn an_idle_connection_that_was_cut_goes_unnoticed() {
     let etcd = Etcd::new(1);
-    let (port, proxy) = (etcd.ports[0][0], Proxy::to(etcd.ports[0][0]));
-    let url = etcd.url().replace(&port.to_string(), &proxy.port.to_string());
-    let node = Node::run(&config(&url, TINY));
+    let proxy = Proxy::to(etcd.ports[0][0]);
+    let node = Node::run(&config(&proxy.in_url(&etcd.url()), TINY));
     proxy.cut_idle_connections_in_each_way(|| draw_from_the_store(&node));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use super::databases::config;
+use super::databases::{ANY_NAME, config};
 use super::mysql::on_both_servers;
 use super::support::client::race;
 use super::support::databases::{Database, Flavor, Mysql};
@@ -49,7 +49,6 @@ fn race_to_create(nodes: &[Node; 2], prefix: &str) {
     }
 }
 
-const ANY_NAME: &str = "[server]\nauto_create = ['*']";
 const SECOND_ROWS: &str = "SELECT COUNT(*) - COUNT(DISTINCT biz_tag) FROM leaf_alloc";
 
 fn a_table_without_a_unique_key_gets_one_row_for_each_name(flavor: Flavor) {

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use super::databases::{TAGS, config};
+use super::databases::{ANY_NAME, TAGS, config};
 use super::support::client::race;
 use super::support::databases::{Database, Postgres};
 use super::support::files::copy_tree;
@@ -72,7 +72,7 @@ fn a_restored_database_takes_its_skip_at_the_second_migration() {
 #[ignore = "needs PostgreSQL"]
 fn a_node_with_the_old_file_shares_no_new_name_with_the_new_store() {
     let database = Postgres::new();
-    let old_file = format!("[server]\nauto_create = ['*']\n{}", config(&database.url(), ""));
+    let old_file = format!("{ANY_NAME}{}", config(&database.url(), ""));
     let orders = database.database("orders");
     let new_file = format!("{old_file}[stores.orders]\nurl = '{orders}'\ntags = ['order*']");
     let (old, mut new) = (Node::run(&old_file), Node::new(&new_file));

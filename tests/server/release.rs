@@ -1,7 +1,7 @@
 //! Beside the binary of the last release, which the variable `RELEASED_NEXTID` names.
 
 use super::databases::tables::database_with;
-use super::databases::{TAGS, TINY, config};
+use super::databases::{ANY_NAME, TAGS, TINY, config};
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use super::*;
 
@@ -84,7 +84,7 @@ fn on_etcd() {
 #[ignore = "needs the last release and PostgreSQL"]
 fn an_old_node_respects_a_claim_on_a_tag_that_an_old_node_made() {
     let database = Postgres::new();
-    let lacking = format!("[server]\nauto_create = ['*']\n{}", config(&database.url(), ""));
+    let lacking = format!("{ANY_NAME}{}", config(&database.url(), ""));
     let other = database.database("other");
     let whole = format!("{lacking}[stores.other]\nurl = '{other}'\ntags = ['order*']");
     let old = run_released(&whole);

@@ -12,7 +12,7 @@ use super::*;
 
 const CONFIG: &str = "[server]\nlisten = ['tls:127.0.0.1:0']\n[tls]\ncert_file = 'server.pem'\nkey_file = 'server.key'\n";
 
-pub type TlsClient = Client<StreamOwned<ClientConnection, TcpStream>>;
+type TlsClient = Client<StreamOwned<ClientConnection, TcpStream>>;
 
 fn start(more: &str) -> Node {
     let mut node = Node::new(&format!("{CONFIG}{more}"));

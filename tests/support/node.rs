@@ -189,3 +189,8 @@ impl Node {
         self.client().info("used_memory_rss") as f64 / f64::from(1 << 20)
     }
 }
+
+/// The store's id in what `nextid init` has printed.
+pub fn store_id(report: &str) -> String {
+    report.split_once(": id ").unwrap().1[..16].into()
+}

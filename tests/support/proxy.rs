@@ -54,6 +54,12 @@ impl Proxy {
         Self { port, state }
     }
 
+    /// The target's URL, with this proxy in the target's place.
+    pub fn in_url(&self, url: &str) -> String {
+        let target = self.state.lock().unwrap().target.unwrap();
+        url.replace(&format!(":{target}"), &format!(":{}", self.port))
+    }
+
     /// Closes every connection, and refuses new ones until [`Proxy::lead_to`].
     pub fn cut(&self) {
         let mut state = self.state.lock().unwrap();

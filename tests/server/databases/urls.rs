@@ -302,8 +302,7 @@ fn on_mariadb() {
 #[ignore = "needs etcd"]
 fn on_etcd() {
     let database = Etcd::new(1);
-    let [plain, _, tls] = database.ports[0].map(|port| port.to_string());
-    let unverified = database.url().replace(&plain, &tls) + "?sslmode=no-verify";
+    let unverified = database.tls_url() + "?sslmode=no-verify";
     Node::run(&config(&unverified, "[tags.count]")).expect("NEXTID count => 1");
     for typo in ["$PREFIX", " ", ";password=s3cret"] {
         let mut node = Node::new(&config(&(database.url() + typo), "[tags.count]"));

@@ -4,7 +4,7 @@ mod commits;
 mod outages;
 mod which_store;
 
-use super::databases::{TINY, config};
+use super::databases::{TINY, config, large_draw};
 use super::support::databases::{Database, PgBouncer, Postgres};
 use super::support::process::run;
 use super::support::proxy::Proxy;
@@ -26,11 +26,6 @@ fn as_app(url: &str) -> String {
 /// `url`, with another host after its own.
 fn and_then(url: &str, port: u16) -> String {
     url.replace("/postgres", &format!(",127.0.0.1:{port}/postgres"))
-}
-
-/// More than a node with `TINY` keeps in reserve, so this needs the store.
-fn large_draw(node: &Node) -> Reply {
-    node.client().call("NEXTIDS count 8000")
 }
 
 /// Leaves the pooler with several sessions, which it then takes in turn.

@@ -62,7 +62,7 @@ fn a_lost_standby_costs_at_most_nine_sessions_of_a_pooler() {
 fn connections_that_were_cut_during_a_call_are_given_up() {
     let database = Postgres::new();
     let proxy = Proxy::to(database.port);
-    let url = database.url().replace(&database.port.to_string(), &proxy.port.to_string());
+    let url = proxy.in_url(&database.url());
     let node = Node::run(&config(&url, &format!("timeout = '500ms'\n{TINY}")));
     let load = Load::start(node.address, "count", Some(0), &Arc::default());
     until("many calls have failed", || {
@@ -79,7 +79,7 @@ fn connections_that_were_cut_during_a_call_are_given_up() {
 fn an_idle_connection_that_was_cut_goes_unnoticed() {
     let database = Postgres::new();
     let proxy = Proxy::to(database.port);
-    let url = database.url().replace(&database.port.to_string(), &proxy.port.to_string());
+    let url = proxy.in_url(&database.url());
     let node = Node::run(&config(&url, TINY));
     proxy.cut_idle_connections_in_each_way(|| {
         let reply = large_draw(&node);

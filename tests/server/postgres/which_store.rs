@@ -8,8 +8,7 @@ const SCHEMAS: &str = "SELECT relnamespace::regnamespace::text FROM pg_class
 
 /// Creates a store, and returns its id.
 fn init(url: &str) -> String {
-    let report = Node::new(&config(url, "")).tool(&["init"]).unwrap();
-    report.split_once(": id ").unwrap().1[..16].into()
+    support::node::store_id(&Node::new(&config(url, "")).tool(&["init"]).unwrap())
 }
 
 #[track_caller]
@@ -93,10 +92,7 @@ fn a_node_keeps_to_its_schema_when_the_path_changes() {
 #[ignore = "needs PostgreSQL"]
 fn a_store_id_refuses_every_other_database() {
     let database = Postgres::new();
-    let [staging, empty] = ["staging", "empty"].map(|name| {
-        database.sql(&format!("CREATE DATABASE {name}"));
-        database.url().replace("/postgres", &format!("/{name}"))
-    });
+    let [staging, empty] = ["staging", "empty"].map(|name| database.database(name));
     let (id, other) = (init(&database.url()), init(&staging));
     let pinned = |url| config(url, &format!("id = '{id}'\n{COUNT}"));
     assert_refused(
@@ -143,7 +139,7 @@ fn a_name_that_leads_to_another_store_for_a_while_halts_nothing() {
     let (right, wrong) = (Postgres::new(), Postgres::new());
     Node::run(&config(&wrong.url(), TINY)).expect("NEXTID count => 1");
     let proxy = Proxy::to(right.port);
-    let url = right.url().replace(&right.port.to_string(), &proxy.port.to_string());
+    let url = proxy.in_url(&right.url());
     let (node, history) = (Node::run(&config(&url, TINY)), Arc::<History>::default());
     let draw = || history.record(Some(0), history.start(), &large_draw(&node).ids());
     let mark = number(&wrong, MARK);

@@ -59,6 +59,11 @@ impl Etcd {
             Some(Process::spawn(&mut command, &self.directory().join(format!("log{index}"))));
     }
 
+    /// The first member's port for TLS, without options.
+    pub fn tls_url(&self) -> String {
+        format!("etcd://root:{PASSWORD}@127.0.0.1:{}/ids", self.ports[0][2])
+    }
+
     pub fn leader(&self) -> Option<usize> {
         (0..self.members.len()).find(|index| {
             let status = self.control(*index).args(["endpoint", "status"]).output().unwrap().stdout;

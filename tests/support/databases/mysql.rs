@@ -35,7 +35,7 @@ impl Mysql {
         Self::with_options(flavor, &["--log-bin=binary", "--sync-binlog=1", "--relay-log=relay"])
     }
 
-    pub fn with_options(flavor: Flavor, options: &[&str]) -> Self {
+    fn with_options(flavor: Flavor, options: &[&str]) -> Self {
         let mut server = Self::without_data(flavor, options);
         match flavor {
             Flavor::Mariadb => run(server
