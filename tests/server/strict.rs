@@ -2,6 +2,7 @@
 
 use super::counters::members_are_counters;
 use super::databases::config;
+use super::mysql::on_both_servers;
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres, mysql_url};
 use super::*;
 
@@ -129,6 +130,8 @@ fn on_postgres() {
     });
 }
 
+on_both_servers!(on_a_mysql_pair);
+
 fn on_a_mysql_pair(flavor: Flavor) {
     let mut primary = Mysql::primary(flavor);
     let replica = primary.replica();
@@ -142,18 +145,6 @@ fn on_a_mysql_pair(flavor: Flavor) {
             replica.promote();
         }
     });
-}
-
-#[test]
-#[ignore = "needs MariaDB"]
-fn on_mariadb() {
-    on_a_mysql_pair(Flavor::Mariadb);
-}
-
-#[test]
-#[ignore = "needs MySQL"]
-fn on_mysql() {
-    on_a_mysql_pair(Flavor::Mysql);
 }
 
 #[test]

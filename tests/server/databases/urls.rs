@@ -7,6 +7,7 @@
 use std::fs;
 
 use super::*;
+use crate::mysql::on_both_servers;
 
 /// A server that can tell how it is connected to.
 trait Watched: Database {
@@ -223,7 +224,9 @@ fn required_channel_binding_refuses_a_login_without_it() {
     );
 }
 
-fn on_mysql_or_mariadb(flavor: Flavor) {
+on_both_servers!(with_a_mysql_url);
+
+fn with_a_mysql_url(flavor: Flavor) {
     let mut database = Mysql::new(flavor);
     database.sql(&format!(
         "CREATE USER nextid@localhost IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON ids.* TO nextid@localhost"
@@ -284,18 +287,6 @@ fn on_mysql_or_mariadb(flavor: Flavor) {
         mysql://LOGIN@HOST/ids?ssl-mode=REQUIRED => fails does not have this capability
         jdbc:mysql://LOGIN@HOST/ids?requireSSL=true => fails does not have this capability",
     );
-}
-
-#[test]
-#[ignore = "needs MySQL"]
-fn on_mysql() {
-    on_mysql_or_mariadb(Flavor::Mysql);
-}
-
-#[test]
-#[ignore = "needs MariaDB"]
-fn on_mariadb() {
-    on_mysql_or_mariadb(Flavor::Mariadb);
 }
 
 #[test]
