@@ -9,7 +9,6 @@ use tempfile::TempDir;
 
 use super::databases::{TAGS, TINY, config};
 use super::support::databases::{Database, Etcd, Mysql, PASSWORD, Postgres};
-use super::support::files::copy_tree;
 use super::*;
 
 /// The compiler checks that the public types can be shared between threads.

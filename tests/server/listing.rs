@@ -10,7 +10,6 @@ use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use support::files::copy_tree;
 use support::process::run;
 
 use super::*;

@@ -46,6 +46,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use support::client::{Client, Reply, request};
+use support::files::copy_tree;
 use support::history::History;
 use support::node::Node;
 use support::process::{Signal, eventually, until};
@@ -58,9 +59,4 @@ const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1
 /// choosing in between, and its IDs would look like duplicates.
 fn on_a_fixed_port(config: &str) -> String {
     format!("[server]\nlisten = ['127.0.0.1:{}']\n{config}", support::process::free_port())
-}
-
-fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
-    drop(std::fs::remove_dir_all(to));
-    support::process::run(std::process::Command::new("cp").arg("-R").args([from, to]));
 }

@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 use super::databases::{ANY_NAME, TAGS, config};
 use super::support::client::race;
 use super::support::databases::{Database, Postgres};
-use super::support::files::copy_tree;
 use super::support::process::run;
 use super::*;
 

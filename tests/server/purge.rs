@@ -3,7 +3,6 @@
 use super::databases::config;
 use super::mysql::on_both_servers;
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
-use super::support::files::copy_tree;
 use super::*;
 
 on_both_servers!(mistakes_are_undone_and_leafs_ids_are_kept);
