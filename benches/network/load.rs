@@ -184,9 +184,11 @@ pub fn latency(
     while histogram.len() < total.into() {
         assert_answers(started, time);
         load.iter_mut().for_each(|load| load.step(true));
-        let (due, index) =
-            (started + Duration::from_secs(1) / per_second * sent, sent as usize % CONNECTIONS);
-        if sent < total && Instant::now() >= due {
+        while sent < total
+            && let due = started + Duration::from_secs(1) / per_second * sent
+            && Instant::now() >= due
+        {
+            let index = sent as usize % CONNECTIONS;
             clients.streams[index].write_all(bytes.as_bytes()).unwrap();
             due_times[index].push_back(due);
             sent += 1;
