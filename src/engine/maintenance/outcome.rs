@@ -162,5 +162,5 @@ pub struct Released {
 
 /// The error of a repair that needs a skip and was given none. The caller says how to give one.
 #[derive(Debug, thiserror::Error)]
-#[error("the witness is lost, so nothing shows how far the marks had got")]
+#[error("the witness is lost or out of date, so nothing shows how far the marks had got")]
 pub struct WitnessLost;

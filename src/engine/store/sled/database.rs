@@ -12,6 +12,7 @@ use super::recent::{CounterKey, Recent, SLICE};
 use super::records::Ledger;
 use super::transaction::Transaction;
 use super::wal::{self, MOST_MOVED, Sectors, Wal};
+use super::witness;
 use crate::engine::store::{Error, Result};
 
 /// An open store. After any error it must be dropped, since it may then hold marks that its files lack.
@@ -32,7 +33,7 @@ impl Database {
     pub fn open(lock: &DirectoryLock, create: bool, latest: u64) -> Result<Self> {
         let mut database = Self::new(Disk::open(lock, create, latest)?, &lock.directory);
         let ledger = &mut database.ledger;
-        let logged = wal::read(&lock.directory.join(WAL), ledger.wal).map_err(Error::down)?;
+        let logged = wal::read(&lock.directory, ledger.wal).map_err(Error::down)?;
         if let Some(how) = logged.damage {
             return Err(damaged(format!("its {WAL} file is {how}")));
         } else if logged.stamp > ledger.commit.max(latest + 1) {
@@ -65,10 +66,10 @@ impl Database {
         if !raised.is_empty() {
             let log = match &mut self.wal {
                 Some(log) => log,
-                none => none.insert(Wal::create(&self.directory.join(WAL)).map_err(Error::down)?),
+                none => none.insert(Wal::create(&self.directory).map_err(Error::down)?),
             };
-            let (stamp, state) = (self.ledger.commit, ledger.wal.get_or_insert_default());
-            let sectors = Sectors::of(raised, stamp, ledger.moved);
+            let state = ledger.wal.get_or_insert_default();
+            let sectors = Sectors::of(raised, self.ledger.commit, ledger.moved);
             if let Some(sectors) = &sectors
                 && !changes_sled
                 && ledger.moved - self.disk.ledger.moved <= MOST_MOVED
@@ -76,9 +77,11 @@ impl Database {
             {
                 state.unsettled += (ledger.moved - self.ledger.moved) as u64;
                 self.ledger = transaction.ledger;
-                return Ok(());
+                return witness::note_logged(&self.disk.witness, self.ledger.moved)
+                    .map_err(Error::down);
             }
-            log.grow(sectors.map_or(1, |it| it.count()), state, stamp).map_err(Error::down)?;
+            log.grow(sectors.map_or(1, |it| it.count()), state, &self.ledger)
+                .map_err(Error::down)?;
         } else if !changes_sled {
             return Ok(());
         }
@@ -126,6 +129,7 @@ impl Database {
             transaction.ledger.wal = None;
             Ok(())
         })?;
+        witness::forget_logged(&self.disk.witness).map_err(Error::down)?;
         files::unless_missing(fs::remove_file(self.directory.join(WAL))).map_err(Error::down)
     }
 }

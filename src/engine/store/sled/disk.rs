@@ -30,7 +30,7 @@ pub struct Disk {
     pub db: sled::Db,
     /// Our own handle on sled's log, to sync it with.
     log: File,
-    witness: File,
+    pub witness: File,
     pub ledger: Ledger,
     cache_bytes: u64,
 }

@@ -102,7 +102,7 @@ impl Salvage {
             found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
         let mut ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
         let Logged { marks, moved, stamp, damage } =
-            wal::read(&lock.directory.join(WAL), ledger.wal).map_err(Error::down)?;
+            wal::read(&lock.directory, ledger.wal).map_err(Error::down)?;
         let lost_moves = if damage.is_some() { MOST_MOVED } else { 0 };
         ledger.moved = moved.max(ledger.moved + lost_moves);
         // The same goes for a witness that is behind the log.

@@ -152,13 +152,13 @@ fn a_power_cut_may_keep_any_sectors_of_an_unfinished_commit() {
     let mut store = Store::new(2);
     for _ in 0..10 {
         (0..15).for_each(|_| (store.add(300), store.database.catch_up().unwrap()).1);
-        let (mut before, mut old);
-        let copy = loop {
-            (before, old) = (store.marks.clone(), store.read(WAL));
-            let witness = store.read(WITNESS);
+        // The files are from before the commit, except for the log.
+        let (before, old, copy) = loop {
+            let state = (store.marks.clone(), store.read(WAL), store.copy());
+            let commit = store.database.disk.ledger.commit;
             store.add(300);
-            if witness == store.read(WITNESS) {
-                break store.copy();
+            if commit == store.database.disk.ledger.commit {
+                break state;
             }
         };
         let new = store.read(WAL);
@@ -243,4 +243,17 @@ fn a_backup_that_is_restored_beside_a_later_log_is_refused() {
     (0..200).for_each(|_| store.add(10));
     fs::write(backup.path().join(WAL), store.read(WAL)).unwrap();
     assert_eq!(repair(backup.path(), "from a later time").1, None);
+}
+
+#[test]
+fn a_log_that_lacks_only_its_last_commit_is_refused() {
+    let mut store = Store::new(7);
+    for _ in 0..20 {
+        store.add_to_the_log(3);
+        let earlier = store.read(WAL);
+        store.add_to_the_log(3);
+        let copy = store.copy();
+        fs::write(copy.path().join(WAL), earlier).unwrap();
+        assert_covers(repair(copy.path(), "its wal file is"), &store.marks);
+    }
 }

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | 8 | The start of the SHA-256 of the rest |
 //! | 8 | The *stamp*: how many commits sled had had |
-//! | 16 | [`Ledger::moved`](super::records::Ledger::moved), with these marks |
+//! | 16 | [`Ledger::moved`], with these marks |
 //! | 480 | Entries, and then zeros |
 //!
 //! An entry has three bytes that count: how much of the [`CounterKey`] is new, how much before that is as
@@ -24,10 +24,10 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::files;
+use super::files::{self, WAL, WITNESS};
 use super::recent::CounterKey;
-use super::records::WalState;
-use super::witness::{SECTOR_BYTES, checksum};
+use super::records::{Ledger, WalState};
+use super::witness::{SECTOR_BYTES, checksum, read_logged};
 
 /// How far the log may move marks beyond the sum in the witness. If the file is lost, this bounds what
 /// it held.
@@ -75,9 +75,9 @@ pub struct Logged {
 
 impl Wal {
     /// Makes a file without sectors, in place of any other.
-    pub fn create(path: &Path) -> io::Result<Self> {
-        let file = File::create(path)?;
-        path.parent().map_or(Ok(()), files::sync)?;
+    pub fn create(directory: &Path) -> io::Result<Self> {
+        let file = File::create(directory.join(WAL))?;
+        files::sync(directory)?;
         Ok(Self { file, written: 0, laps: (0, 0) })
     }
 
@@ -97,16 +97,16 @@ impl Wal {
         Ok(true)
     }
 
-    /// Adds empty sectors with this stamp, if there is no room for `wanted` more. They count once the
+    /// Adds empty sectors as of the ledger `now`, if there is no room for `wanted` more. They count once the
     /// changed `state` is committed. An append then changes no size, which would take a second write.
-    pub fn grow(&mut self, wanted: u64, state: &mut WalState, stamp: u64) -> io::Result<()> {
+    pub fn grow(&mut self, wanted: u64, state: &mut WalState, now: &Ledger) -> io::Result<()> {
         if (self.written + wanted).min(MOST_SECTORS) > state.sectors {
             let more = state.sectors.max(wanted).clamp(GROWTH.0, GROWTH.1);
             let more = more.min(MOST_SECTORS - state.sectors);
-            let empty = Sectors::of(&[], stamp, 0).expect("no key is too long").bytes;
+            let empty = Sectors::of(&[], now.commit, now.moved).expect("no key is too long").bytes;
             self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors) as u64)?;
             self.file.sync_data()?;
-            (state.sectors, state.stamp) = (state.sectors + more, stamp);
+            (state.sectors, state.stamp) = (state.sectors + more, now.commit);
         }
         Ok(())
     }
@@ -157,11 +157,11 @@ impl Sectors {
     }
 }
 
-/// Reads the log, and checks it against what the ledger knows of it. Sectors that the ledger doesn't
-/// count may be unfinished.
-pub fn read(path: &Path, state: Option<WalState>) -> io::Result<Logged> {
+/// Reads the log of the store in `directory`, and checks it against what the ledger and the witness know
+/// of it. Sectors that the ledger doesn't count may be unfinished.
+pub fn read(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
     let (mut logged, mut all) = (Logged::default(), Vec::new());
-    match File::open(path) {
+    match File::open(directory.join(WAL)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return Ok(Logged { damage: state.and(Some("missing")), ..logged });
         }
@@ -169,10 +169,10 @@ pub fn read(path: &Path, state: Option<WalState>) -> io::Result<Logged> {
     };
     let sectors = all.as_chunks().0.iter();
     let sound: Vec<_> = sectors.map(|sector| read_sector(sector, &mut logged).is_some()).collect();
-    let state = state.unwrap_or_default();
+    let Some(state) = state else { return Ok(logged) };
     if sound.get(..state.sectors as usize).is_none_or(|counted| counted.contains(&false)) {
         logged.damage = Some("damaged");
-    } else if logged.stamp < state.stamp {
+    } else if logged.stamp < state.stamp || logged.moved < read_logged(&directory.join(WITNESS))? {
         logged.damage = Some("from an earlier time");
     }
     Ok(logged)
