@@ -92,7 +92,9 @@ impl Failure {
         let Refusal { code, message } = self.refusal;
         let body = json!({ "error": PREFIXES[code as usize], "message": message });
         let mut response = response(self.status, JSON, body.to_string());
-        response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("POST"));
+        if self.status == StatusCode::METHOD_NOT_ALLOWED {
+            response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("POST"));
+        }
         response
     }
 

@@ -68,7 +68,7 @@ impl<'a> Ahead<'a> {
         if let Some(outcome) = (&mut first).now_or_never() {
             return outcome;
         }
-        let Some(name) = only_tag(caller, call) else { return Ok(Reply::Later(first)) };
+        let Some(name) = tag_for_round(caller, call) else { return Ok(Reply::Later(first)) };
         let mut waiting_tags = HashSet::from([name.to_vec()]);
         let (mut scanner, mut waits) = (Scanner::default(), Vec::new());
         let (mut permits, mut run, mut passed) = (caller.service.ahead_limit.start_round(), 0, 0);
@@ -82,7 +82,7 @@ impl<'a> Ahead<'a> {
             if matches!(self.0.get(index), Some(Some(_))) {
                 continue;
             }
-            let Some(name) = only_tag(caller, call) else { break };
+            let Some(name) = tag_for_round(caller, call) else { break };
             if waiting_tags.contains(name) {
                 passed += 1;
                 if passed > PASSED_PER_RUN * (run + 1) {
@@ -125,7 +125,7 @@ impl<'a> Ahead<'a> {
 
 /// The command's tag, if the command may be part of a round. A round lasts as long as its longest
 /// wait, so a snowflake tag whose requests are queueing for clock ticks is left out.
-fn only_tag<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
+fn tag_for_round<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let is_crowded = |name| caller.with_tag(name, |tag| Some(tag.is_crowded())) == Some(true);
     dispatch::only_tag(caller, call).filter(|name| !is_crowded(name))
 }
