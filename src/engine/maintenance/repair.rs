@@ -144,7 +144,7 @@ fn used_up(definition: &Definition) -> Result<Option<UsedUp>> {
 /// Replaces a damaged store by what was salvaged from it, moved forward. Everything goes into one
 /// commit, so that no half-repaired store can be started.
 fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebuilt> {
-    let known = salvage.slack.or(skip.map(|_| 0)).ok_or(WitnessLost)?;
+    let known = salvage.slack.or(skip.map(|_| salvage.lost_with_log)).ok_or(WitnessLost)?;
     let ids = known.saturating_add(skip.unwrap_or(0));
     let distance = Distance {
         ids: known,

@@ -29,6 +29,8 @@ pub struct Salvage {
     /// No segment mark, not even a lost one, was ever further than this past its salvaged value.
     /// `None` without a witness: then nothing bounds what is missing.
     pub slack: Option<u64>,
+    /// How far the marks in a damaged write-ahead log can have been past sled's. Any `slack` includes it.
+    pub lost_with_log: u64,
     /// How many tags the ledger counts beyond those that could be read.
     pub lost_tags: u64,
     /// The latest end of any window that was reserved. It is 0 without a witness, since each tag's
@@ -105,7 +107,7 @@ impl Salvage {
             wal::read(&lock.directory, ledger.wal).map_err(Error::down)?;
         let lost_moves = if damage.is_some() { MOST_MOVED } else { 0 };
         ledger.moved = moved.max(ledger.moved + lost_moves);
-        // The same goes for a witness that is behind the log.
+        // A witness that is behind the log is from another time too.
         let bounded = has_witness && stamp <= ledger.commit;
         let logged = if bounded {
             Vec::new()
@@ -121,6 +123,7 @@ impl Salvage {
         let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
         Ok(Self {
             slack: bounded.then_some(slack),
+            lost_with_log: if damage.is_some() { slack } else { 0 },
             lost_tags: ledger.tags.saturating_sub(records.len() as u64),
             latest_window_end_ms: if bounded { ledger.latest_window_end_ms } else { 0 },
             may_have_lost_families: seen.as_ref().map(Header::names_version).unwrap_or_default()
