@@ -220,3 +220,25 @@ fn kills_under_load_skip_only_what_was_in_flight() {
         assert!(history.check_dense(5000) <= 5 * 40, "each kill meets at most 40 IDs in flight");
     }
 }
+
+#[test]
+fn a_clean_stop_leaves_no_write_ahead_log_and_a_kill_leaves_one_that_is_needed() {
+    let mut node = Node::run("[tags.t]\norder = 'strict'\n[tags.'seq:']\nkind = 'family'");
+    node.expect("INCR t => 1\nINCR t => 2\nINCR seq:1 => 1");
+    let (log, earlier) = (node.path("data/wal"), node.path("earlier"));
+    assert!(log.exists());
+    node.stop();
+    assert!(!log.exists());
+    node.start();
+    node.expect("INCR t => 3\nINCR seq:1 => 2");
+    std::fs::copy(&log, &earlier).unwrap();
+    node.expect("INCRBY t 50000 => 50003");
+    node.kill();
+    std::fs::copy(&earlier, &log).unwrap();
+    assert!(node.try_start().unwrap_err().contains("its wal file is from an earlier time"));
+    // The skip need not cover what only the log had.
+    std::fs::remove_file(&log).and(std::fs::remove_file(node.path("data/witness"))).unwrap();
+    node.tool(&["repair", "--skip", "0"]).unwrap();
+    node.start();
+    assert!(node.client().id("t") > 50_003 && node.client().id("seq:1") > 2);
+}

@@ -320,9 +320,13 @@ impl Store {
         self.link.tend_receipts().await
     }
 
-    /// Deletes this node's receipts. Call it only once the node has stopped issuing.
-    pub async fn delete_receipts(&self) -> Result<()> {
-        self.link.delete_receipts().await
+    /// Deletes this node's receipts in a shared store, or the write-ahead log of a local one. Call it
+    /// only once the node has stopped issuing.
+    pub async fn leave(&self) -> Result<()> {
+        if self.is_shared() {
+            return self.link.delete_receipts().await;
+        }
+        self.link.call(self.settings().timeout * 4, self.link.backend.prepare_to_stop()).await
     }
 
     /// Applies `change` to the header and writes the result. If another writer comes first,

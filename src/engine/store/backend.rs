@@ -231,6 +231,11 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Does now what the next start would otherwise have to. No ID depends on it.
+    async fn prepare_to_stop(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// What an operator should mend in the server, each as a whole sentence.
     async fn warnings(&self) -> Result<Vec<String>> {
         Ok(Vec::new())

@@ -93,9 +93,8 @@ impl Supply {
             return false;
         }
         let is_whole = give_all_back(&self.catalog).await;
-        // Another node sweeps any receipts that are left.
-        let shared = self.catalog.routes.stores().filter(|store| store.is_shared());
-        join_all(shared.map(Store::delete_receipts)).await;
+        // If this fails, another node or the next start clears up.
+        join_all(self.catalog.routes.stores().map(Store::leave)).await;
         is_whole
     }
 }

@@ -110,10 +110,12 @@ impl Database {
         Ok(())
     }
 
-    /// Leaves the whole store in sled, so that the next start has no log to read.
-    pub fn close(mut self) -> Result<()> {
+    /// Leaves the whole store in sled, so that the next start has no log to read. A later add makes a new
+    /// log.
+    pub fn close_log(&mut self) -> Result<()> {
         let marks = std::mem::take(&mut self.recent).into_dirty();
-        if self.wal.is_some() { self.end_log(marks) } else { Ok(()) }
+        self.before_lap = 0;
+        if self.wal.take().is_some() { self.end_log(marks) } else { Ok(()) }
     }
 
     /// Raises sled's own marks to these, in commits of a limited size.

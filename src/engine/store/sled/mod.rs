@@ -184,6 +184,14 @@ impl Backend for Sled {
         self.run(move |t| t.members(&family, &from, most)).await
     }
 
+    async fn prepare_to_stop(&self) -> Result<()> {
+        self.run(|t| {
+            t.closes_log = true;
+            Ok(())
+        })
+        .await
+    }
+
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {
         self.run(move |t| t.changes(since)).await
     }
@@ -221,11 +229,16 @@ impl SledThread {
         while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
             let mut answers = Vec::with_capacity(jobs.len());
             let committed = self.open().and_then(|mut database| {
-                let run_all = |transaction: &mut Transaction<'_>| {
+                let mut closes_log = false;
+                database.transact(|transaction| {
                     answers.extend(jobs.drain(..).map(|job| job(Ok(transaction))));
+                    closes_log = transaction.closes_log;
                     Ok(())
-                };
-                database.transact(run_all).map(|()| database)
+                })?;
+                if closes_log {
+                    database.close_log()?;
+                }
+                Ok(database)
             });
             let outcome = committed.as_ref().map(drop).map_err(Error::clone);
             // Jobs are left only if the store didn't open.
@@ -237,7 +250,7 @@ impl SledThread {
             self.database = committed.and_then(|mut it| it.catch_up().map(|()| it)).ok();
         }
         // If this fails, the next start reads the log, as after a crash.
-        drop(self.database.take().map(Database::close));
+        drop(self.database.take().map(|mut database| database.close_log()));
     }
 
     fn open(&mut self) -> Result<Database> {

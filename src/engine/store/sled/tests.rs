@@ -142,7 +142,7 @@ fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
         }
     }
     assert_eq!(store.read(WAL).len(), MOST_SECTORS as usize * SECTOR_BYTES);
-    store.database.close().unwrap();
+    store.database.close_log().unwrap();
     assert!(!store.directory.path().join(WAL).exists());
     assert!(open(store.directory.path()).unwrap() == store.marks);
 }
@@ -188,7 +188,7 @@ fn a_swap_sees_a_logged_mark_and_outlasts_a_crash() {
         swapped.unwrap();
     }
     assert_eq!(open(store.copy().path()).unwrap()[""], 30);
-    store.database.close().unwrap();
+    store.database.close_log().unwrap();
     assert_eq!(open(store.directory.path()).unwrap()[""], 30);
 }
 
@@ -227,6 +227,12 @@ fn the_log_is_counted_when_sled_is_rewound_and_read_when_the_witness_is_lost() {
         let copy = store.copy();
         fs::remove_file(copy.path().join(WITNESS)).unwrap();
         assert!(repair(copy.path(), "witness file is missing") == (store.marks.clone(), None));
+
+        // With the log gone too, sled still tells how much that can have held.
+        let copy = store.copy();
+        [WITNESS, WAL].iter().for_each(|file| fs::remove_file(copy.path().join(file)).unwrap());
+        let lost_with_log = Salvage::read(copy.path()).unwrap().unwrap().lost_with_log;
+        assert_covers((repair(copy.path(), "missing").0, Some(lost_with_log)), &store.marks);
 
         let copy = store.copy();
         fs::remove_dir_all(copy.path().join(SLED)).unwrap();

@@ -26,6 +26,8 @@ pub struct Transaction<'a> {
     recent: &'a mut Recent,
     /// The marks that adds have raised. They are in `recent`, and not among the `writes`.
     pub raised: Vec<(CounterKey, u64)>,
+    /// A call asks for the write-ahead log to be closed after this commit.
+    pub closes_log: bool,
     writes: BTreeMap<Vec<u8>, IVec>,
     failure: Cell<Option<Error>>,
 }
@@ -33,8 +35,8 @@ pub struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     /// Starts a transaction on a database whose last commit has the ledger `before`.
     pub fn new(db: &'a sled::Db, before: &'a Ledger, recent: &'a mut Recent) -> Self {
-        let (raised, writes, failure) = Default::default();
-        Self { db, before, ledger: before.clone(), recent, raised, writes, failure }
+        let (raised, closes_log, writes, failure) = Default::default();
+        Self { db, before, ledger: before.clone(), recent, raised, closes_log, writes, failure }
     }
 
     /// Fails if any read has failed.
