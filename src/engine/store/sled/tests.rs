@@ -143,6 +143,7 @@ fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
     }
     assert_eq!(store.read(WAL).len(), MOST_SECTORS as usize * SECTOR_BYTES);
     store.database.close_log().unwrap();
+    drop(store.database);
     assert!(!store.directory.path().join(WAL).exists());
     assert!(open(store.directory.path()).unwrap() == store.marks);
 }
@@ -189,6 +190,7 @@ fn a_swap_sees_a_logged_mark_and_outlasts_a_crash() {
     }
     assert_eq!(open(store.copy().path()).unwrap()[""], 30);
     store.database.close_log().unwrap();
+    drop(store.database);
     assert_eq!(open(store.directory.path()).unwrap()[""], 30);
 }
 
