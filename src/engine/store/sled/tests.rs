@@ -59,7 +59,12 @@ impl Store {
         names.extend(self.random.bool().then(String::new));
         names.sort();
         names.dedup();
-        let rise = Rise { most: u64::MAX, count: self.random.u64(1..2000), ..Rise::default() };
+        let count = self.random.u64(1..2000);
+        self.add_to(names, count);
+    }
+
+    fn add_to(&mut self, names: Vec<String>, count: u64) {
+        let rise = Rise { most: u64::MAX, count, ..Rise::default() };
         let adds: Vec<_> = names.iter().map(|name| add(name, rise)).collect();
         let mut found = Vec::new();
         self.database.transact(|it| it.add(&adds).map(|all| found = all)).unwrap();
@@ -215,6 +220,23 @@ fn a_damaged_log_is_refused_and_the_witness_bounds_what_it_held() {
         let repaired = repair(copy.path(), &format!("its wal file is {cause}"));
         assert!(repaired.1 >= Some(MOST_MOVED as u64));
         assert_covers(repaired, &store.marks);
+    }
+}
+
+/// With many counters, the slack is the sum of all their moves and far more than any one needs. With one
+/// counter it has nothing to spare.
+#[test]
+fn a_lost_log_is_covered_when_one_tag_has_made_all_its_moves() {
+    let most = MOST_MOVED as u64;
+    for counts in [&[most][..], &[most + 1], &[most - 1, 1], &[most + 1, most]] {
+        let mut store = Store::new(8);
+        // The first add makes the log, and itself goes to sled.
+        [1].iter().chain(counts).for_each(|count| store.add_to(vec![String::new()], *count));
+        let copy = store.copy();
+        fs::remove_file(copy.path().join(WAL)).unwrap();
+        let (found, slack) = repair(copy.path(), "its wal file is missing");
+        assert_eq!(slack, Some(most), "{counts:?}");
+        assert_covers((found, slack), &store.marks);
     }
 }
 
