@@ -72,7 +72,7 @@ impl Salvage {
     pub fn read(directory: &Path) -> Result<Option<Self>> {
         let lock = DirectoryLock::take(directory, false)?;
         let witnessed = witness::read(&directory.join(WITNESS)).map_err(Error::down)?.ok();
-        if witnessed.is_none() && !directory.join(SLED).exists() {
+        if witnessed.is_none() && ![SLED, WAL].iter().any(|name| directory.join(name).exists()) {
             return Err(Error::Unusable("there is no store in this directory".into()));
         }
         let found = with_copy(directory, |copy| {

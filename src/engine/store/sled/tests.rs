@@ -276,6 +276,17 @@ fn a_backup_that_is_restored_beside_a_later_log_is_refused() {
 }
 
 #[test]
+fn a_log_that_is_all_that_is_left_calls_for_a_backup() {
+    let mut store = Store::new(9);
+    store.add_to_the_log(10);
+    let left = TempDir::new().unwrap();
+    fs::write(left.path().join(WAL), store.read(WAL)).unwrap();
+    let refusal = Salvage::read(left.path()).map(drop).unwrap_err();
+    assert!(refusal.to_string().contains("restore a backup"), "{refusal}");
+    assert_eq!(fs::read(left.path().join(WAL)).unwrap(), store.read(WAL));
+}
+
+#[test]
 fn a_log_that_lacks_only_its_last_commit_is_refused() {
     let mut store = Store::new(7);
     for _ in 0..20 {
