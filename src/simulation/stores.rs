@@ -13,7 +13,7 @@ async fn halt(setup: &Setup, tag: &str) {
         below: stored.definition.floor,
         cause: HaltCause::MayHaveMoved
     })));
-    assert!(store.define(&loaded, &stored.encode()).await.unwrap());
+    assert!(store.define(&loaded, &stored.encode(), 0).await.unwrap());
 }
 
 #[tokio::test(start_paused = true)]

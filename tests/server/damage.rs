@@ -144,6 +144,29 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
 }
 
 #[test]
+fn losing_the_end_of_the_file_loses_only_some_tags() {
+    const COUNT: usize = 10_000;
+    let mut node = Node::run("");
+    let for_all = |node: &Node, command: &str| -> Vec<Reply> {
+        let mut client = node.client();
+        let each = |n: usize| request(&command.replace('%', &format!("t{n}")));
+        client.send((0..COUNT).map(each).collect::<String>()).unwrap();
+        (0..COUNT).map(|_| client.read().unwrap()).collect()
+    };
+    for_all(&node, "TAG CREATE % description kept");
+    for_all(&node, "INCRBY % 5");
+    node.stop();
+    node.tool(&["repair", "--skip", "1000"]).unwrap();
+    let file = fs::File::options().write(true).open(node.path("data/sled/db")).unwrap();
+    file.set_len(file.metadata().unwrap().len() / 10 * 9).unwrap();
+    node.tool(&["repair"]).unwrap();
+    let kept = node.tool(&["tags"]).unwrap().matches("description=kept").count();
+    assert!(kept > COUNT * 7 / 10, "{kept}");
+    node.start();
+    assert!(for_all(&node, "INCR %").iter().all(|reply| reply.ids()[0] > 1005));
+}
+
+#[test]
 fn a_rewound_store_is_refused_and_repaired() {
     let mut node = Node::run("");
     node.expect("NEXTID old => 1");

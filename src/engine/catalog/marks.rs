@@ -1,7 +1,7 @@
 //! Raises a mark without reserving anything: to a new floor, or to a migrated tag's old mark.
 
+use super::write::{rejected, write_tag};
 use crate::engine::definition::StoredTag;
-use crate::engine::error::Error;
 use crate::engine::store::{self, ATTEMPTS, LoadedTag, Slot, Store};
 
 /// Tries once to raise a mark of the tag in `at` to `to`. Returns `false` if the caller must read the
@@ -14,7 +14,7 @@ pub async fn raise_mark(store: &Store, at: &LoadedTag, slot: Slot, to: u64) -> s
     let mut checked = old.clone();
     checked.check_mark(at).map_err(rejected)?;
     if (checked.stage(), &checked.definition) != (old.stage(), &old.definition) {
-        return store.define(at, &checked.encode()).await.map(|_| false);
+        return write_tag(store, at, &checked).await.map(|_| false);
     }
     let is_raised = store.move_mark(at, slot, to).await?;
     if is_raised && at.shared && checked.definition.unused {
@@ -31,13 +31,9 @@ async fn record_raise(store: &Store, name: &str, mark: u64) -> store::Result<()>
         let mut stored = StoredTag::of(&loaded.record).map_err(rejected)?;
         stored.unused_mark = mark;
         let is_due = stored.definition.unused && loaded.mark(Slot::Segment) == Some(mark);
-        if !is_due || store.define(&loaded, &stored.encode()).await? {
+        if !is_due || write_tag(store, &loaded, &stored).await? {
             break;
         }
     }
     Ok(())
-}
-
-fn rejected(error: Error) -> store::Error {
-    store::Error::Rejected(error.to_string())
 }

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::errors::{busy, store_error};
 use super::known::Catalog;
+use super::write::write_tag;
 use crate::engine::definition::StoredTag;
 use crate::engine::error::Error;
 use crate::engine::store::{LoadedTag, Store};
@@ -35,7 +36,7 @@ pub async fn define(
     at: &LoadedTag,
     new: &StoredTag,
 ) -> Result<bool, Error> {
-    let (store, text) = (catalog.routes.store(index), new.encode());
+    let store = catalog.routes.store(index);
     let (failed, is_family) =
         (|error| store_error(store, &error), new.definition.settings.is_family());
     let old = at.record.definition.as_deref();
@@ -45,14 +46,14 @@ pub async fn define(
     }
     let above = families_above(catalog, index, &at.tag);
     if !is_new || (!is_family && above.is_empty()) {
-        return store.define(at, &text).await.map_err(failed);
+        return write_tag(store, at, new).await.map_err(failed);
     }
     store.require_format_2("family").await.map_err(failed)?;
     // A refusal that is certain is not worth holding up the members for.
     check_takeover(store, &above, &at.tag, is_family).await?;
     let Some(locked) = store.lock_names(at).await.map_err(failed)? else { return Ok(false) };
     let outcome = match check_takeover(store, &above, &at.tag, is_family).await {
-        Ok(()) => store.define(&locked, &text).await.map_err(failed),
+        Ok(()) => write_tag(store, &locked, new).await.map_err(failed),
         Err(refusal) => Err(refusal),
     };
     match &outcome {

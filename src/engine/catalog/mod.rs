@@ -38,6 +38,7 @@ mod survey;
 mod traces;
 mod unused;
 mod watcher;
+mod write;
 
 pub use asker::Asker;
 pub use claims::{claim_pending, keep_claiming};
@@ -57,3 +58,4 @@ pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use unused::{last_of_unused, note_use};
 pub use watcher::Watcher;
+pub use write::write_tag;

@@ -37,6 +37,13 @@ pub struct Terms {
     pub period: Option<Period>,
 }
 
+impl MemberShift {
+    /// How far the members have moved since the shift was `old`.
+    pub fn since(self, old: Self) -> u64 {
+        if self.until == old.until { self.ids.saturating_sub(old.ids) } else { self.ids }
+    }
+}
+
 impl CounterRules<'_> {
     /// The first ID that nobody holds, for a mark as it is stored.
     pub fn mark_of(self, stored: u64) -> u64 {

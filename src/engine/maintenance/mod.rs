@@ -23,7 +23,7 @@ pub use repair::skip_ahead;
 pub use repair::{release_claims, repair};
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{check_takeover, raise_mark};
+use crate::engine::catalog::{check_takeover, raise_mark, write_tag};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
@@ -201,5 +201,5 @@ async fn write(
     old: &StoredTag,
     new: &StoredTag,
 ) -> Result<Option<()>> {
-    Ok((old == new || store.define(at, &new.encode()).await?).then_some(()))
+    Ok((old == new || write_tag(store, at, new).await?).then_some(()))
 }

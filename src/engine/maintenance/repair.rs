@@ -109,7 +109,9 @@ pub async fn skip_ahead(store: Store, ids: u64) -> Result<Skipped> {
         distance.apply(&mut stored, &mut marks)?;
         stored.skipped = Skips { repairs, repair_ids, ..stored.skipped };
         let is_used_up = used_up(&stored.definition)?;
-        Ok(store.define(&loaded, &stored.encode()).await?.then_some(Some((marks, is_used_up))))
+        Ok(crate::engine::catalog::write_tag(&store, &loaded, &stored)
+            .await?
+            .then_some(Some((marks, is_used_up))))
     };
     let skip = async |name: &str| match retry(async || raise_floor(name).await).await? {
         Some((marks, is_used_up)) => {
@@ -160,7 +162,8 @@ fn rebuild(mut salvage: Salvage, skip: Option<u64>, now_ms: u64) -> Result<Rebui
             || (stored.definition.unused && salvage.may_have_lost_families)
     };
     let mut records = salvage.contents.records.values();
-    let has_lost = lost > 0 || records.any(|record| StoredTag::of(record).is_ok_and(hides_a_tag));
+    let has_lost = salvage.may_have_lost_tags
+        || records.any(|record| StoredTag::of(record).is_ok_and(hides_a_tag));
     let forgot = skip.is_some() || has_lost;
     let header = &mut salvage.contents.header;
     let (before, has_families) = (header.skips, !header.never_had_families());

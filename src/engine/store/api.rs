@@ -306,8 +306,10 @@ impl Store {
     }
 
     /// Writes the tag's definition. Returns `false` if another writer came first.
-    pub async fn define(&self, at: &LoadedTag, definition: &str) -> Result<bool> {
-        self.batches.swap_definition(&self.link, at, definition).await
+    ///
+    /// `shifted` is how far the change moves a family's members.
+    pub async fn define(&self, at: &LoadedTag, definition: &str, shifted: u64) -> Result<bool> {
+        self.batches.swap_definition(&self.link, at, definition, shifted).await
     }
 
     /// How the reservation with this receipt was lost. `None` if no loss is known.

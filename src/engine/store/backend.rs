@@ -117,6 +117,8 @@ pub struct DefinitionSwap<'a> {
     pub tag: &'a str,
     pub revision: u64,
     pub new: &'a str,
+    /// How far the change moves a family's members, without moving a mark. Sled's ledger counts it.
+    pub shifted: u64,
 }
 
 /// How many tags a back end takes in one batch.

@@ -53,8 +53,15 @@ impl Batches {
     }
 
     /// Replaces the definition that was read in `at`. Returns `false` if the swap has lost.
-    pub async fn swap_definition(&self, link: &Link, at: &LoadedTag, new: &str) -> Result<bool> {
-        Ok(swap(link, &self.definitions, at, NewDefinition(new.into())).await?.is_some())
+    pub async fn swap_definition(
+        &self,
+        link: &Link,
+        at: &LoadedTag,
+        text: &str,
+        shifted: u64,
+    ) -> Result<bool> {
+        let change = NewDefinition { text: text.into(), shifted };
+        Ok(swap(link, &self.definitions, at, change).await?.is_some())
     }
 
     /// Creates the mark in `slot`, or moves it from where it was read in `at`. Returns `false` if
@@ -119,7 +126,10 @@ struct PendingSwap<C> {
     change: C,
 }
 
-struct NewDefinition(String);
+struct NewDefinition {
+    text: String,
+    shifted: u64,
+}
 
 struct NewMark {
     slot: Slot,
@@ -211,7 +221,8 @@ impl SwapKind for NewDefinition {
         let swaps = batch.iter().map(|PendingSwap { tag, revision, change, .. }| DefinitionSwap {
             tag,
             revision: *revision,
-            new: &change.0,
+            new: &change.text,
+            shifted: change.shifted,
         });
         let swaps: Vec<_> = swaps.collect();
         let swap = link.backend.swap_definitions(batch[0].view.fence(), &swaps);

@@ -24,7 +24,7 @@ fn open(location: &str) -> Store {
 }
 
 async fn define(store: &Store, tag: &str, definition: &str) {
-    assert!(store.define(&store.load(tag).await.unwrap(), definition).await.unwrap());
+    assert!(store.define(&store.load(tag).await.unwrap(), definition, 0).await.unwrap());
 }
 
 /// The swap of one of this tag's marks, from where it was read.
@@ -33,7 +33,7 @@ fn mark_swap(at: &LoadedTag, slot: Slot, new: u64) -> MarkSwap<'_> {
 }
 
 fn definition_swap<'a>(at: &'a LoadedTag, new: &'a str) -> DefinitionSwap<'a> {
-    DefinitionSwap { tag: &at.tag, revision: at.record.revision, new }
+    DefinitionSwap { tag: &at.tag, revision: at.record.revision, new, shifted: 0 }
 }
 
 /// Sends a batch of one straight to the back end.
@@ -79,7 +79,7 @@ async fn swaps_compare(store: &Store) {
     let absent = store.load("a").await.unwrap();
     assert_eq!(absent.record, Record::default());
     define(store, "a", "one").await;
-    assert!(!store.define(&absent, "late").await.unwrap());
+    assert!(!store.define(&absent, "late", 0).await.unwrap());
     for slot in [Slot::Segment, Slot::Worker(0), Slot::Worker((1 << 24) - 1)] {
         for to in [10, i64::MAX as u64, 5] {
             let before = store.load("a").await.unwrap();
@@ -90,7 +90,7 @@ async fn swaps_compare(store: &Store) {
     }
     let before = store.load("a").await.unwrap();
     define(store, "a", "two").await;
-    assert!(!store.define(&before, "late").await.unwrap());
+    assert!(!store.define(&before, "late", 0).await.unwrap());
     for slot in [Slot::Segment, Slot::Worker(0), Slot::Worker(9)] {
         assert!(
             !store.move_mark(&before, slot, 99).await.unwrap(),
@@ -170,7 +170,7 @@ async fn pages_list_each_tag_once(store: &Store) {
 
 async fn one_of_competing_creators_wins(stores: &[Arc<Store>]) {
     let absent = stores[0].load("race").await.unwrap();
-    let swaps = join_all(stores.iter().map(|store| store.define(&absent, "mine"))).await;
+    let swaps = join_all(stores.iter().map(|store| store.define(&absent, "mine", 0))).await;
     assert_eq!(swaps.into_iter().filter(|won| *won.as_ref().unwrap()).count(), 1);
 }
 

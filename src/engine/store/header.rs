@@ -142,13 +142,18 @@ impl Header {
 
     /// Reads a stored header. One that is damaged or has a later format makes the store unusable.
     pub fn parse(text: &str) -> Result<Self> {
+        Self::check_format(text)?;
+        serde_json::from_str(text).map_err(damaged)
+    }
+
+    /// Refuses a stored header of a later format, whatever its other fields are.
+    pub(super) fn check_format(text: &str) -> Result<()> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
-        let damaged = |error| Error::Unusable(format!("its header is damaged: {error}"));
         match serde_json::from_str(text).map_err(damaged)? {
-            Version { format: 1..=FORMAT } => serde_json::from_str(text).map_err(damaged),
+            Version { format: 1..=FORMAT } => Ok(()),
             Version { format } => Err(Error::Unusable(format!(
                 "it has format {format} and this nextid reads up to format {FORMAT}; upgrade nextid"
             ))),
@@ -284,6 +289,10 @@ impl Header {
             self.forgot_failovers.saturating_add(self.skips.failovers - old.failovers);
         self.failover_ms = self.failover_ms.max(now_ms);
     }
+}
+
+fn damaged(error: serde_json::Error) -> Error {
+    Error::Unusable(format!("its header is damaged: {error}"))
 }
 
 impl Skips {

@@ -8,7 +8,7 @@ use tokio::task::coop::consume_budget;
 use tracing::warn;
 
 use crate::common::counter::Counter;
-use crate::engine::catalog::Catalog;
+use crate::engine::catalog::{Catalog, write_tag};
 use crate::engine::definition::{Stage, StoredTag};
 use crate::engine::store::{self, ATTEMPTS, Slot};
 use crate::engine::tag::{StoreHistory, Tag};
@@ -74,7 +74,7 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
             return store.give_back(&loaded, slot, to..unused.end).await;
         }
         stored.lowered_from = unused.end;
-        store.define(&loaded, &stored.encode()).await?;
+        write_tag(store, &loaded, &stored).await?;
     }
     Ok(())
 }

@@ -150,5 +150,5 @@ async fn a_lock_on_the_names_fences_adds(store: &Store) {
     assert!(store.add(&batch).await.unwrap().is_none() && !store.is_current(&family));
     store.unlock_names(locked.header().names_version()).await.unwrap();
     assert!(!store.header().unwrap().names_version().is_locked());
-    assert!(!store.define(&locked, "late").await.unwrap(), "the lock has ended");
+    assert!(!store.define(&locked, "late", 0).await.unwrap(), "the lock has ended");
 }

@@ -197,7 +197,7 @@ pub async fn tags_share_commits(store: &Store, commits: impl Fn() -> usize) {
     for stage in ["definitions", "first marks", "moves", "reservations", "giving back"] {
         let (loads, before) = (load_all(store, &names).await, commits());
         let swap = async |at| match stage {
-            "definitions" => store.define(at, "one").await,
+            "definitions" => store.define(at, "one", 0).await,
             "first marks" => store.move_mark(at, Slot::Segment, 1).await,
             "moves" => store.move_mark(at, Slot::Segment, 5).await,
             "reservations" => store.reserve(at, Slot::Segment, 5..20).await.map(|r| r.is_some()),
@@ -240,7 +240,7 @@ async fn the_losers_of_a_batch_check_the_header_once() {
     let loads = load_all(&store, &names).await;
     join_all(names[10..].iter().map(|tag| define(&store, tag, "two"))).await;
     calls.store(0, Relaxed);
-    let won = try_join_all(loads.iter().map(|at| store.define(at, "three"))).await.unwrap();
+    let won = try_join_all(loads.iter().map(|at| store.define(at, "three", 0))).await.unwrap();
     assert_eq!(won, [[true; 10], [false; 10]].concat());
     assert_eq!(calls.load(Relaxed), 3, "the first swap, the batch of the rest, and one check");
 }
@@ -278,7 +278,7 @@ async fn the_followers_of_a_dropped_leader_read_again_and_own_nothing() {
     assert!(loads[2].is_err() && loads.iter().flatten().flatten().count() == 4);
     let loads = load_all(&store, &names).await;
     let limit = |index| Duration::from_millis(if index == 1 { 17 } else { 1000 });
-    let swap = |index: usize| timeout(limit(index), store.define(&loads[index], "two"));
+    let swap = |index: usize| timeout(limit(index), store.define(&loads[index], "two", 0));
     let swaps = join_all([0, 1, 2].map(swap)).await;
     assert!(matches!(swaps[..], [Ok(Ok(true)), Err(_), Ok(Err(Error::Down(_)))]), "{swaps:?}");
     assert_eq!(store.fault(), None);

@@ -56,8 +56,10 @@ async fn a_name_that_postgres_cannot_hold_fails_alone() {
     let loads = join_all(["a", "b", "c", "é", "订单", "d"].map(|tag| store.load(tag))).await;
     let rejected = loads.iter().map(|load| matches!(load, Err(Error::Rejected(_))));
     assert!(rejected.eq([false, false, false, false, true, false]));
-    let swaps =
-        loads.iter().flatten().map(|at| store.define(at, if at.tag == "c" { "订单" } else { "é" }));
+    let swaps = loads
+        .iter()
+        .flatten()
+        .map(|at| store.define(at, if at.tag == "c" { "订单" } else { "é" }, 0));
     let won = join_all(swaps).await.into_iter().map(Result::ok);
     assert!(won.eq([Some(true), Some(true), None, Some(true), Some(true)]));
     assert_eq!(store.fault(), None);

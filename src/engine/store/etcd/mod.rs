@@ -208,7 +208,7 @@ impl Backend for Etcd {
     ) -> Result<Vec<bool>> {
         let mut shared = self.keys.fence(at, None);
         shared.requests.push(self.keys.put("changed", ""));
-        let item = |&DefinitionSwap { tag, revision, new }| {
+        let item = |&DefinitionSwap { tag, revision, new, .. }| {
             let key = definition_key(tag);
             EtcdTransaction {
                 conditions: vec![self.keys.has_revision(&key, revision)],

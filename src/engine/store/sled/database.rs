@@ -131,7 +131,7 @@ impl Database {
             transaction.ledger.wal = None;
             Ok(())
         })?;
-        witness::forget_logged(&self.disk.witness).map_err(Error::down)?;
+        witness::note_logged(&self.disk.witness, 0).map_err(Error::down)?;
         files::unless_missing(fs::remove_file(self.directory.join(WAL))).map_err(Error::down)
     }
 }

@@ -56,7 +56,7 @@ impl Disk {
         }
         let witnessed = witnessed.map_err(|how| damaged(format!("its witness file is {how}")))?;
         if let Some(header) = &witnessed.header {
-            Header::parse(header)?;
+            Header::check_format(header)?;
         }
         let cache_bytes = cache_bytes(&witnessed);
         if !exists("sled/db")? {
@@ -64,7 +64,7 @@ impl Disk {
         }
         let (db, ledger) = catch_sled_panic(|| {
             let db = open_with_cache(&directory.join(SLED), cache_bytes)?;
-            verify(&db, &witnessed, latest).map(|ledger| (db, ledger))
+            verify(&db, witnessed, latest).map(|ledger| (db, ledger))
         })?;
         Self::attach(directory, db, ledger, cache_bytes).map_err(Error::down)
     }
@@ -167,8 +167,9 @@ fn prepare_files(path: &Path) -> io::Result<()> {
 
 /// The ledger that sled holds, if sled is whole and has lost nothing. It may be one commit ahead of
 /// the witness, or of `latest`.
-fn verify(db: &sled::Db, witnessed: &Ledger, latest: u64) -> Result<Ledger> {
+fn verify(db: &sled::Db, mut witnessed: Ledger, latest: u64) -> Result<Ledger> {
     let (ledger, whole) = scan(db, |_, _| {});
+    witness::fill_in_header(&mut witnessed, ledger.header.as_deref());
     let (found, expected) = (ledger.commit, witnessed.commit);
     if !whole {
         Err(damaged("its records don't match their digest"))
@@ -176,7 +177,7 @@ fn verify(db: &sled::Db, witnessed: &Ledger, latest: u64) -> Result<Ledger> {
         Err(damaged(format!(
             "it is rewound: sled is at commit {found} and the witness at {expected}"
         )))
-    } else if found > expected.max(latest) + 1 || (found == expected && ledger != *witnessed) {
+    } else if found > expected.max(latest) + 1 || (found == expected && ledger != witnessed) {
         Err(damaged(format!("its witness, at commit {expected}, is not from these files")))
     } else {
         Ok(ledger)

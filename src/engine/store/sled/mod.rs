@@ -9,6 +9,7 @@ mod files;
 mod recent;
 mod records;
 mod salvage;
+mod search;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -155,8 +156,12 @@ impl Backend for Sled {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
-        let items = swaps.iter().map(|s| (s.tag.into(), s.revision, s.new.to_owned())).collect();
-        self.fenced(at, items, |t, tag, new| t.define(tag, &new).map(|()| true)).await
+        let items = swaps
+            .iter()
+            .map(|s| (s.tag.into(), s.revision, (s.new.to_owned(), s.shifted)))
+            .collect();
+        self.fenced(at, items, |t, tag, (new, shifted)| t.define(tag, &new, shifted).map(|()| true))
+            .await
     }
 
     async fn add(

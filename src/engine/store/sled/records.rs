@@ -4,11 +4,14 @@
 //! |---|---|
 //! | `\0ledger` | [`Ledger`] as JSON |
 //! | `\0m`, family, `\0`, a bound | Some of the family's members; see `chunks.rs` |
-//! | tag, `\0d` | Revision, then the definition |
+//! | tag, `\0d` | Revision, then the definition as a *labelled* text |
 //! | tag, `\0s` | The segment mark |
 //! | tag, `\0w`, worker number | That worker's mark |
 //!
 //! Numbers are big-endian. Values stay small, because sled never syncs the files of large ones.
+//!
+//! A labelled text has a checksum, the tag's name and the revision before the definition, and stands
+//! between two bytes that UTF-8 lacks. So a repair can find it in a file that sled can't open.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -20,6 +23,9 @@ pub const LEDGER_KEY: &[u8] = b"\0ledger";
 
 /// No tag's key is below this, and the ledger and all members are.
 pub const FIRST_TAG_KEY: &[u8] = b"\x01";
+
+/// The byte before and after a labelled text.
+pub const LABEL_EDGE: u8 = 0xff;
 
 /// A summary of the whole store after one commit. It is written in the same atomic batch as that
 /// commit, and then to the witness.
@@ -67,6 +73,36 @@ pub fn digest(key: &[u8], value: &[u8]) -> u64 {
     u64::from_be_bytes(*hash.chain_update(value).finalize().first_chunk().expect("32 bytes"))
 }
 
+/// The start of the SHA-256 of these bytes.
+pub fn checksum(bytes: &[u8]) -> [u8; 8] {
+    *Sha256::digest(bytes).first_chunk().expect("32 bytes")
+}
+
+/// The bytes with their checksum before them, in hex digits.
+pub fn seal(bytes: &[u8]) -> Vec<u8> {
+    [hex::encode(checksum(bytes)).as_bytes(), bytes].concat()
+}
+
+/// What [`seal`] was given, if it is whole.
+pub fn unseal(sealed: &[u8]) -> Option<&[u8]> {
+    let (digits, bytes) = sealed.split_at_checked(16)?;
+    (hex::decode(digits).ok()? == checksum(bytes)).then_some(bytes)
+}
+
+/// The value that holds a tag's definition.
+pub fn definition_value(tag: &str, revision: u64, definition: &str) -> Vec<u8> {
+    let labelled = seal(format!("{tag}\0{revision}\0{definition}").as_bytes());
+    [&revision.to_be_bytes()[..], &[LABEL_EDGE], &labelled, &[LABEL_EDGE]].concat()
+}
+
+/// The tag's name and its record without marks, if the bytes are a whole labelled text.
+pub fn read_labelled(bytes: &[u8]) -> Option<(&str, Record)> {
+    let (tag, rest) = str::from_utf8(unseal(bytes)?).ok()?.split_once('\0')?;
+    let (revision, definition) = rest.split_once('\0')?;
+    let (revision, definition) = (revision.parse().ok()?, Some(definition.into()));
+    Some((tag, Record { revision, definition, ..Record::default() }))
+}
+
 /// Adds one stored pair to its tag's record, and returns the tag's name. `None` if it is malformed.
 pub fn decode<'a>(key: &'a [u8], value: &[u8], record: &mut Record) -> Option<&'a str> {
     let (tag, part) = key.split_at(key.iter().position(|byte| *byte == 0)?);
@@ -74,8 +110,11 @@ pub fn decode<'a>(key: &'a [u8], value: &[u8], record: &mut Record) -> Option<&'
     let number = u64::from_be_bytes(*number);
     match part {
         b"\0d" => {
+            // Earlier formats have no label.
+            let text = rest.strip_suffix(&[LABEL_EDGE]).unwrap_or(rest);
+            let definition = text.splitn(3, |byte| *byte == 0).last()?;
             record.revision = number;
-            record.definition = Some(str::from_utf8(rest).ok()?.into());
+            record.definition = Some(str::from_utf8(definition).ok()?.into());
         }
         b"\0s" => drop(record.marks.insert(Slot::Segment, number)),
         _ => {

@@ -13,7 +13,7 @@ use super::recent::{CounterKey, SLICE};
 use super::records::{Ledger, decode};
 use super::transaction::Transaction;
 use super::wal::{self, Logged, MOST_MOVED};
-use super::witness;
+use super::{search, witness};
 use crate::engine::store::{Error, Header, Record, Result, Slot};
 
 /// The header and the tags that could be read, and that the new store will hold.
@@ -33,6 +33,9 @@ pub struct Salvage {
     pub lost_with_log: u64,
     /// How many tags the ledger counts beyond those that could be read.
     pub lost_tags: u64,
+    /// Sled itself lacks tags. The search for their labels may have found as many, but it can find one
+    /// that was never committed in the place of one that was.
+    pub may_have_lost_tags: bool,
     /// The latest end of any window that was reserved. It is 0 without a witness, since each tag's
     /// own marks then say as much as the ledger does.
     pub latest_window_end_ms: u64,
@@ -90,11 +93,19 @@ impl Salvage {
         Self::assess(std::cmp::max_by_key(from_the_log, as_it_is, merit), witnessed, lock).map(Some)
     }
 
-    fn assess(reading: Reading, witnessed: Option<Ledger>, lock: DirectoryLock) -> Result<Self> {
+    fn assess(
+        reading: Reading,
+        mut witnessed: Option<Ledger>,
+        lock: DirectoryLock,
+    ) -> Result<Self> {
         let Reading { ledger: found, whole, mut records, method } = reading;
         records.retain(|_, record| record.definition.is_some());
+        if let Some(witnessed) = &mut witnessed {
+            witness::fill_in_header(witnessed, found.header.as_deref());
+        }
         // A witness that is well behind sled is from another time, and proves nothing.
-        let witnessed = witnessed.filter(|witnessed| witnessed.commit + 1 >= found.commit);
+        let witnessed =
+            witnessed.filter(|it| it.commit + 1 >= found.commit && !witness::lacks_header(it));
         let accounted = match whole {
             true => found.settled(),
             false => sum_of_marks(&records),
@@ -109,6 +120,12 @@ impl Salvage {
         ledger.moved = moved.max(ledger.moved + lost_moves);
         // A witness that is behind the log is from another time too.
         let bounded = has_witness && stamp <= ledger.commit;
+        // A tag that is found so has no marks. The slack covers them, as it does a lost tag's.
+        let may_have_lost_tags = ledger.tags > records.len() as u64;
+        let file = lock.directory.join(SLED).join("db");
+        for (tag, record) in search::definitions(&file).map_err(Error::down)? {
+            records.entry(tag).or_insert(record);
+        }
         let logged = if bounded {
             Vec::new()
         } else {
@@ -125,6 +142,7 @@ impl Salvage {
             slack: bounded.then_some(slack),
             lost_with_log: if damage.is_some() { slack } else { 0 },
             lost_tags: ledger.tags.saturating_sub(records.len() as u64),
+            may_have_lost_tags,
             latest_window_end_ms: if bounded { ledger.latest_window_end_ms } else { 0 },
             may_have_lost_families: seen.as_ref().map(Header::names_version).unwrap_or_default()
                 != header.names_version(),
@@ -176,7 +194,7 @@ impl Salvage {
         transaction.ledger.latest_window_end_ms = self.ledger.latest_window_end_ms;
         transaction.swap_header(None, self.contents.header.encode());
         for (tag, record) in &self.contents.records {
-            transaction.define(tag, record.definition.as_deref().unwrap_or_default())?;
+            transaction.define(tag, record.definition.as_deref().unwrap_or_default(), 0)?;
             for (slot, mark) in &record.marks {
                 transaction.swap_mark(tag, *slot, None, *mark)?;
             }

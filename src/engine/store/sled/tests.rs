@@ -39,7 +39,7 @@ impl Store {
         header.names = 2;
         let created = database.transact(|transaction| {
             transaction.swap_header(None, header.encode());
-            transaction.define(TAG, "{}")?;
+            transaction.define(TAG, "{}", 0)?;
             transaction.swap_mark(TAG, Slot::Segment, None, 1).map(drop)
         });
         created.unwrap();

@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use serde::Deserialize;
 use sled::IVec;
 
 use super::chunks::{self, Chunk};
 use super::recent::{CounterKey, Recent};
 use super::records::{
-    FIRST_TAG_KEY, LEDGER_KEY, Ledger, decode, definition_key, digest, mark_key, number,
+    FIRST_TAG_KEY, LEDGER_KEY, Ledger, decode, definition_key, definition_value, digest, mark_key,
+    number,
 };
 use crate::engine::store::add::{Add, Found};
 use crate::engine::store::backend::Head;
@@ -185,18 +185,14 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Writes a definition, with this commit's number as its revision. The caller checks the fence.
-    pub fn define(&mut self, tag: &str, definition: &str) -> Result<()> {
+    /// Writes a definition, with this commit's number as its revision. It moves a family's members by
+    /// `shifted`. The caller checks the fence.
+    pub fn define(&mut self, tag: &str, definition: &str, shifted: u64) -> Result<()> {
         let key = definition_key(tag);
         let present = self.get(&key)?;
         self.ledger.tags += u64::from(present.is_none());
-        let old =
-            present.as_deref().and_then(|value| value.get(8..)).map(shift).unwrap_or_default();
-        let new = shift(definition.as_bytes());
-        let moved = new.ids.saturating_sub(if new.until == old.until { old.ids } else { 0 });
-        self.ledger.moved += u128::from(moved);
-        let revision = self.before.commit + 1;
-        self.put(key, present, &[&revision.to_be_bytes(), definition.as_bytes()].concat());
+        self.ledger.moved += u128::from(shifted);
+        self.put(key, present, &definition_value(tag, self.before.commit + 1, definition));
         Ok(())
     }
 
@@ -308,20 +304,4 @@ impl<'a> Transaction<'a> {
             error
         })
     }
-}
-
-/// How far a family's definition has moved its members. It is the one part of a definition that moves
-/// IDs without moving a mark, so the ledger must count it.
-#[derive(Default, Deserialize)]
-struct Shift {
-    until: u64,
-    ids: u64,
-}
-
-fn shift(definition: &[u8]) -> Shift {
-    #[derive(Deserialize)]
-    struct Definition {
-        shift: Option<Shift>,
-    }
-    serde_json::from_slice(definition).ok().and_then(|it: Definition| it.shift).unwrap_or_default()
 }

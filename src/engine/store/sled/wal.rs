@@ -26,8 +26,8 @@ use foldhash::HashMap;
 
 use super::files::{self, WAL, WITNESS};
 use super::recent::CounterKey;
-use super::records::{Ledger, WalState};
-use super::witness::{SECTOR_BYTES, checksum, read_logged};
+use super::records::{Ledger, WalState, checksum};
+use super::witness::{SECTOR_BYTES, read_logged};
 
 /// How far the log may move marks beyond the sum in the witness. If the file is lost, this bounds what
 /// it held.

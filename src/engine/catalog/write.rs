@@ -1,0 +1,17 @@
+//! The one way by which a tag is written to a store.
+
+use crate::engine::definition::StoredTag;
+use crate::engine::error::Error;
+use crate::engine::store::{self, LoadedTag, Store};
+
+/// Replaces the tag that was read in `at`. Returns `false` if another writer came first.
+pub async fn write_tag(store: &Store, at: &LoadedTag, new: &StoredTag) -> store::Result<bool> {
+    let old = StoredTag::of(&at.record).map_err(rejected)?;
+    let shifted = new.definition.shift.since(old.definition.shift);
+    store.define(at, &new.encode(), shifted).await
+}
+
+/// For a tag that can't be read, where the caller expects a store's errors.
+pub fn rejected(error: Error) -> store::Error {
+    store::Error::Rejected(error.to_string())
+}
