@@ -29,6 +29,14 @@ groups:
           summary: A store lost writes or a mark, and IDs may have been repeated
           runbook: docs/monitoring.md#nextidtaghalted
 
+      # A store in doubt may have no tag yet, and a tag may be in doubt after the store's general skip.
+      - alert: NextidInDoubt
+        expr: nextid_tags_in_doubt > 0 or max without (store) (nextid_store_in_doubt) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A store may have forgotten IDs, and tags on {{ $labels.instance }} wait for a skip
+          runbook: docs/monitoring.md#nextidindoubt
+
       # `for` is as long as the rate's range, so that one short burst of errors doesn't page.
       - alert: NextidRefusingIds
         expr: rate(nextid_errors_total{prefix=~"LOADING|EXHAUSTED|CLOCK"}[2m]) > 0
@@ -38,10 +46,10 @@ groups:
           summary: Clients of {{ $labels.instance }} get {{ $labels.prefix }}
           runbook: docs/monitoring.md#nextidrefusingids
 
-      # Halted and exhausted tags have alerts of their own, and so has a store that is down.
+      # Tags that are halted, in doubt or exhausted have alerts of their own, and so has a store that is down.
       - alert: NextidTagFailing
         expr: >-
-          nextid_tags_failing - nextid_tags_halted - nextid_tags_exhausted > 0
+          nextid_tags_failing - nextid_tags_halted - nextid_tags_in_doubt - nextid_tags_exhausted > 0
           unless ignoring (store) nextid_store_up == 0
         for: 5m
         labels: {severity: page}

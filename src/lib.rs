@@ -53,9 +53,9 @@ pub use api::{
     Builder, Engine, Error, Ids, OnRollback, Order, Period, SerialParts, SnowflakeParts, Tag,
     TagOptions, TokenAlphabet, TokenMethod,
 };
-pub use engine::ErrorKind;
 #[doc(hidden)]
 pub use engine::lock_free as __lock_free;
+pub use engine::{ErrorKind, Skipped};
 #[doc(hidden)]
 pub use server::run_program as __run_program;
 

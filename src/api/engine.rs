@@ -9,10 +9,11 @@ use super::background::Background;
 use super::error::Error;
 use super::options::TagOptions;
 use super::tag::Tag;
+use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{
     self, Asker, Boundary, DeclaredTags, EngineSettings, ErrorKind, Key, Location, MAX_ID,
-    Operation, Registry, StoreSettings, WorkerPin, check_name,
+    Operation, Registry, Skipped, StoreSettings, WorkerPin, check_name,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -164,7 +165,7 @@ impl Engine {
     }
 
     /// Makes the tag's later IDs higher than `id`: here at once, and on the store's other nodes within
-    /// five seconds. It never lowers a tag, and lifts no halt. It also takes a member, or a family, all
+    /// five seconds. It never lowers a tag, and ends no halt or doubt. It also takes a member, or a family, all
     /// of whose members it raises.
     ///
     /// The store's skips don't cover an advance that it loses. So to put a tag at a fixed place
@@ -176,8 +177,8 @@ impl Engine {
         .await
     }
 
-    /// Lets a halted tag issue again, above `id`. A tag halts when its store has lost track of what it
-    /// issued.
+    /// Lets a tag that is halted or in doubt issue again, above `id`. A tag halts when its store has lost
+    /// track of what it issued.
     ///
     /// `id` is taken as your word that no node has issued or holds a higher one. So call this by hand,
     /// and never as an application starts: after the next halt, the same `id` would repeat IDs.
@@ -186,6 +187,22 @@ impl Engine {
             registry.perform(&name, Operation::Advance(id, Asker::Admin)).await.map(drop)
         })
         .await
+    }
+
+    /// Lets the tags in doubt that match `pattern` go on, moved forward by `ids`. A tag is in doubt when its
+    /// store may have forgotten IDs, as a restored backup has. It fails if nothing that matches is in doubt.
+    ///
+    /// Give the narrow patterns first, and `*` last. That one is for all the rest, and for the names that
+    /// the store has forgotten. A tag that the skip would use up stays in doubt.
+    ///
+    /// `ids` is taken as your word that no tag has lost more. So call this by hand, and never as an
+    /// application starts.
+    pub async fn skip(&self, pattern: &str, ids: u64) -> Result<Skipped, Error> {
+        let tags = Pattern::try_from(pattern.to_owned())
+            .map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
+        let skip =
+            move |registry: Arc<Registry>| async move { registry.skip(&tags, ids, false).await };
+        self.0.link.run(skip).await?.map_err(|error| Error::about(pattern, error))
     }
 
     /// Gives the tag's later IDs their tokens from another key, as when its key has leaked. Earlier IDs
@@ -348,6 +365,11 @@ impl Builder {
             .map(parse)
             .transpose()
             .map_err(|cause| format!("auto_create: {cause}"))?;
-        Ok(EngineSettings { declared, node: self.node, max_tags: self.max_tags })
+        Ok(EngineSettings {
+            declared,
+            node: self.node,
+            max_tags: self.max_tags,
+            stops_old_nodes: false,
+        })
     }
 }

@@ -68,6 +68,7 @@ impl Error {
             }
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
             Cause::Halted { .. } => ", with Engine::resume",
+            Cause::InDoubt { .. } => "; an operator must use Engine::skip, or Engine::resume",
             Cause::Claimed { .. } => "; open that store instead",
             Cause::KeyMissing { .. } => "; give it to Builder::token_key",
             // The name is not quoted, since it may be the key itself, given in the wrong place.

@@ -28,6 +28,23 @@ impl Pattern {
         Self("*".into())
     }
 
+    /// The pattern that matches only this name.
+    pub fn only(name: &str) -> Self {
+        let mut text = String::new();
+        for next in name.chars() {
+            if "*?[\\".contains(next) {
+                text.push('\\');
+            }
+            text.push(next);
+        }
+        Self(text)
+    }
+
+    /// The pattern as it was given.
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
     /// The most steps that a match can take.
     pub fn cost(&self, name: &str) -> usize {
         self.0.len() * name.len()
@@ -128,6 +145,7 @@ mod tests {
         check("h[a-ce]llo", &["hbllo", "hello"], &["hdllo"]);
         check("h[^e]llo", &["hallo"], &["hello"]);
         check(r"a\*[\]]", &["a*]"], &["ab]"]);
+        check(Pattern::only(r"a*[?]\").text(), &[r"a*[?]\"], &[r"ab?\", r"a*[x]\"]);
         check("{user}*", &["{user}:1"], &["user"]);
         check(&"a*".repeat(60).chars().chain(['b']).collect::<String>(), &[], &[&"a".repeat(128)]);
     }

@@ -8,6 +8,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::clock::rfc3339;
 
 /// What kind of failure an error is, and so what the caller can do about it.
@@ -40,7 +42,10 @@ pub enum ErrorKind {
 ///
 /// `repair --skip` lifts only the first kind of halt. After the others, nothing says how far the tag
 /// had got, so a skip has no place to count from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, thiserror::Error,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum HaltCause {
     /// The store has lost commits, or was restored from a backup.
     #[error("went backwards;")]
@@ -64,6 +69,38 @@ impl fmt::Display for LeastAdvance {
     }
 }
 
+/// How a store may have come to forget commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum LossCause {
+    #[error("failover")]
+    Promotion,
+    #[error("restore")]
+    Copy,
+    #[error("damage")]
+    Damage,
+}
+
+/// Why a tag can't take a loss, and so reserves nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    pub cause: LossCause,
+    pub noticed_ms: u64,
+    /// The skip that was given for the tag, and would use it up. `None` if there is none yet.
+    pub too_large: Option<u64>,
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (cause, time) = (self.cause, rfc3339(self.noticed_ms));
+        write!(f, "may have forgotten IDs in the {cause} that it recorded at {time}, and ")?;
+        match self.too_large {
+            Some(ids) => write!(f, "the skip of {ids} would use up this tag or its period"),
+            None => write!(f, "no skip says how many"),
+        }
+    }
+}
+
 /// Why a name that the stores don't know may have issued IDs all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Forgotten {
@@ -71,7 +108,7 @@ pub enum Forgotten {
     StoreLost,
     #[error(
         "the store was repaired and may have forgotten it, and the skip is of unknown size or would \
-         take much of its range"
+         use it up"
     )]
     Repaired,
     #[error("it may be a member that the store has forgotten, since its family was moved forward")]
@@ -95,8 +132,6 @@ pub enum Unpurgeable {
     Used,
     #[error("it is a member, and only a whole family that was never used can be")]
     Member,
-    #[error("its store has format 1, which doesn't record whether a tag was used")]
-    Format1,
     #[error("this node lacks some of its stripes, where it may have been used")]
     StripesMissing,
 }
@@ -174,6 +209,9 @@ pub enum Error {
          may hold{least}"
     )]
     Halted { store: String, cause: HaltCause, least: LeastAdvance },
+    /// `tag` is the name that a skip's pattern must match: for a member, its family's.
+    #[error("it is in doubt, because the store '{store}' {doubt}")]
+    InDoubt { store: Box<str>, tag: Box<str>, doubt: Doubt },
     #[error("the store '{store}' says that it lives in the store with the id {other}")]
     Claimed { store: String, other: String },
     #[error(
@@ -251,6 +289,8 @@ pub enum Error {
     TooManyTags { most: u64 },
     #[error("its key has been replaced {most} times, which is the most; use a new tag")]
     TooManyRotations { most: usize },
+    #[error("the store has no room for another pattern's skip; advance each tag instead")]
+    TooManySkips,
     #[error("a stripe has at most {most} IDs in a row")]
     TooManyInARow { most: u64 },
     #[error("max_borrow covers at most {most} IDs in one batch; ask for fewer, or raise it")]
@@ -293,6 +333,10 @@ pub enum Error {
     /// Like `NoWorker`, for new settings.
     #[error("{NO_WORKER}")]
     WouldLeaveNoWorker,
+    #[error("nothing that matches is in doubt")]
+    NothingInDoubt,
+    #[error("the pattern names only members of the family '{family}', which skip together")]
+    PatternInFamily { family: String },
     #[error("it exists with other settings")]
     Exists,
     #[error("it is a declared tag")]
@@ -317,6 +361,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The refusal of the tag or family `tag`, which is in doubt in the store of this name.
+    pub fn in_doubt(store: &str, tag: &str, doubt: Doubt) -> Self {
+        Self::InDoubt { store: store.into(), tag: tag.into(), doubt }
+    }
+
     /// The group that the error belongs to.
     #[rustfmt::skip]
     pub fn kind(&self) -> ErrorKind {
@@ -329,20 +378,21 @@ impl Error {
             MaxReached { .. } | PeriodFull { .. } | PastLastId { .. } | TimeEnded { .. }
             | EpochTooEarly { .. } => ErrorKind::Exhausted,
             NotBegun | ClockBehind { .. } | ClockStayedBehind | NoSpareWorker | ClockAhead { .. } => ErrorKind::Clock,
-            Halted { .. } | Claimed { .. } | Arriving { .. } | Moved { .. } | NotMigrated { .. }
+            Halted { .. } | InDoubt { .. } | Claimed { .. } | Arriving { .. } | Moved { .. } | NotMigrated { .. }
             | OutsideRoute { .. } | StoresDisagree { .. } | StripesOverlap { .. } | StoreRefused { .. }
             | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
             | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
             | NoWorker | Striped | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
             | KeyBegins { .. } | StripesMissing | CannotPurge(_) => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
-            | TooManyRotations { .. } | Overloaded => ErrorKind::Limit,
+            | TooManyRotations { .. } | TooManySkips | Overloaded => ErrorKind::Limit,
             NotAToken | HashToken => ErrorKind::BadToken,
             NoTokens | NotACounter | NotConsecutive | NoFields | IsStrict | IsFamily
             | IsMember { .. } | CannotRotate => ErrorKind::WrongKind,
             BadSetting(_) | EpochTooLate | KeyNeeded | UnknownKey { .. } | WouldLeaveNoWorker | Exists
             | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. }
-            | NoDate { .. } | DateAhead { .. } | NotASerial => ErrorKind::Invalid,
+            | NoDate { .. } | DateAhead { .. } | NotASerial | NothingInDoubt
+            | PatternInFamily { .. } => ErrorKind::Invalid,
             InFamily { cause, .. } => cause.kind(),
         }
     }

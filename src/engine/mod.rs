@@ -13,6 +13,7 @@ mod generator;
 mod ids;
 mod journal;
 pub mod maintenance;
+mod old_formats;
 mod registry;
 mod report;
 mod store;
@@ -28,13 +29,13 @@ pub use definition::{
     WorkerPin, check_name, just_after,
 };
 pub use directory::Source;
-pub use error::{Error, ErrorKind, Unpurgeable};
+pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use journal::{Author, JOURNAL};
-pub use registry::{Done, Registry};
+pub use registry::{Done, Registry, Skipped};
 pub use report::{StoreReport, TagReport, roughly, settings_in_force};
-pub use store::{DEFAULT_TIMEOUT, Location, StoreSettings};
+pub use store::{Bound, Concerns, DEFAULT_TIMEOUT, Location, Loss, StoreSettings};
 pub use stripe::Stripe;
 pub use supply::{Operation, draw_without_waiting};
 pub use tag::{Counts, MAX_STORES, StoreSet, Tag, TagState, TokenAnswer};

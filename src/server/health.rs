@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::service::auth::Role;
-use super::wording::message;
+use super::wording::{message, quoted, skip_command};
 use crate::engine::{Error, MAX_ID, StoreReport, TagKind, TagReport, roughly};
 
 /// While its stores are down, a tag with less than this in reserve is about to stop.
@@ -34,8 +34,10 @@ pub enum Severity {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     StoreDown,
+    StoreInDoubt,
     NotReady,
     Halted,
+    InDoubt,
     Exhausted,
     ReserveLow,
     Failing,
@@ -75,6 +77,7 @@ impl Trouble {
             && report.reserve_seconds.is_some_and(|seconds| seconds < SHORT_RESERVE_SECONDS);
         let (severity, kind) = match report.fault {
             _ if report.halted => (Critical, Kind::Halted),
+            _ if report.in_doubt.is_some() => (Critical, Kind::InDoubt),
             _ if report.exhausted => (Critical, Kind::Exhausted),
             Some(_) if report.reserve_ids == 0 => (Critical, Kind::Failing),
             Some(_) => (if is_short { Critical } else { Warning }, Kind::ReserveLow),
@@ -105,6 +108,7 @@ impl Alarm {
         let Trouble { severity, kind } = Trouble::of(report)?;
         let (text, action, command) = match kind {
             Kind::Halted => halt(report),
+            Kind::InDoubt => doubt(report)?,
             Kind::Exhausted | Kind::NearEnd => end(report),
             Kind::Unskipped => (
                 report.skip_warning()?,
@@ -133,9 +137,10 @@ impl Alarm {
         })
     }
 
-    /// The alarm of a store that can't be used, in the words that a user with this role may read.
+    /// The alarm of a store that can't be used or is in doubt, in the words that a user with this role
+    /// may read.
     pub fn of_store(store: &StoreReport, role: Role) -> Option<Self> {
-        let cause = store_fault(store, role)?;
+        let Some(cause) = store_fault(store, role) else { return Self::of_store_in_doubt(store) };
         Some(Self {
             severity: Severity::Critical,
             kind: Kind::StoreDown,
@@ -150,6 +155,20 @@ impl Alarm {
         })
     }
 
+    fn of_store_in_doubt(store: &StoreReport) -> Option<Self> {
+        Some(Self {
+            severity: Severity::Critical,
+            kind: Kind::StoreInDoubt,
+            tag: None,
+            store: Some(store.name.clone()),
+            text: format!("the store '{}' {}", store.name, store.doubt?),
+            action: "First give a skip of their own to the tags that need a smaller one. Then give all \
+                     the rest, and the names that the store has forgotten, more IDs than any can have lost."
+                .into(),
+            command: Some("TAG SKIP * <ids>".into()),
+        })
+    }
+
     /// The alarm of a node that is not ready.
     pub fn not_ready() -> Self {
         Self {
@@ -157,7 +176,8 @@ impl Alarm {
             kind: Kind::NotReady,
             tag: None,
             store: None,
-            text: "this node is not ready: it waits for a store, or is shutting down".into(),
+            text: "this node is not ready: it waits for a store or a skip, or is shutting down"
+                .into(),
             action: "Send clients to another node. This node's log says what it waits for.".into(),
             command: None,
         }
@@ -185,6 +205,12 @@ fn halt(report: &TagReport) -> Words {
     let action = "Find the highest ID that was stored, add a margin for those that nodes and clients \
                   may still hold, and TAG ADVANCE the tag to that, unless it has moved to another store.";
     (text, action.into(), Some(format!("TAG ADVANCE {} <id>", quoted(report.owner()))))
+}
+
+fn doubt(report: &TagReport) -> Option<Words> {
+    let action = "Give it a skip of more IDs than it can have lost, and fewer than it has left. Or TAG \
+                  ADVANCE it past every ID that any node may hold.";
+    Some((report.in_doubt.as_ref()?.to_string(), action.into(), Some(skip_command(report.owner()))))
 }
 
 fn end(report: &TagReport) -> Words {
@@ -238,11 +264,7 @@ fn store_of(error: &Error) -> Option<&str> {
         | Error::StoreBusy { store }
         | Error::StoreRefused { store, .. }
         | Error::Halted { store, .. } => Some(store),
+        Error::InDoubt { store, .. } => Some(store),
         _ => None,
     }
-}
-
-/// A name as one argument at redis-cli's prompt. A name has no control characters.
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""))
 }

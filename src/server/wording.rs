@@ -6,6 +6,7 @@
 use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
+use crate::common::pattern::Pattern;
 use crate::engine::{Error, ErrorKind, MAX_ID, StartError, Unpurgeable, check_name};
 
 /// Why a snowflake tag has no worker number on this node.
@@ -49,6 +50,16 @@ pub fn with_causes(error: &anyhow::Error) -> String {
     error.chain().map(words).collect::<Vec<_>>().join(": ")
 }
 
+/// The command that ends one tag's doubt, for redis-cli's prompt.
+pub fn skip_command(tag: &str) -> String {
+    format!("TAG SKIP {} <ids>", quoted(Pattern::only(tag).text()))
+}
+
+/// A name as one argument at redis-cli's prompt. A name has no control characters.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
 fn code(kind: ErrorKind) -> Code {
     match kind {
         ErrorKind::NotFound => Code::NoTag,
@@ -82,6 +93,12 @@ pub fn message(error: &Error) -> String {
             "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
              any node may hold{least}"
         ),
+        Error::InDoubt { tag, .. } => format!(
+            "{error}; run {}, with more IDs than it can have lost, or TAG ADVANCE it past every ID \
+             that any node may hold",
+            skip_command(tag)
+        ),
+        Error::PatternInFamily { family } => format!("{error}; use '{family}*'"),
         Error::Claimed { store, other } => format!(
             "{error}; add that one to this node's config file and route the tag to it, or if it is \
              gone for good, run `nextid repair --store {store} --lost {other}`"
@@ -101,9 +118,6 @@ pub fn message(error: &Error) -> String {
              of each stripe"
         ),
         Error::CannotPurge(Unpurgeable::Live) => format!("{error}; TAG DROP it first"),
-        Error::CannotPurge(Unpurgeable::Format1) => {
-            format!("{error}; tags that are made after `nextid upgrade` can be")
-        }
         Error::FixedSetting { .. } => {
             format!("{error}, or TAG PURGE this one if it was never used")
         }

@@ -145,7 +145,7 @@ async fn a_deleted_mark_halts_the_tag_until_it_is_advanced() {
         let last = first.id("t").await;
         drop(first);
         if adopted {
-            // As a node of format 1 leaves it.
+            // As an upgrade from format 1 leaves it.
             setup.edit_definition("t", |text| text.replace(r#","marked":1"#, ""));
             let _node = setup.start().await;
             pass_ms(100).await;
@@ -223,29 +223,6 @@ async fn a_clock_far_ahead_of_the_stores_moves_no_mark() {
     pass_ms(300).await;
     node.id("t").await;
     assert_eq!(node.report("t").drift_ms, 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn what_needs_format_2_raises_a_store_of_its_own_and_is_refused_on_a_shared_one() {
-    for setup in [Setup::alone(), Setup::shared()] {
-        let is_format_1 = || header_of(setup.memory()).is_format_1();
-        setup.make_format_1().await;
-        let node = setup.start().await;
-        node.create("plain", "").await.unwrap();
-        node.id("plain").await;
-        assert!(is_format_1());
-        let created = node.create("t", "failover_skip 5").await;
-        assert_eq!(is_format_1(), setup.shared);
-        if setup.shared {
-            assert!(created.unwrap_err().message.contains("nextid upgrade"));
-            let refused = Setup { failover_skip: Some(5), ..setup.clone() }.try_start(0).await;
-            assert!(format!("{:#}", refused.err().unwrap()).contains("nextid upgrade"));
-            upgrade(vec![setup.store(0)]).await.unwrap();
-            pass_ms(1100).await;
-            node.create("t", "failover_skip 5").await.unwrap();
-        }
-        assert_eq!(node.id("t").await, 1);
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -109,8 +109,7 @@ async fn a_name_whose_store_is_lost_comes_back_only_with_a_start() {
     let node = with_other(&main).start().await;
     assert!(node.create("order", "start 900").await.unwrap_err().message.contains("--lost"));
     let released = release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
-    let report = crate::server::reports::released(&released);
-    assert!(report.starts_with("Released 1 "));
+    assert_eq!(released, 1);
     assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
     node.create("order", "start 900").await.unwrap();
     assert_eq!(node.id("order").await, 900);

@@ -15,12 +15,9 @@ async fn source_with_ids() -> Setup {
 #[tokio::test(start_paused = true)]
 async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
     // The backup is from before the migration, from each moment of it, and from after it.
-    for (backup_at, format_1) in (0..).flat_map(|call| [(call, true), (call, false)]) {
+    for backup_at in 0.. {
         let (source, target) = (source_with_ids().await, Setup::shared());
-        match format_1 {
-            true => target.make_format_1().await,
-            false => drop(target.store(0).probe().await.unwrap()),
-        }
+        target.store(0).probe().await.unwrap();
         let mut calls = 0..;
         target.memory().decide(move || {
             if calls.next() >= Some(backup_at) { Fate::Fails } else { Fate::Works }
@@ -38,15 +35,9 @@ async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
         migrate(source.store(0), target.store(0), None).await.unwrap();
         let node = target.start().await;
         for (tag, last) in [("t", last), ("time", last_time)] {
-            match node.draw(tag, DrawRequest::UpTo(1)).await {
-                Ok(ids) => assert!(ids[0] > last, "{tag}, from a backup at call {backup_at}"),
-                // Format 1 can't record how far the repair skipped.
-                Err(refusal) => {
-                    assert!(format_1 && refusal.message.contains("halted"), "{refusal}")
-                }
-            }
+            assert!(node.id(tag).await > last, "{tag}, from a backup at call {backup_at}");
         }
-        if !interrupted && !format_1 {
+        if !interrupted {
             return assert!(backup_at > 10);
         }
     }

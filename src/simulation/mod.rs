@@ -4,6 +4,7 @@ mod chaos;
 mod failovers;
 mod figures;
 mod files;
+mod losses;
 mod machine;
 mod many;
 mod migrations;
@@ -15,6 +16,7 @@ mod skips;
 mod snowflakes;
 mod stores;
 mod strict;
+mod upgrades;
 mod waste;
 
 use std::collections::BTreeMap;
@@ -29,8 +31,9 @@ use crate::engine::internals::{
     Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Event,
     Fate, Forecast, GivenSettings, Halt, HaltCause, Header, Key, MAX_ID, Memory, Operation, PAGE,
     PRESETS, Record, Registry, Routes, Slot, Stage, Store, StoredTag, Stripe, TagReport, TestClock,
-    WorkerPin, migrate, plan, release_claims, skip_ahead, upgrade,
+    WorkerPin, migrate, plan, upgrade,
 };
+use crate::engine::maintenance::{self, AskedSkip, Effects};
 use crate::server::refusal::{Code, Refusal};
 
 /// A `failover_skip` that covers what most tests lose.
@@ -55,6 +58,7 @@ impl Setup {
             declared: DeclaredTags::default(),
             node: WorkerPin::default(),
             max_tags: 1000,
+            stops_old_nodes: true,
         };
         Self {
             stores: vec![(Memory::default(), None, Vec::new())],
@@ -110,13 +114,6 @@ impl Setup {
     /// A tag's marks in the first store, to be changed behind the nodes' backs.
     fn marks(&self, tag: &str) -> MappedMutexGuard<'_, BTreeMap<Slot, u64>> {
         MutexGuard::map(self.memory().data.lock(), |it| &mut it.records.get_mut(tag).unwrap().marks)
-    }
-
-    /// Creates the first store as the release of format 1 did.
-    async fn make_format_1(&self) {
-        self.store(0).probe().await.unwrap();
-        let header = &mut self.memory().data.lock().head.header;
-        *header = header.as_ref().map(|text| text.replace(r#""format":2"#, r#""format":1"#));
     }
 
     /// Rewrites a tag's JSON in the first store, as another version of nextid might.
@@ -254,6 +251,21 @@ fn replicated(failover_skip: Option<u64>) -> Setup {
 fn promote(setup: &Setup, mut data: Data, server: &str) {
     data.head.server = Some(server.into());
     setup.put_back(data);
+}
+
+/// `nextid repair --skip`.
+async fn skip_ahead(store: Store, ids: u64) -> anyhow::Result<Effects> {
+    skip_tags(store, "*", ids).await
+}
+
+/// The same with `--tags`.
+async fn skip_tags(store: Store, tags: &str, ids: u64) -> anyhow::Result<Effects> {
+    maintenance::skip_ahead(store, AskedSkip { tags: pattern(tags), ids }).await
+}
+
+/// `nextid repair --lost`.
+async fn release_claims(store: Store, lost: &str) -> anyhow::Result<usize> {
+    Ok(maintenance::release_claims(store, lost, false).await?.0)
 }
 
 fn header_of(memory: &Memory) -> Header {

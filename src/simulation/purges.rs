@@ -252,16 +252,11 @@ async fn a_store_with_purged_names_migrates_there_and_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_purge_needs_format_2_all_stripes_and_a_tag_that_a_command_made() {
-    let old = Setup::shared();
-    old.make_format_1().await;
+async fn a_purge_needs_all_stripes_and_a_tag_that_a_command_made() {
     let striped = Setup::striped();
-    let one_stripe = Setup { stores: striped.stores[..1].into(), ..striped };
-    for (setup, cause) in [(old, "format 1"), (one_stripe, "stripes")] {
-        let node = setup.start().await;
-        node.create("t", "").await.unwrap();
-        assert!(node.drop_and_purge("t").await.unwrap_err().message.contains(cause));
-    }
+    let node = Setup { stores: striped.stores[..1].into(), ..striped }.start().await;
+    node.create("t", "").await.unwrap();
+    assert!(node.drop_and_purge("t").await.unwrap_err().message.contains("stripes"));
     let setup = Setup::alone();
     let mut declared = setup.clone();
     declared.options.declared.tags = [("t".into(), spec("order strict"))].into();

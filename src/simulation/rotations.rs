@@ -168,18 +168,6 @@ async fn a_node_that_is_cut_off_answers_only_for_ids_whose_key_it_is_sure_of() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn format_1_refuses_a_rotation_and_its_tokens_need_no_store() {
-    let setup = with_keys(Setup::shared());
-    setup.make_format_1().await;
-    let node = setup.start().await;
-    node.create("t", AES).await.unwrap();
-    assert!(rotate(&node, "k1", Boundary::Next).await.unwrap_err().message.contains("upgrade"));
-    node.set_fate(0, Fate::Fails);
-    assert_eq!(decode(&node, &encode(&node, 1 << 40).await.unwrap()).await, Ok(1 << 40));
-    assert_eq!(decode(&node, b"x").await.unwrap_err().code, Code::BadToken);
-}
-
-#[tokio::test(start_paused = true)]
 async fn nodes_with_one_stripe_each_need_a_named_boundary() {
     let both = with_keys(Setup::striped());
     let only = |index: usize| Setup { stores: vec![both.stores[index].clone()], ..both.clone() };

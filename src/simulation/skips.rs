@@ -67,23 +67,12 @@ async fn a_wild_mark_takes_no_tag_along() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failover_that_loses_the_upgrade_and_the_setting_is_still_skipped() {
-    let (setup, target) = (replicated(Some(SKIP)), Setup::shared());
-    let plain = Setup { failover_skip: None, ..setup.clone() };
-    let upgrade = || upgrade(vec![plain.store(0).with_access(Access::Maintain)]);
-    plain.make_format_1().await;
+async fn a_tool_leaves_a_failover_to_a_node_that_knows_the_skip() {
+    let plain = replicated(None);
     plain.start().await.create("t", "").await.unwrap();
-    let replica = setup.snapshot();
-    upgrade().await.unwrap();
-    setup.start().await.id("t").await;
-    promote(&setup, replica, "second");
-    upgrade().await.unwrap();
-    let upgraded = setup.snapshot();
-    assert_eq!(setup.start().await.id("t").await, SKIP + 1);
-    // The same if a migration comes before any node.
-    promote(&setup, upgraded, "second");
-    migrate(setup.store(0), target.store(0), None).await.unwrap();
-    assert_eq!(target.start().await.id("t").await, SKIP + 1);
+    promote(&plain, plain.snapshot(), "second");
+    release_claims(plain.store(0).with_access(Access::Maintain), "gone").await.unwrap();
+    assert_eq!(Setup { failover_skip: Some(SKIP), ..plain }.start().await.id("t").await, SKIP + 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,20 +181,6 @@ async fn a_lost_tag_takes_its_own_skip_after_a_migration() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_repair_names_the_tags_that_it_uses_up() {
-    let setup = Setup::shared();
-    for (tag, settings) in [("small", "max 999999"), ("large", "")] {
-        setup.start().await.create(tag, settings).await.unwrap();
-    }
-    let skipped = skip_ahead(setup.store(0), 1_000_000).await.unwrap();
-    let report = crate::server::reports::skipped(&skipped);
-    assert!(
-        report.contains("\"small\" is now past its max") && !report.contains("large"),
-        "{report}"
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
     let setup = replicated(Some(SKIP));
     setup.start().await.create("t", "").await.unwrap();
@@ -279,21 +254,6 @@ async fn a_declared_tag_that_a_backup_lacks_goes_on_above_each_restore() {
             skip_ahead(setup.store(0), skip).await.unwrap();
         }
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_skip_of_unknown_size_keeps_new_tags_to_admins_even_after_a_migration() {
-    let (source, target) = (Setup::shared(), Setup::shared());
-    source.make_format_1().await;
-    skip_ahead(source.store(0), 1000).await.unwrap();
-    upgrade(vec![source.store(0).with_access(Access::Maintain)]).await.unwrap();
-    skip_ahead(source.store(0), 1000).await.unwrap();
-    assert_eq!(source.start().await.create("t", "").await.unwrap_err().code, Code::NoTag);
-    migrate(source.store(0), target.store(0), None).await.unwrap();
-    let node = target.start().await;
-    assert_eq!(node.create("t", "").await.unwrap_err().code, Code::NoTag);
-    node.create("t", "start 7").await.unwrap();
-    assert_eq!(node.id("t").await, 7);
 }
 
 #[tokio::test(start_paused = true)]

@@ -47,6 +47,7 @@ tests:
       - {series: 'nextid_tags_halted{job="nextid", instance="a"}', values: 0 1x8 0}
       - {series: 'nextid_tags_exhausted{job="nextid", instance="a"}', values: 0 2x8 0}
       - {series: 'nextid_tags_failing{job="nextid", instance="a"}', values: 0 3x8 0}
+      - {series: 'nextid_tags_in_doubt{job="nextid", instance="a"}', values: 0x10}
     alert_rule_test:
       - {alertname: NextidTagHalted, eval_time: 0m}
       - {alertname: NextidTagExhausted, eval_time: 0m}
@@ -68,10 +69,34 @@ tests:
       - {alertname: NextidTagHalted, eval_time: 10m}
       - {alertname: NextidTagExhausted, eval_time: 10m}
 
+  - name: a store in doubt, and then one of its tags, is one alert throughout
+    interval: 1m
+    input_series:
+      - {series: 'nextid_store_in_doubt{job="nextid", instance="a", store="default"}', values: 0 1 1 0x8}
+      - {series: 'nextid_tags_in_doubt{job="nextid", instance="a"}', values: 0 0 3 1x6 0}
+      - {series: 'nextid_tags_failing{job="nextid", instance="a"}', values: 0 0 3 1x6 0}
+      - {series: 'nextid_tags_halted{job="nextid", instance="a"}', values: 0x10}
+      - {series: 'nextid_tags_exhausted{job="nextid", instance="a"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: NextidInDoubt, eval_time: 0m}
+      - alertname: NextidInDoubt
+        eval_time: 1m
+        exp_alerts: &in_doubt
+          - exp_labels: {severity: page, job: nextid, instance: a}
+            exp_annotations:
+              summary: A store may have forgotten IDs, and tags on a wait for a skip
+              runbook: docs/monitoring.md#nextidindoubt
+      - {alertname: NextidInDoubt, eval_time: 2m, exp_alerts: *in_doubt}
+      - {alertname: NextidInDoubt, eval_time: 9m, exp_alerts: *in_doubt}
+      - {alertname: NextidTagFailing, eval_time: 9m}
+      - {alertname: NextidInDoubt, eval_time: 10m}
+
   - name: a tag fails for a cause that has no other alert
     interval: 1m
     input_series:
       - {series: 'nextid_tags_failing{job="nextid", instance="a"}', values: 2x7 1}
+      - {series: 'nextid_tags_in_doubt{job="nextid", instance="a"}', values: 0x8}
+      - {series: 'nextid_tags_in_doubt{job="nextid", instance="outage"}', values: 0x8}
       - {series: 'nextid_tags_halted{job="nextid", instance="a"}', values: 0x8}
       - {series: 'nextid_tags_exhausted{job="nextid", instance="a"}', values: 1x8}
       - {series: 'nextid_store_up{job="nextid", instance="a", store="default"}', values: 1x8}

@@ -1,4 +1,4 @@
-// A PostgreSQL store that loses a mark, and then goes down. Only admins learn where it is.
+// A PostgreSQL store that loses a mark, is in doubt, and then goes down. Only admins learn where it is.
 const assert = require("node:assert/strict");
 const { copy, look, open, row, scenario, server, shows, typed, verdictIs } = require("./harness.cjs");
 
@@ -8,9 +8,9 @@ scenario(async () => {
   const [admin, monitor] = [await open(), await open("eye")];
   await shows(
     admin.locator("#stores li"),
-    /^default Up Kind PostgreSQL Format 2 Primary \S+.* Failover skip 1,000,000 .*Location \S*127\.0\.0\.1/,
+    /^default Up Kind PostgreSQL Format 3 Primary \S+.* Failover skip 1,000,000 .*Location \S*127\.0\.0\.1/,
   );
-  await shows(monitor.locator("#stores li"), /^default Up Kind PostgreSQL Format 2 Failover skip /);
+  await shows(monitor.locator("#stores li"), /^default Up Kind PostgreSQL Format 3 Failover skip /);
 
   await server("lose order's mark");
   assert.match(await server("INCRBY order 100000"), /^-UNSAFE .*halted/);
@@ -21,6 +21,15 @@ scenario(async () => {
   const command = await copy(admin, admin.locator(".alarm").getByRole("button"));
   assert.equal(command, 'TAG ADVANCE "order" <id>');
   assert.equal(await server(typed(command, 5000000)), "OK");
+  await verdictIs(admin, "✓", "All is well");
+
+  await server("give order a skip");
+  await shows(admin.locator("#stores h3"), "default In doubt");
+  await shows(admin.locator("#alarms h3"), /Critical Store default is in doubt.*Critical ledger is in doubt/);
+  await shows(row(admin, "ledger"), /^ledger In doubt /);
+  await look(admin, "in-doubt");
+  const skip = await copy(admin, admin.locator(".alarm").first().getByRole("button"));
+  assert.match(await server(typed(skip, 1000)), /"moved", \["ledger"\]/);
   await verdictIs(admin, "✓", "All is well");
 
   await server("stop the store");

@@ -107,7 +107,10 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
                     log.contains("it is damaged: ") && log.contains("nextid repair"),
                     "{what}: {log}"
                 );
-                let plain = node.tool(&["repair"]);
+                let plain = match node.tool(&["repair"]) {
+                    Err(report) if report.contains("would use it up") => Ok(report),
+                    other => other,
+                };
                 let report = plain.clone().or_else(|refusal| {
                     assert!(
                         what.contains("witness") && refusal.contains("--skip N"),
@@ -129,11 +132,12 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
             outcome == "repaired" && reply.to_string().contains("may have forgotten it")
         };
         // The lost commits may include the leap to the day's first ID.
-        let is_full =
-            |reply: &Reply| outcome == "repaired" && reply.to_string().contains("in the period");
+        let is_in_doubt = |reply: &Reply| {
+            outcome == "repaired" && reply.to_string().contains("would use up this tag")
+        };
         for (reply, last) in &replies {
             assert!(
-                reply.ids().first() > Some(last) || lost(reply) || is_full(reply),
+                reply.ids().first() > Some(last) || lost(reply) || is_in_doubt(reply),
                 "{what}: {reply} after {last}"
             );
         }
@@ -179,6 +183,8 @@ fn a_rewound_store_is_refused_and_repaired() {
     copy_tree(&node.path("earlier"), &node.path("data/sled"));
     assert!(node.try_start().unwrap_err().contains("it is rewound"));
     let before = fs::read(node.path("data/sled/db")).unwrap();
+    let tried = node.tool(&["repair", "--dry-run"]).unwrap();
+    assert!(tried.contains("Would salvage 1 tags and lose 1"), "{tried}");
     let report = node.tool(&["repair"]).unwrap();
     assert!(report.contains("Salvaged 1 tags and lost 1"), "{report}");
     let kept = report.split("files in ").nth(1).unwrap().split(".\n").next().unwrap();
@@ -201,7 +207,11 @@ fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
     node.kill();
     copy_tree(&node.path("backup"), &node.path("data"));
     let report = node.tool(&["repair", "--skip", "1000000"]).unwrap();
-    assert!(report.contains("Moved 2 tags forward") && report.contains("begins 1000000 above"));
+    assert!(
+        report.contains("Moved 1 segment tag forward by 1000000.\nMoved 1 snowflake tag"),
+        "{report}"
+    );
+    assert!(report.contains("begins 1000000 above"), "{report}");
     node.start();
     assert!(node.client().id("time") > time);
     node.expect(
@@ -214,8 +224,8 @@ fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
         NEXTID plain => 1000001
         TAG CREATE members: kind family => OK
         NEXTID members:1 => 1000001
-        TAG CREATE small max 9999999 => -NOTAG …an admin must TAG CREATE it with a start…
-        TAG CREATE small max 9999999 start 70 => OK
+        TAG CREATE small max 999999 => -NOTAG …an admin must TAG CREATE it with a start…
+        TAG CREATE small max 999999 start 70 => OK
         NEXTID small => 70
         SET other 40 => OK
         NEXTID other => 41",
@@ -253,6 +263,9 @@ fn a_rewind_that_loses_a_familys_shift_is_repaired() {
     node.expect("INCRBY seq:1 100000 => 100000");
     node.stop();
     node.tool(&["repair", "--skip", "1000"]).unwrap();
+    node.start();
+    node.expect("GET seq:1 => \"101000\"");
+    node.stop();
     copy_tree(&node.path("data/sled"), &node.path("earlier"));
     // A higher start takes the skip again, which moves every member.
     node.configure(&format!("{family}start = 50000"));
@@ -267,26 +280,25 @@ fn a_rewind_that_loses_a_familys_shift_is_repaired() {
 }
 
 #[test]
-fn a_skip_that_fills_a_period_says_so() {
+fn a_skip_that_would_fill_a_period_leaves_the_tag_in_doubt() {
     let mut node = Node::run("[tags.t]\nperiod = 'day'\nstart = 28000101000001");
     node.stop();
-    assert!(
-        node.tool(&["repair", "--skip", "1000000"]).unwrap().contains("no IDs left in this period")
-    );
+    let report = node.tool(&["repair", "--skip", "1000000"]).unwrap_err();
+    assert!(report.contains("\"t\": a skip of 1000000 would use it up"), "{report}");
     node.start();
     node.expect(
-        "INCR t => -EXHAUSTED …\nTAG ADVANCE t 28000102000000 => OK\nINCR t => 28000102000001",
+        "INCR t => -UNSAFE …in doubt…\nTAG ADVANCE t 28000102000000 => OK\nINCR t => 28000102000001",
     );
 }
 
 #[test]
-fn a_skip_counts_a_stripes_own_ids_and_may_exhaust_a_tag() {
+fn a_skip_counts_a_stripes_own_ids() {
     let mut node = Node::run("[store]\nstripe = '0/2'\n[tags.small]\nmax = 999999");
     node.expect("NEXTID t => 1");
     node.stop();
-    node.tool(&["repair", "--skip", "2500000"]).unwrap();
+    node.tool(&["repair", "--skip", "2500000"]).unwrap_err();
     node.start();
-    node.expect("NEXTID t => 4597154\nNEXTID small => -EXHAUSTED …");
+    node.expect("NEXTID t => 4597154\nNEXTID small => -UNSAFE …in doubt…");
 }
 
 #[test]
@@ -383,9 +395,9 @@ fn a_later_format_is_refused_untouched() {
     let mut node = Node::run("");
     node.stop();
     let witness = fs::read_to_string(node.path("data/witness")).unwrap();
-    let later = witness[16..].trim_end().replace(r#"format\":2"#, r#"format\":3"#);
+    let later = witness[16..].trim_end().replace(r#"format\":3"#, r#"format\":4"#);
     fs::write(node.path("data/witness"), hex::encode(&sha2::Sha256::digest(&later)[..8]) + &later)
         .unwrap();
-    assert!(node.try_start().unwrap_err().contains("it has format 3"));
-    assert!(node.tool(&["repair", "--skip", "1"]).unwrap_err().contains("it has format 3"));
+    assert!(node.try_start().unwrap_err().contains("it has format 4"));
+    assert!(node.tool(&["repair", "--skip", "1"]).unwrap_err().contains("it has format 4"));
 }

@@ -283,15 +283,15 @@ fn a_start_in_a_program_takes_the_skip_of_a_restore_that_forgot_the_tag() {
     node.tool(&["repair", "--skip", "5000"]).unwrap();
     let engine = open();
     assert_eq!(ok(at_each_start(&engine).unwrap().next()), 6000);
-    let small = || TagOptions::new().max(20_000);
+    let small = || TagOptions::new().max(4000);
     assert_fails(
         wait(engine.create("small", small().start(9))),
         ErrorKind::NotFound,
         "Engine::recover",
     );
     assert_fails(wait(engine.recover("small", small())), ErrorKind::NotFound, "with a start");
-    ok(engine.recover("small", small().start(9000)));
-    assert_eq!(ok(ok(engine.tag("small")).next()), 9000);
+    ok(engine.recover("small", small().start(900)));
+    assert_eq!(ok(ok(engine.tag("small")).next()), 900);
 }
 
 #[test]

@@ -102,10 +102,11 @@ fn the_next_id_is_the_one_that_a_node_then_issues() {
         TAG CREATE secret token aes token_key a => OK
         TAG ROTATE secret b FROM 100 => OK",
     );
+    node.tool(&["repair", "--skip", "0", "--tags", "full"]).unwrap();
     node.tool(&["repair", "--skip", "1000"]).unwrap();
     let text = node.tool(&["tags"]).unwrap();
     assert!(
-        text.contains("format 2") && text.contains("Repairs: 1, which skipped 1000 IDs"),
+        text.contains("format 3") && text.contains(", skip 0 for full, skip 1000 for *."),
         "{text}"
     );
     assert!(text.contains("(key b from 100)") && !text.contains(KEY), "{text}");

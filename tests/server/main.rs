@@ -31,6 +31,7 @@ mod postgres;
 mod protocol;
 mod purge;
 mod release;
+mod restore;
 mod runbook;
 mod sentinel;
 mod snowflakes;

@@ -132,6 +132,9 @@ fn a_halt_and_a_store_that_is_down_are_explained() {
             "lose order's mark" => {
                 drop(database.sql("DELETE FROM nextid_marks WHERE tag = 'order'"))
             }
+            "give order a skip" => {
+                drop(node.tool(&["repair", "--skip", "5", "--tags", "order"]).unwrap())
+            }
             "stop the store" => database.stop(),
             "start the store" => database.start(),
             _ => return no_steps(node, step),

@@ -1,139 +1,199 @@
-//! Beside the binary of the last release, which the variable `RELEASED_NEXTID` names.
+//! Stores that the released binaries have written. The variable `RELEASES` names their directory.
 
-use super::databases::tables::database_with;
-use super::databases::{ANY_NAME, TAGS, TINY, config};
+use super::databases::{TAGS, TINY, config};
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
+use super::support::node::BINARY;
+use super::support::process::Process;
 use super::*;
 
+const FORMAT_1: &str = "c4fdc40";
+const FORMAT_2: &str = "4e74286";
+
+/// Enough tags that a tool can be stopped among them.
+const MANY: usize = 600;
+
 /// Not started yet.
-fn released(config: &str) -> Node {
+fn released(release: &str, config: &str) -> Node {
     let mut node = Node::new(config);
-    node.binary = std::env::var("RELEASED_NEXTID").expect("RELEASED_NEXTID is set");
+    node.binary =
+        format!("{}/nextid-{release}", std::env::var("RELEASES").expect("RELEASES is set"));
     node
 }
 
-fn run_released(config: &str) -> Node {
-    let mut node = released(config);
+/// Sends the command for each of [`MANY`] numbers, which stand in the place of `%`.
+fn for_many(node: &Node, command: &str) -> Vec<Reply> {
+    node.client().pipeline((0..MANY).map(|n| command.replace('%', &n.to_string())))
+}
+
+/// Runs a tool in short steps, and kills it once this build's listing of the store shows `sign`.
+fn interrupt(node: &mut Node, arguments: &[&str], sign: &str) {
+    let mut tool = Process::spawn(&mut node.command(arguments), &node.path("tool"));
+    let old = std::mem::replace(&mut node.binary, BINARY.into());
+    loop {
+        tool.signal(Signal::CONT);
+        // This is the length of a step.
+        std::thread::sleep(Duration::from_millis(10));
+        tool.signal(Signal::STOP);
+        assert_eq!(tool.exited(), None, "{arguments:?} was not interrupted: {}", tool.log());
+        if node.tool(&["tags", "--match", "m0"]).is_ok_and(|listing| listing.contains(sign)) {
+            break;
+        }
+    }
+    node.binary = old;
+}
+
+/// Brings a halted tag into the store. A rebuild halts all tags if it can't tell which were migrated.
+fn add_halted_tag(node: &mut Node) {
+    node.configure("[store]\nurl = 'damaged'");
     node.start();
-    node
+    node.expect("SET halted 300 => OK\nNEXTID left => 1");
+    node.stop();
+    copy_tree(&node.path("damaged/sled"), &node.path("earlier"));
+    node.tool(&["migrate", "--from", "damaged", "--to", "elsewhere", "--tags", "left"]).unwrap();
+    copy_tree(&node.path("earlier"), &node.path("damaged/sled"));
+    node.tool(&["repair"]).unwrap();
 }
 
-fn old_and_new_share_a_store_until_the_upgrade(url: &str) {
-    // A reserve that lasts through a slow commit, and is still renewed many times.
-    let file = config(url, &TINY.replace("500ms", "2s"));
-    let nodes = [run_released(&file), Node::run(&file)];
-    let histories = TAGS.map(|_| Arc::<History>::default());
-    let [old, new] = nodes
-        .each_ref()
-        .map(|node| [0, 1].map(|tag| Load::start(node.address, TAGS[tag], None, &histories[tag])));
-    old.iter().chain(&new).for_each(|load| load.await_more(10_000));
-    nodes[0].expect("TAG CREATE a => OK\nNEXTID a => 1\nSET count 5000000 => OK");
-    nodes[1].expect("TAG CREATE b => OK\nNEXTID b => 1\nTAG ADVANCE count 9000000 => OK");
-    assert!(nodes[1].client().id("a") > 1 && nodes[0].client().id("b") > 1);
-    old.iter().chain(&new).for_each(|load| load.await_more(10_000));
-    for load in old.iter().chain(&new) {
-        assert_eq!(*load.errors.lock().unwrap(), [""; 0]);
+fn opens_whole(release: &str, url: &str) {
+    let (file, has_format_2) = (config(url, ""), release == FORMAT_2);
+    let mut node =
+        released(release, &format!("{file}[stores.other]\nurl = 'other'\ntags = ['far']"));
+    node.start();
+    for_many(&node, "SET t% 100");
+    node.expect("SET far 1 => OK\nSET gone 42 => OK\nTAG DROP gone => OK\nTAG CREATE time kind snowflake => OK");
+    let time = node.client().id("time");
+    if has_format_2 {
+        node.expect("TAG CREATE zone: kind family => OK\nINCRBY zone:1 7 => 7");
+    }
+    node.stop();
+    add_halted_tag(&mut node);
+    node.configure("[store]\nurl = 'source'");
+    node.start();
+    for_many(&node, "SET m% 200");
+    node.stop();
+    node.configure(&file);
+    node.tool(&["migrate", "--from", "damaged", "--to", url, "--tags", "halted"]).unwrap();
+    let migrate = ["migrate", "--from", "source", "--to", url];
+    interrupt(&mut node, &migrate, "1 name.");
+    let skip = if has_format_2 { 1000 } else { 0 };
+    if has_format_2 {
+        interrupt(&mut node, &["repair", "--skip", "1000"], "Loss");
     }
 
-    nodes[1].expect("TAG ALTER b failover_skip 5 => -UNSAFE …nextid upgrade…");
-    nodes[1].expect("TAG CREATE seq: kind family => -UNSAFE …nextid upgrade…");
-    let refusal = Node::new(&config(url, "failover_skip = 5")).try_start().unwrap_err();
-    assert!(refusal.contains("nextid upgrade"), "{refusal}");
-    assert!(nodes[1].tool(&["upgrade"]).unwrap().contains("now has format 2"));
-    nodes[1].expect("TAG ALTER b failover_skip 5 => OK");
-    nodes[1].expect("TAG CREATE seq: kind family => OK\nINCR seq:1 => 1");
-    let mark: u64 = nodes[1].client().map("TAG INFO count")["mark"].parse().unwrap();
+    let old = std::mem::replace(&mut node.binary, BINARY.into());
+    node.start();
+    assert!(for_many(&node, "NEXTID t%").iter().all(|reply| reply.ids() == [101 + skip]));
+    assert!(node.client().id("time") > time);
+    node.expect(&format!(
+        "NEXTID halted => -UNSAFE …halted…migrated out…
+        NEXTID m0 => -UNSAFE …migration…
+        NEXTID gone => -NOTAG …dropped…
+        TAG CREATE gone => OK
+        NEXTID gone => {}",
+        43 + skip
+    ));
+    if has_format_2 {
+        node.expect(
+            "NEXTID far => -UNSAFE …lives in the store…\nINCR zone:1 => 1008\nINCR zone:2 => 1001",
+        );
+    }
+    node.stop();
+    node.tool(&migrate).unwrap();
+    node.start();
+    for reply in for_many(&node, "NEXTID m%") {
+        assert!((201..=201 + skip).contains(&reply.ids()[0]), "{reply}");
+    }
+    node.stop();
+    node.binary = old;
+    assert!(node.try_start().unwrap_err().contains("format 3"));
+}
+
+fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {
+    // A reserve that lasts through a slow commit, and is still renewed many times.
+    let file = config(url, &TINY.replace("500ms", "2s"));
+    let (mut old, mut new) = (released(release, &file), Node::new(&file));
+    old.start();
+    let histories = TAGS.map(|_| Arc::<History>::default());
+    let load =
+        |node: &Node| [0, 1].map(|tag| Load::start(node.address, TAGS[tag], None, &histories[tag]));
+    let old_loads = load(&old);
+    old_loads.iter().for_each(|load| load.await_more(10_000));
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let refusals = [
+        runtime.block_on(nextid::Engine::open(url)).unwrap_err().to_string(),
+        new.tool(&["repair", "--skip", "5"]).unwrap_err(),
+        new.tool(&["migrate", "--from", url, "--to", "copy"]).unwrap_err(),
+    ];
+    refusals.iter().for_each(|refusal| assert!(refusal.contains("`nextid upgrade`"), "{refusal}"));
+    assert!(!new.tool(&["tags"]).unwrap().contains("format 3"));
+
+    new.start();
+    let new_loads = load(&new);
     let is_refused = |tag: &str| {
-        let reply = nodes[0].client().call(&format!("NEXTIDS {tag} 100"));
-        assert!(tag != "count" || reply.ids().iter().all(|id| *id < mark), "{reply}");
+        let started = histories[usize::from(tag == TAGS[1])].ask(100);
+        let reply = old.client().call(&format!("NEXTIDS {tag} 100"));
+        histories[usize::from(tag == TAGS[1])].record(None, started, &reply.ids());
         reply.to_string().starts_with("-UNSAFE")
     };
     until("the old node has run out", || TAGS.into_iter().all(is_refused));
-    new.iter().for_each(|load| load.await_more(10_000));
-    new.iter().for_each(|load| assert_eq!(*load.errors.lock().unwrap(), [""; 0]));
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 50_000)));
-    assert!(released(&file).try_start().unwrap_err().contains("format 2"));
-    assert!(nodes[1].tool(&["upgrade"]).unwrap().contains("already has format 2"));
+    new_loads.iter().for_each(|load| load.await_more(10_000));
+    new_loads.iter().for_each(|load| assert_eq!(*load.errors.lock().unwrap(), [""; 0]));
+    old.stop();
+    new_loads.iter().for_each(|load| load.await_more(10_000));
+    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 30_000)));
+    assert!(old.try_start().unwrap_err().contains("format 3"));
+    assert!(new.tool(&["upgrade"]).unwrap().contains("already has format 3"));
+}
+
+fn on_a_shared_store<D: Database>(new_database: impl Fn() -> D) {
+    for release in [FORMAT_1, FORMAT_2] {
+        opens_whole(release, &new_database().url());
+        old_nodes_stop_and_repeat_nothing(release, &new_database().url());
+    }
 }
 
 #[test]
-#[ignore = "needs the last release and PostgreSQL"]
+#[ignore = "needs the releases"]
+fn on_sled() {
+    opens_whole(FORMAT_1, "data");
+    opens_whole(FORMAT_2, "data");
+}
+
+#[test]
+#[ignore = "needs the releases and PostgreSQL"]
 fn on_postgres() {
-    old_and_new_share_a_store_until_the_upgrade(&Postgres::new().url());
+    on_a_shared_store(Postgres::new);
 }
 
 #[test]
-#[ignore = "needs the last release and MariaDB"]
+#[ignore = "needs the releases and MariaDB"]
 fn on_mariadb() {
-    old_and_new_share_a_store_until_the_upgrade(&Mysql::mariadb().url());
+    on_a_shared_store(Mysql::mariadb);
 }
 
 #[test]
-#[ignore = "needs the last release and MySQL"]
+#[ignore = "needs the releases and MySQL"]
 fn on_mysql() {
-    old_and_new_share_a_store_until_the_upgrade(&Mysql::new(Flavor::Mysql).url());
+    on_a_shared_store(|| Mysql::new(Flavor::Mysql));
 }
 
 #[test]
-#[ignore = "needs the last release and etcd"]
+#[ignore = "needs the releases and etcd"]
 fn on_etcd() {
-    old_and_new_share_a_store_until_the_upgrade(&Etcd::new(1).url());
+    on_a_shared_store(|| Etcd::new(1));
 }
 
 #[test]
-#[ignore = "needs the last release and PostgreSQL"]
-fn an_old_node_respects_a_claim_on_a_tag_that_an_old_node_made() {
+#[ignore = "needs the releases and PostgreSQL"]
+fn a_tool_upgrades_a_store_once_its_old_nodes_have_stopped() {
     let database = Postgres::new();
-    let lacking = format!("{ANY_NAME}{}", config(&database.url(), ""));
-    let other = database.database("other");
-    let whole = format!("{lacking}[stores.other]\nurl = '{other}'\ntags = ['order*']");
-    let old = run_released(&whole);
-    old.expect("NEXTID order => 1");
-    let new = Node::run(&whole);
-    until("the name is claimed", || database.sql("SELECT tag FROM nextid_tags") == "order");
-    new.expect("NEXTID order:eu => 1");
-    run_released(&lacking).expect("NEXTID order => -UNSAFE …\nNEXTID order:eu => -UNSAFE …");
-    old.expect("NEXTID order => 2");
-    assert!(old.client().id("order:eu") > 1);
-}
-
-#[test]
-#[ignore = "needs the last release and MariaDB"]
-fn old_and_new_never_count_in_two_tables() {
-    let database = database_with(Flavor::Mariadb, "t_leaf_alloc");
-    let [plain, renamed] =
-        ["", "?table=t_leaf_alloc"].map(|option| config(&(database.url() + option), TINY));
-    Node::run(&renamed).expect("NEXTID count => 1");
-    let mut old = released(&plain);
-    assert!(old.try_start().unwrap_err().contains("format 2"));
-    let migrate = ["migrate", "--from", &database.url(), "--to", "data"];
-    for tool in [&["init"][..], &["repair", "--skip", "1000"], &migrate] {
-        let refusal = old.tool(tool).unwrap_err();
-        assert!(refusal.contains("format 2"), "{refusal}");
-    }
-    assert!(released(&renamed).try_start().unwrap_err().contains("a URL's options are"));
-    assert_eq!(database.sql("SHOW TABLES LIKE 'leaf%'"), "");
-
-    database.sql("DROP TABLE nextid_store, nextid_tags, nextid_workers, nextid_members");
+    let file = config(&database.url(), "[tags.t]");
+    let (mut old, mut new) = (released(FORMAT_2, &file), Node::new(&file));
     old.start();
-    assert!(Node::new(&renamed).try_start().unwrap_err().contains("table=leaf_alloc"));
-}
-
-#[test]
-#[ignore = "needs the last release"]
-fn a_sled_store_can_go_back_until_it_needs_format_2() {
-    let mut node = run_released("[tags.time]\nkind = 'snowflake'");
-    let (old, new) = (node.binary.clone(), support::node::BINARY.to_owned());
-    let mut last = TAGS.map(|tag| node.client().id(tag));
-    for binary in [&new, &old, &new] {
-        node.binary.clone_from(binary);
-        node.restart();
-        let next = TAGS.map(|tag| node.client().id(tag));
-        assert!(next[0] == last[0] + 1 && next[1] > last[1], "{next:?} after {last:?}");
-        last = next;
-    }
-    node.expect("TAG ALTER count failover_skip 5 => OK");
-    node.stop();
-    node.binary = old;
-    assert!(node.try_start().unwrap_err().contains("format 2"));
+    old.expect("NEXTID t => 1");
+    old.stop();
+    new.tool(&["repair", "--skip", "5"]).unwrap();
+    new.start();
+    assert!(new.client().id("t") > 6);
 }

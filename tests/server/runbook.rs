@@ -200,6 +200,23 @@ fn a_halted_tag() {
 
 #[test]
 #[ignore = "needs Prometheus, redis-cli, curl and jq"]
+fn a_store_in_doubt() {
+    let mut site =
+        Site::run("data", "[tags.order]\n[tags.'shop:']\nkind = 'family'\nperiod = 'year'");
+    site.node.stop();
+    site.node.tool(&["repair", "--skip", "0", "--tags", "other"]).unwrap();
+    site.node.start();
+    let alert = site.raises("NextidInDoubt");
+    site.shows_alarm("in_doubt", "order");
+    site.type_next(&alert, &["in_doubt", "restore at"]);
+    site.type_next(&alert, &["moved\nshop:\n"]);
+    site.type_next(&alert, &["moved\norder\n"]);
+    site.ends(alert);
+    site.node.expect("NEXTID order => 1000000001");
+}
+
+#[test]
+#[ignore = "needs Prometheus, redis-cli, curl and jq"]
 fn a_tag_that_nears_its_end_and_one_that_is_exhausted() {
     let site = Site::run("data", "");
     site.node.expect("TAG CREATE order max 1000 => OK\nINCRBY order 900 => 900");
@@ -266,7 +283,7 @@ fn a_store_that_is_down_while_a_reserve_runs_out() {
     site.type_next(&short, &["{tag=\"order\"}"]);
     database.start();
     site.ends(down);
-    site.type_in(commands("NextidStoreDown")[0], &["format 2", "0 names"]);
+    site.type_in(commands("NextidStoreDown")[0], &["format 3", "0 names"]);
     site.type_next(&short, &["OK"]);
     site.ends(short);
 }

@@ -2,7 +2,7 @@
 
 use super::change::Edit;
 use super::survey::{StoreAnswer, Survey};
-use crate::engine::definition::{ChangeContext, floor_after_change};
+use crate::engine::definition::{ChangeContext, Taker};
 use crate::engine::error::Error;
 use crate::engine::store::Slot;
 
@@ -27,12 +27,22 @@ impl Asker {
         if let (Self::Program, Some(old), Edit::Write(new)) = (self, &survey.definition, &mut edit)
         {
             let start =
-                |answer: &StoreAnswer| answer.stored.skip_start(answer.loaded.mark(Slot::Segment));
+                |answer: &StoreAnswer| answer.stored.position(answer.loaded.mark(Slot::Segment));
             let position = survey.routed.iter().map(start).fold(old.floor, u64::max);
             let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
             let add_skips = |floor: u64, answer: &StoreAnswer| {
-                floor.max(floor_after_change(&before, &after, position, floor, &answer.loaded))
+                let taker = Taker::of(&answer.loaded, &after);
+                floor.max(taker.floor_after_change(
+                    &before,
+                    position,
+                    floor,
+                    answer.loaded.header(),
+                ))
             };
+            // A family's members move on from where the losses that it has yet to take leave them.
+            for corrected in survey.routed.iter().flat_map(|answer| &answer.corrected) {
+                new.shift = new.shift.max(corrected.definition.shift);
+            }
             new.skip_to(survey.routed.iter().fold(0, add_skips), &after);
         }
         Ok(edit)

@@ -50,7 +50,7 @@ pub async fn audit(catalog: Arc<Catalog>, index: usize, all: bool) {
     for tag in catalog.tags.all() {
         let history = tag.supply.lock().histories().iter().find(|it| it.store == index).copied();
         match history.unwrap_or_default().reserved {
-            Some(last) if last.loss(catalog.routes.store(index)).is_some() => lost.push(tag),
+            Some(last) if last.fall(catalog.routes.store(index)).is_some() => lost.push(tag),
             Some(_) => reserved.push(tag),
             None if all && history.is_some_and(|history| history.version > 0) => others.push(tag),
             None => {}

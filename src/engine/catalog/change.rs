@@ -34,7 +34,7 @@ pub enum Edit {
     WriteVouched(Definition),
     /// Also raises the marks to the floor, which an earlier try may have left undone.
     Raise(Definition),
-    /// Like `Raise`, and lifts a halt.
+    /// Like `Raise`, and lifts a halt and ends a doubt.
     Advance(Definition),
 }
 
@@ -57,19 +57,24 @@ impl Change {
         if self.creates && stored.stage().is_claim() {
             stored.try_apply(Event::Unclaim, store.name())?;
         }
-        // A new tag's floor allows for the skips that there were when it was chosen. A row of Leaf's
-        // has yet to take them.
+        let header = self.headers.iter().find(|(index, _)| *index == answer.index).map(|it| &it.1);
+        // A new tag's floor allows for the losses that there were when it was chosen. A row of Leaf's has
+        // yet to take them, and so has a tag that is created in doubt.
         if self.creates
             && *stored.stage() == Stage::Absent
             && loaded.record.marks.is_empty()
-            && let Some((_, header)) = self.headers.iter().find(|(index, _)| *index == answer.index)
+            && let Some(header) = header
+            && (self.vouched || !header.losses.await_skip_for(&loaded.tag))
         {
             stored.owe_nothing(header);
         }
         stored.merge(&self.new);
         stored.try_apply(self.event.clone(), store.name())?;
         check_segment(&stored.definition.resolve(false)?, loaded, store)?;
-        stored.catch_up(loaded, loaded.header())?;
+        stored.catch_up(loaded)?;
+        if let (Event::Advance(_), Some(header)) = (&self.event, header) {
+            stored.take_losses(loaded, &loaded.header().losses, header.losses.latest_ms())?;
+        }
         Ok(stored)
     }
 }
@@ -166,10 +171,6 @@ async fn check_writable(
         catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
         change.new.check_stripe(answer.loaded.header().stripe)?;
         change.applied(answer, store)?;
-        if let Some(feature) = change.new.needs().next() {
-            let required = store.require_format_2(feature).await;
-            required.map_err(|error| store_error(store, &error))?;
-        }
     }
     if change.creates {
         check_members(catalog, name, survey, &change.new, change.vouched).await

@@ -30,7 +30,7 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
     for StoreAnswer { index, loaded, stored, .. } in &survey.others {
         let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
         let by = claimants(old, &routes.ids(routes.route(&loaded.tag)));
-        // Nodes of format 1 take a claim for a tag that has moved, and read its settings.
+        // Its settings show whether the name is a family's.
         let mut claim = stored.clone();
         claim.definition = Definition {
             settings: tag.settings.clone(),

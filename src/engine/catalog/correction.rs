@@ -4,15 +4,15 @@
 use super::errors::store_error;
 use super::routes::Routes;
 use crate::engine::definition::{
-    Event, Halt, Stage, StoreId, StoredTag, TagKind, TagSettings, moves_at_failover,
+    Event, Halt, Stage, StoreId, StoredTag, TagKind, TagSettings, Taker,
 };
-use crate::engine::error::{Error, HaltCause};
-use crate::engine::store::{self, LoadedTag, Loss, Store};
+use crate::engine::error::{Error, HaltCause, LossCause};
+use crate::engine::store::{self, Fall, LoadedTag, Store};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreHistory, Tag};
 
-/// What the store should hold: the latest definition, past the store's skips, and halted if
-/// the store has lost something that they don't cover.
+/// What the store should hold: the latest definition, past the store's losses, and halted if
+/// the store has lost something that their skips don't cover.
 pub fn correction(
     tag: &Tag,
     stored: &StoredTag,
@@ -33,10 +33,10 @@ pub fn correction(
         corrected.try_apply(Event::Unclaim, store.name())?;
     }
     let absent = *corrected.stage() == Stage::Absent;
-    if absent && history.version == 0 && state.definition.migrated {
+    if absent && history.version == 0 && state.definition.is_migrated() {
         return Err(Error::NotMigrated { store: store.name().into() });
     }
-    let (found, skips_taken) = (corrected.definition.clone(), corrected.skipped);
+    let (found, found_taken_ms) = (corrected.definition.clone(), corrected.taken_ms);
     corrected.merge(&state.definition);
     let is_before_purge = state.definition.replaces(&found) && history.version > 0;
     // Another stripe would have gone on with the new key meanwhile.
@@ -47,15 +47,15 @@ pub fn correction(
     }
     // A floor that is written again must not take a skip twice: the next failover's skip is
     // counted from where the tag should be, and would land among its IDs.
-    corrected.skipped = corrected.skipped.with_failovers_of(history.skipped);
+    corrected.taken_ms = corrected.taken_ms.max(history.taken_ms);
     if !corrected.apply(Event::Define) {
         return Ok(stored.clone());
     }
-    corrected.catch_up(loaded, header)?;
+    corrected.catch_up(loaded)?;
 
     let generator = tag.generator.with(&state.settings);
     let lost_end = history.reserved.and_then(|reserved| {
-        let rewound = reserved.loss(store) == Some(Loss::Rewound);
+        let rewound = reserved.fall(store) == Some(Fall::Rewound);
         // No node remembers a member's mark, so any skip is taken to cover the loss.
         if state.settings.is_family {
             let has_skipped = corrected.definition.floor > history.floor_at_reserving;
@@ -66,11 +66,14 @@ pub fn correction(
             .filter(|end| lost && corrected.definition.floor < *end)
     });
     // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
-    let skipped = header.skips.failovers > history.failovers
-        && moves_at_failover(&state.settings, state.definition.floor, header)
-        && (skips_taken != header.skips || found.floor >= state.definition.floor);
+    let taker = Taker::of(loaded, &state.settings);
+    let mut losses_since = header.losses.after(history.taken_at_version_ms);
+    let is_taken_now = header.losses.after(found_taken_ms).next().is_some();
+    let skipped = losses_since.any(|loss| taker.standing_skip(state.definition.floor, loss) > 0)
+        && (is_taken_now || found.floor >= state.definition.floor);
     let lost_change = (found.version < history.version || is_before_purge) && !skipped;
-    let forgotten = absent && history.version == 0 && header.forgot_until_ms.is_some();
+    let was_repaired = header.losses.of_new_names().any(|loss| loss.cause != LossCause::Promotion);
+    let forgotten = absent && history.version == 0 && was_repaired;
     // A halt is written only if it is new, or a lost reservation raises its bound. A snowflake's
     // bound follows the clock, and would otherwise be rewritten at each look.
     let is_news = match corrected.stage().halt() {
@@ -94,7 +97,7 @@ pub fn drop_unsafe_reserve(routes: &Routes, tag: &Tag) -> bool {
     let is_unsafe = |history: &StoreHistory| {
         let store = routes.store(history.store);
         history.holds_ids
-            && (history.halted || history.reserved.is_some_and(|last| last.loss(store).is_some()))
+            && (history.halted || history.reserved.is_some_and(|last| last.fall(store).is_some()))
     };
     let is_unsafe = tag.supply.lock().histories().iter().any(is_unsafe);
     if is_unsafe {

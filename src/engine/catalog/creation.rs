@@ -2,12 +2,10 @@
 //! this name may have issued before, even if the stores have forgotten it. There is no I/O here.
 
 use super::change::Edit;
-use super::survey::Survey;
-use crate::engine::definition::{
-    ChangeContext, Definition, GivenSettings, Stage, TagKind, first_floor, first_floor_beside,
-};
+use super::survey::{StoreAnswer, Survey};
+use crate::engine::definition::{ChangeContext, Definition, GivenSettings, Stage, TagKind, Taker};
 use crate::engine::error::{Error, Forgotten};
-use crate::engine::store::{Header, Marks};
+use crate::engine::store::Marks;
 use crate::engine::stripe::Stripe;
 
 /// Where a new tag is asked to begin.
@@ -58,21 +56,23 @@ pub fn new_definition(
     }
     if is_orphan {
         // No start can name the windows that the lost store's nodes may still hold.
-        let skipped_to =
-            survey.answers().filter_map(|answer| answer.loaded.header().forgot_until_ms);
+        let skipped_to = survey.answers().map(|answer| answer.loaded.header().losses.latest_ms());
         let from_ms = skipped_to.fold(at.now_ms, u64::max);
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
-    // Nodes of format 1 would reserve without clearing `unused`. An orphan was used in the store
-    // that is lost.
-    let is_old = survey.routed_headers().any(Header::is_format_1);
-    new.unused = start.by_command && !is_old && !is_orphan;
+    // An orphan was used in the store that is lost.
+    new.unused = start.by_command && !is_orphan;
     // The stores' skips add up, so that one more in any of them moves the floor.
-    for answer in survey.others.iter().filter(|_| !start.vouched) {
-        new.floor = new.floor.max(first_floor_beside(&settings, new.floor, answer.loaded.header()));
+    for StoreAnswer { loaded, .. } in survey.others.iter().filter(|_| !start.vouched) {
+        new.floor =
+            Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses);
     }
-    for header in survey.homes() {
-        new.floor = new.floor.max(first_floor(&settings, new.floor, start.vouched, header)?);
+    for StoreAnswer { index, loaded, .. } in survey.homes() {
+        let losses = &loaded.header().losses;
+        let is_routed = survey.routed.iter().any(|answer| answer.index == *index);
+        let in_doubt = is_routed && losses.await_skip_for(&loaded.tag);
+        let taker = Taker::of(loaded, &settings).forgotten(loaded.shared);
+        new.floor = taker.first_floor(new.floor, losses, start.vouched, in_doubt)?;
     }
     Ok(if start.vouched { Edit::WriteVouched(new) } else { Edit::Write(new) })
 }

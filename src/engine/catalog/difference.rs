@@ -7,7 +7,7 @@ use crate::engine::journal::{Author, Line};
 type Values = Vec<(&'static str, String)>;
 
 /// The line for a change from what the stores hold to `new`, or to nothing in a purge. It is `None`
-/// if nothing differs, unless the change may lift a halt.
+/// if nothing differs, unless the change may lift a halt or end a doubt.
 pub fn difference(
     name: &str,
     survey: &Survey,
@@ -15,7 +15,7 @@ pub fn difference(
     at: ChangeContext<'_>,
 ) -> Option<Line> {
     let old = survey.definition.as_ref();
-    let is_halted = survey.stages().any(|stage| stage.halt().is_some());
+    let is_stopped = survey.stages().any(|it| it.halt().is_some()) || survey.is_in_doubt();
     let (change, old, new_values) = match (old, new) {
         (None, None) => return None,
         (Some(old), None) => ("purge", given(old), Values::new()),
@@ -25,7 +25,7 @@ pub fn difference(
         (Some(old), Some(new)) if new.dropped || !old.dropped => {
             let (before, after) = (effective(old, at), effective(new, at));
             let change = match (old.rotations != new.rotations, old.settings != new.settings) {
-                _ if before == after && !is_halted => return None,
+                _ if before == after && !is_stopped => return None,
                 (true, _) => "rotate",
                 (_, true) => "alter",
                 _ => "advance",

@@ -5,7 +5,7 @@ use super::change::{Edit, change, issued_above_max};
 use super::creation::{Start, new_definition};
 use super::known::Catalog;
 use super::lookup::open_tag;
-use super::survey::Survey;
+use super::survey::{Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 
@@ -64,7 +64,8 @@ pub async fn alter(
     change(catalog, name, edit).await.map(drop)
 }
 
-/// Makes all later IDs higher than `id`. An admin's `id` also lifts a halt, if it is high enough.
+/// Makes all later IDs higher than `id`. An admin's `id` also ends a doubt, and lifts a halt if it is
+/// high enough.
 pub async fn advance(catalog: &Catalog, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
     open_tag(catalog, name).await?;
     let edit = match asker {
@@ -100,6 +101,12 @@ pub async fn set(catalog: &Catalog, name: &str, value: u64, asker: Asker) -> Res
         None => new_definition(survey, &declaration, start, at),
     };
     change(catalog, name, edit).await.map(drop)
+}
+
+/// One below the first ID that a tag's stores show as free, even if they are in doubt.
+pub async fn last_stored(catalog: &Catalog, name: &str) -> Result<i64, Error> {
+    let survey = ask_all_stores(catalog, name).await?;
+    Ok(survey.existing()?.floor.max(survey.segment_mark().unwrap_or(0)) as i64 - 1)
 }
 
 /// Creates a tag whose next ID is above `value`, unless the name is known. Returns whether it did.

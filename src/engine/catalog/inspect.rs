@@ -18,6 +18,19 @@ pub async fn inspect(
     tag: &Tag,
     index: usize,
 ) -> Result<Option<(LoadedTag, StoredTag)>, Error> {
+    let reading = inspect_despite_doubt(catalog, tag, index).await?;
+    if let Some((loaded, stored)) = &reading {
+        stored.check_doubt(loaded, catalog.routes.store(index).name())?;
+    }
+    Ok(reading)
+}
+
+/// Like [`inspect`], for a caller that may only raise a mark, which is safe in doubt too.
+pub async fn inspect_despite_doubt(
+    catalog: &Catalog,
+    tag: &Tag,
+    index: usize,
+) -> Result<Option<(LoadedTag, StoredTag)>, Error> {
     let store = catalog.routes.store(index);
     let failed = |error| store_error(store, &error);
     // Taken before the read, so that only a store that went backwards can be behind it.
@@ -26,6 +39,7 @@ pub async fn inspect(
     drop_unsafe_reserve(&catalog.routes, tag);
     let stored = StoredTag::of(&loaded.record)?;
     catalog.learn(&tag.name, index, asked, &stored)?;
+    tag.supply.lock().history(index).note_position(&stored, &loaded);
     check_segment(&tag.state().settings, &loaded, store)?;
     let corrected = correction(tag, &stored, &loaded, history, store)?;
     if corrected.stage().halt() != stored.stage().halt() {
@@ -41,5 +55,5 @@ pub async fn inspect(
     if stored.definition.rotations.pending().is_some() {
         return finish_rotation(catalog, &tag.name).await.map(|()| None);
     }
-    tag.state().check_open().map(|()| Some((loaded, stored)))
+    tag.state().check_open().map(|()| Some((loaded, corrected)))
 }

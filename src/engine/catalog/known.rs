@@ -45,6 +45,7 @@ pub struct Catalog {
     pub(super) naming: tokio::sync::Mutex<()>,
     pub(super) node: WorkerPin,
     pub(super) max_tags: u64,
+    pub(super) stops_old_nodes: bool,
     /// How many tags are on their way to a store. They count against `max_tags` already.
     pub(super) being_created: Counter,
     readings: Counter,
@@ -76,7 +77,7 @@ impl Catalog {
         clock: Arc<dyn Clock>,
         refills: Arc<RefillQueue<Tag>>,
     ) -> Self {
-        let EngineSettings { declared, node, max_tags } = settings;
+        let EngineSettings { declared, node, max_tags, stops_old_nodes } = settings;
         let unwritten = declared.tags.keys().cloned().collect();
         let tags = Directory::new();
         tags.families.declare(declared.families());
@@ -90,6 +91,7 @@ impl Catalog {
             declared: ArcSwap::from_pointee(declared),
             node,
             max_tags,
+            stops_old_nodes,
             being_created: Counter::default(),
             readings: Counter::default(),
             notes: Notes { unwritten, ..Notes::default() }.into(),
@@ -176,12 +178,13 @@ impl Catalog {
         }
         let (mut supply, halted) = (tag.supply.lock(), stage.halt().is_some());
         let history = supply.history(index);
-        if stored.definition.version >= history.version {
-            let known =
-                if stored.definition.version == history.version { history.failovers } else { 0 };
-            history.failovers = known.max(stored.skipped.failovers);
+        if stored.definition.version > history.version {
             history.version = stored.definition.version;
-            history.skipped = history.skipped.with_failovers_of(stored.skipped);
+            history.taken_at_version_ms = 0;
+        }
+        if stored.definition.version == history.version {
+            history.taken_at_version_ms = history.taken_at_version_ms.max(stored.taken_ms);
+            history.taken_ms = history.taken_ms.max(stored.taken_ms);
         }
         let was_halted = std::mem::replace(&mut history.halted, halted);
         let stopped = halted || !stage.is_open();

@@ -48,7 +48,6 @@ pub async fn define(
     if !is_new || (!is_family && above.is_empty()) {
         return write_tag(store, at, new).await.map_err(failed);
     }
-    store.require_format_2("family").await.map_err(failed)?;
     // A refusal that is certain is not worth holding up the members for.
     check_takeover(store, &above, &at.tag, is_family).await?;
     let Some(locked) = store.lock_names(at).await.map_err(failed)? else { return Ok(false) };
@@ -115,9 +114,7 @@ pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
 
 /// Learns of the families that other nodes have made up to now, in the stores that are up.
 pub async fn learn_new_families(catalog: &Catalog) {
-    let may_have_news = |(store, _): &(&Store, _)| {
-        store.is_shared() && store.is_up() && store.header_says(|it| !it.is_format_1())
-    };
+    let may_have_news = |(store, _): &(&Store, _)| store.is_shared() && store.is_up();
     let stores = catalog.routes.stores().zip(&catalog.progress).filter(may_have_news);
     join_all(stores.map(|(_, progress)| progress.poll())).await;
 }

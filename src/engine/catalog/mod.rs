@@ -10,7 +10,8 @@
 //!   it for the journal;
 //! - `new_name` and `members` keep a new name from taking over a family's member;
 //! - `rotate` replaces a tag's token key;
-//! - `unused` keeps the proof that a tag was never used, and `purge` forgets such a tag.
+//! - `unused` keeps the proof that a tag was never used, and `purge` forgets such a tag;
+//! - `upgrade` rewrites the tags of an earlier format, and `write` is how every tag reaches a store.
 
 mod asker;
 mod audit;
@@ -37,6 +38,7 @@ mod settings;
 mod survey;
 mod traces;
 mod unused;
+mod upgrade;
 mod watcher;
 mod write;
 
@@ -44,9 +46,9 @@ pub use asker::Asker;
 pub use claims::{claim_pending, keep_claiming};
 pub use correction::{check_segment, drop_unsafe_reserve};
 pub use declared::{StartError, check_declared, write_declared};
-pub use edits::{advance, alter, create, drop_tag, set, set_if_new};
+pub use edits::{advance, alter, create, drop_tag, last_stored, set, set_if_new};
 pub use errors::{busy, check_clock, log_error, note_failure, note_recovery, store_error};
-pub use inspect::inspect;
+pub use inspect::{inspect, inspect_despite_doubt};
 pub use known::Catalog;
 pub use lookup::{STORE_WAIT, find, open, open_or_create, open_tag};
 pub use marks::raise_mark;
@@ -57,5 +59,6 @@ pub use rotate::{confirm_keys, rotate};
 pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use unused::{last_of_unused, note_use};
+pub use upgrade::{AT_ONCE, upgrade};
 pub use watcher::Watcher;
 pub use write::write_tag;

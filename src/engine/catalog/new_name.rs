@@ -7,8 +7,8 @@ use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::definition::{Definition, Stage};
 use crate::engine::error::{Error, Forgotten};
 
-/// Refuses a new name that would take over members. A new family also needs every store to respect
-/// its claim, and its own to have a table for the members. `vouched` says that an admin has named the
+/// Refuses a new name that would take over members. A new family also needs its store to have a
+/// table for the members. `vouched` says that an admin has named the
 /// start.
 pub async fn check_members(
     catalog: &Catalog,
@@ -22,9 +22,6 @@ pub async fn check_members(
     for StoreAnswer { index, .. } in survey.answers() {
         let store = catalog.routes.store(*index);
         let failed = |error| store_error(store, &error);
-        if is_family {
-            store.require_format_2("family").await.map_err(failed)?;
-        }
         if is_family && catalog.routes.route(name).contains(*index) {
             store.members(name, "", 1).await.map_err(failed)?;
         }
@@ -40,8 +37,8 @@ pub async fn check_members(
     Ok(())
 }
 
-/// Whether a skip or an advance has moved the family, as is done when its store may have forgotten
-/// members. It fails if the family's members are out of sight, or in doubt.
+/// Whether a skip or an advance has moved the family, or has yet to, as when its store may have
+/// forgotten members. It fails if the family's members are out of sight, or halted.
 async fn has_moved_its_members(catalog: &Catalog, family: &str) -> Result<bool, Error> {
     let survey = ask_all_stores(catalog, family).await?;
     let Some(answer) = survey.routed.first() else {
@@ -49,9 +46,8 @@ async fn has_moved_its_members(catalog: &Catalog, family: &str) -> Result<bool, 
     };
     let stored = answer.corrected.clone()?;
     match stored.stage() {
-        Stage::Live | Stage::Dropped => {
-            Ok(stored.definition.floor > stored.definition.resolve(false)?.start)
-        }
+        Stage::Live | Stage::Dropped => Ok(survey.is_in_doubt()
+            || stored.definition.floor > stored.definition.resolve(false)?.start),
         // It is only declared so far, and so has no members.
         Stage::Absent if survey.stores_with_record().is_empty() => Ok(false),
         Stage::Absent => Err(Error::NoSuchTag),

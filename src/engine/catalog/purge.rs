@@ -53,11 +53,8 @@ async fn check(catalog: &Catalog, name: &str, survey: &Survey) -> Result<(), Err
     }
     for answer in survey.routed.iter().filter(|answer| !is_purged(answer)) {
         let store = catalog.routes.store(answer.index);
-        if answer.loaded.header().is_format_1() {
-            return refuse(Unpurgeable::Format1);
-        }
         let mut stored = answer.corrected.clone()?;
-        stored.catch_up(&answer.loaded, answer.loaded.header())?;
+        stored.catch_up(&answer.loaded)?;
         let has_members = async || {
             let members = store.members(name, "", 1).await;
             members.map(|it| !it.is_empty()).map_err(|error| store_error(store, &error))
@@ -98,8 +95,6 @@ async fn lower_marks(catalog: &Catalog, survey: &Survey) -> Result<bool, Error> 
 async fn forget(catalog: &Catalog, name: &str, survey: &Survey) -> Result<bool, Error> {
     let ours = catalog.routes.ids(catalog.routes.route(name));
     let is_our_claim = |answer: &&StoreAnswer| match answer.stored.stage() {
-        // Nodes of format 1 would take the record for a tag.
-        _ if answer.loaded.header().is_format_1() => false,
         Stage::Claimed(by) => by.iter().all(|store| ours.contains(store)),
         _ => false,
     };

@@ -17,7 +17,7 @@ use crate::engine::definition::{
     Boundary, ChangeContext, Definition, GivenSettings, MAX_ROTATIONS, Rotation, Stage, StoredTag,
 };
 use crate::engine::error::Error;
-use crate::engine::store::{ATTEMPTS, Header};
+use crate::engine::store::ATTEMPTS;
 use crate::engine::tag::Tag;
 
 /// Gives the tag's later IDs their tokens from the key of this name. Nothing changes if that is the
@@ -61,12 +61,7 @@ pub async fn finish_rotation(catalog: &Catalog, name: &str) -> Result<(), Error>
 /// One store's answer is enough, since a rotation is pending in all before it is finished in any.
 pub async fn confirm_keys(catalog: &Catalog, tag: &Tag) -> Result<(), Error> {
     let answers = select_ok(tag.route.iter().map(|index| Box::pin(read_keys(catalog, tag, index))));
-    let confirmed = timeout(STORE_WAIT, answers).await.unwrap_or(Err(Error::StoreSlow)).map(drop);
-    // A rotation needs format 2, so tokens on older stores go on through an outage.
-    let is_old = |index| catalog.routes.store(index).header_says(Header::is_format_1);
-    confirmed.or_else(|error| {
-        if error.is_passing() && tag.route.iter().any(is_old) { Ok(()) } else { Err(error) }
-    })
+    timeout(STORE_WAIT, answers).await.unwrap_or(Err(Error::StoreSlow)).map(drop)
 }
 
 async fn read_keys(catalog: &Catalog, tag: &Tag, index: usize) -> Result<(), Error> {
@@ -166,12 +161,14 @@ fn first_unreserved(
     let mut first = old.floor;
     for answer in &survey.routed {
         let (stored, loaded) = (answer.corrected.clone()?, &answer.loaded);
+        let store = catalog.routes.store(answer.index).name();
         if !matches!(stored.stage(), Stage::Live | Stage::Dropped) {
-            return Err(stored.stage().error(catalog.routes.store(answer.index).name()));
+            return Err(stored.stage().error(store));
         }
+        stored.check_doubt(loaded, store)?;
         let marks = &loaded.record.marks;
         let windows = settings.floor_past_windows(loaded.now_ms, marks);
-        first = first.max(windows).max(stored.skip_start(Some(settings.past_marks(marks))));
+        first = first.max(windows).max(stored.position(Some(settings.past_marks(marks))));
     }
     Ok(first)
 }

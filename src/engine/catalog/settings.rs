@@ -34,4 +34,7 @@ pub struct EngineSettings {
     pub node: WorkerPin,
     /// No tag is created once there are this many.
     pub max_tags: u64,
+    /// Whether it upgrades a shared store that older nodes may be using, as a server that replaces them
+    /// does.
+    pub stops_old_nodes: bool,
 }

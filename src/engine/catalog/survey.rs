@@ -58,6 +58,11 @@ impl StoreAnswer {
 }
 
 impl Survey {
+    /// Whether the tag is in doubt in a store of its route.
+    pub fn is_in_doubt(&self) -> bool {
+        self.routed.iter().any(|answer| answer.stored.check_doubt(&answer.loaded, "").is_err())
+    }
+
     /// The definition, unless the tag is dropped or unknown.
     pub fn live(&self) -> Option<&Definition> {
         self.definition.as_ref().filter(|definition| !definition.dropped)
@@ -121,14 +126,13 @@ impl Survey {
         self.answers().map(|answer| answer.stored.stage())
     }
 
-    /// The headers of the stores that would have the tag if they had forgotten nothing: those of
-    /// its route, and any that has claimed it.
-    pub fn homes(&self) -> impl Iterator<Item = &Header> {
-        let has_claimed = |header: &&Header| {
-            self.stages().flat_map(Stage::elsewhere).any(|store| store.id == header.id)
+    /// The stores that would have the tag if they had forgotten nothing: those of its route, and any
+    /// that has claimed it.
+    pub fn homes(&self) -> impl Iterator<Item = &StoreAnswer> {
+        let has_claimed = |answer: &&StoreAnswer| {
+            self.stages().flat_map(Stage::elsewhere).any(|it| it.id == answer.loaded.header().id)
         };
-        let others = self.others.iter().map(|answer| answer.loaded.header()).filter(has_claimed);
-        self.routed_headers().chain(others)
+        self.routed.iter().chain(self.others.iter().filter(has_claimed))
     }
 }
 

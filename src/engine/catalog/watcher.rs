@@ -14,6 +14,7 @@ use super::errors::log_error;
 use super::known::Catalog;
 use super::members::LOCK_LIFE;
 use super::traces::Trace;
+use super::upgrade::upgrade;
 use crate::common::panic::pass_on_panic;
 use crate::engine::definition::StoredTag;
 use crate::engine::store::{self, NamesVersion, PAGE};
@@ -32,7 +33,7 @@ pub struct Watcher {
     relisting: Option<Option<String>>,
     /// The store has failed since its tags were last looked at.
     interrupted: bool,
-    /// How many of the store's failovers and lost commits have been dealt with.
+    /// How many of the store's upsets have been dealt with.
     upsets: u64,
     adoption: Option<AbortOnDropHandle<()>>,
     audit: Option<AbortOnDropHandle<()>>,
@@ -115,7 +116,11 @@ impl Watcher {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
         self.interrupted |= store.fault().is_some();
-        let latest = store.probe().await?;
+        let mut latest = store.probe().await?;
+        if store.header_says(|header| header.upgrading.is_some()) {
+            upgrade(store, catalog.stops_old_nodes).await?;
+            latest = store.probe().await?;
+        }
         let (upsets, names) = (*store.upsets().borrow(), store.names_version_up_to(latest));
         match self.revision {
             None => self.read_all().await?,

@@ -7,6 +7,7 @@ use crate::engine::store::{self, LoadedTag, Store};
 /// Replaces the tag that was read in `at`. Returns `false` if another writer came first.
 pub async fn write_tag(store: &Store, at: &LoadedTag, new: &StoredTag) -> store::Result<bool> {
     let old = StoredTag::of(&at.record).map_err(rejected)?;
+    new.assert_follows(&old);
     let shifted = new.definition.shift.since(old.definition.shift);
     store.define(at, &new.encode(), shifted).await
 }

@@ -7,8 +7,8 @@
 //!    then accept it, and the stores keep it.
 //! 2. Give it a field in `settings.rs`: read it in `resolve`, with its default, and show it in `list`.
 //!    Its users find it in `tag.state().settings`.
-//! 3. If older nodes must not ignore it, add it to [`FEATURES`], and to what docs/stores.md says
-//!    needs format 2. They then refuse any tag that was given it, whatever the value.
+//! 3. If a release that lacks it must not ignore it, add it to [`FEATURES`]. Such a release then
+//!    refuses any tag that was given it, whatever the value.
 //! 4. Give it a method in `api/options.rs`, and a row in docs/settings.md, in the same order. The tests
 //!    `every_setting_has_a_method…` and `the_reference_gives_every_tag_setting…` fail until then.
 
@@ -82,8 +82,8 @@ pub const SETTINGS: [Setting; 26] = [
     setting!("token_alphabet", ALL, FIXED, parse_alphabet),
 ];
 
-/// What a node must not ignore: a kind, a replaced key, and some settings. A tag that has one needs
-/// format 2, and says so in its definition.
+/// What a node must not ignore: a kind, a replaced key, and some settings. A tag that has one says
+/// so in its definition.
 pub const FEATURES: [&str; 7] =
     ["family", "rotation", "period", "order", "format", "ignore_expire", "failover_skip"];
 

@@ -23,13 +23,10 @@ pub use format::TextFormat;
 pub use given::SETTINGS;
 pub use given::{GivenSettings, check_name, just_after};
 pub use rotation::{Boundary, MAX_ROTATIONS, Rotation};
-pub use rules::{ChangeContext, Definition, Keys};
+pub use rules::{ChangeContext, Definition, Keys, UNKNOWN_STORE};
 pub use segment::SegmentSettings;
-pub use settings::{KindSettings, TagSettings, default_reserve_ms};
-pub use skip::{
-    after_skip, first_floor, first_floor_beside, floor_after_change, is_left_out_of_skip,
-    moves_at_failover,
-};
+pub use settings::{KindSettings, TagSettings};
+pub use skip::{Taker, is_left_out, largest_usable_skip};
 #[cfg(test)]
 pub use snowflake::PRESETS;
 pub use snowflake::{

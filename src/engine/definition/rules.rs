@@ -19,6 +19,9 @@ use crate::engine::token::{self, Key, TokenMethod};
 /// The keys for tokens, by name.
 pub type Keys = BTreeMap<String, Key>;
 
+/// Stands in [`Definition::came_from`] for a store whose id was not recorded.
+pub const UNKNOWN_STORE: &str = "unknown";
+
 /// The part of a tag that is the same in every store that holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Definition {
@@ -36,10 +39,7 @@ pub struct Definition {
     pub rotations: Rotations,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ff1_width: usize,
-    /// It issued IDs from an earlier store, so no store may start it without that one's marks.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub migrated: bool,
-    /// The ids of the stores that it was migrated from. Nodes of format 1 drop them.
+    /// The ids of the stores that it was migrated from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub came_from: BTreeSet<String>,
     /// How far skips have moved a family's members. It never falls.
@@ -240,7 +240,6 @@ impl Definition {
             rotations: newer.rotations.furthest(&older.rotations),
             floor: self.floor.max(other.floor),
             shift: self.shift.max(other.shift),
-            migrated: self.migrated || other.migrated,
             came_from: &self.came_from | &other.came_from,
             unused: self.unused && other.unused,
             purges: self.purges.max(other.purges),
@@ -248,9 +247,15 @@ impl Definition {
         }
     }
 
+    /// Whether it has issued IDs from an earlier store, so that no store may start it without that one's
+    /// marks.
+    pub fn is_migrated(&self) -> bool {
+        !self.came_from.is_empty()
+    }
+
     /// Whether a migration may have brought the tag here from `store`.
     pub fn may_come_from(&self, store: &StoreId) -> bool {
-        self.came_from.contains(&store.id) || (self.migrated && self.came_from.is_empty())
+        self.came_from.contains(&store.id) || self.came_from.iter().eq([UNKNOWN_STORE])
     }
 
     /// Finds the tag's keys among `keys`, oldest first, each with the first ID that it is for. Checks

@@ -140,14 +140,7 @@ impl TagSettings {
     /// The floor that lies above every window that was reserved by `unix_ms`. It is 0 for a segment
     /// tag.
     pub fn floor_past_windows(&self, unix_ms: u64, marks: &Marks) -> u64 {
-        self.floor_past_skips(unix_ms, marks, 1)
-    }
-
-    /// Like [`TagSettings::floor_past_windows`], for a tag that owes several `skips`. It may have
-    /// taken all but the last before, and the store may have lost that too.
-    pub fn floor_past_skips(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
-        self.snowflake()
-            .map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks, skips)))
+        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks)))
     }
 
     /// The first ID above all of these marks.

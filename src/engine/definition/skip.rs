@@ -1,199 +1,237 @@
-//! How far a store's [`Skips`] move one tag. There is no I/O here.
+//! How far a loss moves one tag. There is no I/O here.
 //!
-//! A *skip* moves every tag of a store forward, past the IDs that the store may have forgotten in a
-//! failover or a restore. The header keeps the totals, and each tag takes what it still owes before
-//! it next reserves.
+//! [`Taker::take`] is the one rule, and it judges each loss by itself. A stored tag goes through it for
+//! the losses that it has yet to take, and a new name for all of them.
 
-use super::settings::TagSettings;
-use crate::engine::error::{Error, Forgotten};
+use super::settings::{TagSettings, default_reserve_ms};
+use super::snowflake::SnowflakeSettings;
+use crate::engine::error::{Doubt, Error, Forgotten, LossCause};
 use crate::engine::ids::MAX_ID;
-use crate::engine::store::{Header, LoadedTag, Marks, Skips};
+use crate::engine::store::{Bound, Concerns, Header, LoadedTag, Loss, Losses, Marks};
 use crate::engine::stripe::Stripe;
 
 /// A switchover that lost nothing skips too, and must not use a tag up. So the store's
 /// `failover_skip` applies only where it is at most one part in this many of what is left.
 const PARTS_LEFT: u64 = 20;
 
-/// A failover counts as made this much later, since other nodes' clocks may have been in the next
-/// period already.
+/// A skip counts as made this much later, since other nodes' clocks may have been in the next period
+/// already.
 const CLOCKS_DIFFER_MS: u64 = 60_000;
 
-/// Where a counter ends up that has got to `position`, and skips `ids` at the moment `unix_ms`.
+/// What a snowflake tag with the default settings may borrow, and a tick of up to a second.
+const DEFAULT_BORROW_MS: u64 = 2000;
+
+/// A tag in one store, as far as that decides how a loss moves it.
 ///
-/// With a period, it counts from the start of that moment's period at least, and stops at its end.
-/// Otherwise a backup from yesterday would start today at 1 again.
-pub fn after_skip(
-    settings: &TagSettings,
-    stripe: Stripe,
-    position: u64,
-    ids: u64,
-    unix_ms: u64,
-) -> u64 {
-    let Some(calendar) = settings.calendar.as_ref().filter(|_| ids > 0) else {
-        return stripe.end_of(position, ids).min(MAX_ID + 1);
-    };
-    let period = calendar.at(unix_ms).max(calendar.of_mark(position));
-    position.max(period.first).saturating_add(ids).min(period.limit).min(MAX_ID + 1)
+/// Its *position* is the first ID that the store shows as free, and for a snowflake tag its floor.
+#[derive(Clone, Copy)]
+pub struct Taker<'a> {
+    pub name: &'a str,
+    pub settings: &'a TagSettings,
+    pub marks: &'a Marks,
+    pub stripe: Stripe,
+    pub now_ms: u64,
+    /// How much further ahead a snowflake tag may have been than its settings allow.
+    pub lead_ms: u64,
 }
 
-/// Like [`after_skip`], for skips that the header records. They count as made when its latest one was.
-fn after_recorded_skip(settings: &TagSettings, header: &Header, position: u64, ids: u64) -> u64 {
-    let unix_ms = (header.failover_ms + CLOCKS_DIFFER_MS).max(header.forgot_until_ms.unwrap_or(0));
-    after_skip(settings, header.stripe, position, ids, unix_ms)
-}
-
-/// The new floor of a tag that has got to `position` and takes the skips in `owed`. Returns `None`
-/// if they don't move it.
-pub fn floor_after_skips(
-    settings: &TagSettings,
-    position: u64,
-    owed: Skips,
-    header: &Header,
-    at: &LoadedTag,
-) -> Option<u64> {
-    let failover_ids = failover_ids(settings, position, owed, header);
-    let Some(layout) = settings.layout() else {
-        let ids = owed.repair_ids.saturating_add(failover_ids);
-        return (ids > 0).then(|| after_recorded_skip(settings, header, position, ids));
-    };
-    let forgotten = layout.first_id_from(header.forgot_until_ms.unwrap_or(0));
-    let skips = owed.failovers.saturating_add(owed.repairs);
-    let past_windows = |unix_ms| settings.floor_past_skips(unix_ms, &at.record.marks, skips);
-    let repaired = (owed.repairs > 0).then(|| past_windows(at.now_ms).max(forgotten));
-    // The failover may have lost the repair's skip after the tag had taken it.
-    let repaired_ms = header.forgot_until_ms.filter(|_| owed.repairs > 0).unwrap_or(0);
-    repaired.max((failover_ids > 0).then(|| past_windows(header.failover_ms.max(repaired_ms))))
-}
-
-/// Whether a failover would move a tag that has got to `position`.
-pub fn moves_at_failover(settings: &TagSettings, position: u64, header: &Header) -> bool {
-    next_skip(settings, position, header) > 0
-}
-
-/// Whether a failover would leave the tag where it is, because the store's `failover_skip` is too
-/// large for it and it has none of its own.
-pub fn is_left_out_of_skip(settings: &TagSettings, position: u64, header: &Header) -> bool {
-    header.failover_skip > 0
-        && settings.failover_skip.is_none()
-        && !moves_at_failover(settings, position, header)
-}
-
-fn next_skip(settings: &TagSettings, position: u64, header: &Header) -> u64 {
-    let one = Skips { failovers: 1, failover_ids: header.failover_skip, ..Skips::default() };
-    failover_ids(settings, position, one, header)
-}
-
-/// How far the failovers in `owed` move the tag. For a snowflake tag, any amount means a window.
-fn failover_ids(settings: &TagSettings, position: u64, owed: Skips, header: &Header) -> u64 {
-    let failovers = u64::from(owed.failovers);
-    match settings.failover_skip {
-        Some(own) => own.saturating_mul(failovers),
-        None if takes_stores_skip(
+impl<'a> Taker<'a> {
+    /// The tag that was read in `at`, with these settings.
+    pub fn of(at: &'a LoadedTag, settings: &'a TagSettings) -> Self {
+        Self {
+            name: &at.tag,
             settings,
-            position,
-            owed.failover_ids / failovers.max(1),
-            header,
-        ) =>
-        {
-            owed.failover_ids
+            marks: &at.record.marks,
+            stripe: at.header().stripe,
+            now_ms: at.now_ms,
+            lead_ms: 0,
         }
-        None => 0,
+    }
+
+    /// The tag's position after the loss, or why it can't take it yet.
+    pub fn take(&self, position: u64, loss: &Loss) -> Result<u64, Doubt> {
+        let mut position = position;
+        for _ in 0..loss.count {
+            match self.standing_skip(position, loss) {
+                0 => break,
+                ids => position = self.skip(position, ids, loss.noticed_ms),
+            }
+        }
+        if loss.bound == Bound::NothingLost {
+            return Ok(position);
+        }
+        // Each of these is an admin's word, so any would do. The largest is the safest.
+        let skips = loss.skips_for(self.name);
+        let ends =
+            skips.iter().map(|skip| self.skip(position, skip.ids, skip.at_ms + self.lead_ms));
+        if let Some(end) = ends.filter(|end| *end == position || self.has_ids_from(*end)).max() {
+            return Ok(end);
+        }
+        // The loss can't have reached into a later period than that of its first skip.
+        if let (Some(calendar), Some(first)) = (&self.settings.calendar, skips.first()) {
+            let period = calendar.of_mark(self.skip(position, u64::MAX, first.at_ms));
+            if calendar.at(self.now_ms) > period {
+                return Ok(period.limit);
+            }
+        }
+        Err(Doubt { too_large: skips.iter().map(|skip| skip.ids).min(), ..loss.doubt() })
+    }
+
+    /// Like [`Taker::take`], for a tag whose position an admin has named, and so answers for.
+    pub fn take_vouched(&self, position: u64, loss: &Loss) -> u64 {
+        // No ID can name the windows that nodes may still hold.
+        let at_ms = if loss.is_open() { self.now_ms } else { loss.noticed_ms };
+        self.take(position, loss).unwrap_or_else(|_| self.skip(position, 0, at_ms + self.lead_ms))
+    }
+
+    /// Where the tag ends up if it skips `ids` at the moment `unix_ms`. A snowflake tag skips a window,
+    /// whatever the number.
+    ///
+    /// With a period, the skip counts from the start of that moment's period at least, and stops at its
+    /// end. Otherwise a backup from yesterday would start today at 1 again.
+    pub fn skip(&self, position: u64, ids: u64, unix_ms: u64) -> u64 {
+        if let Some(snowflake) = self.settings.snowflake() {
+            let floor = snowflake.layout.position_above(position);
+            let end_ms = SnowflakeSettings { floor, ..snowflake.clone() }
+                .windows_end_ms(unix_ms, self.marks);
+            return position.max(snowflake.layout.first_id_from(end_ms));
+        }
+        let end = match &self.settings.calendar {
+            Some(calendar) if ids > 0 => {
+                let period =
+                    calendar.at(unix_ms + CLOCKS_DIFFER_MS).max(calendar.of_mark(position));
+                position.max(period.first).saturating_add(ids).min(period.limit)
+            }
+            _ => self.stripe.end_of(position, ids),
+        };
+        end.min(MAX_ID + 1)
+    }
+
+    /// Whether a skip that ends here leaves the tag any ID, in that period if it has periods.
+    pub fn has_ids_from(&self, end: u64) -> bool {
+        let limit = match &self.settings.calendar {
+            _ if self.settings.snowflake().is_some() => return true,
+            Some(calendar) => calendar.of_mark(end).limit,
+            None => self.settings.max_id() + 1,
+        };
+        !self.stripe.first_run(end..limit).is_empty()
+    }
+
+    /// How far a promotion moves the tag with no admin's word. 0 if it doesn't.
+    pub fn standing_skip(&self, position: u64, loss: &Loss) -> u64 {
+        match loss.cause {
+            LossCause::Promotion => {
+                failover_skip(self.settings, position, self.stripe, loss.standing)
+            }
+            LossCause::Copy | LossCause::Damage => 0,
+        }
+    }
+
+    /// The floor of a tag that looks new, and would begin at `start`. The store may have had the tag and
+    /// forgotten it, so it takes every loss. `vouched` says that an admin has named the start.
+    ///
+    /// A tag that is created `in_doubt` takes the store's own losses afterwards, as a stored one does.
+    pub fn first_floor(
+        &self,
+        start: u64,
+        losses: &Losses,
+        vouched: bool,
+        in_doubt: bool,
+    ) -> Result<u64, Error> {
+        let mut floor = start;
+        for loss in losses.of_new_names() {
+            // A stored tag would be warned of this, and an admin could give it a skip of its own.
+            let is_left_out = is_left_out(self.settings, floor, self.stripe, loss.standing);
+            if is_left_out && !vouched {
+                return Err(Error::MayBeForgotten(Forgotten::FailedOver));
+            }
+            let is_taken_later = in_doubt && loss.concerns == Concerns::All;
+            if !vouched && !is_taken_later {
+                floor =
+                    self.take(floor, loss).or(Err(Error::MayBeForgotten(Forgotten::Repaired)))?;
+            } else if self.settings.snowflake().is_some() {
+                floor = self.take_vouched(floor, loss);
+            }
+        }
+        Ok(floor)
+    }
+
+    /// Like [`Taker::first_floor`], for a repaired store outside the tag's route. That store may have had
+    /// the tag from a node with other routes. This is a remote chance, so it refuses no tag, and moves
+    /// one only as far as it can well afford.
+    pub fn first_floor_beside(&self, start: u64, losses: &Losses) -> u64 {
+        let repairs = losses.of_new_names().filter(|loss| loss.cause != LossCause::Promotion);
+        let floor = self.take_where_possible(start, repairs);
+        let ids = self.stripe.count_in(start..floor);
+        if ids <= largest_usable_skip(self.settings, start, self.stripe) { floor } else { start }
+    }
+
+    /// The floor of a tag that has got to `position`, and whose settings a program changes from `old`.
+    ///
+    /// The store may have had this change before, and forgotten it. So a higher `start` takes all the
+    /// losses, as a new tag's does, and so does a tag that the old settings kept from skipping as far.
+    /// These skips come on top of those of the tag's other stores, which end at `skipped_to`.
+    pub fn floor_after_change(
+        &self,
+        old: &TagSettings,
+        position: u64,
+        skipped_to: u64,
+        header: &Header,
+    ) -> u64 {
+        let new = self.settings;
+        let next_skip =
+            |settings| failover_skip(settings, position, self.stripe, header.failover_skip);
+        let from = if next_skip(new) > next_skip(old) {
+            position.max(new.start)
+        } else if new.start > old.start {
+            new.start
+        } else {
+            return 0;
+        };
+        let from = from.max(skipped_to);
+        let floor = self.take_where_possible(from, header.losses.of_new_names());
+        if floor > from { floor } else { 0 }
+    }
+
+    /// The same tag, if the store may have forgotten it. Its settings may then have been the defaults.
+    pub fn forgotten(self, shared: bool) -> Self {
+        let has_windows = self.settings.snowflake().is_some();
+        let lead_ms = if has_windows { default_reserve_ms(shared) + DEFAULT_BORROW_MS } else { 0 };
+        Self { lead_ms, ..self }
+    }
+
+    fn take_where_possible<'l>(&self, from: u64, losses: impl Iterator<Item = &'l Loss>) -> u64 {
+        losses.fold(from, |floor, loss| self.take(floor, loss).unwrap_or(floor))
     }
 }
 
-/// The floor of a tag that looks new, and would begin at `position`. The store may have had the tag
-/// and forgotten it, so it starts above all skips. `vouched` says that an admin has named its
-/// start, and so answers for that.
-///
-/// The tag is refused if the size of a skip is unknown, or the skips would take much of its range.
-pub fn first_floor(
+/// Whether a failover leaves the tag where it is, because the store's skip is too large for it or doesn't
+/// apply, and it has none of its own.
+pub fn is_left_out(
     settings: &TagSettings,
     position: u64,
-    vouched: bool,
-    header: &Header,
-) -> Result<u64, Error> {
-    let is_in_doubt = header.forgot_until_ms.is_some() && !vouched;
-    let too_far = !is_small(settings, position, header.forgot_ids, header);
-    if is_in_doubt && (header.has_unsized_skip() || too_far) {
-        return Err(Error::MayBeForgotten(Forgotten::Repaired));
-    }
-    let own = all_own_skips(settings, header);
-    let ids = own.unwrap_or(header.forgot_ids);
-    if let Some(layout) = settings.layout() {
-        let past_windows = |unix_ms| settings.floor_past_windows(unix_ms, &Marks::new());
-        // The repair assumed windows of the default length, and this tag's may be longer.
-        let repaired = header.forgot_until_ms.map(|until_ms| match vouched {
-            true => layout.first_id_from(until_ms),
-            false => past_windows(until_ms),
-        });
-        return Ok(repaired.max((ids > 0).then(|| past_windows(header.failover_ms))).unwrap_or(0));
-    }
-    let only_repairs = is_in_doubt && !header.has_skipped_at_failover();
-    if vouched {
-        Ok(position)
-    } else if own.is_some() || only_repairs || takes_stores_skip(settings, position, ids, header) {
-        // A tag's own skip stands in for the store's at a failover, but not for a repair's.
-        let repairs = own.filter(|_| is_in_doubt).map_or(0, |_| header.forgot_ids);
-        Ok(after_recorded_skip(settings, header, position, ids.saturating_add(repairs)))
-    } else {
-        Err(Error::MayBeForgotten(Forgotten::FailedOver))
+    stripe: Stripe,
+    stores_skip: u64,
+) -> bool {
+    stores_skip > 0
+        && settings.failover_skip.is_none()
+        && failover_skip(settings, position, stripe, stores_skip) == 0
+}
+
+/// The largest `failover_skip` of a store that is small enough for a tag at this position.
+pub fn largest_usable_skip(settings: &TagSettings, position: u64, stripe: Stripe) -> u64 {
+    match settings.snowflake() {
+        Some(_) => u64::MAX,
+        None => stripe.count_in(position..settings.max_id() + 1) / PARTS_LEFT,
     }
 }
 
-/// Like [`first_floor`], for a repaired store outside the tag's route. That store may have had the
-/// tag from a node with other routes. This is a remote chance, so it moves a tag but refuses none.
-pub fn first_floor_beside(settings: &TagSettings, position: u64, header: &Header) -> u64 {
-    match (header.forgot_until_ms, settings.layout()) {
-        (Some(until_ms), Some(layout)) => layout.first_id_from(until_ms),
-        (Some(_), None) if is_small(settings, position, header.forgot_ids, header) => {
-            after_recorded_skip(settings, header, position, header.forgot_ids)
-        }
-        _ => position,
+/// How far one failover moves the tag: by its own skip, or else by the store's if that suits it.
+fn failover_skip(settings: &TagSettings, position: u64, stripe: Stripe, stores_skip: u64) -> u64 {
+    match settings.failover_skip {
+        Some(own) => own,
+        None if settings.skips_only_by_its_own() => 0,
+        None if stores_skip > largest_usable_skip(settings, position, stripe) => 0,
+        None => stores_skip,
     }
-}
-
-/// The floor of a tag that has got to `position`, and whose declared settings change.
-///
-/// The store may have had this change before, and forgotten it. So a higher `start` takes all the
-/// skips, as a new tag's does, and so does a tag that the old settings kept from skipping as far.
-/// These skips come on top of those of the tag's other stores, which end at `skipped_to`.
-pub fn floor_after_change(
-    old: &TagSettings,
-    new: &TagSettings,
-    position: u64,
-    skipped_to: u64,
-    at: &LoadedTag,
-) -> u64 {
-    let header = at.header();
-    let from = match next_skip(new, position, header) > next_skip(old, position, header) {
-        true => position.max(new.start),
-        false if new.start > old.start => new.start,
-        false => return 0,
-    };
-    let own = all_own_skips(new, header);
-    let applies =
-        (own.is_none() && !new.skips_only_by_its_own()) || header.forgot_until_ms.is_some();
-    let stores = Some(header.forgot_ids).filter(|ids| applies && is_small(new, from, *ids, header));
-    match own.max(stores).unwrap_or(0) {
-        0 => 0,
-        _ if new.snowflake().is_some() => {
-            new.floor_past_skips(header.failover_ms, &at.record.marks, header.forgot_failovers)
-        }
-        ids => after_recorded_skip(new, header, from.max(skipped_to), ids),
-    }
-}
-
-/// The sum of a tag's own `failover_skip` over all failovers that may have lost it.
-fn all_own_skips(settings: &TagSettings, header: &Header) -> Option<u64> {
-    settings.failover_skip.map(|own| own.saturating_mul(header.forgot_failovers.into()))
-}
-
-/// Whether a failover may move the tag by the store's skip of `ids`.
-fn takes_stores_skip(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {
-    ids == 0 || (!settings.skips_only_by_its_own() && is_small(settings, position, ids, header))
-}
-
-fn is_small(settings: &TagSettings, position: u64, ids: u64, header: &Header) -> bool {
-    settings.snowflake().is_some()
-        || ids <= header.stripe.count_in(position..settings.max_id() + 1) / PARTS_LEFT
 }

@@ -11,10 +11,12 @@ use crate::engine::store::Header;
 use crate::engine::stripe::Stripe;
 
 /// Where a tag is in its life, in one store.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// The store has no definition for the name.
     #[default]
+    #[serde(skip)]
     Absent,
     /// The only stage in which IDs are reserved.
     Live,
@@ -47,8 +49,8 @@ pub enum Event {
     Define,
     /// An admin has raised its floor to this.
     Advance(u64),
-    /// `nextid repair` has raised its floor to this.
-    Repair(u64),
+    /// An admin's skip has taken it to this position.
+    Skip(u64),
     Halt(Halt),
     /// It is about to be created in other stores, or was found there.
     Claim(Vec<StoreId>),
@@ -65,7 +67,7 @@ pub enum Event {
 }
 
 /// Why a tag may not reserve, and what would let it go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Halt {
     /// The tag can resume once its floor is at least this.
     pub below: u64,
@@ -87,17 +89,12 @@ impl Stage {
         use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned, Purged};
         let usable = if dropped { Dropped } else { Live };
         Some(match (self.clone(), event) {
-            (Absent | Live | Dropped, Event::Define | Event::Advance(_) | Event::Repair(_)) => {
-                usable
-            }
+            (Absent | Live | Dropped, Event::Define | Event::Advance(_)) => usable,
             (Halted(halt), Event::Advance(floor)) if floor >= halt.below => usable,
-            (Halted(Halt { below, cause: HaltCause::Rewound }), Event::Repair(floor))
-                if floor >= below =>
-            {
+            (Halted(Halt { below, cause: HaltCause::Rewound }), Event::Skip(to)) if to >= below => {
                 usable
             }
-            (same @ Halted(_), Event::Define | Event::Repair(_)) => same,
-            (same @ (Arriving { .. } | Moved { .. }), Event::Repair(_)) => same,
+            (same @ Halted(_), Event::Define) => same,
 
             (Absent | Live | Dropped | Halted(_), Event::Halt(new)) => Halted(new.and(self.halt())),
             (Arriving { from, halt }, Event::Halt(new)) => {

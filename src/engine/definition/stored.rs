@@ -4,81 +4,46 @@ use serde::{Deserialize, Serialize};
 
 use super::given::FEATURES;
 use super::rules::Definition;
-use super::skip::floor_after_skips;
-use super::stage::{Event, Halt, Stage, StoreId};
+use super::skip::Taker;
+use super::stage::{Event, Halt, Stage};
 use crate::engine::defaults::is_default;
-use crate::engine::error::{Error, HaltCause};
-use crate::engine::store::{Header, LoadedTag, Record, Skips, Slot};
+use crate::engine::error::{Doubt, Error, HaltCause};
+use crate::engine::old_formats::OldTag;
+use crate::engine::store::{Header, LoadedTag, Losses, Record, Slot};
 
 /// Where a purge leaves the segment mark, since no store deletes marks.
 pub const PURGED_MARK: u64 = 0;
 
 /// A tag's definition together with what concerns only one store: its stage there, and the records
 /// that let any node notice a lost mark.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct StoredTag {
+    #[serde(flatten)]
     pub definition: Definition,
+    #[serde(default)]
     stage: Stage,
     /// How many marks the store has had for the tag, so that a deleted one shows. Only for shared
     /// stores: on sled, the witness covers that.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub marked: usize,
     /// A floor that the segment mark has reached here, so that a mark below it has fallen.
+    #[serde(default, skip_serializing_if = "is_default")]
     reached: u64,
     /// While the tag is unused: where a floor last raised its segment mark to.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub unused_mark: u64,
     /// Where the segment mark stood before a node gave IDs back.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lowered_from: u64,
-    /// The store's skips that the floor already includes.
-    pub skipped: Skips,
-    /// While a migration has it closed: the header's `forgot_until_ms` at the time of closing. A
-    /// later one shows a repair even in format 1.
-    pub closed_after_repair: Option<u64>,
-}
-
-/// The stored form. Nodes of format 1 know only the fields up to `moved_to`. They take every stage
-/// that is not open for `Moved`, and a lost mark for the halt `MayHaveMoved`. So they refuse
-/// such a tag too.
-#[derive(Deserialize, Serialize)]
-struct Json {
-    #[serde(flatten)]
-    definition: Definition,
+    /// The floor allows for the store's losses that were noticed up to this time.
     #[serde(default, skip_serializing_if = "is_default")]
-    halted_below: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    may_have_moved: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    moved_to: Vec<StoreId>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    closed: Closed,
-    #[serde(default, skip_serializing_if = "is_default")]
-    closed_after_repair: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    mark_lost: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    marked: usize,
-    #[serde(default, skip_serializing_if = "is_default")]
-    reached: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    unused_mark: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    lowered_from: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    skipped: Skips,
-    /// The features that a node must know to serve the tag.
+    pub taken_ms: u64,
+    /// The features that a node must know to serve the tag. They are worked out anew at each write.
     #[serde(default, skip_serializing_if = "is_default")]
     needs: Vec<String>,
-}
-
-/// Why the tag is not open, if `moved_to` names any store or it was purged.
-#[derive(Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Closed {
-    #[default]
-    Moved,
-    Arriving,
-    Claimed,
-    Orphaned,
-    Purged,
+    /// What an earlier format has recorded instead of `stage` and `taken_ms`.
+    #[serde(skip)]
+    old: Option<Box<OldTag>>,
 }
 
 impl StoredTag {
@@ -97,36 +62,22 @@ impl StoredTag {
 
     /// Reads the stored JSON. A tag that needs a feature that this build lacks is refused.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let mut json: Json = serde_json::from_str(text).map_err(Error::unreadable)?;
-        if let Some(need) = json.needs.iter().find(|need| !FEATURES.contains(&need.as_str())) {
+        let mut stored: Self = serde_json::from_str(text).map_err(Error::unreadable)?;
+        let needs = std::mem::take(&mut stored.needs);
+        if let Some(need) = needs.iter().find(|need| !FEATURES.contains(&need.as_str())) {
             return Err(Error::unreadable(format!("it needs {need:?}, which this nextid lacks")));
         }
-        let cause = match (json.mark_lost, json.may_have_moved) {
-            (true, _) => HaltCause::MarkLost,
-            (_, true) => HaltCause::MayHaveMoved,
-            _ => HaltCause::Rewound,
-        };
-        let halt = json.halted_below.map(|below| Halt { below, cause });
-        let stage = match (json.closed, halt) {
-            (Closed::Purged, _) => Stage::Purged,
-            (_, Some(halt)) if json.moved_to.is_empty() => Stage::Halted(halt),
-            _ if json.moved_to.is_empty() && json.definition.dropped => Stage::Dropped,
-            _ if json.moved_to.is_empty() => Stage::Live,
-            (Closed::Moved, _) => Stage::Moved { to: json.moved_to, halt },
-            (Closed::Arriving, _) => Stage::Arriving { from: json.moved_to.remove(0), halt },
-            (Closed::Claimed, _) => Stage::Claimed(json.moved_to),
-            (Closed::Orphaned, _) => Stage::Orphaned(json.moved_to),
-        };
-        Ok(Self {
-            definition: json.definition,
-            stage,
-            marked: json.marked,
-            reached: json.reached,
-            unused_mark: json.unused_mark,
-            lowered_from: json.lowered_from,
-            skipped: json.skipped,
-            closed_after_repair: json.closed_after_repair,
-        })
+        if stored.stage == Stage::Absent {
+            let old = OldTag::parse(text)?;
+            stored.stage = old.stage(&mut stored.definition);
+            stored.old = Some(old.into());
+        }
+        Ok(stored)
+    }
+
+    /// Whether the store has the tag in an earlier format.
+    pub fn has_old_format(&self) -> bool {
+        self.old.is_some()
     }
 
     /// Whether the stored JSON is a family's, or a claim for one. It answers even for a tag that
@@ -137,32 +88,37 @@ impl StoredTag {
 
     /// The JSON for the store. The tag must not be absent.
     pub fn encode(&self) -> String {
-        let closed = match self.stage {
-            Stage::Absent => unreachable!("an absent tag has no definition to write"),
-            Stage::Arriving { .. } => Closed::Arriving,
-            Stage::Claimed(_) => Closed::Claimed,
-            Stage::Orphaned(_) => Closed::Orphaned,
-            Stage::Purged => Closed::Purged,
-            _ => Closed::Moved,
-        };
-        let (halt, cause) = (self.stage.halt(), self.stage.halt().map(|halt| halt.cause));
-        let needs = self.definition.needs().filter(|_| !self.stage.is_claim());
-        let json = Json {
-            definition: self.definition.clone(),
-            halted_below: halt.map(|halt| halt.below),
-            may_have_moved: cause > Some(HaltCause::Rewound),
-            moved_to: self.stage.elsewhere().into(),
-            closed,
-            closed_after_repair: self.closed_after_repair.filter(|_| !self.stage.is_open()),
-            mark_lost: cause == Some(HaltCause::MarkLost),
-            marked: self.marked,
-            reached: self.reached,
-            unused_mark: if self.definition.unused { self.unused_mark } else { 0 },
-            lowered_from: self.lowered_from,
-            skipped: self.skipped,
-            needs: needs.map(Into::into).collect(),
-        };
-        serde_json::to_string(&json).expect("plain data")
+        let mut stored = self.clone();
+        if !self.stage.is_claim() {
+            stored.needs = self.definition.needs().map(Into::into).collect();
+        }
+        if !self.definition.unused {
+            stored.unused_mark = 0;
+        }
+        serde_json::to_string(&stored).expect("an absent tag is never written")
+    }
+
+    /// Panics unless this may be written over `old`. No ID is safe once one of these fails.
+    pub fn assert_follows(&self, old: &Self) {
+        let (new_tag, old_tag) = (&self.definition, &old.definition);
+        if matches!(self.stage, Stage::Live | Stage::Dropped) {
+            assert_eq!(new_tag.dropped, self.stage == Stage::Dropped, "the stage shows a drop");
+        }
+        if old.stage == Stage::Absent || old.stage.is_claim() {
+            return;
+        }
+        if self.stage == Stage::Purged || new_tag.replaces(old_tag) {
+            return assert!(old_tag.unused, "only an unused tag is forgotten");
+        }
+        if self.stage.is_claim() {
+            return assert!(!old.stage.is_open(), "a store gives up no tag that it still has");
+        }
+        assert!(new_tag.floor >= old_tag.floor, "a floor never falls");
+        assert!(new_tag.shift >= old_tag.shift, "a family's shift never falls");
+        assert!(new_tag.version >= old_tag.version, "a version never falls");
+        assert!(self.taken_ms >= old.taken_ms, "no loss is taken twice");
+        assert!(self.lowered_from >= old.lowered_from, "IDs that were given back stay known");
+        assert!(old_tag.unused || !new_tag.unused, "a tag that was used stays so");
     }
 
     /// The tag's stage in this store.
@@ -200,26 +156,52 @@ impl StoredTag {
     }
 
     /// A copy for another store that only says where the tag lives. It has none of this store's
-    /// records of marks and skips.
+    /// records of marks and losses.
     pub fn signpost(&self) -> Self {
         Self { definition: self.definition.clone(), stage: self.stage.clone(), ..Self::default() }
     }
 
-    /// Notes that the tag owes none of the skips so far, because it has issued nothing from this
+    /// Notes that the tag need take none of the losses so far, because it has issued nothing from this
     /// store that its floor doesn't cover.
     pub fn owe_nothing(&mut self, header: &Header) {
-        (self.skipped, self.closed_after_repair) = (header.skips, header.forgot_until_ms);
+        self.taken_ms = self.taken_ms.max(header.losses.latest_ms());
     }
 
-    /// Makes an open tag safe to reserve from or to copy: it halts if its mark has vanished or fallen, and
-    /// takes the skips in `header` that it has not taken yet.
-    pub fn catch_up(&mut self, loaded: &LoadedTag, header: &Header) -> Result<(), Error> {
+    /// Makes an open tag fit to reserve from or to copy: it halts if its mark has vanished or fallen, and
+    /// takes the store's losses as far as it can. Returns the doubt that keeps it from taking them all.
+    pub fn catch_up(&mut self, loaded: &LoadedTag) -> Result<Option<Doubt>, Error> {
+        self.upgrade(loaded);
         if !self.stage.is_open() {
-            return Ok(());
+            return Ok(None);
         }
         self.check_mark(loaded)?;
-        let taken = std::mem::replace(&mut self.skipped, header.skips);
-        self.skip(loaded, header, taken)
+        self.take_losses(loaded, &loaded.header().losses, 0)
+    }
+
+    /// Refuses a tag that is in doubt. `store` is the store's name.
+    pub fn check_doubt(&self, loaded: &LoadedTag, store: &str) -> Result<(), Error> {
+        let losses = &loaded.header().losses;
+        if !self.stage.is_open() || losses.after(self.taken_ms).next().is_none() {
+            return Ok(());
+        }
+        match self.clone().catch_up(loaded)? {
+            Some(doubt) => Err(Error::in_doubt(store, &loaded.tag, doubt)),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives a tag of an earlier format the skips that it owed there. If the header no longer says which
+    /// those are, the tag counts as having taken no loss, which errs high.
+    pub fn upgrade(&mut self, loaded: &LoadedTag) {
+        let (Some(old), Some(totals)) = (self.old.take(), &loaded.header().upgrading) else {
+            return;
+        };
+        let position = self.position(loaded.mark(Slot::Segment));
+        if let Some(stage) = old.settle(&mut self.definition, &self.stage, position, totals, loaded)
+        {
+            self.stage = stage;
+            self.taken_ms = self.taken_ms.max(totals.losses(&loaded.header().id).latest_ms());
+        }
     }
 
     /// Records how many marks the tag has and whether one has reached the floor. Halts it if either
@@ -275,29 +257,42 @@ impl StoredTag {
 
     /// Where a skip counts from, if the segment mark is at `mark`. The reservations that a store
     /// has lost may lie above IDs that a node gave back afterwards.
-    pub fn skip_start(&self, mark: Option<u64>) -> u64 {
+    pub fn position(&self, mark: Option<u64>) -> u64 {
         self.definition.floor.max(self.lowered_from).max(mark.unwrap_or(0))
     }
 
-    /// Raises the floor by the skips in `header` that came after `taken`.
-    pub fn skip(&mut self, loaded: &LoadedTag, header: &Header, taken: Skips) -> Result<(), Error> {
-        let owed = header.skips.since(taken);
-        if owed != Skips::default() {
-            let position = self.skip_start(loaded.mark(Slot::Segment));
-            let definition = &mut self.definition;
-            let settings = definition.resolve(loaded.shared)?;
-            let floor = floor_after_skips(&settings, position, owed, header, loaded);
-            definition.skip_to(floor.unwrap_or(0), &settings);
+    /// Takes the `losses` that the tag has yet to take, in turn. Returns the doubt that stops it, if one
+    /// does. An admin has named a floor that covers the losses up to `vouched_ms`.
+    pub fn take_losses(
+        &mut self,
+        loaded: &LoadedTag,
+        losses: &Losses,
+        vouched_ms: u64,
+    ) -> Result<Option<Doubt>, Error> {
+        for loss in losses.after(self.taken_ms) {
             // The store may have forgotten the tag's first use.
-            definition.unused = false;
+            self.definition.unused = false;
+            let settings = self.definition.resolve(loaded.shared)?;
+            let taker = Taker::of(loaded, &settings);
+            let from = self.position(loaded.mark(Slot::Segment));
+            let to = match taker.take(from, loss) {
+                Ok(to) => to,
+                Err(_) if loss.noticed_ms <= vouched_ms => taker.take_vouched(from, loss),
+                Err(doubt) => return Ok(Some(doubt)),
+            };
+            // A higher floor discards the nodes' reserves, which a loss that moves nothing must not.
+            if to > from {
+                self.definition.skip_to(to, &settings);
+            }
+            self.taken_ms = loss.noticed_ms;
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Whether the difference between the two is worth a write. Taking a skip that doesn't move the tag
-    /// is not, except with a period: it would later move the tag in another one.
+    /// Whether the difference between the two is worth a write. Taking a loss that doesn't move the tag
+    /// is not, unless it has periods: from a later one, the same loss would move it.
     pub fn is_worth_writing_over(&self, other: &Self) -> bool {
-        (self.definition.settings.has("period") && self.skipped != other.skipped)
+        (self.taken_ms != other.taken_ms && self.definition.settings.has("period"))
             || (&self.definition, &self.stage, self.marked, self.reached)
                 != (&other.definition, &other.stage, other.marked, other.reached)
     }

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::outcome::StoreSummary;
+use super::reader;
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
-use crate::engine::definition::{Definition, GivenSettings, Stage, StoredTag, TagKind};
+use crate::engine::definition::{Definition, Event, GivenSettings, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
-use crate::engine::store::{self, Access, LoadedTag, PAGE, Skips, Slot, Store, StoreSettings};
+use crate::engine::store::{self, LoadedTag, Losses, PAGE, Slot, Store, StoreSettings};
 
 /// How many tags are read together. That fills one batch on any store.
 const READS_AT_ONCE: usize = 512;
@@ -35,9 +36,7 @@ pub struct ListedStore {
     pub store: StoreSummary,
     pub format: u32,
     pub is_retired: bool,
-    pub skips: Skips,
-    /// It was repaired, and nothing bounds how far a forgotten tag had got.
-    pub has_unsized_skip: bool,
+    pub losses: Losses,
     /// It is read from a host that takes no writes, and that may lack the latest ones.
     pub is_on_read_only_host: bool,
 }
@@ -46,7 +45,7 @@ pub struct ListedStore {
 #[derive(Default)]
 pub struct ListedTag {
     pub name: String,
-    /// One word for its stage in this store.
+    /// One word for its stage in this store, or `in_doubt`.
     pub state: &'static str,
     /// `None` if it is purged or its definition can't be read, as is `floor`.
     pub kind: Option<TagKind>,
@@ -73,8 +72,7 @@ impl Listing {
         pattern: Pattern,
         clock: Arc<dyn Clock>,
     ) -> Result<Self> {
-        let settings = StoreSettings { create: false, only_reads: true, ..settings };
-        let store = Store::new(settings, clock)?.with_access(Access::Look);
+        let store = reader(settings, clock)?;
         match store.probe().await {
             Err(error) if error == store::empty() => bail!("there is no store there"),
             opened => opened?,
@@ -84,8 +82,7 @@ impl Listing {
             store: StoreSummary::of(&store, &header),
             format: header.format(),
             is_retired: header.retired,
-            skips: header.skips,
-            has_unsized_skip: header.has_unsized_skip(),
+            losses: header.losses.clone(),
             is_on_read_only_host: store.is_on_read_only_host().await?,
         };
         // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
@@ -145,7 +142,11 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
         }
         _ => {}
     }
-    stored.catch_up(loaded, loaded.header())?;
+    let is_leafs = *stored.stage() == Stage::Absent;
+    if is_leafs {
+        stored.try_apply(Event::Define, store.name())?;
+    }
+    let doubt = stored.catch_up(loaded)?;
     let (stage, definition) = (stored.stage(), &stored.definition);
     let settings = definition.resolve(loaded.shared)?;
     let kind = settings.kind();
@@ -155,9 +156,13 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
         TagKind::Family => None,
     };
     let (mut next_id, mut is_used_up, mut problem) = (None, false, None);
+    let mut state = word(if is_leafs { &Stage::Absent } else { stage });
     if let Stage::Halted(_) = stage {
         problem = Some(stage.error(store.name()));
-    } else if kind == TagKind::Segment && matches!(stage, Stage::Live | Stage::Absent) {
+    } else if let (Stage::Live, Some(doubt)) = (stage, doubt) {
+        state = "in_doubt";
+        problem = Some(Error::in_doubt(store.name(), &loaded.tag, doubt));
+    } else if kind == TagKind::Segment && *stage == Stage::Live {
         problem = loaded.record.no_segment.clone().map(Error::BadSetting);
         if problem.is_none() {
             let rules = definition.counter_rules(&settings);
@@ -168,7 +173,7 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
     let rotations = definition.rotations.finished().iter();
     Ok(ListedTag {
         name: String::new(),
-        state: word(stage),
+        state,
         kind: Some(kind),
         mark,
         floor: Some(definition.floor).filter(|_| !stage.is_claim()),

@@ -2,28 +2,31 @@
 //!
 //! Each function returns what it did as facts, and leaves the report to the caller.
 
+mod effects;
 mod listing;
 mod migrate;
 mod outcome;
 mod repair;
+mod skip;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 pub use listing::{ListedStore, ListedTag, Listing};
 pub use migrate::{migrate, plan};
 pub use outcome::{
-    Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Released, Repaired, Skipped,
-    StoreSummary, TargetState, Upgraded, UsedUp, WitnessLost,
+    Effects, Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Repaired, StoreSummary,
+    TargetState, Upgraded, WitnessLost,
 };
 #[cfg(test)]
 pub use repair::skip_ahead;
-pub use repair::{release_claims, repair};
+pub use repair::{AskedSkip, release_claims, repair};
+pub(super) use skip::{SkipPlan, WithoutDoubt};
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{check_takeover, raise_mark, write_tag};
+use crate::engine::catalog::{self, check_takeover, raise_mark, write_tag};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::store::{
@@ -52,14 +55,16 @@ pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<V
     Ok(outcomes)
 }
 
-/// Raises the stores to the latest format.
+/// Raises the stores to the latest format, even if older nodes are using them. It also makes the tables
+/// that a node may lack the right to make.
 pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
     let mut outcomes = Vec::new();
     for store in stores {
-        let (store, header) = open(store).await?;
-        store.upgrade().await?;
+        let (store, header) = open(store.with_access(Access::Look)).await?;
+        store.create_member_table().await?;
+        catalog::upgrade(&store, true).await?;
         let location = store.settings().location.clone();
-        outcomes.push(Upgraded { location, format: FORMAT, was_older: header.is_format_1() });
+        outcomes.push(Upgraded { location, format: FORMAT, was_older: header.upgrading.is_some() });
     }
     Ok(outcomes)
 }
@@ -75,13 +80,28 @@ pub fn target(settings: StoreSettings, clock: &Arc<dyn Clock>) -> Result<Store> 
     Ok(Store::new(settings, clock.clone())?)
 }
 
+/// Makes a handle that changes nothing in the store, and needs no right to.
+fn reader(settings: StoreSettings, clock: Arc<dyn Clock>) -> Result<Store> {
+    let settings = StoreSettings { create: false, only_reads: true, ..settings };
+    Ok(Store::new(settings, clock)?.with_access(Access::Look))
+}
+
 async fn open(store: Store) -> Result<(Store, Header)> {
-    store
-        .probe()
-        .await
-        .with_context(|| format!("the store at {} is refused", store.settings().location))?;
+    store.probe().await.with_context(|| refused(&store))?;
     let header = store.header().expect("the probe has read it");
     Ok((store, header))
+}
+
+/// Like [`open`], and upgrades a store of an earlier format.
+async fn open_to_write(store: Store) -> Result<(Store, Header)> {
+    let (store, _) = open(store).await?;
+    catalog::upgrade(&store, false).await.with_context(|| refused(&store))?;
+    let header = store.header().expect("the probe has read it");
+    Ok((store, header))
+}
+
+fn refused(store: &Store) -> String {
+    format!("the store at {} is refused", store.settings().location)
 }
 
 /// The name of every tag, sorted. That includes dropped tags, and rows of Leaf's that have no
@@ -140,21 +160,34 @@ async fn check_bare_rows(store: &Store) -> Result<()> {
         return Ok(());
     }
     let families = Names::of(store).await?.families;
+    let families = &families;
     let check =
-        async |name: &str| Ok(check_takeover(store, &above(&families, name), name, false).await?);
-    for_each(&rows, check).await.map(drop).context("delete its row from Leaf's table first")
+        |name| async move { Ok(check_takeover(store, &above(families, name), name, false).await?) };
+    for_each_of(AT_ONCE, &rows, check)
+        .await
+        .map(drop)
+        .context("delete its row from Leaf's table first")
 }
 
 /// Runs `work` on each name, [`AT_ONCE`] at a time. An error names its tag.
 async fn for_each<T>(names: &[String], work: impl AsyncFn(&str) -> Result<T>) -> Result<Vec<T>> {
-    let each = async |name: &String| {
-        work(name).await.with_context(|| format!("tag '{}'", name.escape_debug()))
+    for_each_of(AT_ONCE, names, |name| work(name)).await
+}
+
+async fn for_each_of<'a, T, F: Future<Output = Result<T>>>(
+    at_once: usize,
+    names: &'a [String],
+    work: impl Fn(&'a str) -> F,
+) -> Result<Vec<T>> {
+    let each = |index: usize| {
+        let name = names[index].as_str();
+        work(name).map(move |done| done.with_context(|| format!("tag '{}'", name.escape_debug())))
     };
-    stream::iter(names).map(each).buffered(AT_ONCE).try_collect().await
+    stream::iter(0..names.len()).map(each).buffered(at_once).try_collect().await
 }
 
 /// Repeats a step until it wins its swap, which it shows by returning `Some`.
-async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+async fn retry<T, F: Future<Output = Result<Option<T>>>>(step: impl Fn() -> F) -> Result<T> {
     for _ in 0..ATTEMPTS {
         if let Some(done) = step().await? {
             return Ok(done);
@@ -166,7 +199,7 @@ async fn retry<T>(step: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
 /// Raises each of the tag's marks to at least its value in `marks`.
 async fn raise_marks(store: &Store, name: &str, marks: &Marks) -> Result<()> {
     for (slot, mark) in marks {
-        let raise = async || {
+        let raise = || async {
             let loaded = store.load(name).await?;
             if loaded.mark(*slot) >= Some(*mark) {
                 return Ok(Some(()));

@@ -1,8 +1,9 @@
 //! What the maintenance functions return: facts only, which the caller puts into words.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::engine::definition::TagKind;
+use crate::engine::error::Doubt;
 use crate::engine::store::{Header, Location, Store};
 use crate::engine::stripe::Stripe;
 
@@ -78,15 +79,12 @@ pub struct Migrated {
     pub is_whole: bool,
 }
 
-/// What a repair did.
+/// What a repair did, or would do.
 #[derive(Debug)]
-pub enum Repaired {
-    /// The store was damaged, and was rebuilt from what could be read.
-    Rebuilt(Rebuilt),
-    /// The store was whole, and its tags were moved forward as asked.
-    Skipped(Skipped),
-    /// The store was whole and no skip was asked for, so nothing was changed.
-    Undamaged(Location),
+pub struct Repaired {
+    /// `None` if the store was not damaged.
+    pub rebuilt: Option<Rebuilt>,
+    pub effects: Effects,
 }
 
 /// How a damaged sled store was rebuilt.
@@ -98,66 +96,42 @@ pub struct Rebuilt {
     pub salvaged: usize,
     /// How many tags are known to be lost.
     pub lost: u64,
-    /// How far every segment tag moved forward.
+    /// The most that any counter can have lost, by the witness and the write-ahead log.
     pub ids: u64,
-    /// The time that every snowflake tag moved to at least, or 0 if no window is known of.
-    pub window_end_ms: u64,
     /// Whether tags were lost, and the witness shows that no segment tag among them reached `ids`. It
     /// says nothing so simple of members.
     pub lost_tags_are_below_ids: bool,
     /// Whether every tag is halted, because the record of which ones were migrated out is lost.
     pub halted_all: bool,
-    /// What becomes of a name that the store lacks, if this repair may have lost tags.
-    pub new_tags: Option<NewTags>,
-    /// The tags that are left without IDs, in order.
-    pub used_up: Vec<(String, UsedUp)>,
 }
 
-/// How the tags of a restored store were moved forward.
-#[derive(Debug)]
-pub struct Skipped {
-    /// How many tags moved.
-    pub count: usize,
-    /// How far each segment tag moved.
-    pub ids: u64,
-    /// The tags that are left without IDs, in order.
-    pub used_up: Vec<(String, UsedUp)>,
+/// What a change to a store's losses does to its tags. Names are in order, and none is a dropped tag's.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// The tags that go on after it, moved by its skip, which may be 0.
+    pub moved: Vec<(String, TagKind)>,
+    /// The halted tags among them that it moves far enough to go on.
+    pub resumed: Vec<String>,
+    /// The snowflake tags and families among them that were unused, and so may have been purged and
+    /// replaced since.
+    pub maybe_purged: Vec<String>,
+    /// How many tags it leaves as they are, and not in doubt.
+    pub unmoved: usize,
+    pub in_doubt: Vec<(String, Doubt)>,
+    /// The doubt of the names that the store may have forgotten, until there is a general skip.
+    pub open: Option<Doubt>,
     pub new_tags: NewTags,
-    /// The snowflake tags and families that were unused, and so may have been purged and replaced since.
-    pub maybe_purged: BTreeSet<String>,
 }
 
-/// How a store that may have forgotten tags treats a name that looks new.
-#[derive(Clone, Copy, Debug)]
+/// How a store treats a name that looks new, and that has the default settings and no skip of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NewTags {
+    #[default]
+    AtStart,
     /// It begins this far above its start.
     Above(u64),
     /// An admin must name its start.
     NeedStart,
-}
-
-impl NewTags {
-    /// The rule in the store that has this header.
-    pub(super) fn in_store(header: &Header) -> Self {
-        if header.has_unsized_skip() { Self::NeedStart } else { Self::Above(header.forgot_ids) }
-    }
-}
-
-/// What a repair has moved a tag past the end of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UsedUp {
-    /// All its IDs up to `max`.
-    Range,
-    /// The present period. It goes on in the next.
-    Period,
-}
-
-/// The names that were freed from a store that is gone.
-#[derive(Debug)]
-pub struct Released {
-    pub count: usize,
-    /// The id of the store that is gone.
-    pub lost: String,
 }
 
 /// The error of a repair that needs a skip and was given none. The caller says how to give one.

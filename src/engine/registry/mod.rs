@@ -4,6 +4,7 @@
 //! None of them knows of it.
 
 mod requests;
+mod skip;
 mod warm_up;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 pub use requests::Done;
 use requests::{Begun, is_queued};
+pub use skip::Skipped;
 use smol_str::SmolStr;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -29,8 +31,8 @@ use crate::engine::directory::{Directory, Source};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
-    StoreReport, TagReport, list_members, read_first_marks, read_marks, read_marks_regularly,
-    report_on, report_on_member, review_regularly,
+    StoreReport, TagReport, is_all_in_doubt, list_members, read_first_marks, read_marks,
+    read_marks_regularly, report_on, report_on_member, review_regularly,
 };
 use crate::engine::store::{self, Store, StoreSettings};
 use crate::engine::supply::{Operation, Supply};
@@ -111,9 +113,9 @@ impl Registry {
         Ok(tasks)
     }
 
-    /// Whether the node has warmed up, and so should be sent requests.
+    /// Whether the node has warmed up, and so should be sent requests, unless a doubt stops all its tags.
     pub fn is_ready(&self) -> bool {
-        self.warm_up.is_ready()
+        self.warm_up.is_ready() && !is_all_in_doubt(&self.catalog)
     }
 
     /// Replaces the declared tags and keys. Nothing changes if this fails. Otherwise the returned
@@ -258,6 +260,11 @@ impl Registry {
     /// Forgets a dropped tag from which nobody ever reserved, with its floor and its fixed settings.
     pub async fn purge(&self, name: &str) -> Result<(), Error> {
         catalog::purge(&self.catalog, name).await
+    }
+
+    /// Ends the doubt of the tags that match, by the word that none has lost more than `ids`.
+    pub async fn skip(&self, tags: &Pattern, ids: u64, dry_run: bool) -> Result<Skipped, Error> {
+        skip::skip(&self.catalog, tags, ids, dry_run).await
     }
 
     /// Gives the tag's later IDs their tokens from another key. Earlier IDs keep theirs.

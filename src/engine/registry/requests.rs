@@ -99,16 +99,22 @@ impl Begun {
             (Operation::Draw(_) | Operation::Read, None) => return Err(Error::NoSuchTag),
             (Operation::Read, Some(source)) => Some(last_of_loose(catalog, source).await?),
             (Operation::Set(value), _) => {
-                if let Some(last) =
-                    read(live, catalog, supply).await?.filter(|last| (value as i64) < *last)
-                {
-                    return Err(Error::WouldLower { last });
+                match read(live, catalog, supply).await {
+                    Ok(Some(last)) if (value as i64) < last => {
+                        return Err(Error::WouldLower { last });
+                    }
+                    // In doubt, nothing is known to be lower, and the floor only rises.
+                    Ok(_) | Err(Error::InDoubt { .. }) => {}
+                    Err(error) => return Err(error),
                 }
                 catalog::set(catalog, name, value, Asker::Admin).await.map(|()| None)?
             }
             // The floor rises even if this node is further on, since another may not be.
             (Operation::Import(value), _) => {
-                let last = read(live, catalog, supply).await?;
+                let last = match read(live, catalog, supply).await {
+                    Err(Error::InDoubt { .. }) => Some(catalog::last_stored(catalog, name).await?),
+                    last => last?,
+                };
                 catalog::set(catalog, name, value, Asker::Program).await.map(|()| last)?
             }
             (Operation::SetIfNew(_), Some(_)) => live.map(|_| Some(0)).ok_or(Error::Dropped)?,

@@ -21,8 +21,9 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
         if stored.stage().halt().is_some() {
             drop(catalog.learn(&tag.name, index, asked, &stored));
         }
-        // A refill would find it past the skips that it owes, and halted if its mark has gone.
-        let stored = stored.catch_up(&loaded, loaded.header()).map(|()| stored).unwrap_or_default();
+        tag.supply.lock().history(index).note_position(&stored, &loaded);
+        // A refill would find it past its losses, and halted if its mark has gone.
+        let stored = stored.catch_up(&loaded).map(|_| stored).unwrap_or_default();
         Some((store, loaded, stored))
     };
     let answers = join_all(tag.route.iter().map(load)).await;

@@ -3,6 +3,7 @@
 //! A report on a tag asks no store. It rests on what two background tasks leave in the tag's `Usage`:
 //! `rounds` has `marks` read the stores, and `review` measures how fast the tag moves.
 
+mod doubt;
 mod forecast;
 mod marks;
 mod members;
@@ -13,6 +14,7 @@ mod settings;
 mod stores;
 mod tags;
 
+pub use doubt::is_all_in_doubt;
 #[cfg(test)]
 pub use forecast::Forecast;
 pub use marks::read_marks;

@@ -2,6 +2,7 @@
 
 use prometheus_client::metrics::histogram::Histogram;
 
+use crate::engine::error::{Doubt, LossCause};
 use crate::engine::store::{Header, Store};
 use crate::engine::stripe::Stripe;
 
@@ -19,9 +20,11 @@ pub struct StoreReport {
     pub format: Option<u32>,
     /// The database server that nodes last wrote to, if it says who it is.
     pub primary: Option<String>,
-    /// How many failovers and repairs the header records. In format 1 it records none.
+    /// How many failovers the header records, and how many restores and rebuilds.
     pub failovers: u32,
     pub repairs: u32,
+    /// Why it waits for a general skip, if it does.
+    pub doubt: Option<Doubt>,
     pub failover_skip: u64,
     /// Why calls fail at the moment. It may name hosts and users.
     pub fault: Option<String>,
@@ -35,6 +38,11 @@ impl StoreReport {
     pub fn of(store: &Store) -> Self {
         let header = store.header();
         let header = header.as_ref();
+        let count = |of_failovers: bool| {
+            let losses = header.into_iter().flat_map(|header| header.losses.after(0));
+            let losses = losses.filter(|loss| (loss.cause == LossCause::Promotion) == of_failovers);
+            losses.fold(0, |sum: u32, loss| sum.saturating_add(loss.count))
+        };
         Self {
             name: store.name().into(),
             id: header.map(|header| header.id.clone()),
@@ -44,8 +52,9 @@ impl StoreReport {
             location: store.settings().location.to_string(),
             format: header.map(Header::format),
             primary: header.and_then(|header| Some(header.primary.as_ref()?.server.clone())),
-            failovers: store.skips().failovers,
-            repairs: store.skips().repairs,
+            failovers: count(true),
+            repairs: count(false),
+            doubt: header.and_then(|header| Some(header.losses.first_open()?.doubt())),
             failover_skip: header.map_or(0, |header| header.failover_skip),
             fault: store.fault().map(|fault| fault.to_string()),
             failures: store.failures(),

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
+use super::doubt::doubt_of;
 use super::forecast::Forecast;
 use super::position::Position;
 use crate::common::meter::Reading;
 use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::clock::format_duration;
-use crate::engine::definition::{PeriodLength, TagKind, is_left_out_of_skip};
+use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::WithSettings;
 use crate::engine::tag::{Tag, TagState};
@@ -56,6 +57,8 @@ pub struct TagReport {
     pub drift_ms: u64,
     pub clock_steps: u64,
     pub halted: bool,
+    /// The refusal of a tag that can't reserve until it gets a skip.
+    pub in_doubt: Option<Error>,
     /// No ID is left for this node, or none in the present period.
     pub exhausted: bool,
     /// A failover would skip its store's other tags, but not this one.
@@ -108,6 +111,7 @@ fn report_at(
         drift_ms: 0,
         clock_steps: counts.clock_steps,
         halted: false,
+        in_doubt: doubt_of(catalog, tag, state),
         exhausted: false,
         unskipped: false,
         is_cut_off: tag.route.iter().all(|index| catalog.routes.store(index).fault().is_some()),
@@ -126,7 +130,7 @@ fn report_at(
         report.unskipped = tag.route.iter().any(|index| {
             let store = catalog.routes.store(index);
             store.header_says(|header| {
-                is_left_out_of_skip(&state.settings, position.reached, header)
+                is_left_out(&state.settings, position.reached, header.stripe, header.failover_skip)
             })
         });
     } else if let WithSettings::Snowflake(generator, settings) = tag.generator.with(&state.settings)
@@ -156,7 +160,7 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
     let of_refill = supply.fault.as_deref().cloned();
     let of_refill =
         of_refill.filter(|it| !matches!(it.kind(), ErrorKind::Exhausted | ErrorKind::Limit));
-    // A refill soon forgets a refusal, although only an operator can end it. Halts and stores have
+    // A refill soon forgets a refusal, although only an operator can end it. Halts, doubts and stores have
     // their own records, which show their end sooner.
     let lasting = supply.failure.as_deref().filter(|(epoch, error)| {
         *epoch == supply.epoch
@@ -164,6 +168,7 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
             && !matches!(error, Error::Halted { .. } | Error::StoreRefused { .. })
     });
     let of_refill = of_refill.or_else(|| Some(lasting?.1.clone()));
+    let of_refill = of_refill.filter(|error| !matches!(error, Error::InDoubt { .. }));
     drop(supply);
     let refusal = state.check_open().err();
     if refusal.is_some() {
@@ -174,7 +179,9 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
         let has_nothing = report.is_cut_off && report.reserve_ids == 0;
         Some(store_error(store, &store.fault().filter(|_| has_nothing)?))
     };
-    report.fault = refusal.or(halt).or(of_refill).or_else(outage);
+    report.fault = refusal.or(halt).or(report.in_doubt.clone()).or(of_refill).or_else(outage);
+    // Its marks say nothing yet, and each tag counts under one alarm.
+    report.exhausted &= report.in_doubt.is_none();
     if report.reserve_ids == 0 && (report.halted || report.fault.is_some()) {
         report.next_id = None;
     }

@@ -14,8 +14,8 @@ use super::link::{BULK_TIMEOUT, Link};
 use super::loaded::{LoadedTag, View};
 use super::opening::Opened;
 use super::{
-    ATTEMPTS, Access, Backend, Error, Header, Loss, NamesVersion, Receipt, Result, Skips, Slot,
-    StoreSettings, factory, opening,
+    ATTEMPTS, Access, Backend, Error, Fall, Header, NamesVersion, Receipt, Result, Slot,
+    StoreSettings, factory,
 };
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -104,16 +104,10 @@ impl Store {
         self.link.last_seen().as_ref().map(|opened| opened.header.clone())
     }
 
-    /// Applies `test` to the header as it was last read, without copying it. Returns `false` until
-    /// the store has been reached.
-    pub fn header_says(&self, test: impl FnOnce(&Header) -> bool) -> bool {
-        self.link.last_seen().as_ref().is_some_and(|opened| test(&opened.header))
-    }
-
-    /// The totals of skips in the header as it was last read. They are 0 until the store has been
-    /// reached.
-    pub fn skips(&self) -> Skips {
-        self.link.last_seen().as_ref().map(|opened| opened.header.skips).unwrap_or_default()
+    /// Applies `read` to the header as it was last read, without copying it. Until the store has been
+    /// reached, this returns the default, such as `false` or `None`.
+    pub fn header_says<T: Default>(&self, read: impl FnOnce(&Header) -> T) -> T {
+        self.link.last_seen().as_ref().map(|opened| read(&opened.header)).unwrap_or_default()
     }
 
     /// The version of the families in the header as it was last read, unless that was read at a later
@@ -155,7 +149,7 @@ impl Store {
         self.link.faulted().await;
     }
 
-    /// Subscribes to a count that rises whenever this process notices a failover or a lost commit.
+    /// Subscribes to a count that rises whenever this process notices a loss, a skip or a fallen receipt.
     pub fn upsets(&self) -> watch::Receiver<u64> {
         self.link.upsets()
     }
@@ -182,6 +176,15 @@ impl Store {
 
     /// Reads a tag's definition and marks. A name that the store doesn't know has an empty record.
     pub async fn load(&self, tag: &str) -> Result<LoadedTag> {
+        let loaded = self.load_to_upgrade(tag).await?;
+        if loaded.header().upgrading.is_some() && self.link.access != Access::Look {
+            return Err(Error::Down("it has yet to be upgraded".into()));
+        }
+        Ok(loaded)
+    }
+
+    /// Like [`Store::load`], even if the tag may still have an earlier format.
+    pub async fn load_to_upgrade(&self, tag: &str) -> Result<LoadedTag> {
         let (opened, resets) = (self.link.opened()?, self.link.receipts.resets());
         let record = self.batches.load_record(&self.link, tag).await?;
         let (now_ms, shared) = (opened.now_ms(&*self.link.clock), self.is_shared());
@@ -313,8 +316,8 @@ impl Store {
     }
 
     /// How the reservation with this receipt was lost. `None` if no loss is known.
-    pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
-        self.link.receipts.loss_of(receipt)
+    pub fn fall_of(&self, receipt: Receipt) -> Option<Fall> {
+        self.link.receipts.fall_of(receipt)
     }
 
     /// Renews this node's receipts and deletes those of dead nodes, if that is due.
@@ -348,27 +351,19 @@ impl Store {
         Err(Error::Down("other processes keep changing its header; try again".into()))
     }
 
-    /// Raises the store to the latest format. A table of members that has gone missing is not made
-    /// anew, since the members would start again.
-    pub async fn upgrade(&self) -> Result<()> {
-        if self.link.opened()?.header.never_had_families() {
-            self.link.call(BULK_TIMEOUT, self.link.backend.create_member_table()).await?;
+    /// Makes the table of members if it is missing. One that has gone missing is not made anew, since
+    /// the members would start again. A failure is no fault of the store, which can do without.
+    pub async fn create_member_table(&self) -> Result<()> {
+        if !self.link.opened()?.header.never_had_families() {
+            return Ok(());
         }
-        self.change_header(Header::upgrade).await
+        let create = async { Ok(self.link.backend.create_member_table().await) };
+        self.link.call(BULK_TIMEOUT, create).await?
     }
 
-    /// Makes sure that the store has format 2, which `feature` needs. A sled store is raised to it.
-    /// A shared store in format 1 is refused instead, since older nodes may still use it.
-    pub async fn require_format_2(&self, feature: &str) -> Result<()> {
-        if self.link.opened()?.header.is_format_1() {
-            // `nextid upgrade` may have run since the last poll.
-            self.probe().await?;
-        }
-        match self.link.opened()?.header.is_format_1() {
-            false => Ok(()),
-            true if self.is_shared() => Err(Error::Rejected(opening::needs_format_2(feature))),
-            true => self.upgrade().await,
-        }
+    /// Whether the receipts in a shared store show a node that may still be running.
+    pub async fn has_running_nodes(&self) -> Result<bool> {
+        self.link.has_running_nodes().await
     }
 
     /// The name and definition of each tag whose definition has changed after the revision `since`.

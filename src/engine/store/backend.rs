@@ -200,7 +200,7 @@ pub trait Backend: Send + Sync {
     /// family's own, and are in the order of their bytes.
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>>;
 
-    /// Creates the table of members, which a store of format 1 lacks.
+    /// Creates the table of members, unless the store has it.
     async fn create_member_table(&self) -> Result<()> {
         Ok(())
     }

@@ -14,8 +14,8 @@ use tracing::{error, info, warn};
 use super::group::too_many_waiting;
 use super::opening::{Opened, Opener};
 use super::random::random_id;
-use super::receipts::Receipts;
-use super::{Access, Backend, Error, Header, Loss, Result, StoreSettings};
+use super::receipts::{Receipts, any_is_recent};
+use super::{Access, Backend, Error, Fall, Header, Result, StoreSettings};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
 use crate::engine::journal::JOURNAL;
@@ -41,7 +41,7 @@ pub(super) struct Link {
     /// One for each call in flight. A call's timeout starts once it has a permit, so that a long
     /// queue is not taken for a slow store.
     permits: Semaphore,
-    /// Counts the failovers and the losses that this process has noticed.
+    /// Counts the changes to the store's losses, and the receipts that have fallen.
     upsets: watch::Sender<u64>,
 }
 
@@ -90,7 +90,7 @@ impl Link {
         let _ = self.fault.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Subscribes to a count that rises whenever a failover or a lost commit is noticed.
+    /// Subscribes to a count that rises whenever a loss, a skip or a fallen receipt is noticed.
     pub fn upsets(&self) -> watch::Receiver<u64> {
         self.upsets.subscribe()
     }
@@ -114,6 +114,12 @@ impl Link {
             return Ok(());
         }
         self.call(self.settings.timeout * 2, self.receipts.tend(&*self.backend, now_ms)).await
+    }
+
+    /// Whether some node has renewed a receipt so lately that it may still be running.
+    pub async fn has_running_nodes(&self) -> Result<bool> {
+        let now_ms = self.receipt_time_ms(&*self.opened()?);
+        self.call(self.settings.timeout, any_is_recent(&*self.backend, now_ms)).await
     }
 
     /// Deletes this node's receipts, once it has stopped issuing.
@@ -184,12 +190,12 @@ impl Link {
         let (backend, settings, store) = (&*self.backend, &self.settings, self.name());
         let opener = Opener { backend, settings, access: self.access, clock: &*self.clock };
         let opened = opener.open(known).await?;
-        let loss = self.receipts.check(backend).await?;
-        match loss {
-            Some(Loss::Rewound) => {
+        let fall = self.receipts.check(backend).await?;
+        match fall {
+            Some(Fall::Rewound) => {
                 error!(target: JOURNAL, store, "the store has lost commits of this node")
             }
-            Some(Loss::Swept) => {
+            Some(Fall::Swept) => {
                 warn!(target: JOURNAL, store, "this node was away for long; it drops its reserves")
             }
             None => {}
@@ -199,9 +205,15 @@ impl Link {
         if failed_over {
             warn!(target: JOURNAL, store, server = opened.server, "the store has a new primary");
         }
+        let has_new_losses = known.is_some_and(|known| known.losses != opened.header.losses);
+        if let Some(open) = opened.header.losses.first_open()
+            && known.is_none_or(|known| known.losses.first_open().is_none())
+        {
+            error!(target: JOURNAL, store, "the store is in doubt: it {}", open.doubt());
+        }
         let revision = opened.revision;
         self.opened.store(Some(opened.into()));
-        if failed_over || loss.is_some() {
+        if has_new_losses || fall.is_some() {
             self.upsets.send_modify(|count| *count += 1);
         }
         Ok(revision)

@@ -43,6 +43,7 @@ mod header;
 mod link;
 mod loaded;
 mod location;
+mod losses;
 #[cfg(test)]
 pub mod memory;
 #[cfg(feature = "mysql")]
@@ -62,9 +63,10 @@ pub use add::{Found, PeriodStart, Rise};
 pub use api::{PAGE, Reservation, Store};
 pub use backend::{ATTEMPTS, Backend, Error, Marks, Record, Result, Slot, empty};
 pub use counters::{Added, CounterAdd};
-pub use header::{FORMAT, Header, NamesVersion, Skips};
+pub use header::{FORMAT, Header, NamesVersion};
 pub use loaded::LoadedTag;
 pub use location::Location;
+pub use losses::{Bound, Concerns, Loss, Losses, Skip};
 pub use opening::Access;
-pub use receipts::{Loss, Receipt};
+pub use receipts::{Fall, Receipt};
 pub use settings::{DEFAULT_TIMEOUT, StoreSettings};

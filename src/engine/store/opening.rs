@@ -19,12 +19,13 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(24 * 3600);
 pub enum Access {
     /// A node that issues IDs.
     Serve,
-    /// `init`, `repair` and `upgrade`. They move no tag, and may not know `failover_skip`. So if
-    /// they meet a new primary, they leave it to a node to count the failover.
+    /// `init` and `repair --lost`. They move no tag, and may not know `failover_skip`. So if they meet
+    /// a new primary, they leave it to a node to record the failover.
     Maintain,
     /// `migrate` and `repair --skip`, which accept a retired store.
     Migrate,
-    /// Like `Migrate`, except that opening the store doesn't update its header.
+    /// Like `Migrate`, except that opening the store doesn't update its header, and that tags can be
+    /// read before an upgrade has ended.
     Look,
 }
 
@@ -96,13 +97,8 @@ impl Opener<'_> {
             };
             self.accept(&opened.header, known)?;
             let mut header = opened.header.clone();
-            if self.access != Access::Maintain || header.primary.is_none() {
-                if let Some(skip) = self.failover_skip().filter(|_| !header.is_format_1()) {
-                    header.set_failover_skip(skip, self.access == Access::Serve && known.is_none());
-                }
-                header.record_primary(&head, known, opened.now_ms(self.clock));
-            }
-            if header != opened.header && self.access != Access::Look {
+            self.update(&mut header, &head, known, opened.now_ms(self.clock));
+            if header != opened.header {
                 self.backend.swap_header(Some(&opened.text), &header.encode()).await?;
                 continue;
             }
@@ -118,8 +114,21 @@ impl Opener<'_> {
         Err(Error::Down("its header keeps changing".into()))
     }
 
-    fn failover_skip(&self) -> Option<u64> {
-        self.settings.failover_skip.filter(|_| self.settings.is_shared())
+    /// Records in the header what this process knows and the store doesn't.
+    fn update(&self, header: &mut Header, head: &Head, known: Option<&Header>, now_ms: u64) {
+        let leaves_failover = self.access == Access::Maintain && header.primary.is_some();
+        if self.access == Access::Look || leaves_failover || header.has_old_format() {
+            return;
+        }
+        if let Some(skip) = self.settings.failover_skip.filter(|_| self.settings.is_shared()) {
+            let is_starting =
+                self.access == Access::Serve && known.is_none_or(Header::has_old_format);
+            header.set_failover_skip(skip, is_starting);
+        }
+        if let Some(known) = known {
+            header.losses.put_back(&known.losses);
+        }
+        header.record_primary(head, known, now_ms);
     }
 
     /// Writes the first header. Returns `false` if another node came first.
@@ -155,7 +164,7 @@ impl Opener<'_> {
         }
     }
 
-    /// Refuses a store that is not the expected one, is retired, or has too old a format.
+    /// Refuses a store that is not the expected one, or is retired.
     fn accept(&self, header: &Header, known: Option<&Header>) -> Result<()> {
         let Header { id, stripe, .. } = header;
         let table = self.settings.location.renamed_table();
@@ -177,19 +186,9 @@ impl Opener<'_> {
             "`nextid migrate` has retired it; use the store that it was migrated to, or migrate \
              that one back into it"
                 .into()
-        } else if header.is_format_1()
-            && self.access == Access::Serve
-            && self.failover_skip().is_some_and(|skip| skip > 0)
-        {
-            return Err(Error::Unusable(needs_format_2("failover_skip")));
         } else {
             return Ok(());
         };
         Err(Error::Unusable(cause))
     }
-}
-
-/// The message that refuses `feature` on a shared store in format 1.
-pub(super) fn needs_format_2(feature: &str) -> String {
-    format!("{feature} needs format 2; once no older node uses the store, run `nextid upgrade`")
 }

@@ -34,8 +34,8 @@ const SWEEP_AT_ONCE: usize = 100;
 /// The name under which the store records that receipts below its value may have been swept.
 const SWEPT: &str = "swept";
 
-/// How many losses are remembered for each receipt. Beyond this, the two oldest are merged.
-const LOSSES_KEPT: usize = 16;
+/// How many falls are remembered for each receipt. Beyond this, the two oldest are merged.
+const FALLS_KEPT: usize = 16;
 
 /// Ties a reservation to the receipt that rose with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub struct Receipt {
 
 /// Why a reservation can no longer be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Loss {
+pub enum Fall {
     /// The node was away for so long that its receipt was swept. There is no sign of a rewind, but
     /// one could no longer be noticed.
     Swept,
@@ -54,7 +54,7 @@ pub enum Loss {
     Rewound,
 }
 
-/// This node's receipts in one store, and the losses that they have shown.
+/// This node's receipts in one store, and the falls that they have shown.
 pub(super) struct Receipts {
     /// The start of each receipt's name, which is unique to this run of this node.
     prefix: String,
@@ -79,7 +79,7 @@ struct Lane {
     /// The highest value that was ever sent, whatever came of it.
     sent: u64,
     /// The ranges of values whose commits are lost, oldest first.
-    losses: Vec<(RangeInclusive<u64>, Loss)>,
+    falls: Vec<(RangeInclusive<u64>, Fall)>,
 }
 
 /// The exclusive right to write one receipt.
@@ -117,14 +117,14 @@ impl Receipts {
     }
 
     /// How the reservation with this receipt was lost. `None` if no loss is known.
-    pub fn loss_of(&self, receipt: Receipt) -> Option<Loss> {
+    pub fn fall_of(&self, receipt: Receipt) -> Option<Fall> {
         let state = self.state.lock();
-        let losses = state.lanes[usize::from(receipt.lane)].losses.iter();
-        losses.filter(|(values, _)| values.contains(&receipt.value)).map(|(_, loss)| *loss).max()
+        let falls = state.lanes[usize::from(receipt.lane)].falls.iter();
+        falls.filter(|(values, _)| values.contains(&receipt.value)).map(|(_, fall)| *fall).max()
     }
 
     /// Compares the store's receipts with what it has confirmed, and returns the worst new loss.
-    pub async fn check(&self, backend: &dyn Backend) -> Result<Option<Loss>> {
+    pub async fn check(&self, backend: &dyn Backend) -> Result<Option<Fall>> {
         // These are noted before the read, so the store can be behind them only if it went
         // backwards.
         let (confirmed, resets) = {
@@ -147,9 +147,9 @@ impl Receipts {
         state.resets += 1;
         let note = |lane: usize| {
             let swept = found[lane].is_none() && confirmed[lane] < swept_below;
-            let loss = if swept { Loss::Swept } else { Loss::Rewound };
-            state.lanes[lane].fall_to(found[lane], loss);
-            loss
+            let fall = if swept { Fall::Swept } else { Fall::Rewound };
+            state.lanes[lane].fall_to(found[lane], fall);
+            fall
         };
         Ok(fallen.into_iter().map(note).max())
     }
@@ -263,14 +263,21 @@ impl Lane {
     }
 
     /// Notes that the store has only `found`, so that every higher value that was sent is lost.
-    fn fall_to(&mut self, found: Option<u64>, loss: Loss) {
+    fn fall_to(&mut self, found: Option<u64>, fall: Fall) {
         self.stored = found;
-        self.losses.push((found.map_or(0, |found| found + 1)..=self.sent, loss));
-        if self.losses.len() > LOSSES_KEPT {
-            let ((first, a), (second, b)) = (self.losses.remove(0), self.losses[0].clone());
-            self.losses[0] = (*first.start().min(second.start())..=*second.end(), a.max(b));
+        self.falls.push((found.map_or(0, |found| found + 1)..=self.sent, fall));
+        if self.falls.len() > FALLS_KEPT {
+            let ((first, a), (second, b)) = (self.falls.remove(0), self.falls[0].clone());
+            self.falls[0] = (*first.start().min(second.start())..=*second.end(), a.max(b));
         }
     }
+}
+
+/// Whether the store has a receipt that a running node may have left.
+pub(super) async fn any_is_recent(backend: &dyn Backend, now_ms: u64) -> Result<bool> {
+    // A node looks only once in each `RENEW_AFTER_MS`, so its receipts get twice that old.
+    let recent_ms = now_ms.saturating_sub(3 * RENEW_AFTER_MS);
+    Ok(backend.receipts("").await?.iter().any(|(_, value)| *value >= recent_ms))
 }
 
 /// Which receipt a tag's refills use.

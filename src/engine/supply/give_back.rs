@@ -60,11 +60,11 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
         let Ok(mut stored) = StoredTag::of(&loaded.record) else { break };
         // A window's skip is counted from its mark, so one that is owed must not start lower.
         let mut caught_up = stored.clone();
-        let is_sound = caught_up.catch_up(&loaded, loaded.header()).is_ok()
+        let is_sound = caught_up.catch_up(&loaded) == Ok(None)
             && caught_up.definition == stored.definition
             && matches!(caught_up.stage(), Stage::Live | Stage::Dropped)
             && stored.definition.resolve(loaded.shared).is_ok_and(|settings| !settings.is_strict)
-            && last.loss(store).is_none();
+            && last.fall(store).is_none();
         let counts = slot == Slot::Segment;
         let to = unused.start.max(if counts { stored.definition.floor } else { 0 });
         if !is_sound || loaded.mark(slot) != Some(unused.end) || to >= unused.end {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::engine::definition::StoredTag;
 use crate::engine::error::Error;
 use crate::engine::generator::Demand;
-use crate::engine::store::{Loss, Receipt, Skips, Slot, Store};
+use crate::engine::store::{Fall, LoadedTag, Receipt, Slot, Store};
 
 /// The part of a tag that is behind a lock. Only refills, waiting requests and reports need it.
 #[derive(Default)]
@@ -34,11 +35,13 @@ pub struct StoreHistory {
     pub store: usize,
     /// The highest version of the definition that the store has held.
     pub version: u64,
-    /// How many of the store's failovers the tag had taken when the store last held that version.
-    pub failovers: u32,
-    /// The most failover skips that the tag is known to have taken in this store. A late answer
-    /// from an old primary can bring a higher version with fewer.
-    pub skipped: Skips,
+    /// How far the tag had taken the store's losses when the store last held that version.
+    pub taken_at_version_ms: u64,
+    /// The furthest that it is known to have taken them. A late answer from an old primary can bring a
+    /// higher version that has taken fewer.
+    pub taken_ms: u64,
+    /// Where a skip would have counted from when its marks were last read. Only reports use this.
+    pub position: u64,
     pub reserved: Option<Reserved>,
     /// For a family, its floor when it last reserved. A skip has covered a loss if that has risen.
     pub floor_at_reserving: u64,
@@ -59,10 +62,19 @@ pub struct Reserved {
     pub receipt: Option<Receipt>,
 }
 
+impl StoreHistory {
+    /// Keeps the position of a tag that was just read, unless that includes losses that `taken_ms` doesn't.
+    pub fn note_position(&mut self, stored: &StoredTag, loaded: &LoadedTag) {
+        if stored.taken_ms <= self.taken_ms {
+            self.position = stored.position(loaded.mark(Slot::Segment));
+        }
+    }
+}
+
 impl Reserved {
     /// Whether the store is known to have lost this reservation, and how.
-    pub fn loss(&self, store: &Store) -> Option<Loss> {
-        store.loss_of(self.receipt?)
+    pub fn fall(&self, store: &Store) -> Option<Fall> {
+        store.fall_of(self.receipt?)
     }
 }
 

@@ -36,19 +36,10 @@ pub enum Action {
     Migrate(Migrate),
     /// Copy counters from a live Redis or Valkey to a running nextid; it only ever raises them
     Import(Import),
-    /// Raise the shared stores, or the one given, to format 2; older nodes then refuse them
+    /// Raise the shared stores, or the one given, to the latest format; older nodes then refuse them
     Upgrade(StoreFlags),
     /// Rebuild a store that was refused, or move a restored backup forward
-    Repair {
-        #[command(flatten)]
-        target: StoreFlags,
-        /// Move every segment tag forward by N, and every time mark past now
-        #[arg(long, value_name = "N")]
-        skip: Option<u64>,
-        /// Release the names that lived in the store with this id, which is gone for good
-        #[arg(long, value_name = "ID", conflicts_with = "skip")]
-        lost: Option<String>,
-    },
+    Repair(Repair),
 }
 
 /// The flag that names the config file.
@@ -56,14 +47,14 @@ pub enum Action {
 pub struct ConfigFlag {
     /// The config file
     #[arg(long, value_name = "FILE", env = "NEXTID_CONFIG")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 /// The flags that pick a store.
 #[derive(Args)]
 pub struct StoreFlags {
     #[command(flatten)]
-    file: ConfigFlag,
+    pub file: ConfigFlag,
     /// A directory, or a postgres://, mysql://, jdbc: or etcd:// URL [default: nextid in the user's data directory]
     #[arg(long, value_name = "DIR|URL", env = "NEXTID_STORE", hide_env_values = true, value_parser = secret)]
     pub store: Option<Secret>,
@@ -123,6 +114,25 @@ pub struct Migrate {
     pub yes: bool,
 }
 
+/// The flags of `repair`.
+#[derive(Args)]
+pub struct Repair {
+    #[command(flatten)]
+    pub target: StoreFlags,
+    /// Move each counter forward by N, and each snowflake tag past now; a tag that N would use up stays in doubt
+    #[arg(long, value_name = "N")]
+    pub skip: Option<u64>,
+    /// Give the skip only to the tags that match; give these first, and then one without --tags for the rest
+    #[arg(long, value_name = "PATTERN", requires = "skip", value_parser = from_text::<Pattern>)]
+    pub tags: Option<Pattern>,
+    /// Release the names that lived in the store with this id, which is gone for good
+    #[arg(long, value_name = "ID", conflicts_with = "skip")]
+    pub lost: Option<String>,
+    /// Show what would happen, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
 /// The flags of `import`.
 #[derive(Args)]
 pub struct Import {
@@ -177,7 +187,7 @@ impl Action {
             Self::Init(target)
             | Self::Tags(Tags { target, .. })
             | Self::Upgrade(target)
-            | Self::Repair { target, .. } => {
+            | Self::Repair(Repair { target, .. }) => {
                 Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
             }
             Self::Migrate(Migrate { file, from, .. }) => {

@@ -1,5 +1,5 @@
 //! The `nextid` program: reads the command line and the config file, and then serves (`serve`), runs
-//! an offline command (`offline`), lists stores (`tags`), or copies counters from Redis (`import`). No
+//! an offline command (`offline`, `repair`), lists stores (`tags`), or copies counters from Redis (`import`). No
 //! message quotes a value from the file that could be a secret.
 
 mod cli;
@@ -7,6 +7,7 @@ mod config;
 mod import;
 mod logging;
 mod offline;
+mod repair;
 pub mod reports;
 mod runtime;
 mod serve;
@@ -50,6 +51,7 @@ fn run(action: Action) -> Result<()> {
     let report = match action {
         Action::Import(flags) => return import::run(&flags),
         Action::Tags(flags) => return tags::run(&config()?, flags, &clock),
+        Action::Repair(flags) => return repair::run(&config()?, flags, clock),
         Action::Serve(_) => {
             let config = config()?;
             let throttle = config.log.start(clock.clone());
@@ -65,9 +67,6 @@ fn run(action: Action) -> Result<()> {
         Action::Init(target) => offline::init(&config()?, target, clock)?,
         Action::Upgrade(target) => offline::upgrade(&config()?, target, clock)?,
         Action::Migrate(flags) => offline::migrate(&config()?, flags, clock)?,
-        Action::Repair { target, skip, lost } => {
-            offline::repair(&config()?, target, skip, lost, clock)?
-        }
     };
     Ok(writeln!(stdout(), "{}", report.trim_end())?)
 }

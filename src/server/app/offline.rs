@@ -1,4 +1,4 @@
-//! The commands that don't serve: `check`, `init`, `upgrade`, `migrate` and `repair`. Each returns
+//! The commands that don't serve: `check`, `init`, `upgrade` and `migrate`. Each returns
 //! the text to print.
 
 use std::io::{IsTerminal, Write, stdin, stdout};
@@ -20,15 +20,15 @@ pub fn check(config: &Config) -> String {
 
 /// `nextid init`: creates the chosen stores, where they don't exist.
 pub fn init(config: &Config, target: StoreFlags, clock: Arc<dyn Clock>) -> Result<String> {
-    let stores = runtime(1)?.block_on(maintenance::init(chosen_stores(config, target)?, clock))?;
+    let stores = runtime(1)?.block_on(maintenance::init(chosen_stores(config, &target)?, clock))?;
     Ok(reports::initialized(&stores))
 }
 
 /// `nextid upgrade`: raises the named store, or else every shared one, to the latest format.
 pub fn upgrade(config: &Config, target: StoreFlags, clock: Arc<dyn Clock>) -> Result<String> {
-    // A sled store rises by itself when it needs to, and a running node has it locked.
+    // A sled store rises by itself when it is opened, and a running node has it locked.
     let named = target.store.is_some();
-    let mut stores = chosen_stores(config, target)?;
+    let mut stores = chosen_stores(config, &target)?;
     stores.retain(|store| named || store.is_shared());
     ensure!(!stores.is_empty(), "there is no shared store to upgrade; give --store or --config");
     let stores = stores.into_iter().map(|store| maintenance::existing(store, &clock));
@@ -57,28 +57,6 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
     Ok(reports::migrated(&runtime(1)?.block_on(maintenance::migrate(from, to, tags))?))
 }
 
-/// `nextid repair`, on the named store or else on `[store]`.
-pub fn repair(
-    config: &Config,
-    target: StoreFlags,
-    skip: Option<u64>,
-    lost: Option<String>,
-    clock: Arc<dyn Clock>,
-) -> Result<String> {
-    let store = chosen_stores(config, target)?.swap_remove(0);
-    let runtime = runtime(1)?;
-    match lost {
-        Some(id) => {
-            let release = maintenance::release_claims(maintenance::existing(store, &clock)?, &id);
-            Ok(reports::released(&runtime.block_on(release)?))
-        }
-        None => {
-            let repaired = runtime.block_on(maintenance::repair(store, skip, clock));
-            Ok(reports::repaired(&repaired.map_err(reports::repair_failure)?))
-        }
-    }
-}
-
 fn confirm(plan: &str) -> Result<bool> {
     write!(stdout(), "{plan}\nGo ahead? [y/N] ")?;
     stdout().flush()?;
@@ -87,9 +65,9 @@ fn confirm(plan: &str) -> Result<bool> {
 }
 
 /// The store that `--store` names, or else all of them.
-pub fn chosen_stores(config: &Config, target: StoreFlags) -> Result<Vec<StoreSettings>> {
-    match target.store {
-        Some(store) => Ok(vec![config.find_store(&store)?]),
+pub fn chosen_stores(config: &Config, target: &StoreFlags) -> Result<Vec<StoreSettings>> {
+    match &target.store {
+        Some(store) => Ok(vec![config.find_store(store)?]),
         None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),
     }
 }

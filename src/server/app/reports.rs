@@ -1,18 +1,9 @@
 //! What the offline commands print: the outcomes of the engine's maintenance, put into words.
 
-use anyhow::anyhow;
-
-use crate::engine::maintenance::{
-    Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Released, Repaired, Skipped,
-    TargetState, Upgraded, UsedUp, WitnessLost,
-};
-use crate::engine::rfc3339;
+use crate::engine::maintenance::{Initialized, Migrated, MigrationPlan, TargetState, Upgraded};
 
 /// How many names a plan shows.
 const NAMES_SHOWN: usize = 10;
-
-const HALTED_NOTE: &str = "Some tags were migrated out of this store, and the record of which is lost, so all are \
-    halted. Resume with TAG ADVANCE only those that still belong here.\n";
 
 /// The report of `nextid init`.
 pub fn initialized(stores: &[Initialized]) -> String {
@@ -81,94 +72,4 @@ pub fn migrated(outcome: &Migrated) -> String {
          {retired} retired: point the nodes at the new store.",
         source.location, target.location, target.id, target.stripe
     )
-}
-
-/// The report of `nextid repair`.
-pub fn repaired(outcome: &Repaired) -> String {
-    match outcome {
-        Repaired::Rebuilt(outcome) => rebuilt(outcome),
-        Repaired::Skipped(outcome) => skipped(outcome),
-        Repaired::Undamaged(location) => format!(
-            "The store at {location} is not damaged, and nothing was changed.\n\
-             If it is a restored backup, run this again with --skip N."
-        ),
-    }
-}
-
-/// Adds what to do to the error of a repair that needs `--skip`. Other errors stay as they are.
-pub fn repair_failure(error: anyhow::Error) -> anyhow::Error {
-    if !error.is::<WitnessLost>() {
-        return error;
-    }
-    anyhow!(
-        "{error}; run this again with --skip N, where N is more than any tag can have moved since \
-         these files were last whole, counting reserves, SET and TAG ADVANCE"
-    )
-}
-
-/// The report of `nextid repair --skip` on a store that is not damaged.
-pub fn skipped(Skipped { count, ids, used_up, new_tags, maybe_purged }: &Skipped) -> String {
-    let (used_up, new_tags) = (exhausted(used_up), creation_note(*new_tags));
-    let unused = |name| {
-        format!(
-            "The tag {name:?} is unused in this copy. If it was purged since, its old settings are \
-             back and could repeat IDs: TAG DROP it before clients return.\n"
-        )
-    };
-    let unused: String = maybe_purged.iter().map(unused).collect();
-    format!(
-        "Moved {count} tags forward: segment tags and members by {ids}, and snowflake tags to a full window \
-         past now.\n{used_up}{unused}{new_tags}"
-    )
-}
-
-/// The report of `nextid repair --lost`.
-pub fn released(Released { count, lost }: &Released) -> String {
-    format!(
-        "Released {count} names that lived in the store {lost}. To use one again, restart the \
-         nodes, and TAG CREATE it with a start above every ID that it ever issued."
-    )
-}
-
-fn creation_note(new_tags: NewTags) -> String {
-    let rule = match new_tags {
-        NewTags::Above(ids) => format!(
-            "begins {ids} above its start, unless an admin names the start with TAG CREATE or SET"
-        ),
-        NewTags::NeedStart => {
-            "is made only by an admin, with TAG CREATE and an explicit start, or with SET".into()
-        }
-    };
-    format!("A forgotten tag would look new, so from now on a new tag in this store {rule}.")
-}
-
-fn exhausted(tags: &[(String, UsedUp)]) -> String {
-    let line = |(name, what): &(String, UsedUp)| match what {
-        UsedUp::Range => format!("The tag {name:?} is now past its max, and gives EXHAUSTED.\n"),
-        UsedUp::Period => format!(
-            "The tag {name:?} has no IDs left in this period, and gives EXHAUSTED until the next, or \
-             until you TAG ADVANCE it there.\n"
-        ),
-    };
-    tags.iter().map(line).collect()
-}
-
-fn rebuilt(outcome: &Rebuilt) -> String {
-    let Rebuilt { kept, salvaged, lost, ids, .. } = outcome;
-    let windows = match outcome.window_end_ms {
-        0 => String::new(),
-        end_ms => format!(", and every snowflake tag to {} or later", rfc3339(end_ms)),
-    };
-    let mut report = format!(
-        "Kept the damaged files in {}.\nSalvaged {salvaged} tags and lost {lost}.\n",
-        kept.display()
-    );
-    report += &format!("Moved every segment tag and member forward by {ids}{windows}.\n");
-    if outcome.lost_tags_are_below_ids {
-        report += &format!("No lost segment tag had issued an ID as high as {ids}.\n");
-    }
-    report += &exhausted(&outcome.used_up);
-    report += "The last changes to settings, and the last drops, may be lost: check TAG INFO.\n";
-    let halted = if outcome.halted_all { HALTED_NOTE } else { "" };
-    report + halted + &outcome.new_tags.map(creation_note).unwrap_or_default()
 }

@@ -81,6 +81,7 @@ const TAG: &[Command] = &[
     on_one_tag(row("tag|import", "tag id [DRYRUN]", -4, ADMIN, tags::import, "Creates or raises a counter to another system's last ID.")),
     on_one_tag(row("tag|rotate", "tag key [FROM id] [FORCE]", -4, ADMIN, tags::rotate, "Gives later IDs their tokens from another key.")),
     on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),
+    row("tag|skip", "pattern ids [DRYRUN]", -4, ADMIN, tags::skip, "Moves the tags in doubt that match by ids, so that they go on."),
     row("tag|purge", "tag", 3, ADMIN, tags::purge, "Forgets a dropped tag that was never used, so that its name is free."),
     row("tag|info", "tag", 3, MONITOR, tag_info::info, "Returns the settings, mark, reserve, rate and remaining life."),
     row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),

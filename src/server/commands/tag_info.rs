@@ -7,7 +7,7 @@ use crate::engine::{Registry, Source, TagReport, rfc3339, settings_in_force};
 use crate::server::health::warning;
 use crate::server::resp::{self, Frame};
 use crate::server::service::auth::Role;
-use crate::server::wording::about;
+use crate::server::wording::{about, message};
 
 /// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it. A member has
 /// its own mark, next ID and used share, and the rest from its family.
@@ -68,6 +68,7 @@ fn describe(
         ("used_percent", number(report.used_percent())),
         ("forecast", resp::bulk(report.forecast.name())),
         ("life_seconds", seconds(report.forecast.seconds())),
+        ("in_doubt", report.in_doubt.as_ref().map(message).map_or(Frame::Null, resp::bulk)),
         ("warning", warning(report, role).map_or(Frame::Null, resp::bulk)),
     ]);
     resp::map(fields)

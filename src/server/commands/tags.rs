@@ -4,10 +4,13 @@ use super::call::{Call, Outcome, is, later, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::keys;
 use super::operate::operate;
-use crate::engine::{Asker, Boundary, Error, GivenSettings, Operation, Registry};
+use crate::engine::{Asker, Boundary, Error, GivenSettings, Operation, Registry, Skipped};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
+
+/// The most names in each list of a reply to `TAG SKIP`.
+const NAMES_IN_REPLY: usize = 1000;
 
 /// `TAG CREATE`. It also succeeds if the tag exists with these very settings.
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
@@ -41,6 +44,35 @@ pub fn import<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     operate(registry, name, operation, |done| {
         let is_member = done.source.as_ref().is_some_and(|source| source.member.is_some());
         resp::array([resp::bulk(if is_member { "member" } else { "tag" }), keys::last_frame(done)])
+    })
+}
+
+/// `TAG SKIP`: ends the doubt of the tags that match. The reply has the first names of those that it has
+/// moved and of those still in doubt, and how many they are.
+pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    // A pattern also covers names that the store has forgotten, and the reply names other tags.
+    if !caller.user()?.sees_all {
+        return Err(Code::NoPerm.because("TAG SKIP needs a user who may see every tag"));
+    }
+    let (tags, ids) = (keys::pattern(call.args.at(2))?, call.integer(3)?);
+    let ids = u64::try_from(ids).map_err(|_| Code::Err.because("a skip can't be negative"))?;
+    let dry_run = match call.args.from(4).collect::<Vec<_>>()[..] {
+        [] => false,
+        [option] if is(option, "dryrun") => true,
+        _ => return Err(syntax_error()),
+    };
+    let registry = &caller.service.registry;
+    later(async move {
+        let Skipped { moved, in_doubt, .. } = registry.skip(&tags, ids, dry_run).await?;
+        let first = |names: &[String]| {
+            resp::array(names.iter().take(NAMES_IN_REPLY).cloned().map(resp::bulk))
+        };
+        Ok(resp::map([
+            ("moved", first(&moved)),
+            ("moved_count", resp::integer(moved.len() as u64)),
+            ("in_doubt", first(&in_doubt)),
+            ("in_doubt_count", resp::integer(in_doubt.len() as u64)),
+        ]))
     })
 }
 

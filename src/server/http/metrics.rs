@@ -73,6 +73,7 @@ enum Sample {
 struct Totals {
     tags: u64,
     halted: u64,
+    in_doubt: u64,
     failing: u64,
     exhausted: u64,
     /// These cover dropped tags too, so that they never fall.
@@ -88,6 +89,7 @@ impl Totals {
         let least = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
         self.tags += 1;
         self.halted += u64::from(report.halted);
+        self.in_doubt += u64::from(report.in_doubt.is_some() && !report.halted);
         self.failing += u64::from(report.is_failing());
         self.exhausted += u64::from(report.exhausted);
         self.max_drift_seconds = self.max_drift_seconds.max(drift_seconds(report));
@@ -132,25 +134,27 @@ fn node(service: &Service) -> Vec<Family> {
 }
 
 #[rustfmt::skip]
-fn stores(service: &Service) -> [Family; 3] {
+fn stores(service: &Service) -> [Family; 4] {
     let stores = service.registry.store_reports();
     let family = |name, help, sample: fn(&StoreReport) -> Sample| {
         Family { name, help, label: "store", series: stores.iter().map(|store| (store.name.clone(), sample(store))).collect() }
     };
     [
         family("store_up", "1 while the store answers.", |store| gauge(store.fault.is_none().into())),
+        family("store_in_doubt", "1 while the store waits for a general skip.", |store| gauge(store.doubt.is_some().into())),
         family("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures)),
         family("store_latency_seconds", "Time for one call.", |store| Sample::Histogram(store.latency_seconds.clone())),
     ]
 }
 
 #[rustfmt::skip]
-fn all_tags(totals: &Totals, shown: u64) -> [Family; 12] {
+fn all_tags(totals: &Totals, shown: u64) -> [Family; 13] {
     [
         one("tags", "Tags, not counting dropped ones.", gauge(totals.tags)),
         one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
         one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
-        one("tags_failing", "Tags that can't issue or can't reserve, with those that are halted or exhausted.", gauge(totals.failing)),
+        one("tags_in_doubt", "Tags that reserve nothing until an admin gives them a skip.", gauge(totals.in_doubt)),
+        one("tags_failing", "Tags that can't issue or can't reserve, with those that are halted, in doubt or exhausted.", gauge(totals.failing)),
         one("tags_exhausted", "Tags that have no ID left for this node.", gauge(totals.exhausted)),
         one("ids_issued", "IDs issued.", Counter(totals.counts.issued)),
         one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.counts.waits)),

@@ -97,6 +97,7 @@ fn store(store: &StoreReport, role: Role) -> Value {
         "stripe": store.stripe,
         "failures": store.failures,
         "fault": store_fault(store, role),
+        "in_doubt": store.doubt.is_some(),
         "backend": store.backend,
         "format": store.format,
         "primary": for_admins.map(|store| &store.primary),

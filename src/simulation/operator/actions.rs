@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::super::machine::runtime;
 use super::fleet::{File, SKIP, tag_of};
 use super::*;
 
@@ -64,7 +65,7 @@ impl Fleet {
         self.restart_all();
         self.machines.iter_mut().for_each(|machine| machine.clients = JoinSet::new());
         for (tag, node) in (0..TAG_COUNT).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
-            (0..2).for_each(|_| self.attend_to(node, tag));
+            (0..4).for_each(|_| self.attend_to(node, tag));
             let drawn = self.on_node(node, async move |life| life.draw(tag, 5).await);
             drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", self.tags[tag].0));
         }
@@ -137,8 +138,18 @@ impl Fleet {
         let least = refusal.message.contains("halted").then(|| least_to_advance(&refusal));
         // A tag that is still served from a directory must not catch up with the new one.
         let start = if name.ends_with("time") { 1 } else { highest + SKIP };
+        let is_in_doubt = refusal.message.contains("in doubt");
+        let (tags, ids) = match self.random.u8(..4) {
+            0 if !name.contains("day") => ("*", self.enough_for(&self.tags.map(|(name, _)| name))),
+            _ => (name, self.enough_for(&[name])),
+        };
+        let advances = self.random.u8(..4) == 0;
         let _ = self.on_node(node, async move |life| match least {
             Some(least) => life.node.advance(name, highest.max(least)).await,
+            None if is_in_doubt && advances => life.node.advance(name, highest).await,
+            None if is_in_doubt => {
+                Ok(drop(life.node.registry.skip(&pattern(tags), ids, false).await?))
+            }
             None if refusal.code == Code::NoTag => match life.node.create(name, settings).await {
                 Err(refusal) if refusal.message.contains("with a start") => {
                     life.node.create(name, &format!("{settings} start {start}")).await
@@ -149,6 +160,10 @@ impl Fleet {
         });
         // No skip covers a lost command that moved a tag by more than the skip.
         self.replicate(self.home(name));
+        if is_in_doubt {
+            let File { main, other } = self.file();
+            other.into_iter().chain([main]).for_each(|store| self.replicate(store));
+        }
     }
 
     fn replicate(&mut self, store: usize) {
@@ -238,16 +253,80 @@ impl Fleet {
         self.restart_all();
     }
 
-    /// A repair that was interrupted is not always run again.
+    /// Gives some tags skips of their own, and mostly the rest a general one, which may be too large for
+    /// a period. What that leaves in doubt is answered later, on running nodes.
     fn skip_with_all_stopped(&mut self, store: usize) {
         self.machines.clear();
-        let skip =
-            self.tags.iter().map(|(name, _)| self.highest_mark(name) % DAY_IDS).max().unwrap() + 1;
-        let repairs = self.header(store).skips.repairs;
-        while self.header(store).skips.repairs == repairs {
-            let _ = self.command([store], async move |[store]| skip_ahead(store, skip).await);
+        // The copy may have been in doubt already.
+        self.end_doubts(store);
+        let mut rest: Vec<_> = self.tags.iter().map(|(name, _)| tag_of(name)).collect();
+        rest.sort_unstable();
+        rest.dedup();
+        self.random.shuffle(&mut rest);
+        let own = rest.split_off(self.random.usize(1..=rest.len()));
+        for name in &own {
+            let ids = self.enough_for(&[name]);
+            self.repair(store, name, ids);
+        }
+        if own.is_empty() || self.random.u8(..4) > 0 {
+            let ids = self.enough_for(&rest) + if self.random.bool() { DAY_IDS } else { 0 };
+            self.repair(store, "*", ids);
         }
         self.replicate(store);
+    }
+
+    /// A skip of a random size that covers all that these tags can have lost.
+    fn enough_for(&mut self, names: &[&str]) -> u64 {
+        let lost = |name: &&str| match self.highest_mark(name) {
+            mark if name.contains("day") => mark % DAY_IDS,
+            mark => mark,
+        };
+        let most = names.iter().map(lost).max().unwrap();
+        most + [0, 1, self.random.u64(..SKIP)][self.random.usize(..3)]
+    }
+
+    /// Runs a repair until it gets through.
+    fn repair(&mut self, store: usize, tags: &str, ids: u64) -> Effects {
+        self.note(format_args!("store {store} is repaired: {tags} skips {ids}"));
+        for attempt in 0.. {
+            let tags = tags.to_owned();
+            match self.command([store], async move |[store]| skip_tags(store, &tags, ids).await) {
+                Ok(effects) => return effects,
+                Err(error) => assert!(attempt < 200, "{error:#}"),
+            }
+        }
+        unreachable!()
+    }
+
+    /// Follows a repair's report until nothing in the store is in doubt, not even a dropped tag.
+    fn end_doubts(&mut self, store: usize) {
+        let names = self.tags.map(|(name, _)| tag_of(name));
+        let mut was_in_doubt = self.header(store).losses.first_open().is_some();
+        for name in names {
+            while self.is_in_doubt(store, name) {
+                let ids = self.enough_for(&[name]);
+                self.repair(store, name, ids);
+                was_in_doubt = true;
+            }
+        }
+        if self.header(store).losses.first_open().is_some() {
+            let ids = self.enough_for(&names);
+            self.repair(store, "*", ids);
+            return self.end_doubts(store);
+        }
+        if was_in_doubt {
+            self.replicate(store);
+        }
+    }
+
+    fn is_in_doubt(&self, store: usize, name: &str) -> bool {
+        let link = self.stores[store].client(0);
+        runtime().block_on(async {
+            let store = self.setup(vec![(link, "")]).store(0).with_access(Access::Look);
+            store.probe().await.unwrap();
+            let loaded = store.load(name).await.unwrap();
+            StoredTag::of(&loaded.record).unwrap().check_doubt(&loaded, "").is_err()
+        })
     }
 
     fn move_some_store(&mut self) {
@@ -285,6 +364,7 @@ impl Fleet {
     /// Runs a migration until it gets through.
     fn finish(&mut self, Migration { from, to, tags }: Migration) {
         self.note(format_args!("migrating {tags:?} from store {from} to {to}"));
+        self.end_doubts(from);
         let was_calm = self.observer.calm.load(Relaxed);
         for attempt in 0.. {
             self.observer.calm.store(was_calm || attempt >= 2, Relaxed);

@@ -223,6 +223,7 @@ impl Fleet {
             self.setup(stores.map(|(at, tags)| (self.stores[at].clone(), tags)).collect());
         // The store remembers the skip for a node whose file lacks it.
         setup.failover_skip.take_if(|_| self.random.u8(..3) == 0);
+        setup.failover_skip = setup.failover_skip.map(|skip| skip * self.random.u64(1..20));
         let node = runtime.block_on(setup.try_start(self.lives as usize)).ok()?;
         node.links.iter().for_each(|link| self.make_unreliable(link));
         let (number, observer) = (self.lives, self.observer.clone());

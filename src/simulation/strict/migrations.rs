@@ -61,13 +61,11 @@ async fn a_name_that_is_a_member_on_either_side_stops_it_before_anything_retires
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_strict_tag_goes_into_a_stripe_or_format_1() {
-    let (from, mut striped, old) = (Setup::shared(), Setup::shared(), Setup::shared());
+async fn no_strict_tag_goes_into_a_stripe() {
+    let (from, mut striped) = (Setup::shared(), Setup::shared());
     striped.stores[0].1 = Some(stripe("0/2"));
-    old.make_format_1().await;
     from.start().await.create("t", "order strict").await.unwrap();
     assert_says(run(&from, &striped, None).await, "stripes have no common order");
-    assert_says(run(&from, &old, None).await, "nextid upgrade");
 }
 
 #[tokio::test(start_paused = true)]

@@ -134,20 +134,13 @@ async fn a_lost_commit_halts_the_tag_unless_a_skip_covers_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn stripes_and_format_1_are_refused() {
-    let (striped, old) = (Setup::striped(), Setup::shared());
-    old.make_format_1().await;
-    let (striped, old) = (striped.start().await, old.start().await);
+async fn stripes_are_refused() {
+    let striped = Setup::striped().start().await;
     for settings in ["order strict", "kind family", "period day"] {
         assert_says(striped.create("t", settings).await, "stripes have no common order");
     }
     striped.create("t", "").await.unwrap();
     assert_says(striped.alter("t", "order strict").await, "stripes have no common order");
-    for settings in
-        ["order strict", "kind family", "period day", "format {seq}", "ignore_expire true"]
-    {
-        assert_says(old.create("t", settings).await, "run `nextid upgrade`");
-    }
 }
 
 #[tokio::test(start_paused = true)]

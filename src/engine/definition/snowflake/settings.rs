@@ -36,19 +36,17 @@ impl SnowflakeSettings {
     }
 
     /// No window that was reserved by `unix_ms` ends later than this, even one that the store has
-    /// forgotten since it held `marks`. It may also have forgotten all but the last of `skips`.
+    /// forgotten since it held `marks`.
     ///
     /// Under `continue` a node goes on from the floor, or from its number's mark, if that is ahead
     /// of the clock. The end of an ordinary window doesn't count as that, and neither does a wild
     /// mark, whose number nodes leave behind.
-    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks, skips: u32) -> u64 {
+    pub fn windows_end_ms(&self, unix_ms: u64, marks: &Marks) -> u64 {
         let ahead = unix_ms + self.reserve_for_ms + self.layout.tick_ms..unix_ms + WILD_AHEAD_MS;
         let marks = marks.values().copied().filter(|mark| ahead.contains(mark));
         let from_ms = marks.fold(self.layout.time_of(self.floor).max(unix_ms), u64::max);
         match self.policy {
-            RollbackPolicy::Continue => {
-                from_ms.saturating_add(self.slack_ms().saturating_mul(skips.max(1).into()))
-            }
+            RollbackPolicy::Continue => from_ms.saturating_add(self.slack_ms()),
             _ => unix_ms + self.slack_ms(),
         }
     }

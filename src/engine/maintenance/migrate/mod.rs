@@ -11,13 +11,14 @@ use rules::{Disposition, Rules};
 
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
 use super::{
-    Names, check_bare_rows, for_each, names, open, raise_marks, retry, stored_or_adopted, write,
+    Names, check_bare_rows, for_each, names, open, open_to_write, raise_marks, retry,
+    stored_or_adopted, write,
 };
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
 use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
 use crate::engine::error::HaltCause;
-use crate::engine::store::{self, Access, Header, LoadedTag, Slot, Store};
+use crate::engine::store::{self, Access, Bound, Header, LoadedTag, Slot, Store};
 use crate::engine::stripe::Stripe;
 
 /// Checks all that [`migrate`] checks and says what it would do, without changing or creating
@@ -53,15 +54,12 @@ pub async fn plan(
 /// Moves the tags that match `tags`, or with `None` the whole store, and retires them in `from`. It
 /// looks for every conflict before it retires anything.
 pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Migrated> {
-    let (from, source) = open(from.with_access(Access::Migrate)).await?;
-    let (to, target) = open(to.with_access(Access::Migrate)).await?;
+    let (from, source) = open_to_write(from.with_access(Access::Migrate)).await?;
+    let (to, target) = open_to_write(to.with_access(Access::Migrate)).await?;
     let migration = Migration::new(from, source, to, target, tags);
     let Migration { from, to, rules: Rules { source, target, .. }, tags } = &migration;
     let gone = migration.check(false).await?.1;
-    if source.forgot_ids > 0 && !to.is_shared() {
-        to.require_format_2("the source's skips").await?;
-    }
-    to.change_header(|header| header.inherit(source)).await?;
+    to.change_header(|header| header.losses.inherit(&source.losses)).await?;
     // What the target can't hold shows now, at no cost in downtime. And from here on, no node on
     // the target takes one of these names for a new tag.
     let mut names = migration.names().await?;
@@ -132,7 +130,8 @@ impl Migration {
         }
         let check = async |name: &str| {
             check_name(name.as_bytes())?;
-            let source = self.read_source(name).await?.1;
+            let (loaded, source) = self.read_source(name).await?;
+            source.check_doubt(&loaded, self.from.name())?;
             let present = if is_new {
                 StoredTag::default()
             } else {
@@ -184,11 +183,7 @@ impl Migration {
     async fn hold(&self, name: &str) -> Result<()> {
         let (loaded, source) = self.read_source(name).await?;
         let moves = self.rules.disposition(&source) == Disposition::Moves;
-        let is_family = source.definition.settings.is_family();
-        if let Some(feature) = source.definition.needs().next().filter(|_| moves || is_family) {
-            self.to.require_format_2(feature).await?;
-        }
-        if is_family && moves {
+        if moves && source.definition.settings.is_family() {
             self.to.members(name, "", 1).await?;
         }
         let hold = async || {
@@ -207,7 +202,8 @@ impl Migration {
             return Ok(Some(()));
         }
         if stored.stage().is_open() {
-            stored.catch_up(&loaded, loaded.header())?;
+            stored.check_doubt(&loaded, self.from.name())?;
+            stored.catch_up(&loaded)?;
             stored.owe_nothing(loaded.header());
         }
         stored.try_apply(Event::Retire(StoreId::of(&self.rules.target)), self.from.name())?;
@@ -244,10 +240,13 @@ impl Migration {
         new.try_apply(Event::Open, self.to.name())?;
         if arriving {
             // Either store may have been restored since, and have forgotten that it had the tag.
-            new.skip(&at, loaded.header(), source.skipped)?;
-            new.catch_up(&at, at.header())?;
-            if repaired_by_unknown_amount(&source, &loaded)
-                || repaired_by_unknown_amount(&present, &at)
+            let taken_ms = std::mem::replace(&mut new.taken_ms, source.taken_ms);
+            let doubt = new.take_losses(&at, &loaded.header().losses, 0)?;
+            new.taken_ms = taken_ms;
+            new.catch_up(&at)?;
+            if doubt.is_some()
+                || has_unknown_loss(&source, &loaded)
+                || has_unknown_loss(&present, &at)
             {
                 let windows = new
                     .definition
@@ -262,7 +261,8 @@ impl Migration {
     }
 }
 
-/// Whether the store was repaired after it closed the tag, by a skip that format 1 didn't record.
-fn repaired_by_unknown_amount(closed: &StoredTag, at: &LoadedTag) -> bool {
-    at.header().has_unsized_skip() && at.header().forgot_until_ms > closed.closed_after_repair
+/// Whether the store has had a loss of unknown size since it closed the tag.
+fn has_unknown_loss(closed: &StoredTag, at: &LoadedTag) -> bool {
+    let mut losses = at.header().losses.all().iter();
+    losses.any(|loss| loss.bound == Bound::Unknown && loss.noticed_ms > closed.taken_ms)
 }

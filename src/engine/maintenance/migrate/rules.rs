@@ -1,6 +1,6 @@
 //! What a migration may do with one tag, and what the target then holds. There is no I/O here.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::engine::definition::{Event, Stage, StoreId, StoredTag};
 use crate::engine::store::Header;
@@ -37,13 +37,9 @@ impl Rules {
         // can also go back into the wider store that it came from, if each tag shows that it did.
         let may_go_back = target.stripe.contains(source.stripe) && (target.retired || !no_tags);
         ensure!(source.stripe.contains(target.stripe) || may_go_back, self.not_within());
-        ensure!(
-            source.forgot_ids == 0
-                || source.forgot_until_ms.is_some()
-                || !(target.is_format_1() && self.target_is_shared),
-            "the source has skipped at a failover, and the target needs format 2 to keep that; run \
-             `nextid upgrade` on the target"
-        );
+        if let Some(loss) = source.losses.first_open() {
+            bail!("the source is in doubt: it {}; run `nextid repair` on it first", loss.doubt());
+        }
         Ok(())
     }
 
@@ -81,7 +77,7 @@ impl Rules {
         if *stage != Stage::Absent && !stage.is_claim() {
             let same = || ours.same_settings(theirs, self.target_is_shared);
             ensure!(
-                ours.agrees_with(theirs) && (theirs.migrated || !stage.is_open() || same()),
+                ours.agrees_with(theirs) && (theirs.is_migrated() || !stage.is_open() || same()),
                 "the target has it with other settings; make them the same, or leave it out with --tags"
             );
         }
@@ -99,14 +95,8 @@ impl Rules {
         let third =
             stage.elsewhere().iter().find(|o| o.id != from.id && !is_own_claim(o) && !is_past(o));
         if let Some(StoreId { id, .. }) = third {
-            anyhow::bail!(
-                "the target says that it lives in a third store, {id}; migrate from that one"
-            );
+            bail!("the target says that it lives in a third store, {id}; migrate from that one");
         }
-        ensure!(
-            ours.needs().next().is_none() || !(self.target.is_format_1() && self.target_is_shared),
-            "its settings need format 2; run `nextid upgrade` on the target"
-        );
         Ok(disposition)
     }
 
@@ -129,7 +119,6 @@ impl Rules {
             stage if *stage == Stage::Absent || stage.is_claim() => source.definition.clone(),
             _ => present.definition.merged(&source.definition),
         };
-        new.definition.migrated = true;
         new.definition.came_from.insert(self.source.id.clone());
         // If the source has given the tag up before, the target may have issued from it since and
         // forgotten that. Then its skips apply.
@@ -140,7 +129,7 @@ impl Rules {
         new.try_apply(Event::Hold(StoreId::of(&self.source)), target)?;
         // A halt goes along, unless an operator has lifted it in the target since an earlier run.
         // Only an open copy can show that: a damaged source may have lost versions.
-        let is_open_copy = present.definition.migrated && present.stage().is_open();
+        let is_open_copy = present.definition.is_migrated() && present.stage().is_open();
         let lifted = is_open_copy && present.definition.version > source.definition.version;
         if let Some(halt) = source.stage().halt().filter(|_| !lifted) {
             new.try_apply(Event::Halt(halt), target)?;

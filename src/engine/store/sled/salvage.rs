@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use tempfile::TempDir;
+
 use super::chunks::{self, Chunk};
+use super::copy::temporary_directory;
 use super::database::Database;
 use super::disk::{self, Disk};
 use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
@@ -154,6 +157,13 @@ impl Salvage {
             ledger,
             lock,
         })
+    }
+
+    /// Copies the damaged files to a directory that is deleted when it is dropped.
+    pub fn into_temporary_copy(self) -> Result<TempDir> {
+        let copy = temporary_directory()?;
+        copy_store(&self.lock.directory, copy.path()).map_err(Error::down)?;
+        Ok(copy)
     }
 
     /// Replaces the store with `self.contents`, and returns where the damaged files are kept.

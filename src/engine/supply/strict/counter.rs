@@ -73,6 +73,12 @@ impl Counter {
         self.requests.iter().any(|it| !matches!(it.0.operation, Operation::Read))
     }
 
+    /// Whether the request only raises the mark, and so is safe in a store that has forgotten some.
+    pub fn only_raises(&self) -> bool {
+        let operation = self.requests[0].0.operation;
+        matches!(operation, Operation::Set(_) | Operation::Import(_) | Operation::Advance(..))
+    }
+
     /// Works out the rise. `present` is the period by this node's clock. `least` is a mark, as it is
     /// stored, that the counter has reached already.
     pub fn plan(&mut self, rules: CounterRules<'_>, present: Option<Period>, least: u64) -> Plan {

@@ -13,8 +13,8 @@ use super::counter::{Counter, Plan};
 use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{
-    Catalog, await_names, busy, check_clock, inspect, note_failure, note_recovery, note_use,
-    raise_mark, store_error,
+    Catalog, await_names, busy, check_clock, inspect_despite_doubt, note_failure, note_recovery,
+    note_use, raise_mark, store_error,
 };
 use crate::engine::error::Error;
 use crate::engine::journal;
@@ -45,6 +45,8 @@ struct Checked {
     mark: u64,
     /// The tag may only be read, until the store records that it is used.
     is_unused: bool,
+    /// The refusal of a tag in doubt. Its members may only be raised.
+    doubt: Option<Error>,
 }
 
 impl Writer {
@@ -146,6 +148,9 @@ impl Writer {
             }
         }
         for (tag, _) in tags {
+            if let Some(doubt) = self.checked.get(&tag.name).and_then(|it| it.doubt.as_ref()) {
+                note_failure(tag, doubt);
+            }
             tag.supply.lock().fault =
                 refused.get(&tag.name).filter(|it| !it.is_passing()).cloned().map(Box::new);
             refused.get(&tag.name).inspect(|error| note_failure(tag, error));
@@ -157,7 +162,13 @@ impl Writer {
             let has_left = |name: &SmolStr| {
                 self.catalog.tags.family_of(name).as_ref() != Some(&source.tag.name)
             };
-            match refused.get(&source.tag.name).map(|error| source.explain(error.clone())) {
+            let doubt =
+                || self.checked[&source.tag.name].doubt.as_ref().filter(|_| !counter.only_raises());
+            match refused
+                .get(&source.tag.name)
+                .or_else(doubt)
+                .map(|error| source.explain(error.clone()))
+            {
                 Some(error) => counter.fail(&error),
                 None if source.member.as_ref().is_some_and(has_left)
                     || source.tag.state().is_purged =>
@@ -175,6 +186,7 @@ impl Writer {
             Arc::ptr_eq(&checked.state, &tag.state())
                 && self.store().is_current(&checked.loaded)
                 && !(writes && checked.is_unused)
+                && checked.doubt.is_none()
         })
     }
 
@@ -183,7 +195,10 @@ impl Writer {
         let (catalog, store) = (&*self.catalog, self.store());
         tag.start_usage(catalog.clock.monotonic());
         for _ in 0..ATTEMPTS {
-            let Some((loaded, stored)) = inspect(catalog, tag, self.index).await? else { continue };
+            let Some((loaded, stored)) = inspect_despite_doubt(catalog, tag, self.index).await?
+            else {
+                continue;
+            };
             let (state, mark) = (Arc::clone(&tag.state()), loaded.mark(Slot::Segment));
             if !state.settings.is_strict {
                 return Err(Error::Rerouted);
@@ -191,15 +206,18 @@ impl Writer {
             state.definition.check_stripe(loaded.header().stripe)?;
             catalog.routes.check_stripe(tag.route, self.index)?;
             let (floor, is_unused) = (state.definition.floor, stored.definition.unused);
+            let doubt = stored.check_doubt(&loaded, store.name()).err();
             if is_unused && writes {
                 note_use(catalog, self.index, &loaded, stored).await?;
             } else if state.settings.is_family {
                 if catalog.progress[self.index].knows_names(loaded.header()) {
-                    return Ok(Checked { loaded, state, mark: 0, is_unused });
+                    return Ok(Checked { loaded, state, mark: 0, is_unused, doubt });
                 }
                 await_names(catalog, self.index).await?;
+            } else if let Some(doubt) = doubt {
+                return Err(doubt);
             } else if let Some(mark) = mark.filter(|mark| *mark >= floor) {
-                return Ok(Checked { loaded, state, mark, is_unused });
+                return Ok(Checked { loaded, state, mark, is_unused, doubt: None });
             } else {
                 // The next inspection records that the mark exists and has reached the floor, so that
                 // any node can tell if it goes missing or falls.
@@ -298,7 +316,7 @@ impl Writer {
                         end.max(history.reserved.filter(|_| is_member).map_or(0, |last| last.end));
                     history.reserved = Some(Reserved { slot: Slot::Segment, end, receipt });
                     history.floor_at_reserving = floor;
-                    if supply.failure.is_some() {
+                    if supply.failure.is_some() && checked.doubt.is_none() {
                         drop(supply);
                         note_recovery(&tag);
                     }

@@ -44,7 +44,12 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
             inputs.text.mistake(name.span(), "leaf.snowflake_tag", refusal.message)
         })?;
     }
-    Ok(EngineSettings { declared, node, max_tags: inputs.file.limits.tags.get() })
+    Ok(EngineSettings {
+        declared,
+        node,
+        max_tags: inputs.file.limits.tags.get(),
+        stops_old_nodes: true,
+    })
 }
 
 /// A warning for each snowflake tag whose time has ended or not begun, and for each name that looks

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::engine::maintenance::{ListedStore, ListedTag};
-use crate::engine::{GivenSettings, TagKind, rfc3339};
+use crate::engine::{Bound, Concerns, GivenSettings, Loss, TagKind, rfc3339};
 use crate::server::wording::message;
 
 const HEADINGS: [&str; 7] = ["NAME", "KIND", "STATE", "MARK", "FLOOR", "NEXT", "SETTINGS"];
@@ -13,23 +13,40 @@ const WIDEST_COLUMN: usize = 40;
 
 /// What a store says of itself, in a few lines.
 pub fn store(summary: &ListedStore) -> String {
-    let ListedStore { store, format, skips, .. } = summary;
+    let ListedStore { store, format, losses, .. } = summary;
     let (location, id, stripe) = (&store.location, &store.id, store.stripe);
-    let repairs = format!("Repairs: {}, which skipped {} IDs.", skips.repairs, skips.repair_ids);
-    let failovers =
-        format!("Failovers: {}, which skipped {} IDs.", skips.failovers, skips.failover_ids);
-    let lines = [
-        (true, &*format!("The store at {location}: id {id}, format {format}, stripe {stripe}.")),
-        (summary.is_retired, "It is retired: `nextid migrate` has moved it, and nodes refuse it."),
-        (skips.repairs > 0, &repairs),
-        (
-            summary.has_unsized_skip,
-            "It was repaired in format 1, or rebuilt, and no skip is known to cover a forgotten tag.",
-        ),
-        (skips.failovers > 0, &failovers),
-        (summary.is_on_read_only_host, "It is read from a host that takes no writes, and may lag."),
-    ];
-    lines.iter().filter(|(applies, _)| *applies).map(|(_, line)| format!("{line}\n")).collect()
+    let mut lines =
+        vec![format!("The store at {location}: id {id}, format {format}, stripe {stripe}.")];
+    if summary.is_retired {
+        lines.push("It is retired: `nextid migrate` has moved it, and nodes refuse it.".into());
+    }
+    lines.extend(losses.all().iter().map(loss));
+    if summary.is_on_read_only_host {
+        lines.push("It is read from a host that takes no writes, and may lag.".into());
+    }
+    lines.join("\n") + "\n"
+}
+
+fn loss(loss: &Loss) -> String {
+    let mut facts = vec![format!("{} at {}", loss.cause, rfc3339(loss.noticed_ms))];
+    if loss.count > 1 {
+        facts.push(format!("the last of {}", loss.count));
+    }
+    if loss.concerns == Concerns::NewNames {
+        facts.push("for new names only".into());
+    }
+    if loss.standing > 0 {
+        facts.push(format!("failover_skip {}", loss.standing));
+    }
+    facts.extend(
+        loss.skips().iter().map(|skip| format!("skip {} for {}", skip.ids, word(skip.tags.text()))),
+    );
+    if loss.bound == Bound::Unknown {
+        facts.push("of unknown size".into());
+    } else if loss.is_open() {
+        facts.push("in doubt until it has a general skip".into());
+    }
+    format!("Loss: {}.", facts.join(", "))
 }
 
 /// One store's table. It is printed in pages, so a column widens when a later page needs it to.

@@ -21,7 +21,7 @@ use crate::server::wording::with_causes;
 /// Lists the named store, or else all of them. One that fails doesn't hide the others.
 pub fn run(config: &Config, flags: Tags, clock: &Arc<dyn Clock>) -> Result<()> {
     let Tags { target, pattern, json } = flags;
-    let stores = chosen_stores(config, target)?;
+    let stores = chosen_stores(config, &target)?;
     let list_all = async {
         let mut failures = Vec::new();
         for store in stores {

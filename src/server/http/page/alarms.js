@@ -12,6 +12,8 @@ const FIRST = 5;
 /** @type {Record<AlarmKind, {label: string, predicate: string}>} */
 const KINDS = {
   halted: { label: "Halted", predicate: "is halted" },
+  in_doubt: { label: "In doubt", predicate: "is in doubt" },
+  store_in_doubt: { label: "Store in doubt", predicate: "is in doubt" },
   exhausted: { label: "Exhausted", predicate: "is exhausted" },
   failing: { label: "Failing", predicate: "is failing" },
   store_down: { label: "Store down", predicate: "is down" },

@@ -12,8 +12,9 @@ const BACKENDS = { sled: "sled", postgres: "PostgreSQL", mysql: "MySQL", etcd: "
  * @param {Store} store
  * @param {boolean} isLive
  */
-function healthView({ fault, id }, isLive) {
+function healthView({ fault, id, in_doubt }, isLive) {
   if (fault) return badge("critical", isLive ? "Down" : "Was down");
+  if (in_doubt) return badge("critical", isLive ? "In doubt" : "Was in doubt");
   return id ? badge("ok", isLive ? "Up" : "Was up") : badge("unknown", "Not reached yet");
 }
 

@@ -4,14 +4,14 @@
  * @typedef {"critical" | "warning"} Severity
  * @typedef {Severity | "ok" | "unknown"} Level
  * @typedef {"halted" | "exhausted" | "failing" | "store_down" | "not_ready" | "reserve_low" | "near_end"
- *   | "unskipped" | "ahead_of_clock"} AlarmKind
+ *   | "in_doubt" | "store_in_doubt" | "unskipped" | "ahead_of_clock"} AlarmKind
  *
  * @typedef {{severity: Severity, kind: AlarmKind, tag: ?string, store: ?string, text: string,
  *   action: string, command: ?string}} Alarm
  *
  * @typedef {{name: string, id: ?string, stripe: ?string, failures: number, fault: ?string,
  *   backend: "sled" | "postgres" | "mysql" | "etcd", format: ?number, primary: ?string,
- *   location: ?string, failovers: number, repairs: number, failover_skip: string}} Store
+ *   location: ?string, failovers: number, repairs: number, failover_skip: string, in_doubt: boolean}} Store
  *
  * @typedef {{name: string, kind: "segment" | "snowflake" | "family", strict: boolean,
  *   period: "day" | "month" | "year" | null, issued: number, rate: number, reserve_ids: number,

@@ -1,0 +1,175 @@
+//! Gives an admin's skip to a store's losses, for a repair and for a running node.
+//!
+//! That is one write, to the header. Each tag takes the skip before it next reserves.
+
+use anyhow::{Context, Result, bail};
+
+use super::effects::Change;
+use super::outcome::Effects;
+use super::{
+    Names, adopted, check_bare_rows, for_each_of, raise_marks, retry, stored_or_adopted, write,
+};
+use crate::common::pattern::Pattern;
+use crate::engine::catalog::AT_ONCE;
+use crate::engine::definition::{Event, Stage, TagKind};
+use crate::engine::error::{Error, LossCause};
+use crate::engine::store::{Bound, Header, Loss, Losses, Marks, Skip, Slot, Store};
+
+/// What a skip does if nothing that it names is in doubt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WithoutDoubt {
+    DoesNothing,
+    /// It takes the store for a restored copy.
+    OpensLoss,
+}
+
+/// A skip that has been worked out, and not yet written.
+pub struct SkipPlan {
+    change: Change,
+    names: Vec<String>,
+    pub effects: Effects,
+}
+
+impl SkipPlan {
+    /// Reads the store's tags, to see what a skip of `ids` for those that match would do.
+    pub async fn new(
+        store: &Store,
+        tags: &Pattern,
+        ids: u64,
+        without_doubt: WithoutDoubt,
+    ) -> Result<Self> {
+        let skip = Skip { tags: tags.clone(), ids, at_ms: store.now_ms() };
+        let names = Names::of(store).await?;
+        let matching: Vec<_> =
+            names.all.iter().filter(|name| tags.matches(name)).cloned().collect();
+        let prefix = tags.prefix();
+        if let Some(family) = names.families.iter().rfind(|family| prefix.starts_with(*family))
+            && matching.is_empty()
+        {
+            bail!(Error::PatternInFamily { family: family.clone() });
+        }
+
+        let id = store.header_says(|header| header.id.clone());
+        let mut change = Change::none(store);
+        if skip.is_general() && change.before.first_open().is_some() {
+            change.after.answer(&skip, Loss::is_open);
+        } else if skip.is_general() && without_doubt == WithoutDoubt::OpensLoss {
+            open_loss(&mut change.after, &id, skip);
+        } else {
+            let since_ms = first_doubt_ms(store, &matching).await?;
+            if change.before.is_full() {
+                bail!(Error::TooManySkips);
+            } else if let Some(since_ms) = since_ms {
+                change.after.answer(&skip, |loss| loss.noticed_ms >= since_ms);
+            } else if without_doubt == WithoutDoubt::OpensLoss {
+                open_loss(&mut change.after, &id, skip);
+            }
+        }
+        Self::of_change(store, change, names.all).await
+    }
+
+    /// The plan for a change that is known, in a store with these names.
+    pub(super) async fn of_change(
+        store: &Store,
+        change: Change,
+        names: Vec<String>,
+    ) -> Result<Self> {
+        if has_leafs_table(store) && change.after != change.before {
+            check_bare_rows(store).await?;
+        }
+        let effects = change.effects(store, &names).await?;
+        Ok(Self { change, names, effects })
+    }
+
+    /// Whether the skip has met no doubt, and so does nothing.
+    pub fn is_empty(&self) -> bool {
+        self.change.after == self.change.before
+    }
+
+    /// Writes the skip to the header. Returns `false` if the losses have changed since the plan was made.
+    pub async fn write(&self, store: &Store) -> Result<bool> {
+        let Change { before, after } = &self.change;
+        let replace = |header: &mut Header| {
+            if header.losses == *before {
+                header.losses = after.clone();
+            }
+        };
+        store.change_header(replace).await?;
+        Ok(store.header_says(|header| header.losses == *after))
+    }
+
+    /// Lifts the halts that the skip has got past. Only a repair does that.
+    pub(super) async fn lift_halts(&self, store: &Store) -> Result<()> {
+        let lift = |name| async move {
+            let loaded = store.load(name).await?;
+            let old = stored_or_adopted(&loaded)?;
+            let mut new = old.clone();
+            if !self.change.apply(&mut new, &loaded)?.is_some_and(|effect| effect.is_resumed) {
+                return Ok(Some(()));
+            }
+            new.try_apply(Event::Skip(u64::MAX), store.name())?;
+            new.definition.version += 1;
+            write(store, &loaded, &old, &new).await
+        };
+        for_each_of(AT_ONCE, &self.effects.resumed, |name| retry(move || lift(name)))
+            .await
+            .map(drop)
+    }
+
+    /// Moves the rows of Leaf's table at once, since Leaf reads no header.
+    pub async fn move_leafs_rows(&self, store: &Store) -> Result<()> {
+        if !has_leafs_table(store) {
+            return Ok(());
+        }
+        let move_row = |name| async move {
+            let marks = retry(|| raise_floor(store, name)).await?;
+            raise_marks(store, name, &marks).await
+        };
+        let moved = for_each_of(AT_ONCE, &self.names, move_row).await;
+        moved
+            .map(drop)
+            .context("not all of Leaf's rows were moved; repair again before Leaf starts")
+    }
+}
+
+/// Adds a restore to the losses of the store with this id, with its first skip.
+pub fn open_loss(losses: &mut Losses, id: &str, skip: Skip) {
+    losses.add(Loss::new(LossCause::Copy, id, skip.at_ms, Bound::Skips(vec![skip])));
+}
+
+/// When the earliest loss was noticed that leaves one of these tags in doubt. Without any tag, the pattern
+/// is for forgotten names, which an open loss leaves in doubt.
+async fn first_doubt_ms(store: &Store, names: &[String]) -> Result<Option<u64>> {
+    let now = Change::none(store);
+    if names.is_empty() {
+        return Ok(now.before.first_open().map(|loss| loss.noticed_ms));
+    }
+    let effects = now.effect_on_each(store, names).await?;
+    Ok(effects.into_iter().filter_map(|effect| Some(effect?.doubt?.noticed_ms)).min())
+}
+
+fn has_leafs_table(store: &Store) -> bool {
+    store.settings().location.backend() == "mysql"
+}
+
+/// Writes a segment tag's floor past its losses, and returns the mark that goes with it. Returns `None` if
+/// another writer came first.
+async fn raise_floor(store: &Store, name: &str) -> Result<Option<Marks>> {
+    let loaded = store.load(name).await?;
+    let Ok(mut new) = stored_or_adopted(&loaded) else { return Ok(Some(Marks::new())) };
+    // The name may have been used since, and Leaf would start its row again.
+    if *new.stage() == Stage::Purged && !loaded.record.marks.is_empty() {
+        new = adopted(&new, &loaded)?;
+    }
+    let old = new.clone();
+    if !new.stage().is_open() || new.definition.resolve(true)?.kind() != TagKind::Segment {
+        return Ok(Some(Marks::new()));
+    }
+    new.catch_up(&loaded)?;
+    if new.definition.floor == old.definition.floor && loaded.record.definition.is_none() {
+        return Ok(Some(Marks::new()));
+    }
+    let has_row = loaded.mark(Slot::Segment).is_some();
+    let marks = Marks::from_iter(has_row.then_some((Slot::Segment, new.definition.floor)));
+    Ok(write(store, &loaded, &old, &new).await?.map(|()| marks))
+}

@@ -1,0 +1,39 @@
+//! Tells from memory whether a tag is in doubt, so that a report follows a new loss or skip at once.
+
+use crate::engine::catalog::Catalog;
+use crate::engine::definition::Taker;
+use crate::engine::error::Error;
+use crate::engine::store::{Header, Marks, Store};
+use crate::engine::tag::{Tag, TagState};
+
+/// The refusal that a reservation would meet in a store of the tag's route, if it is in doubt there.
+pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error> {
+    tag.route.iter().find_map(|index| {
+        let store = catalog.routes.store(index);
+        if !store.header_says(|header| header.losses.can_leave_doubt()) {
+            return None;
+        }
+        let history = *tag.supply.lock().history(index);
+        let doubt = store.header_says(|header: &Header| {
+            let taker = Taker {
+                name: &tag.name,
+                settings: &state.settings,
+                marks: &Marks::new(),
+                stripe: header.stripe,
+                now_ms: store.now_ms(),
+                lead_ms: 0,
+            };
+            let position = history.position.max(state.definition.floor);
+            let mut losses = header.losses.after(history.taken_ms);
+            losses.try_fold(position, |position, loss| taker.take(position, loss)).err()
+        });
+        Some(Error::in_doubt(store.name(), &tag.name, doubt?))
+    })
+}
+
+/// Whether every store waits for a general skip, and no tag has an answer of its own.
+pub fn is_all_in_doubt(catalog: &Catalog) -> bool {
+    let waits = |store: &Store| store.header_says(|header| header.losses.first_open().is_some());
+    catalog.routes.stores().all(waits)
+        && catalog.tags.live().all(|tag| doubt_of(catalog, &tag, &tag.state()).is_some())
+}
