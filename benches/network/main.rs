@@ -18,7 +18,7 @@ use servers::{Server, UNSAVED, as_client, compare, fastest, label, median, pinne
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 17] = [
     ("redis", redis),
     ("batch", batch),
     ("latency", latency),
@@ -29,6 +29,7 @@ const PARTS: [(&str, fn()); 16] = [
     ("growth", many::growth),
     ("pipelines", many::pipelines),
     ("million", many::million),
+    ("repair", many::repair),
     ("stores", stores),
     ("strict", strict::one_tag),
     ("neighbours", strict::neighbours),

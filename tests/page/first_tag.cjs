@@ -6,7 +6,7 @@ scenario(async () => {
   const page = await open();
   await verdictIs(page, "✓", "All is well");
   await shows(page.locator("#tags h3"), "No tags yet");
-  await shows(page.locator("#stores li"), /^default Up Kind sled Format 2 /);
+  await shows(page.locator("#stores li"), /^default Up Kind sled Format 3 /);
   await look(page, "empty");
 
   const buttons = page.getByRole("button", { name: /^Copy/ });

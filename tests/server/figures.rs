@@ -111,7 +111,7 @@ fn a_second_node_agrees_with_postgres_and_hides_its_errors_from_all_but_admins()
     assert_eq!(each(&admins["alarms"], "kind"), json!(["store_down", "failing", "failing"]));
     assert_eq!(each(&others["alarms"], "kind"), json!(["store_down", "failing"]));
     let (store, others) = (&admins["stores"][0], others.to_string());
-    assert_eq!(json!([store["backend"], store["format"]]), json!(["postgres", 2]));
+    assert_eq!(json!([store["backend"], store["format"]]), json!(["postgres", 3]));
     for key in ["location", "primary"] {
         assert!(!others.contains(store[key].as_str().unwrap()), "{others}");
     }

@@ -123,6 +123,7 @@ fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {
     let refusals = [
         runtime.block_on(nextid::Engine::open(url)).unwrap_err().to_string(),
         new.tool(&["repair", "--skip", "5"]).unwrap_err(),
+        new.tool(&["repair", "--skip", "5", "--dry-run"]).unwrap_err(),
         new.tool(&["migrate", "--from", url, "--to", "copy"]).unwrap_err(),
     ];
     refusals.iter().for_each(|refusal| assert!(refusal.contains("`nextid upgrade`"), "{refusal}"));

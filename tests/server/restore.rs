@@ -43,7 +43,7 @@ fn a_dry_run_shows_what_a_skip_would_do_and_changes_nothing() {
          \"shop:\": a skip of 1000000000 would use it up\n    \
          nextid repair --config nextid.toml --skip N --tags=shop:\n\
          This was a dry run, and nothing was changed.\n\
-         nextid: some tags would be in doubt\n"
+         nextid: the doubt above would need a skip\n"
     );
     assert!(std::fs::read(node.path("data/sled/db")).unwrap() == before);
 }
@@ -104,7 +104,7 @@ fn a_doubt_shows_everywhere_until_the_highest_ids_and_a_skip_of_0_end_it() {
         SET chat:1 30 => OK
         TAG IMPORT chat:2 7 => ["member", nil]
         INCR chat:1 => -UNSAFE …in doubt…
-        TAG SKIP chat:* 0 DRYRUN => ["moved", ["chat:"], "moved_count", 1, "in_doubt", ["order"], "in_doubt_count", 1]
+        TAG SKIP chat:* 0 DRYRUN => ["moved", ["chat:"], "moved_count", 1, "in_doubt", ["order"], "in_doubt_count", 1, "needs_general_skip", 1]
         INCR chat:1 => -UNSAFE …in doubt…
         TAG SKIP chat:* -1 => -ERR …negative…
         TAG SKIP chat:* 0 => ["moved", ["chat:"], …]
@@ -112,7 +112,7 @@ fn a_doubt_shows_everywhere_until_the_highest_ids_and_a_skip_of_0_end_it() {
         INCR chat:1 => 31
         INCR chat:2 => 8
         INCR chat:3 => 1
-        TAG SKIP * 1000000 => ["moved", ["order"], "moved_count", 1, "in_doubt", [], "in_doubt_count", 0]
+        TAG SKIP * 1000000 => ["moved", ["order"], "moved_count", 1, "in_doubt", [], "in_doubt_count", 0, "needs_general_skip", 0]
         INCR order => 1000011
         INCR chat:4 => 1
         "#,
@@ -120,6 +120,27 @@ fn a_doubt_shows_everywhere_until_the_highest_ids_and_a_skip_of_0_end_it() {
     shows("/metrics", &["nextid_tags_in_doubt 0", "nextid_tags_failing 0"]);
     shows("/status.json", &[r#""alarms":[]"#]);
     assert!(node.log().contains(r#"tag="chat:*" change="skip""#), "{}", node.log());
+}
+
+#[test]
+fn a_report_hides_no_doubt_no_second_restore_and_no_store() {
+    let mut node = Node::run("[stores.other]\nurl = 'other'\ntags = ['far']");
+    node.expect("TAG CREATE gone max 99 => OK\nTAG DROP gone => OK\nNEXTID a => 1\nNEXTID b => 1");
+    node.stop();
+    repair(&node, "--skip 5 --tags a").unwrap();
+    let corrected = repair(&node, "--skip 50 --tags a").unwrap();
+    assert!(corrected.contains("counts as another restore"), "{corrected}");
+    let report = repair(&node, "--skip 1000").unwrap_err();
+    for words in [
+        "2 restores were waiting",
+        "\"gone\": a skip of 1000 would",
+        "repair it with --store other",
+    ] {
+        assert!(report.contains(words), "{report}");
+    }
+    assert!(repair(&node, "--skip 0 --tags gone").unwrap().contains("Nothing is in doubt"));
+    node.start();
+    node.expect("NEXTID a => 57\nNEXTID b => 2002");
 }
 
 #[test]

@@ -59,6 +59,6 @@ pub use rotate::{confirm_keys, rotate};
 pub use routes::Routes;
 pub use settings::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use unused::{last_of_unused, note_use};
-pub use upgrade::{AT_ONCE, upgrade};
+pub use upgrade::{AT_ONCE, check_no_old_nodes, upgrade};
 pub use watcher::Watcher;
 pub use write::write_tag;

@@ -21,12 +21,8 @@ pub const AT_ONCE: usize = 1024;
 pub async fn upgrade(store: &Store, stops_old_nodes: bool) -> Result<()> {
     let Some(old) = store.header_says(|header| header.upgrading.clone()) else { return Ok(()) };
     if store.header_says(Header::has_old_format) {
-        let may_be_in_use = async || Ok(!old.has_receipts() || store.has_running_nodes().await?);
-        if store.is_shared() && !stops_old_nodes && may_be_in_use().await? {
-            return Err(Error::Unusable(format!(
-                "it has an earlier format, and older nodes may be using it, which would reserve no more \
-                 in format {FORMAT}; when they may stop, run `nextid upgrade` or start a new server"
-            )));
+        if !stops_old_nodes {
+            check_no_old_nodes(store).await?;
         }
         if !old.has_receipts()
             && let Err(error) = store.create_member_table().await
@@ -54,6 +50,19 @@ pub async fn upgrade(store: &Store, stops_old_nodes: bool) -> Result<()> {
         }
     };
     store.change_header(finish).await
+}
+
+/// Refuses a shared store of an earlier format that older nodes may be using.
+pub async fn check_no_old_nodes(store: &Store) -> Result<()> {
+    let old = store.header().filter(Header::has_old_format).and_then(|header| header.upgrading);
+    let Some(old) = old.filter(|_| store.is_shared()) else { return Ok(()) };
+    if old.has_receipts() && !store.has_running_nodes().await? {
+        return Ok(());
+    }
+    Err(Error::Unusable(format!(
+        "it has an earlier format, and older nodes may be using it, which would reserve no more in \
+         format {FORMAT}. Nothing was changed: when they may stop, run `nextid upgrade`, and then this again"
+    )))
 }
 
 async fn upgrade_tag(store: &Store, name: String) -> Result<()> {

@@ -78,14 +78,18 @@ impl Change {
     /// Sums up the effects on the tags with these names.
     pub async fn effects(&self, store: &Store, names: &[String]) -> Result<Effects> {
         let mut effects = Effects {
-            open: self.after.first_open().map(|loss| loss.doubt()),
+            open_before: self.before.open_count(),
+            open_after: self.after.open_count(),
             new_tags: new_tags(&self.after, store.now_ms())?,
             ..Effects::default()
         };
         for (name, effect) in names.iter().zip(self.effect_on_each(store, names).await?) {
-            let Some(effect) = effect.filter(|effect| !effect.is_dropped) else { continue };
+            let Some(effect) = effect else { continue };
+            // Even a dropped tag's doubt is listed, since a skip that matches it answers that loss.
             if let Some(doubt) = effect.doubt {
                 effects.in_doubt.push((name.clone(), doubt));
+            } else if effect.is_dropped {
+                continue;
             } else if effect.is_moved {
                 effects.moved.push((name.clone(), effect.kind));
             } else {

@@ -100,6 +100,13 @@ async fn open_to_write(store: Store) -> Result<(Store, Header)> {
     Ok((store, header))
 }
 
+/// Opens a store for a dry run. It fails where [`open_to_write`] would, and changes nothing.
+async fn open_to_plan(store: Store) -> Result<(Store, Header)> {
+    let (store, header) = open(store.with_access(Access::Look)).await?;
+    catalog::check_no_old_nodes(&store).await.with_context(|| refused(&store))?;
+    Ok((store, header))
+}
+
 fn refused(store: &Store) -> String {
     format!("the store at {} is refused", store.settings().location)
 }

@@ -94,8 +94,8 @@ pub struct Rebuilt {
     pub kept: PathBuf,
     /// How many tags could be read.
     pub salvaged: usize,
-    /// How many tags are known to be lost.
-    pub lost: u64,
+    /// How many tags are lost. `None` without a witness.
+    pub lost: Option<u64>,
     /// The most that any counter can have lost, by the witness and the write-ahead log.
     pub ids: u64,
     /// Whether tags were lost, and the witness shows that no segment tag among them reached `ids`. It
@@ -105,7 +105,8 @@ pub struct Rebuilt {
     pub halted_all: bool,
 }
 
-/// What a change to a store's losses does to its tags. Names are in order, and none is a dropped tag's.
+/// What a change to a store's losses does to its tags. Names are in order. A dropped tag counts only if
+/// it is in doubt.
 #[derive(Debug, Default)]
 pub struct Effects {
     /// The tags that go on after it, moved by its skip, which may be 0.
@@ -118,8 +119,9 @@ pub struct Effects {
     /// How many tags it leaves as they are, and not in doubt.
     pub unmoved: usize,
     pub in_doubt: Vec<(String, Doubt)>,
-    /// The doubt of the names that the store may have forgotten, until there is a general skip.
-    pub open: Option<Doubt>,
+    /// How many losses wait for a general skip, before it and after it.
+    pub open_before: usize,
+    pub open_after: usize,
     pub new_tags: NewTags,
 }
 

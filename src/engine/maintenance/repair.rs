@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::effects::Change;
 use super::outcome::{Effects, Rebuilt, Repaired, WitnessLost};
 use super::skip::{SkipPlan, WithoutDoubt, open_loss};
-use super::{existing, for_each, names, open, open_to_write, reader, retry, write};
+use super::{existing, for_each, names, open, open_to_plan, open_to_write, reader, retry, write};
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Event, Halt, Stage, StoredTag};
@@ -47,7 +47,7 @@ pub async fn repair(
         (Some(salvage), skip) => return repair_damaged(salvage, settings, skip, clock).await,
         (None, None) => doubts(&open(reader(settings, clock)?).await?.0).await?,
         (None, Some(AskedSkip { tags, ids })) if dry_run => {
-            let (store, _) = open(reader(settings, clock)?).await?;
+            let (store, _) = open_to_plan(reader(settings, clock)?).await?;
             SkipPlan::new(&store, &tags, ids, WithoutDoubt::OpensLoss).await?.effects
         }
         (None, Some(skip)) => skip_ahead(existing(settings, &clock)?, skip).await?,
@@ -59,7 +59,7 @@ pub async fn repair(
 /// gone for good. Returns how many those are, and what is in doubt. A `dry_run` changes nothing.
 pub async fn release_claims(store: Store, lost: &str, dry_run: bool) -> Result<(usize, Effects)> {
     let (store, header) = match dry_run {
-        true => open(store.with_access(Access::Look)).await?,
+        true => open_to_plan(store).await?,
         false => open_to_write(store).await?,
     };
     ensure!(
@@ -162,7 +162,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<AskedSkip>, now_ms: u64) -> Result
     }
     Ok(Rebuilt {
         salvaged: salvage.contents.records.len(),
-        lost: salvage.lost_tags,
+        lost: salvage.slack.is_some().then_some(salvage.lost_tags),
         ids,
         lost_tags_are_below_ids: salvage.lost_tags > 0 && !has_skip && !has_families,
         halted_all: salvage.may_have_lost_retirements,

@@ -17,6 +17,8 @@ pub struct Skipped {
     pub moved: Vec<String>,
     /// Those that are still in doubt, whether or not they match.
     pub in_doubt: Vec<String>,
+    /// A store still waits for a skip for `*`, without which every new name is in doubt.
+    pub needs_general_skip: bool,
 }
 
 /// Says that no tag that matches has lost more than `ids`. No store is written before all are read.
@@ -49,6 +51,7 @@ pub async fn skip(
             }
             plan.move_leafs_rows(store).await.map_err(|error| typed(store, error))?;
         }
+        skipped.needs_general_skip |= plan.effects.open_after > 0;
         skipped.moved.extend(plan.effects.moved.into_iter().map(|(name, _)| name));
         skipped.in_doubt.extend(plan.effects.in_doubt.into_iter().map(|(name, _)| name));
     }

@@ -170,6 +170,11 @@ impl Losses {
         self.0.iter().find(|loss| loss.is_open())
     }
 
+    /// How many wait for a general skip.
+    pub fn open_count(&self) -> usize {
+        self.0.iter().filter(|loss| loss.is_open()).count()
+    }
+
     /// Whether any of them takes skips, and so can leave a tag in doubt.
     pub fn can_leave_doubt(&self) -> bool {
         self.0.iter().any(|loss| matches!(loss.bound, Bound::Skips(_)))

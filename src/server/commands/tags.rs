@@ -63,7 +63,8 @@ pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     };
     let registry = &caller.service.registry;
     later(async move {
-        let Skipped { moved, in_doubt, .. } = registry.skip(&tags, ids, dry_run).await?;
+        let Skipped { moved, in_doubt, needs_general_skip } =
+            registry.skip(&tags, ids, dry_run).await?;
         let first = |names: &[String]| {
             resp::array(names.iter().take(NAMES_IN_REPLY).cloned().map(resp::bulk))
         };
@@ -72,6 +73,7 @@ pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             ("moved_count", resp::integer(moved.len() as u64)),
             ("in_doubt", first(&in_doubt)),
             ("in_doubt_count", resp::integer(in_doubt.len() as u64)),
+            ("needs_general_skip", resp::integer(u64::from(needs_general_skip))),
         ]))
     })
 }

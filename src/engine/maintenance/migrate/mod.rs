@@ -11,7 +11,7 @@ use rules::{Disposition, Rules};
 
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
 use super::{
-    Names, check_bare_rows, for_each, names, open, open_to_write, raise_marks, retry,
+    Names, check_bare_rows, for_each, names, open_to_plan, open_to_write, raise_marks, retry,
     stored_or_adopted, write,
 };
 use crate::common::pattern::Pattern;
@@ -29,7 +29,7 @@ pub async fn plan(
     create: bool,
     tags: Option<Pattern>,
 ) -> Result<MigrationPlan> {
-    let (from, source) = open(from.with_access(Access::Look)).await?;
+    let (from, source) = open_to_plan(from).await?;
     let to = to.with_access(Access::Look);
     let is_new = create && to.probe().await == Err(store::empty());
     let (to, target) = match is_new {
@@ -37,7 +37,7 @@ pub async fn plan(
             let stripe = to.settings().stripe.unwrap_or(Stripe::WHOLE);
             (to, Header::new(stripe)?)
         }
-        false => open(to).await?,
+        false => open_to_plan(to).await?,
     };
     let migration = Migration::new(from, source, to, target, tags);
     let moving = migration.check(is_new).await?.0;

@@ -42,12 +42,15 @@ pub fn run(config: &Config, flags: Repair, clock: Arc<dyn Clock>) -> Result<()> 
         }
     };
     report.doubts(&effects);
+    if target.store.is_none() {
+        report.other_stores(config.stores.iter().skip(1).map(|(store, _)| &*store.name));
+    }
     write!(stdout(), "{}", report.end())?;
-    let is_settled = effects.in_doubt.is_empty() && effects.open.is_none();
+    let is_settled = effects.in_doubt.is_empty() && effects.open_after == 0;
     ensure!(
         is_settled || is_narrow,
-        "some tags {} in doubt",
-        if dry_run { "would be" } else { "are still" }
+        "the doubt above {} a skip",
+        if dry_run { "would need" } else { "needs" }
     );
     Ok(())
 }

@@ -52,20 +52,44 @@ impl Report {
         if let Some(rebuilt) = rebuilt {
             self.rebuilt(rebuilt);
         }
-        let damage = rebuilt.as_ref().map_or(0, |rebuilt| rebuilt.ids);
-        self.moved(effects, damage.saturating_add(skip.map_or(0, |skip| skip.ids)));
+        let Effects { open_before, open_after, .. } = *effects;
         let is_narrow = skip.is_some_and(|skip| skip.tags != Pattern::any());
-        if is_narrow && effects.open.is_none() {
+        let mut ids = skip.map_or(0, |skip| skip.ids);
+        if let Some(rebuilt) = rebuilt {
+            ids = ids.saturating_add(rebuilt.ids);
+        } else if open_after > open_before && open_before > 0 {
+            self.line(
+                "Nothing that matches was in doubt, so this counts as another restore. Each tag that had \
+                 a skip of its own needs one again, which may be 0, or it takes the general one.",
+            );
+        }
+        if open_before > 1 && open_after <= open_before && rebuilt.is_none() {
+            self.line(format_args!(
+                "{open_before} restores were waiting, and a tag can take this skip once for each."
+            ));
+        }
+        self.moved(effects, ids);
+        if is_narrow && open_after == 0 {
             self.line("If the store was restored since its last repair, all tags need a new skip: give one without --tags.");
         } else if !is_narrow && effects.unmoved > 0 {
             self.line(format_args!(
-                "Left {} with an answer of their own. If the store was restored since they got it, they \
-                 need a new skip.",
+                "{} had an answer already, and ignored this skip. If the backup is from after that answer, \
+                 give all the skips again.",
                 count(effects.unmoved, "tag", "tags")
             ));
         }
-        if effects.open.is_none() && !is_narrow {
+        if open_after == 0 && !is_narrow {
             self.new_tags(effects.new_tags);
+        }
+    }
+
+    /// Adds the names of the config file's stores that were not looked at.
+    pub fn other_stores<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        for name in names {
+            self.line(format_args!(
+                "The store '{name}' was left out. If it was restored too, repair it with --store {}.",
+                shell_word(name)
+            ));
         }
     }
 
@@ -93,7 +117,7 @@ impl Report {
                 "  and {more} more, which `nextid tags` lists. One pattern can name many."
             ));
         }
-        if effects.open.is_some() {
+        if effects.open_after > 0 {
             self.line(format!(
                 "Last, give one skip to all the rest, and to the names that the store has forgotten:\n    \
                  {} --skip N",
@@ -106,6 +130,7 @@ impl Report {
 
     fn rebuilt(&mut self, rebuilt: &Rebuilt) {
         let Rebuilt { kept, salvaged, lost, ids, .. } = rebuilt;
+        let lost = lost.map_or("an unknown number".into(), |lost| lost.to_string());
         if self.dry_run {
             self.line(format_args!("Would salvage {salvaged} tags and lose {lost}."));
         } else {
@@ -134,7 +159,7 @@ impl Report {
                 TagKind::Snowflake,
                 "snowflake tag",
                 "snowflake tags",
-                "past every window that a node may hold",
+                "to a full window past now, or past its own time if that is later",
             ),
         ] {
             match effects.moved.iter().filter(|tag| tag.1 == kind).count() {
