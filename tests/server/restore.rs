@@ -206,6 +206,25 @@ fn on_mariadb() {
 }
 
 #[test]
+#[ignore = "needs MariaDB"]
+fn a_skip_moves_leafs_rows_and_a_retry_finishes_that() {
+    let database = Mysql::mariadb();
+    let node = Node::run(&config(&database.url(), ""));
+    node.expect("TAG CREATE t order strict => OK\nINCR t => 1");
+    node.tool(&["repair", "--skip", "0", "--tags", "none"]).unwrap();
+    let row = || database.sql("SELECT max_id FROM leaf_alloc");
+    database
+        .sql("CREATE TRIGGER no BEFORE UPDATE ON leaf_alloc FOR EACH ROW SIGNAL SQLSTATE '45000'");
+    node.expect("TAG SKIP * 1000 => -…");
+    assert_eq!(row(), "2");
+    database.sql("DROP TRIGGER no");
+    until("a retry gets through", || {
+        node.client().call("TAG SKIP * 1000").to_string().contains("nothing")
+    });
+    assert_eq!(row(), "1002");
+}
+
+#[test]
 #[ignore = "needs etcd"]
 fn on_etcd() {
     one_node_answers_for_all(&Etcd::new(1).url());

@@ -15,7 +15,7 @@ use crate::engine::definition::{Event, Stage, TagKind};
 use crate::engine::error::{Error, LossCause};
 use crate::engine::store::{Bound, Header, Loss, Losses, Marks, Skip, Slot, Store};
 
-/// What a skip does if nothing that it names is in doubt.
+/// What a skip does for the tags that it names, and that are not in doubt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WithoutDoubt {
     DoesNothing,
@@ -56,12 +56,23 @@ impl SkipPlan {
         } else if skip.is_general() && without_doubt == WithoutDoubt::OpensLoss {
             open_loss(&mut change.after, &id, skip);
         } else {
-            let since_ms = first_doubt_ms(store, &matching).await?;
             if change.before.is_full() {
                 bail!(Error::TooManySkips);
-            } else if let Some(since_ms) = since_ms {
+            }
+            let effects = change.effect_on_each(store, &matching).await?;
+            let open_ms = change.before.first_open().map(|loss| loss.noticed_ms);
+            let doubts = effects.iter().flatten().filter_map(|effect| effect.doubt);
+            // Without any tag, the pattern is for forgotten names, which an open loss leaves in doubt.
+            let since_ms =
+                if matching.is_empty() { open_ms } else { doubts.map(|it| it.noticed_ms).min() };
+            if let Some(since_ms) = since_ms {
                 change.after.answer(&skip, |loss| loss.noticed_ms >= since_ms);
-            } else if without_doubt == WithoutDoubt::OpensLoss {
+            }
+            // An old doubt must not swallow the skip that the other tags need for a new restore.
+            let has_others =
+                effects.iter().flatten().any(|it| it.doubt.is_none() && !it.is_dropped);
+            let is_new_restore = since_ms.is_none() || (has_others && open_ms.is_none());
+            if is_new_restore && without_doubt == WithoutDoubt::OpensLoss {
                 open_loss(&mut change.after, &id, skip);
             }
         }
@@ -116,13 +127,14 @@ impl SkipPlan {
             .map(drop)
     }
 
-    /// Moves the rows of Leaf's table at once, since Leaf reads no header.
+    /// Moves the rows of Leaf's table at once, since Leaf reads no header. An empty plan finishes what an
+    /// interrupted one has left.
     pub async fn move_leafs_rows(&self, store: &Store) -> Result<()> {
         if !has_leafs_table(store) {
             return Ok(());
         }
         let move_row = |name| async move {
-            let marks = retry(|| raise_floor(store, name)).await?;
+            let marks = retry(|| raise_floor(store, name, !self.is_empty())).await?;
             raise_marks(store, name, &marks).await
         };
         let moved = for_each_of(AT_ONCE, &self.names, move_row).await;
@@ -137,28 +149,17 @@ pub fn open_loss(losses: &mut Losses, id: &str, skip: Skip) {
     losses.add(Loss::new(LossCause::Copy, id, skip.at_ms, Bound::Skips(vec![skip])));
 }
 
-/// When the earliest loss was noticed that leaves one of these tags in doubt. Without any tag, the pattern
-/// is for forgotten names, which an open loss leaves in doubt.
-async fn first_doubt_ms(store: &Store, names: &[String]) -> Result<Option<u64>> {
-    let now = Change::none(store);
-    if names.is_empty() {
-        return Ok(now.before.first_open().map(|loss| loss.noticed_ms));
-    }
-    let effects = now.effect_on_each(store, names).await?;
-    Ok(effects.into_iter().filter_map(|effect| Some(effect?.doubt?.noticed_ms)).min())
-}
-
 fn has_leafs_table(store: &Store) -> bool {
     store.settings().location.backend() == "mysql"
 }
 
 /// Writes a segment tag's floor past its losses, and returns the mark that goes with it. Returns `None` if
 /// another writer came first.
-async fn raise_floor(store: &Store, name: &str) -> Result<Option<Marks>> {
+async fn raise_floor(store: &Store, name: &str, adopts_purged: bool) -> Result<Option<Marks>> {
     let loaded = store.load(name).await?;
     let Ok(mut new) = stored_or_adopted(&loaded) else { return Ok(Some(Marks::new())) };
     // The name may have been used since, and Leaf would start its row again.
-    if *new.stage() == Stage::Purged && !loaded.record.marks.is_empty() {
+    if adopts_purged && *new.stage() == Stage::Purged && !loaded.record.marks.is_empty() {
         new = adopted(&new, &loaded)?;
     }
     let old = new.clone();

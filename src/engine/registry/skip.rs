@@ -37,9 +37,7 @@ pub async fn skip(
             plans.push((store, plan.map_err(|error| typed(store, error))?));
         }
     }
-    if plans.iter().all(|(_, plan)| plan.is_empty()) {
-        return Err(Error::NothingInDoubt);
-    }
+    let has_answered = plans.iter().any(|(_, plan)| !plan.is_empty());
     let mut skipped = Skipped::default();
     for (store, plan) in plans {
         if !dry_run && !plan.is_empty() {
@@ -49,11 +47,16 @@ pub async fn skip(
             if !is_written {
                 return Err(busy(store));
             }
+        }
+        if !dry_run {
             plan.move_leafs_rows(store).await.map_err(|error| typed(store, error))?;
         }
         skipped.needs_general_skip |= plan.effects.open_after > 0;
         skipped.moved.extend(plan.effects.moved.into_iter().map(|(name, _)| name));
         skipped.in_doubt.extend(plan.effects.in_doubt.into_iter().map(|(name, _)| name));
+    }
+    if !has_answered {
+        return Err(Error::NothingInDoubt);
     }
     // A striped tag is in several stores.
     for names in [&mut skipped.moved, &mut skipped.in_doubt] {

@@ -193,6 +193,19 @@ async fn a_repair_always_has_its_effect() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_doubt_does_not_swallow_the_skip_for_a_new_restore() {
+    let setup = restored().await;
+    setup.start().await.create("order-old", "max 999").await.unwrap();
+    skip_ahead(setup.store(0), 1000).await.unwrap();
+    let backup = setup.snapshot();
+    let last = setup.start().await.draw("order", DrawRequest::Exactly(500)).await.unwrap()[499];
+    setup.put_back(backup);
+    assert_eq!(skip_tags(setup.store(0), "order*", 500).await.unwrap().open_after, 1);
+    skip_ahead(setup.store(0), 0).await.unwrap();
+    assert_eq!(setup.start().await.id("order").await, last + 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_in_doubt_is_migrated() {
     let (source, target) = (in_doubt().await, Setup::shared());
     let run = async || migrate(source.store(0), target.store(0), None).await;
