@@ -37,10 +37,10 @@ impl Fleet {
             52..54 => self.delete_row(tag),
             54..74 => self.attend_to(node, tag),
             74..84 => self.replicate(store),
-            84..88 => self.fail_over(store),
+            84..88 if self.has_room_for_a_loss() => self.fail_over(store),
             88..92 => self.move_some_store(),
             92..94 => self.back_up(store),
-            94 if self.now_ms > 4000 => self.restore(),
+            94 if self.now_ms > 4000 && self.has_room_for_a_loss() => self.restore(),
             _ => {}
         }
     }
@@ -277,12 +277,20 @@ impl Fleet {
 
     /// A skip of a random size that covers all that these tags can have lost.
     fn enough_for(&mut self, names: &[&str]) -> u64 {
+        self.most_lost(names) + [0, 1, self.random.u64(..SKIP)][self.random.usize(..3)]
+    }
+
+    fn most_lost(&self, names: &[&str]) -> u64 {
         let lost = |name: &&str| match self.highest_mark(name) {
             mark if name.contains("day") => mark % DAY_IDS,
             mark => mark,
         };
-        let most = names.iter().map(lost).max().unwrap();
-        most + [0, 1, self.random.u64(..SKIP)][self.random.usize(..3)]
+        names.iter().map(lost).max().unwrap()
+    }
+
+    /// Each such skip doubles the marks, and a day's IDs must last to the end of the run.
+    fn has_room_for_a_loss(&self) -> bool {
+        self.most_lost(&self.tags.map(|(name, _)| name)) < DAY_IDS / 32
     }
 
     /// Runs a repair until it gets through.
