@@ -107,7 +107,7 @@ pub enum Forgotten {
     #[error("the store that it lived in is lost")]
     StoreLost,
     #[error(
-        "the store was repaired and may have forgotten it, and the skip is of unknown size or would \
+        "a store was repaired and may have forgotten it, and the skip is of unknown size or would \
          use it up"
     )]
     Repaired,
@@ -333,7 +333,10 @@ pub enum Error {
     /// Like `NoWorker`, for new settings.
     #[error("{NO_WORKER}")]
     WouldLeaveNoWorker,
-    #[error("nothing that matches is in doubt")]
+    #[error(
+        "nothing that matches is in doubt, so this skip is not recorded; to record a restore, stop the \
+         nodes and run `nextid repair --skip`"
+    )]
     NothingInDoubt,
     #[error("the pattern names only members of the family '{family}', which skip together")]
     PatternInFamily { family: String },

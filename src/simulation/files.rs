@@ -224,8 +224,11 @@ async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
     node.id("order").await;
     drop(node);
     main.put_back(backup);
-    skip_ahead(main.store(0), 5000).await.unwrap();
+    skip_tags(main.store(0), "none", 0).await.unwrap();
     let node = with_other(&main).start().await;
+    assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
+    skip_ahead(main.store(0), 5000).await.unwrap();
+    assert_eq!(node.create("order", "max 999").await.unwrap_err().code, Code::NoTag);
     node.create("order", "").await.unwrap();
     assert_eq!(node.id("order").await, 5001);
 }

@@ -65,7 +65,7 @@ pub fn new_definition(
     // The stores' skips add up, so that one more in any of them moves the floor.
     for StoreAnswer { loaded, .. } in survey.others.iter().filter(|_| !start.vouched) {
         new.floor =
-            Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses);
+            Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses)?;
     }
     for StoreAnswer { index, loaded, .. } in survey.homes() {
         let losses = &loaded.header().losses;

@@ -156,14 +156,12 @@ impl<'a> Taker<'a> {
         Ok(floor)
     }
 
-    /// Like [`Taker::first_floor`], for a repaired store outside the tag's route. That store may have had
-    /// the tag from a node with other routes. This is a remote chance, so it refuses no tag, and moves
-    /// one only as far as it can well afford.
-    pub fn first_floor_beside(&self, start: u64, losses: &Losses) -> u64 {
-        let repairs = losses.of_new_names().filter(|loss| loss.cause != LossCause::Promotion);
-        let floor = self.take_where_possible(start, repairs);
-        let ids = self.stripe.count_in(start..floor);
-        if ids <= largest_usable_skip(self.settings, start, self.stripe) { floor } else { start }
+    /// Like [`Taker::first_floor`], for a store outside the tag's route. A restore of that store may have
+    /// forgotten a tag from a node with other routes.
+    pub fn first_floor_beside(&self, start: u64, losses: &Losses) -> Result<u64, Error> {
+        let mut repairs = losses.of_new_names().filter(|loss| loss.cause != LossCause::Promotion);
+        let floor = repairs.try_fold(start, |floor, loss| self.take(floor, loss));
+        floor.or(Err(Error::MayBeForgotten(Forgotten::Repaired)))
     }
 
     /// The floor of a tag that has got to `position`, and whose settings a program changes from `old`.
@@ -189,7 +187,8 @@ impl<'a> Taker<'a> {
             return 0;
         };
         let from = from.max(skipped_to);
-        let floor = self.take_where_possible(from, header.losses.of_new_names());
+        let losses = header.losses.of_new_names();
+        let floor = losses.fold(from, |floor, loss| self.take(floor, loss).unwrap_or(floor));
         if floor > from { floor } else { 0 }
     }
 
@@ -198,10 +197,6 @@ impl<'a> Taker<'a> {
         let has_windows = self.settings.snowflake().is_some();
         let lead_ms = if has_windows { default_reserve_ms(shared) + DEFAULT_BORROW_MS } else { 0 };
         Self { lead_ms, ..self }
-    }
-
-    fn take_where_possible<'l>(&self, from: u64, losses: impl Iterator<Item = &'l Loss>) -> u64 {
-        losses.fold(from, |floor, loss| self.take(floor, loss).unwrap_or(floor))
     }
 }
 

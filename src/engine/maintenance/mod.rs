@@ -3,6 +3,7 @@
 //! Each function returns what it did as facts, and leaves the report to the caller.
 
 mod effects;
+mod fold;
 mod listing;
 mod migrate;
 mod outcome;

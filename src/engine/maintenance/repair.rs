@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::effects::Change;
+use super::fold::fold_losses;
 use super::outcome::{Effects, Rebuilt, Repaired, WitnessLost};
 use super::skip::{SkipPlan, WithoutDoubt, open_loss};
 use super::{existing, for_each, names, open, open_to_plan, open_to_write, reader, retry, write};
@@ -92,6 +93,9 @@ pub async fn skip_ahead(store: Store, skip: AskedSkip) -> Result<Effects> {
     let plan = retry(give).await?;
     plan.lift_halts(&store).await?;
     plan.move_leafs_rows(&store).await?;
+    if plan.effects.in_doubt.is_empty() {
+        fold_losses(&store).await?;
+    }
     Ok(plan.effects)
 }
 
@@ -116,6 +120,9 @@ async fn repair_damaged(
     let plan = SkipPlan::of_change(&store, change, names(&store).await?).await?;
     if skip.is_some() {
         plan.lift_halts(&store).await?;
+    }
+    if plan.effects.in_doubt.is_empty() {
+        fold_losses(&store).await?;
     }
     let resumed = if skip.is_some() { plan.effects.resumed } else { Vec::new() };
     Ok(Repaired { rebuilt: Some(rebuilt), effects: Effects { resumed, ..plan.effects } })

@@ -13,7 +13,7 @@ use crate::common::pattern::Pattern;
 use crate::engine::catalog::AT_ONCE;
 use crate::engine::definition::{Event, Stage, TagKind};
 use crate::engine::error::{Error, LossCause};
-use crate::engine::store::{Bound, Header, Loss, Losses, Marks, Skip, Slot, Store};
+use crate::engine::store::{Bound, Concerns, Header, Loss, Losses, Marks, Skip, Slot, Store};
 
 /// What a skip does for the tags that it names, and that are not in doubt.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +43,8 @@ impl SkipPlan {
         let matching: Vec<_> =
             names.all.iter().filter(|name| tags.matches(name)).cloned().collect();
         let prefix = tags.prefix();
-        if let Some(family) = names.families.iter().rfind(|family| prefix.starts_with(*family))
+        let family = names.families.iter().rfind(|family| prefix.starts_with(*family));
+        if let Some(family) = family
             && matching.is_empty()
         {
             bail!(Error::PatternInFamily { family: family.clone() });
@@ -68,12 +69,15 @@ impl SkipPlan {
             if let Some(since_ms) = since_ms {
                 change.after.answer(&skip, |loss| loss.noticed_ms >= since_ms);
             }
-            // An old doubt must not swallow the skip that the other tags need for a new restore.
-            let has_others =
-                effects.iter().flatten().any(|it| it.doubt.is_none() && !it.is_dropped);
-            let is_new_restore = since_ms.is_none() || (has_others && open_ms.is_none());
-            if is_new_restore && without_doubt == WithoutDoubt::OpensLoss {
-                open_loss(&mut change.after, &id, skip);
+            // The store may be a backup with an old doubt, which must not swallow the skip for its restore.
+            let has_others = effects.iter().flatten().any(|effect| effect.doubt.is_none());
+            let can_match_forgotten = family.is_none() && !tags.is_just(&prefix);
+            if without_doubt == WithoutDoubt::OpensLoss {
+                if since_ms.is_none() || (open_ms.is_none() && has_others) {
+                    open_loss(&mut change.after, &id, skip);
+                } else if open_ms.is_none() && can_match_forgotten {
+                    add_loss_of_names(&mut change.after, &id, skip);
+                }
             }
         }
         Self::of_change(store, change, names.all).await
@@ -147,6 +151,14 @@ impl SkipPlan {
 /// Adds a restore to the losses of the store with this id, with its first skip.
 pub fn open_loss(losses: &mut Losses, id: &str, skip: Skip) {
     losses.add(Loss::new(LossCause::Copy, id, skip.at_ms, Bound::Skips(vec![skip])));
+}
+
+/// Adds a restore that can only have forgotten names that match the skip.
+fn add_loss_of_names(losses: &mut Losses, id: &str, skip: Skip) {
+    let at_ms = skip.at_ms;
+    let bound = Bound::Skips(vec![skip, Skip::general(0, at_ms)]);
+    let loss = Loss::new(LossCause::Copy, id, at_ms, bound);
+    losses.add(Loss { concerns: Concerns::NewNames, ..loss });
 }
 
 fn has_leafs_table(store: &Store) -> bool {

@@ -116,6 +116,10 @@ impl Loss {
         Doubt { cause: self.cause, noticed_ms: self.noticed_ms, too_large: None }
     }
 
+    fn can_leave_stored_tags_in_doubt(&self) -> bool {
+        matches!(self.bound, Bound::Skips(_)) && self.concerns != Concerns::NewNames
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         (self.cause, self.concerns, self.standing) == (other.cause, other.concerns, other.standing)
             && std::mem::discriminant(&self.bound) == std::mem::discriminant(&other.bound)
@@ -133,11 +137,12 @@ impl Loss {
         self.count = self.count.saturating_add(older.count);
         let Bound::Skips(skips) = &mut self.bound else { return };
         let older = older.skips();
-        let have_same_patterns =
-            skips.iter().map(|it| &it.tags).eq(older.iter().map(|it| &it.tags));
+        // A name may have taken the general skip in one loss, and a later one with a pattern in the other.
+        let are_paired = skips.iter().map(|it| &it.tags).eq(older.iter().map(|it| &it.tags))
+            && older.iter().position(Skip::is_general) == Some(older.len() - 1);
         let largest = older.iter().map(|it| it.ids).max().unwrap_or(0);
         for (index, skip) in skips.iter_mut().enumerate() {
-            let more = if have_same_patterns { older[index].ids } else { largest };
+            let more = if are_paired { older[index].ids } else { largest };
             skip.ids = skip.ids.saturating_add(more);
         }
     }
@@ -234,11 +239,24 @@ impl Losses {
         }
     }
 
+    /// Also folds the losses that admins have answered. The sum of two skips may use up a tag that neither
+    /// does, so the caller must first have such tags take them.
+    pub fn fold_all(&mut self) {
+        for loss in self.0.clone() {
+            self.fold_those_like(&loss);
+        }
+    }
+
     fn insert(&mut self, loss: Loss) {
         let place = self.0.partition_point(|own| own.noticed_ms <= loss.noticed_ms);
-        self.0.insert(place, loss);
-        let can_fold =
-            |index: &usize| self.0[*index].is_like(&self.0[place]) && !self.0[*index].is_open();
+        self.0.insert(place, loss.clone());
+        if !loss.can_leave_stored_tags_in_doubt() {
+            self.fold_those_like(&loss);
+        }
+    }
+
+    fn fold_those_like(&mut self, loss: &Loss) {
+        let can_fold = |index: &usize| self.0[*index].is_like(loss) && !self.0[*index].is_open();
         let alike: Vec<_> = (0..self.0.len()).filter(can_fold).collect();
         if alike.len() > MOST_ALIKE {
             let oldest = self.0.remove(alike[0]);

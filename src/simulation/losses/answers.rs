@@ -194,15 +194,56 @@ async fn a_repair_always_has_its_effect() {
 
 #[tokio::test(start_paused = true)]
 async fn an_old_doubt_does_not_swallow_the_skip_for_a_new_restore() {
+    for in_backup in ["nothing", "a tag", "a dropped tag"] {
+        let setup = restored().await;
+        setup.start().await.create("t-old", "max 999").await.unwrap();
+        skip_ahead(setup.store(0), 1000).await.unwrap();
+        let draw = async |count| {
+            let node = setup.start().await;
+            node.create("t", "order strict").await.unwrap();
+            node.draw("t", DrawRequest::Exactly(count)).await.unwrap()
+        };
+        if in_backup != "nothing" {
+            draw(1).await;
+        }
+        if in_backup == "a dropped tag" {
+            setup.start().await.registry.drop_tag("t").await.unwrap();
+        }
+        let backup = setup.snapshot();
+        let last = draw(500).await[499];
+        setup.put_back(backup);
+        skip_tags(setup.store(0), "t*", 500).await.unwrap();
+        skip_ahead(setup.store(0), 0).await.unwrap();
+        assert_eq!(draw(1).await, [last + 1], "{in_backup}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_a_patterns_skip_would_use_up_gets_no_older_skip_instead() {
     let setup = restored().await;
-    setup.start().await.create("order-old", "max 999").await.unwrap();
+    setup.start().await.create("t-old", "max 999").await.unwrap();
     skip_ahead(setup.store(0), 1000).await.unwrap();
-    let backup = setup.snapshot();
-    let last = setup.start().await.draw("order", DrawRequest::Exactly(500)).await.unwrap()[499];
-    setup.put_back(backup);
-    assert_eq!(skip_tags(setup.store(0), "order*", 500).await.unwrap().open_after, 1);
-    skip_ahead(setup.store(0), 0).await.unwrap();
-    assert_eq!(setup.start().await.id("order").await, last + 1);
+    skip_tags(setup.store(0), "t*", BILLION).await.unwrap();
+    let node = setup.start().await;
+    assert_eq!(node.create("t", "max 999999").await.unwrap_err().code, Code::NoTag);
+    node.create("u", "max 999999").await.unwrap();
+    assert_eq!(node.id("u").await, 1001);
+}
+
+#[tokio::test(start_paused = true)]
+async fn folding_old_losses_keeps_each_answer_of_an_idle_tag() {
+    let setup = restored().await;
+    skip_tags(setup.store(0), "chat:*", 20).await.unwrap();
+    skip_ahead(setup.store(0), BILLION).await.unwrap();
+    skip_tags(setup.store(0), "shop:*", 500).await.unwrap();
+    for _ in 0..20 {
+        assert!(skip_ahead(setup.store(0), 1).await.unwrap().in_doubt.is_empty());
+    }
+    let node = setup.start().await;
+    assert_eq!(header_of(&setup.stores[0].0).losses.all().len(), 8);
+    for (name, id) in [("order", BILLION + 31), ("chat:1", 51), ("shop:1", TODAY + 531)] {
+        assert_eq!(node.id(name).await, id, "{name}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

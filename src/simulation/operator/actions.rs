@@ -148,7 +148,7 @@ impl Fleet {
             Some(least) => life.node.advance(name, highest.max(least)).await,
             None if is_in_doubt && advances => life.node.advance(name, highest).await,
             None if is_in_doubt => {
-                Ok(drop(life.node.registry.skip(&pattern(tags), ids, false).await?))
+                Ok(life.node.registry.skip(&pattern(tags), ids, false).await.map(drop)?)
             }
             None if refusal.code == Code::NoTag => match life.node.create(name, settings).await {
                 Err(refusal) if refusal.message.contains("with a start") => {

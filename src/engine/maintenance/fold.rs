@@ -1,0 +1,34 @@
+//! Keeps a store's list of losses short, without changing where any stored tag goes on.
+
+use anyhow::Result;
+
+use super::effects::Change;
+use super::skip::SkipPlan;
+use super::{for_each_of, names, retry, stored_or_adopted, write};
+use crate::engine::catalog::AT_ONCE;
+use crate::engine::store::Store;
+
+/// Folds the oldest losses, if there are too many. No tag may be in doubt: its answer would replace the
+/// skips of all the losses in the fold.
+pub async fn fold_losses(store: &Store) -> Result<()> {
+    let mut change = Change::none(store);
+    change.after.fold_all();
+    if change.after == change.before {
+        return Ok(());
+    }
+    let plan = SkipPlan::of_change(store, change, names(store).await?).await?;
+    let moved = plan.effects.moved.iter().map(|(name, _)| name);
+    let in_doubt = plan.effects.in_doubt.iter().map(|(name, _)| name);
+    let affected: Vec<_> = moved.chain(in_doubt).cloned().collect();
+    for_each_of(AT_ONCE, &affected, |name| retry(move || take_losses(store, name))).await?;
+    // If another writer came first, the next repair folds them.
+    plan.write(store).await.map(drop)
+}
+
+async fn take_losses(store: &Store, name: &str) -> Result<Option<()>> {
+    let loaded = store.load(name).await?;
+    let old = stored_or_adopted(&loaded)?;
+    let mut new = old.clone();
+    new.catch_up(&loaded)?;
+    write(store, &loaded, &old, &new).await
+}
