@@ -228,7 +228,24 @@ async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
     let node = with_other(&main).start().await;
     assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
     skip_ahead(main.store(0), 5000).await.unwrap();
+    pass_ms(1100).await;
     assert_eq!(node.create("order", "max 999").await.unwrap_err().code, Code::NoTag);
+    node.create("order", "").await.unwrap();
+    assert_eq!(node.id("order").await, 5001);
+}
+
+/// If it counted twice, the tag would start lower once the claim was gone.
+#[tokio::test(start_paused = true)]
+async fn a_restored_stores_skip_counts_once_even_if_a_claim_names_it() {
+    let mut setup = with_other(&Setup::shared());
+    setup.stores[1].2 = vec![pattern("none")];
+    let node = setup.start().await;
+    let backup = setup.snapshot();
+    node.create("order", "").await.unwrap();
+    drop(node);
+    setup.put_back(backup);
+    skip_ahead(setup.store(0), 5000).await.unwrap();
+    let node = with_other(&setup).start().await;
     node.create("order", "").await.unwrap();
     assert_eq!(node.id("order").await, 5001);
 }

@@ -63,7 +63,7 @@ pub fn new_definition(
     // An orphan was used in the store that is lost.
     new.unused = start.by_command && !is_orphan;
     // The stores' skips add up, so that one more in any of them moves the floor.
-    for StoreAnswer { loaded, .. } in survey.others.iter().filter(|_| !start.vouched) {
+    for StoreAnswer { loaded, .. } in survey.bystanders().filter(|_| !start.vouched) {
         new.floor =
             Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses)?;
     }

@@ -129,10 +129,16 @@ impl Survey {
     /// The stores that would have the tag if they had forgotten nothing: those of its route, and any
     /// that has claimed it.
     pub fn homes(&self) -> impl Iterator<Item = &StoreAnswer> {
-        let has_claimed = |answer: &&StoreAnswer| {
-            self.stages().flat_map(Stage::elsewhere).any(|it| it.id == answer.loaded.header().id)
-        };
-        self.routed.iter().chain(self.others.iter().filter(has_claimed))
+        self.routed.iter().chain(self.others.iter().filter(|answer| self.has_claimed(answer)))
+    }
+
+    /// The stores that are not among [`Survey::homes`].
+    pub fn bystanders(&self) -> impl Iterator<Item = &StoreAnswer> {
+        self.others.iter().filter(|answer| !self.has_claimed(answer))
+    }
+
+    fn has_claimed(&self, answer: &StoreAnswer) -> bool {
+        self.stages().flat_map(Stage::elsewhere).any(|it| it.id == answer.loaded.header().id)
     }
 }
 
