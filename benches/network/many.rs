@@ -158,17 +158,21 @@ pub fn million() {
 }
 
 pub fn repair() {
-    const TAGS: usize = 200_000;
     let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
-    let urls = ["data".into(), postgres.url(), mariadb.url(), etcd.url()];
-    for (name, url) in ["sled", "PostgreSQL", "MariaDB", "etcd"].into_iter().zip(urls) {
+    // MariaDB and etcd are slow to create tags, so they get fewer.
+    for (name, url, tags) in [
+        ("sled", "data".into(), 200_000),
+        ("PostgreSQL", postgres.url(), 200_000),
+        ("MariaDB", mariadb.url(), 20_000),
+        ("etcd", etcd.url(), 20_000),
+    ] {
         let mut node = Node::run(&format!("{HTTP}auto_create = ['*']\n{}", store(&url)));
-        for part in 0..100 {
-            pipeline(&node, &format!("NEXTID tenant:{part}:#"), TAGS / 100);
+        for part in 0..tags / 2000 {
+            pipeline(&node, &format!("NEXTID tenant:{part}:#"), 2000);
         }
         node.kill();
         let skip = |_| seconds(|| drop(node.tool(&["repair", "--skip", "1000"]).unwrap()));
         let took = median((0..3).map(skip).collect());
-        println!("| `repair --skip` over 200,000 tags on {name} | {took:.1} s | | |");
+        println!("| `repair --skip` over {tags} tags on {name} | {took:.1} s | | |");
     }
 }
