@@ -103,6 +103,9 @@ async fn a_failover_that_loses_the_record_of_the_last_skips_beyond_both() {
         promote(&setup, replica.clone(), server);
         pass_ms(1100).await;
         assert!(node.id("t").await > skips * SKIP);
+        // No node remembers a floor for this name.
+        node.create(server, "").await.unwrap();
+        assert_eq!(node.id(server).await, skips * SKIP + 1);
     }
 }
 
