@@ -1,16 +1,20 @@
-//! Keeps a store's list of losses short, without changing where any stored tag goes on.
+//! Keeps a store's list of losses short, without undoing an admin's answer.
 
 use anyhow::Result;
 
 use super::effects::Change;
+use super::outcome::Effects;
 use super::skip::SkipPlan;
 use super::{for_each_of, names, retry, stored_or_adopted, write};
 use crate::engine::catalog::AT_ONCE;
 use crate::engine::store::Store;
 
-/// Folds the oldest losses, if there are too many. No tag may be in doubt: its answer would replace the
-/// skips of all the losses in the fold.
-pub async fn fold_losses(store: &Store) -> Result<()> {
+/// Folds the oldest losses after a repair, if there are too many.
+pub async fn fold_losses(store: &Store, repair: &Effects) -> Result<()> {
+    // The answer for a tag in doubt would replace the skips of all the losses in the fold.
+    if !repair.in_doubt.is_empty() {
+        return Ok(());
+    }
     let mut change = Change::none(store);
     change.after.fold_all();
     if change.after == change.before {

@@ -93,9 +93,7 @@ pub async fn skip_ahead(store: Store, skip: AskedSkip) -> Result<Effects> {
     let plan = retry(give).await?;
     plan.lift_halts(&store).await?;
     plan.move_leafs_rows(&store).await?;
-    if plan.effects.in_doubt.is_empty() {
-        fold_losses(&store).await?;
-    }
+    fold_losses(&store, &plan.effects).await?;
     Ok(plan.effects)
 }
 
@@ -121,9 +119,7 @@ async fn repair_damaged(
     if skip.is_some() {
         plan.lift_halts(&store).await?;
     }
-    if plan.effects.in_doubt.is_empty() {
-        fold_losses(&store).await?;
-    }
+    fold_losses(&store, &plan.effects).await?;
     let resumed = if skip.is_some() { plan.effects.resumed } else { Vec::new() };
     Ok(Repaired { rebuilt: Some(rebuilt), effects: Effects { resumed, ..plan.effects } })
 }

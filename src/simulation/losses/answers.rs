@@ -240,7 +240,7 @@ async fn folding_old_losses_keeps_each_answer_of_an_idle_tag() {
         assert!(skip_ahead(setup.store(0), 1).await.unwrap().in_doubt.is_empty());
     }
     let node = setup.start().await;
-    assert_eq!(header_of(&setup.stores[0].0).losses.all().len(), 8);
+    assert_eq!(header_of(setup.memory()).losses.all().len(), 8);
     for (name, id) in [("order", BILLION + 31), ("chat:1", 51), ("shop:1", TODAY + 531)] {
         assert_eq!(node.id(name).await, id, "{name}");
     }
