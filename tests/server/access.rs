@@ -109,7 +109,7 @@ fn a_reload_applies_to_open_connections() {
 #[ignore = "needs root, iproute2, curl and redis-cli"]
 fn protected_mode_turns_away_other_machines() {
     use std::process::Command;
-    let config = "[server]\nlisten = ['[::]:6390']\nhttp = '0.0.0.0:9390'";
+    let config = "[server]\nlisten = ['[::]:6390']\nhttp = '0.0.0.0:9390'\n[store]\ncreate = true";
     let mut node = Node::new(config);
     let setup = "ip link set lo up && ip addr add 192.0.2.1/32 dev lo && exec \"$@\"";
     node.wrapper = ["unshare", "--net", "sh", "-c", setup, "sh"].map(Into::into).into();

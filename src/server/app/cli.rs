@@ -28,7 +28,7 @@ pub enum Action {
     Serve(Serve),
     /// Validate the settings and print the effective ones, without secrets
     Check(Serve),
-    /// Create the stores, for a server that has `create = false`
+    /// Create the stores, for a server that may not: one that listens beyond loopback, or has `create = false`
     Init(StoreFlags),
     /// List the tags in the stores, or in the one given, without a server; it changes nothing
     Tags(Tags),
@@ -181,6 +181,7 @@ impl Action {
                 http: serve.http.clone(),
                 store: serve.target.store.clone(),
                 threads: serve.threads,
+                is_for_serving: true,
                 ..of_file(&serve.target.file)
             },
             // For these, `--store` picks a store, and doesn't stand in for the url of `[store]`.

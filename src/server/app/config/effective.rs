@@ -31,10 +31,10 @@ pub fn table(
         let kind = if http.tls { Address::Tls } else { Address::Tcp };
         set(&["server", "http"], kind(http.address).to_string().into());
     }
-    for (StoreSettings { name, location, .. }, _) in stores {
-        let path: &[&str] =
-            if name == DEFAULT_STORE { &["store", "url"] } else { &["stores", name, "url"] };
-        set(path, location.to_string().into());
+    for (StoreSettings { name, location, create, .. }, _) in stores {
+        let section: &[&str] = if name == DEFAULT_STORE { &["store"] } else { &["stores", name] };
+        set(&[section, &["url"]].concat(), location.to_string().into());
+        set(&[section, &["create"]].concat(), (*create).into());
     }
     if inputs.default_password().is_some() {
         set(&["users", DEFAULT_USER, "password"], HIDDEN.into());

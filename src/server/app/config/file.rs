@@ -81,7 +81,7 @@ pub struct Store {
     pub password_file: Option<PathBuf>,
     pub password_env: Option<String>,
     pub id: Option<String>,
-    pub create: bool,
+    pub create: Option<bool>,
     pub stripe: Option<Stripe>,
     pub failover_skip: Option<u64>,
     #[serde(with = "as_text")]
@@ -96,7 +96,7 @@ impl Default for Store {
             password_file: None,
             password_env: None,
             id: None,
-            create: true,
+            create: None,
             stripe: None,
             failover_skip: None,
             timeout: DEFAULT_TIMEOUT,

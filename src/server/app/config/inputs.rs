@@ -33,6 +33,8 @@ pub struct Overrides {
     /// The store that an offline command names. It stands in for the url of `[store]` only where
     /// the file gives none.
     pub fallback_store: Option<Secret>,
+    /// Whether the listeners will be opened, or are being checked for that.
+    pub is_for_serving: bool,
 }
 
 /// What each part of the loading reads from.

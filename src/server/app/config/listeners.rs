@@ -1,5 +1,6 @@
 //! Where the node listens: the RESP addresses, `[tls]`, and the HTTP address.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use anyhow::{Result, anyhow};
 
 use super::inputs::Inputs;
 use crate::server::http::HttpSettings;
-use crate::server::net::{Address, TlsConfigs};
+use crate::server::net::{self, Address, TlsConfigs};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:6390";
 
@@ -32,6 +33,12 @@ pub fn listen(inputs: &Inputs<'_>) -> Result<Vec<Address>> {
             })
             .collect(),
     }
+}
+
+/// The first address that another host can reach.
+pub fn beyond_loopback(listen: &[Address], http: Option<&HttpSettings>) -> Option<SocketAddr> {
+    let mut all = listen.iter().filter_map(Address::socket).chain(http.map(|http| http.address));
+    all.find(|address| !net::is_loopback(*address))
 }
 
 /// Loads the certificate and the key, if the file has a `[tls]` section.

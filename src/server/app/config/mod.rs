@@ -42,7 +42,7 @@ use crate::common::secret::Secret;
 use crate::engine::{EngineSettings, Location, StoreSettings};
 use crate::server::app::logging::Log;
 use crate::server::http;
-use crate::server::net::{self, Address, TlsConfigs};
+use crate::server::net::{Address, TlsConfigs};
 use crate::server::service::Limits;
 use crate::server::service::auth::Users;
 use crate::server::service::sentinel::Sentinel;
@@ -78,12 +78,23 @@ impl Config {
             overrides.config.as_deref().map(ConfigText::read).transpose()?.unwrap_or_default();
         let file = text.parse()?;
         let inputs = Inputs { file: &file, text: &text, overrides, environment, now_ms };
-        let stores = stores::stores(&inputs)?;
+        let listen = listeners::listen(&inputs)?;
+        let http = listeners::http(&inputs)?;
+        let public = listeners::beyond_loopback(&listen, http.as_ref());
+        if let Some(address) = public.filter(|_| !inputs.has_explicit_store()) {
+            bail!(
+                "listening on {address} needs an explicit store: give --store, NEXTID_STORE or \
+                 store.url, on storage that outlives this machine or container"
+            );
+        }
+        // For a node that others depend on, a missing store is more likely lost than new.
+        let may_create = public.is_none() || !overrides.is_for_serving;
+        let stores = stores::stores(&inputs, may_create)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let mut config = Self {
-            listen: listeners::listen(&inputs)?,
+            listen,
             tls: listeners::tls(&inputs)?,
-            http: listeners::http(&inputs)?,
+            http,
             threads: overrides
                 .threads
                 .or(file.server.threads)
@@ -99,7 +110,7 @@ impl Config {
             warnings: inputs.unknown_variables(),
             effective: toml::Table::new(),
         };
-        config.check(inputs.has_explicit_store())?;
+        config.check()?;
         config.warnings.extend(stores::private_store_warning(&inputs, &config.stores));
         config.warnings.extend(tags::tag_warnings(&inputs, &config.engine.declared));
         let Self { listen, http, threads, stores, engine, .. } = &config;
@@ -122,7 +133,7 @@ impl Config {
     }
 
     /// Checks the settings against each other.
-    fn check(&self, has_explicit_store: bool) -> Result<()> {
+    fn check(&self) -> Result<()> {
         ensure!(self.threads <= MAX_THREADS, "threads: there can be at most {MAX_THREADS}");
         self.sentinel.check().map_err(|cause| anyhow!("sentinel: {cause}"))?;
         let needs_tls = self.listen.iter().any(Address::has_tls)
@@ -135,17 +146,6 @@ impl Config {
             let is_served = sentinel.master_port(&self.listen).is_some();
             ensure!(is_served, "a sentinel: address needs a {kind} to send clients to");
         }
-        let mut sockets = self
-            .listen
-            .iter()
-            .filter_map(Address::socket)
-            .chain(self.http.iter().map(|http| http.address));
-        match sockets.find(|address| !net::is_loopback(*address)) {
-            Some(address) if !has_explicit_store => Err(anyhow!(
-                "listening on {address} needs an explicit store: give --store, NEXTID_STORE or \
-                 store.url, on storage that outlives this machine or container"
-            )),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

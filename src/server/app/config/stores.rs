@@ -13,8 +13,9 @@ use crate::engine::{Location, MAX_STORES, StoreSet, StoreSettings, Stripe};
 /// A store's settings, and the patterns of the tags that are routed to it.
 pub type RoutedStore = (StoreSettings, Vec<Pattern>);
 
-/// All stores: `[store]` first, and then the others in the file's order.
-pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
+/// All stores: `[store]` first, and then the others in the file's order. `may_create` is for those that
+/// don't set `create`.
+pub fn stores(inputs: &Inputs<'_>, may_create: bool) -> Result<Vec<RoutedStore>> {
     let location = match (inputs.store_flag(), &inputs.file.store.url) {
         (Some(flag), _) => Location::parse(flag.expose(), Path::new(""))
             .map_err(|cause| anyhow!("--store: {cause}"))?,
@@ -28,7 +29,7 @@ pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
         }
     };
     let mut stores = vec![
-        store_settings(inputs, DEFAULT_STORE, location, &inputs.file.store)
+        store_settings(inputs, DEFAULT_STORE, location, &inputs.file.store, may_create)
             .map_err(|cause| anyhow!("store: {cause}"))?,
     ];
     let mut named: Vec<_> = inputs.file.stores.iter().collect();
@@ -39,8 +40,9 @@ pub fn stores(inputs: &Inputs<'_>) -> Result<Vec<RoutedStore>> {
         let Some(url) = store.url.as_ref().filter(|_| !store.tags.is_empty()) else {
             return Err(mistake("give its url, and the patterns of its tags".into()));
         };
-        let new = store_settings(inputs, name.get_ref(), parse_location(inputs, url, &key)?, store)
-            .map_err(mistake)?;
+        let location = parse_location(inputs, url, &key)?;
+        let new =
+            store_settings(inputs, name.get_ref(), location, store, may_create).map_err(mistake)?;
         stores
             .iter()
             .try_for_each(|old| check_pair(old, &new))
@@ -86,6 +88,7 @@ fn store_settings(
     name: &str,
     mut location: Location,
     store: &file::Store,
+    may_create: bool,
 ) -> Result<RoutedStore, String> {
     let (file, variable) = (store.password_file.as_ref(), store.password_env.as_ref());
     if let Some(password) = inputs.secret(None, file, variable)? {
@@ -101,7 +104,7 @@ fn store_settings(
     let settings = StoreSettings {
         id: store.id.as_deref().map(str::to_ascii_lowercase),
         origin: ORIGIN,
-        create: store.create,
+        create: store.create.unwrap_or(may_create),
         stripe: store.stripe,
         timeout: store.timeout,
         failover_skip: store.failover_skip,
