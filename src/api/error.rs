@@ -68,6 +68,10 @@ impl Error {
             }
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
             Cause::Halted { .. } => ", with Engine::resume",
+            Cause::InDoubt { doubt, .. } if doubt.is_unanswered_copy() => {
+                "; an operator must use Engine::skip or `nextid repair --skip`: after a restore with more \
+                 IDs than any tag has moved since, and with 0 if the store was only moved"
+            }
             Cause::InDoubt { .. } => "; an operator must use Engine::skip, or Engine::resume",
             Cause::Claimed { .. } => "; open that store instead",
             Cause::KeyMissing { .. } => "; give it to Builder::token_key",

@@ -86,14 +86,32 @@ pub enum LossCause {
 pub struct Doubt {
     pub cause: LossCause,
     pub noticed_ms: u64,
+    /// When the copy had last been written, if that is known.
+    pub written_ms: Option<u64>,
     /// The skip that was given for the tag, and would use it up. `None` if there is none yet.
     pub too_large: Option<u64>,
+}
+
+impl Doubt {
+    /// Whether the store is a copy, and nobody has said what the tag has lost by that.
+    pub fn is_unanswered_copy(&self) -> bool {
+        self.cause == LossCause::Copy && self.too_large.is_none()
+    }
 }
 
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cause, time) = (self.cause, rfc3339(self.noticed_ms));
-        write!(f, "may have forgotten IDs in the {cause} that it recorded at {time}, and ")?;
+        match self.written_ms.map(rfc3339) {
+            Some(written) => write!(
+                f,
+                "is a restored or moved copy that was last written at {written}, so it may have \
+                 forgotten IDs, and "
+            ),
+            None => {
+                write!(f, "may have forgotten IDs in the {cause} that it recorded at {time}, and ")
+            }
+        }?;
         match self.too_large {
             Some(ids) => write!(f, "the skip of {ids} would use up this tag or its period"),
             None => write!(f, "no skip says how many"),
@@ -211,7 +229,7 @@ pub enum Error {
     Halted { store: String, cause: HaltCause, least: LeastAdvance },
     /// `tag` is the name that a skip's pattern must match: for a member, its family's.
     #[error("it is in doubt, because the store '{store}' {doubt}")]
-    InDoubt { store: Box<str>, tag: Box<str>, doubt: Doubt },
+    InDoubt { store: Box<str>, tag: Box<str>, doubt: Box<Doubt> },
     #[error("the store '{store}' says that it lives in the store with the id {other}")]
     Claimed { store: String, other: String },
     #[error(
@@ -366,7 +384,7 @@ pub enum Error {
 impl Error {
     /// The refusal of the tag or family `tag`, which is in doubt in the store of this name.
     pub fn in_doubt(store: &str, tag: &str, doubt: Doubt) -> Self {
-        Self::InDoubt { store: store.into(), tag: tag.into(), doubt }
+        Self::InDoubt { store: store.into(), tag: tag.into(), doubt: doubt.into() }
     }
 
     /// The group that the error belongs to.

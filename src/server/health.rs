@@ -141,16 +141,19 @@ impl Alarm {
     /// may read.
     pub fn of_store(store: &StoreReport, role: Role) -> Option<Self> {
         let Some(cause) = store_fault(store, role) else { return Self::of_store_in_doubt(store) };
+        let action = if store.needs_restart {
+            "Put the store's files right, and restart this node. Until then it reserves nothing."
+        } else {
+            "Bring the store back; this node reconnects by itself. Until then, don't restart the node: \
+             tags issue only from their reserve, and strict tags are refused."
+        };
         Some(Self {
             severity: Severity::Critical,
             kind: Kind::StoreDown,
             tag: None,
             store: Some(store.name.clone()),
             text: format!("the store '{}' is down: {cause}", store.name),
-            action:
-                "Bring the store back; this node reconnects by itself. Until then, don't restart \
-                     the node: tags issue only from their reserve, and strict tags are refused."
-                    .into(),
+            action: action.into(),
             command: None,
         })
     }
@@ -163,7 +166,9 @@ impl Alarm {
             store: Some(store.name.clone()),
             text: format!("the store '{}' {}", store.name, store.doubt?),
             action: "First give a skip of their own to the tags that need a smaller one. Then give all \
-                     the rest, and the names that the store has forgotten, more IDs than any can have lost."
+                     the rest, and the names that the store has forgotten, more IDs than any can have lost. \
+                     If the store was only moved, and the original will never run again, give 0. Without a \
+                     node, the commands are `nextid repair --skip <ids>` and `nextid repair --skip 0`."
                 .into(),
             command: Some("TAG SKIP * <ids>".into()),
         })

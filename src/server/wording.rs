@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use super::refusal::{Code, Refusal, excerpt};
 use crate::common::pattern::Pattern;
-use crate::engine::{Error, ErrorKind, MAX_ID, StartError, Unpurgeable, check_name};
+use crate::engine::{COPY_ADVICE, Error, ErrorKind, MAX_ID, StartError, Unpurgeable, check_name};
 
 /// Why a snowflake tag has no worker number on this node.
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
@@ -92,6 +92,11 @@ pub fn message(error: &Error) -> String {
         Error::Halted { store, cause, least } => format!(
             "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
              any node may hold{least}"
+        ),
+        Error::InDoubt { tag, doubt, .. } if doubt.is_unanswered_copy() => format!(
+            "{error}; {COPY_ADVICE}. On a running node, use TAG SKIP * <ids> or TAG SKIP * 0, and for \
+             this tag alone, {}",
+            skip_command(tag)
         ),
         Error::InDoubt { tag, .. } => format!(
             "{error}; run {}, with more IDs than it can have lost, or TAG ADVANCE it past every ID \

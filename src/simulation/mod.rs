@@ -1,6 +1,7 @@
 //! The real registry, generators and refill code, on simulated time and simulated stores.
 
 mod chaos;
+mod copies;
 mod failovers;
 mod figures;
 mod files;
@@ -30,8 +31,8 @@ use crate::common::pattern::Pattern;
 use crate::engine::internals::{
     Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Event,
     Fate, Forecast, GivenSettings, Halt, HaltCause, Header, Key, MAX_ID, Memory, Operation, PAGE,
-    PRESETS, Record, Registry, Routes, Slot, Stage, Store, StoredTag, Stripe, TagReport, TestClock,
-    WorkerPin, migrate, plan, upgrade,
+    PRESETS, Place, Record, Registry, Routes, Slot, Stage, Store, StoredTag, Stripe, TagReport,
+    TestClock, WorkerPin, migrate, plan, upgrade,
 };
 use crate::engine::maintenance::{self, AskedSkip, Effects};
 use crate::server::refusal::{Code, Refusal};

@@ -95,10 +95,16 @@ fn no_damaged_copy_gives_a_member_a_lower_id() {
 fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: usize) {
     let mut random = fastrand::Rng::with_seed(6390);
     let (mut node, mut outcomes) = (Node::new(""), std::collections::BTreeMap::<_, usize>::new());
+    let all = files(&original.path("data"));
+    let mut names = all.iter().filter_map(|file| file.file_name()?.to_str());
+    let marker = names.find(|name| name.starts_with("place-")).unwrap();
     for _ in 0..copies {
         node.kill();
         copy_tree(&original.path("data"), &node.path("data"));
+        // With the original's own marker this is no copy, and no doubt can hide a lower ID.
+        fs::remove_file(node.path("data").join(marker)).unwrap();
         let choices = [files(&node.path("data")), vec![node.path("data/sled/db"); 3]].concat();
+        fs::hard_link(original.path("data").join(marker), node.path("data").join(marker)).unwrap();
         let what = damage(&choices[random.usize(..choices.len())], &mut random);
         let outcome = match node.try_start() {
             Ok(()) => "opened",
@@ -123,6 +129,7 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
                 if plain.is_ok() { "repaired" } else { "repaired with --skip" }
             }
         };
+        assert!(!node.log().contains("the store is in doubt"), "{what}: {}", node.log());
         let mut client = node.client();
         client
             .send(last.iter().map(|(tag, _)| request(&format!("NEXTID {tag}"))).collect::<String>())

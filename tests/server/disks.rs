@@ -8,16 +8,16 @@ use super::support::process::run;
 use super::*;
 
 /// An ext4 image on a loop device. What its file system has not synced is not in the image.
-struct Mounted(PathBuf);
+pub struct Mounted(PathBuf);
 
 impl Mounted {
-    fn fresh(node: &Node) -> Self {
+    pub fn fresh(node: &Node) -> Self {
         fs::File::create(node.path("image")).unwrap().set_len(32 << 20).unwrap();
         run(Command::new("mkfs.ext4").args(["-q", "-m0"]).arg(node.path("image")));
         Self::new(&node.path("image"), node)
     }
 
-    fn new(image: &Path, node: &Node) -> Self {
+    pub fn new(image: &Path, node: &Node) -> Self {
         fs::create_dir_all(node.path("disk")).unwrap();
         run(Command::new("mount")
             .args(["-o", "loop,commit=600"])

@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod config_files;
 mod containers;
+mod copies;
 mod counters;
 mod crates;
 mod damage;

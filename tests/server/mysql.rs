@@ -280,12 +280,15 @@ fn a_commit_whose_wait_was_killed_is_not_used() {
     let load = Load::start(node.address, "count", None, &Arc::default());
     load.await_more(1000);
     replica.stop_receiving();
-    let waiting = "SELECT id FROM information_schema.processlist WHERE state LIKE '%semi-sync ACK%'
-        AND info LIKE '%leaf_alloc%'";
+    // The commit that waits may also be that of the stamp.
+    let waiting = "SELECT id, info LIKE '%leaf_alloc%' FROM information_schema.processlist
+        WHERE state LIKE '%semi-sync ACK%'";
     for _ in 0..3 {
-        eventually("a wait is killed", || {
-            let kill = format!("KILL QUERY {}", primary.sql(waiting).lines().next()?);
-            primary.client().args(["-e", &kill]).output().unwrap().status.success().then_some(())
+        eventually("a reservation's wait is killed", || {
+            let rows = primary.sql(waiting);
+            let (id, is_reserving) = rows.lines().next()?.split_once('\t')?;
+            let killed = primary.client().args(["-e", &format!("KILL QUERY {id}")]).output();
+            (killed.unwrap().status.success() && is_reserving == "1").then_some(())
         });
     }
     until("the node has run out", || !load.errors.lock().unwrap().is_empty());

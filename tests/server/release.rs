@@ -105,7 +105,12 @@ fn opens_whole(release: &str, url: &str) {
     }
     node.stop();
     node.binary = old;
-    assert!(node.try_start().unwrap_err().contains("format 3"));
+    // The first release takes a witness of more than one sector for a damaged one.
+    let mut refusal = node.try_start().unwrap_err();
+    if !has_format_2 && refusal.contains("witness") {
+        refusal = node.tool(&["repair", "--skip", "0"]).unwrap_err();
+    }
+    assert!(refusal.contains("format 3"), "{refusal}");
 }
 
 fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {

@@ -212,9 +212,12 @@ fn a_skip_moves_leafs_rows_and_a_retry_finishes_that() {
     let node = Node::run(&config(&database.url(), ""));
     node.expect("TAG CREATE t order strict => OK\nINCR t => 1");
     node.tool(&["repair", "--skip", "0", "--tags", "none"]).unwrap();
-    let row = || database.sql("SELECT max_id FROM leaf_alloc");
-    database
-        .sql("CREATE TRIGGER no BEFORE UPDATE ON leaf_alloc FOR EACH ROW SIGNAL SQLSTATE '45000'");
+    let row = || database.sql("SELECT max_id FROM leaf_alloc WHERE biz_tag = 't'");
+    // The power is out of range, which is an error.
+    database.sql(
+        "CREATE TRIGGER no BEFORE UPDATE ON leaf_alloc FOR EACH ROW
+        SET NEW.max_id = IF(NEW.biz_tag = 't', EXP(NEW.max_id), NEW.max_id)",
+    );
     node.expect("TAG SKIP * 1000 => -…");
     assert_eq!(row(), "2");
     database.sql("DROP TRIGGER no");

@@ -206,6 +206,8 @@ fn a_missing_table_of_members_stops_only_families() {
         sql("DROP TABLE nextid_members");
         node.expect("TAG CREATE seq: kind family => -UNSAFE …`nextid upgrade` makes it…");
         node.tool(&["upgrade"]).unwrap();
+        // A store that never had the table would not take the new one for a restore.
+        node.tool(&["repair", "--skip", "0"]).unwrap();
         node.expect("TAG CREATE seq: kind family => OK\nINCR seq:1 => 1");
         sql("DROP TABLE nextid_members");
         node.tool(&["upgrade"]).unwrap();
@@ -232,7 +234,7 @@ fn a_row_of_leafs_is_no_member_whatever_its_table_can_hold() {
             INCR seq:😀 => 1
             MGET seq:😀 seq:订 seq:b => ["1", nil, "7000"]"#,
         );
-        assert_eq!(database.sql("SELECT COUNT(*) FROM leaf_alloc"), "2");
+        assert_eq!(database.sql("SELECT COUNT(*) FROM leaf_alloc WHERE biz_tag LIKE 'seq%'"), "2");
         database.sql("INSERT INTO leaf_alloc VALUES ('seq:late', 1, 10)");
         database.sql("INSERT INTO nextid_members VALUES ('seq:', 'late', 100)");
         node.expect("INCR seq:late => -UNSAFE …in use as a member…");

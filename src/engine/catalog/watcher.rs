@@ -66,6 +66,7 @@ impl Watcher {
         let catalog = self.catalog.clone();
         let store = catalog.routes.store(self.index);
         let mut retry = FIRST_RETRY;
+        let mut stamped = Instant::now();
         loop {
             tokio::select! {
                 biased;
@@ -80,6 +81,10 @@ impl Watcher {
             self.pass_on_panics().await;
             // A failed poll is not logged here, because the store logs it.
             if self.poll().await.is_ok() {
+                if stamped.elapsed() >= POLL_EVERY {
+                    stamped = Instant::now();
+                    let _ = store.renew_stamp().await;
+                }
                 let _ = store.tend_receipts().await;
             }
         }

@@ -1,4 +1,4 @@
-//! Work on stores without serving: creating, listing, upgrading, migrating and repairing them.
+//! Work on stores without serving: creating, listing, backing up, upgrading, migrating and repairing them.
 //!
 //! Each function returns what it did as facts, and leaves the report to the caller.
 
@@ -11,6 +11,7 @@ mod repair;
 mod skip;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -18,8 +19,8 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 pub use listing::{ListedStore, ListedTag, Listing};
 pub use migrate::{migrate, plan};
 pub use outcome::{
-    Effects, Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Repaired, StoreSummary,
-    TargetState, Upgraded, WitnessLost,
+    BackedUp, Effects, Initialized, Migrated, MigrationPlan, NewTags, Rebuilt, Repaired,
+    StoreSummary, TargetState, Upgraded, WitnessLost,
 };
 #[cfg(test)]
 pub use repair::skip_ahead;
@@ -65,9 +66,29 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
         store.create_member_table().await?;
         catalog::upgrade(&store, true).await?;
         let location = store.settings().location.clone();
+        if !header.retired {
+            // This gives it its place.
+            open(store.with_access(Access::Maintain)).await?;
+        }
         outcomes.push(Upgraded { location, format: FORMAT, was_older: header.upgrading.is_some() });
     }
     Ok(outcomes)
+}
+
+/// Makes a consistent copy of a sled store in the directory `to`, even while a node uses the store. The
+/// copy is in doubt wherever it is opened.
+pub fn back_up(settings: &StoreSettings, to: &Path) -> Result<BackedUp> {
+    let location = &settings.location;
+    let from = location.directory().with_context(|| {
+        format!("the store at {location} is no directory; back it up with its database's own tools")
+    })?;
+    let (header, names) = match store::sled::back_up(from, to) {
+        Err(error) if error.downcast_ref() == Some(&store::empty()) => {
+            anyhow::bail!("there is no store at {location}")
+        }
+        copied => copied.with_context(|| format!("the store at {location} was not backed up"))?,
+    };
+    Ok(BackedUp { id: header.id, names })
 }
 
 /// Makes a handle on a store for maintenance that must not create it.

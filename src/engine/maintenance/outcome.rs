@@ -79,6 +79,14 @@ pub struct Migrated {
     pub is_whole: bool,
 }
 
+/// What a backup holds.
+#[derive(Debug)]
+pub struct BackedUp {
+    /// The store's id.
+    pub id: String,
+    pub names: u64,
+}
+
 /// What a repair did, or would do.
 #[derive(Debug)]
 pub struct Repaired {
@@ -122,6 +130,8 @@ pub struct Effects {
     /// How many losses wait for a general skip, before it and after it.
     pub open_before: usize,
     pub open_after: usize,
+    /// The doubt of a copy among them that has no skip at all.
+    pub unanswered: Option<Doubt>,
     pub new_tags: NewTags,
 }
 

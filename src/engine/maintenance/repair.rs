@@ -39,8 +39,7 @@ pub async fn repair(
     let salvage = salvage.with_context(|| format!("the store at {location} can't be repaired"))?;
     let effects = match (salvage.flatten(), skip) {
         (Some(salvage), skip) if dry_run => {
-            let copy = salvage.into_temporary_copy()?;
-            let salvage = Salvage::read(copy.path())?.context("its copy is not damaged")?;
+            let (salvage, copy) = salvage.into_temporary_copy()?;
             let location = Location::Directory(copy.path().into());
             return repair_damaged(salvage, StoreSettings { location, ..settings }, skip, clock)
                 .await;
@@ -150,8 +149,12 @@ fn rebuild(mut salvage: Salvage, skip: Option<AskedSkip>, now_ms: u64) -> Result
     if has_lost_names && (salvage.may_have_lost_retirements || (has_other_kinds && !has_skip)) {
         header.losses.add(Loss { concerns: Concerns::NewNames, bound: Bound::Unknown, ..damage });
     }
-    if let Some(AskedSkip { tags, ids }) = skip {
-        open_loss(&mut header.losses, &header.id, Skip { tags, ids, at_ms: now_ms });
+    // The witness of a copy knows nothing of what the original has issued since.
+    let is_copy = header.record_place(&salvage.place, now_ms);
+    match skip.map(|AskedSkip { tags, ids }| Skip { tags, ids, at_ms: now_ms }) {
+        Some(skip) if is_copy => header.losses.answer(&skip, Loss::is_open),
+        Some(skip) => open_loss(&mut header.losses, &header.id, skip),
+        None => {}
     }
 
     if salvage.may_have_lost_retirements {

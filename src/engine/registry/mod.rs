@@ -113,9 +113,12 @@ impl Registry {
         Ok(tasks)
     }
 
-    /// Whether the node has warmed up, and so should be sent requests, unless a doubt stops all its tags.
+    /// Whether the node has warmed up, and so should be sent requests, unless a doubt stops all its tags,
+    /// or it has lost the files of all its stores.
     pub fn is_ready(&self) -> bool {
-        self.warm_up.is_ready() && !is_all_in_doubt(&self.catalog)
+        self.warm_up.is_ready()
+            && !is_all_in_doubt(&self.catalog)
+            && !self.catalog.routes.stores().all(Store::needs_restart)
     }
 
     /// Replaces the declared tags and keys. Nothing changes if this fails. Otherwise the returned

@@ -28,6 +28,8 @@ pub struct StoreReport {
     pub failover_skip: u64,
     /// Why calls fail at the moment. It may name hosts and users.
     pub fault: Option<String>,
+    /// The fault won't end while this process runs.
+    pub needs_restart: bool,
     /// How many calls have failed or timed out.
     pub failures: u64,
     pub latency_seconds: Histogram,
@@ -57,6 +59,7 @@ impl StoreReport {
             doubt: header.and_then(|header| Some(header.losses.first_open()?.doubt())),
             failover_skip: header.map_or(0, |header| header.failover_skip),
             fault: store.fault().map(|fault| fault.to_string()),
+            needs_restart: store.needs_restart(),
             failures: store.failures(),
             latency_seconds: store.latency_seconds().clone(),
         }

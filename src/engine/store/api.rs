@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
@@ -134,6 +135,11 @@ impl Store {
         self.fault().is_none()
     }
 
+    /// Whether it is a local store that this process can't use again.
+    pub fn needs_restart(&self) -> bool {
+        !self.is_shared() && matches!(self.fault(), Some(Error::Unusable(_)))
+    }
+
     /// How many calls have failed or timed out.
     pub fn failures(&self) -> u64 {
         self.link.failures.get()
@@ -217,6 +223,7 @@ impl Store {
                 return self.move_mark(at, slot, start).await.map(|_| None);
             }
         };
+        self.note_write(receipt.is_some());
         Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
     }
 
@@ -244,7 +251,7 @@ impl Store {
         if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
             return Err(Error::Rejected(cause));
         }
-        self.batches.swap_mark(&self.link, at, slot, to).await
+        self.batches.swap_mark(&self.link, at, slot, to).await.inspect(|won| self.note_write(*won))
     }
 
     /// Whether this process knows of nothing about the store as a whole that has changed since the
@@ -265,7 +272,9 @@ impl Store {
     /// owns nothing, even if the marks did move.
     pub async fn add(&self, batch: &[CounterAdd<'_>]) -> Result<Option<Added>> {
         let with_receipt = self.is_shared() && self.link.access == Access::Serve;
-        counters::add(&self.link, batch, with_receipt).await
+        let added = counters::add(&self.link, batch, with_receipt).await?;
+        self.note_write(added.is_some() && batch.iter().any(|add| add.rise.may_write()));
+        Ok(added)
     }
 
     /// Up to `most` members of a family from the name `from` on, with their marks as they are stored.
@@ -325,9 +334,19 @@ impl Store {
         self.link.tend_receipts().await
     }
 
-    /// Deletes this node's receipts in a shared store, or the write-ahead log of a local one. Call it
-    /// only once the node has stopped issuing.
+    /// Notes the time in the store's stamp, if this process has moved a mark since it last did. Call it
+    /// after a [`Store::probe`].
+    pub async fn renew_stamp(&self) -> Result<()> {
+        self.link.renew_stamp().await
+    }
+
+    /// Renews the stamp, and deletes this node's receipts in a shared store, or the write-ahead log of a
+    /// local one. Call it only once the node has stopped issuing.
     pub async fn leave(&self) -> Result<()> {
+        if self.link.has_written.load(Relaxed) {
+            self.link.check_after_lost_swap().await?;
+            self.renew_stamp().await?;
+        }
         if self.is_shared() {
             return self.link.delete_receipts().await;
         }
@@ -398,5 +417,9 @@ impl Store {
     /// What an operator should mend in the store's server, each as a whole sentence.
     pub async fn warnings(&self) -> Result<Vec<String>> {
         self.link.call(self.settings().timeout, self.link.backend.warnings()).await
+    }
+
+    fn note_write(&self, has_won: bool) {
+        self.link.has_written.fetch_or(has_won, Relaxed);
     }
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::add::{Add, Found};
+use super::place::{Place, Signals};
 
 /// How many times a swap is tried before the caller gives up. Each loss is another writer's win, so
 /// only a very busy tag loses this often in a row.
@@ -42,7 +43,18 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The error for a store that does not exist yet and may not be created.
 pub fn empty() -> Error {
     Error::Unusable(
-        "it is empty and may not be created here; if it is new, run `nextid init`".into(),
+        "it is empty and may not be created here; find the store that you had, or if it is new, run \
+         `nextid init`"
+            .into(),
+    )
+}
+
+/// Why no store is created in a database that has parts of one, and no header.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub fn may_be_half_restored() -> Error {
+    Error::Down(
+        "it has parts of a store and no header; finish restoring it, or if it is new, run `nextid init`"
+            .into(),
     )
 }
 
@@ -82,6 +94,8 @@ pub struct Head {
     /// Names the server that holds the commits, and changes when a replica takes its place. `None`
     /// where a failover can lose nothing, or the server doesn't say.
     pub server: Option<String>,
+    /// What tells the store from a copy. It is read with the header, or after it.
+    pub place: Place,
     /// The servers that this one replicates from although it takes writes, as in a two-way pair.
     pub partners: Vec<String>,
     /// The server's own clock, in Unix milliseconds.
@@ -99,6 +113,10 @@ pub struct Fence<'a> {
     pub header: &'a str,
     /// The server that must run the swap, as [`Head::server`] names it. With `None`, any may.
     pub server: Option<&'a str>,
+    /// The signals of the place. A restore can bring the same header back between two polls, so a shared
+    /// store checks those of the marks that it writes. If one has changed, the write loses or fails.
+    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
+    pub signals: &'a Signals,
 }
 
 /// Sets a mark, if it is still `old` and the tag's definition still has this revision.
@@ -157,6 +175,14 @@ pub trait Backend: Send + Sync {
 
     /// Replaces the header if it is still `old`. With no `old` header, this creates the schema too.
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool>;
+
+    /// Makes the stamps that `found` lacks, or replaces a foreign one. It may be called twice, and by
+    /// several processes. A stamp that this user may not make is left out of later signals.
+    async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()>;
+
+    /// Notes in the stamp that the store has been written. Returns `false`, and changes nothing, if the
+    /// stamp is no longer as it was `found`.
+    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool>;
 
     /// The largest batches that this back end takes.
     fn batch_limits(&self) -> BatchLimits;

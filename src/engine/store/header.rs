@@ -1,9 +1,10 @@
-//! The header, in which a store records its identity, its primary server and its losses.
+//! The header, in which a store records its identity, its place, its primary server and its losses.
 
 use serde::{Deserialize, Serialize};
 
 use super::backend::Head;
 use super::losses::{Bound, Loss, Losses};
+use super::place::{Place, RecordedSignals};
 use super::random::random_id;
 use super::{Error, Result};
 use crate::engine::defaults::is_default;
@@ -39,6 +40,9 @@ pub struct Header {
     /// Counts the runs of `nextid migrate` out of this store, even of the whole store, so that a
     /// repair can tell if the store has lost the record of one.
     pub partial_migrations: u32,
+    /// The signals of the place where the store was last opened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    place: RecordedSignals,
     /// The database server that nodes last wrote to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub primary: Option<Primary>,
@@ -103,6 +107,7 @@ impl Header {
             stripe,
             retired: false,
             partial_migrations: 0,
+            place: RecordedSignals::new(),
             primary: None,
             failover_skip: 0,
             losses: Losses::default(),
@@ -188,6 +193,23 @@ impl Header {
         if starting || skip > self.failover_skip {
             self.failover_skip = skip;
         }
+    }
+
+    /// Records the place where the store is found, and a loss if it has come there as a copy. Returns
+    /// whether it has.
+    pub fn record_place(&mut self, place: &Place, now_ms: u64) -> bool {
+        let is_copy = place.is_other_than(&self.place);
+        if is_copy {
+            let copy = Loss::new(LossCause::Copy, &self.id, now_ms, Bound::Skips(Vec::new()));
+            self.losses.add_copy(Loss { written_ms: place.written_ms, ..copy });
+        }
+        place.record(&mut self.place);
+        is_copy
+    }
+
+    /// Lets the store take the place where it is next opened.
+    pub(super) fn forget_place(&mut self) {
+        self.place.clear();
     }
 
     /// Records the server that has answered, and a loss if it is a new one. `known` is

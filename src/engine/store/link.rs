@@ -3,6 +3,7 @@
 
 use std::mem::discriminant;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::{ArcSwapOption, Guard};
@@ -15,7 +16,7 @@ use super::group::too_many_waiting;
 use super::opening::{Opened, Opener};
 use super::random::random_id;
 use super::receipts::{Receipts, any_is_recent};
-use super::{Access, Backend, Error, Fall, Header, Result, StoreSettings};
+use super::{Access, Backend, COPY_ADVICE, Error, Fall, Header, Result, StoreSettings};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
 use crate::engine::journal::JOURNAL;
@@ -34,6 +35,8 @@ pub(super) struct Link {
     pub receipts: Receipts,
     pub latency_seconds: Histogram,
     pub failures: Counter,
+    /// Whether this process has written a tag since it last renewed the stamp.
+    pub has_written: AtomicBool,
     /// What the last successful check of the header found.
     opened: ArcSwapOption<Opened>,
     /// Why the store can't be used. While there is a fault, every call but `probe` fails at once.
@@ -62,6 +65,7 @@ impl Link {
             receipts: Receipts::new(&random_id()?),
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
             failures: Counter::default(),
+            has_written: AtomicBool::new(false),
             opened: ArcSwapOption::empty(),
             fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
             permits: Semaphore::new(concurrency),
@@ -114,6 +118,19 @@ impl Link {
             return Ok(());
         }
         self.call(self.settings.timeout * 2, self.receipts.tend(&*self.backend, now_ms)).await
+    }
+
+    /// Notes the time in the stamp, if this process has written since it last did. The header must just
+    /// have been checked.
+    pub async fn renew_stamp(&self) -> Result<()> {
+        let opened = self.opened()?;
+        if !self.has_written.swap(false, Relaxed) {
+            return Ok(());
+        }
+        let renew = self.backend.renew_stamp(&opened.place, opened.now_ms(&*self.clock));
+        let renewed = self.call(self.settings.timeout, renew).await;
+        self.has_written.fetch_or(renewed != Ok(true), Relaxed);
+        renewed.map(drop)
     }
 
     /// Whether some node has renewed a receipt so lately that it may still be running.
@@ -209,7 +226,8 @@ impl Link {
         if let Some(open) = opened.header.losses.first_open()
             && known.is_none_or(|known| known.losses.first_open().is_none())
         {
-            error!(target: JOURNAL, store, "the store is in doubt: it {}", open.doubt());
+            let doubt = open.doubt();
+            error!(target: JOURNAL, store, "the store is in doubt: it {doubt}; {COPY_ADVICE}");
         }
         let revision = opened.revision;
         self.opened.store(Some(opened.into()));

@@ -47,8 +47,9 @@ impl View {
             && (Arc::ptr_eq(&self.opened, &other.opened) || self.fence() == other.fence())
     }
 
-    /// The header and the server that a swap requires to be unchanged.
+    /// The header, the server and the place that a swap requires to be unchanged.
     pub fn fence(&self) -> Fence<'_> {
-        Fence { header: &self.opened.text, server: self.opened.server.as_deref() }
+        let Opened { text, place, .. } = &*self.opened;
+        Fence { header: text, server: self.opened.server.as_deref(), signals: &place.signals }
     }
 }

@@ -26,6 +26,9 @@ pub struct Loss {
     pub place: String,
     /// It rises along the list, so a tag records how far it has got by one such time.
     pub noticed_ms: u64,
+    /// When a copy that was noticed had last been written, if its stamp said so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub written_ms: Option<u64>,
     /// How many events this stands for. It is 1, unless older ones were folded into it.
     pub count: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -83,8 +86,16 @@ impl Skip {
 impl Loss {
     /// One event that concerns all names.
     pub fn new(cause: LossCause, place: &str, noticed_ms: u64, bound: Bound) -> Self {
-        let place = place.into();
-        Self { cause, place, noticed_ms, count: 1, concerns: Concerns::All, standing: 0, bound }
+        Self {
+            cause,
+            place: place.into(),
+            noticed_ms,
+            written_ms: None,
+            count: 1,
+            concerns: Concerns::All,
+            standing: 0,
+            bound,
+        }
     }
 
     /// The skips that have been given, in order.
@@ -113,7 +124,13 @@ impl Loss {
 
     /// The doubt of a tag that has no skip for this loss.
     pub fn doubt(&self) -> Doubt {
-        Doubt { cause: self.cause, noticed_ms: self.noticed_ms, too_large: None }
+        let Self { cause, noticed_ms, written_ms, .. } = *self;
+        Doubt { cause, noticed_ms, written_ms, too_large: None }
+    }
+
+    fn is_unanswered_copy(&self) -> bool {
+        (self.cause, self.concerns) == (LossCause::Copy, Concerns::All)
+            && self.bound == Bound::Skips(Vec::new())
     }
 
     fn can_leave_stored_tags_in_doubt(&self) -> bool {
@@ -129,7 +146,8 @@ impl Loss {
     /// Whether this is the same event as `other`, or has had it folded in.
     fn includes(&self, other: &Self) -> bool {
         let is_same = (self.noticed_ms, &self.place) == (other.noticed_ms, &other.place);
-        self.is_like(other) && (is_same || (self.count > 1 && self.noticed_ms > other.noticed_ms))
+        let can_have_folded = self.count > 1 || other.is_unanswered_copy();
+        self.is_like(other) && (is_same || (can_have_folded && self.noticed_ms > other.noticed_ms))
     }
 
     /// Makes this loss stand for an `older` one too. No tag moves less far than by the two.
@@ -175,6 +193,11 @@ impl Losses {
         self.0.iter().find(|loss| loss.is_open())
     }
 
+    /// The copy that has no skip at all, if there is one.
+    pub fn unanswered_copy(&self) -> Option<&Loss> {
+        self.0.iter().find(|loss| loss.is_unanswered_copy())
+    }
+
     /// How many wait for a general skip.
     pub fn open_count(&self) -> usize {
         self.0.iter().filter(|loss| loss.is_open()).count()
@@ -199,6 +222,15 @@ impl Losses {
     pub fn add(&mut self, loss: Loss) {
         let noticed_ms = loss.noticed_ms.max(self.latest_ms() + 1);
         self.insert(Loss { noticed_ms, ..loss });
+    }
+
+    /// Adds a copy that has just been noticed, in the place of one that has no skip yet. A restore is
+    /// noticed again with each table that arrives, and one skip must do for them all.
+    pub fn add_copy(&mut self, copy: Loss) {
+        let noticed_ms = copy.noticed_ms.max(self.latest_ms() + 1);
+        let earlier = self.0.extract_if(.., |loss| loss.is_unanswered_copy());
+        let written_ms = earlier.filter_map(|loss| loss.written_ms).chain(copy.written_ms).min();
+        self.insert(Loss { noticed_ms, written_ms, ..copy });
     }
 
     /// Gives a skip to each loss that takes skips, and that `is_meant` picks.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::add::{Add, Found, OwnedAdd};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
-use super::{Backend, Error, Location, Record, Result, Slot, Store, StoreSettings};
+use super::{Backend, Error, Location, Place, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
 use crate::engine::stripe::Stripe;
 
@@ -178,9 +178,11 @@ impl Memory {
         swaps: impl FnOnce(&mut Data, bool, bool) -> T + Send + 'static,
     ) -> Result<T> {
         let (header, server) = (at.header.to_owned(), at.server.map(str::to_owned));
+        let signals = at.signals.clone();
         self.run(move |data, answered| {
             let same_server = server.is_none() || server == data.head.server;
-            swaps(data, data.head.header == Some(header) && same_server, answered)
+            let same_place = !data.head.place.is_foreign && data.head.place.signals == signals;
+            swaps(data, data.head.header == Some(header) && same_server && same_place, answered)
         })
         .await
     }
@@ -196,6 +198,34 @@ impl Backend for Memory {
         let (old, new) = (old.map(str::to_owned), new.to_owned());
         self.run(move |data, _| {
             (data.head.header == old).then(|| data.head.header = Some(new)).is_some()
+        })
+        .await
+    }
+
+    async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()> {
+        let found = found.clone();
+        self.run(move |data, _| {
+            if data.head.place == found {
+                let name = format!("{now_ms}/{}", data.moves.len());
+                let place = &mut data.head.place;
+                place.signals.insert("stamp", Some(name));
+                (place.is_foreign, place.written_ms) = (false, Some(now_ms));
+            }
+        })
+        .await
+    }
+
+    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
+        if found.signals.is_empty() {
+            return Ok(true);
+        }
+        let found = found.clone();
+        self.run(move |data, _| {
+            let is_same = data.head.place == found;
+            if is_same {
+                data.head.place.written_ms = Some(now_ms);
+            }
+            is_same
         })
         .await
     }

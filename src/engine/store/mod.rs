@@ -11,7 +11,7 @@
 //! | `batches`, `group` | Turn the calls that wait at the same time into one call to the back end |
 //! | `counters`, `add` | Send a batch of adds, for strict tags and members |
 //! | `link` | Timeouts, a limit on calls in flight, and the store's current fault |
-//! | `opening`, `receipts` | Check that it is the right store, and that it has lost no commit |
+//! | `opening`, `place`, `receipts` | Check that it is the right store, that it is no copy, and that it has lost no commit |
 //! | `backend` | The trait that each kind of database implements |
 //! | `sled`, `postgres`, `mysql`, `etcd` | The back ends. The last three share `remote`. |
 //!
@@ -20,7 +20,7 @@
 //! To add a kind of store:
 //!
 //! 1. Implement [`Backend`] in a module beside `postgres`. The trait says what each call must
-//!    guarantee. `remote` has a pool and the choice among several hosts, for any networked database.
+//!    guarantee, and `place` what tells a copy. `remote` has a pool and the choice among several hosts, for any networked database.
 //! 2. Give it a URL scheme in `remote/url/form.rs`, and a line in `factory.rs`.
 //! 3. Give it a default feature in Cargo.toml that turns on `remote`, and list that in `.ci/run`. Some
 //!    helpers in `remote` and `backend.rs` are compiled only for the features that use them.
@@ -49,6 +49,7 @@ pub mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod opening;
+mod place;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod random;
@@ -68,5 +69,6 @@ pub use loaded::LoadedTag;
 pub use location::Location;
 pub use losses::{Bound, Concerns, Loss, Losses, Skip};
 pub use opening::Access;
+pub use place::{COPY_ADVICE, Place};
 pub use receipts::{Fall, Receipt};
 pub use settings::{DEFAULT_TIMEOUT, StoreSettings};

@@ -6,7 +6,7 @@ use tracing::{info, warn};
 
 use super::backend::Head;
 use super::header::LEAF_TABLE;
-use super::{ATTEMPTS, Backend, Error, Header, Result, StoreSettings, empty};
+use super::{ATTEMPTS, Backend, Error, Header, Place, Result, StoreSettings, empty};
 use crate::engine::clock::{Clock, millis};
 use crate::engine::stripe::Stripe;
 
@@ -24,8 +24,8 @@ pub enum Access {
     Maintain,
     /// `migrate` and `repair --skip`, which accept a retired store.
     Migrate,
-    /// Like `Migrate`, except that opening the store doesn't update its header, and that tags can be
-    /// read before an upgrade has ended.
+    /// Like `Migrate`, except that opening the store writes nothing, and that tags can be read before an
+    /// upgrade has ended. A copy is in doubt all the same.
     Look,
 }
 
@@ -36,6 +36,7 @@ pub(super) struct Opened {
     /// The header exactly as it is stored, which is what a fence compares.
     pub text: String,
     pub server: Option<String>,
+    pub place: Place,
     pub revision: u64,
     /// The store's clock, and this node's monotonic clock just after it was read.
     pub clock: Option<(u64, Duration)>,
@@ -72,8 +73,8 @@ impl Opened {
 impl Opener<'_> {
     /// Reads and checks the header, and creates the store if it is empty and that is allowed.
     ///
-    /// `known` is the header that this process saw last. On a new primary, this returns only once
-    /// the header records the failover.
+    /// `known` is the header that this process saw last. On a new primary or in a new place, this
+    /// returns only once the header records that.
     pub async fn open(&self, known: Option<&Header>) -> Result<Opened> {
         let StoreSettings { name: store, location, failover_skip, .. } = self.settings;
         let mut created = false;
@@ -88,23 +89,32 @@ impl Opener<'_> {
                 created |= self.create(head).await?;
                 continue;
             };
-            let opened = Opened {
+            let mut opened = Opened {
                 header: Header::parse(&text)?,
                 text,
                 server: head.server.clone(),
+                place: head.place.clone(),
                 revision: head.revision,
                 clock: head.clock_ms.map(|unix_ms| (unix_ms, self.clock.monotonic())),
             };
             self.accept(&opened.header, known)?;
-            let mut header = opened.header.clone();
-            self.update(&mut header, &head, known, opened.now_ms(self.clock));
-            if header != opened.header {
-                self.backend.swap_header(Some(&opened.text), &header.encode()).await?;
+            let now_ms = opened.now_ms(self.clock);
+            if self.access == Access::Look {
+                if !opened.header.has_old_format() {
+                    opened.header.record_place(&head.place, now_ms);
+                }
+            } else if self.bring_up_to_date(&opened, &head, known, now_ms).await? {
                 continue;
             }
             if known.is_none() {
-                let state = if created { "created" } else { "resumed" };
-                info!(store, %location, id = header.id, stripe = %header.stripe, "store {state}");
+                let Header { id, stripe, .. } = &opened.header;
+                let state = match created {
+                    true => {
+                        "created: there was none, so this is a new store, and no ID counts as issued"
+                    }
+                    false => "resumed",
+                };
+                info!(store, %location, id, %stripe, "store {state}");
                 if failover_skip.is_some_and(|skip| skip > 0) && opened.server.is_none() {
                     warn!(store, "failover_skip does nothing: this store doesn't name its primary");
                 }
@@ -114,12 +124,42 @@ impl Opener<'_> {
         Err(Error::Down("its header keeps changing".into()))
     }
 
-    /// Records in the header what this process knows and the store doesn't.
-    fn update(&self, header: &mut Header, head: &Head, known: Option<&Header>, now_ms: u64) {
-        let leaves_failover = self.access == Access::Maintain && header.primary.is_some();
-        if self.access == Access::Look || leaves_failover || header.has_old_format() {
-            return;
+    /// Writes what this process knows and the store doesn't. Returns whether there was any such thing.
+    async fn bring_up_to_date(
+        &self,
+        opened: &Opened,
+        head: &Head,
+        known: Option<&Header>,
+        now_ms: u64,
+    ) -> Result<bool> {
+        if opened.header.has_old_format() {
+            return Ok(false);
         }
+        let mut header = opened.header.clone();
+        if self.access != Access::Maintain || header.primary.is_none() {
+            self.record_failover(&mut header, head, known, now_ms);
+        }
+        header.record_place(&head.place, now_ms);
+        let is_changed = header != opened.header;
+        if is_changed && !self.backend.swap_header(Some(&opened.text), &header.encode()).await? {
+            return Ok(true);
+        }
+        // The stamp may be the only sign of a copy, so it is replaced only once the header has the loss.
+        if head.place.needs_stamp() {
+            self.backend.stamp(&head.place, now_ms).await?;
+            return Ok(true);
+        }
+        Ok(is_changed)
+    }
+
+    /// Records the `failover_skip`, the losses that the store has forgotten, and the server.
+    fn record_failover(
+        &self,
+        header: &mut Header,
+        head: &Head,
+        known: Option<&Header>,
+        now_ms: u64,
+    ) {
         if let Some(skip) = self.settings.failover_skip.filter(|_| self.settings.is_shared()) {
             let is_starting =
                 self.access == Access::Serve && known.is_none_or(Header::has_old_format);

@@ -38,6 +38,8 @@ pub enum Action {
     Import(Import),
     /// Raise the shared stores, or the one given, to the latest format; older nodes then refuse them
     Upgrade(StoreFlags),
+    /// Make a consistent copy of a store's directory, even while a server uses it
+    Backup(Backup),
     /// Rebuild a store that was refused, or move a restored backup forward
     Repair(Repair),
 }
@@ -114,12 +116,22 @@ pub struct Migrate {
     pub yes: bool,
 }
 
+/// The flags of `backup`.
+#[derive(Args)]
+pub struct Backup {
+    #[command(flatten)]
+    pub target: StoreFlags,
+    /// The directory for the copy, which must be new or empty
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+}
+
 /// The flags of `repair`.
 #[derive(Args)]
 pub struct Repair {
     #[command(flatten)]
     pub target: StoreFlags,
-    /// Move each counter forward by N, and each snowflake tag past now; a tag that N would use up stays in doubt
+    /// Move each counter forward by N, and each snowflake tag past now; 0 for a store that was only moved
     #[arg(long, value_name = "N")]
     pub skip: Option<u64>,
     /// Give the skip only to the tags that match; give these first, and then one without --tags for the rest
@@ -188,6 +200,7 @@ impl Action {
             Self::Init(target)
             | Self::Tags(Tags { target, .. })
             | Self::Upgrade(target)
+            | Self::Backup(Backup { target, .. })
             | Self::Repair(Repair { target, .. }) => {
                 Overrides { fallback_store: target.store.clone(), ..of_file(&target.file) }
             }

@@ -66,6 +66,7 @@ fn run(action: Action) -> Result<()> {
         Action::Check(_) => offline::check(&config()?),
         Action::Init(target) => offline::init(&config()?, target, clock)?,
         Action::Upgrade(target) => offline::upgrade(&config()?, target, clock)?,
+        Action::Backup(flags) => offline::back_up(&config()?, flags)?,
         Action::Migrate(flags) => offline::migrate(&config()?, flags, clock)?,
     };
     Ok(writeln!(stdout(), "{}", report.trim_end())?)

@@ -1,4 +1,4 @@
-//! The commands that don't serve: `check`, `init`, `upgrade` and `migrate`. Each returns
+//! The commands that don't serve: `check`, `init`, `upgrade`, `backup` and `migrate`. Each returns
 //! the text to print.
 
 use std::io::{IsTerminal, Write, stdin, stdout};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::cli::{Migrate, StoreFlags};
+use super::cli::{Backup, Migrate, StoreFlags};
 use super::config::Config;
 use super::reports;
 use super::runtime::runtime;
@@ -34,6 +34,14 @@ pub fn upgrade(config: &Config, target: StoreFlags, clock: Arc<dyn Clock>) -> Re
     let stores = stores.into_iter().map(|store| maintenance::existing(store, &clock));
     let stores = runtime(1)?.block_on(maintenance::upgrade(stores.collect::<Result<_>>()?))?;
     Ok(reports::upgraded(&stores))
+}
+
+/// `nextid backup`, of the named store or else of `[store]`.
+pub fn back_up(config: &Config, flags: Backup) -> Result<String> {
+    let stores = chosen_stores(config, &flags.target)?;
+    let to = std::path::absolute(flags.to)?;
+    let copied = maintenance::back_up(&stores[0], &to)?;
+    Ok(reports::backed_up(&copied, &stores, &to))
 }
 
 /// `nextid migrate`. On a terminal it shows the plan and asks first, unless `--yes` is given.

@@ -1,6 +1,11 @@
 //! What the offline commands print: the outcomes of the engine's maintenance, put into words.
 
-use crate::engine::maintenance::{Initialized, Migrated, MigrationPlan, TargetState, Upgraded};
+use std::path::Path;
+
+use crate::engine::StoreSettings;
+use crate::engine::maintenance::{
+    BackedUp, Initialized, Migrated, MigrationPlan, TargetState, Upgraded,
+};
 
 /// How many names a plan shows.
 const NAMES_SHOWN: usize = 10;
@@ -33,6 +38,21 @@ pub fn upgraded(stores: &[Upgraded]) -> String {
         format!("The store at {location} {state}.\n")
     };
     stores.iter().map(line).collect()
+}
+
+/// The report of `nextid backup`, which has copied the first of the `stores`.
+pub fn backed_up(copied: &BackedUp, stores: &[StoreSettings], to: &Path) -> String {
+    let BackedUp { id, names } = copied;
+    let mut report = format!(
+        "Copied the store at {} (id {id}, names {names}) to {}.\n\
+         Wherever this copy is started, it issues nothing until `nextid repair --skip`.\n",
+        stores[0].location,
+        to.display()
+    );
+    for StoreSettings { name, .. } in &stores[1..] {
+        report += &format!("The store '{name}' was left out, and needs a backup of its own.\n");
+    }
+    report
 }
 
 /// The plan that `nextid migrate` shows before it asks, and for `--dry-run`.

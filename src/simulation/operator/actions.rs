@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::super::copies::Sign;
 use super::super::machine::runtime;
 use super::fleet::{File, SKIP, tag_of};
 use super::*;
@@ -40,7 +41,8 @@ impl Fleet {
             84..88 if self.has_room_for_a_loss() => self.fail_over(store),
             88..92 => self.move_some_store(),
             92..94 => self.back_up(store),
-            94 if self.now_ms > 4000 && self.has_room_for_a_loss() => self.restore(),
+            94..96 if self.now_ms > 4000 && self.has_room_for_a_loss() => self.restore(),
+            96..98 => self.start_a_clone(store),
             _ => {}
         }
     }
@@ -247,10 +249,36 @@ impl Fleet {
         self.note(format_args!("store {store} is restored"));
         // The manual asks for more while a snowflake tag is ahead of the clock.
         self.advance(if *self.tags == LOOSE_TAGS { 3_600_000 } else { 15 * 3_600_000 });
-        self.replace(store, data);
-        self.skip_with_all_stopped(store);
+        // The operator does nothing until an error says what to do, unless no sign can show the restore.
+        if self.random.u8(..4) > 0 {
+            let copy = self.copy_of(data);
+            self.replace(store, copy);
+            self.replicate(store);
+        } else {
+            self.replace(store, data);
+            self.skip_with_all_stopped(store);
+        }
         since.into_iter().for_each(|migration| self.finish(migration));
         self.restart_all();
+    }
+
+    fn copy_of(&mut self, data: Data) -> Data {
+        let sign = self.random.choice(Sign::ALL).unwrap();
+        self.note(format_args!("the copy shows {sign:?}"));
+        sign.on(data, self.now_ms)
+    }
+
+    /// Starts a node on a copy of a store, while the original goes on.
+    fn start_a_clone(&mut self, store: usize) {
+        let (clone, data) = (Memory::default(), self.stores[store].data.lock().clone());
+        *clone.data.lock() = self.copy_of(data);
+        runtime().block_on(async {
+            let Ok(node) = self.setup(vec![(clone, "")]).try_start(0).await else { return };
+            for (name, _) in self.tags {
+                let drawn = node.draw(name, DrawRequest::UpTo(1)).await;
+                assert!(drawn.is_err(), "a clone has issued {drawn:?} of {name}");
+            }
+        });
     }
 
     /// Gives some tags skips of their own, and mostly the rest a general one, which may be too large for
@@ -308,6 +336,7 @@ impl Fleet {
 
     /// Follows a repair's report until nothing in the store is in doubt, not even a dropped tag.
     fn end_doubts(&mut self, store: usize) {
+        while self.command([store], async |[store]| probe_to_migrate(store).await).is_err() {}
         let names = self.tags.map(|(name, _)| tag_of(name));
         let mut was_in_doubt = self.header(store).losses.first_open().is_some();
         for name in names {
@@ -389,4 +418,9 @@ impl Fleet {
         self.observer.calm.store(was_calm, Relaxed);
         [from, to].into_iter().for_each(|store| self.replicate(store));
     }
+}
+
+/// Lets a store that no node has opened yet notice that it is a copy.
+async fn probe_to_migrate(store: Store) -> anyhow::Result<u64> {
+    Ok(store.with_access(Access::Migrate).probe().await?)
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
 
+use super::super::copies::give_place;
 use super::super::machine::{Machine, make_unreliable, runtime};
 use super::*;
 use crate::testing::support::history::History;
@@ -188,6 +189,7 @@ impl Fleet {
     pub fn new_store(&mut self) -> usize {
         let memory = Memory::default();
         memory.data.lock().head.server = Some("first".into());
+        give_place(&memory);
         runtime()
             .block_on(async { self.setup(vec![(memory.clone(), "")]).store(0).probe().await })
             .unwrap();

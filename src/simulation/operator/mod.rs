@@ -1,5 +1,5 @@
-//! Random operators from a seed, on top of random faults: migrations, restores, failovers, deleted
-//! rows, reloads, and nodes whose config files are old or wrong.
+//! Random operators from a seed, on top of random faults: migrations, restores, clones, failovers,
+//! deleted rows, reloads, and nodes whose config files are old or wrong.
 
 mod actions;
 mod fleet;

@@ -38,7 +38,8 @@ fn a_renamed_table_serves_every_kind_of_tag(flavor: Flavor) {
     node.client().id("time");
     assert!(node.log().contains("ALTER TABLE `order` ADD UNIQUE"), "{}", node.log());
     node.stop();
-    let rows = database.sql("SELECT biz_tag, max_id FROM `order` ORDER BY 1");
+    let rows =
+        database.sql("SELECT biz_tag, max_id FROM `order` WHERE ASCII(biz_tag) > 2 ORDER BY 1");
     assert_eq!(rows, "count\t2\ninvoice\t2\norder\t5002");
     assert_eq!(database.sql("SHOW TABLES LIKE 'leaf%'"), "");
     let from = with_table(&database, "order");

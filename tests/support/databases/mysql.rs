@@ -174,6 +174,24 @@ impl Mysql {
         run(self.client().args(["ids", "-e", sql])).trim().into()
     }
 
+    /// What the server's own program for dumps prints, with these options and tables.
+    pub fn dump(&self, arguments: &[&str]) -> String {
+        let mut command = self.program(self.pick("mariadb-dump", "mysqldump"));
+        command.args(["-uroot", "--hex-blob", "-S"]).arg(self.path("socket"));
+        run(command.arg("ids").args(arguments))
+    }
+
+    /// MySQL keeps the time at which a table was made in whole seconds.
+    pub fn await_next_second(&self) {
+        let then = self.sql("SELECT NOW()");
+        until("a second has passed", || self.sql("SELECT NOW()") != then);
+    }
+
+    pub fn restore(&self, dump: &str) {
+        fs::write(self.path("dump.sql"), dump).unwrap();
+        run(self.client().arg("ids").stdin(fs::File::open(self.path("dump.sql")).unwrap()));
+    }
+
     /// Of all the store's tables.
     pub fn checksums(&self) -> String {
         self.sql(
@@ -211,7 +229,7 @@ impl Mysql {
     }
 
     /// Whom root runs it as. Galera can't copy a member's files as root.
-    fn owner(&self) -> &'static str {
+    pub fn owner(&self) -> &'static str {
         self.pick("mysql", "root")
     }
 

@@ -99,6 +99,23 @@ impl Postgres {
         run(&mut self.psql(&self.url(), sql)).trim().into()
     }
 
+    /// What `pg_dump` prints with these options.
+    pub fn dump(&self, options: &[&str]) -> String {
+        run(self.tool("pg_dump").args(options).arg(self.url()))
+    }
+
+    pub fn restore(&self, dump: &str) {
+        fs::write(self.directory().join("dump.sql"), dump).unwrap();
+        run(self.tool("psql").args([
+            "-Xq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-f",
+            "dump.sql",
+            &self.url(),
+        ]));
+    }
+
     pub fn psql(&self, url: &str, sql: &str) -> Command {
         let mut command = self.tool("psql");
         command.args(["-XAtc", sql, url]);

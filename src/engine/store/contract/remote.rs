@@ -65,11 +65,62 @@ async fn a_name_that_postgres_cannot_hold_fails_alone() {
     assert_eq!(store.fault(), None);
 }
 
+/// A reading from before a restore reserves nothing after it, although the backup has the same header,
+/// marks and receipts.
+async fn a_restore_fails_the_fence(url: &str, back_up_and_restore: impl Fn()) {
+    let store = open(url);
+    store.probe().await.unwrap();
+    define(&store, "t", "{}").await;
+    for range in [0..1, 0..1] {
+        store.reserve(&store.load("t").await.unwrap(), Slot::Segment, range).await.unwrap();
+    }
+    let before = store.load("t").await.unwrap();
+    assert_eq!(before.mark(Slot::Segment), Some(1));
+    back_up_and_restore();
+    assert!(!matches!(store.reserve(&before, Slot::Segment, 1..2).await, Ok(Some(_))));
+    store.probe().await.unwrap();
+    assert!(store.header().unwrap().losses.unanswered_copy().is_some());
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_restore_fails_the_fence_on_postgres() {
+    let database = databases::Postgres::new();
+    a_restore_fails_the_fence(&database.url(), || database.restore(&database.dump(&["--clean"])))
+        .await;
+}
+
+#[cfg(feature = "etcd")]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn a_restore_fails_the_fence_on_etcd() {
+    let cluster = parking_lot::Mutex::new(databases::Etcd::new(1));
+    let url = cluster.lock().url();
+    let restore = || {
+        cluster.lock().save_snapshot();
+        cluster.lock().restore_snapshot("etcd-cluster");
+    };
+    a_restore_fails_the_fence(&url, restore).await;
+}
+
 #[cfg(feature = "mysql")]
 mod mysql {
     use databases::{Flavor, Mysql};
 
     use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MariaDB and MySQL"]
+    async fn a_restore_fails_the_fence_on_both() {
+        for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+            let restore = || {
+                database.await_next_second();
+                database.restore(&database.dump(&[]));
+            };
+            a_restore_fails_the_fence(&database.url(), restore).await;
+        }
+    }
 
     fn stores(urls: [String; 2]) -> Vec<Arc<Store>> {
         (0..6).map(|index| open(&urls[index % 2]).into()).collect()

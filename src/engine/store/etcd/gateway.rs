@@ -67,6 +67,15 @@ impl MemberClient {
         self.post_with_token(path, body, |_| true).await
     }
 
+    /// Like [`MemberClient::read`], and returns `None` if this user may not ask.
+    pub async fn read_if_permitted(&mut self, path: &str, body: &Value) -> Result<Option<Value>> {
+        let is_denied = |cause: &str| cause.ends_with("permission denied");
+        match self.post_with_token(path, body, |cause| !is_denied(cause)).await {
+            Err(Error::Down(cause)) if is_denied(&cause) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
     /// Sends a transaction that writes. It is sent again only if etcd says that it refused the
     /// token.
     pub async fn write(&mut self, body: &Value) -> Result<Value> {

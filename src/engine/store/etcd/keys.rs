@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `header` | The header |
 //! | `changed` | Nothing; it is written with each definition, and so has the latest revision |
+//! | `place` | The stamp; see `place.rs` |
 //! | `tags/` tag | The definition |
 //! | `marks/` tag `\0` and `segment` or a worker number | The mark, in decimal |
 //! | `members/` family `\0` and the rest of the name | The member's mark, in decimal |

@@ -3,18 +3,24 @@
 mod adds;
 mod gateway;
 mod keys;
+mod place;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use gateway::{Gateway, MemberClient};
 use keys::{
     EtcdTransaction, Keys, Pair, definition_key, malformed, mark_key, member_key, receipt_text,
 };
+use parking_lot::Mutex;
+use place::{Reading, STAMP_KEY};
 use serde_json::{Value, json};
 
 use super::add::{Add, Found};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::place::cannot_see_restores;
 use super::remote::{Connector, HostStatus, Pool, Url};
-use super::{Backend, Error, Record, Result, Slot, StoreSettings};
+use super::{Backend, Error, Place, Record, Result, Slot, StoreSettings};
 use crate::common::endpoint::Endpoint;
 
 /// The most keys in one page of a scan. It is small in tests, so that the contract's few tags take
@@ -32,6 +38,7 @@ const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is t
 pub struct Etcd {
     pool: Pool<EtcdConnector>,
     keys: Keys,
+    latest_place: Arc<Mutex<Place>>,
 }
 
 struct EtcdConnector {
@@ -39,6 +46,9 @@ struct EtcdConnector {
     keys: Keys,
     /// Why no store should be created under this prefix.
     doubt: Option<Error>,
+    /// What a member has said last. The pool asks before it uses a connection that has been idle, as
+    /// each has been after a restore.
+    latest_place: Arc<Mutex<Place>>,
 }
 
 #[async_trait]
@@ -52,13 +62,15 @@ impl Connector for EtcdConnector {
     /// Reads the header, which also tests the member: one that is cut off from its quorum still
     /// accepts connections, but can't read.
     async fn examine(&self, member: &mut MemberClient) -> Result<HostStatus> {
-        let reads = ["header", "changed"].map(|key| self.keys.get(key));
+        let reads = ["header", "changed", STAMP_KEY].map(|key| self.keys.get(key));
         let reply = member.read("kv/txn", &json!({"success": reads})).await?;
         let pair = |index| self.keys.found(&reply, index).map(|mut pairs| pairs.pop());
         let (header, revision) =
             (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
         let doubt = self.doubt.clone().filter(|_| header.is_none());
-        let head = Head { header, revision, doubt, ..Head::default() };
+        let Reading { place, .. } = place::read(member, &self.keys, &reply, 2).await?;
+        self.latest_place.lock().clone_from(&place);
+        let head = Head { header, revision, doubt, place, ..Head::default() };
         Ok(HostStatus { head, sources: Some(Vec::new()), ..HostStatus::default() })
     }
 
@@ -76,8 +88,30 @@ impl Etcd {
                  if you do want a new store there, run `nextid init`"
             ))
         });
-        let connector = EtcdConnector { gateway: Gateway::new(url)?, keys: Keys::new(url), doubt };
-        Ok(Self { pool: Pool::new(connector, url, settings), keys: Keys::new(url) })
+        let latest_place = Arc::<Mutex<Place>>::default();
+        let connector = EtcdConnector {
+            gateway: Gateway::new(url)?,
+            keys: Keys::new(url),
+            doubt,
+            latest_place: latest_place.clone(),
+        };
+        Ok(Self { pool: Pool::new(connector, url, settings), keys: Keys::new(url), latest_place })
+    }
+
+    async fn read_stamp(&self, member: &mut MemberClient) -> Result<Reading> {
+        let reply = member.read("kv/txn", &json!({"success": [self.keys.get(STAMP_KEY)]})).await?;
+        place::read(member, &self.keys, &reply, 0).await
+    }
+
+    /// Writes the stamp, if the place is still as it was `found`, but for the time.
+    async fn write_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
+        let write = async |member: &mut MemberClient| {
+            let now = self.read_stamp(member).await?;
+            let is_same =
+                (&now.place.signals, now.place.is_foreign) == (&found.signals, found.is_foreign);
+            Ok(is_same && now.write_stamp(member, &self.keys, now_ms).await?)
+        };
+        self.pool.write(write).await
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
@@ -107,35 +141,43 @@ impl Etcd {
         }
     }
 
-    async fn write(&self, transaction: EtcdTransaction) -> Result<Value> {
-        self.send(transaction.into_json()).await
-    }
-
-    async fn send(&self, body: Value) -> Result<Value> {
-        self.pool.write(async |member| within_limits(member.write(&body).await)).await
+    /// Runs a transaction that has the fence. No condition can tell a restore, so this checks the place.
+    async fn send(&self, at: Fence<'_>, body: Value) -> Result<Value> {
+        let send = async |member: &mut MemberClient| {
+            let Place { signals, is_foreign, .. } = self.latest_place.lock().clone();
+            if is_foreign || signals != *at.signals {
+                return Err(Error::Down("it has just been restored".into()));
+            }
+            within_limits(member.write(&body).await)
+        };
+        self.pool.write(send).await
     }
 
     async fn swap(&self, condition: Value, request: Value) -> Result<bool> {
-        let transaction = EtcdTransaction { conditions: vec![condition], requests: vec![request] };
-        Ok(self.write(transaction).await?["succeeded"] == true)
+        let body =
+            EtcdTransaction { conditions: vec![condition], requests: vec![request] }.into_json();
+        let reply =
+            self.pool.write(async |member| within_limits(member.write(&body).await)).await?;
+        Ok(reply["succeeded"] == true)
     }
 
     /// Runs each of `items` as a transaction within `shared`, and returns whether each has won.
     async fn swap_each(
         &self,
+        at: Fence<'_>,
         mut shared: EtcdTransaction,
         mut items: Vec<EtcdTransaction>,
     ) -> Result<Vec<bool>> {
         if let [item] = &mut items[..] {
             shared.conditions.append(&mut item.conditions);
             shared.requests.append(&mut item.requests);
-            return Ok(vec![self.write(shared).await?["succeeded"] == true]);
+            return Ok(vec![self.send(at, shared.into_json()).await?["succeeded"] == true]);
         }
         let places = shared.requests.len()..shared.requests.len() + items.len();
         let nested = |item: EtcdTransaction| Value::from_iter([("request_txn", item.into_json())]);
         shared.requests.extend(items.into_iter().map(nested));
         // If a shared condition fails, there are no responses.
-        let reply = self.write(shared).await?;
+        let reply = self.send(at, shared.into_json()).await?;
         Ok(places
             .map(|place| reply["responses"][place]["response_txn"]["succeeded"] == true)
             .collect())
@@ -161,6 +203,14 @@ impl Backend for Etcd {
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
         self.swap(self.keys.holds("header", old), self.keys.put("header", new)).await
+    }
+
+    async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()> {
+        self.write_stamp(found, now_ms).await.map(drop)
+    }
+
+    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
+        self.write_stamp(found, now_ms).await
     }
 
     fn batch_limits(&self) -> BatchLimits {
@@ -198,7 +248,7 @@ impl Backend for Etcd {
                 requests: vec![self.keys.put(&key, &new.to_string())],
             }
         };
-        self.swap_each(shared, swaps.iter().map(item).collect()).await
+        self.swap_each(at, shared, swaps.iter().map(item).collect()).await
     }
 
     async fn swap_definitions(
@@ -215,7 +265,7 @@ impl Backend for Etcd {
                 requests: vec![self.keys.put(&key, new)],
             }
         };
-        self.swap_each(shared, swaps.iter().map(item).collect()).await
+        self.swap_each(at, shared, swaps.iter().map(item).collect()).await
     }
 
     async fn add(
@@ -224,7 +274,7 @@ impl Backend for Etcd {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        adds::add(&self.keys, at, adds, receipt, |body| self.send(body)).await
+        adds::add(&self.keys, at, adds, receipt, |body| self.send(at, body)).await
     }
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
@@ -261,6 +311,12 @@ impl Backend for Etcd {
     async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         let from = after.map_or("tags/".into(), |after| format!("tags/{after}\0"));
         Ok(definitions(self.page(self.keys.range(&from, "tags0"), most).await?))
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        let reading = self.pool.read(async |member| self.read_stamp(member).await).await?;
+        let cause = "etcd doesn't show this user its status; give the user the root role";
+        Ok((!reading.sees_log()).then(|| cannot_see_restores(cause)).into_iter().collect())
     }
 }
 

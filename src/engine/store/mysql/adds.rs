@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use super::dialect::Dialect;
 use super::leaf;
 use super::leaf_table::LeafTable;
+use super::place::{Stamped, is_unchanged};
 use super::replies::{failure, parse};
 use super::session::{MysqlSession, broken_off};
 use super::sql::{bytes, text};
@@ -36,7 +37,10 @@ pub async fn add(
     }
     statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
     let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
-    let swap = SwapSql { server, statements, items: adds.len(), one_by_one };
+    let mut written = Vec::from_iter((!tags.is_empty()).then_some(Stamped::Segments));
+    written.extend((!members.is_empty()).then_some(Stamped::Members));
+    let in_place = Some(is_unchanged(session.dialect, &session.table, at.signals, &written));
+    let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place };
     let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
         return Ok(None);
     };

@@ -10,9 +10,11 @@ mod host_status;
 mod leaf;
 mod leaf_table;
 mod load;
+mod place;
 mod replies;
 mod session;
 mod sql;
+mod stamping;
 mod swaps;
 
 use std::collections::{BTreeSet, HashSet};
@@ -23,17 +25,21 @@ use connector::MysqlConnector;
 use dialect::Dialect;
 use leaf_table::{LOOK_ALIKES, LeafTable};
 use mysql_async::prelude::FromRow;
+use place::Stamped;
 use replies::{NO_SUCH_TABLE, parse, rows_unless};
 use session::MysqlSession;
 use sql::{bytes, receipts_under, text};
+use stamping::Stamper;
 use swaps::SwapSql;
 
 use super::add::{Add, Found};
 use super::backend::{
     BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep, can_lose_commits,
+    may_be_half_restored,
 };
+use super::place::cannot_see_restores;
 use super::remote::{Pool, Url};
-use super::{Backend, Error, Record, Result, StoreSettings};
+use super::{Backend, Error, Place, Record, Result, Slot, StoreSettings};
 
 /// Leaf's table, for a database that lacks it. One with another name is never created.
 const LEAF_ALLOC: &str = "leaf_alloc (
@@ -72,6 +78,7 @@ pub struct Mysql {
     has_several_hosts: bool,
     /// Whether the server was a Galera member at the last load. A load comes before every swap.
     is_galera: AtomicBool,
+    stamper: Stamper,
 }
 
 impl Mysql {
@@ -85,6 +92,7 @@ impl Mysql {
             names_table: url.table.is_some(),
             has_several_hosts,
             is_galera: false.into(),
+            stamper: Stamper::default(),
         })
     }
 
@@ -122,9 +130,13 @@ impl Mysql {
     async fn create(&self, tables: &[&str]) -> Result<()> {
         let create = |table| format!("CREATE TABLE IF NOT EXISTS {table} ENGINE = InnoDB");
         let statements = tables.iter().map(create).collect();
-        self.swap(|_| SwapSql { server: None, statements, items: 0, one_by_one: false })
-            .await
-            .map(drop)
+        self.swap(|_| SwapSql::unanswered(statements)).await.map(drop)
+    }
+
+    /// Whether the table of segment marks is one that a store has used.
+    async fn has_stamp(&self) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM {} WHERE biz_tag = {}", self.table, text(place::STAMP));
+        Ok(!self.query::<u8>(&sql, &[NO_SUCH_TABLE]).await?.is_empty())
     }
 
     async fn swap(&self, swap: impl FnOnce(Dialect) -> SwapSql + Send) -> Result<Vec<bool>> {
@@ -145,8 +157,14 @@ impl Mysql {
 impl Backend for Mysql {
     async fn head(&self) -> Result<Head> {
         let mut head = self.pool.head().await?;
-        if head.header.is_none() {
-            head.doubt = self.check_table_of_new_store(head.doubt).await?;
+        if head.header.is_none() && self.has_stamp().await? {
+            // Another node may have made the store just now.
+            head = self.pool.head().await?;
+            head.doubt = head.header.is_none().then(may_be_half_restored);
+        }
+        match head.header {
+            None => head.doubt = self.check_table_of_new_store(head.doubt).await?,
+            Some(_) => head.place = self.stamper.read(&self.pool).await?,
         }
         Ok(head)
     }
@@ -157,6 +175,17 @@ impl Backend for Mysql {
             self.create(&leafs.into_iter().chain(SCHEMA).collect::<Vec<_>>()).await?;
         }
         Ok(self.swap(|_| swaps::header(old, new)).await? == [true])
+    }
+
+    async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()> {
+        self.stamper.stamp(&self.pool, found, now_ms).await
+    }
+
+    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
+        // A time that stayed the same would not tell this moment from the last.
+        let now_ms = now_ms.max(found.written_ms.map_or(0, |written| written + 1));
+        self.swap(|dialect| place::renewal(dialect, &self.table, &found.signals, now_ms)).await?;
+        Ok(true)
     }
 
     fn batch_limits(&self) -> BatchLimits {
@@ -180,8 +209,14 @@ impl Backend for Mysql {
     ) -> Result<Vec<bool>> {
         let mut sorted = swaps.to_vec();
         sorted.sort_unstable_by_key(|swap| swap.tag);
-        let won =
-            self.swap(|dialect| swaps::marks(dialect, &self.table, at, &sorted, receipt)).await?;
+        let has_workers = swaps.iter().any(|swap| swap.slot != Slot::Segment);
+        let written: &[_] =
+            if has_workers { &[Stamped::Segments, Stamped::Workers] } else { &[Stamped::Segments] };
+        let sql = |dialect| SwapSql {
+            in_place: Some(place::is_unchanged(dialect, &self.table, at.signals, written)),
+            ..swaps::marks(dialect, &self.table, at, &sorted, receipt)
+        };
+        let won = self.swap(sql).await?;
         Ok(swaps.iter().map(|swap| won[sorted.partition_point(|s| s.tag < swap.tag)]).collect())
     }
 
@@ -250,7 +285,7 @@ impl Backend for Mysql {
         // Read second, since a definition is always written before its mark.
         let sql = "SELECT tag FROM nextid_tags WHERE revision > 0";
         let defined = HashSet::<String>::from_iter(self.query(sql, &[NO_SUCH_TABLE]).await?);
-        Ok(all.into_iter().filter(|tag| !defined.contains(tag)).collect())
+        Ok(all.into_iter().filter(|tag| !defined.contains(tag) && tag != place::STAMP).collect())
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
@@ -268,6 +303,8 @@ impl Backend for Mysql {
         if self.query::<String>(&leaf::unique_keys(&self.table), &[]).await?.is_empty() {
             warnings.push(leaf::no_unique_key(&self.table));
         }
+        let found = self.stamper.read(&self.pool).await?;
+        warnings.extend(place::shortcoming(&found, &self.table).map(cannot_see_restores));
         if self.has_several_hosts {
             warnings.extend(self.pool.read(host_status::missing_grant).await?);
         }

@@ -9,7 +9,8 @@ use crate::engine::store::{Error, Result};
 
 /// The error code for a table that doesn't exist, as in a store that is not yet created.
 pub const NO_SUCH_TABLE: u16 = 1146;
-const TABLE_DENIED: u16 = 1142;
+/// The error code for a table that this user has no right to.
+pub const TABLE_DENIED: u16 = 1142;
 
 /// Converts each row to a `T`. A value that doesn't fit gives [`Error::Rejected`].
 pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {

@@ -17,6 +17,10 @@ const DUPLICATE_KEY: u16 = 1062;
 const DEADLOCKS: [u16; 2] = [1213, 1467];
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 
+/// The error codes for a missing right, and for a row that doesn't fit its table: a column without a
+/// default, a number out of range, a trigger's signal, a foreign key and a check.
+const REFUSALS: [u16; 9] = [1044, 1142, 1143, 1364, 1264, 1644, 1452, 3819, 4025];
+
 /// How many times a swap is sent while it meets deadlocks, which say nothing of whether it would
 /// win. On Galera, any two swaps that overlap have one.
 const DEADLOCK_ATTEMPTS: usize = 100;
@@ -44,6 +48,8 @@ pub struct MysqlSession {
     pub thread: Option<ServerThread>,
     /// The server may still be working on the last call.
     pub is_busy: bool,
+    /// The server's code for the error in the last write, if it had one.
+    last_error: Option<u16>,
 }
 
 impl MysqlSession {
@@ -63,7 +69,7 @@ impl MysqlSession {
         if dialect.is_galera {
             connection.query_drop(GALERA_SETTINGS).await.map_err(failure)?;
         }
-        Ok(Self { connection, dialect, table, thread, is_busy: false })
+        Ok(Self { connection, dialect, table, thread, is_busy: false, last_error: None })
     }
 
     /// Runs one statement, and returns its rows.
@@ -78,6 +84,14 @@ impl MysqlSession {
             None => Ok(vec![false; items]),
             Some(won) if won.len() == items => Ok(won.chars().map(|digit| digit == '1').collect()),
             Some(_) => Err(broken_off()),
+        }
+    }
+
+    /// Like [`MysqlSession::swap`], but returns `false` if this user or the table will never allow it.
+    pub async fn swap_unless_refused(&mut self, swap: SwapSql) -> Result<bool> {
+        match self.swap(swap).await {
+            Err(_) if self.last_error.is_some_and(|code| REFUSALS.contains(&code)) => Ok(false),
+            outcome => outcome.map(|_| true),
         }
     }
 
@@ -99,7 +113,10 @@ impl MysqlSession {
         }
         // An error stops the statements that follow, and MySQL has no plainer way to raise one.
         let before = format!("SET @won = (SELECT '' UNION ALL SELECT '' FROM DUAL WHERE {wrong})");
-        let after = format!("SELECT @won, {UNWRITABLE}");
+        let in_place = swap.in_place.as_deref().unwrap_or("TRUE");
+        let after = format!(
+            "SELECT @won, COALESCE({UNWRITABLE}, IF({in_place}, NULL, 'it has just been restored'))"
+        );
         let statements = [vec![before], swap.statements, vec![after]].concat();
         let together = if swap.one_by_one { 1 } else { statements.len() };
         let mut answer = self.run_in_parts(&statements, together).await;
@@ -113,7 +130,8 @@ impl MysqlSession {
             }
             answer = self.run_in_parts(&statements, together).await;
         }
-        if let Some(code) = answer.as_ref().err().and_then(code) {
+        self.last_error = answer.as_ref().err().and_then(code);
+        if let Some(code) = self.last_error {
             // An error may leave a transaction open.
             let none_won = format!("SELECT NULL, {UNWRITABLE}");
             let lost = self.run(&["ROLLBACK".into(), none_won]).await;
@@ -127,7 +145,7 @@ impl MysqlSession {
             }
         }
         match parse::<(Option<String>, Option<String>)>(answer.map_err(failure)?)?.pop() {
-            Some((_, Some(unwritable))) => Err(Error::Down(unwritable)),
+            Some((_, Some(cause))) => Err(Error::Down(cause)),
             Some((won, None)) => Ok(won),
             None => Err(broken_off()),
         }

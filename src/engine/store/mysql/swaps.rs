@@ -34,12 +34,20 @@ pub struct SwapSql {
     /// Galera aborts a transaction between two statements that were sent together, it may report no
     /// error.
     pub one_by_one: bool,
+    /// A condition that must hold afterwards, or the tables were restored and the caller owns nothing.
+    pub in_place: Option<String>,
 }
 
 impl SwapSql {
-    fn new(server: Option<&str>, statement: String) -> Self {
+    /// One statement, which wins if it changes a row.
+    pub fn new(server: Option<&str>, statement: String) -> Self {
         let statements = vec![statement, NOTE_CHANGES.into()];
-        Self { server: server.map(Into::into), statements, items: 1, one_by_one: false }
+        Self { server: server.map(Into::into), items: 1, ..Self::unanswered(statements) }
+    }
+
+    /// Statements that neither win nor lose, for any server.
+    pub fn unanswered(statements: Vec<String>) -> Self {
+        Self { server: None, statements, items: 0, one_by_one: false, in_place: None }
     }
 
     /// Takes `lock` on the header's row, and runs the statements of `before` and then of `items`.
@@ -48,7 +56,7 @@ impl SwapSql {
         let (mut statements, count) = ([vec!["BEGIN".into(), lock], before].concat(), items.len());
         statements.extend(items.into_iter().flat_map(|item| [item, NOTE_CHANGES.into()]));
         statements.push("COMMIT".into());
-        Self { server: at.server.map(Into::into), statements, items: count, one_by_one: false }
+        Self { server: at.server.map(Into::into), items: count, ..Self::unanswered(statements) }
     }
 }
 

@@ -6,11 +6,13 @@ mod cancel;
 mod connection;
 mod connector;
 mod host_status;
+mod place;
 mod schema;
 mod standbys;
 mod statements;
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use connection::{Parameter, Statement, column, failure};
@@ -20,8 +22,9 @@ use tokio_postgres::types::Type;
 
 use super::add::{Add, Found, Rise, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::place::cannot_see_restores;
 use super::remote::{Pool, Url};
-use super::{Backend, Record, Result, Slot, StoreSettings};
+use super::{Backend, Place, Record, Result, Slot, StoreSettings};
 
 /// The most tags in one batch. This many take some tens of milliseconds, and more would save
 /// little.
@@ -34,13 +37,19 @@ const RECEIPT_PREFIX: char = '\u{1}';
 pub struct Postgres {
     pool: Pool<PostgresConnector>,
     create_despite_doubt: bool,
+    /// Whether the last reading of the place could use the table of members.
+    has_members: AtomicBool,
 }
 
 impl Postgres {
     /// Makes the back end for the database at `url`. It doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let pool = Pool::new(PostgresConnector::new(url, settings.timeout)?, url, settings);
-        Ok(Self { pool, create_despite_doubt: settings.create_despite_doubt })
+        Ok(Self {
+            pool,
+            create_despite_doubt: settings.create_despite_doubt,
+            has_members: true.into(),
+        })
     }
 
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
@@ -57,6 +66,17 @@ impl Postgres {
                 connection.confirm(reply)
             })
             .await
+    }
+
+    async fn read_place(&self, server: Option<&str>) -> Result<Place> {
+        self.pool
+            .read(async |connection| place::read(connection, server, &self.has_members).await)
+            .await
+    }
+
+    /// Like [`Postgres::write`], for statements without parameters.
+    async fn write_plain(&self, statements: &[String]) -> Result<Vec<Row>> {
+        self.write(&statements.iter().map(|sql| (&**sql, &[][..])).collect::<Vec<_>>()).await
     }
 
     /// Runs a statement that writes, and returns whether it changed a row.
@@ -85,7 +105,11 @@ impl Postgres {
 #[async_trait]
 impl Backend for Postgres {
     async fn head(&self) -> Result<Head> {
-        self.pool.head().await
+        let mut head = self.pool.head().await?;
+        if head.header.is_some() {
+            head.place = self.read_place(head.server.as_deref()).await?;
+        }
+        Ok(head)
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
@@ -97,6 +121,17 @@ impl Backend for Postgres {
         self.pool
             .write(async |connection| schema::create(connection, new, beside_others).await)
             .await
+    }
+
+    async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()> {
+        let statements =
+            [vec![place::STAMPS_IN_TURN.into()], place::stamps(found, now_ms)].concat();
+        self.write_plain(&statements).await.map(drop)
+    }
+
+    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
+        let statements = place::renewals(found, now_ms);
+        Ok(statements.is_empty() || !self.write_plain(&statements).await?.is_empty())
     }
 
     fn batch_limits(&self) -> BatchLimits {
@@ -239,7 +274,12 @@ impl Backend for Postgres {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        self.pool.read(async |connection| host_status::warnings(connection).await).await
+        let mut warnings =
+            self.pool.read(async |connection| host_status::warnings(connection).await).await?;
+        if self.read_place(None).await?.signals.is_empty() {
+            warnings.push(cannot_see_restores("its tables are views"));
+        }
+        Ok(warnings)
     }
 }
 

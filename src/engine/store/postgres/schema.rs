@@ -7,6 +7,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::connection::{Parameter, PostgresConnection, column, failure};
+use crate::engine::store::backend::may_be_half_restored;
 use crate::engine::store::{Error, Result};
 
 /// Every schema that has a store, and its place on the path. Any user may read these catalogs.
@@ -63,8 +64,12 @@ pub async fn find(connection: &mut PostgresConnection) -> Result<SchemaSearch> {
 }
 
 impl SchemaSearch {
-    /// Why no store should be created, given that the path has none.
+    /// Why no store should be created, given that no header was found.
     pub fn doubt(&self) -> Option<Error> {
+        // A new store gets its tables and its header in one commit.
+        if self.found {
+            return Some(may_be_half_restored());
+        }
         self.others.first().map(|schema| {
             Error::Unusable(format!(
                 "this user's search_path has no store, but the schema \"{schema}\" has one; put \

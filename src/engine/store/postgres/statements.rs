@@ -9,6 +9,7 @@
 //! In a swap, `$1` is the header and `$2` the server. It returns the name of each tag that has won.
 
 use super::host_status;
+use super::place::{MARKS, MEMBERS};
 use crate::engine::store::backend::Fence;
 
 /// Reads the tags that are named in `$1`. Each row has a name's position from 1, and then either a
@@ -105,8 +106,9 @@ pub const ADDS_IN_TURN: &str =
 /// mark, and whether its name has a definition.
 pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) -> String {
     const RISES: &str = "BETWEEN low AND high AND (amount > 0 OR base >";
+    let same_members = if any_member { MEMBERS.is_unchanged(at.signals) } else { "true".into() };
     let mut sql = format!(
-        "WITH store AS (SELECT FROM nextid_store WHERE {} FOR SHARE),
+        "WITH store AS (SELECT FROM nextid_store WHERE {} AND {same_members} FOR SHARE),
         fence AS (
             SELECT FROM unnest($3, $4) item (tag, revision), LATERAL (
                 SELECT FROM nextid_tags
@@ -177,8 +179,9 @@ fn fenced_marks(at: Fence<'_>) -> String {
 /// The condition on the row of `nextid_store`. A pooler can change servers under a live connection,
 /// so the statement itself must ask which server runs it.
 fn same_store(at: Fence<'_>) -> String {
+    let same = format!("header = $1 AND {}", MARKS.is_unchanged(at.signals));
     match at.server {
-        Some(_) => format!("header = $1 AND {} = $2", host_status::SERVER),
-        None => "header = $1".into(),
+        Some(_) => format!("{same} AND {} = $2", host_status::SERVER),
+        None => same,
     }
 }

@@ -14,11 +14,20 @@ use tempfile::TempDir;
 
 use super::database::Database;
 use super::files::{self, CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, unless_missing};
+use super::marker::Marker;
 use super::witness;
 use crate::engine::store::{Error, Result};
 
 /// How often a store that is in use is copied before giving up.
 const ATTEMPTS: usize = 10;
+
+/// What a node does while its store is copied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Busy {
+    GoesOn,
+    /// If the first copy is not whole, its commits to sled wait for the next, each time for up to a second.
+    Waits,
+}
 
 /// Makes a directory that only this user can read, and that is deleted when it is dropped.
 pub fn temporary_directory() -> Result<TempDir> {
@@ -28,20 +37,30 @@ pub fn temporary_directory() -> Result<TempDir> {
         .map_err(Error::down)
 }
 
-/// Copies the store in `original` into the locked directory, and opens that.
-pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Database> {
+/// Copies the store in `original` into the locked directory, and opens that. Returns it with the
+/// original's marker.
+pub fn open(original: &Path, copy: &DirectoryLock, busy: Busy) -> Result<(Database, Marker)> {
+    if !original.try_exists().map_err(Error::down)? {
+        return Err(crate::engine::store::empty());
+    }
+    // It is read first, so that it can't be ahead of the files.
+    let marker = Marker::find(original).map_err(Error::down)?;
     let commit = || match witness::read(&original.join(WITNESS)) {
         Ok(ledger) => Ok(ledger.ok().map(|ledger| ledger.commit)),
         Err(error) => Err(Error::Down(format!("its witness file can't be read: {error}"))),
     };
     for attempt in 0..ATTEMPTS {
         let before = commit()?;
+        let hold = (busy == Busy::Waits && attempt > 0).then(|| hold_commits(original));
         copy_store(original, &copy.directory).map_err(Error::down)?;
+        drop(hold);
         let opened = Database::open(copy, false, commit()?.unwrap_or(0));
         // If the store has changed, a bad copy is no sign that the original is damaged. Nor is one
         // bad copy alone: the witness doesn't show writes to the log, and a read can catch one halfway.
         if opened.is_ok() || (attempt > 0 && commit()? == before) {
-            return opened;
+            let database = opened?;
+            let marker = marker.beside(database.ledger());
+            return Ok((database, marker));
         }
     }
     Err(Error::Down(
@@ -49,6 +68,12 @@ pub fn open(original: &Path, copy: &DirectoryLock) -> Result<Database> {
          the node with TAG LIST"
             .into(),
     ))
+}
+
+/// Asks a node to wait with its commits until the file is dropped. If that fails, the copy may still be
+/// whole.
+fn hold_commits(directory: &Path) -> Option<File> {
+    File::open(directory.join(WITNESS)).ok().filter(|witness| witness.try_lock_shared().is_ok())
 }
 
 /// Replaces what is in `to`. The witness goes first, and the log last, so that no file is behind an

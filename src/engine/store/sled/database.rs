@@ -3,8 +3,8 @@
 //! A transaction that only raises the marks of strict tags and members goes to the log, and those
 //! marks follow to sled later. Every other transaction goes straight to sled.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::disk::{Disk, damaged};
 use super::files::{self, DirectoryLock, WAL};
@@ -51,6 +51,17 @@ impl Database {
     pub fn new(disk: Disk, directory: &Path) -> Self {
         let (ledger, (wal, recent, before_lap)) = (disk.ledger.clone(), Default::default());
         Self { disk, directory: directory.into(), ledger, wal, recent, before_lap }
+    }
+
+    /// The ledger of all that is durable.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Whether the files that are open are still those in the directory.
+    pub fn is_in_place(&self) -> io::Result<bool> {
+        Ok(self.disk.is_in(&self.directory)?
+            && self.wal.as_ref().map_or(Ok(true), |log| log.is_in(&self.directory))?)
     }
 
     /// Runs `work` in a transaction, and makes all that it has written durable.

@@ -4,11 +4,11 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::files::{
-    CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, remove_directory, remove_files, sync,
-    sync_if_permitted,
+    CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, is_at, remove_directory, remove_files,
+    sync, sync_if_permitted, sync_tree,
 };
 use super::records::{LEDGER_KEY, Ledger, digest};
 use super::witness;
@@ -25,6 +25,9 @@ const MEMBER_CACHE_BYTES: u64 = 48 << 20;
 /// Opening a store with this many tags takes about a second.
 const MOST_TAGS_TO_REOPEN: u64 = 250_000;
 
+/// How long commits wait for one copy that a backup makes. It is well below a store's timeout.
+const WAIT_FOR_BACKUP: Duration = Duration::from_secs(1);
+
 /// An open sled database and its witness, which are known to agree.
 pub struct Disk {
     pub db: sled::Db,
@@ -33,6 +36,8 @@ pub struct Disk {
     pub witness: File,
     pub ledger: Ledger,
     cache_bytes: u64,
+    /// Since when a backup has been asking commits to wait.
+    held_since: Option<Instant>,
 }
 
 impl Disk {
@@ -94,10 +99,7 @@ impl Disk {
         cache_bytes: u64,
     ) -> io::Result<Self> {
         db.flush()?;
-        for entry in fs::read_dir(directory.join(SLED))? {
-            sync(&entry?.path())?;
-        }
-        sync(&directory.join(SLED))?;
+        sync_tree(&directory.join(SLED))?;
         let log = File::open(directory.join("sled/db"))?;
         let witness = File::options()
             .write(true)
@@ -106,7 +108,7 @@ impl Disk {
             .open(directory.join(WITNESS))?;
         witness::write(&witness, &ledger)?;
         sync(directory)?;
-        Ok(Self { db, log, witness, ledger, cache_bytes })
+        Ok(Self { db, log, witness, ledger, cache_bytes, held_since: None })
     }
 
     /// Whether the store has got its first family since it was opened, and should be opened again with
@@ -117,14 +119,33 @@ impl Disk {
             && self.ledger.tags <= MOST_TAGS_TO_REOPEN
     }
 
+    /// Whether sled's log and the witness are still those in the directory.
+    pub fn is_in(&self, directory: &Path) -> io::Result<bool> {
+        Ok(is_at(&self.log, &directory.join("sled/db"))?
+            && is_at(&self.witness, &directory.join(WITNESS))?)
+    }
+
     /// Commits a batch that has `ledger` in it. Sled is written first and the witness after it, so that
     /// only damage can put sled behind the witness.
     pub fn commit(&mut self, batch: sled::Batch, ledger: Ledger) -> Result<()> {
+        self.wait_for_backup().map_err(Error::down)?;
         self.db.apply_batch(batch).and_then(|()| self.db.flush()).map_err(Error::down)?;
         self.log.sync_data().map_err(Error::down)?;
         witness::write(&self.witness, &ledger).map_err(Error::down)?;
         self.ledger = ledger;
         Ok(())
+    }
+
+    /// Waits while a backup has a lock on the witness, but not for one that hangs.
+    fn wait_for_backup(&mut self) -> io::Result<()> {
+        while let Err(TryLockError::WouldBlock) = self.witness.try_lock() {
+            if self.held_since.get_or_insert_with(Instant::now).elapsed() >= WAIT_FOR_BACKUP {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.held_since = None;
+        self.witness.unlock()
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::file_system;
 use crate::engine::store::{Error, Result};
 
 /// The subdirectory that holds sled's own files.
@@ -34,6 +36,7 @@ impl DirectoryLock {
             return Err(crate::engine::store::empty());
         }
         let handle = File::open(directory).map_err(Error::down)?;
+        file_system::check(&handle)?;
         match handle.try_lock() {
             Ok(()) => Ok(Self { directory: directory.into(), handle }),
             Err(TryLockError::WouldBlock) => Err(Error::Unusable(
@@ -41,6 +44,11 @@ impl DirectoryLock {
             )),
             Err(TryLockError::Error(error)) => Err(Error::down(error)),
         }
+    }
+
+    /// Whether the directory that is locked still has its path.
+    pub fn is_in_place(&self) -> io::Result<bool> {
+        is_at(&self.handle, &self.directory)
     }
 }
 
@@ -55,6 +63,23 @@ impl Drop for DirectoryLock {
 /// Makes a file, or a directory's list of files, durable.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Makes a directory and all in it durable.
+pub fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    sync(path)
+}
+
+/// Whether `path` leads to this open file. Its inode's number can't be reused while it is open.
+pub fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let open = file.metadata()?;
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        found => found.map(|found| (found.dev(), found.ino()) == (open.dev(), open.ino())),
+    }
 }
 
 /// Syncs a directory, unless that is not allowed. One that we may not read or write can't be one

@@ -1,11 +1,14 @@
-//! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it. That
-//! thread takes all the calls that are waiting, and commits them together.
+//! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it.
 
+mod backup;
 mod chunks;
 mod copy;
 mod database;
 mod disk;
+mod file_system;
 mod files;
+mod marker;
+mod owner;
 mod recent;
 mod records;
 mod salvage;
@@ -20,8 +23,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use database::Database;
-use files::DirectoryLock;
+pub use backup::back_up;
+use marker::Marker;
+pub(super) use owner::CALLS_PER_COMMIT;
+use owner::{Job, Owner};
 use parking_lot::Mutex;
 pub use salvage::Salvage;
 use tempfile::TempDir;
@@ -30,18 +35,11 @@ use transaction::Transaction;
 
 use super::add::{Add, Found, OwnedAdd, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
-use super::{Backend, Error, Record, Result};
-
-/// The most calls in one commit.
-pub(super) const CALLS_PER_COMMIT: usize = 512;
+use super::place::cannot_see_restores;
+use super::{Backend, Error, Place, Record, Result};
 
 /// The most counters in one batch of adds. A refill that comes just after it waits for that commit.
 const ADDS_PER_COMMIT: usize = 1024;
-
-/// One call's work, which runs in a transaction. It returns the [`Answer`] to run afterwards.
-type Job = Box<dyn FnOnce(Result<&mut Transaction<'_>>) -> Answer + Send>;
-/// Replies to a caller once the transaction has committed or failed.
-type Answer = Box<dyn FnOnce(Result<()>)>;
 
 /// Disconnects when the thread has closed the files.
 type Ended = std::sync::mpsc::Receiver<()>;
@@ -51,6 +49,7 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 
 /// The sled back end: a handle on the thread that owns the files.
 pub(super) struct Sled {
+    directory: PathBuf,
     running: Option<(mpsc::Sender<Job>, Mutex<Ended>)>,
     /// The directory of the copy that is read in the store's place. Dropping it deletes the copy.
     _copy: Option<TempDir>,
@@ -60,21 +59,17 @@ impl Sled {
     /// Starts the thread. It opens the store at the first call, and with `create` may make a new
     /// one.
     pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
-        Self::spawn(
-            SledThread { directory, create, original: None, database: None, lock: None },
-            None,
-        )
+        Self::spawn(Owner::new(directory.clone(), create, None), directory, None)
     }
 
     /// Starts the thread on a temporary copy of the store in `original`, which stays as it is.
     pub fn start_on_copy(original: PathBuf) -> Result<Self> {
-        let (copy, original) = (copy::temporary_directory()?, Some(original));
-        let directory = copy.path().into();
-        let owner = SledThread { directory, create: false, original, database: None, lock: None };
-        Self::spawn(owner, Some(copy))
+        let copy = copy::temporary_directory()?;
+        let owner = Owner::new(copy.path().into(), false, Some(original));
+        Self::spawn(owner, copy.path().into(), Some(copy))
     }
 
-    fn spawn(owner: SledThread, copy: Option<TempDir>) -> Result<Self> {
+    fn spawn(owner: Owner, directory: PathBuf, copy: Option<TempDir>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel(CALLS_PER_COMMIT);
         let thread = std::thread::Builder::new().name("sled-owner".into());
         let (running, ended) = std::sync::mpsc::channel();
@@ -83,16 +78,23 @@ impl Sled {
             owner.run(queue);
         };
         thread.spawn(run).map_err(Error::down)?;
-        Ok(Self { running: Some((jobs, ended.into())), _copy: copy })
+        Ok(Self { directory, running: Some((jobs, ended.into())), _copy: copy })
     }
 
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run_with_marker(|transaction, _| work(transaction)).await
+    }
+
+    async fn run_with_marker<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>, &mut Marker) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
-        let job: Job = Box::new(|transaction| {
-            let result = transaction.and_then(work);
+        let job: Job = Box::new(|opened| {
+            let result = opened.and_then(|(transaction, marker)| work(transaction, marker));
             Box::new(|committed| drop(answer.send(committed.and(result))))
         });
         let stopped = || Error::Unusable("its thread has stopped; restart nextid".into());
@@ -122,12 +124,31 @@ impl Sled {
 #[async_trait]
 impl Backend for Sled {
     async fn head(&self) -> Result<Head> {
-        self.run(|t| Ok(t.head())).await
+        self.run_with_marker(|t, marker| Ok(Head { place: marker.place(t.before), ..t.head() }))
+            .await
     }
 
     async fn swap_header(&self, old: Option<&str>, new: &str) -> Result<bool> {
         let (old, new) = (old.map(str::to_owned), new.to_owned());
         self.run(move |t| Ok(t.swap_header(old.as_deref(), new))).await
+    }
+
+    async fn stamp(&self, _found: &Place, now_ms: u64) -> Result<()> {
+        let directory = self.directory.clone();
+        self.run_with_marker(move |t, marker| {
+            t.ledger.written_ms.get_or_insert(now_ms);
+            marker.make(&directory, t.before).map_err(Error::down)
+        })
+        .await
+    }
+
+    /// The time is kept in the ledger, since a copy may lack the marker.
+    async fn renew_stamp(&self, _found: &Place, now_ms: u64) -> Result<bool> {
+        self.run(move |t| {
+            t.ledger.written_ms = Some(now_ms);
+            Ok(true)
+        })
+        .await
     }
 
     /// Calls share a commit anyway, so a batch forms only when more than [`CALLS_PER_COMMIT`] wait.
@@ -205,6 +226,13 @@ impl Backend for Sled {
         let after = after.map(str::to_owned);
         self.run(move |t| t.list(after.as_deref(), most)).await
     }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        let marker = self.run_with_marker(|_, marker| Ok(marker.clone())).await?;
+        let lacks_birth = matches!(marker, Marker::One { born: None, .. });
+        let warning = || cannot_see_restores("its file system doesn't say when a file was made");
+        Ok(lacks_birth.then(warning).into_iter().collect())
+    }
 }
 
 impl Drop for Sled {
@@ -214,64 +242,5 @@ impl Drop for Sled {
             drop(jobs);
             let _ = ended.into_inner().recv_timeout(CLOSE_WITHIN);
         }
-    }
-}
-
-/// The state of the thread that owns sled.
-struct SledThread {
-    directory: PathBuf,
-    create: bool,
-    /// The store that `directory` gets a copy of, each time that it is opened.
-    original: Option<PathBuf>,
-    database: Option<Database>,
-    /// The lock outlives each `database`, so that no other process gets in while the store is reopened.
-    lock: Option<DirectoryLock>,
-}
-
-impl SledThread {
-    fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut jobs = Vec::new();
-        while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
-            let mut answers = Vec::with_capacity(jobs.len());
-            let committed = self.open().and_then(|mut database| {
-                let mut closes_log = false;
-                database.transact(|transaction| {
-                    answers.extend(jobs.drain(..).map(|job| job(Ok(transaction))));
-                    closes_log = transaction.closes_log;
-                    Ok(())
-                })?;
-                if closes_log {
-                    database.close_log()?;
-                }
-                Ok(database)
-            });
-            let outcome = committed.as_ref().map(drop).map_err(Error::clone);
-            // Jobs are left only if the store didn't open.
-            if let Err(error) = &outcome {
-                answers.extend(jobs.drain(..).map(|job| job(Err(error.clone()))));
-            }
-            answers.into_iter().for_each(|answer| answer(outcome.clone()));
-            // After a failure sled serves values that are not on disk, so the next call reopens it.
-            self.database = committed.and_then(|mut it| it.catch_up().map(|()| it)).ok();
-        }
-        // If this fails, the next start reads the log, as after a crash.
-        drop(self.database.take().map(|mut database| database.close_log()));
-    }
-
-    fn open(&mut self) -> Result<Database> {
-        if let Some(database) = self.database.take().filter(|it| !it.disk.needs_larger_cache()) {
-            return Ok(database);
-        }
-        let lock = match &mut self.lock {
-            Some(lock) => lock,
-            empty => empty.insert(DirectoryLock::take(&self.directory, self.create)?),
-        };
-        let database = match &self.original {
-            Some(original) => copy::open(original, lock)?,
-            None => Database::open(lock, self.create, 0)?,
-        };
-        // A directory that empties later was lost, and is not new.
-        self.create = false;
-        Ok(database)
     }
 }

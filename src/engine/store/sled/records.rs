@@ -28,7 +28,7 @@ pub const FIRST_TAG_KEY: &[u8] = b"\x01";
 pub const LABEL_EDGE: u8 = 0xff;
 
 /// A summary of the whole store after one commit. It is written in the same atomic batch as that
-/// commit, and then to the witness.
+/// commit, and then to the witness. Format 2 has a witness with only the values, so new fields go last.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Ledger {
     /// How many commits sled has had.
@@ -47,6 +47,9 @@ pub struct Ledger {
     /// `None` unless the write-ahead log may have marks that sled lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wal: Option<WalState>,
+    /// When a node last noted that it had moved a mark, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_ms: Option<u64>,
 }
 
 /// What the ledger knows of the write-ahead log.

@@ -12,12 +12,13 @@ use super::copy::temporary_directory;
 use super::database::Database;
 use super::disk::{self, Disk};
 use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
+use super::marker::{self, Marker};
 use super::recent::{CounterKey, SLICE};
 use super::records::{Ledger, decode};
 use super::transaction::Transaction;
 use super::wal::{self, Logged, MOST_MOVED};
 use super::{search, witness};
-use crate::engine::store::{Error, Header, Record, Result, Slot};
+use crate::engine::store::{Error, Header, Place, Record, Result, Slot};
 
 /// The header and the tags that could be read, and that the new store will hold.
 pub struct Contents {
@@ -46,6 +47,8 @@ pub struct Salvage {
     pub may_have_lost_retirements: bool,
     /// A family may have been made in the commits that are lost.
     pub may_have_lost_families: bool,
+    /// Where the damaged files are. They may be a copy too.
+    pub place: Place,
     /// How the members were read, if there are any. They may not fit in memory, so the rebuild reads
     /// them once more in the same way.
     members: Option<Method>,
@@ -141,7 +144,9 @@ impl Salvage {
         })?;
         let members = (!header.never_had_families()).then_some(method);
         let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
+        let marker = Marker::find(&lock.directory).map_err(Error::down)?.beside(&ledger);
         Ok(Self {
+            place: marker.place(&ledger),
             slack: bounded.then_some(slack),
             lost_with_log: if damage.is_some() { slack } else { 0 },
             lost_tags: ledger.tags.saturating_sub(records.len() as u64),
@@ -159,15 +164,17 @@ impl Salvage {
         })
     }
 
-    /// Copies the damaged files to a directory that is deleted when it is dropped.
-    pub fn into_temporary_copy(self) -> Result<TempDir> {
+    /// The same salvage, on a copy of the damaged files in a directory that is deleted when it is dropped.
+    pub fn into_temporary_copy(self) -> Result<(Self, TempDir)> {
         let copy = temporary_directory()?;
         copy_store(&self.lock.directory, copy.path()).map_err(Error::down)?;
-        Ok(copy)
+        Ok((Self { lock: DirectoryLock::take(copy.path(), false)?, ..self }, copy))
     }
 
-    /// Replaces the store with `self.contents`, and returns where the damaged files are kept.
-    pub fn rebuild(self, now_ms: u64) -> Result<PathBuf> {
+    /// Replaces the store with `self.contents`, and returns where the damaged files are kept. The new
+    /// store takes a new place, so its header must have recorded the old one.
+    pub fn rebuild(mut self, now_ms: u64) -> Result<PathBuf> {
+        self.contents.header.forget_place();
         let directory = &self.lock.directory;
         let (kept, scratch) =
             (directory.join(format!("damaged-{now_ms}")), directory.join(SCRATCH));
@@ -184,7 +191,7 @@ impl Salvage {
             files::remove_directory(&copy).map_err(Error::down)?;
         }
         drop(new);
-        // Stopping between any two of these leaves a store that is refused, or the new one.
+        // Stopping between any two of these leaves a store that is refused, or the new one, perhaps in doubt.
         let replace = || {
             files::remove_directory(&directory.join(SLED))?;
             fs::rename(scratch.join(SLED), directory.join(SLED))?;
@@ -192,7 +199,8 @@ impl Salvage {
             fs::rename(scratch.join(WITNESS), directory.join(WITNESS))?;
             files::unless_missing(fs::remove_file(directory.join(WAL)))?;
             fs::remove_dir(&scratch)?;
-            files::sync(directory)
+            files::sync(directory)?;
+            marker::remove_all(directory)
         };
         replace().map_err(Error::down)?;
         Ok(kept)
@@ -202,6 +210,7 @@ impl Salvage {
         // The new ledger goes on from the old one.
         transaction.ledger.commit = self.ledger.commit;
         transaction.ledger.latest_window_end_ms = self.ledger.latest_window_end_ms;
+        transaction.ledger.written_ms = self.ledger.written_ms;
         transaction.swap_header(None, self.contents.header.encode());
         for (tag, record) in &self.contents.records {
             transaction.define(tag, record.definition.as_deref().unwrap_or_default(), 0)?;

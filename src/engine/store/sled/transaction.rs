@@ -20,7 +20,8 @@ use crate::engine::store::{Error, Record, Result, Slot};
 /// of the last commit, and so can tell which revisions they have covered.
 pub struct Transaction<'a> {
     db: &'a sled::Db,
-    before: &'a Ledger,
+    /// The ledger of the last commit.
+    pub before: &'a Ledger,
     pub ledger: Ledger,
     /// It is changed at once. If the commit fails, the store is opened again without it.
     recent: &'a mut Recent,

@@ -81,6 +81,11 @@ impl Wal {
         Ok(Self { file, written: 0, laps: (0, 0) })
     }
 
+    /// Whether the file is still the one in the directory.
+    pub fn is_in(&self, directory: &Path) -> io::Result<bool> {
+        files::is_at(&self.file, &directory.join(WAL))
+    }
+
     /// Writes and syncs the sectors. Returns `false` if the file must first grow, or sled catch up.
     pub fn append(&mut self, sectors: &Sectors, state: &mut WalState) -> io::Result<bool> {
         let end = self.written + sectors.count();

@@ -120,6 +120,7 @@ mod tests {
                 tags: u64::MAX,
                 moved: u128::MAX,
                 latest_window_end_ms: u64::MAX,
+                written_ms: Some(u64::MAX),
                 wal: Some(WalState { sectors: u64::MAX, stamp: u64::MAX, unsettled: u64::MAX }),
             };
             write(file.as_file(), &ledger).unwrap();

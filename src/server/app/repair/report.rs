@@ -47,7 +47,10 @@ impl Report {
             self.line(format_args!(
                 "The store at {location} is not damaged, and nothing was changed."
             ));
-            return self.line("If it is a restored backup, run this again with --skip N.");
+            if effects.open_after == 0 {
+                self.line("If it is a restored backup, run this again with --skip N.");
+            }
+            return;
         }
         if let Some(rebuilt) = rebuilt {
             self.rebuilt(rebuilt);
@@ -95,6 +98,9 @@ impl Report {
 
     /// Adds what is in doubt, with a command for each.
     pub fn doubts(&mut self, effects: &Effects) {
+        if let Some(doubt) = effects.unanswered {
+            self.line(format_args!("The store {doubt}."));
+        }
         let mut tags: Vec<_> = effects.in_doubt.iter().collect();
         tags.sort_by_key(|(_, doubt)| doubt.too_large.is_none());
         if !tags.is_empty() {
@@ -123,6 +129,12 @@ impl Report {
                  {} --skip N",
                 self.command
             ));
+            if effects.unanswered.is_some() {
+                self.line(format!(
+                    "Or if the store was only moved, and the original will never run again:\n    {} --skip 0",
+                    self.command
+                ));
+            }
         } else if tags.is_empty() {
             self.line("Nothing is in doubt.");
         }

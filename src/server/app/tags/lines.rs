@@ -29,6 +29,7 @@ pub fn store(summary: &ListedStore) -> String {
 
 fn loss(loss: &Loss) -> String {
     let mut facts = vec![format!("{} at {}", loss.cause, rfc3339(loss.noticed_ms))];
+    facts.extend(loss.written_ms.map(|ms| format!("of a copy last written at {}", rfc3339(ms))));
     if loss.count > 1 {
         facts.push(format!("the last of {}", loss.count));
     }

@@ -1,0 +1,263 @@
+//! The signals of a MySQL store's place. They come from the one row of `nextid_place`.
+//!
+//! | Signal | It changes with |
+//! |---|---|
+//! | `birth`: on MariaDB the row's `row_start`, and on MySQL the table's `create_time` | A dump that has this table. On MySQL, rebuilding this table too. |
+//! | `generation` | Each new stamp for a copy, so that a header that is restored after it doesn't fit |
+//!
+//! Neither server says when another table was restored: its `create_time` also follows `OPTIMIZE TABLE`.
+//! So each table of marks has a row with the time of the last write, and `nextid_place` gets the same time
+//! in the same commit. If the two differ, one of the tables is from a backup.
+
+use mysql_async::Row;
+
+use super::dialect::Dialect;
+use super::leaf_table::LeafTable;
+use super::replies::{NO_SUCH_TABLE, TABLE_DENIED, failure};
+use super::session::MysqlSession;
+use super::sql::{bytes, text};
+use super::swaps::SwapSql;
+use crate::engine::store::place::{Place, Signals};
+use crate::engine::store::{Error, Result};
+
+/// The name of a stamp's row. No tag's name has a control character.
+pub const STAMP: &str = "\u{2}nextid's stamp";
+
+/// The table of the place.
+pub const PLACE_TABLE: &str = "nextid_place";
+
+/// The signal that is missing while the row of `nextid_place` is.
+pub const GENERATION: &str = "generation";
+
+/// Only MariaDB reads the comments. It keeps no history of the times.
+const DEFINITION: &str = "(one int PRIMARY KEY, generation bigint NOT NULL,
+    segments bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
+    workers bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
+    members bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */)
+    ENGINE = InnoDB /*M!100304 WITH SYSTEM VERSIONING */";
+
+/// The birth of a table on MariaDB that is not system-versioned, as after a dump from MySQL.
+const UNKNOWN_BIRTH: &str = "unknown";
+const NO_SUCH_COLUMN: u16 = 1054;
+
+/// A table of marks, which has a stamp of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stamped {
+    Segments,
+    Workers,
+    Members,
+}
+
+/// The stamp's row in one table.
+struct StampRow {
+    table: String,
+    /// The condition that finds it, in the table under the name `t`.
+    key: String,
+    time: &'static str,
+    /// The columns to insert, with the time first, and the other values.
+    columns: &'static str,
+    values: String,
+}
+
+impl Stamped {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Segments, Self::Workers, Self::Members];
+
+    /// The name of its signal, and of its column in `nextid_place`.
+    pub fn signal(self) -> &'static str {
+        match self {
+            Self::Segments => "segments",
+            Self::Workers => "workers",
+            Self::Members => "members",
+        }
+    }
+
+    /// The table's name, as messages have it.
+    pub fn name(self, leaf: &LeafTable) -> &str {
+        match self {
+            Self::Segments => leaf.name(),
+            Self::Workers => "nextid_workers",
+            Self::Members => "nextid_members",
+        }
+    }
+
+    fn row(self, leaf: &LeafTable) -> StampRow {
+        let (name, key) = (text(STAMP), bytes(STAMP));
+        let (key, time, columns, values) = match self {
+            Self::Segments => (
+                format!("t.biz_tag = {name}"),
+                "max_id",
+                "max_id, biz_tag, step",
+                format!("{name}, 1"),
+            ),
+            Self::Workers => {
+                (format!("t.tag = {key}"), "mark", "mark, tag, worker", format!("{key}, 0"))
+            }
+            Self::Members => (
+                format!("t.family = {key}"),
+                "mark",
+                "mark, family, `member`",
+                format!("{key}, ''"),
+            ),
+        };
+        StampRow { table: format!("`{}`", self.name(leaf)), key, time, columns, values }
+    }
+
+    /// Two expressions: the time in this table, and the one that `nextid_place` has for it.
+    fn times(self, leaf: &LeafTable) -> [String; 2] {
+        let StampRow { table, key, time, .. } = self.row(leaf);
+        [
+            format!("(SELECT MIN(t.{time}) FROM {table} t WHERE {key})"),
+            format!("(SELECT {} FROM {PLACE_TABLE})", self.signal()),
+        ]
+    }
+}
+
+/// Reads the place in one statement. A table that is missing or closed to this user is left out.
+pub async fn read(session: &mut MysqlSession) -> Result<Place> {
+    let leaf = session.table.clone();
+    let (mut tables, mut birth) = (Stamped::ALL.to_vec(), birth(session.dialect));
+    loop {
+        let mut columns = vec![format!("(SELECT generation FROM {PLACE_TABLE})"), birth.clone()];
+        columns.extend(tables.iter().flat_map(|table| table.times(&leaf)));
+        let error = match session.query(&format!("SELECT {}", columns.join(", "))).await {
+            Ok(mut rows) => {
+                return Ok(place(
+                    &rows.pop().ok_or(Error::Down("it returned no row".into()))?,
+                    &tables,
+                ));
+            }
+            Err(mysql_async::Error::Server(error)) => error,
+            Err(error) => return Err(failure(error)),
+        };
+        let names = |table: &str| {
+            ['\'', '`'].iter().any(|end| error.message.contains(&format!("{table}{end}")))
+        };
+        let unusable = tables.iter().position(|table| names(table.name(&leaf)));
+        match (error.code, unusable) {
+            (NO_SUCH_TABLE, _) if names(PLACE_TABLE) => {
+                let all =
+                    Stamped::ALL.map(Stamped::signal).into_iter().chain([GENERATION, "birth"]);
+                let signals = all.map(|signal| (signal, None)).collect();
+                return Ok(Place { signals, ..Place::default() });
+            }
+            (TABLE_DENIED, _) if names(PLACE_TABLE) => return Ok(Place::default()),
+            (NO_SUCH_TABLE | TABLE_DENIED, Some(index)) => drop(tables.remove(index)),
+            (NO_SUCH_COLUMN, _) if birth.contains("row_start") => birth = text(UNKNOWN_BIRTH),
+            _ => return Err(Error::Down(error.to_string())),
+        }
+    }
+}
+
+fn place(row: &Row, tables: &[Stamped]) -> Place {
+    let value = |index: usize| row.get_opt::<String, _>(index).and_then(|value| value.ok());
+    let generation = value(0);
+    let birth = generation.as_ref().and(value(1));
+    let signals = Signals::from([(GENERATION, generation), ("birth", birth)]);
+    let mut place = Place { signals, ..Place::default() };
+    for (index, table) in tables.iter().enumerate() {
+        let (own, expected) = (value(2 + 2 * index), value(3 + 2 * index));
+        // 0 is the time of a table that was never stamped, whatever rows it has.
+        let expected = expected.filter(|time| time != "0");
+        place.is_foreign |= expected.is_some() && own != expected;
+        let times = [&own, &expected].into_iter().flatten().filter_map(|time| time.parse().ok());
+        place.written_ms = times.chain(place.written_ms).min();
+        place.signals.insert(table.signal(), expected.map(|_| "stamped".into()));
+    }
+    place
+}
+
+fn birth(dialect: Dialect) -> String {
+    match dialect.is_mariadb {
+        true => format!("(SELECT CONCAT(UNIX_TIMESTAMP(row_start)) FROM {PLACE_TABLE})"),
+        false => format!(
+            "(SELECT CONCAT(UNIX_TIMESTAMP(create_time)) FROM information_schema.tables
+            WHERE table_schema = DATABASE() AND table_name = '{PLACE_TABLE}')"
+        ),
+    }
+}
+
+/// Why a restore may go unnoticed in this place. `None` if it has every signal that it needs.
+pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
+    let has = |signal| matches!(found.signals.get(signal), Some(Some(_)));
+    let unstamped = [Stamped::Segments, Stamped::Workers].into_iter().find(|it| !has(it.signal()));
+    if !has(GENERATION) {
+        Some(format!(
+            "this user can't make or use the table {PLACE_TABLE}; run `nextid upgrade` as one who can, \
+             and grant SELECT, INSERT and UPDATE on it"
+        ))
+    } else if found.signals["birth"].as_deref() == Some(UNKNOWN_BIRTH) {
+        Some(format!("{PLACE_TABLE} is not system-versioned; drop it, and then skip by 0"))
+    } else {
+        unstamped.map(|table| format!("nextid can't add its own row to {}", table.name(leaf)))
+    }
+}
+
+/// The condition that none of the `written` tables has been restored since the signals were found.
+pub fn is_unchanged(
+    dialect: Dialect,
+    leaf: &LeafTable,
+    found: &Signals,
+    written: &[Stamped],
+) -> String {
+    let mut conditions = vec!["TRUE".to_owned()];
+    if let Some(Some(found)) = found.get("birth")
+        && found != UNKNOWN_BIRTH
+    {
+        conditions.push(format!("CAST({} AS BINARY) <=> {}", birth(dialect), bytes(found)));
+    }
+    let stamped = written.iter().filter(|table| matches!(found.get(table.signal()), Some(Some(_))));
+    conditions.extend(stamped.map(|table| table.times(leaf).join(" <=> ")));
+    conditions.join(" AND ")
+}
+
+/// Creates `nextid_place`.
+pub fn new_table() -> SwapSql {
+    SwapSql::unanswered(vec![format!("CREATE TABLE IF NOT EXISTS {PLACE_TABLE} {DEFINITION}")])
+}
+
+/// Inserts the row of `nextid_place`, or loses if there is one.
+pub fn new_row(now_ms: u64) -> SwapSql {
+    SwapSql::new(None, format!("INSERT INTO {PLACE_TABLE} VALUES (1, {now_ms}, 0, 0, 0)"))
+}
+
+/// Begins a new generation, in which no table is stamped.
+pub fn new_generation(now_ms: u64) -> SwapSql {
+    let statement = format!(
+        "UPDATE {PLACE_TABLE} SET generation = GREATEST(generation + 1, {now_ms}),
+            segments = 0, workers = 0, members = 0"
+    );
+    SwapSql::new(None, statement)
+}
+
+/// Stamps one table. The lock on the row of `nextid_place` lets nodes do that one at a time.
+pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, now_ms: u64) -> SwapSql {
+    let StampRow { table, key, time, columns, values } = stamped.row(leaf);
+    let statements = vec![
+        "BEGIN".into(),
+        format!("UPDATE {PLACE_TABLE} SET {} = {now_ms}", stamped.signal()),
+        format!(
+            "INSERT INTO {table} ({columns}) SELECT {now_ms}, {values} FROM DUAL
+            WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {key} LOCK IN SHARE MODE)"
+        ),
+        format!("UPDATE {table} t SET t.{time} = {now_ms} WHERE {key}"),
+        "COMMIT".into(),
+    ];
+    SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
+}
+
+/// Gives each stamped table a new time, unless its two times differ.
+pub fn renewal(dialect: Dialect, leaf: &LeafTable, found: &Signals, now_ms: u64) -> SwapSql {
+    let mut statements = vec!["BEGIN".to_owned()];
+    let is_stamped = |table: &Stamped| matches!(found.get(table.signal()), Some(Some(_)));
+    for stamped in Stamped::ALL.into_iter().filter(is_stamped) {
+        let (StampRow { table, key, time, .. }, column) = (stamped.row(leaf), stamped.signal());
+        statements.push(format!(
+            "UPDATE {PLACE_TABLE} p STRAIGHT_JOIN {table} t
+            SET p.{column} = {now_ms}, t.{time} = {now_ms}
+            WHERE p.one = 1 AND {key} AND t.{time} = p.{column}"
+        ));
+    }
+    statements.push("COMMIT".into());
+    SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
+}

@@ -1,0 +1,206 @@
+//! Restores and upkeep of MariaDB and MySQL.
+
+use support::databases::{ACCOUNT, Database, Flavor, Mysql};
+
+use super::*;
+
+/// The tables of the last release, as a script for backups may list them.
+const OLD_TABLES: [&str; 5] =
+    ["leaf_alloc", "nextid_members", "nextid_workers", "nextid_tags", "nextid_store"];
+
+fn site_on(database: &Mysql) -> Site {
+    let site = Site::new(&database.url());
+    database.await_next_second();
+    site
+}
+
+fn whole_dumps_are_noticed(flavor: Flavor) {
+    let (database, other) = (Mysql::new(flavor), Mysql::new(flavor));
+    let mut site = site_on(&database);
+    site.restores(|_| database.dump(&[]), |_, dump| database.restore(&dump));
+    site.needs_one_command();
+    database.await_next_second();
+    site.restores_under_the_node(|| database.dump(&[]), |dump| database.restore(&dump));
+    database.await_next_second();
+    site.restores(|_| database.dump(&[]), |_, dump| other.restore(&dump));
+    site.use_store(&other.url());
+    site.needs_one_command();
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_dump_is_in_doubt_on_mariadb() {
+    whole_dumps_are_noticed(Flavor::Mariadb);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_dump_is_in_doubt_on_mysql() {
+    whole_dumps_are_noticed(Flavor::Mysql);
+}
+
+fn some_tables_are_noticed(flavor: Flavor) {
+    let database = Mysql::new(flavor);
+    let mut site = site_on(&database);
+    let only_rows = ["--no-create-info", "--replace", "leaf_alloc"];
+    for arguments in [&OLD_TABLES[..1], &OLD_TABLES[1..2], &OLD_TABLES, &only_rows] {
+        site.restores(|_| database.dump(arguments), |_, dump| database.restore(&dump));
+        site.needs_one_command();
+    }
+    site.restores_under_the_node(|| database.dump(&OLD_TABLES), |dump| database.restore(&dump));
+    site.restores(|_| database.dump(&["nextid_workers"]), |_, dump| database.restore(&dump));
+    site.node.start();
+    site.is_in_doubt();
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn some_tables_are_in_doubt_on_mariadb() {
+    some_tables_are_noticed(Flavor::Mariadb);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn some_tables_are_in_doubt_on_mysql() {
+    some_tables_are_noticed(Flavor::Mysql);
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn only_the_data_is_in_doubt_on_mariadb() {
+    let database = Mysql::mariadb();
+    let mut site = site_on(&database);
+    site.restores(
+        |_| database.dump(&["--no-create-info", "--replace"]),
+        |_, dump| database.restore(&dump),
+    );
+    site.needs_one_command();
+}
+
+/// The header comes last, and so replaces one that has noticed the other tables.
+fn a_start_in_the_middle_of_a_restore_gives_no_id(flavor: Flavor) {
+    let database = Mysql::new(flavor);
+    let mut site = site_on(&database);
+    let mut dumps = None;
+    site.restores(
+        |_| OLD_TABLES.map(|table| database.dump(&[table])),
+        |_, taken| dumps = Some(taken),
+    );
+    let dumps = dumps.unwrap();
+    let gives_no_id = |node: &mut Node| {
+        node.start();
+        assert!(
+            NAMES.iter().all(|name| node.client().call(&format!("NEXTID {name}")).ids().is_empty())
+        );
+        node.kill();
+    };
+    for dump in &dumps {
+        database.restore(dump);
+        gives_no_id(&mut site.node);
+    }
+    database.sql("DROP DATABASE ids; CREATE DATABASE ids");
+    for dump in &dumps {
+        database.restore(dump);
+        gives_no_id(&mut site.node);
+    }
+    site.node.tool(&["repair", "--skip", "100000"]).unwrap();
+    site.node.start();
+    site.needs_nothing();
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_start_in_the_middle_of_a_restore_gives_no_id_on_mariadb() {
+    a_start_in_the_middle_of_a_restore_gives_no_id(Flavor::Mariadb);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_start_in_the_middle_of_a_restore_gives_no_id_on_mysql() {
+    a_start_in_the_middle_of_a_restore_gives_no_id(Flavor::Mysql);
+}
+
+fn upkeep_raises_no_alarm(flavor: Flavor) {
+    let mut database = Mysql::primary(flavor);
+    database.sql("CREATE TABLE leaf_alloc (biz_tag varchar(128), max_id bigint, step int)");
+    let mut site = site_on(&database);
+    let tables = OLD_TABLES.join(", ") + database.pick(", nextid_place", "");
+    for sql in [
+        "ALTER TABLE leaf_alloc ADD UNIQUE (biz_tag)",
+        &format!("OPTIMIZE TABLE {tables}"),
+        &format!("ANALYZE TABLE {tables}; FLUSH TABLES"),
+    ] {
+        database.sql(sql);
+        site.needs_nothing();
+    }
+    database.dump(&[]);
+    database.stop();
+    run(Command::new("chown").args(["-R", database.owner()]).arg(database.directory()));
+    database.start();
+    site.needs_nothing();
+
+    let replica = database.replica();
+    site.node.stop();
+    replica.catch_up_with(&database);
+    replica.promote();
+    site.use_store(&replica.url());
+    site.node.start();
+    site.needs_nothing();
+    assert_eq!(
+        replica
+            .sql(replica.pick("SELECT COUNT(*) FROM nextid_place FOR SYSTEM_TIME ALL", "SELECT 1")),
+        "1"
+    );
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn upkeep_raises_no_alarm_on_mariadb() {
+    upkeep_raises_no_alarm(Flavor::Mariadb);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn upkeep_raises_no_alarm_on_mysql() {
+    upkeep_raises_no_alarm(Flavor::Mysql);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn rebuilding_the_table_of_the_place_on_mysql_takes_a_skip_of_0() {
+    let database = Mysql::new(Flavor::Mysql);
+    let mut site = site_on(&database);
+    database.sql("OPTIMIZE TABLE nextid_place");
+    assert!(site.draw("invoice").to_string().contains("--skip 0"));
+    site.node.expect("TAG SKIP * 0 => […]\nINCR chat:1 => 21");
+    site.needs_nothing();
+}
+
+#[test]
+#[ignore = "needs MariaDB and Galera"]
+fn another_galera_member_raises_no_alarm() {
+    let members = Mysql::galera::<2>();
+    let mut site = Site::new(&members[0].url());
+    for member in [&members[1], &members[0]] {
+        site.use_store(&member.url());
+        site.needs_nothing();
+    }
+    site.restores(|_| members[0].dump(&[]), |_, dump| members[1].restore(&dump));
+    site.needs_one_command();
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_user_who_cannot_make_the_table_is_warned_until_an_upgrade() {
+    let database = Mysql::mariadb();
+    let mut site = Site::new(&database.url());
+    site.node.stop();
+    database.sql(&format!("DROP TABLE nextid_place; REVOKE CREATE ON ids.* FROM {ACCOUNT}"));
+    site.node.tool(&["repair", "--skip", "0"]).unwrap();
+    site.node.start();
+    site.draws();
+    assert!(site.node.log().contains("may go unnoticed"), "{}", site.node.log());
+    database.sql(&format!("GRANT CREATE ON ids.* TO {ACCOUNT}"));
+    site.node.tool(&["upgrade"]).unwrap();
+    site.needs_nothing();
+}
