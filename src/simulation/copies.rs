@@ -122,6 +122,29 @@ async fn a_mark_counts_as_lost_only_if_it_is_still_missing_after_the_skip() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_knows_what_was_lost_halts_a_tag_only_if_the_skip_is_too_small() {
+    for (skip, goes_on) in [(10_000, true), (0, false)] {
+        let (setup, node, backup) = backed_up().await;
+        node.create("later", "step 5").await.unwrap();
+        node.alter("t", "description changed").await.unwrap();
+        let last = [node.id("t").await, node.id("later").await];
+        setup.put_back(Sign::OtherValue.on(backup, "second"));
+        pass_ms(5000).await;
+        assert!(node.drain("t").await.message.contains("in doubt"));
+        node.registry.skip(&Pattern::any(), skip, false).await.unwrap();
+        pass_ms(5000).await;
+        for (tag, last) in ["t", "later"].into_iter().zip(last) {
+            match node.draw(tag, DrawRequest::UpTo(1)).await {
+                Ok(ids) => assert!(goes_on && ids[0] > last, "{tag}"),
+                Err(refusal) => {
+                    assert!(!goes_on && refusal.message.contains("halted"), "{refusal}")
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_answer_for_one_tag_does_not_cover_the_next_copy() {
     let (setup, node, backup) = backed_up().await;
     setup.put_back(Sign::OtherValue.on(backup, "second"));

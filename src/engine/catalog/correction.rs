@@ -7,7 +7,7 @@ use crate::engine::definition::{
     Event, Halt, Stage, StoreId, StoredTag, TagKind, TagSettings, Taker,
 };
 use crate::engine::error::{Error, HaltCause, LossCause};
-use crate::engine::store::{self, Fall, LoadedTag, Store};
+use crate::engine::store::{self, Fall, LoadedTag, Loss, Store};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreHistory, Tag};
 
@@ -65,12 +65,17 @@ pub fn correction(
         Some(generator.floor_at(reserved.end))
             .filter(|end| lost && corrected.definition.floor < *end)
     });
-    // A failover's skip covers a lost change too, unless it was taken from below a lost floor.
+    // A skip for a failover or a restore covers a lost change too, unless it was taken from below a lost
+    // floor.
     let taker = Taker::of(loaded, &state.settings);
     let mut losses_since = header.losses.after(history.taken_at_version_ms);
     let is_taken_now = header.losses.after(found_taken_ms).next().is_some();
-    let skipped = losses_since.any(|loss| taker.standing_skip(state.definition.floor, loss) > 0)
-        && (is_taken_now || found.floor >= state.definition.floor);
+    let has_skip = |loss: &Loss| match loss.cause {
+        LossCause::Copy => !loss.skips_for(&tag.name).is_empty(),
+        _ => taker.standing_skip(state.definition.floor, loss) > 0,
+    };
+    let skipped =
+        losses_since.any(has_skip) && (is_taken_now || found.floor >= state.definition.floor);
     let lost_change = (found.version < history.version || is_before_purge) && !skipped;
     let was_repaired = header.losses.of_new_names().any(|loss| loss.cause != LossCause::Promotion);
     let forgotten = absent && history.version == 0 && was_repaired;

@@ -37,6 +37,7 @@ pub async fn define(
     new: &StoredTag,
 ) -> Result<bool, Error> {
     let store = catalog.routes.store(index);
+    new.check_halt_is_due(at, store.name())?;
     let (failed, is_family) =
         (|error| store_error(store, &error), new.definition.settings.is_family());
     let old = at.record.definition.as_deref();

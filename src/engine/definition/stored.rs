@@ -190,6 +190,19 @@ impl StoredTag {
         }
     }
 
+    /// Refuses to write a new halt while the tag waits for a copy's skip. The doubt stops it already, and
+    /// the cause may pass: the rest of a restore may bring its mark, or the skip cover what a node has lost.
+    pub fn check_halt_is_due(&self, loaded: &LoadedTag, store: &str) -> Result<(), Error> {
+        let Some(halt) = self.stage.halt() else { return Ok(()) };
+        let mut losses = loaded.header().losses.after(self.taken_ms);
+        match losses.find(|loss| loss.is_open() && loss.skips_for(&loaded.tag).is_empty()) {
+            Some(copy) if Self::of(&loaded.record)?.stage.halt() != Some(halt) => {
+                Err(Error::in_doubt(store, &loaded.tag, copy.doubt()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Gives a tag of an earlier format the skips that it owed there. If the header no longer says which
     /// those are, the tag counts as having taken no loss, which errs high.
     pub fn upgrade(&mut self, loaded: &LoadedTag) {
