@@ -68,7 +68,7 @@ impl Error {
             }
             Cause::MaxReached { .. } => "; raise it with Engine::alter",
             Cause::Halted { .. } => ", with Engine::resume",
-            Cause::InDoubt { doubt, .. } if doubt.is_unanswered_copy() => {
+            Cause::InDoubt { doubt, .. } if doubt.is_copy_without_skip() => {
                 "; an operator must use Engine::skip or `nextid repair --skip`: after a restore with more \
                  IDs than any tag has moved since, and with 0 if the store was only moved"
             }

@@ -94,7 +94,7 @@ pub struct Doubt {
 
 impl Doubt {
     /// Whether the store is a copy, and nobody has said what the tag has lost by that.
-    pub fn is_unanswered_copy(&self) -> bool {
+    pub fn is_copy_without_skip(&self) -> bool {
         self.cause == LossCause::Copy && self.too_large.is_none()
     }
 }

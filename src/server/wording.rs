@@ -93,7 +93,7 @@ pub fn message(error: &Error) -> String {
             "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
              any node may hold{least}"
         ),
-        Error::InDoubt { tag, doubt, .. } if doubt.is_unanswered_copy() => format!(
+        Error::InDoubt { tag, doubt, .. } if doubt.is_copy_without_skip() => format!(
             "{error}; {COPY_ADVICE}. On a running node, use TAG SKIP * <ids> or TAG SKIP * 0, and for \
              this tag alone, {}",
             skip_command(tag)

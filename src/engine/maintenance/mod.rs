@@ -44,6 +44,8 @@ const AT_ONCE: usize = 64;
 pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<Vec<Initialized>> {
     let mut outcomes = Vec::new();
     for settings in stores {
+        // A directory's doubt would fail this before the probe.
+        let settings = StoreSettings { create_despite_doubt: !settings.is_shared(), ..settings };
         let before = existing(settings.clone(), &clock)?.probe().await;
         let settings = StoreSettings { create: true, create_despite_doubt: true, ..settings };
         let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
@@ -88,7 +90,7 @@ pub fn back_up(settings: &StoreSettings, to: &Path) -> Result<BackedUp> {
         }
         copied => copied.with_context(|| format!("the store at {location} was not backed up"))?,
     };
-    Ok(BackedUp { id: header.id, names })
+    Ok(BackedUp { has_old_format: header.has_old_format(), id: header.id, names })
 }
 
 /// Makes a handle on a store for maintenance that must not create it.

@@ -85,6 +85,8 @@ pub struct BackedUp {
     /// The store's id.
     pub id: String,
     pub names: u64,
+    /// An earlier release can open it, and would not know it for a copy.
+    pub has_old_format: bool,
 }
 
 /// What a repair did, or would do.

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::add::{Add, Found};
-use super::place::{Place, Signals};
+use super::place::{Place, RecordedSignals};
 
 /// How many times a swap is tried before the caller gives up. Each loss is another writer's win, so
 /// only a very busy tag loses this often in a row.
@@ -113,10 +113,10 @@ pub struct Fence<'a> {
     pub header: &'a str,
     /// The server that must run the swap, as [`Head::server`] names it. With `None`, any may.
     pub server: Option<&'a str>,
-    /// The signals of the place. A restore can bring the same header back between two polls, so a shared
+    /// The signals that this header records. A restore can bring the same header back between two polls, so a shared
     /// store checks those of the marks that it writes. If one has changed, the write loses or fails.
     #[cfg_attr(not(feature = "remote"), allow(dead_code))]
-    pub signals: &'a Signals,
+    pub signals: &'a RecordedSignals,
 }
 
 /// Sets a mark, if it is still `old` and the tag's definition still has this revision.

@@ -42,7 +42,7 @@ pub struct Header {
     pub partial_migrations: u32,
     /// The signals of the place where the store was last opened.
     #[serde(default, skip_serializing_if = "is_default")]
-    place: RecordedSignals,
+    pub(super) place: RecordedSignals,
     /// The database server that nodes last wrote to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub primary: Option<Primary>,

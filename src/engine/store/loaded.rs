@@ -49,7 +49,7 @@ impl View {
 
     /// The header, the server and the place that a swap requires to be unchanged.
     pub fn fence(&self) -> Fence<'_> {
-        let Opened { text, place, .. } = &*self.opened;
-        Fence { header: text, server: self.opened.server.as_deref(), signals: &place.signals }
+        let Opened { text, server, header, .. } = &*self.opened;
+        Fence { header: text, server: server.as_deref(), signals: &header.place }
     }
 }

@@ -181,7 +181,7 @@ impl Memory {
         let signals = at.signals.clone();
         self.run(move |data, answered| {
             let same_server = server.is_none() || server == data.head.server;
-            let same_place = !data.head.place.is_foreign && data.head.place.signals == signals;
+            let same_place = !data.head.place.is_other_than(&signals);
             swaps(data, data.head.header == Some(header) && same_server && same_place, answered)
         })
         .await

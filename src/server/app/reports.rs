@@ -42,13 +42,17 @@ pub fn upgraded(stores: &[Upgraded]) -> String {
 
 /// The report of `nextid backup`, which has copied the first of the `stores`.
 pub fn backed_up(copied: &BackedUp, stores: &[StoreSettings], to: &Path) -> String {
-    let BackedUp { id, names } = copied;
+    let BackedUp { id, names, has_old_format } = copied;
     let mut report = format!(
         "Copied the store at {} (id {id}, names {names}) to {}.\n\
-         Wherever this copy is started, it issues nothing until `nextid repair --skip`.\n",
+         Wherever this release starts the copy, it issues nothing until `nextid repair --skip`.\n",
         stores[0].location,
         to.display()
     );
+    if *has_old_format {
+        report +=
+            "An earlier release would serve it at once, so for that one give the skip first.\n";
+    }
     for StoreSettings { name, .. } in &stores[1..] {
         report += &format!("The store '{name}' was left out, and needs a backup of its own.\n");
     }

@@ -22,7 +22,8 @@ fn a_backup_of_an_earlier_format_is_in_doubt_too() {
         &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2"),
         &node.path("old"),
     );
-    node.tool(&["backup", "--store", "old", "--to", "backup"]).unwrap();
+    let report = node.tool(&["backup", "--store", "old", "--to", "backup"]).unwrap();
+    assert!(report.contains("An earlier release would serve it"), "{report}");
     node.start();
     node.expect("INCR chat:old => -UNSAFE …in doubt…\nTAG SKIP * 0 => […]\nINCR chat:old => 1029");
 }

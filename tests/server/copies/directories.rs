@@ -85,6 +85,27 @@ fn the_repair_of_a_damaged_copy_leaves_it_in_doubt() {
 }
 
 #[test]
+fn a_tar_of_a_busy_node_is_in_doubt_whether_or_not_it_is_whole() {
+    let mut site = Site::new("data");
+    site.node.expect("TAG CREATE busy step 1 max_step 1 => OK");
+    let load = Load::start(site.node.address, "busy", None, &Arc::default());
+    load.await_more(100);
+    // It fails, since files change while it reads them.
+    shell(&site.node, "tar cf backup.tar data || true");
+    drop(load);
+    site.draws();
+    site.node.kill();
+    shell(&site.node, "rm -r data; tar xf backup.tar");
+    if site.node.try_start().is_err() {
+        site.node.tool(&["repair"]).unwrap_err();
+        site.node.start();
+    }
+    assert!(NAMES.iter().all(|name| site.draw(name).to_string().starts_with("-UNSAFE")));
+    site.node.expect("TAG SKIP * 100000 => […]");
+    site.needs_nothing();
+}
+
+#[test]
 fn one_repair_with_a_skip_mends_a_damaged_copy() {
     let mut site = Site::new("data");
     let restore = "rm -r data; mv backup data; rm data/witness";
@@ -130,12 +151,15 @@ fn a_backup_that_was_taken_in_doubt_needs_all_its_answers_again() {
 #[test]
 fn a_kill_and_a_move_raise_no_alarm() {
     let mut site = Site::new("data");
-    for script in ["", "mv data moved; mv moved data", "chmod -R go= data; touch data/*"] {
+    for script in
+        ["", "mv data moved; mv moved data", "chmod -R go= data; touch data/* data/place-names"]
+    {
         site.node.kill();
         shell(&site.node, script);
         site.node.start();
         site.needs_nothing();
     }
+    assert!(site.node.path("data/place-names").exists());
     site.node.stop();
     shell(&site.node, "mkdir deeper; mv data deeper/store");
     site.use_store("deeper/store");
@@ -201,6 +225,19 @@ fn a_node_that_others_can_reach_makes_no_store_unless_told_to() {
     let node = Node::run("");
     let line = node.log().lines().find(|line| line.contains("a new store")).unwrap().to_owned();
     assert!(line.contains(node.path("data").to_str().unwrap()), "{line}");
+}
+
+#[test]
+fn a_backup_that_lands_in_a_subdirectory_starts_no_new_store() {
+    let mut site = Site::new("data");
+    let restore = "rm -r data/*; cp -a backup data/";
+    site.restores(|node| shell(node, "cp -a data backup"), |node, ()| shell(node, restore));
+    assert!(site.node.try_start().unwrap_err().contains(r#"in its subdirectory "backup""#));
+    shell(&site.node, "mv data/backup/* data");
+    site.needs_one_command();
+    let other = node("outer");
+    other.tool(&["init", "--store", "outer/inner"]).unwrap();
+    assert!(other.tool(&["init"]).unwrap().contains("was created"));
 }
 
 #[test]

@@ -131,6 +131,23 @@ impl Site {
     }
 }
 
+/// Restores a dump again and again while clients draw. No restore fails, no ID comes twice, and
+/// one command brings every tag back.
+fn restore_under_load(site: &mut Site, back_up: impl Fn() -> String, restore: impl Fn(&str)) {
+    let load = Load::start(site.node.address, "chat:2", None, &Arc::default());
+    for _ in 0..4 {
+        load.await_more(20);
+        let dump = back_up();
+        load.await_more(200);
+        site.draws();
+        restore(&dump);
+        until("it is in doubt", || site.draw("invoice").to_string().starts_with("-UNSAFE"));
+        site.node.expect("TAG SKIP * 1000000 => […]");
+        site.draws();
+    }
+    load.history.check(1..=MAX_ID, 800);
+}
+
 fn settings(url: &str) -> String {
     config(url, "[server]\nhttp = '127.0.0.1:0'")
 }

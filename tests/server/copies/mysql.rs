@@ -204,3 +204,21 @@ fn a_user_who_cannot_make_the_table_is_warned_until_an_upgrade() {
     site.node.tool(&["upgrade"]).unwrap();
     site.needs_nothing();
 }
+
+#[test]
+#[ignore = "needs MariaDB and MySQL"]
+fn a_restore_under_load_repeats_no_id() {
+    for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+        let mut site = site_on(&database);
+        for tables in [&[][..], &["nextid_members"]] {
+            // The node stamps the tables within a second.
+            let restore = |dump: &str| {
+                let time = || database.sql("SELECT members FROM nextid_place");
+                let then = time();
+                until("the stamp is renewed", || time() != then);
+                database.restore(dump);
+            };
+            restore_under_load(&mut site, || database.dump(tables), restore);
+        }
+    }
+}

@@ -120,3 +120,13 @@ fn upkeep_raises_no_alarm() {
     pooler.lead_to(&standby);
     site.needs_nothing();
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_restore_under_load_repeats_no_id() {
+    let database = Postgres::new();
+    let mut site = Site::new(&database.url());
+    for options in [&["--clean"][..], &["--clean", "-t", "nextid_members"]] {
+        restore_under_load(&mut site, || database.dump(options), |dump| database.restore(dump));
+    }
+}

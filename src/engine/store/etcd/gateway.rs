@@ -22,6 +22,9 @@ const MAX_ERROR_CHARACTERS: usize = 300;
 /// so before it changes anything.
 const STALE_TOKEN: [&str; 2] = ["invalid auth token", "revision of auth store is old"];
 
+/// How etcd, or a proxy in front of it, refuses a kind of request.
+const DENIED: [&str; 3] = ["permission denied", "answered 403", "answered 404"];
+
 /// The credentials and the TLS settings with which any member of the cluster is reached.
 pub struct Gateway {
     url: Arc<Url>,
@@ -69,7 +72,7 @@ impl MemberClient {
 
     /// Like [`MemberClient::read`], and returns `None` if this user may not ask.
     pub async fn read_if_permitted(&mut self, path: &str, body: &Value) -> Result<Option<Value>> {
-        let is_denied = |cause: &str| cause.ends_with("permission denied");
+        let is_denied = |cause: &str| DENIED.iter().any(|text| cause.contains(text));
         match self.post_with_token(path, body, |cause| !is_denied(cause)).await {
             Err(Error::Down(cause)) if is_denied(&cause) => Ok(None),
             reply => reply.map(Some),

@@ -144,8 +144,7 @@ impl Etcd {
     /// Runs a transaction that has the fence. No condition can tell a restore, so this checks the place.
     async fn send(&self, at: Fence<'_>, body: Value) -> Result<Value> {
         let send = async |member: &mut MemberClient| {
-            let Place { signals, is_foreign, .. } = self.latest_place.lock().clone();
-            if is_foreign || signals != *at.signals {
+            if self.latest_place.lock().is_other_than(at.signals) {
                 return Err(Error::Down("it has just been restored".into()));
             }
             within_limits(member.write(&body).await)

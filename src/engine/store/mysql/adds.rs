@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use super::dialect::Dialect;
 use super::leaf;
 use super::leaf_table::LeafTable;
-use super::place::{Stamped, is_unchanged};
+use super::place::{Stamped, are_in_step, is_unchanged};
 use super::replies::{failure, parse};
 use super::session::{MysqlSession, broken_off};
 use super::sql::{bytes, text};
@@ -30,15 +30,16 @@ pub async fn add(
     let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
     let (tags, members): (Vec<_>, Vec<_>) =
         (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
-    let mut statements = fence(session.dialect, at, adds, receipt);
+    let mut written = Vec::from_iter((!tags.is_empty()).then_some(Stamped::Segments));
+    written.extend((!members.is_empty()).then_some(Stamped::Members));
+    let in_step = are_in_step(&session.table, at.signals, &written);
+    let mut statements = fence(session.dialect, at, &in_step, adds, receipt);
     statements.extend(tags.iter().flat_map(|place| add_to_tag(&session.table, &adds[*place])));
     if !members.is_empty() {
         statements.extend(add_to_members(members.iter().map(|place| &adds[*place])));
     }
     statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
     let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
-    let mut written = Vec::from_iter((!tags.is_empty()).then_some(Stamped::Segments));
-    written.extend((!members.is_empty()).then_some(Stamped::Members));
     let in_place = Some(is_unchanged(session.dialect, &session.table, at.signals, &written));
     let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place };
     let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
@@ -87,6 +88,7 @@ async fn with_own_record(session: &mut MysqlSession, names: &[&String]) -> Resul
 fn fence(
     dialect: Dialect,
     at: Fence<'_>,
+    in_step: &str,
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
 ) -> Vec<String> {
@@ -109,6 +111,9 @@ fn fence(
         tags.len(),
         tags.join(" OR ")
     ));
+    // A row in a table that a restore has just made would collide with the dump's. This reading also keeps
+    // the tables from being dropped before the commit.
+    statements.push(format!("SELECT IF(@holds AND {in_step}, 1, 0) INTO @holds"));
     if let Some(step) = receipt {
         let (new, in_range) = (step.new, can_step(step));
         statements.push(format!(

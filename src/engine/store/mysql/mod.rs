@@ -92,7 +92,7 @@ impl Mysql {
             names_table: url.table.is_some(),
             has_several_hosts,
             is_galera: false.into(),
-            stamper: Stamper::default(),
+            stamper: Stamper::new(settings.timeout),
         })
     }
 
@@ -207,6 +207,7 @@ impl Backend for Mysql {
         swaps: &[MarkSwap<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
+        let at = self.stamper.checkable(at);
         let mut sorted = swaps.to_vec();
         sorted.sort_unstable_by_key(|swap| swap.tag);
         let has_workers = swaps.iter().any(|swap| swap.slot != Slot::Segment);
@@ -238,6 +239,7 @@ impl Backend for Mysql {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
+        let at = self.stamper.checkable(at);
         self.pool
             .write(async |session: &mut MysqlSession| adds::add(session, at, adds, receipt).await)
             .await

@@ -17,7 +17,7 @@ use super::replies::{NO_SUCH_TABLE, TABLE_DENIED, failure};
 use super::session::MysqlSession;
 use super::sql::{bytes, text};
 use super::swaps::SwapSql;
-use crate::engine::store::place::{Place, Signals};
+use crate::engine::store::place::{Place, RecordedSignals, Signals};
 use crate::engine::store::{Error, Result};
 
 /// The name of a stamp's row. No tag's name has a control character.
@@ -193,22 +193,27 @@ pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
     }
 }
 
-/// The condition that none of the `written` tables has been restored since the signals were found.
+/// The condition that each of these tables has the same time as `nextid_place`, if it has a stamp.
+pub fn are_in_step(leaf: &LeafTable, recorded: &RecordedSignals, tables: &[Stamped]) -> String {
+    let stamped = tables.iter().filter(|table| recorded.contains_key(table.signal()));
+    let conditions = stamped.map(|table| table.times(leaf).join(" = "));
+    conditions.chain(["TRUE".into()]).collect::<Vec<_>>().join(" AND ")
+}
+
+/// The condition that none of the `written` tables has been restored since the signals were recorded.
 pub fn is_unchanged(
     dialect: Dialect,
     leaf: &LeafTable,
-    found: &Signals,
+    recorded: &RecordedSignals,
     written: &[Stamped],
 ) -> String {
-    let mut conditions = vec!["TRUE".to_owned()];
-    if let Some(Some(found)) = found.get("birth")
-        && found != UNKNOWN_BIRTH
-    {
-        conditions.push(format!("CAST({} AS BINARY) <=> {}", birth(dialect), bytes(found)));
+    let in_step = are_in_step(leaf, recorded, written);
+    match recorded.get("birth").filter(|recorded| *recorded != UNKNOWN_BIRTH) {
+        Some(recorded) => {
+            format!("{in_step} AND CAST({} AS BINARY) = {}", birth(dialect), bytes(recorded))
+        }
+        None => in_step,
     }
-    let stamped = written.iter().filter(|table| matches!(found.get(table.signal()), Some(Some(_))));
-    conditions.extend(stamped.map(|table| table.times(leaf).join(" <=> ")));
-    conditions.join(" AND ")
 }
 
 /// Creates `nextid_place`.
@@ -231,16 +236,16 @@ pub fn new_generation(now_ms: u64) -> SwapSql {
 }
 
 /// Stamps one table. The lock on the row of `nextid_place` lets nodes do that one at a time.
-pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, now_ms: u64) -> SwapSql {
+pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, written_ms: u64) -> SwapSql {
     let StampRow { table, key, time, columns, values } = stamped.row(leaf);
     let statements = vec![
         "BEGIN".into(),
-        format!("UPDATE {PLACE_TABLE} SET {} = {now_ms}", stamped.signal()),
+        format!("UPDATE {PLACE_TABLE} SET {} = {written_ms}", stamped.signal()),
         format!(
-            "INSERT INTO {table} ({columns}) SELECT {now_ms}, {values} FROM DUAL
+            "INSERT INTO {table} ({columns}) SELECT {written_ms}, {values} FROM DUAL
             WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {key} LOCK IN SHARE MODE)"
         ),
-        format!("UPDATE {table} t SET t.{time} = {now_ms} WHERE {key}"),
+        format!("UPDATE {table} t SET t.{time} = {written_ms} WHERE {key}"),
         "COMMIT".into(),
     ];
     SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }

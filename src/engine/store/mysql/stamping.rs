@@ -1,6 +1,8 @@
 //! Reads and writes the stamps of `place.rs`, and remembers those that this user can't make.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -9,26 +11,48 @@ use super::place::{self, GENERATION, PLACE_TABLE, Stamped};
 use super::replies::{NO_SUCH_TABLE, failure, rows_unless};
 use super::session::MysqlSession;
 use super::swaps::SwapSql;
+use crate::engine::store::backend::Fence;
+use crate::engine::store::place::RecordedSignals;
 use crate::engine::store::remote::Pool;
 use crate::engine::store::{Place, Result};
 
-/// The signals whose stamps the server has refused to make.
-#[derive(Default)]
+/// A restore creates a table and fills it a moment later, and fails if it finds a stamp there. So nothing is
+/// made until it has been missing for this long.
+const MISSING_FOR: Duration = Duration::from_millis(200);
+
+static NO_SIGNALS: RecordedSignals = RecordedSignals::new();
+
+/// What this process knows of its rights to the stamps.
 pub struct Stamper {
+    /// The signals whose stamps the server has refused to make.
     refused: Mutex<BTreeSet<&'static str>>,
+    /// Whether the last reading had any signal. It has none if this user can't use `nextid_place`.
+    has_signals: AtomicBool,
+    missing_for: Duration,
 }
 
 impl Stamper {
+    /// For a store whose calls have this timeout.
+    pub fn new(timeout: Duration) -> Self {
+        let missing_for = MISSING_FOR.min(timeout / 8);
+        Self { refused: Mutex::default(), has_signals: true.into(), missing_for }
+    }
+
     /// Reads the place, without the signals that are missing for good.
     pub async fn read(&self, pool: &Pool<MysqlConnector>) -> Result<Place> {
         let mut found = pool.read(place::read).await?;
         let refused = self.refused.lock();
-        let lacks_table =
-            found.signals.get(GENERATION) == Some(&None) && refused.contains(GENERATION);
-        found
-            .signals
-            .retain(|name, value| value.is_some() || !(lacks_table || refused.contains(name)));
+        if refused.contains(GENERATION) && found.signals.get(GENERATION) == Some(&None) {
+            found.signals.clear();
+        }
+        found.signals.retain(|name, value| value.is_some() || !refused.contains(name));
+        self.has_signals.store(!found.signals.is_empty(), Relaxed);
         Ok(found)
+    }
+
+    /// The fence without the signals, if only another user can read them.
+    pub fn checkable<'a>(&self, at: Fence<'a>) -> Fence<'a> {
+        if self.has_signals.load(Relaxed) { at } else { Fence { signals: &NO_SIGNALS, ..at } }
     }
 
     /// Takes the next step towards a place that needs no stamp.
@@ -38,6 +62,10 @@ impl Stamper {
         found: &Place,
         now_ms: u64,
     ) -> Result<()> {
+        tokio::time::sleep(self.missing_for).await;
+        if self.read(pool).await? != *found {
+            return Ok(());
+        }
         let is_missing = |signal| found.signals.get(signal) == Some(&None);
         let stamp = async |session: &mut MysqlSession| {
             if found.is_foreign {
@@ -59,7 +87,9 @@ impl Stamper {
                     self.refused.lock().insert(table.signal());
                     continue;
                 }
-                let sql = place::new_stamp(session.dialect, &leaf, table, now_ms);
+                // A restore that goes on may replace the header, and with it the time of the backup.
+                let written_ms = found.written_ms.map_or(now_ms, |written| written + 1);
+                let sql = place::new_stamp(session.dialect, &leaf, table, written_ms);
                 self.try_write(session, table.signal(), sql).await?;
             }
             Ok(())

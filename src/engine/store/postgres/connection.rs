@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, join3};
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tokio_postgres::error::{DbError, Severity};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
@@ -234,6 +234,10 @@ pub fn failure(error: tokio_postgres::Error) -> Error {
         {
             Error::Rejected(no_member_table(db.message()))
         }
+        Some(db) if *db.code() == SqlState::INVALID_COLUMN_REFERENCE => Error::Down(format!(
+            "one of its tables lacks its primary key, which a restore must bring too: {}",
+            db.message()
+        )),
         Some(db) => Error::Down(db.message().into()),
         None => Error::down(error),
     }

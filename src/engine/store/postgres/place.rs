@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio_postgres::error::SqlState;
 
 use super::connection::{PostgresConnection, column, failure};
-use crate::engine::store::place::{Place, Signals};
+use crate::engine::store::place::{Place, RecordedSignals, Signals};
 use crate::engine::store::{Error, Result};
 
 /// No tag's or family's name has a control character.
@@ -60,12 +60,13 @@ pub const MEMBERS: Stamped = Stamped {
 };
 
 impl Stamped {
-    /// The condition that the table's signal is as it was found.
-    pub fn is_unchanged(self, found: &Signals) -> String {
-        match found.get(self.signal) {
-            Some(Some(value)) => format!("{} = '{}'", self.value(), value.replace('\'', "''")),
-            _ => "true".into(),
-        }
+    /// The condition that the table's signal is as it was recorded.
+    pub fn is_unchanged(self, recorded: &RecordedSignals) -> String {
+        recorded.get(self.signal).map_or("true".into(), |value| self.has(value))
+    }
+
+    fn has(self, value: &str) -> String {
+        format!("{} = '{}'", self.value(), value.replace('\'', "''"))
     }
 
     fn value(self) -> String {
@@ -138,13 +139,12 @@ pub fn stamps(found: &Place, now_ms: u64) -> Vec<String> {
 /// noted it.
 pub fn renewals(found: &Place, now_ms: u64) -> Vec<String> {
     let update = |stamped: Stamped| {
-        let (Stamped { table, name, .. }, unchanged) =
-            (stamped, stamped.is_unchanged(&found.signals));
-        format!(
+        let Stamped { signal, table, name, .. } = stamped;
+        let unchanged = stamped.has(found.signals.get(signal)?.as_ref()?);
+        Some(format!(
             "UPDATE {table} SET mark = greatest(mark, {now_ms})
             WHERE {name} = {TIME_ROW} AND {unchanged} RETURNING true"
-        )
+        ))
     };
-    let is_stamped = |table: &Stamped| found.signals.contains_key(table.signal);
-    [MEMBERS, MARKS].into_iter().filter(is_stamped).map(update).collect()
+    [MEMBERS, MARKS].into_iter().filter_map(update).collect()
 }

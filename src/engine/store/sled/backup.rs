@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::copy::{self, Busy};
-use super::files::{self, DirectoryLock};
-use super::marker;
+use super::files::{self, DirectoryLock, SLED};
+use super::{disk, marker};
 use crate::engine::store::{self, Header};
 
 /// Copies the store in `from` to the directory `to`, which must be new or empty. Returns the copy's
@@ -22,6 +22,8 @@ pub fn back_up(from: &Path, to: &Path) -> Result<(Header, u64)> {
     let (database, _) = copy::open(from, &lock, Busy::Waits)?;
     let ledger = database.ledger().clone();
     drop(database);
+    // This waits until sled's own threads have ended.
+    disk::prepare_files(&checked.path().join(SLED))?;
     let header = Header::parse(ledger.header.as_deref().ok_or_else(store::empty)?)?;
     write(checked.path(), to).with_context(|| format!("{} can't be written", to.display()))?;
     Ok((header, ledger.tags))

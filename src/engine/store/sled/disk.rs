@@ -170,7 +170,7 @@ fn open_with_cache(path: &Path, cache_bytes: u64) -> Result<sled::Db> {
 
 /// Waits for sled's lock to be free, syncs the log, and deletes the half-written snapshots that a
 /// kill can leave.
-fn prepare_files(path: &Path) -> io::Result<()> {
+pub fn prepare_files(path: &Path) -> io::Result<()> {
     let Ok(log) = File::open(path.join("db")) else { return Ok(()) };
     // Sled's own threads keep its lock for a moment after the last handle is dropped.
     for _ in 0..100 {

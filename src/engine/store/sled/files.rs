@@ -60,6 +60,25 @@ impl Drop for DirectoryLock {
     }
 }
 
+/// Refuses a directory that has no store of its own, but one in a subdirectory. That is where `cp` and `mv`
+/// put a backup if the directory exists, and a new store beside it would start again.
+pub fn check_none_is_nested(directory: &Path) -> Result<()> {
+    let has_store =
+        |path: &Path| path.join(WITNESS).exists() || path.join(SLED).join("db").exists();
+    if has_store(directory) {
+        return Ok(());
+    }
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    match entries.find(|entry| entry.file_name() != SCRATCH && has_store(&entry.path())) {
+        None => Ok(()),
+        Some(entry) => Err(Error::Unusable(format!(
+            "the store's directory has no store, but there is one in its subdirectory {:?}; move that one's files up, \
+             or if you do want a new store here, run `nextid init`",
+            entry.file_name()
+        ))),
+    }
+}
+
 /// Makes a file, or a directory's list of files, durable.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()

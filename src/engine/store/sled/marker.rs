@@ -146,7 +146,7 @@ pub fn mark_as_copy(directory: &Path) -> io::Result<()> {
 
 /// Deletes every marker.
 pub fn remove_all(directory: &Path) -> io::Result<()> {
-    files::remove_files(directory, |name| name.starts_with(PREFIX))?;
+    files::remove_files(directory, is_marker)?;
     files::sync(directory)
 }
 
@@ -157,11 +157,16 @@ fn create(directory: &Path, path: &Path) -> io::Result<()> {
     files::sync(directory)
 }
 
+/// The directory may hold other people's files too.
+fn is_marker(name: &str) -> bool {
+    name == OF_A_COPY || Progress::parse(name).is_some()
+}
+
 fn names(directory: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(directory)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        if name.starts_with(PREFIX) {
+        if is_marker(&name) {
             names.push(name);
         }
     }

@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use backup::back_up;
+pub(super) use files::check_none_is_nested;
 use marker::Marker;
 pub(super) use owner::CALLS_PER_COMMIT;
 use owner::{Job, Owner};
