@@ -249,3 +249,16 @@ async fn a_restored_stores_skip_counts_once_even_if_a_claim_names_it() {
     node.create("order", "").await.unwrap();
     assert_eq!(node.id("order").await, 5001);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_answer_that_was_asked_for_later_lets_no_tag_start_in_a_second_store() {
+    let right = Setup::shared();
+    right.start().await.create("t", "").await.unwrap();
+    let stores = vec![
+        (Memory::default(), None, Vec::new()),
+        (right.memory().clone(), None, vec![pattern("other")]),
+    ];
+    let wrong = Setup { stores, ..Setup::shared() }.start().await;
+    wrong.registry.catalog().learn("t", 1, u64::MAX, &StoredTag::default()).unwrap();
+    assert!(wrong.create("t", "").await.unwrap_err().message.contains("outside its route"));
+}

@@ -9,7 +9,8 @@ use super::correction::correction;
 use super::errors::{busy, store_error};
 use super::known::Catalog;
 use super::members::await_names;
-use super::traces::Trace;
+use super::routes::Routes;
+use super::traces::{Trace, Traces};
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
@@ -137,6 +138,20 @@ impl Survey {
         self.others.iter().filter(|answer| !self.has_claimed(answer))
     }
 
+    /// What these very answers hold against a new tag. The catalog keeps the answer that was asked for last,
+    /// which the store may have given first.
+    fn obstacle_to_creating(&self, routes: &Routes, name: &str) -> Option<Error> {
+        if self.definition.is_some() {
+            return None;
+        }
+        let mut traces = Traces::default();
+        for StoreAnswer { index, stored, .. } in self.answers() {
+            let is_routed = routes.route(name).contains(*index);
+            traces.note(*index, 0, Trace::of(stored.stage(), is_routed));
+        }
+        traces.obstacle(routes, name, None)
+    }
+
     fn has_claimed(&self, answer: &StoreAnswer) -> bool {
         self.stages().flat_map(Stage::elsewhere).any(|it| it.id == answer.loaded.header().id)
     }
@@ -217,7 +232,7 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
         matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
     };
     let is_claimed = || survey.stages().any(|it| it.is_claim() && *it != Stage::Purged);
-    let obstacle = catalog.obstacle(name);
+    let obstacle = catalog.obstacle(name).or_else(|| survey.obstacle_to_creating(routes, name));
     match (&survey.definition, &survey.unreachable, &survey.unreachable_elsewhere, obstacle) {
         // The claim may be that of the very store that is down.
         (None, Some(down), ..) | (None, _, Some(down), _) if is_claimed() => Err(down.clone()),
