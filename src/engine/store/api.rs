@@ -321,7 +321,9 @@ impl Store {
     ///
     /// `shifted` is how far the change moves a family's members.
     pub async fn define(&self, at: &LoadedTag, definition: &str, shifted: u64) -> Result<bool> {
-        self.batches.swap_definition(&self.link, at, definition, shifted).await
+        let won = self.batches.swap_definition(&self.link, at, definition, shifted).await?;
+        self.note_write(won);
+        Ok(won)
     }
 
     /// How the reservation with this receipt was lost. `None` if no loss is known.
@@ -334,7 +336,7 @@ impl Store {
         self.link.tend_receipts().await
     }
 
-    /// Notes the time in the store's stamp, if this process has moved a mark since it last did. Call it
+    /// Notes the time in the store's stamp, if this process has written a tag since it last did. Call it
     /// after a [`Store::probe`].
     pub async fn renew_stamp(&self) -> Result<()> {
         self.link.renew_stamp().await

@@ -230,10 +230,10 @@ fn a_node_that_others_can_reach_makes_no_store_unless_told_to() {
 #[test]
 fn a_backup_that_lands_in_a_subdirectory_starts_no_new_store() {
     let mut site = Site::new("data");
-    let restore = "rm -r data/*; cp -a backup data/";
+    let restore = "rm -r data/*; mkdir -p data/var/lib; cp -a backup data/var/lib";
     site.restores(|node| shell(node, "cp -a data backup"), |node, ()| shell(node, restore));
-    assert!(site.node.try_start().unwrap_err().contains(r#"in its subdirectory "backup""#));
-    shell(&site.node, "mv data/backup/* data");
+    assert!(site.node.try_start().unwrap_err().contains(r#"in its subdirectory "var/lib/backup""#));
+    shell(&site.node, "mv data/var/lib/backup/* data");
     site.needs_one_command();
     let other = node("outer");
     other.tool(&["init", "--store", "outer/inner"]).unwrap();

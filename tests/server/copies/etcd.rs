@@ -70,6 +70,7 @@ fn upkeep_raises_no_alarm() {
     cluster.members[leader] = None;
     site.needs_nothing();
     cluster.start_member(leader);
+    until("the old leader is back", || cluster.is_healthy(leader));
     cluster.replace_member(2);
     site.use_store(&cluster.url_of(2));
     site.needs_nothing();

@@ -43,7 +43,9 @@ fn some_tables_are_noticed(flavor: Flavor) {
     let database = Mysql::new(flavor);
     let mut site = site_on(&database);
     let only_rows = ["--no-create-info", "--replace", "leaf_alloc"];
-    for arguments in [&OLD_TABLES[..1], &OLD_TABLES[1..2], &OLD_TABLES, &only_rows] {
+    for arguments in
+        [&OLD_TABLES[..1], &OLD_TABLES[1..2], &OLD_TABLES[3..4], &OLD_TABLES, &only_rows]
+    {
         site.restores(|_| database.dump(arguments), |_, dump| database.restore(&dump));
         site.needs_one_command();
     }

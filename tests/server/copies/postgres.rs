@@ -65,6 +65,24 @@ fn only_the_marks_are_in_doubt() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn only_the_definitions_are_in_doubt() {
+    rows_are_noticed("nextid_tags", "nextid_tags");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn only_the_header_is_in_doubt_and_its_counter_catches_up() {
+    let database = Postgres::new();
+    let mut site = Site::new(&database.url());
+    let dump = database.dump(&["--clean", "-t", "nextid_store"]);
+    site.node.expect("TAG CREATE later => OK");
+    site.node.stop();
+    database.restore(&dump);
+    site.needs_one_command();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn only_the_members_are_in_doubt() {
     rows_are_noticed("nextid_members", "nextid_members");
 }

@@ -6,7 +6,7 @@
 //! | `generation` | Each new stamp for a copy, so that a header that is restored after it doesn't fit |
 //!
 //! Neither server says when another table was restored: its `create_time` also follows `OPTIMIZE TABLE`.
-//! So each table of marks has a row with the time of the last write, and `nextid_place` gets the same time
+//! So each table of marks or definitions has a row with the time of the last write, and `nextid_place` gets the same time
 //! in the same commit. If the two differ, one of the tables is from a backup.
 
 use mysql_async::Row;
@@ -32,6 +32,7 @@ pub const GENERATION: &str = "generation";
 /// Only MariaDB reads the comments. It keeps no history of the times.
 const DEFINITION: &str = "(one int PRIMARY KEY, generation bigint NOT NULL,
     segments bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
+    definitions bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
     workers bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
     members bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */)
     ENGINE = InnoDB /*M!100304 WITH SYSTEM VERSIONING */";
@@ -40,10 +41,11 @@ const DEFINITION: &str = "(one int PRIMARY KEY, generation bigint NOT NULL,
 const UNKNOWN_BIRTH: &str = "unknown";
 const NO_SUCH_COLUMN: u16 = 1054;
 
-/// A table of marks, which has a stamp of its own.
+/// A table that has a stamp of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stamped {
     Segments,
+    Definitions,
     Workers,
     Members,
 }
@@ -53,20 +55,19 @@ struct StampRow {
     table: String,
     /// The condition that finds it, in the table under the name `t`.
     key: String,
+    /// The column that has the time.
     time: &'static str,
-    /// The columns to insert, with the time first, and the other values.
-    columns: &'static str,
-    values: String,
 }
 
 impl Stamped {
     /// All of them.
-    pub const ALL: [Self; 3] = [Self::Segments, Self::Workers, Self::Members];
+    pub const ALL: [Self; 4] = [Self::Segments, Self::Definitions, Self::Workers, Self::Members];
 
     /// The name of its signal, and of its column in `nextid_place`.
     pub fn signal(self) -> &'static str {
         match self {
             Self::Segments => "segments",
+            Self::Definitions => "definitions",
             Self::Workers => "workers",
             Self::Members => "members",
         }
@@ -76,36 +77,38 @@ impl Stamped {
     pub fn name(self, leaf: &LeafTable) -> &str {
         match self {
             Self::Segments => leaf.name(),
+            Self::Definitions => "nextid_tags",
             Self::Workers => "nextid_workers",
             Self::Members => "nextid_members",
         }
     }
 
     fn row(self, leaf: &LeafTable) -> StampRow {
-        let (name, key) = (text(STAMP), bytes(STAMP));
-        let (key, time, columns, values) = match self {
-            Self::Segments => (
-                format!("t.biz_tag = {name}"),
-                "max_id",
-                "max_id, biz_tag, step",
-                format!("{name}, 1"),
-            ),
-            Self::Workers => {
-                (format!("t.tag = {key}"), "mark", "mark, tag, worker", format!("{key}, 0"))
-            }
-            Self::Members => (
-                format!("t.family = {key}"),
-                "mark",
-                "mark, family, `member`",
-                format!("{key}, ''"),
-            ),
+        let (key, time) = match self {
+            Self::Segments => (format!("t.biz_tag = {}", text(STAMP)), "max_id"),
+            Self::Definitions => (format!("t.tag = {}", bytes(STAMP)), "definition"),
+            Self::Workers => (format!("t.tag = {}", bytes(STAMP)), "mark"),
+            Self::Members => (format!("t.family = {}", bytes(STAMP)), "mark"),
         };
-        StampRow { table: format!("`{}`", self.name(leaf)), key, time, columns, values }
+        StampRow { table: format!("`{}`", self.name(leaf)), key, time }
+    }
+
+    /// The other columns of a new stamp's row, and their values. Where the key has two parts, the second
+    /// differs each time, so that it doesn't collide with the row of a dump that arrives late.
+    fn new_row(self, written_ms: u64) -> (&'static str, String) {
+        let (key, number) = (bytes(STAMP), written_ms % 1_000_000_000);
+        match self {
+            Self::Segments => ("biz_tag, step", format!("{}, 1", text(STAMP))),
+            // A row with the revision 0 reads as no definition.
+            Self::Definitions => ("tag, revision", format!("{key}, 0")),
+            Self::Workers => ("tag, worker", format!("{key}, {number}")),
+            Self::Members => ("family, `member`", format!("{key}, '{number}'")),
+        }
     }
 
     /// Two expressions: the time in this table, and the one that `nextid_place` has for it.
     fn times(self, leaf: &LeafTable) -> [String; 2] {
-        let StampRow { table, key, time, .. } = self.row(leaf);
+        let StampRow { table, key, time } = self.row(leaf);
         [
             format!("(SELECT MIN(t.{time}) FROM {table} t WHERE {key})"),
             format!("(SELECT {} FROM {PLACE_TABLE})", self.signal()),
@@ -180,7 +183,8 @@ fn birth(dialect: Dialect) -> String {
 /// Why a restore may go unnoticed in this place. `None` if it has every signal that it needs.
 pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
     let has = |signal| matches!(found.signals.get(signal), Some(Some(_)));
-    let unstamped = [Stamped::Segments, Stamped::Workers].into_iter().find(|it| !has(it.signal()));
+    let unstamped =
+        Stamped::ALL.into_iter().find(|it| *it != Stamped::Members && !has(it.signal()));
     if !has(GENERATION) {
         Some(format!(
             "this user can't make or use the table {PLACE_TABLE}; run `nextid upgrade` as one who can, \
@@ -223,26 +227,27 @@ pub fn new_table() -> SwapSql {
 
 /// Inserts the row of `nextid_place`, or loses if there is one.
 pub fn new_row(now_ms: u64) -> SwapSql {
-    SwapSql::new(None, format!("INSERT INTO {PLACE_TABLE} VALUES (1, {now_ms}, 0, 0, 0)"))
+    SwapSql::new(None, format!("INSERT INTO {PLACE_TABLE} VALUES (1, {now_ms}, 0, 0, 0, 0)"))
 }
 
 /// Begins a new generation, in which no table is stamped.
 pub fn new_generation(now_ms: u64) -> SwapSql {
     let statement = format!(
         "UPDATE {PLACE_TABLE} SET generation = GREATEST(generation + 1, {now_ms}),
-            segments = 0, workers = 0, members = 0"
+            segments = 0, definitions = 0, workers = 0, members = 0"
     );
     SwapSql::new(None, statement)
 }
 
 /// Stamps one table. The lock on the row of `nextid_place` lets nodes do that one at a time.
 pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, written_ms: u64) -> SwapSql {
-    let StampRow { table, key, time, columns, values } = stamped.row(leaf);
+    let StampRow { table, key, time } = stamped.row(leaf);
+    let (columns, values) = stamped.new_row(written_ms);
     let statements = vec![
         "BEGIN".into(),
         format!("UPDATE {PLACE_TABLE} SET {} = {written_ms}", stamped.signal()),
         format!(
-            "INSERT INTO {table} ({columns}) SELECT {written_ms}, {values} FROM DUAL
+            "INSERT INTO {table} ({time}, {columns}) SELECT {written_ms}, {values} FROM DUAL
             WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {key} LOCK IN SHARE MODE)"
         ),
         format!("UPDATE {table} t SET t.{time} = {written_ms} WHERE {key}"),
@@ -256,7 +261,7 @@ pub fn renewal(dialect: Dialect, leaf: &LeafTable, found: &Signals, now_ms: u64)
     let mut statements = vec!["BEGIN".to_owned()];
     let is_stamped = |table: &Stamped| matches!(found.get(table.signal()), Some(Some(_)));
     for stamped in Stamped::ALL.into_iter().filter(is_stamped) {
-        let (StampRow { table, key, time, .. }, column) = (stamped.row(leaf), stamped.signal());
+        let (StampRow { table, key, time }, column) = (stamped.row(leaf), stamped.signal());
         statements.push(format!(
             "UPDATE {PLACE_TABLE} p STRAIGHT_JOIN {table} t
             SET p.{column} = {now_ms}, t.{time} = {now_ms}

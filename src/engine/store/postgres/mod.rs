@@ -266,9 +266,10 @@ impl Backend for Postgres {
 
     async fn list(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, String)>> {
         // The comparison and the order both follow the column's collation, as its index does.
-        let later = if after.is_some() { "WHERE tag > $1" } else { "" };
-        let sql =
-            format!("SELECT tag, definition FROM nextid_tags {later} ORDER BY tag LIMIT {most}");
+        let later = if after.is_some() { "AND tag > $1" } else { "" };
+        let sql = format!(
+            "SELECT tag, definition FROM nextid_tags WHERE revision > 0 {later} ORDER BY tag LIMIT {most}"
+        );
         let rows = self.query(&sql, &[(&after, Type::TEXT)]).await?;
         rows.iter().map(|row| Ok((column(row, 0)?, column(row, 1)?))).collect()
     }

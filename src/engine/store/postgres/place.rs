@@ -5,9 +5,9 @@
 //! |---|---|
 //! | `cluster`, the system identifier | A dump that is restored into another server |
 //! | `tables`, the OIDs of the database and its tables | A dump that is restored anywhere, or a database that is made from this one as a template |
-//! | `marks` and `members`, the `xmin` of a row that is never updated | A restore of that table's rows |
+//! | `definitions`, `marks` and `members`, the `xmin` of a row that is never updated | A restore of that table's rows |
 //!
-//! Each of the two tables has a second row, with the time of the last write. The rows' keys are random, so
+//! Each table of marks has a second row, with the time of the last write. The rows' keys are random, so
 //! that one that a node makes in the middle of a restore doesn't collide with the dump's.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,6 +25,13 @@ const TIME_ROW: &str = r"E'\x02written'";
 const TABLES: &str =
     "concat_ws('/', (SELECT oid FROM pg_database WHERE datname = current_database()),
     'nextid_store'::regclass::oid, 'nextid_tags'::regclass::oid, 'nextid_marks'::regclass::oid)";
+
+/// The stamp among the definitions is the row with a negative revision.
+const DEFINITIONS: &str =
+    "(SELECT string_agg(xmin::text, ',' ORDER BY revision) FROM nextid_tags WHERE revision < 0)";
+const DEFINITIONS_STAMP: &str = r"
+    INSERT INTO nextid_tags SELECT E'\x02place' || random(), -1 - (random() * 1e18)::bigint, ''
+    WHERE NOT EXISTS (SELECT FROM nextid_tags WHERE revision < 0)";
 
 const CAN_STAMP_MEMBERS: &str = "(SELECT coalesce(bool_and(
         has_table_privilege(to_regclass('nextid_members'), privilege)), false)
@@ -94,7 +101,8 @@ pub async fn read(
         let with_members = has_members.load(Relaxed);
         let tables: &[Stamped] = if with_members { &[MARKS, MEMBERS] } else { &[MARKS] };
         let stamps: Vec<_> = tables.iter().map(|table| table.value_and_time()).collect();
-        let sql = format!("SELECT {CAN_STAMP_MEMBERS}, {TABLES}, {}", stamps.join(", "));
+        let sql =
+            format!("SELECT {CAN_STAMP_MEMBERS}, {TABLES}, {DEFINITIONS}, {}", stamps.join(", "));
         let rows = match connection.read(&sql, &[]).await {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_COLUMN) => {
                 return Ok(Place::default());
@@ -109,13 +117,14 @@ pub async fn read(
         has_members.store(can_stamp_members, Relaxed);
         let Some(row) = row.filter(|_| can_stamp_members == with_members) else { continue };
 
-        let mut signals = Signals::from([("tables", column(&row, 1)?)]);
+        let mut signals =
+            Signals::from([("tables", column(&row, 1)?), ("definitions", column(&row, 2)?)]);
         let cluster = server.and_then(|server| server.split_once('/'));
         signals.extend(cluster.map(|(cluster, _timeline)| ("cluster", Some(cluster.into()))));
         let mut times = Vec::new();
         for (index, table) in tables.iter().enumerate() {
-            signals.insert(table.signal, column(&row, 2 + 2 * index)?);
-            times.extend(column::<Option<i64>>(&row, 3 + 2 * index)?.map(|time| time as u64));
+            signals.insert(table.signal, column(&row, 3 + 2 * index)?);
+            times.extend(column::<Option<i64>>(&row, 4 + 2 * index)?.map(|time| time as u64));
         }
         return Ok(Place { signals, is_foreign: false, written_ms: times.into_iter().min() });
     }
@@ -132,7 +141,8 @@ pub fn stamps(found: &Place, now_ms: u64) -> Vec<String> {
             WHERE NOT EXISTS (SELECT FROM {table} WHERE {name} = wanted)"
         )
     };
-    [MARKS, MEMBERS].into_iter().filter(is_missing).map(insert).collect()
+    let of_marks = [MARKS, MEMBERS].into_iter().filter(is_missing).map(insert);
+    of_marks.chain([DEFINITIONS_STAMP.into()]).collect()
 }
 
 /// The statements that note the time, unless a table has been restored. The last returns a row if it has

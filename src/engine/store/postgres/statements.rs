@@ -61,7 +61,7 @@ pub fn moves(at: Fence<'_>, with_receipt: bool) -> String {
 /// and their new definitions, and `$6` is the length of each.
 ///
 /// Each item gets a revision of its own, and the lock on the counter's row makes them commit in
-/// order.
+/// order. The counter may be behind the tags, if only its table was restored.
 pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
     let items = "INSERT INTO nextid_tags SELECT tag, base + place, definition
         FROM store, unnest($3, $4, $5) WITH ORDINALITY item (tag, revision, definition, place)";
@@ -85,7 +85,9 @@ pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
     };
     format!(
         "WITH store AS (
-            UPDATE nextid_store SET revision = revision + $6 WHERE {} RETURNING revision - $6 AS base)
+            UPDATE nextid_store
+            SET revision = greatest(revision, (SELECT max(revision) FROM nextid_tags)) + $6
+            WHERE {} RETURNING revision - $6 AS base)
         {swap}",
         same_store(at)
     )

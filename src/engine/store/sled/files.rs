@@ -1,5 +1,6 @@
 //! The files in a store's directory, the lock on it, and making them durable.
 
+use std::collections::VecDeque;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -19,6 +20,9 @@ pub const WAL: &str = "wal";
 pub const CREATING: &str = "creating";
 /// Where `nextid repair` keeps its copies and builds the new store.
 pub const SCRATCH: &str = "repairing";
+
+/// How many directories are searched for a store that lies too deep.
+const MOST_SEARCHED: usize = 1000;
 
 /// An exclusive lock on the store's directory itself, which has no file that could be deleted.
 pub struct DirectoryLock {
@@ -60,23 +64,29 @@ impl Drop for DirectoryLock {
     }
 }
 
-/// Refuses a directory that has no store of its own, but one in a subdirectory. That is where `cp` and `mv`
-/// put a backup if the directory exists, and a new store beside it would start again.
+/// Refuses a directory that has no store of its own, but one further down. That is where `cp`, `mv` and `tar`
+/// often put a backup, and a new store above it would start again.
 pub fn check_none_is_nested(directory: &Path) -> Result<()> {
-    let has_store =
-        |path: &Path| path.join(WITNESS).exists() || path.join(SLED).join("db").exists();
+    let has_store = |path: &Path| path.join(WITNESS).exists() || path.join("sled/db").exists();
     if has_store(directory) {
         return Ok(());
     }
-    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    match entries.find(|entry| entry.file_name() != SCRATCH && has_store(&entry.path())) {
-        None => Ok(()),
-        Some(entry) => Err(Error::Unusable(format!(
-            "the store's directory has no store, but there is one in its subdirectory {:?}; move that one's files up, \
-             or if you do want a new store here, run `nextid init`",
-            entry.file_name()
-        ))),
+    let mut pending = VecDeque::from([directory.to_owned()]);
+    for _ in 0..MOST_SEARCHED {
+        let Some(path) = pending.pop_front() else { break };
+        if has_store(&path) {
+            return Err(Error::Unusable(format!(
+                "the store's directory has no store, but there is one in its subdirectory {:?}; move \
+                 that one's files up, or if you do want a new store here, run `nextid init`",
+                path.strip_prefix(directory).unwrap_or(&path)
+            )));
+        }
+        let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+        let entries =
+            entries.filter(|entry| entry.file_name() != SCRATCH).map(|entry| entry.path());
+        pending.extend(entries.take(MOST_SEARCHED - pending.len()).filter(|path| path.is_dir()));
     }
+    Ok(())
 }
 
 /// Makes a file, or a directory's list of files, durable.

@@ -47,7 +47,7 @@ pub struct Ledger {
     /// `None` unless the write-ahead log may have marks that sled lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wal: Option<WalState>,
-    /// When a node last noted that it had moved a mark, in Unix milliseconds.
+    /// When a node last noted that it had written a tag, in Unix milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written_ms: Option<u64>,
 }
