@@ -19,12 +19,14 @@ mod swaps;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use connector::MysqlConnector;
 use dialect::Dialect;
 use leaf_table::{LOOK_ALIKES, LeafTable};
 use mysql_async::prelude::FromRow;
+use parking_lot::Mutex;
 use place::Stamped;
 use replies::{NO_SUCH_TABLE, parse, rows_unless};
 use session::MysqlSession;
@@ -69,6 +71,10 @@ const BATCH: usize = 128;
 /// The most counters in one batch of adds. Its members share two statements.
 const ADDS: usize = 256;
 
+/// An add that follows another so closely doesn't check the place's birth, which would take MySQL half as
+/// long again. The receipt shows a backup from before the last add, and no later one can have been restored.
+const BUSY_WITHIN: Duration = Duration::from_millis(50);
+
 /// The back end for MySQL, MariaDB and Galera.
 pub struct Mysql {
     pool: Pool<MysqlConnector>,
@@ -79,6 +85,8 @@ pub struct Mysql {
     /// Whether the server was a Galera member at the last load. A load comes before every swap.
     is_galera: AtomicBool,
     stamper: Stamper,
+    /// When the last add began that has raised its receipt.
+    last_add: Mutex<Option<Instant>>,
 }
 
 impl Mysql {
@@ -93,6 +101,7 @@ impl Mysql {
             has_several_hosts,
             is_galera: false.into(),
             stamper: Stamper::new(settings.timeout),
+            last_add: Mutex::default(),
         })
     }
 
@@ -239,10 +248,19 @@ impl Backend for Mysql {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        let at = self.stamper.checkable(at);
-        self.pool
-            .write(async |session: &mut MysqlSession| adds::add(session, at, adds, receipt).await)
-            .await
+        let (mut at, began) = (self.stamper.checkable(at), Instant::now());
+        let is_busy = self.last_add.lock().is_some_and(|last| began - last < BUSY_WITHIN);
+        let without_birth;
+        if is_busy && receipt.is_some() {
+            without_birth = place::without_birth(at.signals);
+            at.signals = &without_birth;
+        }
+        let add = async |session: &mut MysqlSession| adds::add(session, at, adds, receipt).await;
+        let found = self.pool.write(add).await?;
+        if found.is_some() && receipt.is_some() {
+            *self.last_add.lock() = Some(began);
+        }
+        Ok(found)
     }
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {

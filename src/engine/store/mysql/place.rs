@@ -29,6 +29,8 @@ pub const PLACE_TABLE: &str = "nextid_place";
 /// The signal that is missing while the row of `nextid_place` is.
 pub const GENERATION: &str = "generation";
 
+const BIRTH: &str = "birth";
+
 /// Only MariaDB reads the comments. It keeps no history of the times.
 const DEFINITION: &str = "(one int PRIMARY KEY, generation bigint NOT NULL,
     segments bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
@@ -139,8 +141,7 @@ pub async fn read(session: &mut MysqlSession) -> Result<Place> {
         let unusable = tables.iter().position(|table| names(table.name(&leaf)));
         match (error.code, unusable) {
             (NO_SUCH_TABLE, _) if names(PLACE_TABLE) => {
-                let all =
-                    Stamped::ALL.map(Stamped::signal).into_iter().chain([GENERATION, "birth"]);
+                let all = Stamped::ALL.map(Stamped::signal).into_iter().chain([GENERATION, BIRTH]);
                 let signals = all.map(|signal| (signal, None)).collect();
                 return Ok(Place { signals, ..Place::default() });
             }
@@ -156,7 +157,7 @@ fn place(row: &Row, tables: &[Stamped]) -> Place {
     let value = |index: usize| row.get_opt::<String, _>(index).and_then(|value| value.ok());
     let generation = value(0);
     let birth = generation.as_ref().and(value(1));
-    let signals = Signals::from([(GENERATION, generation), ("birth", birth)]);
+    let signals = Signals::from([(GENERATION, generation), (BIRTH, birth)]);
     let mut place = Place { signals, ..Place::default() };
     for (index, table) in tables.iter().enumerate() {
         let (own, expected) = (value(2 + 2 * index), value(3 + 2 * index));
@@ -190,7 +191,7 @@ pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
             "this user can't make or use the table {PLACE_TABLE}; run `nextid upgrade` as one who can, \
              and grant SELECT, INSERT and UPDATE on it"
         ))
-    } else if found.signals["birth"].as_deref() == Some(UNKNOWN_BIRTH) {
+    } else if found.signals[BIRTH].as_deref() == Some(UNKNOWN_BIRTH) {
         Some(format!("{PLACE_TABLE} is not system-versioned; drop it, and then skip by 0"))
     } else {
         unstamped.map(|table| format!("nextid can't add its own row to {}", table.name(leaf)))
@@ -212,12 +213,19 @@ pub fn is_unchanged(
     written: &[Stamped],
 ) -> String {
     let in_step = are_in_step(leaf, recorded, written);
-    match recorded.get("birth").filter(|recorded| *recorded != UNKNOWN_BIRTH) {
+    match recorded.get(BIRTH).filter(|recorded| *recorded != UNKNOWN_BIRTH) {
         Some(recorded) => {
             format!("{in_step} AND CAST({} AS BINARY) = {}", birth(dialect), bytes(recorded))
         }
         None => in_step,
     }
+}
+
+/// The signals that are cheap to check.
+pub fn without_birth(recorded: &RecordedSignals) -> RecordedSignals {
+    let mut cheap = recorded.clone();
+    cheap.remove(BIRTH);
+    cheap
 }
 
 /// Creates `nextid_place`.
