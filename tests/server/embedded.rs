@@ -385,7 +385,7 @@ fn an_advance_in_a_program_lifts_no_halt() {
         (wait(order.next()), engine)
     };
     assert_eq!(launch().0.unwrap(), 1001);
-    database.sql("DELETE FROM nextid_marks");
+    database.sql("DELETE FROM nextid_marks WHERE tag = 'order'");
     // The first start finds the mark gone, and the second finds the halt.
     assert_fails(launch().0, ErrorKind::Unsafe, "Engine::resume");
     let (refused, engine) = launch();

@@ -213,14 +213,50 @@ fn a_restore_under_load_repeats_no_id() {
     for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
         let mut site = site_on(&database);
         for tables in [&[][..], &["nextid_members"]] {
-            // The node stamps the tables within a second.
             let restore = |dump: &str| {
-                let time = || database.sql("SELECT members FROM nextid_place");
-                let then = time();
-                until("the stamp is renewed", || time() != then);
+                await_renewal(&database);
                 database.restore(dump);
             };
             restore_under_load(&mut site, || database.dump(tables), restore);
         }
     }
+}
+
+/// The dump's other rows arrive later, those of the receipts last.
+#[test]
+#[ignore = "needs MariaDB and MySQL"]
+fn rows_that_are_back_with_those_of_the_place_repeat_no_id() {
+    for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+        let site = site_on(&database);
+        let load = Load::start(site.node.address, "chat:2", None, &Arc::default());
+        load.await_more(20);
+        let dump =
+            database.dump(&["--no-create-info", "--replace", "nextid_members", "nextid_place"]);
+        await_renewal(&database);
+        database.restore(&dump);
+        until("it is in doubt", || site.draw("invoice").to_string().starts_with("-UNSAFE"));
+        load.history.check(1..=MAX_ID, 20);
+    }
+}
+
+#[test]
+#[ignore = "needs MariaDB and MySQL"]
+fn a_restore_that_pauses_before_its_rows_ends_and_takes_one_skip() {
+    for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+        let mut site = site_on(&database);
+        let dump = database.dump(&["--compact", "--add-drop-table", "nextid_members"]);
+        let (table, rows) = dump.split_at(dump.find("INSERT INTO").unwrap());
+        database.restore(table);
+        until("it has a new stamp", || database.sql("SELECT COUNT(*) FROM nextid_members") == "1");
+        database.restore(rows);
+        site.node.stop();
+        site.needs_one_command();
+    }
+}
+
+/// A node that has written does this within a second.
+fn await_renewal(database: &Mysql) {
+    let time = || database.sql("SELECT members FROM nextid_place");
+    let then = time();
+    until("the stamp is renewed", || time() != then);
 }

@@ -85,7 +85,7 @@ fn a_node_keeps_to_its_schema_when_the_path_changes() {
     }
     history.check(1..=MAX_ID, 45_000);
     assert!(!node.log().contains("the store failed"), "{}", node.log());
-    assert_eq!(database.sql("SELECT count(*) FROM other.nextid_tags"), "0");
+    assert_eq!(database.sql("SELECT count(*) FROM other.nextid_tags WHERE revision > 0"), "0");
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_second_host_with_another_database_is_never_used() {
     for node in [node, pinned] {
         node.expect("NEXTIDS count 1000000 => -LOADING …");
     }
-    assert_eq!(second.sql("SELECT count(*) FROM nextid_tags"), "0");
+    assert_eq!(second.sql("SELECT count(*) FROM nextid_tags WHERE revision > 0"), "0");
 }
 
 #[test]

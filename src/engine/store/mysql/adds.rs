@@ -30,7 +30,9 @@ pub async fn add(
     let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
     let (tags, members): (Vec<_>, Vec<_>) =
         (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
-    let mut written = Vec::from_iter((!tags.is_empty()).then_some(Stamped::Segments));
+    // The receipt shows a restore only once its own table has been restored too.
+    let mut written = vec![Stamped::Workers];
+    written.extend((!tags.is_empty()).then_some(Stamped::Segments));
     written.extend((!members.is_empty()).then_some(Stamped::Members));
     let in_step = are_in_step(&session.table, at.signals, &written);
     let mut statements = fence(session.dialect, at, &in_step, adds, receipt);

@@ -41,7 +41,7 @@ use super::backend::{
 };
 use super::place::cannot_see_restores;
 use super::remote::{Pool, Url};
-use super::{Backend, Error, Place, Record, Result, Slot, StoreSettings};
+use super::{Backend, Error, Place, Record, Result, StoreSettings};
 
 /// Leaf's table, for a database that lacks it. One with another name is never created.
 const LEAF_ALLOC: &str = "leaf_alloc (
@@ -219,9 +219,7 @@ impl Backend for Mysql {
         let at = self.stamper.checkable(at);
         let mut sorted = swaps.to_vec();
         sorted.sort_unstable_by_key(|swap| swap.tag);
-        let has_workers = swaps.iter().any(|swap| swap.slot != Slot::Segment);
-        let written: &[_] =
-            if has_workers { &[Stamped::Segments, Stamped::Workers] } else { &[Stamped::Segments] };
+        let written = &[Stamped::Segments, Stamped::Workers];
         let sql = |dialect| SwapSql {
             in_place: Some(place::is_unchanged(dialect, &self.table, at.signals, written)),
             ..swaps::marks(dialect, &self.table, at, &sorted, receipt)

@@ -6,8 +6,8 @@
 //! | `generation` | Each new stamp for a copy, so that a header that is restored after it doesn't fit |
 //!
 //! Neither server says when another table was restored: its `create_time` also follows `OPTIMIZE TABLE`.
-//! So each table of marks or definitions has a row with the time of the last write, and `nextid_place` gets the same time
-//! in the same commit. If the two differ, one of the tables is from a backup.
+//! So each table of marks or definitions has a row with the time of the last write, and `nextid_place` gets
+//! the same time in the same commit. If the two differ, one of the tables is from a backup.
 
 use mysql_async::Row;
 
@@ -264,17 +264,18 @@ pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, written_m
     SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
 }
 
-/// Gives each stamped table a new time, unless its two times differ.
+/// Gives each stamped table a new time. A row that is out of step stays so.
 pub fn renewal(dialect: Dialect, leaf: &LeafTable, found: &Signals, now_ms: u64) -> SwapSql {
     let mut statements = vec!["BEGIN".to_owned()];
     let is_stamped = |table: &Stamped| matches!(found.get(table.signal()), Some(Some(_)));
     for stamped in Stamped::ALL.into_iter().filter(is_stamped) {
         let (StampRow { table, key, time }, column) = (stamped.row(leaf), stamped.signal());
-        statements.push(format!(
-            "UPDATE {PLACE_TABLE} p STRAIGHT_JOIN {table} t
-            SET p.{column} = {now_ms}, t.{time} = {now_ms}
-            WHERE p.one = 1 AND {key} AND t.{time} = p.{column}"
-        ));
+        // One update of both tables would miss a stamp's second row on MariaDB.
+        statements.extend([
+            format!("SET @time = (SELECT {column} FROM {PLACE_TABLE} WHERE one = 1 FOR UPDATE)"),
+            format!("UPDATE {PLACE_TABLE} SET {column} = {now_ms} WHERE one = 1 AND @time > 0"),
+            format!("UPDATE {table} t SET t.{time} = {now_ms} WHERE {key} AND t.{time} = @time"),
+        ]);
     }
     statements.push("COMMIT".into());
     SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
