@@ -122,6 +122,30 @@ mod mysql {
         }
     }
 
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MariaDB and MySQL"]
+    async fn an_add_after_a_restore_loses_and_leaves_no_row() {
+        for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+            let store = open(&database.url());
+            store.probe().await.unwrap();
+            define(&store, "f:", "family").await;
+            let add_to = async |at: &LoadedTag, member: &str| {
+                let rise = Rise { most: 100, floor: 1, count: 1, ..Rise::default() };
+                store.add(&[CounterAdd { at, member: Some(member), rise }]).await.unwrap().is_some()
+            };
+            for (member, is_whole) in [("a", true), ("b", false)] {
+                let before = store.load("f:").await.unwrap();
+                assert!(add_to(&before, member).await);
+                database.await_next_second();
+                let empty_table = ["--no-data", "nextid_members"];
+                database.restore(&database.dump(if is_whole { &[] } else { &empty_table }));
+                assert!(!add_to(&before, "late").await);
+                let rows = "SELECT COUNT(*) FROM nextid_members WHERE `member` = 'late'";
+                assert_eq!(database.sql(rows), "0");
+            }
+        }
+    }
+
     fn stores(urls: [String; 2]) -> Vec<Arc<Store>> {
         (0..6).map(|index| open(&urls[index % 2]).into()).collect()
     }

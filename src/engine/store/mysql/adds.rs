@@ -9,10 +9,10 @@ use std::collections::HashSet;
 use super::dialect::Dialect;
 use super::leaf;
 use super::leaf_table::LeafTable;
-use super::place::{Stamped, are_in_step, is_unchanged};
+use super::place::{Stamped, is_unchanged};
 use super::replies::{failure, parse};
 use super::session::{MysqlSession, broken_off};
-use super::sql::{bytes, text};
+use super::sql::{bytes, error_if, text};
 use super::swaps::{RAISE_COUNTER, SwapSql, can_step};
 use crate::engine::store::Result;
 use crate::engine::store::add::{Add, Found, Rise, revisions};
@@ -30,20 +30,21 @@ pub async fn add(
     let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
     let (tags, members): (Vec<_>, Vec<_>) =
         (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
+    let mut statements = fence(session.dialect, at, adds, receipt);
     // The receipt shows a restore only once its own table has been restored too.
     let mut written = vec![Stamped::Workers];
-    written.extend((!tags.is_empty()).then_some(Stamped::Segments));
-    written.extend((!members.is_empty()).then_some(Stamped::Members));
-    let in_step = are_in_step(&session.table, at.signals, &written);
-    let mut statements = fence(session.dialect, at, &in_step, adds, receipt);
-    statements.extend(tags.iter().flat_map(|place| add_to_tag(&session.table, &adds[*place])));
+    if !tags.is_empty() {
+        statements.extend(tags.iter().flat_map(|place| add_to_tag(&session.table, &adds[*place])));
+        written.push(Stamped::Segments);
+    }
     if !members.is_empty() {
         statements.extend(add_to_members(members.iter().map(|place| &adds[*place])));
+        written.push(Stamped::Members);
     }
+    statements.push(lose_if_restored(session, at, &written));
     statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
     let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
-    let in_place = Some(is_unchanged(session.dialect, &session.table, at.signals, &written));
-    let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place };
+    let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place: None };
     let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
         return Ok(None);
     };
@@ -90,7 +91,6 @@ async fn with_own_record(session: &mut MysqlSession, names: &[&String]) -> Resul
 fn fence(
     dialect: Dialect,
     at: Fence<'_>,
-    in_step: &str,
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
 ) -> Vec<String> {
@@ -113,9 +113,6 @@ fn fence(
         tags.len(),
         tags.join(" OR ")
     ));
-    // A row in a table that a restore has just made would collide with the dump's. This reading also keeps
-    // the tables from being dropped before the commit.
-    statements.push(format!("SELECT IF(@holds AND {in_step}, 1, 0) INTO @holds"));
     if let Some(step) = receipt {
         let (new, in_range) = (step.new, can_step(step));
         statements.push(format!(
@@ -124,6 +121,14 @@ fn fence(
         statements.push("SET @holds = ROW_COUNT() > 0".into());
     }
     statements
+}
+
+/// This comes after the writes, whose locks keep a later restore from their rows. It comes before the commit,
+/// since a new row in a table that is being restored would collide with the dump's.
+fn lose_if_restored(session: &MysqlSession, at: Fence<'_>, written: &[Stamped]) -> String {
+    let unchanged = is_unchanged(session.dialect, &session.table, at.signals, written);
+    // Unlike `SET`, a `SELECT` locks no stamp.
+    format!("SELECT {} INTO @checked", error_if(&format!("({unchanged}) IS NOT TRUE")))
 }
 
 /// If the name has got a second row, only the highest is its mark.

@@ -144,8 +144,7 @@ impl Mysql {
 
     /// Whether the table of segment marks is one that a store has used.
     async fn has_stamp(&self) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM {} WHERE biz_tag = {}", self.table, text(place::STAMP));
-        Ok(!self.query::<u8>(&sql, &[NO_SUCH_TABLE]).await?.is_empty())
+        Ok(!self.query::<u8>(&place::any_stamp(&self.table), &[NO_SUCH_TABLE]).await?.is_empty())
     }
 
     async fn swap(&self, swap: impl FnOnce(Dialect) -> SwapSql + Send) -> Result<Vec<bool>> {

@@ -198,13 +198,6 @@ pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
     }
 }
 
-/// The condition that each of these tables has the same time as `nextid_place`, if it has a stamp.
-pub fn are_in_step(leaf: &LeafTable, recorded: &RecordedSignals, tables: &[Stamped]) -> String {
-    let stamped = tables.iter().filter(|table| recorded.contains_key(table.signal()));
-    let conditions = stamped.map(|table| table.times(leaf).join(" = "));
-    conditions.chain(["TRUE".into()]).collect::<Vec<_>>().join(" AND ")
-}
-
 /// The condition that none of the `written` tables has been restored since the signals were recorded.
 pub fn is_unchanged(
     dialect: Dialect,
@@ -212,13 +205,20 @@ pub fn is_unchanged(
     recorded: &RecordedSignals,
     written: &[Stamped],
 ) -> String {
-    let in_step = are_in_step(leaf, recorded, written);
-    match recorded.get(BIRTH).filter(|recorded| *recorded != UNKNOWN_BIRTH) {
-        Some(recorded) => {
-            format!("{in_step} AND CAST({} AS BINARY) = {}", birth(dialect), bytes(recorded))
-        }
-        None => in_step,
+    let mut conditions = vec!["TRUE".to_owned()];
+    for table in written.iter().filter(|table| recorded.contains_key(table.signal())) {
+        conditions.push(table.times(leaf).join(" = "));
     }
+    if let Some(recorded) = recorded.get(BIRTH).filter(|recorded| *recorded != UNKNOWN_BIRTH) {
+        conditions.push(format!("CAST({} AS BINARY) = {}", birth(dialect), bytes(recorded)));
+    }
+    conditions.join(" AND ")
+}
+
+/// A query that has a row if a store has used this table of segment marks.
+pub fn any_stamp(leaf: &LeafTable) -> String {
+    let StampRow { table, key, .. } = Stamped::Segments.row(leaf);
+    format!("SELECT 1 FROM {table} t WHERE {key}")
 }
 
 /// The signals that are cheap to check.

@@ -7,7 +7,7 @@ use super::abandon::ServerThread;
 use super::dialect::{Dialect, UNWRITABLE};
 use super::leaf_table::LeafTable;
 use super::replies::{code, failure, parse};
-use super::sql::bytes;
+use super::sql::{bytes, error_if};
 use super::swaps::SwapSql;
 use crate::engine::store::{Error, Result};
 
@@ -40,6 +40,9 @@ const SETTINGS: [&str; 3] = [
 const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_reads = OFF
     /*M!100300 , idle_transaction_timeout = 2 */";
 
+/// The rows of the last statement, or the first error.
+type Answer = mysql_async::Result<Vec<Row>>;
+
 /// A connection that has been set up, and what is known of its server.
 pub struct MysqlSession {
     pub connection: Conn,
@@ -48,8 +51,6 @@ pub struct MysqlSession {
     pub thread: Option<ServerThread>,
     /// The server may still be working on the last call.
     pub is_busy: bool,
-    /// The server's code for the error in the last write, if it had one.
-    last_error: Option<u16>,
 }
 
 impl MysqlSession {
@@ -69,11 +70,11 @@ impl MysqlSession {
         if dialect.is_galera {
             connection.query_drop(GALERA_SETTINGS).await.map_err(failure)?;
         }
-        Ok(Self { connection, dialect, table, thread, is_busy: false, last_error: None })
+        Ok(Self { connection, dialect, table, thread, is_busy: false })
     }
 
     /// Runs one statement, and returns its rows.
-    pub async fn query(&mut self, sql: &str) -> mysql_async::Result<Vec<Row>> {
+    pub async fn query(&mut self, sql: &str) -> Answer {
         self.run(&[sql.into()]).await
     }
 
@@ -89,14 +90,22 @@ impl MysqlSession {
 
     /// Like [`MysqlSession::swap`], but returns `false` if this user or the table will never allow it.
     pub async fn swap_unless_refused(&mut self, swap: SwapSql) -> Result<bool> {
-        match self.swap(swap).await {
-            Err(_) if self.last_error.is_some_and(|code| REFUSALS.contains(&code)) => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
+        let items = swap.items;
+        let answer = self.send(swap).await;
+        let is_refused = has_code(&answer, &REFUSALS);
+        let won = self.settle(answer, items).await;
+        if is_refused { Ok(false) } else { won.map(|_| true) }
     }
 
     /// Runs the statements, and returns what they have left in `@won`. Returns `None` if they have
     /// lost as a whole.
+    pub async fn write(&mut self, swap: SwapSql) -> Result<Option<String>> {
+        let items = swap.items;
+        let answer = self.send(swap).await;
+        self.settle(answer, items).await
+    }
+
+    /// Sends the statements between two checks of the server, and again while they meet deadlocks.
     ///
     /// A privileged user can write to a read-only server, and a proxy can change servers under a
     /// connection. So the same round trip checks the server before the swap, and again after it: a
@@ -105,14 +114,13 @@ impl MysqlSession {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    pub async fn write(&mut self, swap: SwapSql) -> Result<Option<String>> {
+    async fn send(&mut self, swap: SwapSql) -> Answer {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();
             wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
         }
-        // An error stops the statements that follow, and MySQL has no plainer way to raise one.
-        let before = format!("SET @won = (SELECT '' UNION ALL SELECT '' FROM DUAL WHERE {wrong})");
+        let before = format!("SET @won = {}", error_if(&wrong));
         let in_place = swap.in_place.as_deref().unwrap_or("TRUE");
         let after = format!(
             "SELECT @won, COALESCE({UNWRITABLE}, IF({in_place}, NULL, 'it has just been restored'))"
@@ -121,21 +129,25 @@ impl MysqlSession {
         let together = if swap.one_by_one { 1 } else { statements.len() };
         let mut answer = self.run_in_parts(&statements, together).await;
         for _ in 1..DEADLOCK_ATTEMPTS {
-            if !answer.as_ref().err().and_then(code).is_some_and(|code| DEADLOCKS.contains(&code)) {
+            if !has_code(&answer, &DEADLOCKS) {
                 break;
             }
             if statements.iter().any(|statement| statement == "BEGIN") {
                 // The next `BEGIN` would commit whatever the server has not undone by itself.
-                self.query("ROLLBACK").await.map_err(failure)?;
+                self.query("ROLLBACK").await?;
             }
             answer = self.run_in_parts(&statements, together).await;
         }
-        self.last_error = answer.as_ref().err().and_then(code);
-        if let Some(code) = self.last_error {
+        answer
+    }
+
+    /// Reads the answer to a write of this many items, and undoes one that has failed.
+    async fn settle(&mut self, mut answer: Answer, items: usize) -> Result<Option<String>> {
+        if let Some(code) = answer.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
             let none_won = format!("SELECT NULL, {UNWRITABLE}");
             let lost = self.run(&["ROLLBACK".into(), none_won]).await;
-            if lost.is_ok() && code == DUPLICATE_KEY && swap.items > 1 {
+            if lost.is_ok() && code == DUPLICATE_KEY && items > 1 {
                 return Err(Error::Rejected("a row of the batch has a duplicate key".into()));
             }
             let has_lost =
@@ -151,11 +163,7 @@ impl MysqlSession {
         }
     }
 
-    async fn run_in_parts(
-        &mut self,
-        statements: &[String],
-        together: usize,
-    ) -> mysql_async::Result<Vec<Row>> {
+    async fn run_in_parts(&mut self, statements: &[String], together: usize) -> Answer {
         let mut rows = Vec::new();
         for part in statements.chunks(together) {
             rows = self.run(part).await?;
@@ -163,7 +171,7 @@ impl MysqlSession {
         Ok(rows)
     }
 
-    async fn run(&mut self, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+    async fn run(&mut self, statements: &[String]) -> Answer {
         self.is_busy = true;
         let rows = run_all(&mut self.connection, statements).await;
         self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
@@ -176,8 +184,12 @@ pub fn broken_off() -> Error {
     Error::Down("it broke off a write".into())
 }
 
+fn has_code(answer: &Answer, codes: &[u16]) -> bool {
+    answer.as_ref().err().and_then(code).is_some_and(|code| codes.contains(&code))
+}
+
 /// Runs statements in one round trip, up to the first error. Returns the rows of the last.
-async fn run_all(connection: &mut Conn, statements: &[String]) -> mysql_async::Result<Vec<Row>> {
+async fn run_all(connection: &mut Conn, statements: &[String]) -> Answer {
     let mut results = connection.query_iter(statements.join(";\n")).await?;
     // The driver reports an error only when that statement's rows are asked for.
     for _ in 1..statements.len() {

@@ -25,3 +25,9 @@ pub fn receipts_under(prefix: &str) -> String {
     let (first, end) = (receipt_key(prefix), receipt_key(&format!("{prefix}\u{7f}")));
     format!("nextid_workers WHERE tag >= {first} AND tag < {end}")
 }
+
+/// An empty text, or else an error that stops the statements that follow. MySQL has no plainer way to
+/// raise one.
+pub fn error_if(condition: &str) -> String {
+    format!("(SELECT '' UNION ALL SELECT '' FROM DUAL WHERE {condition})")
+}
