@@ -195,7 +195,7 @@ impl StoredTag {
     pub fn check_halt_is_due(&self, loaded: &LoadedTag, store: &str) -> Result<(), Error> {
         let Some(halt) = self.stage.halt() else { return Ok(()) };
         let mut losses = loaded.header().losses.after(self.taken_ms);
-        match losses.find(|loss| loss.is_open() && loss.skips_for(&loaded.tag).is_empty()) {
+        match losses.find(|loss| loss.awaits_skip_for(&loaded.tag)) {
             Some(copy) if Self::of(&loaded.record)?.stage.halt() != Some(halt) => {
                 Err(Error::in_doubt(store, &loaded.tag, copy.doubt()))
             }

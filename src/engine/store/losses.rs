@@ -122,6 +122,11 @@ impl Loss {
         matches!(&self.bound, Bound::Skips(skips) if !skips.iter().any(Skip::is_general))
     }
 
+    /// Whether it has no skip for this name yet.
+    pub fn awaits_skip_for(&self, name: &str) -> bool {
+        self.is_open() && self.skips_for(name).is_empty()
+    }
+
     /// The doubt of a tag that has no skip for this loss.
     pub fn doubt(&self) -> Doubt {
         let Self { cause, noticed_ms, written_ms, .. } = *self;
@@ -210,7 +215,7 @@ impl Losses {
 
     /// Whether some loss has no skip for this name yet.
     pub fn await_skip_for(&self, name: &str) -> bool {
-        self.0.iter().any(|loss| loss.is_open() && loss.skips_for(name).is_empty())
+        self.0.iter().any(|loss| loss.awaits_skip_for(name))
     }
 
     /// Whether another skip with a pattern would make the list too long.

@@ -124,9 +124,7 @@ impl Backend for Postgres {
     }
 
     async fn stamp(&self, found: &Place, now_ms: u64) -> Result<()> {
-        let statements =
-            [vec![place::STAMPS_IN_TURN.into()], place::stamps(found, now_ms)].concat();
-        self.write_plain(&statements).await.map(drop)
+        self.write_plain(&place::stamps(found, now_ms)).await.map(drop)
     }
 
     async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio_postgres::error::SqlState;
 
 use super::connection::{PostgresConnection, column, failure};
+use super::schema::LOCK;
 use crate::engine::store::place::{Place, RecordedSignals, Signals};
 use crate::engine::store::{Error, Result};
 
@@ -36,9 +37,6 @@ const DEFINITIONS_STAMP: &str = r"
 const CAN_STAMP_MEMBERS: &str = "(SELECT coalesce(bool_and(
         has_table_privilege(to_regclass('nextid_members'), privilege)), false)
     FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) privilege)";
-
-/// Lets nodes stamp one at a time.
-pub const STAMPS_IN_TURN: &str = "SELECT FROM pg_advisory_xact_lock(6390)";
 
 /// A table of marks, which has a stamp of its own.
 #[derive(Clone, Copy)]
@@ -131,7 +129,7 @@ pub async fn read(
     Err(Error::Down("its table of members comes and goes".into()))
 }
 
-/// The statements that make the missing stamps, after [`STAMPS_IN_TURN`].
+/// The statements that make the missing stamps.
 pub fn stamps(found: &Place, now_ms: u64) -> Vec<String> {
     let is_missing = |table: &Stamped| found.signals.get(table.signal) == Some(&None);
     let insert = |Stamped { table, name, random_key, .. }| {
@@ -142,7 +140,7 @@ pub fn stamps(found: &Place, now_ms: u64) -> Vec<String> {
         )
     };
     let of_marks = [MARKS, MEMBERS].into_iter().filter(is_missing).map(insert);
-    of_marks.chain([DEFINITIONS_STAMP.into()]).collect()
+    [LOCK.into()].into_iter().chain(of_marks).chain([DEFINITIONS_STAMP.into()]).collect()
 }
 
 /// The statements that note the time, unless a table has been restored. The last returns a row if it has

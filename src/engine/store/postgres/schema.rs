@@ -16,8 +16,8 @@ const STORES: &str = "
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     WHERE relname = 'nextid_store' AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't'";
 
-/// Lets nodes that start together create one at a time, in any schema of the database.
-const LOCK: &str = "SELECT FROM pg_advisory_xact_lock(6390)";
+/// Lets nodes that start together create and stamp one at a time, in any schema of the database.
+pub const LOCK: &str = "SELECT FROM pg_advisory_xact_lock(6390)";
 
 /// Creates the tables.
 ///
