@@ -197,6 +197,32 @@ async fn a_lost_commit_that_arrives_after_the_skip_halts_the_tag() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repair_lifts_a_halt_even_if_a_running_node_takes_the_skip_first() {
+    let setup = replicated(None);
+    let node = setup.start().await;
+    node.create("t", "order strict start 100").await.unwrap();
+    assert_eq!(node.id("t").await, 100);
+    setup.marks("t").insert(Slot::Segment, 5);
+    assert_eq!(node.refusal("t").await, Code::Unsafe);
+
+    let slow = setup.memory().client(1);
+    slow.decide(|| Fate::Slow(Duration::from_millis(900)));
+    let keep_asking = async {
+        loop {
+            drop(node.draw("t", DrawRequest::UpTo(1)).await);
+            pass_ms(100).await;
+        }
+    };
+    let effects = tokio::select! {
+        effects = skip_ahead(slow.store("default", true, None), 1000) => effects.unwrap(),
+        never = keep_asking => never,
+    };
+    assert_eq!(effects.resumed, ["t"]);
+    pass_ms(2000).await;
+    assert!(node.id("t").await >= 1100);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tag_that_is_lost_while_it_is_being_created_takes_the_skip() {
     for lost_after_ms in (5..200).step_by(10) {
         let setup = replicated(Some(SKIP));

@@ -119,10 +119,18 @@ impl SkipPlan {
             let loaded = store.load(name).await?;
             let old = stored_or_adopted(&loaded)?;
             let mut new = old.clone();
-            if !self.change.apply(&mut new, &loaded)?.is_some_and(|effect| effect.is_resumed) {
+            let effect = self.change.apply(&mut new, &loaded)?;
+            let Some(effect) = effect.filter(|effect| effect.doubt.is_none()) else {
+                return Ok(Some(()));
+            };
+            // The tag may not move here, since a running node can have taken the skip for it already.
+            let reached = match effect.kind {
+                TagKind::Family => u64::MAX,
+                _ => new.position(loaded.mark(Slot::Segment)),
+            };
+            if !new.apply(Event::Skip(reached)) {
                 return Ok(Some(()));
             }
-            new.try_apply(Event::Skip(u64::MAX), store.name())?;
             new.definition.version += 1;
             write(store, &loaded, &old, &new).await
         };
