@@ -222,6 +222,30 @@ fn a_restore_under_load_repeats_no_id() {
     }
 }
 
+/// The node is killed before its next poll, at which it would have noted the write.
+#[test]
+#[ignore = "needs MariaDB and MySQL"]
+fn a_table_that_lacks_only_the_first_draw_after_a_pause_is_in_doubt() {
+    for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+        let mut site = site_on(&database);
+        for (table, name, restarts) in
+            [("nextid_members", "chat:1", true), ("leaf_alloc", "invoice", false)]
+        {
+            if restarts {
+                site.node.restart();
+            } else {
+                let is_old = "SELECT segments < UNIX_TIMESTAMP() * 1000 - 4000 FROM nextid_place";
+                until("the stamp is old", || database.sql(is_old) == "1");
+            }
+            let dump = database.dump(&[table]);
+            site.last.insert(name, site.node.client().id(name));
+            site.node.kill();
+            database.restore(&dump);
+            site.needs_one_command();
+        }
+    }
+}
+
 /// The dump's other rows arrive later, those of the receipts last.
 #[test]
 #[ignore = "needs MariaDB and MySQL"]

@@ -146,6 +146,25 @@ mod mysql {
         }
     }
 
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs MariaDB and MySQL"]
+    async fn a_renewal_after_a_restore_leaves_the_time_of_the_dump() {
+        for database in [Flavor::Mariadb, Flavor::Mysql].map(Mysql::new) {
+            let store = open(&database.url());
+            store.probe().await.unwrap();
+            let backend = &store.link.backend;
+            let place = async || backend.head().await.unwrap().place;
+            let first = place().await;
+            assert!(backend.renew_stamp(&first, 0).await.unwrap());
+            let dumped = place().await;
+            assert!(dumped.written_ms > first.written_ms && !dumped.is_foreign);
+            database.await_next_second();
+            database.restore(&database.dump(&[]));
+            assert!(!backend.renew_stamp(&dumped, 0).await.unwrap());
+            assert_eq!(place().await.written_ms, dumped.written_ms);
+        }
+    }
+
     fn stores(urls: [String; 2]) -> Vec<Arc<Store>> {
         (0..6).map(|index| open(&urls[index % 2]).into()).collect()
     }

@@ -9,10 +9,10 @@ use std::collections::HashSet;
 use super::dialect::Dialect;
 use super::leaf;
 use super::leaf_table::LeafTable;
-use super::place::{Stamped, is_unchanged};
+use super::place::{Stamped, lose_if_restored};
 use super::replies::{failure, parse};
 use super::session::{MysqlSession, broken_off};
-use super::sql::{bytes, error_if, text};
+use super::sql::{bytes, text};
 use super::swaps::{RAISE_COUNTER, SwapSql, can_step};
 use crate::engine::store::Result;
 use crate::engine::store::add::{Add, Found, Rise, revisions};
@@ -41,7 +41,9 @@ pub async fn add(
         statements.extend(add_to_members(members.iter().map(|place| &adds[*place])));
         written.push(Stamped::Members);
     }
-    statements.push(lose_if_restored(session, at, &written));
+    // By now the locks keep a later restore from the rows. And a new row in a table that is being restored,
+    // which would collide with the dump's, can still be undone.
+    statements.push(lose_if_restored(session, at.signals, &written));
     statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
     let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
     let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place: None };
@@ -121,14 +123,6 @@ fn fence(
         statements.push("SET @holds = ROW_COUNT() > 0".into());
     }
     statements
-}
-
-/// This comes after the writes, whose locks keep a later restore from their rows. It comes before the commit,
-/// since a new row in a table that is being restored would collide with the dump's.
-fn lose_if_restored(session: &MysqlSession, at: Fence<'_>, written: &[Stamped]) -> String {
-    let unchanged = is_unchanged(session.dialect, &session.table, at.signals, written);
-    // Unlike `SET`, a `SELECT` locks no stamp.
-    format!("SELECT {} INTO @checked", error_if(&format!("({unchanged}) IS NOT TRUE")))
 }
 
 /// If the name has got a second row, only the highest is its mark.

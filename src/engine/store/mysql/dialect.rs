@@ -6,6 +6,9 @@ pub const UNWRITABLE: &str = "CASE
     WHEN CONCAT(@@global.read_only) NOT IN ('0', 'OFF') THEN 'it is read-only'
     WHEN CONCAT(@@global.innodb_read_only) NOT IN ('0', 'OFF') THEN 'it has innodb_read_only' END";
 
+/// An expression for the server's clock, in Unix milliseconds.
+pub const NOW_MS: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000";
+
 /// Which kind of server a connection leads to.
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {

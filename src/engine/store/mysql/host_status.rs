@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use mysql_async::Row;
 
-use super::dialect::UNWRITABLE;
+use super::dialect::{NOW_MS, UNWRITABLE};
 use super::replies::{NO_SUCH_TABLE, failure, parse, rows_unless};
 use super::session::MysqlSession;
 use super::sql::receipts_under;
@@ -36,10 +36,7 @@ pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Resu
             "it is a Galera member that is cut off from its cluster, or not ready".into(),
         ));
     }
-    let sql = format!(
-        "SELECT {UNWRITABLE}, {}, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
-        session.dialect.server()
-    );
+    let sql = format!("SELECT {UNWRITABLE}, {}, {NOW_MS}", session.dialect.server());
     let mut rows = parse(session.query(&sql).await.map_err(failure)?)?;
     let (unwritable, server, clock_ms) = rows.pop().unwrap_or_default();
     let receipts = match with_replication {

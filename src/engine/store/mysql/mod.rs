@@ -189,11 +189,8 @@ impl Backend for Mysql {
         self.stamper.stamp(&self.pool, found, now_ms).await
     }
 
-    async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
-        // A time that stayed the same would not tell this moment from the last.
-        let now_ms = now_ms.max(found.written_ms.map_or(0, |written| written + 1));
-        self.swap(|dialect| place::renewal(dialect, &self.table, &found.signals, now_ms)).await?;
-        Ok(true)
+    async fn renew_stamp(&self, found: &Place, _now_ms: u64) -> Result<bool> {
+        self.stamper.renew(&self.pool, found).await
     }
 
     fn batch_limits(&self) -> BatchLimits {
@@ -215,6 +212,7 @@ impl Backend for Mysql {
         swaps: &[MarkSwap<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
+        self.stamper.renew_after_pause(&self.pool).await?;
         let at = self.stamper.checkable(at);
         let mut sorted = swaps.to_vec();
         sorted.sort_unstable_by_key(|swap| swap.tag);
@@ -232,6 +230,7 @@ impl Backend for Mysql {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
+        self.stamper.renew_after_pause(&self.pool).await?;
         if let [swap @ DefinitionSwap { revision: 0, .. }] = swaps {
             // One statement can't both insert and count.
             self.swap(|_| swaps::blank_definition(at, swap.tag)).await?;
@@ -245,6 +244,9 @@ impl Backend for Mysql {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
+        if adds.iter().any(|add| add.rise.may_write()) {
+            self.stamper.renew_after_pause(&self.pool).await?;
+        }
         let (mut at, began) = (self.stamper.checkable(at), Instant::now());
         let is_busy = self.last_add.lock().is_some_and(|last| began - last < BUSY_WITHIN);
         let without_birth;

@@ -11,11 +11,11 @@
 
 use mysql_async::Row;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, NOW_MS};
 use super::leaf_table::LeafTable;
 use super::replies::{NO_SUCH_TABLE, TABLE_DENIED, failure};
 use super::session::MysqlSession;
-use super::sql::{bytes, text};
+use super::sql::{bytes, error_if, text};
 use super::swaps::SwapSql;
 use crate::engine::store::place::{Place, RecordedSignals, Signals};
 use crate::engine::store::{Error, Result};
@@ -215,6 +215,17 @@ pub fn is_unchanged(
     conditions.join(" AND ")
 }
 
+/// A statement that makes its transaction lose, unless [`is_unchanged`] holds.
+pub fn lose_if_restored(
+    session: &MysqlSession,
+    recorded: &RecordedSignals,
+    written: &[Stamped],
+) -> String {
+    let unchanged = is_unchanged(session.dialect, &session.table, recorded, written);
+    // Unlike `SET`, a `SELECT` locks no stamp.
+    format!("SELECT {} INTO @checked", error_if(&format!("({unchanged}) IS NOT TRUE")))
+}
+
 /// A query that has a row if a store has used this table of segment marks.
 pub fn any_stamp(leaf: &LeafTable) -> String {
     let StampRow { table, key, .. } = Stamped::Segments.row(leaf);
@@ -264,19 +275,22 @@ pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, written_m
     SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
 }
 
-/// Gives each stamped table a new time. A row that is out of step stays so.
-pub fn renewal(dialect: Dialect, leaf: &LeafTable, found: &Signals, now_ms: u64) -> SwapSql {
+/// Gives each stamped table a new time. A row that is out of step stays so, and after a restore of
+/// `nextid_place` this loses. So the stamps keep the time of a backup.
+pub fn renewal(session: &MysqlSession, recorded: &RecordedSignals) -> SwapSql {
     let mut statements = vec!["BEGIN".to_owned()];
-    let is_stamped = |table: &Stamped| matches!(found.get(table.signal()), Some(Some(_)));
-    for stamped in Stamped::ALL.into_iter().filter(is_stamped) {
-        let (StampRow { table, key, time }, column) = (stamped.row(leaf), stamped.signal());
-        // One update of both tables would miss a stamp's second row on MariaDB.
+    for stamped in Stamped::ALL.into_iter().filter(|it| recorded.contains_key(it.signal())) {
+        let StampRow { table, key, time } = stamped.row(&session.table);
+        let column = stamped.signal();
         statements.extend([
             format!("SET @time = (SELECT {column} FROM {PLACE_TABLE} WHERE one = 1 FOR UPDATE)"),
-            format!("UPDATE {PLACE_TABLE} SET {column} = {now_ms} WHERE one = 1 AND @time > 0"),
-            format!("UPDATE {table} t SET t.{time} = {now_ms} WHERE {key} AND t.{time} = @time"),
+            // A time that stayed the same would not tell this moment from the last.
+            format!("SET @later = GREATEST(@time + 1, {NOW_MS})"),
+            // One update of both tables would miss a stamp's second row on MariaDB.
+            format!("UPDATE {PLACE_TABLE} SET {column} = @later WHERE one = 1 AND @time > 0"),
+            format!("UPDATE {table} t SET t.{time} = @later WHERE {key} AND t.{time} = @time"),
         ]);
     }
-    statements.push("COMMIT".into());
-    SwapSql { one_by_one: dialect.is_galera, ..SwapSql::unanswered(statements) }
+    statements.extend([lose_if_restored(session, recorded, &[]), "COMMIT".into()]);
+    SwapSql { one_by_one: session.dialect.is_galera, ..SwapSql::unanswered(statements) }
 }

@@ -1,8 +1,7 @@
 //! Reads and writes the stamps of `place.rs`, and remembers those that this user can't make.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -20,22 +19,35 @@ use crate::engine::store::{Place, Result};
 /// made until it has been missing for this long.
 const MISSING_FOR: Duration = Duration::from_millis(200);
 
+/// A write first renews stamps that are older than this. Otherwise a table from a dump of any age would fit
+/// until the next poll. It is longer than a poll, so that a busy node never waits for it.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+
 static NO_SIGNALS: RecordedSignals = RecordedSignals::new();
 
-/// What this process knows of its rights to the stamps.
+/// What this process knows of the stamps, and of its rights to them.
 pub struct Stamper {
     /// The signals whose stamps the server has refused to make.
     refused: Mutex<BTreeSet<&'static str>>,
-    /// Whether the last reading had any signal. It has none if this user can't use `nextid_place`.
-    has_signals: AtomicBool,
+    /// The last reading. It has no signal if this user can't use `nextid_place`.
+    found: Mutex<Place>,
+    /// When this process last began a renewal that was committed.
+    renewed: Mutex<Option<Instant>>,
+    /// Lets writes that come together share one renewal.
+    renewing: tokio::sync::Mutex<()>,
     missing_for: Duration,
 }
 
 impl Stamper {
     /// For a store whose calls have this timeout.
     pub fn new(timeout: Duration) -> Self {
-        let missing_for = MISSING_FOR.min(timeout / 8);
-        Self { refused: Mutex::default(), has_signals: true.into(), missing_for }
+        Self {
+            refused: Mutex::default(),
+            found: Mutex::default(),
+            renewed: Mutex::default(),
+            renewing: tokio::sync::Mutex::default(),
+            missing_for: MISSING_FOR.min(timeout / 8),
+        }
     }
 
     /// Reads the place, without the signals that are missing for good.
@@ -46,13 +58,37 @@ impl Stamper {
             found.signals.clear();
         }
         found.signals.retain(|name, value| value.is_some() || !refused.contains(name));
-        self.has_signals.store(!found.signals.is_empty(), Relaxed);
+        *self.found.lock() = found.clone();
         Ok(found)
     }
 
     /// The fence without the signals, if only another user can read them.
     pub fn checkable<'a>(&self, at: Fence<'a>) -> Fence<'a> {
-        if self.has_signals.load(Relaxed) { at } else { Fence { signals: &NO_SIGNALS, ..at } }
+        if self.found.lock().signals.is_empty() { Fence { signals: &NO_SIGNALS, ..at } } else { at }
+    }
+
+    /// Gives the stamps a new time. Returns `false` if the store has left the place that was `found`.
+    pub async fn renew(&self, pool: &Pool<MysqlConnector>, found: &Place) -> Result<bool> {
+        let (mut recorded, began) = (RecordedSignals::new(), Instant::now());
+        found.record(&mut recorded);
+        let renew = async |session: &mut MysqlSession| {
+            session.write(place::renewal(session, &recorded)).await
+        };
+        let is_renewed = recorded.is_empty() || pool.write(renew).await?.is_some();
+        if is_renewed {
+            *self.renewed.lock() = Some(began);
+        }
+        Ok(is_renewed)
+    }
+
+    /// Call this before a write. If the store has left its place, it is the write's fence that fails.
+    pub async fn renew_after_pause(&self, pool: &Pool<MysqlConnector>) -> Result<()> {
+        let _turn = self.renewing.lock().await;
+        if self.renewed.lock().is_none_or(|renewed| renewed.elapsed() > FRESH_FOR) {
+            let found = self.found.lock().clone();
+            self.renew(pool, &found).await?;
+        }
+        Ok(())
     }
 
     /// Takes the next step towards a place that needs no stamp.
