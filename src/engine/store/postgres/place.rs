@@ -139,8 +139,10 @@ pub fn stamps(found: &Place, now_ms: u64) -> Vec<String> {
             WHERE NOT EXISTS (SELECT FROM {table} WHERE {name} = wanted)"
         )
     };
-    let of_marks = [MARKS, MEMBERS].into_iter().filter(is_missing).map(insert);
-    [LOCK.into()].into_iter().chain(of_marks).chain([DEFINITIONS_STAMP.into()]).collect()
+    let mut statements = vec![LOCK.to_owned()];
+    statements.extend([MARKS, MEMBERS].into_iter().filter(is_missing).map(insert));
+    statements.push(DEFINITIONS_STAMP.into());
+    statements
 }
 
 /// The statements that note the time, unless a table has been restored. The last returns a row if it has

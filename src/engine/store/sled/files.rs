@@ -67,7 +67,8 @@ impl Drop for DirectoryLock {
 /// Refuses a directory that has no store of its own, but one further down. That is where `cp`, `mv` and `tar`
 /// often put a backup, and a new store above it would start again.
 pub fn check_none_is_nested(directory: &Path) -> Result<()> {
-    let has_store = |path: &Path| path.join(WITNESS).exists() || path.join("sled/db").exists();
+    let has_store =
+        |path: &Path| path.join(WITNESS).exists() || path.join(SLED).join("db").exists();
     if has_store(directory) {
         return Ok(());
     }
