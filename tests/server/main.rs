@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod cluster_mode;
 mod commands;
 mod config_files;
 mod containers;

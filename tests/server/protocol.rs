@@ -107,11 +107,12 @@ const SAME_AS_REDIS: &[&[u8]] = &[
     b"MULTI\r\nMULTI\r\nINCR a\r\nDISCARD\r\nGET a\r\n",
     b"MULTI\r\nINCR a\r\nNOPE\r\nINCR a\r\nEXEC\r\nMULTI\r\nINCR\r\nEXEC\r\nGET a\r\n",
     b"MULTI\r\nINCR a\r\nRESET\r\nEXEC\r\nGET a\r\n",
-    b"SELECT 0\r\nSELECT 1\r\nSELECT -1\r\nSELECT x\r\n",
+    b"SELECT 0\r\nSELECT 15\r\nSELECT 16\r\nSELECT 0\r\nSELECT -1\r\nSELECT x\r\n",
     b"AUTH a\r\nAUTH default a\r\nAUTH nobody a\r\nAUTH a b c\r\nAUTH\r\n",
     b"HELLO 4\r\nHELLO x\r\nHELLO 3 NOPE\r\nHELLO 3 AUTH a\r\nHELLO 3 AUTH a b\r\nGET c\r\n",
     b"CLIENT GETNAME\r\nCLIENT SETNAME me\r\nCLIENT GETNAME\r\nCLIENT SETNAME \"a b\"\r\nRESET\r\nCLIENT GETNAME\r\n",
     b"CLIENT\r\nCLIENT NOPE\r\nCLIENT SETNAME\r\nCLIENT TRACKING ON OPTIN\r\nCLIENT TRACKING MAYBE\r\n",
+    b"CLUSTER\r\nCLUSTER NOPE\r\nCLUSTER KEYSLOT\r\nCLUSTER KEYSLOT a\r\nREADONLY\r\nREADWRITE\r\nASKING\r\n",
     b"CLUSTER INFO\r\nCLUSTER SLOTS\r\nROLE\r\nTIME x\r\nINFO nope\r\nCOMMAND INFO nope\r\nCOMMAND DOCS nope\r\n",
     b"CONFIG GET save\r\nCONFIG GET APPENDONL?\r\nCONFIG GET databases\r\nCONFIG GET nope\r\nCONFIG GET\r\n",
     b"SUBSCRIBE a b\r\nPSUBSCRIBE *\r\nPING\r\nPING x\r\nGET a\r\nUNSUBSCRIBE a b\r\nPUNSUBSCRIBE\r\nUNSUBSCRIBE\r\nPING\r\n",
@@ -120,7 +121,7 @@ const SAME_AS_REDIS: &[&[u8]] = &[
 #[test]
 #[ignore = "needs redis-server"]
 fn the_same_bytes_get_the_same_replies_from_redis() {
-    let (node, redis) = (Node::run(""), Redis::start("--databases 1"));
+    let (node, redis) = (Node::run(""), Redis::start("--databases 16"));
     // The greeting of HELLO names the server, and so is cut off.
     let resp3 = b"HELLO 3\r\nECHO cut\r\nGET c\r\nSET a 0 NX\r\nCONFIG GET save\r\nINFO nope\r\nSUBSCRIBE a\r\nPING\r\n";
     for request in SAME_AS_REDIS.iter().chain([&&resp3[..]]) {

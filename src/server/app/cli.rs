@@ -69,7 +69,7 @@ pub struct StoreFlags {
 pub struct Serve {
     #[command(flatten)]
     target: StoreFlags,
-    /// HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT, sentinel:tls:HOST:PORT or unix:PATH; may be repeated [default: 127.0.0.1:6390]
+    /// HOST:PORT or tls:HOST:PORT, either after cluster: or sentinel:, or unix:PATH; may be repeated [default: 127.0.0.1:6390]
     #[arg(long, value_name = "ADDR", env = "NEXTID_LISTEN", value_delimiter = ',')]
     listen: Vec<String>,
     /// HOST:PORT or tls:HOST:PORT, for metrics, health checks, the status page and IDs over HTTP

@@ -2,7 +2,7 @@
 
 use super::call::{Call, Outcome, Reply, is, reply, syntax_error, wrong_arity};
 use super::caller::Caller;
-use super::info::REDIS_VERSION;
+use super::info::{DATABASES, REDIS_VERSION};
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp::{self, Frame, Protocol};
 use crate::server::service::auth::DEFAULT_USER;
@@ -76,12 +76,13 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if let Some(name) = name {
         labels.name = name;
     }
+    let mode = if caller.client.addresses.is_cluster { "cluster" } else { "standalone" };
     reply(resp::map([
         ("server", resp::bulk("nextid")),
         ("version", resp::bulk(REDIS_VERSION)),
         ("proto", resp::integer(labels.protocol_version())),
         ("id", resp::integer(caller.client.id)),
-        ("mode", resp::bulk("standalone")),
+        ("mode", resp::bulk(mode)),
         ("role", resp::bulk("master")),
         ("modules", resp::array([])),
     ]))
@@ -103,11 +104,14 @@ pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     failure.unwrap_or_else(|| reply(resp::ok()))
 }
 
-/// `SELECT 0`. Other databases are refused: they would seem separate, and yet share the tags.
-pub fn select<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    if call.integer(1)? != 0 {
+/// `SELECT index`. Most settings of Django and Laravel name a database other than 0. All databases
+/// have the same tags, so no choice of one can repeat an ID.
+pub fn select<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let index = call.integer(1)?;
+    if !(0..DATABASES).contains(&index) {
         return Err(Code::Err.because("DB index is out of range"));
     }
+    caller.client.labels.lock().database = index;
     reply(resp::ok())
 }
 

@@ -9,7 +9,6 @@ use super::long::Lines;
 use crate::common::endpoint::Endpoint;
 use crate::common::pattern::any_matches;
 use crate::engine::{StoreReport, Stripe};
-use crate::server::refusal::Code;
 use crate::server::resp;
 use crate::server::service::auth::Role;
 use crate::server::service::stats::{Client, resident_bytes};
@@ -17,6 +16,8 @@ use crate::server::service::{Service, VERSION};
 
 /// The version of Redis that this server is compatible with. Clients pick their features by it.
 pub const REDIS_VERSION: &str = "7.2.0";
+/// How many databases `SELECT` knows, which is Redis's default.
+pub const DATABASES: i64 = 16;
 
 /// `INFO [section]...`. ioredis asks when it connects, and redis_exporter and `redis-cli --stat`
 /// poll it. By its source, Spring's health check uses it too.
@@ -24,9 +25,14 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (service, user) = (caller.service, caller.user()?.clone());
     let port = Endpoint::parse(&caller.client.addresses.local_address, None)
         .map_or(0, |endpoint| endpoint.port);
-    // StackExchange.Redis takes a port for a sentinel's only if this says so.
-    let mode =
-        if caller.client.addresses.sentinel_for.is_some() { "sentinel" } else { "standalone" };
+    // StackExchange.Redis takes a port for a sentinel's or a cluster's only if this says so.
+    let mode = if caller.client.addresses.sentinel_for.is_some() {
+        "sentinel"
+    } else if caller.client.addresses.is_cluster {
+        "cluster"
+    } else {
+        "standalone"
+    };
     let asked: Vec<_> = call.args.from(1).map(Vec::from).collect();
     let asks_for = move |title: &str| {
         let names = |name: &Vec<u8>| {
@@ -105,7 +111,7 @@ fn sections(
             "Errorstats",
             errors.map(|(prefix, n)| format!("errorstat_{prefix}:count={n}\r\n")).collect(),
         ),
-        ("Cluster", vec![line("cluster_enabled", 0)]),
+        ("Cluster", vec![line("cluster_enabled", u8::from(mode == "cluster"))]),
         ("Nextid", own),
         // Clients read the number of keys from `db0:keys=N`.
         ("Keyspace", vec![line("db0", format!("keys={tags},expires=0,avg_ttl=0"))]),
@@ -133,12 +139,13 @@ pub fn client_list<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 fn client_line(client: &Client, service: &Service) -> String {
     let labels = client.labels.lock();
     format!(
-        "id={} addr={} laddr={} name={} age={} db=0 tot-cmds={} user={} resp={} lib-name={} lib-ver={}\n",
+        "id={} addr={} laddr={} name={} age={} db={} tot-cmds={} user={} resp={} lib-name={} lib-ver={}\n",
         client.id,
         client.addresses.address,
         client.addresses.local_address,
         labels.name,
         service.clock.monotonic().saturating_sub(client.opened).as_secs(),
+        labels.database,
         client.commands.get(),
         labels.user,
         labels.protocol_version(),
@@ -156,7 +163,7 @@ pub fn config_get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let known = [
         ("save", ""),
         ("appendonly", "no"),
-        ("databases", "1"),
+        ("databases", &DATABASES.to_string()),
         ("maxmemory", "0"),
         ("maxclients", &connections),
     ];
@@ -170,10 +177,4 @@ pub fn time<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     reply(resp::array(
         [now_ms / 1000, now_ms % 1000 * 1000].map(|part| resp::bulk(part.to_string())),
     ))
-}
-
-/// `CLUSTER`, which gives Redis's own error. Keep its words: by its source, rueidis looks in them
-/// to learn that this is no cluster.
-pub fn cluster<'a>(_: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    Err(Code::Err.because("This instance has cluster support disabled"))
 }

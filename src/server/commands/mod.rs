@@ -20,6 +20,7 @@
 pub mod batch;
 pub mod call;
 pub mod caller;
+mod cluster;
 mod command;
 mod connection;
 mod describe;

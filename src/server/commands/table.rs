@@ -7,8 +7,8 @@ use super::call::{Call, Outcome, is};
 use super::caller::Caller;
 use super::command::{Command, Handler};
 use super::{
-    connection, describe, expiry, ids, info, keys, scan, sentinel, subscribe, tag_info, tags,
-    transaction,
+    cluster, connection, describe, expiry, ids, info, keys, scan, sentinel, subscribe, tag_info,
+    tags, transaction,
 };
 use crate::server::service::auth::Role;
 
@@ -51,7 +51,7 @@ pub static COMMANDS: &[Command] = &[
     row("echo", "message", 2, MONITOR, connection::echo, "Returns the message."),
     row("hello", "[protover] [AUTH username password] [SETNAME name]", -1, ANYONE, connection::hello, "Picks the protocol, and describes the server."),
     row("auth", "[username] password", -2, ANYONE, connection::auth, "Authenticates the connection."),
-    row("select", "index", 2, MONITOR, connection::select, "Accepts database 0, the only one."),
+    row("select", "index", 2, MONITOR, connection::select, "Accepts databases 0 to 15, which all have the same tags."),
     immediate(row("quit", "", -1, ANYONE, connection::quit, "Closes the connection.")),
     immediate(row("reset", "", 1, ANYONE, connection::reset, "Makes the connection as new.")),
     immediate(row("multi", "", 1, MONITOR, transaction::multi, "Starts queueing commands.")),
@@ -63,7 +63,10 @@ pub static COMMANDS: &[Command] = &[
     row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
     group("config", CONFIG, "Reads settings."),
     Command { arity: -1, run: command_info, ..group("command", COMMAND, "Describes the commands.") },
-    row("cluster", "subcommand", -2, MONITOR, info::cluster, "Says that cluster support is disabled."),
+    group("cluster", CLUSTER, "Describes this node as a cluster of one shard, on a cluster: address."),
+    row("readonly", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
+    row("readwrite", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
+    row("asking", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
     group("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
     row("subscribe", "channel...", -2, MONITOR, subscribe::subscribe::<0>, "Listens to channels. Only +switch-master is ever published."),
     row("psubscribe", "pattern...", -2, MONITOR, subscribe::subscribe::<1>, "Listens to the channels that match."),
@@ -112,6 +115,17 @@ const COMMAND: &[Command] = &[
     row("command|info", "[name]...", -2, MONITOR, command_info, "Returns the arity and flags of commands."),
     row("command|docs", "[name]...", -2, MONITOR, |_, call| describe::docs(COMMANDS, call), "Returns the summary and arguments of commands."),
     row("command|help", "", 2, MONITOR, help, HELP),
+];
+
+#[rustfmt::skip]
+const CLUSTER: &[Command] = &[
+    row("cluster|slots", "", 2, MONITOR, cluster::slots, "Names this node as the master of all slots, if it is ready."),
+    row("cluster|shards", "", 2, MONITOR, cluster::shards, "Describes the one shard."),
+    row("cluster|nodes", "", 2, MONITOR, cluster::nodes, "Describes this node, as a line of text."),
+    row("cluster|info", "", 2, MONITOR, cluster::info, "Returns the state: ok if this node is ready, and else fail."),
+    row("cluster|myid", "", 2, MONITOR, cluster::myid, "Returns this node's run_id."),
+    row("cluster|keyslot", "key", 3, MONITOR, cluster::keyslot, "Returns the slot that Redis gives the key."),
+    row("cluster|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]

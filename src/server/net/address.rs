@@ -13,11 +13,15 @@ pub enum Address {
     Sentinel(SocketAddr),
     /// The same with TLS.
     SentinelTls(SocketAddr),
+    /// A plain TCP listener that answers as a Redis Cluster of one shard.
+    Cluster(SocketAddr),
+    /// The same with TLS.
+    ClusterTls(SocketAddr),
     Unix(PathBuf),
 }
 
 impl Address {
-    /// Reads `HOST:PORT`, `tls:HOST:PORT`, `sentinel:HOST:PORT`, `sentinel:tls:HOST:PORT` or
+    /// Reads `HOST:PORT` or `tls:HOST:PORT`, either of them after `cluster:` or `sentinel:`, or
     /// `unix:PATH`. A relative path starts at `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         let address = match text.split_once(':') {
@@ -29,10 +33,16 @@ impl Address {
                     None => resolve(address).map(Self::Sentinel),
                 }
             }
+            Some(("cluster", address)) if address.contains(':') => {
+                match address.strip_prefix("tls:") {
+                    Some(address) => resolve(address).map(Self::ClusterTls),
+                    None => resolve(address).map(Self::Cluster),
+                }
+            }
             _ => resolve(text).map(Self::Tcp),
         };
-        let forms =
-            "HOST:PORT, tls:HOST:PORT, sentinel:HOST:PORT, sentinel:tls:HOST:PORT or unix:PATH";
+        let forms = "HOST:PORT, tls:HOST:PORT, cluster:HOST:PORT, cluster:tls:HOST:PORT, \
+                     sentinel:HOST:PORT, sentinel:tls:HOST:PORT or unix:PATH";
         address.ok_or_else(|| format!("expected {forms}"))
     }
 
@@ -42,19 +52,26 @@ impl Address {
             Self::Tcp(address)
             | Self::Tls(address)
             | Self::Sentinel(address)
-            | Self::SentinelTls(address) => Some(*address),
+            | Self::SentinelTls(address)
+            | Self::Cluster(address)
+            | Self::ClusterTls(address) => Some(*address),
             Self::Unix(_) => None,
         }
     }
 
     /// Whether its clients must use TLS.
     pub fn has_tls(&self) -> bool {
-        matches!(self, Self::Tls(_) | Self::SentinelTls(_))
+        matches!(self, Self::Tls(_) | Self::SentinelTls(_) | Self::ClusterTls(_))
     }
 
     /// Whether it is one of the two `sentinel:` kinds.
     pub fn is_sentinel(&self) -> bool {
         matches!(self, Self::Sentinel(_) | Self::SentinelTls(_))
+    }
+
+    /// Whether it is one of the two `cluster:` kinds.
+    pub fn is_cluster(&self) -> bool {
+        matches!(self, Self::Cluster(_) | Self::ClusterTls(_))
     }
 
     /// For a `sentinel:` address, the port that it sends clients to: that of the first ordinary
@@ -76,6 +93,8 @@ impl fmt::Display for Address {
             Self::Tls(address) => write!(f, "tls:{address}"),
             Self::Sentinel(address) => write!(f, "sentinel:{address}"),
             Self::SentinelTls(address) => write!(f, "sentinel:tls:{address}"),
+            Self::Cluster(address) => write!(f, "cluster:{address}"),
+            Self::ClusterTls(address) => write!(f, "cluster:tls:{address}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }

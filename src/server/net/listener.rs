@@ -43,7 +43,9 @@ pub fn bind_resp(addresses: &[Address]) -> Result<Vec<Listener>> {
             Address::Tcp(at)
             | Address::Tls(at)
             | Address::Sentinel(at)
-            | Address::SentinelTls(at) => {
+            | Address::SentinelTls(at)
+            | Address::Cluster(at)
+            | Address::ClusterTls(at) => {
                 let dual_stack =
                     !sockets().any(|other| other.is_ipv4() && other.port() == at.port());
                 let socket = bind_tcp(*at, dual_stack)?;

@@ -41,6 +41,8 @@ pub struct Addresses {
     pub trusted: bool,
     /// On a `sentinel:` listener, the port to send the client to.
     pub sentinel_for: Option<u16>,
+    /// Whether it came to a `cluster:` listener.
+    pub is_cluster: bool,
 }
 
 /// What a connection has said about itself, for `CLIENT LIST`.
@@ -51,6 +53,8 @@ pub struct Labels {
     pub lib_version: String,
     pub user: String,
     pub resp3: bool,
+    /// The index of the last `SELECT`.
+    pub database: i64,
 }
 
 impl Labels {

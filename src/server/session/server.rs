@@ -50,8 +50,9 @@ impl RespServer {
         match listener {
             Listener::Tcp(socket, address) => {
                 let sentinel_for = address.master_port(all);
+                let is_cluster = address.is_cluster();
                 let admit = move |(stream, from): (TcpStream, _)| {
-                    let addresses = tcp_addresses(&stream, from, sentinel_for);
+                    let addresses = tcp_addresses(&stream, from, sentinel_for, is_cluster);
                     Some((server.clone(), server.admit((&stream).into(), addresses)?, stream))
                 };
                 // Two loops, so that a plain connection's task has no room for TLS.
@@ -121,13 +122,19 @@ impl RespServer {
     }
 }
 
-fn tcp_addresses(stream: &TcpStream, from: SocketAddr, sentinel_for: Option<u16>) -> Addresses {
+fn tcp_addresses(
+    stream: &TcpStream,
+    from: SocketAddr,
+    sentinel_for: Option<u16>,
+    is_cluster: bool,
+) -> Addresses {
     let text = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port()).to_string();
     Addresses {
         address: text(from),
         local_address: stream.local_addr().map(text).unwrap_or_default(),
         trusted: is_loopback(from),
         sentinel_for,
+        is_cluster,
     }
 }
 
@@ -137,5 +144,6 @@ fn unix_addresses(path: &str) -> Addresses {
         local_address: path.into(),
         trusted: true,
         sentinel_for: None,
+        is_cluster: false,
     }
 }
