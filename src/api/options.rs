@@ -190,7 +190,8 @@ impl TagOptions {
     }
 
     /// How [`Tag::format`](crate::Tag::format) and servers write an ID: text with `{seq}`, and with a
-    /// period `{date}`, such as `SO{date}-{seq}`.
+    /// period its date, such as `SO{date}-{seq}`. The date can also be made of `{yyyy}` or `{yy}`,
+    /// `{mm}` and `{dd}`. In a family, `{member}` is the member's name without the family's.
     pub fn format(self, text: &str) -> Self {
         self.with("format", text)
     }

@@ -158,6 +158,7 @@ impl Tag {
     }
 
     /// Writes an ID in the tag's [format](crate::TagOptions::format), or as a plain number if it has none.
+    /// For a format with `{member}`, call this on the member: the family itself gives the number.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -175,12 +176,13 @@ impl Tag {
     /// # }
     /// ```
     pub fn format(&self, id: u64) -> String {
-        self.source.tag.state().text_of(id)
+        let format = self.source.tag.state().format(self.source.suffix());
+        format.map_or_else(|| id.to_string(), |format| format.write(id))
     }
 
     /// Splits an ID of a tag with a period or a format into its date and its sequence.
     pub fn decode_serial(&self, id: u64) -> Result<SerialParts, Error> {
-        let serial = self.about(self.source.tag.state().serial(id))?;
+        let serial = self.about(self.source.tag.state().serial(self.source.suffix(), id))?;
         Ok(SerialParts { date: serial.date, sequence: serial.sequence })
     }
 

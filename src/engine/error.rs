@@ -403,6 +403,8 @@ pub enum Error {
     DateAhead { id: u64 },
     #[error("this does not start with a date, as its IDs do")]
     NotASerial,
+    #[error("this does not fit its format, {format}: {cause}")]
+    NotItsText { format: String, cause: String },
 
     /// What keeps a whole family from serving, when one member was asked for. It has the kind of its
     /// cause.
@@ -442,7 +444,7 @@ impl Error {
             | IsMember { .. } | CannotRotate => ErrorKind::WrongKind,
             BadSetting(_) | EpochTooLate | KeyNeeded | UnknownKey { .. } | WouldLeaveNoWorker | Exists
             | Declared | DeclaredSetting { .. } | IssuedAboveMax { .. } | NotItsId { .. }
-            | NoDate { .. } | DateAhead { .. } | NotASerial | NothingInDoubt
+            | NoDate { .. } | DateAhead { .. } | NotASerial | NotItsText { .. } | NothingInDoubt
             | PatternInFamily { .. } => ErrorKind::Invalid,
             InFamily { cause, .. } => cause.kind(),
         }

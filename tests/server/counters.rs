@@ -170,6 +170,56 @@ fn serial_numbers_have_their_date_and_format() {
 }
 
 #[test]
+fn a_format_has_parts_of_the_date_and_the_name_of_the_member() {
+    let mut node = Node::run("");
+    node.expect(
+        r#"TAG CREATE inv period year digits 4 format INV{yy}-{seq} start 20990001 => OK
+        NEXTID inv => "INV99-0001"
+        TAG CREATE bill period month digits 4 format INV/{yyyy}/{mm}/{seq} start 2800020001 => OK
+        NEXTID bill => "INV/2800/02/0001"
+        TAG CREATE shop: kind family period day digits 4 format SH{member}-{yy}{mm}{dd}-{seq} start 209912310007 => OK
+        NEXTID shop:042 => "SH042-991231-0007"
+        NEXTIDS shop:43 2 => ["SH43-991231-0007", "SH43-991231-0008"]
+        NEXTID shop:{seq} => "SH{seq}-991231-0007"
+        NEXTID shop:042 AS INT => 209912310008
+        TAG CREATE desk: kind family token plain => OK
+        TAG ALTER desk: digits 1 format {seq}/{member} => OK
+        NEXTID desk:北 WITHTOKEN => ["1/北", "1"]
+        MULTI => OK
+        NEXTID desk:a => QUEUED
+        NEXTID desk:b => QUEUED
+        EXEC => ["1/a", "1/b"]"#,
+    );
+    let replies = node.client().pipeline(["a", "a", "b"].map(|it| format!("NEXTID desk:{it}")));
+    assert_eq!(Reply::List(replies).to_string(), r#"["2/a", "3/a", "2/b"]"#);
+    node.stop();
+    node.start();
+    node.expect(r#"NEXTID shop:042 => "SH042-991231-0009""#);
+}
+
+#[test]
+fn idinfo_takes_a_tags_own_text_before_a_number() {
+    Node::run("").expect(
+        r#"TAG CREATE shop: kind family period day digits 4 format SH{member}-{yy}{mm}{dd}-{seq} => OK
+        IDINFO shop:042 SH042-261231-0007 => ["date", "20261231", "sequence", 7, "formatted", "SH042-261231-0007"]
+        IDINFO shop:042 202612310007 => ["date", "20261231", "sequence", 7, "formatted", "SH042-261231-0007"]
+        IDINFO shop:043 SH042-261231-0007 => -ERR …does not fit its format, SH{member}-…: expected "043" at byte 3
+        IDINFO shop:042 SH042-260230-0007 => -ERR …20260230 is no date…
+        IDINFO shop:042 SH042-261231-7 => -ERR …expected a 4-digit {seq} at byte 14
+        IDINFO shop: SH042-261231-0007 => -WRONGKIND …add to its name
+        IDINFO shop: 202612310007 => ["date", "20261231", "sequence", 7]
+        TAG CREATE digits period year digits 4 format {seq}{yyyy} => OK
+        IDINFO digits 20252026 => ["date", "2026", "sequence", 2025, "formatted", "20252026"]
+        IDINFO digits 20260001 => ["date", "2026", "sequence", 1, "formatted", "00012026"]
+        TAG CREATE ticket digits 2 format T{seq} => OK
+        IDINFO ticket T100 => ["sequence", 100, "formatted", "T100"]
+        IDINFO ticket T99999999999999999999 => -ERR …too large for an ID
+        TAG CREATE bare period year => OK
+        IDINFO bare T1 => -ERR …not an integer…"#,
+    );
+}
+
+#[test]
 fn bad_settings_are_refused_with_their_cause() {
     let node = Node::run("[tags.'so:*']");
     assert!(
@@ -184,7 +234,12 @@ fn bad_settings_are_refused_with_their_cause() {
         TAG CREATE t timezone UTC => -ERR …needs a period
         TAG CREATE t period week => -ERR …day, month, year
         TAG CREATE t format SO => -ERR …expected {seq} once…
-        TAG CREATE t format {yyyy}{seq} => -ERR …no braces but…
+        TAG CREATE t format {year}{seq} => -ERR …no braces but…
+        TAG CREATE t format {yyyy}{seq} => -ERR …{yyyy} needs a period
+        TAG CREATE t period day format {yy}{mm}{seq} => -ERR …and {mm} and {dd}, or its texts would repeat
+        TAG CREATE t period year format {yy}{mm}{seq} => -ERR …{mm} is finer than the period…
+        TAG CREATE t format {member}-{seq} => -ERR …{member} needs kind family
+        TAG CREATE t kind family format {member}{seq} => -ERR …put a non-digit between…
         TAG CREATE t format {date}{seq} => -ERR …{date} needs a period
         TAG CREATE t period day format {seq} => -ERR …needs {date}…
         TAG CREATE t period day digits 12 => -ERR …at most 11…

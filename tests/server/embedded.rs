@@ -111,6 +111,10 @@ fn an_engine_has_strict_tags_families_and_serial_numbers() {
     );
     assert_fails(wait(order.next()), ErrorKind::Exhausted, "in the period 28000101");
 
+    let shops = ok(engine.create("shop:", TagOptions::family().format("{member}-{seq}")));
+    let shop = ok(engine.tag("shop:042"));
+    assert_eq!([shop.format(ok(shop.next())), shops.format(1)], ["042-000001", "1"]);
+
     // Dropping the engine is a crash, and leaves no gap.
     drop(engine);
     assert_fails(wait(member.next()), ErrorKind::Closed, "closed");

@@ -69,7 +69,7 @@ pub const SETTINGS: [Setting; 26] = [
     setting!("period", COUNTERS, FIXED, parse_period),
     setting!("timezone", COUNTERS, FIXED, parse_zone),
     setting!("digits", COUNTERS, FIXED, parse_digits),
-    setting!("format", COUNTERS, FIXED, TextFormat::parse),
+    setting!("format", COUNTERS, FIXED, TextFormat::check),
     setting!("layout", SNOWFLAKE, FIXED, parse_layout),
     setting!("epoch", SNOWFLAKE, FIXED, parse_epoch),
     setting!("tick", SNOWFLAKE, FIXED, parse_positive_ms),

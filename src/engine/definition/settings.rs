@@ -95,7 +95,7 @@ impl TagSettings {
             is_strict: resolve_order(given, is_family || calendar.is_some())?,
             is_family,
             ignore_expire: value(given, "ignore_expire", parse_boolean)?.unwrap_or(false),
-            format: resolve_format(given)?.map(Into::into),
+            format: resolve_format(given, is_family)?.map(Into::into),
             calendar: calendar.map(Into::into),
         };
         settings.as_string = value(given, "reply", parse_reply)?.unwrap_or(settings.is_wide());
@@ -240,7 +240,7 @@ impl TagSettings {
         let digits = self.calendar.as_ref().map(|calendar| calendar.digits);
         let digits = digits.or(self.format.as_ref().map(|format| format.digits));
         list.extend(digits.map(|digits| ("digits", digits.to_string())));
-        list.extend(self.format.as_ref().map(|format| ("format", format.text.clone())));
+        list.extend(self.format.as_ref().map(|format| ("format", format.text.to_string())));
         if let Some(token) = &self.token {
             list.push(("token", name_of(&METHODS, token.method).into()));
             list.push(("token_key", token.key.clone().unwrap_or_default()));
@@ -312,15 +312,13 @@ fn resolve_calendar(given: &GivenSettings) -> Result<Option<Calendar>, Error> {
     }
 }
 
-fn resolve_format(given: &GivenSettings) -> Result<Option<TextFormat>, Error> {
-    let Some((text, has_date)) = value(given, "format", TextFormat::parse)? else {
-        return Ok(None);
-    };
+fn resolve_format(given: &GivenSettings, is_family: bool) -> Result<Option<TextFormat>, Error> {
+    let Some(text) = given.get("format") else { return Ok(None) };
     let digits = value(given, "digits", parse_digits)?.unwrap_or(DEFAULT_DIGITS);
-    match (has_date, given.has("period")) {
-        (true, false) => bad("format: {date} needs a period"),
-        (false, true) => bad("format: with a period it needs {date}, or its texts would repeat"),
-        _ => Ok(Some(TextFormat { text, digits, has_date })),
+    let period = value(given, "period", parse_period)?;
+    match TextFormat::new(text, digits, period, is_family) {
+        Ok(format) => Ok(Some(format)),
+        Err(cause) => bad(format!("format: {cause}")),
     }
 }
 

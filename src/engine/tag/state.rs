@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::definition::{
-    CounterRules, DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, WorkerPin,
+    CounterRules, DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, TextFormat,
+    WorkerPin,
 };
 use crate::engine::error::Error;
 use crate::engine::token::{Key, TokenCodec};
@@ -33,7 +34,7 @@ pub struct Serial {
     /// The digits of its day, month or year, such as 20261226. `None` without a period.
     pub date: Option<u64>,
     pub sequence: u64,
-    /// `None` without a format.
+    /// `None` where [`TagState::format`] is.
     pub text: Option<String>,
 }
 
@@ -170,13 +171,29 @@ impl TagState {
         layout.decode(id).ok_or(Error::NotItsId { max: layout.max_id() })
     }
 
-    /// The ID in the tag's format, or as a plain number if it has none.
-    pub fn text_of(&self, id: u64) -> String {
-        self.settings.format.as_ref().map_or_else(|| id.to_string(), |format| format.write(id))
+    /// The format of the tag, or of the member whose name has this `suffix` behind its family's. `None`
+    /// without a format, and for a family itself if its format names the member.
+    #[inline]
+    pub fn format(&self, suffix: Option<&str>) -> Option<Arc<TextFormat>> {
+        self.settings.format.as_ref()?.for_member(suffix)
     }
 
-    /// The parts of an ID of a tag with a period or a format.
-    pub fn serial(&self, id: u64) -> Result<Serial, Error> {
+    /// The ID that [`TagState::format`] writes as this text. `None` without a format.
+    pub fn id_of_text(&self, suffix: Option<&str>, text: &[u8]) -> Option<Result<u64, Error>> {
+        let given = self.settings.format.as_ref()?;
+        let Some(format) = given.for_member(suffix) else { return Some(Err(Error::IsFamily)) };
+        let calendar = self.settings.calendar.as_deref();
+        let id = format.read(text).and_then(|id| match calendar {
+            Some(calendar) if !calendar.has_date(id) => {
+                Err(format!("{} is no date that its IDs can have", calendar.split(id).0))
+            }
+            _ => Ok(id),
+        });
+        Some(id.map_err(|cause| Error::NotItsText { format: given.text.to_string(), cause }))
+    }
+
+    /// The parts of an ID of a tag with a period or a format, or of its member with this `suffix`.
+    pub fn serial(&self, suffix: Option<&str>, id: u64) -> Result<Serial, Error> {
         let TagSettings { calendar, format, .. } = &self.settings;
         let (date, sequence) = match calendar {
             None if format.is_none() => return Err(Error::NoFields),
@@ -184,7 +201,7 @@ impl TagState {
             Some(calendar) => (Some(calendar.split(id).0), calendar.split(id).1),
             None => (None, id),
         };
-        Ok(Serial { date, sequence, text: format.as_ref().map(|format| format.write(id)) })
+        Ok(Serial { date, sequence, text: self.format(suffix).map(|format| format.write(id)) })
     }
 
     /// What turns the IDs of the tag or the member called `name` into tokens. For drawn IDs, take

@@ -51,12 +51,17 @@ pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
 }
 
-/// `IDINFO`: the time and the fields of a snowflake ID, or the parts of a serial number.
+/// `IDINFO`: the time and the fields of a snowflake ID, or the parts of a serial number. The
+/// tag's own text is tried before a number, since it may be all digits too.
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let id = call.id(2)?;
-    read(caller, call, move |state| {
+    let (number, text) = (call.id(2), call.args.at(2).to_vec());
+    read(caller, call, move |state, suffix| {
+        let id = match state.id_of_text(suffix, &text) {
+            Some(own) => own.or_else(|cause| number.map_err(|_| cause))?,
+            None => number?,
+        };
         if state.settings.snowflake().is_none() {
-            let serial = state.serial(id)?;
+            let serial = state.serial(suffix, id)?;
             let date = serial.date.map(|date| ("date", resp::bulk(date.to_string())));
             let text = serial.text.map(|text| ("formatted", resp::bulk(text)));
             let sequence = ("sequence", id_frame(serial.sequence, state));
@@ -110,7 +115,7 @@ fn draw<'a>(
         let ids = all_repeats().or_else(|| tag.try_draw(&state, request).ok())?;
         // The IDs may be from after a change of the key.
         let codec = format.with_token.then(|| tag.state().codec(&tag.name)).transpose().ok()?;
-        Some(format.reply(ids, request, &state, codec))
+        Some(format.reply(ids, request, &state, None, codec))
     });
     at_once.map_or_else(|| draw_later(caller, call, request, format), Ok)
 }
@@ -151,11 +156,13 @@ fn begin_draw<'a>(
         let answer = |done: Result<Done, Error>, request| {
             let Done { source: found, ids, .. } = done?;
             // A change during the wait may have made the tag wide, or replaced its key.
-            let state = found.as_ref().unwrap_or(&source).tag.state();
+            let found = found.as_ref().unwrap_or(&source);
+            let state = found.tag.state();
             Ok::<_, Refusal>(format.reply(
                 ids,
                 request,
                 &state,
+                found.suffix(),
                 format.check(&state, source.name())?,
             ))
         };
@@ -188,21 +195,21 @@ fn commands(request: DrawRequest) -> u64 {
     if let DrawRequest::UpTo(repeats) = request { repeats } else { 1 }
 }
 
-/// Answers from the settings of a tag or a member, without drawing. It
-/// waits only if the tag is not open in memory.
+/// Answers from the settings of a tag or a member, without drawing. `read` gets a member's
+/// suffix too. It waits only if the tag is not open in memory.
 fn read<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
-    read: impl FnOnce(&TagState) -> Result<Frame, Refusal> + Send + 'a,
+    read: impl FnOnce(&TagState, Option<&str>) -> Result<Frame, Refusal> + Send + 'a,
 ) -> Outcome<'a> {
     let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
     if let Some(tag) = caller.with_tag(call.args.at(1), open) {
-        return reply(read(&tag.state()).map_err(about(&tag.name))?);
+        return reply(read(&tag.state(), None).map_err(about(&tag.name))?);
     }
     let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
     later(async move {
         let source = registry.open(&name).await.map_err(Refusal::from);
-        source.and_then(|source| read(&source.tag.state())).map_err(about(&name))
+        source.and_then(|source| read(&source.tag.state(), source.suffix())).map_err(about(&name))
     })
 }
 
@@ -292,6 +299,7 @@ impl IdFormat {
         ids: Ids,
         request: DrawRequest,
         state: &TagState,
+        suffix: Option<&str>,
         codec: Option<Arc<TokenCodec>>,
     ) -> Reply<'a> {
         if let DrawRequest::Consecutive(_) = request {
@@ -301,7 +309,7 @@ impl IdFormat {
         }
         let as_string = self.as_string.unwrap_or(state.settings.as_string);
         let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
-        let text = state.settings.format.clone().filter(|_| self.as_string != Some(false));
+        let text = state.format(suffix).filter(|_| self.as_string != Some(false));
         Reply::Ids(IdBatch::new(ids, array_len, as_string, codec).with_format(text))
     }
 }

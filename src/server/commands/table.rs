@@ -28,7 +28,7 @@ pub static COMMANDS: &[Command] = &[
     on_one_tag(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs.")),
     on_one_tag(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer.")),
     on_one_tag(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last.")),
-    on_one_tag(row("idinfo", "tag id", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number.")),
+    on_one_tag(row("idinfo", "tag id|text", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number.")),
     on_one_tag(row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID.")),
     on_one_tag(row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token.")),
     on_one_tag(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing.")),

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::response::{JSON, Response, response, streamed};
-use crate::engine::{DrawRequest, Error, Ids, Operation, TagState, TokenCodec};
+use crate::engine::{DrawRequest, Error, Ids, Operation, TagState, TextFormat, TokenCodec};
 use crate::server::refusal::{Code, PREFIXES, Refusal, excerpt};
 use crate::server::service::Service;
 use crate::server::service::auth::{Role, User};
@@ -81,9 +81,9 @@ pub async fn draw(
     codec(&source.tag.state())?;
     let drawn = registry.begin(source.clone(), Operation::Draw(DrawRequest::Exactly(count)));
     let done = drawn.await.map_err(failed)?;
-    let state = Arc::clone(&done.source.unwrap_or(source).tag.state());
-    let codec = codec(&state)?;
-    Ok(reply(&tag, done.ids, state, codec))
+    let source = done.source.unwrap_or(source);
+    let state = source.tag.state();
+    Ok(reply(&tag, done.ids, state.format(source.suffix()), codec(&state)?))
 }
 
 impl Failure {
@@ -162,12 +162,18 @@ fn invalid(cause: impl Into<String>) -> Refusal {
 
 /// The reply to a draw. A long one is made as the caller reads it, so a million IDs take neither
 /// much memory nor a long turn.
-fn reply(tag: &str, ids: Ids, state: Arc<TagState>, codec: Option<Arc<TokenCodec>>) -> Response {
+fn reply(
+    tag: &str,
+    ids: Ids,
+    format: Option<Arc<TextFormat>>,
+    codec: Option<Arc<TokenCodec>>,
+) -> Response {
     let is_short = ids.remaining() <= PIECE_IDS as u64;
     let tokens =
         codec.map(|it| member("tokens", ids.clone().map(move |id| it.encode_to_string(id))));
+    let text = move |id: u64| format.as_ref().map_or_else(|| id.to_string(), |it| it.write(id));
     let mut parts = once(format!("{{\"tag\":{}", json!(tag)))
-        .chain(member("ids", ids.map(move |id| state.text_of(id))))
+        .chain(member("ids", ids.map(text)))
         .chain(tokens.into_iter().flatten())
         .chain(once("}".into()));
     if is_short {

@@ -28,6 +28,7 @@ fn ids_come_as_strings_from_every_kind_of_tag() {
         r#"TAG CREATE order start 123456789 token aes token_key main => OK
         TAG CREATE seq: kind family => OK
         TAG CREATE text format "\{seq} digits 2 => OK
+        TAG CREATE shop: kind family format {member}-{seq} digits 2 => OK
         TAG CREATE m kind snowflake => OK"#,
     );
     for (query, expected) in [
@@ -35,6 +36,7 @@ fn ids_come_as_strings_from_every_kind_of_tag() {
         ("count=2&tag=new&tokens=false", json!({"tag": "new", "ids": ["2", "3"]})),
         ("tag=%E8%AE%A2%22%5C", json!({"tag": "订\"\\", "ids": ["1"]})),
         ("tag=seq:7&count=2", json!({"tag": "seq:7", "ids": ["1", "2"]})),
+        ("tag=shop:042&count=2", json!({"tag": "shop:042", "ids": ["042-01", "042-02"]})),
         ("tag=text", json!({"tag": "text", "ids": ["\"\\01"]})),
         (
             "tag=order&tokens=True",
