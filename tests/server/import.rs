@@ -25,6 +25,20 @@ fn url(node: &Node) -> String {
     format!("redis://{}", node.address)
 }
 
+/// The rules of the manual for Redis's user: those for any server, and the further ones for a cluster.
+fn acl_of_the_manual() -> [String; 2] {
+    let page = std::fs::read_to_string("docs/moving.md").unwrap();
+    let (_, row) = page.split_once("The Redis user needs").unwrap();
+    let mut quoted = row.lines().next().unwrap().split('`').skip(1).step_by(2);
+    [(); 2].map(|()| quoted.next().unwrap().replace("\\|", "|"))
+}
+
+/// Makes a user with only these rules, and returns the URL that logs in as that user.
+fn url_with_acl(redis: &Redis, rules: &str) -> String {
+    redis.client().expect(&format!("ACL SETUSER reader on >hunter2 {rules} => OK"));
+    format!("redis://reader:hunter2@127.0.0.1:{}", redis.port)
+}
+
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
@@ -88,17 +102,17 @@ fn counters_are_copied_and_everything_else_is_named() {
         "MSET order 500 zero 0 seq:1 7 ahead 5 name x padded 007 float 1.5 owed -3 big 9007199254740992 => OK
         SET seq:2 9 EX 1000 => OK
         SETRANGE long 100000 1 => 100001
-        HSET user:1 visits 3 => 1",
+        SADD user:1 3 => 1",
     );
     redis.client().expect("SELECT 3 => OK\nSET order 9000 => OK");
     node.expect("SET ahead 100 => OK");
     let run = |flags: &str| import(&redis.url(), &url(&node), flags);
 
     let summary = [
-        "Read 12 keys, of which 6 are counters.",
+        "Read 12 keys and fields, of which 6 are counters.",
         "Tags: 3 new, 0 raised, 0 level, 1 ahead of Redis.\nMembers: 2 new,",
         "Left out: 1 of other types, 4 text, 1 negative.\nWith an expiry: 1. Wide: 1. Refused: 0.",
-        "left out \"user:1\": its type is hash",
+        "left out \"user:1\": its type is set",
         "left out \"padded\": it is text",
         "left out \"owed\": it is negative",
         "expires \"seq:2\"",
@@ -126,6 +140,60 @@ fn counters_are_copied_and_everything_else_is_named() {
         [r#"REFUSED "a\nb\xff": a name is"#, "REFUSED \"small\": EXHAUSTED", "2 of the counters"];
     assert_has(&run("").unwrap_err(), &refusals);
     node.expect("INCR later => 5");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_fields_of_a_hash_are_copied_as_counters() {
+    let (redis, node) = (Redis::start(""), Node::run("[tags.'shop#']\nkind = 'family'"));
+    let mut source = redis.client();
+    source.expect(
+        "HSET ids order 500 user 7 name x padded 007 owed -3 => 5
+        SET ids#user 9 => OK
+        HSET shop 042 17 => 1
+        EXPIRE shop 1000 => 1",
+    );
+    let run = |flags: &str| import(&redis.url(), &url(&node), flags);
+
+    assert_has(&run("--match ids --dry-run").unwrap(), &["Read 5 keys and fields", "Tags: 2 new"]);
+    node.expect("EXISTS ids#order => 0");
+    let summary = [
+        "Read 7 keys and fields, of which 4 are counters.",
+        "Members: 1 new",
+        "Left out: 0 of other types, 2 text, 1 negative.",
+        "left out \"ids#name\": it is text",
+        "left out \"ids#owed\": it is negative",
+        "expires \"shop#042\"",
+    ];
+    assert_has(&run("").unwrap(), &summary);
+    node.expect(r#"MGET ids#order ids#user shop#042 ids#name ids => ["500", "9", "17", nil, nil]"#);
+
+    source.send(b"HSET ids \"a\\nb\" 1\r\n").unwrap();
+    source.read().unwrap();
+    assert_has(&run("").unwrap_err(), &[r#"REFUSED "ids#a\nb": a name is"#]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_large_hash_and_many_small_ones_are_read_whole() {
+    let (redis, node) = (Redis::start(""), Node::run("[tags.'h:']\nkind = 'family'"));
+    let large = (1..=10_000).map(|n| ("h:large".to_string(), n));
+    let fields: Vec<_> = large.chain((1..=5000).map(|n| (format!("h:{n}"), n))).collect();
+    redis.client().pipeline(fields.iter().map(|(key, n)| format!("HSET {key} {n} {n}")));
+
+    assert_has(&import(&redis.url(), &url(&node), "").unwrap(), &["Members: 15000 new"]);
+    let replies = node.client().pipeline(fields.iter().map(|(key, n)| format!("INCR {key}#{n}")));
+    assert!(Reply::List(replies).ids().into_iter().eq(fields.iter().map(|(_, n)| n + 1)));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_acl_of_the_manual_reads_any_database() {
+    let (redis, node) = (Redis::start(""), Node::run(""));
+    redis.client().expect("SELECT 3 => OK\nSET order 5 => OK\nHSET ids user 7 => 1");
+    let [rules, _] = acl_of_the_manual();
+    import(&format!("{}/3", url_with_acl(&redis, &rules)), &url(&node), "").unwrap();
+    node.expect("INCR order => 6\nINCR ids#user => 8");
 }
 
 #[test]
@@ -178,7 +246,9 @@ fn every_master_of_a_cluster_is_read() {
     let masters =
         buses.map(|bus| Redis::start(&format!("--cluster-enabled yes --cluster-port {bus}")));
     let node = Node::run("[tags.'seq:']\nkind = 'family'");
-    let run = || import(&masters[1].url(), &url(&node), "");
+    let urls =
+        masters.each_ref().map(|master| url_with_acl(master, &acl_of_the_manual().join(" ")));
+    let run = || import(&urls[1], &url(&node), "");
     for (master, slots) in masters.iter().zip(["0 5000", "5001 10000", "10001 16383"]) {
         assert_has(&run().unwrap_err(), &["have no master"]);
         master.client().expect(&format!("CLUSTER ADDSLOTSRANGE {slots} => OK"));

@@ -166,7 +166,7 @@ pub struct Import {
     /// The same for a nextid node, with an admin's login
     #[arg(long, value_name = "NEXTID_URL", env = "NEXTID_IMPORT_TO", hide_env_values = true, value_parser = secret)]
     pub to: Secret,
-    /// Copy only the keys that match
+    /// Copy only the keys that match; of a hash, each field f as KEY#f
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pub pattern: String,
     /// Raise each counter this much further than it is in Redis

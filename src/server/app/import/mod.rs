@@ -4,6 +4,7 @@
 //! interrupted and run again.
 
 mod link;
+mod scan;
 mod source;
 mod tally;
 mod target;
@@ -76,8 +77,12 @@ impl Progress {
     fn show(&mut self, tally: &Tally) {
         if self.shown.is_none_or(|shown| shown.elapsed() >= self.every) {
             self.shown = Some(Instant::now());
-            let _ =
-                writeln!(stderr(), "So far {} keys, {} counters.", tally.keys, tally.counters());
+            let _ = writeln!(
+                stderr(),
+                "So far {} keys and fields, {} counters.",
+                tally.keys,
+                tally.counters()
+            );
         }
     }
 }

@@ -6,33 +6,9 @@ use anyhow::{Context, Result, ensure};
 use redis::{Value, cmd};
 
 use super::link::{Link, Server};
-use crate::server::resp::parse_integer;
-
-/// How many keys one `SCAN` looks at. A page shares nextid's commits, and holds Redis up for a few
-/// milliseconds.
-const PAGE_KEYS: usize = 4000;
-
-/// The index of the last byte that is read of a value. No integer is that long, so a large text is
-/// never fetched.
-const LAST_BYTE: usize = 20;
+use super::scan::{Key, Scan};
 
 const CLUSTER_SLOTS: u64 = 16_384;
-
-/// One key, as Redis has it.
-pub struct Key {
-    pub name: Vec<u8>,
-    pub content: Content,
-    pub expires: bool,
-}
-
-/// What a key holds.
-pub enum Content {
-    /// A string that `INCR` would take.
-    Integer(i64),
-    Text,
-    /// Another type, by Redis's name for it.
-    Other(String),
-}
 
 /// A scan of all the masters, one after another.
 pub struct Source {
@@ -41,8 +17,8 @@ pub struct Source {
     slots: Option<BTreeSet<SlotRange>>,
     /// The masters that are left, last first.
     masters: Vec<Server>,
-    /// The one that is being read, and the cursor of its next page.
-    current: Option<(Link, u64)>,
+    /// The one that is being read.
+    current: Option<Scan>,
     /// The other databases that have keys.
     unread: BTreeSet<String>,
 }
@@ -66,29 +42,26 @@ impl Source {
         Ok(Self { seed, slots, masters, current: None, unread: BTreeSet::new() })
     }
 
-    /// The next keys that match, or `None` at the end. As with any `SCAN`, a key may come twice, and
-    /// one that is made meanwhile may not come.
+    /// The next keys that match or fields of such keys, or `None` at the end. As with any `SCAN`, one
+    /// may come twice, and one that is made meanwhile may not come.
     pub fn next_page(&mut self, pattern: &str) -> Result<Option<Vec<Key>>> {
-        let (mut link, cursor) = match self.current.take() {
+        let mut scan = match self.current.take() {
             Some(current) => current,
             None => match self.masters.pop() {
-                Some(master) => (master.connect()?, 0),
+                Some(master) => Scan::new(master.connect()?),
                 None => return Ok(None),
             },
         };
-        let mut scan = cmd("SCAN");
-        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE_KEYS);
-        let (cursor, names): (u64, Vec<Vec<u8>>) = link.call(&scan)?;
-        let keys = read(&mut link, names)?;
-        if cursor == 0 {
+        let keys = scan.next_page(pattern)?;
+        if scan.is_finished() {
             let own = format!("db{}", self.seed.database());
-            let fields = check_master(&mut link)?.into_iter();
+            let fields = check_master(&mut scan.link)?.into_iter();
             let others = fields.filter(|(name, value)| {
                 *name != own && name.starts_with("db") && value.starts_with("keys=")
             });
             self.unread.extend(others.map(|(name, _)| name));
         } else {
-            self.current = Some((link, cursor));
+            self.current = Some(scan);
         }
         Ok(Some(keys))
     }
@@ -158,27 +131,4 @@ fn slots(link: &mut Link) -> Result<BTreeSet<SlotRange>> {
 fn masters(seed: &Server, slots: &BTreeSet<SlotRange>) -> Vec<Server> {
     let addresses: BTreeSet<_> = slots.iter().map(|(_, _, host, port)| (host, *port)).collect();
     addresses.into_iter().map(|(host, port)| seed.sibling(host, port)).collect()
-}
-
-/// Reads the keys of these names, leaving out any that are gone.
-fn read(link: &mut Link, names: Vec<Vec<u8>>) -> Result<Vec<Key>> {
-    let mut commands = redis::pipe();
-    for name in &names {
-        // The type comes last, so that a key that has just expired isn't taken for an empty text.
-        commands.cmd("GETRANGE").arg(name).arg(0).arg(LAST_BYTE);
-        commands.cmd("PTTL").arg(name).cmd("TYPE").arg(name);
-    }
-    let (replies, mut keys) = (link.call_all(&commands)?, Vec::new());
-    for (name, [value, ttl, kind]) in names.into_iter().zip(replies.as_chunks().0) {
-        let content = match link.parse::<String>(kind.clone())? {
-            kind if kind == "none" => continue,
-            kind if kind == "string" => {
-                let value: Vec<u8> = link.parse(value.clone())?;
-                parse_integer(&value).map_or(Content::Text, Content::Integer)
-            }
-            kind => Content::Other(kind),
-        };
-        keys.push(Key { name, content, expires: link.parse::<i64>(ttl.clone())? >= 0 });
-    }
-    Ok(keys)
 }

@@ -2,13 +2,14 @@
 
 use std::io::{Result, Write};
 
-use super::source::{Content, Key};
+use super::scan::{Content, Key};
 use super::target::{Counter, Found};
 use crate::engine::{MAX_ID, MAX_NARROW_ID, check_name};
 
 /// The figures of one import.
 #[derive(Default)]
 pub struct Tally {
+    /// A hash counts as one for each of its fields.
     pub keys: u64,
     /// Counters that could not be copied.
     pub refused: u64,
@@ -120,7 +121,7 @@ impl Tally {
         out: &mut impl Write,
     ) -> Result<()> {
         let Self { keys, refused, other_types, texts, negatives, expiring, wide, .. } = self;
-        writeln!(out, "Read {keys} keys, of which {} are counters.", self.counters())?;
+        writeln!(out, "Read {keys} keys and fields, of which {} are counters.", self.counters())?;
         for (what, Copied { new, raised, level, ahead }) in
             [("Tags", &self.tags), ("Members", &self.members)]
         {
