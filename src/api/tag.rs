@@ -137,7 +137,13 @@ impl Tag {
     /// One below a counter's next ID, without drawing. For a strict tag or a member, that is the last ID
     /// that any node has issued. `None` for a member that was never used, and before an ID of 0.
     pub async fn last(&self) -> Result<Option<u64>, Error> {
-        Ok(self.perform(Operation::Read).await?.last.and_then(|last| last.try_into().ok()))
+        let floor = self.source.tag.state().definition.floor;
+        let last = self.perform(Operation::Read).await?.last;
+        // A blank tag looks absent only to code that was written for Redis.
+        if last.is_none() && self.source.member.is_none() && !self.source.tag.is_dropped() {
+            return Ok(floor.checked_sub(1));
+        }
+        Ok(last.and_then(|last| last.try_into().ok()))
     }
 
     /// The names of a family's members that follow the name `after`, in order, and at most 1,000 of

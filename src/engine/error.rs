@@ -208,6 +208,9 @@ pub enum Error {
     StoreSlow,
     #[error("it has just changed; try again")]
     JustChanged,
+    /// A conditional draw would not have started where it was asked to.
+    #[error("it has moved since it was read; try again")]
+    Conflict,
     /// The name turned out to be served in another way. Whoever gets this looks the name up again.
     #[error("it has just changed; try again")]
     Rerouted,
@@ -293,6 +296,10 @@ pub enum Error {
     LeafRow,
     #[error("stripes have no common order, so a strict tag or a family needs a store without one")]
     Striped,
+    #[error(
+        "it is loose in a shared store, so each node has its own last value, and none can be compared and set"
+    )]
+    NoCommonValue,
     #[error("'{member}' is in use as a member of the family '{family}', and would start again")]
     WouldTakeMember { family: String, member: String },
     #[error("it is at {last}, and a lower value would repeat IDs")]
@@ -424,7 +431,7 @@ impl Error {
         use Error::*;
         match self {
             NoSuchTag | Dropped | MayBeForgotten(_) => ErrorKind::NotFound,
-            StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | Rerouted
+            StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | Conflict | Rerouted
             | TooManyWaiting { .. } | NotWrittenYet | Rotating => ErrorKind::Unavailable,
             InDoubt { doubt, .. } if doubt.is_transient => ErrorKind::Unavailable,
             Closing => ErrorKind::Closed,
@@ -435,7 +442,7 @@ impl Error {
             | OutsideRoute { .. } | StoresDisagree { .. } | StripesOverlap { .. } | StoreRefused { .. }
             | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
             | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
-            | NoWorker | Striped | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
+            | NoWorker | Striped | NoCommonValue | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
             | KeyBegins { .. } | StripesMissing | CannotPurge(_) => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
             | TooManyRotations { .. } | TooManySkips | Overloaded => ErrorKind::Limit,

@@ -28,7 +28,7 @@ pub use definition::{
     Boundary, ChangeContext, Definition, GivenSettings, Keys, PeriodLength, TagKind, TextFormat,
     WorkerPin, check_name, just_after,
 };
-pub use directory::Source;
+pub use directory::{FIELD_MARK, Source, field_name};
 pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};

@@ -13,6 +13,9 @@ use crate::engine::{Error, ErrorKind, MAX_ID, StartError, Unpurgeable, check_nam
 pub const NO_WORKER: &str = "its layout and workers, this node's [node] settings and the store's stripe \
                          leave no worker number; widen one of them";
 
+/// What a key starts with if Spring's default `RedisTemplate` has written it.
+const JAVA_STREAM_MAGIC: &[u8] = b"\xac\xed";
+
 impl From<Error> for Refusal {
     #[cold]
     fn from(error: Error) -> Self {
@@ -30,7 +33,14 @@ pub fn about<E: Into<Refusal>>(tag: impl Display) -> impl FnOnce(E) -> Refusal {
 /// Names must be free enough for those that tools pick: redis-benchmark's `-t incr` uses
 /// `counter:__rand_int__`.
 pub fn tag_name(name: &[u8]) -> Result<&str, Refusal> {
-    check_name(name).map_err(|error| Refusal::from(error).about(excerpt(name).escape_debug()))
+    check_name(name).map_err(|error| {
+        let mut refusal = Refusal::from(error);
+        if name.starts_with(JAVA_STREAM_MAGIC) {
+            refusal.message +=
+                "; Java's serializer has wrapped this one, so use StringRedisTemplate";
+        }
+        refusal.about(excerpt(name).escape_debug())
+    })
 }
 
 /// Words the reason why the server can't start or reload.
@@ -134,6 +144,7 @@ pub fn message(error: &Error) -> String {
         Error::IsMember { family } => format!("{error}; TAG ALTER and TAG DROP take '{family}'"),
         Error::InFamily { family, cause } => format!("its family '{family}': {}", message(cause)),
         Error::DateAhead { .. } => format!("{error}; if it is right, use TAG ADVANCE"),
+        Error::NoCommonValue => format!("{error}; TAG ALTER it to order strict, or use INCR"),
         Error::NotACounter => format!("{error}; use NEXTID"),
         Error::NotConsecutive => format!("{error}; use NEXTIDS"),
         Error::Exists => format!("{error}; see TAG INFO, and use TAG ALTER"),

@@ -69,6 +69,9 @@ impl Life {
             DrawRequest::Consecutive(count) => {
                 assert_eq!(ids, (ids[0]..ids[0] + count).collect::<Vec<_>>())
             }
+            DrawRequest::From { first, count } => {
+                assert_eq!(ids, (first..first + count).collect::<Vec<_>>())
+            }
         }
         assert!(ids[0] >= floor, "{name} issued {} after it was advanced to {floor}", ids[0]);
         ids.iter().for_each(|id| self.assert_durable(name, *id));
@@ -105,6 +108,10 @@ impl Life {
                 DrawRequest::Exactly(count),
                 DrawRequest::Consecutive(count),
             ][random.usize(..if index < 2 { 3 } else { 2 })];
+            let request = match index < 2 && random.u8(..4) == 0 {
+                true => self.conditional(index, count).await.unwrap_or(request),
+                false => request,
+            };
             let outcome = match self.draw(index, request).await {
                 Ok(id) if random.u8(..) < 8 => self.administer(index, id, &mut random).await,
                 Err(refusal) if refusal.code == Code::NoTag => self.recreate(index).await,
@@ -115,6 +122,12 @@ impl Life {
             assert!(!outcome.as_ref().is_err_and(halted), "{outcome:?}");
             pass_ms(random.u64(1..40)).await;
         }
+    }
+
+    /// A draw from the ID that a read says is next, unless the read fails.
+    async fn conditional(&self, index: usize, count: u64) -> Option<DrawRequest> {
+        let last = self.node.perform(TAGS[index].0, Operation::Read).await.ok()?;
+        Some(DrawRequest::From { first: (last.unwrap_or(0) + 1) as u64, count })
     }
 
     async fn administer(

@@ -1,5 +1,6 @@
 //! The real registry, generators and refill code, on simulated time and simulated stores.
 
+mod blanks;
 mod chaos;
 mod copies;
 mod failovers;
@@ -208,6 +209,19 @@ impl Node {
         }
         let source = self.registry.open_or_create(tag).await?;
         Ok(self.registry.begin(source, Operation::Draw(request)).await?.ids.collect())
+    }
+
+    /// A conditional draw. `None` is a conflict.
+    async fn draw_from(
+        &self,
+        tag: &str,
+        first: u64,
+        count: u64,
+    ) -> Result<Option<Vec<u64>>, Refusal> {
+        match self.draw(tag, DrawRequest::From { first, count }).await {
+            Err(refusal) if refusal.message.contains("moved since it was read") => Ok(None),
+            drawn => drawn.map(Some),
+        }
     }
 
     async fn id(&self, tag: &str) -> u64 {

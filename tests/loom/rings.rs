@@ -54,6 +54,18 @@ fn batches_span_slots_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_conditional_take_gets_its_very_ids_or_none() {
+    model(4, || {
+        let ring = ring_of(&[(1, 4)]);
+        let other = gather_elsewhere(&ring, 1);
+        let own = Vec::from_iter(ring.take_from(1, 2, LIMIT).into_iter().flatten());
+        let other = other.join().unwrap();
+        assert!(own == [1, 2] || (own.is_empty() && other == [1]));
+        assert_shared(&ring, &[own, other], &[1, 2, 3]);
+    });
+}
+
+#[test]
 fn a_slot_that_is_reused_is_never_read_torn() {
     model(5, || {
         let ring = ring_of(&[(1, 2), (10, 12)]);

@@ -52,7 +52,7 @@ fn the_command_only_raises_and_says_what_it_found() {
         TAG IMPORT order 50 => ["tag", nil]
         TAG IMPORT order 20 => ["tag", "50"]
         INCR order => 51
-        TAG IMPORT feed 7 => ["tag", "0"]
+        TAG IMPORT feed 7 => ["tag", nil]
         TAG IMPORT feed 3 => ["tag", "7"]
         INCR feed => 8
         TAG IMPORT seq:1 9 DRYRUN => ["member", nil]

@@ -1,7 +1,7 @@
 //! The one judge of the promise, for every test that draws IDs.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -14,6 +14,8 @@ pub struct History {
     asked: AtomicU64,
     /// Each read of a strict counter, with the last ID that it saw.
     reads: Mutex<Vec<Draw>>,
+    /// Each conditional draw that was refused: the ID that it wanted first, and when it was answered.
+    conflicts: Mutex<Vec<(u64, u64)>>,
 }
 
 struct Draw {
@@ -44,6 +46,17 @@ impl History {
     pub fn record_read(&self, started: u64, last: u64) {
         let read = Draw { lane: None, started, answered: self.start(), ids: last..=last };
         self.reads.lock().unwrap().push(read);
+    }
+
+    /// Records a draw of a strict counter that was to give exactly `wanted`. `None` is a conflict, which
+    /// must draw nothing.
+    pub fn record_conditional(&self, started: u64, wanted: Range<u64>, ids: Option<&[u64]>) {
+        if let Some(ids) = ids {
+            assert_eq!(ids, Vec::from_iter(wanted), "a conditional draw has started elsewhere");
+            return self.record(None, started, ids);
+        }
+        self.withdraw(wanted.end - wanted.start);
+        self.conflicts.lock().unwrap().push((wanted.start, self.start()));
     }
 
     /// Order is promised within a `lane`: a process, or a series of them on one store.
@@ -94,7 +107,20 @@ impl History {
             missing <= lost,
             "{missing} IDs were skipped, and only {lost} were in flight at a fault"
         );
+        self.check_conflicts(lost);
         missing
+    }
+
+    /// Each conflict has a cause: its ID went to a draw that had begun, or may be among the `lost`.
+    fn check_conflicts(&self, lost: u64) {
+        let draws = &self.recorded.lock().unwrap().1;
+        for (wanted, answered) in self.conflicts.lock().unwrap().iter() {
+            let has_cause = match draws.iter().find(|draw| draw.ids.contains(wanted)) {
+                Some(winner) => winner.started < *answered,
+                None => lost > 0,
+            };
+            assert!(has_cause, "a draw from {wanted} had a conflict with nobody");
+        }
     }
 
     /// How many IDs were asked for and have not come.

@@ -14,8 +14,18 @@ pub struct Start {
     pub floor: u64,
     /// An admin has named it, and so answers for anything that the store has forgotten.
     pub vouched: bool,
-    /// A command asks, and no draw follows from it. So the tag is unused at first.
-    pub by_command: bool,
+    pub cause: Cause,
+}
+
+/// Why a tag is made.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// A draw follows at once, so the tag counts as used.
+    #[default]
+    FirstUse,
+    Declaration,
+    /// Only such a tag can be purged, while it is unused.
+    Command,
 }
 
 /// The edit that creates a tag, or makes a dropped one again.
@@ -61,7 +71,10 @@ pub fn new_definition(
         new.floor = new.floor.max(settings.floor_past_windows(from_ms, &Marks::new()));
     }
     // An orphan was used in the store that is lost.
-    new.unused = start.by_command && !is_orphan;
+    new.unused = start.cause == Cause::Command && !is_orphan;
+    let is_counter = settings.kind() == TagKind::Segment && !settings.is_family;
+    let has_value = floor > 0 || given.has("start");
+    new.blank = is_counter && !has_value && start.cause != Cause::FirstUse;
     // The stores' skips add up, so that one more in any of them moves the floor.
     for StoreAnswer { loaded, .. } in survey.bystanders().filter(|_| !start.vouched) {
         new.floor =

@@ -4,7 +4,7 @@ use tracing::{error, warn};
 
 use super::asker::Asker;
 use super::change::{Edit, change, check_workers, issued_above_max};
-use super::creation::{Start, new_definition};
+use super::creation::{Cause, Start, new_definition};
 use super::known::Catalog;
 use super::settings::DeclaredTags;
 use super::survey::Survey;
@@ -75,7 +75,8 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
                 // setting.
                 Definition::draft(declaration, survey.definition.as_ref(), 0, at)?
                     .check_lifetime(at.now_ms, Error::NotBegun)?;
-                let edit = new_definition(survey, declaration, Start::default(), at)?;
+                let start = Start { cause: Cause::Declaration, ..Start::default() };
+                let edit = new_definition(survey, declaration, start, at)?;
                 return Asker::Program.past_lost_change(survey, edit, at);
             };
             let asked = Definition { settings: old.settings.with(declaration), ..old.clone() };

@@ -2,7 +2,7 @@
 
 use super::asker::Asker;
 use super::change::{Edit, change, issued_above_max};
-use super::creation::{Start, new_definition};
+use super::creation::{Cause, Start, new_definition};
 use super::known::Catalog;
 use super::lookup::open_tag;
 use super::survey::{Survey, ask_all_stores};
@@ -18,8 +18,11 @@ pub async fn create(
 ) -> Result<(), Error> {
     // Only an admin's own word counts as a start; one that is declared, or written into a
     // program, may be from before a loss.
-    let start =
-        Start { floor: 0, vouched: asker == Asker::Admin && given.has("start"), by_command: true };
+    let start = Start {
+        floor: 0,
+        vouched: asker == Asker::Admin && given.has("start"),
+        cause: Cause::Command,
+    };
     let given =
         &catalog.declaration(name).map_or(given.clone(), |declaration| declaration.with(given));
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
@@ -92,7 +95,7 @@ pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
 /// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(catalog: &Catalog, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
-    let start = Start { floor: value + 1, vouched: asker == Asker::Admin, by_command: true };
+    let start = Start { floor: value + 1, vouched: asker == Asker::Admin, cause: Cause::Command };
     let declaration = catalog.declaration(name);
     let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
@@ -109,9 +112,13 @@ pub async fn last_stored(catalog: &Catalog, name: &str) -> Result<i64, Error> {
     Ok(survey.existing()?.floor.max(survey.segment_mark().unwrap_or(0)) as i64 - 1)
 }
 
-/// Creates a tag whose next ID is above `value`, unless the name is known. Returns whether it did.
+/// Makes the next ID higher than `value`, if the name is unknown or its tag is blank. Returns whether it
+/// did.
 pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<bool, Error> {
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        if let Some(blank) = survey.live().filter(|it| it.blank) {
+            return blank.advanced(value, at).map(Edit::Raise);
+        }
         if survey.definition.is_some() || survey.segment_mark().is_some() {
             return Ok(Edit::Nothing);
         }
@@ -119,7 +126,7 @@ pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<boo
             return Err(Error::Rerouted);
         }
         // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-        let start = Start { floor: value + 1, vouched: false, by_command: true };
+        let start = Start { floor: value + 1, vouched: false, cause: Cause::Command };
         new_definition(survey, &GivenSettings::default(), start, at)
     };
     change(catalog, name, edit).await

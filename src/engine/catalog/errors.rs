@@ -45,7 +45,7 @@ pub fn log_error(tag: &str, result: Result<(), Error>) {
 pub fn note_failure(tag: &Tag, error: &Error) {
     use ErrorKind::{Clock, Exhausted, Unavailable, Unsafe};
     if !matches!(error.kind(), Unavailable | Exhausted | Clock | Unsafe)
-        || matches!(error, Error::Rerouted | Error::JustChanged)
+        || matches!(error, Error::Rerouted | Error::JustChanged | Error::Conflict)
     {
         return;
     }

@@ -165,6 +165,10 @@ impl Catalog {
                 if merged != state.definition {
                     self.install(&mut notes, name, merged)?;
                     replace_discarded_reserve(&tag, state.definition.floor);
+                    // A declared tag is ready for an outage, once it may have a reserve.
+                    if state.definition.blank && !tag.is_blank() && self.is_declared(name) {
+                        tag.request_refill();
+                    }
                 }
                 tag
             }

@@ -1,4 +1,5 @@
-//! Keeps a tag that a command has created unused until its first draw, so that it can be purged.
+//! A tag before its first draw. One that a command has created is *unused*, so that it can be purged.
+//! A counter that has no value yet is *blank*, so that it looks absent to code that would seed it.
 
 use tokio::time::timeout;
 
@@ -13,7 +14,7 @@ use crate::engine::store::{ATTEMPTS, LoadedTag, Slot};
 use crate::engine::tag::Tag;
 
 /// Tries once to record that the tag is about to be used. The tag must then be read again, and
-/// nothing may be reserved on a reading in which it is unused.
+/// nothing may be reserved on a reading in which it is unused or blank.
 pub async fn note_use(
     catalog: &Catalog,
     index: usize,
@@ -21,7 +22,19 @@ pub async fn note_use(
     mut stored: StoredTag,
 ) -> Result<(), Error> {
     stored.definition.unused = false;
+    stored.definition.blank = false;
     define(catalog, index, at, &stored).await.map(drop)
+}
+
+/// Whether the tag is blank. Another node may have used it just now, so every store of its route has to
+/// say so.
+pub async fn is_blank(catalog: &Catalog, tag: &Tag) -> Result<bool, Error> {
+    for index in tag.route.iter() {
+        if tag.is_blank() {
+            read_afresh(catalog, tag, index).await?;
+        }
+    }
+    Ok(tag.is_blank())
 }
 
 /// One below the first ID of a loose segment tag, if its store says that it is still unused. Nothing is
@@ -31,22 +44,31 @@ pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>,
         let state = tag.state();
         state.definition.unused && state.settings.snowflake().is_none() && !state.settings.is_strict
     };
-    let ask = async |index| {
-        for _ in 0..ATTEMPTS {
-            let Some((loaded, _)) = inspect(catalog, tag, index).await? else { continue };
-            let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
-            let next = state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe);
-            let last = next.map_or(state.settings.max_id() as i64, |next| next as i64 - 1);
-            return Ok(may_be_unused().then_some(last));
-        }
-        Err(busy(catalog.routes.store(index)))
+    let last_in = |loaded: LoadedTag| {
+        let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
+        let next = state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe);
+        let last = next.map_or(state.settings.max_id() as i64, |next| next as i64 - 1);
+        may_be_unused().then_some(last)
     };
     let mut answer = Ok(None);
     for index in tag.route.iter().filter(|_| may_be_unused()) {
-        answer = timeout(STORE_WAIT, ask(index)).await.unwrap_or(Err(Error::StoreSlow));
+        answer = read_afresh(catalog, tag, index).await.map(last_in);
         if answer.is_ok() {
             break;
         }
     }
     answer
+}
+
+/// Reads the tag from one store, which also brings this node's state of it up to date.
+async fn read_afresh(catalog: &Catalog, tag: &Tag, index: usize) -> Result<LoadedTag, Error> {
+    let read = async {
+        for _ in 0..ATTEMPTS {
+            if let Some((loaded, _)) = inspect(catalog, tag, index).await? {
+                return Ok(loaded);
+            }
+        }
+        Err(busy(catalog.routes.store(index)))
+    };
+    timeout(STORE_WAIT, read).await.unwrap_or(Err(Error::StoreSlow))
 }

@@ -49,6 +49,11 @@ pub struct Definition {
     /// this, and whatever casts doubt on it clears it for good.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unused: bool,
+    /// The counter has no `start`, was never set, and has issued nothing, so it looks absent. Only
+    /// creation sets this. Unlike `unused`, it outlasts a loss: a counter that looks absent only gets
+    /// raised.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blank: bool,
     /// How often the name was purged before this tag got it. Versions compare only if this is equal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub purges: u32,
@@ -96,6 +101,7 @@ impl Definition {
             .only(|setting| setting.fixed || (setting.name == "max" && new.ff1_width > 0));
         new.settings = kept.with(&new.with_first_key(given));
         (new.dropped, new.floor) = (false, new.floor.max(floor));
+        new.blank &= floor == 0;
         if let Some(old) = dropped {
             old.check_fixed(&new.settings, at)?;
         }
@@ -153,7 +159,12 @@ impl Definition {
     /// The definition with a floor that makes all later IDs higher than `id`.
     pub fn advanced(&self, id: u64, at: ChangeContext<'_>) -> Result<Self, Error> {
         self.resolve(at.shared)?.check_position(id, at.now_ms)?;
-        Ok(Self { floor: self.floor.max(id + 1), ..self.clone() })
+        Ok(Self { floor: self.floor.max(id + 1), blank: false, ..self.clone() })
+    }
+
+    /// Whether the store must record the tag's first use before anything is reserved.
+    pub fn awaits_first_use(&self) -> bool {
+        self.unused || self.blank
     }
 
     /// Raises the floor to where a skip has ended. A family's members all move as far as it does.
@@ -242,6 +253,7 @@ impl Definition {
             shift: self.shift.max(other.shift),
             came_from: &self.came_from | &other.came_from,
             unused: self.unused && other.unused,
+            blank: self.blank && other.blank,
             purges: self.purges.max(other.purges),
             ..newer.clone()
         }
@@ -391,6 +403,7 @@ impl Definition {
             checked.map_err(|cause| Error::BadSetting(format!("start: {cause}")))?;
         }
         self.floor = self.floor.max(start);
+        self.blank &= !self.settings.has("start");
         if self.key_fingerprint.is_none() {
             self.key_fingerprint = self.keys(at.keys)?.first().map(|(_, key)| key.fingerprint());
         }

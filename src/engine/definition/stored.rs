@@ -119,6 +119,7 @@ impl StoredTag {
         assert!(self.taken_ms >= old.taken_ms, "no loss is taken twice");
         assert!(self.lowered_from >= old.lowered_from, "IDs that were given back stay known");
         assert!(old_tag.unused || !new_tag.unused, "a tag that was used stays so");
+        assert!(old_tag.blank || !new_tag.blank, "a counter that has a value keeps one");
     }
 
     /// The tag's stage in this store.
@@ -231,6 +232,8 @@ impl StoredTag {
             self.try_apply(Event::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
         }
         self.check_unused(loaded)?;
+        // Leaf reserves without saying so.
+        self.definition.blank &= loaded.mark(Slot::Segment) <= Some(self.definition.floor);
         // A purge lowers the mark of an unused tag, and no ID depends on that mark.
         let (floor, is_watched) = (self.definition.floor, loaded.shared && !self.definition.unused);
         match loaded.mark(Slot::Segment).filter(|_| counts && is_watched) {

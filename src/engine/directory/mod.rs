@@ -6,6 +6,8 @@ mod families;
 mod index;
 mod source;
 
+use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use arc_swap::Guard;
@@ -20,11 +22,21 @@ use crate::common::counter::Counter;
 use crate::common::pattern::Pattern;
 use crate::engine::tag::{Counts, Tag, TagState};
 
+/// Joins a hash's key and one of its fields into the name of a counter.
+pub const FIELD_MARK: char = '#';
+
+/// The name of the counter that is this field of this key.
+pub fn field_name(key: &str, field: &str) -> String {
+    format!("{key}{FIELD_MARK}{field}")
+}
+
 /// Every tag that this node knows, including recently dropped ones.
 ///
 /// Any thread may read. Only one thread at a time may call the methods that write.
 pub struct Directory {
     index: Index<Tag>,
+    /// The names in the index that have a [`FIELD_MARK`], so that a key's fields can be listed.
+    fields: Mutex<BTreeSet<SmolStr>>,
     live: Counter,
     /// Locked while tags leave the index, so that each is counted either here or there.
     departed: Mutex<Departed>,
@@ -34,8 +46,8 @@ pub struct Directory {
 impl Directory {
     /// Makes an empty directory.
     pub fn new() -> Self {
-        let (live, families) = Default::default();
-        Self { index: Index::new(), live, departed: Departed::new().into(), families }
+        let (fields, live, families) = Default::default();
+        Self { index: Index::new(), fields, live, departed: Departed::new().into(), families }
     }
 
     /// The tag of that name, dropped or not.
@@ -72,6 +84,11 @@ impl Directory {
             }
         }
         unknown.into_iter().next().map(|first| first.0)
+    }
+
+    /// The first name from `from` on that has a [`FIELD_MARK`].
+    pub fn next_field(&self, from: Bound<SmolStr>) -> Option<SmolStr> {
+        self.fields.lock().range((from, Bound::Unbounded)).next().cloned()
     }
 
     /// A table for several look-ups with no wait between them. It may lack the tags that are made
@@ -115,6 +132,9 @@ impl Directory {
     /// Adds a tag whose name is not there yet.
     pub fn insert(&self, tag: Arc<Tag>) {
         self.live.add((!tag.is_dropped()).into());
+        if tag.name.contains(FIELD_MARK) {
+            self.fields.lock().insert(tag.name.clone());
+        }
         self.index.insert(tag);
     }
 
@@ -148,6 +168,7 @@ impl Directory {
     /// Keeps the counts of a tag that leaves memory.
     fn count_out(&self, tag: &Tag, departed: &mut Departed) {
         self.live.subtract((!tag.is_dropped()).into());
+        self.fields.lock().remove(&tag.name);
         departed.add(tag);
     }
 }

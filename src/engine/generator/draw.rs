@@ -13,6 +13,13 @@ pub enum DrawRequest {
     Exactly(u64),
     /// Exactly this many with no gap between them.
     Consecutive(u64),
+    /// Exactly the `count` IDs from `first` on, and only if `first` is the next ID. This is the engine's
+    /// one conditional write. If it can't start there, it leaves the counter where a draw would
+    /// start, so that a caller who reads it again can succeed.
+    From {
+        first: u64,
+        count: u64,
+    },
 }
 
 impl DrawRequest {
@@ -21,7 +28,7 @@ impl DrawRequest {
     pub fn least(self) -> u64 {
         match self {
             Self::UpTo(_) => 1,
-            Self::Exactly(count) | Self::Consecutive(count) => count,
+            Self::Exactly(count) | Self::Consecutive(count) | Self::From { count, .. } => count,
         }
     }
 }
@@ -51,7 +58,7 @@ pub struct Demand {
 impl Demand {
     /// Counts one more waiting request.
     pub fn add(&mut self, request: DrawRequest) {
-        if let DrawRequest::Consecutive(count) = request {
+        if let DrawRequest::Consecutive(count) | DrawRequest::From { count, .. } = request {
             self.consecutive = self.consecutive.max(count);
         }
         self.total = self.total.saturating_add(request.least());

@@ -3,6 +3,7 @@
 //! [`Registry`] wires the other modules together and hands each call to the one that does the job.
 //! None of them knows of it.
 
+mod presence;
 mod requests;
 mod skip;
 mod warm_up;
@@ -35,6 +36,7 @@ use crate::engine::report::{
     read_marks_regularly, report_on, report_on_member, review_regularly,
 };
 use crate::engine::store::{self, Store, StoreSettings};
+use crate::engine::stripe::Stripe;
 use crate::engine::supply::{Operation, Supply};
 use crate::engine::tag::{RefillQueue, Tag, TagState, TokenAnswer};
 
@@ -233,6 +235,36 @@ impl Registry {
         };
         let begun = Begun::new(&self.catalog, &self.supply, name, source, operation);
         begun.finish(&self.catalog, &self.supply).await
+    }
+
+    /// Whether the name is that of a live tag that is not blank, or of a member that has been used.
+    pub async fn exists(&self, name: &str) -> Result<bool, Error> {
+        match self.find(name).await? {
+            Some(member @ Source { member: Some(_), .. }) => {
+                Ok(self.begin(member, Operation::Read).await?.last.is_some())
+            }
+            Some(source) => presence::has_value(&self.catalog, &source.tag).await,
+            None => Ok(false),
+        }
+    }
+
+    /// The whole names of up to `most` counters that exist as fields of `key`, in order.
+    pub async fn fields(&self, key: &str, most: usize) -> Result<Vec<String>, Error> {
+        presence::fields(&self.catalog, key, most).await
+    }
+
+    /// Refuses a counter whose last value is not the same on every node.
+    pub fn check_common_value(&self, tag: &Tag) -> Result<(), Error> {
+        let is_striped = |index| self.catalog.routes.store(index).stripe() != Some(Stripe::WHOLE);
+        if tag.state().settings.is_strict {
+            Ok(())
+        } else if tag.route.iter().any(is_striped) {
+            Err(Error::Striped)
+        } else if self.catalog.routes.is_shared(tag.route) {
+            Err(Error::NoCommonValue)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.

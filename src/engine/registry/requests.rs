@@ -17,9 +17,9 @@ const LOOK_UPS: usize = 8;
 pub struct Done {
     /// What the name turned out to stand for. `None` if it was unknown.
     pub source: Option<Source>,
-    /// For a read, or before an import, one below the next ID. For `SetIfNew`, anything if the
-    /// counter was there before. `None` for an unknown or dropped tag, and for a member that was never
-    /// used.
+    /// For a read, or before a set or an import, one below the next ID. For `SetIfNew`, anything if the
+    /// counter was there before. `None` for an unknown, dropped or blank tag, and for a member that was
+    /// never used.
     pub last: Option<i64>,
     pub ids: Ids,
 }
@@ -33,11 +33,15 @@ pub struct Begun {
 }
 
 /// Whether the request goes into a batch of the store. Setting a strict tag doesn't, since that
-/// changes its definition.
+/// changes its definition. Nor does reading a blank one, since only its definition shows that.
 pub fn is_queued(source: &Source, operation: Operation) -> bool {
     let state = source.tag.state();
-    let counts =
-        source.member.is_some() || (operation.draws_or_reads() && !state.settings.is_family);
+    let counts = match operation {
+        _ if source.member.is_some() => true,
+        _ if state.settings.is_family => false,
+        Operation::Read => !state.definition.blank,
+        other => other.draws_or_reads(),
+    };
     state.settings.is_strict && counts && state.check_open().is_ok()
 }
 
@@ -97,17 +101,17 @@ impl Begun {
                 return Ok((None, draw_ids(&source.tag, request).await?));
             }
             (Operation::Draw(_) | Operation::Read, None) => return Err(Error::NoSuchTag),
-            (Operation::Read, Some(source)) => Some(last_of_loose(catalog, source).await?),
+            (Operation::Read, Some(_)) => read(live, catalog, supply).await?,
             (Operation::Set(value), _) => {
-                match read(live, catalog, supply).await {
+                let last = match read(live, catalog, supply).await {
                     Ok(Some(last)) if (value as i64) < last => {
                         return Err(Error::WouldLower { last });
                     }
                     // In doubt, nothing is known to be lower, and the floor only rises.
-                    Ok(_) | Err(Error::InDoubt { .. }) => {}
-                    Err(error) => return Err(error),
-                }
-                catalog::set(catalog, name, value, Asker::Admin).await.map(|()| None)?
+                    Err(Error::InDoubt { .. }) => Some(0),
+                    last => last?,
+                };
+                catalog::set(catalog, name, value, Asker::Admin).await.map(|()| last)?
             }
             // The floor rises even if this node is further on, since another may not be.
             (Operation::Import(value), _) => {
@@ -117,8 +121,11 @@ impl Begun {
                 };
                 catalog::set(catalog, name, value, Asker::Program).await.map(|()| last)?
             }
-            (Operation::SetIfNew(_), Some(_)) => live.map(|_| Some(0)).ok_or(Error::Dropped)?,
-            (Operation::SetIfNew(value), None) => {
+            (Operation::SetIfNew(_), Some(_)) if live.is_none() => return Err(Error::Dropped),
+            (Operation::SetIfNew(_), Some(it)) if !catalog::is_blank(catalog, &it.tag).await? => {
+                Some(0)
+            }
+            (Operation::SetIfNew(value), _) => {
                 (!catalog::set_if_new(catalog, name, value).await?).then_some(0)
             }
             (Operation::Advance(id, asker), _) => {
@@ -129,7 +136,7 @@ impl Begun {
     }
 }
 
-/// One below the next ID of a tag, strict or not.
+/// One below the next ID of a tag, strict or not. `None` if it is blank.
 async fn read(
     tag: Option<&Source>,
     catalog: &Catalog,
@@ -137,6 +144,7 @@ async fn read(
 ) -> Result<Option<i64>, Error> {
     match tag {
         None => Ok(None),
+        Some(source) if catalog::is_blank(catalog, &source.tag).await? => Ok(None),
         Some(tag) if is_queued(tag, Operation::Read) => {
             Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
         }

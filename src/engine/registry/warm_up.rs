@@ -63,15 +63,15 @@ impl WarmUp {
         done
     }
 
-    /// Writes each tag's settings, and waits for a loose one's first reservation. Returns the tags that still
-    /// wait for a store.
+    /// Writes each tag's settings, and waits for its first reservation, unless it is strict or blank. Returns
+    /// the tags that still wait for a store.
     pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
         let warm = |name: String| async move {
             let result = async {
                 write_declared(&self.catalog, &name).await?;
                 let tag = open_tag(&self.catalog, &name).await?;
-                let is_strict = tag.state().settings.is_strict;
-                if is_strict { Ok(()) } else { wait_for_reserve(&tag).await }
+                let needs_none = tag.state().settings.is_strict || tag.is_blank();
+                if needs_none { Ok(()) } else { wait_for_reserve(&tag).await }
             }
             .await;
             let waiting = result.as_ref().is_err_and(|error| error.is_passing());

@@ -148,7 +148,11 @@ impl Refill {
                 StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
             let plan = self.tag.generator.with(&self.tag.state().settings).plan(demand, source)?;
             let Some((slot, range)) = plan else { return Ok(false) };
-            if stored.definition.unused {
+            // Only a draw may end a tag's being blank, and not a refill that nobody waits for.
+            if stored.definition.blank && demand.total == 0 {
+                return Ok(false);
+            }
+            if stored.definition.awaits_first_use() {
                 note_use(&self.catalog, index, &loaded, stored).await?;
                 continue;
             }

@@ -119,6 +119,11 @@ impl Tag {
         self.state().definition.dropped
     }
 
+    /// Whether the tag is a counter without a value, as far as this node knows. It then holds no reserve.
+    pub fn is_blank(&self) -> bool {
+        self.state().definition.blank
+    }
+
     /// What this node has counted of the tag. Dropping it and creating it again resets nothing.
     pub fn counts(&self) -> Counts {
         let clock_steps = match &self.generator {

@@ -1,5 +1,6 @@
 //! Strict tags, families and periods: under random faults, and case by case.
 
+mod conditions;
 mod families;
 mod migrations;
 mod periods;

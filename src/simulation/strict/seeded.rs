@@ -54,8 +54,9 @@ impl Life {
             };
             let (history, count) = (&observer.histories[history], random.u64(1..5));
             let outcome = match random.u8(..20) {
-                0..3 => self.read(&name, history).await,
+                0..3 => self.read(&name, history).await.map(drop),
                 3 => self.create_over(newest + random.u64(..2), &mut random).await,
+                4..9 => self.compare_and_draw(&name, history, count).await,
                 _ => {
                     let started = history.ask(count);
                     let drawn = node.draw(&name, DrawRequest::Consecutive(count)).await;
@@ -68,10 +69,23 @@ impl Life {
         }
     }
 
-    async fn read(&self, name: &str, history: &History) -> Result<(), Refusal> {
+    async fn read(&self, name: &str, history: &History) -> Result<u64, Refusal> {
         let started = history.start();
-        let last = self.node.perform(name, Operation::Read).await?;
-        history.record_read(started, last.unwrap_or(0) as u64);
+        let last = self.node.perform(name, Operation::Read).await?.unwrap_or(0) as u64;
+        history.record_read(started, last);
+        Ok(last)
+    }
+
+    async fn compare_and_draw(
+        &self,
+        name: &str,
+        history: &History,
+        count: u64,
+    ) -> Result<(), Refusal> {
+        let first = self.read(name, history).await? + 1;
+        let started = history.ask(count);
+        let ids = self.node.draw_from(name, first, count).await?;
+        history.record_conditional(started, first..first + count, ids.as_deref());
         Ok(())
     }
 

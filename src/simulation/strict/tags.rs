@@ -9,7 +9,7 @@ use super::*;
 async fn nodes_share_one_order_and_a_crash_leaves_no_gap() {
     let (setup, a, b) = pair().await;
     a.create("t", "order strict").await.unwrap();
-    assert_eq!(b.get("t").await, Some(0));
+    assert_eq!(b.get("t").await, None);
     assert_eq!([a.id("t").await, b.id("t").await, a.id("t").await], [1, 2, 3]);
     drop(a);
     assert_eq!((b.get("t").await, setup.start().await.id("t").await), (Some(3), 4));

@@ -53,8 +53,24 @@ impl Segments {
                 low: self.note_taken(count, runs.last().map_or(0, |run| run.end)),
                 ids: Ids::from_runs(runs.into_iter()),
             }),
+            DrawRequest::From { first, count } => {
+                Some(one_run(self.take_from(first, count, limit)?))
+            }
         };
         drawn.ok_or(Stall::Refill)
+    }
+
+    /// Like [`Segments::take`], if the next ID is `first`.
+    fn take_from(&self, first: u64, count: u64, limit: u64) -> Result<(Range<u64>, bool), Stall> {
+        let conflict = || Stall::Refused(Error::Conflict);
+        if self.ring.peek(1, limit).ok_or(Stall::Refill)? != first {
+            return Err(conflict());
+        }
+        // The stretch at `first` may be too short. It is then skipped, as any draw would skip it.
+        self.ring.advance(self.ring.peek(count, limit).ok_or(Stall::Refill)?);
+        let ids = self.ring.take_from(first, count, limit).ok_or_else(conflict)?;
+        let low = self.note_taken(count, ids.end);
+        Ok((ids, low))
     }
 
     /// Takes from `least` to `most` consecutive IDs below `limit`. Returns them, and whether a

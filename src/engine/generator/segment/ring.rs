@@ -97,6 +97,15 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         }
     }
 
+    /// Takes `count` consecutive IDs below `limit`, if they start at `first` and nobody else takes any
+    /// meanwhile.
+    pub fn take_from(&self, first: u64, count: u64, limit: u64) -> Option<Range<u64>> {
+        let cursor = self.cursor.load(Relaxed);
+        let found = self.read(cursor, limit, |runs| runs.stretch_of(count))?;
+        let is_taken = found.start == first && self.commit(cursor, first + count);
+        is_taken.then(|| first..first + count)
+    }
+
     /// Takes exactly the next `count` IDs below `limit`, or none.
     pub fn gather(&self, count: u64, limit: u64) -> Option<Stretches> {
         loop {

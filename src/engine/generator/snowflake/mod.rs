@@ -259,6 +259,7 @@ fn counts(request: DrawRequest, settings: &SnowflakeSettings) -> Result<(u64, u6
     let layout = &settings.layout;
     match request {
         DrawRequest::UpTo(most) => Ok((1, most)),
+        DrawRequest::From { .. } => Err(Error::NotACounter),
         DrawRequest::Consecutive(2..) => Err(Error::NotConsecutive),
         DrawRequest::Consecutive(count) | DrawRequest::Exactly(count) => {
             let most =

@@ -11,7 +11,8 @@ use crate::engine::generator::DrawRequest;
 use crate::engine::journal::Line;
 use crate::engine::store::{Found, Rise};
 
-/// Requests for one name, in their order. They are any number of draws and reads, or one that sets.
+/// Requests for one name, in their order. They are any number of draws and reads, or one that sets or
+/// has a condition.
 pub struct Counter {
     /// Each with how many IDs it gets if the rise applies.
     requests: SmallVec<[(Request, u64); 1]>,
@@ -41,13 +42,13 @@ pub struct Settled {
 impl Counter {
     /// Starts with one request.
     pub fn new(request: Request) -> Self {
-        Self { is_closed: !request.operation.draws_or_reads(), requests: smallvec![(request, 0)] }
+        Self { is_closed: !request.operation.shares_rise(), requests: smallvec![(request, 0)] }
     }
 
     /// Adds a later request for the same name, or gives it back if it must wait for another batch.
     pub fn join(&mut self, request: Request) -> Option<Request> {
         let is_same = std::sync::Arc::ptr_eq(&request.source.tag, &self.source().tag);
-        self.is_closed |= !is_same || !request.operation.draws_or_reads();
+        self.is_closed |= !is_same || !request.operation.shares_rise();
         if self.is_closed {
             return Some(request);
         }
@@ -85,7 +86,8 @@ impl Counter {
     /// stored, that the counter has reached already.
     pub fn plan(&mut self, rules: CounterRules<'_>, present: Option<Period>, least: u64) -> Plan {
         let seen = self.requests.iter().map(|(request, _)| request.seen_mark).fold(least, u64::max);
-        let terms = rules.terms(present, seen);
+        let first = self.condition();
+        let terms = rules.terms(present, seen.max(first.unwrap_or(0)));
         let raise = |value: u64, most| {
             let mark = (value + 1).max(rules.floor);
             let (rise, shift) = rules.rise_to(mark);
@@ -97,6 +99,19 @@ impl Counter {
                 raise(value, i64::MAX as u64)
             }
             Operation::SetIfNew(value) => raise(value, 0),
+            // The counter is behind its floor, as after midnight. It is moved there for the next try.
+            Operation::Draw(DrawRequest::From { first, .. }) if first < terms.floor => {
+                raise(terms.floor - 1, i64::MAX as u64)
+            }
+            Operation::Draw(DrawRequest::From { first, .. }) => {
+                let (rise, stored) = (self.share_out(terms, first), first - terms.shift);
+                let rise = if rise.count > 0 {
+                    Rise { most: stored, floor: stored, ..rise }
+                } else {
+                    rise
+                };
+                (rise, terms.shift, terms.period)
+            }
             Operation::Draw(_) | Operation::Read => {
                 (self.share_out(terms, seen), terms.shift, terms.period)
             }
@@ -146,6 +161,10 @@ impl Counter {
         };
         let mark = stored.map(|stored| rules.mark_of(stored));
         let moved_to = rise.of(stored.unwrap_or(0)).map(|stored| rules.mark_of(stored));
+        if self.condition().is_some_and(|first| first < terms.floor.max(mark.unwrap_or(0))) {
+            self.fail(&Error::Conflict);
+            return Ok(Settled { moved_to, ..Settled::default() });
+        }
         let is_later = mark.and_then(|mark| rules.period_of(mark)) > terms.period;
         // The mark is further on than was thought: near the limit, or in a later period.
         if self.draws() && moved_to.is_none() && (rise.count > 0 || is_later) {
@@ -179,6 +198,14 @@ impl Counter {
     /// The requests, in their order.
     pub fn into_requests(self) -> impl DoubleEndedIterator<Item = Request> {
         self.requests.into_iter().map(|(request, _)| request)
+    }
+
+    /// The ID at which a conditional draw must start.
+    fn condition(&self) -> Option<u64> {
+        match self.requests[0].0.operation {
+            Operation::Draw(DrawRequest::From { first, .. }) => Some(first),
+            _ => None,
+        }
     }
 
     /// Gives each draw its count, as far as there is room above the mark `seen`.

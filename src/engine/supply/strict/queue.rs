@@ -36,9 +36,14 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Whether it is a draw or a read. Any number of those can share one rise of a mark.
+    /// Whether it is a draw or a read, and so sets nothing.
     pub fn draws_or_reads(self) -> bool {
         matches!(self, Self::Draw(_) | Self::Read)
+    }
+
+    /// Whether it can share one rise of a mark with any number of other such requests.
+    pub fn shares_rise(self) -> bool {
+        self.draws_or_reads() && !matches!(self, Self::Draw(DrawRequest::From { .. }))
     }
 }
 

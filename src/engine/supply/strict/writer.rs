@@ -205,7 +205,7 @@ impl Writer {
             }
             state.definition.check_stripe(loaded.header().stripe)?;
             catalog.routes.check_stripe(tag.route, self.index)?;
-            let (floor, is_unused) = (state.definition.floor, stored.definition.unused);
+            let (floor, is_unused) = (state.definition.floor, stored.definition.awaits_first_use());
             let doubt = stored.check_doubt(&loaded, store.name()).err();
             if is_unused && writes {
                 note_use(catalog, self.index, &loaded, stored).await?;
