@@ -8,6 +8,7 @@ mod app;
 mod commands;
 mod health;
 mod http;
+mod lua;
 mod net;
 mod peers;
 pub mod refusal;

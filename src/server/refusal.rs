@@ -15,6 +15,10 @@ pub enum Code {
     /// The command doesn't suit this kind of tag. The prefix is not Redis's `WRONGTYPE`, which
     /// phpredis turns into `false` as it does `ERR`.
     WrongKind,
+    /// A command or option of Redis's that nextid lacks.
+    Unsupported,
+    /// A fault in a script, for which Redis says `ERR`.
+    Script,
     // The rest are Redis's own.
     Err,
     NoAuth,
@@ -23,25 +27,29 @@ pub enum Code {
     NoProto,
     ExecAbort,
     Denied,
+    NoScript,
 }
 
-/// The prefix of each [`Code`], in the same order.
-pub const PREFIXES: [&str; 15] = [
-    "NOTAG",
-    "LOADING",
-    "EXHAUSTED",
-    "CLOCK",
-    "UNSAFE",
-    "LIMIT",
-    "BADTOKEN",
-    "WRONGKIND",
-    "ERR",
-    "NOAUTH",
-    "NOPERM",
-    "WRONGPASS",
-    "NOPROTO",
-    "EXECABORT",
-    "DENIED",
+/// Each [`Code`] with its prefix, in the same order.
+pub const PREFIXES: [(Code, &str); 18] = [
+    (Code::NoTag, "NOTAG"),
+    (Code::Loading, "LOADING"),
+    (Code::Exhausted, "EXHAUSTED"),
+    (Code::Clock, "CLOCK"),
+    (Code::Unsafe, "UNSAFE"),
+    (Code::Limit, "LIMIT"),
+    (Code::BadToken, "BADTOKEN"),
+    (Code::WrongKind, "WRONGKIND"),
+    (Code::Unsupported, "UNSUPPORTED"),
+    (Code::Script, "SCRIPT"),
+    (Code::Err, "ERR"),
+    (Code::NoAuth, "NOAUTH"),
+    (Code::NoPerm, "NOPERM"),
+    (Code::WrongPass, "WRONGPASS"),
+    (Code::NoProto, "NOPROTO"),
+    (Code::ExecAbort, "EXECABORT"),
+    (Code::Denied, "DENIED"),
+    (Code::NoScript, "NOSCRIPT"),
 ];
 
 impl Code {
@@ -54,13 +62,20 @@ impl Code {
 
 /// An error reply, over RESP or HTTP. It displays as its prefix, a space and its message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} {message}", PREFIXES[*code as usize])]
+#[error("{} {message}", PREFIXES[*code as usize].1)]
 pub struct Refusal {
     pub code: Code,
     pub message: String,
 }
 
 impl Refusal {
+    /// Reads an error reply back, if it has one of these prefixes.
+    #[cfg(feature = "lua")]
+    pub fn parse(text: &str) -> Option<Self> {
+        let (prefix, message) = text.split_once(' ')?;
+        PREFIXES.iter().find(|known| known.1 == prefix).map(|(code, _)| code.because(message))
+    }
+
     /// Names the tag that the refusal is about.
     pub fn about(self, tag: impl fmt::Display) -> Self {
         self.code.because(format!("tag '{tag}': {}", self.message))

@@ -135,6 +135,7 @@ fn the_expire_recipe_runs_as_it_is() {
         EXPIRE unknown 5 => -UNSAFE …period…ignore_expire…
         SET plain 5 EX 5 => -UNSAFE …period…ignore_expire…
         TAG ALTER plain ignore_expire true => OK
+        SET plain 5 EX 5 => OK
         EXPIRE plain 5 => 1",
     );
 }
@@ -153,7 +154,7 @@ fn serial_numbers_have_their_date_and_format() {
         IDINFO so 28001226000005 => ["date", "28001226", "sequence", 5, "formatted", "SO28001226-000005"]
         IDINFO so 5 => -ERR …does not start with a date…
         TAG CREATE shop: kind family period month digits 1 format {seq}/{date} => OK
-        SET shop:7 2800128 => -ERR …lies ahead…TAG ADVANCE
+        SET shop:7 2800128 => -UNSAFE …lies ahead…TAG ADVANCE
         TAG ADVANCE shop:7 2800128 => OK
         NEXTID shop:7 => "9/280012"
         NEXTID shop:7 => -EXHAUSTED …in the period 280012…

@@ -32,6 +32,7 @@ mod page;
 mod postgres;
 mod protocol;
 mod purge;
+mod redis_code;
 mod release;
 mod restore;
 mod runbook;

@@ -25,10 +25,11 @@ fn every_redis_example_gives_the_reply_shown() {
     let mut count = 0;
     for page in pages() {
         let node = Node::run(&format!("[keys.main]\nsecret = '{KEY}'"));
+        let mut client = node.client();
         for line in blocks(&page, "redis").concat().lines() {
             let (command, reply) =
                 line.split_once(" # ").unwrap_or_else(|| panic!("{page}: {line}"));
-            node.expect(&format!("{} => {reply}", command.trim()));
+            client.expect(&format!("{} => {reply}", command.trim().replace('"', "`")));
             count += 1;
         }
     }

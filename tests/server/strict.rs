@@ -115,6 +115,7 @@ fn creation_races_first_use(url: &str) {
 fn serves_families(url: &str) {
     members_are_counters(&Node::run(&config(url, "")));
     creation_races_first_use(url);
+    super::redis_code::runs_on_two_nodes(url);
 }
 
 #[test]

@@ -171,8 +171,14 @@ fn matches(pattern: &str, text: &str) -> bool {
     })
 }
 
+/// Spaces separate the words, except between backticks.
 pub fn request(command: &str) -> String {
-    let words: Vec<_> =
-        command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
+    let mut is_quoted = false;
+    let words = command.split(|letter| {
+        is_quoted ^= letter == '`';
+        letter == ' ' && !is_quoted
+    });
+    let words = words.map(|word| word.trim_matches('`'));
+    let words: Vec<_> = words.map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
     format!("*{}\r\n{}", words.len(), words.concat())
 }

@@ -48,6 +48,8 @@ pub enum Reply<'a> {
     Round(Box<Round<'a>>),
     /// `EXEC`: run this many queued commands, and give their replies as one array.
     Replay(u64, BytesMut),
+    /// `EXEC`, whose commands have run already. `None` after a conflict.
+    Executed(Option<Vec<Outcome<'a>>>),
     /// The last replies, after which the connection closes.
     Close(Vec<Frame>),
 }

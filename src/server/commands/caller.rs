@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
 
 use super::call::{Outcome, later};
-use super::queue::TransactionQueue;
+use super::transaction::queue::TransactionQueue;
+use super::view::View;
 use crate::engine::{Author, Tag};
 use crate::server::refusal::Refusal;
 use crate::server::resp::Protocol;
@@ -26,6 +27,14 @@ pub struct Caller<'a> {
     pub user: Option<Arc<User>>,
     /// The commands since `MULTI`, if a transaction is open.
     pub transaction: Option<TransactionQueue>,
+    /// What has been read of the watched keys, from `WATCH` until `EXEC`.
+    pub watch: Option<View>,
+    /// The view of the transaction or script that the command is part of. Only a fork has one.
+    pub view: Option<View>,
+    /// The memory that the command's wait holds, which counts against the connection's limits.
+    pub waiting_bytes: usize,
+    /// What the command has taken from the turn, if that is more than most commands do.
+    pub extra_work: usize,
     /// The subscribed channels, then the patterns.
     pub subscriptions: [BTreeSet<Vec<u8>>; 2],
     /// The changes of master, once the connection has subscribed to anything.
@@ -41,23 +50,35 @@ impl<'a> Caller<'a> {
     /// Makes the state of a new connection: RESP2, no labels, and the anonymous user if there is
     /// one.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let users = service.users.load_full();
         *client.labels.lock() = Default::default();
-        let (protocol, user, transaction, subscriptions) = Default::default();
-        let mut caller = Self {
-            service,
-            client,
-            protocol,
-            user,
-            transaction,
-            subscriptions,
-            switches: None,
-            users,
-            gave_password: false,
-            latest_users: Cache::new(&service.users),
-        };
+        let mut caller = Self::without_user(service, client);
         caller.set_user(caller.users.anonymous());
         caller
+    }
+
+    /// A caller with the same user, on which a transaction or script runs its commands while it waits.
+    pub fn fork(&self) -> Self {
+        let fresh = Self::without_user(self.service, self.client.clone());
+        Self { protocol: self.protocol, user: self.user.clone(), ..fresh }
+    }
+
+    fn without_user(service: &'a Service, client: Arc<Client>) -> Self {
+        Self {
+            service,
+            client,
+            protocol: Protocol::default(),
+            user: None,
+            transaction: None,
+            watch: None,
+            view: None,
+            waiting_bytes: 0,
+            extra_work: 0,
+            subscriptions: Default::default(),
+            switches: None,
+            users: service.users.load_full(),
+            gave_password: false,
+            latest_users: Cache::new(&service.users),
+        }
     }
 
     /// Takes up a reload of the users, so that the connection has its user's new rights. If the

@@ -2,6 +2,7 @@
 
 use super::call::{Call, Outcome};
 use super::caller::Caller;
+use super::job::Job;
 use crate::server::service::auth::Role;
 
 /// The function that runs a command, once its arity and the user's role have been checked.
@@ -26,6 +27,7 @@ pub struct Command {
     /// Whether it reads and changes nothing but the tag that it names first, and has a small reply.
     /// Only such a command may run ahead of one that waits.
     pub on_one_tag: bool,
+    pub job: Job,
     pub run: Handler,
 }
 

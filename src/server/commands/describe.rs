@@ -50,7 +50,7 @@ fn info_of(command: &Command) -> Frame {
         Some(Role::Monitor) => "readonly",
         Some(_) => "write",
     };
-    let first_key = if command.usage.starts_with("tag") { command.word_count() as i64 } else { 0 };
+    let first_key = if has_key(command) { command.word_count() as i64 } else { 0 };
     let last_key = if command.usage == "tag..." { -1 } else { first_key };
     resp::array([
         resp::bulk(command.name),
@@ -67,12 +67,17 @@ fn info_of(command: &Command) -> Frame {
     ])
 }
 
+/// Whether the first argument is a tag or a hash's key.
+fn has_key(command: &Command) -> bool {
+    command.usage.starts_with("tag") || command.usage.starts_with("key")
+}
+
 fn docs_of<'c>(commands: impl Iterator<Item = &'c Command>) -> Frame {
     let entry = |command: &Command| {
         let mut fields = vec![
             ("summary", resp::bulk(command.summary)),
             ("since", resp::bulk("0.1.0")),
-            ("group", resp::bulk(if command.usage.starts_with("tag") { "tag" } else { "server" })),
+            ("group", resp::bulk(if has_key(command) { "tag" } else { "server" })),
         ];
         if !command.usage.is_empty() {
             fields.push(("arguments", resp::array(arguments(command.usage))));

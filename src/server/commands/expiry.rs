@@ -3,29 +3,40 @@
 //! Code that keeps a counter for each day puts the date in the key, and sets an expiry only to tidy
 //! up. For a tag with `ignore_expire`, these commands answer as Redis would, and do nothing.
 
-use super::call::{Call, Outcome, Reply, is};
+use super::call::{Call, Outcome, Reply, is, reply};
 use super::caller::Caller;
-use super::operate::by_existence;
-use crate::engine::{Registry, Source};
+use super::counters::{Counters, KeyType};
+use crate::engine::{Error, Registry, Source, field_name};
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp;
-use crate::server::wording::about;
+use crate::server::wording::{self, about};
 
 /// `EXPIRE`, `PEXPIRE`, `EXPIREAT` and `PEXPIREAT`: 1 if Redis would have set an expiry on a key that
 /// has none.
 pub fn expire<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &*caller.service.registry);
+    let (counters, key) = target(caller, call)?;
     let would_set = would_set(call).and_then(|would_set| call.integer(2).map(|_| would_set));
-    if_ignored(registry, name, move |name| {
+    if_ignored(&caller.service.registry, key, move |key| {
         let would_set = would_set?;
-        by_existence(registry, name, move |exists| resp::integer(u8::from(exists && would_set)))
+        counters
+            .key_type(key)
+            .reply(move |found| resp::flag(found != KeyType::Missing && would_set))
     })
+}
+
+/// `PERSIST`: 0, as for any key without an expiry.
+pub fn persist<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    target(caller, call)?;
+    reply(resp::flag(false))
 }
 
 /// `TTL` and `PTTL`: -1 for a counter, which never expires, and -2 if there is none.
 pub fn ttl<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    by_existence(registry, name, |exists| resp::integer(if exists { -1 } else { -2 }))
+    let (counters, key) = target(caller, call)?;
+    counters
+        .key_type(key)
+        .holding_back()
+        .reply(|found| resp::integer(if found == KeyType::Missing { -2 } else { -1 }))
 }
 
 /// Runs the rest of a command that sets an expiry, if the name's tag or family has `ignore_expire`.
@@ -45,12 +56,31 @@ pub fn if_ignored<'a>(
         return go_on(name, Some(known));
     }
     Ok(Reply::Later(Box::pin(async move {
-        let source = registry.find(&name).await.map_err(about(&name))?;
+        let source = find_counter_or_field(registry, &name).await.map_err(about(&name))?;
         match go_on(name, source) {
             Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => pending.await,
             outcome => outcome,
         }
     })))
+}
+
+/// The tag or member of this name, or else one that stands for the key's fields.
+async fn find_counter_or_field(registry: &Registry, key: &str) -> Result<Option<Source>, Error> {
+    let found = registry.find(key).await?.or_else(|| registry.tags().source(&field_name(key, "")));
+    if found.is_some() {
+        return Ok(found);
+    }
+    let fields = registry.fields(key, 1).await?;
+    Ok(fields.first().and_then(|field| registry.tags().source(field)))
+}
+
+/// The command's key, which may be a hash's.
+fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(Counters<'a>, String), Refusal> {
+    let (counters, key) = (Counters::of(caller)?, wording::tag_name(call.args.at(1))?);
+    if !counters.sees_key(key) {
+        counters.user.check_sees(key)?;
+    }
+    Ok((counters, key.into()))
 }
 
 fn refusal() -> Refusal {

@@ -1,20 +1,23 @@
-//! The commands that draw IDs, and those that read them.
+//! The commands that draw IDs.
 
 use std::sync::Arc;
 
 use super::batch::IdBatch;
-use super::call::{Call, Outcome, Reply, is, later, reply, served, syntax_error};
+use super::call::{Call, Outcome, Reply, is, served, syntax_error};
 use super::caller::Caller;
+use super::view::{Event, Failure, View};
 use crate::engine::{
-    Done, DrawRequest, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, Tag, TagState,
-    TokenAnswer, TokenCodec, rfc3339,
+    Done, DrawRequest, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, TagState, TokenCodec,
 };
 use crate::server::refusal::{Code, Refusal};
-use crate::server::resp::{self, Frame};
+use crate::server::resp::{self};
 use crate::server::wording::about;
 
 /// Identical small `NEXTIDS` commands in a row share one draw, of up to this many IDs.
 const MAX_JOINED_IDS: u64 = 4096;
+
+/// The most IDs that one `NEXTIDS` gives a script, which must hold them all.
+const MAX_SCRIPT_IDS: u64 = 1000;
 
 /// The format of `INCR` and `INCRBY`.
 const COUNTER: IdFormat = IdFormat { as_string: Some(false), with_token: false, counter: true };
@@ -22,75 +25,49 @@ const COUNTER: IdFormat = IdFormat { as_string: Some(false), with_token: false, 
 /// `NEXTID`: one ID. Identical commands right behind it share the draw.
 pub fn nextid<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let format = IdFormat::parse(call, 2, "withtoken")?;
-    draw(caller, call, DrawRequest::UpTo(call.repeats()), format)
+    draw(caller, call, call.args.at(1), DrawRequest::UpTo(call.repeats()), format)
 }
 
 /// `NEXTIDS`: an array of exactly `count` IDs.
 pub fn nextids<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let not_positive = || Code::Err.because("value is out of range, must be positive");
-    let count = count(caller, call)?.ok_or_else(not_positive)?;
-    draw(caller, call, DrawRequest::Exactly(count), IdFormat::parse(call, 3, "withtokens")?)
+    let name = call.args.at(1);
+    let count = count(caller, name, call.integer(2)?)?.ok_or_else(not_positive)?;
+    if count > MAX_SCRIPT_IDS && caller.view.as_ref().is_some_and(View::is_script) {
+        let cause = format!("NEXTIDS gives a script at most {MAX_SCRIPT_IDS} IDs; use INCRBY");
+        return Err(Code::Limit.because(cause));
+    }
+    draw(caller, call, name, DrawRequest::Exactly(count), IdFormat::parse(call, 3, "withtokens")?)
 }
 
 /// `INCR`: one ID, always as an integer.
 pub fn incr<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    draw(caller, call, DrawRequest::UpTo(call.repeats()), COUNTER)
+    draw(caller, call, call.args.at(1), DrawRequest::UpTo(call.repeats()), COUNTER)
 }
 
 /// `INCRBY`: draws consecutive IDs, and returns the last. `INCRBY tag 1` is what redis-py's
 /// `incr()` sends, so it is treated as `INCR`.
 pub fn incrby<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    match count(caller, call)? {
-        Some(1) => incr(caller, call),
-        Some(count) => draw(caller, call, DrawRequest::Consecutive(count), COUNTER),
+    count_up(caller, call, call.args.at(1), 2)
+}
+
+/// Draws as many consecutive IDs from the counter `name` as the argument at `index` says.
+#[inline]
+pub fn count_up<'a>(
+    caller: &mut Caller<'a>,
+    call: Call<'_>,
+    name: &[u8],
+    index: usize,
+) -> Outcome<'a> {
+    match count(caller, name, call.integer(index)?)? {
+        Some(1) => draw(caller, call, name, DrawRequest::UpTo(call.repeats()), COUNTER),
+        Some(count) => draw(caller, call, name, DrawRequest::Consecutive(count), COUNTER),
         None => {
             let refusal =
                 Code::Unsafe.because("INCRBY below 1 would repeat IDs; GET reads without drawing");
-            Err(refusal.about(caller.tag_name(call.args.at(1))?))
+            Err(refusal.about(caller.tag_name(name)?))
         }
     }
-}
-
-/// `IDINFO`: the time and the fields of a snowflake ID, or the parts of a serial number. The
-/// tag's own text is tried before a number, since it may be all digits too.
-pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (number, text) = (call.id(2), call.args.at(2).to_vec());
-    read(caller, call, move |state, suffix| {
-        let id = match state.id_of_text(suffix, &text) {
-            Some(own) => own.or_else(|cause| number.map_err(|_| cause))?,
-            None => number?,
-        };
-        if state.settings.snowflake().is_none() {
-            let serial = state.serial(suffix, id)?;
-            let date = serial.date.map(|date| ("date", resp::bulk(date.to_string())));
-            let text = serial.text.map(|text| ("formatted", resp::bulk(text)));
-            let sequence = ("sequence", id_frame(serial.sequence, state));
-            return Ok(resp::map(date.into_iter().chain([sequence]).chain(text)));
-        }
-        let (unix_ms, fields) = state.decode(id)?;
-        let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];
-        Ok(resp::map(
-            time.into_iter()
-                .chain(fields.into_iter().map(|(name, value)| (name, resp::integer(value)))),
-        ))
-    })
-}
-
-/// `IDENCODE`: the token of an ID.
-pub fn idencode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let id = call.id(2)?;
-    token(caller, call, move |state, name| state.to_token(name, id), |token, _| resp::bulk(token))
-}
-
-/// `IDDECODE`: the ID of a token.
-pub fn iddecode<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let text = call.args.at(2).to_vec();
-    token(caller, call, move |state, name| state.id_of_token(name, &text), id_frame)
-}
-
-/// An ID as an integer or a string, as the tag's `reply` setting says.
-pub fn id_frame(id: u64, state: &TagState) -> Frame {
-    if state.settings.as_string { resp::bulk(id.to_string()) } else { resp::integer(id) }
 }
 
 /// Answers from the IDs in memory if it can, and otherwise leaves the request to [`draw_later`].
@@ -98,10 +75,11 @@ pub fn id_frame(id: u64, state: &TagState) -> Frame {
 fn draw<'a>(
     caller: &mut Caller<'a>,
     call: Call<'_>,
+    name: &[u8],
     request: DrawRequest,
     format: IdFormat,
 ) -> Outcome<'a> {
-    let at_once = caller.with_tag(call.args.at(1), |tag| {
+    let at_once = caller.with_tag(name, |tag| {
         let state = tag.state();
         let all_repeats = || match request {
             DrawRequest::Exactly(count) => {
@@ -112,12 +90,19 @@ fn draw<'a>(
             _ => None,
         };
         format.check(&state, &tag.name).ok()?;
-        let ids = all_repeats().or_else(|| tag.try_draw(&state, request).ok())?;
+        let ids = match &caller.view {
+            None => all_repeats().or_else(|| tag.try_draw(&state, request).ok())?,
+            Some(view) => {
+                let ids = tag.try_draw(&state, conditional(view, &tag.name, request)).ok()?;
+                view.note(&tag.name, event_of(&ids, &state));
+                ids
+            }
+        };
         // The IDs may be from after a change of the key.
         let codec = format.with_token.then(|| tag.state().codec(&tag.name)).transpose().ok()?;
         Some(format.reply(ids, request, &state, None, codec))
     });
-    at_once.map_or_else(|| draw_later(caller, call, request, format), Ok)
+    at_once.map_or_else(|| draw_later(caller, name, request, format), Ok)
 }
 
 /// The other paths of a draw: a strict tag or a member, a tag's first use, a wait for IDs, or a
@@ -125,20 +110,21 @@ fn draw<'a>(
 #[cold]
 fn draw_later<'a>(
     caller: &Caller<'a>,
-    call: Call<'_>,
+    name: &[u8],
     request: DrawRequest,
     format: IdFormat,
 ) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    let (name, registry) = (caller.tag_name(name)?, &caller.service.registry);
+    let view = caller.view.clone();
     if let Some(source) = registry.queued_source(&name, Operation::Draw(request)) {
-        let drawn = begin_draw(registry, source, request, format).map_err(about(&name))?;
+        let drawn = begin_draw(registry, source, request, format, view).map_err(about(&name))?;
         return Ok(Reply::Queued(Box::pin(drawn), commands(request)));
     }
     // Only this one command has been taken from the input.
     let request = if let DrawRequest::UpTo(_) = request { DrawRequest::UpTo(1) } else { request };
     Ok(Reply::Later(Box::pin(async move {
         let source = registry.open_to_draw(&name, format.with_token).await.map_err(about(&name))?;
-        begin_draw(registry, source, request, format).map_err(about(&name))?.await
+        begin_draw(registry, source, request, format, view).map_err(about(&name))?.await
     })))
 }
 
@@ -149,11 +135,20 @@ fn begin_draw<'a>(
     source: Source,
     request: DrawRequest,
     format: IdFormat,
+    view: Option<View>,
 ) -> Result<impl Future<Output = Outcome<'a>> + Send + use<'a>, Refusal> {
     format.check(&source.tag.state(), source.name())?;
-    let drawn = registry.begin(source.clone(), Operation::Draw(request));
+    let asked = view.as_ref().map_or(request, |view| conditional(view, source.name(), request));
+    let drawn = registry.begin(source.clone(), Operation::Draw(asked));
     Ok(async move {
         let answer = |done: Result<Done, Error>, request| {
+            match (&view, &done) {
+                (Some(view), Ok(done)) => {
+                    view.note(source.name(), event_of(&done.ids, &source.tag.state()));
+                }
+                (Some(view), Err(Error::Conflict)) => view.fail(Failure::Conflict),
+                _ => {}
+            }
             let Done { source: found, ids, .. } = done?;
             // A change during the wait may have made the tag wide, or replaced its key.
             let found = found.as_ref().unwrap_or(&source);
@@ -190,61 +185,36 @@ fn begin_draw<'a>(
     })
 }
 
+/// The request of one command, on the condition that the counter is still as the view has read it.
+fn conditional(view: &View, name: &str, request: DrawRequest) -> DrawRequest {
+    match view.condition(name) {
+        Some(last) => {
+            DrawRequest::From { first: (last.unwrap_or(0) + 1) as u64, count: request.least() }
+        }
+        None => request,
+    }
+}
+
+/// What a draw tells a view. A snowflake tag has no value to compare.
+fn event_of(ids: &Ids, state: &TagState) -> Event {
+    match (ids.clone().next(), ids.clone().last(), state.settings.snowflake()) {
+        (Some(first), Some(last), None) => Event::Drew { first, last },
+        _ => Event::Found,
+    }
+}
+
 /// How many identical commands the request stands for.
 fn commands(request: DrawRequest) -> u64 {
     if let DrawRequest::UpTo(repeats) = request { repeats } else { 1 }
 }
 
-/// Answers from the settings of a tag or a member, without drawing. `read` gets a member's
-/// suffix too. It waits only if the tag is not open in memory.
-fn read<'a>(
-    caller: &mut Caller<'a>,
-    call: Call<'_>,
-    read: impl FnOnce(&TagState, Option<&str>) -> Result<Frame, Refusal> + Send + 'a,
-) -> Outcome<'a> {
-    let open = |tag: &Arc<Tag>| tag.state().check_open().is_ok().then(|| tag.clone());
-    if let Some(tag) = caller.with_tag(call.args.at(1), open) {
-        return reply(read(&tag.state(), None).map_err(about(&tag.name))?);
-    }
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    later(async move {
-        let source = registry.open(&name).await.map_err(Refusal::from);
-        source.and_then(|source| read(&source.tag.state(), source.suffix())).map_err(about(&name))
-    })
-}
-
-/// Like [`read`], for a token or its ID. `answer` gets the name of the tag or the member too. It also
-/// waits if only the store can say which key applies.
-fn token<'a, T: Send + 'a>(
-    caller: &mut Caller<'a>,
-    call: Call<'_>,
-    answer: impl Fn(&TagState, &str) -> TokenAnswer<T> + Send + Sync + 'a,
-    frame: fn(T, &TagState) -> Frame,
-) -> Outcome<'a> {
-    let at_once = caller.with_tag(call.args.at(1), |tag| {
-        let state = tag.state();
-        let TokenAnswer { result, is_final } = answer(&state, &tag.name);
-        let result = result.map(|value| frame(value, &state)).map_err(about(&tag.name));
-        (is_final && state.check_open().is_ok()).then_some(result)
-    });
-    if let Some(result) = at_once {
-        return reply(result?);
-    }
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    later(async move {
-        let tag = registry.open(&name).await.map_err(about(&name))?.tag;
-        let value = registry.token(&tag, |state| answer(state, &name)).await;
-        Ok(frame(value.map_err(about(&name))?, &tag.state()))
-    })
-}
-
 /// The count of `NEXTIDS` or `INCRBY`, or `None` if it is below 1. Refuses one above
 /// `limits.batch`.
 #[inline]
-fn count(caller: &Caller<'_>, call: Call<'_>) -> Result<Option<u64>, Refusal> {
-    let count = u64::try_from(call.integer(2)?).unwrap_or(0);
+fn count(caller: &Caller<'_>, name: &[u8], count: i64) -> Result<Option<u64>, Refusal> {
+    let count = u64::try_from(count).unwrap_or(0);
     if let Err(refusal) = caller.service.limits.check_batch(count) {
-        return Err(refusal.about(caller.tag_name(call.args.at(1))?));
+        return Err(refusal.about(caller.tag_name(name)?));
     }
     Ok((count > 0).then_some(count))
 }

@@ -7,40 +7,43 @@ use tokio::task::coop::consume_budget;
 
 use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
+use super::counters::{Counters, KeyType};
 use super::expiry::if_ignored;
 use super::long::Names;
-use super::operate::{self, operate};
+use super::work::Work;
 use crate::common::pattern::Pattern;
-use crate::engine::{Done, ErrorKind, Operation, Registry, check_name};
+use crate::engine::{MAX_ID, Registry, check_name};
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp::{self, Frame};
-use crate::server::service::auth::{Role, User};
-use crate::server::wording::about;
+use crate::server::service::auth::User;
 
 /// `GET`: one below the counter's next ID, or null if there is none. It draws nothing.
 pub fn get<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    operate(registry, name, Operation::Read, last_frame)
+    Counters::of(caller)?.read(caller.tag_name(call.args.at(1))?).reply(value_frame)
 }
 
-/// `MGET`: as `GET`, for each name. As in Redis, what is no counter gives null.
+/// `MGET`: as `GET`, for each name.
 pub fn mget<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let names =
-        call.args.from(1).map(|name| caller.tag_name(name)).collect::<Result<Vec<_>, _>>()?;
-    let registry = &caller.service.registry;
-    let get = move |name: String| async move {
-        match registry.perform(&name, Operation::Read).await {
-            Err(error) if error.kind() == ErrorKind::WrongKind => Ok(Frame::Null),
-            done => done.map(last_frame).map_err(about(&name)),
-        }
-    };
-    later(async move { try_join_all(names.into_iter().map(get)).await.map(resp::array) })
+    let names = call.args.from(1).map(|name| caller.tag_name(name)).collect::<Result<_, _>>()?;
+    let values = read_all(Counters::of(caller)?, names);
+    later(async { Ok(resp::array(values.await?.into_iter().map(value_frame))) })
 }
 
-/// `SET`: creates or raises a counter, which takes an admin. With `NX` it only creates one, which any
-/// user who may draw can do.
+/// Reads the counters together. As in Redis, what is no counter has no value.
+pub async fn read_all(
+    counters: Counters<'_>,
+    names: Vec<String>,
+) -> Result<Vec<Option<i64>>, Refusal> {
+    let read = async |name| match counters.clone().read(name).wait().await {
+        Err(refusal) if refusal.code == Code::WrongKind => Ok(None),
+        value => value,
+    };
+    try_join_all(names.into_iter().map(read)).await
+}
+
+/// `SET`: creates or raises a counter. With `NX` it only creates one.
 pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &*caller.service.registry);
+    let (counters, name) = (Counters::of(caller)?, caller.tag_name(call.args.at(1))?);
     let (mut only_new, mut expires, mut options) = (false, false, call.args.from(3));
     while let Some(option) = options.next() {
         if ["ex", "px", "exat", "pxat"].iter().any(|expiry| is(option, expiry)) {
@@ -48,39 +51,64 @@ pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             expires = true;
         } else if is(option, "nx") {
             only_new = true;
-        } else {
+        } else if is(option, "xx") || is(option, "get") {
+            return Err(Code::Unsupported.because(
+                "SET has no XX or GET; to compare and set, use WATCH or a script, or else use INCRBY",
+            ));
+        } else if !is(option, "keepttl") {
             return Err(syntax_error());
         }
     }
-    let operation = match only_new {
-        true => value(call, &name).map(Operation::SetIfNew),
-        false => {
-            caller.user()?.require(Role::Admin, "set").and(value(call, &name)).map(Operation::Set)
+    let (registry, value) = (&*caller.service.registry, value(call, 2, &name));
+    let set = move |name: String| match only_new {
+        true => {
+            let answer = |is_new| if is_new { resp::ok() } else { Frame::Null };
+            counters.set_if_new(name, value?).reply(answer)
         }
+        false => counters.set(name, value?)?.reply(|_| resp::ok()),
     };
-    let answer =
-        move |done: Done| if only_new && done.last.is_some() { Frame::Null } else { resp::ok() };
-    let set = move |name| operate(registry, name, operation?, answer);
     if expires { if_ignored(registry, name, set) } else { set(name) }
+}
+
+/// `SETEX` and `PSETEX`: as `SET` with an expiry. Laravel's `put` sends it, and so does the script of its
+/// `add`.
+pub fn setex<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+    let (counters, name) = (Counters::of(caller)?, caller.tag_name(call.args.at(1))?);
+    let value = call.integer(2).and_then(|_| value(call, 3, &name));
+    if_ignored(&caller.service.registry, name, move |name| {
+        counters.set(name, value?)?.reply(|_| resp::ok())
+    })
 }
 
 /// `SETNX`: creates a counter unless it exists, and returns 1 if it did.
 pub fn setnx<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
-    let operation = Operation::SetIfNew(value(call, &name)?);
-    operate(registry, name, operation, |done| resp::integer(u8::from(done.last.is_none())))
+    let name = caller.tag_name(call.args.at(1))?;
+    let value = value(call, 2, &name)?;
+    Counters::of(caller)?.set_if_new(name, value).reply(resp::flag)
 }
 
-/// `EXISTS`: how many of the given tags exist.
+/// `EXISTS`: how many of the given keys exist.
 pub fn exists<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let count = count_existing(caller, call)?;
-    later(async { count.await.map(resp::integer) })
+    let counters = Counters::of(caller)?;
+    if call.args.len() == 2 {
+        let found = type_if_seen(counters, call.args.at(1));
+        return found.reply(|found| resp::flag(found != KeyType::Missing));
+    }
+    let keys: Vec<_> = call.args.from(1).map(Vec::from).collect();
+    later(async move {
+        let each = keys.iter().map(|key| type_if_seen(counters.clone(), key).wait());
+        let found = try_join_all(each).await?;
+        Ok(resp::integer(found.into_iter().filter(|it| *it != KeyType::Missing).count()))
+    })
 }
 
-/// `TYPE`: `string` for a tag, as for a counter in Redis, and otherwise `none`.
+/// `TYPE`: `string` for a counter, as in Redis, and `hash` for a key that has fields.
 pub fn type_of<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let count = count_existing(caller, call)?;
-    later(async { Ok(resp::simple(if count.await? > 0 { "string" } else { "none" })) })
+    type_if_seen(Counters::of(caller)?, call.args.at(1)).reply(|found| match found {
+        KeyType::Missing => resp::simple("none"),
+        KeyType::Counter => resp::simple("string"),
+        KeyType::Hash => resp::simple("hash"),
+    })
 }
 
 /// `KEYS`: all tags that match the pattern.
@@ -125,32 +153,32 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
     count
 }
 
-/// Counts the arguments that name a live tag or a used member. An invalid name, or one that the
-/// user may not see, counts as missing, and is no error.
-fn count_existing<'a>(
-    caller: &Caller<'a>,
-    call: Call<'_>,
-) -> Result<impl Future<Output = Result<u64, Refusal>> + use<'a>, Refusal> {
-    let (user, registry) = (caller.user()?, &caller.service.registry);
-    let names = call.args.from(1).filter_map(|name| check_name(name).ok());
-    let names: Vec<String> = names.filter(|name| user.sees(name)).map(Into::into).collect();
-    Ok(async move {
-        let each = async |name: &String| operate::exists(registry, name).await.map_err(about(name));
-        let found = try_join_all(names.iter().map(each)).await?;
-        Ok(found.into_iter().map(u64::from).sum())
-    })
+/// What the key holds. An invalid name, or one that the user may not see, counts as missing, and is no
+/// error.
+fn type_if_seen<'a>(counters: Counters<'a>, key: &[u8]) -> Work<'a, KeyType> {
+    match check_name(key) {
+        Ok(key) if counters.sees_key(key) => counters.key_type(key.into()).holding_back(),
+        _ => Work::Ready(KeyType::Missing),
+    }
 }
 
 /// The reply of `GET`.
-pub fn last_frame(done: Done) -> Frame {
-    done.last.map_or(Frame::Null, |last| resp::bulk(last.to_string()))
+pub fn value_frame(value: Option<i64>) -> Frame {
+    value.map_or(Frame::Null, |last| resp::bulk(last.to_string()))
 }
 
-fn value(call: Call<'_>, name: &str) -> Result<u64, Refusal> {
-    if call.integer(2)? < 0 {
-        return Err(Code::Unsafe.because("IDs are never negative; give 0 or more").about(name));
-    }
-    call.id(2)
+/// The argument at `index`, as the value to set the counter `name` to.
+pub fn value(call: Call<'_>, index: usize, name: &str) -> Result<u64, Refusal> {
+    let refusal = match call.integer(index).map(u64::try_from) {
+        Ok(Ok(value @ ..=MAX_ID)) => return Ok(value),
+        Ok(Ok(_)) => Code::Exhausted.because(format!("an ID is at most {MAX_ID}")),
+        Ok(Err(_)) => Code::Unsafe.because("IDs are never negative; give 0 or more"),
+        Err(_) => Code::WrongKind.because(
+            "a counter holds only an integer in plain digits; turn the client's serializer off, and keep \
+             other values in Redis",
+        ),
+    };
+    Err(refusal.about(name))
 }
 
 /// Reads an argument as a glob pattern.

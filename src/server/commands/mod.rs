@@ -6,11 +6,12 @@
 //! 1. Write its handler beside those of its kind, as in `ids.rs`, `keys.rs`, `tags.rs` or
 //!    `connection.rs`. A handler takes a [`caller::Caller`] and a [`call::Call`], and answers by
 //!    [`call::reply`], or by [`call::later`] if it must wait. It must check the user's patterns
-//!    itself, by [`caller::Caller::tag_name`]. To read or set a counter, use `operate.rs`. A reply
+//!    itself, by [`caller::Caller::tag_name`]. To read or set a counter, use `counters.rs`. A reply
 //!    that grows with the number of tags belongs in `long.rs`.
 //! 2. Give it a row in `table.rs`. Dispatch, arity, the check of the role, `COMMAND` and the help
 //!    follow from the row; `COMMAND` finds the keys by the word `tag` in its usage. Wrap the row in
-//!    `on_one_tag` only if the command touches no tag but its first.
+//!    `on_one_tag` only if the command touches no key but its first, and in `draws`, `reads`, `sets`
+//!    or `asks` if a script may call it.
 //! 3. Give it a row in docs/commands.md. `the_reference_lists_every_command_and_no_other`, in
 //!    `tests.rs`, fails until the two agree.
 //! 4. Test its replies in tests/server/commands.rs. The property tests in `session/tests.rs` send
@@ -23,16 +24,20 @@ pub mod caller;
 mod cluster;
 mod command;
 mod connection;
+mod counters;
 mod describe;
 pub mod dispatch;
 mod expiry;
+mod hashes;
+mod id_parts;
 mod ids;
 mod info;
+mod job;
 mod keys;
 pub mod long;
-mod operate;
-mod queue;
+mod look_up;
 mod scan;
+mod script;
 mod sentinel;
 pub mod subscribe;
 pub mod table;
@@ -42,3 +47,6 @@ mod tags;
 mod tests;
 mod transaction;
 pub mod turn;
+mod unsupported;
+mod view;
+mod work;

@@ -6,9 +6,10 @@
 use super::call::{Call, Outcome, is};
 use super::caller::Caller;
 use super::command::{Command, Handler};
+use super::job::Job;
 use super::{
-    cluster, connection, describe, expiry, ids, info, keys, scan, sentinel, subscribe, tag_info,
-    tags, transaction,
+    cluster, connection, describe, expiry, hashes, id_parts, ids, info, keys, scan, script,
+    sentinel, subscribe, tag_info, tags, transaction,
 };
 use crate::server::service::auth::Role;
 
@@ -19,47 +20,64 @@ const ADMIN: Option<Role> = Some(Role::Admin);
 
 const HELP: &str = "Lists the subcommands.";
 const EXPIRY: &str = "Does nothing to a tag with ignore_expire, and is refused for any other.";
+const SET_EXPIRY: &str = "As SET for a tag with ignore_expire, and is refused for any other.";
 const NO_TTL: &str = "Returns -1, since no tag expires, or -2 if there is none.";
 
 /// The commands. The search is linear, so the hot ones come first.
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    on_one_tag(row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID.")),
-    on_one_tag(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs.")),
-    on_one_tag(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer.")),
-    on_one_tag(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last.")),
-    on_one_tag(row("idinfo", "tag id|text", 3, MONITOR, ids::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number.")),
-    on_one_tag(row("idencode", "tag id", 3, MONITOR, ids::idencode, "Returns the token of an ID.")),
-    on_one_tag(row("iddecode", "tag token", 3, MONITOR, ids::iddecode, "Returns the ID of a token.")),
-    on_one_tag(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing.")),
-    row("mget", "tag...", -2, MONITOR, keys::mget, "Returns what GET would, for each tag."),
-    on_one_tag(row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value.")),
-    on_one_tag(row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists.")),
-    row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist."),
-    on_one_tag(row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise.")),
-    on_one_tag(row("expire", "tag seconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
-    on_one_tag(row("pexpire", "tag milliseconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
-    on_one_tag(row("expireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
-    on_one_tag(row("pexpireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY)),
-    on_one_tag(row("ttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL)),
-    on_one_tag(row("pttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL)),
+    on_one_tag(draws(row("nextid", "tag [AS INT|STRING] [WITHTOKEN]", -2, ISSUE, ids::nextid, "Returns the tag's next ID."))),
+    on_one_tag(draws(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs."))),
+    on_one_tag(draws(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer."))),
+    on_one_tag(draws(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last."))),
+    on_one_tag(draws(row("hincrby", "key field count", 4, ISSUE, hashes::hincrby, "As INCRBY, for the counter key#field."))),
+    runs_script(row("eval", "script numkeys [arg]...", -3, MONITOR, |caller, call| script::eval(COMMANDS, caller, call), "Runs a Lua script, whose commands run as this user.")),
+    runs_script(row("evalsha", "sha1 numkeys [arg]...", -3, MONITOR, |caller, call| script::evalsha(COMMANDS, caller, call), "Runs a cached script.")),
+    on_one_tag(asks(row("idinfo", "tag id|text", 3, MONITOR, id_parts::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number."))),
+    on_one_tag(asks(row("idencode", "tag id", 3, MONITOR, id_parts::idencode, "Returns the token of an ID."))),
+    on_one_tag(asks(row("iddecode", "tag token", 3, MONITOR, id_parts::iddecode, "Returns the ID of a token."))),
+    on_one_tag(reads(row("get", "tag", 2, MONITOR, keys::get, "Returns one below the next ID, and consumes nothing."))),
+    reads(row("mget", "tag...", -2, MONITOR, keys::mget, "Returns what GET would, for each tag.")),
+    on_one_tag(sets(row("set", "tag value [NX]", -3, ISSUE, keys::set, "Creates or raises a tag, so that its next ID is above value."))),
+    on_one_tag(sets(row("setnx", "tag value", 3, ISSUE, keys::setnx, "Creates a tag whose next ID is above value, unless it exists."))),
+    asks(row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist.")),
+    on_one_tag(asks(row("type", "tag", 2, MONITOR, keys::type_of, "Returns string for a tag, and none otherwise."))),
+    on_one_tag(asks(row("expire", "tag seconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY))),
+    on_one_tag(asks(row("pexpire", "tag milliseconds [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY))),
+    on_one_tag(asks(row("expireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY))),
+    on_one_tag(asks(row("pexpireat", "tag time [NX|XX|GT|LT]", -3, MONITOR, expiry::expire, EXPIRY))),
+    on_one_tag(asks(row("ttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL))),
+    on_one_tag(asks(row("pttl", "tag", 2, MONITOR, expiry::ttl, NO_TTL))),
+    on_one_tag(sets(row("setex", "tag seconds value", 4, ISSUE, keys::setex, SET_EXPIRY))),
+    on_one_tag(sets(row("psetex", "tag milliseconds value", 4, ISSUE, keys::setex, SET_EXPIRY))),
+    on_one_tag(asks(row("persist", "tag", 2, MONITOR, expiry::persist, "Returns 0, since no tag expires."))),
+    on_one_tag(reads(row("hget", "key field", 3, MONITOR, hashes::hget, "As GET, for the counter key#field."))),
+    reads(row("hmget", "key field...", -3, MONITOR, hashes::hmget, "Returns what HGET would, for each field.")),
+    reads(row("hgetall", "key", 2, MONITOR, hashes::hgetall, "Returns the key's fields and their values.")),
+    on_one_tag(asks(row("hexists", "key field", 3, MONITOR, hashes::hexists, "As EXISTS, for the counter key#field."))),
+    on_one_tag(sets(row("hsetnx", "key field value", 4, ISSUE, hashes::hsetnx, "As SETNX, for the counter key#field."))),
+    on_one_tag(sets(row("hset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As SET, for each field. Returns how many are new."))),
+    on_one_tag(sets(row("hmset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As HSET, and returns OK."))),
     row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, scan::scan, "Lists tags, or a family's members, a few at a time."),
     row("keys", "pattern", 2, MONITOR, keys::keys, "Lists the tags that match."),
     row("dbsize", "", 1, MONITOR, keys::dbsize, "Counts the tags."),
     group("tag", TAG, "Manages tags."),
-    row("ping", "[message]", -1, MONITOR, connection::ping, "Returns PONG, or the message."),
-    row("echo", "message", 2, MONITOR, connection::echo, "Returns the message."),
-    row("hello", "[protover] [AUTH username password] [SETNAME name]", -1, ANYONE, connection::hello, "Picks the protocol, and describes the server."),
-    row("auth", "[username] password", -2, ANYONE, connection::auth, "Authenticates the connection."),
-    row("select", "index", 2, MONITOR, connection::select, "Accepts databases 0 to 15, which all have the same tags."),
+    asks(row("ping", "[message]", -1, MONITOR, connection::ping, "Returns PONG, or the message.")),
+    asks(row("echo", "message", 2, MONITOR, connection::echo, "Returns the message.")),
+    alone(row("hello", "[protover] [AUTH username password] [SETNAME name]", -1, ANYONE, connection::hello, "Picks the protocol, and describes the server.")),
+    alone(row("auth", "[username] password", -2, ANYONE, connection::auth, "Authenticates the connection.")),
+    asks(row("select", "index", 2, MONITOR, connection::select, "Accepts databases 0 to 15, which all have the same tags.")),
     immediate(row("quit", "", -1, ANYONE, connection::quit, "Closes the connection.")),
     immediate(row("reset", "", 1, ANYONE, connection::reset, "Makes the connection as new.")),
     immediate(row("multi", "", 1, MONITOR, transaction::multi, "Starts queueing commands.")),
-    immediate(row("exec", "", 1, MONITOR, transaction::exec, "Runs the queued commands in order.")),
+    immediate(row("exec", "", 1, MONITOR, |caller, _| transaction::exec(COMMANDS, caller), "Runs the queued commands in order.")),
     immediate(row("discard", "", 1, MONITOR, transaction::discard, "Drops the queued commands.")),
+    immediate(row("watch", "tag...", -2, MONITOR, transaction::watch, "Makes the next transaction depend on these counters.")),
+    row("unwatch", "", 1, MONITOR, transaction::unwatch, "Forgets the watched counters."),
+    group("script", SCRIPT, "Manages the cache of scripts."),
     group("client", CLIENT, "Describes connections."),
     row("info", "[section]...", -1, MONITOR, info::info, "Returns the server's figures."),
-    row("time", "", 1, MONITOR, info::time, "Returns the server's time."),
+    asks(row("time", "", 1, MONITOR, info::time, "Returns the server's time.")),
     row("role", "", 1, MONITOR, sentinel::role, "Returns master, or sentinel on a sentinel: address."),
     group("config", CONFIG, "Reads settings."),
     Command { arity: -1, run: command_info, ..group("command", COMMAND, "Describes the commands.") },
@@ -68,11 +86,11 @@ pub static COMMANDS: &[Command] = &[
     row("readwrite", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
     row("asking", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
     group("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
-    row("subscribe", "channel...", -2, MONITOR, subscribe::subscribe::<0>, "Listens to channels. Only +switch-master is ever published."),
-    row("psubscribe", "pattern...", -2, MONITOR, subscribe::subscribe::<1>, "Listens to the channels that match."),
-    row("unsubscribe", "[channel]...", -1, MONITOR, subscribe::unsubscribe::<0>, "Ends subscriptions to channels."),
-    row("punsubscribe", "[pattern]...", -1, MONITOR, subscribe::unsubscribe::<1>, "Ends subscriptions to patterns."),
-    refused("decr"), refused("decrby"), refused("del"), refused("unlink"), refused("getset"), refused("setex"),
+    alone(row("subscribe", "channel...", -2, MONITOR, subscribe::subscribe::<0>, "Listens to channels. Only +switch-master is ever published.")),
+    alone(row("psubscribe", "pattern...", -2, MONITOR, subscribe::subscribe::<1>, "Listens to the channels that match.")),
+    alone(row("unsubscribe", "[channel]...", -1, MONITOR, subscribe::unsubscribe::<0>, "Ends subscriptions to channels.")),
+    alone(row("punsubscribe", "[pattern]...", -1, MONITOR, subscribe::unsubscribe::<1>, "Ends subscriptions to patterns.")),
+    refused("decr"), refused("decrby"), refused("del"), refused("unlink"), refused("getset"), refused("hdel"),
     refused("flushall"), refused("flushdb"),
 ];
 
@@ -89,6 +107,14 @@ const TAG: &[Command] = &[
     row("tag|info", "tag", 3, MONITOR, tag_info::info, "Returns the settings, mark, reserve, rate and remaining life."),
     row("tag|list", "[pattern]", -2, MONITOR, tags::list, "Lists the tags that match, in order."),
     row("tag|help", "", 2, MONITOR, help, HELP),
+];
+
+#[rustfmt::skip]
+const SCRIPT: &[Command] = &[
+    row("script|load", "script", 3, MONITOR, script::load, "Caches a script, and returns its SHA-1."),
+    row("script|exists", "sha1...", -3, MONITOR, script::exists, "Returns 1 for each script that is cached."),
+    row("script|flush", "[ASYNC|SYNC]", -2, ADMIN, script::flush, "Empties the cache."),
+    row("script|help", "", 2, MONITOR, help, HELP),
 ];
 
 #[rustfmt::skip]
@@ -140,12 +166,6 @@ const SENTINEL: &[Command] = &[
     row("sentinel|help", "", 2, MONITOR, help, HELP),
 ];
 
-/// The command with this name, in any case. It finds no subcommands.
-#[inline]
-pub fn find(name: &[u8]) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| is(name, command.name))
-}
-
 /// An ordinary command. [`Command`] explains the columns.
 const fn row(
     name: &'static str,
@@ -155,8 +175,32 @@ const fn row(
     run: Handler,
     summary: &'static str,
 ) -> Command {
-    let (immediate, on_one_tag) = (false, false);
-    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, run }
+    let (immediate, on_one_tag, job) = (false, false, Job::Other);
+    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, job, run }
+}
+
+const fn draws(command: Command) -> Command {
+    Command { job: Job::Draws, ..command }
+}
+
+const fn reads(command: Command) -> Command {
+    Command { job: Job::Reads, ..command }
+}
+
+const fn sets(command: Command) -> Command {
+    Command { job: Job::Sets, ..command }
+}
+
+const fn asks(command: Command) -> Command {
+    Command { job: Job::Asks, ..command }
+}
+
+const fn runs_script(command: Command) -> Command {
+    Command { job: Job::Script, ..command }
+}
+
+const fn alone(command: Command) -> Command {
+    Command { job: Job::Alone, ..command }
 }
 
 const fn on_one_tag(command: Command) -> Command {
@@ -178,11 +222,12 @@ const fn group(
 
 /// A command of Redis's that could repeat an ID. It is listed so that its refusal can say why.
 const fn refused(name: &'static str) -> Command {
-    row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID.")
+    asks(row(name, "", -1, MONITOR, keys::refuse, "Refused, because it could repeat an ID."))
 }
 
 fn help<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    describe::help(find(call.args.at(0)).map_or(&[], |parent| parent.subcommands))
+    let parent = COMMANDS.iter().find(|command| is(call.args.at(0), command.name));
+    describe::help(parent.map_or(&[], |parent| parent.subcommands))
 }
 
 fn command_info<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {

@@ -2,7 +2,7 @@
 
 use super::call::{Call, Outcome, later};
 use super::caller::Caller;
-use super::ids::id_frame;
+use super::id_parts::id_frame;
 use crate::engine::{Registry, Source, TagReport, rfc3339, settings_in_force};
 use crate::server::health::warning;
 use crate::server::resp::{self, Frame};

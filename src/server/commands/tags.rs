@@ -3,8 +3,8 @@
 use super::call::{Call, Outcome, is, later, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::keys;
-use super::operate::operate;
-use crate::engine::{Asker, Boundary, Error, GivenSettings, Operation, Registry, Skipped};
+use super::work::Work;
+use crate::engine::{Asker, Boundary, Done, Error, GivenSettings, Operation, Registry, Skipped};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
@@ -43,7 +43,10 @@ pub fn import<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     };
     operate(registry, name, operation, |done| {
         let is_member = done.source.as_ref().is_some_and(|source| source.member.is_some());
-        resp::array([resp::bulk(if is_member { "member" } else { "tag" }), keys::last_frame(done)])
+        resp::array([
+            resp::bulk(if is_member { "member" } else { "tag" }),
+            keys::value_frame(done.last),
+        ])
     })
 }
 
@@ -136,4 +139,15 @@ fn given_settings(call: Call<'_>, command: &str, name: &str) -> Result<GivenSett
 
 fn done(result: Result<(), Error>, name: &str) -> Result<Frame, Refusal> {
     result.map(|()| resp::ok()).map_err(about(name))
+}
+
+/// Carries out `operation` on a tag or a member, and replies with what `answer` makes of the outcome.
+fn operate<'a>(
+    registry: &'a Registry,
+    name: String,
+    operation: Operation,
+    answer: impl FnOnce(Done) -> Frame + Send + 'a,
+) -> Outcome<'a> {
+    Work::of(registry, name, operation, |name, done| async { done.map_err(about(name)) })
+        .reply(answer)
 }

@@ -22,7 +22,7 @@ fn the_reference_lists_every_command_and_no_other() {
     expected.sort();
     documented.sort();
     assert_eq!(documented, expected);
-    for prefix in crate::server::refusal::PREFIXES {
+    for (_, prefix) in crate::server::refusal::PREFIXES {
         assert!(
             include_str!("../../../docs/commands.md").contains(&format!("`{prefix}`")),
             "{prefix}"

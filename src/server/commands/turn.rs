@@ -1,12 +1,19 @@
 //! How much one connection may do before the others get their turn.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 
 /// A turn ends once this much output is waiting, whatever its commands ask for.
 pub const OUTPUT_WATERMARK: usize = 48 << 10;
 
 /// The work in one turn, counted in plain IDs written: a fraction of a millisecond.
-const BUDGET: usize = 32 << 10;
+pub const BUDGET: usize = 32 << 10;
+
+/// The work that takes about this long.
+pub fn work_in(time: Duration) -> usize {
+    (time.as_nanos() / 10) as usize
+}
 
 /// One connection's turn on its thread: where replies go, and how much work it may still do.
 pub struct Turn<'o> {

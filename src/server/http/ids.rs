@@ -90,7 +90,7 @@ impl Failure {
     /// The reply, whose body has the refusal's prefix and its message.
     pub fn into_response(self) -> Response {
         let Refusal { code, message } = self.refusal;
-        let body = json!({ "error": PREFIXES[code as usize], "message": message });
+        let body = json!({ "error": PREFIXES[code as usize].1, "message": message });
         let mut response = response(self.status, JSON, body.to_string());
         if self.status == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("POST"));

@@ -1,7 +1,7 @@
 //! Replies are built as RESP3 frames, and lowered for a connection that speaks RESP2.
 
 use bytes::{Bytes, BytesMut};
-use redis_protocol::resp2::types::BytesFrame as Resp2;
+pub use redis_protocol::resp2::types::BytesFrame as Resp2;
 pub use redis_protocol::resp3::types::BytesFrame as Frame;
 use redis_protocol::resp3::types::VerbatimStringFormat;
 use redis_protocol::{resp2, resp3};
@@ -25,6 +25,11 @@ impl Protocol {
         };
         // The crate sizes some integers one byte too long, and leaves a NUL there.
         out.truncate(end.expect("the buffer grows to fit"));
+    }
+
+    /// Appends the null that stands for an array, which in RESP2 differs from that for a string.
+    pub fn write_null_array(self, out: &mut BytesMut) {
+        out.extend_from_slice(if self == Self::Resp2 { b"*-1\r\n" } else { b"_\r\n" });
     }
 
     /// Appends what comes before a [`text`] reply of `len` bytes. The caller must append the text
@@ -60,6 +65,11 @@ pub fn integer(value: impl TryInto<i64>) -> Frame {
     Frame::Number { data: value.try_into().unwrap_or(i64::MAX), attributes: None }
 }
 
+/// The integer 1 or 0.
+pub fn flag(is_set: bool) -> Frame {
+    integer(u8::from(is_set))
+}
+
 /// A bulk string, which may hold any bytes.
 pub fn bulk(data: impl AsRef<[u8]>) -> Frame {
     Frame::BlobString { data: Bytes::copy_from_slice(data.as_ref()), attributes: None }
@@ -93,6 +103,17 @@ pub fn set(flags: impl IntoIterator<Item = &'static str>) -> Frame {
 pub fn map<K: AsRef<[u8]>>(pairs: impl IntoIterator<Item = (K, Frame)>) -> Frame {
     let data = pairs.into_iter().map(|(key, value)| (bulk(key), value)).collect();
     Frame::Map { data, attributes: None }
+}
+
+/// About how many bytes the frame takes once it is written.
+pub fn size_of(frame: &Frame) -> usize {
+    resp3::types::Resp3Frame::encode_len(frame, false)
+}
+
+/// Reads back one whole reply that this server has written in RESP2.
+pub fn read_back(reply: &Bytes) -> Resp2 {
+    let decoded = resp2::decode::decode_bytes(reply);
+    decoded.ok().flatten().expect("the server writes whole replies").0
 }
 
 /// Converts a RESP3 frame into the RESP2 frame that Redis would send for it.

@@ -5,6 +5,8 @@ pub mod ahead_limit;
 pub mod auth;
 pub mod budget;
 pub mod cursors;
+pub mod failed_scripts;
+pub mod scripts;
 pub mod sentinel;
 pub mod stats;
 
@@ -19,6 +21,8 @@ use auth::Users;
 use budget::Budget;
 use bytesize::ByteSize;
 use cursors::Cursors;
+use failed_scripts::FailedScripts;
+use scripts::Scripts;
 use sentinel::{Agreement, Candidate, Sentinel};
 use serde::{Deserialize, Serialize};
 use stats::Stats;
@@ -81,7 +85,7 @@ impl Limits {
         if count <= most {
             return Ok(());
         }
-        Err(Code::Limit.because(format!("one command gives at most {most} IDs; ask for fewer")))
+        Err(Code::Limit.because(format!("one command gives at most {most} IDs; ask for fewer, raise limits.batch, or to reach a start value use SET")))
     }
 }
 
@@ -101,6 +105,8 @@ pub struct Service {
     pub budget: Arc<Budget>,
     pub ahead_limit: AheadLimit,
     pub cursors: Cursors,
+    pub scripts: Scripts,
+    pub failed_scripts: FailedScripts,
     pub tasks: Tasks,
     /// A random name that tells this run of the process from every other.
     pub run_id: String,
@@ -134,6 +140,8 @@ impl Service {
             stats: Stats::default(),
             ahead_limit: AheadLimit::new(),
             cursors: Cursors::new(getrandom::u64()?),
+            scripts: Scripts::default(),
+            failed_scripts: FailedScripts::default(),
             tasks: Tasks::default(),
             run_id,
             started: SetOnce::new(),

@@ -72,7 +72,7 @@ impl Stats {
 
     /// Each error prefix, with the number of replies that had it.
     pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        PREFIXES.into_iter().zip(self.errors.iter().map(Counter::get))
+        PREFIXES.into_iter().map(|(_, prefix)| prefix).zip(self.errors.iter().map(Counter::get))
     }
 
     /// Records a new connection, and gives it the next number.

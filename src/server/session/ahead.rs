@@ -7,6 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
+use crate::engine::FIELD_MARK;
 use crate::server::commands::call::{Call, Outcome, Pending, Reply, Round};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::dispatch;
@@ -124,8 +125,10 @@ impl<'a> Ahead<'a> {
 }
 
 /// The command's tag, if the command may be part of a round. A round lasts as long as its longest
-/// wait, so a snowflake tag whose requests are queueing for clock ticks is left out.
+/// wait, so a snowflake tag whose requests are queueing for clock ticks is left out. A field counts as
+/// its key, since commands name it either way.
 fn tag_for_round<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<&'r [u8]> {
     let is_crowded = |name| caller.with_tag(name, |tag| Some(tag.is_crowded())) == Some(true);
-    dispatch::only_tag(caller, call).filter(|name| !is_crowded(name))
+    let name = dispatch::only_tag(caller, call).filter(|name| !is_crowded(name))?;
+    name.split(|byte| *byte == FIELD_MARK as u8).next()
 }

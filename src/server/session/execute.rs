@@ -45,8 +45,6 @@ pub struct Session<'a> {
     batch: Option<IdBatch>,
     /// A long reply that is partly written.
     long: Option<Box<dyn LongReply + 'a>>,
-    /// The length of the request that is waiting, since its future holds a copy of much of it.
-    waiting_bytes: usize,
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
     ahead: Ahead<'a>,
@@ -57,10 +55,9 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Makes the session of a new connection.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, long, waiting_bytes, replay, ahead, owed, commands) =
-            Default::default();
+        let (scanner, batch, long, replay, ahead, owed, commands) = Default::default();
         let caller = Caller::new(service, client);
-        Self { caller, scanner, batch, long, waiting_bytes, replay, ahead, owed, commands }
+        Self { caller, scanner, batch, long, replay, ahead, owed, commands }
     }
 
     /// Runs commands from `input` for one turn, removes them from it, and appends their replies to
@@ -96,7 +93,7 @@ impl<'a> Session<'a> {
 
     /// Answers with the outcome of a wait, or with a refusal to send before closing.
     pub fn resume(&mut self, outcome: Outcome<'a>, output: &mut BytesMut) -> Stop<'a> {
-        self.waiting_bytes = 0;
+        self.caller.waiting_bytes = 0;
         self.answer(outcome, &mut Turn::new(output)).unwrap_or(Stop::Yield)
     }
 
@@ -122,7 +119,7 @@ impl<'a> Session<'a> {
     /// How much memory the session holds besides the input and the output.
     pub fn queued_bytes(&self) -> usize {
         self.replay.len()
-            + self.waiting_bytes
+            + self.caller.waiting_bytes
             + self.ahead.held_bytes()
             + self.owed.held_bytes()
             + self.long.as_ref().map_or(0, |long| long.held_bytes())
@@ -194,7 +191,10 @@ impl<'a> Session<'a> {
             outcome = self.ahead.wait(&mut self.caller, call, pending);
         }
         let count = served(&outcome);
-        self.waiting_bytes = if let Ok(Reply::Later(_)) = outcome { len } else { 0 };
+        turn.spend(std::mem::take(&mut self.caller.extra_work));
+        // A future holds a copy of much of its request.
+        let waiting_bytes = &mut self.caller.waiting_bytes;
+        *waiting_bytes = if let Ok(Reply::Later(_)) = outcome { *waiting_bytes + len } else { 0 };
         source.advance(len * count as usize);
         self.commands += count;
         if let Ok(Reply::Queued(..)) = outcome {
@@ -230,6 +230,11 @@ impl<'a> Session<'a> {
                 resp::write_array_header(count, turn.output);
                 self.replay = commands;
             }
+            Ok(Reply::Executed(Some(outcomes))) => {
+                resp::write_array_header(outcomes.len() as u64, turn.output);
+                self.owed.put_first(outcomes);
+            }
+            Ok(Reply::Executed(None)) => protocol.write_null_array(turn.output),
             Ok(Reply::Close(last)) => {
                 last.into_iter().for_each(|frame| protocol.write(frame, turn.output));
                 return Some(Stop::Close);

@@ -1,0 +1,201 @@
+//! Reading and setting a counter, for every command that does so. It works alike on each tag, member and
+//! field, and within a transaction or script it goes by the [`View`].
+
+use std::sync::Arc;
+
+use super::caller::Caller;
+use super::view::{Event, Failure, View};
+use super::work::Work;
+use crate::engine::{DrawRequest, Error, ErrorKind, Operation, Source, field_name};
+use crate::server::refusal::{Code, Refusal};
+use crate::server::service::Service;
+use crate::server::service::auth::{Role, User};
+use crate::server::wording::about;
+
+/// What Redis would have at a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyType {
+    Missing,
+    Counter,
+    Hash,
+}
+
+/// The counters, as one command of one user sees them. The names that it is given have been checked.
+#[derive(Clone)]
+pub struct Counters<'a> {
+    pub service: &'a Service,
+    pub user: Arc<User>,
+    view: Option<View>,
+}
+
+impl<'a> Counters<'a> {
+    /// Those of the caller's present command.
+    pub fn of(caller: &Caller<'a>) -> Result<Self, Refusal> {
+        let view = caller.view.as_ref().or(caller.watch.as_ref()).cloned();
+        Ok(Self { service: caller.service, user: caller.user()?.clone(), view })
+    }
+
+    /// One below the counter's next ID, or `None` if it has no value.
+    pub fn read(self, name: String) -> Work<'a, Option<i64>> {
+        if let Some(value) = self.view.as_ref().and_then(|view| view.value(&name)) {
+            self.note(&name, Event::Read(value));
+            return Work::Ready(value);
+        }
+        Work::of(&self.service.registry, name, Operation::Read, |name, done| async move {
+            let value = done.map_err(about(&name))?.last;
+            self.note(&name, Event::Read(value));
+            Ok(value)
+        })
+    }
+
+    /// Whether the counter has a value.
+    pub fn exists(self, name: String) -> Work<'a, bool> {
+        if let Some(exists) = self.view.as_ref().and_then(|view| view.exists(&name)) {
+            return Work::Ready(exists);
+        }
+        let registry = &self.service.registry;
+        let note = move |name: &str, exists| {
+            self.note(name, if exists { Event::Found } else { Event::Read(None) });
+            exists
+        };
+        match registry.tags().source(&name).filter(|source| source.check_open().is_ok()) {
+            Some(Source { tag, member: None }) if !tag.is_blank() => Work::Ready(note(&name, true)),
+            Some(Source { member: Some(_), .. }) => {
+                Work::of(registry, name, Operation::Read, |name, done| async move {
+                    Ok(note(&name, done.map_err(about(&name))?.last.is_some()))
+                })
+            }
+            _ => Work::later(async move {
+                Ok(note(&name, registry.exists(&name).await.map_err(about(&name))?))
+            }),
+        }
+    }
+
+    /// What the key holds, of all that the user may see. Fields are listed after the counter is read, so
+    /// unless the work is [holding back](Work::holding_back) later commands, it may see theirs.
+    pub fn key_type(self, key: String) -> Work<'a, KeyType> {
+        let counter = match self.user.sees(&key) {
+            true => self.clone().exists(key.clone()),
+            false => Work::Ready(false),
+        };
+        if let Work::Ready(true) = counter {
+            return Work::Ready(KeyType::Counter);
+        }
+        let is_queued = matches!(counter, Work::Queued(_));
+        let found = Box::pin(async move {
+            if counter.wait().await? {
+                return Ok(KeyType::Counter);
+            }
+            let first = self.service.registry.fields(&key, 1).await.map_err(about(&key))?;
+            if first.is_empty() {
+                self.note_listed(&key);
+            }
+            let is_hash = first.iter().any(|field| self.user.sees(field));
+            Ok(if is_hash { KeyType::Hash } else { KeyType::Missing })
+        });
+        if is_queued { Work::Queued(found) } else { Work::Later(found) }
+    }
+
+    /// Whether the user may see the key, or its fields.
+    pub fn sees_key(&self, key: &str) -> bool {
+        self.user.sees(key) || self.user.sees(&field_name(key, ""))
+    }
+
+    /// Makes the next ID higher than `value`. Gives whether the counter had no value before.
+    ///
+    /// That takes an admin, unless the counter was read first. The write then creates it, or draws the IDs
+    /// in between, which any user who may draw can do.
+    pub fn set(self, name: String, value: u64) -> Result<Work<'a, bool>, Refusal> {
+        match self.view.as_ref().and_then(|view| view.condition(&name)) {
+            Some(None) => return Ok(self.set_if_new(name, value)),
+            Some(Some(last)) => return Ok(Work::later(self.draw_up_to(name, last, value))),
+            None => {}
+        }
+        self.user.require(Role::Admin, "set")?;
+        self.service.failed_scripts.check(&name, self.service.clock.monotonic())?;
+        Ok(Work::of(
+            &self.service.registry,
+            name,
+            Operation::Set(value),
+            move |name, done| async move {
+                let before = done.map_err(refuse_value(&name))?.last;
+                self.note(&name, Event::Set(value));
+                Ok(before.is_none())
+            },
+        ))
+    }
+
+    /// Like [`Counters::set`], unless the counter has a value. Gives whether it had none.
+    pub fn set_if_new(self, name: String, value: u64) -> Work<'a, bool> {
+        let was_seen = self.view.as_ref().and_then(|view| view.exists(&name));
+        if was_seen == Some(true) {
+            return Work::Ready(false);
+        }
+        let (registry, operation) = (&self.service.registry, Operation::SetIfNew(value));
+        Work::of(registry, name, operation, move |name, done| async move {
+            let is_new = done.map_err(refuse_value(&name))?.last.is_none();
+            // A start or a skip can make it begin higher.
+            let floor = registry.tags().source(&name).map(|it| it.tag.state().definition.floor);
+            let last = value.max(floor.unwrap_or(0).saturating_sub(1));
+            if was_seen == Some(false) {
+                if !is_new || last > value {
+                    return Err(self.conflict(&name));
+                }
+                // The caller may take the value for an ID. A tag can be made in doubt, but not read.
+                let read = Box::pin(registry.perform(&name, Operation::Read)).await;
+                read.map_err(about(&name))?;
+            }
+            self.note(&name, if is_new { Event::Set(last) } else { Event::Found });
+            Ok(is_new)
+        })
+    }
+
+    /// Records that the key has no fields but those that were read.
+    pub fn note_listed(&self, key: &str) {
+        self.view.as_ref().inspect(|view| view.note_listed(key));
+    }
+
+    /// Takes a counter from `last` to `value`, if it is still at `last`.
+    async fn draw_up_to(self, name: String, last: i64, value: u64) -> Result<bool, Refusal> {
+        let (registry, first) = (&self.service.registry, (last + 1) as u64);
+        let Some(count) = (value + 1).checked_sub(first) else {
+            return Err(about(&name)(Error::WouldLower { last }));
+        };
+        let source = registry.open(&name).await.map_err(about(&name))?;
+        registry.check_common_value(&source.tag).map_err(about(&name))?;
+        let max = source.tag.state().settings.max_id();
+        if value > max {
+            return Err(about(&name)(Error::PastLastId { id: value, max }));
+        }
+        if self.service.limits.check_batch(count).is_err() {
+            self.user.require(Role::Admin, "set")?;
+        }
+        if count > 0 {
+            match registry.begin(source, Operation::Draw(DrawRequest::From { first, count })).await
+            {
+                Ok(_) => self.note(&name, Event::Drew { first, last: value }),
+                Err(Error::Conflict) => return Err(self.conflict(&name)),
+                Err(error) => return Err(about(&name)(error)),
+            }
+        }
+        Ok(false)
+    }
+
+    fn note(&self, name: &str, event: Event) {
+        self.view.as_ref().inspect(|view| view.note(name, event));
+    }
+
+    fn conflict(&self, name: &str) -> Refusal {
+        self.view.as_ref().inspect(|view| view.fail(Failure::Conflict));
+        about(name)(Error::Conflict)
+    }
+}
+
+/// Words why a counter can't be set. The prefix is never `ERR`: phpredis turns that into `false`, which
+/// after `SETNX` says that the counter needs no start.
+fn refuse_value(name: &str) -> impl FnOnce(Error) -> Refusal {
+    move |error| match error.kind() {
+        ErrorKind::Invalid => Refusal { code: Code::Unsafe, ..about(name)(error) },
+        _ => about(name)(error),
+    }
+}

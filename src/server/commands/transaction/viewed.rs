@@ -1,0 +1,189 @@
+//! Runs a transaction that has a [`View`]. Its replies are held until it ends, since a conflict makes them
+//! all null, and since a later draw decides what an earlier read gives.
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
+
+use crate::server::commands::call::{Call, Outcome, Reply};
+use crate::server::commands::caller::Caller;
+use crate::server::commands::command::Command;
+use crate::server::commands::counters::Counters;
+use crate::server::commands::job::Job;
+use crate::server::commands::look_up::look_up;
+use crate::server::commands::turn::BUDGET;
+use crate::server::commands::view::{Event, Failure, View};
+use crate::server::refusal::{Code, Refusal};
+use crate::server::resp::{self, RequestLimits, Scanner};
+
+/// The most commands that wait for the store's batches together.
+const MOST_QUEUED: usize = 1024;
+
+/// The most bytes of replies that are held. IDs take none until they are written.
+const MOST_REPLY_BYTES: usize = 16 << 20;
+
+/// A transaction on its way from `EXEC` to its reply.
+pub struct ViewedTransaction<'a> {
+    table: &'static [Command],
+    caller: Caller<'a>,
+    view: View,
+    is_watched: bool,
+    /// The commands that have begun, in order.
+    steps: Vec<Step<'a>>,
+    /// How many of them have ended. The others may wait for a batch.
+    ended: usize,
+    reply_bytes: usize,
+}
+
+/// One command of the transaction.
+struct Step<'a> {
+    request: Bytes,
+    job: Job,
+    outcome: Outcome<'a>,
+}
+
+impl<'a> ViewedTransaction<'a> {
+    /// Takes the view that `WATCH` has begun, if there is one.
+    pub fn new(table: &'static [Command], caller: Caller<'a>, watch: Option<View>) -> Self {
+        let (is_watched, view) = (watch.is_some(), watch.unwrap_or_default());
+        Self { table, caller, view, is_watched, steps: Vec::new(), ended: 0, reply_bytes: 0 }
+    }
+
+    /// Runs the queued `requests`, and gives the reply of `EXEC`.
+    pub async fn run(mut self, requests: Bytes) -> Outcome<'a> {
+        match self.run_commands(requests).await {
+            Ok(()) => {}
+            Err(Failure::Conflict) => return Ok(Reply::Executed(None)),
+            Err(Failure::Refused(refusal)) => return Err(refusal),
+        }
+        self.read_again().await;
+        Ok(Reply::Executed(Some(self.steps.into_iter().map(|step| step.outcome).collect())))
+    }
+
+    async fn run_commands(&mut self, mut requests: Bytes) -> Result<(), Failure> {
+        // This check spares a gap, and only the one after the writes decides.
+        self.check_watched().await?;
+        let mut scanner = Scanner::default();
+        while let Ok(Some(request)) = scanner.scan(&requests, &RequestLimits::AUTHENTICATED) {
+            let raw = requests.slice(..request.len);
+            let call = Call { args: request.args, raw: &raw, input: &raw };
+            let command = look_up(self.table, &self.caller, call);
+            let job = command.as_ref().map_or(Job::Other, |command| command.job);
+            if !command.as_ref().is_ok_and(|command| command.on_one_tag) {
+                self.settle().await?;
+            }
+            let is_watched_write = matches!(job, Job::Draws | Job::Sets)
+                && self.view.covers(&String::from_utf8_lossy(call.args.at(1)));
+            self.caller.view = Some(self.view.at(self.steps.len() + 1));
+            let outcome = command.and_then(|command| (command.run)(&mut self.caller, call));
+            let may_go_on =
+                matches!(outcome, Ok(Reply::Queued(..))) || self.ended < self.steps.len();
+            let must_end = self.is_watched
+                || matches!(outcome, Ok(Reply::Later(_)))
+                || self.steps.len() - self.ended >= MOST_QUEUED
+                || self.caller.service.registry.is_crowded();
+            requests = requests.slice(raw.len()..);
+            self.steps.push(Step { request: raw, job, outcome });
+            if must_end || !may_go_on {
+                self.settle().await?;
+            }
+            // Clients take any array for a commit. Only an error that Redis gives too may stand in one.
+            if is_watched_write
+                && let Some(Step { outcome: Err(refusal), .. }) = self.steps.last()
+                && refusal.code != Code::Err
+            {
+                return Err(Failure::Refused(refusal.clone()));
+            }
+            self.give_way().await;
+        }
+        self.settle().await?;
+        self.check_watched().await
+    }
+
+    /// Waits for the commands that have begun, in their order.
+    async fn settle(&mut self) -> Result<(), Failure> {
+        for step in &mut self.steps[self.ended..] {
+            finish(&mut step.outcome).await;
+            if let Ok(Reply::Frame(frame)) = &step.outcome {
+                self.reply_bytes += resp::size_of(frame);
+            }
+        }
+        self.ended = self.steps.len();
+        if self.reply_bytes > MOST_REPLY_BYTES {
+            let cause =
+                format!("this MULTI's replies pass {MOST_REPLY_BYTES} bytes; use a plain pipeline");
+            return Err(Failure::Refused(Code::Limit.because(cause)));
+        }
+        self.view.failure().map_or(Ok(()), Err)
+    }
+
+    /// Fails if a watched counter has moved. One that was written has been compared by that write.
+    async fn check_watched(&mut self) -> Result<(), Failure> {
+        self.view.failure().map_or(Ok(()), Err)?;
+        self.caller.view = None;
+        let counters = Counters::of(&self.caller).map_err(Failure::Refused)?;
+        let is_unchanged = async |(name, seen): (String, Event)| match seen {
+            Event::Read(value) => {
+                Ok::<_, Refusal>(counters.clone().read(name).wait().await? == value)
+            }
+            _ => counters.clone().exists(name).wait().await,
+        };
+        let checks = try_join_all(self.view.unwritten().into_iter().map(is_unchanged)).await;
+        if checks.map_err(Failure::Refused)?.contains(&false) {
+            Err(Failure::Conflict)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Gives each read its final reply, from the view, which now has all the writes. A read after a draw
+    /// that has failed gets the same error, or its value could be taken for the ID.
+    async fn read_again(&mut self) {
+        let (mut scanner, mut failed) =
+            (Scanner::default(), HashMap::<Vec<u8>, Refusal>::default());
+        for (index, Step { request: raw, job, outcome }) in self.steps.iter_mut().enumerate() {
+            let Ok(Some(request)) = scanner.scan(raw, &RequestLimits::AUTHENTICATED) else {
+                continue;
+            };
+            let call = Call { args: request.args, raw, input: raw };
+            match (*job, &outcome) {
+                (Job::Draws, Err(refusal)) if refusal.code != Code::Err => {
+                    failed.insert(call.args.at(1).into(), refusal.clone());
+                }
+                (Job::Script, Err(refusal)) => {
+                    let keys = call.args.from(3).take(call.integer(2).unwrap_or(0) as usize);
+                    failed.extend(keys.map(|key| (key.into(), refusal.clone())));
+                }
+                (Job::Reads, Ok(_)) => {
+                    self.caller.view = Some(self.view.at(index + 1));
+                    *outcome = match call.args.from(1).find_map(|name| failed.get(name)) {
+                        Some(refusal) => Err(refusal.clone()),
+                        None => look_up(self.table, &self.caller, call)
+                            .and_then(|command| (command.run)(&mut self.caller, call)),
+                    };
+                    finish(outcome).await;
+                }
+                _ => {}
+            }
+            consume_budget().await;
+        }
+    }
+
+    /// Lets other connections have their turn, if this one has had its own.
+    async fn give_way(&mut self) {
+        if self.caller.extra_work > BUDGET {
+            self.caller.extra_work = 0;
+            yield_now().await;
+        }
+        consume_budget().await;
+    }
+}
+
+/// Replaces a wait with its outcome.
+async fn finish(outcome: &mut Outcome<'_>) {
+    if let Ok(Reply::Later(pending) | Reply::Queued(pending, _)) = outcome {
+        *outcome = pending.await;
+    }
+}

@@ -1,0 +1,271 @@
+//! What one transaction or script has seen of each counter, and has done to it. There is no I/O here.
+//!
+//! Counters only rise, so other clients' IDs may fall between its commands without harm. The exception
+//! is code that reads a counter and acts on the value. So a read gives the view's own value, and a write
+//! is conditional on what was read.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+
+use crate::engine::FIELD_MARK;
+use crate::server::refusal::{Code, Refusal};
+
+/// The most keys and fields that one connection watches.
+pub const MOST_WATCHED: usize = 1024;
+
+/// The most events in one view.
+const MOST_EVENTS: usize = 1_000_000;
+
+/// Events of one counter, each after the place of its command.
+type Events = [(usize, Event)];
+
+/// What one command has found or done.
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// It has read the value, or has found that there is none.
+    Read(Option<i64>),
+    /// It has found only that the counter exists.
+    Found,
+    Drew {
+        first: u64,
+        last: u64,
+    },
+    Set(u64),
+}
+
+/// Why a transaction or script can't go on.
+#[derive(Clone)]
+pub enum Failure {
+    /// A counter has moved since it was read.
+    Conflict,
+    Refused(Refusal),
+}
+
+/// A view, as one command sees it. Clones share their events.
+#[derive(Clone, Default)]
+pub struct View {
+    shared: Arc<Mutex<Shared>>,
+    /// The command's place, from 1. What is read between `WATCH` and `EXEC` has the place 0.
+    place: usize,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// In a script every read is a condition, and in a transaction only those of the watched keys.
+    is_script: bool,
+    watched: HashSet<String>,
+    /// The events of each counter, in the order of their places.
+    counters: HashMap<String, Vec<(usize, Event)>>,
+    /// The keys that were seen to have no fields but those in `counters`.
+    listed: HashSet<String>,
+    events: usize,
+    failure: Option<Failure>,
+    /// For a script in a transaction, that one's view.
+    outer: Option<View>,
+}
+
+impl View {
+    /// The empty view of a script. Its first read of a counter goes by the view `outer`, if that has a value.
+    pub fn of_script(outer: Option<View>) -> Self {
+        let shared = Shared { is_script: true, outer, ..Shared::default() };
+        Self { shared: Arc::new(shared.into()), place: 0 }
+    }
+
+    /// The same view, for the command at `place`.
+    pub fn at(&self, place: usize) -> Self {
+        Self { shared: self.shared.clone(), place }
+    }
+
+    /// Whether it is a script's.
+    pub fn is_script(&self) -> bool {
+        self.shared.lock().is_script
+    }
+
+    /// Makes the reads of this key and of its fields conditions.
+    pub fn watch(&self, key: &str) -> Result<(), Refusal> {
+        let mut shared = self.shared.lock();
+        if shared.watched.len() >= MOST_WATCHED && !shared.watched.contains(key) {
+            return Err(too_many_watched());
+        }
+        shared.watched.insert(key.into());
+        Ok(())
+    }
+
+    /// Whether a read of this counter is a condition.
+    pub fn covers(&self, name: &str) -> bool {
+        self.shared.lock().covers(name)
+    }
+
+    /// Records what this command has found or done.
+    pub fn note(&self, name: &str, event: Event) {
+        let mut shared = self.shared.lock();
+        if self.place == 0 {
+            return shared.note_watched(name, event);
+        }
+        shared.events += 1;
+        if shared.events > MOST_EVENTS {
+            let cause = format!(
+                "a MULTI reads and writes at most {MOST_EVENTS} values; use a plain pipeline"
+            );
+            shared.failure.get_or_insert(Failure::Refused(Code::Limit.because(cause)));
+            return;
+        }
+        let events = shared.counters.entry(name.into()).or_default();
+        let index = events.partition_point(|(place, _)| *place <= self.place);
+        events.insert(index, (self.place, event));
+    }
+
+    /// Records that the key has no fields but those that were read.
+    pub fn note_listed(&self, key: &str) {
+        let mut shared = self.shared.lock();
+        if shared.covers(key) {
+            shared.listed.insert(key.into());
+        }
+    }
+
+    /// The value that a read must give, or `None` if it must ask the engine.
+    pub fn value(&self, name: &str) -> Option<Option<i64>> {
+        if self.place == 0 {
+            return None;
+        }
+        let shared = self.shared.lock();
+        let (earlier, later) = shared.split(name, self.place);
+        if let (Some(outer), []) = (&shared.outer, earlier) {
+            return outer.value(name);
+        }
+        let mut read = None;
+        for (place, event) in earlier.iter().rev() {
+            match *event {
+                Event::Drew { last: value, .. } | Event::Set(value) => {
+                    return Some(Some(value as i64));
+                }
+                Event::Read(value) if *place == self.place || shared.covers(name) => {
+                    read = Some(value)
+                }
+                Event::Read(_) | Event::Found => {}
+            }
+        }
+        // Only a transaction's second pass has later events.
+        let next_write = later.iter().map(|(_, event)| *event).find(|event| event.is_write());
+        match next_write {
+            Some(Event::Drew { first: 1, .. }) => read.or(Some(None)),
+            Some(Event::Drew { first, .. }) => Some(Some(first as i64 - 1)),
+            Some(_) => read.or(Some(None)),
+            None => read,
+        }
+    }
+
+    /// Whether the counter exists, if a condition has settled that.
+    pub fn exists(&self, name: &str) -> Option<bool> {
+        self.latest_condition(name).map(|event| !matches!(event, Event::Read(None)))
+    }
+
+    /// The value on which a write is conditional: `Some(None)` if the counter must still be absent.
+    pub fn condition(&self, name: &str) -> Option<Option<i64>> {
+        match self.latest_condition(name)? {
+            Event::Read(value) => Some(value),
+            Event::Drew { last, .. } => Some(Some(last as i64)),
+            Event::Found | Event::Set(_) => None,
+        }
+    }
+
+    /// The watched counters that have not been written, each with what was first seen of it.
+    pub fn unwritten(&self) -> Vec<(String, Event)> {
+        let shared = self.shared.lock();
+        let mut found = Vec::new();
+        for (name, events) in &shared.counters {
+            let is_written = events.iter().any(|(_, event)| event.is_write());
+            if let (Some((0, first)), false) = (events.first(), is_written) {
+                found.push((name.clone(), *first));
+            }
+        }
+        found
+    }
+
+    /// Records a script's writes in the view of its transaction.
+    pub fn pass_writes_to(&self, outer: &View) {
+        for (name, events) in &self.shared.lock().counters {
+            events.iter().filter(|it| it.1.is_write()).for_each(|it| outer.note(name, it.1));
+        }
+    }
+
+    /// Ends the transaction or the script's run. The first failure stands.
+    pub fn fail(&self, failure: Failure) {
+        self.shared.lock().failure.get_or_insert(failure);
+    }
+
+    /// Why it can't go on, if it can't.
+    pub fn failure(&self) -> Option<Failure> {
+        self.shared.lock().failure.clone()
+    }
+
+    /// Whether any counter was written after its value or its absence had been read.
+    pub fn has_conditional_write(&self) -> bool {
+        let is_conditional = |pair: &Events| {
+            matches!(pair[0].1, Event::Read(_) | Event::Drew { .. }) && pair[1].1.is_write()
+        };
+        self.shared.lock().counters.values().any(|events| events.windows(2).any(is_conditional))
+    }
+
+    fn latest_condition(&self, name: &str) -> Option<Event> {
+        let shared = self.shared.lock();
+        if self.place == 0 || !shared.covers(name) {
+            return None;
+        }
+        shared.split(name, self.place).0.last().map(|(_, event)| *event)
+    }
+}
+
+impl Event {
+    fn is_write(self) -> bool {
+        matches!(self, Self::Drew { .. } | Self::Set(_))
+    }
+}
+
+impl Shared {
+    fn covers(&self, name: &str) -> bool {
+        self.is_script
+            || self.watched.contains(name)
+            || keys_of(name).any(|key| self.watched.contains(key))
+    }
+
+    /// The counter's events up to `place`, and those after it.
+    fn split(&self, name: &str, place: usize) -> (&Events, &Events) {
+        match self.counters.get(name) {
+            Some(events) => events.split_at(events.partition_point(|it| it.0 <= place)),
+            None if keys_of(name).any(|key| self.listed.contains(key)) => {
+                (&[(0, Event::Read(None))], &[])
+            }
+            None => (&[], &[]),
+        }
+    }
+
+    /// Before `EXEC`, only the first read of a watched counter counts. A write by the connection itself
+    /// is then a conflict, as in Redis.
+    fn note_watched(&mut self, name: &str, event: Event) {
+        if event.is_write() || !self.covers(name) {
+            return;
+        }
+        let is_news = match self.split(name, 0).0 {
+            [] => true,
+            [(_, Event::Found)] => matches!(event, Event::Read(Some(_))),
+            _ => false,
+        };
+        if is_news && self.counters.len() >= MOST_WATCHED {
+            self.failure.get_or_insert(Failure::Refused(too_many_watched()));
+        } else if is_news {
+            self.counters.insert(name.into(), vec![(0, event)]);
+        }
+    }
+}
+
+/// Each key of which the name could be a field.
+fn keys_of(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices(FIELD_MARK).map(|(at, _)| &name[..at])
+}
+
+fn too_many_watched() -> Refusal {
+    Code::Limit.because(format!("a connection watches at most {MOST_WATCHED} keys and fields"))
+}

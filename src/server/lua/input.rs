@@ -1,0 +1,49 @@
+//! What a script is started with, and how it can end.
+
+use std::hash::RandomState;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::server::refusal::Refusal;
+use crate::server::resp::{Frame, Resp2};
+use crate::server::service::scripts::Script;
+
+/// A script with its arguments. Given the same replies, it sends the same commands each time it is started.
+pub struct Input {
+    pub script: Arc<Script>,
+    /// `KEYS`, and then `ARGV`.
+    pub values: Vec<Bytes>,
+    pub key_count: usize,
+    /// The source of `math.random`.
+    pub random: RandomState,
+}
+
+impl Input {
+    /// The script's `KEYS`.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.values[..self.key_count].iter().map(|key| &key[..])
+    }
+}
+
+/// Carries out a script's request. It gives `None` to stop the script.
+pub type Host<'h> = dyn FnMut(Bytes) -> Option<Resp2> + 'h;
+
+/// How much a script may work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allowance {
+    /// About as much as one connection's turn.
+    Quick,
+    /// Up to the limit.
+    Full,
+}
+
+/// Why a script is no longer running.
+pub enum Ending {
+    Returned(Frame),
+    Failed(Refusal),
+    /// Its host has stopped it.
+    Stopped,
+    /// It has used up [`Allowance::Quick`].
+    NeedsMore,
+}

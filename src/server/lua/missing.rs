@@ -1,0 +1,20 @@
+//! The refusal of scripts, in a build without Lua.
+
+use super::input::{Allowance, Ending, Host, Input};
+use crate::server::refusal::{Code, Refusal};
+use crate::server::service::scripts::Script;
+
+/// Refuses the script.
+pub fn check(_: &Script) -> Result<(), Refusal> {
+    Err(refusal())
+}
+
+/// Refuses the script.
+pub fn run(_: &Input, _: Allowance, _: &mut Host<'_>) -> Ending {
+    Ending::Failed(refusal())
+}
+
+fn refusal() -> Refusal {
+    Code::Unsupported
+        .because("this nextid was built without scripts; build it with the feature lua")
+}
