@@ -18,6 +18,7 @@ LANGUAGES = {
     "js": (".mjs", ["node"]),
     "php": (".php", ["php"]),
     "python": (".py", [sys.executable]),
+    "ruby": (".rb", ["ruby"]),
     "sh": (".sh", ["bash", "-e"]),
 }
 
@@ -76,14 +77,16 @@ def free_port():
 
 
 @contextmanager
-def serve(nextid, folder, password, config="", port="0"):
-    """A node on `port`, with a new store in `folder`, whatever `config` says of those."""
+def serve(nextid, folder, password, config="", port="0", store=None, listen=()):
+    """A node on `port` and `listen`, with `store` or a new one, whatever `config` says of those."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(("NEXTID_", "REDISCLI_"))}
     if password:
         env |= {"NEXTID_PASSWORD": password, "REDISCLI_AUTH": password}
     file = folder / "nextid.toml"
     file.write_text(config)
-    flags = ["--config", file, "--store", folder / "store", "--listen", f"127.0.0.1:{port}"]
+    flags = ["--config", file, "--store", store or folder / "store"]
+    for address in [f"127.0.0.1:{port}", *listen]:
+        flags += ["--listen", address]
     with spawn([nextid, *flags], env=env, stderr=PIPE) as process:
         yield Node(process, env)
 
