@@ -20,7 +20,7 @@ pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             Ok(Reply::Close(Vec::new()))
         }
         (Err(refusal), queue) => {
-            queue.iter_mut().for_each(|queue| queue.fail());
+            queue.iter_mut().for_each(|queue| queue.fail(&refusal));
             Err(refusal)
         }
     }

@@ -43,7 +43,7 @@ pub fn queue<'a>(caller: &mut Caller<'a>, command: &Command, call: Call<'_>) -> 
         _ => Ok(()),
     };
     let queued = queue.push(call.raw, command.name, command.job, &service.limits).and(checked);
-    queued.inspect_err(|_| queue.fail())?;
+    queued.inspect_err(|refusal| queue.fail(refusal))?;
     reply(resp::simple("QUEUED"))
 }
 

@@ -14,7 +14,8 @@ const MOST_WITH_VIEW: u64 = 100_000;
 pub struct TransactionQueue {
     requests: BytesMut,
     count: u64,
-    failed: bool,
+    /// The error for `EXEC`, once a command has been refused.
+    failure: Option<Refusal>,
     is_watched: bool,
     reads: bool,
     writes: bool,
@@ -50,7 +51,7 @@ impl TransactionQueue {
             Job::Alone => self.alone = Some(name),
             Job::Asks | Job::Other => {}
         }
-        if !self.failed {
+        if self.failure.is_none() {
             self.check_fits_view()?;
             self.requests.extend_from_slice(request);
         }
@@ -68,18 +69,21 @@ impl TransactionQueue {
     }
 
     /// Makes the transaction fail, so that `EXEC` runs nothing, and frees its requests.
-    pub fn fail(&mut self) {
-        (self.failed, self.requests) = (true, BytesMut::new());
+    pub fn fail(&mut self, cause: &Refusal) {
+        // Jedis shows only the error of `EXEC`, so that names any cause that Redis would not have.
+        let message = match cause.code {
+            Code::Unsafe | Code::Unsupported => {
+                format!("Transaction discarded because of: {cause}")
+            }
+            _ => "Transaction discarded because of previous errors.".into(),
+        };
+        self.failure.get_or_insert(Code::ExecAbort.because(message));
+        self.requests = BytesMut::new();
     }
 
     /// How many requests there are, and their bytes. `EXECABORT` if the transaction failed.
     pub fn into_requests(self) -> Result<(u64, BytesMut), Refusal> {
-        if self.failed {
-            return Err(
-                Code::ExecAbort.because("Transaction discarded because of previous errors.")
-            );
-        }
-        Ok((self.count, self.requests))
+        self.failure.map_or(Ok((self.count, self.requests)), Err)
     }
 
     /// How much memory the requests hold.
