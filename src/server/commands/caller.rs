@@ -51,18 +51,33 @@ impl<'a> Caller<'a> {
     /// one.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
         *client.labels.lock() = Default::default();
-        let mut caller = Self::without_user(service, client);
+        let mut caller = Self::without_user(
+            service,
+            client,
+            service.users.load_full(),
+            Cache::new(&service.users),
+        );
         caller.set_user(caller.users.anonymous());
         caller
     }
 
     /// A caller with the same user, on which a transaction or script runs its commands while it waits.
     pub fn fork(&self) -> Self {
-        let fresh = Self::without_user(self.service, self.client.clone());
+        let fresh = Self::without_user(
+            self.service,
+            self.client.clone(),
+            self.users.clone(),
+            self.latest_users.clone(),
+        );
         Self { protocol: self.protocol, user: self.user.clone(), ..fresh }
     }
 
-    fn without_user(service: &'a Service, client: Arc<Client>) -> Self {
+    fn without_user(
+        service: &'a Service,
+        client: Arc<Client>,
+        users: Arc<Users>,
+        latest_users: Cache<&'a ArcSwap<Users>, Arc<Users>>,
+    ) -> Self {
         Self {
             service,
             client,
@@ -75,9 +90,9 @@ impl<'a> Caller<'a> {
             extra_work: 0,
             subscriptions: Default::default(),
             switches: None,
-            users: service.users.load_full(),
+            users,
             gave_password: false,
-            latest_users: Cache::new(&service.users),
+            latest_users,
         }
     }
 

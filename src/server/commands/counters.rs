@@ -49,17 +49,22 @@ impl<'a> Counters<'a> {
     }
 
     /// Whether the counter has a value.
-    pub fn exists(self, name: String) -> Work<'a, bool> {
-        if let Some(exists) = self.view.as_ref().and_then(|view| view.exists(&name)) {
+    pub fn exists(&self, name: &str) -> Work<'a, bool> {
+        if let Some(exists) = self.view.as_ref().and_then(|view| view.exists(name)) {
             return Work::Ready(exists);
         }
         let registry = &self.service.registry;
+        let source = registry.tags().source(name).filter(|source| source.check_open().is_ok());
+        if source.as_ref().is_some_and(|it| it.member.is_none() && !it.tag.is_blank()) {
+            self.note(name, Event::Found);
+            return Work::Ready(true);
+        }
+        let (counters, name) = (self.clone(), name.to_string());
         let note = move |name: &str, exists| {
-            self.note(name, if exists { Event::Found } else { Event::Read(None) });
+            counters.note(name, if exists { Event::Found } else { Event::Read(None) });
             exists
         };
-        match registry.tags().source(&name).filter(|source| source.check_open().is_ok()) {
-            Some(Source { tag, member: None }) if !tag.is_blank() => Work::Ready(note(&name, true)),
+        match source {
             Some(Source { member: Some(_), .. }) => {
                 Work::of(registry, name, Operation::Read, |name, done| async move {
                     Ok(note(&name, done.map_err(about(&name))?.last.is_some()))
@@ -73,15 +78,12 @@ impl<'a> Counters<'a> {
 
     /// What the key holds, of all that the user may see. Fields are listed after the counter is read, so
     /// unless the work is [holding back](Work::holding_back) later commands, it may see theirs.
-    pub fn key_type(self, key: String) -> Work<'a, KeyType> {
-        let counter = match self.user.sees(&key) {
-            true => self.clone().exists(key.clone()),
-            false => Work::Ready(false),
-        };
+    pub fn key_type(self, key: &str) -> Work<'a, KeyType> {
+        let counter = if self.user.sees(key) { self.exists(key) } else { Work::Ready(false) };
         if let Work::Ready(true) = counter {
             return Work::Ready(KeyType::Counter);
         }
-        let is_queued = matches!(counter, Work::Queued(_));
+        let (is_queued, key) = (matches!(counter, Work::Queued(_)), key.to_string());
         let found = Box::pin(async move {
             if counter.wait().await? {
                 return Ok(KeyType::Counter);

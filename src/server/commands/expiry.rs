@@ -19,7 +19,7 @@ pub fn expire<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if_ignored(&caller.service.registry, key, move |key| {
         let would_set = would_set?;
         counters
-            .key_type(key)
+            .key_type(&key)
             .reply(move |found| resp::flag(found != KeyType::Missing && would_set))
     })
 }
@@ -34,7 +34,7 @@ pub fn persist<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn ttl<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (counters, key) = target(caller, call)?;
     counters
-        .key_type(key)
+        .key_type(&key)
         .holding_back()
         .reply(|found| resp::integer(if found == KeyType::Missing { -2 } else { -1 }))
 }

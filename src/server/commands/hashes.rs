@@ -31,7 +31,7 @@ pub fn hmget<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// `HEXISTS`: 1 if the field has a value.
 pub fn hexists<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    Counters::of(caller)?.exists(name(caller, call, 2)?).reply(resp::flag)
+    Counters::of(caller)?.exists(&name(caller, call, 2)?).reply(resp::flag)
 }
 
 /// `HSETNX`: as `SETNX`.

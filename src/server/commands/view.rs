@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
+use smol_str::SmolStr;
 
 use crate::engine::FIELD_MARK;
 use crate::server::refusal::{Code, Refusal};
@@ -57,7 +59,7 @@ struct Shared {
     is_script: bool,
     watched: HashSet<String>,
     /// The events of each counter, in the order of their places.
-    counters: HashMap<String, Vec<(usize, Event)>>,
+    counters: HashMap<SmolStr, SmallVec<[(usize, Event); 2]>>,
     /// The keys that were seen to have no fields but those in `counters`.
     listed: HashSet<String>,
     events: usize,
@@ -112,9 +114,12 @@ impl View {
             shared.failure.get_or_insert(Failure::Refused(Code::Limit.because(cause)));
             return;
         }
-        let events = shared.counters.entry(name.into()).or_default();
-        let index = events.partition_point(|(place, _)| *place <= self.place);
-        events.insert(index, (self.place, event));
+        if let Some(events) = shared.counters.get_mut(name) {
+            let index = events.partition_point(|(place, _)| *place <= self.place);
+            events.insert(index, (self.place, event));
+        } else {
+            shared.counters.insert(name.into(), smallvec![(self.place, event)]);
+        }
     }
 
     /// Records that the key has no fields but those that were read.
@@ -178,7 +183,7 @@ impl View {
         for (name, events) in &shared.counters {
             let is_written = events.iter().any(|(_, event)| event.is_write());
             if let (Some((0, first)), false) = (events.first(), is_written) {
-                found.push((name.clone(), *first));
+                found.push((name.to_string(), *first));
             }
         }
         found
@@ -256,7 +261,7 @@ impl Shared {
         if is_news && self.counters.len() >= MOST_WATCHED {
             self.failure.get_or_insert(Failure::Refused(too_many_watched()));
         } else if is_news {
-            self.counters.insert(name.into(), vec![(0, event)]);
+            self.counters.insert(name.into(), smallvec![(0, event)]);
         }
     }
 }

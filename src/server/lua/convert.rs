@@ -2,11 +2,13 @@
 //!
 //! Lua's numbers are doubles, so a large ID would become another. No such number passes in either direction.
 
-use bytes::{Bytes, BytesMut};
-use mlua::{Lua, MultiValue, Table, Value};
+use bytes::BytesMut;
+use mlua::{BString, Lua, MultiValue, Table, Value};
+use redis_protocol::resp2::decode::decode_range;
+use redis_protocol::resp2::types::RangeFrame;
 
 use crate::server::refusal::{Code, Refusal};
-use crate::server::resp::{self, Frame, Resp2, write_array_header, write_bulk};
+use crate::server::resp::{self, Frame, write_array_header, write_bulk};
 
 /// Every integer below this is a double of its own.
 const EXACT_BELOW: u64 = 1 << 53;
@@ -15,26 +17,35 @@ const EXACT_BELOW: u64 = 1 << 53;
 const MOST_BYTES: usize = 1 << 20;
 const BYTES_PER_VALUE: usize = 16;
 const MOST_DEPTH: usize = 32;
+const MOST_ARGUMENTS: usize = 1024;
 
 /// The longest text of an error or a status.
 const MOST_LINE_BYTES: usize = 1024;
 
-/// The request for the arguments of `redis.call`.
-pub fn to_request(arguments: &MultiValue) -> Result<Bytes, Refusal> {
-    if arguments.is_empty() {
-        return Err(Code::Script.because("redis.call needs at least the name of a command"));
+/// Writes the request for the arguments of `redis.call`.
+pub fn write_request(
+    name: Option<BString>,
+    arguments: MultiValue,
+    request: &mut BytesMut,
+) -> Result<(), Refusal> {
+    let name = name
+        .ok_or_else(|| Code::Script.because("redis.call needs at least the name of a command"))?;
+    if arguments.len() > MOST_ARGUMENTS {
+        return Err(
+            Code::Limit.because(format!("a command has at most {MOST_ARGUMENTS} arguments"))
+        );
     }
-    let mut request = BytesMut::with_capacity(128);
-    write_array_header(arguments.len() as u64, &mut request);
-    for argument in arguments {
+    write_array_header(1 + arguments.len() as u64, request);
+    write_bulk(&name, request);
+    for argument in &arguments {
         match argument {
-            Value::String(text) => write_bulk(&text.as_bytes(), &mut request),
+            Value::String(text) => write_bulk(&text.as_bytes(), request),
             Value::Integer(number) => {
-                write_bulk(itoa::Buffer::new().format(exact(*number)?).as_bytes(), &mut request);
+                write_bulk(itoa::Buffer::new().format(exact(*number)?).as_bytes(), request);
             }
             Value::Number(number) => {
                 exact(*number as i64)?;
-                write_bulk(number.to_string().as_bytes(), &mut request);
+                write_bulk(number.to_string().as_bytes(), request);
             }
             _ => {
                 return Err(
@@ -46,14 +57,16 @@ pub fn to_request(arguments: &MultiValue) -> Result<Bytes, Refusal> {
             return Err(too_large());
         }
     }
-    Ok(request.freeze())
+    Ok(())
 }
 
-/// The value that `redis.pcall` gives for a reply.
-pub fn to_value(lua: &Lua, reply: Result<Resp2, Refusal>) -> mlua::Result<Value> {
-    match reply.and_then(|reply| check_exact(&reply).map(|()| reply)) {
-        Ok(reply) => value_of(lua, reply),
-        Err(refusal) => value_of(lua, Resp2::Error(refusal.to_string().into())),
+/// The value for a reply in RESP2, or the text of its error.
+pub fn to_value(lua: &Lua, reply: &[u8]) -> mlua::Result<Result<Value, String>> {
+    let frame = decode(reply).expect("the server writes whole replies");
+    match (check_exact(&frame), frame) {
+        (Err(refusal), _) => Ok(Err(refusal.to_string())),
+        (_, RangeFrame::Error((start, end))) => Ok(Err(line(&reply[start..end]))),
+        (_, frame) => value_of(lua, reply, &frame).map(Ok),
     }
 }
 
@@ -70,15 +83,20 @@ pub fn to_reply(value: &Value) -> Result<Frame, Refusal> {
 
 /// The refusal for an error that a script has raised. That of a command keeps its prefix.
 pub fn to_refusal(error: &Value) -> Refusal {
-    let text = match error {
+    let text = error_text(error)
+        .unwrap_or_else(|| "the script has raised an error that is no text".into());
+    let known = Refusal::parse(&text).filter(|refusal| refusal.code != Code::Err);
+    known.unwrap_or_else(|| without_err(&text))
+}
+
+/// The text of an error that a script has raised, if it has one.
+pub fn error_text(error: &Value) -> Option<String> {
+    match error {
         Value::Table(table) => field(table, "err"),
         Value::String(text) => Some(line(&text.as_bytes())),
         Value::Error(error) => error.to_string().lines().next().map(|text| line(text.as_bytes())),
         _ => None,
-    };
-    let text = text.unwrap_or_else(|| "the script has raised an error that is no text".into());
-    let known = Refusal::parse(&text).filter(|refusal| refusal.code != Code::Err);
-    known.unwrap_or_else(|| without_err(&text))
+    }
 }
 
 /// An error of a script's, with a prefix for which every client raises an exception.
@@ -86,24 +104,36 @@ fn without_err(text: &str) -> Refusal {
     Code::Script.because(text.strip_prefix("ERR ").unwrap_or(text))
 }
 
-fn value_of(lua: &Lua, reply: Resp2) -> mlua::Result<Value> {
-    let named = |name, text: &[u8]| {
-        lua.create_table_from([(name, lua.create_string(text)?)]).map(Value::Table)
-    };
+fn decode(reply: &[u8]) -> Option<RangeFrame> {
     match reply {
-        Resp2::Integer(number) => Ok(Value::Number(number as f64)),
-        Resp2::BulkString(text) => lua.create_string(text).map(Value::String),
-        Resp2::SimpleString(text) => named("ok", &text),
-        Resp2::Error(text) => named("err", text.as_bytes()),
-        Resp2::Null => Ok(Value::Boolean(false)),
-        Resp2::Array(items) => {
+        // The commonest reply, which takes the crate several times as long.
+        [b':', digits @ .., b'\r', b'\n'] => resp::parse_integer(digits).map(RangeFrame::Integer),
+        _ => decode_range(reply).ok()?.map(|(frame, _)| frame),
+    }
+}
+
+/// The value of `frame`, whose texts are ranges of `reply`.
+fn value_of(lua: &Lua, reply: &[u8], frame: &RangeFrame) -> mlua::Result<Value> {
+    let text = |&(start, end): &(usize, usize)| &reply[start..end];
+    match frame {
+        RangeFrame::Integer(number) => Ok(Value::Number(*number as f64)),
+        RangeFrame::BulkString(range) => lua.create_string(text(range)).map(Value::String),
+        RangeFrame::SimpleString(range) => named(lua, "ok", text(range)),
+        RangeFrame::Error(range) => named(lua, "err", text(range)),
+        RangeFrame::Null => Ok(Value::Boolean(false)),
+        RangeFrame::Array(items) => {
             let table = lua.create_table_with_capacity(items.len(), 0)?;
             for item in items {
-                table.raw_push(value_of(lua, item)?)?;
+                table.raw_push(value_of(lua, reply, item)?)?;
             }
             Ok(Value::Table(table))
         }
     }
+}
+
+/// A table with one field, as Redis has for a status or an error.
+pub fn named(lua: &Lua, name: &str, text: &[u8]) -> mlua::Result<Value> {
+    lua.create_table_from([(name, lua.create_string(text)?)]).map(Value::Table)
 }
 
 /// `bytes` is the size of the reply so far. A table can hold itself, or another one many times.
@@ -150,10 +180,10 @@ fn line(text: &[u8]) -> String {
     String::from_utf8_lossy(&text[..text.len().min(MOST_LINE_BYTES)]).replace(['\r', '\n'], " ")
 }
 
-fn check_exact(reply: &Resp2) -> Result<(), Refusal> {
+fn check_exact(reply: &RangeFrame) -> Result<(), Refusal> {
     match reply {
-        Resp2::Integer(number) => exact(*number).map(drop),
-        Resp2::Array(items) => items.iter().try_for_each(check_exact),
+        RangeFrame::Integer(number) => exact(*number).map(drop),
+        RangeFrame::Array(items) => items.iter().try_for_each(check_exact),
         _ => Ok(()),
     }
 }

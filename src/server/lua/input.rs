@@ -3,17 +3,20 @@
 use std::hash::RandomState;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::server::refusal::Refusal;
-use crate::server::resp::{Frame, Resp2};
+use crate::server::resp::Frame;
 use crate::server::service::scripts::Script;
+
+/// A key or an argument. Most are short.
+pub type Word = SmallVec<[u8; 32]>;
 
 /// A script with its arguments. Given the same replies, it sends the same commands each time it is started.
 pub struct Input {
     pub script: Arc<Script>,
     /// `KEYS`, and then `ARGV`.
-    pub values: Vec<Bytes>,
+    pub values: Vec<Word>,
     pub key_count: usize,
     /// The source of `math.random`.
     pub random: RandomState,
@@ -26,8 +29,11 @@ impl Input {
     }
 }
 
-/// Carries out a script's request. It gives `None` to stop the script.
-pub type Host<'h> = dyn FnMut(Bytes) -> Option<Resp2> + 'h;
+/// Carries out a script's commands.
+pub trait Host {
+    /// The reply to the request, in RESP2. `None` stops the script.
+    fn call(&mut self, request: &[u8]) -> Option<&[u8]>;
+}
 
 /// How much a script may work.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use mlua::chunk::ChunkMode;
 use mlua::{
-    Function, HookTriggers, Lua, LuaOptions, LuaString, MultiValue, StdLib, Value, VmState,
+    Either, Function, HookTriggers, IntoLua, Lua, LuaOptions, LuaString, StdLib, Value, VmState,
 };
 
-use super::convert::{to_refusal, to_reply, to_request, to_value};
-use super::input::{Allowance, Ending, Host, Input};
+use super::convert::{to_refusal, to_reply};
+use super::host::lend;
+use super::input::{Allowance, Ending, Host, Input, Word};
 use super::meter::{MOST_STEPS, MOST_TIME, Meter, State};
 use super::sandbox::Sandbox;
 use crate::server::refusal::{Code, Refusal, excerpt};
@@ -29,17 +29,17 @@ const MOST_COMPILED: usize = 1024;
 const STEPS_PER_CHECK: u32 = 50;
 
 thread_local! {
-    static INTERPRETER: RefCell<Option<Interpreter>> = const { RefCell::new(None) };
+    static INTERPRETER: RefCell<Option<Box<Interpreter>>> = const { RefCell::new(None) };
 }
 
 /// Refuses a script that doesn't compile.
 pub fn check(script: &Script) -> Result<(), Refusal> {
-    with_interpreter(|interpreter| interpreter.compiled(script).map(drop))
+    with_interpreter(|interpreter| interpreter.compile(script))
 }
 
 /// Runs the script from its start. `host` carries out its commands.
-pub fn run(input: &Input, allowance: Allowance, host: &mut Host<'_>) -> Ending {
-    with_interpreter(|interpreter| interpreter.run(input, allowance, host))
+pub fn run(input: &Input, allowance: Allowance, host: &mut dyn Host) -> Ending {
+    lend(host, || with_interpreter(|interpreter| interpreter.run(input, allowance)))
         .unwrap_or_else(Ending::Failed)
 }
 
@@ -63,60 +63,44 @@ struct Interpreter {
 }
 
 impl Interpreter {
-    fn new() -> mlua::Result<Self> {
+    fn new() -> mlua::Result<Box<Self>> {
         let lua = Lua::new_with(StdLib::STRING | StdLib::TABLE | StdLib::MATH, LuaOptions::new())?;
         let meter = Rc::new(Meter::new());
-        let (sandbox, hooked) = (Sandbox::new(&lua, &meter)?, meter.clone());
+        let sandbox = Sandbox::new(&lua, &meter)?;
+        let hooked = meter.clone();
         lua.set_global_hook(
             HookTriggers::new().every_nth_instruction(STEPS_PER_CHECK),
             move |_, _| hooked.spend(STEPS_PER_CHECK.into()).map(|()| VmState::Continue),
         )?;
-        Ok(Self { scripts: HashMap::default(), sandbox, meter, lua })
+        Ok(Box::new(Self { scripts: HashMap::default(), sandbox, meter, lua }))
     }
 
-    fn compiled(&mut self, script: &Script) -> mlua::Result<Function> {
-        if let Some(function) = self.scripts.get(&script.sha) {
-            return Ok(function.clone());
+    fn compile(&mut self, script: &Script) -> mlua::Result<()> {
+        if self.scripts.contains_key(&script.sha) {
+            return Ok(());
         }
         // Redis's flags, on a first line that starts with `#!`, make no difference here.
         let flags = if script.text.starts_with(b"#!") { "--" } else { "" };
-        let text = [b"local KEYS, ARGV = ...; ", flags.as_bytes(), &script.text].concat();
+        let text = [b"local KEYS, ARGV, redis = ...; ", flags.as_bytes(), &script.text].concat();
         let chunk = self.lua.load(text).set_name("=user_script").set_mode(ChunkMode::Text);
         // Lua 5.1's parser can use the chunk's name after a collection has freed it (CVE-2025-49844).
         self.lua.gc_stop();
         let function = chunk.set_environment(self.sandbox.globals.clone()).into_function();
         self.lua.gc_restart();
-        let function = function?;
-        self.scripts.insert(script.sha, function.clone());
-        Ok(function)
+        self.scripts.insert(script.sha, function?);
+        Ok(())
     }
 
-    fn run(
-        &mut self,
-        input: &Input,
-        allowance: Allowance,
-        host: &mut Host<'_>,
-    ) -> mlua::Result<Ending> {
-        let script = self.compiled(&input.script)?;
-        let (lua, meter) = (&self.lua, &self.meter);
-        let list = |values: &[Bytes]| lua.create_sequence_from(values.iter().map(LuaString::wrap));
+    fn run(&mut self, input: &Input, allowance: Allowance) -> mlua::Result<Ending> {
+        self.compile(&input.script)?;
+        let (lua, meter, script) = (&self.lua, &self.meter, &self.scripts[&input.script.sha]);
+        let list = |words: &[Word]| lua.create_sequence_from(words.iter().map(to_string));
         let (keys, arguments) = input.values.split_at(input.key_count);
         let (keys, arguments) = (list(keys)?, list(arguments)?);
         meter.start(allowance, &input.random);
-        let ended = lua.scope(|scope| {
-            let call = scope.create_function_mut(|lua, arguments: MultiValue| {
-                meter.spend(0.0)?;
-                let reply = match to_request(&arguments) {
-                    Ok(request) => Ok(host(request).ok_or_else(|| meter.stop())?),
-                    Err(refusal) => Err(refusal),
-                };
-                to_value(lua, reply)
-            })?;
-            lua.set_memory_limit(lua.used_memory() + MOST_MEMORY)?;
-            let ended = self.sandbox.start.call::<(bool, Value)>((script, call, keys, arguments));
-            lua.set_memory_limit(0)?;
-            ended
-        });
+        lua.set_memory_limit(lua.used_memory() + MOST_MEMORY)?;
+        let ended = self.sandbox.start.call::<(bool, Value)>((script, keys, arguments));
+        lua.set_memory_limit(0)?;
         Ok(match meter.state() {
             State::Stopped => Ending::Stopped,
             State::Spent if allowance == Allowance::Quick => Ending::NeedsMore,
@@ -130,6 +114,11 @@ impl Interpreter {
             },
         })
     }
+}
+
+/// A key or an argument, for Lua. mlua passes a `str` on at half the cost of other bytes.
+fn to_string(word: &Word) -> impl IntoLua {
+    str::from_utf8(word).map_or_else(|_| Either::Right(LuaString::wrap(word)), Either::Left)
 }
 
 fn refusal(error: mlua::Error) -> Refusal {

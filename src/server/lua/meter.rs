@@ -20,7 +20,9 @@ const MOST_PATTERN_BYTES: usize = 256;
 /// What is left to the script that is running on this thread.
 pub struct Meter {
     steps: Cell<f64>,
-    deadline: Cell<Instant>,
+    time: Cell<Duration>,
+    /// The time counts from the first check, which saves a short script a reading of the clock.
+    first_check: Cell<Option<Instant>>,
     state: Cell<State>,
     /// The source of random numbers, and how many it has given.
     random: RefCell<(RandomState, u64)>,
@@ -39,7 +41,8 @@ impl Meter {
     pub fn new() -> Self {
         Self {
             steps: Cell::default(),
-            deadline: Instant::now().into(),
+            time: Cell::default(),
+            first_check: Cell::default(),
             state: State::Stopped.into(),
             random: RefCell::default(),
         }
@@ -52,7 +55,8 @@ impl Meter {
             Allowance::Full => (MOST_STEPS, MOST_TIME),
         };
         self.steps.set(steps.into());
-        self.deadline.set(Instant::now() + time);
+        self.time.set(time);
+        self.first_check.set(None);
         self.state.set(State::Running);
         self.random.replace((random.clone(), 0));
     }
@@ -61,10 +65,18 @@ impl Meter {
     pub fn spend(&self, steps: f64) -> mlua::Result<()> {
         let left = self.steps.get() - steps.abs();
         self.steps.set(left);
-        let is_spent = left < 0.0 || left.is_nan() || Instant::now() > self.deadline.get();
+        let now = Instant::now();
+        let first_check = self.first_check.get().unwrap_or(now);
+        self.first_check.set(Some(first_check));
+        let is_spent = left < 0.0 || left.is_nan() || now - first_check > self.time.get();
         if is_spent && self.state.get() == State::Running {
             self.state.set(State::Spent);
         }
+        self.check()
+    }
+
+    /// Fails if the script may not go on.
+    pub fn check(&self) -> mlua::Result<()> {
         match self.state.get() {
             State::Running => Ok(()),
             State::Spent | State::Stopped => Err(stopped()),

@@ -10,7 +10,7 @@ pub fn check(_: &Script) -> Result<(), Refusal> {
 }
 
 /// Refuses the script.
-pub fn run(_: &Input, _: Allowance, _: &mut Host<'_>) -> Ending {
+pub fn run(_: &Input, _: Allowance, _: &mut dyn Host) -> Ending {
     Ending::Failed(refusal())
 }
 

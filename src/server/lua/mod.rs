@@ -2,10 +2,13 @@
 //! request in RESP, and comes back as a reply.
 //!
 //! Each thread has one `interpreter`, in which a `sandbox` keeps scripts from each other and from the
-//! machine. A `meter` counts their work, and `convert` turns replies into Lua's values and back.
+//! machine. A `meter` counts their work, `host` passes their commands on, and `convert` turns replies into
+//! Lua's values and back.
 
 #[cfg(feature = "lua")]
 mod convert;
+#[cfg(feature = "lua")]
+mod host;
 #[cfg_attr(not(feature = "lua"), expect(dead_code))]
 mod input;
 #[cfg(feature = "lua")]
@@ -17,7 +20,7 @@ mod missing;
 #[cfg(feature = "lua")]
 mod sandbox;
 
-pub use input::{Allowance, Ending, Input};
+pub use input::{Allowance, Ending, Host, Input, Word};
 #[cfg(feature = "lua")]
 pub use interpreter::{check, run};
 #[cfg(not(feature = "lua"))]

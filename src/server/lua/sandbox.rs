@@ -3,16 +3,17 @@
 
 use std::rc::Rc;
 
-use mlua::{Function, Lua, LuaString, Table};
+use mlua::{Function, Lua, LuaString, Table, Value};
 
+use super::convert::error_text;
+use super::host::{OnError, command_function};
 use super::meter::{Meter, steps_to_match};
 use crate::server::service::scripts::sha_of;
 
-/// Takes four functions from Rust, and returns the globals and the function that starts a script.
+/// Takes some functions from Rust, and returns the globals and the function that starts a script.
 const SETUP: &str = r#"
-local spend, steps_to_match, random, sha1hex = ...
+local call, protected_call, error_text, spend, steps_to_match, random, sha1hex = ...
 local pcall, select, type = pcall, select, type
-local host
 
 -- A library function is charged before it runs, since nothing can stop it.
 local function charged(run, cost)
@@ -64,15 +65,7 @@ end
 function math.randomseed() end
 
 local redis = { LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
-function redis.pcall(...)
-    if select('#', ...) > 1024 then error("a command has at most 1024 arguments", 2) end
-    return host(...)
-end
-function redis.call(...)
-    local reply = redis.pcall(...)
-    if type(reply) == "table" and reply.err then error(reply) end
-    return reply
-end
+redis.call, redis.pcall = call, protected_call
 function redis.error_reply(text) return { err = text } end
 function redis.status_reply(text) return { ok = text } end
 function redis.sha1hex(text)
@@ -92,6 +85,7 @@ local function protected(...)
     local ok, result = pcall(packed, ...)
     if ok then return true, unpack(result, 1, result.n) end
     spend(0)
+    if type(result) == "userdata" then return false, error_text(result) end
     return false, type(result) == "table" and rawget(result, "err") or result
 end
 
@@ -117,16 +111,16 @@ local environment = setmetatable({}, { __index = globals, __newindex = function(
     error("Script attempted to set global variable '" .. name .. "'; declare it with local", 2)
 end })
 
-return environment, function(script, its_host, keys, arguments)
-    host = its_host
-    return pcall(first, script, keys, arguments)
+local read_only_redis = globals.redis
+return environment, function(script, keys, arguments)
+    return pcall(first, script, keys, arguments, read_only_redis)
 end
 "#;
 
 /// What scripts run in.
 pub struct Sandbox {
     pub globals: Table,
-    /// Takes a compiled script, its host, `KEYS` and `ARGV`. Returns whether the script has returned, and
+    /// Takes a compiled script, `KEYS` and `ARGV`. Returns whether the script has returned, and
     /// its value or its error.
     pub start: Function,
 }
@@ -136,6 +130,9 @@ impl Sandbox {
     pub fn new(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
         let (spending, drawing) = (meter.clone(), meter.clone());
         let helpers = (
+            command_function(lua, meter.clone(), OnError::Raise)?,
+            command_function(lua, meter.clone(), OnError::Return)?,
+            lua.create_function(|_, error: Value| Ok(error_text(&error)))?,
             lua.create_function(move |_, steps: f64| spending.spend(steps))?,
             lua.create_function(|_, (length, pattern): (f64, LuaString)| {
                 Ok(steps_to_match(length, &pattern.as_bytes()))

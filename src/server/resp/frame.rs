@@ -1,11 +1,12 @@
 //! Replies are built as RESP3 frames, and lowered for a connection that speaks RESP2.
 
 use bytes::{Bytes, BytesMut};
-pub use redis_protocol::resp2::types::BytesFrame as Resp2;
+use redis_protocol::resp2::types::BytesFrame as Resp2;
 pub use redis_protocol::resp3::types::BytesFrame as Frame;
 use redis_protocol::resp3::types::VerbatimStringFormat;
 use redis_protocol::{resp2, resp3};
 
+use super::ids::write_number;
 use crate::server::refusal::Refusal;
 
 /// The version of RESP that a connection speaks. It starts at 2, and `HELLO` changes it.
@@ -19,6 +20,10 @@ pub enum Protocol {
 impl Protocol {
     /// Appends the frame to `out`, in this version's encoding.
     pub fn write(self, frame: Frame, out: &mut BytesMut) {
+        // The commonest reply of a script, which takes the crate ten times as long.
+        if let Frame::Number { data: data @ 0.., .. } = frame {
+            return write_number(b':', data as u64, out);
+        }
         let end = match self {
             Self::Resp2 => resp2::encode::extend_encode(out, &lower(frame), false),
             Self::Resp3 => resp3::encode::complete::extend_encode(out, &frame, false),
@@ -108,12 +113,6 @@ pub fn map<K: AsRef<[u8]>>(pairs: impl IntoIterator<Item = (K, Frame)>) -> Frame
 /// About how many bytes the frame takes once it is written.
 pub fn size_of(frame: &Frame) -> usize {
     resp3::types::Resp3Frame::encode_len(frame, false)
-}
-
-/// Reads back one whole reply that this server has written in RESP2.
-pub fn read_back(reply: &Bytes) -> Resp2 {
-    let decoded = resp2::decode::decode_bytes(reply);
-    decoded.ok().flatten().expect("the server writes whole replies").0
 }
 
 /// Converts a RESP3 frame into the RESP2 frame that Redis would send for it.

@@ -129,8 +129,9 @@ fn write_id(id: u64, as_string: bool, out: &mut BytesMut) {
     }
 }
 
+/// Appends a line that holds one number, after the byte that says what it is.
 #[inline(always)]
-fn write_number(kind: u8, number: u64, out: &mut BytesMut) {
+pub fn write_number(kind: u8, number: u64, out: &mut BytesMut) {
     out.extend_from_slice(&[kind]);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     out.extend_from_slice(b"\r\n");

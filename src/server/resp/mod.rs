@@ -11,8 +11,7 @@ mod scan;
 mod tests;
 
 pub use frame::{
-    Frame, Protocol, Resp2, array, bulk, error, flag, integer, map, ok, push, read_back, set,
-    simple, size_of, text,
+    Frame, Protocol, array, bulk, error, flag, integer, map, ok, push, set, simple, size_of, text,
 };
 pub use ids::{write_array_header, write_bulk, write_ids};
 pub use scan::{Args, RequestLimits, Scanner, split_bulk};

@@ -41,8 +41,8 @@ pub struct Script {
 
 impl Script {
     /// A script that has not run yet.
-    pub fn new(sha: Sha, text: &[u8]) -> Self {
-        let may_conflict = mentions(text, "set").into();
+    pub fn new(text: &[u8]) -> Self {
+        let (sha, may_conflict) = (sha_of(text), mentions(text, "set").into());
         Self { sha, text: Bytes::copy_from_slice(text), has_run: false.into(), may_conflict }
     }
 
@@ -82,6 +82,8 @@ pub struct Scripts {
 struct Cache {
     loaded: HashMap<Sha, Arc<Script>>,
     recent: HashMap<Sha, Arc<Script>>,
+    /// The same scripts, which `EVAL` so finds without SHA-1.
+    recent_by_text: HashMap<Bytes, Arc<Script>>,
     /// The keys of `recent`, oldest first.
     order: VecDeque<Sha>,
 }
@@ -104,16 +106,23 @@ impl Scripts {
         cache.recent.get(sha).or_else(|| cache.loaded.get(sha)).cloned()
     }
 
+    /// The script with this text, if `EVAL` has run it lately.
+    pub fn recent(&self, text: &[u8]) -> Option<Arc<Script>> {
+        self.cache.read().recent_by_text.get(text).cloned()
+    }
+
     /// Keeps a script of `EVAL`, until enough later ones have come.
     pub fn remember(&self, script: &Arc<Script>) {
         let mut cache = self.cache.write();
+        cache.recent_by_text.insert(script.text.clone(), script.clone());
         if cache.recent.insert(script.sha, script.clone()).is_none() {
             cache.order.push_back(script.sha);
         }
         if cache.order.len() > MOST_RECENT
             && let Some(oldest) = cache.order.pop_front()
+            && let Some(oldest) = cache.recent.remove(&oldest)
         {
-            cache.recent.remove(&oldest);
+            cache.recent_by_text.remove(&oldest.text);
         }
     }
 

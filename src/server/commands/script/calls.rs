@@ -3,8 +3,9 @@
 //! Lua 5.1 can't be paused at will. So a script whose command must wait is stopped, and is started again
 //! after the wait. Its earlier commands are then not run, but get the replies that they had.
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures_util::FutureExt;
+use smallvec::SmallVec;
 
 use crate::server::commands::call::{Call, Outcome, Pending, Reply};
 use crate::server::commands::caller::Caller;
@@ -13,8 +14,9 @@ use crate::server::commands::job::Job;
 use crate::server::commands::look_up::look_up;
 use crate::server::commands::turn::Turn;
 use crate::server::commands::view::{Failure, View};
+use crate::server::lua::Host;
 use crate::server::refusal::{Code, Refusal};
-use crate::server::resp::{self, Protocol, RequestLimits, Resp2, Scanner};
+use crate::server::resp::{self, Protocol, RequestLimits, Scanner};
 
 /// The most commands in one run.
 const MOST_CALLS: usize = 1000;
@@ -27,20 +29,23 @@ pub struct ScriptCalls<'a> {
     table: &'static [Command],
     pub caller: Caller<'a>,
     pub view: View,
-    /// Each request so far, with its reply in RESP2.
-    log: Vec<(Bytes, Bytes)>,
-    bytes: usize,
+    /// Each request so far, and behind it its reply in RESP2.
+    log: BytesMut,
+    /// Where each reply in the log ends.
+    ends: SmallVec<[usize; 8]>,
     /// How many of them the script has asked for since it was last started.
     asked: usize,
-    waiting: Option<(Bytes, Pending<'a>)>,
+    /// The outcome of the last request in the log, if that has no reply yet.
+    waiting: Option<Pending<'a>>,
     scanner: Scanner,
 }
 
 impl<'a> ScriptCalls<'a> {
     /// Begins with no calls. `outer` is the view of the transaction around the script, if its values count.
     pub fn new(table: &'static [Command], caller: Caller<'a>, outer: Option<View>) -> Self {
-        let (log, bytes, asked, waiting, scanner) = Default::default();
-        Self { table, caller, view: View::of_script(outer), log, bytes, asked, waiting, scanner }
+        let (view, log) = (View::of_script(outer), BytesMut::with_capacity(256));
+        let (ends, asked, waiting, scanner) = Default::default();
+        Self { table, caller, view, log, ends, asked, waiting, scanner }
     }
 
     /// Notes that the script starts again, and will repeat its calls.
@@ -48,43 +53,28 @@ impl<'a> ScriptCalls<'a> {
         self.asked = 0;
     }
 
-    /// The reply to the script's next request. `None` if the script must stop: to wait, or because its
-    /// view has failed.
-    pub fn call(&mut self, request: Bytes) -> Option<Resp2> {
-        self.asked += 1;
-        if self.asked > self.log.len() {
-            self.run(request);
-        } else if self.log[self.asked - 1].0 != request {
-            self.refuse(Code::Script.because(
-                "the script's commands depend on the address of a table; make them depend only on \
-                 KEYS, ARGV and replies",
-            ));
-        }
-        let (_, reply) = self.log.get(self.asked - 1).filter(|_| self.view.failure().is_none())?;
-        Some(resp::read_back(reply))
-    }
-
     /// Waits for the command that has stopped the script, if one has.
     pub async fn wait(&mut self) {
-        if let Some((request, pending)) = self.waiting.take() {
+        if let Some(pending) = self.waiting.take() {
             let outcome = pending.await;
-            self.record(request, outcome);
+            self.record(outcome);
         }
     }
 
-    fn run(&mut self, request: Bytes) {
-        if self.log.len() >= MOST_CALLS {
+    fn run(&mut self, request: &[u8]) {
+        if self.ends.len() >= MOST_CALLS {
             let cause = format!("a script calls at most {MOST_CALLS} commands");
             return self.refuse(Code::Limit.because(cause));
         }
-        match self.dispatch(&request) {
+        self.log.extend_from_slice(request);
+        match self.dispatch(request) {
             Ok(Reply::Later(mut pending) | Reply::Queued(mut pending, _)) => {
                 match (&mut pending).now_or_never() {
-                    Some(outcome) => self.record(request, outcome),
-                    None => self.waiting = Some((request, pending)),
+                    Some(outcome) => self.record(outcome),
+                    None => self.waiting = Some(pending),
                 }
             }
-            outcome => self.record(request, outcome),
+            outcome => self.record(outcome),
         }
     }
 
@@ -102,33 +92,51 @@ impl<'a> ScriptCalls<'a> {
                 Code::Script.because(format!("a script can't call {name}; send it on its own"))
             );
         }
-        self.caller.view = Some(self.view.at(self.log.len() + 1));
+        self.caller.view = Some(self.view.at(self.ends.len() + 1));
         (command.run)(&mut self.caller, call)
     }
 
-    fn record(&mut self, request: Bytes, outcome: Outcome<'a>) {
-        let mut reply = BytesMut::new();
+    fn record(&mut self, outcome: Outcome<'a>) {
         match outcome {
-            Ok(Reply::Frame(frame)) => Protocol::Resp2.write(*frame, &mut reply),
+            Ok(Reply::Frame(frame)) => Protocol::Resp2.write(*frame, &mut self.log),
             Ok(Reply::Ids(mut batch)) => {
-                let mut piece = BytesMut::new();
-                while !batch.write(&mut Turn::new(&mut piece)) {
-                    reply.unsplit(piece.split());
+                let mut is_written = batch.write(&mut Turn::new(&mut self.log));
+                // A turn writes nothing to an output that is long already.
+                while !is_written {
+                    let mut piece = BytesMut::new();
+                    is_written = batch.write(&mut Turn::new(&mut piece));
+                    self.log.extend_from_slice(&piece);
                 }
-                reply.unsplit(piece);
             }
             Ok(_) => unreachable!("a command that a script may call has one plain reply"),
-            Err(refusal) => Protocol::Resp2.write(resp::error(&refusal), &mut reply),
+            Err(refusal) => Protocol::Resp2.write(resp::error(&refusal), &mut self.log),
         }
-        self.bytes += request.len() + reply.len();
-        if self.bytes > MOST_BYTES {
+        if self.log.len() > MOST_BYTES {
             return self.refuse(too_large());
         }
-        self.log.push((request, reply.freeze()));
+        self.ends.push(self.log.len());
     }
 
     fn refuse(&self, refusal: Refusal) {
         self.view.fail(Failure::Refused(refusal));
+    }
+}
+
+impl Host for ScriptCalls<'_> {
+    /// Gives `None` if the script must wait, or its view has failed.
+    fn call(&mut self, request: &[u8]) -> Option<&[u8]> {
+        let start = self.asked.checked_sub(1).map_or(0, |last| self.ends[last]);
+        if self.asked == self.ends.len() {
+            self.run(request);
+        } else if !self.log[start..].starts_with(request) {
+            self.refuse(Code::Script.because(
+                "the script's commands depend on the address of a table; make them depend only on \
+                 KEYS, ARGV and replies",
+            ));
+        }
+        let end = *self.ends.get(self.asked).filter(|_| self.view.failure().is_none())?;
+        self.asked += 1;
+        Some(&self.log[start + request.len()..end])
     }
 }
 

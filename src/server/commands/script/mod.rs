@@ -13,7 +13,7 @@ use super::turn::work_in;
 use crate::server::lua;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp;
-use crate::server::service::scripts::{Script, Scripts, Sha, sha_of};
+use crate::server::service::scripts::{Script, Scripts, Sha};
 use run::{ScriptRun, note_failure};
 
 /// The longest text of a script.
@@ -22,13 +22,9 @@ const MOST_BYTES: usize = 64 << 10;
 /// `EVAL`: runs the script, and keeps it for `EVALSHA`.
 pub fn eval<'a>(table: &'static [Command], caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (scripts, text, key_count) = (&caller.service.scripts, call.args.at(1), key_count(call)?);
-    timed(caller, |caller| match checked(scripts, text) {
-        Ok((script, is_cached)) => {
-            if !is_cached {
-                scripts.remember(&script);
-            }
-            ScriptRun::new(table, caller, script, call, key_count).start()
-        }
+    let remembered = || checked(text).inspect(|script| scripts.remember(script));
+    timed(caller, |caller| match scripts.recent(text).map_or_else(remembered, Ok) {
+        Ok(script) => ScriptRun::new(table, caller, script, call, key_count).start(),
         Err(refusal) => {
             note_failure(caller, text, call.args.from(3).take(key_count), &refusal);
             Err(refusal)
@@ -52,7 +48,7 @@ pub fn evalsha<'a>(
 pub fn load<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let scripts = &caller.service.scripts;
     timed(caller, |_| {
-        let (script, _) = checked(scripts, call.args.at(2))?;
+        let script = checked(call.args.at(2))?;
         let name = hex::encode(script.sha);
         scripts.load(script)?;
         reply(resp::bulk(name))
@@ -74,18 +70,14 @@ pub fn flush<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::ok())
 }
 
-/// The script with this text, if it compiles, and whether it is in the cache.
-fn checked(scripts: &Scripts, text: &[u8]) -> Result<(Arc<Script>, bool), Refusal> {
+/// The script with this text, if it compiles.
+fn checked(text: &[u8]) -> Result<Arc<Script>, Refusal> {
     if text.len() > MOST_BYTES {
         return Err(Code::Limit.because(format!("a script has at most {MOST_BYTES} bytes")));
     }
-    let sha = sha_of(text);
-    if let Some(script) = scripts.get(&sha) {
-        return Ok((script, true));
-    }
-    let script = Script::new(sha, text);
+    let script = Script::new(text);
     lua::check(&script)?;
-    Ok((script.into(), false))
+    Ok(script.into())
 }
 
 fn cached(scripts: &Scripts, name: &[u8]) -> Option<Arc<Script>> {

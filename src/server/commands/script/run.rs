@@ -4,7 +4,6 @@ use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::yield_now;
 use tokio::time::timeout;
@@ -15,7 +14,7 @@ use crate::server::commands::call::{Call, Outcome, Reply, reply};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
 use crate::server::commands::view::{Failure, View};
-use crate::server::lua::{self, Allowance, Ending, Input};
+use crate::server::lua::{self, Allowance, Ending, Input, Word};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::Role;
 use crate::server::service::scripts::{Script, mentions};
@@ -58,7 +57,7 @@ impl<'a> ScriptRun<'a> {
         call: Call<'_>,
         key_count: usize,
     ) -> Self {
-        let values = call.args.from(3).map(Bytes::copy_from_slice).collect();
+        let values = call.args.from(3).map(Word::from_slice).collect();
         let input = Input { script, values, key_count, random: RandomState::new() };
         let outer = caller.view.clone();
         let calls = ScriptCalls::new(table, caller.fork(), outer.clone());
@@ -104,7 +103,7 @@ impl<'a> ScriptRun<'a> {
     fn step(&mut self) -> Next<'a> {
         self.calls.rewind();
         let ending = match self.calls.view.failure() {
-            None => lua::run(&self.input, self.allowance, &mut |request| self.calls.call(request)),
+            None => lua::run(&self.input, self.allowance, &mut self.calls),
             Some(_) => Ending::Stopped,
         };
         match (self.calls.view.failure(), ending) {

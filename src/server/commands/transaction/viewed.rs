@@ -128,7 +128,7 @@ impl<'a> ViewedTransaction<'a> {
             Event::Read(value) => {
                 Ok::<_, Refusal>(counters.clone().read(name).wait().await? == value)
             }
-            _ => counters.clone().exists(name).wait().await,
+            _ => counters.exists(&name).wait().await,
         };
         let checks = try_join_all(self.view.unwritten().into_iter().map(is_unchanged)).await;
         if checks.map_err(Failure::Refused)?.contains(&false) {
