@@ -300,6 +300,8 @@ pub enum Error {
         "it is loose in a shared store, so each node has its own last value, and none can be compared and set"
     )]
     NoCommonValue,
+    #[error("each stripe has its own last value, so none can be compared and set")]
+    NoValueOnStripe,
     #[error("'{member}' is in use as a member of the family '{family}', and would start again")]
     WouldTakeMember { family: String, member: String },
     #[error("it is at {last}, and a lower value would repeat IDs")]
@@ -442,7 +444,7 @@ impl Error {
             | OutsideRoute { .. } | StoresDisagree { .. } | StripesOverlap { .. } | StoreRefused { .. }
             | Unreadable { .. } | LeafRow | WouldLower { .. } | FixedSetting { .. } | WouldBeWide { .. }
             | BelowStart { .. } | TokensTooShort { .. } | KeyChanged { .. } | KeyMissing { .. }
-            | NoWorker | Striped | NoCommonValue | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
+            | NoWorker | Striped | NoCommonValue | NoValueOnStripe | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
             | KeyBegins { .. } | StripesMissing | CannotPurge(_) => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
             | TooManyRotations { .. } | TooManySkips | Overloaded => ErrorKind::Limit,

@@ -145,6 +145,7 @@ pub fn message(error: &Error) -> String {
         Error::InFamily { family, cause } => format!("its family '{family}': {}", message(cause)),
         Error::DateAhead { .. } => format!("{error}; if it is right, use TAG ADVANCE"),
         Error::NoCommonValue => format!("{error}; TAG ALTER it to order strict, or use INCR"),
+        Error::NoValueOnStripe => format!("{error}; use INCR"),
         Error::NotACounter => format!("{error}; use NEXTID"),
         Error::NotConsecutive => format!("{error}; use NEXTIDS"),
         Error::Exists => format!("{error}; see TAG INFO, and use TAG ALTER"),

@@ -77,3 +77,22 @@ async fn a_skip_keeps_no_seed_out_and_a_seed_undoes_no_skip() {
         assert_eq!((node.set_if_new("t", seed).await, node.id("t").await), (Ok(true), next));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_counts_as_new_only_if_the_tag_could_have_issued_its_ids() {
+    for (first, last, is_new, next) in [
+        (1, 7, false, 1001),
+        (1, 5000, false, 5001),
+        (1000, 1000, false, 1001),
+        (1001, 5000, true, 5001),
+    ] {
+        let setup = declaring(Setup::shared(), "");
+        setup.start().await.registry.close().await;
+        skip_ahead(setup.store(0), 1000).await.unwrap();
+        let node = setup.start().await;
+        let before = node.perform("t", Operation::Start { first, last }).await.unwrap();
+        assert_eq!((before.is_none(), node.id("t").await), (is_new, next), "{first}");
+    }
+    let node = declaring(Setup::striped(), "").start().await;
+    assert!(node.perform("t", Operation::Start { first: 1, last: 1 }).await.unwrap().is_some());
+}

@@ -1,5 +1,7 @@
 //! The changes that can be asked for: creating, altering, advancing and dropping a tag.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::asker::Asker;
 use super::change::{Edit, change, issued_above_max};
 use super::creation::{Cause, Start, new_definition};
@@ -8,6 +10,7 @@ use super::lookup::open_tag;
 use super::survey::{Survey, ask_all_stores};
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
+use crate::engine::stripe::Stripe;
 
 /// Creates a tag, unless it exists with these very settings.
 pub async fn create(
@@ -115,19 +118,39 @@ pub async fn last_stored(catalog: &Catalog, name: &str) -> Result<i64, Error> {
 /// Makes the next ID higher than `value`, if the name is unknown or its tag is blank. Returns whether it
 /// did.
 pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<bool, Error> {
+    change(catalog, name, |survey: &Survey, at: ChangeContext<'_>| seed(survey, value, at)).await
+}
+
+/// Like [`set_if_new`] with `last`, and the tag then counts as used. Returns whether it did, and whether
+/// the tag could also have issued all IDs from `first` on. After a skip or on a stripe, it could not.
+pub async fn start(catalog: &Catalog, name: &str, first: u64, last: u64) -> Result<bool, Error> {
+    let owns_ids = AtomicBool::new(false);
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
-        if let Some(blank) = survey.live().filter(|it| it.blank) {
-            return blank.advanced(value, at).map(Edit::Raise);
+        let is_whole = survey.routed_headers().all(|header| header.stripe == Stripe::WHOLE);
+        if let Edit::Write(lowest) | Edit::Raise(lowest) = seed(survey, first - 1, at)? {
+            owns_ids.store(is_whole && lowest.floor <= first, Relaxed);
         }
-        if survey.definition.is_some() || survey.segment_mark().is_some() {
-            return Ok(Edit::Nothing);
+        let mut edit = seed(survey, last, at)?;
+        if let Edit::Write(new) | Edit::Raise(new) = &mut edit {
+            new.unused = false;
         }
-        if survey.is_member {
-            return Err(Error::Rerouted);
-        }
-        // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-        let start = Start { floor: value + 1, vouched: false, cause: Cause::Command };
-        new_definition(survey, &GivenSettings::default(), start, at)
+        Ok(edit)
     };
-    change(catalog, name, edit).await
+    Ok(change(catalog, name, edit).await? && owns_ids.into_inner())
+}
+
+/// The edit that gives a value to an unknown name or a blank tag.
+fn seed(survey: &Survey, value: u64, at: ChangeContext<'_>) -> Result<Edit, Error> {
+    if let Some(blank) = survey.live().filter(|it| it.blank) {
+        return blank.advanced(value, at).map(Edit::Raise);
+    }
+    if survey.definition.is_some() || survey.segment_mark().is_some() {
+        return Ok(Edit::Nothing);
+    }
+    if survey.is_member {
+        return Err(Error::Rerouted);
+    }
+    // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
+    let start = Start { floor: value + 1, vouched: false, cause: Cause::Command };
+    new_definition(survey, &GivenSettings::default(), start, at)
 }

@@ -44,11 +44,15 @@ pub async fn open_tag(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> 
 
 /// Like [`find`], and it creates a tag if `auto_create` allows.
 pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Source, Error> {
-    let create = match &catalog.declared.load().auto_create {
+    look_up(catalog, name, may_create(catalog, name)).await?.ok_or(Error::NoSuchTag)
+}
+
+/// Whether `auto_create` lets first use create a tag of this name.
+pub fn may_create(catalog: &Catalog, name: &str) -> bool {
+    match &catalog.declared.load().auto_create {
         Some(patterns) => any_matches(patterns, name),
         None => !catalog.routes.is_shared(catalog.routes.route(name)),
-    };
-    look_up(catalog, name, create).await?.ok_or(Error::NoSuchTag)
+    }
 }
 
 async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<Source>, Error> {

@@ -17,9 +17,9 @@ const LOOK_UPS: usize = 8;
 pub struct Done {
     /// What the name turned out to stand for. `None` if it was unknown.
     pub source: Option<Source>,
-    /// For a read, or before a set or an import, one below the next ID. For `SetIfNew`, anything if the
-    /// counter was there before. `None` for an unknown, dropped or blank tag, and for a member that was
-    /// never used.
+    /// For a read, or before a set or an import, one below the next ID. For `SetIfNew` and `Start`,
+    /// anything if the counter was not new. `None` for an unknown, dropped or blank tag, and for a member
+    /// that was never used.
     pub last: Option<i64>,
     pub ids: Ids,
 }
@@ -121,12 +121,19 @@ impl Begun {
                 };
                 catalog::set(catalog, name, value, Asker::Program).await.map(|()| last)?
             }
-            (Operation::SetIfNew(_), Some(_)) if live.is_none() => return Err(Error::Dropped),
-            (Operation::SetIfNew(_), Some(it)) if !catalog::is_blank(catalog, &it.tag).await? => {
+            (Operation::SetIfNew(_) | Operation::Start { .. }, Some(_)) if live.is_none() => {
+                return Err(Error::Dropped);
+            }
+            (Operation::SetIfNew(_) | Operation::Start { .. }, Some(it))
+                if !catalog::is_blank(catalog, &it.tag).await? =>
+            {
                 Some(0)
             }
             (Operation::SetIfNew(value), _) => {
                 (!catalog::set_if_new(catalog, name, value).await?).then_some(0)
+            }
+            (Operation::Start { first, last }, _) => {
+                (!catalog::start(catalog, name, first, last).await?).then_some(0)
             }
             (Operation::Advance(id, asker), _) => {
                 catalog::advance(catalog, name, id, asker).await.map(|()| None)?
@@ -170,7 +177,10 @@ fn check_value(
         _ if !settings.is_family && settings.calendar.is_none() => Ok(()),
         Operation::Draw(_) | Operation::Read => Ok(()),
         Operation::Advance(id, _) => settings.check_position(id, catalog.clock.unix_ms()),
-        Operation::Set(id) | Operation::SetIfNew(id) | Operation::Import(id) => {
+        Operation::Set(id)
+        | Operation::SetIfNew(id)
+        | Operation::Start { last: id, .. }
+        | Operation::Import(id) => {
             let now_ms = catalog.clock.unix_ms();
             settings.check_position(id, now_ms).and(settings.check_not_ahead(id, now_ms))
         }

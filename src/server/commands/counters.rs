@@ -88,7 +88,7 @@ impl<'a> Counters<'a> {
             if counter.wait().await? {
                 return Ok(KeyType::Counter);
             }
-            let first = self.service.registry.fields(&key, 1).await.map_err(about(&key))?;
+            let first = self.fields(&key, 1).await?;
             if first.is_empty() {
                 self.note_listed(&key);
             }
@@ -96,6 +96,15 @@ impl<'a> Counters<'a> {
             Ok(if is_hash { KeyType::Hash } else { KeyType::Missing })
         });
         if is_queued { Work::Queued(found) } else { Work::Later(found) }
+    }
+
+    /// The whole names of up to `most` of the key's fields, and of all that a script holds, in order.
+    pub async fn fields(&self, key: &str, most: usize) -> Result<Vec<String>, Refusal> {
+        let mut names = self.service.registry.fields(key, most).await.map_err(about(key))?;
+        names.extend(self.view.iter().flat_map(|view| view.held(|held| held.fields_of(key))));
+        names.sort_unstable();
+        names.dedup();
+        Ok(names)
     }
 
     /// Whether the user may see the key, or its fields.
@@ -108,6 +117,15 @@ impl<'a> Counters<'a> {
     /// That takes an admin, unless the counter was read first. The write then creates it, or draws the IDs
     /// in between, which any user who may draw can do.
     pub fn set(self, name: String, value: u64) -> Result<Work<'a, bool>, Refusal> {
+        if let Some(view) = &self.view
+            && let Some(held) = view.held(|held| held.get(&name))
+        {
+            if value < held.last {
+                return Err(about(&name)(Error::WouldLower { last: held.last as i64 }));
+            }
+            view.hold_set(&name, value);
+            return Ok(Work::Ready(false));
+        }
         match self.view.as_ref().and_then(|view| view.condition(&name)) {
             Some(None) => return Ok(self.set_if_new(name, value)),
             Some(Some(last)) => return Ok(Work::later(self.draw_up_to(name, last, value))),
@@ -129,27 +147,54 @@ impl<'a> Counters<'a> {
 
     /// Like [`Counters::set`], unless the counter has a value. Gives whether it had none.
     pub fn set_if_new(self, name: String, value: u64) -> Work<'a, bool> {
-        let was_seen = self.view.as_ref().and_then(|view| view.exists(&name));
-        if was_seen == Some(true) {
-            return Work::Ready(false);
+        if let Some(view) = self.view.clone().filter(View::is_script) {
+            return Work::later(async move {
+                let is_new = !self.exists(&name).wait().await?;
+                if is_new {
+                    view.hold_set(&name, value);
+                }
+                Ok(is_new)
+            });
+        }
+        match self.view.as_ref().and_then(|view| view.exists(&name)) {
+            Some(true) => return Work::Ready(false),
+            Some(false) => {
+                return Work::later(async move {
+                    self.start(&name, value.max(1), value).await.map(|()| true)
+                });
+            }
+            None => {}
         }
         let (registry, operation) = (&self.service.registry, Operation::SetIfNew(value));
         Work::of(registry, name, operation, move |name, done| async move {
             let is_new = done.map_err(refuse_value(&name))?.last.is_none();
-            // A start or a skip can make it begin higher.
+            // A start or a skip can make it begin higher. The value may then have been issued, and code
+            // that takes it for its ID must not.
             let floor = registry.tags().source(&name).map(|it| it.tag.state().definition.floor);
             let last = value.max(floor.unwrap_or(0).saturating_sub(1));
-            if was_seen == Some(false) {
-                if !is_new || last > value {
-                    return Err(self.conflict(&name));
-                }
-                // The caller may take the value for an ID. A tag can be made in doubt, but not read.
-                let read = Box::pin(registry.perform(&name, Operation::Read)).await;
-                read.map_err(about(&name))?;
-            }
             self.note(&name, if is_new { Event::Set(last) } else { Event::Found });
-            Ok(is_new)
+            Ok(is_new && (value == last || value == 0))
         })
+    }
+
+    /// Gives the value `last` to a counter that was seen to have none. It is a conflict unless the caller
+    /// may then take the values from `first` on for IDs.
+    pub async fn start(&self, name: &str, first: u64, last: u64) -> Result<(), Refusal> {
+        let registry = &self.service.registry;
+        let done = registry.perform(name, Operation::Start { first, last }).await;
+        if done.map_err(refuse_value(name))?.last.is_some() {
+            return Err(self.conflict(name));
+        }
+        // A tag can be made in doubt, but not read.
+        registry.perform(name, Operation::Read).await.map_err(about(name))?;
+        self.note(name, Event::Set(last));
+        Ok(())
+    }
+
+    /// Ends the transaction or the script's run, since this counter has moved.
+    pub fn conflict(&self, name: &str) -> Refusal {
+        self.view.as_ref().inspect(|view| view.fail(Failure::Conflict));
+        about(name)(Error::Conflict)
     }
 
     /// Records that the key has no fields but those that were read.
@@ -183,13 +228,9 @@ impl<'a> Counters<'a> {
         Ok(false)
     }
 
-    fn note(&self, name: &str, event: Event) {
+    /// Records an event in the view, if there is one.
+    pub fn note(&self, name: &str, event: Event) {
         self.view.as_ref().inspect(|view| view.note(name, event));
-    }
-
-    fn conflict(&self, name: &str) -> Refusal {
-        self.view.as_ref().inspect(|view| view.fail(Failure::Conflict));
-        about(name)(Error::Conflict)
     }
 }
 

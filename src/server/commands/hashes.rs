@@ -7,7 +7,7 @@ use super::{ids, keys};
 use crate::engine::{FIELD_MARK, field_name};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp;
-use crate::server::wording::{self, about};
+use crate::server::wording;
 
 /// The most fields that `HGETALL` gives.
 const MOST_FIELDS: usize = 10_000;
@@ -71,8 +71,7 @@ pub fn hgetall<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     // An empty reply would say that the key has no fields.
     counters.user.check_sees(&prefix)?;
     later(async move {
-        let listed = counters.service.registry.fields(&key, MOST_FIELDS + 1).await;
-        let mut names = listed.map_err(about(&key))?;
+        let mut names = counters.fields(&key, MOST_FIELDS + 1).await?;
         if names.len() > MOST_FIELDS {
             let cause = format!("HGETALL gives at most {MOST_FIELDS} fields; use HMGET, or SCAN");
             return Err(Code::Limit.because(cause).about(key));

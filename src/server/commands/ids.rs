@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::batch::IdBatch;
-use super::call::{Call, Outcome, Reply, is, served, syntax_error};
+use super::call::{Call, Outcome, Reply, is, reply, served, syntax_error};
 use super::caller::Caller;
+use super::counters::Counters;
+use super::new_counters;
 use super::view::{Event, Failure, View};
 use crate::engine::{
     Done, DrawRequest, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, TagState, TokenCodec,
@@ -116,13 +118,26 @@ fn draw_later<'a>(
 ) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(name)?, &caller.service.registry);
     let view = caller.view.clone();
-    if let Some(source) = registry.queued_source(&name, Operation::Draw(request)) {
+    let script = view.clone().filter(View::is_script);
+    if script.is_none()
+        && let Some(source) = registry.queued_source(&name, Operation::Draw(request))
+    {
         let drawn = begin_draw(registry, source, request, format, view).map_err(about(&name))?;
         return Ok(Reply::Queued(Box::pin(drawn), commands(request)));
     }
     // Only this one command has been taken from the input.
     let request = if let DrawRequest::UpTo(_) = request { DrawRequest::UpTo(1) } else { request };
+    let counters = Counters::of(caller)?;
     Ok(Reply::Later(Box::pin(async move {
+        if let Some(view) = &script {
+            if format.counter
+                && let Some(last) =
+                    new_counters::hold_draw(&counters, view, &name, request.least()).await?
+            {
+                return reply(resp::integer(last));
+            }
+            new_counters::create(&counters, view, &name).await?;
+        }
         let source = registry.open_to_draw(&name, format.with_token).await.map_err(about(&name))?;
         begin_draw(registry, source, request, format, view).map_err(about(&name))?.await
     })))

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
+use super::held::HeldCounters;
 use crate::engine::FIELD_MARK;
 use crate::server::refusal::{Code, Refusal};
 
@@ -63,6 +64,8 @@ struct Shared {
     /// The keys that were seen to have no fields but those in `counters`.
     listed: HashSet<String>,
     events: usize,
+    /// A script's writes to counters that have no value. They become events once a store has them.
+    held: HeldCounters,
     failure: Option<Failure>,
     /// For a script in a transaction, that one's view.
     outer: Option<View>,
@@ -122,6 +125,21 @@ impl View {
         }
     }
 
+    /// Calls `work` with the counters that the script holds.
+    pub fn held<T>(&self, work: impl FnOnce(&mut HeldCounters) -> T) -> T {
+        work(&mut self.shared.lock().held)
+    }
+
+    /// Holds this command's `SET` of a counter that has no value in the store.
+    pub fn hold_set(&self, name: &str, value: u64) {
+        self.held(|held| held.raise(name, value, true, self.place));
+    }
+
+    /// Like [`View::hold_set`], for a draw that ends at `last`.
+    pub fn hold_draw(&self, name: &str, last: u64) {
+        self.held(|held| held.raise(name, last, false, self.place));
+    }
+
     /// Records that the key has no fields but those that were read.
     pub fn note_listed(&self, key: &str) {
         let mut shared = self.shared.lock();
@@ -136,6 +154,9 @@ impl View {
             return None;
         }
         let shared = self.shared.lock();
+        if let Some(held) = shared.held.get(name) {
+            return Some(Some(held.last as i64));
+        }
         let (earlier, later) = shared.split(name, self.place);
         if let (Some(outer), []) = (&shared.outer, earlier) {
             return outer.value(name);
@@ -143,8 +164,11 @@ impl View {
         let mut read = None;
         for (place, event) in earlier.iter().rev() {
             match *event {
-                Event::Drew { last: value, .. } | Event::Set(value) => {
-                    return Some(Some(value as i64));
+                Event::Drew { last, .. } => return Some(Some(last as i64)),
+                // Others may have set the same value, so a later draw has the last word.
+                Event::Set(value) => {
+                    read = Some(Some(value as i64));
+                    break;
                 }
                 Event::Read(value) if *place == self.place || shared.covers(name) => {
                     read = Some(value)
@@ -171,8 +195,8 @@ impl View {
     pub fn condition(&self, name: &str) -> Option<Option<i64>> {
         match self.latest_condition(name)? {
             Event::Read(value) => Some(value),
-            Event::Drew { last, .. } => Some(Some(last as i64)),
-            Event::Found | Event::Set(_) => None,
+            Event::Drew { last, .. } | Event::Set(last) => Some(Some(last as i64)),
+            Event::Found => None,
         }
     }
 
@@ -189,11 +213,37 @@ impl View {
         found
     }
 
-    /// Records a script's writes in the view of its transaction.
-    pub fn pass_writes_to(&self, outer: &View) {
+    /// Records a script's writes in the view of its transaction, and each value that it has only read.
+    pub fn pass_to(&self, outer: &View) {
         for (name, events) in &self.shared.lock().counters {
-            events.iter().filter(|it| it.1.is_write()).for_each(|it| outer.note(name, it.1));
+            let mut writes =
+                events.iter().map(|(_, event)| *event).filter(|it| it.is_write()).peekable();
+            match (writes.peek(), events.last()) {
+                (None, Some((_, read @ Event::Read(_)))) => outer.note(name, *read),
+                _ => writes.for_each(|write| outer.note(name, write)),
+            }
         }
+    }
+
+    /// The places of the reads whose value had moved by the time of the counter's first draw.
+    pub fn overtaken_reads(&self) -> HashSet<usize> {
+        let mut places = HashSet::default();
+        for events in self.shared.lock().counters.values() {
+            let mut reads = Vec::new();
+            for (place, event) in events {
+                match *event {
+                    Event::Read(value) => reads.push((*place, value.unwrap_or(0) + 1)),
+                    Event::Set(_) => reads.clear(),
+                    Event::Found => {}
+                    Event::Drew { first, .. } => {
+                        reads.retain(|(_, next)| *next != first as i64);
+                        places.extend(reads.iter().map(|(place, _)| *place));
+                        break;
+                    }
+                }
+            }
+        }
+        places
     }
 
     /// Ends the transaction or the script's run. The first failure stands.
@@ -206,10 +256,10 @@ impl View {
         self.shared.lock().failure.clone()
     }
 
-    /// Whether any counter was written after its value or its absence had been read.
+    /// Whether any counter was written after its value had been read.
     pub fn has_conditional_write(&self) -> bool {
         let is_conditional = |pair: &Events| {
-            matches!(pair[0].1, Event::Read(_) | Event::Drew { .. }) && pair[1].1.is_write()
+            matches!(pair[0].1, Event::Read(Some(_)) | Event::Drew { .. }) && pair[1].1.is_write()
         };
         self.shared.lock().counters.values().any(|events| events.windows(2).any(is_conditional))
     }
@@ -219,7 +269,8 @@ impl View {
         if self.place == 0 || !shared.covers(name) {
             return None;
         }
-        shared.split(name, self.place).0.last().map(|(_, event)| *event)
+        let held = shared.held.get(name).map(|held| Event::Set(held.last));
+        held.or_else(|| shared.split(name, self.place).0.last().map(|(_, event)| *event))
     }
 }
 
@@ -253,15 +304,17 @@ impl Shared {
         if event.is_write() || !self.covers(name) {
             return;
         }
-        let is_news = match self.split(name, 0).0 {
-            [] => true,
-            [(_, Event::Found)] => matches!(event, Event::Read(Some(_))),
-            _ => false,
+        let news = match self.split(name, 0).0 {
+            [] => event,
+            // The field was missing when the key was listed.
+            [(_, missing)] if !self.counters.contains_key(name) => *missing,
+            [(_, Event::Found)] if matches!(event, Event::Read(Some(_))) => event,
+            _ => return,
         };
-        if is_news && self.counters.len() >= MOST_WATCHED {
+        if self.counters.len() >= MOST_WATCHED {
             self.failure.get_or_insert(Failure::Refused(too_many_watched()));
-        } else if is_news {
-            self.counters.insert(name.into(), smallvec![(0, event)]);
+        } else {
+            self.counters.insert(name.into(), smallvec![(0, news)]);
         }
     }
 }
@@ -271,6 +324,7 @@ fn keys_of(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices(FIELD_MARK).map(|(at, _)| &name[..at])
 }
 
-fn too_many_watched() -> Refusal {
+/// The refusal past [`MOST_WATCHED`].
+pub fn too_many_watched() -> Refusal {
     Code::Limit.because(format!("a connection watches at most {MOST_WATCHED} keys and fields"))
 }

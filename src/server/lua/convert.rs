@@ -22,6 +22,9 @@ const MOST_ARGUMENTS: usize = 1024;
 /// The longest text of an error or a status.
 const MOST_LINE_BYTES: usize = 1024;
 
+/// The fields by which a script asks Redis for a reply of RESP3.
+const RESP3_FIELDS: [&str; 5] = ["big_number", "double", "map", "set", "verbatim_string"];
+
 /// Writes the request for the arguments of `redis.call`.
 pub fn write_request(
     name: Option<BString>,
@@ -165,6 +168,14 @@ fn reply_of(value: &Value, depth: usize, bytes: &mut usize) -> Result<Frame, Ref
     let mut items = Vec::new();
     for item in table.sequence_values() {
         items.push(reply_of(&item.map_err(|_| too_large())?, depth + 1, bytes)?);
+    }
+    let has = |name: &&str| table.raw_get(*name).is_ok_and(|value: Value| !value.is_nil());
+    if items.is_empty()
+        && let Some(name) = RESP3_FIELDS.into_iter().find(has)
+    {
+        let cause =
+            format!("a script can't return a table with '{name}'; return a string or a list");
+        return Err(Code::Unsupported.because(cause));
     }
     Ok(resp::array(items))
 }

@@ -4,6 +4,7 @@ mod differential;
 mod keys;
 mod races;
 mod scripts;
+mod seeds;
 mod transactions;
 
 use super::databases::config;
@@ -19,6 +20,8 @@ pub fn runs_on_two_nodes(url: &str) {
     keys::blank_tags_look_absent(&nodes[0], &nodes[1]);
     keys::fields_are_counters(&nodes[0], &nodes[1]);
     races::recipes_give_each_number_once(&nodes[0], &nodes[1]);
+    seeds::no_draw_overtakes_a_seed(&nodes[0], &nodes[1]);
+    seeds::a_rerun_does_not_see_what_it_has_created(&nodes[0], &nodes[1]);
     nodes[0].expect(
         r#"SET spread 10 => OK
         WATCH spread => OK
@@ -26,6 +29,8 @@ pub fn runs_on_two_nodes(url: &str) {
         SET spread 11 => -UNSAFE tag 'spread': it is loose in a shared store…order strict…
         EXEC => -EXECABORT …order strict…
         EVAL `redis.call('set', KEYS[1], redis.call('get', KEYS[1]) + 1)` 1 spread => -UNSAFE …order strict…
+        EVAL `if redis.call('exists', 'pair') == 0 then redis.call('hset', 'pair', 'a', 9, 'b', 9) end` 0 => -UNSAFE …HSETNX
+        EXISTS pair => 0
         INCR spread => 11"#,
     );
 }

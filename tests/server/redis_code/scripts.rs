@@ -83,6 +83,7 @@ fn no_error_of_a_script_is_an_err() {
         EVAL `return redis.error_reply('ERR mine')` 0 => -SCRIPT mine
         EVAL `return redis.error_reply('SOLD out\r\n:1')` 0 => -SOLD out  :1
         EVAL `return {{ok = 'a\r\n:1'}, {err = 'ERROR'}}` 0 => [a  :1, -SCRIPT ERROR]
+        EVAL `return {big_number = '12'}` 0 => -UNSUPPORTED …a string or a list
         EVAL `return 0/0` 0 => -SCRIPT …NaN"#,
     );
 }
@@ -111,6 +112,15 @@ fn a_set_cannot_stand_in_for_a_script_that_was_refused() {
         SET other 5 => OK
         EVAL {INCR_IF_EXISTS} 1 other 1 => 6"
     ));
+}
+
+#[test]
+fn a_script_cannot_go_on_after_a_refused_draw() {
+    Node::run("[tags.t]\nstart = 5\nmax = 5").expect(
+        r#"EVAL `redis.pcall('incr', 't') return redis.call('get', 't')` 0 => "5"
+        EVAL `redis.pcall('incr', 't') return redis.call('get', 't')` 0 => -EXHAUSTED …
+        EVAL `pcall(redis.call, 'incr', 't') return redis.call('get', 't')` 0 => -EXHAUSTED …"#,
+    );
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn a_watch_ends_as_in_redis() {
 }
 
 #[test]
-fn watching_a_hash_covers_the_fields_that_were_read_or_seen_to_be_missing() {
+fn watching_a_hash_covers_its_fields() {
     let node = Node::run("");
     let mut client = node.client();
     client.expect("WATCH h => OK\nEXISTS h => 0");
@@ -66,6 +66,11 @@ fn watching_a_hash_covers_the_fields_that_were_read_or_seen_to_be_missing() {
         HSET h a 3 b 1 => QUEUED
         EXEC => [1]"#,
     );
+    for (before, field) in [("WATCH h => OK", "a"), ("WATCH h => OK\nHGET h c => nil", "c")] {
+        client.expect(before);
+        node.expect(&format!("HINCRBY h {field} 1 => …"));
+        client.expect("MULTI => OK\nHSET h b 7 => QUEUED\nEXEC => nil");
+    }
 }
 
 #[test]
@@ -123,6 +128,18 @@ fn a_read_after_a_refused_draw_gives_no_number() {
         GET t => QUEUED
         GET other => QUEUED
         EXEC => ["4", 5, "5", -EXHAUSTED …, -EXHAUSTED …, nil]"#,
+    );
+}
+
+#[test]
+fn a_draw_after_a_refused_seed_gives_no_number() {
+    Node::run("").expect(
+        "MULTI => OK
+        SET t 1000 NX EX 100 => QUEUED
+        INCR t => QUEUED
+        INCR other => QUEUED
+        EXEC => [-UNSAFE …ignore_expire…, -UNSAFE …ignore_expire…, 1]
+        EXISTS t => 0",
     );
 }
 

@@ -98,7 +98,7 @@ impl Counter {
             Operation::Set(value) | Operation::Advance(value, _) | Operation::Import(value) => {
                 raise(value, i64::MAX as u64)
             }
-            Operation::SetIfNew(value) => raise(value, 0),
+            Operation::SetIfNew(value) | Operation::Start { last: value, .. } => raise(value, 0),
             // The counter is behind its floor, as after midnight. It is moved there for the next try.
             Operation::Draw(DrawRequest::From { first, .. }) if first < terms.floor => {
                 raise(terms.floor - 1, i64::MAX as u64)
@@ -180,6 +180,9 @@ impl Counter {
                 Operation::Draw(_) if count == 0 => Err(exhausted(rules, terms)),
                 Operation::Set(value) if (value as i64) < at_least => {
                     Err(Error::WouldLower { last: at_least })
+                }
+                Operation::Start { first, .. } if first < rules.floor => {
+                    Ok(Answer { last: Some(at_least), ids })
                 }
                 _ => Ok(Answer { last, ids }),
             };

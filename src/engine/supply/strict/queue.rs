@@ -28,6 +28,12 @@ pub enum Operation {
     Set(u64),
     /// Like `Set`, and leaves a counter alone that exists.
     SetIfNew(u64),
+    /// Like `SetIfNew(last)`, for a caller that may issue the values from `first` to `last`. The counter
+    /// counts as new only if it could have issued them itself.
+    Start {
+        first: u64,
+        last: u64,
+    },
     /// Like `Set`, and does nothing if the counter is further on.
     Advance(u64, Asker),
     /// Like `Set`, for another system's last ID. A counter that is further on is no error. Nobody

@@ -13,9 +13,12 @@ use crate::engine::check_name;
 use crate::server::commands::call::{Call, Outcome, Reply, reply};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
+use crate::server::commands::counters::Counters;
+use crate::server::commands::new_counters::create_all;
 use crate::server::commands::view::{Failure, View};
 use crate::server::lua::{self, Allowance, Ending, Input, Word};
 use crate::server::refusal::{Code, Refusal};
+use crate::server::resp::Frame;
 use crate::server::service::auth::Role;
 use crate::server::service::scripts::{Script, mentions};
 
@@ -44,6 +47,8 @@ enum Next<'a> {
     Turn,
     /// To wait for a command, if there is one, and to start again.
     Wait,
+    /// To create the counters that it holds, and then to give this reply.
+    Create(Box<Frame>),
     /// To run from scratch.
     Rerun,
 }
@@ -82,6 +87,10 @@ impl<'a> ScriptRun<'a> {
                 Next::Answer(outcome) => return outcome,
                 Next::Turn => self.await_turn().await?,
                 Next::Wait => self.calls.wait().await,
+                Next::Create(frame) => match self.create().await? {
+                    true => return reply(*frame),
+                    false => self.prepare_rerun().await?,
+                },
                 Next::Rerun => self.prepare_rerun().await?,
             }
             next = match self.allowance {
@@ -107,16 +116,36 @@ impl<'a> ScriptRun<'a> {
             Some(_) => Ending::Stopped,
         };
         match (self.calls.view.failure(), ending) {
-            (Some(Failure::Conflict), _) => Next::Rerun,
+            (Some(Failure::Conflict), _) => {
+                self.input.script.note_run(true);
+                Next::Rerun
+            }
             (Some(Failure::Refused(refusal)), _) | (None, Ending::Failed(refusal)) => {
                 Next::Answer(Err(refusal))
             }
-            (None, Ending::Returned(frame)) => Next::Answer(reply(frame)),
+            (None, Ending::Returned(frame)) => match self.calls.view.held(|held| held.is_empty()) {
+                true => Next::Answer(reply(frame)),
+                false => Next::Create(frame.into()),
+            },
             (None, Ending::Stopped) => Next::Wait,
             (None, Ending::NeedsMore) => {
                 self.allowance = Allowance::Full;
                 Next::Wait
             }
+        }
+    }
+
+    /// Creates the counters that the script holds. Returns `false` after a conflict.
+    async fn create(&mut self) -> Result<bool, Refusal> {
+        let (counters, view) = (Counters::of(&self.calls.caller)?, &self.calls.view);
+        // Only a turn keeps this node's other scripts from finding some of them.
+        if self.turns.is_empty() && view.held(|held| held.with_start()).len() > 1 {
+            self.input.script.note_run(true);
+            return Ok(false);
+        }
+        match (create_all(&counters, view).await, view.failure()) {
+            (_, Some(Failure::Conflict)) => Ok(false),
+            (created, _) => created.map(|()| true),
         }
     }
 
@@ -127,7 +156,6 @@ impl<'a> ScriptRun<'a> {
             )));
         }
         self.runs += 1;
-        self.input.script.note_run(true);
         // The transaction's own value may be the stale one.
         self.calls = ScriptCalls::new(self.table, self.calls.caller.fork(), None);
         yield_now().await;
@@ -161,7 +189,7 @@ impl<'a> ScriptRun<'a> {
 
     fn conclude(&self, outcome: Outcome<'a>) -> Outcome<'a> {
         let script = &self.input.script;
-        self.outer.as_ref().inspect(|outer| self.calls.view.pass_writes_to(outer));
+        self.outer.as_ref().inspect(|outer| self.calls.view.pass_to(outer));
         match &outcome {
             Ok(_) => script.note_run(self.calls.view.has_conditional_write()),
             Err(refusal) => {

@@ -5,6 +5,7 @@
 //! that could make a reply wrong, they run with a [`View`].
 
 pub mod queue;
+mod refused;
 mod viewed;
 
 use futures_util::future::try_join_all;
@@ -13,7 +14,8 @@ use super::call::{Call, Outcome, Reply, later, reply};
 use super::caller::Caller;
 use super::command::Command;
 use super::counters::Counters;
-use super::view::{Event, Failure, View};
+use super::keys::read_all;
+use super::view::{Event, Failure, MOST_WATCHED, View, too_many_watched};
 use crate::engine::Registry;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp;
@@ -78,20 +80,32 @@ pub fn watch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let counters = Counters::of(caller)?;
     let keys: Vec<_> = call.args.from(1).map(Vec::from).collect();
     later(async move {
-        let watch_one = async |key: &Vec<u8>| {
-            let key = wording::tag_name(key)?;
-            view.watch(key)?;
-            // A user who sees only the key's fields can depend on nothing else.
-            if counters.user.sees(key) || !counters.sees_key(key) {
-                counters.user.check_sees(key)?;
-                counters.clone().read(key.into()).wait().await?;
-            }
-            Ok::<_, Refusal>(())
-        };
+        let watch_one =
+            async |key: &Vec<u8>| watch_key(&counters, &view, wording::tag_name(key)?).await;
         let watched = try_join_all(keys.iter().map(watch_one)).await;
         watched.inspect_err(|refusal| view.fail(Failure::Refused(refusal.clone())))?;
         Ok(resp::ok())
     })
+}
+
+/// Reads the counter, or if it has no value, all the fields of the key.
+async fn watch_key(counters: &Counters<'_>, view: &View, key: &str) -> Result<(), Refusal> {
+    view.watch(key)?;
+    // A user who sees only the key's fields can depend on nothing else.
+    if counters.user.sees(key) || !counters.sees_key(key) {
+        counters.user.check_sees(key)?;
+        if counters.clone().read(key.into()).wait().await?.is_some() {
+            return Ok(());
+        }
+    }
+    let mut fields = counters.fields(key, MOST_WATCHED + 1).await?;
+    if fields.len() > MOST_WATCHED {
+        return Err(too_many_watched());
+    }
+    fields.retain(|name| counters.user.sees(name));
+    read_all(counters.clone(), fields).await?;
+    counters.note_listed(key);
+    Ok(())
 }
 
 /// `UNWATCH`: forgets the watched keys.

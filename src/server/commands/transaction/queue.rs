@@ -18,7 +18,8 @@ pub struct TransactionQueue {
     failure: Option<Refusal>,
     is_watched: bool,
     reads: bool,
-    writes: bool,
+    draws: bool,
+    sets: bool,
     /// The name of a queued command that can't share a view.
     alone: Option<&'static str>,
 }
@@ -44,10 +45,11 @@ impl TransactionQueue {
         self.count += 1;
         match job {
             Job::Reads => self.reads = true,
-            Job::Draws | Job::Sets => self.writes = true,
+            Job::Draws => self.draws = true,
+            Job::Sets => self.sets = true,
             // A script runs again after a conflict, where a watched transaction must end.
             Job::Script if self.is_watched => return Err(script_under_watch()),
-            Job::Script => (self.reads, self.writes) = (true, true),
+            Job::Script => (self.reads, self.draws) = (true, true),
             Job::Alone => self.alone = Some(name),
             Job::Asks | Job::Other => {}
         }
@@ -63,9 +65,10 @@ impl TransactionQueue {
         self.count == 0
     }
 
-    /// Whether a reply could be wrong if other clients' IDs fell between the commands.
+    /// Whether a reply could be wrong if other clients' IDs fell between the commands, or if one of
+    /// them were refused.
     pub fn needs_view(&self) -> bool {
-        self.is_watched || (self.reads && self.writes)
+        self.is_watched || u8::from(self.reads) + u8::from(self.draws) + u8::from(self.sets) > 1
     }
 
     /// Makes the transaction fail, so that `EXEC` runs nothing, and frees its requests.
@@ -92,7 +95,7 @@ impl TransactionQueue {
     }
 
     fn check_fits_view(&self) -> Result<(), Refusal> {
-        const WITH_VIEW: &str = "a MULTI that follows WATCH, or both reads and writes counters,";
+        const WITH_VIEW: &str = "a MULTI that follows WATCH, or mixes reads, draws and SETs,";
         if !self.needs_view() {
             Ok(())
         } else if let Some(name) = self.alone {

@@ -2,11 +2,11 @@
 //! all null, and since a later draw decides what an earlier read gives.
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
 
+use super::refused::RefusedKeys;
 use crate::server::commands::call::{Call, Outcome, Reply};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
@@ -65,7 +65,7 @@ impl<'a> ViewedTransaction<'a> {
     async fn run_commands(&mut self, mut requests: Bytes) -> Result<(), Failure> {
         // This check spares a gap, and only the one after the writes decides.
         self.check_watched().await?;
-        let mut scanner = Scanner::default();
+        let (mut scanner, mut refused) = (Scanner::default(), RefusedKeys::default());
         while let Ok(Some(request)) = scanner.scan(&requests, &RequestLimits::AUTHENTICATED) {
             let raw = requests.slice(..request.len);
             let call = Call { args: request.args, raw: &raw, input: &raw };
@@ -77,18 +77,22 @@ impl<'a> ViewedTransaction<'a> {
             let is_watched_write = matches!(job, Job::Draws | Job::Sets)
                 && self.view.covers(&String::from_utf8_lossy(call.args.at(1)));
             self.caller.view = Some(self.view.at(self.steps.len() + 1));
-            let outcome = command.and_then(|command| (command.run)(&mut self.caller, call));
+            let outcome = refused
+                .check(job, call)
+                .and(command)
+                .and_then(|command| (command.run)(&mut self.caller, call));
             let may_go_on =
                 matches!(outcome, Ok(Reply::Queued(..))) || self.ended < self.steps.len();
             let must_end = self.is_watched
                 || matches!(outcome, Ok(Reply::Later(_)))
                 || self.steps.len() - self.ended >= MOST_QUEUED
                 || self.caller.service.registry.is_crowded();
-            requests = requests.slice(raw.len()..);
-            self.steps.push(Step { request: raw, job, outcome });
+            self.steps.push(Step { request: raw.clone(), job, outcome });
             if must_end || !may_go_on {
                 self.settle().await?;
             }
+            refused.note(job, call, &self.steps[self.steps.len() - 1].outcome);
+            requests = requests.slice(raw.len()..);
             // Clients take any array for a commit. Only an error that Redis gives too may stand in one.
             if is_watched_write
                 && let Some(Step { outcome: Err(refusal), .. }) = self.steps.last()
@@ -138,31 +142,29 @@ impl<'a> ViewedTransaction<'a> {
         }
     }
 
-    /// Gives each read its final reply, from the view, which now has all the writes. A read after a draw
-    /// that has failed gets the same error, or its value could be taken for the ID.
+    /// Gives each read its final reply, from the view, which now has all the writes. The refusals of those
+    /// that were queued are known only now.
     async fn read_again(&mut self) {
-        let (mut scanner, mut failed) =
-            (Scanner::default(), HashMap::<Vec<u8>, Refusal>::default());
+        let (mut scanner, mut refused) = (Scanner::default(), RefusedKeys::default());
+        let overtaken = self.view.overtaken_reads();
         for (index, Step { request: raw, job, outcome }) in self.steps.iter_mut().enumerate() {
             let Ok(Some(request)) = scanner.scan(raw, &RequestLimits::AUTHENTICATED) else {
                 continue;
             };
             let call = Call { args: request.args, raw, input: raw };
-            match (*job, &outcome) {
-                (Job::Draws, Err(refusal)) if refusal.code != Code::Err => {
-                    failed.insert(call.args.at(1).into(), refusal.clone());
+            match (refused.check(*job, call), *job) {
+                _ if outcome.is_err() => refused.note(*job, call, outcome),
+                (Err(refusal), _) => *outcome = Err(refusal),
+                (_, Job::Script) if overtaken.contains(&(index + 1)) => {
+                    *outcome = Err(Code::Unsafe.because(
+                        "a counter has moved between this script's read and the MULTI's draw; let the \
+                         script draw",
+                    ));
                 }
-                (Job::Script, Err(refusal)) => {
-                    let keys = call.args.from(3).take(call.integer(2).unwrap_or(0) as usize);
-                    failed.extend(keys.map(|key| (key.into(), refusal.clone())));
-                }
-                (Job::Reads, Ok(_)) => {
+                (_, Job::Reads) => {
                     self.caller.view = Some(self.view.at(index + 1));
-                    *outcome = match call.args.from(1).find_map(|name| failed.get(name)) {
-                        Some(refusal) => Err(refusal.clone()),
-                        None => look_up(self.table, &self.caller, call)
-                            .and_then(|command| (command.run)(&mut self.caller, call)),
-                    };
+                    *outcome = look_up(self.table, &self.caller, call)
+                        .and_then(|command| (command.run)(&mut self.caller, call));
                     finish(outcome).await;
                 }
                 _ => {}

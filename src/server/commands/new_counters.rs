@@ -1,0 +1,77 @@
+//! A script's draws from counters that have no value, and the writes that create what it has
+//! [held](super::held).
+
+use super::counters::Counters;
+use super::held::Held;
+use super::view::{Event, View};
+use crate::engine::{DrawRequest, Error, MAX_NARROW_ID, Operation};
+use crate::server::refusal::{Code, Refusal};
+use crate::server::wording::about;
+
+/// Holds a draw of `count` IDs, and gives the last. `None` if the draw must go to the engine: the counter
+/// exists, or wouldn't simply count up.
+pub async fn hold_draw(
+    counters: &Counters<'_>,
+    view: &View,
+    name: &str,
+    count: u64,
+) -> Result<Option<u64>, Refusal> {
+    let (registry, held) = (&counters.service.registry, view.held(|held| held.get(name)));
+    let last = held.map_or(0, |held| held.last) + count;
+    let counts_up = match registry.find(name).await.map_err(about(name))? {
+        Some(source) => {
+            let state = source.tag.state();
+            let settings = &state.settings;
+            source.check_open().is_ok()
+                && (held.is_some() || state.definition.floor <= 1)
+                && settings.calendar.is_none()
+                && settings.allows_incr()
+                && last <= settings.max_id()
+        }
+        None => last <= MAX_NARROW_ID && (held.is_some() || registry.may_create(name)),
+    };
+    if !counts_up || (held.is_none() && counters.exists(name).wait().await?) {
+        return Ok(None);
+    }
+    view.hold_draw(name, last);
+    Ok(Some(last))
+}
+
+/// Creates the counter now, if it is held.
+pub async fn create(counters: &Counters<'_>, view: &View, name: &str) -> Result<(), Refusal> {
+    let Some(held) = view.held(|held| held.get(name)) else { return Ok(()) };
+    if held.has_start()
+        && let [one, other, ..] = &view.held(|held| held.with_start())[..]
+        && [one, other].iter().any(|name| counters.service.registry.is_shared(name))
+    {
+        return Err(Code::Unsafe.because(format!(
+            "in a shared store a script can start only one new counter above 1, since another node could \
+             draw between '{one}' and '{other}'; start each with SETNX or HSETNX"
+        )));
+    }
+    view.held(|held| held.remove(name));
+    match held {
+        // One ID can't be a start, so it is drawn and counted like any other.
+        Held { last: 1, was_set: false, .. } => draw_first(counters, name).await,
+        Held { first, last, .. } => counters.start(name, first, last).await,
+    }
+}
+
+/// Creates all held counters, for a script that has ended.
+pub async fn create_all(counters: &Counters<'_>, view: &View) -> Result<(), Refusal> {
+    for name in view.held(|held| held.in_order()) {
+        create(counters, view, &name).await?;
+    }
+    Ok(())
+}
+
+async fn draw_first(counters: &Counters<'_>, name: &str) -> Result<(), Refusal> {
+    let registry = &counters.service.registry;
+    let source = registry.open_to_draw(name, false).await.map_err(about(name))?;
+    match registry.begin(source, Operation::Draw(DrawRequest::From { first: 1, count: 1 })).await {
+        Ok(_) => counters.note(name, Event::Drew { first: 1, last: 1 }),
+        Err(Error::Conflict) => return Err(counters.conflict(name)),
+        Err(error) => return Err(about(name)(error)),
+    }
+    Ok(())
+}
