@@ -25,8 +25,10 @@ async fn of_a_seed_and_a_first_draw_on_two_nodes_one_comes_first() {
                 b.id("t").await
             };
             let (is_new, id) = tokio::join!(a.set_if_new("t", 5000), draw);
-            assert_eq!(id, if is_new.unwrap() { 5001 } else { 1 });
-            seeded += u64::from(id > 1);
+            // The other node may be the first to reserve for a loose tag.
+            let first = if is_new.unwrap() { 5001 } else { 1 };
+            assert!(id == first || (settings.is_empty() && id == first + 2000), "{id}");
+            seeded += u64::from(first > 1);
         }
         assert!((1..60).contains(&seeded), "{seeded}");
     }

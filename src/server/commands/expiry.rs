@@ -35,7 +35,6 @@ pub fn ttl<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (counters, key) = target(caller, call)?;
     counters
         .key_type(&key)
-        .holding_back()
         .reply(|found| resp::integer(if found == KeyType::Missing { -2 } else { -1 }))
 }
 
