@@ -123,7 +123,7 @@ impl<'a> Counters<'a> {
             if value < held.last {
                 return Err(about(&name)(Error::WouldLower { last: held.last as i64 }));
             }
-            view.hold_set(&name, value);
+            view.hold(&name, value, true);
             return Ok(Work::Ready(false));
         }
         match self.view.as_ref().and_then(|view| view.condition(&name)) {
@@ -132,6 +132,7 @@ impl<'a> Counters<'a> {
             None => {}
         }
         self.user.require(Role::Admin, "set")?;
+        self.check_is_no_copy(&name, value)?;
         self.service.failed_scripts.check(&name, self.service.clock.monotonic())?;
         Ok(Work::of(
             &self.service.registry,
@@ -151,7 +152,8 @@ impl<'a> Counters<'a> {
             return Work::later(async move {
                 let is_new = !self.exists(&name).wait().await?;
                 if is_new {
-                    view.hold_set(&name, value);
+                    self.check_is_no_copy(&name, value)?;
+                    view.hold(&name, value, true);
                 }
                 Ok(is_new)
             });
@@ -200,6 +202,17 @@ impl<'a> Counters<'a> {
     /// Records that the key has no fields but those that were read.
     pub fn note_listed(&self, key: &str) {
         self.view.as_ref().inspect(|view| view.note_listed(key));
+    }
+
+    /// Refuses a script's `SET` whose value may be another counter's ID. A skip would raise the copy into
+    /// someone else's ID, and a run that a conflict ends would leave it behind.
+    fn check_is_no_copy(&self, name: &str, value: u64) -> Result<(), Refusal> {
+        if value == 0 || !self.view.as_ref().is_some_and(|view| view.has_drawn_beside(name)) {
+            return Ok(());
+        }
+        let cause = "a counter can't store another's ID, so a script can't set it after a draw from \
+            another; seed it before the draw, and keep other data in Redis";
+        Err(Code::Unsafe.because(cause).about(name))
     }
 
     /// Takes a counter from `last` to `value`, if it is still at `last`.

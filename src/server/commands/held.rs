@@ -17,14 +17,15 @@ pub struct Held {
     pub last: u64,
     /// Whether it began with a `SET`, and not with a draw.
     pub was_set: bool,
-    /// The place of the command that began it.
-    pub place: usize,
+    pub draws: usize,
+    /// The place of the command that found the counter absent. `None` if a listing of its key did.
+    pub seen_at: Option<usize>,
 }
 
 impl Held {
-    /// Whether the counter is given a start. A key that only says "done" mostly gets a 1.
-    pub fn has_start(&self) -> bool {
-        self.last > 1
+    /// Whether it is a field with a start that the script never looked for.
+    pub fn is_unseen_start(&self) -> bool {
+        self.seen_at.is_none() && self.last > 1
     }
 }
 
@@ -38,11 +39,13 @@ impl HeldCounters {
         self.0.get(name).copied()
     }
 
-    /// Takes the counter to `last`, by a `SET` or a draw of the command at `place`.
-    pub fn raise(&mut self, name: &str, last: u64, is_set: bool, place: usize) {
+    /// Takes the counter to `last`, by a `SET` or a draw.
+    pub fn raise(&mut self, name: &str, last: u64, is_set: bool, seen_at: Option<usize>) {
         let first = if is_set { last.max(1) } else { 1 };
-        let new = Held { first, last, was_set: is_set, place };
-        self.0.entry(name.into()).or_insert(new).last = last;
+        let new = Held { first, last, was_set: is_set, draws: 0, seen_at };
+        let held = self.0.entry(name.into()).or_insert(new);
+        held.last = last;
+        held.draws += usize::from(!is_set);
     }
 
     /// Stops holding the counter.
@@ -62,22 +65,18 @@ impl HeldCounters {
         names.take_while(|name| name.starts_with(&prefix)).cloned().collect()
     }
 
-    /// The names of two counters that have a start, or of as many as there are.
-    pub fn with_start(&self) -> Vec<String> {
-        self.0
-            .iter()
-            .filter(|(_, held)| held.has_start())
-            .map(|(name, _)| name.clone())
-            .take(2)
-            .collect()
+    /// Two counters that would have to be created at once, if there are such. Whoever finds one of them
+    /// takes their key for seeded.
+    pub fn inseparable(&self) -> Option<[String; 2]> {
+        let mut starts = self.0.iter().filter(|(_, held)| held.is_unseen_start());
+        Some([starts.next()?.0.clone(), starts.next()?.0.clone()])
     }
 
-    /// All names, in the order in which to create them. A script may test one counter to decide on
-    /// another, and whoever finds the tested one must find the other too. So those with a start come
-    /// first, and then those that were begun last.
+    /// All names, in the order in which to create them. A script may look at one counter to decide on
+    /// the others, and whoever finds that one must find the others too. So the first seen comes last.
     pub fn in_order(&self) -> Vec<String> {
         let mut all: Vec<_> = self.0.iter().collect();
-        all.sort_by_key(|(_, held)| Reverse((held.has_start(), held.place)));
+        all.sort_by_key(|(_, held)| Reverse((held.seen_at.unwrap_or(usize::MAX), held.last)));
         all.into_iter().map(|(name, _)| name.clone()).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::IdBatch;
-use super::call::{Call, Outcome, Reply, is, reply, served, syntax_error};
+use super::call::{Call, Outcome, Reply, is, served, syntax_error};
 use super::caller::Caller;
 use super::counters::Counters;
 use super::new_counters;
@@ -102,7 +102,7 @@ fn draw<'a>(
         };
         // The IDs may be from after a change of the key.
         let codec = format.with_token.then(|| tag.state().codec(&tag.name)).transpose().ok()?;
-        Some(format.reply(ids, request, &state, None, codec))
+        Some(format.reply(ids, request, Some(&state), None, codec))
     });
     at_once.map_or_else(|| draw_later(caller, name, request, format), Ok)
 }
@@ -130,17 +130,33 @@ fn draw_later<'a>(
     let counters = Counters::of(caller)?;
     Ok(Reply::Later(Box::pin(async move {
         if let Some(view) = &script {
-            if format.counter
-                && let Some(last) =
+            if !format.with_token
+                && let Some(ids) =
                     new_counters::hold_draw(&counters, view, &name, request.least()).await?
             {
-                return reply(resp::integer(last));
+                return reply_held(registry, &name, ids, request, format);
             }
             new_counters::create(&counters, view, &name).await?;
         }
         let source = registry.open_to_draw(&name, format.with_token).await.map_err(about(&name))?;
         begin_draw(registry, source, request, format, view).map_err(about(&name))?.await
     })))
+}
+
+/// The reply for IDs that a script holds. Their tag may not exist yet.
+fn reply_held<'a>(
+    registry: &Registry,
+    name: &str,
+    ids: Ids,
+    request: DrawRequest,
+    format: IdFormat,
+) -> Outcome<'a> {
+    let Some(source) = registry.tags().source(name) else {
+        return Ok(format.reply(ids, request, None, None, None));
+    };
+    let state = source.tag.state();
+    format.check(&state, name).map_err(about(name))?;
+    Ok(format.reply(ids, request, Some(&state), source.suffix(), None))
 }
 
 /// Refuses a format that the source can't give, or else begins the draw. The future answers all the
@@ -171,7 +187,7 @@ fn begin_draw<'a>(
             Ok::<_, Refusal>(format.reply(
                 ids,
                 request,
-                &state,
+                Some(&state),
                 found.suffix(),
                 format.check(&state, source.name())?,
             ))
@@ -283,7 +299,7 @@ impl IdFormat {
         self,
         ids: Ids,
         request: DrawRequest,
-        state: &TagState,
+        state: Option<&TagState>,
         suffix: Option<&str>,
         codec: Option<Arc<TokenCodec>>,
     ) -> Reply<'a> {
@@ -292,9 +308,11 @@ impl IdFormat {
                 resp::integer(ids.last().expect("at least one was wanted")).into(),
             );
         }
-        let as_string = self.as_string.unwrap_or(state.settings.as_string);
+        let as_string =
+            self.as_string.unwrap_or(state.is_some_and(|state| state.settings.as_string));
         let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
-        let text = state.format(suffix).filter(|_| self.as_string != Some(false));
+        let text =
+            state.and_then(|state| state.format(suffix)).filter(|_| self.as_string != Some(false));
         Reply::Ids(IdBatch::new(ids, array_len, as_string, codec).with_format(text))
     }
 }

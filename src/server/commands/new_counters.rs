@@ -4,49 +4,45 @@
 use super::counters::Counters;
 use super::held::Held;
 use super::view::{Event, View};
-use crate::engine::{DrawRequest, Error, MAX_NARROW_ID, Operation};
+use crate::engine::{DrawRequest, Error, Ids, MAX_NARROW_ID, Operation};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::wording::about;
 
-/// Holds a draw of `count` IDs, and gives the last. `None` if the draw must go to the engine: the counter
+/// Holds a draw of `count` IDs, and gives them. `None` if the draw must go to the engine: the counter
 /// exists, or wouldn't simply count up.
 pub async fn hold_draw(
     counters: &Counters<'_>,
     view: &View,
     name: &str,
     count: u64,
-) -> Result<Option<u64>, Refusal> {
+) -> Result<Option<Ids>, Refusal> {
     let (registry, held) = (&counters.service.registry, view.held(|held| held.get(name)));
     let last = held.map_or(0, |held| held.last) + count;
     let counts_up = match registry.find(name).await.map_err(about(name))? {
         Some(source) => {
-            let state = source.tag.state();
-            let settings = &state.settings;
-            source.check_open().is_ok()
-                && (held.is_some() || state.definition.floor <= 1)
-                && settings.calendar.is_none()
-                && settings.allows_incr()
-                && last <= settings.max_id()
+            let settings = &source.tag.state().settings;
+            source.check_open().is_ok() && settings.calendar.is_none() && last <= settings.max_id()
         }
         None => last <= MAX_NARROW_ID && (held.is_some() || registry.may_create(name)),
     };
     if !counts_up || (held.is_none() && counters.exists(name).wait().await?) {
         return Ok(None);
     }
-    view.hold_draw(name, last);
-    Ok(Some(last))
+    view.hold(name, last, false);
+    Ok(Some(Ids::from_runs(std::iter::once(last + 1 - count..last + 1))))
 }
 
 /// Creates the counter now, if it is held.
 pub async fn create(counters: &Counters<'_>, view: &View, name: &str) -> Result<(), Refusal> {
     let Some(held) = view.held(|held| held.get(name)) else { return Ok(()) };
-    if held.has_start()
-        && let [one, other, ..] = &view.held(|held| held.with_start())[..]
-        && [one, other].iter().any(|name| counters.service.registry.is_shared(name))
+    if held.is_unseen_start()
+        && let Some([one, other]) = view.held(|held| held.inseparable())
+        && (counters.service.registry.is_shared(&one)
+            || counters.service.registry.is_shared(&other))
     {
         return Err(Code::Unsafe.because(format!(
-            "in a shared store a script can start only one new counter above 1, since another node could \
-             draw between '{one}' and '{other}'; start each with SETNX or HSETNX"
+            "another node could draw between the starts of '{one}' and '{other}'; let the script seed each \
+             field with HSETNX, whether or not its key exists"
         )));
     }
     view.held(|held| held.remove(name));

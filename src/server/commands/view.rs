@@ -64,6 +64,8 @@ struct Shared {
     /// The keys that were seen to have no fields but those in `counters`.
     listed: HashSet<String>,
     events: usize,
+    /// How many draws there were, held or not.
+    draws: usize,
     /// A script's writes to counters that have no value. They become events once a store has them.
     held: HeldCounters,
     failure: Option<Failure>,
@@ -110,6 +112,7 @@ impl View {
             return shared.note_watched(name, event);
         }
         shared.events += 1;
+        shared.draws += usize::from(event.is_draw());
         if shared.events > MOST_EVENTS {
             let cause = format!(
                 "a MULTI reads and writes at most {MOST_EVENTS} values; use a plain pipeline"
@@ -130,14 +133,22 @@ impl View {
         work(&mut self.shared.lock().held)
     }
 
-    /// Holds this command's `SET` of a counter that has no value in the store.
-    pub fn hold_set(&self, name: &str, value: u64) {
-        self.held(|held| held.raise(name, value, true, self.place));
+    /// Holds a `SET` or a draw that takes a counter to `last`. The store has no value for it.
+    pub fn hold(&self, name: &str, last: u64, is_set: bool) {
+        let mut shared = self.shared.lock();
+        let seen_at = shared.counters.get(name).map(|events| events[0].0);
+        shared.draws += usize::from(!is_set);
+        shared.held.raise(name, last, is_set, seen_at);
     }
 
-    /// Like [`View::hold_set`], for a draw that ends at `last`.
-    pub fn hold_draw(&self, name: &str, last: u64) {
-        self.held(|held| held.raise(name, last, false, self.place));
+    /// Whether it is a script's, and that has drawn from any counter but this one.
+    pub fn has_drawn_beside(&self, name: &str) -> bool {
+        let shared = self.shared.lock();
+        let own_draws = || {
+            let noted = shared.split(name, self.place).0.iter().filter(|it| it.1.is_draw()).count();
+            noted + shared.held.get(name).map_or(0, |held| held.draws)
+        };
+        shared.is_script && shared.draws > own_draws()
     }
 
     /// Records that the key has no fields but those that were read.
@@ -275,6 +286,10 @@ impl View {
 }
 
 impl Event {
+    fn is_draw(self) -> bool {
+        matches!(self, Self::Drew { .. })
+    }
+
     fn is_write(self) -> bool {
         matches!(self, Self::Drew { .. } | Self::Set(_))
     }

@@ -5,10 +5,14 @@ use fastrand::Rng;
 use super::super::support::redis::Redis;
 use super::*;
 
-const CASES: u64 = 1500;
+const CASES: u64 = 1800;
 
-/// The refusals that docs/commands.md gives for what is generated here. After one, the servers differ.
-const REFUSALS: [&str; 2] = ["a lower value would repeat IDs", "INCRBY below 1 would repeat IDs"];
+/// The refusals that the manual gives for what is generated here. After one, the servers differ.
+const REFUSALS: [&str; 3] = [
+    "set it after a draw from another",
+    "a lower value would repeat IDs",
+    "INCRBY below 1 would repeat IDs",
+];
 
 /// Makes the commands of one case, on keys of its own.
 struct Case {
@@ -143,7 +147,7 @@ fn transactions_and_scripts_get_the_replies_of_redis_or_a_documented_refusal() {
     let (node, redis) =
         (Node::run("[tags.'m:']\nkind = 'family'\nignore_expire = true"), Redis::start(""));
     let whole = (0..CASES).filter(|seed| compare(*seed, &node, &redis)).count() as u64;
-    assert!(whole > CASES * 3 / 4, "only {whole} cases had no refusal");
+    assert!(whole > CASES * 3 / 5, "only {whole} cases had no refusal");
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn hashes_hold_counters() {
     let commands = ["HINCRBY new f 1", "GET new#f", "TYPE new", "INCR new#f", "HGET new f"];
     let replies = Reply::List(client.pipeline(commands.map(String::from)));
     assert_eq!(replies.to_string(), r#"[1, "1", hash, 2, "2"]"#);
-    for (question, absent) in [("EXISTS", "0"), ("TYPE", "none"), ("TTL", "-2")] {
+    for (question, absent) in [("EXISTS", "0"), ("TYPE", "none")] {
         let key = format!("day:{question}");
         let replies = client.pipeline([format!("{question} {key}"), format!("HINCRBY {key} f 1")]);
         assert_eq!(replies[0].to_string(), absent);

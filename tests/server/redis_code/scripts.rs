@@ -115,11 +115,12 @@ fn a_set_cannot_stand_in_for_a_script_that_was_refused() {
 }
 
 #[test]
-fn a_script_cannot_go_on_after_a_refused_draw() {
+fn a_script_cannot_go_on_after_a_refusal() {
     Node::run("[tags.t]\nstart = 5\nmax = 5").expect(
         r#"EVAL `redis.pcall('incr', 't') return redis.call('get', 't')` 0 => "5"
         EVAL `redis.pcall('incr', 't') return redis.call('get', 't')` 0 => -EXHAUSTED …
-        EVAL `pcall(redis.call, 'incr', 't') return redis.call('get', 't')` 0 => -EXHAUSTED …"#,
+        EVAL `pcall(redis.call, 'incr', 't') return redis.call('get', 't')` 0 => -EXHAUSTED …
+        EVAL `redis.pcall('getset', 'u', 1000) return redis.call('incr', 'u')` 0 => -UNSAFE …"#,
     );
 }
 

@@ -7,7 +7,11 @@ use super::*;
 const KEYS: usize = 12;
 
 /// Each starts `k` at 1000, the highest ID in a table, and returns a new ID.
-const SCRIPTS: [&str; 6] = [
+const SCRIPTS: [&str; 8] = [
+    "local v = redis.call('nextid', k) if v == 1 then v = 1001 redis.call('set', k, v) end return v",
+    // Redisson's generator keeps the size of its blocks in a second key.
+    "redis.call('setnx', k .. '.size', 2) redis.call('setnx', k, 1000) \
+        return redis.call('incrby', k, redis.call('get', k .. '.size'))",
     "local v = redis.call('incr', k) if v == 1 then v = 1001 redis.call('set', k, v) end return v",
     "local v = redis.call('incr', k) if v == 1 then v = redis.call('incrby', k, 1000) end return v",
     "if redis.call('setnx', k, 0) == 1 then redis.call('incrby', k, 1000) end return redis.call('incr', k)",
@@ -60,7 +64,7 @@ pub fn no_draw_overtakes_a_seed(node: &Node, other: &Node) {
             assert!(ids.len() == replies.len() && ids[0] > 1000, "{name}: {replies:?}");
             assert!(ids.is_sorted_by(|a, b| a < b), "{name}: {ids:?}");
             // A conflict on a second counter leaves a gap.
-            assert!(is_loose || script.contains(".done") || ids[7] == 1008, "{name}: {ids:?}");
+            assert!(is_loose || script.contains("k .. ") || ids[7] == 1008, "{name}: {ids:?}");
         }
     }
 }
@@ -115,6 +119,20 @@ fn a_script_that_fails_creates_nothing() {
 }
 
 #[test]
+fn a_script_cannot_keep_an_id_in_another_counter() {
+    let assign = "`local id = redis.call('get', KEYS[2]) if id then return id end \
+        id = redis.call('incr', KEYS[1]) redis.call('set', KEYS[2], id) return id`";
+    Node::run("").expect(&format!(
+        "EVAL {assign} 2 users alice => -UNSAFE tag 'alice': …keep other data in Redis
+        EXISTS users alice => 0
+        INCR users => 1
+        EVAL {assign} 2 users alice => -UNSAFE tag 'alice': …
+        EVAL `redis.call('set', 'bob', redis.call('incr', 'users'))` 0 => -UNSAFE tag 'bob': …
+        EVAL `redis.call('incr', 'users') redis.call('setnx', 'b', 0) return redis.call('incr', 'b')` 0 => 1"
+    ));
+}
+
+#[test]
 fn a_tag_whose_first_ids_a_script_took_cannot_be_purged() {
     Node::run("").expect(
         "EVAL `return redis.call('incrby', 't', 5)` 0 => 5
@@ -133,7 +151,9 @@ fn a_value_below_a_skip_or_on_a_stripe_is_not_taken_for_new() {
         SETNX f:2 0 => 1
         SETNX f:3 499 => 1
         EVAL {one_or_next} 1 f:4 => 500
-        EVAL `return redis.call('incrby', KEYS[1], 1000)` 1 f:5 => 1499"
+        EVAL `return redis.call('incrby', KEYS[1], 10)` 1 f:5 => 509
+        EVAL `if redis.call('incr', 'f:6') == 1 then redis.call('set', 'f:6', 9000) end` 0 => nil
+        INCR f:6 => 9002"
     ));
     let striped = Node::run("[store]\nstripe = '1/2'");
     let id = striped.client().call(&format!("EVAL {one_or_next} 1 t")).ids()[0];

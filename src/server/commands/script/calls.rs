@@ -37,8 +37,6 @@ pub struct ScriptCalls<'a> {
     asked: usize,
     /// The outcome of the last request in the log, if that has no reply yet.
     waiting: Option<Pending<'a>>,
-    /// Whether that request is a write.
-    is_write: bool,
     scanner: Scanner,
 }
 
@@ -46,8 +44,8 @@ impl<'a> ScriptCalls<'a> {
     /// Begins with no calls. `outer` is the view of the transaction around the script, if its values count.
     pub fn new(table: &'static [Command], caller: Caller<'a>, outer: Option<View>) -> Self {
         let (view, log) = (View::of_script(outer), BytesMut::with_capacity(256));
-        let (ends, asked, waiting, is_write, scanner) = Default::default();
-        Self { table, caller, view, log, ends, asked, waiting, is_write, scanner }
+        let (ends, asked, waiting, scanner) = Default::default();
+        Self { table, caller, view, log, ends, asked, waiting, scanner }
     }
 
     /// Notes that the script starts again, and will repeat its calls.
@@ -81,7 +79,6 @@ impl<'a> ScriptCalls<'a> {
     }
 
     fn dispatch(&mut self, raw: &[u8]) -> Outcome<'a> {
-        self.is_write = false;
         let scanned = self.scanner.scan(raw, &RequestLimits::AUTHENTICATED);
         let Ok(Some(request)) = scanned else {
             self.scanner = Scanner::default();
@@ -95,7 +92,6 @@ impl<'a> ScriptCalls<'a> {
                 Code::Script.because(format!("a script can't call {name}; send it on its own"))
             );
         }
-        self.is_write = matches!(command.job, Job::Draws | Job::Sets);
         self.caller.view = Some(self.view.at(self.ends.len() + 1));
         (command.run)(&mut self.caller, call)
     }
@@ -113,8 +109,8 @@ impl<'a> ScriptCalls<'a> {
                 }
             }
             Ok(_) => unreachable!("a command that a script may call has one plain reply"),
-            // On Redis the write would have happened, so a script that ignores errors counts on it.
-            Err(refusal) if self.is_write && refusal.code != Code::Err => {
+            // On Redis the command would have worked, and a script that ignores errors counts on that.
+            Err(refusal) if refusal.code != Code::Err => {
                 return self.refuse(refusal);
             }
             Err(refusal) => Protocol::Resp2.write(resp::error(&refusal), &mut self.log),

@@ -139,7 +139,7 @@ impl<'a> ScriptRun<'a> {
     async fn create(&mut self) -> Result<bool, Refusal> {
         let (counters, view) = (Counters::of(&self.calls.caller)?, &self.calls.view);
         // Only a turn keeps this node's other scripts from finding some of them.
-        if self.turns.is_empty() && view.held(|held| held.with_start()).len() > 1 {
+        if self.turns.is_empty() && view.held(|held| held.inseparable()).is_some() {
             self.input.script.note_run(true);
             return Ok(false);
         }
