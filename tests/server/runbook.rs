@@ -187,7 +187,7 @@ fn a_node_that_is_down_or_in_another_job() {
 #[ignore = "needs Prometheus, PostgreSQL, redis-cli, curl and jq"]
 fn a_halted_tag() {
     let database = Postgres::new();
-    let site = Site::run(&database.url(), "[tags.order]\nstep = 1\nmax_step = 1");
+    let site = Site::run(&database.url(), "[tags.order]\nstart = 1\nstep = 1\nmax_step = 1");
     database.sql("DELETE FROM nextid_marks WHERE tag = 'order'");
     let alert =
         site.raises_while("NextidTagHalted", || drop(site.node.client().call("NEXTID order")));

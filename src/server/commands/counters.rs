@@ -123,6 +123,9 @@ impl<'a> Counters<'a> {
             if value < held.last {
                 return Err(about(&name)(Error::WouldLower { last: held.last as i64 }));
             }
+            if held.draws == 0 {
+                self.check_is_no_copy(&name, value)?;
+            }
             view.hold(&name, value, true);
             return Ok(Work::Ready(false));
         }
@@ -132,18 +135,18 @@ impl<'a> Counters<'a> {
             None => {}
         }
         self.user.require(Role::Admin, "set")?;
+        if !self.view.as_ref().is_some_and(View::is_script) {
+            self.service.failed_scripts.check(&name, self.service.clock.monotonic())?;
+            return Ok(self.raise(name, value));
+        }
         self.check_is_no_copy(&name, value)?;
-        self.service.failed_scripts.check(&name, self.service.clock.monotonic())?;
-        Ok(Work::of(
-            &self.service.registry,
-            name,
-            Operation::Set(value),
-            move |name, done| async move {
-                let before = done.map_err(refuse_value(&name))?.last;
-                self.note(&name, Event::Set(value));
-                Ok(before.is_none())
-            },
-        ))
+        // A plain `SET` is an admin's word that a new counter may start there. A script's is not.
+        Ok(Work::later(async move {
+            match self.exists(&name).wait().await? {
+                true => self.raise(name, value).wait().await,
+                false => self.set_if_new(name, value).wait().await,
+            }
+        }))
     }
 
     /// Like [`Counters::set`], unless the counter has a value. Gives whether it had none.
@@ -202,6 +205,16 @@ impl<'a> Counters<'a> {
     /// Records that the key has no fields but those that were read.
     pub fn note_listed(&self, key: &str) {
         self.view.as_ref().inspect(|view| view.note_listed(key));
+    }
+
+    /// Sets the counter, with no condition.
+    fn raise(self, name: String, value: u64) -> Work<'a, bool> {
+        let (registry, operation) = (&self.service.registry, Operation::Set(value));
+        Work::of(registry, name, operation, move |name, done| async move {
+            let before = done.map_err(refuse_value(&name))?.last;
+            self.note(&name, Event::Set(value));
+            Ok(before.is_none())
+        })
     }
 
     /// Refuses a script's `SET` whose value may be another counter's ID. A skip would raise the copy into

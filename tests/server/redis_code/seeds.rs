@@ -127,6 +127,7 @@ fn a_script_cannot_keep_an_id_in_another_counter() {
         EXISTS users alice => 0
         INCR users => 1
         EVAL {assign} 2 users alice => -UNSAFE tag 'alice': …
+        EVAL `redis.call('setnx', 'eve', 0) redis.call('set', 'eve', redis.call('incr', 'users'))` 0 => -UNSAFE …
         EVAL `redis.call('set', 'bob', redis.call('incr', 'users'))` 0 => -UNSAFE tag 'bob': …
         EVAL `redis.call('incr', 'users') redis.call('setnx', 'b', 0) return redis.call('incr', 'b')` 0 => 1"
     ));
@@ -158,4 +159,19 @@ fn a_value_below_a_skip_or_on_a_stripe_is_not_taken_for_new() {
     let striped = Node::run("[store]\nstripe = '1/2'");
     let id = striped.client().call(&format!("EVAL {one_or_next} 1 t")).ids()[0];
     assert_eq!(striped.client().id("t"), id + 1);
+}
+
+#[test]
+fn a_scripts_set_does_not_vouch_for_a_name_that_a_restore_may_have_lost() {
+    let mut node = Node::run("");
+    node.stop();
+    node.tool(&["repair", "--skip", "100000"]).unwrap();
+    node.start();
+    let seed = "`if redis.call('setnx', KEYS[2], 1) == 1 then redis.call('set', KEYS[1], 1000) end \
+        return redis.call('incr', KEYS[1])`";
+    node.expect(&format!(
+        "EVAL {seed} 2 t done => -UNSAFE …it is at 101001…
+        SETNX u 1 => 0
+        INCR u => 100002"
+    ));
 }
