@@ -56,7 +56,11 @@ impl<'a> Counters<'a> {
         let registry = &self.service.registry;
         let source = registry.tags().source(name).filter(|source| source.check_open().is_ok());
         if source.as_ref().is_some_and(|it| it.member.is_none() && !it.tag.is_blank()) {
-            self.note(name, Event::Found);
+            // Only a watch needs to remember this. A script can ask again for less.
+            self.view
+                .iter()
+                .filter(|it| !it.is_script())
+                .for_each(|it| it.note(name, Event::Found));
             return Work::Ready(true);
         }
         let (counters, name) = (self.clone(), name.to_string());

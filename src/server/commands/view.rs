@@ -52,12 +52,12 @@ pub struct View {
     shared: Arc<Mutex<Shared>>,
     /// The command's place, from 1. What is read between `WATCH` and `EXEC` has the place 0.
     place: usize,
+    /// In a script every read is a condition, and in a transaction only those of the watched keys.
+    is_script: bool,
 }
 
 #[derive(Default)]
 struct Shared {
-    /// In a script every read is a condition, and in a transaction only those of the watched keys.
-    is_script: bool,
     watched: HashSet<String>,
     /// The events of each counter, in the order of their places.
     counters: HashMap<SmolStr, SmallVec<[(usize, Event); 2]>>,
@@ -76,18 +76,18 @@ struct Shared {
 impl View {
     /// The empty view of a script. Its first read of a counter goes by the view `outer`, if that has a value.
     pub fn of_script(outer: Option<View>) -> Self {
-        let shared = Shared { is_script: true, outer, ..Shared::default() };
-        Self { shared: Arc::new(shared.into()), place: 0 }
+        let shared = Shared { outer, ..Shared::default() };
+        Self { shared: Arc::new(shared.into()), place: 0, is_script: true }
     }
 
     /// The same view, for the command at `place`.
     pub fn at(&self, place: usize) -> Self {
-        Self { shared: self.shared.clone(), place }
+        Self { place, ..self.clone() }
     }
 
     /// Whether it is a script's.
     pub fn is_script(&self) -> bool {
-        self.shared.lock().is_script
+        self.is_script
     }
 
     /// Makes the reads of this key and of its fields conditions.
@@ -102,7 +102,7 @@ impl View {
 
     /// Whether a read of this counter is a condition.
     pub fn covers(&self, name: &str) -> bool {
-        self.shared.lock().covers(name)
+        self.is_script || self.shared.lock().watches(name)
     }
 
     /// Records what this command has found or done.
@@ -148,13 +148,13 @@ impl View {
             let noted = shared.split(name, self.place).0.iter().filter(|it| it.1.is_draw()).count();
             noted + shared.held.get(name).map_or(0, |held| held.draws)
         };
-        shared.is_script && shared.draws > own_draws()
+        self.is_script && shared.draws > own_draws()
     }
 
     /// Records that the key has no fields but those that were read.
     pub fn note_listed(&self, key: &str) {
         let mut shared = self.shared.lock();
-        if shared.covers(key) {
+        if self.is_script || shared.watches(key) {
             shared.listed.insert(key.into());
         }
     }
@@ -181,7 +181,9 @@ impl View {
                     read = Some(Some(value as i64));
                     break;
                 }
-                Event::Read(value) if *place == self.place || shared.covers(name) => {
+                Event::Read(value)
+                    if *place == self.place || self.is_script || shared.watches(name) =>
+                {
                     read = Some(value)
                 }
                 Event::Read(_) | Event::Found => {}
@@ -277,7 +279,7 @@ impl View {
 
     fn latest_condition(&self, name: &str) -> Option<Event> {
         let shared = self.shared.lock();
-        if self.place == 0 || !shared.covers(name) {
+        if self.place == 0 || !(self.is_script || shared.watches(name)) {
             return None;
         }
         let held = shared.held.get(name).map(|held| Event::Set(held.last));
@@ -296,10 +298,8 @@ impl Event {
 }
 
 impl Shared {
-    fn covers(&self, name: &str) -> bool {
-        self.is_script
-            || self.watched.contains(name)
-            || keys_of(name).any(|key| self.watched.contains(key))
+    fn watches(&self, name: &str) -> bool {
+        self.watched.contains(name) || keys_of(name).any(|key| self.watched.contains(key))
     }
 
     /// The counter's events up to `place`, and those after it.
@@ -316,7 +316,7 @@ impl Shared {
     /// Before `EXEC`, only the first read of a watched counter counts. A write by the connection itself
     /// is then a conflict, as in Redis.
     fn note_watched(&mut self, name: &str, event: Event) {
-        if event.is_write() || !self.covers(name) {
+        if event.is_write() || !self.watches(name) {
             return;
         }
         let news = match self.split(name, 0).0 {

@@ -16,7 +16,7 @@ pub type Word = SmallVec<[u8; 32]>;
 pub struct Input {
     pub script: Arc<Script>,
     /// `KEYS`, and then `ARGV`.
-    pub values: Vec<Word>,
+    pub values: SmallVec<[Word; 3]>,
     pub key_count: usize,
     /// The source of `math.random`.
     pub random: RandomState,

@@ -92,8 +92,11 @@ impl Interpreter {
     }
 
     fn run(&mut self, input: &Input, allowance: Allowance) -> mlua::Result<Ending> {
-        self.compile(&input.script)?;
-        let (lua, meter, script) = (&self.lua, &self.meter, &self.scripts[&input.script.sha]);
+        let Some(script) = self.scripts.get(&input.script.sha) else {
+            self.compile(&input.script)?;
+            return self.run(input, allowance);
+        };
+        let (lua, meter) = (&self.lua, &self.meter);
         let list = |words: &[Word]| lua.create_sequence_from(words.iter().map(to_string));
         let (keys, arguments) = input.values.split_at(input.key_count);
         let (keys, arguments) = (list(keys)?, list(arguments)?);
