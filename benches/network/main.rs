@@ -18,8 +18,9 @@ use servers::{Server, UNSAVED, as_client, compare, fastest, label, median, pinne
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 19] = [
     ("redis", redis),
+    ("scripts", scripts),
     ("batch", batch),
     ("latency", latency),
     ("snowflake", snowflake),
@@ -74,6 +75,33 @@ fn redis() {
         compare(&work, &rates[0], UNSAVED, fastest(&rates[2..]));
         compare(&work, &rates[0], "The floor", &rates[1]);
     }
+}
+
+/// The script that django-redis sends for each `cache.incr`, and a `PING` beside scripts that never end.
+fn scripts() {
+    let script = "local exists = redis.call('EXISTS', KEYS[1]) if (exists == 1) then \
+        return redis.call('INCRBY', KEYS[1], ARGV[1]) else return false end";
+    let (nextid, peers) = (Server::nextid(""), Server::peers());
+    let connect = |server: &Server| support::client::Client::connect(server.address).unwrap();
+    peers.iter().chain([&nextid]).for_each(|server| connect(server).expect("SET order 0 => OK"));
+    for depth in [1, 16] {
+        let work = Work::new(&format!("EVAL `{script}` 1 order 1"), depth, 1, ONE);
+        let servers = [&nextid].into_iter().chain(&peers);
+        let rates = race(&servers.map(|server| (server, &work)).collect::<Vec<_>>());
+        compare(&label("django-redis's script", depth), &rates[0], UNSAVED, fastest(&rates[1..]));
+    }
+    let mut looping: Vec<_> = (0..50).map(|_| connect(&nextid)).collect();
+    let endless = support::client::request("EVAL `while true do end` 0").repeat(100);
+    looping.iter_mut().for_each(|client| client.send(&endless).unwrap());
+    let mut modest = connect(&nextid);
+    let mut waits_us: Vec<_> = as_client(|| {
+        (0..500).map(|_| (Instant::now(), modest.call("PING")).0.elapsed().as_micros()).collect()
+    });
+    waits_us.sort_unstable();
+    let (middle, longest) = (waits_us[250], waits_us[499]);
+    println!(
+        "| `PING` beside 50 scripts that loop for ever | median {middle} µs, longest {longest} µs | | |"
+    );
 }
 
 fn batch() {
