@@ -73,10 +73,11 @@ impl HeldCounters {
     }
 
     /// All names, in the order in which to create them. A script may look at one counter to decide on
-    /// the others, and whoever finds that one must find the others too. So the first seen comes last.
+    /// the others, and whoever finds that one must find the others too. So those with a start come
+    /// before those that only say "done", and otherwise the first seen comes last.
     pub fn in_order(&self) -> Vec<String> {
         let mut all: Vec<_> = self.0.iter().collect();
-        all.sort_by_key(|(_, held)| Reverse((held.seen_at.unwrap_or(usize::MAX), held.last)));
+        all.sort_by_key(|(_, held)| Reverse((held.last > 1, held.seen_at)));
         all.into_iter().map(|(name, _)| name.clone()).collect()
     }
 }

@@ -7,7 +7,11 @@ use super::*;
 const KEYS: usize = 12;
 
 /// Each starts `k` at 1000, the highest ID in a table, and returns a new ID.
-const SCRIPTS: [&str; 8] = [
+const SCRIPTS: [&str; 10] = [
+    "if redis.call('exists', k .. '.h') == 0 then redis.call('setnx', k, 1000) \
+        redis.call('hsetnx', k .. '.h', 'done', 1) end return redis.call('incr', k)",
+    "redis.call('get', k) if redis.call('exists', k .. '.done') == 0 then redis.call('setnx', k, 1000) \
+        redis.call('setnx', k .. '.done', 1) end return redis.call('incr', k)",
     "local v = redis.call('nextid', k) if v == 1 then v = 1001 redis.call('set', k, v) end return v",
     // Redisson's generator keeps the size of its blocks in a second key.
     "redis.call('setnx', k .. '.size', 2) redis.call('setnx', k, 1000) \
@@ -108,12 +112,14 @@ fn a_read_between_a_seed_and_a_draw_belongs_to_that_draw() {
 }
 
 #[test]
-fn a_script_that_fails_creates_nothing() {
+fn a_script_that_fails_creates_no_counter_that_it_found_absent() {
     Node::run("").expect(
         r#"EVAL `if redis.call('incr', 't') == 1 then redis.pcall('set', 't', 9, 'ex', 5) end` 0 => -UNSAFE …
         EVAL `redis.call('setnx', 't', 0) error('no')` 0 => -SCRIPT …
         EVAL `redis.call('incrby', 't', 5) redis.call('set', 't', 4)` 0 => -UNSAFE …it is at 5…
         EXISTS t => 0
+        EVAL `redis.call('set', 'unseen', 5000) error('no')` 0 => -SCRIPT …
+        INCR unseen => 5001
         EVAL `redis.call('setnx', 't', 7) return redis.call('nextid', 't')` 0 => 8"#,
     );
 }
@@ -170,7 +176,7 @@ fn a_scripts_set_does_not_vouch_for_a_name_that_a_restore_may_have_lost() {
     let seed = "`if redis.call('setnx', KEYS[2], 1) == 1 then redis.call('set', KEYS[1], 1000) end \
         return redis.call('incr', KEYS[1])`";
     node.expect(&format!(
-        "EVAL {seed} 2 t done => -UNSAFE …it is at 101001…
+        "EVAL {seed} 2 t done => -UNSAFE …it is at 101000…
         SETNX u 1 => 0
         INCR u => 100002"
     ));
