@@ -197,11 +197,6 @@ impl Registry {
         catalog::may_create(&self.catalog, name)
     }
 
-    /// Whether other nodes may use the stores of this name.
-    pub fn is_shared(&self, name: &str) -> bool {
-        self.catalog.routes.is_shared(self.catalog.routes.route(name))
-    }
-
     /// Finds a tag or a member that may issue IDs. It creates a tag if `auto_create` allows, unless
     /// tokens are wanted: a tag that first use makes has none, so it would be made only to be refused.
     pub async fn open_to_draw(&self, name: &str, with_tokens: bool) -> Result<Source, Error> {

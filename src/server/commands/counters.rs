@@ -148,7 +148,7 @@ impl<'a> Counters<'a> {
         Ok(Work::later(async move {
             match self.exists(&name).wait().await? {
                 true => self.raise(name, value).wait().await,
-                false => self.start(&name, value.max(1), value).await.map(|()| true),
+                false => self.set_if_new(name, value).wait().await,
             }
         }))
     }

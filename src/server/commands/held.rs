@@ -22,13 +22,6 @@ pub struct Held {
     pub seen_at: Option<usize>,
 }
 
-impl Held {
-    /// Whether it is a field with a start that the script never looked for.
-    pub fn is_unseen_start(&self) -> bool {
-        self.seen_at.is_none() && self.last > 1
-    }
-}
-
 /// A script's held counters, by name.
 #[derive(Default)]
 pub struct HeldCounters(BTreeMap<String, Held>);
@@ -65,19 +58,21 @@ impl HeldCounters {
         names.take_while(|name| name.starts_with(&prefix)).cloned().collect()
     }
 
-    /// Two counters that would have to be created at once, if there are such. Whoever finds one of them
-    /// takes their key for seeded.
-    pub fn inseparable(&self) -> Option<[String; 2]> {
-        let mut starts = self.0.iter().filter(|(_, held)| held.is_unseen_start());
-        Some([starts.next()?.0.clone(), starts.next()?.0.clone()])
+    /// How many counters are held.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The name of a counter that starts above 1, if there is one.
+    pub fn seeded(&self) -> Option<String> {
+        self.0.iter().find(|(_, held)| held.last > 1).map(|(name, _)| name.clone())
     }
 
     /// All names, in the order in which to create them. A script may look at one counter to decide on
-    /// the others, and whoever finds that one must find the others too. So those with a start come
-    /// before those that only say "done", and otherwise the first seen comes last.
+    /// the others, and its next run must not find that one alone. So the first seen comes last.
     pub fn in_order(&self) -> Vec<String> {
         let mut all: Vec<_> = self.0.iter().collect();
-        all.sort_by_key(|(_, held)| Reverse((held.last > 1, held.seen_at)));
+        all.sort_by_key(|(_, held)| Reverse(held.seen_at));
         all.into_iter().map(|(name, _)| name.clone()).collect()
     }
 }

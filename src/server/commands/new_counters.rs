@@ -5,7 +5,7 @@ use super::counters::Counters;
 use super::held::Held;
 use super::view::{Event, View};
 use crate::engine::{DrawRequest, Error, Ids, MAX_NARROW_ID, Operation};
-use crate::server::refusal::{Code, Refusal};
+use crate::server::refusal::Refusal;
 use crate::server::wording::about;
 
 /// Holds a draw of `count` IDs, and gives them. `None` if the draw must go to the engine: the counter
@@ -35,16 +35,6 @@ pub async fn hold_draw(
 /// Creates the counter now, if it is held.
 pub async fn create(counters: &Counters<'_>, view: &View, name: &str) -> Result<(), Refusal> {
     let Some(held) = view.held(|held| held.get(name)) else { return Ok(()) };
-    if held.is_unseen_start()
-        && let Some([one, other]) = view.held(|held| held.inseparable())
-        && (counters.service.registry.is_shared(&one)
-            || counters.service.registry.is_shared(&other))
-    {
-        return Err(Code::Unsafe.because(format!(
-            "another node could draw between the starts of '{one}' and '{other}'; let the script seed each \
-             field with HSETNX, whether or not its key exists"
-        )));
-    }
     view.held(|held| held.remove(name));
     match held {
         // One ID can't be a start, so it is drawn and counted like any other.

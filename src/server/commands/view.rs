@@ -141,6 +141,14 @@ impl View {
         shared.held.raise(name, last, is_set, seen_at);
     }
 
+    /// How many counters have been written, held or not.
+    pub fn written(&self) -> usize {
+        let shared = self.shared.lock();
+        let stored =
+            shared.counters.values().filter(|events| events.iter().any(|it| it.1.is_write()));
+        stored.count() + shared.held.len()
+    }
+
     /// Whether it is a script's, and that has drawn from any counter but this one.
     pub fn has_drawn_beside(&self, name: &str) -> bool {
         let shared = self.shared.lock();

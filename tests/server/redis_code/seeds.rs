@@ -7,19 +7,12 @@ use super::*;
 const KEYS: usize = 12;
 
 /// Each starts `k` at 1000, the highest ID in a table, and returns a new ID.
-const SCRIPTS: [&str; 10] = [
-    "if redis.call('exists', k .. '.h') == 0 then redis.call('setnx', k, 1000) \
-        redis.call('hsetnx', k .. '.h', 'done', 1) end return redis.call('incr', k)",
-    "redis.call('get', k) if redis.call('exists', k .. '.done') == 0 then redis.call('setnx', k, 1000) \
-        redis.call('setnx', k .. '.done', 1) end return redis.call('incr', k)",
+const SCRIPTS: [&str; 7] = [
     "local v = redis.call('nextid', k) if v == 1 then v = 1001 redis.call('set', k, v) end return v",
-    // Redisson's generator keeps the size of its blocks in a second key.
-    "redis.call('setnx', k .. '.size', 2) redis.call('setnx', k, 1000) \
-        return redis.call('incrby', k, redis.call('get', k .. '.size'))",
     "local v = redis.call('incr', k) if v == 1 then v = 1001 redis.call('set', k, v) end return v",
     "local v = redis.call('incr', k) if v == 1 then v = redis.call('incrby', k, 1000) end return v",
     "if redis.call('setnx', k, 0) == 1 then redis.call('incrby', k, 1000) end return redis.call('incr', k)",
-    "if redis.call('setnx', k .. '.done', 1) == 1 then redis.call('setnx', k, 1000) end \
+    "if redis.call('exists', k) == 0 then redis.call('set', k, 1001) return 1001 end \
         return redis.call('incr', k)",
     "local v = redis.call('get', k) if not v then v = 1000 redis.call('set', k, v) end \
         redis.call('set', k, v + 1) return v + 1",
@@ -67,8 +60,7 @@ pub fn no_draw_overtakes_a_seed(node: &Node, other: &Node) {
             let ids = sorted_ids(&replies);
             assert!(ids.len() == replies.len() && ids[0] > 1000, "{name}: {replies:?}");
             assert!(ids.is_sorted_by(|a, b| a < b), "{name}: {ids:?}");
-            // A conflict on a second counter leaves a gap.
-            assert!(is_loose || script.contains("k .. ") || ids[7] == 1008, "{name}: {ids:?}");
+            assert!(is_loose || ids[7] == 1008, "{name}: {ids:?}");
         }
     }
 }
@@ -112,14 +104,12 @@ fn a_read_between_a_seed_and_a_draw_belongs_to_that_draw() {
 }
 
 #[test]
-fn a_script_that_fails_creates_no_counter_that_it_found_absent() {
+fn a_script_that_fails_creates_nothing() {
     Node::run("").expect(
         r#"EVAL `if redis.call('incr', 't') == 1 then redis.pcall('set', 't', 9, 'ex', 5) end` 0 => -UNSAFE …
         EVAL `redis.call('setnx', 't', 0) error('no')` 0 => -SCRIPT …
         EVAL `redis.call('incrby', 't', 5) redis.call('set', 't', 4)` 0 => -UNSAFE …it is at 5…
         EXISTS t => 0
-        EVAL `redis.call('set', 'unseen', 5000) error('no')` 0 => -SCRIPT …
-        INCR unseen => 5001
         EVAL `redis.call('setnx', 't', 7) return redis.call('nextid', 't')` 0 => 8"#,
     );
 }
@@ -173,11 +163,33 @@ fn a_scripts_set_does_not_vouch_for_a_name_that_a_restore_may_have_lost() {
     node.stop();
     node.tool(&["repair", "--skip", "100000"]).unwrap();
     node.start();
-    let seed = "`if redis.call('setnx', KEYS[2], 1) == 1 then redis.call('set', KEYS[1], 1000) end \
-        return redis.call('incr', KEYS[1])`";
-    node.expect(&format!(
-        "EVAL {seed} 2 t done => -UNSAFE …it is at 101000…
+    node.expect(
+        "EVAL `redis.call('set', 't', 1000) return redis.call('incr', 't')` 0 => -UNSAFE …it is at 101001…
         SETNX u 1 => 0
-        INCR u => 100002"
-    ));
+        INCR u => 100002",
+    );
+}
+
+#[test]
+fn a_seed_that_goes_with_another_write_is_refused_and_leaves_nothing() {
+    let node = Node::run("");
+    node.expect("SET old 1 => OK");
+    for script in [
+        "if redis.call('setnx', 'done', 1) == 1 then redis.call('set', 'k', 1000) end",
+        "if redis.call('setnx', 'done', 1) == 1 then redis.call('incrby', 'k', 1000) end",
+        "redis.call('setnx', 'k', 1000) redis.call('set', 'done', 1)",
+        "redis.call('set', 'k', 1000) redis.call('incr', 'old')",
+        "if redis.call('exists', 'h') == 0 then redis.call('hset', 'h', 'a', 9, 'b', 9) end",
+    ] {
+        node.expect(&format!(
+            "EVAL `{script}` 0 => -UNSAFE …with SETNX or HSETNX first
+            EXISTS k done h => 0
+            GET old => \"1\""
+        ));
+    }
+    node.expect(
+        "EVAL `return {redis.call('incrby', 'a', 5), redis.call('incrby', 'b', 7)}` 0 => [5, 7]
+        SETNX k 1000 => 1
+        EVAL `redis.call('setnx', 'k', 1000) redis.call('set', 'done', 1) return redis.call('incr', 'k')` 0 => 1001",
+    );
 }

@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
+use crate::engine::field_name;
 use crate::server::commands::call::{Call, Outcome, Pending, Reply};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
@@ -37,6 +38,8 @@ pub struct ScriptCalls<'a> {
     asked: usize,
     /// The outcome of the last request in the log, if that has no reply yet.
     waiting: Option<Pending<'a>>,
+    /// Whether it has called a command that sets.
+    has_set: bool,
     scanner: Scanner,
 }
 
@@ -44,8 +47,8 @@ impl<'a> ScriptCalls<'a> {
     /// Begins with no calls. `outer` is the view of the transaction around the script, if its values count.
     pub fn new(table: &'static [Command], caller: Caller<'a>, outer: Option<View>) -> Self {
         let (view, log) = (View::of_script(outer), BytesMut::with_capacity(256));
-        let (ends, asked, waiting, scanner) = Default::default();
-        Self { table, caller, view, log, ends, asked, waiting, scanner }
+        let (ends, asked, waiting, has_set, scanner) = Default::default();
+        Self { table, caller, view, log, ends, asked, waiting, has_set, scanner }
     }
 
     /// Notes that the script starts again, and will repeat its calls.
@@ -58,6 +61,15 @@ impl<'a> ScriptCalls<'a> {
         if let Some(pending) = self.waiting.take() {
             let outcome = pending.await;
             self.record(outcome);
+        }
+    }
+
+    /// Refuses a script that has started a new counter above 1, and has written to another. One that only
+    /// draws seeds nothing.
+    pub fn check_seed_is_alone(&self) -> Result<(), Refusal> {
+        match self.view.held(|held| held.seeded()) {
+            Some(seeded) if self.has_set && self.view.written() > 1 => Err(not_alone(seeded)),
+            _ => Ok(()),
         }
     }
 
@@ -91,6 +103,14 @@ impl<'a> ScriptCalls<'a> {
             return Err(
                 Code::Script.because(format!("a script can't call {name}; send it on its own"))
             );
+        }
+        self.has_set |= command.job == Job::Sets;
+        if matches!(command.job, Job::Draws | Job::Sets)
+            && self.has_set
+            && let Some(seeded) = self.view.held(|held| held.seeded())
+            && !is_under(&seeded, call.args.at(1))
+        {
+            return Err(not_alone(seeded));
         }
         self.caller.view = Some(self.view.at(self.ends.len() + 1));
         (command.run)(&mut self.caller, call)
@@ -142,6 +162,18 @@ impl Host for ScriptCalls<'_> {
         self.asked += 1;
         Some(&self.log[start + request.len()..end])
     }
+}
+
+/// Whether the counter is the key, or one of its fields.
+fn is_under(name: &str, key: &[u8]) -> bool {
+    name.as_bytes() == key || name.starts_with(&field_name(&String::from_utf8_lossy(key), ""))
+}
+
+/// Either counter may be what tells other clients that the seeding is done, so neither can come first.
+fn not_alone(seeded: String) -> Refusal {
+    let cause = "a script that starts a new counter above 1 can write to no other, since a client could \
+        draw between the two; seed it with SETNX or HSETNX first";
+    Code::Unsafe.because(cause).about(seeded)
 }
 
 fn too_large() -> Refusal {

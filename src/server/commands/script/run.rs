@@ -138,11 +138,7 @@ impl<'a> ScriptRun<'a> {
     /// Creates the counters that the script holds. Returns `false` after a conflict.
     async fn create(&mut self) -> Result<bool, Refusal> {
         let (counters, view) = (Counters::of(&self.calls.caller)?, &self.calls.view);
-        // Only a turn keeps this node's other scripts from finding some of them.
-        if self.turns.is_empty() && view.held(|held| held.inseparable()).is_some() {
-            self.input.script.note_run(true);
-            return Ok(false);
-        }
+        self.calls.check_seed_is_alone()?;
         match (create_all(&counters, view).await, view.failure()) {
             (_, Some(Failure::Conflict)) => Ok(false),
             (created, _) => created.map(|()| true),
