@@ -61,6 +61,7 @@ pub struct Builder {
     timeout: Duration,
     failover_skip: Option<u64>,
     trust_failover: bool,
+    cache: u64,
     auto_create: Option<Vec<String>>,
     /// The name is hidden too, since with the arguments swapped it would be the key.
     keys: Vec<(Secret, Secret)>,
@@ -93,6 +94,7 @@ impl Engine {
             timeout: engine::DEFAULT_TIMEOUT,
             failover_skip: None,
             trust_failover: false,
+            cache: engine::DEFAULT_CACHE as u64,
             auto_create: None,
             keys: Vec::new(),
             node: WorkerPin::default(),
@@ -296,6 +298,12 @@ impl Builder {
         Self { trust_failover, ..self }
     }
 
+    /// The most memory for the marks of members and strict tags, in bytes. The default is 512 MiB, and the
+    /// least is 1 MiB. It applies only to a store in a directory.
+    pub fn cache(self, bytes: u64) -> Self {
+        Self { cache: bytes, ..self }
+    }
+
     /// Lets [`Engine::tag`] create the tags that match a pattern, such as `order:*`. Each call adds
     /// one, and no other name is created then; the empty pattern matches none. By default, all are
     /// created in a directory, and none in a database.
@@ -355,6 +363,7 @@ impl Builder {
             timeout: self.timeout,
             failover_skip: self.failover_skip,
             trust_failover: self.trust_failover,
+            cache: engine::check_cache(self.cache).map_err(|cause| format!("a {cause}"))?,
             ..StoreSettings::new(DEFAULT_STORE, location)
         })
     }

@@ -14,7 +14,7 @@ pub(super) fn backend(settings: &StoreSettings) -> Result<Box<dyn Backend>> {
             if !settings.create_despite_doubt {
                 sled::check_none_is_nested(path)?;
             }
-            Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create())?))
+            Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create(), settings.cache)?))
         }
         #[cfg(feature = "remote")]
         Location::Remote(url) => Ok(match url.scheme {

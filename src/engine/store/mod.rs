@@ -80,4 +80,4 @@ pub use place::Place;
 pub use roster::commits::COUNTERS_KEPT;
 pub use roster::commits::{LostCommits, Receipt};
 pub use roster::entry::{RosterEntry, host_name};
-pub use settings::{DEFAULT_STORE, DEFAULT_TIMEOUT, StoreSettings};
+pub use settings::{DEFAULT_CACHE, DEFAULT_STORE, DEFAULT_TIMEOUT, StoreSettings, check_cache};

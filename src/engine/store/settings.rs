@@ -11,6 +11,17 @@ pub const DEFAULT_STORE: &str = "default";
 /// The default for [`StoreSettings::timeout`], long enough for a busy disk or an election.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The default for [`StoreSettings::cache`].
+pub const DEFAULT_CACHE: usize = 512 << 20;
+
+/// Refuses a size of [`StoreSettings::cache`] that was surely meant in another unit.
+pub fn check_cache(bytes: u64) -> Result<usize, String> {
+    if bytes < 1 << 20 {
+        return Err(format!("cache of {bytes} bytes is too small; give at least 1 MiB"));
+    }
+    Ok(bytes.try_into().unwrap_or(usize::MAX))
+}
+
 /// Where one store is, and on what terms this process uses it.
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
@@ -38,6 +49,8 @@ pub struct StoreSettings {
     pub failover_skip: Option<u64>,
     /// Whether replication is synchronous, so that a roll call needs no answer from absent nodes.
     pub trust_failover: bool,
+    /// The most memory for the marks of members and strict tags, in bytes. Only sled keeps any.
+    pub cache: usize,
 }
 
 impl StoreSettings {
@@ -56,6 +69,7 @@ impl StoreSettings {
             timeout: DEFAULT_TIMEOUT,
             failover_skip: None,
             trust_failover: false,
+            cache: DEFAULT_CACHE,
         }
     }
 

@@ -5,24 +5,52 @@
 //!
 //! A chunk's key is `\0m`, the family, `\0`, and a *bound*. The chunk has the names up to and
 //! including its bound, and above that of the chunk before it. A family's last chunk has the bound
-//! `\xff`, which no name reaches. Its entries are in order, and each is the length of the name in two
-//! bytes, the name, and the mark in eight.
+//! `\xff`, which no name reaches.
+//!
+//! | Bytes | A chunk holds |
+//! |---|---|
+//! | 1 | [`PACKED`] |
+//! | 1 | The width of each mark |
+//! | 2 | The width of each name, without the prefix |
+//! | 2 | The length of the prefix |
+//! | | The prefix, which all its names share |
+//! | | A row for each member, in order: the rest of its name, filled up with zeros, and its mark |
+//!
+//! Numbers are big-endian. The rows are alike in width, so a member is found by bisection and raised in
+//! place, and a numbered one takes about five bytes. The cache keeps the same bytes in memory.
+
+use std::cmp::Ordering;
+
+use crate::engine::old_formats::plain_chunk;
 
 /// What every chunk's key starts with.
-const PREFIX: &[u8] = b"\0m";
+const KEY_PREFIX: &[u8] = b"\0m";
 const LAST_BOUND: &[u8] = b"\xff";
 
-/// A chunk that grows beyond this is split. Every change writes a whole chunk.
-const MAX_BYTES: usize = 512;
+/// No chunk of an earlier format starts with this byte.
+const PACKED: u8 = 0x80;
+const HEAD_BYTES: usize = 6;
 
-/// The members under one key.
-#[derive(Clone, Copy)]
-pub struct Chunk<'a>(pub &'a [u8]);
+/// A chunk that has grown beyond this is split when it is written.
+pub const MAX_BYTES: usize = 1024;
 
-/// The key of a family's chunk with this bound. The chunk that has a name is the first whose key is
-/// not below `key(family, name)`.
+/// A member's name, without its family's, and its mark.
+pub type Member = (Vec<u8>, u64);
+
+/// Makes `key` that of a family's chunk with this bound. The chunk that has a name is the first whose key
+/// is not below the one with that name for a bound.
+pub fn write_key(key: &mut Vec<u8>, family: &str, bound: &[u8]) {
+    key.clear();
+    for part in [KEY_PREFIX, family.as_bytes(), b"\0", bound] {
+        key.extend_from_slice(part);
+    }
+}
+
+/// The key that [`write_key`] makes.
 pub fn key(family: &str, bound: &[u8]) -> Vec<u8> {
-    [PREFIX, family.as_bytes(), b"\0", bound].concat()
+    let mut key = Vec::new();
+    write_key(&mut key, family, bound);
+    key
 }
 
 /// The key of a family's last chunk.
@@ -30,70 +58,217 @@ pub fn last_key(family: &str) -> Vec<u8> {
     key(family, LAST_BOUND)
 }
 
-/// The bound in the key of one of this family's chunks.
-pub fn bound<'k>(key: &'k [u8], family: &str) -> &'k [u8] {
-    &key[PREFIX.len() + family.len() + 1..]
-}
-
 /// The family that a key belongs to, or `None` if it is not a chunk's.
 pub fn family_of(key: &[u8]) -> Option<&str> {
-    str::from_utf8(key.strip_prefix(PREFIX)?.split(|byte| *byte == 0).next()?).ok()
+    str::from_utf8(key.strip_prefix(KEY_PREFIX)?.split(|byte| *byte == 0).next()?).ok()
 }
 
-impl<'a> Chunk<'a> {
-    /// Each member's name and mark, in order.
-    pub fn members(self) -> impl Iterator<Item = (&'a str, u64)> {
-        self.entries().filter_map(|entry| Some((str::from_utf8(entry.name).ok()?, entry.mark)))
+/// The members of a chunk of any format, in order.
+pub fn members(chunk: &[u8]) -> Vec<Member> {
+    match Rows::of(chunk) {
+        Some(rows) => (0..rows.len()).map(|index| (rows.name(index), rows.mark(index))).collect(),
+        None => plain_chunk::read(chunk),
     }
+}
 
-    /// The mark of the member with this name.
-    pub fn mark(self, name: &str) -> Option<u64> {
-        self.entries().find(|entry| entry.name == name.as_bytes()).map(|entry| entry.mark)
+/// A chunk of any format, in the one that the functions below work on.
+pub fn packed(chunk: &[u8]) -> Vec<u8> {
+    if Rows::of(chunk).is_some() { chunk.into() } else { pack(&members(chunk)) }
+}
+
+/// The chunk with these members, which are in order.
+pub fn pack(members: &[Member]) -> Vec<u8> {
+    let Shape { prefix, name_width, mark_width } = Shape::of(members);
+    let mut chunk = Vec::with_capacity(packed_len(members));
+    chunk.extend([PACKED, mark_width as u8]);
+    chunk.extend((name_width as u16).to_be_bytes());
+    chunk.extend((prefix.len() as u16).to_be_bytes());
+    chunk.extend(prefix);
+    for (name, mark) in members {
+        let name_end = chunk.len() + name_width;
+        chunk.extend(&name[prefix.len()..]);
+        chunk.resize(name_end, 0);
+        chunk.extend(&mark.to_be_bytes()[8 - mark_width..]);
     }
+    chunk
+}
 
-    /// The chunk with these members, whose names must be in order. Of the marks for one name, the
-    /// highest counts.
-    pub fn raised(self, members: impl Iterator<Item = (&'a str, u64)>) -> Vec<u8> {
-        let own = self.entries().map(|entry| (entry.name, entry.mark));
-        let mut all: Vec<_> = own.chain(members.map(|(name, it)| (name.as_bytes(), it))).collect();
-        // This sort only has to merge the two runs.
-        all.sort();
-        let mut chunk = Vec::with_capacity(MAX_BYTES);
-        for (name, mark) in all.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
-            chunk.extend((name.len() as u16).to_be_bytes());
-            chunk.extend(*name);
-            chunk.extend(mark.to_be_bytes());
+/// Halves the members until each part fits in a chunk.
+pub fn split(members: &[Member]) -> Vec<&[Member]> {
+    if members.len() <= 1 || packed_len(members) <= MAX_BYTES {
+        return vec![members];
+    }
+    let (lower, upper) = members.split_at(members.len() / 2);
+    [split(lower), split(upper)].concat()
+}
+
+/// Where a name is in a packed chunk, or would be.
+pub enum Position {
+    At { row: usize, mark: u64 },
+    Before { row: usize },
+}
+
+/// Looks a name up in a packed chunk.
+pub fn find(chunk: &[u8], name: &[u8]) -> Position {
+    let rows = Rows::of(chunk).expect("the chunk is packed");
+    let Some(rest) = name.strip_prefix(rows.shape.prefix) else {
+        return Position::Before { row: if name < rows.shape.prefix { 0 } else { rows.len() } };
+    };
+    let (mut low, mut high) = (0, rows.len());
+    while low < high {
+        let middle = (low + high) / 2;
+        match compare(rows.padded_name(middle), rest) {
+            Ordering::Less => low = middle + 1,
+            Ordering::Equal => return Position::At { row: middle, mark: rows.mark(middle) },
+            Ordering::Greater => high = middle,
         }
-        chunk
+    }
+    Position::Before { row: low }
+}
+
+/// Sets the mark of the member that [`find`] has looked for.
+pub fn set(chunk: &mut Vec<u8>, position: &Position, name: &[u8], mark: u64) {
+    let rows = Rows::of(chunk).expect("the chunk is packed");
+    let Shape { prefix, name_width, mark_width } = rows.shape;
+    let rest = name.strip_prefix(prefix).filter(|rest| rest.len() <= name_width);
+    let Some(rest) = rest.filter(|_| width_of(mark) <= mark_width) else {
+        let mut members = members(chunk);
+        match *position {
+            Position::At { row, .. } => members[row].1 = mark,
+            Position::Before { row } => members.insert(row, (name.into(), mark)),
+        }
+        *chunk = pack(&members);
+        return;
+    };
+    let row_width = name_width + mark_width;
+    let (Position::At { row, .. } | Position::Before { row }) = *position;
+    let start = HEAD_BYTES + prefix.len() + row * row_width;
+    if let Position::Before { .. } = position {
+        let end = chunk.len();
+        // Doubling would leave a quarter of the cache unused.
+        if chunk.capacity() < end + row_width {
+            chunk.reserve_exact(row_width + end / 8);
+        }
+        chunk.resize(end + row_width, 0);
+        chunk.copy_within(start..end, start + row_width);
+        chunk[start..start + name_width].fill(0);
+        chunk[start..start + rest.len()].copy_from_slice(rest);
+    }
+    chunk[start + name_width..start + row_width]
+        .copy_from_slice(&mark.to_be_bytes()[8 - mark_width..]);
+}
+
+/// What a chunk's rows have in common.
+#[derive(Clone, Copy)]
+struct Shape<'a> {
+    prefix: &'a [u8],
+    name_width: usize,
+    mark_width: usize,
+}
+
+impl<'a> Shape<'a> {
+    /// The narrowest that holds these members, which are in order.
+    fn of(members: &'a [Member]) -> Self {
+        let (Some((first, _)), Some((last, _))) = (members.first(), members.last()) else {
+            return Self { prefix: &[], name_width: 0, mark_width: 1 };
+        };
+        let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
+        let longest = members.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+        let highest = members.iter().map(|(_, mark)| *mark).max().unwrap_or(0);
+        Self {
+            prefix: &first[..shared],
+            name_width: longest - shared,
+            mark_width: width_of(highest),
+        }
     }
 
-    /// If the chunk is too large, returns the bound of a first part, and where the rest begins.
-    pub fn split(self) -> Option<(&'a [u8], usize)> {
-        if self.0.len() <= MAX_BYTES {
+    fn row_width(self) -> usize {
+        self.name_width + self.mark_width
+    }
+}
+
+/// A packed chunk, read.
+struct Rows<'a> {
+    shape: Shape<'a>,
+    bytes: &'a [u8],
+}
+
+impl<'a> Rows<'a> {
+    fn of(chunk: &'a [u8]) -> Option<Self> {
+        let (&[PACKED, mark_width @ 1..=8, a, b, c, d], rest) = chunk.split_first_chunk()? else {
             return None;
-        }
-        let but_last = self.entries().take_while(|entry| entry.end < self.0.len());
-        let part = (self.0.len() / 2).min(MAX_BYTES * 3 / 4);
-        let last = but_last.take_while(|entry| entry.start < part).last()?;
-        Some((last.name, last.end))
+        };
+        let name_width = u16::from_be_bytes([a, b]).into();
+        let (prefix, bytes) = rest.split_at_checked(u16::from_be_bytes([c, d]).into())?;
+        Some(Self { shape: Shape { prefix, name_width, mark_width: mark_width.into() }, bytes })
     }
 
-    /// Stops at an entry that is cut short.
-    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
-        let mut start = 0;
-        std::iter::from_fn(move || {
-            let (length, rest) = self.0[start..].split_first_chunk()?;
-            let (name, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
-            let (mark, end) = (u64::from_be_bytes(*rest.first_chunk()?), start + name.len() + 10);
-            Some(Entry { name, mark, start: std::mem::replace(&mut start, end), end })
-        })
+    fn len(&self) -> usize {
+        self.bytes.len() / self.shape.row_width()
+    }
+
+    fn padded_name(&self, row: usize) -> &'a [u8] {
+        &self.bytes[row * self.shape.row_width()..][..self.shape.name_width]
+    }
+
+    fn name(&self, row: usize) -> Vec<u8> {
+        let rest = self.padded_name(row).iter().take_while(|byte| **byte != 0);
+        self.shape.prefix.iter().chain(rest).copied().collect()
+    }
+
+    fn mark(&self, row: usize) -> u64 {
+        let start = row * self.shape.row_width() + self.shape.name_width;
+        let bytes = &self.bytes[start..][..self.shape.mark_width];
+        bytes.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
     }
 }
 
-/// One member, and where its bytes lie in the chunk.
-struct Entry<'a> {
-    name: &'a [u8],
-    mark: u64,
-    start: usize,
-    end: usize,
+/// Orders a name that is filled up with zeros, and one that is not. No name has a zero of its own.
+fn compare(padded: &[u8], name: &[u8]) -> Ordering {
+    for (index, byte) in padded.iter().enumerate() {
+        let other = name.get(index).unwrap_or(&0);
+        if byte != other {
+            return byte.cmp(other);
+        }
+    }
+    if name.len() > padded.len() { Ordering::Less } else { Ordering::Equal }
+}
+
+fn packed_len(members: &[Member]) -> usize {
+    let shape = Shape::of(members);
+    HEAD_BYTES + shape.prefix.len() + members.len() * shape.row_width()
+}
+
+fn width_of(mark: u64) -> usize {
+    (8 - mark.leading_zeros() as usize / 8).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_chunk_is_a_sorted_map(changes in vec(("(ab)?[abé]{1,6}", any::<u64>(), 0..64), 0..400)) {
+            let (mut chunk, mut model) = (pack(&[]), BTreeMap::new());
+            for (name, mark, shift) in changes {
+                let (name, mark) = (name.into_bytes(), mark >> shift);
+                let position = find(&chunk, &name);
+                let found = if let Position::At { mark, .. } = position { Some(mark) } else { None };
+                set(&mut chunk, &position, &name, mark);
+                prop_assert_eq!(found, model.insert(name, mark));
+            }
+            let model: Vec<_> = model.into_iter().collect();
+            prop_assert_eq!(&members(&chunk), &model);
+            prop_assert_eq!(&members(&packed(&plain_chunk::write(&model))), &model);
+            let parts = split(&model);
+            prop_assert!(parts.iter().all(|part| pack(part).len() <= MAX_BYTES));
+            prop_assert_eq!(parts.concat(), model);
+        }
+    }
 }

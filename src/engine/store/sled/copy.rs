@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::database::Database;
 use super::files::{self, CREATING, DirectoryLock, SCRATCH, SLED, WAL, WITNESS, unless_missing};
 use super::marker::Marker;
-use super::witness;
+use super::{cache, witness};
 use crate::engine::store::{Error, Result};
 
 /// How often a store that is in use is copied before giving up.
@@ -54,7 +54,7 @@ pub fn open(original: &Path, copy: &DirectoryLock, busy: Busy) -> Result<(Databa
         let hold = (busy == Busy::Waits && attempt > 0).then(|| hold_commits(original));
         copy_store(original, &copy.directory).map_err(Error::down)?;
         drop(hold);
-        let opened = Database::open(copy, false, commit()?.unwrap_or(0));
+        let opened = Database::open(copy, false, commit()?.unwrap_or(0), cache::OF_TOOLS);
         // If the store has changed, a bad copy is no sign that the original is damaged. Nor is one
         // bad copy alone: the witness doesn't show writes to the log, and a read can catch one halfway.
         if opened.is_ok() || (attempt > 0 && commit()? == before) {

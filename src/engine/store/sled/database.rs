@@ -1,19 +1,31 @@
 //! The store on disk as one whole: sled and its witness, and the write-ahead log in front of them.
 //!
-//! A transaction that only raises the marks of strict tags and members goes to the log, and those
-//! marks follow to sled later. Every other transaction goes straight to sled.
+//! The marks that adds raise go to the log and the cache, and follow to sled later. All else goes straight
+//! to sled.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use sled::IVec;
+
+use super::cache::{Cache, SLICE};
+use super::counter_key::CounterKey;
 use super::disk::{Disk, damaged};
 use super::files::{self, DirectoryLock, WAL};
-use super::recent::{CounterKey, Recent, SLICE};
 use super::records::Ledger;
 use super::transaction::Transaction;
-use super::wal::{self, MOST_MOVED, Sectors, Wal};
+use super::wal::{self, MOST_MOVED, Marks, Sectors, Wal};
 use super::witness;
 use crate::engine::store::{Error, Result};
+
+/// If a commit goes to sled anyway, up to this many marks go with it, which saves a sync of the log.
+const FEW_MARKS: usize = 64;
+
+/// How many of the log's marks are sorted at a time, so that each such part reads a chunk at most once.
+const REPLAYED_AT_ONCE: usize = if cfg!(test) { 5000 } else { 1 << 20 };
+
+/// How many marks are raised before the cache is brought within its limits again.
+const RAISED_AT_ONCE: usize = 4096;
 
 /// An open store. After any error it must be dropped, since it may then hold marks that its files lack.
 pub struct Database {
@@ -23,17 +35,17 @@ pub struct Database {
     ledger: Ledger,
     /// The log is made by the first add.
     wal: Option<Wal>,
-    recent: Recent,
+    cache: Cache,
     /// How much of the ledger's `unsettled` was logged before the present lap, and is settled by it.
     before_lap: u64,
 }
 
 impl Database {
     /// Opens the store as [`Disk::open`] does, and moves what a crash has left in the log to sled.
-    pub fn open(lock: &DirectoryLock, create: bool, latest: u64) -> Result<Self> {
-        let mut database = Self::new(Disk::open(lock, create, latest)?, &lock.directory);
+    pub fn open(lock: &DirectoryLock, create: bool, latest: u64, cache: usize) -> Result<Self> {
+        let mut database = Self::new(Disk::open(lock, create, latest)?, &lock.directory, cache);
         let ledger = &mut database.ledger;
-        let logged = wal::read(&lock.directory, ledger.wal).map_err(Error::down)?;
+        let logged = wal::check(&lock.directory, ledger.wal).map_err(Error::down)?;
         if let Some(how) = logged.damage {
             return Err(damaged(format!("its {WAL} file is {how}")));
         } else if logged.stamp > ledger.commit.max(latest + 1) {
@@ -42,15 +54,16 @@ impl Database {
         if let Some(state) = &mut ledger.wal {
             state.unsettled += logged.moved.saturating_sub(ledger.moved) as u64;
             ledger.moved = ledger.moved.max(logged.moved);
-            database.end_log(logged.marks.into_iter().collect())?;
+            database.replay(&lock.directory, |_| true)?;
+            database.end_log()?;
         }
         Ok(database)
     }
 
-    /// Wraps a disk whose log is not open.
-    pub fn new(disk: Disk, directory: &Path) -> Self {
-        let (ledger, (wal, recent, before_lap)) = (disk.ledger.clone(), Default::default());
-        Self { disk, directory: directory.into(), ledger, wal, recent, before_lap }
+    /// Wraps a disk whose log is not open. `cache` is the most memory for marks, in bytes.
+    pub fn new(disk: Disk, directory: &Path, cache: usize) -> Self {
+        let (ledger, cache) = (disk.ledger.clone(), Cache::new(cache));
+        Self { disk, directory: directory.into(), ledger, wal: None, cache, before_lap: 0 }
     }
 
     /// The ledger of all that is durable.
@@ -69,44 +82,52 @@ impl Database {
         &mut self,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut transaction = Transaction::new(&self.disk.db, &self.ledger, &mut self.recent);
+        let mut transaction = Transaction::new(&self.disk.db, &self.ledger, &mut self.cache);
         work(&mut transaction)?;
         transaction.check()?;
-        let (changes_sled, Transaction { raised, ledger, .. }) =
-            (transaction.changes_sled(), &mut transaction);
-        if !raised.is_empty() {
+        let mut needs_sled = transaction.changes_sled();
+        let mut is_logged = false;
+        if !transaction.raised.is_empty() {
+            needs_sled |= transaction.ledger.moved - self.disk.ledger.moved > MOST_MOVED;
             let log = match &mut self.wal {
                 Some(log) => log,
                 none => none.insert(Wal::create(&self.directory).map_err(Error::down)?),
             };
-            let state = ledger.wal.get_or_insert_default();
-            let sectors = Sectors::of(raised, self.ledger.commit, ledger.moved);
-            if let Some(sectors) = &sectors
-                && !changes_sled
-                && ledger.moved - self.disk.ledger.moved <= MOST_MOVED
-                && log.append(sectors, state).map_err(Error::down)?
-            {
-                state.unsettled += (ledger.moved - self.ledger.moved) as u64;
-                self.ledger = transaction.ledger;
-                return witness::note_logged(&self.disk.witness, self.ledger.moved)
-                    .map_err(Error::down);
+            let sectors_before = transaction.ledger.wal.map(|state| state.sectors);
+            is_logged = log_adds(log, &mut transaction, needs_sled).map_err(Error::down)?;
+            if !is_logged {
+                transaction.write_raised();
             }
-            log.grow(sectors.map_or(1, |it| it.count()), state, &self.ledger)
-                .map_err(Error::down)?;
-        } else if !changes_sled {
-            return Ok(());
+            needs_sled |= !is_logged;
+            needs_sled |= transaction.ledger.wal.map(|state| state.sectors) != sectors_before;
         }
-        let (batch, ledger) = transaction.finish()?;
-        self.ledger = ledger.clone();
-        self.disk.commit(batch, ledger)
+        let moved = transaction.ledger.moved;
+        if needs_sled {
+            let (batch, ledger) = transaction.finish();
+            self.ledger = ledger.clone();
+            self.disk.commit(batch, ledger)?;
+        } else if is_logged {
+            self.ledger = transaction.ledger;
+        }
+        if is_logged {
+            witness::note_logged(&self.disk.witness, moved).map_err(Error::down)?;
+        }
+        Ok(())
     }
 
-    /// Moves as many marks from the log to sled as are due, so that the log doesn't fill up.
+    /// Writes as many of the cache's values to sled as are due, so that neither the cache nor the log fills up.
     pub fn catch_up(&mut self) -> Result<()> {
+        while let keys @ [_, ..] = &self.cache.take_oversized()[..] {
+            self.write_back(keys)?;
+        }
+        while let keys @ [_, ..] = &self.cache.choose_cold()[..] {
+            self.write_back(keys)?;
+            keys.iter().for_each(|key| drop(self.cache.remove(key)));
+        }
         while let Some(log) = &mut self.wal
-            && self.recent.is_slice_due(log.share_of_lap())
+            && self.cache.is_slice_due(log.share_of_lap())
         {
-            let (marks, ends_lap) = self.recent.take_slice();
+            let (keys, ends_lap) = self.cache.next_slice();
             let settled = if ends_lap { self.before_lap } else { 0 };
             if ends_lap {
                 log.end_lap();
@@ -114,30 +135,58 @@ impl Database {
             }
             self.transact(|transaction| {
                 transaction.ledger.wal.iter_mut().for_each(|state| state.unsettled -= settled);
-                transaction.raise(marks)
+                transaction.write_back(&keys);
+                Ok(())
             })?;
         }
-        self.recent.trim();
         Ok(())
     }
 
     /// Leaves the whole store in sled, so that the next start has no log to read. A later add makes a new
     /// log.
     pub fn close_log(&mut self) -> Result<()> {
-        let marks = std::mem::take(&mut self.recent).into_dirty();
         self.before_lap = 0;
-        if self.wal.take().is_some() { self.end_log(marks) } else { Ok(()) }
+        if self.wal.take().is_some() { self.end_log() } else { Ok(()) }
     }
 
-    /// Raises sled's own marks to these, in commits of a limited size.
-    pub fn raise(&mut self, mut marks: Vec<(CounterKey, u64)>) -> Result<()> {
+    /// Raises marks to these, without logging them. They are durable after [`Database::write_cache`].
+    pub fn raise(&mut self, marks: &mut Marks) -> Result<()> {
         marks.sort_unstable();
-        marks.chunks(SLICE).try_for_each(|slice| self.transact(|it| it.raise(slice.to_vec())))
+        for part in marks.chunks(RAISED_AT_ONCE) {
+            self.transact(|transaction| transaction.raise(part))?;
+            self.catch_up()?;
+        }
+        marks.clear();
+        Ok(())
+    }
+
+    /// Raises the marks that are `wanted` to those in the log of the store in `directory`.
+    pub fn replay(&mut self, directory: &Path, wanted: fn(&CounterKey) -> bool) -> Result<()> {
+        let mut marks = Vec::new();
+        for of_sector in wal::marks(directory).map_err(Error::down)? {
+            marks.extend(of_sector.map_err(Error::down)?.into_iter().filter(|it| wanted(&it.0)));
+            if marks.len() >= REPLAYED_AT_ONCE {
+                self.raise(&mut marks)?;
+            }
+        }
+        self.raise(&mut marks)
+    }
+
+    /// Gives sled all that it lacks of the cache, in commits of a limited size.
+    pub fn write_cache(&mut self) -> Result<()> {
+        self.cache.dirty_keys().chunks(SLICE * 8).try_for_each(|keys| self.write_back(keys))
+    }
+
+    fn write_back(&mut self, keys: &[IVec]) -> Result<()> {
+        self.transact(|transaction| {
+            transaction.write_back(keys);
+            Ok(())
+        })
     }
 
     /// Gives sled the last marks that it lacks, and deletes the log.
-    fn end_log(&mut self, marks: Vec<(CounterKey, u64)>) -> Result<()> {
-        self.raise(marks)?;
+    fn end_log(&mut self) -> Result<()> {
+        self.write_cache()?;
         self.transact(|transaction| {
             transaction.ledger.wal = None;
             Ok(())
@@ -145,4 +194,27 @@ impl Database {
         witness::note_logged(&self.disk.witness, 0).map_err(Error::down)?;
         files::unless_missing(fs::remove_file(self.directory.join(WAL))).map_err(Error::down)
     }
+}
+
+/// Logs the marks that the transaction has raised, and keeps the log large enough for the next. Returns
+/// `false` if they must go to sled instead.
+fn log_adds(
+    log: &mut Wal,
+    transaction: &mut Transaction<'_>,
+    needs_sled: bool,
+) -> io::Result<bool> {
+    log.follow_cache(transaction.cache_bytes());
+    let Transaction { raised, added, before, ledger, .. } = transaction;
+    let sectors = Sectors::of(raised, before.commit, ledger.moved);
+    let state = ledger.wal.get_or_insert_default();
+    let is_logged = match &sectors {
+        Some(_) if needs_sled && raised.len() <= FEW_MARKS => false,
+        Some(sectors) => log.append(sectors, state)?,
+        None => false,
+    };
+    if is_logged {
+        state.unsettled = state.unsettled.saturating_add((*added).try_into().unwrap_or(u64::MAX));
+    }
+    log.grow(2 * sectors.map_or(1, |it| it.count()), state, before)?;
+    Ok(is_logged)
 }

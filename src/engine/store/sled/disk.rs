@@ -18,13 +18,6 @@ use crate::engine::store::{Error, Header, Result};
 /// and the kernel caches the file anyway.
 const CACHE_BYTES: u64 = 1 << 20;
 
-/// The size of the cache in a store with families, where each draw of a member that was not used lately
-/// reads a page.
-const MEMBER_CACHE_BYTES: u64 = 48 << 20;
-
-/// Opening a store with this many tags takes about a second.
-const MOST_TAGS_TO_REOPEN: u64 = 250_000;
-
 /// How long commits wait for one copy that a backup makes. It is well below a store's timeout.
 const WAIT_FOR_BACKUP: Duration = Duration::from_secs(1);
 
@@ -35,7 +28,6 @@ pub struct Disk {
     log: File,
     pub witness: File,
     pub ledger: Ledger,
-    cache_bytes: u64,
     /// Since when a backup has been asking commits to wait.
     held_since: Option<Instant>,
 }
@@ -63,15 +55,14 @@ impl Disk {
         if let Some(header) = &witnessed.header {
             Header::check_format(header)?;
         }
-        let cache_bytes = cache_bytes(&witnessed);
         if !exists("sled/db")? {
             return Err(damaged("its file sled/db is missing"));
         }
         let (db, ledger) = catch_sled_panic(|| {
-            let db = open_with_cache(&directory.join(SLED), cache_bytes)?;
+            let db = open_sled(&directory.join(SLED))?;
             verify(&db, witnessed, latest).map(|ledger| (db, ledger))
         })?;
-        Self::attach(directory, db, ledger, cache_bytes).map_err(Error::down)
+        Self::attach(directory, db, ledger).map_err(Error::down)
     }
 
     /// Makes an empty store, in place of any sled files in the directory.
@@ -84,7 +75,7 @@ impl Disk {
         prepare().map_err(Error::down)?;
         let db = open_sled(&directory.join(SLED))?;
         let finish = || {
-            let disk = Self::attach(directory, db, Ledger::default(), CACHE_BYTES)?;
+            let disk = Self::attach(directory, db, Ledger::default())?;
             fs::remove_file(directory.join(CREATING))?;
             sync(directory).map(|()| disk)
         };
@@ -92,12 +83,7 @@ impl Disk {
     }
 
     /// Makes all that sled has just read or written durable, before anything is built on it.
-    fn attach(
-        directory: &Path,
-        db: sled::Db,
-        ledger: Ledger,
-        cache_bytes: u64,
-    ) -> io::Result<Self> {
+    fn attach(directory: &Path, db: sled::Db, ledger: Ledger) -> io::Result<Self> {
         db.flush()?;
         sync_tree(&directory.join(SLED))?;
         let log = File::open(directory.join("sled/db"))?;
@@ -108,15 +94,7 @@ impl Disk {
             .open(directory.join(WITNESS))?;
         witness::write(&witness, &ledger)?;
         sync(directory)?;
-        Ok(Self { db, log, witness, ledger, cache_bytes, held_since: None })
-    }
-
-    /// Whether the store has got its first family since it was opened, and should be opened again with
-    /// a larger cache. With very many tags that would hold up refills, and is left to the next start.
-    pub fn needs_larger_cache(&self) -> bool {
-        self.cache_bytes == CACHE_BYTES
-            && cache_bytes(&self.ledger) > CACHE_BYTES
-            && self.ledger.tags <= MOST_TAGS_TO_REOPEN
+        Ok(Self { db, log, witness, ledger, held_since: None })
     }
 
     /// Whether sled's log and the witness are still those in the directory.
@@ -151,17 +129,8 @@ impl Disk {
 
 /// Opens sled's files without checking their contents. Sled then flushes only when it is told to.
 pub fn open_sled(path: &Path) -> Result<sled::Db> {
-    open_with_cache(path, CACHE_BYTES)
-}
-
-fn cache_bytes(ledger: &Ledger) -> u64 {
-    let header = ledger.header.as_deref().and_then(|text| Header::parse(text).ok());
-    if header.is_none_or(|it| it.never_had_families()) { CACHE_BYTES } else { MEMBER_CACHE_BYTES }
-}
-
-fn open_with_cache(path: &Path, cache_bytes: u64) -> Result<sled::Db> {
     prepare_files(path).map_err(Error::down)?;
-    let config = sled::Config::new().path(path).cache_capacity(cache_bytes).flush_every_ms(None);
+    let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
     config.open().map_err(|error| match error {
         sled::Error::Io(error) if error.raw_os_error().is_some() => Error::down(error),
         error => damaged(format!("sled can't open it: {error}")),

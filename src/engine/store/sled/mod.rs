@@ -1,15 +1,16 @@
 //! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it.
 
 mod backup;
+mod cache;
 mod chunks;
 mod copy;
+mod counter_key;
 mod database;
 mod disk;
 mod file_system;
 mod files;
 mod marker;
 mod owner;
-mod recent;
 mod records;
 mod salvage;
 mod search;
@@ -40,7 +41,7 @@ use super::place::cannot_see_restores;
 use super::{Backend, Error, Place, Record, Result};
 
 /// The most counters in one batch of adds. A refill that comes just after it waits for that commit.
-const ADDS_PER_COMMIT: usize = 1024;
+const ADDS_PER_COMMIT: usize = 4096;
 
 /// Disconnects when the thread has closed the files.
 type Ended = std::sync::mpsc::Receiver<()>;
@@ -58,15 +59,15 @@ pub(super) struct Sled {
 
 impl Sled {
     /// Starts the thread. It opens the store at the first call, and with `create` may make a new
-    /// one.
-    pub fn start(directory: PathBuf, create: bool) -> Result<Self> {
-        Self::spawn(Owner::new(directory.clone(), create, None), directory, None)
+    /// one. `cache` is the most memory for marks, in bytes.
+    pub fn start(directory: PathBuf, create: bool, cache: usize) -> Result<Self> {
+        Self::spawn(Owner::new(directory.clone(), create, cache, None), directory, None)
     }
 
     /// Starts the thread on a temporary copy of the store in `original`, which stays as it is.
     pub fn start_on_copy(original: PathBuf) -> Result<Self> {
         let copy = copy::temporary_directory()?;
-        let owner = Owner::new(copy.path().into(), false, Some(original));
+        let owner = Owner::new(copy.path().into(), false, cache::OF_TOOLS, Some(original));
         Self::spawn(owner, copy.path().into(), Some(copy))
     }
 

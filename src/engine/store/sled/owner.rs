@@ -29,6 +29,8 @@ pub type Answer = Box<dyn FnOnce(Result<()>)>;
 pub struct Owner {
     directory: PathBuf,
     create: bool,
+    /// The most memory for marks, in bytes.
+    cache: usize,
     /// The store that `directory` gets a copy of, each time that it is opened.
     original: Option<PathBuf>,
     database: Option<Database>,
@@ -43,10 +45,11 @@ pub struct Owner {
 
 impl Owner {
     /// It opens the store at the first call, and with `create` may make a new one.
-    pub fn new(directory: PathBuf, create: bool, original: Option<PathBuf>) -> Self {
+    pub fn new(directory: PathBuf, create: bool, cache: usize, original: Option<PathBuf>) -> Self {
         Self {
             directory,
             create,
+            cache,
             original,
             database: None,
             lock: None,
@@ -83,7 +86,7 @@ impl Owner {
         if self.database.is_none() || self.checked.elapsed() >= CHECK_EVERY {
             self.check_files()?;
         }
-        let mut database = match self.database.take().filter(|it| !it.disk.needs_larger_cache()) {
+        let mut database = match self.database.take() {
             Some(database) => database,
             None => self.open()?,
         };
@@ -110,7 +113,7 @@ impl Owner {
         };
         let (database, marker) = match &self.original {
             Some(original) => copy::open(original, lock, Busy::GoesOn)?,
-            None => open_in_place(lock, self.create)?,
+            None => open_in_place(lock, self.create, self.cache)?,
         };
         self.marker = Some(marker);
         // A directory that empties later was lost, and is not new.
@@ -143,10 +146,10 @@ impl Owner {
     }
 }
 
-fn open_in_place(lock: &DirectoryLock, create: bool) -> Result<(Database, Marker)> {
+fn open_in_place(lock: &DirectoryLock, create: bool, cache: usize) -> Result<(Database, Marker)> {
     let directory = &lock.directory;
     let found = Marker::find(directory).map_err(Error::down)?;
-    let database = Database::open(lock, create, 0)?;
+    let database = Database::open(lock, create, 0, cache)?;
     let marker = found.clone().beside(database.ledger());
     // Later commits would catch up with its name.
     if marker != found {

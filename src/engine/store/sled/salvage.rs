@@ -7,18 +7,20 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-use super::chunks::{self, Chunk};
 use super::copy::temporary_directory;
+use super::counter_key::CounterKey;
 use super::database::Database;
 use super::disk::{self, Disk};
 use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
 use super::marker::{self, Marker};
-use super::recent::{CounterKey, SLICE};
 use super::records::{Ledger, decode};
 use super::transaction::Transaction;
 use super::wal::{self, Logged, MOST_MOVED};
-use super::{search, witness};
+use super::{cache, chunks, search, witness};
 use crate::engine::store::{Error, Header, Place, Record, Result, Slot};
+
+/// How many members a rebuild holds in memory, besides the cache.
+const COPIED_AT_ONCE: usize = 1 << 14;
 
 /// The header and the tags that could be read, and that the new store will hold.
 pub struct Contents {
@@ -52,8 +54,6 @@ pub struct Salvage {
     /// How the members were read, if there are any. They may not fit in memory, so the rebuild reads
     /// them once more in the same way.
     members: Option<Method>,
-    /// The marks in the write-ahead log, if no `slack` covers them.
-    logged: Vec<(CounterKey, u64)>,
     ledger: Ledger,
     lock: DirectoryLock,
 }
@@ -85,7 +85,7 @@ impl Salvage {
             return Err(Error::Unusable("there is no store in this directory".into()));
         }
         let found = with_copy(directory, |copy| {
-            match Database::open(&DirectoryLock::take(copy, false)?, false, 0) {
+            match Database::open(&DirectoryLock::take(copy, false)?, false, 0, cache::OF_TOOLS) {
                 Err(Error::Unusable(_)) => Ok(false),
                 opened => opened.map(|_| true),
             }
@@ -120,8 +120,8 @@ impl Salvage {
         let seen =
             found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
         let mut ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
-        let Logged { marks, moved, stamp, damage } =
-            wal::read(&lock.directory, ledger.wal).map_err(Error::down)?;
+        let Logged { moved, stamp, damage } =
+            wal::check(&lock.directory, ledger.wal).map_err(Error::down)?;
         let lost_moves = if damage.is_some() { MOST_MOVED } else { 0 };
         ledger.moved = moved.max(ledger.moved + lost_moves);
         // A witness that is behind the log is from another time too.
@@ -132,11 +132,9 @@ impl Salvage {
         for (tag, record) in search::definitions(&file).map_err(Error::down)? {
             records.entry(tag).or_insert(record);
         }
-        let logged = if bounded {
-            Vec::new()
-        } else {
-            take_over_tags(marks.into_iter().collect(), &mut records)
-        };
+        if !bounded {
+            raise_logged_tags(&lock.directory, &mut records).map_err(Error::down)?;
+        }
         let header = ledger.header.as_deref().map(Header::parse).transpose()?.ok_or_else(|| {
             Error::Unusable(
                 "nothing can be read; restore a backup and repair it with --skip".into(),
@@ -158,7 +156,6 @@ impl Salvage {
                 < header.partial_migrations,
             contents: Contents { header, records },
             members,
-            logged,
             ledger,
             lock,
         })
@@ -181,15 +178,18 @@ impl Salvage {
         copy_store(directory, &kept)
             .and_then(|()| fs::create_dir(&scratch))
             .map_err(Error::down)?;
-        let mut new = Database::new(Disk::create(&scratch)?, &scratch);
+        let mut new = Database::new(Disk::create(&scratch)?, &scratch, cache::OF_TOOLS);
         new.transact(|transaction| self.write_contents(transaction))?;
-        new.raise(self.logged)?;
+        if self.slack.is_none() {
+            new.replay(directory, |counter| counter.parts().1.is_some())?;
+        }
         if let Some(method) = self.members {
             let copy = scratch.join(SCRATCH);
             copy_store(directory, &copy).map_err(Error::down)?;
             copy_members(&copy, method, &mut new)?;
             files::remove_directory(&copy).map_err(Error::down)?;
         }
+        new.write_cache()?;
         drop(new);
         // Stopping between any two of these leaves a store that is refused, or the new one, perhaps in doubt.
         let replace = || {
@@ -226,18 +226,17 @@ impl Salvage {
     }
 }
 
-/// Raises the tags in `records` to their logged marks, and returns the marks of members.
-fn take_over_tags(
-    mut marks: Vec<(CounterKey, u64)>,
-    records: &mut BTreeMap<String, Record>,
-) -> Vec<(CounterKey, u64)> {
-    for (CounterKey(tag), mark) in marks.extract_if(.., |(key, _)| key.parts().1.is_none()) {
-        if let Some(record) = records.get_mut(tag.as_str()) {
-            let stored = record.marks.entry(Slot::Segment).or_default();
-            *stored = mark.max(*stored);
+/// Raises the tags in `records` to their marks in the log of the store in `directory`.
+fn raise_logged_tags(directory: &Path, records: &mut BTreeMap<String, Record>) -> io::Result<()> {
+    for of_sector in wal::marks(directory)? {
+        for (CounterKey(name), mark) in of_sector? {
+            if let Some(record) = records.get_mut(name.as_str()) {
+                let stored = record.marks.entry(Slot::Segment).or_default();
+                *stored = mark.max(*stored);
+            }
         }
     }
-    marks
+    Ok(())
 }
 
 fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
@@ -250,14 +249,16 @@ fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
     let (mut pending, mut written) = (Vec::new(), Ok(()));
     read_sled(copy, method, |key, value| {
         let Some(family) = chunks::family_of(key) else { return };
-        let members = Chunk(value).members();
-        pending.extend(members.map(|(name, mark)| (CounterKey::new(family, Some(name)), mark)));
-        if pending.len() >= SLICE * 8 {
-            let marks = std::mem::take(&mut pending);
-            written = written.clone().and_then(|()| new.raise(marks));
+        for (name, mark) in chunks::members(value) {
+            let Ok(name) = str::from_utf8(&name) else { continue };
+            pending.push((CounterKey::new(family, Some(name)), mark));
+        }
+        if pending.len() >= COPIED_AT_ONCE {
+            written = written.clone().and_then(|()| new.raise(&mut pending));
+            pending.clear();
         }
     })?;
-    written.and_then(|()| new.raise(pending))
+    written.and_then(|()| new.raise(&mut pending))
 }
 
 /// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so

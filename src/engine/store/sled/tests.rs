@@ -11,13 +11,17 @@ use tempfile::TempDir;
 use super::Salvage;
 use super::database::Database;
 use super::files::{DirectoryLock, SLED, WAL, WITNESS};
-use super::wal::{MOST_MOVED, MOST_SECTORS};
+use super::wal::{MOST_MOVED, SECTORS};
 use super::witness::SECTOR_BYTES;
 use crate::engine::store::add::{Add, Found, Rise};
 use crate::engine::store::{Error, Header, Result, Slot};
 
 const FAMILY: &str = "seq:";
 const TAG: &str = "strict";
+
+/// All the members of a test fit in the one, and about a quarter in the other.
+const LARGE_CACHE: usize = 1 << 24;
+const SMALL_CACHE: usize = 1 << 16;
 
 /// The mark of each member, and under the empty name that of the strict tag.
 type Marks = BTreeMap<String, u64>;
@@ -32,9 +36,13 @@ struct Store {
 
 impl Store {
     fn new(seed: u64) -> Self {
+        Self::with_cache(seed, LARGE_CACHE)
+    }
+
+    fn with_cache(seed: u64, cache: usize) -> Self {
         let directory = TempDir::new().unwrap();
         let lock = DirectoryLock::take(directory.path(), true).unwrap();
-        let mut database = Database::open(&lock, true, 0).unwrap();
+        let mut database = Database::open(&lock, true, 0, cache).unwrap();
         let mut header = Header::new("0/1".to_owned().try_into().unwrap()).unwrap();
         header.names = 2;
         let created = database.transact(|transaction| {
@@ -112,7 +120,12 @@ fn marks_of(database: &mut Database) -> Marks {
 }
 
 fn open(directory: &Path) -> Result<Marks> {
-    Ok(marks_of(&mut Database::open(&DirectoryLock::take(directory, false)?, false, 0)?))
+    Ok(marks_of(&mut Database::open(
+        &DirectoryLock::take(directory, false)?,
+        false,
+        0,
+        SMALL_CACHE,
+    )?))
 }
 
 /// Rebuilds a store that must be refused for this cause. Returns its marks, and the slack.
@@ -146,11 +159,48 @@ fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
             assert!(open(store.copy().path()).unwrap() == store.marks, "batch {batch}");
         }
     }
-    assert_eq!(store.read(WAL).len(), MOST_SECTORS as usize * SECTOR_BYTES);
+    assert_eq!(store.read(WAL).len(), *SECTORS.end() as usize * SECTOR_BYTES);
     store.database.close_log().unwrap();
     drop(store.database);
     assert!(!store.directory.path().join(WAL).exists());
     assert!(open(store.directory.path()).unwrap() == store.marks);
+}
+
+#[test]
+fn a_small_cache_keeps_to_its_limit_and_forgets_no_mark() {
+    for cache in [0, SMALL_CACHE] {
+        let mut store = Store::with_cache(10, cache);
+        for batch in 0..120 {
+            store.add([1, 40, 1000][batch % 3]);
+            store.database.catch_up().unwrap();
+            let held = store.database.transact(|it| {
+                assert!(it.cache_bytes() <= cache);
+                Ok(())
+            });
+            held.unwrap();
+            if batch % 17 == 0 {
+                assert!(marks_of(&mut store.database) == store.marks, "batch {batch}");
+                assert!(open(store.copy().path()).unwrap() == store.marks, "batch {batch}");
+            }
+        }
+    }
+}
+
+#[test]
+fn adds_and_swaps_of_one_commit_see_each_other() {
+    let mut store = Store::new(11);
+    let adds = [add("", Rise { most: u64::MAX, count: 10, ..Rise::default() })];
+    for round in 0..3 {
+        let at = 1 + 110 * round;
+        let done = store.database.transact(|transaction| {
+            assert_eq!(transaction.add(&adds)?, [Found::Mark(at)]);
+            assert!(transaction.swap_mark(TAG, Slot::Segment, Some(at + 10), at + 100)?);
+            assert_eq!(transaction.add(&adds)?, [Found::Mark(at + 100)]);
+            Ok(())
+        });
+        done.unwrap();
+        assert_eq!(open(store.copy().path()).unwrap()[""], at + 110);
+    }
 }
 
 #[test]

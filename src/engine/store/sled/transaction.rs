@@ -2,19 +2,20 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use sled::IVec;
 
-use super::chunks::{self, Chunk};
-use super::recent::{CounterKey, Recent};
+use super::cache::{Cache, Value};
+use super::chunks;
+use super::counter_key::CounterKey;
 use super::records::{
     FIRST_TAG_KEY, LEDGER_KEY, Ledger, decode, definition_key, definition_value, digest, mark_key,
     number,
 };
+use crate::engine::old_formats::plain_chunk;
 use crate::engine::store::add::{Add, Found};
 use crate::engine::store::backend::Head;
-use crate::engine::store::{Error, Record, Result, Slot};
+use crate::engine::store::{Error, Header, Record, Result, Slot};
 
 /// The calls that share one commit. Swaps see the transaction's own writes. Reads see definitions as
 /// of the last commit, and so can tell which revisions they have covered.
@@ -24,9 +25,11 @@ pub struct Transaction<'a> {
     pub before: &'a Ledger,
     pub ledger: Ledger,
     /// It is changed at once. If the commit fails, the store is opened again without it.
-    recent: &'a mut Recent,
-    /// The marks that adds have raised. They are in `recent`, and not among the `writes`.
+    cache: &'a mut Cache,
+    /// The marks that adds have raised. They are in the cache, and not among the `writes`.
     pub raised: Vec<(CounterKey, u64)>,
+    /// How much of the ledger's `moved` those adds account for.
+    pub added: u128,
     /// A call asks for the write-ahead log to be closed after this commit.
     pub closes_log: bool,
     writes: BTreeMap<Vec<u8>, IVec>,
@@ -35,9 +38,10 @@ pub struct Transaction<'a> {
 
 impl<'a> Transaction<'a> {
     /// Starts a transaction on a database whose last commit has the ledger `before`.
-    pub fn new(db: &'a sled::Db, before: &'a Ledger, recent: &'a mut Recent) -> Self {
-        let (raised, closes_log, writes, failure) = Default::default();
-        Self { db, before, ledger: before.clone(), recent, raised, closes_log, writes, failure }
+    pub fn new(db: &'a sled::Db, before: &'a Ledger, cache: &'a mut Cache) -> Self {
+        let (raised, added, closes_log, writes, failure) = Default::default();
+        let ledger = before.clone();
+        Self { db, before, ledger, cache, raised, added, closes_log, writes, failure }
     }
 
     /// Fails if any read has failed.
@@ -51,17 +55,18 @@ impl<'a> Transaction<'a> {
         !self.writes.is_empty() || unmoved != *self.before
     }
 
-    /// Returns the batch that commits all this to sled, and the ledger in it.
-    pub fn finish(mut self) -> Result<(sled::Batch, Ledger)> {
-        let mut raised = std::mem::take(&mut self.raised);
-        // A swap may have followed an add.
-        raised.iter_mut().for_each(|(key, mark)| *mark = self.recent.get(key).unwrap_or(*mark));
-        self.raise(raised)?;
+    /// The memory that the cache takes.
+    pub fn cache_bytes(&self) -> usize {
+        self.cache.bytes()
+    }
+
+    /// Returns the batch that commits the writes to sled, and the ledger in it.
+    pub fn finish(mut self) -> (sled::Batch, Ledger) {
         self.ledger.commit += 1;
         let mut batch = sled::Batch::default();
         self.writes.into_iter().for_each(|(key, value)| batch.insert(key, value));
         batch.insert(LEDGER_KEY, serde_json::to_vec(&self.ledger).expect("plain data"));
-        Ok((batch, self.ledger))
+        (batch, self.ledger)
     }
 
     /// The header and the revision as of the last commit.
@@ -76,8 +81,8 @@ impl<'a> Transaction<'a> {
             let (key, value) = self.checked(pair)?;
             self.checked(decode(&key, &value, &mut record).ok_or("a record is malformed"))?;
         }
-        let recent = self.recent.get(&CounterKey::new(tag, None));
-        record.marks.extend(recent.map(|mark| (Slot::Segment, mark)));
+        let cached = self.cache.get(&mark_key(tag, Slot::Segment));
+        record.marks.extend(cached.and_then(|it| number(&it.bytes)).map(|it| (Slot::Segment, it)));
         Ok(record)
     }
 
@@ -112,78 +117,98 @@ impl<'a> Transaction<'a> {
     pub fn swap_mark(&mut self, tag: &str, slot: Slot, old: Option<u64>, new: u64) -> Result<bool> {
         let key = mark_key(tag, slot);
         let stored = self.get(&key)?;
-        let counter = CounterKey::new(tag, None);
-        let recent = self.recent.get(&counter).filter(|_| slot == Slot::Segment);
-        if recent.or(stored.as_deref().and_then(number)) != old {
+        let latest = self.cache.get(&key).map(|cached| &cached.bytes[..]).or(stored.as_deref());
+        if latest.and_then(number) != old {
             return Ok(false);
-        }
-        if recent.is_some() {
-            self.recent.set(&counter, new);
         }
         let Ledger { moved, latest_window_end_ms, .. } = &mut self.ledger;
         match slot {
             Slot::Segment => *moved += u128::from(new.saturating_sub(old.unwrap_or(0))),
             Slot::Worker(_) => *latest_window_end_ms = new.max(*latest_window_end_ms),
         }
-        self.put(key, stored, &new.to_be_bytes());
+        self.cache.remove(&key);
+        self.replace(key, stored, &new.to_be_bytes());
         Ok(true)
     }
 
     /// Applies a batch of adds, and returns what each has found. The caller checks the fence.
     pub fn add(&mut self, adds: &[Add<'_>]) -> Result<Vec<Found>> {
-        let (mut all_found, mut furthest) = (Vec::with_capacity(adds.len()), 0);
-        let keys: Vec<_> = adds.iter().map(|add| CounterKey::new(add.tag, add.member)).collect();
-        // A batch names each counter once. Looked up in one go, they wait for memory together.
-        let recent: Vec<_> = keys.iter().map(|key| self.recent.get(key)).collect();
-        for ((add, key), recent) in adds.iter().zip(keys).zip(recent) {
-            let found = recent.map_or_else(|| self.find(add), |mark| Ok(Found::Mark(mark)))?;
-            if let Some(new) = add.new_mark(found) {
-                let (first_id, start_ms) = add.rise.period.map_or((0, 0), |p| (p.id, p.unix_ms));
+        let mut all_found = Vec::with_capacity(adds.len());
+        let (mut by_tags, mut furthest_member) = (0, 0);
+        self.raised.reserve(adds.len());
+        for adds in adds.chunk_by(|a, b| a.tag == b.tag) {
+            let mut has_tags_under = None;
+            for add in adds {
+                let found = self.add_one(add, &mut has_tags_under)?;
+                all_found.push(found);
+                let Some(new) = add.new_mark(found) else { continue };
                 let old = if let Found::Mark(old) = found { old } else { 0 };
-                let Ledger { moved, latest_window_end_ms, .. } = &mut self.ledger;
-                *latest_window_end_ms = start_ms.max(*latest_window_end_ms);
-                match add.member {
-                    Some(_) => furthest = new.saturating_sub(old.max(first_id)).max(furthest),
-                    None => *moved += u128::from(new - old),
+                let (first_id, start_ms) = add.rise.period.map_or((0, 0), |p| (p.id, p.unix_ms));
+                self.ledger.latest_window_end_ms = start_ms.max(self.ledger.latest_window_end_ms);
+                if add.member.is_some() {
+                    furthest_member = new.saturating_sub(old.max(first_id)).max(furthest_member);
+                } else {
+                    by_tags += u128::from(new - old);
                 }
-                self.recent.set(&key, new);
-                self.raised.push((key, new));
+                self.raised.push((CounterKey::new(add.tag, add.member), new));
             }
-            all_found.push(found);
         }
-        self.ledger.moved += u128::from(furthest);
+        self.added += by_tags + u128::from(furthest_member);
+        self.ledger.moved += by_tags + u128::from(furthest_member);
         Ok(all_found)
     }
 
     /// The first `most` members of a family from the name `from` on.
     pub fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
-        let mut found = BTreeMap::<String, _>::new();
-        for pair in self.db.range(chunks::key(family, from.as_bytes())..=chunks::last_key(family)) {
-            let (_, chunk) = self.checked(pair)?;
-            let later = Chunk(&chunk).members().filter(|(name, _)| *name >= from);
-            found.extend(later.map(|(name, mark)| (name.into(), mark)));
-            if found.len() >= most {
+        let last = chunks::last_key(family);
+        let mut stored = self.db.range(&chunks::key(family, from.as_bytes())[..]..=&last[..]);
+        let mut found = Vec::new();
+        while found.len() < most {
+            // A family's first chunk is in the cache before sled has it.
+            let pair = self.checked(stored.next().transpose())?;
+            let (key, chunk) = pair.unwrap_or_else(|| (last[..].into(), IVec::default()));
+            let latest = self.cache.get(&key).map_or(&chunk[..], |cached| &cached.bytes);
+            for (name, mark) in chunks::members(latest) {
+                if name[..] >= *from.as_bytes() {
+                    found.push((self.checked(String::from_utf8(name))?, mark));
+                }
+            }
+            if key == last {
                 break;
             }
         }
-        let recent = self.recent.members(family, from).take(most);
-        found.extend(recent.map(|(name, mark)| (name.into(), mark)));
-        Ok(found.into_iter().take(most).collect())
+        found.truncate(most);
+        Ok(found)
     }
 
-    /// Raises sled's own marks to these, unless they are higher. The ledger doesn't count that as a
-    /// move.
-    pub fn raise(&mut self, mut marks: Vec<(CounterKey, u64)>) -> Result<()> {
-        marks.sort_unstable();
-        let mut rest = &marks[..];
-        while let Some((counter, mark)) = rest.first() {
-            let raised = match counter.parts() {
-                (tag, None) => self.raise_tag(tag, *mark).map(|()| 1)?,
-                (family, Some(first)) => self.raise_chunk(family, first, rest)?,
-            };
-            rest = &rest[raised..];
+    /// Raises the cache's marks to these, unless they are higher. The ledger doesn't count that as a move.
+    pub fn raise(&mut self, marks: &[(CounterKey, u64)]) -> Result<()> {
+        for (counter, mark) in marks {
+            let raise = |old| Ok((old < Some(*mark)).then_some(*mark));
+            let raised = self.cache.update(self.db, counter.parts(), raise);
+            self.checked(raised)?;
         }
         Ok(())
+    }
+
+    /// Writes the marks that this transaction's adds have raised, in place of logging them.
+    pub fn write_raised(&mut self) {
+        let counters = self.raised.iter().map(|(counter, _)| counter.parts());
+        let keys: Vec<_> = counters.filter_map(|counter| self.cache.key_of(counter)).collect();
+        self.write_back(&keys);
+    }
+
+    /// Writes those of the cache's values that are dirty, and splits the chunks that are too large.
+    pub fn write_back(&mut self, keys: &[IVec]) {
+        let header = self.before.header.as_deref().and_then(|text| Header::parse(text).ok());
+        let is_plain = header.is_some_and(|header| header.has_old_format());
+        for key in keys {
+            if self.cache.get(key).is_some_and(|value| value.is_dirty)
+                && let Some(value) = self.cache.remove(key)
+            {
+                self.write_value(key, value, is_plain);
+            }
+        }
     }
 
     /// Writes a definition, with this commit's number as its revision. It moves a family's members by
@@ -193,72 +218,60 @@ impl<'a> Transaction<'a> {
         let present = self.get(&key)?;
         self.ledger.tags += u64::from(present.is_none());
         self.ledger.moved += u128::from(shifted);
-        self.put(key, present, &definition_value(tag, self.before.commit + 1, definition));
+        self.replace(key, present, &definition_value(tag, self.before.commit + 1, definition));
         Ok(())
     }
 
-    /// What sled itself has for an add. Only a new member can have a record of its own, since nobody
-    /// defines the name of an old one.
-    fn find(&self, add: &Add<'_>) -> Result<Found> {
-        let Some(member) = add.member else {
-            let mark = self.get(&mark_key(add.tag, Slot::Segment))?.as_deref().and_then(number);
-            return Ok(mark.map_or(Found::NoMark, Found::Mark));
-        };
-        let (_, chunk) = self.chunk_of(add.tag, member)?;
-        Ok(match chunk.as_deref().and_then(|chunk| Chunk(chunk).mark(member)) {
-            Some(mark) => Found::Mark(mark),
-            None if self.get(&definition_key(&[add.tag, member].concat()))?.is_some() => {
-                Found::OwnRecord
-            }
-            None => Found::NoMark,
-        })
-    }
-
-    fn raise_tag(&mut self, tag: &str, mark: u64) -> Result<()> {
-        let key = mark_key(tag, Slot::Segment);
-        let old = self.get(&key)?;
-        if old.as_deref().and_then(number) < Some(mark) {
-            self.put(key, old, &mark.to_be_bytes());
+    /// Applies one add. `has_tags_under` remembers whether any tag's name starts with the family's.
+    fn add_one(&mut self, add: &Add<'_>, has_tags_under: &mut Option<bool>) -> Result<Found> {
+        if add.member.is_none() {
+            self.cache_swapped_mark(add.tag);
         }
-        Ok(())
-    }
-
-    /// Writes the marks that belong in the chunk of the member `first`, which `marks` begins with, and
-    /// returns how many those are. The chunk is split if it must be.
-    fn raise_chunk(
-        &mut self,
-        family: &str,
-        first: &str,
-        marks: &[(CounterKey, u64)],
-    ) -> Result<usize> {
-        let (key, old) = self.chunk_of(family, first)?;
-        let bound = chunks::bound(&key, family);
-        let members = marks.iter().map_while(|(counter, mark)| {
-            counter.member_of(family).filter(|name| name.as_bytes() <= bound).zip(Some(*mark))
+        let (db, mut found) = (self.db, Found::NoMark);
+        let updated = self.cache.update(db, (add.tag, add.member), |mark| {
+            // Only a new member can have a record of its own, since nobody defines the name of an old one.
+            found = match (mark, add.member) {
+                (Some(mark), _) => Found::Mark(mark),
+                (None, Some(member)) if is_defined(db, add.tag, member, has_tags_under)? => {
+                    Found::OwnRecord
+                }
+                (None, _) => Found::NoMark,
+            };
+            Ok(add.new_mark(found))
         });
-        let count = members.clone().count();
-        let chunk = Chunk(old.as_deref().unwrap_or_default()).raised(members);
-        let mut rest = &chunk[..];
-        while let Some((bound, at)) = Chunk(rest).split() {
-            self.put(chunks::key(family, bound), None, &rest[..at]);
-            rest = &rest[at..];
-        }
-        self.put(key, old, rest);
-        Ok(count)
+        self.checked(updated).map(|()| found)
     }
 
-    /// The key of the chunk that a member belongs in, and that chunk if it exists.
-    fn chunk_of(&self, family: &str, member: &str) -> Result<(Vec<u8>, Option<IVec>)> {
-        let (from, last) = (chunks::key(family, member.as_bytes()), chunks::last_key(family));
-        let bounds = (Bound::Included(&from[..]), Bound::Included(&last[..]));
-        let stored = self.checked(self.db.range::<&[u8], _>(bounds).next().transpose())?;
-        Ok(match (self.writes.range::<[u8], _>(bounds).next(), stored) {
-            (Some((key, chunk)), stored) if stored.as_ref().is_none_or(|s| key[..] <= s.0[..]) => {
-                (key.clone(), Some(chunk.clone()))
-            }
-            (_, Some((key, chunk))) => (key.to_vec(), Some(chunk)),
-            (_, None) => (last, None),
-        })
+    /// Gives the cache the mark that a swap of this transaction has written, since sled lacks it so far.
+    fn cache_swapped_mark(&mut self, tag: &str) {
+        let key = mark_key(tag, Slot::Segment);
+        if let Some(mark) = self.writes.get(&key).filter(|_| self.cache.get(&key).is_none()) {
+            self.cache.insert(key[..].into(), mark.to_vec(), digest(&key, mark), true);
+        }
+    }
+
+    /// Writes a value that was taken from the cache, and puts it back there. A chunk gets the layout of an
+    /// earlier format if `is_plain`.
+    fn write_value(&mut self, key: &IVec, value: Value, is_plain: bool) {
+        let Value { bytes, stored_digest, is_warm, .. } = value;
+        self.ledger.digest = self.ledger.digest.wrapping_sub(stored_digest);
+        let family = chunks::family_of(key).filter(|_| is_plain || bytes.len() > chunks::MAX_BYTES);
+        let Some(family) = family else {
+            let digest = self.put(key.to_vec(), &bytes);
+            return self.cache.insert(key.clone(), bytes, digest, is_warm);
+        };
+        let members = chunks::members(&bytes);
+        let parts = chunks::split(&members);
+        for (index, part) in parts.iter().enumerate() {
+            let key = match part.last() {
+                Some((bound, _)) if index + 1 < parts.len() => chunks::key(family, bound),
+                _ => key.to_vec(),
+            };
+            let packed = chunks::pack(part);
+            let stored = if is_plain { &plain_chunk::write(part) } else { &packed };
+            let digest = self.put(key.clone(), stored);
+            self.cache.insert(key.into(), packed, digest, is_warm);
+        }
     }
 
     /// The first `most` definitions among `pairs` whose revision is above `since`.
@@ -290,10 +303,18 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn put(&mut self, key: Vec<u8>, old: Option<IVec>, new: &[u8]) {
+    fn replace(&mut self, key: Vec<u8>, old: Option<IVec>, new: &[u8]) {
         let old = old.map_or(0, |old| digest(&key, &old));
-        self.ledger.digest = self.ledger.digest.wrapping_sub(old).wrapping_add(digest(&key, new));
-        self.writes.insert(key, new.into());
+        self.ledger.digest = self.ledger.digest.wrapping_sub(old);
+        self.put(key, new);
+    }
+
+    /// Writes a value whose old digest, if any, has been taken from the ledger's. Returns its new one.
+    fn put(&mut self, key: Vec<u8>, value: &[u8]) -> u64 {
+        let digest = digest(&key, value);
+        self.ledger.digest = self.ledger.digest.wrapping_add(digest);
+        self.writes.insert(key, value.into());
+        digest
     }
 
     /// Passes on the result of a read. A failure also fails the whole transaction, so that the
@@ -305,4 +326,20 @@ impl<'a> Transaction<'a> {
             error
         })
     }
+}
+
+/// Whether a member's whole name has a definition. Such a name is defined under a lock that fails every add,
+/// and so never in the same transaction.
+fn is_defined(
+    db: &sled::Db,
+    family: &str,
+    member: &str,
+    has_tags_under: &mut Option<bool>,
+) -> sled::Result<bool> {
+    if has_tags_under.is_none() {
+        let next = db.range([family.as_bytes(), b"\x01"].concat()..).next().transpose()?;
+        *has_tags_under = Some(next.is_some_and(|(key, _)| key.starts_with(family.as_bytes())));
+    }
+    Ok(*has_tags_under == Some(true)
+        && db.contains_key(definition_key(&[family, member].concat()))?)
 }

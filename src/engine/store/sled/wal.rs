@@ -1,7 +1,10 @@
 //! The write-ahead log: a file that makes the marks of strict tags and members durable with one sync,
 //! where a commit to sled and the witness takes two.
 //!
-//! The file is a ring of sectors, and each sector stands alone. A disk writes a sector whole or not at
+//! The file is written over again and again, each time from its start. That is a *pass*. It is as long as
+//! a multiple of the cache, so that writing the cache back costs each add the same, however many members there are.
+//!
+//! The file is made of sectors, and each sector stands alone. A disk writes a sector whole or not at
 //! all, and every sector is valid before the ledger counts it. So a power cut leaves no bad checksum,
 //! and any bad checksum is damage. Order doesn't matter either: a sector only says that some marks are
 //! at least so high, which stays true.
@@ -18,14 +21,13 @@
 //! Numbers are big-endian. The shorter the entries, the more seldom sled has to catch up.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
+use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use foldhash::HashMap;
-
+use super::counter_key::CounterKey;
 use super::files::{self, WAL, WITNESS};
-use super::recent::CounterKey;
 use super::records::{Ledger, WalState, checksum};
 use super::witness::{SECTOR_BYTES, read_logged};
 
@@ -33,26 +35,40 @@ use super::witness::{SECTOR_BYTES, read_logged};
 /// it held.
 pub const MOST_MOVED: u128 = 1 << 16;
 
-/// The file grows to this many sectors, and is then overwritten from its start.
-pub const MOST_SECTORS: u64 = if cfg!(test) { 1 << 9 } else { 1 << 15 };
+/// How many sectors the file grows to: 16 to 256 MiB. A start after a crash reads them all.
+pub const SECTORS: RangeInclusive<u64> =
+    if cfg!(test) { 1 << 7..=1 << 9 } else { 1 << 15..=1 << 19 };
 
-/// How many sectors may be written during one lap of the marks to sled. Those of two laps are needed at
+/// Within those limits, it grows to this many times the memory that the cache takes.
+const TIMES_CACHE: u64 = 2;
+
+/// The share of a pass that may be written during one lap of the cache. The sectors of two laps are needed at
 /// once, and the last commit of each may overshoot.
-const SECTORS_PER_LAP: u64 = MOST_SECTORS * 7 / 16;
+const LAP_SHARE: f64 = 7.0 / 16.0;
 
 /// The file doubles, by no fewer and no more sectors than these.
 const GROWTH: (u64, u64) = (16, 2048);
 
 const HEAD_BYTES: usize = 32;
 
+type Sector = [u8; SECTOR_BYTES];
+
+/// Counters, each with a mark that it has reached.
+pub type Marks = Vec<(CounterKey, u64)>;
+
 /// The log, open for writing.
 pub struct Wal {
     file: File,
-    /// How many sectors have been written in all.
-    written: u64,
-    /// What `written` was when the last lap began, and when the present one did. Sled has all that is
-    /// older than the first.
+    /// How many sectors the file should have. It never falls.
+    wanted: u64,
+    /// The sectors of the present pass and of the last, numbered in the order of their writing.
+    pass: Range<u64>,
+    last_pass: Range<u64>,
+    /// The first sector of the last lap, and that of the present one. Sled has all that is older than the
+    /// first.
     laps: (u64, u64),
+    /// A commit has found no sector that it may overwrite.
+    is_full: bool,
 }
 
 /// Marks, laid out in sectors.
@@ -61,11 +77,9 @@ pub struct Sectors {
     stamp: u64,
 }
 
-/// All that a log holds.
+/// What a log says of itself.
 #[derive(Default)]
 pub struct Logged {
-    /// The highest mark of each counter.
-    pub marks: HashMap<CounterKey, u64>,
     /// The highest sum of moves in any sector, and the latest stamp.
     pub moved: u128,
     pub stamp: u64,
@@ -78,7 +92,8 @@ impl Wal {
     pub fn create(directory: &Path) -> io::Result<Self> {
         let file = File::create(directory.join(WAL))?;
         files::sync(directory)?;
-        Ok(Self { file, written: 0, laps: (0, 0) })
+        let wanted = *SECTORS.start();
+        Ok(Self { file, wanted, pass: 0..0, last_pass: 0..0, laps: (0, 0), is_full: false })
     }
 
     /// Whether the file is still the one in the directory.
@@ -86,30 +101,44 @@ impl Wal {
         files::is_at(&self.file, &directory.join(WAL))
     }
 
+    /// Lets the file grow with a cache that takes this much memory.
+    pub fn follow_cache(&mut self, bytes: usize) {
+        let sectors = (bytes / SECTOR_BYTES) as u64 * TIMES_CACHE;
+        self.wanted = sectors.clamp(self.wanted, *SECTORS.end());
+    }
+
     /// Writes and syncs the sectors. Returns `false` if the file must first grow, or sled catch up.
     pub fn append(&mut self, sectors: &Sectors, state: &mut WalState) -> io::Result<bool> {
-        let end = self.written + sectors.count();
-        if end.min(MOST_SECTORS) > state.sectors || end - self.laps.0 > MOST_SECTORS {
+        let count = sectors.count();
+        if length(&self.pass) + count > state.sectors {
+            if state.sectors < self.wanted || count > state.sectors {
+                return Ok(false);
+            }
+            self.last_pass = self.pass.clone();
+            self.pass.start = self.pass.end;
+        }
+        let at = length(&self.pass);
+        let overwritten = self.last_pass.end.min(self.last_pass.start + at + count);
+        if overwritten > self.laps.0 {
+            self.is_full = true;
             return Ok(false);
         }
-        let at = self.written % MOST_SECTORS;
-        let (first, wrapped) =
-            sectors.bytes.split_at(bytes(sectors.count().min(MOST_SECTORS - at)));
-        self.file.write_all_at(first, bytes(at) as u64)?;
-        self.file.write_all_at(wrapped, 0)?;
+        self.file.write_all_at(&sectors.bytes, bytes(at))?;
         self.file.sync_data()?;
-        (self.written, state.stamp) = (end, sectors.stamp);
+        self.pass.end += count;
+        state.stamp = sectors.stamp;
         Ok(true)
     }
 
-    /// Adds empty sectors as of the ledger `now`, if there is no room for `wanted` more. They count once the
-    /// changed `state` is committed. An append then changes no size, which would take a second write.
-    pub fn grow(&mut self, wanted: u64, state: &mut WalState, now: &Ledger) -> io::Result<()> {
-        if (self.written + wanted).min(MOST_SECTORS) > state.sectors {
-            let more = state.sectors.max(wanted).clamp(GROWTH.0, GROWTH.1);
-            let more = more.min(MOST_SECTORS - state.sectors);
+    /// Adds empty sectors as of the ledger `now`, if the file is to grow and has no room for `room` more. They
+    /// count once the changed `state` is committed. An append then changes no size, which would take a second
+    /// write.
+    pub fn grow(&mut self, room: u64, state: &mut WalState, now: &Ledger) -> io::Result<()> {
+        if (length(&self.pass) + room).min(self.wanted) > state.sectors {
+            let more = state.sectors.max(room).clamp(GROWTH.0, GROWTH.1);
+            let more = more.min(SECTORS.end() - state.sectors);
             let empty = Sectors::of(&[], now.commit, now.moved).expect("no key is too long").bytes;
-            self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors) as u64)?;
+            self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors))?;
             self.file.sync_data()?;
             (state.sectors, state.stamp) = (state.sectors + more, now.commit);
         }
@@ -118,12 +147,19 @@ impl Wal {
 
     /// How much of the present lap should be over, from 0 to 1 or more.
     pub fn share_of_lap(&self) -> f64 {
-        (self.written - self.laps.1) as f64 / SECTORS_PER_LAP as f64
+        if self.is_full {
+            return 1.0;
+        }
+        // Until this pass is past the end of the last, it is that one's sectors that must be freed in time.
+        let (present, last) = (length(&self.pass), length(&self.last_pass));
+        let pass = if present < last { last } else { self.wanted };
+        (self.pass.end - self.laps.1) as f64 / (pass as f64 * LAP_SHARE)
     }
 
     /// Frees the sectors from before the lap that has just ended.
     pub fn end_lap(&mut self) {
-        self.laps = (self.laps.1, self.written);
+        self.laps = (self.laps.1, self.pass.end);
+        self.is_full = false;
     }
 }
 
@@ -164,18 +200,22 @@ impl Sectors {
 
 /// Reads the log of the store in `directory`, and checks it against what the ledger and the witness know
 /// of it. Sectors that the ledger doesn't count may be unfinished.
-pub fn read(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
-    let (mut logged, mut all) = (Logged::default(), Vec::new());
-    match File::open(directory.join(WAL)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Ok(Logged { damage: state.and(Some("missing")), ..logged });
-        }
-        file => file?.take(bytes(MOST_SECTORS) as u64).read_to_end(&mut all)?,
-    };
-    let sectors = all.as_chunks().0.iter();
-    let sound: Vec<_> = sectors.map(|sector| read_sector(sector, &mut logged).is_some()).collect();
+pub fn check(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
+    let mut logged = Logged::default();
+    if !directory.join(WAL).try_exists()? {
+        return Ok(Logged { damage: state.and(Some("missing")), ..logged });
+    }
+    let (mut sound, mut is_unbroken) = (0, true);
+    for sector in sectors(directory)? {
+        let head = read_head(&sector?);
+        is_unbroken &= head.is_some();
+        sound += u64::from(is_unbroken);
+        let (stamp, moved) = head.unwrap_or_default();
+        logged.stamp = logged.stamp.max(stamp);
+        logged.moved = logged.moved.max(moved);
+    }
     let Some(state) = state else { return Ok(logged) };
-    if sound.get(..state.sectors as usize).is_none_or(|counted| counted.contains(&false)) {
+    if sound < state.sectors {
         logged.damage = Some("damaged");
     } else if logged.stamp < state.stamp || logged.moved < read_logged(&directory.join(WITNESS))? {
         logged.damage = Some("from an earlier time");
@@ -183,26 +223,51 @@ pub fn read(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
     Ok(logged)
 }
 
-/// Adds what the sector holds, unless it is damaged.
-fn read_sector(sector: &[u8; SECTOR_BYTES], logged: &mut Logged) -> Option<()> {
+/// The marks in each sound sector of the log of the store in `directory`, if it has one.
+pub fn marks(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<Marks>> + use<>> {
+    let has_log = directory.join(WAL).try_exists()?;
+    let sectors = has_log.then(|| sectors(directory)).transpose()?.into_iter().flatten();
+    Ok(sectors.map(|sector| Ok(read_entries(&sector?).unwrap_or_default())))
+}
+
+/// Each whole sector of the file.
+fn sectors(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<Sector>> + use<>> {
+    let file = File::open(directory.join(WAL))?;
+    let count = (file.metadata()?.len() / SECTOR_BYTES as u64).min(*SECTORS.end());
+    let mut file = BufReader::with_capacity(1 << 16, file);
+    Ok((0..count).map(move |_| {
+        let mut sector = [0; SECTOR_BYTES];
+        file.read_exact(&mut sector).map(|()| sector)
+    }))
+}
+
+/// The sector's stamp and its sum of moves, unless it is damaged.
+fn read_head(sector: &Sector) -> Option<(u64, u128)> {
     let (sum, rest) = sector.split_first_chunk()?;
     let (stamp, moved) = (*sum == checksum(rest)).then_some(rest)?.split_first_chunk()?;
-    logged.stamp = logged.stamp.max(u64::from_be_bytes(*stamp));
-    logged.moved = logged.moved.max(u128::from_be_bytes(*moved.first_chunk()?));
-    let (mut entries, mut key) = (&sector[HEAD_BYTES..], Vec::new());
+    Some((u64::from_be_bytes(*stamp), u128::from_be_bytes(*moved.first_chunk()?)))
+}
+
+/// The sector's marks, unless it is damaged.
+fn read_entries(sector: &Sector) -> Option<Marks> {
+    read_head(sector)?;
+    let (mut entries, mut key, mut marks) = (&sector[HEAD_BYTES..], Vec::new(), Vec::new());
     while let [new @ 1..=u8::MAX, same, mark_len, rest @ ..] = entries {
         let (new, rest) = rest.split_at_checked(usize::from(*new))?;
         let (mark, rest) = rest.split_at_checked(usize::from(*mark_len))?;
         key.truncate(usize::from(*same));
         key.extend_from_slice(new);
-        let highest =
-            logged.marks.entry(CounterKey(str::from_utf8(&key).ok()?.into())).or_default();
-        *highest = mark.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte)).max(*highest);
+        let mark = mark.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte));
+        marks.push((CounterKey(str::from_utf8(&key).ok()?.into()), mark));
         entries = rest;
     }
-    Some(())
+    Some(marks)
 }
 
-fn bytes(sectors: u64) -> usize {
-    sectors as usize * SECTOR_BYTES
+fn length(sectors: &Range<u64>) -> u64 {
+    sectors.end - sectors.start
+}
+
+fn bytes(sectors: u64) -> u64 {
+    sectors * SECTOR_BYTES as u64
 }

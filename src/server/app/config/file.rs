@@ -5,12 +5,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::{DEFAULT_TIMEOUT, Stripe, WorkerPin, as_text};
+use crate::engine::{DEFAULT_CACHE, DEFAULT_TIMEOUT, Stripe, WorkerPin, as_text};
 use crate::server::app::logging::Log;
 use crate::server::net::Tls;
 use crate::server::service::Limits;
@@ -84,6 +85,7 @@ pub struct Store {
     pub trust_failover: bool,
     #[serde(with = "as_text")]
     pub timeout: Duration,
+    pub cache: ByteSize,
     pub tags: Vec<Pattern>,
 }
 
@@ -99,6 +101,7 @@ impl Default for Store {
             failover_skip: None,
             trust_failover: false,
             timeout: DEFAULT_TIMEOUT,
+            cache: ByteSize::b(DEFAULT_CACHE as u64),
             tags: Vec::new(),
         }
     }

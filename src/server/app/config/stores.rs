@@ -8,7 +8,9 @@ use super::file::{self, ORIGIN};
 use super::inputs::Inputs;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
-use crate::engine::{DEFAULT_STORE, Location, MAX_STORES, StoreSet, StoreSettings, Stripe};
+use crate::engine::{
+    DEFAULT_STORE, Location, MAX_STORES, StoreSet, StoreSettings, Stripe, check_cache,
+};
 
 /// A store's settings, and the patterns of the tags that are routed to it.
 pub type RoutedStore = (StoreSettings, Vec<Pattern>);
@@ -109,6 +111,7 @@ fn store_settings(
         timeout: store.timeout,
         failover_skip: store.failover_skip,
         trust_failover: store.trust_failover,
+        cache: check_cache(store.cache.as_u64()).map_err(|cause| format!("its {cause}"))?,
         ..StoreSettings::new(name, location)
     };
     Ok((settings, store.tags.clone()))
