@@ -3,6 +3,7 @@
 pub mod counter;
 pub mod endpoint;
 pub mod meter;
+pub mod pacing;
 pub mod panic;
 pub mod pattern;
 pub mod pem;

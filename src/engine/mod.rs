@@ -8,12 +8,15 @@ mod clock;
 mod defaults;
 mod definition;
 mod directory;
+mod editor;
 mod error;
 mod generator;
 mod ids;
 mod journal;
 pub mod maintenance;
 mod old_formats;
+mod readiness;
+mod records;
 mod registry;
 mod report;
 mod store;
@@ -21,14 +24,16 @@ mod stripe;
 mod supply;
 mod tag;
 mod token;
+mod watch;
 
-pub use catalog::{Asker, DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings, StartError};
+pub use catalog::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
     Boundary, ChangeContext, Definition, GivenSettings, Keys, PeriodLength, TagKind, TextFormat,
     WorkerPin, check_name, just_after,
 };
 pub use directory::{FIELD_MARK, Source, field_name};
+pub use editor::{Asker, StartError};
 pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};

@@ -1,6 +1,7 @@
 //! Turns a store's failures into a tag's errors, and logs when a tag fails and recovers.
 
 use std::mem::discriminant;
+use std::time::Duration;
 
 use tracing::{error, info};
 
@@ -8,6 +9,9 @@ use crate::engine::error::{Error, ErrorKind};
 use crate::engine::journal::JOURNAL;
 use crate::engine::store::{self, Store};
 use crate::engine::tag::Tag;
+
+/// How long a request waits for the store before it is told to try again.
+pub const STORE_WAIT: Duration = Duration::from_secs(1);
 
 /// The error for a request that a store has failed.
 pub fn store_error(store: &Store, error: &store::Error) -> Error {

@@ -12,7 +12,7 @@ use super::correction::drop_unsafe_reserve;
 use super::errors::{log_error, note_failure, note_recovery};
 use super::progress::Progress;
 use super::routes::Routes;
-use super::settings::{DeclaredTags, EngineSettings};
+use super::settings::DeclaredTags;
 use super::traces::{Trace, Traces};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -40,14 +40,7 @@ pub struct Catalog {
     pub declared: ArcSwap<DeclaredTags>,
     /// One for each store.
     pub progress: Vec<Progress>,
-    /// Held while a family, or a tag under one, is created. Each takes a lock in the stores, and two at
-    /// once would only make each other lose.
-    pub(super) naming: tokio::sync::Mutex<()>,
-    pub(super) node: WorkerPin,
-    pub(super) max_tags: u64,
-    pub(super) stops_old_nodes: bool,
-    /// How many tags are on their way to a store. They count against `max_tags` already.
-    pub(super) being_created: Counter,
+    pub node: WorkerPin,
     readings: Counter,
     /// Held while a tag is added, or any tag's state is replaced.
     notes: Mutex<Notes>,
@@ -73,39 +66,35 @@ impl Catalog {
     /// Makes a catalog that knows no tag yet.
     pub fn new(
         routes: Routes,
-        settings: EngineSettings,
+        declared: DeclaredTags,
+        node: WorkerPin,
         clock: Arc<dyn Clock>,
         refills: Arc<RefillQueue<Tag>>,
     ) -> Self {
-        let EngineSettings { declared, node, max_tags, stops_old_nodes } = settings;
         let unwritten = declared.tags.keys().cloned().collect();
         let tags = Directory::new();
         tags.families.declare(declared.families());
         Self {
             tags,
             progress: routes.stores().map(|_| Progress::default()).collect(),
-            naming: Default::default(),
             routes,
             clock,
             refills,
             declared: ArcSwap::from_pointee(declared),
             node,
-            max_tags,
-            stops_old_nodes,
-            being_created: Counter::default(),
             readings: Counter::default(),
             notes: Notes { unwritten, ..Notes::default() }.into(),
         }
     }
 
     /// What a change to this tag must be judged against.
-    pub(super) fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
+    pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
         let shared = self.routes.is_shared(self.routes.route(name));
         ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
     }
 
     /// The settings of a declared tag. `None` for any other name.
-    pub(super) fn declaration(&self, name: &str) -> Option<GivenSettings> {
+    pub fn declaration(&self, name: &str) -> Option<GivenSettings> {
         self.declared.load().tags.get(name).cloned()
     }
 
@@ -210,12 +199,12 @@ impl Catalog {
     }
 
     /// Records that a store holds a family of this name, or a claim for one.
-    pub(super) fn note_family(&self, name: &str, index: usize) {
+    pub fn note_family(&self, name: &str, index: usize) {
         self.tags.families.note(name, index, self.next_reading());
     }
 
     /// Records what a store holds of a name, if that is not the tag itself.
-    pub(super) fn note_trace(
+    pub fn note_trace(
         &self,
         name: &str,
         index: usize,
@@ -242,7 +231,7 @@ impl Catalog {
     }
 
     /// Works out again whether other stores keep this node from serving the tag, or lack its claim.
-    pub(super) fn review_traces(&self, name: &str) -> Result<(), Error> {
+    pub fn review_traces(&self, name: &str) -> Result<(), Error> {
         let mut notes = self.notes.lock();
         let Some(state) = self.tags.get(name.as_bytes()).map(|tag| tag.state()) else {
             return Ok(());
@@ -259,34 +248,34 @@ impl Catalog {
     }
 
     /// What another store holds that keeps this node from serving or creating the tag.
-    pub(super) fn obstacle(&self, name: &str) -> Option<Error> {
+    pub fn obstacle(&self, name: &str) -> Option<Error> {
         let notes = self.notes.lock();
         let state = self.tags.get(name.as_bytes()).map(|tag| tag.state());
         self.obstacle_in(&notes, name, state.as_ref().map(|state| &state.definition))
     }
 
     /// Whether a store that is up lacks the tag's claim.
-    pub(super) fn lacks_claim(&self, name: &str) -> bool {
+    pub fn lacks_claim(&self, name: &str) -> bool {
         self.lacks_claim_in(&self.notes.lock(), name)
     }
 
     /// The tags that may have yet to claim their names.
-    pub(super) fn unclaimed(&self) -> Vec<String> {
+    pub fn unclaimed(&self) -> Vec<String> {
         self.notes.lock().unclaimed.iter().cloned().collect()
     }
 
     /// Takes the tag off the list of [`Catalog::unclaimed`].
-    pub(super) fn note_claimed(&self, name: &str) {
+    pub fn note_claimed(&self, name: &str) {
         self.notes.lock().unclaimed.remove(name);
     }
 
     /// Whether the tag is declared, and its settings have yet to be written.
-    pub(super) fn is_unwritten(&self, name: &str) -> bool {
+    pub fn is_unwritten(&self, name: &str) -> bool {
         self.notes.lock().unwritten.contains(name)
     }
 
     /// Lets a declared tag serve, now that the stores have its settings.
-    pub(super) fn note_written(&self, name: &str) -> Result<(), Error> {
+    pub fn note_written(&self, name: &str) -> Result<(), Error> {
         self.notes.lock().unwritten.remove(name);
         self.refresh(name)
     }

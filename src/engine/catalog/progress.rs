@@ -46,7 +46,7 @@ impl Progress {
     }
 
     /// Waits until a request wants a poll.
-    pub(super) async fn wanted(&self) {
+    pub async fn wanted(&self) {
         self.wanted.notified().await;
     }
 

@@ -44,7 +44,7 @@ impl Routes {
     }
 
     /// The index of the store with this id, if this node has it and has reached it.
-    pub(super) fn index_of(&self, other: &StoreId) -> Option<usize> {
+    pub fn index_of(&self, other: &StoreId) -> Option<usize> {
         self.stores().position(|store| store.header().is_some_and(|header| header.id == other.id))
     }
 

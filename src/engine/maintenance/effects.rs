@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::outcome::{Effects, NewTags};
 use super::{for_each_of, stored_or_adopted};
-use crate::engine::catalog::AT_ONCE;
 use crate::engine::definition::{Definition, Event, StoredTag, TagKind, Taker};
 use crate::engine::error::Doubt;
+use crate::engine::records::AT_ONCE;
 use crate::engine::store::{LoadedTag, Losses, Marks, Slot, Store};
 use crate::engine::stripe::Stripe;
 

@@ -6,7 +6,7 @@ use super::effects::Change;
 use super::outcome::Effects;
 use super::skip::SkipPlan;
 use super::{for_each_of, names, retry, stored_or_adopted, write};
-use crate::engine::catalog::AT_ONCE;
+use crate::engine::records::AT_ONCE;
 use crate::engine::store::Store;
 
 /// Folds the oldest losses after a repair, if there are too many.

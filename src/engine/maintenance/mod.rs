@@ -28,9 +28,9 @@ pub use repair::{AskedSkip, release_claims, repair};
 pub(super) use skip::{SkipPlan, WithoutDoubt};
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{self, check_takeover, raise_mark, write_tag};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
+use crate::engine::records::{self, check_takeover, raise_mark, write_tag};
 use crate::engine::report::report_on_nodes;
 use crate::engine::store::{
     self, ATTEMPTS, Access, FORMAT, Header, LoadedTag, Marks, Slot, Store, StoreSettings,
@@ -67,7 +67,7 @@ pub async fn upgrade(stores: Vec<Store>) -> Result<Vec<Upgraded>> {
     for store in stores {
         let (store, header) = open(store.with_access(Access::Look)).await?;
         store.create_member_table().await?;
-        catalog::upgrade(&store, true).await?;
+        records::upgrade(&store, true).await?;
         let location = store.settings().location.clone();
         if !header.retired {
             // This gives it its place.
@@ -136,7 +136,7 @@ async fn open(store: Store) -> Result<(Store, Header)> {
 /// Like [`open`], and upgrades a store of an earlier format.
 async fn open_to_write(store: Store) -> Result<(Store, Header)> {
     let (store, _) = open(store).await?;
-    catalog::upgrade(&store, false).await.with_context(|| refused(&store))?;
+    records::upgrade(&store, false).await.with_context(|| refused(&store))?;
     let header = store.header().expect("the probe has read it");
     Ok((store, header))
 }
@@ -144,7 +144,7 @@ async fn open_to_write(store: Store) -> Result<(Store, Header)> {
 /// Opens a store for a dry run. It fails where [`open_to_write`] would, and changes nothing.
 async fn open_to_plan(store: Store) -> Result<(Store, Header)> {
     let (store, header) = open(store.with_access(Access::Look)).await?;
-    catalog::check_no_old_nodes(&store).await.with_context(|| refused(&store))?;
+    records::check_no_old_nodes(&store).await.with_context(|| refused(&store))?;
     Ok((store, header))
 }
 

@@ -12,9 +12,9 @@ use super::{
     Names, adopted, check_bare_rows, for_each_of, raise_marks, retry, stored_or_adopted, write,
 };
 use crate::common::pattern::Pattern;
-use crate::engine::catalog::AT_ONCE;
 use crate::engine::definition::{Event, Stage, TagKind};
 use crate::engine::error::{Error, LossCause};
+use crate::engine::records::AT_ONCE;
 use crate::engine::store::{Bound, Concerns, Header, Loss, Losses, Marks, Skip, Slot, Store};
 
 /// What a skip does for the tags that it names, and that are not in doubt.

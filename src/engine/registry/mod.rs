@@ -22,13 +22,13 @@ use tracing::warn;
 use warm_up::WarmUp;
 
 use crate::common::pattern::Pattern;
-use crate::engine::catalog::{
-    self, Answerer, Asker, Catalog, DeclaredTags, EngineSettings, Routes, StartError, Watcher,
-    check_declared, claim_pending, keep_claiming,
-};
+use crate::engine::catalog::{Catalog, DeclaredTags, EngineSettings, Routes};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Boundary, GivenSettings};
 use crate::engine::directory::{Directory, Source};
+use crate::engine::editor::{
+    self, Asker, Editor, StartError, check_declared, claim_pending, keep_claiming,
+};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
@@ -39,6 +39,7 @@ use crate::engine::store::{self, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
 use crate::engine::supply::{Operation, Supply};
 use crate::engine::tag::{RefillQueue, Tag, TagState, TokenAnswer};
+use crate::engine::watch::{Answerer, Watcher, await_answer};
 
 /// A start waits this long for older tags to claim their names. With very many tags, the rest do so
 /// while the node serves.
@@ -47,6 +48,8 @@ const CLAIMS_HOLD_START: Duration = Duration::from_secs(5);
 /// One node's tags and stores.
 pub struct Registry {
     catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
+    stops_old_nodes: bool,
     supply: Supply,
     warm_up: Arc<WarmUp>,
 }
@@ -71,18 +74,21 @@ impl Registry {
         clock: Arc<dyn Clock>,
     ) -> Arc<Self> {
         let (queue, requests) = RefillQueue::new();
-        let catalog = Arc::new(Catalog::new(routes, settings, clock, queue));
-        let (supply, warm_up) =
-            (Supply::new(catalog.clone(), requests), WarmUp::new(catalog.clone()));
-        Self { catalog, supply, warm_up }.into()
+        let EngineSettings { declared, node, max_tags, stops_old_nodes } = settings;
+        let catalog = Arc::new(Catalog::new(routes, declared, node, clock, queue));
+        let editor = Arc::new(Editor::new(catalog.clone(), max_tags));
+        let supply = Supply::new(editor.clone(), requests);
+        let warm_up = WarmUp::new(editor.clone());
+        Self { catalog, editor, stops_old_nodes, supply, warm_up }.into()
     }
 
     /// Opens the stores, reads their tags, and checks the declared tags against them. A shared store
     /// that is down is no error. The node runs for as long as the returned tasks are kept.
     pub async fn start(&self) -> Result<JoinSet<()>, StartError> {
         let (catalog, count) = (&self.catalog, self.catalog.routes.stores().len());
-        let mut watchers: Vec<_> =
-            (0..count).map(|index| Watcher::new(catalog.clone(), index)).collect();
+        let mut watchers: Vec<_> = (0..count)
+            .map(|index| Watcher::new(self.editor.clone(), index, self.stops_old_nodes))
+            .collect();
         let polls = join_all(watchers.iter_mut().map(Watcher::poll)).await;
         for (store, poll) in catalog.routes.stores().zip(polls) {
             let location = store.settings().location.to_string();
@@ -100,7 +106,7 @@ impl Registry {
         tasks.spawn(self.supply.run());
         tasks.spawn(review_regularly(catalog.clone()));
         for (index, watcher) in watchers.into_iter().enumerate() {
-            let answerer = Answerer::new(catalog.clone(), index);
+            let answerer = Answerer::new(self.editor.clone(), index);
             tasks.spawn(answerer.drop_lost_reserves());
             tasks.spawn(answerer.run());
             tasks.spawn(watcher.run());
@@ -143,7 +149,7 @@ impl Registry {
     /// not, or if this is cut short, what is left becomes a gap.
     pub async fn close(&self) -> bool {
         let indices = 0..self.catalog.routes.stores().len();
-        join_all(indices.map(|index| catalog::await_answer(&self.catalog, index))).await;
+        join_all(indices.map(|index| await_answer(&self.catalog, index))).await;
         self.supply.close().await
     }
 
@@ -171,7 +177,7 @@ impl Registry {
     /// tag, or under a dropped family.
     pub async fn find(&self, name: &str) -> Result<Option<Source>, Error> {
         match self.known_member(name) {
-            None => catalog::find(&self.catalog, name).await,
+            None => editor::find(&self.editor, name).await,
             member => Ok(member),
         }
     }
@@ -179,7 +185,7 @@ impl Registry {
     /// Finds a tag or a member that must exist. A member need not have been used.
     pub async fn open(&self, name: &str) -> Result<Source, Error> {
         match self.known_member(name) {
-            None => catalog::open(&self.catalog, name).await,
+            None => editor::open(&self.editor, name).await,
             Some(member) => Ok(member),
         }
     }
@@ -187,14 +193,14 @@ impl Registry {
     /// Like [`Registry::find`], for a draw. It creates a tag if `auto_create` allows.
     pub async fn open_or_create(&self, name: &str) -> Result<Source, Error> {
         match self.known_member(name) {
-            None => catalog::open_or_create(&self.catalog, name).await,
+            None => editor::open_or_create(&self.editor, name).await,
             Some(member) => Ok(member),
         }
     }
 
     /// Whether `auto_create` lets first use create a tag of this name.
     pub fn may_create(&self, name: &str) -> bool {
-        catalog::may_create(&self.catalog, name)
+        editor::may_create(&self.catalog, name)
     }
 
     /// Finds a tag or a member that may issue IDs. It creates a tag if `auto_create` allows, unless
@@ -224,8 +230,8 @@ impl Registry {
         operation: Operation,
     ) -> impl Future<Output = Result<Done, Error>> + Send + '_ {
         let name = SmolStr::new(source.name());
-        Begun::new(&self.catalog, &self.supply, &name, Some(source), operation)
-            .finish(&self.catalog, &self.supply)
+        Begun::new(&self.editor, &self.supply, &name, Some(source), operation)
+            .finish(&self.editor, &self.supply)
     }
 
     /// Finds what the name stands for, and carries out a request on that. A draw creates no tag.
@@ -238,8 +244,8 @@ impl Registry {
             }
             found => found?,
         };
-        let begun = Begun::new(&self.catalog, &self.supply, name, source, operation);
-        begun.finish(&self.catalog, &self.supply).await
+        let begun = Begun::new(&self.editor, &self.supply, name, source, operation);
+        begun.finish(&self.editor, &self.supply).await
     }
 
     /// Whether the name is that of a live tag that is not blank, or of a member that has been used.
@@ -248,14 +254,14 @@ impl Registry {
             Some(member @ Source { member: Some(_), .. }) => {
                 Ok(self.begin(member, Operation::Read).await?.last.is_some())
             }
-            Some(source) => presence::has_value(&self.catalog, &source.tag).await,
+            Some(source) => presence::has_value(&self.editor, &source.tag).await,
             None => Ok(false),
         }
     }
 
     /// The whole names of up to `most` counters that exist as fields of `key`, in order.
     pub async fn fields(&self, key: &str, most: usize) -> Result<Vec<String>, Error> {
-        presence::fields(&self.catalog, key, most).await
+        presence::fields(&self.editor, key, most).await
     }
 
     /// Refuses a counter whose last value is not the same on every node.
@@ -298,7 +304,7 @@ impl Registry {
         given: &GivenSettings,
         asker: Asker,
     ) -> Result<(), Error> {
-        catalog::create(&self.catalog, name, given, asker).await
+        editor::create(&self.editor, name, given, asker).await
     }
 
     /// Changes some of a tag's settings. Where the store may have lost this very change by a program,
@@ -309,17 +315,17 @@ impl Registry {
         changes: &GivenSettings,
         asker: Asker,
     ) -> Result<(), Error> {
-        catalog::alter(&self.catalog, name, changes, asker).await
+        editor::alter(&self.editor, name, changes, asker).await
     }
 
     /// Drops a tag. Its marks and fixed settings stay in the stores.
     pub async fn drop_tag(&self, name: &str) -> Result<(), Error> {
-        catalog::drop_tag(&self.catalog, name).await
+        editor::drop_tag(&self.editor, name).await
     }
 
     /// Forgets a dropped tag from which nobody ever reserved, with its floor and its fixed settings.
     pub async fn purge(&self, name: &str) -> Result<(), Error> {
-        catalog::purge(&self.catalog, name).await
+        editor::purge(&self.catalog, name).await
     }
 
     /// Ends the doubt of the tags that match, by the word that none has lost more than `ids`.
@@ -329,7 +335,7 @@ impl Registry {
 
     /// Gives the tag's later IDs their tokens from another key. Earlier IDs keep theirs.
     pub async fn rotate(&self, name: &str, key: &str, boundary: Boundary) -> Result<(), Error> {
-        catalog::rotate(&self.catalog, name, key, boundary).await
+        editor::rotate(&self.editor, name, key, boundary).await
     }
 
     /// Makes or reads a token with `answer`. If a key that this node has not heard of could change
@@ -342,7 +348,7 @@ impl Registry {
         if let TokenAnswer { result, is_final: true } = answer(&tag.state()) {
             return result;
         }
-        catalog::confirm_keys(&self.catalog, tag).await?;
+        editor::confirm_keys(&self.editor, tag).await?;
         answer(&tag.state()).result
     }
 

@@ -5,20 +5,23 @@ use std::ops::Bound;
 
 use tokio::task::coop::consume_budget;
 
-use crate::engine::catalog::{Catalog, is_blank, learn_new_families};
 use crate::engine::directory::field_name;
+use crate::engine::editor::Editor;
 use crate::engine::error::Error;
+use crate::engine::readiness::is_blank;
+use crate::engine::records::learn_new_families;
 use crate::engine::report::list_members;
 use crate::engine::tag::Tag;
 
 /// Whether the tag is neither dropped nor blank.
-pub async fn has_value(catalog: &Catalog, tag: &Tag) -> Result<bool, Error> {
-    Ok(!tag.is_dropped() && !is_blank(catalog, tag).await?)
+pub async fn has_value(editor: &Editor, tag: &Tag) -> Result<bool, Error> {
+    Ok(!tag.is_dropped() && !is_blank(editor, tag).await?)
 }
 
 /// The whole names of up to `most` counters that exist as fields of `key`, in order. Each is a tag, a
 /// member of the family that covers all of them, or a member of a family that is itself under the key.
-pub async fn fields(catalog: &Catalog, key: &str, most: usize) -> Result<Vec<String>, Error> {
+pub async fn fields(editor: &Editor, key: &str, most: usize) -> Result<Vec<String>, Error> {
+    let catalog = &editor.catalog;
     learn_new_families(catalog).await;
     let (prefix, mut names) = (field_name(key, ""), BTreeSet::new());
     if let Some(family) = catalog.tags.family_of(&prefix) {
@@ -33,7 +36,7 @@ pub async fn fields(catalog: &Catalog, key: &str, most: usize) -> Result<Vec<Str
         && let Some(name) = catalog.tags.next_field(from).filter(|it| it.starts_with(&prefix))
     {
         match catalog.tags.get(name.as_bytes()) {
-            Some(tag) if !has_value(catalog, &tag).await? => {}
+            Some(tag) if !has_value(editor, &tag).await? => {}
             Some(tag) if tag.state().settings.is_family => {
                 names.extend(list_members(catalog, &tag, &name, most).await?);
             }

@@ -3,11 +3,13 @@
 
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{self, Asker, Catalog};
+use crate::engine::catalog::Catalog;
 use crate::engine::definition::TagSettings;
 use crate::engine::directory::Source;
+use crate::engine::editor::{self, Asker, Editor};
 use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
+use crate::engine::readiness::{is_blank, last_of_unused};
 use crate::engine::supply::{Answer, Operation, Supply, Ticket, draw_ids, last_value};
 
 /// How often a name is looked up again. Each time means that a tag was just created or altered.
@@ -48,14 +50,14 @@ pub fn is_queued(source: &Source, operation: Operation) -> bool {
 impl Begun {
     /// Begins a request on what the name is known to stand for.
     pub fn new(
-        catalog: &Catalog,
+        editor: &Editor,
         supply: &Supply,
         name: &str,
         source: Option<Source>,
         operation: Operation,
     ) -> Self {
         let ticket = source.as_ref().and_then(|source| {
-            match check_value(&source.tag.state().settings, operation, catalog) {
+            match check_value(&source.tag.state().settings, operation, &editor.catalog) {
                 Ok(()) if !is_queued(source, operation) => None,
                 checked => Some(checked.map(|()| supply.queue(source.clone(), operation))),
             }
@@ -64,22 +66,22 @@ impl Begun {
     }
 
     /// Waits for the outcome.
-    pub async fn finish(mut self, catalog: &Catalog, supply: &Supply) -> Result<Done, Error> {
+    pub async fn finish(mut self, editor: &Editor, supply: &Supply) -> Result<Done, Error> {
         for _ in 0..LOOK_UPS {
             let outcome = match self.ticket.take() {
                 Some(ticket) => ticket?.answer().await.map(|Answer { last, ids }| {
                     (last, Ids::from_template(ids, IdTemplate::default()))
                 }),
                 // These are rare or slow, and would make every queued request's future large.
-                None => Box::pin(self.without_queue(catalog, supply)).await,
+                None => Box::pin(self.without_queue(editor, supply)).await,
             };
             match outcome {
                 Ok((last, ids)) => return Ok(Done { source: self.source, last, ids }),
                 Err(Error::Rerouted | Error::IsStrict) => {}
                 Err(error) => return Err(error),
             }
-            let source = Box::pin(catalog::find(catalog, &self.name)).await?;
-            self = Self::new(catalog, supply, &self.name, source, self.operation);
+            let source = Box::pin(editor::find(editor, &self.name)).await?;
+            self = Self::new(editor, supply, &self.name, source, self.operation);
         }
         Err(Error::Rerouted)
     }
@@ -87,7 +89,7 @@ impl Begun {
     /// Serves a tag from its reserve, or changes its definition.
     async fn without_queue(
         &self,
-        catalog: &Catalog,
+        editor: &Editor,
         supply: &Supply,
     ) -> Result<(Option<i64>, Ids), Error> {
         let (name, source) = (&*self.name, self.source.as_ref());
@@ -101,9 +103,9 @@ impl Begun {
                 return Ok((None, draw_ids(&source.tag, request).await?));
             }
             (Operation::Draw(_) | Operation::Read, None) => return Err(Error::NoSuchTag),
-            (Operation::Read, Some(_)) => read(live, catalog, supply).await?,
+            (Operation::Read, Some(_)) => read(live, editor, supply).await?,
             (Operation::Set(value), _) => {
-                let last = match read(live, catalog, supply).await {
+                let last = match read(live, editor, supply).await {
                     Ok(Some(last)) if (value as i64) < last => {
                         return Err(Error::WouldLower { last });
                     }
@@ -111,32 +113,34 @@ impl Begun {
                     Err(Error::InDoubt { .. }) => Some(0),
                     last => last?,
                 };
-                catalog::set(catalog, name, value, Asker::Admin).await.map(|()| last)?
+                editor::set(editor, name, value, Asker::Admin).await.map(|()| last)?
             }
             // The floor rises even if this node is further on, since another may not be.
             (Operation::Import(value), _) => {
-                let last = match read(live, catalog, supply).await {
-                    Err(Error::InDoubt { .. }) => Some(catalog::last_stored(catalog, name).await?),
+                let last = match read(live, editor, supply).await {
+                    Err(Error::InDoubt { .. }) => {
+                        Some(editor::last_stored(&editor.catalog, name).await?)
+                    }
                     last => last?,
                 };
-                catalog::set(catalog, name, value, Asker::Program).await.map(|()| last)?
+                editor::set(editor, name, value, Asker::Program).await.map(|()| last)?
             }
             (Operation::SetIfNew(_) | Operation::Start { .. }, Some(_)) if live.is_none() => {
                 return Err(Error::Dropped);
             }
             (Operation::SetIfNew(_) | Operation::Start { .. }, Some(it))
-                if !catalog::is_blank(catalog, &it.tag).await? =>
+                if !is_blank(editor, &it.tag).await? =>
             {
                 Some(0)
             }
             (Operation::SetIfNew(value), _) => {
-                (!catalog::set_if_new(catalog, name, value).await?).then_some(0)
+                (!editor::set_if_new(editor, name, value).await?).then_some(0)
             }
             (Operation::Start { first, last }, _) => {
-                (!catalog::start(catalog, name, first, last).await?).then_some(0)
+                (!editor::start(editor, name, first, last).await?).then_some(0)
             }
             (Operation::Advance(id, asker), _) => {
-                catalog::advance(catalog, name, id, asker).await.map(|()| None)?
+                editor::advance(editor, name, id, asker).await.map(|()| None)?
             }
         };
         Ok((last, Ids::from_runs(std::iter::empty())))
@@ -146,22 +150,22 @@ impl Begun {
 /// One below the next ID of a tag, strict or not. `None` if it is blank.
 async fn read(
     tag: Option<&Source>,
-    catalog: &Catalog,
+    editor: &Editor,
     supply: &Supply,
 ) -> Result<Option<i64>, Error> {
     match tag {
         None => Ok(None),
-        Some(source) if catalog::is_blank(catalog, &source.tag).await? => Ok(None),
+        Some(source) if is_blank(editor, &source.tag).await? => Ok(None),
         Some(tag) if is_queued(tag, Operation::Read) => {
             Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
         }
-        Some(tag) => last_of_loose(catalog, tag).await.map(Some),
+        Some(tag) => last_of_loose(editor, tag).await.map(Some),
     }
 }
 
 /// One below the next ID of a tag with a reserve. It fills that reserve, unless the tag is unused.
-async fn last_of_loose(catalog: &Catalog, source: &Source) -> Result<i64, Error> {
-    match catalog::last_of_unused(catalog, &source.tag).await? {
+async fn last_of_loose(editor: &Editor, source: &Source) -> Result<i64, Error> {
+    match last_of_unused(editor, &source.tag).await? {
         Some(last) => Ok(last),
         None => last_value(&source.tag).await,
     }

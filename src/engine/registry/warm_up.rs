@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::engine::catalog::{Catalog, log_error, open_tag, write_declared};
+use crate::engine::catalog::log_error;
+use crate::engine::editor::{Editor, open_tag, write_declared};
 use crate::engine::supply::wait_for_reserve;
 
 /// Tags that are worked on together, so that they share commits.
@@ -17,14 +18,14 @@ const WARM_RETRY: Duration = Duration::from_millis(200);
 
 /// Makes the declared tags ready to serve.
 pub struct WarmUp {
-    catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
     ready: AtomicBool,
 }
 
 impl WarmUp {
     /// The node is not ready at first.
-    pub fn new(catalog: Arc<Catalog>) -> Arc<Self> {
-        Self { catalog, ready: false.into() }.into()
+    pub fn new(editor: Arc<Editor>) -> Arc<Self> {
+        Self { editor, ready: false.into() }.into()
     }
 
     /// Whether a store has been reached, and each declared tag has had IDs in reserve or waits for
@@ -48,14 +49,14 @@ impl WarmUp {
     /// Makes the node ready if it is of use with these tags still `waiting`. Returns whether
     /// nothing more is awaited.
     pub fn finish_warming(&self, waiting: &[String]) -> bool {
-        let routes = &self.catalog.routes;
+        let routes = &self.editor.catalog.routes;
         let is_up = |index| routes.store(index).is_up();
         // A new tag needs every store, and an old one those of its route.
-        let waits_for_outage = |name: &String| match self.catalog.tags.get(name.as_bytes()) {
+        let waits_for_outage = |name: &String| match self.editor.catalog.tags.get(name.as_bytes()) {
             Some(tag) => !tag.route.iter().all(is_up),
             None => !(0..routes.stores().len()).all(is_up),
         };
-        let serves_some = || self.catalog.tags.live().any(|tag| tag.route.iter().any(is_up));
+        let serves_some = || self.editor.catalog.tags.live().any(|tag| tag.route.iter().any(is_up));
         let done = waiting.is_empty() && routes.stores().any(|store| store.header().is_some());
         if done || (waiting.iter().all(waits_for_outage) && serves_some()) {
             self.ready.store(true, SeqCst);
@@ -68,8 +69,8 @@ impl WarmUp {
     pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
         let warm = |name: String| async move {
             let result = async {
-                write_declared(&self.catalog, &name).await?;
-                let tag = open_tag(&self.catalog, &name).await?;
+                write_declared(&self.editor, &name).await?;
+                let tag = open_tag(&self.editor, &name).await?;
                 let needs_none = tag.state().settings.is_strict || tag.is_blank();
                 if needs_none { Ok(()) } else { wait_for_reserve(&tag).await }
             }

@@ -13,7 +13,8 @@ use tokio::time::sleep;
 
 use super::marks::read_marks;
 use super::position::Position;
-use crate::engine::catalog::{Catalog, paced};
+use crate::common::pacing::paced;
+use crate::engine::catalog::Catalog;
 use crate::engine::ids::MAX_NARROW_ID;
 use crate::engine::tag::Tag;
 

@@ -60,7 +60,7 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) struck_off_ms: u64,
     /// Rises before and after each write that changes which names are members. It is odd in
-    /// between, and 0 in a store that has never known a family. `catalog/members.rs` has the reasons.
+    /// between, and 0 in a store that has never known a family. `records/names.rs` has the reasons.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) names: u32,
     /// The table that takes the place of [`LEAF_TABLE`]. It is set only when a store is created.

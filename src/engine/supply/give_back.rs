@@ -8,8 +8,9 @@ use tokio::task::coop::consume_budget;
 use tracing::warn;
 
 use crate::common::counter::Counter;
-use crate::engine::catalog::{Catalog, write_tag};
+use crate::engine::catalog::Catalog;
 use crate::engine::definition::{Stage, StoredTag};
+use crate::engine::records::write_tag;
 use crate::engine::store::{self, ATTEMPTS, Slot};
 use crate::engine::tag::{StoreHistory, Tag};
 

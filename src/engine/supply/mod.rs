@@ -22,8 +22,8 @@ use tracing::warn;
 pub use wait::{draw_ids, draw_without_waiting, last_value, wait_for_reserve};
 
 use crate::common::panic::pass_on_panic;
-use crate::engine::catalog::Catalog;
 use crate::engine::directory::Source;
+use crate::engine::editor::Editor;
 use crate::engine::store::Store;
 use crate::engine::tag::{RefillRequests, Tag};
 
@@ -31,7 +31,7 @@ const REFILLS_END_WITHIN: Duration = Duration::from_secs(5);
 
 /// Runs the refills of one node's tags, and a writer for each store's strict ones.
 pub struct Supply {
-    catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
     /// `None` once the refills have been started.
     requests: Mutex<Option<RefillRequests<Tag>>>,
     /// One for each store.
@@ -41,15 +41,15 @@ pub struct Supply {
 
 impl Supply {
     /// `requests` is the other end of the catalog's queue.
-    pub fn new(catalog: Arc<Catalog>, requests: RefillRequests<Tag>) -> Self {
-        let queues = catalog.routes.stores().map(|_| Arc::default()).collect();
-        Self { catalog, requests: Some(requests).into(), queues, running: TaskTracker::new() }
+    pub fn new(editor: Arc<Editor>, requests: RefillRequests<Tag>) -> Self {
+        let queues = editor.catalog.routes.stores().map(|_| Arc::default()).collect();
+        Self { editor, requests: Some(requests).into(), queues, running: TaskTracker::new() }
     }
 
     /// Queues a request to a strict tag or a member, for its store's next batch.
     pub fn queue(&self, source: Source, operation: Operation) -> Ticket {
         let index = source.tag.route.iter().next().unwrap_or(0);
-        self.queues[index].push(source, operation, self.catalog.routes.store(index).name())
+        self.queues[index].push(source, operation, self.editor.catalog.routes.store(index).name())
     }
 
     /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.
@@ -60,21 +60,21 @@ impl Supply {
     /// The task that runs the writers, and starts a refill for each tag that asks. Dropping it ends
     /// them all. It panics if one of them does, since its tags would otherwise wait for ever.
     pub fn run(&self) -> impl Future<Output = ()> + use<> {
-        let (catalog, running) = (self.catalog.clone(), self.running.clone());
+        let (editor, running) = (self.editor.clone(), self.running.clone());
         let mut requests = self.requests.lock().take().expect("an engine is started once");
         let queues = self.queues.clone();
         async move {
             let mut refills = JoinSet::new();
             for (index, queue) in queues.into_iter().enumerate() {
                 refills
-                    .spawn(running.track_future(Writer::new(catalog.clone(), index, queue).run()));
+                    .spawn(running.track_future(Writer::new(editor.clone(), index, queue).run()));
             }
             loop {
                 tokio::select! {
                     biased;
                     Some(ended) = refills.join_next() => pass_on_panic(ended),
                     Some(tag) = requests.recv() => {
-                        let refill = Refill { catalog: catalog.clone(), tag };
+                        let refill = Refill { editor: editor.clone(), tag };
                         refills.spawn(running.track_future(refill.run()));
                     }
                 }
@@ -85,16 +85,16 @@ impl Supply {
     /// Ends the refills, stops all tags, and gives back what they hold. Returns whether every store
     /// answered. If one did not, or if this is cut short, what is left becomes a gap.
     pub async fn close(&self) -> bool {
-        self.catalog.refills.close();
+        self.editor.catalog.refills.close();
         self.queues.iter().for_each(|queue| queue.wake());
         self.running.close();
         if timeout(REFILLS_END_WITHIN, self.running.wait()).await.is_err() {
             warn!("a store is not answering; the IDs in reserve become a gap");
             return false;
         }
-        let is_whole = give_all_back(&self.catalog).await;
+        let is_whole = give_all_back(&self.editor.catalog).await;
         // If this fails, another node or the next start clears up.
-        join_all(self.catalog.routes.stores().map(Store::leave)).await;
+        join_all(self.editor.catalog.routes.stores().map(Store::leave)).await;
         is_whole
     }
 }

@@ -1,16 +1,17 @@
 //! The one loop that moves IDs from a store to a generator.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::engine::catalog::{
-    Catalog, busy, check_clock, drop_unsafe_reserve, inspect, note_recovery, note_use, store_error,
-};
+use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recovery, store_error};
+use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
-use crate::engine::store::{ATTEMPTS, Slot};
+use crate::engine::readiness::{Inspector, Purpose, Reading};
+use crate::engine::store::{ATTEMPTS, Reservation, Slot};
 use crate::engine::tag::{Reserved, Tag, TagState};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -21,14 +22,14 @@ const REFUSAL_LIFE: Duration = Duration::from_millis(250);
 
 /// The task that refills one tag. A tag has at most one at a time.
 pub struct Refill {
-    pub catalog: Arc<Catalog>,
+    pub editor: Arc<Editor>,
     pub tag: Arc<Tag>,
 }
 
 impl Refill {
     /// Does rounds until the tag has enough in reserve, and nobody has asked for another.
     pub async fn run(self) {
-        self.tag.start_usage(self.catalog.clock.monotonic());
+        self.tag.start_usage(self.editor.catalog.clock.monotonic());
         let mut backoff = FIRST_BACKOFF;
         loop {
             self.tag.trigger.begin();
@@ -36,7 +37,7 @@ impl Refill {
                 let mut supply = self.tag.supply.lock();
                 (std::mem::take(&mut supply.demand), supply.epoch)
             };
-            let retry_now = self.catalog.refills.next_retry();
+            let retry_now = self.editor.catalog.refills.next_retry();
             let again = match self.round(demand).await {
                 Ok(low) => {
                     backoff = FIRST_BACKOFF;
@@ -54,7 +55,7 @@ impl Refill {
                     false
                 }
             };
-            self.tag.supply.lock().end_round(self.catalog.clock.monotonic());
+            self.tag.supply.lock().end_round(self.editor.catalog.clock.monotonic());
             self.tag.progress.notify_waiters();
             if !again && self.tag.trigger.finish() {
                 return;
@@ -111,7 +112,7 @@ impl Refill {
     /// Whether this round should reserve. A tag that can wait does so at the next whole second, so
     /// that busy tags share a commit.
     fn should_reserve(&self, demand: Demand) -> bool {
-        let (state, now) = (self.tag.state(), self.catalog.clock.monotonic());
+        let (state, now) = (self.tag.state(), self.editor.catalog.clock.monotonic());
         let generator = self.tag.generator.with(&state.settings);
         let mut supply = self.tag.supply.lock();
         let on_the_beat = supply.next_beat.is_some_and(|beat| now >= beat);
@@ -132,59 +133,62 @@ impl Refill {
 
     /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
-        let store = self.catalog.routes.store(index);
+        let store = self.editor.catalog.routes.store(index);
+        let inspector = Inspector { editor: &self.editor, tag: &self.tag, index };
+        let mut reading = inspector.prepare(Purpose::Look).await?;
         for _ in 0..ATTEMPTS {
-            let Some((loaded, stored)) = inspect(&self.catalog, &self.tag, index).await? else {
-                continue;
-            };
-            self.catalog.routes.check_stripe(self.tag.route, index)?;
-            if self.tag.state().settings.is_strict {
-                return Ok(false);
-            } else if self.tag.state().settings.snowflake().is_some() {
-                check_clock(store)?;
-            }
-            let stripe = loaded.header().stripe;
-            let source =
-                StoreMarks { marks: &loaded.record.marks, stripe, shared: store.is_shared() };
-            let plan = self.tag.generator.with(&self.tag.state().settings).plan(demand, source)?;
-            let Some((slot, range)) = plan else { return Ok(false) };
-            // Only a draw may end a tag's being blank, and not a refill that nobody waits for.
-            if stored.definition.blank && demand.total == 0 {
-                return Ok(false);
-            }
-            if stored.definition.awaits_first_use() {
-                note_use(&self.catalog, index, &loaded, stored).await?;
+            // The plan comes first, so that a draw which is refused leaves the tag unused.
+            let Some((slot, range)) = self.plan(&reading, index, demand)? else { return Ok(false) };
+            if !reading.is_ready_for(Purpose::Reserve) {
+                reading = inspector.go_on(reading, Purpose::Reserve).await?;
                 continue;
             }
-            // The definition records that the mark has reached a new floor before any ID above it is
-            // reserved. If the mark ever falls below that floor, any node can then tell.
-            let floor = self.tag.state().definition.floor;
-            if loaded.shared
-                && slot == Slot::Segment
-                && loaded.mark(slot).is_some_and(|mark| mark < floor)
-            {
-                let moved = store.move_mark(&loaded, slot, floor).await;
-                moved.map_err(|error| store_error(store, &error))?;
-                continue;
-            }
-            let reserved = store.reserve(&loaded, slot, range).await;
-            if let Some(reservation) = reserved.map_err(|error| store_error(store, &error))? {
-                let (end, receipt) = (reservation.range().end, reservation.receipt);
-                self.tag.supply.lock().history(index).reserved =
-                    Some(Reserved { slot, end, receipt });
-                let state = self.tag.state();
-                let generator = self.tag.generator.with(&state.settings);
-                state.note_reserved_below(generator.floor_at(end));
-                let low = generator.publish(reservation, stripe);
-                self.tag.supply.lock().history(index).holds_ids = true;
-                // A loss or a halt may have been noticed while the store's answer was on its way.
-                if drop_unsafe_reserve(&self.catalog.routes, &self.tag) {
-                    return Ok(true);
-                }
-                note_recovery(&self.tag);
-                return Ok(low);
+            let reserved = store.reserve(&reading.loaded, slot, range).await;
+            match reserved.map_err(|error| store_error(store, &error))? {
+                Some(reservation) => return Ok(self.publish(reservation, &reading, index)),
+                None => reading = inspector.prepare(Purpose::Look).await?,
             }
         }
         Err(busy(store))
+    }
+
+    /// Which mark to move, and over what range. `None` if nothing is to be reserved after all.
+    fn plan(
+        &self,
+        reading: &Reading,
+        index: usize,
+        demand: Demand,
+    ) -> Result<Option<(Slot, Range<u64>)>, Error> {
+        let (routes, state) = (&self.editor.catalog.routes, self.tag.state());
+        routes.check_stripe(self.tag.route, index)?;
+        if state.settings.is_strict {
+            return Ok(None);
+        } else if state.settings.snowflake().is_some() {
+            check_clock(routes.store(index))?;
+        }
+        let loaded = &reading.loaded;
+        let stripe = loaded.header().stripe;
+        let source = StoreMarks { marks: &loaded.record.marks, stripe, shared: loaded.shared };
+        let plan = self.tag.generator.with(&state.settings).plan(demand, source)?;
+        // Only a draw may end a tag's being blank, and not a refill that nobody waits for.
+        Ok(if reading.is_blank() && demand.total == 0 { None } else { plan })
+    }
+
+    /// Hands a reservation to the generator. Returns whether more is due.
+    fn publish(&self, reservation: Reservation, reading: &Reading, index: usize) -> bool {
+        let (slot, end, receipt) =
+            (reservation.slot(), reservation.range().end, reservation.receipt);
+        self.tag.supply.lock().history(index).reserved = Some(Reserved { slot, end, receipt });
+        let state = self.tag.state();
+        let generator = self.tag.generator.with(&state.settings);
+        state.note_reserved_below(generator.floor_at(end));
+        let low = generator.publish(reservation, reading.loaded.header().stripe);
+        self.tag.supply.lock().history(index).holds_ids = true;
+        // A loss or a halt may have been noticed while the store's answer was on its way.
+        if drop_unsafe_reserve(&self.editor.catalog.routes, &self.tag) {
+            return true;
+        }
+        note_recovery(&self.tag);
+        low
     }
 }

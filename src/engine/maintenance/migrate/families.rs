@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::engine::catalog::check_takeover;
 use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, just_after};
 use crate::engine::maintenance::{Names, above, for_each, retry, write};
+use crate::engine::records::check_takeover;
 use crate::engine::store::{CounterAdd, Found, Header, PAGE, Rise, Store};
 
 /// The source's names, and which of them matter to families.

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use crate::common::counter::Counter;
-use crate::engine::catalog::Asker;
 use crate::engine::directory::Source;
+use crate::engine::editor::Asker;
 use crate::engine::error::Error;
 use crate::engine::generator::DrawRequest;
 use crate::engine::journal::Author;

@@ -13,11 +13,12 @@ use super::counter::{Counter, Plan};
 use super::gather::Gatherer;
 use super::queue::{Request, WriteQueue};
 use crate::engine::catalog::{
-    Catalog, await_names, busy, check_clock, inspect_despite_doubt, note_failure, note_recovery,
-    note_use, raise_mark, store_error,
+    Catalog, busy, check_clock, note_failure, note_recovery, store_error,
 };
+use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::journal;
+use crate::engine::readiness::{Inspector, Purpose};
 use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, LoadedTag, Slot, Store};
 use crate::engine::tag::{Reserved, Tag, TagState};
 
@@ -27,6 +28,7 @@ const MOST_CHECKED: usize = 50_000;
 /// Takes the requests from a queue, and commits them to its store.
 pub struct Writer {
     catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
     index: usize,
     queue: Arc<WriteQueue>,
     /// The requests that were taken from the queue, and are in no batch yet.
@@ -51,11 +53,13 @@ struct Checked {
 
 impl Writer {
     /// Makes the writer for the store with this index.
-    pub fn new(catalog: Arc<Catalog>, index: usize, queue: Arc<WriteQueue>) -> Self {
+    pub fn new(editor: Arc<Editor>, index: usize, queue: Arc<WriteQueue>) -> Self {
+        let catalog = editor.catalog.clone();
         let (pending, checked) = Default::default();
         Self {
             most: catalog.routes.store(index).max_adds(),
             catalog,
+            editor,
             index,
             queue,
             pending,
@@ -192,40 +196,20 @@ impl Writer {
 
     /// Inspects a tag as a refill does, and gives a strict tag its mark.
     async fn check(&self, tag: &Tag, writes: bool) -> Result<Checked, Error> {
-        let (catalog, store) = (&*self.catalog, self.store());
-        tag.start_usage(catalog.clock.monotonic());
-        for _ in 0..ATTEMPTS {
-            let Some((loaded, stored)) = inspect_despite_doubt(catalog, tag, self.index).await?
-            else {
-                continue;
-            };
-            let (state, mark) = (Arc::clone(&tag.state()), loaded.mark(Slot::Segment));
-            if !state.settings.is_strict {
-                return Err(Error::Rerouted);
-            }
-            state.definition.check_stripe(loaded.header().stripe)?;
-            catalog.routes.check_stripe(tag.route, self.index)?;
-            let (floor, is_unused) = (state.definition.floor, stored.definition.awaits_first_use());
-            let doubt = stored.check_doubt(&loaded, store.name()).err();
-            if is_unused && writes {
-                note_use(catalog, self.index, &loaded, stored).await?;
-            } else if state.settings.is_family {
-                if catalog.progress[self.index].knows_names(loaded.header()) {
-                    return Ok(Checked { loaded, state, mark: 0, is_unused, doubt });
-                }
-                await_names(catalog, self.index).await?;
-            } else if let Some(doubt) = doubt {
-                return Err(doubt);
-            } else if let Some(mark) = mark.filter(|mark| *mark >= floor) {
-                return Ok(Checked { loaded, state, mark, is_unused, doubt: None });
-            } else {
-                // The next inspection records that the mark exists and has reached the floor, so that
-                // any node can tell if it goes missing or falls.
-                let moved = raise_mark(store, &loaded, Slot::Segment, floor).await;
-                moved.map_err(|error| store_error(store, &error))?;
-            }
+        tag.start_usage(self.catalog.clock.monotonic());
+        let inspector = Inspector { editor: &self.editor, tag, index: self.index };
+        let purpose = if writes { Purpose::Add } else { Purpose::Read };
+        let reading = inspector.prepare(purpose).await?;
+        let state = reading.state.clone();
+        if !state.settings.is_strict {
+            return Err(Error::Rerouted);
         }
-        Err(busy(store))
+        state.definition.check_stripe(reading.loaded.header().stripe)?;
+        self.catalog.routes.check_stripe(tag.route, self.index)?;
+        let (is_unused, doubt) = (!reading.is_ready_for(Purpose::Add), reading.doubt().cloned());
+        let mark =
+            reading.loaded.mark(Slot::Segment).filter(|_| !state.settings.is_family).unwrap_or(0);
+        Ok(Checked { loaded: reading.loaded, state, mark, is_unused, doubt })
     }
 
     /// Commits the batch, and answers its requests or queues them again.

@@ -5,14 +5,10 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use smol_str::SmolStr;
 
-use super::correction::correction;
-use super::errors::{busy, store_error};
-use super::known::Catalog;
-use super::members::await_names;
-use super::routes::Routes;
-use super::traces::{Trace, Traces};
+use crate::engine::catalog::{Catalog, Routes, Trace, Traces, busy, correction, store_error};
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
+use crate::engine::records::await_names;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreSet, Tag};

@@ -18,9 +18,8 @@ use futures_util::future::join_all;
 use smol_str::SmolStr;
 use tokio::time::{sleep, timeout};
 
-use super::errors::{busy, store_error};
-use super::known::Catalog;
 use super::write::write_tag;
+use crate::engine::catalog::{Catalog, busy, store_error};
 use crate::engine::definition::StoredTag;
 use crate::engine::error::Error;
 use crate::engine::store::{LoadedTag, Store};

@@ -10,13 +10,12 @@
 
 use super::change::journaled;
 use super::difference::difference;
-use super::errors::{busy, store_error};
-use super::known::Catalog;
-use super::members::define;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
+use crate::engine::catalog::{Catalog, busy, store_error};
 use crate::engine::definition::{Event, PURGED_MARK, Stage};
 use crate::engine::error::{Error, Unpurgeable};
 use crate::engine::journal::Entry;
+use crate::engine::records::define;
 use crate::engine::store::{ATTEMPTS, Slot};
 
 /// Purges a tag. If that was done before, or was cut short, it is done again.

@@ -1,11 +1,10 @@
 //! Finds every reason that families give to refuse a new name, before any store is written.
 
-use super::errors::store_error;
-use super::known::Catalog;
-use super::members::{check_takeover, families_above};
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
+use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::definition::{Definition, Stage};
 use crate::engine::error::{Error, Forgotten};
+use crate::engine::records::{check_takeover, families_above};
 
 /// Refuses a new name that would take over members. A new family also needs its store to have a
 /// table for the members. `vouched` says that an admin has named the

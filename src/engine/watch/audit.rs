@@ -7,31 +7,29 @@ use std::time::Duration;
 
 use tokio::task::coop::consume_budget;
 
-use super::errors::log_error;
-use super::inspect::inspect;
-use super::known::Catalog;
-use super::lookup::find;
-use super::pacing::paced;
+use crate::common::pacing::paced;
+use crate::engine::catalog::log_error;
 use crate::engine::definition::check_name;
 use crate::engine::directory::Source;
+use crate::engine::editor::{Editor, find};
+use crate::engine::readiness::{Inspector, Purpose};
 use crate::engine::tag::Tag;
 
-const CORRECTIONS: usize = 5;
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Gives Leaf's `bare` rows definitions, so that they are listed before their first use. Then
 /// records which of the `uncounted` tags have a mark, so that its deletion would be noticed.
-pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncounted: Vec<String>) {
-    let catalog = &catalog;
+pub async fn adopt(editor: Arc<Editor>, index: usize, bare: Vec<String>, uncounted: Vec<String>) {
+    let editor = &editor;
     paced(&bare, LEAST_PAUSE, |name| async move {
-        let adopted = async { find(catalog, check_name(name.as_bytes())?).await.map(drop) };
+        let adopted = async { find(editor, check_name(name.as_bytes())?).await.map(drop) };
         log_error(name, adopted.await);
     })
     .await;
     paced(&uncounted, LEAST_PAUSE, |name| async move {
         // A dropped one may have left memory already.
-        if let Ok(Some(Source { tag, member: None })) = find(catalog, name).await {
-            correct(catalog, &tag, index).await;
+        if let Ok(Some(Source { tag, member: None })) = find(editor, name).await {
+            correct(editor, &tag, index).await;
         }
     })
     .await;
@@ -39,25 +37,21 @@ pub async fn adopt(catalog: Arc<Catalog>, index: usize, bare: Vec<String>, uncou
 
 /// Inspects the tags that this node has reserved for in one store. A mark that was lowered during an outage
 /// shows only until another node moves it on, which may be long before the tag's next refill.
-pub async fn audit(catalog: Arc<Catalog>, index: usize) {
-    let (catalog, mut reserved) = (&catalog, Vec::new());
-    for tag in catalog.tags.all() {
+pub async fn audit(editor: Arc<Editor>, index: usize) {
+    let mut reserved = Vec::new();
+    for tag in editor.catalog.tags.all() {
         if tag.supply.lock().histories().iter().any(|it| it.store == index && it.reserved.is_some())
         {
             reserved.push(tag);
         }
         consume_budget().await;
     }
-    paced(&reserved, LEAST_PAUSE, |tag| correct(catalog, tag, index)).await;
+    paced(&reserved, LEAST_PAUSE, |tag| correct(&editor, tag, index)).await;
 }
 
 /// Inspects the tag until the store needs no more correction. If the store fails, the tag's next
 /// refill makes up for it.
-async fn correct(catalog: &Catalog, tag: &Tag, index: usize) {
-    for _ in 0..CORRECTIONS {
-        if !matches!(inspect(catalog, tag, index).await, Ok(None)) {
-            break;
-        }
-    }
+async fn correct(editor: &Editor, tag: &Tag, index: usize) {
+    drop(Inspector { editor, tag, index }.prepare(Purpose::Look).await);
     consume_budget().await;
 }

@@ -3,35 +3,20 @@
 
 use tokio::time::timeout;
 
-use super::errors::busy;
-use super::inspect::inspect;
-use super::known::Catalog;
-use super::lookup::STORE_WAIT;
-use super::members::define;
-use crate::engine::definition::StoredTag;
+use super::inspector::Inspector;
+use super::need::Purpose;
+use crate::engine::catalog::STORE_WAIT;
+use crate::engine::editor::Editor;
 use crate::engine::error::Error;
-use crate::engine::store::{ATTEMPTS, LoadedTag, Slot};
+use crate::engine::store::{LoadedTag, Slot};
 use crate::engine::tag::Tag;
-
-/// Tries once to record that the tag is about to be used. The tag must then be read again, and
-/// nothing may be reserved on a reading in which it is unused or blank.
-pub async fn note_use(
-    catalog: &Catalog,
-    index: usize,
-    at: &LoadedTag,
-    mut stored: StoredTag,
-) -> Result<(), Error> {
-    stored.definition.unused = false;
-    stored.definition.blank = false;
-    define(catalog, index, at, &stored).await.map(drop)
-}
 
 /// Whether the tag is blank. Another node may have used it just now, so every store of its route has to
 /// say so.
-pub async fn is_blank(catalog: &Catalog, tag: &Tag) -> Result<bool, Error> {
+pub async fn is_blank(editor: &Editor, tag: &Tag) -> Result<bool, Error> {
     for index in tag.route.iter() {
         if tag.is_blank() {
-            read_afresh(catalog, tag, index).await?;
+            read_afresh(editor, tag, index).await?;
         }
     }
     Ok(tag.is_blank())
@@ -39,7 +24,7 @@ pub async fn is_blank(catalog: &Catalog, tag: &Tag) -> Result<bool, Error> {
 
 /// One below the first ID of a loose segment tag, if its store says that it is still unused. Nothing is
 /// reserved.
-pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>, Error> {
+pub async fn last_of_unused(editor: &Editor, tag: &Tag) -> Result<Option<i64>, Error> {
     let may_be_unused = || {
         let state = tag.state();
         state.definition.unused && state.settings.snowflake().is_none() && !state.settings.is_strict
@@ -52,7 +37,7 @@ pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>,
     };
     let mut answer = Ok(None);
     for index in tag.route.iter().filter(|_| may_be_unused()) {
-        answer = read_afresh(catalog, tag, index).await.map(last_in);
+        answer = read_afresh(editor, tag, index).await.map(last_in);
         if answer.is_ok() {
             break;
         }
@@ -61,14 +46,8 @@ pub async fn last_of_unused(catalog: &Catalog, tag: &Tag) -> Result<Option<i64>,
 }
 
 /// Reads the tag from one store, which also brings this node's state of it up to date.
-async fn read_afresh(catalog: &Catalog, tag: &Tag, index: usize) -> Result<LoadedTag, Error> {
-    let read = async {
-        for _ in 0..ATTEMPTS {
-            if let Some((loaded, _)) = inspect(catalog, tag, index).await? {
-                return Ok(loaded);
-            }
-        }
-        Err(busy(catalog.routes.store(index)))
-    };
-    timeout(STORE_WAIT, read).await.unwrap_or(Err(Error::StoreSlow))
+async fn read_afresh(editor: &Editor, tag: &Tag, index: usize) -> Result<LoadedTag, Error> {
+    let inspector = Inspector { editor, tag, index };
+    let reading = timeout(STORE_WAIT, inspector.prepare(Purpose::Look)).await;
+    Ok(reading.unwrap_or(Err(Error::StoreSlow))?.loaded)
 }

@@ -1,18 +1,17 @@
 //! Replaces a tag's token key, so that every ID keeps exactly one token on every node.
 //!
 //! It takes two changes. The first marks the rotation as pending in all the tag's stores, which stops
-//! the marks: it breaks the fence of any reservation under way, and `inspect` allows no new one. The
+//! the marks: it breaks the fence of any reservation under way, and no tag is ready for a new one. The
 //! second sets the boundary above those marks. Any node that meets a pending rotation makes the
 //! second change, so a crash between the two stops nothing.
 
 use futures_util::future::select_ok;
 use tokio::time::timeout;
 
-use super::change::{Edit, change};
-use super::errors::{busy, store_error};
-use super::known::Catalog;
-use super::lookup::{STORE_WAIT, open_tag};
+use super::change::{Edit, Editor};
+use super::lookup::open_tag;
 use super::survey::Survey;
+use crate::engine::catalog::{Catalog, STORE_WAIT, busy, store_error};
 use crate::engine::definition::{
     Boundary, ChangeContext, Definition, GivenSettings, MAX_ROTATIONS, Rotation, Stage, StoredTag,
 };
@@ -23,16 +22,16 @@ use crate::engine::tag::Tag;
 /// Gives the tag's later IDs their tokens from the key of this name. Nothing changes if that is the
 /// tag's latest key already.
 pub async fn rotate(
-    catalog: &Catalog,
+    editor: &Editor,
     name: &str,
     key: &str,
     boundary: Boundary,
 ) -> Result<(), Error> {
     GivenSettings::default().set("token_key", key).map_err(Error::BadSetting)?;
-    let tag = open_tag(catalog, name).await?;
-    finish_rotation(catalog, name).await?;
-    change(catalog, name, |survey, at| begin(catalog, survey, key, boundary, at)).await?;
-    finish_rotation(catalog, name).await?;
+    let tag = open_tag(editor, name).await?;
+    finish_rotation(editor, name).await?;
+    editor.change(name, |survey, at| begin(&editor.catalog, survey, key, boundary, at)).await?;
+    finish_rotation(editor, name).await?;
     let state = tag.state();
     if state.definition.used_keys().last().is_none_or(|(latest, _)| latest != key) {
         return Err(Error::JustChanged);
@@ -46,9 +45,10 @@ pub async fn rotate(
 }
 
 /// Fixes the boundary of the tag's pending rotation, if it has one.
-pub async fn finish_rotation(catalog: &Catalog, name: &str) -> Result<(), Error> {
+pub async fn finish_rotation(editor: &Editor, name: &str) -> Result<(), Error> {
+    let catalog = &*editor.catalog;
     for _ in 0..ATTEMPTS {
-        if !change(catalog, name, |survey, at| finish(catalog, survey, at)).await? {
+        if !editor.change(name, |survey, at| finish(catalog, survey, at)).await? {
             return Ok(());
         }
     }
@@ -59,12 +59,13 @@ pub async fn finish_rotation(catalog: &Catalog, name: &str) -> Result<(), Error>
 /// that was finished before this call.
 ///
 /// One store's answer is enough, since a rotation is pending in all before it is finished in any.
-pub async fn confirm_keys(catalog: &Catalog, tag: &Tag) -> Result<(), Error> {
-    let answers = select_ok(tag.route.iter().map(|index| Box::pin(read_keys(catalog, tag, index))));
+pub async fn confirm_keys(editor: &Editor, tag: &Tag) -> Result<(), Error> {
+    let answers = select_ok(tag.route.iter().map(|index| Box::pin(read_keys(editor, tag, index))));
     timeout(STORE_WAIT, answers).await.unwrap_or(Err(Error::StoreSlow)).map(drop)
 }
 
-async fn read_keys(catalog: &Catalog, tag: &Tag, index: usize) -> Result<(), Error> {
+async fn read_keys(editor: &Editor, tag: &Tag, index: usize) -> Result<(), Error> {
+    let catalog = &*editor.catalog;
     let (store, asked) = (catalog.routes.store(index), catalog.next_reading());
     let loaded = store.load(&tag.name).await.map_err(|error| store_error(store, &error))?;
     let stored = StoredTag::of(&loaded.record)?;
@@ -73,7 +74,7 @@ async fn read_keys(catalog: &Catalog, tag: &Tag, index: usize) -> Result<(), Err
         return Err(stored.stage().error(store.name()));
     }
     if stored.definition.rotations.pending().is_some() {
-        return finish_rotation(catalog, &tag.name).await;
+        return finish_rotation(editor, &tag.name).await;
     }
     // The store may have forgotten a key, and a command may have raised its marks past that key's first ID.
     stored.check_doubt(&loaded, store.name())?;

@@ -2,49 +2,45 @@
 //! at first use.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::change::{Edit, change};
+use super::change::{Edit, Editor};
 use super::creation::{Start, new_definition};
 use super::declared::write_declared;
-use super::known::Catalog;
-use super::members::learn_new_families;
 use super::survey::{Survey, family_of_member};
 use crate::common::pattern::any_matches;
+use crate::engine::catalog::{Catalog, STORE_WAIT};
 use crate::engine::definition::{ChangeContext, GivenSettings};
 use crate::engine::directory::Source;
 use crate::engine::error::Error;
+use crate::engine::records::learn_new_families;
 use crate::engine::tag::{StoreSet, Tag};
-
-/// How long a request waits for the store before it is told to try again.
-pub const STORE_WAIT: Duration = Duration::from_secs(1);
 
 /// Finds a tag or a member, in the stores if this node has no tag of that name. It may be a dropped
 /// tag, or under a dropped family.
-pub async fn find(catalog: &Catalog, name: &str) -> Result<Option<Source>, Error> {
-    look_up(catalog, name, false).await
+pub async fn find(editor: &Editor, name: &str) -> Result<Option<Source>, Error> {
+    look_up(editor, name, false).await
 }
 
 /// Finds a tag or a member that must exist. A member need not have been used.
-pub async fn open(catalog: &Catalog, name: &str) -> Result<Source, Error> {
-    let source = find(catalog, name).await?.ok_or(Error::NoSuchTag)?;
+pub async fn open(editor: &Editor, name: &str) -> Result<Source, Error> {
+    let source = find(editor, name).await?.ok_or(Error::NoSuchTag)?;
     if source.tag.is_dropped() { Err(source.explain(Error::Dropped)) } else { Ok(source) }
 }
 
 /// Like [`open`], and it refuses a member.
-pub async fn open_tag(catalog: &Catalog, name: &str) -> Result<Arc<Tag>, Error> {
-    match open(catalog, name).await? {
+pub async fn open_tag(editor: &Editor, name: &str) -> Result<Arc<Tag>, Error> {
+    match open(editor, name).await? {
         Source { tag, member: None } => Ok(tag),
         Source { tag, .. } => Err(Error::IsMember { family: tag.name.to_string() }),
     }
 }
 
 /// Like [`find`], and it creates a tag if `auto_create` allows.
-pub async fn open_or_create(catalog: &Catalog, name: &str) -> Result<Source, Error> {
-    look_up(catalog, name, may_create(catalog, name)).await?.ok_or(Error::NoSuchTag)
+pub async fn open_or_create(editor: &Editor, name: &str) -> Result<Source, Error> {
+    look_up(editor, name, may_create(&editor.catalog, name)).await?.ok_or(Error::NoSuchTag)
 }
 
 /// Whether `auto_create` lets first use create a tag of this name.
@@ -55,12 +51,13 @@ pub fn may_create(catalog: &Catalog, name: &str) -> bool {
     }
 }
 
-async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<Source>, Error> {
+async fn look_up(editor: &Editor, name: &str, create: bool) -> Result<Option<Source>, Error> {
+    let catalog = &*editor.catalog;
     if let Some(tag) = written(catalog, name) {
         return Ok(Some(tag.into()));
     }
     let ask = async {
-        let (tag, records) = ask_for_tag(catalog, name, create).await?;
+        let (tag, records) = ask_for_tag(editor, name, create).await?;
         if tag.is_some() {
             return Ok(tag.map(Source::from));
         }
@@ -70,7 +67,7 @@ async fn look_up(catalog: &Catalog, name: &str, create: bool) -> Result<Option<S
         let Some(family) = family_of_member(catalog, name, records) else { return Ok(None) };
         let tag = match written(catalog, &family) {
             Some(tag) => Ok(Some(tag)),
-            None => ask_for_tag(catalog, &family, false).await.map(|(tag, _)| tag),
+            None => ask_for_tag(editor, &family, false).await.map(|(tag, _)| tag),
         };
         match tag.and_then(|tag| tag.ok_or(Error::NoSuchTag)) {
             Ok(tag) if !tag.state().settings.is_family => Err(Error::Rerouted),
@@ -88,10 +85,11 @@ fn written(catalog: &Catalog, name: &str) -> Option<Arc<Tag>> {
 
 /// Asks the stores for a tag. Returns it if there is one, and the stores with any record of its name.
 async fn ask_for_tag(
-    catalog: &Catalog,
+    editor: &Editor,
     name: &str,
     create: bool,
 ) -> Result<(Option<Arc<Tag>>, StoreSet), Error> {
+    let catalog = &*editor.catalog;
     let records = Mutex::new(StoreSet::default());
     // A mark without a definition is a row that Leaf or a person made, and is served as it is.
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
@@ -104,9 +102,9 @@ async fn ask_for_tag(
         }
     };
     if catalog.is_unwritten(name) {
-        write_declared(catalog, name).await?;
+        write_declared(editor, name).await?;
     } else {
-        change(catalog, name, edit).await?;
+        editor.change(name, edit).await?;
     }
     Ok((catalog.tags.get(name.as_bytes()), records.into_inner()))
 }

@@ -10,12 +10,10 @@ use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
-use super::errors::store_error;
-use super::known::Catalog;
-use super::marks::raise_mark;
-use super::members::{await_names, define};
+use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::definition::{Event, Halt, StoredTag, TagSettings, Taker};
-use crate::engine::error::{Error, HaltCause};
+use crate::engine::error::{Doubt, Error, HaltCause};
+use crate::engine::records::{await_names, define, raise_mark};
 use crate::engine::store::{CounterAdd, Found, LoadedTag, LostCommits, Rise, Store};
 use crate::engine::tag::Tag;
 
@@ -41,6 +39,13 @@ pub struct LostTag<'a> {
 }
 
 impl LostTag<'_> {
+    /// Whether there are lost commits that [`LostTag::recover`] would deal with.
+    pub fn is_due(&self) -> Result<bool, Error> {
+        let Some(lost) = self.store().roster().lost_of(&self.loaded.tag) else { return Ok(false) };
+        let waits_for_skip = self.doubt_since(&lost)?.is_some_and(|doubt| doubt.absent.is_none());
+        Ok(!self.stored.stage().is_open() || !waits_for_skip)
+    }
+
     /// Takes the next step.
     pub async fn recover(&self) -> Result<Recovery, Error> {
         let Self { loaded, stored, .. } = *self;
@@ -48,11 +53,7 @@ impl LostTag<'_> {
             return Ok(Recovery::Needless);
         };
         let settings = stored.definition.resolve(loaded.shared)?;
-        let mut losses_since = loaded.header().losses.after(lost.since_ms - 1);
-        let first_ms = losses_since.next().map(|loss| loss.noticed_ms);
-        let doubt =
-            stored.doubt(loaded)?.filter(|it| first_ms.is_none_or(|ms| it.noticed_ms <= ms));
-        let is_done = match doubt {
+        let is_done = match self.doubt_since(&lost)? {
             _ if !stored.stage().is_open() => true,
             Some(doubt) if doubt.absent.is_some() => self.put_back(&lost, &settings).await?,
             Some(_) => return Ok(Recovery::WaitsForSkip),
@@ -67,6 +68,14 @@ impl LostTag<'_> {
 
     fn store(&self) -> &Store {
         self.catalog.routes.store(self.index)
+    }
+
+    /// The doubt that has stopped the tag ever since the commits were lost, if one has.
+    fn doubt_since(&self, lost: &LostCommits) -> Result<Option<Doubt>, Error> {
+        let mut losses_since = self.loaded.header().losses.after(lost.since_ms - 1);
+        let first_ms = losses_since.next().map(|loss| loss.noticed_ms);
+        let doubt = self.stored.doubt(self.loaded)?;
+        Ok(doubt.filter(|it| first_ms.is_none_or(|ms| it.noticed_ms <= ms)))
     }
 
     /// Returns `false` if the tag must be read again.

@@ -11,16 +11,13 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
-use super::correction::drop_unsafe_reserve;
-use super::errors::store_error;
-use super::inspect::recover;
-use super::known::Catalog;
-use super::lookup::find;
-use super::lost::Recovery;
-use super::upgrade::AT_ONCE;
+use crate::engine::catalog::{Catalog, drop_unsafe_reserve, store_error};
 use crate::engine::directory::Source;
+use crate::engine::editor::{Editor, find};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
+use crate::engine::readiness::{Inspector, Recovery};
+use crate::engine::records::AT_ONCE;
 use crate::engine::store::Store;
 use crate::engine::tag::Tag;
 
@@ -37,7 +34,7 @@ const BETWEEN_LAST_POLLS: Duration = Duration::from_millis(250);
 
 /// Answers for this node in one store.
 pub struct Answerer {
-    catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
     index: usize,
     /// The store's resets when the tags in memory were last looked through.
     resets: u64,
@@ -49,8 +46,8 @@ pub struct Answerer {
 
 impl Answerer {
     /// Makes one for the store with this index.
-    pub fn new(catalog: Arc<Catalog>, index: usize) -> Self {
-        Self { catalog, index, resets: 0, changed: BTreeSet::new(), has_complained: false }
+    pub fn new(editor: Arc<Editor>, index: usize) -> Self {
+        Self { editor, index, resets: 0, changed: BTreeSet::new(), has_complained: false }
     }
 
     /// Answers whenever the store's losses change.
@@ -71,7 +68,7 @@ impl Answerer {
     /// A task that drops each reserve that the store has lost, and replaces it once the doubt has ended. It
     /// runs apart from the answers, which can wait long for a store.
     pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
-        let (catalog, index) = (self.catalog.clone(), self.index);
+        let (catalog, index) = (self.editor.catalog.clone(), self.index);
         let mut upsets = self.store().upsets();
         async move {
             let store = catalog.routes.store(index);
@@ -90,12 +87,12 @@ impl Answerer {
     }
 
     fn store(&self) -> &Store {
-        self.catalog.routes.store(self.index)
+        self.editor.catalog.routes.store(self.index)
     }
 
     /// Returns `false` if it should be tried again.
     async fn answer(&mut self) -> bool {
-        let catalog = self.catalog.clone();
+        let catalog = self.editor.catalog.clone();
         let store = catalog.routes.store(self.index);
         let roster = store.roster();
         if !store.is_shared() || catalog.refills.is_closing() {
@@ -129,8 +126,8 @@ impl Answerer {
     }
 
     async fn find_changed(&mut self) {
-        let roster = self.catalog.routes.store(self.index).roster();
-        for tag in self.catalog.tags.all() {
+        let roster = self.editor.catalog.routes.store(self.index).roster();
+        for tag in self.editor.catalog.tags.all() {
             let history =
                 tag.supply.lock().histories().iter().find(|it| it.store == self.index).copied();
             if history.and_then(|it| it.seen).is_some_and(|seen| roster.has_fallen(seen)) {
@@ -142,11 +139,11 @@ impl Answerer {
 
     /// Returns whether the store now has all that it lacked, apart from the tags that wait for a skip.
     async fn recover_all(&mut self) -> bool {
-        let (catalog, index) = (&*self.catalog, self.index);
+        let (editor, index) = (&*self.editor, self.index);
         let mut names = self.changed.clone();
-        names.extend(catalog.routes.store(index).roster().lost_tags());
+        names.extend(self.store().roster().lost_tags());
         let mut outcomes = stream::iter(names)
-            .map(async |name| (recover_name(catalog, &name, index).await, name))
+            .map(async |name| (recover_name(editor, &name, index).await, name))
             .buffer_unordered(AT_ONCE);
         let (mut is_whole, mut has_refusal) = (true, false);
         while let Some((outcome, name)) = outcomes.next().await {
@@ -191,7 +188,8 @@ pub async fn await_answer(catalog: &Catalog, index: usize) {
     let _ = timeout(LAST_ANSWER_WAIT, answered).await;
 }
 
-async fn recover_name(catalog: &Catalog, name: &str, index: usize) -> Result<Recovery, Error> {
+async fn recover_name(editor: &Editor, name: &str, index: usize) -> Result<Recovery, Error> {
+    let catalog = &editor.catalog;
     let tag: Arc<Tag> = match catalog.tags.get(name.as_bytes()) {
         Some(tag) => tag,
         // It was purged, so it had reserved nothing.
@@ -199,10 +197,10 @@ async fn recover_name(catalog: &Catalog, name: &str, index: usize) -> Result<Rec
             return Ok(Recovery::Needless);
         }
         // It was dropped, and has left memory.
-        None => match find(catalog, name).await? {
+        None => match find(editor, name).await? {
             Some(Source { tag, member: None }) => tag,
             _ => return Err(Error::NoSuchTag),
         },
     };
-    recover(catalog, &tag, index).await
+    Inspector { editor, tag: &tag, index }.recover().await
 }

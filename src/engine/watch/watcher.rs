@@ -10,13 +10,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::audit::{adopt, audit};
-use super::errors::log_error;
-use super::known::Catalog;
-use super::members::LOCK_LIFE;
-use super::traces::Trace;
-use super::upgrade::upgrade;
 use crate::common::panic::pass_on_panic;
+use crate::engine::catalog::{Trace, log_error};
 use crate::engine::definition::StoredTag;
+use crate::engine::editor::Editor;
+use crate::engine::records::{LOCK_LIFE, upgrade};
 use crate::engine::store::{self, NamesVersion, PAGE};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -27,8 +25,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(20);
 
 /// Follows one store: reads all its definitions once, and then those that change.
 pub struct Watcher {
-    catalog: Arc<Catalog>,
+    editor: Arc<Editor>,
     index: usize,
+    /// Whether it upgrades a shared store that older nodes may be using.
+    stops_old_nodes: bool,
     /// Every definition up to this revision has been seen. `None` before the first listing.
     revision: Option<u64>,
     /// While all tags are being read again, the name that the next page follows, if any, and when that
@@ -48,10 +48,11 @@ pub struct Watcher {
 
 impl Watcher {
     /// Makes a watcher for the store with this index. It does nothing until it is polled.
-    pub fn new(catalog: Arc<Catalog>, index: usize) -> Self {
+    pub fn new(editor: Arc<Editor>, index: usize, stops_old_nodes: bool) -> Self {
         Self {
-            catalog,
+            editor,
             index,
+            stops_old_nodes,
             revision: None,
             relisting: None,
             interrupted: false,
@@ -65,7 +66,7 @@ impl Watcher {
 
     /// Polls the store each second, and sooner after a fault or when a request wants it.
     pub async fn run(mut self) {
-        let catalog = self.catalog.clone();
+        let catalog = self.editor.catalog.clone();
         let store = catalog.routes.store(self.index);
         let mut retry = FIRST_RETRY;
         let mut stamped = Instant::now();
@@ -96,20 +97,20 @@ impl Watcher {
 
     /// Checks the store, which ends a fault, and takes in the definitions that have changed.
     pub async fn poll(&mut self) -> store::Result<()> {
-        let number = self.catalog.progress[self.index].begin();
+        let number = self.editor.catalog.progress[self.index].begin();
         let polled = self.read_news().await;
-        self.catalog.progress[self.index].end(number, polled.clone().ok().flatten());
+        self.editor.catalog.progress[self.index].end(number, polled.clone().ok().flatten());
         polled.map(drop)
     }
 
     /// Returns the version of the store's families that this node now knows in full, if it can tell.
     async fn read_news(&mut self) -> store::Result<Option<NamesVersion>> {
-        let catalog = self.catalog.clone();
+        let catalog = self.editor.catalog.clone();
         let store = catalog.routes.store(self.index);
         self.interrupted |= store.fault().is_some();
         let mut latest = store.probe().await?;
         if store.header_says(|header| header.upgrading.is_some()) {
-            upgrade(store, catalog.stops_old_nodes).await?;
+            upgrade(store, self.stops_old_nodes).await?;
             latest = store.probe().await?;
         }
         let (resets, names) = (store.roster().resets(), store.names_version_up_to(latest));
@@ -141,7 +142,7 @@ impl Watcher {
 
     /// Logs each warning once for as long as it holds. Replicas come and go while a node runs.
     async fn log_new_warnings(&mut self) -> store::Result<()> {
-        let store = self.catalog.routes.store(self.index);
+        let store = self.editor.catalog.routes.store(self.index);
         let warnings = store.warnings().await?;
         let (old, _) = self.warnings.take().unzip();
         for warning in
@@ -155,7 +156,7 @@ impl Watcher {
 
     /// Ends a lock on the store's names that has lasted too long.
     async fn end_if_abandoned(&mut self, locked: NamesVersion) -> store::Result<()> {
-        let store = self.catalog.routes.store(self.index);
+        let store = self.editor.catalog.routes.store(self.index);
         self.lock.take_if(|(seen, _)| *seen != locked);
         if self.lock.get_or_insert_with(|| (locked, Instant::now())).1.elapsed() < LOCK_LIFE {
             return Ok(());
@@ -178,14 +179,14 @@ impl Watcher {
 
     /// Reads every definition. Each page is read while the one before it is taken in.
     async fn read_all(&mut self) -> store::Result<()> {
-        let store = self.catalog.routes.store(self.index);
+        let store = self.editor.catalog.routes.store(self.index);
         let ((mut asked, mut page), mut uncounted) = (self.read_page(None).await?, Vec::new());
         while let Some(last) = page.last().map(|(last, _)| last.clone()) {
             let (next, more) = join(self.read_page(Some(&last)), self.learn(asked, page)).await;
             uncounted.extend(more);
             (asked, page) = next?;
         }
-        let task = adopt(self.catalog.clone(), self.index, store.bare_tags().await?, uncounted);
+        let task = adopt(self.editor.clone(), self.index, store.bare_tags().await?, uncounted);
         self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         Ok(())
     }
@@ -195,18 +196,18 @@ impl Watcher {
     /// A store that was `rewound` uses revisions again, from an unknown one on. That is nearly
     /// always a recent one, so those are read now, and all the others by a page each second.
     async fn catch_up(&mut self, seen: u64, latest: u64, rewound: bool) -> store::Result<()> {
-        let store = self.catalog.routes.store(self.index);
+        let store = self.editor.catalog.routes.store(self.index);
         let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
         // On sled, every change that is known to have succeeded was this node's own.
         if latest > since && (store.is_shared() || self.interrupted) {
-            let asked = self.catalog.next_reading();
+            let asked = self.editor.catalog.next_reading();
             self.learn(asked, store.changes(since).await?).await;
         }
         if rewound && since > 0 {
             self.relisting = Some((None, Instant::now()));
         }
         if store.is_shared() && (rewound || self.interrupted) {
-            let task = audit(self.catalog.clone(), self.index);
+            let task = audit(self.editor.clone(), self.index);
             self.audit = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
         Ok(())
@@ -214,14 +215,14 @@ impl Watcher {
 
     /// Reads a page of definitions. Returns it with the number of the reading.
     async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
-        let asked = self.catalog.next_reading();
-        Ok((asked, self.catalog.routes.store(self.index).list(after).await?))
+        let asked = self.editor.catalog.next_reading();
+        Ok((asked, self.editor.catalog.routes.store(self.index).list(after).await?))
     }
 
     /// Passes the definitions to the catalog. Returns the tags of a shared store whose definitions
     /// count no mark there.
     async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
-        let (catalog, mut uncounted) = (&self.catalog, Vec::new());
+        let (catalog, mut uncounted) = (&self.editor.catalog, Vec::new());
         let shared = catalog.routes.store(self.index).is_shared();
         for (name, definition) in definitions {
             let learnt = match StoredTag::parse(&definition) {

@@ -3,27 +3,37 @@
 //! The swap in the store with the first stripe decides between competing changes. The other stores
 //! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::claims::{claim, claim_pending};
-use super::correction::check_segment;
 use super::difference::difference;
-use super::errors::{busy, store_error};
-use super::known::Catalog;
-use super::marks::raise_mark;
-use super::members::define;
 use super::new_name::check_members;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
+use crate::common::counter::Counter;
+use crate::engine::catalog::{Catalog, busy, check_segment, store_error};
 use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
 use crate::engine::generator::WithSettings;
 use crate::engine::journal::Entry;
+use crate::engine::records::{define, raise_mark};
 use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
 
 /// How long the creation of a family, or of a tag under one, waits for those before it.
 const NAMING_WAIT: Duration = Duration::from_secs(10);
+
+/// Changes tags for one node.
+pub struct Editor {
+    pub catalog: Arc<Catalog>,
+    /// Held while a family, or a tag under one, is created. Each takes a lock in the stores, and two at
+    /// once would only make each other lose.
+    naming: tokio::sync::Mutex<()>,
+    max_tags: u64,
+    /// How many tags are on their way to a store. They count against `max_tags` already.
+    being_created: Counter,
+}
 
 /// What a request wants done, once it has seen what the stores hold.
 pub enum Edit {
@@ -47,6 +57,102 @@ struct Change {
     vouched: bool,
     /// The header of each store of the route, with its index, when the definition was made.
     headers: Vec<(usize, Header)>,
+}
+
+impl Editor {
+    /// It creates no tag once there are `max_tags`.
+    pub fn new(catalog: Arc<Catalog>, max_tags: u64) -> Self {
+        Self { catalog, naming: Default::default(), max_tags, being_created: Counter::default() }
+    }
+
+    /// Asks the stores about the name, lets `edit` decide, and writes its result. If another writer
+    /// comes first, all that is repeated. Returns whether anything was written.
+    pub async fn change(
+        &self,
+        name: &str,
+        edit: impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
+    ) -> Result<bool, Error> {
+        let catalog = &*self.catalog;
+        let (declared, mut naming) = (catalog.declared.load_full(), None);
+        for _ in 0..ATTEMPTS {
+            let survey = ask_all_stores(catalog, name).await?;
+            let old_floor =
+                survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
+            let at = catalog.change_context(name, &declared.keys);
+            let edit = edit(&survey, at)?;
+            let vouched = matches!(edit, Edit::WriteVouched(_));
+            let (mut raised, event, mut new) = match edit {
+                Edit::Nothing => return Ok(false),
+                Edit::Write(new) | Edit::WriteVouched(new) => {
+                    (new.floor > old_floor, Event::Define, new)
+                }
+                Edit::Raise(new) => (true, Event::Define, new),
+                Edit::Advance(new) => (true, Event::Advance(new.floor), new),
+            };
+            let concerns_members =
+                new.settings.is_family() || catalog.tags.family_of(name).is_some();
+            if survey.definition.is_none() && concerns_members && naming.is_none() {
+                let turn = timeout(NAMING_WAIT, self.naming.lock()).await;
+                naming = Some(turn.map_err(|_| busy(catalog.routes.first_store(name)))?);
+                // Only its claim shows a family that a tag in another store is no member.
+                claim_pending(catalog).await;
+                continue;
+            }
+            raised |= discard_reserves_at_new_order(&survey, &mut new)?;
+            new.version += 1;
+            let headers =
+                survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
+            let change =
+                Change { new, event, creates: survey.definition.is_none(), vouched, headers };
+            let _creating = survey.live().is_none().then(|| self.being_created.hold());
+            self.check_writable(name, &survey, &change).await?;
+            if change.creates && !claim(catalog, &survey, &change.new).await? {
+                continue;
+            }
+            let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
+            if journaled(entry, write(catalog, &survey.routed[0], &change).await)? {
+                return write_to_other_stores(catalog, name, &survey, &change, raised)
+                    .await
+                    .map(|()| true);
+            }
+        }
+        Err(busy(catalog.routes.first_store(name)))
+    }
+
+    /// Finds every reason to refuse the change before any store is written.
+    async fn check_writable(
+        &self,
+        name: &str,
+        survey: &Survey,
+        change: &Change,
+    ) -> Result<(), Error> {
+        let catalog = &*self.catalog;
+        if survey.live().is_none_or(|old| old.settings != change.new.settings) {
+            check_workers(catalog, name, &change.new)?;
+        }
+        // A store that is down may hold this name, and creating it here would start it again at 1.
+        let elsewhere = survey.unreachable_elsewhere.as_ref().filter(|_| change.creates);
+        if let Some(error) = survey.unreachable.as_ref().or(elsewhere) {
+            return Err(error.clone());
+        }
+        if survey.live().is_none()
+            && catalog.tags.live_count() + self.being_created.get() > self.max_tags
+        {
+            return Err(Error::TooManyTags { most: self.max_tags });
+        }
+        for answer in &survey.routed {
+            let store = catalog.routes.store(answer.index);
+            catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
+            change.new.check_stripe(answer.loaded.header().stripe)?;
+            change.applied(answer, store)?;
+        }
+        if change.creates {
+            survey.check_no_roll_call(&catalog.routes)?;
+            check_members(catalog, name, survey, &change.new, change.vouched).await
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Change {
@@ -85,56 +191,6 @@ pub fn check_workers(catalog: &Catalog, name: &str, definition: &Definition) -> 
     definition.check_workers(catalog.node, stores.map(Store::stripe))
 }
 
-/// Asks the stores about the name, lets `edit` decide, and writes its result. If another writer
-/// comes first, all that is repeated. Returns whether anything was written.
-pub async fn change(
-    catalog: &Catalog,
-    name: &str,
-    edit: impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
-) -> Result<bool, Error> {
-    let (declared, mut naming) = (catalog.declared.load_full(), None);
-    for _ in 0..ATTEMPTS {
-        let survey = ask_all_stores(catalog, name).await?;
-        let old_floor =
-            survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
-        let at = catalog.change_context(name, &declared.keys);
-        let edit = edit(&survey, at)?;
-        let vouched = matches!(edit, Edit::WriteVouched(_));
-        let (mut raised, event, mut new) = match edit {
-            Edit::Nothing => return Ok(false),
-            Edit::Write(new) | Edit::WriteVouched(new) => {
-                (new.floor > old_floor, Event::Define, new)
-            }
-            Edit::Raise(new) => (true, Event::Define, new),
-            Edit::Advance(new) => (true, Event::Advance(new.floor), new),
-        };
-        let concerns_members = new.settings.is_family() || catalog.tags.family_of(name).is_some();
-        if survey.definition.is_none() && concerns_members && naming.is_none() {
-            let turn = timeout(NAMING_WAIT, catalog.naming.lock()).await;
-            naming = Some(turn.map_err(|_| busy(catalog.routes.first_store(name)))?);
-            // Only its claim shows a family that a tag in another store is no member.
-            claim_pending(catalog).await;
-            continue;
-        }
-        raised |= discard_reserves_at_new_order(&survey, &mut new)?;
-        new.version += 1;
-        let headers = survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
-        let change = Change { new, event, creates: survey.definition.is_none(), vouched, headers };
-        let _creating = survey.live().is_none().then(|| catalog.being_created.hold());
-        check_writable(catalog, name, &survey, &change).await?;
-        if change.creates && !claim(catalog, &survey, &change.new).await? {
-            continue;
-        }
-        let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
-        if journaled(entry, write(catalog, &survey.routed[0], &change).await)? {
-            return write_to_other_stores(catalog, name, &survey, &change, raised)
-                .await
-                .map(|()| true);
-        }
-    }
-    Err(busy(catalog.routes.first_store(name)))
-}
-
 /// Raises the floor to the mark if `new` switches between loose and strict, so that no node issues
 /// from an old reserve. Returns whether it does.
 fn discard_reserves_at_new_order(survey: &Survey, new: &mut Definition) -> Result<bool, Error> {
@@ -144,40 +200,6 @@ fn discard_reserves_at_new_order(survey: &Survey, new: &mut Definition) -> Resul
     let switches = old.resolve(false)?.is_strict != new.resolve(false)?.is_strict;
     new.floor = new.floor.max(survey.segment_mark().filter(|_| switches).unwrap_or(0));
     Ok(switches)
-}
-
-/// Finds every reason to refuse the change before any store is written.
-async fn check_writable(
-    catalog: &Catalog,
-    name: &str,
-    survey: &Survey,
-    change: &Change,
-) -> Result<(), Error> {
-    if survey.live().is_none_or(|old| old.settings != change.new.settings) {
-        check_workers(catalog, name, &change.new)?;
-    }
-    // A store that is down may hold this name, and creating it here would start it again at 1.
-    let elsewhere = survey.unreachable_elsewhere.as_ref().filter(|_| change.creates);
-    if let Some(error) = survey.unreachable.as_ref().or(elsewhere) {
-        return Err(error.clone());
-    }
-    if survey.live().is_none()
-        && catalog.tags.live_count() + catalog.being_created.get() > catalog.max_tags
-    {
-        return Err(Error::TooManyTags { most: catalog.max_tags });
-    }
-    for answer in &survey.routed {
-        let store = catalog.routes.store(answer.index);
-        catalog.routes.check_stripe(catalog.routes.route(name), answer.index)?;
-        change.new.check_stripe(answer.loaded.header().stripe)?;
-        change.applied(answer, store)?;
-    }
-    if change.creates {
-        survey.check_no_roll_call(&catalog.routes)?;
-        check_members(catalog, name, survey, &change.new, change.vouched).await
-    } else {
-        Ok(())
-    }
 }
 
 /// Ends a journal entry by the outcome of the write that decides. After a failure that may pass, the

@@ -3,11 +3,10 @@
 use tracing::{error, warn};
 
 use super::asker::Asker;
-use super::change::{Edit, change, check_workers, issued_above_max};
+use super::change::{Edit, Editor, check_workers, issued_above_max};
 use super::creation::{Cause, Start, new_definition};
-use super::known::Catalog;
-use super::settings::DeclaredTags;
 use super::survey::Survey;
+use crate::engine::catalog::{Catalog, DeclaredTags};
 use crate::engine::definition::{ChangeContext, Definition};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::journal::Author;
@@ -67,7 +66,8 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
 }
 
 /// Writes one tag's declared settings to its stores, and lets it serve.
-pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> {
+pub async fn write_declared(editor: &Editor, name: &str) -> Result<(), Error> {
+    let catalog = &*editor.catalog;
     if let Some(declaration) = &catalog.declaration(name) {
         let edit = |survey: &Survey, at: ChangeContext<'_>| {
             let Some(old) = survey.live() else {
@@ -97,7 +97,7 @@ pub async fn write_declared(catalog: &Catalog, name: &str) -> Result<(), Error> 
             let edit = if new == *old { Edit::Nothing } else { Edit::Write(new) };
             Asker::Program.past_lost_change(survey, edit, at)
         };
-        Author::named(catalog.declared.load().origin).does(change(catalog, name, edit)).await?;
+        Author::named(catalog.declared.load().origin).does(editor.change(name, edit)).await?;
     }
     catalog.note_written(name)
 }

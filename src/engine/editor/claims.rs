@@ -9,13 +9,11 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::errors::{busy, log_error};
-use super::known::Catalog;
-use super::members::define;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
-use super::traces::claimants;
+use crate::engine::catalog::{Catalog, busy, claimants, log_error};
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::error::Error;
+use crate::engine::records::define;
 use crate::engine::store::{ATTEMPTS, Store};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

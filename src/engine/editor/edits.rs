@@ -3,18 +3,18 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::asker::Asker;
-use super::change::{Edit, change, issued_above_max};
+use super::change::{Edit, Editor, issued_above_max};
 use super::creation::{Cause, Start, new_definition};
-use super::known::Catalog;
 use super::lookup::open_tag;
 use super::survey::{Survey, ask_all_stores};
+use crate::engine::catalog::Catalog;
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 use crate::engine::stripe::Stripe;
 
 /// Creates a tag, unless it exists with these very settings.
 pub async fn create(
-    catalog: &Catalog,
+    editor: &Editor,
     name: &str,
     given: &GivenSettings,
     asker: Asker,
@@ -26,8 +26,10 @@ pub async fn create(
         vouched: asker == Asker::Admin && given.has("start"),
         cause: Cause::Command,
     };
-    let given =
-        &catalog.declaration(name).map_or(given.clone(), |declaration| declaration.with(given));
+    let given = &editor
+        .catalog
+        .declaration(name)
+        .map_or(given.clone(), |declaration| declaration.with(given));
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let Some(existing) = survey.live() else {
             return asker.past_lost_change(survey, new_definition(survey, given, start, at)?, at);
@@ -41,17 +43,18 @@ pub async fn create(
         }
         Ok(Edit::Nothing)
     };
-    change(catalog, name, edit).await.map(drop)
+    editor.change(name, edit).await.map(drop)
 }
 
 /// Changes some of a tag's settings. Declared ones can't be changed so.
 pub async fn alter(
-    catalog: &Catalog,
+    editor: &Editor,
     name: &str,
     changes: &GivenSettings,
     asker: Asker,
 ) -> Result<(), Error> {
-    open_tag(catalog, name).await?;
+    let catalog = &*editor.catalog;
+    open_tag(editor, name).await?;
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let old = survey.existing()?;
         let new = old.altered(changes, at)?;
@@ -67,46 +70,44 @@ pub async fn alter(
         }
         asker.past_lost_change(survey, Edit::Write(new), at)
     };
-    change(catalog, name, edit).await.map(drop)
+    editor.change(name, edit).await.map(drop)
 }
 
 /// Makes all later IDs higher than `id`. An admin's `id` also ends a doubt that has no roll call, and lifts
 /// a halt if it is high enough.
-pub async fn advance(catalog: &Catalog, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
-    open_tag(catalog, name).await?;
+pub async fn advance(editor: &Editor, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
+    open_tag(editor, name).await?;
     let edit = match asker {
         Asker::Admin => Edit::Advance,
         Asker::Program => Edit::Raise,
     };
-    change(catalog, name, |survey, at| survey.existing()?.advanced(id, at).map(edit))
-        .await
-        .map(drop)
+    editor.change(name, |survey, at| survey.existing()?.advanced(id, at).map(edit)).await.map(drop)
 }
 
 /// Drops a tag, unless it is declared.
-pub async fn drop_tag(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    if catalog.is_declared(name) {
+pub async fn drop_tag(editor: &Editor, name: &str) -> Result<(), Error> {
+    if editor.catalog.is_declared(name) {
         return Err(Error::Declared);
     }
-    open_tag(catalog, name).await?;
+    open_tag(editor, name).await?;
     let edit = |survey: &Survey, _: ChangeContext<'_>| {
         Ok(Edit::Write(Definition { dropped: true, ..survey.existing()?.clone() }))
     };
-    change(catalog, name, edit).await.map(drop)
+    editor.change(name, edit).await.map(drop)
 }
 
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
 /// counter libraries ask for this when they start, with nobody there to judge.
-pub async fn set(catalog: &Catalog, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
+pub async fn set(editor: &Editor, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
     let start = Start { floor: value + 1, vouched: asker == Asker::Admin, cause: Cause::Command };
-    let declaration = catalog.declaration(name);
+    let declaration = editor.catalog.declaration(name);
     let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),
         None if survey.is_member && !is_declared => Err(Error::Rerouted),
         None => new_definition(survey, &declaration, start, at),
     };
-    change(catalog, name, edit).await.map(drop)
+    editor.change(name, edit).await.map(drop)
 }
 
 /// One below the first ID that a tag's stores show as free, even if they are in doubt.
@@ -117,13 +118,13 @@ pub async fn last_stored(catalog: &Catalog, name: &str) -> Result<i64, Error> {
 
 /// Makes the next ID higher than `value`, if the name is unknown or its tag is blank. Returns whether it
 /// did.
-pub async fn set_if_new(catalog: &Catalog, name: &str, value: u64) -> Result<bool, Error> {
-    change(catalog, name, |survey: &Survey, at: ChangeContext<'_>| seed(survey, value, at)).await
+pub async fn set_if_new(editor: &Editor, name: &str, value: u64) -> Result<bool, Error> {
+    editor.change(name, |survey: &Survey, at: ChangeContext<'_>| seed(survey, value, at)).await
 }
 
 /// Like [`set_if_new`] with `last`, and the tag then counts as used. Returns whether it did, and whether
 /// the tag could also have issued all IDs from `first` on. After a skip or on a stripe, it could not.
-pub async fn start(catalog: &Catalog, name: &str, first: u64, last: u64) -> Result<bool, Error> {
+pub async fn start(editor: &Editor, name: &str, first: u64, last: u64) -> Result<bool, Error> {
     let owns_ids = AtomicBool::new(false);
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let is_whole = survey.routed_headers().all(|header| header.stripe == Stripe::WHOLE);
@@ -136,7 +137,7 @@ pub async fn start(catalog: &Catalog, name: &str, first: u64, last: u64) -> Resu
         }
         Ok(edit)
     };
-    Ok(change(catalog, name, edit).await? && owns_ids.into_inner())
+    Ok(editor.change(name, edit).await? && owns_ids.into_inner())
 }
 
 /// The edit that gives a value to an unknown name or a blank tag.

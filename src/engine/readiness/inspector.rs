@@ -1,0 +1,165 @@
+//! Reads a tag from one store, and meets its needs until it has none.
+
+use std::sync::Arc;
+
+use super::lost::{LostTag, Recovery};
+use super::need::{Facts, Need, Purpose, SegmentMark, need};
+use crate::engine::catalog::{busy, check_segment, correction, drop_unsafe_reserve, store_error};
+use crate::engine::definition::{Stage, StoredTag, TagKind};
+use crate::engine::editor::{Editor, finish_rotation};
+use crate::engine::error::Error;
+use crate::engine::records::{await_names, define, raise_mark};
+use crate::engine::store::{ATTEMPTS, LoadedTag, Slot, Store};
+use crate::engine::tag::{Tag, TagState};
+
+/// One tag, and the index of one of its stores.
+#[derive(Clone, Copy)]
+pub struct Inspector<'a> {
+    pub editor: &'a Editor,
+    pub tag: &'a Tag,
+    pub index: usize,
+}
+
+/// A tag as it was read. A write that rests on it loses if the store has changed since.
+pub struct Reading {
+    pub loaded: LoadedTag,
+    /// The tag's state on this node, once it had learnt what was read.
+    pub state: Arc<TagState>,
+    /// What the store should hold, with its losses taken as far as they can be.
+    corrected: StoredTag,
+    facts: Facts,
+}
+
+impl Reading {
+    /// Whether the tag needed nothing for this purpose.
+    pub fn is_ready_for(&self, purpose: Purpose) -> bool {
+        need(&self.facts, purpose) == Need::Nothing
+    }
+
+    /// The refusal of a tag in doubt. Of those that are ready, only a family can have one.
+    pub fn doubt(&self) -> Option<&Error> {
+        self.facts.doubt.as_ref()
+    }
+
+    /// Whether the tag had no value.
+    pub fn is_blank(&self) -> bool {
+        self.corrected.definition.blank
+    }
+}
+
+impl Inspector<'_> {
+    /// Returns a new reading that is ready for this purpose, or why there can be none.
+    pub async fn prepare(&self, purpose: Purpose) -> Result<Reading, Error> {
+        self.go_on(self.read().await?, purpose).await
+    }
+
+    /// Like [`Inspector::prepare`], from a reading that the caller has.
+    pub async fn go_on(&self, mut reading: Reading, purpose: Purpose) -> Result<Reading, Error> {
+        let Self { editor, tag, index } = *self;
+        for _ in 0..ATTEMPTS {
+            match need(&reading.facts, purpose) {
+                Need::Nothing => return Ok(reading),
+                Need::Refusal(error) => return Err(error),
+                Need::Correction => self.correct(&reading).await?,
+                Need::Recovery => {
+                    self.lost(&reading.loaded, &reading.corrected).recover().await?;
+                }
+                Need::EndOfRotation => Box::pin(finish_rotation(editor, &tag.name)).await?,
+                Need::FirstUse => {
+                    reading.corrected.definition.unused = false;
+                    reading.corrected.definition.blank = false;
+                    self.correct(&reading).await?;
+                }
+                Need::Names => await_names(&editor.catalog, index).await?,
+                Need::MarkAtFloor => {
+                    let (store, floor) = (self.store(), reading.state.definition.floor);
+                    let raised = raise_mark(store, &reading.loaded, Slot::Segment, floor).await;
+                    raised.map_err(|error| store_error(store, &error))?;
+                }
+            }
+            reading = self.read().await?;
+        }
+        Err(busy(self.store()))
+    }
+
+    /// Gives a store that has had a loss all that this node knows of the tag, in whatever stage that is.
+    pub async fn recover(&self) -> Result<Recovery, Error> {
+        let store = self.store();
+        for _ in 0..ATTEMPTS {
+            let reading = self.read().await?;
+            if reading.facts.needs_correction {
+                match self.correct(&reading).await {
+                    Err(Error::InDoubt { doubt, .. }) if doubt.absent.is_none() => {
+                        return Ok(Recovery::WaitsForSkip);
+                    }
+                    corrected => corrected?,
+                }
+                continue;
+            }
+            // Another failover can lose the definition again.
+            let receipt = store.roster().receipt_for_now();
+            if store.is_current(&reading.loaded) {
+                self.tag.supply.lock().history(self.index).seen = Some(receipt);
+            }
+            match self.lost(&reading.loaded, &reading.corrected).recover().await? {
+                Recovery::ReadAgain => {}
+                recovery => return Ok(recovery),
+            }
+        }
+        Err(busy(store))
+    }
+
+    fn store(&self) -> &Store {
+        self.editor.catalog.routes.store(self.index)
+    }
+
+    fn lost<'r>(&'r self, loaded: &'r LoadedTag, stored: &'r StoredTag) -> LostTag<'r> {
+        LostTag { catalog: &self.editor.catalog, tag: self.tag, index: self.index, loaded, stored }
+    }
+
+    /// Reads the tag, lets this node learn from it, and drops a reserve that it shows to be unsafe.
+    async fn read(&self) -> Result<Reading, Error> {
+        let (catalog, tag, index, store) =
+            (&self.editor.catalog, self.tag, self.index, self.store());
+        // Taken before the read, so that only a store that went backwards can be behind it.
+        let history = *tag.supply.lock().history(index);
+        let asked = catalog.next_reading();
+        let loaded = store.load(&tag.name).await.map_err(|error| store_error(store, &error))?;
+        drop_unsafe_reserve(&catalog.routes, tag);
+        let stored = StoredTag::of(&loaded.record)?;
+        catalog.learn(&tag.name, index, asked, &stored)?;
+        tag.supply.lock().history(index).note_position(&stored, &loaded);
+        let state = Arc::clone(&tag.state());
+        check_segment(&state.settings, &loaded, store)?;
+        let corrected = correction(tag, &stored, &loaded, history, store)?;
+        if corrected.stage().halt() != stored.stage().halt() {
+            tag.drop_reserve();
+        }
+        let has_mark = state.settings.kind() == TagKind::Segment && !state.settings.is_family;
+        let stage = corrected.stage();
+        let facts = Facts {
+            needs_correction: corrected.is_worth_writing_over(&stored),
+            has_lost_commits: self.lost(&loaded, &corrected).is_due()?,
+            not_live: (*stage != Stage::Live).then(|| stage.error(store.name())),
+            is_rotating: corrected.definition.rotations.pending().is_some(),
+            not_open: state.check_open().err(),
+            doubt: corrected.check_doubt(&loaded, store.name()).err(),
+            awaits_first_use: corrected.definition.awaits_first_use(),
+            is_family: state.settings.is_family,
+            has_unknown_names: !catalog.progress[index].knows_names(loaded.header()),
+            mark: match loaded.mark(Slot::Segment) {
+                None if has_mark => SegmentMark::Missing,
+                Some(mark) if has_mark && mark < state.definition.floor => SegmentMark::BelowFloor,
+                _ => SegmentMark::InPlace,
+            },
+            is_shared: loaded.shared,
+        };
+        Ok(Reading { loaded, state, corrected, facts })
+    }
+
+    /// Tries once to write what the store should hold.
+    async fn correct(&self, reading: &Reading) -> Result<(), Error> {
+        let Reading { loaded, corrected, .. } = reading;
+        define(&self.editor.catalog, self.index, loaded, corrected).await.map(drop)
+    }
+}

@@ -1,0 +1,16 @@
+//! Writes one tag's definition or mark to one store, with the checks that every such write needs.
+//!
+//! `write` asserts what may follow what, `names` keeps a new name from taking over a family's member, `marks`
+//! raises a mark without reserving, and `upgrade` rewrites the tags of an earlier format.
+
+mod marks;
+mod names;
+mod upgrade;
+mod write;
+
+pub use marks::raise_mark;
+pub use names::{
+    LOCK_LIFE, await_names, check_takeover, define, families_above, learn_new_families,
+};
+pub use upgrade::{AT_ONCE, check_no_old_nodes, upgrade};
+pub use write::write_tag;
