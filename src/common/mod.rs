@@ -3,6 +3,7 @@
 pub mod counter;
 pub mod endpoint;
 pub mod meter;
+pub mod names;
 pub mod pacing;
 pub mod panic;
 pub mod pattern;

@@ -204,6 +204,8 @@ pub enum Error {
     StoreDown { store: String },
     #[error("other writers keep changing it in the store '{store}'; try again")]
     StoreBusy { store: String },
+    #[error("another transaction has locked its row in the store '{store}'; try again")]
+    RowLocked { store: String },
     #[error("nothing is in reserve and the store gave nothing within 1 s; try again")]
     StoreSlow,
     #[error("it has just changed; try again")]
@@ -434,7 +436,7 @@ impl Error {
         match self {
             NoSuchTag | Dropped | MayBeForgotten(_) => ErrorKind::NotFound,
             StoreDown { .. } | StoreBusy { .. } | StoreSlow | JustChanged | Conflict | Rerouted
-            | TooManyWaiting { .. } | NotWrittenYet | Rotating => ErrorKind::Unavailable,
+            | RowLocked { .. } | TooManyWaiting { .. } | NotWrittenYet | Rotating => ErrorKind::Unavailable,
             InDoubt { doubt, .. } if doubt.is_transient => ErrorKind::Unavailable,
             Closing => ErrorKind::Closed,
             MaxReached { .. } | PeriodFull { .. } | PastLastId { .. } | TimeEnded { .. }

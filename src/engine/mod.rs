@@ -38,7 +38,7 @@ pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use journal::{Author, JOURNAL};
-pub use registry::{Done, Registry, Skipped};
+pub use registry::{Done, Drawn, Registry, Skipped};
 pub use report::{NodeReport, NodeState, StoreReport, TagReport, roughly, settings_in_force};
 pub use store::{
     Bound, Concerns, DEFAULT_CACHE, DEFAULT_STORE, DEFAULT_TIMEOUT, Location, Loss, StoreSettings,

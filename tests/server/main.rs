@@ -25,6 +25,7 @@ mod lifecycle;
 mod limits;
 mod listing;
 mod load;
+mod locks;
 mod manual;
 mod migrations;
 mod mysql;

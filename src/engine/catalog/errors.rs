@@ -18,6 +18,7 @@ pub fn store_error(store: &Store, error: &store::Error) -> Error {
     let name = store.name().into();
     match error {
         store::Error::Down(_) => Error::StoreDown { store: name },
+        store::Error::Locked => Error::RowLocked { store: name },
         error => Error::StoreRefused { store: name, cause: error.to_string() },
     }
 }

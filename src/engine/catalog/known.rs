@@ -1,6 +1,7 @@
 //! What this node knows of every name, put together from the stores' answers. There is no I/O here.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -101,6 +102,13 @@ impl Catalog {
     /// Whether the tag is one of the declared ones.
     pub fn is_declared(&self, name: &str) -> bool {
         self.declared.load().tags.contains_key(name)
+    }
+
+    /// Whether any declared tag's name starts with this one, and is longer.
+    pub fn has_declared_under(&self, name: &str) -> bool {
+        let declared = self.declared.load();
+        let mut later = declared.tags.range::<str, _>((Excluded(name), Unbounded));
+        later.next().is_some_and(|(next, _)| next.starts_with(name))
     }
 
     /// Gives a read of a store its number, before it begins. Answers can arrive out of order, and

@@ -178,8 +178,11 @@ impl GivenSettings {
 /// Returns the bytes as text, if they are a valid name for a tag.
 pub fn check_name(name: &[u8]) -> Result<&str, Error> {
     let valid = |name: &&str| {
-        (1..=MAX_NAME_CHARS).contains(&name.chars().take(MAX_NAME_CHARS + 1).count())
-            && !name.contains(char::is_control)
+        // Nearly every name is printable ASCII, which needs no decoding.
+        if name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return (1..=MAX_NAME_CHARS).contains(&name.len());
+        }
+        name.chars().nth(MAX_NAME_CHARS).is_none() && !name.contains(char::is_control)
     };
     str::from_utf8(name).ok().filter(valid).ok_or(Error::BadName { most: MAX_NAME_CHARS })
 }

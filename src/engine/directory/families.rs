@@ -1,6 +1,7 @@
 //! The names of all families that this node has heard of, and which of them a name starts with.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use parking_lot::RwLock;
 use smallvec::SmallVec;
@@ -16,7 +17,7 @@ pub struct Families(RwLock<Names>);
 #[derive(Default)]
 struct Names {
     /// Each name, with the stores that have a record of it. A family that is only declared has none.
-    stores: HashMap<SmolStr, StoreSet, foldhash::fast::RandomState>,
+    stores: BTreeMap<SmolStr, StoreSet>,
     /// The lengths of the names, in bytes.
     lengths: BTreeSet<usize>,
     /// For each name that a store holds, the number of the first reading that began after it was noted.
@@ -58,6 +59,13 @@ impl Families {
         stores.retain(|_, stores| !stores.is_empty());
         noted.retain(|name, _| stores.contains_key(name));
         declared.for_each(|name| _ = names.entry(name));
+    }
+
+    /// Whether any family's name starts with this one, and is longer.
+    pub fn has_any_under(&self, name: &str) -> bool {
+        let names = self.0.read();
+        let mut later = names.stores.range::<str, _>((Excluded(name), Unbounded));
+        later.next().is_some_and(|(next, _)| next.starts_with(name))
     }
 
     /// The families that `name` starts with and is longer than, longest first, each with its stores.

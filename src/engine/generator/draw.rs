@@ -6,7 +6,7 @@ use crate::engine::error::Error;
 use crate::engine::ids::Ids;
 
 /// How many IDs a request asks for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DrawRequest {
     /// At least one ID and at most this many: a run of identical commands, served by one draw.
     UpTo(u64),

@@ -3,6 +3,7 @@
 //! [`Registry`] wires the other modules together and hands each call to the one that does the job.
 //! None of them knows of it.
 
+mod draws;
 mod presence;
 mod requests;
 mod skip;
@@ -11,9 +12,11 @@ mod warm_up;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use draws::Drawn;
+use draws::Draws;
 use futures_util::future::join_all;
+use requests::Begun;
 pub use requests::Done;
-use requests::{Begun, is_queued};
 pub use skip::Skipped;
 use smol_str::SmolStr;
 use tokio::task::JoinSet;
@@ -216,10 +219,12 @@ impl Registry {
     /// The strict tag or the member of this name, if [`Registry::begin`] would queue `operation` for
     /// it. It asks no store.
     pub fn queued_source(&self, name: &str, operation: Operation) -> Option<Source> {
-        let source =
-            self.catalog.tags.source(name).filter(|source| is_queued(source, operation))?;
-        // A declared tag under a family is no member, even before the store has it.
-        (source.member.is_none() || !self.is_declared(name)).then_some(source)
+        requests::queued_source(&self.catalog, name, operation)
+    }
+
+    /// Starts to collect about this many draws from strict tags and members.
+    pub fn draws(&self, expected: usize) -> Draws<'_> {
+        Draws::new(&self.editor, &self.supply, expected)
     }
 
     /// Begins a request. For a strict tag or a member it is queued by this very call, so several can
@@ -278,9 +283,9 @@ impl Registry {
         }
     }
 
-    /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.
-    pub fn is_crowded(&self) -> bool {
-        self.supply.is_crowded()
+    /// How many more strict requests may come before a caller that has one waiting should hold the next back.
+    pub fn room_to_queue(&self) -> usize {
+        self.supply.room()
     }
 
     /// The names of up to `most` members of a family, in order, from the name `from` on. That starts

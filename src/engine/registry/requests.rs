@@ -27,16 +27,31 @@ pub struct Done {
 }
 
 /// A request that has begun. One for the store's next batch is queued already.
-pub struct Begun {
+pub struct Begun<'a> {
     name: SmolStr,
     source: Option<Source>,
     operation: Operation,
-    ticket: Option<Result<Ticket, Error>>,
+    progress: Progress<'a>,
+}
+
+#[derive(Default)]
+enum Progress<'a> {
+    #[default]
+    NotQueued,
+    Queued(Ticket<'a>),
+    Answered(Result<Answer, Box<Error>>),
+}
+
+/// The strict tag or the member of this name, if `operation` would be queued for it. It asks no store.
+pub fn queued_source(catalog: &Catalog, name: &str, operation: Operation) -> Option<Source> {
+    let source = catalog.tags.source(name).filter(|source| is_queued(source, operation))?;
+    // A declared tag under a family is no member, even before the store has it.
+    (source.member.is_none() || !catalog.is_declared(name)).then_some(source)
 }
 
 /// Whether the request goes into a batch of the store. Setting a strict tag doesn't, since that
 /// changes its definition. Nor does reading a blank one, since only its definition shows that.
-pub fn is_queued(source: &Source, operation: Operation) -> bool {
+fn is_queued(source: &Source, operation: Operation) -> bool {
     let state = source.tag.state();
     let counts = match operation {
         _ if source.member.is_some() => true,
@@ -47,33 +62,50 @@ pub fn is_queued(source: &Source, operation: Operation) -> bool {
     state.settings.is_strict && counts && state.check_open().is_ok()
 }
 
-impl Begun {
+impl<'a> Begun<'a> {
     /// Begins a request on what the name is known to stand for.
     pub fn new(
         editor: &Editor,
-        supply: &Supply,
+        supply: &'a Supply,
         name: &str,
         source: Option<Source>,
         operation: Operation,
     ) -> Self {
-        let ticket = source.as_ref().and_then(|source| {
-            match check_value(&source.tag.state().settings, operation, &editor.catalog) {
-                Ok(()) if !is_queued(source, operation) => None,
-                checked => Some(checked.map(|()| supply.queue(source.clone(), operation))),
+        let begin = |source: &Source| match check_value(
+            &source.tag.state().settings,
+            operation,
+            &editor.catalog,
+        ) {
+            Err(error) => Progress::Answered(Err(error.into())),
+            Ok(()) if is_queued(source, operation) => {
+                Progress::Queued(supply.queue(source, operation))
             }
-        });
-        Self { name: name.into(), source, operation, ticket }
+            Ok(()) => Progress::NotQueued,
+        };
+        let progress = source.as_ref().map(begin).unwrap_or_default();
+        Self { name: name.into(), source, operation, progress }
+    }
+
+    /// A request that was queued as part of a pipeline, and has this answer.
+    pub fn answered(
+        source: Source,
+        operation: Operation,
+        answer: Result<Answer, Box<Error>>,
+    ) -> Self {
+        let progress = Progress::Answered(answer);
+        Self { name: source.name().into(), source: Some(source), operation, progress }
     }
 
     /// Waits for the outcome.
-    pub async fn finish(mut self, editor: &Editor, supply: &Supply) -> Result<Done, Error> {
+    pub async fn finish(mut self, editor: &Editor, supply: &'a Supply) -> Result<Done, Error> {
+        let with_ids =
+            |Answer { last, ids }| (last, Ids::from_template(ids, IdTemplate::default()));
         for _ in 0..LOOK_UPS {
-            let outcome = match self.ticket.take() {
-                Some(ticket) => ticket?.answer().await.map(|Answer { last, ids }| {
-                    (last, Ids::from_template(ids, IdTemplate::default()))
-                }),
+            let outcome = match std::mem::take(&mut self.progress) {
+                Progress::Queued(ticket) => ticket.answer().await.map(with_ids),
+                Progress::Answered(answer) => answer.map(with_ids).map_err(|error| *error),
                 // These are rare or slow, and would make every queued request's future large.
-                None => Box::pin(self.without_queue(editor, supply)).await,
+                Progress::NotQueued => Box::pin(self.without_queue(editor, supply)).await,
             };
             match outcome {
                 Ok((last, ids)) => return Ok(Done { source: self.source, last, ids }),
@@ -157,7 +189,7 @@ async fn read(
         None => Ok(None),
         Some(source) if is_blank(editor, &source.tag).await? => Ok(None),
         Some(tag) if is_queued(tag, Operation::Read) => {
-            Ok(supply.queue(tag.clone(), Operation::Read).answer().await?.last)
+            Ok(supply.queue(tag, Operation::Read).answer().await?.last)
         }
         Some(tag) => last_of_loose(editor, tag).await.map(Some),
     }

@@ -3,7 +3,7 @@
 //! A swap needs the mark's old value, so nodes that share a busy counter would keep losing to each
 //! other. An add states only how far the mark should rise, and returns where it stood.
 
-use smol_str::SmolStr;
+use std::ops::Range;
 
 /// Raises the mark of a tag, or of one member of a family.
 #[derive(Clone, Copy, Debug)]
@@ -16,11 +16,17 @@ pub struct Add<'a> {
     pub rise: Rise,
 }
 
-/// An [`Add`] that can be sent to another thread.
-pub struct OwnedAdd {
-    tag: SmolStr,
+/// A sorted batch of adds that can be sent to another thread.
+pub struct OwnedAdds {
+    /// Each tag's name once, and those of its members.
+    names: String,
+    adds: Vec<OwnedAdd>,
+}
+
+struct OwnedAdd {
+    tag: Range<usize>,
     revision: u64,
-    member: Option<SmolStr>,
+    member: Option<Range<usize>>,
     rise: Rise,
 }
 
@@ -90,24 +96,49 @@ impl Add<'_> {
     }
 }
 
-impl OwnedAdd {
-    /// Copies the add.
-    pub fn of(&Add { tag, revision, member, rise }: &Add<'_>) -> Self {
-        Self { tag: tag.into(), revision, member: member.map(Into::into), rise }
+impl OwnedAdds {
+    /// A copy of the batch.
+    pub fn of(batch: &[Add<'_>]) -> Self {
+        let (mut names, mut adds) = (String::new(), Vec::with_capacity(batch.len()));
+        let mut keep = |name: &str| {
+            names.push_str(name);
+            names.len() - name.len()..names.len()
+        };
+        for of_tag in by_tag(batch) {
+            let tag = keep(of_tag[0].tag);
+            for &Add { revision, member, rise, .. } in of_tag {
+                adds.push(OwnedAdd {
+                    tag: tag.clone(),
+                    revision,
+                    member: member.map(&mut keep),
+                    rise,
+                });
+            }
+        }
+        Self { names, adds }
     }
 
-    /// The add that was copied.
-    pub fn get(&self) -> Add<'_> {
-        let Self { tag, revision, member, rise } = self;
-        Add { tag, revision: *revision, member: member.as_deref(), rise: *rise }
+    /// The batch that was copied.
+    pub fn get(&self) -> Vec<Add<'_>> {
+        let name = |range: &Range<usize>| &self.names[range.clone()];
+        let add = |OwnedAdd { tag, revision, member, rise }: &OwnedAdd| Add {
+            tag: name(tag),
+            revision: *revision,
+            member: member.as_ref().map(name),
+            rise: *rise,
+        };
+        self.adds.iter().map(add).collect()
     }
+}
+
+/// The parts of a sorted batch that are for one tag or family each.
+pub fn by_tag<'b, 'a>(adds: &'b [Add<'a>]) -> impl Iterator<Item = &'b [Add<'a>]> {
+    adds.chunk_by(|a, b| std::ptr::eq(a.tag, b.tag) || a.tag == b.tag)
 }
 
 /// Each tag of a sorted batch once, with its revision.
 pub fn revisions<'a>(adds: &[Add<'a>]) -> Vec<(&'a str, u64)> {
-    let mut tags: Vec<_> = adds.iter().map(|add| (add.tag, add.revision)).collect();
-    tags.dedup();
-    tags
+    by_tag(adds).map(|adds| (adds[0].tag, adds[0].revision)).collect()
 }
 
 /// The refusal of a SQL store whose table of members can't be used.

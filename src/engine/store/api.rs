@@ -14,6 +14,7 @@ use super::counters::{self, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link, overtaken};
 use super::loaded::{LoadedTag, View};
 use super::opening::Opened;
+use super::parts::Parts;
 use super::roster::attendance::FRESH_FOR;
 use super::roster::handle::{RosterHandle, RosterState};
 use super::{
@@ -292,6 +293,22 @@ impl Store {
         let found = counters::add(&self.link, batch, with_receipt).await?;
         self.note_write(found.is_some() && batch.iter().any(|add| add.rise.may_write()));
         Ok(found)
+    }
+
+    /// Like [`Store::add`], with an outcome for each counter. One that the store refuses, or whose row is locked,
+    /// fails alone, and the others then take several commits.
+    pub async fn add_each(&self, batch: &[CounterAdd<'_>]) -> Vec<Result<Option<Found>>> {
+        let mut outcomes = Vec::with_capacity(batch.len());
+        let mut parts = Parts::new(batch.len(), self.settings().timeout);
+        while let Some(part) = parts.next() {
+            match self.add(&batch[part.clone()]).await {
+                Ok(Some(found)) => outcomes.extend(found.into_iter().map(|found| Ok(Some(found)))),
+                Ok(None) => outcomes.resize(part.end, Ok(None)),
+                Err(error) if parts.halve(&part, &error) => {}
+                Err(error) => outcomes.resize(part.end, Err(error)),
+            }
+        }
+        outcomes
     }
 
     /// Up to `most` members of a family from the name `from` on, with their marks as they are stored.

@@ -24,6 +24,9 @@ pub enum Error {
     /// The store works, but can't hold this one tag or feature.
     #[error("{0}")]
     Rejected(String),
+    /// The store works, but someone else's transaction holds a row of the batch. Nothing was written.
+    #[error("another transaction has locked a row that is to be written")]
+    Locked,
     /// Using the store could repeat IDs. Only an operator can help.
     #[error("{0}")]
     Unusable(String),
@@ -164,7 +167,8 @@ pub struct ReceiptStep<'a> {
 /// writes, and one that returns `false` changed nothing. A caller may drop a call at any point.
 ///
 /// A batch has at least one item, and no two for one tag or member. It is one commit, and gets an
-/// answer for each item, in order. If it is [`Error::Rejected`], none of its writes has happened.
+/// answer for each item, in order. If it is [`Error::Rejected`] or [`Error::Locked`], none of its writes
+/// has happened.
 ///
 /// A store that only one process uses has no need of receipts, and keeps the default methods for
 /// them.

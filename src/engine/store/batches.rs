@@ -8,9 +8,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::backend::{DefinitionSwap, MarkSwap};
+use super::backend::{Backend, DefinitionSwap, Fence, MarkSwap, ReceiptStep};
+use super::committer::{Committer, Write};
 use super::group::{BatchItem, Group};
-use super::link::{Link, overtaken};
+use super::link::Link;
 use super::loaded::View;
 use super::roster::commits::{Commit, Part};
 use super::roster::receipts::{SWAP_LANES, lane_of};
@@ -251,30 +252,37 @@ impl SwapKind for NewMarkWithReceipt {
     ) -> Result<(Vec<bool>, Option<Receipt>)> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change.0)).collect();
         let PendingSwap { view, tag, .. } = &batch[0];
-        let all_lost = vec![false; swaps.len()];
-        let Some(writer) = link.queue(link.receipts.writer(lane_of(tag), view.resets)).await?
-        else {
-            return Ok((all_lost, None));
-        };
-        let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
-        let swap = async {
-            let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
-                return Ok((all_lost, 0));
-            };
-            Ok((backend.swap_marks(view.fence(), &swaps, Some(step)).await?, step.new))
-        };
-        let (won, value) = link.call(link.settings.timeout, swap).await?;
-        if !won.contains(&true) {
-            return Ok((won, None));
-        }
-        let rises = swaps.iter().zip(&won).filter(|(swap, won)| **won && Some(swap.new) > swap.old);
-        let commits = rises.map(|(swap, _)| Commit {
+        let committer = Committer { lane: lane_of(tag) };
+        Ok(match committer.commit(link, view, Moves(&swaps)).await? {
+            Some((won, receipt)) => (won, Some(receipt)),
+            None => (vec![false; swaps.len()], None),
+        })
+    }
+}
+
+/// Swaps that move marks with a receipt.
+struct Moves<'a>(&'a [MarkSwap<'a>]);
+
+impl Write for Moves<'_> {
+    type Outcome = Vec<bool>;
+
+    async fn send(
+        &self,
+        backend: &dyn Backend,
+        at: Fence<'_>,
+        step: ReceiptStep<'_>,
+    ) -> Result<Option<Vec<bool>>> {
+        let won = backend.swap_marks(at, self.0, Some(step)).await?;
+        Ok(won.contains(&true).then_some(won))
+    }
+
+    fn commits(&self, won: &Vec<bool>) -> impl Iterator<Item = Commit> {
+        let rises = self.0.iter().zip(won).filter(|(swap, won)| **won && Some(swap.new) > swap.old);
+        rises.map(|(swap, _)| Commit {
             tag: swap.tag.into(),
             part: Part::Mark(swap.slot),
             end: swap.new,
-        });
-        let receipt = writer.confirm(value, commits).ok_or_else(overtaken)?;
-        Ok((won, Some(receipt)))
+        })
     }
 }
 

@@ -1,10 +1,14 @@
 //! Sends a batch of adds to the back end, with a receipt. The caller has gathered the batch.
 
-use super::add::{Add, Found, Rise};
-use super::link::{Link, overtaken};
+use super::add::{Add, Found, Rise, by_tag};
+use super::backend::{Backend, Fence, ReceiptStep};
+use super::committer::{Committer, Write};
+use super::link::Link;
 use super::roster::commits::{Commit, Part};
 use super::roster::receipts::ADD_LANE;
 use super::{LoadedTag, Result, Slot};
+
+const COMMITTER: Committer = Committer { lane: ADD_LANE };
 
 /// One counter's part in a batch.
 #[derive(Clone, Copy)]
@@ -26,7 +30,8 @@ pub(super) async fn add(
     with_receipt: bool,
 ) -> Result<Option<Vec<Found>>> {
     let view = &batch[0].at.view;
-    if !batch.iter().all(|add| add.at.view.is_same(view)) {
+    let mut by_reading = batch.chunk_by(|a, b| std::ptr::eq(a.at, b.at));
+    if !by_reading.all(|adds| adds[0].at.view.is_same(view)) {
         return Ok(None);
     }
     let adds = batch.iter().map(|&CounterAdd { at, member, rise, .. }| Add {
@@ -36,9 +41,10 @@ pub(super) async fn add(
         rise,
     });
     let adds: Vec<_> = adds.collect();
-    assert!(adds.is_sorted_by(|a, b| (a.tag, a.member) < (b.tag, b.member)));
+    assert!(is_sorted(&adds), "no counter comes twice");
     let found = if with_receipt && adds.iter().any(|add| add.rise.may_write()) {
-        add_with_receipt(link, batch, &adds).await?
+        let committed = COMMITTER.commit(link, view, Adds { batch, adds: &adds }).await?;
+        committed.map(|(found, _)| found)
     } else {
         link.call(link.settings.timeout, link.backend.add(view.fence(), &adds, None)).await?
     };
@@ -48,27 +54,34 @@ pub(super) async fn add(
     Ok(found)
 }
 
-async fn add_with_receipt(
-    link: &Link,
-    batch: &[CounterAdd<'_>],
-    adds: &[Add<'_>],
-) -> Result<Option<Vec<Found>>> {
-    let view = &batch[0].at.view;
-    let Some(writer) = link.queue(link.receipts.writer(ADD_LANE, view.resets)).await? else {
-        return Ok(None);
-    };
-    let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
-    let add = async {
-        let Some(step) = writer.step(backend, view.fence(), now_ms).await? else { return Ok(None) };
-        Ok(backend.add(view.fence(), adds, Some(step)).await?.map(|found| (found, step.new)))
-    };
-    let Some((found, value)) = link.call(link.settings.timeout, add).await? else {
-        return Ok(None);
-    };
-    let commits = adds.iter().zip(&found).zip(batch).filter_map(|((add, found), counter)| {
-        let part = add.member.map_or(Part::Mark(Slot::Segment), |name| Part::Member(name.into()));
-        Some(Commit { tag: add.tag.into(), part, end: add.new_mark(*found)? + counter.shift })
-    });
-    writer.confirm(value, commits).ok_or_else(overtaken)?;
-    Ok(Some(found))
+fn is_sorted(adds: &[Add<'_>]) -> bool {
+    by_tag(adds).is_sorted_by(|a, b| a[0].tag < b[0].tag)
+        && by_tag(adds).all(|adds| adds.is_sorted_by(|a, b| a.member < b.member))
+}
+
+/// A batch as the caller has given it, and as the back end takes it.
+struct Adds<'a> {
+    batch: &'a [CounterAdd<'a>],
+    adds: &'a [Add<'a>],
+}
+
+impl Write for Adds<'_> {
+    type Outcome = Vec<Found>;
+
+    async fn send(
+        &self,
+        backend: &dyn Backend,
+        at: Fence<'_>,
+        step: ReceiptStep<'_>,
+    ) -> Result<Option<Vec<Found>>> {
+        backend.add(at, self.adds, Some(step)).await
+    }
+
+    fn commits(&self, found: &Vec<Found>) -> impl Iterator<Item = Commit> {
+        self.adds.iter().zip(found).zip(self.batch).filter_map(|((add, found), counter)| {
+            let part =
+                add.member.map_or(Part::Mark(Slot::Segment), |name| Part::Member(name.into()));
+            Some(Commit { tag: add.tag.into(), part, end: add.new_mark(*found)? + counter.shift })
+        })
+    }
 }

@@ -175,7 +175,7 @@ impl Link {
     }
 
     /// Runs a call to the back end once it has a permit, and gives it `limit` to finish. It fails
-    /// at once during a fault. A timeout, or any error but [`Error::Rejected`], becomes the fault.
+    /// at once during a fault. A timeout, or an error of the store as a whole, becomes the fault.
     pub async fn call<T>(
         &self,
         limit: Duration,

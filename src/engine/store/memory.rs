@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::add::{Add, Found, OwnedAdd};
+use super::add::{Add, Found, OwnedAdds};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::{Backend, Error, Location, Place, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
@@ -284,10 +284,10 @@ impl Backend for Memory {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        let (client, adds): (_, Vec<_>) = (self.client, adds.iter().map(OwnedAdd::of).collect());
+        let (client, adds) = (self.client, OwnedAdds::of(adds));
         let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
         self.fenced(at, move |data, holds, acknowledged| {
-            let adds = || adds.iter().map(OwnedAdd::get);
+            let adds = || adds.get().into_iter();
             if !(holds
                 && data.can_step(&step)
                 && adds().all(|add| data.revision(add.tag) == add.revision))

@@ -10,6 +10,7 @@
 //! | `api` | `Store`: the calls that the engine makes |
 //! | `batches`, `group` | Turn the calls that wait at the same time into one call to the back end |
 //! | `counters`, `add` | Send a batch of adds, for strict tags and members |
+//! | `committer`, `parts` | Commit either kind of batch with a receipt, and find the item that fails one |
 //! | `link`, `news` | Timeouts, a limit on calls in flight, the store's current state, and the log's lines on that |
 //! | `opening`, `noticing`, `place` | Check that it is the right store, and record that it may have lost commits |
 //! | `roster` | Who uses a shared store, and what this process has committed there |
@@ -33,6 +34,7 @@ mod add;
 mod api;
 mod backend;
 mod batches;
+mod committer;
 #[cfg(test)]
 mod contract;
 mod counters;
@@ -53,6 +55,7 @@ mod mysql;
 mod news;
 mod noticing;
 mod opening;
+mod parts;
 mod place;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use give_back::give_all_back;
 use parking_lot::Mutex;
 use refill::Refill;
-pub use strict::{Answer, Operation, Ticket};
+pub use strict::{Answer, Answers, Operation, Pipeline, Ticket};
 use strict::{WriteQueue, Writer};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -42,19 +42,26 @@ pub struct Supply {
 impl Supply {
     /// `requests` is the other end of the catalog's queue.
     pub fn new(editor: Arc<Editor>, requests: RefillRequests<Tag>) -> Self {
-        let queues = editor.catalog.routes.stores().map(|_| Arc::default()).collect();
+        let queues =
+            editor.catalog.routes.stores().map(|store| WriteQueue::new(store).into()).collect();
         Self { editor, requests: Some(requests).into(), queues, running: TaskTracker::new() }
     }
 
     /// Queues a request to a strict tag or a member, for its store's next batch.
-    pub fn queue(&self, source: Source, operation: Operation) -> Ticket {
-        let index = source.tag.route.iter().next().unwrap_or(0);
-        self.queues[index].push(source, operation, self.editor.catalog.routes.store(index).name())
+    pub fn queue(&self, source: &Source, operation: Operation) -> Ticket<'_> {
+        let mut pipeline = Pipeline::default();
+        pipeline.push(&source.tag, source.suffix(), operation);
+        self.queue_all(pipeline.into())
     }
 
-    /// Whether so many strict requests wait for a store that a pipeline should hold its next ones back.
-    pub fn is_crowded(&self) -> bool {
-        self.queues.iter().any(|queue| queue.is_crowded())
+    /// Queues a pipeline that has at least one request.
+    pub fn queue_all(&self, pipeline: Arc<Pipeline>) -> Ticket<'_> {
+        self.queues[pipeline.store().expect("it has a request")].push(pipeline)
+    }
+
+    /// How many more strict requests may come before a caller that has one waiting should hold the next back.
+    pub fn room(&self) -> usize {
+        self.queues.iter().map(|queue| queue.room()).min().unwrap_or(0)
     }
 
     /// The task that runs the writers, and starts a refill for each tag that asks. Dropping it ends

@@ -5,8 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::definition::{
-    CounterRules, DecodedId, Definition, Keys, KindSettings, TagKind, TagSettings, TextFormat,
-    WorkerPin,
+    CounterRules, DecodedId, Definition, Keys, KindSettings, TagSettings, TextFormat, WorkerPin,
 };
 use crate::engine::error::Error;
 use crate::engine::token::{Key, TokenCodec};
@@ -127,16 +126,20 @@ impl TagState {
         self.definition.counter_rules(&self.settings)
     }
 
+    /// Whether it is a segment tag or a family whose IDs every client gets as integers.
+    pub(in crate::engine) fn has_plain_ids(&self) -> bool {
+        let settings = &self.settings;
+        settings.snowflake().is_none()
+            && settings.format.is_none()
+            && !settings.as_string
+            && settings.allows_incr()
+    }
+
     /// One above the `max` of a *plain counter*, and 0 for any other tag. A plain counter is a loose
     /// segment tag that may issue, and whose IDs every client gets as integers.
     pub(in crate::engine) fn plain_limit(&self) -> u64 {
-        let settings = &self.settings;
-        let plain = settings.kind() == TagKind::Segment
-            && self.check_reserves().is_ok()
-            && settings.format.is_none()
-            && !settings.as_string
-            && settings.allows_incr();
-        if plain { settings.max_id() + 1 } else { 0 }
+        let plain = self.has_plain_ids() && self.check_reserves().is_ok();
+        if plain { self.settings.max_id() + 1 } else { 0 }
     }
 
     /// The token of an ID of the tag or the member called `name`.

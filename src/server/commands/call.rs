@@ -1,7 +1,10 @@
 //! What a command's handler is given, and what it gives back.
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::batch::IdBatch;
 use super::long::LongReply;
@@ -35,14 +38,16 @@ pub enum Reply<'a> {
     Frames(Vec<Frame>),
     /// IDs, which are written without frames.
     Ids(IdBatch),
+    /// The replies of commands that were queued together, each of which is one of these IDs.
+    Integers(SmallVec<[Range<u64>; 1]>),
     /// A reply that is made and written over many turns.
     Long(Box<dyn LongReply + 'a>),
     /// A wait. No later reply is written until it ends.
     Later(Pending<'a>),
-    /// A wait for the store's next batch, which this many identical commands have joined already. The
+    /// A wait for the store's next batch, which this many commands have joined already. The
     /// commands behind them may join it too.
     Queued(Pending<'a>, u64),
-    /// The outcomes of identical commands that were queued together, and did not all get an ID.
+    /// The outcomes of commands that were queued together, and did not all get an ID.
     Several(Vec<Outcome<'a>>),
     /// The end of a wait during which later commands ran ahead. No handler returns this.
     Round(Box<Round<'a>>),
@@ -58,7 +63,7 @@ pub enum Reply<'a> {
 pub struct Round<'a> {
     /// The outcome of the command that had to wait first.
     pub first: Outcome<'a>,
-    /// The outcomes of those behind it, each with its index among the commands that follow.
+    /// The outcomes of those behind it, each with its index among the replies that follow.
     pub behind: Vec<(usize, Outcome<'a>)>,
 }
 

@@ -80,14 +80,15 @@ impl<'a> Counters<'a> {
         }
     }
 
-    /// What the key holds, of all that the user may see. Fields are listed after the counter is read, so
-    /// unless the work is [holding back](Work::holding_back) later commands, it may see theirs.
+    /// What the key holds, of all that the user may see. Fields are listed after the counter is read. A
+    /// session holds the commands on them back meanwhile, and with a view no later command begins.
     pub fn key_type(self, key: &str) -> Work<'a, KeyType> {
         let counter = if self.user.sees(key) { self.exists(key) } else { Work::Ready(false) };
         if let Work::Ready(true) = counter {
             return Work::Ready(KeyType::Counter);
         }
-        let (is_queued, key) = (matches!(counter, Work::Queued(_)), key.to_string());
+        let (is_queued, key) =
+            (matches!(counter, Work::Queued(_)) && self.view.is_none(), key.to_string());
         let found = Box::pin(async move {
             if counter.wait().await? {
                 return Ok(KeyType::Counter);

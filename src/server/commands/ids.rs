@@ -9,7 +9,8 @@ use super::counters::Counters;
 use super::new_counters;
 use super::view::{Event, Failure, View};
 use crate::engine::{
-    Done, DrawRequest, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, TagState, TokenCodec,
+    Done, DrawRequest, Drawn, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, TagState,
+    TokenCodec,
 };
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self};
@@ -171,49 +172,80 @@ fn begin_draw<'a>(
     format.check(&source.tag.state(), source.name())?;
     let asked = view.as_ref().map_or(request, |view| conditional(view, source.name(), request));
     let drawn = registry.begin(source.clone(), Operation::Draw(asked));
-    Ok(async move {
-        let answer = |done: Result<Done, Error>, request| {
-            match (&view, &done) {
-                (Some(view), Ok(done)) => {
-                    view.note(source.name(), event_of(&done.ids, &source.tag.state()));
-                }
-                (Some(view), Err(Error::Conflict)) => view.fail(Failure::Conflict),
-                _ => {}
+    Ok(finish_draw(registry, source, request, format, view, drawn))
+}
+
+/// The replies of plain requests for one ID that were queued together. `is_incr` is false for `NEXTID`.
+pub async fn answer_drawn<'a>(
+    registry: &'a Registry,
+    drawn: Drawn<'a>,
+    is_incr: bool,
+) -> Outcome<'a> {
+    match drawn.all_ids() {
+        Some(ids) => Ok(Reply::Integers(ids)),
+        // This is rare, and would make every such future large.
+        None => Box::pin(answer_each(registry, drawn, is_incr)).await,
+    }
+}
+
+async fn answer_each<'a>(registry: &'a Registry, drawn: Drawn<'a>, is_incr: bool) -> Outcome<'a> {
+    let format = if is_incr { COUNTER } else { IdFormat::default() };
+    let mut outcomes = Vec::new();
+    for (source, request, done) in drawn.into_each() {
+        outcomes.push(finish_draw(registry, source, request, format, None, done).await);
+    }
+    Ok(Reply::Several(outcomes))
+}
+
+/// Waits for a draw, and answers all the commands that `request` stands for.
+async fn finish_draw<'a>(
+    registry: &'a Registry,
+    source: Source,
+    request: DrawRequest,
+    format: IdFormat,
+    view: Option<View>,
+    drawn: impl Future<Output = Result<Done, Error>>,
+) -> Outcome<'a> {
+    let answer = |done: Result<Done, Error>, request| {
+        match (&view, &done) {
+            (Some(view), Ok(done)) => {
+                view.note(source.name(), event_of(&done.ids, &source.tag.state()));
             }
-            let Done { source: found, ids, .. } = done?;
-            // A change during the wait may have made the tag wide, or replaced its key.
-            let found = found.as_ref().unwrap_or(&source);
-            let state = found.tag.state();
-            Ok::<_, Refusal>(format.reply(
-                ids,
-                request,
-                Some(&state),
-                found.suffix(),
-                format.check(&state, source.name())?,
-            ))
+            (Some(view), Err(Error::Conflict)) => view.fail(Failure::Conflict),
+            _ => {}
+        }
+        let Done { source: found, ids, .. } = done?;
+        // A change during the wait may have made the tag wide, or replaced its key.
+        let found = found.as_ref().unwrap_or(&source);
+        let state = found.tag.state();
+        Ok::<_, Refusal>(format.reply(
+            ids,
+            request,
+            Some(&state),
+            found.suffix(),
+            format.check(&state, source.name())?,
+        ))
+    };
+    let first = answer(drawn.await, request).map_err(about(source.name()));
+    let mut left = commands(request) - served(&first);
+    if left == 0 {
+        return first;
+    }
+    // Identical commands share an error. If they only ran short, the rest ask again.
+    let mut outcomes = vec![first];
+    while left > 0 {
+        let next = match outcomes.last() {
+            Some(Err(refusal)) => Err(refusal.clone()),
+            _ => {
+                let rest = DrawRequest::UpTo(left);
+                let drawn = Box::pin(registry.begin(source.clone(), Operation::Draw(rest))).await;
+                answer(drawn, rest).map_err(about(source.name()))
+            }
         };
-        let first = answer(drawn.await, request).map_err(about(source.name()));
-        let mut left = commands(request) - served(&first);
-        if left == 0 {
-            return first;
-        }
-        // Identical commands share an error. If they only ran short, the rest ask again.
-        let mut outcomes = vec![first];
-        while left > 0 {
-            let next = match outcomes.last() {
-                Some(Err(refusal)) => Err(refusal.clone()),
-                _ => {
-                    let rest = DrawRequest::UpTo(left);
-                    let drawn =
-                        Box::pin(registry.begin(source.clone(), Operation::Draw(rest))).await;
-                    answer(drawn, rest).map_err(about(source.name()))
-                }
-            };
-            left -= served(&next);
-            outcomes.push(next);
-        }
-        Ok(Reply::Several(outcomes))
-    })
+        left -= served(&next);
+        outcomes.push(next);
+    }
+    Ok(Reply::Several(outcomes))
 }
 
 /// The request of one command, on the condition that the counter is still as the view has read it.

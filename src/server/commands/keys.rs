@@ -157,7 +157,7 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
 /// error.
 fn type_if_seen<'a>(counters: Counters<'a>, key: &[u8]) -> Work<'a, KeyType> {
     match check_name(key) {
-        Ok(key) if counters.sees_key(key) => counters.key_type(key).holding_back(),
+        Ok(key) if counters.sees_key(key) => counters.key_type(key),
         _ => Work::Ready(KeyType::Missing),
     }
 }

@@ -31,7 +31,7 @@ mod expiry;
 mod hashes;
 mod held;
 mod id_parts;
-mod ids;
+pub mod ids;
 mod info;
 mod job;
 mod keys;

@@ -41,14 +41,6 @@ impl<'a, T: Send + 'a> Work<'a, T> {
         }
     }
 
-    /// The same work, behind which no command on its key may begin.
-    pub fn holding_back(self) -> Self {
-        match self {
-            Self::Queued(future) => Self::Later(future),
-            other => other,
-        }
-    }
-
     /// Waits for the value.
     pub async fn wait(self) -> Result<T, Refusal> {
         match self {

@@ -4,14 +4,16 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 
-use super::ahead::Ahead;
-use super::owed::Owed;
+use super::input::Input;
+use super::replies::{Replies, is_wait};
 use super::shortcut;
+use crate::engine::Series;
 use crate::server::commands::batch::IdBatch;
-use crate::server::commands::call::{Call, Outcome, Pending, Reply, served};
+use crate::server::commands::call::{Call, Outcome, Pending, Reply};
 use crate::server::commands::caller::Caller;
+use crate::server::commands::dispatch;
 use crate::server::commands::long::LongReply;
 use crate::server::commands::subscribe::poll_messages;
 use crate::server::commands::turn::Turn;
@@ -47,17 +49,16 @@ pub struct Session<'a> {
     long: Option<Box<dyn LongReply + 'a>>,
     /// What is left of a transaction. It runs before any more input does.
     replay: BytesMut,
-    ahead: Ahead<'a>,
-    owed: Owed<'a>,
+    replies: Replies<'a>,
     commands: u64,
 }
 
 impl<'a> Session<'a> {
     /// Makes the session of a new connection.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, long, replay, ahead, owed, commands) = Default::default();
+        let (scanner, batch, long, replay, replies, commands) = Default::default();
         let caller = Caller::new(service, client);
-        Self { caller, scanner, batch, long, replay, ahead, owed, commands }
+        Self { caller, scanner, batch, long, replay, replies, commands }
     }
 
     /// Runs commands from `input` for one turn, removes them from it, and appends their replies to
@@ -77,12 +78,7 @@ impl<'a> Session<'a> {
                 if long.step(self.caller.protocol, turn) {
                     self.long = None;
                 }
-            } else if let Some(outcome) = self.owed.next() {
-                turn.spend(COMMAND_COST);
-                if let Some(stop) = self.answer(outcome, turn) {
-                    break stop;
-                }
-            } else if let Some(stop) = self.run_next(input, turn) {
+            } else if let Some(stop) = self.step(input, turn) {
                 break stop;
             }
         };
@@ -120,55 +116,52 @@ impl<'a> Session<'a> {
     pub fn queued_bytes(&self) -> usize {
         self.replay.len()
             + self.caller.waiting_bytes
-            + self.ahead.held_bytes()
-            + self.owed.held_bytes()
+            + self.replies.held_bytes()
             + self.long.as_ref().map_or(0, |long| long.held_bytes())
             + self.caller.transaction.as_ref().map_or(0, |queue| queue.bytes())
     }
 
     /// Frees all that is queued, for a connection that will run nothing more.
     pub fn abandon(&mut self) {
-        (self.batch, self.long, self.replay, self.ahead, self.owed, self.caller.transaction) =
+        (self.batch, self.long, self.replay, self.replies, self.caller.transaction) =
             Default::default();
     }
 
-    #[inline]
-    fn run_next(&mut self, input: &mut BytesMut, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
-        if self.replay.is_empty() {
-            let limits = if self.is_authenticated() {
-                &RequestLimits::AUTHENTICATED
-            } else {
-                &RequestLimits::BEFORE_AUTH
-            };
-            return self.run(input, limits, turn);
+    /// Answers the first command that is owed a reply, or else runs the input's first, and any after it that
+    /// can be served along with it.
+    fn step(&mut self, received: &mut BytesMut, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
+        let Self { caller, scanner, replay, replies, commands, .. } = self;
+        let limits = match caller.user.is_some() || !replay.is_empty() {
+            true => &RequestLimits::AUTHENTICATED,
+            false => &RequestLimits::BEFORE_AUTH,
+        };
+        let input = &mut Input { replay, received, commands };
+        if !replies.is_empty() {
+            let outcome = replies.next(caller, input)?;
+            turn.spend(COMMAND_COST + std::mem::take(&mut caller.extra_work));
+            return self.answer(outcome, turn);
         }
-        let mut replay = std::mem::take(&mut self.replay);
-        let stop = self.run(&mut replay, &RequestLimits::AUTHENTICATED, turn);
-        if !replay.is_empty() {
-            self.replay = replay;
-        }
-        stop
-    }
-
-    /// Runs the first command of `source`, and any after it that can be served along with it.
-    fn run(
-        &mut self,
-        source: &mut BytesMut,
-        limits: &RequestLimits,
-        turn: &mut Turn<'_>,
-    ) -> Option<Stop<'a>> {
-        if source.is_empty() {
+        if input.bytes().is_empty() {
             return Some(Stop::Input);
         }
-        if !self.scanner.is_midway()
-            && self.ahead.is_empty()
-            && let (served @ 1.., len) = shortcut::serve(&self.caller, source, turn)
-        {
-            source.advance(len);
-            self.commands += served;
-            return None;
+        if !scanner.is_midway() {
+            if let (served @ 1.., len) = shortcut::serve(caller, input.bytes(), turn) {
+                input.take(served, len);
+                return None;
+            }
+            let room = || caller.service.registry.room_to_queue().clamp(1, shortcut::MOST_TOGETHER);
+            if let Some((outcome, len)) = shortcut::queue(caller, input, room) {
+                let bytes = len * shortcut::BYTES_HELD_PER_BYTE;
+                if !input.bytes().is_empty() {
+                    replies.push(outcome, None, bytes);
+                    return None;
+                }
+                caller.waiting_bytes = bytes;
+                return self.answer(outcome, turn);
+            }
         }
-        let request = match self.scanner.scan(source, limits) {
+        let bytes = input.bytes();
+        let request = match scanner.scan(bytes, limits) {
             Ok(Some(request)) => request,
             Ok(None) => return Some(Stop::Input),
             Err(refusal) => {
@@ -181,26 +174,28 @@ impl<'a> Session<'a> {
         let len = request.len;
         turn.spend(COMMAND_COST + len / 16);
         if request.args.len() == 0 {
-            source.advance(len);
+            input.take(0, len);
             return None;
         }
-        let call = Call { args: request.args, raw: &source[..len], input: source };
-        let mut outcome = self.ahead.run_next(&mut self.caller, call);
-        if let Ok(Reply::Later(pending)) = outcome {
-            turn.spend(WAIT_COST);
-            outcome = self.ahead.wait(&mut self.caller, call, pending);
+        let call = Call { args: request.args, raw: &bytes[..len], input: bytes };
+        let mut outcome = dispatch::run(caller, call);
+        turn.spend(std::mem::take(&mut caller.extra_work));
+        if !is_wait(&outcome) {
+            caller.waiting_bytes = 0;
+            input.take_served(&mut outcome, len);
+            return self.answer(outcome, turn);
         }
-        let count = served(&outcome);
-        turn.spend(std::mem::take(&mut self.caller.extra_work));
+        turn.spend(WAIT_COST);
         // A future holds a copy of much of its request.
-        let waiting_bytes = &mut self.caller.waiting_bytes;
-        *waiting_bytes = if let Ok(Reply::Later(_)) = outcome { *waiting_bytes + len } else { 0 };
-        source.advance(len * count as usize);
-        self.commands += count;
-        if let Ok(Reply::Queued(..)) = outcome {
-            self.commands += self.owed.run_behind(&mut self.caller, &mut self.ahead, source);
+        caller.waiting_bytes += len;
+        if bytes.len() == len && input.replay.is_empty() {
+            input.take_served(&mut outcome, len);
+            return self.answer(outcome, turn);
         }
-        self.answer(outcome, turn)
+        let key = replies.note(caller, call, &outcome);
+        input.take_served(&mut outcome, len);
+        replies.push(outcome, key, std::mem::take(&mut caller.waiting_bytes));
+        None
     }
 
     /// Writes an outcome, or keeps it for later turns. Returns a [`Stop`] if the session must stop.
@@ -213,6 +208,12 @@ impl<'a> Session<'a> {
                     self.batch = Some(batch);
                 }
             }
+            Ok(Reply::Integers(runs)) => {
+                for ids in runs {
+                    let series = Series { first: ids.start, step: 1, count: ids.end - ids.start };
+                    resp::write_ids(series, false, turn.output);
+                }
+            }
             Ok(Reply::Long(long)) => self.long = Some(long),
             Ok(Reply::Frame(frame)) => protocol.write(*frame, turn.output),
             Ok(Reply::Frames(frames)) => {
@@ -221,18 +222,15 @@ impl<'a> Session<'a> {
             Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => {
                 return Some(Stop::Wait(pending));
             }
-            Ok(Reply::Several(outcomes)) => self.owed.put_first(outcomes),
+            Ok(Reply::Several(outcomes)) => self.replies.put_first(outcomes),
             Ok(Reply::Round(round)) => {
-                let first = self.ahead.end_round(*round);
+                let first = self.replies.end_round(*round);
                 return self.answer(first, turn);
             }
-            Ok(Reply::Replay(count, commands)) => {
-                resp::write_array_header(count, turn.output);
-                self.replay = commands;
-            }
+            Ok(Reply::Replay(count, _)) => resp::write_array_header(count, turn.output),
             Ok(Reply::Executed(Some(outcomes))) => {
                 resp::write_array_header(outcomes.len() as u64, turn.output);
-                self.owed.put_first(outcomes);
+                self.replies.put_first(outcomes);
             }
             Ok(Reply::Executed(None)) => protocol.write_null_array(turn.output),
             Ok(Reply::Close(last)) => {

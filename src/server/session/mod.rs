@@ -2,13 +2,13 @@
 //!
 //! `server` lets clients in, and starts a task for each. In that task, `connection` moves bytes
 //! between the socket and `buffers`, and `execute` turns the input into output by running commands.
-//! `shortcut`, `ahead` and `owed` exist only for speed.
+//! `replies` keeps their replies in order while some wait, and `shortcut` exists only for speed.
 
-mod ahead;
 mod buffers;
 mod connection;
 mod execute;
-mod owed;
+mod input;
+mod replies;
 mod server;
 mod shortcut;
 #[cfg(test)]

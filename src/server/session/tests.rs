@@ -9,6 +9,7 @@ use proptest::sample::select;
 use tokio::time::Instant;
 
 use super::execute::{Session, Stop};
+use crate::engine::DEFAULT_TIMEOUT;
 use crate::engine::internals::Fate;
 use crate::engine::internals::SETTINGS;
 use crate::server::commands::table::COMMANDS;
@@ -200,6 +201,14 @@ async fn a_pipeline_of_strict_draws_shares_its_commits() {
         (lines("INCR strict\r\nINCR loose\r\nINCR day:1\r\n"), lines(":#\r\n:#\r\n:#\r\n")),
         (recipe.clone(), lines(":1\r\n:1\r\n:-1\r\n")),
         (format!("MULTI\r\n{recipe}EXEC\r\n"), format!("*180\r\n{}", lines(":1\r\n:1\r\n:-1\r\n"))),
+        ((1..=60).map(|n| request(&format!("INCR day:{n}"))).collect(), lines(":1\r\n")),
+        (lines("INCR day:1\r\nSETNX day:1 0\r\n"), lines(":#\r\n:0\r\n")),
+        (lines("INCR day:1\r\nEXISTS day:1\r\n"), lines(":#\r\n:1\r\n")),
+        (lines("SET day:1 #0\r\nINCR day:1\r\n"), lines("+OK\r\n:#1\r\n")),
+        (
+            lines("MULTI\r\nINCR day:1\r\nEXPIRE day:1 60\r\nEXEC\r\n"),
+            lines("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:#\r\n:1\r\n"),
+        ),
     ] {
         let (service, node) = service().await;
         let setup = "TAG CREATE strict order strict start 0\r\nTAG CREATE loose start 0\r\n\
@@ -224,6 +233,22 @@ async fn a_pipeline_that_outruns_the_store_is_slowed_and_not_refused() {
     };
     let replies = futures_util::future::join_all((0..120).map(pipeline)).await;
     assert!(replies.iter().all(|replies| *replies == ":1\r\n".repeat(1000)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_strict_request_waits_beyond_the_timeout() {
+    let (service, node) = service().await;
+    node.create("seq:", "kind family").await.unwrap();
+    run(&mut session(&service), "INCR seq:1\r\n").await;
+    // The store is slow, but within its timeout. The second request would need the next commit too.
+    node.set_fate(0, Fate::Slow(DEFAULT_TIMEOUT * 9 / 10));
+    let second = async {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        run(&mut session(&service), "INCR seq:1\r\n").await
+    };
+    let mut first = session(&service);
+    let ((first, _), (second, took)) = tokio::join!(run(&mut first, "INCR seq:1\r\n"), second);
+    assert_eq!((&*first, &second[..8], took), (":2\r\n", "-LOADING", DEFAULT_TIMEOUT));
 }
 
 /// Mostly commands that are nearly right, since random bytes alone get no further than the scanner.
@@ -284,7 +309,8 @@ fn any_draw_or_change() -> impl Strategy<Value = String> {
 /// Commands on strict tags and members, among all that can change how they are served.
 fn any_strict_command() -> impl Strategy<Value = String> {
     const COMMANDS: &str = "INCR {},INCR {},INCRBY {} 3,NEXTIDS {} 2,GET {},SET {} 5,SETNX {} 2,\
-        EXPIRE {} 9,TTL {},TYPE {},MGET {} f1,TAG ADVANCE {} 7,MULTI,EXEC";
+        EXPIRE {} 9,TTL {},TYPE {},MGET {} f1,TAG ADVANCE {} 7,MULTI,EXEC,NEXTID {},EXISTS {},\
+        HINCRBY {} x 1,TAG IMPORT {} 9,WATCH {}";
     const CHANGES: &str = "TAG CREATE f kind family max 12 ignore_expire true,TAG DROP f,\
         TAG CREATE f1 kind family,TAG CREATE {} order strict max 9,TAG ALTER {} max 20,SET f2 1 EX 5";
     let one_of = |list: &'static str| select(list.split(',').collect::<Vec<_>>());

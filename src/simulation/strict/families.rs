@@ -262,3 +262,20 @@ async fn a_family_whose_store_is_lost_comes_back_only_as_a_family() {
     node.create("seq:", "kind family start 9000").await.unwrap();
     assert_eq!(node.id("seq:1").await, 9000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_family_that_waits_for_the_names_holds_up_no_strict_tag() {
+    let (_, a, b) = pair().await;
+    a.create("seq:", "kind family").await.unwrap();
+    a.create("strict", "order strict").await.unwrap();
+    assert_eq!([b.id("seq:1").await, b.id("strict").await], [1, 1]);
+    // This writer dies with its lock.
+    let store = a.registry.catalog().routes.store(0);
+    store.probe().await.unwrap();
+    assert!(store.lock_names(&store.load("seq:").await.unwrap()).await.unwrap().is_some());
+    let timed = async |name| {
+        let started = tokio::time::Instant::now();
+        (b.id(name).await, started.elapsed() >= Duration::from_millis(500))
+    };
+    assert_eq!(tokio::join!(timed("seq:1"), timed("strict")), ((2, true), (2, false)));
+}

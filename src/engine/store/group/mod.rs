@@ -22,6 +22,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::backend::{Error, Result};
+use super::parts::Parts;
 
 /// One caller's request, of a kind that can be run in batches.
 #[async_trait]
@@ -40,7 +41,7 @@ pub trait BatchItem: Send + Sync + Sized {
     /// Whether it may join the batch of this leader. If not, it waits for a later one.
     fn fits(&self, leader: &Self) -> bool;
 
-    /// Returns an answer for each item, in order. [`Error::Rejected`] means that nothing was done.
+    /// Returns an answer for each item, in order. [`Parts`] says which errors get the halves a try.
     async fn run(runner: &Self::Runner, batch: &[Self]) -> Result<Vec<Self::Answer>>;
 }
 
@@ -127,20 +128,15 @@ impl<I: BatchItem> Group<I> {
             None => own = Some(answer),
             Some(_) => drop(followers.next().map(|reply| reply.send(Message::Answer(answer)))),
         };
-        let (mut next, mut later) = (Some(&batch[..]), Vec::new());
-        while let Some(part) = next.take().or_else(|| later.pop()) {
-            match I::run(runner, part).await {
+        let mut parts = Parts::new(batch.len(), self.queue_timeout);
+        while let Some(part) = parts.next() {
+            match I::run(runner, &batch[part.clone()]).await {
                 Ok(answers) => {
                     assert_eq!(answers.len(), part.len());
                     answers.into_iter().for_each(|answer| hand_out(Ok(answer)));
                 }
-                // One item may have caused the rejection. Halving the batch finds it in few calls,
-                // and lets the others succeed.
-                Err(Error::Rejected(_)) if part.len() > 1 => {
-                    let (first, second) = part.split_at(part.len() / 2);
-                    later.extend([second, first]);
-                }
-                Err(error) => part.iter().for_each(|_| hand_out(Err(error.clone()))),
+                Err(error) if parts.halve(&part, &error) => {}
+                Err(error) => part.for_each(|_| hand_out(Err(error.clone()))),
             }
         }
         own

@@ -18,6 +18,10 @@ use crate::engine::store::Result;
 use crate::engine::store::add::{Add, Found, Rise, revisions};
 use crate::engine::store::backend::{Fence, ReceiptStep};
 
+/// Locks a mark, or fails if someone else has. No other batch of adds can, since they take turns. Older servers
+/// skip the comments, and wait for a second.
+const LOCK_AT_ONCE: &str = "FOR UPDATE /*!80001 NOWAIT */ /*M!100300 NOWAIT */";
+
 /// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes.
 pub async fn add(
     session: &mut MysqlSession,
@@ -46,7 +50,14 @@ pub async fn add(
     statements.push(lose_if_restored(session, at.signals, &written));
     statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
     let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
-    let swap = SwapSql { server, statements, items: adds.len(), one_by_one, in_place: None };
+    let swap = SwapSql {
+        server,
+        statements,
+        items: adds.len(),
+        one_by_one,
+        in_place: None,
+        gives_way: true,
+    };
     let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
         return Ok(None);
     };
@@ -129,7 +140,7 @@ fn fence(
 fn add_to_tag(table: &LeafTable, add: &Add<'_>) -> [String; 3] {
     let (name, Rise { least, most, floor, count, .. }) = (text(add.tag), add.rise);
     [
-        format!("SET @mark = (SELECT MAX(max_id) FROM {table} WHERE biz_tag = {name} FOR UPDATE)"),
+        format!("SET @mark = (SELECT MAX(max_id) FROM {table} WHERE biz_tag = {name} {LOCK_AT_ONCE})"),
         "SET @won = CONCAT(@won, ',', COALESCE(@mark, ''))".into(),
         format!(
             "UPDATE {table} SET max_id = GREATEST(max_id, {floor}) + {count}
@@ -154,7 +165,7 @@ fn add_to_members<'a>(adds: impl Iterator<Item = &'a Add<'a>>) -> [String; 2] {
     [
         format!(
             "SET @won = CONCAT(@won, ',',
-                (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {joined} FOR UPDATE))"
+                (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {joined} {LOCK_AT_ONCE}))"
         ),
         format!(
             "INSERT INTO nextid_members SELECT * FROM (

@@ -226,6 +226,7 @@ impl Backend for Mysql {
         let written = &[Stamped::Segments, Stamped::Workers];
         let sql = |dialect| SwapSql {
             in_place: Some(place::is_unchanged(dialect, &self.table, at.signals, written)),
+            gives_way: true,
             ..swaps::marks(dialect, &self.table, at, &sorted, receipt)
         };
         let won = self.swap(sql).await?;

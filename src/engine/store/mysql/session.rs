@@ -17,6 +17,8 @@ const DUPLICATE_KEY: u16 = 1062;
 /// The error codes for a deadlock. MariaDB gives the second when the lock in question is that of an
 /// `AUTO_INCREMENT` column.
 const DEADLOCKS: [u16; 2] = [1213, 1467];
+/// The error codes for a lock that was waited for in vain, and for one that was not waited for.
+const LOCKED: [u16; 2] = [1205, 3572];
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 
 /// The error codes for a missing right, and for a row that doesn't fit its table: a column without a
@@ -137,8 +139,12 @@ impl MysqlSession {
     /// Runs the statements, and returns what they have left in `@won`. Returns `None` if they have
     /// lost as a whole.
     pub async fn write(&mut self, swap: SwapSql) -> Result<Option<String>> {
-        let items = swap.items;
+        let (items, gives_way) = (swap.items, swap.gives_way);
         let answer = self.send(swap).await;
+        if gives_way && has_code(&answer, &LOCKED) {
+            self.query("ROLLBACK").await.map_err(failure)?;
+            return Err(Error::Locked);
+        }
         self.settle(answer, items).await
     }
 
@@ -157,7 +163,10 @@ impl MysqlSession {
             let actual = self.dialect.server();
             wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
         }
-        let before = format!("SET @won = {}", error_if(&wrong));
+        // A second is the least that MySQL can wait.
+        let wait = if swap.gives_way { "1" } else { "DEFAULT" };
+        let before =
+            format!("SET @won = {}, SESSION innodb_lock_wait_timeout = {wait}", error_if(&wrong));
         let in_place = swap.in_place.as_deref().unwrap_or("TRUE");
         let after = format!(
             "SELECT @won, COALESCE({UNWRITABLE}, IF({in_place}, NULL, 'it has just been restored'))"

@@ -36,6 +36,8 @@ pub struct SwapSql {
     pub one_by_one: bool,
     /// A condition that must hold afterwards, or the tables were restored and the caller owns nothing.
     pub in_place: Option<String>,
+    /// Whether it gives up on a row that is locked, which an open transaction may keep for hours.
+    pub gives_way: bool,
 }
 
 impl SwapSql {
@@ -47,7 +49,14 @@ impl SwapSql {
 
     /// Statements that neither win nor lose, for any server.
     pub fn unanswered(statements: Vec<String>) -> Self {
-        Self { server: None, statements, items: 0, one_by_one: false, in_place: None }
+        Self {
+            server: None,
+            statements,
+            items: 0,
+            one_by_one: false,
+            in_place: None,
+            gives_way: false,
+        }
     }
 
     /// Takes `lock` on the header's row, and runs the statements of `before` and then of `items`.

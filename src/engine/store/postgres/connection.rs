@@ -1,9 +1,10 @@
 //! One connection, and the transactions that run on it.
 //!
-//! A pooler may give each transaction to another session, so nothing here outlasts a transaction.
+//! A pooler may give each transaction to another session, so no setting outlasts a transaction.
 //! Each is sent whole, from `BEGIN` to `COMMIT`, before any reply is read, so a node that is paused
 //! holds no lock.
 
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -16,10 +17,11 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::types::{FromSql, Type};
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::prepared::{Parameter, Prepared};
 use crate::engine::store::add::no_member_table;
 use crate::engine::store::random::random_id;
 use crate::engine::store::{Error, Result};
@@ -38,8 +40,6 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
             THEN set_config('synchronous_commit', 'on', true) END,
         CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
 
-/// A value for a statement, with its SQL type.
-pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 /// A statement's SQL and its parameters.
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 /// A result with the driver's own error, whose SQL state the caller can still look at.
@@ -61,6 +61,8 @@ pub struct PostgresConnection {
     pub schema: FoundSchema,
     /// How the server has refused to say which one it is. It is not asked again on this connection.
     pub identity_refusal: Option<DbError>,
+    /// The names of the statements that the session has prepared. `None` once the session has changed.
+    prepared: Option<HashSet<String>>,
 }
 
 /// What is left of a connection that takes no more calls.
@@ -96,7 +98,8 @@ impl PostgresConnection {
         }
         let (client, socket) = config.connect(tls).await.map_err(failure)?;
         let driver = Driver { socket: Some(socket), warning: None };
-        Ok(Self { client, driver, address, search_path, label, schema, identity_refusal: None })
+        let (identity_refusal, prepared) = (None, Some(HashSet::new()));
+        Ok(Self { client, driver, address, search_path, label, schema, identity_refusal, prepared })
     }
 
     /// Checks the connection with an empty query.
@@ -118,6 +121,32 @@ impl PostgresConnection {
     pub async fn write(&mut self, statements: &[Statement<'_>]) -> DriverResult<Vec<Row>> {
         let schema = self.schema.lock().clone();
         self.transaction(schema.as_deref(), statements).await
+    }
+
+    /// Like [`PostgresConnection::write`], for one statement that is run often. The expression `first` is
+    /// evaluated before that takes its snapshot.
+    pub async fn write_prepared(
+        &mut self,
+        first: &str,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+    ) -> DriverResult<Vec<Row>> {
+        let statement = Prepared::new(sql, parameters);
+        let (bind, execute) = (statement.bind(first), statement.execute());
+        if self.prepared.as_ref().is_some_and(|names| names.contains(&statement.name)) {
+            match self.write(&[(&bind, parameters), (&execute, &[])]).await {
+                Err(error) if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) => {
+                    self.prepared = None;
+                }
+                reply => return reply,
+            }
+        }
+        let prepare = statement.prepare();
+        let rows = self.write(&[(&prepare, &[]), (&bind, parameters), (&execute, &[])]).await?;
+        if let Some(names) = &mut self.prepared {
+            names.insert(statement.name);
+        }
+        Ok(rows)
     }
 
     /// The rows that a write returned, provided that its commit is durable.
@@ -234,6 +263,7 @@ pub fn failure(error: tokio_postgres::Error) -> Error {
         {
             Error::Rejected(no_member_table(db.message()))
         }
+        Some(db) if *db.code() == SqlState::LOCK_NOT_AVAILABLE => Error::Locked,
         Some(db) if *db.code() == SqlState::INVALID_COLUMN_REFERENCE => Error::Down(format!(
             "one of its tables lacks its primary key, which a restore must bring too: {}",
             db.message()

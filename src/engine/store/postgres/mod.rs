@@ -7,6 +7,7 @@ mod connection;
 mod connector;
 mod host_status;
 mod place;
+mod prepared;
 mod schema;
 mod standbys;
 mod statements;
@@ -16,8 +17,9 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-use connection::{Parameter, Statement, column, failure};
+use connection::{PostgresConnection, Statement, column, failure};
 use connector::PostgresConnector;
+use prepared::Parameter;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -224,7 +226,12 @@ impl Backend for Postgres {
         parameters.extend(step.iter().flat_map(Step::parameters));
         let (any_tag, any_member) = (members.contains(&None), members.iter().any(Option::is_some));
         let sql = statements::adds(at, step.is_some(), any_tag, any_member);
-        let rows = self.write(&[(statements::ADDS_IN_TURN, &[]), (&sql, &parameters)]).await?;
+        let add = async |connection: &mut PostgresConnection| {
+            let reply =
+                connection.write_prepared(statements::ADDS_IN_TURN, &sql, &parameters).await;
+            connection.confirm(reply)
+        };
+        let rows = self.pool.write(add).await?;
         let mut found = vec![Found::NoMark; adds.len()];
         for row in &rows {
             let (mark, defined): (Option<i64>, Option<bool>) = (column(row, 1)?, column(row, 2)?);

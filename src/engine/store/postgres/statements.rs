@@ -12,6 +12,11 @@ use super::host_status;
 use super::place::{MARKS, MEMBERS};
 use crate::engine::store::backend::Fence;
 
+/// How long a batch waits for one tag's row, which an open transaction may hold for hours. Other nodes' swaps hold
+/// it for a commit. Their adds never do, since adds take turns.
+const SWAP_WAITS_MS: u32 = 250;
+const ADD_WAITS_MS: u32 = 5;
+
 /// Reads the tags that are named in `$1`. Each row has a name's position from 1, and then either a
 /// slot with its mark, or null with the revision and the definition.
 pub const LOAD: &str = "
@@ -114,11 +119,10 @@ pub fn receipt(at: Fence<'_>, has_old: bool, has_new: bool) -> String {
     }
 }
 
-/// Lets one batch of adds run at a time. It is a statement of its own, so that the next one sees all
+/// Lets one batch of adds run at a time. It is evaluated in a statement of its own, so that the next sees all
 /// that earlier batches have written. It also keeps their share locks from overlapping without end,
 /// which would starve a change of a definition.
-pub const ADDS_IN_TURN: &str =
-    "SELECT FROM pg_advisory_xact_lock(6390, 'nextid_store'::regclass::oid::int)";
+pub const ADDS_IN_TURN: &str = "pg_advisory_xact_lock(6390, 'nextid_store'::regclass::oid::int)";
 
 /// The statement that applies a batch of adds, after [`ADDS_IN_TURN`].
 ///
@@ -126,19 +130,19 @@ pub const ADDS_IN_TURN: &str =
 /// tag, member, least, most, floor and count. With a receipt, `$11` to `$13` are as in [`moves`].
 ///
 /// It returns no row if the batch has lost. Otherwise each row has an add's position from 1, its old
-/// mark, and whether its name has a definition.
+/// mark, and whether a new member's name has a definition.
 pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) -> String {
     const RISES: &str = "BETWEEN low AND high AND (amount > 0 OR base >";
     let same_members = if any_member { MEMBERS.is_unchanged(at.signals) } else { "true".into() };
     let mut sql = format!(
-        "WITH store AS (SELECT FROM nextid_store WHERE {} AND {same_members} FOR SHARE),
+        "WITH {},
         fence AS (
             SELECT FROM unnest($3, $4) item (tag, revision), LATERAL (
                 SELECT FROM nextid_tags
                 WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store)
                 FOR SHARE) locked
             HAVING count(*) = cardinality($3))",
-        same_store(at)
+        shared_store(&format!("{} AND {same_members}", same_store(at)), ADD_WAITS_MS)
     );
     if with_receipt {
         sql += ", receipt AS (
@@ -170,9 +174,12 @@ pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) 
         sql += &format!(
             ", members AS (
                 SELECT item.*,
-                    (SELECT mark FROM nextid_members WHERE family = item.tag AND member = item.member),
-                    (SELECT true FROM nextid_tags WHERE tag = item.tag || item.member) AS defined
-                FROM {items} AND member IS NOT NULL),
+                    CASE WHEN mark IS NULL
+                        THEN (SELECT true FROM nextid_tags WHERE tag = item.tag || item.member) END AS defined
+                FROM (
+                    SELECT item.*,
+                        (SELECT mark FROM nextid_members WHERE family = item.tag AND member = item.member)
+                    FROM {items} AND member IS NOT NULL OFFSET 0) item),
             moved_members AS (
                 INSERT INTO nextid_members SELECT tag, member, greatest(mark, base) + amount
                 FROM members WHERE defined IS NULL AND coalesce(mark, 0) {RISES} coalesce(mark, 0))
@@ -187,7 +194,7 @@ pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) 
 /// change to the header or a definition wait for a swap, or win over it.
 fn fenced_marks(at: Fence<'_>) -> String {
     format!(
-        "WITH store AS (SELECT FROM nextid_store WHERE {} FOR SHARE),
+        "WITH {},
         fenced AS (
             SELECT item.*
             FROM unnest($3, $4, $5, $6, $7) item (tag, revision, slot, old_mark, new_mark), LATERAL (
@@ -195,7 +202,17 @@ fn fenced_marks(at: Fence<'_>) -> String {
                 WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store)
                 FOR SHARE) locked
             ORDER BY item.tag COLLATE \"C\")",
-        same_store(at)
+        shared_store(&same_store(at), SWAP_WAITS_MS)
+    )
+}
+
+/// Defines `store`, which has a row if that of `nextid_store` meets the condition, and shares its lock. Every later
+/// lock is one of a single tag, and is waited for only so long.
+fn shared_store(condition: &str, wait_ms: u32) -> String {
+    format!(
+        "store AS (
+            SELECT set_config('lock_timeout', '{wait_ms}', true)
+            FROM (SELECT FROM nextid_store WHERE {condition} FOR SHARE) locked)"
     )
 }
 

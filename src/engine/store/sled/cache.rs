@@ -7,12 +7,15 @@
 //! A chunk is split only as it is written. So each key here is also sled's, unless it is a family's first.
 
 use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{Excluded, Unbounded};
 
+use foldhash::HashMap;
 use sled::IVec;
+use smol_str::SmolStr;
 
 use super::chunks::{self, Position};
 use super::records::{digest, mark_key, number};
+use crate::common::names::first_bytes;
 use crate::engine::store::Slot;
 
 /// The most values that go to sled in one commit. Adds wait for it, some milliseconds.
@@ -24,19 +27,33 @@ pub const OF_TOOLS: usize = 128 << 20;
 /// The memory that a value takes besides its bytes, in the tree and in the allocator.
 const OVERHEAD_BYTES: usize = 160;
 
+const NO_FAMILY: usize = usize::MAX;
+
 /// The latest of some values, among them all that sled is behind on.
 pub struct Cache {
-    values: BTreeMap<IVec, Value>,
+    values: BTreeMap<Key, Value>,
+    /// The families that have had a chunk here, and the number of each.
+    families: Vec<SmolStr>,
+    numbers: HashMap<SmolStr, usize>,
+    /// The number of the family that was last updated.
+    last_family: usize,
     bytes: usize,
     most_bytes: usize,
     /// The chunks that have grown too large.
-    to_split: Vec<IVec>,
+    to_split: Vec<Key>,
     /// The last key that this lap has passed, and how many it has passed.
-    lap: (IVec, usize),
+    lap: (Key, usize),
     /// The last key that the search for cold values has passed.
-    hand: IVec,
-    /// A buffer for the key that is looked for.
-    key: Vec<u8>,
+    hand: Key,
+}
+
+/// One of sled's keys, in a form that numbers mostly order. The default is below all others.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    /// For a chunk its family's number, and its bound in two parts. Any other key is whole, with [`NO_FAMILY`].
+    family: usize,
+    first_bytes: u64,
+    rest: Vec<u8>,
 }
 
 /// The copy of one value. That of a tag without a mark is empty.
@@ -52,8 +69,9 @@ pub struct Value {
 impl Cache {
     /// An empty cache that may take about this much memory.
     pub fn new(most_bytes: usize) -> Self {
-        let (values, bytes, to_split, lap, hand, key) = Default::default();
-        Self { values, bytes, most_bytes, to_split, lap, hand, key }
+        let (values, families, numbers, last_family, bytes, to_split, lap, hand) =
+            Default::default();
+        Self { values, families, numbers, last_family, bytes, most_bytes, to_split, lap, hand }
     }
 
     /// The memory that it takes.
@@ -63,7 +81,7 @@ impl Cache {
 
     /// The copy of the value with this key. If there is none, sled has the latest.
     pub fn get(&self, key: &[u8]) -> Option<&Value> {
-        self.values.get(key)
+        self.values.get(&self.own_key(key)?)
     }
 
     /// Gives `change` the counter's mark, and takes the new one that it returns, if any.
@@ -85,19 +103,24 @@ impl Cache {
             Some(member) => chunks::key(tag, member.as_bytes()),
             None => mark_key(tag, Slot::Segment),
         };
-        let mut later = self.values.range::<[u8], _>((Included(&from[..]), Unbounded));
-        later.next().map(|(key, _)| key.clone())
+        let next = self.values.range(self.own_key(&from)?..).next();
+        next.map(|(key, _)| self.sled_key(key))
     }
 
     /// Takes a value out, as to write it.
     pub fn remove(&mut self, key: &[u8]) -> Option<Value> {
-        let value = self.values.remove(key)?;
-        self.bytes -= size(key, &value);
+        let key = self.own_key(key)?;
+        let value = self.values.remove(&key)?;
+        self.bytes -= size(&key, &value);
         Some(value)
     }
 
     /// Keeps a value that sled has too, or is about to have.
-    pub fn insert(&mut self, key: IVec, bytes: Vec<u8>, stored_digest: u64, is_warm: bool) {
+    pub fn insert(&mut self, key: &[u8], bytes: Vec<u8>, stored_digest: u64, is_warm: bool) {
+        let key = match chunks::parts(key) {
+            Some((family, bound)) => Key::new(self.number_of(family), bound),
+            None => Key::new(NO_FAMILY, key),
+        };
         let value = Value { bytes, stored_digest, is_dirty: false, is_warm };
         self.bytes += size(&key, &value);
         self.values.insert(key, value);
@@ -105,7 +128,8 @@ impl Cache {
 
     /// Some of the chunks that must be written so that they are split.
     pub fn take_oversized(&mut self) -> Vec<IVec> {
-        self.to_split.split_off(self.to_split.len().saturating_sub(SLICE))
+        let keys = self.to_split.split_off(self.to_split.len().saturating_sub(SLICE));
+        keys.iter().map(|key| self.sled_key(key)).collect()
     }
 
     /// If it is over its limit, the keys of some values that were not used lately. The caller writes and
@@ -126,7 +150,7 @@ impl Cache {
                 }
             }
         }
-        cold
+        cold.iter().map(|key| self.sled_key(key)).collect()
     }
 
     /// Whether the next slice is due, if this share of the lap should be over by now.
@@ -138,17 +162,21 @@ impl Cache {
     pub fn next_slice(&mut self) -> (Vec<IVec>, bool) {
         let (last, passed) = std::mem::take(&mut self.lap);
         let later = self.values.range((Excluded(last), Unbounded));
-        let keys: Vec<_> = later.take(SLICE).map(|(key, _)| key.clone()).collect();
+        let keys: Vec<_> = later.take(SLICE).map(|(key, _)| key).collect();
         let ends_lap = keys.len() < SLICE;
         if !ends_lap {
             self.lap = (keys[SLICE - 1].clone(), passed + SLICE);
         }
-        (keys, ends_lap)
+        (keys.into_iter().map(|key| self.sled_key(key)).collect(), ends_lap)
     }
 
     /// The keys of all dirty values.
     pub fn dirty_keys(&self) -> Vec<IVec> {
-        self.values.iter().filter(|(_, value)| value.is_dirty).map(|(key, _)| key.clone()).collect()
+        self.values
+            .iter()
+            .filter(|(_, value)| value.is_dirty)
+            .map(|(key, _)| self.sled_key(key))
+            .collect()
     }
 
     fn update_tag(
@@ -163,9 +191,9 @@ impl Cache {
             let stored_digest = stored.as_ref().map_or(0, |value| digest(&key, value));
             let mut bytes = Vec::with_capacity(8);
             bytes.extend(stored.as_deref().unwrap_or_default());
-            self.insert(key[..].into(), bytes, stored_digest, true);
+            self.insert(&key, bytes, stored_digest, true);
         }
-        let value = self.values.get_mut(&key[..]).expect("it was just read");
+        let value = self.values.get_mut(&Key::new(NO_FAMILY, &key)).expect("it was just read");
         value.is_warm = true;
         if let Some(mark) = change(number(&value.bytes))? {
             value.bytes.clear();
@@ -182,15 +210,14 @@ impl Cache {
         name: &[u8],
         change: impl FnOnce(Option<u64>) -> sled::Result<Option<u64>>,
     ) -> sled::Result<()> {
-        chunks::write_key(&mut self.key, family, name);
-        let of_family = self.key.len() - name.len();
-        let mut later = self.values.range_mut::<[u8], _>((Included(&self.key[..]), Unbounded));
-        let next = later.next().filter(|(key, _)| key.starts_with(&self.key[..of_family]));
+        let number = self.number_of(family);
+        let next = self.values.range_mut(Key::new(number, name)..).next();
+        let next = next.filter(|(key, _)| key.family == number);
         let next = next.map(|(key, value)| (chunks::find(&value.bytes, name), key, value));
         let (position, key, value) = match next {
             // A name below the chunk's first may belong to one that only sled has.
             None | Some((Position::Before { row: 0 }, ..)) => {
-                let key = self.read_chunk(db, family)?;
+                let key = self.read_chunk(db, family, name)?;
                 let found = self.values.range_mut(key..).next();
                 let (key, value) = found.expect("it was just read");
                 (chunks::find(&value.bytes, name), key, value)
@@ -210,22 +237,59 @@ impl Cache {
         Ok(())
     }
 
-    /// Sees to it that the family's chunk for `self.key` is here, and returns that chunk's key.
-    fn read_chunk(&mut self, db: &sled::Db, family: &str) -> sled::Result<IVec> {
+    /// Sees to it that the family's chunk for this name is here, and returns that chunk's key.
+    fn read_chunk(&mut self, db: &sled::Db, family: &str, name: &[u8]) -> sled::Result<Key> {
         let last = chunks::last_key(family);
-        let stored = db.range(&self.key[..]..=&last[..]).next().transpose()?;
-        let key = stored.as_ref().map_or_else(|| last.into(), |(key, _)| key.clone());
-        if self.get(&key).is_none() {
+        let stored = db.range(&chunks::key(family, name)[..]..=&last[..]).next().transpose()?;
+        let key = stored.as_ref().map_or(&last[..], |(key, _)| key);
+        if self.get(key).is_none() {
             let (bytes, stored_digest) = match &stored {
                 Some((key, chunk)) => (chunks::packed(chunk), digest(key, chunk)),
                 None => (chunks::pack(&[]), 0),
             };
-            self.insert(key.clone(), bytes, stored_digest, true);
+            self.insert(key, bytes, stored_digest, true);
         }
-        Ok(key)
+        Ok(self.own_key(key).expect("its family has a number"))
+    }
+
+    #[inline]
+    fn number_of(&mut self, family: &str) -> usize {
+        if self.families.get(self.last_family).is_none_or(|last| last != family) {
+            self.last_family = *self.numbers.entry(family.into()).or_insert_with(|| {
+                self.families.push(family.into());
+                self.families.len() - 1
+            });
+        }
+        self.last_family
+    }
+
+    /// `None` for a chunk of a family that never had one here.
+    fn own_key(&self, sled_key: &[u8]) -> Option<Key> {
+        Some(match chunks::parts(sled_key) {
+            Some((family, bound)) => Key::new(*self.numbers.get(family)?, bound),
+            None => Key::new(NO_FAMILY, sled_key),
+        })
+    }
+
+    fn sled_key(&self, key: &Key) -> IVec {
+        let mut bytes = [&key.first_bytes.to_be_bytes()[..], &key.rest].concat();
+        // No key ends with a zero, so those at the end have filled it up.
+        bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+        match self.families.get(key.family) {
+            Some(family) => chunks::key(family, &bytes).into(),
+            None => bytes.into(),
+        }
     }
 }
 
-fn size(key: &[u8], value: &Value) -> usize {
-    key.len() + value.bytes.capacity() + OVERHEAD_BYTES
+impl Key {
+    #[inline]
+    fn new(family: usize, bytes: &[u8]) -> Self {
+        let rest = bytes.get(8..).unwrap_or_default().into();
+        Self { family, first_bytes: first_bytes(bytes), rest }
+    }
+}
+
+fn size(key: &Key, value: &Value) -> usize {
+    key.rest.len() + value.bytes.capacity() + OVERHEAD_BYTES
 }

@@ -20,7 +20,9 @@
 //! place, and a numbered one takes about five bytes. The cache keeps the same bytes in memory.
 
 use std::cmp::Ordering;
+use std::hint::{black_box, select_unpredictable};
 
+use crate::common::names::first_bytes;
 use crate::engine::old_formats::plain_chunk;
 
 /// What every chunk's key starts with.
@@ -31,26 +33,24 @@ const LAST_BOUND: &[u8] = b"\xff";
 const PACKED: u8 = 0x80;
 const HEAD_BYTES: usize = 6;
 
+const CACHE_LINE: usize = 64;
+
 /// A chunk that has grown beyond this is split when it is written.
 pub const MAX_BYTES: usize = 1024;
 
 /// A member's name, without its family's, and its mark.
 pub type Member = (Vec<u8>, u64);
 
-/// Makes `key` that of a family's chunk with this bound. The chunk that has a name is the first whose key
-/// is not below the one with that name for a bound.
-pub fn write_key(key: &mut Vec<u8>, family: &str, bound: &[u8]) {
-    key.clear();
-    for part in [KEY_PREFIX, family.as_bytes(), b"\0", bound] {
-        key.extend_from_slice(part);
-    }
+/// The key of a family's chunk with this bound. The chunk that has a name is the first whose key is
+/// not below `key(family, name)`.
+pub fn key(family: &str, bound: &[u8]) -> Vec<u8> {
+    [KEY_PREFIX, family.as_bytes(), b"\0", bound].concat()
 }
 
-/// The key that [`write_key`] makes.
-pub fn key(family: &str, bound: &[u8]) -> Vec<u8> {
-    let mut key = Vec::new();
-    write_key(&mut key, family, bound);
-    key
+/// The family and the bound of a key, or `None` if it is not a chunk's.
+pub fn parts(key: &[u8]) -> Option<(&str, &[u8])> {
+    let family = family_of(key)?;
+    Some((family, key.get(KEY_PREFIX.len() + family.len() + 1..)?))
 }
 
 /// The key of a family's last chunk.
@@ -114,16 +114,24 @@ pub fn find(chunk: &[u8], name: &[u8]) -> Position {
     let Some(rest) = name.strip_prefix(rows.shape.prefix) else {
         return Position::Before { row: if name < rows.shape.prefix { 0 } else { rows.len() } };
     };
-    let (mut low, mut high) = (0, rows.len());
-    while low < high {
-        let middle = (low + high) / 2;
-        match compare(rows.padded_name(middle), rest) {
-            Ordering::Less => low = middle + 1,
-            Ordering::Equal => return Position::At { row: middle, mark: rows.mark(middle) },
-            Ordering::Greater => high = middle,
-        }
+    // A bisection would wait for memory at each step. These reads wait together.
+    black_box(
+        rows.bytes.iter().step_by(CACHE_LINE).take(MAX_BYTES / CACHE_LINE).fold(0, |a, b| a ^ b),
+    );
+    // The steps don't depend on what they find, so the processor has no branch to guess.
+    let (mut low, mut left) = (0, rows.len());
+    let wanted = first_bytes(rest);
+    while left > 1 {
+        let half = left / 2;
+        let is_below = rows.compare(low + half - 1, rest, wanted).is_lt();
+        low = select_unpredictable(is_below, low + half, low);
+        left -= half;
     }
-    Position::Before { row: low }
+    match (left == 1).then(|| rows.compare(low, rest, wanted)) {
+        Some(Ordering::Equal) => Position::At { row: low, mark: rows.mark(low) },
+        Some(Ordering::Less) => Position::Before { row: low + 1 },
+        Some(Ordering::Greater) | None => Position::Before { row: low },
+    }
 }
 
 /// Sets the mark of the member that [`find`] has looked for.
@@ -211,6 +219,18 @@ impl<'a> Rows<'a> {
         &self.bytes[row * self.shape.row_width()..][..self.shape.name_width]
     }
 
+    /// Orders a row's name and this `rest` of one, whose first bytes are `wanted`.
+    #[inline(always)]
+    fn compare(&self, row: usize, rest: &[u8], wanted: u64) -> Ordering {
+        let width = self.shape.name_width;
+        if width > 8 || rest.len() > 8 {
+            let name = self.padded_name(row);
+            return name[..name.iter().position(|byte| *byte == 0).unwrap_or(width)].cmp(rest);
+        }
+        let of_name = !u64::MAX.unbounded_shr(8 * width as u32);
+        (first_bytes(&self.bytes[row * self.shape.row_width()..]) & of_name).cmp(&wanted)
+    }
+
     fn name(&self, row: usize) -> Vec<u8> {
         let rest = self.padded_name(row).iter().take_while(|byte| **byte != 0);
         self.shape.prefix.iter().chain(rest).copied().collect()
@@ -221,17 +241,6 @@ impl<'a> Rows<'a> {
         let bytes = &self.bytes[start..][..self.shape.mark_width];
         bytes.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
     }
-}
-
-/// Orders a name that is filled up with zeros, and one that is not. No name has a zero of its own.
-fn compare(padded: &[u8], name: &[u8]) -> Ordering {
-    for (index, byte) in padded.iter().enumerate() {
-        let other = name.get(index).unwrap_or(&0);
-        if byte != other {
-            return byte.cmp(other);
-        }
-    }
-    if name.len() > padded.len() { Ordering::Less } else { Ordering::Equal }
 }
 
 fn packed_len(members: &[Member]) -> usize {
@@ -254,7 +263,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_chunk_is_a_sorted_map(changes in vec(("(ab)?[abé]{1,6}", any::<u64>(), 0..64), 0..400)) {
+        fn a_chunk_is_a_sorted_map(changes in vec(("(ab)?[abé]{1,9}", any::<u64>(), 0..64), 0..400)) {
             let (mut chunk, mut model) = (pack(&[]), BTreeMap::new());
             for (name, mark, shift) in changes {
                 let (name, mark) = (name.into_bytes(), mark >> shift);

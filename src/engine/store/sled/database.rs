@@ -9,12 +9,12 @@ use std::{fs, io};
 use sled::IVec;
 
 use super::cache::{Cache, SLICE};
-use super::counter_key::CounterKey;
 use super::disk::{Disk, damaged};
 use super::files::{self, DirectoryLock, WAL};
+use super::marks::{self, Marks};
 use super::records::Ledger;
 use super::transaction::Transaction;
-use super::wal::{self, MOST_MOVED, Marks, Sectors, Wal};
+use super::wal::{self, MOST_MOVED, Sectors, Wal};
 use super::witness;
 use crate::engine::store::{Error, Result};
 
@@ -54,7 +54,7 @@ impl Database {
         if let Some(state) = &mut ledger.wal {
             state.unsettled += logged.moved.saturating_sub(ledger.moved) as u64;
             ledger.moved = ledger.moved.max(logged.moved);
-            database.replay(&lock.directory, |_| true)?;
+            database.replay(&lock.directory, true)?;
             database.end_log()?;
         }
         Ok(database)
@@ -150,26 +150,31 @@ impl Database {
     }
 
     /// Raises marks to these, without logging them. They are durable after [`Database::write_cache`].
-    pub fn raise(&mut self, marks: &mut Marks) -> Result<()> {
-        marks.sort_unstable();
-        for part in marks.chunks(RAISED_AT_ONCE) {
-            self.transact(|transaction| transaction.raise(part))?;
+    pub fn raise(&mut self, mut marks: Marks) -> Result<()> {
+        marks.sort();
+        let mut rest = marks.iter().peekable();
+        while rest.peek().is_some() {
+            self.transact(|transaction| transaction.raise(rest.by_ref().take(RAISED_AT_ONCE)))?;
             self.catch_up()?;
         }
-        marks.clear();
         Ok(())
     }
 
-    /// Raises the marks that are `wanted` to those in the log of the store in `directory`.
-    pub fn replay(&mut self, directory: &Path, wanted: fn(&CounterKey) -> bool) -> Result<()> {
-        let mut marks = Vec::new();
+    /// Raises marks to those in the log of the store in `directory`: the members', and `with_tags` all.
+    pub fn replay(&mut self, directory: &Path, with_tags: bool) -> Result<()> {
+        let mut part = Marks::default();
         for of_sector in wal::marks(directory).map_err(Error::down)? {
-            marks.extend(of_sector.map_err(Error::down)?.into_iter().filter(|it| wanted(&it.0)));
-            if marks.len() >= REPLAYED_AT_ONCE {
-                self.raise(&mut marks)?;
+            for (key, mark) in of_sector.map_err(Error::down)?.iter() {
+                let (tag, member) = marks::parts(key);
+                if with_tags || member.is_some() {
+                    part.push(tag, member, mark);
+                }
+            }
+            if part.len() >= REPLAYED_AT_ONCE {
+                self.raise(std::mem::take(&mut part))?;
             }
         }
-        self.raise(&mut marks)
+        self.raise(part)
     }
 
     /// Gives sled all that it lacks of the cache, in commits of a limited size.

@@ -4,12 +4,12 @@ mod backup;
 mod cache;
 mod chunks;
 mod copy;
-mod counter_key;
 mod database;
 mod disk;
 mod file_system;
 mod files;
 mod marker;
+mod marks;
 mod owner;
 mod records;
 mod salvage;
@@ -35,7 +35,7 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use transaction::Transaction;
 
-use super::add::{Add, Found, OwnedAdd, revisions};
+use super::add::{Add, Found, OwnedAdds, revisions};
 use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
 use super::place::cannot_see_restores;
 use super::{Backend, Error, Place, Record, Result};
@@ -198,10 +198,9 @@ impl Backend for Sled {
         adds: &[Add<'_>],
         _receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        let (header, adds): (_, Vec<_>) =
-            (at.header.to_owned(), adds.iter().map(OwnedAdd::of).collect());
+        let (header, adds) = (at.header.to_owned(), OwnedAdds::of(adds));
         self.run(move |t| {
-            let adds: Vec<_> = adds.iter().map(OwnedAdd::get).collect();
+            let adds = adds.get();
             for (tag, revision) in revisions(&adds) {
                 if !t.holds(&header, tag, revision)? {
                     return Ok(None);

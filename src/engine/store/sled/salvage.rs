@@ -8,11 +8,11 @@ use std::{fs, io};
 use tempfile::TempDir;
 
 use super::copy::temporary_directory;
-use super::counter_key::CounterKey;
 use super::database::Database;
 use super::disk::{self, Disk};
 use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
 use super::marker::{self, Marker};
+use super::marks::Marks;
 use super::records::{Ledger, decode};
 use super::transaction::Transaction;
 use super::wal::{self, Logged, MOST_MOVED};
@@ -181,7 +181,7 @@ impl Salvage {
         let mut new = Database::new(Disk::create(&scratch)?, &scratch, cache::OF_TOOLS);
         new.transact(|transaction| self.write_contents(transaction))?;
         if self.slack.is_none() {
-            new.replay(directory, |counter| counter.parts().1.is_some())?;
+            new.replay(directory, false)?;
         }
         if let Some(method) = self.members {
             let copy = scratch.join(SCRATCH);
@@ -229,8 +229,8 @@ impl Salvage {
 /// Raises the tags in `records` to their marks in the log of the store in `directory`.
 fn raise_logged_tags(directory: &Path, records: &mut BTreeMap<String, Record>) -> io::Result<()> {
     for of_sector in wal::marks(directory)? {
-        for (CounterKey(name), mark) in of_sector? {
-            if let Some(record) = records.get_mut(name.as_str()) {
+        for (name, mark) in of_sector?.iter() {
+            if let Some(record) = records.get_mut(name) {
                 let stored = record.marks.entry(Slot::Segment).or_default();
                 *stored = mark.max(*stored);
             }
@@ -246,19 +246,19 @@ fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
 /// Puts every member that can be read in `copy` into the new store. Damage can leave chunks that
 /// overlap, so they are taken apart, and the highest mark of each member counts.
 fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
-    let (mut pending, mut written) = (Vec::new(), Ok(()));
+    let (mut pending, mut written) = (Marks::default(), Ok(()));
     read_sled(copy, method, |key, value| {
         let Some(family) = chunks::family_of(key) else { return };
         for (name, mark) in chunks::members(value) {
             let Ok(name) = str::from_utf8(&name) else { continue };
-            pending.push((CounterKey::new(family, Some(name)), mark));
+            pending.push(family, Some(name), mark);
         }
         if pending.len() >= COPIED_AT_ONCE {
-            written = written.clone().and_then(|()| new.raise(&mut pending));
-            pending.clear();
+            let marks = std::mem::take(&mut pending);
+            written = written.clone().and_then(|()| new.raise(marks));
         }
     })?;
-    written.and_then(|()| new.raise(&mut pending))
+    written.and_then(|()| new.raise(pending))
 }
 
 /// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so

@@ -7,13 +7,13 @@ use sled::IVec;
 
 use super::cache::{Cache, Value};
 use super::chunks;
-use super::counter_key::CounterKey;
+use super::marks::{self, Marks};
 use super::records::{
     FIRST_TAG_KEY, LEDGER_KEY, Ledger, decode, definition_key, definition_value, digest, mark_key,
     number,
 };
 use crate::engine::old_formats::plain_chunk;
-use crate::engine::store::add::{Add, Found};
+use crate::engine::store::add::{Add, Found, by_tag};
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Header, Record, Result, Slot};
 
@@ -27,7 +27,7 @@ pub struct Transaction<'a> {
     /// It is changed at once. If the commit fails, the store is opened again without it.
     cache: &'a mut Cache,
     /// The marks that adds have raised. They are in the cache, and not among the `writes`.
-    pub raised: Vec<(CounterKey, u64)>,
+    pub raised: Marks,
     /// How much of the ledger's `moved` those adds account for.
     pub added: u128,
     /// A call asks for the write-ahead log to be closed after this commit.
@@ -135,8 +135,7 @@ impl<'a> Transaction<'a> {
     pub fn add(&mut self, adds: &[Add<'_>]) -> Result<Vec<Found>> {
         let mut all_found = Vec::with_capacity(adds.len());
         let (mut by_tags, mut furthest_member) = (0, 0);
-        self.raised.reserve(adds.len());
-        for adds in adds.chunk_by(|a, b| a.tag == b.tag) {
+        for adds in by_tag(adds) {
             let mut has_tags_under = None;
             for add in adds {
                 let found = self.add_one(add, &mut has_tags_under)?;
@@ -150,7 +149,7 @@ impl<'a> Transaction<'a> {
                 } else {
                     by_tags += u128::from(new - old);
                 }
-                self.raised.push((CounterKey::new(add.tag, add.member), new));
+                self.raised.push(add.tag, add.member, new);
             }
         }
         self.added += by_tags + u128::from(furthest_member);
@@ -182,10 +181,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// Raises the cache's marks to these, unless they are higher. The ledger doesn't count that as a move.
-    pub fn raise(&mut self, marks: &[(CounterKey, u64)]) -> Result<()> {
-        for (counter, mark) in marks {
-            let raise = |old| Ok((old < Some(*mark)).then_some(*mark));
-            let raised = self.cache.update(self.db, counter.parts(), raise);
+    pub fn raise<'k>(&mut self, marks: impl Iterator<Item = (&'k str, u64)>) -> Result<()> {
+        for (key, mark) in marks {
+            let raise = |old| Ok((old < Some(mark)).then_some(mark));
+            let raised = self.cache.update(self.db, marks::parts(key), raise);
             self.checked(raised)?;
         }
         Ok(())
@@ -193,7 +192,7 @@ impl<'a> Transaction<'a> {
 
     /// Writes the marks that this transaction's adds have raised, in place of logging them.
     pub fn write_raised(&mut self) {
-        let counters = self.raised.iter().map(|(counter, _)| counter.parts());
+        let counters = self.raised.iter().map(|(key, _)| marks::parts(key));
         let keys: Vec<_> = counters.filter_map(|counter| self.cache.key_of(counter)).collect();
         self.write_back(&keys);
     }
@@ -246,7 +245,7 @@ impl<'a> Transaction<'a> {
     fn cache_swapped_mark(&mut self, tag: &str) {
         let key = mark_key(tag, Slot::Segment);
         if let Some(mark) = self.writes.get(&key).filter(|_| self.cache.get(&key).is_none()) {
-            self.cache.insert(key[..].into(), mark.to_vec(), digest(&key, mark), true);
+            self.cache.insert(&key, mark.to_vec(), digest(&key, mark), true);
         }
     }
 
@@ -258,7 +257,7 @@ impl<'a> Transaction<'a> {
         let family = chunks::family_of(key).filter(|_| is_plain || bytes.len() > chunks::MAX_BYTES);
         let Some(family) = family else {
             let digest = self.put(key.to_vec(), &bytes);
-            return self.cache.insert(key.clone(), bytes, digest, is_warm);
+            return self.cache.insert(key, bytes, digest, is_warm);
         };
         let members = chunks::members(&bytes);
         let parts = chunks::split(&members);
@@ -270,7 +269,7 @@ impl<'a> Transaction<'a> {
             let packed = chunks::pack(part);
             let stored = if is_plain { &plain_chunk::write(part) } else { &packed };
             let digest = self.put(key.clone(), stored);
-            self.cache.insert(key.into(), packed, digest, is_warm);
+            self.cache.insert(&key, packed, digest, is_warm);
         }
     }
 

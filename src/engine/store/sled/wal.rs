@@ -16,7 +16,7 @@
 //! | 16 | [`Ledger::moved`], with these marks |
 //! | 480 | Entries, and then zeros |
 //!
-//! An entry has three bytes that count: how much of the [`CounterKey`] is new, how much before that is as
+//! An entry has three bytes that count: how much of the counter's key is new, how much before that is as
 //! in the sector's last entry, and how long the mark is. The new part of the key and the mark follow.
 //! Numbers are big-endian. The shorter the entries, the more seldom sled has to catch up.
 
@@ -26,8 +26,8 @@ use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::counter_key::CounterKey;
 use super::files::{self, WAL, WITNESS};
+use super::marks::{self, Marks};
 use super::records::{Ledger, WalState, checksum};
 use super::witness::{SECTOR_BYTES, read_logged};
 
@@ -52,9 +52,6 @@ const GROWTH: (u64, u64) = (16, 2048);
 const HEAD_BYTES: usize = 32;
 
 type Sector = [u8; SECTOR_BYTES];
-
-/// Counters, each with a mark that it has reached.
-pub type Marks = Vec<(CounterKey, u64)>;
 
 /// The log, open for writing.
 pub struct Wal {
@@ -137,7 +134,9 @@ impl Wal {
         if (length(&self.pass) + room).min(self.wanted) > state.sectors {
             let more = state.sectors.max(room).clamp(GROWTH.0, GROWTH.1);
             let more = more.min(SECTORS.end() - state.sectors);
-            let empty = Sectors::of(&[], now.commit, now.moved).expect("no key is too long").bytes;
+            let empty = Sectors::of(&Marks::default(), now.commit, now.moved)
+                .expect("no key is too long")
+                .bytes;
             self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors))?;
             self.file.sync_data()?;
             (state.sectors, state.stamp) = (state.sectors + more, now.commit);
@@ -165,25 +164,29 @@ impl Wal {
 
 impl Sectors {
     /// Lays the marks out. Returns `None` if a key has more than 255 bytes.
-    pub fn of(marks: &[(CounterKey, u64)], stamp: u64, moved: u128) -> Option<Self> {
-        let (mut all, mut rest) = (Vec::new(), marks);
-        while all.is_empty() || !rest.is_empty() {
+    pub fn of(marks: &Marks, stamp: u64, moved: u128) -> Option<Self> {
+        let (mut all, mut marks) = (Vec::new(), marks.iter().peekable());
+        while all.is_empty() || marks.peek().is_some() {
             let (start, mut last) = (all.len(), &[][..]);
+            all.reserve(SECTOR_BYTES);
             all.extend([0; 8]);
             all.extend(stamp.to_be_bytes());
             all.extend(moved.to_be_bytes());
-            while let [(CounterKey(key), mark), others @ ..] = rest {
+            while let Some((key, mark)) = marks.peek() {
                 let (key, len) = (key.as_bytes(), u8::try_from(key.len()).ok()?);
                 // At least one byte is new, since a zero ends the entries.
                 let same =
                     last.iter().zip(key).take_while(|(a, b)| a == b).count().min(key.len() - 1);
                 let mark = &mark.to_be_bytes()[mark.leading_zeros() as usize / 8..];
-                let entry = [&[len - same as u8, same as u8, mark.len() as u8], &key[same..], mark];
-                if all.len() + entry.map(<[u8]>::len).iter().sum::<usize>() > start + SECTOR_BYTES {
+                let counts = [len - same as u8, same as u8, mark.len() as u8];
+                if all.len() + counts.len() + key.len() - same + mark.len() > start + SECTOR_BYTES {
                     break;
                 }
-                entry.into_iter().for_each(|part| all.extend_from_slice(part));
-                (last, rest) = (key, others);
+                all.extend(counts);
+                all.extend_from_slice(&key[same..]);
+                all.extend_from_slice(mark);
+                last = key;
+                marks.next();
             }
             all.resize(start + SECTOR_BYTES, 0);
             let (sum, sector) = all[start..].split_at_mut(8);
@@ -251,14 +254,15 @@ fn read_head(sector: &Sector) -> Option<(u64, u128)> {
 /// The sector's marks, unless it is damaged.
 fn read_entries(sector: &Sector) -> Option<Marks> {
     read_head(sector)?;
-    let (mut entries, mut key, mut marks) = (&sector[HEAD_BYTES..], Vec::new(), Vec::new());
+    let (mut entries, mut key, mut marks) = (&sector[HEAD_BYTES..], Vec::new(), Marks::default());
     while let [new @ 1..=u8::MAX, same, mark_len, rest @ ..] = entries {
         let (new, rest) = rest.split_at_checked(usize::from(*new))?;
         let (mark, rest) = rest.split_at_checked(usize::from(*mark_len))?;
         key.truncate(usize::from(*same));
         key.extend_from_slice(new);
         let mark = mark.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte));
-        marks.push((CounterKey(str::from_utf8(&key).ok()?.into()), mark));
+        let (tag, member) = marks::parts(str::from_utf8(&key).ok()?);
+        marks.push(tag, member, mark);
         entries = rest;
     }
     Some(marks)

@@ -4,12 +4,11 @@
 //! at once, they would split into two groups that take turns, and each commit would serve half of them.
 //! A lone request waits for nothing here.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::queue::{Request, WriteQueue};
+use super::queue::{Waiting, WriteQueue};
 
 /// How often other tasks get to run before a batch leaves.
 const TURNS: usize = 8;
@@ -22,31 +21,28 @@ const LINGER: Duration = Duration::from_millis(1);
 /// are seldom held up.
 const BATCHES_WITHOUT: u32 = 32;
 
-/// Takes requests from a queue until it is time to send them.
+/// Takes pipelines from a queue until it is time to send them.
 #[derive(Default)]
 pub struct Gatherer {
-    /// How many requests there would be if the last batch's clients all came back, and until when.
+    /// How many pipelines there would be if the last batch's clients all came back, and until when.
     expected: Option<(usize, Instant)>,
     batches_without: u32,
 }
 
 impl Gatherer {
-    /// Notes that a batch has just ended, and that its requests and those behind it number `requests`.
-    pub fn expect(&mut self, requests: usize) {
+    /// Notes that a batch has just ended, and that its pipelines and those behind it number `pipelines`.
+    pub fn expect(&mut self, pipelines: usize) {
         self.batches_without = self.batches_without.saturating_sub(1);
-        self.expected = (self.batches_without == 0).then(|| (requests, Instant::now() + LINGER));
+        self.expected = (self.batches_without == 0).then(|| (pipelines, Instant::now() + LINGER));
     }
 
     /// Adds to `pending` for as long as that is worth it. `most` requests are always enough.
-    pub async fn gather(
-        &mut self,
-        queue: &WriteQueue,
-        pending: &mut VecDeque<Request>,
-        most: usize,
-    ) {
-        if let Some((requests, until)) = self.expected.take().filter(|it| it.1 > Instant::now()) {
+    pub async fn gather(&mut self, queue: &WriteQueue, pending: &mut Vec<Waiting>, most: usize) {
+        let is_enough =
+            |pending: &[Waiting]| pending.iter().map(Waiting::unanswered).sum::<usize>() >= most;
+        if let Some((pipelines, until)) = self.expected.take().filter(|it| it.1 > Instant::now()) {
             let come_back = async {
-                while pending.len() < requests.min(most) {
+                while pending.len() < pipelines && !is_enough(pending) {
                     queue.woken().await;
                     queue.take(pending);
                 }
@@ -59,7 +55,7 @@ impl Gatherer {
             let before = pending.len();
             tokio::task::yield_now().await;
             queue.take(pending);
-            if pending.len() == before || pending.len() >= most {
+            if pending.len() == before || is_enough(pending) {
                 return;
             }
         }

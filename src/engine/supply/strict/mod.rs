@@ -4,13 +4,23 @@
 //! already sent. The store applies each batch at one moment between its sending and its answer, so a
 //! request that starts after another was answered gets higher IDs, on any node.
 //!
-//! `queue` holds the requests that wait for one store, and `writer` is the task that sends them.
-//! `gather` says when a batch is complete, and `counter` works out what the requests for one name need from the store, and their answers.
+//! | Module | Job |
+//! |---|---|
+//! | `pipeline`, `queue` | The requests that a caller sends together, and where they wait for one store |
+//! | `writer` | The task that sends them, a batch at a time |
+//! | `gather`, `batch` | When a batch is complete, and which requests are in it |
+//! | `inspections`, `locks` | The tags and the counters whose requests must wait, while the others go on |
+//! | `counter` | The one rise that serves the requests for one name, and their answers |
 
+mod batch;
 mod counter;
 mod gather;
+mod inspections;
+mod locks;
+mod pipeline;
 mod queue;
 mod writer;
 
-pub use queue::{Answer, Operation, Ticket, WriteQueue};
+pub use pipeline::{Answer, Operation, Pipeline};
+pub use queue::{Answers, Ticket, WriteQueue};
 pub use writer::Writer;

@@ -1,136 +1,92 @@
-//! The requests that wait for one store's next batch.
+//! The pipelines that wait for one store's next batch.
 
-use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
 
+use super::pipeline::{Answer, Pipeline};
 use crate::common::counter::Counter;
-use crate::engine::directory::Source;
-use crate::engine::editor::Asker;
 use crate::engine::error::Error;
-use crate::engine::generator::DrawRequest;
-use crate::engine::journal::Author;
+use crate::engine::store::Store;
 
-/// From this many waiting requests on, a caller that has one waiting should add no more.
-const CROWDED: u64 = 8192;
+/// The queue is crowded once its requests could fill this many batches, or number [`MOST_CROWDED`].
+const CROWDED_BATCHES: usize = 16;
+const MOST_CROWDED: usize = 16_384;
+
 /// A request beyond this many is refused.
 const MOST_WAITING: u64 = 100_000;
 
-/// What a request wants of a counter.
-#[derive(Clone, Copy, Debug)]
-pub enum Operation {
-    Draw(DrawRequest),
-    Read,
-    /// Makes the next ID higher than this value, and refuses a value below the last ID.
-    Set(u64),
-    /// Like `Set`, and leaves a counter alone that exists.
-    SetIfNew(u64),
-    /// Like `SetIfNew(last)`, for a caller that may issue the values from `first` to `last`. The counter
-    /// counts as new only if it could have issued them itself.
-    Start {
-        first: u64,
-        last: u64,
-    },
-    /// Like `Set`, and does nothing if the counter is further on.
-    Advance(u64, Asker),
-    /// Like `Set`, for another system's last ID. A counter that is further on is no error. Nobody
-    /// vouches for the value, so a new tag begins above what its store may have forgotten.
-    Import(u64),
-}
+/// The answer to each request of a pipeline. Errors are large and rare, and so are boxed.
+pub type Answers = SmallVec<[Option<Result<Answer, Box<Error>>>; 1]>;
 
-impl Operation {
-    /// Whether it is a draw or a read, and so sets nothing.
-    pub fn draws_or_reads(self) -> bool {
-        matches!(self, Self::Draw(_) | Self::Read)
-    }
-
-    /// Whether it can share one rise of a mark with any number of other such requests.
-    pub fn shares_rise(self) -> bool {
-        self.draws_or_reads() && !matches!(self, Self::Draw(DrawRequest::From { .. }))
-    }
-}
-
-/// What a request has found, and what it has drawn.
-#[derive(Debug)]
-pub struct Answer {
-    /// One below the counter's next ID, before this request. `None` for a member that was never used.
-    pub last: Option<i64>,
-    pub ids: Range<u64>,
-}
-
-/// A request on its way to the store.
-pub struct Request {
-    pub source: Source,
-    pub operation: Operation,
-    /// How many batches it has been in, and the mark that the last of them found.
-    pub tries: usize,
-    pub seen_mark: u64,
-    /// Who asks, if it is to set a member.
-    pub author: Option<Box<Author>>,
-    reply: oneshot::Sender<Result<Answer, Error>>,
-    _place: Place,
-}
-
-/// Counts one request as waiting, until it is dropped.
-struct Place(Arc<Counter>);
-
-/// The answer to come. If it is dropped before the request's batch is sent, nothing is drawn.
-pub struct Ticket(Result<oneshot::Receiver<Result<Answer, Error>>, Error>);
-
-/// The end at which requests for one store arrive.
-#[derive(Default)]
+/// The end at which pipelines for one store arrive.
 pub struct WriteQueue {
-    arrived: Mutex<VecDeque<Request>>,
-    /// The requests without an answer, including those that the writer has taken.
+    arrived: Mutex<Arrived>,
+    /// The requests of the pipelines that have not ended, including those that the writer has taken.
     waiting: Arc<Counter>,
     wake: Notify,
+    crowded: usize,
+    store: SmolStr,
+    timeout: Duration,
+}
+
+#[derive(Default)]
+struct Arrived {
+    pipelines: Vec<Waiting>,
+    count: u64,
+}
+
+/// A pipeline on its way to the store.
+pub struct Waiting {
+    pub pipeline: Arc<Pipeline>,
+    /// How many pipelines have arrived up to this one.
+    pub number: u64,
+    /// How many of the batches that it was in have lost.
+    pub losses: usize,
+    answers: Answers,
+    unanswered: usize,
+    reply: oneshot::Sender<Answers>,
+    _counted: Counted,
+}
+
+/// Counts requests as waiting, until it is dropped.
+struct Counted(Arc<Counter>, u64);
+
+/// The answers to come. If it is dropped before a request's batch is sent, that draws nothing.
+pub struct Ticket<'a> {
+    queue: &'a WriteQueue,
+    answers: Result<oneshot::Receiver<Answers>, Box<Error>>,
+    deadline: Instant,
 }
 
 impl WriteQueue {
-    /// Queues a request for the store called `store`. Those for one name take effect in the order of
-    /// these calls.
-    pub fn push(&self, source: Source, operation: Operation, store: &str) -> Ticket {
-        let (is_full, _place) = (self.waiting.add(1) > MOST_WAITING, Place(self.waiting.clone()));
-        let author = (!operation.draws_or_reads()).then(|| Author::current().into());
-        let mut arrived = self.arrived.lock();
-        // Under the lock, so that the writer's last look at the queue comes after any push.
-        if source.tag.is_closing() {
-            return Ticket(Err(Error::Closing));
-        } else if is_full {
-            return Ticket(Err(Error::TooManyWaiting { store: store.into() }));
-        }
-        let (reply, answer) = oneshot::channel();
-        arrived.push_back(Request {
-            source,
-            operation,
-            tries: 0,
-            seen_mark: 0,
-            author,
-            reply,
-            _place,
-        });
-        if arrived.len() == 1 {
-            self.wake();
-        }
-        Ticket(Ok(answer))
+    /// An empty queue for this store.
+    pub fn new(store: &Store) -> Self {
+        let (arrived, waiting, wake) = Default::default();
+        let crowded = MOST_CROWDED.min(store.max_adds() * CROWDED_BATCHES);
+        let timeout = store.settings().timeout;
+        Self { arrived, waiting, wake, crowded, store: store.name().into(), timeout }
     }
 
-    /// How many requests have no answer yet.
-    pub fn waiting(&self) -> usize {
-        self.waiting.get() as usize
+    /// Queues a pipeline that has a request. Those for one name take effect in the order of these calls.
+    pub fn push(&self, pipeline: Arc<Pipeline>) -> Ticket<'_> {
+        let deadline = Instant::now() + self.timeout;
+        Ticket { queue: self, answers: self.enqueue(pipeline).map_err(Box::new), deadline }
     }
 
-    /// Whether so many requests wait that a pipeline should hold its later ones back.
-    pub fn is_crowded(&self) -> bool {
-        self.waiting.get() >= CROWDED
+    /// How many more requests may come before a caller that has one waiting should add no more.
+    pub fn room(&self) -> usize {
+        self.crowded.saturating_sub(self.waiting.get() as usize)
     }
 
-    /// Moves the requests that have arrived to the end of `taken`.
-    pub fn take(&self, taken: &mut VecDeque<Request>) {
-        taken.append(&mut self.arrived.lock());
+    /// Moves the pipelines that have arrived to the end of `taken`.
+    pub fn take(&self, taken: &mut Vec<Waiting>) {
+        taken.append(&mut self.arrived.lock().pipelines);
     }
 
     /// Makes the writer look at the queue, and at whether the engine is closing.
@@ -142,29 +98,78 @@ impl WriteQueue {
     pub async fn woken(&self) {
         self.wake.notified().await;
     }
+
+    fn enqueue(&self, pipeline: Arc<Pipeline>) -> Result<oneshot::Receiver<Answers>, Error> {
+        let unanswered = pipeline.requests.len();
+        let waiting = self.waiting.add(unanswered as u64);
+        let _counted = Counted(self.waiting.clone(), unanswered as u64);
+        if waiting > MOST_WAITING {
+            return Err(Error::TooManyWaiting { store: self.store.to_string() });
+        }
+        let answers = std::iter::repeat_with(|| None).take(unanswered).collect();
+        let (reply, receiver) = oneshot::channel();
+        let mut arrived = self.arrived.lock();
+        // Under the lock, so that the writer's last look at the queue comes after any push.
+        if pipeline.tags[0].is_closing() {
+            return Err(Error::Closing);
+        }
+        arrived.count += 1;
+        let number = arrived.count;
+        let waiting = Waiting { pipeline, number, losses: 0, answers, unanswered, reply, _counted };
+        arrived.pipelines.push(waiting);
+        if arrived.pipelines.len() == 1 {
+            self.wake();
+        }
+        Ok(receiver)
+    }
 }
 
-impl Request {
-    /// Ends the request.
-    pub fn answer(self, answer: Result<Answer, Error>) {
-        drop(self.reply.send(answer));
+impl Waiting {
+    /// Whether the request with this index has its answer.
+    pub fn is_answered(&self, index: usize) -> bool {
+        self.answers[index].is_some()
     }
 
-    /// Whether nobody waits for the answer any more.
+    /// How many requests have no answer yet.
+    pub fn unanswered(&self) -> usize {
+        self.unanswered
+    }
+
+    /// Answers the request with this index.
+    pub fn answer(&mut self, index: usize, answer: Result<Answer, Error>) {
+        self.answers[index] = Some(answer.map_err(Box::new));
+        self.unanswered -= 1;
+    }
+
+    /// Whether nobody waits for the answers any more.
     pub fn is_abandoned(&self) -> bool {
         self.reply.is_closed()
     }
-}
 
-impl Ticket {
-    /// Waits for the answer. The store's timeouts limit that wait.
-    pub async fn answer(self) -> Result<Answer, Error> {
-        self.0?.await.unwrap_or(Err(Error::Closing))
+    /// Hands the answers to the caller. Only an engine that is closing leaves any out.
+    pub fn end(self) {
+        drop(self.reply.send(self.answers));
     }
 }
 
-impl Drop for Place {
+impl Ticket<'_> {
+    /// Waits for the answers, until the store's timeout has passed since the pipeline was queued.
+    pub async fn answers(self) -> Result<Answers, Error> {
+        match timeout_at(self.deadline, self.answers.map_err(|error| *error)?).await {
+            Ok(answers) => answers.map_err(|_| Error::Closing),
+            Err(_) => Err(Error::StoreDown { store: self.queue.store.to_string() }),
+        }
+    }
+
+    /// Like [`Ticket::answers`], for a pipeline of one request.
+    pub async fn answer(self) -> Result<Answer, Error> {
+        let answer = self.answers().await?.pop().flatten();
+        answer.ok_or(Error::Closing)?.map_err(|error| *error)
+    }
+}
+
+impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.subtract(1);
+        self.0.subtract(self.1);
     }
 }

@@ -1,323 +1,334 @@
 //! The task that sends one store's strict requests, a batch at a time.
 
-use std::cmp::Ordering;
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt};
-use futures_util::future::join_all;
-use smol_str::SmolStr;
+use foldhash::HashMap;
+use futures_util::future::OptionFuture;
+use smol_str::format_smolstr;
+use tokio::time::{Instant, sleep_until};
 
-use super::counter::{Counter, Plan};
+use super::batch::{Batch, BatchBuilder, BatchTag, Counter};
+use super::counter::{Plan, Settled, Step};
 use super::gather::Gatherer;
-use super::queue::{Request, WriteQueue};
-use crate::engine::catalog::{
-    Catalog, busy, check_clock, note_failure, note_recovery, store_error,
-};
+use super::inspections::Inspections;
+use super::locks::{CounterName, Locks};
+use super::queue::{Waiting, WriteQueue};
+use crate::engine::catalog::{Catalog, busy, note_failure, note_recovery, store_error};
 use crate::engine::editor::Editor;
-use crate::engine::error::Error;
-use crate::engine::journal;
-use crate::engine::readiness::{Inspector, Purpose};
-use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, LoadedTag, Slot, Store};
-use crate::engine::tag::{Reserved, Tag, TagState};
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::journal::{self, Line};
+use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, Slot, Store};
+use crate::engine::tag::Reserved;
 
-/// The most tags whose inspection is remembered. Beyond it, all are inspected again.
-const MOST_CHECKED: usize = 50_000;
-
-/// Takes the requests from a queue, and commits them to its store.
+/// Takes the pipelines from a queue, and commits their requests to its store.
 pub struct Writer {
     catalog: Arc<Catalog>,
-    editor: Arc<Editor>,
     index: usize,
     queue: Arc<WriteQueue>,
-    /// The requests that were taken from the queue, and are in no batch yet.
-    pending: VecDeque<Request>,
-    checked: HashMap<SmolStr, Checked>,
-    /// The most counters in the next batch. It halves while the store rejects batches, until the name
-    /// that is at fault comes alone.
-    most: usize,
+    /// The pipelines that were taken from the queue and have not ended, oldest first.
+    waiting: Vec<Waiting>,
+    inspections: Inspections,
+    locks: Locks,
+    /// The counters that the last batch has found further on than it had thought, with their marks.
+    seen: HashMap<CounterName, u64>,
 }
 
-/// A tag that was found safe to add to. That holds until a batch loses, or this node learns more.
-struct Checked {
-    loaded: LoadedTag,
-    state: Arc<TagState>,
-    /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
-    mark: u64,
-    /// The tag may only be read, until the store records that it is used.
-    is_unused: bool,
-    /// The refusal of a tag in doubt. Its members may only be raised.
-    doubt: Option<Error>,
+/// What a batch has done for one tag or family.
+#[derive(Default)]
+struct Tally {
+    issued: u64,
+    has_moved: bool,
+    /// Its reading is out of date.
+    has_lost: bool,
+    /// Where a strict tag's mark stands.
+    mark: Option<u64>,
 }
 
 impl Writer {
     /// Makes the writer for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize, queue: Arc<WriteQueue>) -> Self {
-        let catalog = editor.catalog.clone();
-        let (pending, checked) = Default::default();
-        Self {
-            most: catalog.routes.store(index).max_adds(),
-            catalog,
-            editor,
-            index,
-            queue,
-            pending,
-            checked,
-        }
+        let (catalog, (waiting, locks, seen)) = (editor.catalog.clone(), Default::default());
+        let inspections = Inspections::new(editor, index);
+        Self { catalog, index, queue, waiting, inspections, locks, seen }
     }
 
     /// Sends batches until the engine closes.
     pub async fn run(mut self) {
+        let catalog = self.catalog.clone();
+        let store = catalog.routes.store(self.index);
         let mut gatherer = Gatherer::default();
-        loop {
-            let is_closing = self.catalog.refills.is_closing();
-            self.queue.take(&mut self.pending);
-            if is_closing {
-                return;
-            } else if self.pending.is_empty() {
-                self.queue.woken().await;
-            } else {
-                gatherer.gather(&self.queue, &mut self.pending, self.most).await;
-                let batch = self.next_batch();
-                let batch = self.without_refused(batch).await;
-                let (sent, behind): (usize, _) =
-                    (batch.iter().map(Counter::len).sum(), self.pending.len());
-                self.send(batch).await;
-                if self.store().is_shared() && self.pending.len() == behind {
-                    gatherer.expect(sent + self.queue.waiting());
-                }
+        while !catalog.refills.is_closing() {
+            self.queue.take(&mut self.waiting);
+            if !self.waiting.is_empty() {
+                gatherer.gather(&self.queue, &mut self.waiting, store.max_adds()).await;
+            }
+            let mut batch = self.next_batch(store);
+            let (is_empty, next_try) = (batch.counters.is_empty(), batch.next_try);
+            let tallies = self.send(store, &mut batch).await;
+            self.close(batch, tallies);
+            let ended = self.end_answered();
+            if is_empty && !catalog.refills.is_closing() {
+                self.await_work(next_try).await;
+            } else if store.is_shared() && ended > 0 {
+                self.queue.take(&mut self.waiting);
+                gatherer.expect(ended + self.waiting.len());
             }
         }
+        self.queue.take(&mut self.waiting);
+        self.waiting.drain(..).for_each(Waiting::end);
+        while self.inspections.next().await.is_some() {}
     }
 
-    fn store(&self) -> &Store {
-        self.catalog.routes.store(self.index)
-    }
-
-    /// Takes the oldest requests, for as many names as fit, and sorts them as the store wants them.
-    fn next_batch(&mut self) -> Vec<Counter> {
-        let room = self.pending.len().min(self.most);
-        let mut batch = Vec::<Counter>::with_capacity(room);
-        let mut places = HashMap::<SmolStr, usize>::with_capacity(room);
-        for _ in 0..self.pending.len() {
-            let Some(request) = self.pending.pop_front().filter(|it| !it.is_abandoned()) else {
-                continue;
-            };
-            let name = request.source.member.as_ref().unwrap_or(&request.source.tag.name);
-            let later = match places.entry(name.clone()) {
-                Entry::Occupied(place) => batch[*place.get()].join(request),
-                Entry::Vacant(_) if batch.len() == self.most => Some(request),
-                Entry::Vacant(place) => {
-                    place.insert(batch.len());
-                    batch.push(Counter::new(request));
-                    None
-                }
-            };
-            self.pending.extend(later);
+    fn next_batch(&mut self, store: &Store) -> Batch {
+        self.waiting.retain(|waiting| !waiting.is_abandoned());
+        self.inspections.collect();
+        if !self.locks.is_empty() {
+            self.locks.forget_old(Instant::now());
         }
-        batch.sort_unstable_by(|a, b| {
-            let (a, b) = (a.source(), b.source());
-            let is_same_tag = Arc::ptr_eq(&a.tag, &b.tag);
-            let by_tag = if is_same_tag { Ordering::Equal } else { a.tag.name.cmp(&b.tag.name) };
-            by_tag.then_with(|| a.member.cmp(&b.member))
-        });
+        let builder = BatchBuilder::new(&self.catalog, store, &mut self.inspections, &self.locks);
+        let batch = builder.fill(&mut self.waiting);
+        let covers = self.waiting.last().map_or(0, |waiting| waiting.number);
+        // A tag that is in the batch is inspected after it, so that the reading has the batch's mark.
+        for BatchTag { tag, awaits, .. } in batch.tags.iter().filter(|it| !it.is_in_batch) {
+            awaits.inspect(|purpose| self.inspections.start(tag, *purpose, covers));
+        }
         batch
     }
 
-    /// Inspects the batch's tags where that is due, and answers the requests that can't be served.
-    async fn without_refused(&mut self, batch: Vec<Counter>) -> Vec<Counter> {
-        if self.checked.len() > MOST_CHECKED {
-            self.checked.clear();
+    /// Waits for a new pipeline, the end of an inspection, or the next try of a locked counter.
+    async fn await_work(&mut self, next_try: Option<Instant>) {
+        tokio::select! {
+            biased;
+            () = self.queue.woken() => {}
+            Some(()) = self.inspections.next() => {}
+            Some(()) = OptionFuture::from(next_try.map(sleep_until)) => {}
         }
-        // Each tag, and whether the batch may move a mark of it.
-        let tags: Vec<_> = batch
-            .chunk_by(|a, b| a.source().tag.name == b.source().tag.name)
-            .map(|counters| (&counters[0].source().tag, counters.iter().any(Counter::writes)))
-            .collect();
-        let mut refused = HashMap::new();
-        let due: Vec<_> =
-            tags.iter().filter(|(tag, writes)| !self.is_checked(tag, *writes)).collect();
-        let checks = join_all(due.iter().map(|(tag, writes)| self.check(tag, *writes))).await;
-        for ((tag, _), checked) in due.iter().zip(checks) {
-            match checked {
-                Ok(checked) => drop(self.checked.insert(tag.name.clone(), checked)),
-                Err(error) => drop(refused.insert(tag.name.clone(), error)),
-            }
-        }
-        if let Err(error) = check_clock(self.store()) {
-            let drawn = batch.iter().filter(|it| it.draws()).map(|it| &it.source().tag);
-            for tag in drawn.filter(|tag| tag.state().settings.calendar.is_some()) {
-                refused.entry(tag.name.clone()).or_insert(error.clone());
-            }
-        }
-        for (tag, _) in tags {
-            if let Some(doubt) = self.checked.get(&tag.name).and_then(|it| it.doubt.as_ref()) {
-                note_failure(tag, doubt);
-            }
-            tag.supply.lock().fault =
-                refused.get(&tag.name).filter(|it| !it.is_passing()).cloned().map(Box::new);
-            refused.get(&tag.name).inspect(|error| note_failure(tag, error));
-        }
-        let mut served = Vec::with_capacity(batch.len());
-        for counter in batch {
-            let source = counter.source();
-            // Its family's header is one whose names this node knows, so this answer is final.
-            let has_left = |name: &SmolStr| {
-                self.catalog.tags.family_of(name).as_ref() != Some(&source.tag.name)
-            };
-            let doubt =
-                || self.checked[&source.tag.name].doubt.as_ref().filter(|_| !counter.only_raises());
-            match refused
-                .get(&source.tag.name)
-                .or_else(doubt)
-                .map(|error| source.explain(error.clone()))
-            {
-                Some(error) => counter.fail(&error),
-                None if source.member.as_ref().is_some_and(has_left)
-                    || source.tag.state().is_purged =>
-                {
-                    counter.fail(&Error::Rerouted)
-                }
-                None => served.push(counter),
-            }
-        }
-        served
     }
 
-    fn is_checked(&self, tag: &Tag, writes: bool) -> bool {
-        self.checked.get(&tag.name).is_some_and(|checked| {
-            Arc::ptr_eq(&checked.state, &tag.state())
-                && self.store().is_current(&checked.loaded)
-                && !(writes && checked.is_unused)
-                && checked.doubt.is_none()
-        })
-    }
-
-    /// Inspects a tag as a refill does, and gives a strict tag its mark.
-    async fn check(&self, tag: &Tag, writes: bool) -> Result<Checked, Error> {
-        tag.start_usage(self.catalog.clock.monotonic());
-        let inspector = Inspector { editor: &self.editor, tag, index: self.index };
-        let purpose = if writes { Purpose::Add } else { Purpose::Read };
-        let reading = inspector.prepare(purpose).await?;
-        let state = reading.state.clone();
-        if !state.settings.is_strict {
-            return Err(Error::Rerouted);
+    /// Commits the batch, and answers the requests that it has served. Returns a tally for each tag.
+    async fn send(&mut self, store: &Store, batch: &mut Batch) -> Vec<Tally> {
+        let mut tallies: Vec<_> = batch.tags.iter().map(|_| Tally::default()).collect();
+        if batch.counters.is_empty() {
+            return tallies;
         }
-        state.definition.check_stripe(reading.loaded.header().stripe)?;
-        self.catalog.routes.check_stripe(tag.route, self.index)?;
-        let (is_unused, doubt) = (!reading.is_ready_for(Purpose::Add), reading.doubt().cloned());
-        let mark =
-            reading.loaded.mark(Slot::Segment).filter(|_| !state.settings.is_family).unwrap_or(0);
-        Ok(Checked { loaded: reading.loaded, state, mark, is_unused, doubt })
-    }
-
-    /// Commits the batch, and answers its requests or queues them again.
-    async fn send(&mut self, mut batch: Vec<Counter>) {
-        if batch.is_empty() {
-            return;
-        }
-        let now_ms = self.catalog.clock.unix_ms();
-        let plan = |counter: &mut Counter| {
-            let Checked { state, mark, .. } = &self.checked[&counter.source().tag.name];
-            let rules = state.counter_rules();
-            counter.plan(rules, rules.period_at(now_ms), *mark)
-        };
-        let plans: Vec<_> = batch.iter_mut().map(plan).collect();
-        let adds = batch.iter().zip(&plans).map(|(counter, plan)| CounterAdd {
-            at: &self.checked[&counter.source().tag.name].loaded,
-            member: counter.source().suffix(),
+        let plans = self.plan(batch);
+        let adds = batch.counters.iter().zip(&plans).map(|(counter, plan)| CounterAdd {
+            at: &batch.tags[counter.tag].reading().loaded,
+            member: batch.member(counter),
             rise: plan.rise,
             shift: plan.shift,
         });
-        let outcome = self.store().add(&adds.collect::<Vec<_>>()).await;
-        match outcome {
-            Ok(Some(found)) => {
-                self.most = self.store().max_adds().min(self.most * 2);
-                self.settle(batch, plans, found);
+        let outcomes = store.add_each(&adds.collect::<Vec<_>>()).await;
+        let mut losers = Vec::new();
+        for ((counter, plan), outcome) in batch.counters.iter().zip(plans).zip(outcomes) {
+            let tally = &mut tallies[counter.tag];
+            let is_served = match outcome {
+                Ok(Some(found)) => self.settle(batch, counter, plan, found, tally),
+                Ok(None) => {
+                    tally.has_lost = true;
+                    false
+                }
+                Err(error) => {
+                    self.fail(store, batch, counter, plan, &error);
+                    true
+                }
+            };
+            if !is_served {
+                losers.extend(batch.steps[counter.steps.clone()].iter().map(|step| step.origin));
             }
-            Ok(None) => {
-                for counter in batch {
-                    self.checked.remove(&counter.source().tag.name);
-                    self.retry(counter);
+        }
+        self.count_losses(store, losers);
+        tallies
+    }
+
+    fn plan(&mut self, batch: &mut Batch) -> Vec<Plan> {
+        let now_ms = self.catalog.clock.unix_ms();
+        let seen = std::mem::take(&mut self.seen);
+        let mut plans = Vec::with_capacity(batch.counters.len());
+        for counters in batch.counters.chunk_by(|a, b| a.tag == b.tag) {
+            let tag = &batch.tags[counters[0].tag];
+            let rules = tag.reading().state.counter_rules();
+            let (present, least) = (rules.period_at(now_ms), tag.known_mark());
+            for counter in counters {
+                let seen = if seen.is_empty() { None } else { seen.get(&batch.name(counter)) };
+                let seen = seen.copied().unwrap_or(0);
+                plans.push(Plan::new(
+                    &mut batch.steps[counter.steps.clone()],
+                    rules,
+                    present,
+                    least,
+                    seen,
+                ));
+            }
+        }
+        plans
+    }
+
+    /// Answers a counter's requests, now that the store has committed its plan. Returns `false` if the plan has
+    /// served none.
+    fn settle(
+        &mut self,
+        batch: &Batch,
+        counter: &Counter,
+        plan: Plan,
+        found: Found,
+        tally: &mut Tally,
+    ) -> bool {
+        let (tag, steps) = (&batch.tags[counter.tag], &batch.steps[counter.steps.clone()]);
+        if !self.locks.is_empty() {
+            self.locks.remove(&batch.name(counter));
+        }
+        let is_member = tag.reading().state.settings.is_family;
+        let stored = match found {
+            Found::OwnRecord => {
+                self.refuse(steps, &Error::Rerouted);
+                return true;
+            }
+            Found::NoMark if is_member => None,
+            Found::Mark(mark) if mark >= tag.known_mark() => Some(mark),
+            // The tag's mark is gone or has fallen. The next inspection halts it.
+            Found::NoMark | Found::Mark(_) => {
+                tally.has_lost = true;
+                return false;
+            }
+        };
+        let (mut exhausted, waiting) = (None, &mut self.waiting);
+        let rules = tag.reading().state.counter_rules();
+        let settled = plan.settle(steps, rules, stored, |step, mark, answer| {
+            let (place, index) = step.origin;
+            if step.raises_to(mark).is_some() {
+                let line = || line(batch, counter, plan, step, Some(mark));
+                journal::Entry::begin(line).end(true);
+            }
+            if let Err(error) = &answer
+                && error.kind() == ErrorKind::Exhausted
+            {
+                exhausted = Some(error.clone());
+            }
+            waiting[place].answer(index, answer);
+        });
+        let (issued, moved_to) = match settled {
+            Settled::Done { issued, moved_to } => (issued, moved_to),
+            Settled::Again { mark } => {
+                self.seen.insert(batch.name(counter), mark);
+                return false;
+            }
+        };
+        tally.issued += issued;
+        tally.has_moved |= moved_to.is_some();
+        // A member at its end is no failure of its family.
+        if !is_member {
+            tally.mark = moved_to.or(stored);
+            exhausted.filter(|_| issued == 0).inspect(|error| note_failure(&tag.tag, error));
+            if let Some(end) = moved_to {
+                let reserved = Reserved { slot: Slot::Segment, end, receipt: None };
+                tag.tag.supply.lock().history(self.index).reserved = Some(reserved);
+            }
+        }
+        true
+    }
+
+    /// Deals with a counter whose add has failed.
+    fn fail(
+        &mut self,
+        store: &Store,
+        batch: &Batch,
+        counter: &Counter,
+        plan: Plan,
+        cause: &store::Error,
+    ) {
+        let (tag, steps) = (&batch.tags[counter.tag], &batch.steps[counter.steps.clone()]);
+        let error = store_error(store, cause);
+        match cause {
+            store::Error::Locked => {
+                if !self.locks.note(batch.name(counter)).is_lasting() {
+                    return;
+                }
+                if batch.member(counter).is_none() {
+                    note_failure(&tag.tag, &error);
                 }
             }
-            Err(store::Error::Rejected(_)) if batch.len() > 1 => {
-                self.most = batch.len() / 2;
-                batch.into_iter().flat_map(Counter::into_requests).rev().for_each(|request| {
-                    self.pending.push_front(request);
-                });
-            }
-            Err(error) => {
-                let error = store_error(self.store(), &error);
-                for (counter, plan) in batch.into_iter().zip(plans) {
-                    let tag = &counter.source().tag;
-                    if error.is_passing() {
-                        let rules = self.checked[&tag.name].state.counter_rules();
-                        // Left without an outcome, it says that the change may have happened.
-                        drop(journal::Entry::begin(|| counter.line(rules, plan, None)));
-                        note_failure(tag, &error);
-                    }
-                    counter.fail(&error);
+            store::Error::Down(_) => {
+                for step in &steps[..plan.steps] {
+                    let line = || line(batch, counter, plan, step, None);
+                    // Left without an outcome, it says that the change may have happened.
+                    drop(journal::Entry::begin(line));
                 }
+                note_failure(&tag.tag, &error);
+            }
+            store::Error::Rejected(_) | store::Error::Unusable(_) => {}
+        }
+        self.refuse(steps, &error);
+    }
+
+    fn refuse(&mut self, steps: &[Step], error: &Error) {
+        for Step { origin: (place, index), .. } in steps {
+            self.waiting[*place].answer(*index, Err(error.clone()));
+        }
+    }
+
+    /// Counts one loss for each pipeline with any of these requests, and refuses them once it has had too many.
+    fn count_losses(&mut self, store: &Store, mut requests: Vec<(usize, usize)>) {
+        requests.sort_unstable();
+        for of_pipeline in requests.chunk_by(|a, b| a.0 == b.0) {
+            let waiting = &mut self.waiting[of_pipeline[0].0];
+            waiting.losses += 1;
+            if waiting.losses >= ATTEMPTS {
+                of_pipeline.iter().for_each(|(_, index)| waiting.answer(*index, Err(busy(store))));
             }
         }
     }
 
-    fn settle(&mut self, batch: Vec<Counter>, plans: Vec<Plan>, found: Vec<Found>) {
-        for ((counter, plan), found) in batch.into_iter().zip(plans).zip(found) {
-            let (tag, is_member) =
-                (counter.source().tag.clone(), counter.source().member.is_some());
-            let checked = self.checked.get_mut(&tag.name).expect("each tag of a batch is checked");
-            match found {
-                _ if is_member => {}
-                Found::Mark(mark) if mark >= checked.mark => {
-                    checked.mark = plan.rise.of(mark).unwrap_or(mark)
-                }
-                // The mark is gone or has fallen. The next inspection halts the tag.
-                _ => {
-                    self.checked.remove(&tag.name);
-                    self.retry(counter);
-                    continue;
+    /// Tells each tag how it has fared, and keeps its inspection for the next batch.
+    fn close(&mut self, batch: Batch, tallies: Vec<Tally>) {
+        for (BatchTag { tag, inspection, refusal, is_in_batch, .. }, tally) in
+            batch.tags.into_iter().zip(tallies)
+        {
+            tag.issued.add(tally.issued);
+            let reading = inspection.as_ref().and_then(|it| it.outcome.as_ref().ok());
+            let doubt = reading.and_then(|reading| reading.doubt());
+            if is_in_batch || refusal.is_some() {
+                let lasting = refusal.as_ref().filter(|it| !it.is_passing() && Some(*it) != doubt);
+                tag.supply.lock().fault = lasting.cloned().map(Box::new);
+                match refusal.as_ref().or(doubt) {
+                    Some(error) => note_failure(&tag, error),
+                    None if tally.has_moved => note_recovery(&tag),
+                    None => {}
                 }
             }
-            let rules = checked.state.counter_rules();
-            if is_member && !counter.draws() {
-                journal::Entry::begin(|| counter.line(rules, plan, Some(found))).end(true);
-            }
-            match counter.settle(rules, plan, found) {
-                Err(counter) => self.retry(*counter),
-                Ok(settled) => {
-                    tag.issued.add(settled.issued);
-                    // A member at its end is no failure of its family.
-                    settled
-                        .refusal
-                        .filter(|_| !is_member)
-                        .inspect(|error| note_failure(&tag, error));
-                    let Some(end) = settled.moved_to else { continue };
-                    let mut supply = tag.supply.lock();
-                    if !is_member {
-                        let reserved = Reserved { slot: Slot::Segment, end, receipt: None };
-                        supply.history(self.index).reserved = Some(reserved);
-                    }
-                    if supply.failure.is_some() && checked.doubt.is_none() {
-                        drop(supply);
-                        note_recovery(&tag);
-                    }
-                }
+            if let Some(mut inspection) = inspection.filter(|_| !tally.has_lost) {
+                inspection.mark = tally.mark.unwrap_or(inspection.mark);
+                self.inspections.keep(tag.name.clone(), inspection);
             }
         }
     }
 
-    /// Puts the counter's requests back, ahead of all later ones for its name.
-    fn retry(&mut self, counter: Counter) {
-        for mut request in counter.into_requests().rev() {
-            request.tries += 1;
-            if request.tries < ATTEMPTS {
-                self.pending.push_front(request);
-            } else {
-                request.answer(Err(busy(self.store())));
-            }
-        }
+    /// Ends the pipelines that have all their answers, and returns how many those are.
+    fn end_answered(&mut self) -> usize {
+        let before = self.waiting.len();
+        self.waiting.extract_if(.., |waiting| waiting.unanswered() == 0).for_each(Waiting::end);
+        before - self.waiting.len()
     }
+}
+
+/// The journal's line, if the step raises a member. `found` is the mark before it, if the store has answered.
+fn line(
+    batch: &Batch,
+    counter: &Counter,
+    plan: Plan,
+    step: &Step,
+    found: Option<Option<u64>>,
+) -> Option<Line> {
+    let tag = &batch.tags[counter.tag];
+    let old = found.flatten().unwrap_or(0).max(tag.reading().state.definition.floor);
+    let new = step.raises_to(found.flatten()).filter(|new| *new > old)?;
+    let floor = |id: u64| vec![("floor", id.to_string())];
+    Some(Line {
+        tag: format_smolstr!("{}{}", tag.tag.name, batch.member(counter)?),
+        change: "advance",
+        old: found.map(|_| floor(old)).unwrap_or_default(),
+        new: floor(new),
+        next_id: Some(new.max(plan.terms.floor)),
+        author: batch.pipelines[step.origin.0].author.clone()?,
+    })
 }

@@ -86,7 +86,7 @@ impl<'a> ViewedTransaction<'a> {
             let must_end = self.is_watched
                 || matches!(outcome, Ok(Reply::Later(_)))
                 || self.steps.len() - self.ended >= MOST_QUEUED
-                || self.caller.service.registry.is_crowded();
+                || self.caller.service.registry.room_to_queue() == 0;
             self.steps.push(Step { request: raw.clone(), job, outcome });
             if must_end || !may_go_on {
                 self.settle().await?;

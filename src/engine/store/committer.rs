@@ -1,0 +1,59 @@
+//! The one way by which a commit to a shared store gives this process IDs, for refills and strict draws alike.
+
+use super::backend::{Backend, Fence, ReceiptStep};
+use super::link::{Link, overtaken};
+use super::loaded::View;
+use super::roster::commits::Commit;
+use super::{Receipt, Result};
+
+/// A batch that raises marks.
+pub(super) trait Write: Sync {
+    /// What the back end says of each item.
+    type Outcome: Send;
+
+    /// Sends the batch with the step of a receipt. Returns `None` if no mark has moved for the fence, the step
+    /// or other writers.
+    fn send(
+        &self,
+        backend: &dyn Backend,
+        at: Fence<'_>,
+        step: ReceiptStep<'_>,
+    ) -> impl Future<Output = Result<Option<Self::Outcome>>> + Send;
+
+    /// The marks that it has raised.
+    fn commits(&self, outcome: &Self::Outcome) -> impl Iterator<Item = Commit>;
+}
+
+/// Commits one batch at a time under one of this process's receipts.
+#[derive(Clone, Copy)]
+pub(super) struct Committer {
+    pub lane: usize,
+}
+
+impl Committer {
+    /// Commits the batch, which was planned on `view`, and logs it for a roll call. Returns `None` if it has lost.
+    /// After an error the caller owns nothing, even if the marks did move.
+    pub async fn commit<W: Write>(
+        self,
+        link: &Link,
+        view: &View,
+        write: W,
+    ) -> Result<Option<(W::Outcome, Receipt)>> {
+        let Some(writer) = link.queue(link.receipts.writer(self.lane, view.resets)).await? else {
+            return Ok(None);
+        };
+        let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
+        let send = async {
+            let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
+                return Ok(None);
+            };
+            let outcome = write.send(backend, view.fence(), step).await?;
+            Ok(outcome.map(|outcome| (outcome, step.new)))
+        };
+        let Some((outcome, value)) = link.call(link.settings.timeout, send).await? else {
+            return Ok(None);
+        };
+        let receipt = writer.confirm(value, write.commits(&outcome)).ok_or_else(overtaken)?;
+        Ok(Some((outcome, receipt)))
+    }
+}

@@ -1,0 +1,333 @@
+//! Chooses the requests of the next batch: the oldest ones whose tags are ready, grouped by counter.
+//!
+//! A request that must wait stays where it is, and so do all later ones for its name. That keeps their order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smol_str::{SmolStr, format_smolstr};
+use tokio::time::Instant;
+
+use super::counter::Step;
+use super::inspections::{Inspection, Inspections};
+use super::locks::{CounterName, Locks};
+use super::pipeline::{Operation, Pipeline};
+use super::queue::Waiting;
+use crate::common::names::first_bytes;
+use crate::engine::catalog::{Catalog, check_clock};
+use crate::engine::error::Error;
+use crate::engine::readiness::{Purpose, Reading};
+use crate::engine::store::Store;
+use crate::engine::tag::Tag;
+
+/// The most requests that are looked at for one batch. Any number of them can share a counter.
+const MOST_REQUESTS: usize = 8192;
+
+/// The counters of one commit, and every tag that was looked at for it.
+#[derive(Default)]
+pub struct Batch {
+    pub tags: Vec<BatchTag>,
+    /// Sorted as the store wants them.
+    pub counters: Vec<Counter>,
+    pub steps: Vec<Step>,
+    /// The pipelines that were looked at, each at its place among those that wait.
+    pub pipelines: Vec<Arc<Pipeline>>,
+    /// When the first locked counter that has a request may be tried again.
+    pub next_try: Option<Instant>,
+}
+
+/// A strict tag or a family.
+pub struct BatchTag {
+    pub tag: Arc<Tag>,
+    pub inspection: Option<Inspection>,
+    /// What its requests wait to be inspected for, once one does.
+    pub awaits: Option<Purpose>,
+    /// Some of its requests are in the batch.
+    pub is_in_batch: bool,
+    /// Why the tag as a whole has refused a request.
+    pub refusal: Option<Error>,
+    is_current: bool,
+    may_add: bool,
+    is_purged: bool,
+    has_families_under: bool,
+    clock_error: Option<Error>,
+}
+
+/// The requests for one name, in their order.
+pub struct Counter {
+    /// An index into [`Batch::tags`].
+    pub tag: usize,
+    /// Its part of [`Batch::steps`].
+    pub steps: Range<usize>,
+}
+
+/// A request that is to be sent.
+#[derive(Clone, Copy)]
+struct Pick {
+    /// Most comparisons need only these two, which stand for the names of the tag and of the member.
+    rank: u32,
+    first_bytes: u64,
+    tag: u32,
+    place: u32,
+    index: u32,
+}
+
+/// What is done with one request.
+enum Verdict {
+    Send,
+    Wait,
+    Refuse(Box<Error>),
+}
+
+/// A batch in the making.
+pub struct BatchBuilder<'a> {
+    catalog: &'a Catalog,
+    store: &'a Store,
+    inspections: &'a mut Inspections,
+    locks: &'a Locks,
+    now: Instant,
+    batch: Batch,
+    /// The index of each tag.
+    tags: HashMap<SmolStr, usize>,
+    picks: Vec<Pick>,
+}
+
+impl<'a> BatchBuilder<'a> {
+    /// Starts an empty batch for this store.
+    pub fn new(
+        catalog: &'a Catalog,
+        store: &'a Store,
+        inspections: &'a mut Inspections,
+        locks: &'a Locks,
+    ) -> Self {
+        let (batch, tags, picks) = Default::default();
+        Self { catalog, store, inspections, locks, now: Instant::now(), batch, tags, picks }
+    }
+
+    /// Fills the batch from the pipelines, and answers the requests that are refused.
+    pub fn fill(mut self, pipelines: &mut [Waiting]) -> Batch {
+        for waiting in pipelines {
+            if self.picks.len() >= MOST_REQUESTS {
+                break;
+            }
+            self.pick_from(waiting);
+        }
+        self.sort_picks();
+        self.group_picks();
+        self.batch
+    }
+
+    fn pick_from(&mut self, waiting: &mut Waiting) {
+        let (pipeline, place) = (waiting.pipeline.clone(), self.batch.pipelines.len() as u32);
+        let mut last = None;
+        for (index, request) in pipeline.requests.iter().enumerate() {
+            if waiting.is_answered(index) {
+                continue;
+            }
+            let tag = match last {
+                Some((of_pipeline, tag)) if of_pipeline == request.tag => tag,
+                _ => self.look_at(&pipeline.tags[request.tag]),
+            };
+            last = Some((request.tag, tag));
+            let Some(tag) = tag else {
+                waiting.answer(index, Err(Error::Rerouted));
+                continue;
+            };
+            let member = pipeline.member(request);
+            match self.judge(tag, member, request.operation, waiting.number) {
+                Verdict::Wait => {}
+                Verdict::Refuse(error) => waiting.answer(index, Err(*error)),
+                Verdict::Send => {
+                    let (tag, index, first_bytes) = (
+                        tag as u32,
+                        index as u32,
+                        first_bytes(member.unwrap_or_default().as_bytes()),
+                    );
+                    self.picks.push(Pick { rank: 0, first_bytes, tag, place, index });
+                }
+            }
+        }
+        self.batch.pipelines.push(pipeline);
+    }
+
+    /// Sorts them by tag and member, and then by age.
+    fn sort_picks(&mut self) {
+        let batch = &self.batch;
+        let mut by_name: Vec<_> = (0..batch.tags.len()).collect();
+        by_name.sort_unstable_by_key(|index| &batch.tags[*index].tag.name);
+        let mut ranks = vec![0; by_name.len()];
+        for (rank, index) in (0..).zip(by_name) {
+            ranks[index] = rank;
+        }
+        self.picks.iter_mut().for_each(|pick| pick.rank = ranks[pick.tag as usize]);
+        self.picks.sort_unstable_by_key(|pick| pick.prefix());
+        for alike in self.picks.chunk_by_mut(|a, b| a.prefix() == b.prefix()) {
+            alike.sort_unstable_by_key(|pick| (batch.member_at(pick.origin()), pick.origin()));
+        }
+    }
+
+    /// Makes a counter of each name's picks. If those are more than the store takes, the oldest go first.
+    fn group_picks(&mut self) {
+        let batch = &mut self.batch;
+        let is_same = |a: &Pick, b: &Pick| {
+            a.prefix() == b.prefix() && batch.member_at(a.origin()) == batch.member_at(b.origin())
+        };
+        let mut groups: Vec<_> = self.picks.chunk_by(is_same).collect();
+        let most = self.store.max_adds();
+        if groups.len() > most {
+            let mut ages: Vec<_> = groups.iter().map(|picks| picks[0].origin()).collect();
+            let first_left_out = *ages.select_nth_unstable(most).1;
+            groups.retain(|picks| picks[0].origin() < first_left_out);
+        }
+        batch.counters.reserve(groups.len());
+        batch.steps.reserve(self.picks.len());
+        for picks in groups {
+            let (tag, start) = (picks[0].tag as usize, batch.steps.len());
+            for (place, index) in picks.iter().map(|pick| pick.origin()) {
+                let operation = batch.pipelines[place].requests[index].operation;
+                batch.steps.push(Step::new(operation, (place, index)));
+            }
+            batch.counters.push(Counter { tag, steps: start..batch.steps.len() });
+            batch.tags[tag].is_in_batch = true;
+        }
+    }
+
+    /// The tag's index in the batch. `None` if another has its name, as after a purge.
+    fn look_at(&mut self, tag: &Arc<Tag>) -> Option<usize> {
+        if let Some(index) = self.tags.get(&tag.name) {
+            return Arc::ptr_eq(&self.batch.tags[*index].tag, tag).then_some(*index);
+        }
+        let (state, inspection) = (tag.state(), self.inspections.take(tag));
+        let reading = inspection.as_ref().and_then(|it| it.outcome.as_ref().ok());
+        let families = &self.catalog.tags.families;
+        self.batch.tags.push(BatchTag {
+            tag: tag.clone(),
+            awaits: None,
+            is_in_batch: false,
+            refusal: None,
+            is_current: inspection.as_ref().is_some_and(|it| it.is_current(tag, self.store)),
+            may_add: reading.is_none_or(|reading| reading.is_ready_for(Purpose::Add)),
+            is_purged: state.is_purged,
+            has_families_under: state.settings.is_family && families.has_any_under(&tag.name),
+            clock_error: state
+                .settings
+                .calendar
+                .as_ref()
+                .and_then(|_| check_clock(self.store).err()),
+            inspection,
+        });
+        self.tags.insert(tag.name.clone(), self.batch.tags.len() - 1);
+        Some(self.batch.tags.len() - 1)
+    }
+
+    /// Judges a request of the pipeline with this number.
+    fn judge(
+        &mut self,
+        tag: usize,
+        member: Option<&str>,
+        operation: Operation,
+        number: u64,
+    ) -> Verdict {
+        let of_tag = &mut self.batch.tags[tag];
+        let verdict = of_tag.judge(operation, number);
+        let name = &of_tag.tag.name;
+        match verdict {
+            Verdict::Send => {}
+            Verdict::Refuse(error) if member.is_some() => {
+                return Verdict::Refuse(error.in_family(name).into());
+            }
+            other => return other,
+        }
+        // The family was inspected under a header whose names this node knows, so this answer is final.
+        if let Some(member) = member.filter(|_| of_tag.has_families_under)
+            && self.catalog.tags.family_of(&format_smolstr!("{name}{member}")).as_ref()
+                != Some(name)
+        {
+            return Verdict::Refuse(Error::Rerouted.into());
+        }
+        if self.locks.is_empty() {
+            return Verdict::Send;
+        }
+        match self.locks.get(&(name.clone(), member.map(SmolStr::new)), self.now) {
+            None => Verdict::Send,
+            Some(lock) if lock.is_lasting() => {
+                Verdict::Refuse(Error::RowLocked { store: self.store.name().into() }.into())
+            }
+            Some(lock) => {
+                let first = self.batch.next_try.map_or(lock.until, |it| it.min(lock.until));
+                self.batch.next_try = Some(first);
+                Verdict::Wait
+            }
+        }
+    }
+}
+
+impl Batch {
+    /// If the counter is a member, what follows the family's name in its own.
+    #[inline]
+    pub fn member(&self, counter: &Counter) -> Option<&str> {
+        self.member_at(self.steps[counter.steps.start].origin)
+    }
+
+    /// The counter's whole name, in its two parts.
+    pub fn name(&self, counter: &Counter) -> CounterName {
+        (self.tags[counter.tag].tag.name.clone(), self.member(counter).map(SmolStr::new))
+    }
+
+    #[inline]
+    fn member_at(&self, (place, index): (usize, usize)) -> Option<&str> {
+        let pipeline = &self.pipelines[place];
+        pipeline.member(&pipeline.requests[index])
+    }
+}
+
+impl Pick {
+    fn prefix(self) -> u128 {
+        u128::from(self.rank) << 64 | u128::from(self.first_bytes)
+    }
+
+    fn origin(self) -> (usize, usize) {
+        (self.place as usize, self.index as usize)
+    }
+}
+
+impl BatchTag {
+    /// The reading of a tag that has a request in the batch.
+    pub fn reading(&self) -> &Reading {
+        let outcome = self.inspection.as_ref().map(|it| it.outcome.as_ref());
+        outcome.and_then(Result::ok).expect("only a tag that is ready is in a batch")
+    }
+
+    /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
+    pub fn known_mark(&self) -> u64 {
+        self.inspection.as_ref().map_or(0, |inspection| inspection.mark)
+    }
+
+    fn judge(&mut self, operation: Operation, number: u64) -> Verdict {
+        if self.is_purged {
+            return Verdict::Refuse(Error::Rerouted.into());
+        }
+        let writes = !matches!(operation, Operation::Read);
+        let serves = |inspection: &&Inspection| {
+            self.awaits.is_none()
+                && (self.is_current || number <= inspection.covers)
+                && (self.may_add || !writes)
+        };
+        let Some(inspection) = self.inspection.as_ref().filter(serves) else {
+            if self.awaits != Some(Purpose::Add) {
+                self.awaits = Some(if writes { Purpose::Add } else { Purpose::Read });
+            }
+            return Verdict::Wait;
+        };
+        let refusal = match &inspection.outcome {
+            Err(error) => Some(error),
+            Ok(reading) if reading.doubt().is_some() && !operation.only_raises() => reading.doubt(),
+            Ok(_) if matches!(operation, Operation::Draw(_)) => self.clock_error.as_ref(),
+            Ok(_) => None,
+        };
+        let Some(error) = refusal else { return Verdict::Send };
+        self.refusal.get_or_insert_with(|| error.clone());
+        Verdict::Refuse(error.clone().into())
+    }
+}
