@@ -15,7 +15,7 @@ fn declaring(mut setup: Setup, settings: &str) -> Setup {
 async fn of_a_seed_and_a_first_draw_on_two_nodes_one_comes_first() {
     for settings in ["", "order strict"] {
         let mut seeded = 0;
-        for delay_ms in 0..60 {
+        for delay_ms in 0..80 {
             let setup = declaring(Setup::shared(), settings);
             let (a, b) = (setup.try_start(1).await.unwrap(), setup.try_start(2).await.unwrap());
             see_each_other().await;
@@ -24,13 +24,17 @@ async fn of_a_seed_and_a_first_draw_on_two_nodes_one_comes_first() {
                 pass_ms(delay_ms).await;
                 b.id("t").await
             };
-            let (is_new, id) = tokio::join!(a.set_if_new("t", 5000), draw);
+            let seed = async {
+                pass_ms(20).await;
+                a.set_if_new("t", 5000).await
+            };
+            let (is_new, id) = tokio::join!(seed, draw);
             // The other node may be the first to reserve for a loose tag.
             let first = if is_new.unwrap() { 5001 } else { 1 };
             assert!(id == first || (settings.is_empty() && id == first + 2000), "{id}");
             seeded += u64::from(first > 1);
         }
-        assert!((1..60).contains(&seeded), "{seeded}");
+        assert!((1..80).contains(&seeded), "{seeded}");
     }
 }
 

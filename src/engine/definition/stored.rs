@@ -254,6 +254,17 @@ impl StoredTag {
         Ok(())
     }
 
+    /// Records that the tag is about to be used. Nothing may be reserved before a store has that.
+    pub fn note_use(&mut self) {
+        self.definition.unused = false;
+        self.definition.blank = false;
+    }
+
+    /// Records what [`StoredTag::check_mark`] would, once a segment tag has its mark at or above its floor.
+    pub fn note_first_mark(&mut self) {
+        (self.marked, self.reached) = (1, self.definition.floor);
+    }
+
     /// Ends the tag's being unused if anything but a floor has moved its marks, as Leaf does unseen. A mark
     /// at the floor is left in doubt on a shared store, until whoever raised it has said so.
     fn check_unused(&mut self, loaded: &LoadedTag) -> Result<(), Error> {

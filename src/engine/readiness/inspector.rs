@@ -1,5 +1,6 @@
 //! Reads a tag from one store, and meets its needs until it has none.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::lost::{LostTag, Recovery};
@@ -8,8 +9,8 @@ use crate::engine::catalog::{busy, check_segment, correction, drop_unsafe_reserv
 use crate::engine::definition::{Stage, StoredTag, TagKind};
 use crate::engine::editor::{Editor, finish_rotation};
 use crate::engine::error::Error;
-use crate::engine::records::{await_names, define, raise_mark};
-use crate::engine::store::{ATTEMPTS, LoadedTag, Slot, Store};
+use crate::engine::records::{await_names, define, raise_mark, write_tag_and_reserve};
+use crate::engine::store::{ATTEMPTS, LoadedTag, Reservation, Slot, Store};
 use crate::engine::tag::{Tag, TagState};
 
 /// One tag, and the index of one of its stores.
@@ -66,8 +67,7 @@ impl Inspector<'_> {
                 }
                 Need::EndOfRotation => Box::pin(finish_rotation(editor, &tag.name)).await?,
                 Need::FirstUse => {
-                    reading.corrected.definition.unused = false;
-                    reading.corrected.definition.blank = false;
+                    reading.corrected.note_use();
                     self.correct(&reading).await?;
                 }
                 Need::Names => await_names(&editor.catalog, index).await?,
@@ -80,6 +80,30 @@ impl Inspector<'_> {
             reading = self.read().await?;
         }
         Err(busy(self.store()))
+    }
+
+    /// Reserves on a reading that is ready for that. Returns `None` if the tag must be read again.
+    pub async fn reserve(
+        &self,
+        reading: &Reading,
+        slot: Slot,
+        range: Range<u64>,
+    ) -> Result<Option<Reservation>, Error> {
+        assert!(reading.is_ready_for(Purpose::Reserve));
+        let (catalog, store) = (&self.editor.catalog, self.store());
+        let failed = |error| store_error(store, &error);
+        if !reading.facts.is_first_segment() {
+            return store.reserve(&reading.loaded, slot, range).await.map_err(failed);
+        }
+        let (mut used, asked) = (reading.corrected.clone(), catalog.next_reading());
+        used.note_use();
+        used.note_first_mark();
+        let reserved =
+            write_tag_and_reserve(store, &reading.loaded, &used, range).await.map_err(failed)?;
+        if reserved.is_some() {
+            catalog.learn(&self.tag.name, self.index, asked, &used)?;
+        }
+        Ok(reserved)
     }
 
     /// Gives a store that has had a loss all that this node knows of the tag, in whatever stage that is.

@@ -63,6 +63,13 @@ pub enum Need {
     MarkAtFloor,
 }
 
+impl Facts {
+    /// Whether a reservation would be the tag's first in a shared store. That one records the first use itself.
+    pub fn is_first_segment(&self) -> bool {
+        self.is_shared && self.mark == SegmentMark::Missing
+    }
+}
+
 /// The first thing that stands between the tag and this purpose.
 pub fn need(facts: &Facts, purpose: Purpose) -> Need {
     if facts.needs_correction {
@@ -87,6 +94,9 @@ pub fn need(facts: &Facts, purpose: Purpose) -> Need {
     {
         return Need::Refusal(error.clone());
     }
+    if purpose == Purpose::Reserve && facts.is_first_segment() {
+        return Need::Nothing;
+    }
     if facts.awaits_first_use && matches!(purpose, Purpose::Reserve | Purpose::Add) {
         return Need::FirstUse;
     }
@@ -95,9 +105,8 @@ pub fn need(facts: &Facts, purpose: Purpose) -> Need {
     }
     match (facts.mark, purpose) {
         (SegmentMark::InPlace, _) | (_, Purpose::Look) => Need::Nothing,
-        // A reservation makes a missing mark itself, and on sled the witness shows one that falls.
-        (SegmentMark::Missing, Purpose::Reserve) => Need::Nothing,
-        (SegmentMark::BelowFloor, Purpose::Reserve) if !facts.is_shared => Need::Nothing,
+        // On sled, the witness shows a mark that falls.
+        (_, Purpose::Reserve) if !facts.is_shared => Need::Nothing,
         _ => Need::MarkAtFloor,
     }
 }
@@ -121,8 +130,8 @@ mod tests {
             (&|it| it.has_unknown_names = true, all(Nothing)),
             (&|it| it.mark = BelowFloor, [Nothing, Nothing, MarkAtFloor, MarkAtFloor]),
             (&|it| it.is_shared = true, [Nothing, MarkAtFloor, MarkAtFloor, MarkAtFloor]),
-            (&|it| it.mark = Missing, [Nothing, Nothing, MarkAtFloor, MarkAtFloor]),
             (&|it| it.awaits_first_use = true, [Nothing, FirstUse, MarkAtFloor, FirstUse]),
+            (&|it| it.mark = Missing, [Nothing, Nothing, MarkAtFloor, FirstUse]),
             (&|it| it.doubt = Some(doubt.clone()), all(refusal())),
             (&|it| it.is_family = true, [refusal(), refusal(), Names, FirstUse]),
             (&|it| it.awaits_first_use = false, [refusal(), refusal(), Names, Names]),

@@ -13,4 +13,4 @@ pub use names::{
     LOCK_LIFE, await_names, check_takeover, define, families_above, learn_new_families,
 };
 pub use upgrade::{AT_ONCE, check_no_old_nodes, upgrade};
-pub use write::write_tag;
+pub use write::{write_tag, write_tag_and_reserve};

@@ -42,7 +42,7 @@ pub struct Store {
 }
 
 /// Proof that this process alone holds a range of IDs or of time, and that the store has committed
-/// the move of the mark past it. Only [`Store::reserve`] makes one.
+/// the move of the mark past it. Only [`Store::reserve`] and [`Store::reserve_first`] make one.
 #[derive(Debug)]
 pub struct Reservation {
     slot: Slot,
@@ -240,6 +240,25 @@ impl Store {
         };
         self.note_write(receipt.is_some());
         Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
+    }
+
+    /// Like [`Store::reserve`], for a segment tag that has no mark yet in a shared store. The same commit writes the
+    /// `definition`, which must record that the mark exists.
+    pub async fn reserve_first(
+        &self,
+        at: &LoadedTag,
+        definition: &str,
+        range: Range<u64>,
+    ) -> Result<Option<Reservation>> {
+        assert!(at.shared && at.record.definition.is_some() && at.mark(Slot::Segment).is_none());
+        assert!(i64::try_from(range.end).is_ok() && !range.is_empty());
+        if let Some(cause) = &at.record.no_segment {
+            return Err(Error::Rejected(cause.clone()));
+        }
+        self.attend().await?;
+        let receipt = self.batches.first_segment(&self.link, at, definition, range.end).await?;
+        self.note_write(receipt.is_some());
+        Ok(receipt.is_some().then_some(Reservation { slot: Slot::Segment, range, receipt }))
     }
 
     /// Gives back the `unused` end of this node's last reservation, by lowering the mark if it

@@ -26,6 +26,7 @@ pub enum Error {
     Rejected(String),
     /// The store works, but someone else's transaction holds a row of the batch. Nothing was written.
     #[error("another transaction has locked a row that is to be written")]
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
     Locked,
     /// Using the store could repeat IDs. Only an operator can help.
     #[error("{0}")]
@@ -142,6 +143,17 @@ pub struct DefinitionSwap<'a> {
     pub shifted: u64,
 }
 
+/// Creates a tag's segment mark at `end`, and with it sets the definition, if that still has this revision and
+/// there is no such mark.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "remote"), allow(dead_code))]
+pub struct FirstSegment<'a> {
+    pub tag: &'a str,
+    pub revision: u64,
+    pub definition: &'a str,
+    pub end: u64,
+}
+
 /// How many tags a back end takes in one batch.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchLimits {
@@ -171,7 +183,7 @@ pub struct ReceiptStep<'a> {
 /// has happened.
 ///
 /// A store that only one process uses has no need of receipts, and keeps the default methods for
-/// them.
+/// them and for first segments.
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Reads the header, the latest revision, and what the server says of itself.
@@ -215,6 +227,17 @@ pub trait Backend: Send + Sync {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>>;
+
+    /// Does for tags that have a definition what [`Backend::swap_marks`] and [`Backend::swap_definitions`] would,
+    /// in one commit with the step of the receipt. Returns whether each has won.
+    async fn first_segments(
+        &self,
+        _at: Fence<'_>,
+        firsts: &[FirstSegment<'_>],
+        _receipt: ReceiptStep<'_>,
+    ) -> Result<Vec<bool>> {
+        Ok(vec![false; firsts.len()])
+    }
 
     /// Applies all the adds and the step of the receipt, and returns what each add has found. The
     /// caller sorts them by tag and member.

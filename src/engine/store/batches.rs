@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::backend::{Backend, DefinitionSwap, Fence, MarkSwap, ReceiptStep};
+use super::backend::{Backend, DefinitionSwap, Fence, FirstSegment, MarkSwap, ReceiptStep};
 use super::committer::{Committer, Write};
 use super::group::{BatchItem, Group};
 use super::link::Link;
@@ -27,6 +27,7 @@ pub(super) struct Batches {
     moves: Group<PendingSwap<NewMark>>,
     /// Moves of a mark that also raise a receipt, in one queue for each receipt.
     lanes: [Group<PendingSwap<NewMarkWithReceipt>>; SWAP_LANES],
+    first_segments: [Group<PendingSwap<NewSegment>>; SWAP_LANES],
 }
 
 impl Batches {
@@ -41,6 +42,7 @@ impl Batches {
             first_marks: Group::new(turns(1), queue_timeout),
             moves: Group::new(turns(2), queue_timeout),
             lanes: std::array::from_fn(|_| Group::new(1, queue_timeout)),
+            first_segments: std::array::from_fn(|_| Group::new(1, queue_timeout)),
         }
     }
 
@@ -94,6 +96,18 @@ impl Batches {
         let mark = NewMarkWithReceipt(NewMark { slot, old: Some(old), new });
         Ok(swap(link, &self.lanes[lane_of(&at.tag)], at, mark).await?.flatten())
     }
+
+    /// Like [`Batches::move_mark_with_receipt`] for a segment mark that is missing, with a new definition.
+    pub async fn first_segment(
+        &self,
+        link: &Link,
+        at: &LoadedTag,
+        definition: &str,
+        end: u64,
+    ) -> Result<Option<Receipt>> {
+        let segment = NewSegment { definition: definition.into(), end };
+        Ok(swap(link, &self.first_segments[lane_of(&at.tag)], at, segment).await?.flatten())
+    }
 }
 
 /// Queues one swap and waits for its outcome. Returns `None` if it has lost, and otherwise its
@@ -140,6 +154,11 @@ struct NewMark {
 }
 
 struct NewMarkWithReceipt(NewMark);
+
+struct NewSegment {
+    definition: String,
+    end: u64,
+}
 
 /// How one swap of a batch has ended.
 enum Outcome {
@@ -251,13 +270,37 @@ impl SwapKind for NewMarkWithReceipt {
         batch: &[PendingSwap<Self>],
     ) -> Result<(Vec<bool>, Option<Receipt>)> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change.0)).collect();
-        let PendingSwap { view, tag, .. } = &batch[0];
-        let committer = Committer { lane: lane_of(tag) };
-        Ok(match committer.commit(link, view, Moves(&swaps)).await? {
-            Some((won, receipt)) => (won, Some(receipt)),
-            None => (vec![false; swaps.len()], None),
-        })
+        commit(link, batch, Moves(&swaps)).await
     }
+}
+
+#[async_trait]
+impl SwapKind for NewSegment {
+    async fn send(
+        link: &Link,
+        batch: &[PendingSwap<Self>],
+    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+        let firsts = batch.iter().map(|PendingSwap { tag, revision, change, .. }| FirstSegment {
+            tag,
+            revision: *revision,
+            definition: &change.definition,
+            end: change.end,
+        });
+        commit(link, batch, Firsts(&firsts.collect::<Vec<_>>())).await
+    }
+}
+
+/// Sends the `write` that stands for a batch with the receipt of its lane.
+async fn commit<C>(
+    link: &Link,
+    batch: &[PendingSwap<C>],
+    write: impl Write<Outcome = Vec<bool>>,
+) -> Result<(Vec<bool>, Option<Receipt>)> {
+    let PendingSwap { view, tag, .. } = &batch[0];
+    Ok(match (Committer { lane: lane_of(tag) }).commit(link, view, write).await? {
+        Some((won, receipt)) => (won, Some(receipt)),
+        None => (vec![false; batch.len()], None),
+    })
 }
 
 /// Swaps that move marks with a receipt.
@@ -283,6 +326,28 @@ impl Write for Moves<'_> {
             part: Part::Mark(swap.slot),
             end: swap.new,
         })
+    }
+}
+
+struct Firsts<'a>(&'a [FirstSegment<'a>]);
+
+impl Write for Firsts<'_> {
+    type Outcome = Vec<bool>;
+
+    async fn send(
+        &self,
+        backend: &dyn Backend,
+        at: Fence<'_>,
+        step: ReceiptStep<'_>,
+    ) -> Result<Option<Vec<bool>>> {
+        let won = backend.first_segments(at, self.0, step).await?;
+        Ok(won.contains(&true).then_some(won))
+    }
+
+    fn commits(&self, won: &Vec<bool>) -> impl Iterator<Item = Commit> {
+        let part = Part::Mark(Slot::Segment);
+        let winners = self.0.iter().zip(won).filter(|(_, won)| **won);
+        winners.map(move |(it, _)| Commit { tag: it.tag.into(), part: part.clone(), end: it.end })
     }
 }
 

@@ -9,7 +9,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::add::{Add, Found, OwnedAdds};
-use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::backend::{
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+};
 use super::{Backend, Error, Location, Place, Record, Result, Slot, Store, StoreSettings};
 use crate::engine::clock::TestClock;
 use crate::engine::stripe::Stripe;
@@ -270,6 +272,42 @@ impl Backend for Memory {
                     && data.swap_mark(old, change)
             };
             let won: Vec<_> = swaps.into_iter().map(swap).collect();
+            if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
+                data.receipts.insert(name, values.end);
+            }
+            won
+        })
+        .await
+    }
+
+    async fn first_segments(
+        &self,
+        at: Fence<'_>,
+        firsts: &[FirstSegment<'_>],
+        receipt: ReceiptStep<'_>,
+    ) -> Result<Vec<bool>> {
+        let own = |it: &FirstSegment<'_>| {
+            (it.tag.to_owned(), it.revision, it.definition.to_owned(), it.end)
+        };
+        let (client, firsts): (_, Vec<_>) = (self.client, firsts.iter().map(own).collect());
+        let step = Some((receipt.name.to_owned(), receipt.least..receipt.new));
+        self.fenced(at, move |data, holds, acknowledged| {
+            let can_step = data.can_step(&step);
+            let write = |(tag, revision, definition, new): (String, _, _, _)| {
+                let slot = Slot::Segment;
+                let change = Move { client, tag: tag.clone(), slot, old: 0, new, acknowledged };
+                let has_won = holds
+                    && can_step
+                    && data.revision(&tag) == revision
+                    && data.swap_mark(None, change);
+                if has_won {
+                    data.head.revision += 1;
+                    let record = data.records.entry(tag).or_default();
+                    (record.revision, record.definition) = (data.head.revision, Some(definition));
+                }
+                has_won
+            };
+            let won: Vec<_> = firsts.into_iter().map(write).collect();
             if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
                 data.receipts.insert(name, values.end);
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recovery, store_error};
+use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recovery};
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
@@ -143,8 +143,7 @@ impl Refill {
                 reading = inspector.go_on(reading, Purpose::Reserve).await?;
                 continue;
             }
-            let reserved = store.reserve(&reading.loaded, slot, range).await;
-            match reserved.map_err(|error| store_error(store, &error))? {
+            match inspector.reserve(&reading, slot, range).await? {
                 Some(reservation) => return Ok(self.publish(reservation, &reading, index)),
                 None => reading = inspector.prepare(Purpose::Look).await?,
             }

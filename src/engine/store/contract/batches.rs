@@ -24,6 +24,40 @@ pub async fn contract(stores: &[Arc<Store>]) {
         overlapping_batches_never_both_win(stores).await;
     }
     polling_misses_no_definition(stores).await;
+    if store.is_shared() {
+        each_first_segment_wins_or_loses_alone(stores).await;
+    }
+}
+
+async fn each_first_segment_wins_or_loses_alone(stores: &[Arc<Store>]) {
+    let (store, other) = (&stores[0], &stores[stores.len() - 1]);
+    let mut names = numbered("first/", 40);
+    names.extend(NAMES.map(|name| format!("first/{name}")));
+    join_all(names.iter().map(|tag| define(other, tag, "old"))).await;
+    let (since, stale) = (store.probe().await.unwrap(), load_all(store, &names).await);
+    // Meanwhile one tag is changed, and another gets a mark.
+    define(other, &names[3], "changed").await;
+    while !other.move_mark(&other.load(&names[7]).await.unwrap(), Slot::Segment, 5).await.unwrap() {
+    }
+    let firsts = (10..).zip(&stale).map(|(end, at)| store.reserve_first(at, &at.tag, 1..end));
+    let reserved = try_join_all(firsts).await.unwrap();
+    let latest = store.probe().await.unwrap();
+    for (index, (after, reserved)) in load_all(store, &names).await.iter().zip(reserved).enumerate()
+    {
+        let expected = match index {
+            3 => ("changed", None, None),
+            7 => ("old", Some(5), None),
+            _ => (&*after.tag, Some(10 + index as u64), Some(1..10 + index as u64)),
+        };
+        let definition = after.record.definition.as_deref().unwrap();
+        assert_eq!(
+            (definition, after.mark(Slot::Segment), reserved.map(|it| it.range())),
+            expected
+        );
+    }
+    assert_eq!(store.changes(since).await.unwrap().len(), names.len() - 1);
+    define(store, &names[0], "later").await;
+    assert_eq!(store.changes(latest).await.unwrap(), [(names[0].clone(), "later".into())]);
 }
 
 /// Loads the tags at the same time, so that they can share a batch.

@@ -17,7 +17,9 @@ use place::{Reading, STAMP_KEY};
 use serde_json::{Value, json};
 
 use super::add::{Add, Found};
-use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::backend::{
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+};
 use super::place::cannot_see_restores;
 use super::remote::{Connector, HostStatus, Pool, Url};
 use super::{Backend, Error, Place, Record, Result, Slot, StoreSettings};
@@ -270,6 +272,30 @@ impl Backend for Etcd {
             }
         };
         self.swap_each(at, shared, swaps.iter().map(item).collect()).await
+    }
+
+    async fn first_segments(
+        &self,
+        at: Fence<'_>,
+        firsts: &[FirstSegment<'_>],
+        receipt: ReceiptStep<'_>,
+    ) -> Result<Vec<bool>> {
+        let mut shared = self.keys.fence(at, Some(receipt));
+        shared.requests.push(self.keys.put("changed", ""));
+        let item = |&FirstSegment { tag, revision, definition, end }| {
+            let (key, mark) = (definition_key(tag), mark_key(tag, Slot::Segment));
+            EtcdTransaction {
+                conditions: vec![
+                    self.keys.has_revision(&key, revision),
+                    self.keys.holds(&mark, None),
+                ],
+                requests: vec![
+                    self.keys.put(&key, definition),
+                    self.keys.put(&mark, &end.to_string()),
+                ],
+            }
+        };
+        self.swap_each(at, shared, firsts.iter().map(item).collect()).await
     }
 
     async fn add(

@@ -6,6 +6,7 @@ mod abandon;
 mod adds;
 mod connector;
 mod dialect;
+mod first_segments;
 mod host_status;
 mod leaf;
 mod leaf_table;
@@ -36,8 +37,8 @@ use swaps::SwapSql;
 
 use super::add::{Add, Found};
 use super::backend::{
-    BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep, can_lose_commits,
-    may_be_half_restored,
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+    can_lose_commits, may_be_half_restored,
 };
 use super::place::cannot_see_restores;
 use super::remote::{Pool, Precautions, Url, replica_warning};
@@ -244,6 +245,27 @@ impl Backend for Mysql {
             self.swap(|_| swaps::blank_definition(at, swap.tag)).await?;
         }
         self.swap(|_| swaps::definitions(at, swaps)).await
+    }
+
+    async fn first_segments(
+        &self,
+        at: Fence<'_>,
+        firsts: &[FirstSegment<'_>],
+        receipt: ReceiptStep<'_>,
+    ) -> Result<Vec<bool>> {
+        self.stamper.renew_after_pause(&self.pool).await?;
+        let at = self.stamper.checkable(at);
+        let written = &[Stamped::Segments, Stamped::Workers];
+        let sql = |dialect: Dialect| SwapSql {
+            in_place: Some(place::is_unchanged(dialect, &self.table, at.signals, written)),
+            one_by_one: dialect.is_galera,
+            ..first_segments::statements(&self.table, at, firsts, receipt)
+        };
+        let has_won = self.swap(sql).await? == [true];
+        if !has_won && firsts.len() > 1 {
+            return Err(Error::Rejected("one of the batch's tags has changed".into()));
+        }
+        Ok(vec![has_won; firsts.len()])
     }
 
     async fn add(

@@ -24,7 +24,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::add::{Add, Found, Rise, revisions};
-use super::backend::{BatchLimits, DefinitionSwap, Fence, Head, MarkSwap, ReceiptStep};
+use super::backend::{
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+};
 use super::place::cannot_see_restores;
 use super::remote::{Pool, Precautions, Url, replica_warning};
 use super::{Backend, Place, Record, Result, Slot, StoreSettings};
@@ -200,6 +202,25 @@ impl Backend for Postgres {
         let parameters: [Parameter<'_>; 3] =
             [(&revisions, Type::INT8_ARRAY), (&new, Type::TEXT_ARRAY), (&count, Type::INT8)];
         self.fenced(&sql, at, &tags, &parameters).await
+    }
+
+    async fn first_segments(
+        &self,
+        at: Fence<'_>,
+        firsts: &[FirstSegment<'_>],
+        receipt: ReceiptStep<'_>,
+    ) -> Result<Vec<bool>> {
+        let (tags, revisions) = (array(firsts, |f| f.tag), array(firsts, |f| f.revision as i64));
+        let (new, ends) = (array(firsts, |f| f.definition), array(firsts, |f| f.end as i64));
+        let (count, step) = (firsts.len() as i64, Step::of(receipt));
+        let mut parameters: Vec<Parameter<'_>> = vec![
+            (&revisions, Type::INT8_ARRAY),
+            (&new, Type::TEXT_ARRAY),
+            (&count, Type::INT8),
+            (&ends, Type::INT8_ARRAY),
+        ];
+        parameters.extend(step.parameters());
+        self.fenced(&statements::first_segments(at), at, &tags, &parameters).await
     }
 
     async fn add(

@@ -88,13 +88,30 @@ pub fn definitions(at: Fence<'_>, any_new: bool, any_old: bool) -> String {
             )
         }
     };
+    format!("WITH {} {swap}", counted_store(at))
+}
+
+/// The statement that writes definitions and creates their tags' segment marks. It has the parameters of
+/// [`definitions`], an array of the marks in `$7`, and a receipt in `$8` to `$10`, as [`moves`] has.
+pub fn first_segments(at: Fence<'_>) -> String {
+    // Each tag's row exists and is locked, so the last part inserts none.
     format!(
-        "WITH store AS (
-            UPDATE nextid_store
-            SET revision = greatest(revision, (SELECT max(revision) FROM nextid_tags)) + $6
-            WHERE {} RETURNING revision - $6 AS base)
-        {swap}",
-        same_store(at)
+        "WITH {}, held AS (
+            SELECT item.*, base
+            FROM store, unnest($3, $4, $5, $7) WITH ORDINALITY item (tag, revision, definition, mark, place),
+            LATERAL (
+                SELECT FROM nextid_tags
+                WHERE tag = item.tag AND revision = item.revision AND EXISTS (TABLE store) FOR UPDATE) locked),
+        receipt AS (
+            UPDATE nextid_marks SET mark = $10
+            WHERE tag = $8 AND mark >= $9 AND mark < $10 AND (SELECT count(*) FROM held) > 0 RETURNING true),
+        made AS (
+            INSERT INTO nextid_marks SELECT tag, -1, mark FROM held WHERE EXISTS (TABLE receipt)
+            ON CONFLICT DO NOTHING RETURNING tag)
+        INSERT INTO nextid_tags SELECT tag, base + place, definition FROM held WHERE tag IN (TABLE made)
+        ON CONFLICT (tag) DO UPDATE SET revision = excluded.revision, definition = excluded.definition
+        RETURNING tag",
+        counted_store(at)
     )
 }
 
@@ -203,6 +220,17 @@ fn fenced_marks(at: Fence<'_>) -> String {
                 FOR SHARE) locked
             ORDER BY item.tag COLLATE \"C\")",
         shared_store(&same_store(at), SWAP_WAITS_MS)
+    )
+}
+
+/// Defines `store`, which takes `$6` revisions if the fence holds, and then has the one below them as its `base`.
+fn counted_store(at: Fence<'_>) -> String {
+    format!(
+        "store AS (
+            UPDATE nextid_store
+            SET revision = greatest(revision, (SELECT max(revision) FROM nextid_tags)) + $6
+            WHERE {} RETURNING revision - $6 AS base)",
+        same_store(at)
     )
 }
 
