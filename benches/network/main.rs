@@ -2,10 +2,12 @@
 //! It needs Linux and two cores. docs/performance.md has the method and the results.
 
 mod chart;
+mod durable_floor;
 mod floor;
 mod import;
 mod load;
 mod many;
+mod members;
 mod servers;
 mod strict;
 #[path = "../../tests/support/mod.rs"]
@@ -18,7 +20,7 @@ use servers::{Server, UNSAVED, as_client, compare, fastest, label, median, pinne
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
-const PARTS: [(&str, fn()); 19] = [
+const PARTS: [(&str, fn()); 23] = [
     ("redis", redis),
     ("scripts", scripts),
     ("batch", batch),
@@ -35,9 +37,13 @@ const PARTS: [(&str, fn()); 19] = [
     ("stores", stores),
     ("strict", strict::one_tag),
     ("neighbours", strict::neighbours),
-    ("members", strict::members),
-    ("strict-stores", strict::on_databases),
+    ("members", members::against_redis),
+    ("checkpoints", members::checkpoints),
+    ("scattered", members::scattered),
+    ("strict-postgres", strict::on_postgres),
+    ("strict-stores", strict::on_other_databases),
     ("import", import::members),
+    ("builds", builds),
 ];
 
 const ONE: (usize, usize) = (1, 1);
@@ -48,6 +54,11 @@ fn main() {
         && mode == "floor"
     {
         floor::serve(port.parse().unwrap(), ids.parse().unwrap());
+    }
+    if let [mode, port] = &words[..]
+        && mode == "durable-floor"
+    {
+        durable_floor::serve(port.parse().unwrap());
     }
     if words == ["chart"] {
         return print!("{}", chart::draw(&std::io::read_to_string(std::io::stdin()).unwrap()));
@@ -74,6 +85,25 @@ fn redis() {
         let work = label(if tags > 1 { "1,000 loose tags" } else { "One loose tag" }, depth);
         compare(&work, &rates[0], UNSAVED, fastest(&rates[2..]));
         compare(&work, &rates[0], "The floor", &rates[1]);
+    }
+}
+
+/// This build against the one that `OTHER_BUILD` names, if it is set.
+fn builds() {
+    let Ok(other) = std::env::var("OTHER_BUILD") else { return };
+    let config = "[tags.strict]\norder = 'strict'";
+    let (ours, theirs) = (Server::nextid(config), Server::build(&other, config));
+    for (name, command, tags, reply) in [
+        ("One loose tag", "NEXTID order", 1, ONE),
+        ("1,000 loose tags", "NEXTID order{}", 1000, ONE),
+        ("One strict tag", "INCR strict", 1, ONE),
+        ("`NEXTIDS` 100", "NEXTIDS order 100", 1, (100, 101)),
+    ] {
+        for depth in [1, 16, 128] {
+            let work = Work::new(command, depth, tags, reply);
+            let rates = race(&[(&ours, &work), (&theirs, &work)]);
+            compare(&label(name, depth), &rates[0], "The other build", &rates[1]);
+        }
     }
 }
 

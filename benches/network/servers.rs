@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::load::{Work, throughput};
-use crate::support::node::Node;
+use crate::support::client::Client;
+use crate::support::node::{BINARY, Node};
 use crate::support::process::{Process, free_port, run};
 
 /// The machine's speed drifts within seconds, so runs are short and are compared within a round.
@@ -22,7 +23,12 @@ pub struct Server {
 }
 
 pub fn pinned_node(config: &str) -> Node {
+    pinned_build(BINARY, config)
+}
+
+fn pinned_build(binary: &str, config: &str) -> Node {
     let mut node = Node::new(config);
+    node.binary = binary.into();
     node.wrapper = ["taskset", "-c", "0"].map(Into::into).into();
     node.start();
     node
@@ -30,7 +36,12 @@ pub fn pinned_node(config: &str) -> Node {
 
 impl Server {
     pub fn nextid(config: &str) -> Self {
-        let mut node = pinned_node(config);
+        Self::build(BINARY, config)
+    }
+
+    /// Another build of nextid.
+    pub fn build(binary: &str, config: &str) -> Self {
+        let mut node = pinned_build(binary, config);
         Self { address: node.address, pid: node.process().id(), _keep: Box::new(node) }
     }
 
@@ -59,6 +70,12 @@ impl Server {
         })
     }
 
+    pub fn durable_floor() -> Self {
+        Self::other(|command, port| {
+            command.arg(std::env::current_exe().unwrap()).args(["durable-floor", port])
+        })
+    }
+
     fn other(arguments: impl for<'c> FnOnce(&'c mut Command, &str) -> &'c mut Command) -> Self {
         let (port, directory, mut command) =
             (free_port(), tempfile::tempdir().unwrap(), Command::new("taskset"));
@@ -72,7 +89,11 @@ impl Server {
         }
     }
 
-    fn processor_seconds(&self) -> f64 {
+    pub fn resident_mib(&self) -> f64 {
+        Client::connect(self.address).unwrap().info("used_memory_rss") as f64 / f64::from(1 << 20)
+    }
+
+    pub fn processor_seconds(&self) -> f64 {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap();
         stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
             / 100.0

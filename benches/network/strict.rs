@@ -1,18 +1,17 @@
-//! The parts about strict tags and members, which commit each draw.
+//! The parts about strict tags, and about members on a database. Both commit each draw.
 
-use std::net::SocketAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::load::{CONNECTIONS, Names, Work, latency, throughput};
+use crate::members::{MILLION, fill};
 use crate::servers::{DURABLE, Server, as_client, compare, fastest, label, median, race};
-use crate::support::client::{Client, request};
+use crate::support::client::request;
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use crate::support::node::Node;
 use crate::support::process::run;
 
 const TAGS: &str = "[tags.order]\norder = 'strict'\n[tags.'seq:']\nkind = 'family'";
-const MILLION: u64 = 1_000_000;
 
 const DATABASE_ROUNDS: usize = 7;
 const DATABASE_RUN: Duration = Duration::from_secs(2);
@@ -53,95 +52,110 @@ pub fn neighbours() {
     }
 }
 
-/// Uses each of these members once, in one pipeline after another. Returns the seconds that it took.
-fn fill(address: SocketAddr, members: std::ops::Range<u64>) -> f64 {
-    let (mut client, started) = (Client::connect(address).unwrap(), Instant::now());
-    for first in members.step_by(10_000) {
-        let each = |n| request(&format!("INCR seq:{n:08}"));
-        client.send((first..first + 10_000).map(each).collect::<String>()).unwrap();
-        assert!(client.read_many(10_000).unwrap().iter().all(|reply| reply.ids().len() == 1));
-    }
-    started.elapsed().as_secs_f64()
-}
-
-pub fn members() {
-    let (servers, mut filled) = (servers(), 0);
-    for (count, members) in [("1,000,000", MILLION), ("10,000,000", 10 * MILLION)] {
-        let report = |what: &str, unit: &str, figure: &dyn Fn(&Server) -> f64| {
-            let ours = figure(&servers[0]);
-            let theirs = servers[1..].iter().map(figure).fold(f64::MAX, f64::min);
-            println!(
-                "| {what} {count} members | {ours:.1} {unit} | {DURABLE}: {theirs:.1} {unit} | |"
-            );
-        };
-        report("Filling up to", "s", &|server| fill(server.address, filled..members));
-        filled = members;
-        let (uniform, zipf) = (Names::Uniform(members), Names::Zipf(members));
-        for (kind, names, depth) in
-            [("random", uniform, 1), ("random", uniform, 16), ("Zipf", zipf, 16)]
-        {
-            let work = Work::over_many("INCR seq:{}", depth, names);
-            race_all(&servers, &label(&format!("{count} {kind} members"), depth), &work);
-        }
-        report("Memory with", "MiB", &|server| {
-            Client::connect(server.address).unwrap().info("used_memory_rss") as f64
-                / f64::from(1 << 20)
-        });
-    }
-}
-
-/// Statements a second, from as many clients as the load generator has connections.
-fn pgbench(database: &Postgres, script: &str) -> f64 {
+/// Statements a second.
+fn pgbench(database: &Postgres, script: &str, clients: usize) -> f64 {
     let file = database.directory().join("script.sql");
     std::fs::write(&file, script).unwrap();
-    let options = format!("-n -M prepared -j 2 -c {CONNECTIONS} -T {} -f", DATABASE_RUN.as_secs());
+    let options = format!(
+        "-n -M prepared -j {} -c {clients} -T {} -f",
+        clients.min(2),
+        DATABASE_RUN.as_secs()
+    );
     let url = database.url() + "?sslmode=disable";
     let report = run(Command::new("pgbench").args(options.split(' ')).arg(file).arg(url));
     report.split("tps = ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
 }
 
-/// Nothing is pinned here, since the database needs a core too.
-pub fn on_databases() {
-    let works = [
+/// IDs a second for one client, which waits for each reply.
+fn one_client(node: &Node) -> f64 {
+    let (mut client, mut random) = (node.client(), fastrand::Rng::with_seed(1));
+    let (started, mut count) = (Instant::now(), 0);
+    while started.elapsed() < DATABASE_RUN {
+        client.id(&format!("seq:{:08}", random.u64(..MILLION)));
+        count += 1;
+    }
+    f64::from(count) / started.elapsed().as_secs_f64()
+}
+
+fn works() -> [(&'static str, Work); 2] {
+    [
         ("One strict tag", Work::new("INCR order", 1, 1, (1, 1))),
         ("1,000,000 random members", Work::over_many("INCR seq:{}", 1, Names::Uniform(MILLION))),
-    ];
-    let start = |url: String| {
-        let node = Node::run(&format!("[store]\nurl = '{url}'\n{TAGS}"));
-        let seconds = fill(node.address, 0..MILLION);
-        (node, format!("{seconds:.0} s to fill"))
-    };
+    ]
+}
+
+/// A node whose members have all been used, and how long that took.
+fn filled_node(url: String) -> (Node, String) {
+    let node = Node::run(&format!("[store]\nurl = '{url}'\n{TAGS}"));
+    let seconds = fill(node.address, 0..MILLION);
+    (node, format!("{seconds:.0} s to fill"))
+}
+
+/// Nothing is pinned here or on the other databases, since each needs a core too.
+pub fn on_postgres() {
     let postgres = Postgres::new();
     postgres.sql(
         "CREATE TABLE counters (name text COLLATE \"C\" PRIMARY KEY, value bigint NOT NULL);
         INSERT INTO counters SELECT 'seq:' || n, 1 FROM generate_series(1, 1000000) n",
     );
-    let scripts = [
-        (
-            "`UPDATE … RETURNING`",
-            "UPDATE counters SET value = value + 1 WHERE name = 'seq:1' RETURNING value",
-        ),
-        (
-            "an upsert",
-            "\\set n random(1, 1000000)\nINSERT INTO counters VALUES ('seq:' || :n, 1)
-            ON CONFLICT (name) DO UPDATE SET value = counters.value + 1 RETURNING value",
-        ),
-    ];
-    let (node, filling) = start(postgres.url());
+    let update = "UPDATE counters SET value = value + 1 WHERE name = 'seq:1' RETURNING value";
+    let upsert = "\\set n random(1, 1000000)\nINSERT INTO counters VALUES ('seq:' || :n, 1)
+        ON CONFLICT (name) DO UPDATE SET value = counters.value + 1 RETURNING value";
+    let (node, filling) = filled_node(postgres.url());
     postgres.sql("VACUUM ANALYZE");
-    for ((name, work), (other, script)) in works.iter().zip(scripts) {
-        let round = |_| (throughput(node.address, work, DATABASE_RUN), pgbench(&postgres, script));
+    let report = |name: &str, ours: &dyn Fn() -> f64, other: &str, script, clients| {
+        let round = |_| (ours(), pgbench(&postgres, script, clients));
         let rounds: Vec<_> = (0..DATABASE_ROUNDS).map(round).collect();
         let of = |figure: fn(&(f64, f64)) -> f64| median(rounds.iter().map(figure).collect());
         let (ours, theirs, ratio) = (of(|r| r.0), of(|r| r.1), of(|r| r.0 / r.1));
         println!(
             "| {name} on PostgreSQL ({filling}) | {ours:.0}/s | {other}: {theirs:.0}/s | {ratio:.2} |"
         );
+    };
+    let others = [("`UPDATE … RETURNING`", update), ("an upsert", upsert)];
+    for ((name, work), (other, script)) in works().iter().zip(others) {
+        report(name, &|| throughput(node.address, work, DATABASE_RUN), other, script, CONNECTIONS);
     }
-    drop((node, postgres));
+    report("One client", &|| one_client(&node), "an upsert", upsert, 1);
+    mixed_pipelines(&node);
+}
+
+/// Pipelines that have other commands between their draws, and another client's wait behind eight of them.
+fn mixed_pipelines(node: &Node) {
+    node.expect("TAG CREATE day: kind family ignore_expire true => OK");
+    let time = |commands: &str, times: usize| {
+        let requests: String = commands.split("; ").map(request).collect();
+        let (mut client, started) = (node.client(), Instant::now());
+        client.send(requests.repeat(times)).unwrap();
+        let replies = client.read_many(commands.split("; ").count() * times).unwrap();
+        assert!(replies.iter().all(|reply| !reply.to_string().starts_with('-')));
+        started.elapsed().as_secs_f64()
+    };
+    let seeded = "SETNX day:1 0; INCR day:1";
+    for commands in [
+        "INCR day:1",
+        seeded,
+        "INCR day:1; EXISTS day:1",
+        "MULTI; INCR day:1; EXPIRE day:1 60; EXEC",
+    ] {
+        let took = median((0..7).map(|_| time(commands, 1000)).collect());
+        println!("| A pipeline of 1,000 `{commands}` on PostgreSQL | {took:.3} s | | |");
+    }
+    let longest = std::thread::scope(|scope| {
+        let others = [(); 8].map(|()| scope.spawn(|| time(seeded, 1000)));
+        let mut longest = time("INCR day:1", 1);
+        while !others.iter().all(|other| other.is_finished()) {
+            longest = longest.max(time("INCR day:1", 1));
+        }
+        longest
+    });
+    println!("| The longest wait of an `INCR` beside eight of the second | {longest:.3} s | | |");
+}
+
+pub fn on_other_databases() {
     let report = |store: &str, database: &dyn Database| {
-        let (node, filling) = start(database.url());
-        for (name, work) in &works {
+        let (node, filling) = filled_node(database.url());
+        for (name, work) in &works() {
             let rates = (0..DATABASE_ROUNDS).map(|_| throughput(node.address, work, DATABASE_RUN));
             println!("| {name} on {store} ({filling}) | {:.0}/s | | |", median(rates.collect()));
         }
