@@ -11,15 +11,25 @@ use super::*;
 const TAGS: &str = "[tags.held]\norder = 'strict'\n[tags.free]\norder = 'strict'\n\
     [tags.'chat:']\nkind = 'family'\n[tags.held_loose]\nmax_step = 1000\n[tags.free_loose]\nmax_step = 1000";
 
+const LOCKED: &str = "another transaction has locked its row";
+
 const HELD: [&str; 3] = ["INCR held", "INCR chat:held", "NEXTIDS held_loose 9000"];
 const FREE: [&str; 3] = ["INCR free", "INCR chat:free", "NEXTIDS free_loose 9000"];
 
-/// `client` is the database's own program, which runs `locks` in one transaction.
-fn only_the_locked_counters_stop(url: &str, mut client: Command, locks: &str) {
+/// `client` is the database's own program, which runs `locks` in one transaction. `waits` counts the waits for a lock.
+fn only_the_locked_counters_stop(
+    url: &str,
+    mut client: Command,
+    locks: &str,
+    waits: impl Fn() -> usize,
+) {
     let nodes = [(); 2].map(|()| Node::run(&config(url, TAGS)));
     let draw = |node: &Node, command: &str| node.client().call(command);
     let mut last = HELD.map(|command| *draw(&nodes[0], command).ids().last().unwrap());
     FREE.iter().for_each(|command| assert!(!draw(&nodes[0], command).ids().is_empty()));
+
+    let many = || (0..250).map(|n| format!("INCR chat:held{n}"));
+    assert!(nodes[0].client().pipeline(many()).iter().all(|reply| reply.ids() == [1]));
 
     let mut holder = client.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     writeln!(holder.stdin.as_ref().unwrap(), "BEGIN; {locks}").unwrap();
@@ -27,7 +37,7 @@ fn only_the_locked_counters_stop(url: &str, mut client: Command, locks: &str) {
         until("the lock is named", || {
             let reply = draw(&nodes[0], command);
             *last = reply.ids().pop().unwrap_or(*last);
-            reply.to_string().contains("another transaction has locked its row")
+            reply.to_string().contains(LOCKED)
         });
     }
     for node in &nodes {
@@ -43,6 +53,17 @@ fn only_the_locked_counters_stop(url: &str, mut client: Command, locks: &str) {
         }
         until("a loose tag is refilled", || !draw(node, FREE[2]).ids().is_empty());
     }
+    // However many they are, they are found at once, and so within the store's timeout.
+    let mut replies = nodes[0].client().pipeline(many().chain([FREE[1].into()]));
+    assert_eq!(replies.pop().unwrap().ids().len(), 1);
+    replies.iter().for_each(|reply| assert!(reply.to_string().contains(LOCKED), "{reply}"));
+    // A refill that has met the lock doesn't wait for it again.
+    let waits_before = waits();
+    assert!(waits_before > 0);
+    for _ in 0..20 {
+        until("the lock is named", || draw(&nodes[0], HELD[2]).to_string().contains(LOCKED));
+    }
+    assert_eq!(waits(), waits_before);
     drop(holder.stdin.take());
     holder.wait().unwrap();
 
@@ -69,8 +90,9 @@ fn on_postgres() {
         let mut client = database.psql(&database.url(), "SELECT");
         client.args(["-f", "-"]);
         let locks = "SELECT FROM nextid_marks WHERE tag LIKE 'held%' FOR UPDATE;
-            SELECT FROM nextid_members WHERE member = 'held' FOR UPDATE;";
-        only_the_locked_counters_stop(&url, client, locks);
+            SELECT FROM nextid_members WHERE member LIKE 'held%' FOR UPDATE;";
+        let waits = || database.log().matches("due to lock timeout").count();
+        only_the_locked_counters_stop(&url, client, locks, waits);
     }
 }
 
@@ -82,6 +104,10 @@ fn on_leafs_table(flavor: Flavor) {
     client.arg("ids");
     let locks = "SELECT 1 FROM leaf_alloc WHERE biz_tag = 'held' FOR UPDATE;
         SELECT 1 FROM leaf_alloc WHERE biz_tag = 'held_loose' FOR UPDATE;
-        SELECT 1 FROM nextid_members WHERE family = 'chat:' AND `member` = 'held' FOR UPDATE;";
-    only_the_locked_counters_stop(&database.url(), client, locks);
+        SELECT 1 FROM nextid_members WHERE family = 'chat:' AND `member` LIKE 'held%' FOR UPDATE;";
+    let waits = || {
+        let status = database.sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_waits'");
+        status.split_whitespace().last().unwrap().parse().unwrap()
+    };
+    only_the_locked_counters_stop(&database.url(), client, locks, waits);
 }

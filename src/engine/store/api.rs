@@ -9,6 +9,7 @@ use std::time::Duration;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
 
+use super::backend::MarkName;
 use super::batches::Batches;
 use super::counters::{self, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link, overtaken};
@@ -315,8 +316,40 @@ impl Store {
     }
 
     /// Like [`Store::add`], with an outcome for each counter. One that the store refuses, or whose row is locked,
-    /// fails alone, and the others then take several commits.
+    /// fails alone, and the others then may take several commits.
     pub async fn add_each(&self, batch: &[CounterAdd<'_>]) -> Vec<Result<Option<Found>>> {
+        let mut locked = match self.add(batch).await {
+            Ok(Some(found)) => return found.into_iter().map(|found| Ok(Some(found))).collect(),
+            Ok(None) => return vec![Ok(None); batch.len()],
+            Err(Error::Locked) if batch.len() > 1 => {
+                let marks: Vec<_> = batch.iter().map(CounterAdd::mark_name).collect();
+                self.locked(&marks).await.unwrap_or_default()
+            }
+            Err(Error::Rejected(_)) if batch.len() > 1 => Vec::new(),
+            Err(error) => return vec![Err(error); batch.len()],
+        };
+        locked.resize(batch.len(), false);
+        let free = batch.iter().zip(&locked).filter(|(_, is_locked)| !**is_locked);
+        let free: Vec<_> = free.map(|(add, _)| *add).collect();
+        let mut outcomes = self.add_in_parts(&free).await.into_iter();
+        let outcome = |is_locked| match is_locked {
+            true => Err(Error::Locked),
+            false => outcomes.next().expect("each has one"),
+        };
+        locked.into_iter().map(outcome).collect()
+    }
+
+    /// Fails if someone else's transaction holds this mark. Unlike a write, it holds up nobody meanwhile.
+    pub async fn check_unlocked(&self, tag: &str, slot: Slot) -> Result<()> {
+        let locked = self.locked(&[MarkName { tag, slot, member: None }]).await?;
+        if locked == [true] { Err(Error::Locked) } else { Ok(()) }
+    }
+
+    async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+        self.link.call(self.settings().timeout, self.link.backend.locked(marks)).await
+    }
+
+    async fn add_in_parts(&self, batch: &[CounterAdd<'_>]) -> Vec<Result<Option<Found>>> {
         let mut outcomes = Vec::with_capacity(batch.len());
         let mut parts = Parts::new(batch.len(), self.settings().timeout);
         while let Some(part) = parts.next() {

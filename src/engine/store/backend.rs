@@ -154,6 +154,15 @@ pub struct FirstSegment<'a> {
     pub end: u64,
 }
 
+/// Names one mark: that of a tag's slot, or with a `member`, that one's.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
+pub struct MarkName<'a> {
+    pub tag: &'a str,
+    pub slot: Slot,
+    pub member: Option<&'a str>,
+}
+
 /// How many tags a back end takes in one batch.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchLimits {
@@ -250,6 +259,12 @@ pub trait Backend: Send + Sync {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>>;
+
+    /// Whether someone else's transaction holds each of these marks. It waits for none of them, and holds up no
+    /// change of a definition. Other nodes' adds don't count, and nor does a mark that has yet to be committed.
+    async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+        Ok(vec![false; marks.len()])
+    }
 
     /// The first `most` members of a family from the name `from` on, with their marks. Names lack the
     /// family's own, and are in the order of their bytes.

@@ -1,7 +1,7 @@
 //! Sends a batch of adds to the back end, with a receipt. The caller has gathered the batch.
 
 use super::add::{Add, Found, Rise, by_tag};
-use super::backend::{Backend, Fence, ReceiptStep};
+use super::backend::{Backend, Fence, MarkName, ReceiptStep};
 use super::committer::{Committer, Write};
 use super::link::Link;
 use super::roster::commits::{Commit, Part};
@@ -20,6 +20,13 @@ pub struct CounterAdd<'a> {
     pub rise: Rise,
     /// How far the IDs are above the mark as it is stored.
     pub shift: u64,
+}
+
+impl CounterAdd<'_> {
+    /// The mark that it raises.
+    pub(super) fn mark_name(&self) -> MarkName<'_> {
+        MarkName { tag: &self.at.tag, slot: Slot::Segment, member: self.member }
+    }
 }
 
 /// Sends a sorted batch, with a step of this node's receipt if `with_receipt`. Returns what each add has

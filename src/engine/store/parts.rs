@@ -18,7 +18,8 @@ pub struct Parts {
 impl Parts {
     /// For a batch of `len` items. It halves none after `limit`, since each try may wait for a lock.
     pub fn new(len: usize, limit: Duration) -> Self {
-        Self { next: Some(0..len), later: Vec::new(), halves_until: Instant::now() + limit }
+        let next = (len > 0).then_some(0..len);
+        Self { next, later: Vec::new(), halves_until: Instant::now() + limit }
     }
 
     /// Replaces a part that has failed by its halves, if one item may be the cause. Returns whether it did.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recovery};
+use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recovery, store_error};
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
@@ -143,12 +143,33 @@ impl Refill {
                 reading = inspector.go_on(reading, Purpose::Reserve).await?;
                 continue;
             }
-            match inspector.reserve(&reading, slot, range).await? {
+            match self.reserve(&inspector, &reading, slot, range).await? {
                 Some(reservation) => return Ok(self.publish(reservation, &reading, index)),
                 None => reading = inspector.prepare(Purpose::Look).await?,
             }
         }
         Err(busy(store))
+    }
+
+    /// A write that waits for a locked row holds up the store's other writers. So after one has, the store is asked
+    /// first.
+    async fn reserve(
+        &self,
+        inspector: &Inspector<'_>,
+        reading: &Reading,
+        slot: Slot,
+        range: Range<u64>,
+    ) -> Result<Option<Reservation>, Error> {
+        let (store, index) = (self.editor.catalog.routes.store(inspector.index), inspector.index);
+        let was_locked = self.tag.supply.lock().history(index).locked;
+        if was_locked {
+            let unlocked = store.check_unlocked(&self.tag.name, slot).await;
+            unlocked.map_err(|error| store_error(store, &error))?;
+        }
+        let reserved = inspector.reserve(reading, slot, range).await;
+        self.tag.supply.lock().history(index).locked =
+            matches!(reserved, Err(Error::RowLocked { .. }));
+        reserved
     }
 
     /// Which mark to move, and over what range. `None` if nothing is to be reserved after all.

@@ -51,6 +51,8 @@ pub struct StoreHistory {
     pub halted: bool,
     /// It was halted, or a migration had closed it.
     pub stopped: bool,
+    /// The last try to reserve there has met someone else's lock.
+    pub locked: bool,
 }
 
 /// This node's last reservation in one store.

@@ -129,6 +129,10 @@ impl Postgres {
         command
     }
 
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().log()
+    }
+
     fn empty() -> Self {
         Self {
             process: None,

@@ -11,6 +11,7 @@ mod host_status;
 mod leaf;
 mod leaf_table;
 mod load;
+mod locked;
 mod place;
 mod replies;
 mod session;
@@ -37,7 +38,7 @@ use swaps::SwapSql;
 
 use super::add::{Add, Found};
 use super::backend::{
-    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkName, MarkSwap, ReceiptStep,
     can_lose_commits, may_be_half_restored,
 };
 use super::place::cannot_see_restores;
@@ -290,6 +291,10 @@ impl Backend for Mysql {
             *self.last_add.lock() = Some(began);
         }
         Ok(found)
+    }
+
+    async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+        self.pool.write(async |session: &mut MysqlSession| locked::find(session, marks).await).await
     }
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {

@@ -25,7 +25,7 @@ use tokio_postgres::types::Type;
 
 use super::add::{Add, Found, Rise, revisions};
 use super::backend::{
-    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkName, MarkSwap, ReceiptStep,
 };
 use super::place::cannot_see_restores;
 use super::remote::{Pool, Precautions, Url, replica_warning};
@@ -262,6 +262,20 @@ impl Backend for Postgres {
             };
         }
         Ok((!rows.is_empty()).then_some(found))
+    }
+
+    async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+        let (tags, members) = (array(marks, |it| it.tag), array(marks, |it| it.member));
+        let slots = array(marks, |it| slot_number(it.slot));
+        let parameters: [Parameter<'_>; 3] =
+            [(&tags, Type::TEXT_ARRAY), (&slots, Type::INT4_ARRAY), (&members, Type::TEXT_ARRAY)];
+        let in_turn = format!("SELECT {}", statements::ADDS_IN_TURN);
+        let sql = statements::locked(members.iter().any(Option::is_some));
+        let mut locked = vec![false; marks.len()];
+        for row in self.write(&[(&in_turn, &[]), (&sql, &parameters)]).await? {
+            locked[column::<i64>(&row, 0)? as usize - 1] = true;
+        }
+        Ok(locked)
     }
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {

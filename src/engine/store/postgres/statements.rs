@@ -207,6 +207,20 @@ pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) 
     format!("{sql} {}", results.join(" UNION ALL "))
 }
 
+/// The statement that gives the positions, from 1, of the marks that others have locked. `$1` to `$3` are arrays of
+/// their tags, slots and members. It comes after [`ADDS_IN_TURN`].
+pub fn locked(any_member: bool) -> String {
+    let is_locked =
+        |row| format!("(SELECT true {row}) AND (SELECT true {row} FOR UPDATE SKIP LOCKED) IS NULL");
+    let tag = is_locked("FROM nextid_marks WHERE tag = item.tag AND slot = item.slot");
+    let member = is_locked("FROM nextid_members WHERE family = item.tag AND member = item.member");
+    format!(
+        "SELECT place FROM unnest($1, $2, $3) WITH ORDINALITY item (tag, slot, member, place)
+        WHERE CASE WHEN member IS NULL THEN {tag} ELSE {} END",
+        if any_member { &member } else { "false" }
+    )
+}
+
 /// Defines `fenced`: the items whose fence holds, in the order of their names. The share locks make a
 /// change to the header or a definition wait for a swap, or win over it.
 fn fenced_marks(at: Fence<'_>) -> String {
