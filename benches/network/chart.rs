@@ -6,8 +6,8 @@ use crate::servers::{DURABLE, UNSAVED};
 
 /// The measures of the picture, in pixels.
 const WIDTH: f64 = 760.0;
-const LABELS: f64 = 310.0;
-const LONGEST_BAR: f64 = 390.0;
+const LABELS: f64 = 360.0;
+const LONGEST_BAR: f64 = 350.0;
 const ROW: f64 = 24.0;
 
 /// One bar for each row that compares a rate with Redis's. All other lines are ignored.
