@@ -263,6 +263,8 @@ mod mysql {
 
     /// The marks that are read after a change of the header or the definition are final.
     async fn a_change_fences_a_swap_under_way(node: &Store, admin: &Store) {
+        // An enrolment changes the header, and so would compete with the first change.
+        enrol(node).await;
         enrol(admin).await;
         define(admin, "a", "one").await;
         let mut late = 0;
@@ -278,7 +280,7 @@ mod mysql {
                     0 => Ok(swap_definition(admin, at, definition_swap(&seen, "two")).await),
                     _ => backend.swap_header(Some(at.header), &header.encode(), at.server).await,
                 };
-                assert!(changed.unwrap());
+                assert!(changed.unwrap(), "round {round}");
                 record(admin, "a").await.marks
             };
             let swap = node.move_mark(&planned, slot, round.into());
