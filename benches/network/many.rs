@@ -120,11 +120,12 @@ pub fn million() {
     let postgres = Postgres::new();
     for (name, url) in [("sled", "data".into()), ("PostgreSQL", postgres.url())] {
         let mut node = Node::run(&format!("{HTTP}auto_create = ['*']\n{}", store(&url)));
-        let in_parts = |node: &Node| {
-            let part = |part| pipeline(node, &format!("NEXTID tenant:{part}:#"), TAGS / 100);
-            (0..100).map(part).sum::<f64>()
+        // The tags stand at different IDs, so a skip gives them different floors.
+        let draw_from_all = |node: &Node, least: usize| {
+            let command = |part| format!("INCRBY tenant:{part}:# {}", least + part);
+            (0..100).map(|part| pipeline(node, &command(part), TAGS / 100)).sum::<f64>()
         };
-        let (create, used_mib) = (in_parts(&node), node.resident_mib());
+        let (create, used_mib) = (draw_from_all(&node, 1), node.resident_mib());
         let stop = seconds(|| node.stop());
         let mut start = || {
             let (mut healthy, mut slowest) = (None, Duration::ZERO);
@@ -149,8 +150,15 @@ pub fn million() {
         let rounds = [(); 3].map(|()| start());
         let [ready, healthy, slowest, mib] =
             [0, 1, 2, 3].map(|index| median(rounds.iter().map(|round| round[index]).collect()));
+        node.tool(&["repair", "--skip", "1000"]).unwrap();
+        node.start();
+        draw_from_all(&node, 1);
+        let skipped_mib = node.resident_mib();
+        draw_from_all(&node, 300);
+        let busy_mib = node.resident_mib();
         println!(
-            "| 1,000,000 tags on {name} | made by first use in {create:.0} s; {used_mib:.0} MiB in use; \
+            "| 1,000,000 tags on {name} | made by first use in {create:.0} s; {used_mib:.0} MiB in use, \
+             {skipped_mib:.0} MiB after a skip, and {busy_mib:.0} MiB once each has issued 300 more; \
              stopped in {stop:.1} s; started in {ready:.1} s, with {mib:.0} MiB; `/healthz` answered \
              after {healthy:.3} s, and within {slowest:.3} s meanwhile | | |"
         );

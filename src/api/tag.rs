@@ -137,7 +137,7 @@ impl Tag {
     /// One below a counter's next ID, without drawing. For a strict tag or a member, that is the last ID
     /// that any node has issued. `None` for a member that was never used, and before an ID of 0.
     pub async fn last(&self) -> Result<Option<u64>, Error> {
-        let floor = self.source.tag.state().definition.floor;
+        let floor = self.source.tag.state().floor();
         let last = self.perform(Operation::Read).await?.last;
         // A blank tag looks absent only to code that was written for Redis.
         if last.is_none() && self.source.member.is_none() && !self.source.tag.is_dropped() {

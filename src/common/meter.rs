@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use half::bf16;
+
 /// A steady rate needs at least this much time besides the busiest part.
 const LEAST_STEADY_SECONDS: f64 = 5.0;
 
@@ -11,15 +13,15 @@ pub struct Meter<const N: usize> {
     /// The latest comes first. Those that have not been filled yet have no length.
     stretches: [Stretch; N],
     /// When the present stretch began, on the monotonic clock, and the count at that time.
-    since: Duration,
+    since_ms: u64,
     count: u64,
 }
 
-/// It is small and not exact, since each of a million tags may have some.
+/// Each of a million tags may have some, so it is small, and may be off by one part in 256.
 #[derive(Clone, Copy, Default)]
 struct Stretch {
-    seconds: f32,
-    rise: f32,
+    seconds: bf16,
+    rise: bf16,
 }
 
 /// What a [`Meter`] shows.
@@ -37,23 +39,28 @@ pub struct Reading {
 impl<const N: usize> Meter<N> {
     /// Starts to measure a count that stands at `count` at the time `now`.
     pub fn starting(count: u64, now: Duration) -> Self {
-        Self { stretches: [Stretch::default(); N], since: now, count }
+        Self { stretches: [Stretch::default(); N], since_ms: now.as_millis() as u64, count }
     }
 
     /// Ends the present stretch if it has lasted for `length`, and forgets the oldest one.
     pub fn sample(&mut self, count: u64, now: Duration, length: Duration) {
-        if now.saturating_sub(self.since) >= length {
+        if self.present_length(now) >= length {
             self.stretches.rotate_right(1);
             self.stretches[0] = self.present(count, now);
-            (self.since, self.count) = (now, count);
+            (self.since_ms, self.count) = (now.as_millis() as u64, count);
         }
+    }
+
+    /// Leaves a jump of the count out of the figures.
+    pub fn leave_out(&mut self, jump: u64) {
+        self.count += jump;
     }
 
     /// The figures up to `now`, when the count stands at `count`.
     pub fn read(&self, count: u64, now: Duration) -> Reading {
         let present = self.present(count, now);
         let stretch = |at: usize| if at == 0 { present } else { self.stretches[at - 1] };
-        let pair = |at: &usize| stretch(*at).rise + stretch(at + 1).rise;
+        let pair = |at: &usize| stretch(*at).rise.to_f32() + stretch(at + 1).rise.to_f32();
         let busiest = (0..N).max_by(|a, b| pair(a).total_cmp(&pair(b))).unwrap_or(0);
         let (seconds, rise) = sum((0..=N).map(stretch));
         let (other_seconds, other_rise) = sum((0..busiest).chain(busiest + 2..=N).map(stretch));
@@ -62,8 +69,14 @@ impl<const N: usize> Meter<N> {
     }
 
     fn present(&self, count: u64, now: Duration) -> Stretch {
-        let seconds = now.saturating_sub(self.since).as_secs_f32();
-        Stretch { seconds, rise: count.saturating_sub(self.count) as f32 }
+        Stretch {
+            seconds: bf16::from_f32(self.present_length(now).as_secs_f32()),
+            rise: bf16::from_f32(count.saturating_sub(self.count) as f32),
+        }
+    }
+
+    fn present_length(&self, now: Duration) -> Duration {
+        now.saturating_sub(Duration::from_millis(self.since_ms))
     }
 }
 

@@ -244,7 +244,7 @@ async fn ids_that_were_issued_while_a_rotation_was_lost_keep_their_tokens() {
                 assert_eq!(decode(node, token).await, Ok(*id));
             }
             let state = node.registry.open("t").await.unwrap().tag.state();
-            let rotations = state.definition.rotations.finished();
+            let rotations = state.rotations().finished();
             assert!(rotations.last().is_some_and(|it| it.key == "k1" && it.from <= pairs[3].0));
         }
     }

@@ -20,25 +20,27 @@ pub fn correction(
     history: StoreHistory,
     store: &Store,
 ) -> Result<StoredTag, Error> {
+    let state = tag.state();
+    let known = state.definition();
     // Giving IDs back lowers a mark, and that would look like a rewind.
     if tag.is_closing() {
         return Err(Error::Closing);
-    } else if tag.state().is_purged || tag.state().definition.is_purged_by(&stored.definition) {
+    } else if state.is_purged || known.is_purged_by(&stored.definition) {
         return Err(Error::Rerouted);
     }
-    let (state, header, mut corrected) = (tag.state(), loaded.header(), stored.clone());
+    let (header, mut corrected) = (loaded.header(), stored.clone());
     // A claim by other stripes is from before this store joined the tag's route.
     let is_rival = |other: &StoreId| other.rivals(&StoreId::of(header));
     if stored.stage().is_claim() && !stored.stage().elsewhere().iter().any(is_rival) {
         corrected.try_apply(Event::Unclaim, store.name())?;
     }
     let absent = *corrected.stage() == Stage::Absent;
-    if absent && history.version == 0 && state.definition.is_migrated() {
+    if absent && history.version == 0 && known.is_migrated() {
         return Err(Error::NotMigrated { store: store.name().into() });
     }
     let (found, found_taken_ms) = (corrected.definition.clone(), corrected.taken_ms);
-    corrected.merge(&state.definition);
-    let is_before_purge = state.definition.replaces(&found) && history.version > 0;
+    corrected.merge(&known);
+    let is_before_purge = known.replaces(&found) && history.version > 0;
     // Another stripe would have gone on with the new key meanwhile.
     if header.stripe == Stripe::WHOLE {
         let reserved = state.settings.past_marks(&loaded.record.marks);
@@ -69,10 +71,9 @@ pub fn correction(
     let is_taken_now = header.losses.after(found_taken_ms).next().is_some();
     let has_skip = |loss: &Loss| {
         let is_answered = loss.cause != LossCause::Damage && !loss.skips_for(&tag.name).is_empty();
-        is_answered || taker.standing_skip(state.definition.floor, loss) > 0
+        is_answered || taker.standing_skip(known.floor, loss) > 0
     };
-    let skipped =
-        losses_since.any(has_skip) && (is_taken_now || found.floor >= state.definition.floor);
+    let skipped = losses_since.any(has_skip) && (is_taken_now || found.floor >= known.floor);
     let lost_change = (found.version < history.version || is_before_purge) && !skipped;
     let was_repaired = header.losses.of_new_names().any(Loss::is_repair);
     let forgotten = absent && history.version == 0 && was_repaired;
@@ -86,7 +87,7 @@ pub fn correction(
         // How far other nodes got is unknown, except that no window ends past the slack.
         let reserved = history.reserved.map_or(0, |reserved| generator.floor_at(reserved.end));
         let windows = state.settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
-        let below = reserved.max(windows).max(state.definition.floor);
+        let below = reserved.max(windows).max(known.floor);
         corrected
             .try_apply(Event::Halt(Halt { below, cause: HaltCause::Rewound }), store.name())?;
     }
@@ -97,7 +98,7 @@ pub fn correction(
 /// or has halted the tag. Returns whether it did.
 pub fn drop_unsafe_reserve(routes: &Routes, tag: &Tag) -> bool {
     let is_unsafe = |history: &StoreHistory| {
-        let store = routes.store(history.store);
+        let store = routes.store(history.store());
         history.holds_ids
             && (history.halted || history.reserved.is_some_and(|last| last.has_fallen(store)))
     };

@@ -56,7 +56,7 @@ pub fn note_failure(tag: &Tag, error: &Error) {
     }
     let mut supply = tag.supply.lock();
     let failure = Box::new((supply.epoch, error.clone()));
-    let before = supply.failure.replace(failure);
+    let before = supply.update(|pending| pending.failure.replace(failure));
     drop(supply);
     // One outage gives several kinds of passing error, and is logged only once.
     let is_same = |old: &Error| {
@@ -70,7 +70,7 @@ pub fn note_failure(tag: &Tag, error: &Error) {
 
 /// Journals that the tag works again, if it had failed.
 pub fn note_recovery(tag: &Tag) {
-    if tag.supply.lock().failure.take().is_some() {
+    if tag.supply.lock().update(|pending| pending.failure.take()).is_some() {
         info!(target: JOURNAL, tag = &*tag.name, "the tag has recovered");
     }
 }

@@ -29,7 +29,7 @@ use crate::engine::tag::{RefillQueue, Tag, TagState};
 const DROPS_PER_SWEEP: u64 = 1024;
 const LIVE_PER_DROP: u64 = 32;
 
-/// How many states are kept for other tags to reuse.
+/// How many states are kept for other tags to share.
 const COMMON_STATES: usize = 16;
 
 /// The definitions that this node has learnt, and what it needs to judge them.
@@ -58,9 +58,8 @@ struct Notes {
     /// Declared tags whose settings have not been written to the stores yet.
     unwritten: BTreeSet<String>,
     drops_since_sweep: u64,
-    /// Recent states that other tags can reuse, each with whether its store is a shared one.
-    /// Where tags are many, most have the same definition, and need only one state between them.
-    common: VecDeque<(bool, Arc<TagState>)>,
+    /// Recent states that other tags can share.
+    common: VecDeque<Arc<TagState>>,
 }
 
 impl Catalog {
@@ -139,12 +138,11 @@ impl Catalog {
             return Ok(None);
         }
         let mut notes = self.notes.lock();
-        let mut known = self.tags.get(name.as_bytes()).map(|tag| (tag.state(), tag));
-        if let Some((state, tag)) = &known {
-            let (ours, theirs) = (&state.definition, &stored.definition);
+        let theirs = &stored.definition;
+        let mut known = self.tags.get(name.as_bytes()).map(|tag| (tag.state().definition(), tag));
+        if let Some((ours, tag)) = &known {
             if ours.is_purged_by(theirs) || (is_tag && theirs.replaces(ours)) {
-                let mut purged = TagState::clone(state);
-                purged.is_purged = true;
+                let purged = tag.state().changed(|state| state.is_purged = true);
                 self.tags.remove(tag, purged.into());
                 known = None;
             } else if is_tag && ours.replaces(theirs) {
@@ -155,15 +153,15 @@ impl Catalog {
             return Ok(None);
         }
         let tag = match known {
-            None => self.install(&mut notes, name, stored.definition.clone())?,
-            Some((state, tag)) if state.definition == stored.definition => tag,
-            Some((state, tag)) if state.definition.agrees_with(&stored.definition) => {
-                let merged = state.definition.merged(&stored.definition);
-                if merged != state.definition {
+            None => self.install(&mut notes, name, theirs.clone())?,
+            Some((ours, tag)) if ours == *theirs => tag,
+            Some((ours, tag)) if ours.agrees_with(theirs) => {
+                let merged = ours.merged(theirs);
+                if merged != ours {
                     self.install(&mut notes, name, merged)?;
-                    replace_discarded_reserve(&tag, state.definition.floor);
+                    replace_discarded_reserve(&tag, ours.floor);
                     // A declared tag is ready for an outage, once it may have a reserve.
-                    if state.definition.blank && !tag.is_blank() && self.is_declared(name) {
+                    if ours.blank && !tag.is_blank() && self.is_declared(name) {
                         tag.request_refill();
                     }
                 }
@@ -244,10 +242,9 @@ impl Catalog {
         let Some(state) = self.tags.get(name.as_bytes()).map(|tag| tag.state()) else {
             return Ok(());
         };
-        if self.obstacle_in(&notes, name, Some(&state.definition)).as_ref()
-            != state.obstacle.as_deref()
-        {
-            self.install(&mut notes, name, state.definition.clone())?;
+        let definition = state.definition();
+        if self.obstacle_in(&notes, name, Some(&definition)).as_ref() != state.obstacle.as_deref() {
+            self.install(&mut notes, name, definition)?;
         }
         if self.lacks_claim_in(&notes, name) {
             notes.unclaimed.insert(name.into());
@@ -258,8 +255,8 @@ impl Catalog {
     /// What another store holds that keeps this node from serving or creating the tag.
     pub fn obstacle(&self, name: &str) -> Option<Error> {
         let notes = self.notes.lock();
-        let state = self.tags.get(name.as_bytes()).map(|tag| tag.state());
-        self.obstacle_in(&notes, name, state.as_ref().map(|state| &state.definition))
+        let definition = self.tags.get(name.as_bytes()).map(|tag| tag.state().definition());
+        self.obstacle_in(&notes, name, definition.as_ref())
     }
 
     /// Whether a store that is up lacks the tag's claim.
@@ -292,7 +289,7 @@ impl Catalog {
     fn refresh(&self, name: &str) -> Result<(), Error> {
         let mut notes = self.notes.lock();
         let Some(tag) = self.tags.get(name.as_bytes()) else { return Ok(()) };
-        self.install(&mut notes, name, tag.state().definition.clone()).map(drop)
+        self.install(&mut notes, name, tag.state().definition()).map(drop)
     }
 
     /// Replaces the declared tags and keys. Tags that are being served go on. A newly declared one
@@ -330,8 +327,7 @@ impl Catalog {
     ) -> Result<Arc<Tag>, Error> {
         let (state, known) =
             (self.state_of(notes, name, definition)?, self.tags.get(name.as_bytes()));
-        let is_new_drop =
-            state.definition.dropped && known.as_ref().is_none_or(|tag| !tag.is_dropped());
+        let is_new_drop = state.is_dropped() && known.as_ref().is_none_or(|tag| !tag.is_dropped());
         let had_obstacle = known.as_ref().is_some_and(|tag| tag.state().obstacle.is_some());
         let obstacle = state.obstacle.clone();
         let tag = match known {
@@ -340,8 +336,7 @@ impl Catalog {
                 tag
             }
             None => {
-                let route = self.routes.route(name);
-                let tag = Arc::new(Tag::new(name, state, route, &self.clock, self.refills.clone()));
+                let tag = Arc::new(Tag::new(name, state, &self.clock, self.refills.clone()));
                 self.tags.insert(tag.clone());
                 tag
             }
@@ -386,24 +381,37 @@ impl Catalog {
         name: &str,
         definition: Definition,
     ) -> Result<Arc<TagState>, Error> {
-        let shared = self.routes.is_shared(self.routes.route(name));
+        let route = self.routes.route(name);
+        let shared = self.routes.is_shared(route);
         let (unwritten, obstacle) =
             (notes.unwritten.contains(name), self.obstacle_in(notes, name, Some(&definition)));
-        let is_common = !unwritten && obstacle.is_none();
-        let is_same = |(its, state): &&(bool, Arc<TagState>)| {
-            is_common && *its == shared && state.definition == definition
+        let make = || {
+            TagState::new(
+                name,
+                definition.clone(),
+                route,
+                shared,
+                self.node,
+                &self.declared.load().keys,
+            )
         };
-        if let Some((_, state)) = notes.common.iter().find(is_same) {
-            return Ok(state.clone());
+        if unwritten || obstacle.is_some() {
+            let state = make()?.changed(|state| {
+                state.unwritten = unwritten;
+                state.obstacle = obstacle.map(Into::into);
+            });
+            return Ok(state.into());
         }
-        let mut state =
-            TagState::new(name, definition, shared, self.node, &self.declared.load().keys)?;
-        (state.unwritten, state.obstacle) = (unwritten, obstacle.map(Into::into));
-        let state = Arc::new(state);
-        // A state with tokens can't be reused, because the tag's name goes into its cipher.
-        if is_common && state.settings.token.is_none() {
+        let rest = Definition { floor: 0, ..definition.clone() };
+        let mut alike = notes.common.iter().filter(|state| state.route == route);
+        if let Some(state) = alike.find_map(|state| state.share(definition.floor, &rest)) {
+            return Ok(state);
+        }
+        let state = Arc::new(make()?);
+        // A state with tokens can't be shared, because the tag's name goes into its cipher.
+        if state.settings.token.is_none() {
             notes.common.truncate(COMMON_STATES - 1);
-            notes.common.push_front((shared, state.clone()));
+            notes.common.push_front(state.clone());
         }
         Ok(state)
     }
@@ -413,7 +421,7 @@ impl Catalog {
 /// next request does.
 fn replace_discarded_reserve(tag: &Arc<Tag>, old_floor: u64) {
     let in_use = tag.supply.lock().histories().iter().any(|history| history.reserved.is_some());
-    if in_use && tag.state().definition.floor > old_floor {
+    if in_use && tag.state().floor() > old_floor {
         tag.request_refill();
     }
 }
@@ -442,7 +450,7 @@ mod tests {
                 (&registry.tags().get(name.as_bytes()).unwrap(), Handle::current());
             let (sender, receiver) = mpsc::channel();
             let second = std::thread::scope(|scope| {
-                let _held = (registry.catalog().notes.lock(), tag.supply.lock(), tag.usage.lock());
+                let _held = (registry.catalog().notes.lock(), tag.supply.lock(), tag.activity());
                 scope.spawn(|| {
                     let _context = runtime.enter();
                     sender.send(draw().now_or_never())

@@ -22,7 +22,7 @@ pub use format::TextFormat;
 #[cfg(test)]
 pub use given::SETTINGS;
 pub use given::{GivenSettings, check_name, just_after};
-pub use rotation::{Boundary, MAX_ROTATIONS, Rotation};
+pub use rotation::{Boundary, MAX_ROTATIONS, Rotation, Rotations};
 pub use rules::{ChangeContext, Definition, Keys, UNKNOWN_STORE};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings};

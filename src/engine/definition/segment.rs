@@ -5,8 +5,6 @@ use std::time::Duration;
 /// How far a segment tag counts, and how much it reserves at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentSettings {
-    /// The lowest ID that may still be issued.
-    pub floor: u64,
     pub max: u64,
     pub step: u64,
     pub max_step: u64,

@@ -63,8 +63,8 @@ pub struct TokenSettings {
 }
 
 impl TagSettings {
-    /// Parses the given settings and fills in the defaults. `floor` is the lowest ID that may still
-    /// be issued. `shared` says whether the store is a shared one, where tags reserve for longer.
+    /// Parses the given settings and fills in the defaults. Only a snowflake tag's depend on its
+    /// `floor`. `shared` says whether the store is a shared one, where tags reserve for longer.
     pub fn resolve(given: &GivenSettings, floor: u64, shared: bool) -> Result<Self, Error> {
         let kind = value(given, "kind", parse_kind)?.unwrap_or(TagKind::Segment);
         let foreign = SETTINGS.iter().find(|s| given.has(s.name) && !s.kinds.contains(&kind));
@@ -78,7 +78,7 @@ impl TagSettings {
         let mut settings = Self {
             of_kind: match kind {
                 TagKind::Segment | TagKind::Family => {
-                    let mut segment = resolve_segment(given, floor, reserve_for_ms)?;
+                    let mut segment = resolve_segment(given, reserve_for_ms)?;
                     segment.max = calendar.as_ref().map_or(segment.max, Calendar::max_id);
                     KindSettings::Segment(segment)
                 }
@@ -259,11 +259,7 @@ pub fn default_reserve_ms(shared: bool) -> u64 {
     if shared { 600_000 } else { 10_000 }
 }
 
-fn resolve_segment(
-    given: &GivenSettings,
-    floor: u64,
-    reserve_for_ms: u64,
-) -> Result<SegmentSettings, Error> {
+fn resolve_segment(given: &GivenSettings, reserve_for_ms: u64) -> Result<SegmentSettings, Error> {
     let (least, most) = (value(given, "step", parse_step)?, value(given, "max_step", parse_step)?);
     // A bound that is given moves the other's default out of its way.
     let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
@@ -272,13 +268,7 @@ fn resolve_segment(
         return Err(Error::BadSetting(format!("step, {step}, is above max_step, {max_step}")));
     }
     let max = value(given, "max", parse_id)?.unwrap_or(MAX_NARROW_ID);
-    Ok(SegmentSettings {
-        floor,
-        max,
-        step,
-        max_step,
-        reserve_for: Duration::from_millis(reserve_for_ms),
-    })
+    Ok(SegmentSettings { max, step, max_step, reserve_for: Duration::from_millis(reserve_for_ms) })
 }
 
 /// Whether the tag is strict. With `must_be`, it can be nothing else.

@@ -77,7 +77,7 @@ impl Directory {
             match self.get(family.as_bytes()) {
                 None => unknown.push((family, stores)),
                 Some(tag) if tag.state().settings.is_family => {
-                    unknown.retain(|(_, stores)| stores.is_empty() || stores.overlaps(tag.route));
+                    unknown.retain(|(_, stores)| stores.is_empty() || stores.overlaps(tag.route()));
                     return Some(unknown.into_iter().next().map_or(family, |first| first.0));
                 }
                 Some(_) => {}
@@ -140,7 +140,7 @@ impl Directory {
 
     /// Gives one of the tags a new state, which may drop it or bring it back.
     pub fn set_state(&self, tag: &Tag, state: Arc<TagState>) {
-        self.live.add((!state.definition.dropped).into());
+        self.live.add((!state.is_dropped()).into());
         self.live.subtract((!tag.is_dropped()).into());
         tag.set_state(state);
     }

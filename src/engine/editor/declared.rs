@@ -37,7 +37,7 @@ impl StartError {
 pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), StartError> {
     for (name, declaration) in &declared.tags {
         let at = catalog.change_context(name, &declared.keys);
-        let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition.clone());
+        let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition());
         let new = match &known {
             // `write_declared` logs a `max` that is too low and ignores it, so it is ignored here
             // too.
@@ -52,7 +52,7 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
             .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
     }
     for tag in catalog.tags.live() {
-        match tag.state().definition.keys(&declared.keys) {
+        match tag.state().definition().keys(&declared.keys) {
             Err(changed) if changed.kind() == ErrorKind::Unsafe => {
                 return Err(StartError::Tag { name: tag.name.to_string(), cause: changed });
             }

@@ -33,10 +33,10 @@ pub async fn rotate(
     editor.change(name, |survey, at| begin(&editor.catalog, survey, key, boundary, at)).await?;
     finish_rotation(editor, name).await?;
     let state = tag.state();
-    if state.definition.used_keys().last().is_none_or(|(latest, _)| latest != key) {
+    if state.definition().used_keys().last().is_none_or(|(latest, _)| latest != key) {
         return Err(Error::JustChanged);
     }
-    let from = state.definition.rotations.last_boundary();
+    let from = state.rotations().last_boundary();
     match boundary {
         // Nodes have reserved past `id` in the meantime, or the key was in use before.
         Boundary::At(id) | Boundary::Forced(id) if id != from => Err(Error::KeyBegins { from }),
@@ -60,7 +60,8 @@ pub async fn finish_rotation(editor: &Editor, name: &str) -> Result<(), Error> {
 ///
 /// One store's answer is enough, since a rotation is pending in all before it is finished in any.
 pub async fn confirm_keys(editor: &Editor, tag: &Tag) -> Result<(), Error> {
-    let answers = select_ok(tag.route.iter().map(|index| Box::pin(read_keys(editor, tag, index))));
+    let answers =
+        select_ok(tag.route().iter().map(|index| Box::pin(read_keys(editor, tag, index))));
     timeout(STORE_WAIT, answers).await.unwrap_or(Err(Error::StoreSlow)).map(drop)
 }
 

@@ -231,13 +231,13 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
     let tag = tag.filter(|tag| !tag.state().is_purged);
     // A late answer, or a stripe that the purge has not reached, can bring such a tag back into memory.
     let is_purged = |tag: &Arc<Tag>| {
-        survey.routed.iter().any(|it| tag.state().definition.is_purged_by(&it.stored.definition))
+        survey.routed.iter().any(|it| tag.state().definition().is_purged_by(&it.stored.definition))
     };
     if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())).filter(|it| !is_purged(it))
     {
-        survey.definition = Some(tag.state().definition.clone());
+        survey.definition = Some(tag.state().definition());
         for StoreAnswer { index, loaded, stored, corrected } in &mut survey.routed {
-            let history = known.iter().flatten().find(|history| history.store == *index);
+            let history = known.iter().flatten().find(|history| history.store() == *index);
             let history = history.copied().unwrap_or_default();
             *corrected = correction(&tag, stored, loaded, history, routes.store(*index));
         }

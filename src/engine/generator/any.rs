@@ -74,9 +74,9 @@ impl WithSettings<'_> {
     }
 
     /// Applies new settings, and discards the IDs below a new floor.
-    pub fn configure(self) {
-        if let Self::Segment(generator, settings) = self {
-            generator.configure(settings);
+    pub fn configure(self, floor: u64) {
+        if let Self::Segment(generator, _) = self {
+            generator.configure(floor);
         }
     }
 

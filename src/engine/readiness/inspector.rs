@@ -72,7 +72,7 @@ impl Inspector<'_> {
                 }
                 Need::Names => await_names(&editor.catalog, index).await?,
                 Need::MarkAtFloor => {
-                    let (store, floor) = (self.store(), reading.state.definition.floor);
+                    let (store, floor) = (self.store(), reading.state.floor());
                     let raised = raise_mark(store, &reading.loaded, Slot::Segment, floor).await;
                     raised.map_err(|error| store_error(store, &error))?;
                 }
@@ -173,7 +173,7 @@ impl Inspector<'_> {
             has_unknown_names: !catalog.progress[index].knows_names(loaded.header()),
             mark: match loaded.mark(Slot::Segment) {
                 None if has_mark => SegmentMark::Missing,
-                Some(mark) if has_mark && mark < state.definition.floor => SegmentMark::BelowFloor,
+                Some(mark) if has_mark && mark < state.floor() => SegmentMark::BelowFloor,
                 _ => SegmentMark::InPlace,
             },
             is_shared: loaded.shared,

@@ -14,7 +14,7 @@ use crate::engine::tag::Tag;
 /// Whether the tag is blank. Another node may have used it just now, so every store of its route has to
 /// say so.
 pub async fn is_blank(editor: &Editor, tag: &Tag) -> Result<bool, Error> {
-    for index in tag.route.iter() {
+    for index in tag.route().iter() {
         if tag.is_blank() {
             read_afresh(editor, tag, index).await?;
         }
@@ -27,7 +27,7 @@ pub async fn is_blank(editor: &Editor, tag: &Tag) -> Result<bool, Error> {
 pub async fn last_of_unused(editor: &Editor, tag: &Tag) -> Result<Option<i64>, Error> {
     let may_be_unused = || {
         let state = tag.state();
-        state.definition.unused && state.settings.snowflake().is_none() && !state.settings.is_strict
+        state.is_unused() && state.settings.snowflake().is_none() && !state.settings.is_strict
     };
     let last_in = |loaded: LoadedTag| {
         let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
@@ -36,7 +36,7 @@ pub async fn last_of_unused(editor: &Editor, tag: &Tag) -> Result<Option<i64>, E
         may_be_unused().then_some(last)
     };
     let mut answer = Ok(None);
-    for index in tag.route.iter().filter(|_| may_be_unused()) {
+    for index in tag.route().iter().filter(|_| may_be_unused()) {
         answer = read_afresh(editor, tag, index).await.map(last_in);
         if answer.is_ok() {
             break;

@@ -274,9 +274,9 @@ impl Registry {
         let is_striped = |index| self.catalog.routes.store(index).stripe() != Some(Stripe::WHOLE);
         if tag.state().settings.is_strict {
             Ok(())
-        } else if tag.route.iter().any(is_striped) {
+        } else if tag.route().iter().any(is_striped) {
             Err(Error::NoValueOnStripe)
-        } else if self.catalog.routes.is_shared(tag.route) {
+        } else if self.catalog.routes.is_shared(tag.route()) {
             Err(Error::NoCommonValue)
         } else {
             Ok(())
@@ -385,7 +385,7 @@ impl Registry {
 
     /// The names of the stores that hold the tag.
     pub fn store_names(&self, tag: &Tag) -> Vec<&str> {
-        tag.route.iter().map(|index| self.catalog.routes.store(index).name()).collect()
+        tag.route().iter().map(|index| self.catalog.routes.store(index).name()).collect()
     }
 
     /// How each store is doing.

@@ -56,7 +56,7 @@ fn is_queued(source: &Source, operation: Operation) -> bool {
     let counts = match operation {
         _ if source.member.is_some() => true,
         _ if state.settings.is_family => false,
-        Operation::Read => !state.definition.blank,
+        Operation::Read => !state.is_blank(),
         other => other.draws_or_reads(),
     };
     state.settings.is_strict && counts && state.check_open().is_ok()

@@ -53,10 +53,11 @@ impl WarmUp {
         let is_up = |index| routes.store(index).is_up();
         // A new tag needs every store, and an old one those of its route.
         let waits_for_outage = |name: &String| match self.editor.catalog.tags.get(name.as_bytes()) {
-            Some(tag) => !tag.route.iter().all(is_up),
+            Some(tag) => !tag.route().iter().all(is_up),
             None => !(0..routes.stores().len()).all(is_up),
         };
-        let serves_some = || self.editor.catalog.tags.live().any(|tag| tag.route.iter().any(is_up));
+        let serves_some =
+            || self.editor.catalog.tags.live().any(|tag| tag.route().iter().any(is_up));
         let done = waiting.is_empty() && routes.stores().any(|store| store.header().is_some());
         if done || (waiting.iter().all(waits_for_outage) && serves_some()) {
             self.ready.store(true, SeqCst);

@@ -9,7 +9,7 @@ use crate::engine::tag::{Tag, TagState};
 /// The refusal that a reservation would meet in a store of the tag's route, if it is in doubt there. A roll
 /// call that has just begun doesn't count, since it needs nobody.
 pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error> {
-    tag.route.iter().find_map(|index| {
+    tag.route().iter().find_map(|index| {
         let store = catalog.routes.store(index);
         if !store.header_says(|header| header.losses.can_leave_doubt()) {
             return None;
@@ -24,7 +24,7 @@ pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error>
                 now_ms: store.now_ms(),
                 lead_ms: 0,
             };
-            let position = history.position.max(state.definition.floor);
+            let position = history.position.max(state.floor());
             let mut losses = header.losses.after(history.taken_ms);
             losses.try_fold(position, |position, loss| taker.take(position, loss)).err()
         });

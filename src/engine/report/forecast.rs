@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::common::meter::Reading;
-use crate::engine::tag::Usage;
+use crate::engine::tag::Tag;
 
 /// A forecast needs to have followed the tag for this long.
 const LEAST_SECONDS: f64 = 3600.0;
@@ -23,8 +23,8 @@ pub enum Forecast {
 
 impl Forecast {
     /// The forecast for a counter that has `left` IDs to go. `now` is on the monotonic clock.
-    pub(super) fn of_counter(usage: &Usage, left: u64, now: Duration) -> Self {
-        let reading = match usage.activity.as_deref() {
+    pub(super) fn of_counter(tag: &Tag, left: u64, now: Duration) -> Self {
+        let reading = match tag.activity() {
             None => Reading { seconds: now.as_secs_f64(), ..Reading::default() },
             Some(activity) => activity.trend.as_ref().map(|it| it.read(now)).unwrap_or_default(),
         };

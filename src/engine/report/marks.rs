@@ -1,5 +1,7 @@
 //! Reads one tag from its stores, for the reports. It reserves nothing and writes nothing.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -26,9 +28,9 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
         let stored = stored.catch_up(&loaded).map(|_| stored).unwrap_or_default();
         Some((store, loaded, stored))
     };
-    let answers = join_all(tag.route.iter().map(load)).await;
+    let answers = join_all(tag.route().iter().map(load)).await;
     let (mut highest, mut halt, now) = (None, None, catalog.clock.monotonic());
-    for (place, answer) in answers.iter().enumerate() {
+    for (index, answer) in tag.route().iter().zip(&answers) {
         let Some((store, loaded, stored)) = answer else { continue };
         highest = highest.max(loaded.mark(worker.map_or(Slot::Segment, Slot::Worker)));
         if stored.stage().is_open() && stored.stage().halt().is_some() {
@@ -36,18 +38,27 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
         }
         if tag.state().settings.kind() == TagKind::Segment {
             let (mark, floor) = (loaded.mark(Slot::Segment).unwrap_or(0), stored.definition.floor);
-            let mut usage = tag.usage.lock();
-            if usage.mark(place).is_some_and(|before| mark > before.max(floor)) {
-                usage.activate(now);
-            }
-            usage.set_mark(place, mark.max(floor));
-            let trend = usage.activity.as_deref_mut().and_then(|it| it.trend.as_mut());
-            trend.into_iter().for_each(|trend| trend.jump_to(floor));
+            note_mark(tag, index, mark, floor, now);
         }
     }
-    let mut usage = tag.usage.lock();
-    if halt.is_some() || (usage.activity.is_some() && answers.iter().all(Option::is_some)) {
-        usage.activate(now).halt = halt;
+    if halt.is_some() || answers.iter().all(Option::is_some) {
+        tag.supply.lock().update(|pending| pending.read_halt = halt);
     }
     highest
+}
+
+/// Keeps the segment mark of the store with this index. If traffic has moved it, the tag is in use.
+fn note_mark(tag: &Tag, index: usize, mark: u64, floor: u64, now: Duration) {
+    let mut supply = tag.supply.lock();
+    let before = supply.history(index).read_mark();
+    supply.history(index).set_read_mark(mark.max(floor));
+    drop(supply);
+    if before.is_some_and(|before| mark > before.max(floor)) {
+        tag.activate(now);
+    }
+    if let Some(mut activity) = tag.activity()
+        && let Some(trend) = &mut activity.trend
+    {
+        trend.jump_to(floor);
+    }
 }

@@ -1,6 +1,6 @@
 //! Figures and warnings about tags and stores. Nothing here changes which IDs are issued.
 //!
-//! A report on a tag asks no store. It rests on what two background tasks leave in the tag's `Usage`:
+//! A report on a tag asks no store. It rests on what two background tasks leave in the tag:
 //! `rounds` has `marks` read the stores, and `review` measures how fast the tag moves.
 
 mod doubt;

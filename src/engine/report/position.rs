@@ -33,15 +33,11 @@ type Marks = SmallVec<[(usize, Option<u64>); 2]>;
 impl Position {
     /// The position of a tag or a family. `None` for a snowflake tag.
     pub fn of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Self> {
-        let mut marks: Marks = {
-            let usage = tag.usage.lock();
-            tag.route.iter().enumerate().map(|(place, index)| (index, usage.mark(place))).collect()
+        let mark_in = |index: usize| {
+            let history = *tag.supply.lock().history(index);
+            (index, history.read_mark().max(history.reserved.map(|reserved| reserved.end)))
         };
-        for history in tag.supply.lock().histories() {
-            for (_, mark) in marks.iter_mut().filter(|(index, _)| *index == history.store) {
-                *mark = (*mark).max(history.reserved.map(|reserved| reserved.end));
-            }
-        }
+        let marks: Marks = tag.route().iter().map(mark_in).collect();
         let position = Self::at(catalog, tag, state, &marks)?;
         // Each member has a next ID and an end of its own.
         Some(match state.settings.is_family {
@@ -57,7 +53,7 @@ impl Position {
         state: &TagState,
         mark: Option<u64>,
     ) -> Option<Self> {
-        Self::at(catalog, tag, state, &tag.route.iter().map(|index| (index, mark)).collect())
+        Self::at(catalog, tag, state, &tag.route().iter().map(|index| (index, mark)).collect())
     }
 
     /// The share of the range that is used, from 0 to 1.
@@ -85,7 +81,7 @@ impl Position {
         let own = reserve.and_then(|it| it.unissued_tail()).filter(|it| Some(it.end) == highest);
         let in_reserve = reserve.and_then(|it| it.next_id(settings));
         // A node never goes back below its own IDs, even in another stripe.
-        let least = reserve.map_or(0, |it| it.position(settings));
+        let least = reserve.map_or(0, |it| it.position());
         let first_free = |(index, mark): &(usize, Option<u64>)| {
             let stripe = catalog.routes.store(*index).stripe().unwrap_or(Stripe::WHOLE);
             rules.next_id(now_ms, mark.unwrap_or(0).max(least), stripe)

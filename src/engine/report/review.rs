@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
 use super::position::Position;
 use super::tags::report_on;
 use crate::engine::catalog::Catalog;
@@ -12,42 +15,47 @@ use crate::engine::tag::{Tag, Trend};
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const WARN_EVERY: Duration = Duration::from_secs(24 * 3600);
 
-/// Keeps the rates and the forecasts fresh, and warns of tags that near their end.
+/// Keeps the rates and the forecasts fresh, and warns once a day of each tag that nears its end.
 pub async fn review_regularly(catalog: Arc<Catalog>) {
+    // When the log has warned of each tag, if that was lately.
+    let mut warned = HashMap::<SmolStr, Duration>::default();
     loop {
         tokio::time::sleep(REVIEW_EVERY).await;
+        let now = catalog.clock.monotonic();
+        warned.retain(|_, time| now - *time <= WARN_EVERY);
         // A dropped tag too, or the time until it is created again would count as one stretch.
         for tag in catalog.tags.all() {
-            if tag.usage.lock().activity.is_some() {
-                review(&catalog, &tag);
+            if sample(&catalog, &tag)
+                && !warned.contains_key(&tag.name)
+                && let Some(warning) = warning_of(&catalog, &tag)
+            {
+                warned.insert(tag.name.clone(), now);
+                tracing::warn!(tag = &*tag.name, "{warning}");
             }
             tokio::task::coop::consume_budget().await;
         }
     }
 }
 
-/// Samples the tag's figures, and logs its warning once a day while this node issues from it.
-fn review(catalog: &Catalog, tag: &Tag) {
+/// Samples the tag's figures, if it has any. Returns whether this node issues from it.
+fn sample(catalog: &Catalog, tag: &Tag) -> bool {
+    if tag.activity().is_none() {
+        return false;
+    }
     let (state, issued, now) = (tag.state(), tag.issued.get(), catalog.clock.monotonic());
     let has_one_end = !state.settings.is_family && state.settings.calendar.is_none();
     let position = Position::of(catalog, tag, &state).filter(|it| has_one_end && it.is_known);
-    let mut usage = tag.usage.lock();
-    let activity = usage.activate(now);
+    let mut activity = tag.activate(now).lock();
     activity.issued.sample(issued, now, REVIEW_EVERY / 2);
     if let Some(Position { reached, .. }) = position {
         let trend = activity.trend.get_or_insert_with(|| Trend::starting(reached, now));
-        trend.jump_to(state.definition.floor);
+        trend.jump_to(state.floor());
         trend.move_to(reached, now);
     }
-    let in_use = activity.issued.read(issued, now).rise > 0.0 && !state.definition.dropped;
-    let due = activity.warned.is_none_or(|warned| now - warned > WARN_EVERY);
-    drop(usage);
-    if in_use
-        && due
-        && let report = report_on(catalog, tag)
-        && let Some(warning) = report.end_warning().or_else(|| report.skip_warning())
-    {
-        tag.usage.lock().activate(now).warned = Some(now);
-        tracing::warn!(tag = &*tag.name, "{warning}");
-    }
+    activity.issued.read(issued, now).rise > 0.0 && !state.is_dropped()
+}
+
+fn warning_of(catalog: &Catalog, tag: &Tag) -> Option<String> {
+    let report = report_on(catalog, tag);
+    report.end_warning().or_else(|| report.skip_warning())
 }

@@ -86,10 +86,14 @@ async fn next_round(catalog: &Catalog, cursors: &mut Cursors) -> Vec<Arc<Tag>> {
 /// The tag's class, or `None` if reading it would tell nothing new.
 fn class_of(catalog: &Catalog, tag: &Tag) -> Option<Class> {
     let state = tag.state();
-    let was_halted = tag.usage.lock().activity.as_ref().is_some_and(|it| it.halt.is_some());
-    if state.definition.dropped {
+    let is_halted = {
+        let supply = tag.supply.lock();
+        supply.pending().is_some_and(|pending| pending.read_halt.is_some())
+            || supply.histories().iter().any(|history| history.halted)
+    };
+    if state.is_dropped() {
         return None;
-    } else if was_halted || tag.supply.lock().histories().iter().any(|history| history.halted) {
+    } else if is_halted {
         return Some(Class { concern: Concern::HaltedOrHalfUsed, is_unread: false });
     }
     let position = Position::of(catalog, tag, &state).filter(|_| !state.settings.is_family)?;
@@ -99,6 +103,6 @@ fn class_of(catalog: &Catalog, tag: &Tag) -> Option<Class> {
         _ => Concern::None,
     };
     // Only this node moves a mark on sled.
-    (!position.is_known || catalog.routes.is_shared(tag.route))
+    (!position.is_known || catalog.routes.is_shared(tag.route()))
         .then_some(Class { concern, is_unread: !position.is_known })
 }

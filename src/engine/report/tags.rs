@@ -102,7 +102,7 @@ fn report_at(
     position: Option<Position>,
 ) -> TagReport {
     let (counts, now) = (tag.counts(), catalog.clock.monotonic());
-    let recent = tag.usage.lock().activity.as_ref().map(|it| it.issued.read(counts.issued, now));
+    let recent = tag.activity().map(|it| it.issued.read(counts.issued, now));
     let Reading { seconds, rise, steady } = recent.unwrap_or_default();
     let mut report = TagReport {
         name: tag.name.clone(),
@@ -126,7 +126,7 @@ fn report_at(
         in_doubt: doubt_of(catalog, tag, state),
         exhausted: false,
         unskipped: false,
-        is_cut_off: tag.route.iter().all(|index| catalog.routes.store(index).fault().is_some()),
+        is_cut_off: tag.route().iter().all(|index| catalog.routes.store(index).fault().is_some()),
         fault: None,
     };
     if let Some(position) = position {
@@ -137,9 +137,9 @@ fn report_at(
         let steady = steady.filter(|steady| *steady > 0.0 && !report.is_strict);
         report.reserve_seconds = steady.map(|steady| position.held as f64 / steady);
         if report.kind == TagKind::Segment && report.period.is_none() && !report.exhausted {
-            report.forecast = Forecast::of_counter(&tag.usage.lock(), position.left(), now);
+            report.forecast = Forecast::of_counter(tag, position.left(), now);
         }
-        report.unskipped = tag.route.iter().any(|index| {
+        report.unskipped = tag.route().iter().any(|index| {
             let store = catalog.routes.store(index);
             let is_left_out = store.header_says(|header| {
                 is_left_out(&state.settings, position.reached, header.stripe, header.failover_skip)
@@ -165,17 +165,18 @@ fn report_at(
 
 /// Fills in what keeps the tag from issuing or reserving, and clears the figures that then don't hold.
 fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagReport) {
-    let read = tag.usage.lock().activity.as_ref().and_then(|activity| activity.halt.clone());
     let supply = tag.supply.lock();
+    let read = supply.pending().and_then(|pending| pending.read_halt.clone());
     let halt = read.filter(|read| read.0 == supply.epoch).map(|read| read.1);
     report.halted = halt.is_some() || supply.histories().iter().any(|history| history.halted);
     // These two kinds may only say that one request asked for too many IDs.
-    let of_refill = supply.fault.as_deref().cloned();
+    let of_refill = supply.fault();
     let of_refill =
         of_refill.filter(|it| !matches!(it.kind(), ErrorKind::Exhausted | ErrorKind::Limit));
     // A refill soon forgets a refusal, although only an operator can end it. Halts, doubts and stores have
     // their own records, which show their end sooner.
-    let lasting = supply.failure.as_deref().filter(|(epoch, error)| {
+    let failure = supply.pending().and_then(|pending| pending.failure.as_deref());
+    let lasting = failure.filter(|(epoch, error)| {
         *epoch == supply.epoch
             && error.kind() == ErrorKind::Unsafe
             && !matches!(error, Error::Halted { .. } | Error::StoreRefused { .. })
@@ -188,7 +189,7 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
         (report.reserve_ids, report.reserve_seconds) = (0, None);
     }
     let outage = || {
-        let store = catalog.routes.store(tag.route.iter().next()?);
+        let store = catalog.routes.store(tag.route().iter().next()?);
         let has_nothing = report.is_cut_off && report.reserve_ids == 0;
         Some(store_error(store, &store.fault().filter(|_| has_nothing)?))
     };

@@ -51,7 +51,7 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
     };
     let ends_here = |history: &StoreHistory| {
         let last = history.reserved.filter(|last| (last.slot, last.end) == (slot, unused.end));
-        Some((catalog.routes.store(history.store), last.filter(|_| history.holds_ids)?))
+        Some((catalog.routes.store(history.store()), last.filter(|_| history.holds_ids)?))
     };
     let Some((store, last)) = tag.supply.lock().histories().iter().find_map(ends_here) else {
         return Ok(());

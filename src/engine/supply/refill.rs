@@ -29,13 +29,13 @@ pub struct Refill {
 impl Refill {
     /// Does rounds until the tag has enough in reserve, and nobody has asked for another.
     pub async fn run(self) {
-        self.tag.start_usage(self.editor.catalog.clock.monotonic());
+        self.tag.activate(self.editor.catalog.clock.monotonic());
         let mut backoff = FIRST_BACKOFF;
         loop {
             self.tag.trigger.begin();
             let (demand, epoch) = {
                 let mut supply = self.tag.supply.lock();
-                (std::mem::take(&mut supply.demand), supply.epoch)
+                (supply.update(|pending| std::mem::take(&mut pending.demand)), supply.epoch)
             };
             let retry_now = self.editor.catalog.refills.next_retry();
             let again = match self.round(demand).await {
@@ -56,7 +56,6 @@ impl Refill {
                 }
             };
             self.tag.supply.lock().end_round(self.editor.catalog.clock.monotonic());
-            self.tag.progress.notify_waiters();
             if !again && self.tag.trigger.finish() {
                 return;
             }
@@ -76,9 +75,9 @@ impl Refill {
             if supply.epoch != epoch {
                 return;
             }
-            supply.fault = Some(error.into());
-            self.tag.progress.notify_waiters();
-            self.tag.progress.notified()
+            supply.update(|pending| pending.fault = Some(error.into()));
+            supply.wake_waiters();
+            supply.next_progress()
         };
         tokio::select! {
             biased;
@@ -96,7 +95,7 @@ impl Refill {
             return Ok(false);
         }
         let mut errors = Vec::new();
-        for index in self.tag.route.iter() {
+        for index in self.tag.route().iter() {
             match self.reserve_from(index, demand).await {
                 Ok(low) => return Ok(low),
                 Err(error) => errors.push(error),
@@ -115,20 +114,20 @@ impl Refill {
         let (state, now) = (self.tag.state(), self.editor.catalog.clock.monotonic());
         let generator = self.tag.generator.with(&state.settings);
         let mut supply = self.tag.supply.lock();
-        let on_the_beat = supply.next_beat.is_some_and(|beat| now >= beat);
+        let next_beat = supply.pending().and_then(|pending| pending.next_beat);
         if generator.is_due(demand, self.tag.issued.get(), now) {
             return true;
         }
         let nearly_due = generator.is_nearly_due();
-        if nearly_due && supply.next_beat.is_none() {
+        if nearly_due && next_beat.is_none() {
             let (beat, tag) = (Duration::from_secs(now.as_secs() + 1), Arc::downgrade(&self.tag));
-            supply.next_beat = Some(beat);
+            supply.update(|pending| pending.next_beat = Some(beat));
             tokio::spawn(async move {
                 sleep(beat - now).await;
                 tag.upgrade().inspect(Tag::request_refill);
             });
         }
-        nearly_due && on_the_beat
+        nearly_due && next_beat.is_some_and(|beat| now >= beat)
     }
 
     /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
@@ -180,7 +179,7 @@ impl Refill {
         demand: Demand,
     ) -> Result<Option<(Slot, Range<u64>)>, Error> {
         let (routes, state) = (&self.editor.catalog.routes, self.tag.state());
-        routes.check_stripe(self.tag.route, index)?;
+        routes.check_stripe(self.tag.route(), index)?;
         if state.settings.is_strict {
             return Ok(None);
         } else if state.settings.snowflake().is_some() {

@@ -50,15 +50,16 @@ pub fn draw_without_waiting(tag: &Arc<Tag>, request: DrawRequest) -> Result<Opti
         return Ok(Some(ids));
     }
     // The fault is read before the attempt, so that it can't be newer than the stall.
-    let fault = tag.supply.lock().fault.as_deref().cloned();
+    let fault = tag.supply.lock().fault();
     match tag.try_draw(&tag.state(), request) {
         Ok(ids) => Ok(Some(ids)),
         Err(Stall::Refused(error)) => Err(error),
         Err(Stall::Ticks(_) | Stall::Clock { .. }) => Ok(None),
         Err(Stall::Refill) => {
             // A caller that polls is one request, however often it asks.
-            let demand = &mut tag.supply.lock().demand;
-            demand.total = demand.total.max(request.least());
+            tag.supply.lock().update(|pending| {
+                pending.demand.total = pending.demand.total.max(request.least());
+            });
             tag.request_refill();
             fault.map_or(Ok(None), Err)
         }
@@ -105,10 +106,10 @@ async fn keep_trying<T>(
     attempt: impl Fn(&TagState, bool) -> Result<T, Stall>,
 ) -> Result<T, Error> {
     let mut wait = Wait::default();
+    let mut progress = None;
     loop {
-        // Both come before the attempt: no wake-up is lost, and no fault is newer than it.
-        let progress = tag.progress.notified();
-        let fault = tag.supply.lock().fault.as_deref().cloned();
+        // The fault is read before the attempt, so that it can't be newer than the stall.
+        let fault = tag.supply.lock().fault();
         let outcome = attempt(&tag.state(), wait.in_queue.is_some());
         match (outcome, fault) {
             (Ok(value), _) => return Ok(value),
@@ -118,7 +119,11 @@ async fn keep_trying<T>(
                 tag.request_refill();
                 return Err(fault);
             }
-            (Err(Stall::Refill), None) => wait.for_refill(tag, request, progress).await?,
+            (Err(Stall::Refill), None) => match progress.take() {
+                // It tries once more when it has begun to listen, so that no wake-up is lost.
+                None => progress = Some(tag.supply.lock().next_progress()),
+                Some(progress) => wait.for_refill(tag, request, progress).await?,
+            },
             (Err(Stall::Ticks(time)), _) => wait.for_ticks(tag, request, time).await?,
             (Err(Stall::Clock { time, limit }), _) => wait.for_clock(tag, time, limit).await?,
         }
@@ -128,7 +133,9 @@ async fn keep_trying<T>(
 /// Gives up on the store, and lets the requests behind this one fail at once until the refill gets
 /// somewhere.
 fn give_up(tag: &Arc<Tag>) -> Error {
-    tag.supply.lock().fault.get_or_insert_with(|| Error::StoreSlow.into());
+    tag.supply.lock().update(|pending| {
+        pending.fault.get_or_insert_with(|| Error::StoreSlow.into());
+    });
     tag.request_refill();
     Error::StoreSlow
 }
@@ -145,7 +152,7 @@ impl<'a> Wait<'a> {
         if Instant::now() >= deadline {
             return Err(give_up(tag));
         }
-        tag.supply.lock().demand.add(request);
+        tag.supply.lock().update(|pending| pending.demand.add(request));
         tag.request_refill();
         if self.tries > EAGER_TRIES {
             sleep(Duration::from_millis(1)).await;

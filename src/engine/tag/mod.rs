@@ -4,12 +4,13 @@
 //! puts itself into a [`RefillQueue`]. A change of its definition replaces only its [`TagState`], so
 //! the generator, and with it the order of IDs, carries on.
 
+mod activity;
+mod history;
 mod queue;
 mod state;
 mod store_set;
 mod supply_state;
 mod trigger;
-mod usage;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,17 +18,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+pub use activity::{Activity, Trend};
 use arc_swap::{ArcSwap, Guard};
-use parking_lot::Mutex;
+pub use history::{Reserved, StoreHistory};
+use once_cell::race::OnceBox;
+use parking_lot::{Mutex, MutexGuard};
 pub use queue::{RefillQueue, RefillRequests};
 use smol_str::SmolStr;
 pub use state::{TagState, TokenAnswer};
 pub use store_set::{MAX_STORES, StoreSet};
 use supply_state::SupplyState;
-pub use supply_state::{Reserved, StoreHistory};
-use tokio::sync::Notify;
 pub use trigger::Trigger;
-pub use usage::{Trend, Usage};
 
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -37,7 +38,7 @@ use crate::engine::ids::Ids;
 /// A named source of IDs.
 ///
 /// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes. Those hold the name too, if it
-/// has at most 23 bytes.
+/// has at most 23 bytes. A node may have a million tags, so what few of them need is allocated apart.
 #[repr(C)]
 pub struct Tag {
     pub name: SmolStr,
@@ -45,19 +46,16 @@ pub struct Tag {
     plain_limit: AtomicU64,
     pub(in crate::engine) issued: Counter,
     pub(in crate::engine) generator: Generator,
-    pub(in crate::engine) route: StoreSet,
     state: ArcSwap<TagState>,
     /// Counts the requests that found no ID ready.
     pub(in crate::engine) waits: Counter,
     pub(in crate::engine) trigger: Trigger,
     /// A sweep of the catalog has found the tag dropped, and it has not changed since.
     pub(in crate::engine) seen_dropped: AtomicBool,
-    /// Wakes the waiting requests after each round of the refill, and after each change of state.
-    pub(in crate::engine) progress: Notify,
     /// A request that finds IDs in memory never takes this lock.
     pub(in crate::engine) supply: Mutex<SupplyState>,
-    /// Only reports need this. It is never locked together with `supply`.
-    pub(in crate::engine) usage: Mutex<Usage>,
+    /// Made once some node uses the tag. It is never locked together with `supply`.
+    activity: OnceBox<Mutex<Activity>>,
     refills: Arc<RefillQueue<Tag>>,
 }
 
@@ -84,26 +82,23 @@ impl Tag {
     pub(in crate::engine) fn new(
         name: &str,
         state: Arc<TagState>,
-        route: StoreSet,
         clock: &Arc<dyn Clock>,
         refills: Arc<RefillQueue<Tag>>,
     ) -> Self {
         let name = SmolStr::new(name);
         let generator = Generator::new(&name, &state.settings, clock);
-        generator.with(&state.settings).configure();
+        generator.with(&state.settings).configure(state.floor());
         Self {
             name,
             plain_limit: state.plain_limit().into(),
             issued: Counter::default(),
             generator,
-            route,
             state: ArcSwap::new(state),
             waits: Counter::default(),
             trigger: Trigger::default(),
             seen_dropped: false.into(),
-            progress: Notify::new(),
             supply: Mutex::default(),
-            usage: Mutex::default(),
+            activity: OnceBox::new(),
             refills,
         }
     }
@@ -114,14 +109,19 @@ impl Tag {
         self.state.load()
     }
 
+    /// The stores that hold it. They never change.
+    pub(in crate::engine) fn route(&self) -> StoreSet {
+        self.state().route
+    }
+
     /// Whether the tag was dropped. It stays in memory for a while after that.
     pub fn is_dropped(&self) -> bool {
-        self.state().definition.dropped
+        self.state().is_dropped()
     }
 
     /// Whether the tag is a counter without a value, as far as this node knows. It then holds no reserve.
     pub fn is_blank(&self) -> bool {
-        self.state().definition.blank
+        self.state().is_blank()
     }
 
     /// What this node has counted of the tag. Dropping it and creating it again resets nothing.
@@ -189,9 +189,14 @@ impl Tag {
         }
     }
 
-    /// Starts keeping the tag's rate, unless that has begun. `now` is on the monotonic clock.
-    pub(in crate::engine) fn start_usage(&self, now: Duration) {
-        self.usage.lock().activate(now);
+    /// The tag's figures, which begin at the monotonic time `now` if it has had none.
+    pub(in crate::engine) fn activate(&self, now: Duration) -> &Mutex<Activity> {
+        self.activity.get_or_init(|| Mutex::new(Activity::starting(now)).into())
+    }
+
+    /// The tag's figures, if some node has been seen to use it.
+    pub(in crate::engine) fn activity(&self) -> Option<MutexGuard<'_, Activity>> {
+        self.activity.get().map(Mutex::lock)
     }
 
     /// Stops issuing from what is reserved, which becomes a gap.
@@ -206,7 +211,7 @@ impl Tag {
         let plain_limit = state.plain_limit();
         // Whoever sees the new state finds the old limit gone: storing the state publishes this.
         self.plain_limit.store(0, Relaxed);
-        self.generator.with(&state.settings).configure();
+        self.generator.with(&state.settings).configure(state.floor());
         self.state.store(state);
         self.plain_limit.store(plain_limit, Release);
         self.seen_dropped.store(false, Relaxed);
@@ -216,7 +221,6 @@ impl Tag {
     /// Forgets why the refill failed, since that may no longer hold, and has the waiters try again.
     pub(in crate::engine) fn forget_fault(&self) {
         self.supply.lock().forget_fault();
-        self.progress.notify_waiters();
     }
 
     #[inline]
@@ -225,5 +229,18 @@ impl Tag {
         if low {
             self.request_refill();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The allocator rounds up, to 384 and 160 bytes next. An `Arc` adds 16.
+    #[test]
+    fn a_tag_and_its_figures_stay_small() {
+        assert!(size_of::<Tag>() + 16 <= 320, "{}", size_of::<Tag>());
+        assert!(size_of::<Mutex<Activity>>() <= 128, "{}", size_of::<Mutex<Activity>>());
+        assert!(size_of::<TagState>() + 16 <= 32, "{}", size_of::<TagState>());
     }
 }

@@ -1,21 +1,35 @@
 //! A tag's definition, made ready for this node to use.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::store_set::StoreSet;
 use crate::engine::definition::{
-    CounterRules, DecodedId, Definition, Keys, KindSettings, TagSettings, TextFormat, WorkerPin,
+    CounterRules, DecodedId, Definition, GivenSettings, Keys, KindSettings, Rotations, TagSettings,
+    TextFormat, WorkerPin,
 };
 use crate::engine::error::Error;
 use crate::engine::token::{Key, TokenCodec};
 
-/// A tag's definition with its parsed settings and its token cipher. The definition in it never
-/// changes; the tag gets a new state.
-#[derive(Clone)]
+/// A tag's definition with its parsed settings and its token cipher. It never changes; the tag gets a
+/// new state.
+///
+/// Where tags are many, most differ only in their floors, which a `SET` or a skip has raised. So they
+/// share all the rest.
 pub struct TagState {
-    pub definition: Definition,
+    floor: u64,
+    common: Arc<CommonState>,
+}
+
+/// All of a [`TagState`] but its floor.
+#[derive(Clone)]
+pub struct CommonState {
+    /// Its floor is 0.
+    definition: Definition,
     pub settings: TagSettings,
+    pub(in crate::engine) route: StoreSet,
     tokens: Option<Result<Tokens, Error>>,
     /// No rotation that this state lacks has its boundary below this ID. `None` if there can be no
     /// such rotation: the tag's key can't be replaced, or no other node can do that.
@@ -52,11 +66,21 @@ enum Tokens {
     OfMembers(Option<Arc<Key>>),
 }
 
+impl Deref for TagState {
+    type Target = CommonState;
+
+    #[inline]
+    fn deref(&self) -> &CommonState {
+        &self.common
+    }
+}
+
 impl TagState {
     /// Makes the state on a node with this pin and these keys. A missing key fails only the tokens.
     pub(in crate::engine) fn new(
         tag: &str,
-        definition: Definition,
+        mut definition: Definition,
+        route: StoreSet,
         shared: bool,
         node: WorkerPin,
         keys: &Keys,
@@ -85,15 +109,79 @@ impl TagState {
             })
         });
         let keys_final_below = (shared && settings.can_rotate()).then(Arc::default);
-        Ok(Self {
+        let floor = std::mem::take(&mut definition.floor);
+        let common = CommonState {
             definition,
             settings,
+            route,
             tokens,
             keys_final_below,
             unwritten: false,
             is_purged: false,
             obstacle: None,
-        })
+        };
+        Ok(Self { floor, common: common.into() })
+    }
+
+    /// A copy that `change` has changed.
+    pub(in crate::engine) fn changed(&self, change: impl FnOnce(&mut CommonState)) -> Self {
+        let mut common = CommonState::clone(&self.common);
+        change(&mut common);
+        Self { floor: self.floor, common: common.into() }
+    }
+
+    /// A state for another tag that shares this one's memory, if their definitions allow that. The other's is
+    /// given as its `floor`, and the `rest` with a floor of 0.
+    pub(in crate::engine) fn share(
+        self: &Arc<Self>,
+        floor: u64,
+        rest: &Definition,
+    ) -> Option<Arc<Self>> {
+        if self.common.definition != *rest {
+            None
+        } else if floor == self.floor {
+            Some(self.clone())
+        } else if self.settings.snowflake().is_some() {
+            // Its settings depend on its floor.
+            None
+        } else {
+            Some(Self { floor, common: self.common.clone() }.into())
+        }
+    }
+
+    /// A copy of the whole definition.
+    pub fn definition(&self) -> Definition {
+        Definition { floor: self.floor, ..self.common.definition.clone() }
+    }
+
+    /// The lowest ID that may still be issued.
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    /// The settings as they were given.
+    pub fn given_settings(&self) -> &GivenSettings {
+        &self.definition.settings
+    }
+
+    /// How the key for tokens was replaced.
+    pub fn rotations(&self) -> &Rotations {
+        &self.definition.rotations
+    }
+
+    /// See [`Definition::dropped`].
+    pub fn is_dropped(&self) -> bool {
+        self.definition.dropped
+    }
+
+    /// See [`Definition::blank`].
+    pub fn is_blank(&self) -> bool {
+        self.definition.blank
+    }
+
+    /// See [`Definition::unused`].
+    pub fn is_unused(&self) -> bool {
+        self.definition.unused
     }
 
     /// Says why the tag may not issue IDs on this node, if there is a reason.
@@ -123,7 +211,7 @@ impl TagState {
 
     /// What decides the IDs of a strict tag or a member.
     pub(in crate::engine) fn counter_rules(&self) -> CounterRules<'_> {
-        self.definition.counter_rules(&self.settings)
+        CounterRules { settings: &self.settings, floor: self.floor, shift: self.definition.shift }
     }
 
     /// Whether it is a segment tag or a family whose IDs every client gets as integers.

@@ -1,105 +1,101 @@
-//! What a tag's refill and its waiting requests tell each other, and what the tag remembers of each
-//! store.
+//! What a tag's refill and its waiting requests tell each other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use tokio::sync::Notify;
+use tokio::sync::futures::OwnedNotified;
 
-use crate::engine::definition::StoredTag;
+use super::history::StoreHistory;
 use crate::engine::error::Error;
 use crate::engine::generator::Demand;
-use crate::engine::store::{LoadedTag, Receipt, Slot, Store};
 
 /// The part of a tag that is behind a lock. Only refills, waiting requests and reports need it.
 #[derive(Default)]
 pub struct SupplyState {
+    /// Counts the changes that make a round's failure out of date.
+    pub epoch: u64,
+    /// `None` while it is empty.
+    pending: Option<Box<Pending>>,
+    histories: SmallVec<[StoreHistory; 1]>,
+}
+
+/// What a tag has only while it is waited for, is nearly due or is failing. Of many tags, few are.
+#[derive(Default)]
+pub struct Pending {
     /// What the waiting requests need.
     pub demand: Demand,
     /// Why the last round failed. It lasts only while the task runs, and so is never stale.
     pub fault: Option<Box<Error>>,
     /// Why the tag last failed, until it recovers, with the `epoch` of that time.
     pub failure: Option<Box<(u64, Error)>>,
-    /// Counts the changes that make a round's failure out of date.
-    pub epoch: u64,
+    /// The halt that a report's last reading found, with the `epoch` before that reading. A later epoch
+    /// means that it may have been lifted.
+    pub read_halt: Option<Box<(u64, Error)>>,
     /// The next *beat*: a whole second at which a timer asks for a round, so that the tags that are
     /// nearly due reserve together.
     pub next_beat: Option<Duration>,
-    histories: SmallVec<[StoreHistory; 1]>,
-}
-
-/// What this node knows that one store has held of the tag. A store that holds less has gone
-/// backwards.
-#[derive(Clone, Copy, Default)]
-pub struct StoreHistory {
-    /// The store's index.
-    pub store: usize,
-    /// The highest version of the definition that the store has held.
-    pub version: u64,
-    /// If this falls, a shared store may have lost that version.
-    pub seen: Option<Receipt>,
-    /// How far the tag had taken the store's losses when the store last held that version.
-    pub taken_at_version_ms: u64,
-    /// The furthest that it is known to have taken them. A late answer from an old primary can bring a
-    /// higher version that has taken fewer.
-    pub taken_ms: u64,
-    /// Where a skip would have counted from when its marks were last read. Only reports use this.
-    pub position: u64,
-    pub reserved: Option<Reserved>,
-    /// The generator may still have IDs from this store.
-    pub holds_ids: bool,
-    /// The tag was halted there when the store was last read.
-    pub halted: bool,
-    /// It was halted, or a migration had closed it.
-    pub stopped: bool,
-    /// The last try to reserve there has met someone else's lock.
-    pub locked: bool,
-}
-
-/// This node's last reservation in one store.
-#[derive(Clone, Copy)]
-pub struct Reserved {
-    pub slot: Slot,
-    pub end: u64,
-    pub receipt: Option<Receipt>,
-}
-
-impl StoreHistory {
-    /// Keeps the position of a tag that was just read, unless that includes losses that `taken_ms` doesn't.
-    pub fn note_position(&mut self, stored: &StoredTag, loaded: &LoadedTag) {
-        if stored.taken_ms <= self.taken_ms {
-            self.position = stored.position(loaded.mark(Slot::Segment));
-        }
-    }
-}
-
-impl Reserved {
-    /// Whether the store can no longer be trusted to have this reservation.
-    pub fn has_fallen(&self, store: &Store) -> bool {
-        self.receipt.is_some_and(|receipt| store.roster().has_fallen(receipt))
-    }
+    waiters: Option<Arc<Notify>>,
 }
 
 impl SupplyState {
+    /// What is pending, if anything is.
+    pub fn pending(&self) -> Option<&Pending> {
+        self.pending.as_deref()
+    }
+
+    /// Changes what is pending, and frees its memory once nothing is.
+    pub fn update<T>(&mut self, change: impl FnOnce(&mut Pending) -> T) -> T {
+        let mut pending = self.pending.take().map(|boxed| *boxed).unwrap_or_default();
+        let result = change(&mut pending);
+        if !pending.is_empty() {
+            self.pending = Some(pending.into());
+        }
+        result
+    }
+
+    /// Why the last round failed, while the refill is still at work.
+    pub fn fault(&self) -> Option<Error> {
+        self.pending()?.fault.as_deref().cloned()
+    }
+
+    /// Completes at the next call of [`SupplyState::wake_waiters`], even if it is polled only later.
+    pub fn next_progress(&mut self) -> OwnedNotified {
+        self.update(|pending| pending.waiters.get_or_insert_default().clone().notified_owned())
+    }
+
+    /// Has all that wait for progress look again.
+    pub fn wake_waiters(&mut self) {
+        if let Some(waiters) = self.update(|pending| pending.waiters.take()) {
+            waiters.notify_waiters();
+        }
+    }
+
     /// Forgets why the last round failed, and ignores the failure of one that is under way.
     pub fn forget_fault(&mut self) {
-        self.fault = None;
+        self.update(|pending| pending.fault = None);
         self.epoch += 1;
+        self.wake_waiters();
     }
 
     /// Ends a round. A round that is to be tried again doesn't call this, and so keeps its fault
     /// and its beat.
     pub fn end_round(&mut self, now: Duration) {
-        self.fault = None;
-        self.next_beat.take_if(|beat| now >= *beat);
+        self.update(|pending| {
+            pending.fault = None;
+            pending.next_beat.take_if(|beat| now >= *beat);
+        });
+        self.wake_waiters();
     }
 
     /// What is known of the store with this index.
     pub fn history(&mut self, store: usize) -> &mut StoreHistory {
-        let at =
-            self.histories.iter().position(|history| history.store == store).unwrap_or_else(|| {
-                self.histories.push(StoreHistory { store, ..StoreHistory::default() });
-                self.histories.len() - 1
-            });
+        let known = self.histories.iter().position(|history| history.store() == store);
+        let at = known.unwrap_or_else(|| {
+            self.histories.push(StoreHistory::new(store));
+            self.histories.len() - 1
+        });
         &mut self.histories[at]
     }
 
@@ -111,5 +107,17 @@ impl SupplyState {
     /// What is known of each store that has been read.
     pub fn histories(&self) -> &[StoreHistory] {
         &self.histories
+    }
+}
+
+impl Pending {
+    fn is_empty(&self) -> bool {
+        let Self { demand, fault, failure, read_halt, next_beat, waiters } = self;
+        demand.total == 0
+            && fault.is_none()
+            && failure.is_none()
+            && read_halt.is_none()
+            && next_beat.is_none()
+            && waiters.is_none()
     }
 }

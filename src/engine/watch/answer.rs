@@ -129,7 +129,7 @@ impl Answerer {
         let roster = self.editor.catalog.routes.store(self.index).roster();
         for tag in self.editor.catalog.tags.all() {
             let history =
-                tag.supply.lock().histories().iter().find(|it| it.store == self.index).copied();
+                tag.supply.lock().histories().iter().find(|it| it.store() == self.index).copied();
             if history.and_then(|it| it.seen).is_some_and(|seen| roster.has_fallen(seen)) {
                 self.changed.insert(tag.name.clone());
             }

@@ -40,7 +40,12 @@ pub async fn adopt(editor: Arc<Editor>, index: usize, bare: Vec<String>, uncount
 pub async fn audit(editor: Arc<Editor>, index: usize) {
     let mut reserved = Vec::new();
     for tag in editor.catalog.tags.all() {
-        if tag.supply.lock().histories().iter().any(|it| it.store == index && it.reserved.is_some())
+        if tag
+            .supply
+            .lock()
+            .histories()
+            .iter()
+            .any(|it| it.store() == index && it.reserved.is_some())
         {
             reserved.push(tag);
         }

@@ -180,7 +180,7 @@ impl<'a> Counters<'a> {
             let is_new = done.map_err(refuse_value(&name))?.last.is_none();
             // A start or a skip can make it begin higher. The value may then have been issued, and code
             // that takes it for its ID must not.
-            let floor = registry.tags().source(&name).map(|it| it.tag.state().definition.floor);
+            let floor = registry.tags().source(&name).map(|it| it.tag.state().floor());
             let last = value.max(floor.unwrap_or(0).saturating_sub(1));
             self.note(&name, if is_new { Event::Set(last) } else { Event::Found });
             Ok(is_new && (value == last || value == 0))

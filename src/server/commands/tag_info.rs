@@ -38,10 +38,8 @@ fn describe(
     let mut fields = vec![("name", resp::bulk(source.name()))];
     fields.extend(source.member.as_ref().map(|_| ("family", resp::bulk(&*tag.name))));
     fields.extend(settings_in_force(&state).map(|(name, value)| (name, resp::bulk(value))));
-    let rotations = state.definition.rotations.finished();
-    if let Some(first) =
-        state.definition.settings.get("token_key").filter(|_| !rotations.is_empty())
-    {
+    let rotations = state.rotations().finished();
+    if let Some(first) = state.given_settings().get("token_key").filter(|_| !rotations.is_empty()) {
         let keys = [(first, 0)].into_iter().chain(rotations.iter().map(|it| (&*it.key, it.from)));
         let pair = |(key, from)| resp::array([resp::bulk(key), id_frame(from, &state)]);
         fields.push(("token_keys", resp::array(keys.map(pair))));

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
 use pace::Pace;
 use parking_lot::Mutex;
 pub use ring::{Ring, Run};
@@ -35,8 +36,10 @@ pub struct Segments {
     ring: Ring<SLOTS>,
     /// What single requests took beyond the target. It says nothing of the traffic to come.
     oversized: Counter,
-    /// `None` until the first refill, since most of a million tags are idle.
-    pace: Mutex<Option<Box<Pace>>>,
+    /// When it was last seen to have issued nothing, on the monotonic clock.
+    idle_at_ns: AtomicU64,
+    /// Made once the tag has issued enough for its target to be more than a step.
+    pace: OnceBox<Mutex<Pace>>,
 }
 
 impl Segments {
@@ -102,14 +105,16 @@ impl Segments {
     }
 
     /// The next ID, or a bound below it while the ring is empty.
-    pub fn position(&self, settings: &SegmentSettings) -> u64 {
-        self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier()).max(settings.floor)
+    pub fn position(&self) -> u64 {
+        self.ring.peek(1, u64::MAX).unwrap_or_else(|| self.ring.frontier())
     }
 
-    /// Applies new settings, and discards the IDs below a new floor.
-    pub fn configure(&self, settings: &SegmentSettings) {
-        self.ring.advance(settings.floor);
-        self.pace.lock().iter_mut().for_each(|pace| pace.left = u64::MAX);
+    /// Notes that the settings have changed. No ID below `floor` is issued or reserved after this.
+    pub fn configure(&self, floor: u64) {
+        self.ring.advance(floor);
+        if let Some(pace) = self.pace.get() {
+            pace.lock().left = u64::MAX;
+        }
         // The next draw has the refill look at the new settings.
         self.refill_after.store(0, Relaxed);
     }
@@ -122,11 +127,18 @@ impl Segments {
         now: Duration,
         settings: &SegmentSettings,
     ) -> bool {
-        {
-            let mut pace = self.pace.lock();
-            let pace = pace.get_or_insert_with(|| Pace::starting(now).into());
-            pace.sample(issued.saturating_sub(self.oversized.get()), now, settings.reserve_for);
-            self.set_target(pace, settings);
+        let traffic = issued.saturating_sub(self.oversized.get());
+        if traffic == 0 {
+            self.idle_at_ns.store(now.as_nanos() as u64, Relaxed);
+        }
+        if self.pace.get().is_none() && traffic <= Pace::matters_from(settings) {
+            self.target.store(settings.step, Relaxed);
+        } else {
+            let idle_at = Duration::from_nanos(self.idle_at_ns.load(Relaxed));
+            let start = || Mutex::new(Pace::starting(idle_at)).into();
+            let mut pace = self.pace.get_or_init(start).lock();
+            pace.sample(traffic, now, settings.reserve_for);
+            self.set_target(&pace, settings);
         }
         self.shortfall(demand, settings) > 0 || self.is_low(settings)
     }
@@ -148,10 +160,10 @@ impl Segments {
         stripe: Stripe,
         settings: &SegmentSettings,
     ) -> Result<Option<Range<u64>>, Error> {
-        let start = mark.max(settings.floor).max(self.ring.frontier());
-        if let Some(pace) = &mut *self.pace.lock() {
+        let start = mark.max(self.ring.frontier());
+        if let Some(mut pace) = self.pace.get().map(Mutex::lock) {
             pace.left = stripe.count_in(start..settings.limit());
-            self.set_target(pace, settings);
+            self.set_target(&pace, settings);
         }
         let (room, mut needed) = (self.room(settings), self.shortfall(demand, settings));
         if needed == 0 && room < settings.step && !self.is_low(settings) {
@@ -220,7 +232,7 @@ impl Segments {
     }
 
     fn review_after(&self, settings: &SegmentSettings) -> u64 {
-        let per_second = self.pace.lock().as_ref().map_or(0.0, |pace| pace.per_second());
+        let per_second = self.pace.get().map_or(0.0, |pace| pace.lock().per_second());
         ((per_second / 2.0) as u64).max(settings.step)
     }
 

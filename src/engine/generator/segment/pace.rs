@@ -31,10 +31,15 @@ struct Sample {
 }
 
 impl Pace {
-    /// Starts measuring at `now`, on the monotonic clock.
-    pub fn starting(now: Duration) -> Self {
-        let samples = [Sample { time: now, issued: 0 }; 2];
-        Self { rate: Rate::starting(now), samples, issued: 0, left: u64::MAX }
+    /// Until a tag has issued this many IDs, no pace could make its target more than a step.
+    pub fn matters_from(settings: &SegmentSettings) -> u64 {
+        settings.step / TIMES_ISSUED
+    }
+
+    /// Starts measuring a tag that had issued nothing at the monotonic time `since`.
+    pub fn starting(since: Duration) -> Self {
+        let samples = [Sample { time: since, issued: 0 }; 2];
+        Self { rate: Rate::starting(since), samples, issued: 0, left: u64::MAX }
     }
 
     /// Notes that the tag has issued `issued` IDs in all by `now`.

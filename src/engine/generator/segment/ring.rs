@@ -5,9 +5,9 @@
 //! else happens. The rest of the protocol makes sure that they get only IDs that were pushed.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use once_cell::race::OnceBox;
 use smallvec::SmallVec;
 
 use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
@@ -46,7 +46,7 @@ pub struct Ring<const SLOTS: usize, A: Atomics = StdAtomics> {
     first_slot: Slot<A>,
     /// Allocated only once a run doesn't follow the last. Index 0 is unused, since `first_slot`
     /// stands for it.
-    other_slots: OnceLock<Box<[Slot<A>; SLOTS]>>,
+    other_slots: OnceBox<[Slot<A>; SLOTS]>,
 }
 
 struct Slot<A: Atomics> {

@@ -2,6 +2,7 @@
 //! I/O here.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,14 +14,26 @@ use crate::engine::store::backend::{Marks, Slot};
 pub const LANES: usize = 10;
 
 /// The log has at least this many of the latest counters, and at most twice as many. Each takes about
-/// 100 bytes.
+/// 85 bytes.
 pub const COUNTERS_KEPT: usize = if cfg!(test) { 2000 } else { 400_000 };
 
 /// Ties a commit to a receipt. If the store has that receipt at this value or above, it has the commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt {
-    pub(super) lane: u8,
-    pub(super) value: u64,
+pub struct Receipt(NonZeroU64);
+
+impl Receipt {
+    /// Values follow the clock in milliseconds, so one number has room for the lane too.
+    pub(super) fn new(lane: usize, value: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(value * LANES as u64 + lane as u64))
+    }
+
+    pub(super) fn lane(self) -> usize {
+        ((self.0.get() - 1) % LANES as u64) as usize
+    }
+
+    pub(super) fn value(self) -> u64 {
+        (self.0.get() - 1) / LANES as u64
+    }
 }
 
 /// One of a tag's marks, or one of a family's members.
@@ -75,8 +88,8 @@ impl CommitLog {
             }
             self.older = std::mem::take(&mut self.newer);
         }
-        let highest = &mut self.newer.highest[usize::from(receipt.lane)];
-        *highest = receipt.value.max(*highest);
+        let highest = &mut self.newer.highest[receipt.lane()];
+        *highest = receipt.value().max(*highest);
         let latest = self.newer.commits.entry((tag, part)).or_insert((end, receipt));
         *latest = (end.max(latest.0), receipt);
     }
@@ -85,7 +98,7 @@ impl CommitLog {
     pub fn lose_above(&mut self, kept: &[u64; LANES], since_ms: u64) {
         self.is_too_short |= self.forgotten.iter().zip(kept).any(|(highest, kept)| highest > kept);
         for Generation { commits, .. } in [&mut self.older, &mut self.newer] {
-            let is_lost = |receipt: Receipt| receipt.value > kept[usize::from(receipt.lane)];
+            let is_lost = |receipt: Receipt| receipt.value() > kept[receipt.lane()];
             for ((tag, part), (end, _)) in commits.extract_if(|_, (_, receipt)| is_lost(*receipt)) {
                 let first = || LostCommits { since_ms, ..LostCommits::default() }.into();
                 let lost = Arc::make_mut(self.lost.entry(tag).or_insert_with(first));
@@ -130,6 +143,12 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(50))]
 
         #[test]
+        fn a_receipt_keeps_its_lane_and_its_value(lane in 0..LANES, value in 0..1u64 << 56) {
+            let receipt = Receipt::new(lane, value);
+            prop_assert_eq!((receipt.lane(), receipt.value()), (lane, value));
+        }
+
+        #[test]
         fn it_has_every_lost_commit_or_says_that_it_is_too_short(
             counters in 1..4 * COUNTERS_KEPT as u64,
             commits in 1..5 * COUNTERS_KEPT as u64,
@@ -140,7 +159,7 @@ mod tests {
             for value in 1..=commits {
                 let member = SmolStr::from((value % counters).to_string());
                 let commit = Commit { tag: "f:".into(), part: Part::Member(member.clone()), end: value };
-                log.add(commit, Receipt { lane: 8, value });
+                log.add(commit, Receipt::new(8, value));
                 if value > kept {
                     expected.insert(member, value);
                 }

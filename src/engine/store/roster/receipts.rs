@@ -135,7 +135,7 @@ impl Receipts {
     /// Whether the commit with this receipt can no longer be trusted.
     pub fn has_fallen(&self, receipt: Receipt) -> bool {
         let state = self.state.lock();
-        state.lanes[usize::from(receipt.lane)].falls.iter().any(|it| it.contains(&receipt.value))
+        state.lanes[receipt.lane()].falls.iter().any(|it| it.contains(&receipt.value()))
     }
 
     /// The receipt for all that this process has seen so far: that of the entry's next renewal.
@@ -287,7 +287,7 @@ impl Receipts {
 
 impl State {
     fn next_renewal(&self) -> Receipt {
-        Receipt { lane: ENTRY_LANE as u8, value: self.lanes[ENTRY_LANE].sent + 1 }
+        Receipt::new(ENTRY_LANE, self.lanes[ENTRY_LANE].sent + 1)
     }
 
     fn give_up_entry(&mut self) {
@@ -374,7 +374,7 @@ impl ReceiptWriter<'_> {
         if state.resets != self.resets {
             return None;
         }
-        let receipt = Receipt { lane: self.lane as u8, value };
+        let receipt = Receipt::new(self.lane, value);
         state.lanes[self.lane].confirm(value);
         commits.for_each(|commit| state.log.add(commit, receipt));
         Some(receipt)

@@ -108,12 +108,12 @@ impl Inspection {
 
 async fn inspect(inspector: Inspector<'_>, purpose: Purpose) -> Result<Reading, Error> {
     let Inspector { editor, tag, index } = inspector;
-    tag.start_usage(editor.catalog.clock.monotonic());
+    tag.activate(editor.catalog.clock.monotonic());
     let reading = inspector.prepare(purpose).await?;
     if !reading.state.settings.is_strict {
         return Err(Error::Rerouted);
     }
-    reading.state.definition.check_stripe(reading.loaded.header().stripe)?;
-    editor.catalog.routes.check_stripe(tag.route, index)?;
+    reading.state.definition().check_stripe(reading.loaded.header().stripe)?;
+    editor.catalog.routes.check_stripe(tag.route(), index)?;
     Ok(reading)
 }

@@ -88,7 +88,7 @@ impl Pipeline {
     #[inline]
     pub fn push(&mut self, tag: &Arc<Tag>, member: Option<&str>, operation: Operation) -> bool {
         if !self.tags.last().is_some_and(|last| Arc::ptr_eq(last, tag)) {
-            if self.store().is_some_and(|store| Some(store) != tag.route.iter().next()) {
+            if self.store().is_some_and(|store| Some(store) != tag.route().iter().next()) {
                 return false;
             }
             self.tags.push(tag.clone());
@@ -117,7 +117,7 @@ impl Pipeline {
 
     /// The index of the store that the requests go to. `None` if there are none.
     pub fn store(&self) -> Option<usize> {
-        self.tags.first()?.route.iter().next()
+        self.tags.first()?.route().iter().next()
     }
 
     /// The tags and families that the requests are about.

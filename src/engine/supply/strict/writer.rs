@@ -289,7 +289,7 @@ impl Writer {
             let doubt = reading.and_then(|reading| reading.doubt());
             if is_in_batch || refusal.is_some() {
                 let lasting = refusal.as_ref().filter(|it| !it.is_passing() && Some(*it) != doubt);
-                tag.supply.lock().fault = lasting.cloned().map(Box::new);
+                tag.supply.lock().update(|pending| pending.fault = lasting.cloned().map(Box::new));
                 match refusal.as_ref().or(doubt) {
                     Some(error) => note_failure(&tag, error),
                     None if tally.has_moved => note_recovery(&tag),
@@ -320,7 +320,7 @@ fn line(
     found: Option<Option<u64>>,
 ) -> Option<Line> {
     let tag = &batch.tags[counter.tag];
-    let old = found.flatten().unwrap_or(0).max(tag.reading().state.definition.floor);
+    let old = found.flatten().unwrap_or(0).max(tag.reading().state.floor());
     let new = step.raises_to(found.flatten()).filter(|new| *new > old)?;
     let floor = |id: u64| vec![("floor", id.to_string())];
     Some(Line {
