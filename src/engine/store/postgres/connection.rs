@@ -17,11 +17,13 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::types::{FromSql, Type};
-use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Row, Socket};
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{
+    AsyncMessage, CancelToken, Client, Config, Row, SimpleQueryMessage, SimpleQueryRow, Socket,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::prepared::{Parameter, Prepared};
+use super::prepared::{Argument, PLAN_ONCE, Prepared};
 use crate::engine::store::add::no_member_table;
 use crate::engine::store::random::random_id;
 use crate::engine::store::{Error, Result};
@@ -31,15 +33,20 @@ use crate::engine::store::{Error, Result};
 /// - A stricter isolation level would turn a lost swap into an error.
 /// - A warning is the only sign of a commit that has not reached the standby.
 /// - The timeout frees the locks if the network fails between a statement and its `COMMIT`.
-/// - `remote_apply` is the one level of `synchronous_commit` that is stronger than `on`.
-/// - Without statistics a batch can look costly enough to compile, which takes longer than it does.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL client_min_messages = warning;
-    SET LOCAL idle_in_transaction_session_timeout = '5s';
-    SELECT CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
-            THEN set_config('synchronous_commit', 'on', true) END,
-        CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
+    SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
+/// The expressions that every transaction selects next:
+///
+/// - `remote_apply` is the one level of `synchronous_commit` that is stronger than `on`.
+/// - Without statistics a batch can look costly enough to compile, which takes longer than it does.
+const SETTINGS: &str = "CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+        THEN set_config('synchronous_commit', 'on', true) END,
+    CASE WHEN current_setting('jit', true) = 'on' THEN set_config('jit', 'off', true) END";
+
+/// A value for a statement, with its SQL type.
+pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 /// A statement's SQL and its parameters.
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 /// A result with the driver's own error, whose SQL state the caller can still look at.
@@ -123,28 +130,29 @@ impl PostgresConnection {
         self.transaction(schema.as_deref(), statements).await
     }
 
-    /// Like [`PostgresConnection::write`], for one statement that is run often. The expression `first` is
+    /// Like [`PostgresConnection::write`], for a statement that is run often. The expression `first` is
     /// evaluated before that takes its snapshot.
     pub async fn write_prepared(
         &mut self,
         first: &str,
         sql: &str,
-        parameters: &[Parameter<'_>],
-    ) -> DriverResult<Vec<Row>> {
-        let statement = Prepared::new(sql, parameters);
-        let (bind, execute) = (statement.bind(first), statement.execute());
-        if self.prepared.as_ref().is_some_and(|names| names.contains(&statement.name)) {
-            match self.write(&[(&bind, parameters), (&execute, &[])]).await {
+        arguments: &[Argument<'_>],
+    ) -> DriverResult<Vec<SimpleQueryRow>> {
+        let first = format!("SELECT {SETTINGS}, {PLAN_ONCE}, {first}");
+        let statements = [Prepared::new(&first, &[]), Prepared::new(sql, arguments)];
+        let (execute, name) = (statements.each_ref().map(Prepared::execute), &statements[1].name);
+        if self.prepared.as_ref().is_some_and(|names| names.contains(name)) {
+            match self.write_at_once(&execute).await {
                 Err(error) if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) => {
                     self.prepared = None;
                 }
                 reply => return reply,
             }
         }
-        let prepare = statement.prepare();
-        let rows = self.write(&[(&prepare, &[]), (&bind, parameters), (&execute, &[])]).await?;
+        let prepare = statements.each_ref().map(Prepared::prepare);
+        let rows = self.write_at_once(&[prepare, execute].concat()).await?;
         if let Some(names) = &mut self.prepared {
-            names.insert(statement.name);
+            names.insert(name.clone());
         }
         Ok(rows)
     }
@@ -153,7 +161,7 @@ impl PostgresConnection {
     ///
     /// A cancelled wait for the synchronous standby ends in success, with a warning that has no code
     /// of its own and may be in any language. So every warning makes the outcome unknown.
-    pub fn confirm(&mut self, reply: DriverResult<Vec<Row>>) -> Result<Vec<Row>> {
+    pub fn confirm<R>(&mut self, reply: DriverResult<Vec<R>>) -> Result<Vec<R>> {
         let rows = reply.map_err(failure)?;
         match self.driver.warning.take() {
             None => Ok(rows),
@@ -175,10 +183,7 @@ impl PostgresConnection {
         let set_path = ("SELECT set_config('search_path', $1, true)", &urls_path[..]);
         let set_path = (schema.is_none() && search_path.is_some()).then_some(set_path);
         let statements: Vec<_> = set_path.into_iter().chain(statements.iter().copied()).collect();
-        let path = schema.map(|schema| {
-            format!("; SET LOCAL search_path = \"{}\", pg_temp", schema.replace('"', "\"\""))
-        });
-        let begin = format!("{label} {BEGIN}{}", path.unwrap_or_default());
+        let begin = format!("{}; SELECT {SETTINGS}", begin(label, schema));
         let texts: Vec<_> = statements.iter().map(|(sql, _)| format!("{label} {sql}")).collect();
         let commit = format!("{label} COMMIT");
         let mut queries = Vec::new();
@@ -196,11 +201,41 @@ impl PostgresConnection {
         committed.map(|()| rows)
     }
 
+    /// Runs statements as one transaction in the store's schema, and returns the rows of the last as text. They
+    /// take one message and one reply, which is what makes a small write fast. They must select [`SETTINGS`].
+    async fn write_at_once(&mut self, statements: &[String]) -> DriverResult<Vec<SimpleQueryRow>> {
+        let begin = begin(&self.label, self.schema.lock().as_deref());
+        let sql = format!("{begin}; {}; COMMIT", statements.join("; "));
+        self.driver.warning = None;
+        let reply = self.driver.run(self.client.simple_query(&sql)).await;
+        if reply.is_err() {
+            // The error has freed the locks, and skipped the `COMMIT`.
+            self.driver.run(self.client.batch_execute("ROLLBACK")).await?;
+        }
+        let mut rows = Vec::new();
+        for message in reply? {
+            match message {
+                SimpleQueryMessage::RowDescription(_) => rows.clear(),
+                SimpleQueryMessage::Row(row) => rows.push(row),
+                _ => {}
+            }
+        }
+        Ok(rows)
+    }
+
     /// Gives the connection up, and keeps what is needed to cancel its statement.
     pub fn abandon(self) -> Abandoned {
         let Self { client, driver, address, label, .. } = self;
         Abandoned { token: client.cancel_token(), address, label, driver }
     }
+}
+
+/// The start of a transaction in this schema.
+fn begin(label: &str, schema: Option<&str>) -> String {
+    let path = schema.map(|schema| {
+        format!("; SET LOCAL search_path = \"{}\", pg_temp", schema.replace('"', "\"\""))
+    });
+    format!("{label} {BEGIN}{}", path.unwrap_or_default())
 }
 
 impl Abandoned {
@@ -249,6 +284,11 @@ fn casts_doubt(notice: &DbError) -> bool {
 /// Reads one column of a row.
 pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
     row.try_get(index).map_err(failure)
+}
+
+/// Reads a number from a row of text. `None` stands for null.
+pub fn number(row: &SimpleQueryRow, index: usize) -> Result<Option<i64>> {
+    row.try_get(index).map_err(failure)?.map(str::parse).transpose().map_err(Error::down)
 }
 
 /// Converts a driver's error. A value that the database can't hold is [`Error::Rejected`], and

@@ -17,9 +17,9 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-use connection::{PostgresConnection, Statement, column, failure};
+use connection::{Parameter, PostgresConnection, Statement, column, failure, number};
 use connector::PostgresConnector;
-use prepared::Parameter;
+use prepared::Argument;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -230,33 +230,33 @@ impl Backend for Postgres {
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
         let fences = revisions(adds);
-        let (fenced, revisions) = (array(&fences, |f| f.0), array(&fences, |f| f.1 as i64));
-        let (tags, members) = (array(adds, |add| add.tag), array(adds, |add| add.member));
-        let fields: [fn(Rise) -> u64; 4] = [|r| r.least, |r| r.most, |r| r.floor, |r| r.count];
-        let rises = fields.map(|field| array(adds, |add| field(add.rise) as i64));
-        let mut parameters: Vec<Parameter<'_>> = vec![
-            (&at.header, Type::TEXT),
-            (&at.server, Type::TEXT),
-            (&fenced, Type::TEXT_ARRAY),
-            (&revisions, Type::INT8_ARRAY),
-            (&tags, Type::TEXT_ARRAY),
-            (&members, Type::TEXT_ARRAY),
+        let field = |of: fn(Rise) -> u64| Argument::Numbers(array(adds, |add| of(add.rise)));
+        let mut arguments = vec![
+            Argument::Text(at.header),
+            Argument::Text(at.server.unwrap_or_default()),
+            Argument::Names(array(&fences, |fence| fence.0)),
+            Argument::Numbers(array(&fences, |fence| fence.1)),
+            Argument::Names(array(adds, |add| add.tag)),
+            Argument::Names(array(adds, |add| add.member.unwrap_or_default())),
+            field(|rise| rise.least),
+            field(|rise| rise.most),
+            field(|rise| rise.floor),
+            field(|rise| rise.count),
         ];
-        parameters.extend(rises.iter().map(|field| -> Parameter<'_> { (field, Type::INT8_ARRAY) }));
         let step = receipt.map(Step::of);
-        parameters.extend(step.iter().flat_map(Step::parameters));
-        let (any_tag, any_member) = (members.contains(&None), members.iter().any(Option::is_some));
+        arguments.extend(step.iter().flat_map(Step::arguments));
+        let any_tag = adds.iter().any(|add| add.member.is_none());
+        let any_member = adds.iter().any(|add| add.member.is_some());
         let sql = statements::adds(at, step.is_some(), any_tag, any_member);
         let add = async |connection: &mut PostgresConnection| {
-            let reply =
-                connection.write_prepared(statements::ADDS_IN_TURN, &sql, &parameters).await;
+            let reply = connection.write_prepared(statements::ADDS_IN_TURN, &sql, &arguments).await;
             connection.confirm(reply)
         };
         let rows = self.pool.write(add).await?;
         let mut found = vec![Found::NoMark; adds.len()];
         for row in &rows {
-            let (mark, defined): (Option<i64>, Option<bool>) = (column(row, 1)?, column(row, 2)?);
-            found[column::<i64>(row, 0)? as usize - 1] = match (mark, defined) {
+            let place = number(row, 0)?.expect("each add has its place") as usize;
+            found[place - 1] = match (number(row, 1)?, number(row, 2)?) {
                 (_, Some(_)) => Found::OwnRecord,
                 (mark, None) => mark.map_or(Found::NoMark, |mark| Found::Mark(mark as u64)),
             };
@@ -368,6 +368,11 @@ impl Step {
 
     fn parameters(&self) -> [Parameter<'_>; 3] {
         [(&self.row, Type::TEXT), (&self.least, Type::INT8), (&self.new, Type::INT8)]
+    }
+
+    fn arguments(&self) -> [Argument<'_>; 3] {
+        let (least, new) = (self.least as u64, self.new as u64);
+        [Argument::Text(&self.row), Argument::Number(least), Argument::Number(new)]
     }
 }
 

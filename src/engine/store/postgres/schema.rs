@@ -6,8 +6,7 @@
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::connection::{PostgresConnection, column, failure};
-use super::prepared::Parameter;
+use super::connection::{Parameter, PostgresConnection, column, failure};
 use crate::engine::store::backend::may_be_half_restored;
 use crate::engine::store::{Error, Result};
 

@@ -138,8 +138,9 @@ pub fn receipt(at: Fence<'_>, has_old: bool, has_new: bool) -> String {
 
 /// Lets one batch of adds run at a time. It is evaluated in a statement of its own, so that the next sees all
 /// that earlier batches have written. It also keeps their share locks from overlapping without end,
-/// which would starve a change of a definition.
-pub const ADDS_IN_TURN: &str = "pg_advisory_xact_lock(6390, 'nextid_store'::regclass::oid::int)";
+/// which would starve a change of a definition. The cast from text looks the table up anew each time.
+pub const ADDS_IN_TURN: &str =
+    "pg_advisory_xact_lock(6390, 'nextid_store'::text::regclass::oid::int)";
 
 /// The statement that applies a batch of adds, after [`ADDS_IN_TURN`].
 ///
@@ -147,7 +148,7 @@ pub const ADDS_IN_TURN: &str = "pg_advisory_xact_lock(6390, 'nextid_store'::regc
 /// tag, member, least, most, floor and count. With a receipt, `$11` to `$13` are as in [`moves`].
 ///
 /// It returns no row if the batch has lost. Otherwise each row has an add's position from 1, its old
-/// mark, and whether a new member's name has a definition.
+/// mark, and 1 if a new member's name has a definition.
 pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) -> String {
     const RISES: &str = "BETWEEN low AND high AND (amount > 0 OR base >";
     let same_members = if any_member { MEMBERS.is_unchanged(at.signals) } else { "true".into() };
@@ -185,14 +186,14 @@ pub fn adds(at: Fence<'_>, with_receipt: bool, any_tag: bool, any_member: bool) 
                 WHERE mark {RISES} mark)
                 ON CONFLICT (tag, slot) DO UPDATE SET mark = excluded.mark)"
         );
-        results.push("SELECT place, mark, NULL::boolean FROM tags");
+        results.push("SELECT place, mark, NULL::int FROM tags");
     }
     if any_member {
         sql += &format!(
             ", members AS (
                 SELECT item.*,
                     CASE WHEN mark IS NULL
-                        THEN (SELECT true FROM nextid_tags WHERE tag = item.tag || item.member) END AS defined
+                        THEN (SELECT 1 FROM nextid_tags WHERE tag = item.tag || item.member) END AS defined
                 FROM (
                     SELECT item.*,
                         (SELECT mark FROM nextid_members WHERE family = item.tag AND member = item.member)
