@@ -171,7 +171,8 @@ impl Link {
     /// Reads the header and the receipts again after a swap has lost. The header, the server or a
     /// receipt may be what changed, and then every retry would lose until this node has seen that.
     pub async fn check_after_lost_swap(&self) -> Result<()> {
-        self.call(self.settings.timeout, self.check_header()).await.map(drop)
+        // Boxed, since every write may come here, and would otherwise be kilobytes larger.
+        self.call(self.settings.timeout, Box::pin(self.check_header())).await.map(drop)
     }
 
     /// Runs a call to the back end once it has a permit, and gives it `limit` to finish. It fails
