@@ -24,14 +24,34 @@ pub struct Command {
     pub subcommands: &'static [Command],
     /// Whether it runs at once inside `MULTI`, instead of being queued.
     pub immediate: bool,
-    /// Whether it reads and changes nothing but the tag that it names first, and has a small reply.
-    /// Only such a command may run ahead of one that waits.
-    pub on_one_tag: bool,
+    pub reach: Reach,
     pub job: Job,
     pub run: Handler,
 }
 
+/// What a command reads and changes. Only one that concerns a single key, and has a small reply, may run
+/// ahead of one that waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Anything,
+    /// The tag that it names first.
+    OneTag,
+    /// Fields of the key that it names first.
+    Fields,
+    /// The tags that are its arguments.
+    EachTag,
+}
+
 impl Command {
+    /// Whether a call with this many arguments, counting the name, concerns a single key.
+    pub fn has_one_key(&self, arguments: usize) -> bool {
+        match self.reach {
+            Reach::Anything => false,
+            Reach::OneTag | Reach::Fields => true,
+            Reach::EachTag => arguments == 2,
+        }
+    }
+
     /// The name without its parent's.
     pub fn word(&self) -> &'static str {
         self.name.rsplit('|').next().unwrap_or(self.name)

@@ -2,6 +2,7 @@
 
 use super::call::{Call, Outcome, Reply, is};
 use super::caller::Caller;
+use super::command::Reach;
 use super::job::Job;
 use super::look_up::look_up;
 use super::table::COMMANDS;
@@ -42,8 +43,7 @@ pub struct Scope<'r> {
 /// concerns its members too.
 pub fn scope<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<Scope<'r>> {
     let command = look_up(COMMANDS, caller, call).ok()?;
-    let is_exists_of_one = command.name == "exists" && call.args.len() == 2;
-    if !command.on_one_tag && !is_exists_of_one {
+    if !command.has_one_key(call.args.len()) {
         return None;
     }
     let name = call.args.get(command.word_count())?;
@@ -56,7 +56,7 @@ pub fn scope<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<Scope<'r>> {
         return None;
     }
     let key = name.split(|byte| *byte == FIELD_MARK as u8).next()?;
-    let names_field = key.len() < name.len() || command.usage.starts_with("key field");
+    let names_field = key.len() < name.len() || command.reach == Reach::Fields;
     Some(Scope { name, key, names_field, lists_fields: command.job == Job::Asks })
 }
 

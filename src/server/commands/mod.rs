@@ -10,7 +10,7 @@
 //!    that grows with the number of tags belongs in `long.rs`.
 //! 2. Give it a row in `table.rs`. Dispatch, arity, the check of the role, `COMMAND` and the help
 //!    follow from the row; `COMMAND` finds the keys by the word `tag` in its usage. Wrap the row in
-//!    `on_one_tag` only if the command touches no key but its first, and in `draws`, `reads`, `sets`
+//!    `on_one_tag` or `on_fields` only if the command touches no key but its first, and in `draws`, `reads`, `sets`
 //!    or `asks` if a script may call it.
 //! 3. Give it a row in docs/commands.md. `the_reference_lists_every_command_and_no_other`, in
 //!    `tests.rs`, fails until the two agree.

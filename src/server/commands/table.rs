@@ -5,7 +5,7 @@
 
 use super::call::{Call, Outcome, is};
 use super::caller::Caller;
-use super::command::{Command, Handler};
+use super::command::{Command, Handler, Reach};
 use super::job::Job;
 use super::{
     cluster, connection, describe, expiry, hashes, id_parts, ids, info, keys, scan, script,
@@ -30,10 +30,10 @@ pub static COMMANDS: &[Command] = &[
     on_one_tag(draws(row("nextids", "tag count [AS INT|STRING] [WITHTOKENS]", -3, ISSUE, ids::nextids, "Returns exactly count rising IDs."))),
     on_one_tag(draws(row("incr", "tag", 2, ISSUE, ids::incr, "Returns the tag's next ID, always as an integer."))),
     on_one_tag(draws(row("incrby", "tag count", 3, ISSUE, ids::incrby, "Takes count consecutive IDs and returns the last."))),
-    on_one_tag(draws(row("hincrby", "key field count", 4, ISSUE, hashes::hincrby, "As INCRBY, for the counter key#field."))),
+    on_fields(draws(row("hincrby", "key field count", 4, ISSUE, hashes::hincrby, "As INCRBY, for the counter key#field."))),
     runs_script(row("eval", "script numkeys [arg]...", -3, MONITOR, |caller, call| script::eval(COMMANDS, caller, call), "Runs a Lua script, whose commands run as this user.")),
     runs_script(row("evalsha", "sha1 numkeys [arg]...", -3, MONITOR, |caller, call| script::evalsha(COMMANDS, caller, call), "Runs a cached script.")),
-    asks(row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist.")),
+    on_each_tag(asks(row("exists", "tag...", -2, MONITOR, keys::exists, "Counts the given tags that exist."))),
     on_one_tag(asks(row("idinfo", "tag id|text", 3, MONITOR, id_parts::idinfo, "Returns the time and the fields of a snowflake ID, or the parts of a serial number."))),
     on_one_tag(asks(row("idencode", "tag id", 3, MONITOR, id_parts::idencode, "Returns the token of an ID."))),
     on_one_tag(asks(row("iddecode", "tag token", 3, MONITOR, id_parts::iddecode, "Returns the ID of a token."))),
@@ -51,13 +51,13 @@ pub static COMMANDS: &[Command] = &[
     on_one_tag(sets(row("setex", "tag seconds value", 4, ISSUE, keys::setex, SET_EXPIRY))),
     on_one_tag(sets(row("psetex", "tag milliseconds value", 4, ISSUE, keys::setex, SET_EXPIRY))),
     on_one_tag(asks(row("persist", "tag", 2, MONITOR, expiry::persist, "Returns 0, since no tag expires."))),
-    on_one_tag(reads(row("hget", "key field", 3, MONITOR, hashes::hget, "As GET, for the counter key#field."))),
+    on_fields(reads(row("hget", "key field", 3, MONITOR, hashes::hget, "As GET, for the counter key#field."))),
     reads(row("hmget", "key field...", -3, MONITOR, hashes::hmget, "Returns what HGET would, for each field.")),
     reads(row("hgetall", "key", 2, MONITOR, hashes::hgetall, "Returns the key's fields and their values.")),
-    on_one_tag(asks(row("hexists", "key field", 3, MONITOR, hashes::hexists, "As EXISTS, for the counter key#field."))),
-    on_one_tag(sets(row("hsetnx", "key field value", 4, ISSUE, hashes::hsetnx, "As SETNX, for the counter key#field."))),
-    on_one_tag(sets(row("hset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As SET, for each field. Returns how many are new."))),
-    on_one_tag(sets(row("hmset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As HSET, and returns OK."))),
+    on_fields(asks(row("hexists", "key field", 3, MONITOR, hashes::hexists, "As EXISTS, for the counter key#field."))),
+    on_fields(sets(row("hsetnx", "key field value", 4, ISSUE, hashes::hsetnx, "As SETNX, for the counter key#field."))),
+    on_fields(sets(row("hset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As SET, for each field. Returns how many are new."))),
+    on_fields(sets(row("hmset", "key field value [field value]...", -4, ISSUE, hashes::hset, "As HSET, and returns OK."))),
     row("scan", "cursor [MATCH pattern] [COUNT count] [TYPE type]", -2, MONITOR, scan::scan, "Lists tags, or a family's members, a few at a time."),
     row("keys", "pattern", 2, MONITOR, keys::keys, "Lists the tags that match."),
     row("dbsize", "", 1, MONITOR, keys::dbsize, "Counts the tags."),
@@ -175,8 +175,8 @@ const fn row(
     run: Handler,
     summary: &'static str,
 ) -> Command {
-    let (immediate, on_one_tag, job) = (false, false, Job::Other);
-    Command { name, arity, role, usage, summary, subcommands: &[], immediate, on_one_tag, job, run }
+    let (immediate, reach, job) = (false, Reach::Anything, Job::Other);
+    Command { name, arity, role, usage, summary, subcommands: &[], immediate, reach, job, run }
 }
 
 const fn draws(command: Command) -> Command {
@@ -204,7 +204,15 @@ const fn alone(command: Command) -> Command {
 }
 
 const fn on_one_tag(command: Command) -> Command {
-    Command { on_one_tag: true, ..command }
+    Command { reach: Reach::OneTag, ..command }
+}
+
+const fn on_fields(command: Command) -> Command {
+    Command { reach: Reach::Fields, ..command }
+}
+
+const fn on_each_tag(command: Command) -> Command {
+    Command { reach: Reach::EachTag, ..command }
 }
 
 const fn immediate(command: Command) -> Command {

@@ -9,7 +9,7 @@ use tokio::task::yield_now;
 use super::refused::RefusedKeys;
 use crate::server::commands::call::{Call, Outcome, Reply};
 use crate::server::commands::caller::Caller;
-use crate::server::commands::command::Command;
+use crate::server::commands::command::{Command, Reach};
 use crate::server::commands::counters::Counters;
 use crate::server::commands::job::Job;
 use crate::server::commands::look_up::look_up;
@@ -71,7 +71,10 @@ impl<'a> ViewedTransaction<'a> {
             let call = Call { args: request.args, raw: &raw, input: &raw };
             let command = look_up(self.table, &self.caller, call);
             let job = command.as_ref().map_or(Job::Other, |command| command.job);
-            if !command.as_ref().is_ok_and(|command| command.on_one_tag) {
+            if !command
+                .as_ref()
+                .is_ok_and(|command| matches!(command.reach, Reach::OneTag | Reach::Fields))
+            {
                 self.settle().await?;
             }
             let is_watched_write = matches!(job, Job::Draws | Job::Sets)
