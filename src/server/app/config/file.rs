@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
 use crate::common::pattern::Pattern;
@@ -85,6 +85,7 @@ pub struct Store {
     pub trust_failover: bool,
     #[serde(with = "as_text")]
     pub timeout: Duration,
+    #[serde(deserialize_with = "size")]
     pub cache: ByteSize,
     pub tags: Vec<Pattern>,
 }
@@ -105,6 +106,12 @@ impl Default for Store {
             tags: Vec::new(),
         }
     }
+}
+
+/// Reads a size. The crate's own error doesn't say what one looks like.
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    ByteSize::deserialize(deserializer)
+        .map_err(|_| serde::de::Error::custom("expected a size, such as \"512 MiB\""))
 }
 
 /// The `[leaf]` section.

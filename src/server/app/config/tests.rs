@@ -129,6 +129,7 @@ fn a_mistake_is_named_with_its_line_and_without_secrets() {
         ("[server]\nlisten = ['sentinel:tls:6390']", "sentinel:tls:HOST:PORT or unix:PATH"),
         ("[server]\nshutdown_delay = 5", "line 3: server.shutdown_delay: expected a duration"),
         ("[limits]\nbatch = 0", "line 3: limits.batch:"),
+        ("[store]\ncache = 'large'", "line 3: store.cache: expected a size, such as"),
         ("[store]\nstripe = '2/2'", "line 3: store.stripe: expected i/n"),
         ("[store]\nurl = 'postgres:/me:hunter2@db'", "line 3: store.url: expected a directory"),
         ("[store]\nurl = 'redis://me:hunter2@db'", "line 3: store.url: "),
