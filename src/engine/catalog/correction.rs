@@ -7,7 +7,7 @@ use crate::engine::definition::{
     Event, Halt, Stage, StoreId, StoredTag, TagKind, TagSettings, Taker,
 };
 use crate::engine::error::{Error, HaltCause, LossCause};
-use crate::engine::store::{self, LoadedTag, Loss, Store};
+use crate::engine::store::{LoadedTag, Loss, Slot, Store};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreHistory, Tag};
 
@@ -115,10 +115,8 @@ pub fn check_segment(
     loaded: &LoadedTag,
     store: &Store,
 ) -> Result<(), Error> {
-    match &loaded.record.no_segment {
-        Some(cause) if settings.kind() == TagKind::Segment => {
-            Err(store_error(store, &store::Error::Rejected(cause.clone())))
-        }
-        _ => Ok(()),
+    if settings.kind() == TagKind::Segment {
+        loaded.check_slot(Slot::Segment).map_err(|error| store_error(store, &error))?;
     }
+    Ok(())
 }

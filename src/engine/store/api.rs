@@ -15,7 +15,6 @@ use super::counters::{self, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link, overtaken};
 use super::loaded::{LoadedTag, View};
 use super::opening::Opened;
-use super::parts::Parts;
 use super::roster::attendance::FRESH_FOR;
 use super::roster::handle::{RosterHandle, RosterState};
 use super::{
@@ -253,9 +252,7 @@ impl Store {
     ) -> Result<Option<Reservation>> {
         assert!(at.shared && at.record.definition.is_some() && at.mark(Slot::Segment).is_none());
         assert!(i64::try_from(range.end).is_ok() && !range.is_empty());
-        if let Some(cause) = &at.record.no_segment {
-            return Err(Error::Rejected(cause.clone()));
-        }
+        at.check_slot(Slot::Segment)?;
         self.attend().await?;
         let receipt = self.batches.first_segment(&self.link, at, definition, range.end).await?;
         self.note_write(receipt.is_some());
@@ -284,9 +281,7 @@ impl Store {
     /// first.
     pub async fn move_mark(&self, at: &LoadedTag, slot: Slot, to: u64) -> Result<bool> {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
-        if let Some(cause) = at.record.no_segment.clone().filter(|_| slot == Slot::Segment) {
-            return Err(Error::Rejected(cause));
-        }
+        at.check_slot(slot)?;
         self.attend().await?;
         self.batches.swap_mark(&self.link, at, slot, to).await.inspect(|won| self.note_write(*won))
     }
@@ -315,52 +310,15 @@ impl Store {
         Ok(found)
     }
 
-    /// Like [`Store::add`], with an outcome for each counter. One that the store refuses, or whose row is locked,
-    /// fails alone, and the others then may take several commits.
-    pub async fn add_each(&self, batch: &[CounterAdd<'_>]) -> Vec<Result<Option<Found>>> {
-        let mut locked = match self.add(batch).await {
-            Ok(Some(found)) => return found.into_iter().map(|found| Ok(Some(found))).collect(),
-            Ok(None) => return vec![Ok(None); batch.len()],
-            Err(Error::Locked) if batch.len() > 1 => {
-                let marks: Vec<_> = batch.iter().map(CounterAdd::mark_name).collect();
-                self.locked(&marks).await.unwrap_or_default()
-            }
-            Err(Error::Rejected(_)) if batch.len() > 1 => Vec::new(),
-            Err(error) => return vec![Err(error); batch.len()],
-        };
-        locked.resize(batch.len(), false);
-        let free = batch.iter().zip(&locked).filter(|(_, is_locked)| !**is_locked);
-        let free: Vec<_> = free.map(|(add, _)| *add).collect();
-        let mut outcomes = self.add_in_parts(&free).await.into_iter();
-        let outcome = |is_locked| match is_locked {
-            true => Err(Error::Locked),
-            false => outcomes.next().expect("each has one"),
-        };
-        locked.into_iter().map(outcome).collect()
-    }
-
     /// Fails if someone else's transaction holds this mark. Unlike a write, it holds up nobody meanwhile.
     pub async fn check_unlocked(&self, tag: &str, slot: Slot) -> Result<()> {
         let locked = self.locked(&[MarkName { tag, slot, member: None }]).await?;
         if locked == [true] { Err(Error::Locked) } else { Ok(()) }
     }
 
-    async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+    /// Which of these marks someone else's transaction holds.
+    pub(super) async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
         self.link.call(self.settings().timeout, self.link.backend.locked(marks)).await
-    }
-
-    async fn add_in_parts(&self, batch: &[CounterAdd<'_>]) -> Vec<Result<Option<Found>>> {
-        let mut outcomes = Vec::with_capacity(batch.len());
-        let mut parts = Parts::new(batch.len(), self.settings().timeout);
-        while let Some(part) = parts.next() {
-            match self.add(&batch[part.clone()]).await {
-                Ok(Some(found)) => outcomes.extend(found.into_iter().map(|found| Ok(Some(found)))),
-                Ok(None) => outcomes.resize(part.end, Ok(None)),
-                Err(error) if parts.halve(&part, &error) => {}
-                Err(error) => outcomes.resize(part.end, Err(error)),
-            }
-        }
-        outcomes
     }
 
     /// Up to `most` members of a family from the name `from` on, with their marks as they are stored.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::backend::{Backend, DefinitionSwap, Fence, FirstSegment, MarkSwap, ReceiptStep};
-use super::committer::{Committer, Write};
+use super::committer::{self, Write};
 use super::group::{BatchItem, Group};
 use super::link::Link;
 use super::loaded::View;
@@ -297,7 +297,7 @@ async fn commit<C>(
     write: impl Write<Outcome = Vec<bool>>,
 ) -> Result<(Vec<bool>, Option<Receipt>)> {
     let PendingSwap { view, tag, .. } = &batch[0];
-    Ok(match (Committer { lane: lane_of(tag) }).commit(link, view, write).await? {
+    Ok(match committer::commit(link, lane_of(tag), view, write).await? {
         Some((won, receipt)) => (won, Some(receipt)),
         None => (vec![false; batch.len()], None),
     })

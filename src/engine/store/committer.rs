@@ -24,36 +24,28 @@ pub(super) trait Write: Sync {
     fn commits(&self, outcome: &Self::Outcome) -> impl Iterator<Item = Commit>;
 }
 
-/// Commits one batch at a time under one of this process's receipts.
-#[derive(Clone, Copy)]
-pub(super) struct Committer {
-    pub lane: usize,
-}
-
-impl Committer {
-    /// Commits the batch, which was planned on `view`, and logs it for a roll call. Returns `None` if it has lost.
-    /// After an error the caller owns nothing, even if the marks did move.
-    pub async fn commit<W: Write>(
-        self,
-        link: &Link,
-        view: &View,
-        write: W,
-    ) -> Result<Option<(W::Outcome, Receipt)>> {
-        let Some(writer) = link.queue(link.receipts.writer(self.lane, view.resets)).await? else {
+/// Commits the batch, which was planned on `view`, under the receipt of this lane, and logs it for a roll call.
+/// Returns `None` if it has lost. After an error the caller owns nothing, even if the marks did move.
+pub(super) async fn commit<W: Write>(
+    link: &Link,
+    lane: usize,
+    view: &View,
+    write: W,
+) -> Result<Option<(W::Outcome, Receipt)>> {
+    let Some(writer) = link.queue(link.receipts.writer(lane, view.resets)).await? else {
+        return Ok(None);
+    };
+    let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
+    let send = async {
+        let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
             return Ok(None);
         };
-        let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
-        let send = async {
-            let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
-                return Ok(None);
-            };
-            let outcome = write.send(backend, view.fence(), step).await?;
-            Ok(outcome.map(|outcome| (outcome, step.new)))
-        };
-        let Some((outcome, value)) = link.call(link.settings.timeout, send).await? else {
-            return Ok(None);
-        };
-        let receipt = writer.confirm(value, write.commits(&outcome)).ok_or_else(overtaken)?;
-        Ok(Some((outcome, receipt)))
-    }
+        let outcome = write.send(backend, view.fence(), step).await?;
+        Ok(outcome.map(|outcome| (outcome, step.new)))
+    };
+    let Some((outcome, value)) = link.call(link.settings.timeout, send).await? else {
+        return Ok(None);
+    };
+    let receipt = writer.confirm(value, write.commits(&outcome)).ok_or_else(overtaken)?;
+    Ok(Some((outcome, receipt)))
 }

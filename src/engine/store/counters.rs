@@ -2,13 +2,11 @@
 
 use super::add::{Add, Found, Rise, by_tag};
 use super::backend::{Backend, Fence, MarkName, ReceiptStep};
-use super::committer::{Committer, Write};
+use super::committer::{Write, commit};
 use super::link::Link;
 use super::roster::commits::{Commit, Part};
 use super::roster::receipts::ADD_LANE;
 use super::{LoadedTag, Result, Slot};
-
-const COMMITTER: Committer = Committer { lane: ADD_LANE };
 
 /// One counter's part in a batch.
 #[derive(Clone, Copy)]
@@ -50,7 +48,7 @@ pub(super) async fn add(
     let adds: Vec<_> = adds.collect();
     assert!(is_sorted(&adds), "no counter comes twice");
     let found = if with_receipt && adds.iter().any(|add| add.rise.may_write()) {
-        let committed = COMMITTER.commit(link, view, Adds { batch, adds: &adds }).await?;
+        let committed = commit(link, ADD_LANE, view, Adds { batch, adds: &adds }).await?;
         committed.map(|(found, _)| found)
     } else {
         link.call(link.settings.timeout, link.backend.add(view.fence(), &adds, None)).await?

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::backend::Fence;
 use super::opening::Opened;
-use super::{Header, Record, Slot};
+use super::{Error, Header, Record, Result, Slot};
 
 /// A tag as it was read at one moment. A swap that is made against it loses if the tag's
 /// definition, the mark in question, the header or the primary server has changed since.
@@ -36,6 +36,14 @@ impl LoadedTag {
     /// The mark in `slot`, if the tag has one there.
     pub fn mark(&self, slot: Slot) -> Option<u64> {
         self.record.marks.get(&slot).copied()
+    }
+
+    /// Refuses a slot in which the store can't keep a mark for this tag.
+    pub fn check_slot(&self, slot: Slot) -> Result<()> {
+        match &self.record.no_segment {
+            Some(cause) if slot == Slot::Segment => Err(Error::Rejected(cause.clone())),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -10,7 +10,8 @@
 //! | `api` | `Store`: the calls that the engine makes |
 //! | `batches`, `group` | Turn the calls that wait at the same time into one call to the back end |
 //! | `counters`, `add` | Send a batch of adds, for strict tags and members |
-//! | `committer`, `parts` | Commit either kind of batch with a receipt, and find the item that fails one |
+//! | `committer` | Commits either kind of batch with a receipt |
+//! | `parts`, `add_each` | Find the item that fails a batch, so that the others succeed |
 //! | `link`, `news` | Timeouts, a limit on calls in flight, the store's current state, and the log's lines on that |
 //! | `opening`, `noticing`, `place` | Check that it is the right store, and record that it may have lost commits |
 //! | `roster` | Who uses a shared store, and what this process has committed there |
@@ -31,6 +32,7 @@
 //! 5. Describe it in docs/stores.md. `git grep -i etcd` finds the other texts that list the stores.
 
 mod add;
+mod add_each;
 mod api;
 mod backend;
 mod batches;
@@ -68,6 +70,7 @@ pub mod sled;
 mod typos;
 
 pub use add::{Found, PeriodStart, Rise};
+pub use add_each::add_each;
 pub use api::{PAGE, Reservation, Store};
 pub use backend::{ATTEMPTS, Backend, Error, Marks, Record, Result, Slot, empty};
 pub use counters::CounterAdd;

@@ -11,7 +11,7 @@ use sled::IVec;
 use super::cache::{Cache, SLICE};
 use super::disk::{Disk, damaged};
 use super::files::{self, DirectoryLock, WAL};
-use super::marks::{self, Marks};
+use super::mark_list::{self, MarkList};
 use super::records::Ledger;
 use super::transaction::Transaction;
 use super::wal::{self, MOST_MOVED, Sectors, Wal};
@@ -150,7 +150,7 @@ impl Database {
     }
 
     /// Raises marks to these, without logging them. They are durable after [`Database::write_cache`].
-    pub fn raise(&mut self, mut marks: Marks) -> Result<()> {
+    pub fn raise(&mut self, mut marks: MarkList) -> Result<()> {
         marks.sort();
         let mut rest = marks.iter().peekable();
         while rest.peek().is_some() {
@@ -162,10 +162,10 @@ impl Database {
 
     /// Raises marks to those in the log of the store in `directory`: the members', and `with_tags` all.
     pub fn replay(&mut self, directory: &Path, with_tags: bool) -> Result<()> {
-        let mut part = Marks::default();
+        let mut part = MarkList::default();
         for of_sector in wal::marks(directory).map_err(Error::down)? {
             for (key, mark) in of_sector.map_err(Error::down)?.iter() {
-                let (tag, member) = marks::parts(key);
+                let (tag, member) = mark_list::parts(key);
                 if with_tags || member.is_some() {
                     part.push(tag, member, mark);
                 }

@@ -5,12 +5,12 @@ use std::ops::Range;
 /// Counters, each with a mark that it has reached. A counter's *key* is the name of a strict tag, or that of a
 /// family, `\0`, and the rest of a member's. No name has a control character.
 #[derive(Default)]
-pub struct Marks {
+pub struct MarkList {
     keys: String,
     marks: Vec<(Range<usize>, u64)>,
 }
 
-impl Marks {
+impl MarkList {
     /// Adds a tag, or a member of that family.
     #[inline]
     pub fn push(&mut self, tag: &str, member: Option<&str>, mark: u64) {

@@ -11,8 +11,8 @@ use super::copy::temporary_directory;
 use super::database::Database;
 use super::disk::{self, Disk};
 use super::files::{self, DirectoryLock, SCRATCH, SLED, WAL, WITNESS};
+use super::mark_list::MarkList;
 use super::marker::{self, Marker};
-use super::marks::Marks;
 use super::records::{Ledger, decode};
 use super::transaction::Transaction;
 use super::wal::{self, Logged, MOST_MOVED};
@@ -246,7 +246,7 @@ fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
 /// Puts every member that can be read in `copy` into the new store. Damage can leave chunks that
 /// overlap, so they are taken apart, and the highest mark of each member counts.
 fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
-    let (mut pending, mut written) = (Marks::default(), Ok(()));
+    let (mut pending, mut written) = (MarkList::default(), Ok(()));
     read_sled(copy, method, |key, value| {
         let Some(family) = chunks::family_of(key) else { return };
         for (name, mark) in chunks::members(value) {

@@ -7,7 +7,7 @@ use sled::IVec;
 
 use super::cache::{Cache, Value};
 use super::chunks;
-use super::marks::{self, Marks};
+use super::mark_list::{self, MarkList};
 use super::records::{
     FIRST_TAG_KEY, LEDGER_KEY, Ledger, decode, definition_key, definition_value, digest, mark_key,
     number,
@@ -27,7 +27,7 @@ pub struct Transaction<'a> {
     /// It is changed at once. If the commit fails, the store is opened again without it.
     cache: &'a mut Cache,
     /// The marks that adds have raised. They are in the cache, and not among the `writes`.
-    pub raised: Marks,
+    pub raised: MarkList,
     /// How much of the ledger's `moved` those adds account for.
     pub added: u128,
     /// A call asks for the write-ahead log to be closed after this commit.
@@ -184,7 +184,7 @@ impl<'a> Transaction<'a> {
     pub fn raise<'k>(&mut self, marks: impl Iterator<Item = (&'k str, u64)>) -> Result<()> {
         for (key, mark) in marks {
             let raise = |old| Ok((old < Some(mark)).then_some(mark));
-            let raised = self.cache.update(self.db, marks::parts(key), raise);
+            let raised = self.cache.update(self.db, mark_list::parts(key), raise);
             self.checked(raised)?;
         }
         Ok(())
@@ -192,7 +192,7 @@ impl<'a> Transaction<'a> {
 
     /// Writes the marks that this transaction's adds have raised, in place of logging them.
     pub fn write_raised(&mut self) {
-        let counters = self.raised.iter().map(|(key, _)| marks::parts(key));
+        let counters = self.raised.iter().map(|(key, _)| mark_list::parts(key));
         let keys: Vec<_> = counters.filter_map(|counter| self.cache.key_of(counter)).collect();
         self.write_back(&keys);
     }

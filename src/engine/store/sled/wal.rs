@@ -27,7 +27,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::files::{self, WAL, WITNESS};
-use super::marks::{self, Marks};
+use super::mark_list::{self, MarkList};
 use super::records::{Ledger, WalState, checksum};
 use super::witness::{SECTOR_BYTES, read_logged};
 
@@ -134,7 +134,7 @@ impl Wal {
         if (length(&self.pass) + room).min(self.wanted) > state.sectors {
             let more = state.sectors.max(room).clamp(GROWTH.0, GROWTH.1);
             let more = more.min(SECTORS.end() - state.sectors);
-            let empty = Sectors::of(&Marks::default(), now.commit, now.moved)
+            let empty = Sectors::of(&MarkList::default(), now.commit, now.moved)
                 .expect("no key is too long")
                 .bytes;
             self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors))?;
@@ -164,7 +164,7 @@ impl Wal {
 
 impl Sectors {
     /// Lays the marks out. Returns `None` if a key has more than 255 bytes.
-    pub fn of(marks: &Marks, stamp: u64, moved: u128) -> Option<Self> {
+    pub fn of(marks: &MarkList, stamp: u64, moved: u128) -> Option<Self> {
         let (mut all, mut marks) = (Vec::new(), marks.iter().peekable());
         while all.is_empty() || marks.peek().is_some() {
             let (start, mut last) = (all.len(), &[][..]);
@@ -227,7 +227,7 @@ pub fn check(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
 }
 
 /// The marks in each sound sector of the log of the store in `directory`, if it has one.
-pub fn marks(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<Marks>> + use<>> {
+pub fn marks(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<MarkList>> + use<>> {
     let has_log = directory.join(WAL).try_exists()?;
     let sectors = has_log.then(|| sectors(directory)).transpose()?.into_iter().flatten();
     Ok(sectors.map(|sector| Ok(read_entries(&sector?).unwrap_or_default())))
@@ -252,16 +252,17 @@ fn read_head(sector: &Sector) -> Option<(u64, u128)> {
 }
 
 /// The sector's marks, unless it is damaged.
-fn read_entries(sector: &Sector) -> Option<Marks> {
+fn read_entries(sector: &Sector) -> Option<MarkList> {
     read_head(sector)?;
-    let (mut entries, mut key, mut marks) = (&sector[HEAD_BYTES..], Vec::new(), Marks::default());
+    let (mut entries, mut key, mut marks) =
+        (&sector[HEAD_BYTES..], Vec::new(), MarkList::default());
     while let [new @ 1..=u8::MAX, same, mark_len, rest @ ..] = entries {
         let (new, rest) = rest.split_at_checked(usize::from(*new))?;
         let (mark, rest) = rest.split_at_checked(usize::from(*mark_len))?;
         key.truncate(usize::from(*same));
         key.extend_from_slice(new);
         let mark = mark.iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte));
-        let (tag, member) = marks::parts(str::from_utf8(&key).ok()?);
+        let (tag, member) = mark_list::parts(str::from_utf8(&key).ok()?);
         marks.push(tag, member, mark);
         entries = rest;
     }

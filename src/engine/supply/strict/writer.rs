@@ -17,7 +17,7 @@ use crate::engine::catalog::{Catalog, busy, note_failure, note_recovery, store_e
 use crate::engine::editor::Editor;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::journal::{self, Line};
-use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, Slot, Store};
+use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, Slot, Store, add_each};
 use crate::engine::tag::Reserved;
 
 /// Takes the pipelines from a queue, and commits their requests to its store.
@@ -118,7 +118,7 @@ impl Writer {
             rise: plan.rise,
             shift: plan.shift,
         });
-        let outcomes = store.add_each(&adds.collect::<Vec<_>>()).await;
+        let outcomes = add_each(store, &adds.collect::<Vec<_>>()).await;
         let mut losers = Vec::new();
         for ((counter, plan), outcome) in batch.counters.iter().zip(plans).zip(outcomes) {
             let tally = &mut tallies[counter.tag];
