@@ -6,10 +6,10 @@ use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 
 use foldhash::HashMap;
-use mio::net::{TcpListener, TcpStream};
-use mio::{Events, Interest, Poll, Token};
+use mio::net::TcpStream;
+use mio::{Events, Token};
 
-const LISTENER: Token = Token(usize::MAX);
+use crate::floor::{LISTENER, accept, listen};
 
 /// The log is written over and over, so that a sync never has to change its size.
 const LOG_BYTES: u64 = 64 << 20;
@@ -28,22 +28,17 @@ struct Connection {
 pub fn serve(port: u16) -> ! {
     let log = File::create("floor.log").unwrap();
     log.write_all_at(&vec![0; LOG_BYTES as usize], 0).and_then(|()| log.sync_all()).unwrap();
-    let mut listener = TcpListener::bind(([127, 0, 0, 1], port).into()).unwrap();
-    let (mut poll, mut events) = (Poll::new().unwrap(), Events::with_capacity(1024));
-    poll.registry().register(&mut listener, LISTENER, Interest::READABLE).unwrap();
+    let (listener, mut poll) = listen(port);
+    let mut events = Events::with_capacity(1024);
     let mut counters = HashMap::<[u8; NAME_BYTES], u64>::default();
     let (mut connections, mut entries, mut at) = (Vec::new(), Vec::new(), 0);
     let mut buffer = vec![0; 1 << 16];
-    println!("Ready to accept");
     loop {
         poll.poll(&mut events, None).unwrap();
         for token in events.iter().map(|event| event.token()) {
             while token == LISTENER
-                && let Ok((mut stream, _)) = listener.accept()
+                && let Some(stream) = accept(&listener, &poll, Token(connections.len()))
             {
-                stream.set_nodelay(true).unwrap();
-                let token = Token(connections.len());
-                poll.registry().register(&mut stream, token, Interest::READABLE).unwrap();
                 connections.push(Connection { stream, input: Vec::new(), output: Vec::new() });
             }
             let Some(Connection { stream, input, output }) = connections.get_mut(token.0) else {

@@ -2,31 +2,39 @@
 
 use std::io::{Read, Write};
 
-use mio::net::TcpListener;
+use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 
-const LISTENER: Token = Token(usize::MAX);
+pub const LISTENER: Token = Token(usize::MAX);
+
+pub fn listen(port: u16) -> (TcpListener, Poll) {
+    let mut listener = TcpListener::bind(([127, 0, 0, 1], port).into()).unwrap();
+    let poll = Poll::new().unwrap();
+    poll.registry().register(&mut listener, LISTENER, Interest::READABLE).unwrap();
+    println!("Ready to accept");
+    (listener, poll)
+}
+
+pub fn accept(listener: &TcpListener, poll: &Poll, token: Token) -> Option<TcpStream> {
+    let (mut stream, _) = listener.accept().ok()?;
+    stream.set_nodelay(true).unwrap();
+    poll.registry().register(&mut stream, token, Interest::READABLE).unwrap();
+    Some(stream)
+}
 
 /// Each reply holds `ids` IDs of ten digits, as a busy tag's do.
 pub fn serve(port: u16, ids: usize) -> ! {
     let header = if ids > 1 { format!("*{ids}\r\n") } else { String::new() };
     let reply = header + &":1234567890\r\n".repeat(ids);
     let (replies, mut buffer) = (reply.repeat(1024), vec![0; 1 << 14]);
-    let mut listener = TcpListener::bind(([127, 0, 0, 1], port).into()).unwrap();
-    let (mut poll, mut events, mut streams) =
-        (Poll::new().unwrap(), Events::with_capacity(1024), Vec::new());
-    poll.registry().register(&mut listener, LISTENER, Interest::READABLE).unwrap();
-    println!("Ready to accept");
+    let (mut events, mut streams) = (Events::with_capacity(1024), Vec::new());
+    let (listener, mut poll) = listen(port);
     loop {
         poll.poll(&mut events, None).unwrap();
         for token in events.iter().map(|event| event.token()) {
             while token == LISTENER
-                && let Ok((mut stream, _)) = listener.accept()
+                && let Some(stream) = accept(&listener, &poll, Token(streams.len()))
             {
-                stream.set_nodelay(true).unwrap();
-                poll.registry()
-                    .register(&mut stream, Token(streams.len()), Interest::READABLE)
-                    .unwrap();
                 streams.push(Some(stream));
             }
             let Some(Some(stream)) = streams.get_mut(token.0) else { continue };

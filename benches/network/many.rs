@@ -154,11 +154,11 @@ pub fn million() {
         node.start();
         draw_from_all(&node, 1);
         let skipped_mib = node.resident_mib();
-        draw_from_all(&node, 300);
+        draw_from_all(&node, 1000);
         let busy_mib = node.resident_mib();
         println!(
             "| 1,000,000 tags on {name} | made by first use in {create:.0} s; {used_mib:.0} MiB in use, \
-             {skipped_mib:.0} MiB after a skip, and {busy_mib:.0} MiB once each has issued 300 more; \
+             {skipped_mib:.0} MiB after a skip, and {busy_mib:.0} MiB once each has issued 1,000 more; \
              stopped in {stop:.1} s; started in {ready:.1} s, with {mib:.0} MiB; `/healthz` answered \
              after {healthy:.3} s, and within {slowest:.3} s meanwhile | | |"
         );

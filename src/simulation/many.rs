@@ -12,6 +12,31 @@ pub async fn create_use_and_drop(node: &Node, name: &str) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
+async fn tags_share_their_settings_and_keep_their_own_floors() {
+    for setup in [Setup::alone(), Setup::shared()] {
+        let first = setup.start().await;
+        let tags = [("a", ""), ("b", ""), ("c", "order strict"), ("d", "order strict")];
+        for ((name, settings), last) in tags.into_iter().zip([7000, 5000, 3000, 9000]) {
+            first.create(name, settings).await.unwrap();
+            first.id(name).await;
+            first.advance(name, last).await.unwrap();
+        }
+        let second = setup.start().await;
+        for node in [&first, &second] {
+            let state = |name: &str| node.registry.tags().get(name.as_bytes()).unwrap().state();
+            let [a, b, c, d] = ["a", "b", "c", "d"].map(state);
+            assert!(
+                std::ptr::eq(&a.settings, &b.settings) && std::ptr::eq(&c.settings, &d.settings)
+            );
+            assert_eq!([a, b, c, d].map(|it| it.definition().floor), [7001, 5001, 3001, 9001]);
+        }
+        for (name, id) in [("a", 7001), ("b", 5001), ("c", 3001), ("d", 9001)] {
+            assert_eq!(first.id(name).await, id);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn dropped_tags_leave_memory_and_keep_their_marks() {
     for setup in [Setup::alone(), Setup::shared(), Setup::striped()] {
         let node = setup.start().await;

@@ -235,6 +235,19 @@ impl Tag {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::internals::draw_ids;
+    use crate::simulation::Setup;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tag_that_has_been_refilled_keeps_nothing_pending() {
+        let node = Setup::alone().start().await;
+        node.create("t", "").await.unwrap();
+        let tag = node.registry.tags().get(b"t").unwrap();
+        draw_ids(&tag, DrawRequest::UpTo(1)).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        assert_eq!(tag.counts().waits, 1);
+        assert!(tag.supply.lock().pending().is_none());
+    }
 
     /// The allocator rounds up, to 384 and 160 bytes next. An `Arc` adds 16.
     #[test]
