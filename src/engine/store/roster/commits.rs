@@ -27,10 +27,12 @@ impl Receipt {
         Self(NonZeroU64::MIN.saturating_add(value * LANES as u64 + lane as u64))
     }
 
+    /// Which of the process's receipts it is.
     pub(super) fn lane(self) -> usize {
         ((self.0.get() - 1) % LANES as u64) as usize
     }
 
+    /// What that receipt rose to.
     pub(super) fn value(self) -> u64 {
         (self.0.get() - 1) / LANES as u64
     }
