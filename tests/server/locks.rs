@@ -111,3 +111,52 @@ fn on_leafs_table(flavor: Flavor) {
     };
     only_the_locked_counters_stop(&database.url(), client, locks, waits);
 }
+
+on_both_servers!(a_locked_gap_stops_only_new_members_of_its_family);
+
+/// InnoDB also locks the gap where a row would go.
+fn a_locked_gap_stops_only_new_members_of_its_family(flavor: Flavor) {
+    let database = Mysql::new(flavor);
+    let node = Node::run(&config(&database.url(), TAGS));
+    node.expect("INCR chat:a => 1\nINCR chat:m => 1\nINCR chat:x => 1\nINCR free => 1");
+    let mut client = database.client();
+    let mut holder = client.arg("ids").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let lock = "SELECT 1 FROM nextid_members WHERE family = 'chat:' AND `member` = 'c' FOR UPDATE";
+    writeln!(holder.stdin.as_ref().unwrap(), "BEGIN; {lock}; SELECT GET_LOCK('held', 0);").unwrap();
+    until("it holds the gap", || database.sql("SELECT IS_FREE_LOCK('held')").trim() == "0");
+
+    let waits = || database.sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_time'");
+    node.expect("TAG CREATE shop: kind family => OK");
+    let (mut last, mut round) = ([0; 3], 0);
+    let mut is_isolated = || {
+        round += 1;
+        let held = (0..100).map(|n| format!("INCR chat:c{round}-{n}"));
+        let free = ["INCR chat:a", "INCR chat:m", "INCR free"].map(String::from);
+        let replies =
+            node.client().pipeline(held.chain([format!("INCR shop:{round}")]).chain(free));
+        let (held, free) = replies.split_at(100);
+        assert!(held.iter().all(|reply| reply.ids().is_empty()));
+        assert!(free.iter().all(|reply| !reply.to_string().contains(LOCKED)));
+        for (reply, last) in free[1..].iter().zip(&mut last) {
+            for id in reply.ids() {
+                assert!(id > std::mem::replace(last, id));
+            }
+        }
+        held.iter().all(|reply| reply.to_string().contains(LOCKED))
+            && free.iter().all(|reply| reply.ids().len() == 1)
+    };
+    until("the lock is named", &mut is_isolated);
+    until("no insert waits for it", || {
+        let waits_before = waits();
+        is_isolated() && waits() == waits_before
+    });
+    assert!(
+        node.log().contains("keeps new members out of the family tag=\"chat:\""),
+        "{}",
+        node.log()
+    );
+
+    drop(holder.stdin.take());
+    holder.wait().unwrap();
+    assert_eq!(eventually("it goes on", || node.client().call("INCR chat:c").ids().pop()), 1);
+}

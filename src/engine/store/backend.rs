@@ -262,6 +262,7 @@ pub trait Backend: Send + Sync {
 
     /// Whether someone else's transaction holds each of these marks. It waits for none of them, and holds up no
     /// change of a definition. Other nodes' adds don't count, and nor does a mark that has yet to be committed.
+    /// A new member counts while the back end knows that a lock keeps its family from growing.
     async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
         Ok(vec![false; marks.len()])
     }

@@ -5,8 +5,10 @@
 //! Members have a table of their own, since Leaf would load every row of `leaf_alloc`.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use super::dialect::Dialect;
+use super::gaps::LockedGaps;
 use super::leaf;
 use super::leaf_table::LeafTable;
 use super::place::{Stamped, lose_if_restored};
@@ -14,17 +16,23 @@ use super::replies::{failure, parse};
 use super::session::{MysqlSession, broken_off};
 use super::sql::{bytes, text};
 use super::swaps::{RAISE_COUNTER, SwapSql, can_step};
-use crate::engine::store::Result;
-use crate::engine::store::add::{Add, Found, Rise, revisions};
+use crate::engine::store::add::{Add, Found, Rise, by_tag, revisions};
 use crate::engine::store::backend::{Fence, ReceiptStep};
+use crate::engine::store::{Error, Result};
 
 /// Locks a mark, or fails if someone else has. No other batch of adds can, since they take turns. Older servers
 /// skip the comments, and wait for a second.
 const LOCK_AT_ONCE: &str = "FOR UPDATE /*!80001 NOWAIT */ /*M!100300 NOWAIT */";
 
+/// How many seconds an insert waits for a gap. Another node's batch on a neighbouring family may hold that for a
+/// moment. Once the family has met a lock, it waits no longer than the server must.
+const WAIT: &str = "1";
+const LEAST_WAIT: &str = "1 /*M!100300 - 1 */";
+
 /// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes.
 pub async fn add(
     session: &mut MysqlSession,
+    gaps: &LockedGaps,
     at: Fence<'_>,
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
@@ -34,6 +42,13 @@ pub async fn add(
     let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
     let (tags, members): (Vec<_>, Vec<_>) =
         (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
+    let of_members: Vec<_> = members.iter().map(|place| adds[*place]).collect();
+    let families: Vec<_> = by_tag(&of_members).collect();
+    for family in families.iter().filter(|family| gaps.bars(family[0].tag)) {
+        if would_insert(session, family).await? {
+            return Err(Error::Locked);
+        }
+    }
     let mut statements = fence(session.dialect, at, adds, receipt);
     // The receipt shows a restore only once its own table has been restored too.
     let mut written = vec![Stamped::Workers];
@@ -42,7 +57,13 @@ pub async fn add(
         written.push(Stamped::Segments);
     }
     if !members.is_empty() {
-        statements.extend(add_to_members(members.iter().map(|place| &adds[*place])));
+        statements.push(read_members(&of_members));
+        for (number, family) in families.iter().enumerate() {
+            let wait = if gaps.remembers(family[0].tag) { LEAST_WAIT } else { WAIT };
+            statements
+                .push(format!("SET @family = {number}, SESSION innodb_lock_wait_timeout = {wait}"));
+            statements.push(raise_members(family));
+        }
         written.push(Stamped::Members);
     }
     // By now the locks keep a later restore from the rows. And a new row in a table that is being restored,
@@ -58,7 +79,14 @@ pub async fn add(
         in_place: None,
         gives_way: true,
     };
-    let Some(marks) = session.write(swap).await?.filter(|marks| marks.starts_with('+')) else {
+    let sent = Instant::now();
+    let written = session.write(swap).await;
+    if matches!(written, Err(Error::Locked))
+        && let Some(family) = stopped_at(session).await?.and_then(|number| families.get(number))
+    {
+        gaps.note(family[0].tag, sent.elapsed());
+    }
+    let Some(marks) = written?.filter(|marks| marks.starts_with('+')) else {
         return Ok(None);
     };
     let marks: Vec<_> = marks.split(',').skip(1).collect();
@@ -70,6 +98,27 @@ pub async fn add(
         found[place] = mark.parse().map_or(Found::NoMark, Found::Mark);
     }
     Ok(Some(found))
+}
+
+/// Whether any of these adds to one family may give it a new member.
+async fn would_insert(session: &mut MysqlSession, family: &[Add<'_>]) -> Result<bool> {
+    let writes = family.iter().filter(|add| add.rise.may_write());
+    let names: Vec<_> = writes.filter_map(|add| add.member.map(bytes)).collect();
+    if names.is_empty() {
+        return Ok(false);
+    }
+    let query = format!(
+        "SELECT COUNT(*) FROM nextid_members m WHERE family = {} AND m.member IN ({})",
+        bytes(family[0].tag),
+        names.join(",")
+    );
+    Ok(parse::<usize>(session.query(&query).await.map_err(failure)?)? != [names.len()])
+}
+
+/// The number of the family whose members were being written when the session's last batch failed, if any.
+async fn stopped_at(session: &mut MysqlSession) -> Result<Option<usize>> {
+    let rows = session.query("SELECT @family").await.map_err(failure)?;
+    Ok(parse::<Option<usize>>(rows)?.pop().flatten())
 }
 
 /// Those of the names that have a definition or a row of Leaf's. This needs no lock: whoever defines
@@ -111,7 +160,7 @@ fn fence(
     let tags: Vec<_> = tags
         .map(|(tag, revision)| format!("tag = {} AND revision = {revision}", bytes(tag)))
         .collect();
-    let mut statements = vec!["BEGIN".to_owned()];
+    let mut statements = vec!["SET @family = NULL".to_owned(), "BEGIN".into()];
     if dialect.is_galera {
         statements.push(format!("UPDATE nextid_store s SET {RAISE_COUNTER}"));
     }
@@ -149,7 +198,28 @@ fn add_to_tag(table: &LeafTable, add: &Add<'_>) -> [String; 3] {
     ]
 }
 
-fn add_to_members<'a>(adds: impl Iterator<Item = &'a Add<'a>>) -> [String; 2] {
+/// Locks the members' rows, and appends their marks to `@won`.
+fn read_members(adds: &[Add<'_>]) -> String {
+    format!(
+        "SET @won = CONCAT(@won, ',',
+            (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {} {LOCK_AT_ONCE}))",
+        with_rows(adds)
+    )
+}
+
+fn raise_members(adds: &[Add<'_>]) -> String {
+    format!(
+        "INSERT INTO nextid_members SELECT * FROM (
+            SELECT f, m, GREATEST(COALESCE(old.mark, 0), base) + n AS raised FROM {}
+            WHERE @holds AND COALESCE(old.mark, 0) BETWEEN low AND high
+                AND (n > 0 OR base > COALESCE(old.mark, 0))) risen
+        ON DUPLICATE KEY UPDATE mark = raised",
+        with_rows(adds)
+    )
+}
+
+/// A join of the adds, as `item`, with their members' rows, as `old`.
+fn with_rows(adds: &[Add<'_>]) -> String {
     let item = |(place, add): (usize, &Add<'_>)| {
         let (family, member) = (bytes(add.tag), bytes(add.member.unwrap_or_default()));
         let Rise { least, most, floor, count, .. } = add.rise;
@@ -157,22 +227,9 @@ fn add_to_members<'a>(adds: impl Iterator<Item = &'a Add<'a>>) -> [String; 2] {
             "SELECT {place} p,{family} f,{member} m,{least} low,{most} high,{floor} base,{count} n"
         )
     };
-    let items = adds.enumerate().map(item).collect::<Vec<_>>().join(" UNION ALL ");
-    let joined = format!(
+    let items = adds.iter().enumerate().map(item).collect::<Vec<_>>().join(" UNION ALL ");
+    format!(
         "({items}) item LEFT JOIN nextid_members old FORCE INDEX (PRIMARY)
         ON old.family = item.f AND old.member = item.m"
-    );
-    [
-        format!(
-            "SET @won = CONCAT(@won, ',',
-                (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {joined} {LOCK_AT_ONCE}))"
-        ),
-        format!(
-            "INSERT INTO nextid_members SELECT * FROM (
-                SELECT f, m, GREATEST(COALESCE(old.mark, 0), base) + n AS raised FROM {joined}
-                WHERE @holds AND COALESCE(old.mark, 0) BETWEEN low AND high
-                    AND (n > 0 OR base > COALESCE(old.mark, 0))) risen
-            ON DUPLICATE KEY UPDATE mark = raised"
-        ),
-    ]
+    )
 }

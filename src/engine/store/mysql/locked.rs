@@ -1,5 +1,6 @@
 //! Asks which marks someone else's transaction holds.
 
+use super::gaps::LockedGaps;
 use super::leaf_table::LeafTable;
 use super::session::{MysqlSession, broken_off};
 use super::sql::{bytes, text};
@@ -12,11 +13,18 @@ const UNLESS_LOCKED: &str = "FOR UPDATE /*!80001 SKIP LOCKED */ /*M!100600 SKIP 
 
 /// Does what [`Backend::locked`](crate::engine::store::Backend::locked) describes. It takes its turn as a batch of
 /// adds does, and so meets none of their locks.
-pub async fn find(session: &mut MysqlSession, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
+pub async fn find(
+    session: &mut MysqlSession,
+    gaps: &LockedGaps,
+    marks: &[MarkName<'_>],
+) -> Result<Vec<bool>> {
     let tags: Vec<_> = marks.iter().map(|mark| bytes(mark.tag)).collect();
-    let is_locked = |mark| {
+    let is_locked = |mark: &MarkName<'_>| {
         let count = format!("SELECT COUNT(*) FROM {}", row(&session.table, mark));
-        format!("({count}) > ({count} {UNLESS_LOCKED})")
+        match mark.member {
+            Some(_) if gaps.bars(mark.tag) => format!("({count} {UNLESS_LOCKED}) = 0"),
+            _ => format!("({count}) > ({count} {UNLESS_LOCKED})"),
+        }
     };
     let statements = vec![
         "BEGIN".into(),

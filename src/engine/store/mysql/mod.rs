@@ -7,6 +7,7 @@ mod adds;
 mod connector;
 mod dialect;
 mod first_segments;
+mod gaps;
 mod host_status;
 mod leaf;
 mod leaf_table;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use connector::MysqlConnector;
 use dialect::Dialect;
+use gaps::LockedGaps;
 use leaf_table::{LOOK_ALIKES, LeafTable};
 use mysql_async::prelude::FromRow;
 use parking_lot::Mutex;
@@ -70,7 +72,8 @@ const MEMBER_TABLE: &str = "nextid_members (
 /// if the node is paused.
 const BATCH: usize = 128;
 
-/// The most counters in one batch of adds. Its members share two statements.
+/// The most counters in one batch of adds. Its members share a statement that reads, and those of one
+/// family share one that writes.
 const ADDS: usize = 256;
 
 /// An add that follows another so closely doesn't check the place's birth, which would take MySQL half as
@@ -91,6 +94,7 @@ pub struct Mysql {
     stamper: Stamper,
     /// When the last add began that has raised its receipt.
     last_add: Mutex<Option<Instant>>,
+    gaps: LockedGaps,
 }
 
 impl Mysql {
@@ -106,6 +110,7 @@ impl Mysql {
             is_galera: false.into(),
             stamper: Stamper::new(settings.timeout),
             last_add: Mutex::default(),
+            gaps: LockedGaps::default(),
         })
     }
 
@@ -285,7 +290,9 @@ impl Backend for Mysql {
             without_birth = place::without_birth(at.signals);
             at.signals = &without_birth;
         }
-        let add = async |session: &mut MysqlSession| adds::add(session, at, adds, receipt).await;
+        let add = async |session: &mut MysqlSession| {
+            adds::add(session, &self.gaps, at, adds, receipt).await
+        };
         let found = self.pool.write(add).await?;
         if found.is_some() && receipt.is_some() {
             *self.last_add.lock() = Some(began);
@@ -294,7 +301,11 @@ impl Backend for Mysql {
     }
 
     async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
-        self.pool.write(async |session: &mut MysqlSession| locked::find(session, marks).await).await
+        self.pool
+            .write(async |session: &mut MysqlSession| {
+                locked::find(session, &self.gaps, marks).await
+            })
+            .await
     }
 
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
