@@ -298,3 +298,22 @@ fn a_clean_stop_leaves_no_write_ahead_log_and_a_kill_leaves_one_that_is_needed()
     node.start();
     assert!(node.client().id("t") > 50_003 && node.client().id("seq:1") > 2);
 }
+
+/// `TZDIR` stands for a system that ships the old names of zones apart.
+#[test]
+fn a_zone_that_the_system_lacks_is_taken_from_the_program() {
+    let mut node = Node::run("");
+    node.expect("TAG CREATE old period day timezone Asia/Calcutta start 28001226000001 => OK");
+    std::fs::create_dir(node.path("zones")).unwrap();
+    // The shortest file of version 1: a header, one type of time with no offset, and its name.
+    let counts = [0, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    let file = [&b"TZif"[..], &[0; 16], &counts, &[0; 6], b"UTC\0"].concat();
+    std::fs::write(node.path("zones/OnlyHere"), file).unwrap();
+    node.variables.push(("TZDIR".into(), node.path("zones").display().to_string()));
+    node.restart();
+    node.expect(
+        "TAG CREATE here period day timezone OnlyHere => OK
+        TAG CREATE new period day timezone US/Eastern => OK
+        NEXTID old => 28001226000001",
+    );
+}

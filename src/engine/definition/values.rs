@@ -1,7 +1,7 @@
 //! Reads the value of one setting from text, and writes it back.
 
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::calendar::PeriodLength;
 use super::snowflake::{Fields, PRESETS, RollbackPolicy};
@@ -88,10 +88,13 @@ pub fn parse_period(text: &str) -> Parsed<PeriodLength> {
     choice(&PERIODS, text)
 }
 
-/// Reads the IANA name of a time zone. These two are not the same zone on every machine.
+/// Reads the IANA name of a time zone. The system's database comes first, since it gets new rules sooner than this
+/// program. It may lack old names such as `Asia/Calcutta`, which some systems ship apart.
 pub fn parse_zone(text: &str) -> Parsed<TimeZone> {
+    // These two are not the same zone on every machine.
     let is_local = ["localtime", "posixrules"].iter().any(|name| name.eq_ignore_ascii_case(text));
-    let zone = TimeZone::get(text).ok().filter(|zone| !is_local && !zone.is_unknown());
+    let zone = TimeZone::get(text).or_else(|_| TimeZoneDatabase::bundled().get(text));
+    let zone = zone.ok().filter(|zone| !is_local && !zone.is_unknown());
     zone.ok_or_else(|| format!("{text:?} is no known zone; expected a name such as Europe/Berlin"))
 }
 
