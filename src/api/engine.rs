@@ -339,6 +339,7 @@ impl Builder {
         let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
         let (store, settings) =
             (self.store_settings().map_err(invalid)?, self.engine_settings().map_err(invalid)?);
+        store.location.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Engine(Background::start(store, settings).await?.into()))
     }
 

@@ -1,57 +1,67 @@
-//! Verifiers for TLS clients that are told to check less than a server's certificate and name.
+//! Verifiers for TLS clients whose rules differ from those of the web.
 //!
-//! Both still check that the server holds the key of the certificate that it shows. PostgreSQL's
+//! All of them check that the server holds the key of the certificate that it shows. PostgreSQL's
 //! channel binding rests on that.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 
 use super::pem;
 
-/// Accepts any certificate. The connection is encrypted, but anyone on the way can pose as the
-/// server.
-pub fn any_certificate() -> Arc<dyn ServerCertVerifier> {
-    Arc::new(Verifier::new(None))
+/// A rule for which certificates a server may show.
+pub trait Trust: Debug + Send + Sync + 'static {
+    /// Fails unless the server at `host` may show this certificate at the time `now`.
+    fn check(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error>;
 }
 
-/// Accepts a valid certificate that leads to one of `roots`, whatever host it names.
-#[cfg(any(feature = "postgres", feature = "etcd"))]
-pub fn any_host_name(roots: RootCertStore) -> Arc<dyn ServerCertVerifier> {
-    Arc::new(Verifier::new(Some(roots)))
-}
-
+/// The connection is encrypted, but anyone on the way can pose as the server.
 #[derive(Debug)]
-struct Verifier {
-    /// `None` accepts any issuer.
-    roots: Option<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
+pub struct AnyCertificate;
 
-impl Verifier {
-    fn new(roots: Option<RootCertStore>) -> Self {
-        Self { roots, algorithms: pem::provider().signature_verification_algorithms }
+impl Trust for AnyCertificate {
+    fn check(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: UnixTime,
+    ) -> Result<(), Error> {
+        Ok(())
     }
 }
 
-impl ServerCertVerifier for Verifier {
+/// A verifier that accepts the certificates which `trust` does.
+pub fn verifier(trust: impl Trust) -> Arc<dyn ServerCertVerifier> {
+    Arc::new(Verifier { trust, algorithms: pem::provider().signature_verification_algorithms })
+}
+
+#[derive(Debug)]
+struct Verifier<T> {
+    trust: T,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl<T: Trust> ServerCertVerifier for Verifier<T> {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _host: &ServerName<'_>,
+        host: &ServerName<'_>,
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
-        }
+        self.trust.check(certificate, intermediates, host, now)?;
         Ok(ServerCertVerified::assertion())
     }
 

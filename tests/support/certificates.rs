@@ -7,10 +7,12 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 /// Writes `ca.pem`, and `server` and `client` each as `.pem` and `.key`, all good for loopback. There
 /// is also `misnamed`, which is only good for `elsewhere.test`, and `other-ca.pem`, which signed none.
+/// `self-signed` is as `openssl req -x509` makes it, and `self-signed-leaf` is no authority's, and lists its hosts.
 pub fn write(directory: &Path) {
     let params = |name: &str| {
         let hosts = match name {
             "misnamed" => vec!["elsewhere.test".into()],
+            "127.0.0.1" => Vec::new(),
             _ => vec!["localhost".into(), "127.0.0.1".into()],
         };
         let mut params = CertificateParams::new(hosts).unwrap();
@@ -26,13 +28,18 @@ pub fn write(directory: &Path) {
             std::fs::write(directory.join(file), issuer.pem()).unwrap();
             issuer
         });
-    for name in ["server", "client", "misnamed"] {
+    for name in ["server", "client", "misnamed", "self-signed", "self-signed-leaf"] {
         let (key, path) = (KeyPair::generate().unwrap(), directory.join(name));
-        std::fs::write(
-            path.with_extension("pem"),
-            params(name).signed_by(&key, &authority).unwrap().pem(),
-        )
-        .unwrap();
+        let certificate = match name {
+            "self-signed" => {
+                let mut params = params("127.0.0.1");
+                params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+                params.self_signed(&key)
+            }
+            "self-signed-leaf" => params(name).self_signed(&key),
+            _ => params(name).signed_by(&key, &authority),
+        };
+        std::fs::write(path.with_extension("pem"), certificate.unwrap().pem()).unwrap();
         std::fs::write(path.with_extension("key"), key.serialize_pem()).unwrap();
         std::fs::set_permissions(path.with_extension("key"), PermissionsExt::from_mode(0o600))
             .unwrap();

@@ -28,7 +28,8 @@ impl Location {
         const EXPECTED: &str = "expected a directory, or a URL such as postgres://host/db";
         #[cfg(feature = "remote")]
         if let Some(url) = Url::parse(text, base) {
-            return Ok(Self::Remote(url?.into()));
+            let url = url.map_err(|cause| typos::advice_for_go(text).unwrap_or(cause))?;
+            return Ok(Self::Remote(url.into()));
         }
         if text.contains("://") {
             return Err("this build has no shared stores; give a directory".into());
@@ -38,9 +39,11 @@ impl Location {
         let path = std::path::absolute(base.join(text)).map_err(|error| error.to_string())?;
         // Taking a mistake for a directory would start a new store, and so again at 1.
         match typos::in_directory(text).filter(|_| !path.is_dir()) {
-            Some(cause) => Err(format!(
-                "{EXPECTED}, and this {cause}; if it really is a directory, create it first"
-            )),
+            Some(cause) => Err(typos::advice_for_go(text).unwrap_or_else(|| {
+                format!(
+                    "{EXPECTED}, and this {cause}; if it really is a directory, create it first"
+                )
+            })),
             None => Ok(Self::Directory(path)),
         }
     }
@@ -53,6 +56,17 @@ impl Location {
                 url.table.as_deref().filter(|name| *name != super::header::LEAF_TABLE)
             }
             _ => None,
+        }
+    }
+
+    /// What may not work as the writer of a URL thinks, each as a whole sentence.
+    pub fn warnings(&self) -> Vec<String> {
+        match self {
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => {
+                url.warnings().iter().map(|it| format!("for {url}, {it}")).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -132,7 +146,9 @@ mod tests {
             ("//app:s3cret@h/ids", "mistyped URL"),
             ("//h:5432/ids", "mistyped URL"),
             ("./app:s3cret@h/ids", "mistyped URL"),
-            ("app:s3cret@tcp(h:3306)/ids", "mistyped URL"),
+            ("app:s3cret@tcp(h:3306)/ids?tls=true", "write mysql://USER:PASSWORD@h:3306/ids, "),
+            ("app:s3cret@unix(/run/s)/ids", "@localhost/ids?socket=/run/s, "),
+            ("tcp(h)/ids;password=s3cret", "@HOST/DATABASE, "),
             ("db.example.com/ids", "mistyped URL"),
             ("localhost/ids", "mistyped URL"),
             ("h/ids?password=s3cret", "mistyped URL"),

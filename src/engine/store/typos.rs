@@ -51,6 +51,28 @@ pub fn in_name(text: &str) -> Option<&'static str> {
     }
 }
 
+/// Says how to write an address of Go's MySQL driver, such as `user:password@tcp(host:3306)/name`, as a URL. It shows
+/// nothing that stands before the host, or after the database.
+pub fn advice_for_go(text: &str) -> Option<String> {
+    let address = text.rsplit('@').next()?.trim_start_matches("mysql://");
+    let (network, rest) = address.split_once('(')?;
+    let (host, rest) = rest.split_once(")/")?;
+    let database = rest.split(['?', '"', '\'']).next()?.trim();
+    let is_plain =
+        |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || "._-:/[]".contains(it));
+    let (host, database) =
+        if is_plain(host) && is_plain(database) { (host, database) } else { ("HOST", "DATABASE") };
+    let place = match network {
+        "tcp" | "tcp4" | "tcp6" => format!("{host}/{database}"),
+        "unix" => format!("localhost/{database}?socket={host}"),
+        _ => return None,
+    };
+    Some(format!(
+        "this is the form of Go's driver; write mysql://USER:PASSWORD@{place}, without Go's \
+         options, and with sslmode=verify-full for tls=true"
+    ))
+}
+
 /// Whether a path has `user:password@` or options in it, as a mistyped URL does.
 pub fn may_hold_password(text: &str) -> bool {
     text.split_once(':').is_some_and(|(_, after)| after.contains('@')) || holds_options(text)

@@ -1,7 +1,7 @@
 //! The commands that don't serve: `check`, `init`, `upgrade`, `backup` and `migrate`. Each returns
 //! the text to print.
 
-use std::io::{IsTerminal, Write, stdin, stdout};
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -49,6 +49,7 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
     let Migrate { from, to, tags, stripe, dry_run, yes, .. } = flags;
     let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
     ensure!(!from.location.is_same_store(&to.location), "--from and --to are the same store");
+    [&from, &to].into_iter().try_for_each(print_warnings)?;
     to.stripe = stripe.or(to.stripe);
     let existing = |store: &StoreSettings| maintenance::existing(store.clone(), &clock);
     let plan = || {
@@ -72,10 +73,17 @@ fn confirm(plan: &str) -> Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-/// The store that `--store` names, or else all of them.
+/// The store that `--store` names, or else all of them. It prints the warnings about their URLs.
 pub fn chosen_stores(config: &Config, target: &StoreFlags) -> Result<Vec<StoreSettings>> {
-    match &target.store {
-        Some(store) => Ok(vec![config.find_store(store)?]),
-        None => Ok(config.stores.iter().map(|(settings, _)| settings.clone()).collect()),
-    }
+    let stores = match &target.store {
+        Some(store) => vec![config.find_store(store)?],
+        None => config.stores.iter().map(|(settings, _)| settings.clone()).collect(),
+    };
+    stores.iter().try_for_each(print_warnings)?;
+    Ok(stores)
+}
+
+fn print_warnings(store: &StoreSettings) -> std::io::Result<()> {
+    let warnings = store.location.warnings();
+    warnings.iter().try_for_each(|warning| writeln!(stderr(), "nextid: warning: {warning}"))
 }

@@ -26,6 +26,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     // Before any store is touched, so that a second server on the same port creates nothing.
     let listeners = net::bind_resp(&config.listen)?;
     let http_socket = config.http.as_ref().map(|http| net::bind_http(http.address)).transpose()?;
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
     let limits = fit_to_descriptors(config.limits, config.stores.len());
     let mut stores = config.stores;
     if let Some(address) = roster_address(&listeners) {
@@ -48,7 +49,6 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
             return Ok(());
         }
     };
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
     service.set_started();
     RespServer::start(service.clone(), listeners);
     let _probes = AbortOnDropHandle::new(tokio::spawn(peers::follow(service.clone())));

@@ -52,7 +52,7 @@ impl Tls {
         let probe = ClientConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(trust::any_certificate())
+            .with_custom_certificate_verifier(trust::verifier(trust::AnyCertificate))
             .with_client_auth_cert(chain, key)?;
         Ok(TlsConfigs { server: server.into(), probe: probe.into() }.into())
     }

@@ -135,14 +135,14 @@ fn on_postgres() {
     try_each(
         &database,
         "ca.pem",
-        r#"postgres://LOGIN@HOST/postgres => plain
-        "postgres://LOGIN@HOST/postgres" => plain
+        r#"postgres://LOGIN@HOST/postgres => tls
+        "postgres://LOGIN@HOST/postgres" => tls
         postgresql://LOGIN@HOST/postgres?sslmode=require&channel_binding=require => tls
         postgresql://LOGIN@HOST/postgres?sslrootcert=system => tls
         postgresql://LOGIN@HOST/postgres?sslrootcert=DIR/other-ca.pem => fails UnknownIssuer
-        postgresql://LOGIN@127.0.0.1:CLOSED,HOST/postgres?target_session_attrs=read-write => plain
-        postgresql://?host=127.0.0.1,127.0.0.1&port=CLOSED,PORT&user=nextid&password=PASSWORD&dbname=postgres => plain
-        postgresql://LOGIN@HOST/postgres?application_name=nextid-2&connect_timeout=10&keepalives=1&gssencmode=disable => plain
+        postgresql://LOGIN@127.0.0.1:CLOSED,HOST/postgres?target_session_attrs=read-write => tls
+        postgresql://?host=127.0.0.1,127.0.0.1&port=CLOSED,PORT&user=nextid&password=PASSWORD&dbname=postgres => tls
+        postgresql://LOGIN@HOST/postgres?application_name=nextid-2&connect_timeout=10&keepalives=1&gssencmode=disable => tls
         postgresql://LOGIN@HOST/postgres?options=-c%20default_transaction_read_only%3Don => fails read-only
         postgresql://LOGIN@ENCODED_DIR:PORT/postgres => socket
         postgresql://LOGIN@/postgres?host=DIR&port=PORT&sslmode=require => socket
@@ -151,6 +151,9 @@ fn on_postgres() {
         jdbc:postgresql:postgres?port=PORT&user=nextid&password=PASSWORD&sslmode=disable&currentSchema=public => plain
         jdbc:postgresql://HOST/postgres?user=nextid&password=PASSWORD&currentSchema=other => refused the schema "public" has one
         jdbc:postgresql://HOST/postgres?password=PASSWORD&sslfactory=a.B => refused can't honour sslfactory
+        postgresql://LOGIN@HOST/postgres?schema=public&pgbouncer=true&connection_limit=1 => tls
+        postgresql://LOGIN@HOST/postgres?schema=other => refused the schema "public" has one
+        postgresql+psycopg2://LOGIN@HOST/postgres => tls
         postgres://LOGIN@HOST/postgres?sslmod=require => refused unknown option sslmod
         postgres://HOST/postgres;password=PASSWORD => refused options follow one ?
         postgres//LOGIN@HOST/postgres => refused mistyped URL
@@ -178,11 +181,22 @@ fn on_postgres() {
         postgres://LOGIN@HOST/postgres?sslmode=verify-ca-only => fails not valid for name
         postgres://LOGIN@elsewhere.test:PORT/postgres?hostaddr=127.0.0.1&sslmode=verify-full => tls",
     );
+    show_certificate(&mut database, "self-signed.pem", "self-signed.key");
+    try_each(
+        &database,
+        "ca.pem",
+        "postgres://LOGIN@HOST/postgres?sslrootcert=DIR/self-signed.pem => tls
+        postgres://LOGIN@HOST/postgres?sslmode=require&sslrootcert=DIR/self-signed.pem => tls
+        postgres://LOGIN@db.test:PORT/postgres?hostaddr=127.0.0.1&sslrootcert=DIR/self-signed.pem => fails not valid for name
+        postgres://LOGIN@HOST/postgres?sslmode=require => fails give that very certificate
+        postgres://LOGIN@HOST/postgres?sslmode=prefer&sslrootcert=DIR/ca.pem => fails invalid peer certificate",
+    );
     restart_without_tls(&mut database);
     try_each(
         &database,
         "ca.pem",
-        "postgres://LOGIN@HOST/postgres?sslmode=prefer => plain
+        "postgres://LOGIN@HOST/postgres => plain
+        postgres://LOGIN@HOST/postgres?sslmode=prefer => plain
         jdbc:postgresql://HOST/postgres?user=nextid&password=PASSWORD => plain
         postgres://LOGIN@HOST/postgres?sslmode=no-verify => fails does not support TLS
         postgres://LOGIN@HOST/postgres?channel_binding=require => fails does not support TLS",
@@ -224,6 +238,54 @@ fn required_channel_binding_refuses_a_login_without_it() {
     );
 }
 
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn postgres_is_used_without_tls_only_if_it_cannot_be_with() {
+    let mut database = Postgres::new();
+    let restart_with_rule = |database: &mut Postgres, kind: &str| {
+        database.stop();
+        let rule = format!("{kind} all all all password");
+        fs::write(database.directory().join("data/pg_hba.conf"), rule).unwrap();
+        database.start();
+    };
+    let table = "postgres://LOGIN@HOST/postgres => plain
+        postgres://LOGIN@HOST/postgres?sslmode=no-verify => fails 127.0.0.1";
+    restart_with_rule(&mut database, "hostnossl");
+    try_each(&database, "ca.pem", table);
+
+    // The server would tell a second try from the first, since it has no rule for that.
+    restart_with_rule(&mut database, "hostssl");
+    let refusal = Node::new(&config(&database.url().replace(PASSWORD, "wrong"), ""))
+        .tool(&["tags"])
+        .unwrap_err();
+    assert!(refusal.contains("password") && !database.log().contains("pg_hba.conf entry"));
+
+    // rustls has none of these ciphers.
+    database.set("ssl_max_protocol_version", "TLSv1.2");
+    database.set("ssl_ciphers", "ECDHE-ECDSA-AES128-SHA");
+    restart_with_rule(&mut database, "host");
+    try_each(&database, "ca.pem", table);
+    assert!(Node::run(&config(&database.url(), "")).log().contains("connected without TLS"));
+}
+
+#[test]
+fn a_variable_that_is_ignored_is_named_by_every_command() {
+    let url = format!("postgres://me@127.0.0.1:{}/ids", support::process::free_port());
+    let mut node = Node::new(&config(&url, ""));
+    let variables = [("PGPASSWORD", PASSWORD), ("PGSSLMODE", "require"), ("PGUSER", "me")];
+    node.variables = variables.map(|(name, value)| (name.into(), value.into())).into();
+    node.start();
+    for text in [node.log(), node.tool(&["check"]).unwrap(), node.tool(&["init"]).unwrap_err()] {
+        assert!(text.contains("PGPASSWORD is set, and nextid ignores it"), "{text}");
+        assert!(text.contains("PGSSLMODE is set, and nextid ignores it"), "{text}");
+        assert!(!text.contains("PGUSER") && !text.contains(PASSWORD), "{text}");
+    }
+    node.configure(&format!("[store]\nurl = '{url}'\npassword_env = 'PGPASSWORD'"));
+    assert!(!node.tool(&["check"]).unwrap().contains("PGPASSWORD is set"));
+    node.configure(&config("mysql://db/ids?ssl-mode=REQUIRED", ""));
+    assert!(node.tool(&["check"]).unwrap().contains("REQUIRED verifies nothing, unlike require"));
+}
+
 on_both_servers!(with_a_mysql_url);
 
 fn with_a_mysql_url(flavor: Flavor) {
@@ -234,7 +296,11 @@ fn with_a_mysql_url(flavor: Flavor) {
     try_each(
         &database,
         "ca.pem",
-        r"mysql://LOGIN@HOST/ids => plain
+        r"mysql://LOGIN@HOST/ids => tls
+        mysql2://LOGIN@HOST/ids?pool=5&timeout=5000&encoding=utf8mb4&reaping_frequency=10 => tls
+        mysql+pymysql://LOGIN@HOST/ids?charset=utf8mb4 => tls
+        LOGIN@tcp(HOST)/ids?parseTime=true => refused write mysql://USER:PASSWORD@127.0.0.1:
+        mysql://LOGIN@tcp(HOST)/ids => refused write mysql://USER:PASSWORD@127.0.0.1:
         mysql://LOGIN@HOST/ids?sslrootcert=system => tls
         mysql://LOGIN@localhost/ids?socket=DIR/socket => socket
         mysql://LOGIN@ENCODED_DIR%2Fsocket/ids?ssl-mode=REQUIRED => socket
@@ -242,7 +308,7 @@ fn with_a_mysql_url(flavor: Flavor) {
         jdbc:mysql://HOST/ids?useUnicode=true&characterEncoding=utf8&autoReconnect=true&user=nextid&password=PASSWORD => tls
         jdbc:mysql://HOST/ids?user=nextid&amp;password=PASSWORD&amp;useSSL=false&amp;serverTimezone=GMT%2B8&amp;allowPublicKeyRetrieval=true => plain
         jdbc:mysql:replication://LOGIN@127.0.0.1:CLOSED,HOST/ids?sslMode=DISABLED => plain
-        jdbc:mariadb://HOST/ids?user=nextid&password=PASSWORD => plain
+        jdbc:mariadb://HOST/ids?user=nextid&password=PASSWORD => tls
         jdbc\:mysql\://HOST/ids?password\=PASSWORD => refused backslashes
         jdbc:mysql://LOGIN@HOST/ids?trustCertificateKeyStoreUrl=file:a.jks => refused no Java key store
         jdbc:mysql://LOGIN@HOST/ids?autoReconect=true => refused did you mean autoReconnect?
@@ -278,11 +344,33 @@ fn with_a_mysql_url(flavor: Flavor) {
         mysql://LOGIN@HOST/ids?sslmode=verify-ca&sslrootcert=DIR/ISSUER => fails use sslmode=verify-ca-only
         jdbc:mariadb://LOGIN@HOST/ids?sslMode=trust => tls";
     try_each(&database, "other-ca.pem", &table.replace("ISSUER", issuer));
+    show_certificate(&mut database, "self-signed.pem", "self-signed.key");
+    try_each(
+        &database,
+        "ca.pem",
+        "mysql://LOGIN@HOST/ids => tls
+        mysql://LOGIN@HOST/ids?sslrootcert=DIR/self-signed.pem => fails basicConstraints=CA:FALSE",
+    );
+    show_certificate(&mut database, "self-signed-leaf.pem", "self-signed-leaf.key");
+    let own_root = "mysql://LOGIN@HOST/ids?sslrootcert=DIR/self-signed-leaf.pem => tls";
+    try_each(&database, "ca.pem", own_root);
+    // rustls has no such cipher.
+    database.stop();
+    let cipher = database.pick("ECDHE-ECDSA-AES128-SHA", "ECDHE-ECDSA-AES128-CCM");
+    database.options.extend(["--tls-version=TLSv1.2".into(), format!("--ssl-cipher={cipher}")]);
+    database.start();
+    try_each(
+        &database,
+        "ca.pem",
+        "mysql://LOGIN@HOST/ids => plain
+        mysql://LOGIN@HOST/ids?sslmode=no-verify => fails HandshakeFailure",
+    );
     restart_without_tls(&mut database);
     try_each(
         &database,
         "ca.pem",
-        "mysql://LOGIN@HOST/ids?ssl-mode=PREFERRED => plain
+        "mysql://LOGIN@HOST/ids => plain
+        mysql://LOGIN@HOST/ids?ssl-mode=PREFERRED => plain
         jdbc:mysql://LOGIN@HOST/ids => plain
         mysql://LOGIN@HOST/ids?ssl-mode=REQUIRED => fails does not have this capability
         jdbc:mysql://LOGIN@HOST/ids?requireSSL=true => fails does not have this capability",

@@ -20,7 +20,7 @@ use super::process::{Process, Signal, free_port, run, until};
 pub const PASSWORD: &str = "db-s3cret";
 
 pub trait Database {
-    /// Without options, and so without TLS.
+    /// Without options.
     fn url(&self) -> String;
     fn directory(&self) -> &Path;
     /// Kills it.

@@ -1,21 +1,23 @@
 //! Opens connections for the pool, and takes back those that it gives up.
 
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::task::Poll;
 
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, DriverError, IoError, OptsBuilder, SslOpts, TlsError};
 
 use super::abandon::ThreadKiller;
 use super::host_status;
 use super::leaf_table::LeafTable;
+use super::plain_hosts::PlainHosts;
 use super::replies::failure;
 use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
 use crate::common::pem;
-use crate::engine::store::remote::tls::{Check, Roots, Tls, system_roots};
+use crate::engine::store::remote::tls::{Check, Roots, Tls, log_fallback, system_roots};
 use crate::engine::store::remote::{Connector, HostStatus, Url};
 use crate::engine::store::{Error, Result, StoreSettings};
 
@@ -27,9 +29,9 @@ const ANY_HOST_NAME: &str = "NotValidForName.invalid";
 /// Opens MySQL connections, and ends the server's work on those that are abandoned.
 pub struct MysqlConnector {
     options: OptsBuilder,
-    tls: Option<SslOpts>,
-    /// If not, a server that offers no TLS is used without.
-    needs_tls: bool,
+    /// The URL's terms, and the driver's options for them.
+    tls: Option<(Tls, SslOpts)>,
+    plain_hosts: PlainHosts,
     table: LeafTable,
     killer: ThreadKiller,
     /// Whether the URL lists several hosts. With one there is nothing to choose, and so no need to
@@ -51,28 +53,20 @@ impl MysqlConnector {
             .client_found_rows(true);
         Ok(Self {
             options,
-            tls: url.tls.as_ref().map(tls_options),
-            needs_tls: url.tls.as_ref().is_some_and(|tls| tls.is_required),
+            tls: url.tls.as_ref().map(|tls| (tls.clone(), tls_options(tls))),
+            plain_hosts: PlainHosts::default(),
             table: LeafTable::of(url),
             killer: ThreadKiller::new(settings.timeout),
             has_several_hosts: url.hosts.len() > 1,
         })
     }
 
-    /// Connects and logs in, with TLS if the URL asks for it.
+    /// Connects and logs in.
     async fn log_in(&self, at: &Endpoint) -> Result<Conn> {
-        let plain = match at.is_socket() {
-            true => self.options.clone().socket(Some(&at.host)),
-            false => self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port),
+        let outcome = match at.is_socket() {
+            true => try_log_in(self.options.clone().socket(Some(&at.host))).await,
+            false => self.try_over_tcp(at).await,
         };
-        let tls = self.tls.clone().filter(|_| !at.is_socket());
-        let mut outcome = try_log_in(plain.clone().ssl_opts(tls)).await;
-        if let Some(Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))) =
-            outcome
-            && !self.needs_tls
-        {
-            outcome = try_log_in(plain).await;
-        }
         match outcome {
             Some(Ok(connection)) => Ok(connection),
             Some(Err(mysql_async::Error::Driver(
@@ -90,6 +84,39 @@ impl MysqlConnector {
                     .into(),
             )),
         }
+    }
+
+    /// Tries TLS first, unless it is off, and then a plain connection if the URL allows that.
+    async fn try_over_tcp(&self, at: &Endpoint) -> Option<mysql_async::Result<Conn>> {
+        let plain = self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port);
+        let Some((terms, options)) = &self.tls else { return try_log_in(plain).await };
+        let mut failed_handshake = None;
+        if self.plain_hosts.should_try_tls(at) {
+            match try_log_in(plain.clone().ssl_opts(options.clone())).await? {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if !terms.is_required => {}
+                Err(error) if terms.may_fail() && is_from_handshake(&error) => {
+                    failed_handshake = Some(error.to_string());
+                }
+                outcome => return Some(outcome.inspect(|_| self.plain_hosts.note_login(at))),
+            }
+            self.plain_hosts.note_failure(at);
+        }
+        let outcome = try_log_in(plain).await?;
+        if outcome.is_ok() {
+            self.plain_hosts.note_login(at);
+            failed_handshake.inspect(|cause| log_fallback(at, cause));
+        }
+        Some(outcome)
+    }
+}
+
+/// Whether rustls has given up, as it does on a server that knows only TLS 1.1.
+fn is_from_handshake(error: &mysql_async::Error) -> bool {
+    match error {
+        mysql_async::Error::Io(IoError::Io(error)) => error.kind() == ErrorKind::InvalidData,
+        mysql_async::Error::Io(IoError::Tls(TlsError::InvalidDnsName(_))) => true,
+        _ => false,
     }
 }
 

@@ -14,6 +14,7 @@ mod leaf_table;
 mod load;
 mod locked;
 mod place;
+mod plain_hosts;
 mod replies;
 mod session;
 mod sql;

@@ -19,7 +19,7 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, Config, Row, SimpleQueryMessage, SimpleQueryRow, Socket,
+    AsyncMessage, CancelToken, Client, Row, SimpleQueryMessage, SimpleQueryRow, Socket,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -51,6 +51,9 @@ pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 /// A result with the driver's own error, whose SQL state the caller can still look at.
 type DriverResult<T> = std::result::Result<T, tokio_postgres::Error>;
+
+/// The driver's two halves of a connection.
+pub type LoggedIn = (Client, tokio_postgres::Connection<Socket, TlsStream>);
 
 /// The schema in which a host's store was found. All connections to that host share it.
 pub type FoundSchema = Arc<Mutex<Option<String>>>;
@@ -91,19 +94,14 @@ struct Driver {
 type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
 impl PostgresConnection {
-    /// Connects to one address of a host, or without one to its Unix socket, and logs in.
-    pub async fn open(
-        mut config: Config,
+    /// Takes over a connection that has logged in, at `address` or without one on a Unix socket.
+    pub fn new(
+        (client, socket): LoggedIn,
         address: Option<SocketAddr>,
-        tls: MakeRustlsConnect,
         search_path: Option<String>,
         schema: FoundSchema,
     ) -> Result<Self> {
         let label = format!("/* nextid {} */", random_id()?);
-        if let Some(address) = address {
-            config.hostaddr(address.ip());
-        }
-        let (client, socket) = config.connect(tls).await.map_err(failure)?;
         let driver = Driver { socket: Some(socket), warning: None };
         let (identity_refusal, prepared) = (None, Some(HashSet::new()));
         Ok(Self { client, driver, address, search_path, label, schema, identity_refusal, prepared })

@@ -8,11 +8,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::connection::{FoundSchema, PostgresConnection, failure};
+use super::connection::{FoundSchema, LoggedIn, PostgresConnection, failure};
 use super::{cancel, host_status};
 use crate::common::endpoint::Endpoint;
 use crate::engine::store::remote::{Connector, HostStatus, Url, tls};
@@ -29,6 +30,8 @@ const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 /// Opens PostgreSQL connections, and cancels the statements of those that are abandoned.
 pub struct PostgresConnector {
     tls: MakeRustlsConnect,
+    /// Whether a login that fails over TLS is tried again without.
+    tls_may_fail: bool,
     hosts: Vec<HostConfig>,
     search_path: Option<String>,
     timeout: Duration,
@@ -81,6 +84,7 @@ impl PostgresConnector {
         };
         Ok(Self {
             tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?),
+            tls_may_fail: url.tls.as_ref().is_some_and(tls::Tls::may_fail),
             hosts: url.hosts.iter().zip(&url.host_names).map(host).collect(),
             search_path: options.search_path.clone(),
             timeout,
@@ -89,6 +93,24 @@ impl PostgresConnector {
 
     fn host(&self, at: &Endpoint) -> &HostConfig {
         self.hosts.iter().find(|host| host.endpoint == *at).expect("it is a host of the URL")
+    }
+
+    /// Connects and logs in. As in libpq, a server that can't be used with TLS may be without.
+    async fn log_in(&self, at: &Endpoint, mut config: Config) -> Result<LoggedIn> {
+        let with_tls = match config.connect(self.tls.clone()).await {
+            Err(error) if self.tls_may_fail && !at.is_socket() && may_be_due_to_tls(&error) => {
+                failure(error)
+            }
+            outcome => return outcome.map_err(failure),
+        };
+        match config.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.map_err(failure) {
+            Ok(logged_in) => {
+                tls::log_fallback(at, &with_tls.to_string());
+                Ok(logged_in)
+            }
+            Err(without) if without == with_tls => Err(without),
+            Err(without) => Err(Error::Down(format!("{with_tls}; and without TLS: {without}"))),
+        }
     }
 
     /// Sends a cancel request to `address`, or without one to the host's Unix socket.
@@ -123,6 +145,17 @@ impl PostgresConnector {
     }
 }
 
+/// Whether the handshake has failed, or the server's rules have turned the connection away, as `hostnossl` does.
+/// PgBouncer has one code for every refusal. Unlike libpq, this sends no wrong password a second time, in clear.
+fn may_be_due_to_tls(error: &tokio_postgres::Error) -> bool {
+    let refusals = [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION];
+    match error.code() {
+        Some(code) => refusals.contains(code),
+        // The driver tells its kinds of error apart only by their text.
+        None => error.to_string().contains("TLS handshake"),
+    }
+}
+
 #[async_trait]
 impl Connector for PostgresConnector {
     type Connection = PostgresConnection;
@@ -143,14 +176,13 @@ impl Connector for PostgresConnector {
             for address in &addresses {
                 let mut config = host.config.clone();
                 config.target_session_attrs(wanted);
-                outcome = PostgresConnection::open(
-                    config,
-                    *address,
-                    self.tls.clone(),
-                    self.search_path.clone(),
-                    host.schema.clone(),
-                )
-                .await;
+                if let Some(address) = address {
+                    config.hostaddr(address.ip());
+                }
+                outcome = self.log_in(at, config).await.and_then(|logged_in| {
+                    let (path, schema) = (self.search_path.clone(), host.schema.clone());
+                    PostgresConnection::new(logged_in, *address, path, schema)
+                });
                 if outcome.is_ok() {
                     return outcome;
                 }

@@ -6,6 +6,8 @@ mod host;
 mod pool;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod replicas;
+#[cfg(any(feature = "postgres", feature = "etcd"))]
+mod root_file;
 mod tenure;
 pub mod tls;
 mod url;

@@ -10,6 +10,9 @@ use crate::engine::store::Error;
 /// error itself in another way.
 const BAD_CERTIFICATE: &str = "invalid peer certificate";
 
+/// How rustls refuses an authority's certificate as a server's own.
+const IS_AUTHORITY: &str = "CaUsedAsEndEntity";
+
 /// The terms of TLS towards a store. A Unix socket never has TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tls {
@@ -49,9 +52,25 @@ impl Tls {
         }
     }
 
+    /// Whether a server is used without TLS if that fails. A certificate that was to be verified never is.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub fn may_fail(&self) -> bool {
+        !self.is_required && self.check == Check::Nothing
+    }
+
     /// Adds the ways out to an error that is about the server's certificate.
     pub fn explain(&self, error: Error) -> Error {
+        let cause = match error {
+            Error::Down(cause) if cause.contains(BAD_CERTIFICATE) => cause,
+            error => return error,
+        };
         let advice = match self.check {
+            _ if cause.contains(IS_AUTHORITY) => {
+                "it is marked as an authority's. On PostgreSQL and etcd, give that very \
+                 certificate as sslrootcert=FILE. On MySQL, make it again with -addext \
+                 basicConstraints=CA:FALSE. To encrypt without verifying, use sslmode=no-verify \
+                 without a file of roots"
+            }
             Check::IssuerAndName => {
                 "nextid verifies the certificate and the host's name, even with sslmode=require or \
                  verify-ca. Give the issuer's certificate as sslrootcert=FILE, and to skip the name, \
@@ -64,13 +83,14 @@ impl Tls {
             }
             Check::Nothing => "even unverified, it must be an X.509 certificate of version 3",
         };
-        match error {
-            Error::Down(cause) if cause.contains(BAD_CERTIFICATE) => {
-                Error::Down(format!("{cause}; {advice}"))
-            }
-            error => error,
-        }
+        Error::Down(format!("{cause}; {advice}"))
     }
+}
+
+/// Logs that a server which offers TLS is used without, since TLS has failed for this `cause`.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub fn log_fallback(host: &crate::common::endpoint::Endpoint, cause: &str) {
+    tracing::warn!(%host, "connected without TLS, since the try with it failed: {cause}");
 }
 
 /// Those of the system's roots that rustls can use.
@@ -84,25 +104,24 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
 /// they trust nobody, since they are then never used.
 #[cfg(any(feature = "postgres", feature = "etcd"))]
 pub fn client_config(tls: Option<&Tls>) -> crate::engine::store::Result<rustls::ClientConfig> {
+    use super::root_file::RootFile;
     use crate::common::{pem, trust};
     let build = || -> anyhow::Result<_> {
-        let mut roots = rustls::RootCertStore::empty();
-        match tls.filter(|tls| tls.check != Check::Nothing).map(|tls| &tls.roots) {
-            Some(Roots::File(path)) => roots = pem::roots(path)?,
-            Some(Roots::Usual | Roots::System) => {
-                roots.add_parsable_certificates(system_roots());
-            }
-            None => {}
-        }
         let builder = rustls::ClientConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()?;
-        let builder = match tls.map_or(Check::IssuerAndName, |tls| tls.check) {
-            Check::IssuerAndName => builder.with_root_certificates(roots),
-            Check::Issuer => {
-                builder.dangerous().with_custom_certificate_verifier(trust::any_host_name(roots))
+        let mut roots = rustls::RootCertStore::empty();
+        let builder = match tls {
+            None => builder.with_root_certificates(roots),
+            Some(Tls { check: Check::Nothing, .. }) => builder
+                .dangerous()
+                .with_custom_certificate_verifier(trust::verifier(trust::AnyCertificate)),
+            Some(Tls { roots: Roots::File(path), check, .. }) => {
+                let file = RootFile::read(path, *check == Check::IssuerAndName)?;
+                builder.dangerous().with_custom_certificate_verifier(trust::verifier(file))
             }
-            Check::Nothing => {
-                builder.dangerous().with_custom_certificate_verifier(trust::any_certificate())
+            Some(_) => {
+                roots.add_parsable_certificates(system_roots());
+                builder.with_root_certificates(roots)
             }
         };
         Ok(match tls.and_then(|tls| tls.identity.as_ref()) {

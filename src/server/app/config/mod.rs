@@ -112,6 +112,7 @@ impl Config {
         };
         config.check()?;
         config.warnings.extend(stores::private_store_warning(&inputs, &config.stores));
+        config.warnings.extend(config.stores.iter().flat_map(|(it, _)| it.location.warnings()));
         config.warnings.extend(tags::tag_warnings(&inputs, &config.engine.declared));
         let Self { listen, http, threads, stores, engine, .. } = &config;
         config.effective =

@@ -17,6 +17,10 @@ const SCHEMES: [(&str, Scheme, bool); 5] = [
     ("etcd", Scheme::Etcd, cfg!(feature = "etcd")),
 ];
 
+/// The names of Rails's adapters, and the schemes that they stand for.
+const ADAPTERS: [(&str, &str); 3] =
+    [("mysql2", "mysql"), ("trilogy", "mysql"), ("postgis", "postgres")];
+
 /// How the JDBC drivers of MySQL and MariaDB are told to choose among hosts, as in
 /// `jdbc:mysql:replication://`. nextid always looks for the primary.
 const JDBC_HOST_MODES: [&str; 4] = ["loadbalance", "replication", "sequential", "failover"];
@@ -29,9 +33,11 @@ pub const BACKSLASHES: &str =
 #[derive(Clone, Copy)]
 pub struct Form {
     pub scheme: Scheme,
-    /// The scheme's name, without `jdbc:`.
+    /// The scheme's name, without `jdbc:` or a driver's.
     pub name: &'static str,
     pub is_jdbc: bool,
+    /// It names a driver, as in `postgresql+psycopg2`.
+    is_sqlalchemy: bool,
 }
 
 impl Form {
@@ -68,6 +74,11 @@ impl Form {
         self.is_jdbc && self.name == "mariadb"
     }
 
+    /// Whether a `+` in an option's value is a space. To libpq it is itself.
+    pub fn has_plus_for_space(self) -> bool {
+        self.is_sqlalchemy || (self.is_jdbc && !self.is_mariadb_jdbc())
+    }
+
     fn named(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
         let (wanted, is_jdbc) = match text.split(':').collect::<Vec<_>>()[..] {
@@ -77,9 +88,15 @@ impl Form {
             }
             _ => (&*text, false),
         };
+        let (wanted, is_sqlalchemy) = match wanted.split_once('+') {
+            Some((name, _driver)) if name != "etcd" && !is_jdbc => (name, true),
+            _ => (wanted, false),
+        };
+        let adapter = ADAPTERS.iter().find(|(adapter, _)| *adapter == wanted);
+        let wanted = adapter.map_or(wanted, |(_, scheme)| scheme);
         let built = || SCHEMES.into_iter().filter(|(_, _, is_built)| *is_built);
         match built().find(|(name, ..)| *name == wanted) {
-            Some((name, scheme, _)) => Ok(Self { scheme, name, is_jdbc }),
+            Some((name, scheme, _)) => Ok(Self { scheme, name, is_jdbc, is_sqlalchemy }),
             None if text.contains('\\') => Err(BACKSLASHES.into()),
             None if text.contains(['=', '"', '\'', ' ']) => {
                 Err("give the URL alone, without a setting's name or a quote before it".into())

@@ -1,7 +1,7 @@
 //! Every option that a URL can have, and what nextid does about it.
 //!
 //! The names are those of libpq, pgJDBC, MySQL's clients, Connector/J 5.1 to 9.1, and the common
-//! ones of MariaDB's JDBC driver. An option is ignored only if it changes neither which store is
+//! ones of MariaDB's JDBC driver, Prisma, SQLAlchemy's drivers and Rails. An option is ignored only if it changes neither which store is
 //! used nor how the connection is secured.
 
 use super::form::Scheme;
@@ -17,6 +17,8 @@ pub enum Key {
     Port,
     Socket,
     SearchPath,
+    /// Prisma's one schema, whose name is taken as it is written.
+    Schema,
     Table,
     ServerOptions,
     ApplicationName,
@@ -34,13 +36,17 @@ pub enum Key {
     VerifyCertificate,
     TrustCertificate,
     SkipHostName,
+    /// Prisma's `sslaccept`.
+    SslAccept,
+    /// Asks for the full check, whatever the mode.
+    VerifyIdentity,
 }
 
 impl Key {
     /// Whether another value could lead to another store.
     pub fn chooses_store(self) -> bool {
-        use Key::{Database, Host, HostAddress, Port, SearchPath, Socket, Table};
-        matches!(self, Database | Host | HostAddress | Port | Socket | SearchPath | Table)
+        use Key::{Database, Host, HostAddress, Port, Schema, SearchPath, Socket, Table};
+        matches!(self, Database | Host | HostAddress | Port | Socket | SearchPath | Schema | Table)
     }
 }
 
@@ -113,7 +119,7 @@ const EVERY_STORE: &[Row] = &[
 ];
 
 const BOTH_DATABASES: &[Row] = &[
-    ("dbname", Rule::Honour(Key::Database)),
+    ("dbname database", Rule::Honour(Key::Database)),
     ("host", Rule::Honour(Key::Host)),
     ("port", Rule::Honour(Key::Port)),
     ("ssl", Rule::Honour(Key::Ssl)),
@@ -125,11 +131,33 @@ const BOTH_DATABASES: &[Row] = &[
         charset",
         Rule::Ignore,
     ),
+    // Prisma's.
+    ("sslaccept", Rule::Honour(Key::SslAccept)),
+    (
+        "sslidentity",
+        Rule::Refuse("it reads no PKCS #12 file; give PEM files as sslcert and sslkey"),
+    ),
+    ("sslpassword", Rule::Refuse("sslkey must be a PEM file that is not encrypted")),
+    (
+        "pgbouncer connection_limit pool_timeout statement_cache_size max_connection_lifetime
+        max_idle_connection_lifetime",
+        Rule::Ignore,
+    ),
+    // Rails's.
+    ("username", Rule::Honour(Key::User)),
+    (
+        "pool max_connections min_connections max_age keepalive timeout checkout_timeout
+        idle_timeout reaping_frequency min_threads max_threads encoding collation reconnect
+        prepared_statements statement_limit advisory_locks query_cache min_messages read_timeout
+        write_timeout wait_timeout strict connection_retries retry_deadline verify_timeout",
+        Rule::Ignore,
+    ),
 ];
 
 const POSTGRES: &[Row] = &[
     ("hostaddr", Rule::Honour(Key::HostAddress)),
-    ("currentSchema search_path", Rule::Honour(Key::SearchPath)),
+    ("currentSchema search_path schema_search_path", Rule::Honour(Key::SearchPath)),
+    ("schema", Rule::Honour(Key::Schema)),
     ("options", Rule::Honour(Key::ServerOptions)),
     ("application_name", Rule::Honour(Key::ApplicationName)),
     ("channel_binding", Rule::Honour(Key::ChannelBinding)),
@@ -148,7 +176,6 @@ const POSTGRES: &[Row] = &[
     ("ssl_min_protocol_version", Rule::Only(&["TLSv1", "TLSv1.1", "TLSv1.2"], NO_TLS_TUNING)),
     ("service servicefile", Rule::Refuse("it reads no service file; put the settings in the URL")),
     ("passfile", Rule::Refuse("it reads no .pgpass file; use password_file or password_env")),
-    ("sslpassword", Rule::Refuse("sslkey must be a PEM file that is not encrypted")),
     ("requirepeer", Rule::Refuse("it doesn't check which user runs the server")),
     (
         "require_auth scram_client_key scram_server_key oauth_issuer oauth_client_id
@@ -173,7 +200,8 @@ const POSTGRES: &[Row] = &[
         gssUseDefaultCreds hideUnprivilegedObjects hostRecheckSeconds jaasApplicationName
         jaasLogin kerberosServerName loggerFile loggerLevel loginTimeout logServerErrorDetail
         logUnclosedConnections maxResultBuffer maxSendBufferSize pemKeyAlgorithm preferQueryMode
-        preparedStatementCacheQueries preparedStatementCacheSizeMiB prepareThreshold
+        preparedStatementCacheQueries prepared_statement_cache_size
+        preparedStatementCacheSizeMiB prepareThreshold
         protocolVersion queryTimeout quoteReturningIdentifiers readOnlyMode receiveBufferSize
         reWriteBatchedInserts reWriteBatchedInsertsSize scramMaxIterations sendBufferSize
         sslResponseTimeout sspiServiceClass stringtype unknownLength useSpnego xmlFactoryFactory",
@@ -185,10 +213,12 @@ const MYSQL: &[Row] = &[
     ("table", Rule::Honour(Key::Table)),
     ("socket unix_socket localSocket", Rule::Honour(Key::Socket)),
     ("ssl-ca", Rule::Honour(Key::MysqlRoot)),
+    ("ssl_verify_identity ssl_check_hostname sslverify", Rule::Honour(Key::VerifyIdentity)),
+    ("schema", Rule::Refuse("on MySQL the database in the URL's path is the schema")),
     ("serverSslCert", Rule::Honour(Key::Root)),
     ("useSSL", Rule::Honour(Key::UseSsl)),
     ("requireSSL", Rule::Honour(Key::RequireSsl)),
-    ("verifyServerCertificate", Rule::Honour(Key::VerifyCertificate)),
+    ("verifyServerCertificate ssl_verify_cert", Rule::Honour(Key::VerifyCertificate)),
     ("trustServerCertificate", Rule::Honour(Key::TrustCertificate)),
     ("disableSslHostnameVerification", Rule::Honour(Key::SkipHostName)),
     (
@@ -231,6 +261,7 @@ const MYSQL: &[Row] = &[
         allowMultiQueries allowNanAndInf allowReplicaDownConnections allowSlaveDownConnections
         allowSourceDownConnections allowUrlInLocalInfile alwaysSendSetIsolation
         autoClosePStmtStreams autoDeserialize autoGenerateTestcaseScript autoReconnect
+        autocommit binary_prefix local_infile
         autoReconnectForPools autoSlowLog blobsAreStrings blobSendChunkSize cacheCallableStmts
         cacheDefaultTimeZone cachePrepStmts cacheResultSetMetadata cacheServerConfiguration
         callableStmtCacheSize capitalizeTypeNames characterSetResults clientInfoProvider

@@ -1,5 +1,5 @@
 //! Reads a store's URL: `scheme://user:password@host:port,host:port/path?option=value`, as libpq,
-//! MySQL's clients and the JDBC drivers write it.
+//! MySQL's clients, the JDBC drivers, Prisma, SQLAlchemy and Rails write it.
 //!
 //! No other parser serves. The usual URL crates and MySQL's driver refuse a list of hosts, and
 //! PostgreSQL's driver refuses `sslrootcert` and `sslmode=verify-full`.
@@ -14,6 +14,7 @@ mod search_path;
 #[cfg(all(test, feature = "postgres", feature = "mysql", feature = "etcd"))]
 mod tests;
 mod tls_mode;
+mod variables;
 
 use std::fmt;
 use std::path::Path;
@@ -46,6 +47,8 @@ pub struct Url {
     /// Why etcd's key prefix looks mistyped, so that no new store should be made there.
     pub typo_in_path: Option<&'static str>,
     pub tls: Option<Tls>,
+    /// Why its mode may verify less than it seems to.
+    tls_warning: Option<&'static str>,
     /// MySQL's table of segment marks, if the URL names one. It is safe between backticks.
     pub table: Option<String>,
     pub postgres: PostgresOptions,
@@ -69,6 +72,24 @@ impl Url {
     pub fn parse(text: &str, base: &Path) -> Option<Result<Self, String>> {
         let split = Form::split(text)?;
         Some(split.and_then(|(form, rest)| Self::read(form, &rest, base)))
+    }
+
+    /// What may not work as its writer thinks, in the URL and in this process's environment.
+    pub fn warnings(&self) -> Vec<String> {
+        let in_force = variables::InForce {
+            user: self.user.as_deref(),
+            password: self.password.as_ref().map(Secret::expose),
+            port: self.hosts[0].port,
+            database: &self.path,
+            mode: self.mode(),
+        };
+        let mut warnings = variables::warnings(self.scheme, in_force);
+        warnings.extend(self.tls_warning.map(String::from));
+        warnings
+    }
+
+    fn mode(&self) -> &'static str {
+        self.tls.as_ref().map_or("disable", Tls::mode)
     }
 
     /// The user's name up to its `:`, if it has one. A `:` that was percent-encoded by mistake leaves
@@ -113,6 +134,7 @@ impl Url {
         let postgres = PostgresOptions::read(&mut options)?;
         let text = |key| options.get(key).filter(|text| !text.is_empty()).map(String::from);
         let typo_in_path = path_holds_options.then_some("has options in it");
+        let tls = tls_mode::read(form, &options, postgres.channel_binding == Some(true), base)?;
         Ok(Self {
             scheme: form.scheme,
             scheme_name: form.name,
@@ -122,7 +144,8 @@ impl Url {
             host_names,
             path: text(Key::Database).unwrap_or_default(),
             typo_in_path: typo_in_path.or(typos::in_name(path)).filter(|_| is_etcd),
-            tls: tls_mode::read(form, &options, postgres.channel_binding == Some(true), base)?,
+            tls_warning: tls_mode::warning(form.scheme, &options, tls.as_ref()),
+            tls,
             table: text(Key::Table).map(check_table).transpose()?,
             postgres,
         })
@@ -134,6 +157,9 @@ impl PostgresOptions {
         let (paths, rest) = search_path::take(options.get(Key::ServerOptions).unwrap_or_default());
         for path in paths {
             options.set(Key::SearchPath, "the search_path", path)?;
+        }
+        if let Some(path) = options.get(Key::Schema).map(search_path::of_schema) {
+            options.set(Key::SearchPath, "the schema", path)?;
         }
         if options.get(Key::SearchPath).is_some_and(typos::holds_options) {
             return Err(options::MISPLACED.into());
@@ -200,8 +226,9 @@ impl fmt::Display for Url {
         let hosts: Vec<_> = self.hosts.iter().map(|at| host(at).to_string()).collect();
         let path = if typos::holds_options(&self.path) { HIDDEN } else { &self.path };
         write!(f, "{}://{user}{}/{path}", self.scheme_name, hosts.join(","))?;
+        let usual_mode = if self.scheme == Scheme::Etcd { "disable" } else { "prefer" };
         let options = [
-            ("sslmode", self.tls.as_ref().map(Tls::mode)),
+            ("sslmode", Some(self.mode()).filter(|mode| *mode != usual_mode)),
             ("currentSchema", self.postgres.search_path.as_deref()),
             ("table", self.table.as_deref()),
         ];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 
-use super::form::{BACKSLASHES, Form};
+use super::form::{BACKSLASHES, Form, Scheme};
 use super::known::{self, Key, Rule};
 use crate::engine::store::typos;
 
@@ -37,7 +37,12 @@ impl Options {
             match rule {
                 Rule::Honour(key) => {
                     follows_password |= key == Key::Password;
-                    options.set(key, name, decode_value(form, key, value)?)?;
+                    let value = decode_value(form, key, value)?;
+                    // libpq takes the last mode. Each of MySQL's clients reads only its own spelling.
+                    if key == Key::SslMode && form.scheme == Scheme::Mysql {
+                        options.check_not_other(key, name, &value)?;
+                    }
+                    options.set(key, name, value)?;
                 }
                 Rule::Ignore | Rule::IgnoreList => {}
                 Rule::Only(values, _) if is_among(&decode(value)?, values) => {}
@@ -56,11 +61,17 @@ impl Options {
         if key.chooses_store() && value.is_empty() {
             return Err(format!("{name} is empty"));
         }
-        let differs = self.0.get(&key).is_some_and(|old| *old != value);
-        if differs && (key.chooses_store() || matches!(key, Key::User | Key::Password)) {
-            return Err(format!("the URL gives {name} twice, with different values"));
+        if key.chooses_store() || matches!(key, Key::User | Key::Password) {
+            self.check_not_other(key, name, &value)?;
         }
         self.0.insert(key, value);
+        Ok(())
+    }
+
+    fn check_not_other(&self, key: Key, name: &str, value: &str) -> Result<(), String> {
+        if self.get(key).is_some_and(|old| old != value) {
+            return Err(format!("the URL gives {name} twice, with different values"));
+        }
         Ok(())
     }
 
@@ -91,11 +102,11 @@ pub fn decode(text: &str) -> Result<String, String> {
     decoded.map(Into::into).map_err(|_| "a %-escape in the URL is not UTF-8".into())
 }
 
-/// A `+` is itself to libpq, and a space to pgJDBC and Connector/J. In the name of a file it is a
-/// space in any form of URL, because URLs that were written for nextid rely on that.
+/// In the name of a file, a `+` is a space in any form of URL, because URLs that were written for
+/// nextid rely on that.
 fn decode_value(form: Form, key: Key, value: &str) -> Result<String, String> {
     let is_file = matches!(key, Key::Root | Key::Certificate | Key::PrivateKeyFile);
-    match is_file || (form.is_jdbc && !form.is_mariadb_jdbc()) {
+    match is_file || form.has_plus_for_space() {
         true => decode(&value.replace('+', " ")),
         false => decode(value),
     }

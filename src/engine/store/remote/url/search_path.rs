@@ -1,5 +1,5 @@
 //! Finds the `search_path` within libpq's `options`. It chooses the store, so nextid sets it itself:
-//! a pooler may drop `options` without a word.
+//! a pooler may drop `options` without a word. Prisma's `schema` becomes one too.
 
 /// Splits `options` into the values that it gives `search_path`, and the rest as it was written.
 pub fn take(options: &str) -> (Vec<String>, String) {
@@ -41,4 +41,13 @@ fn words(text: &str) -> Vec<(String, String)> {
         word.1.extend((!is_escaped).then_some(character));
     }
     all.into_iter().chain([word]).filter(|(written, _)| !written.is_empty()).collect()
+}
+
+/// The `search_path` that has only the schema of this very name.
+pub fn of_schema(name: &str) -> String {
+    if name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_') {
+        name.into()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 }

@@ -28,14 +28,22 @@ fn each_form_leads_to_the_same_parts() {
         postgres://%2Frun%2Fpg:7,b/ids => postgres://%2Frun%2Fpg:7,b:5432/ids
         postgres://a/ids?options=-c%20search_path%3Dx,y => postgres://a:5432/ids?currentSchema=x,y
         postgres://a/ids?options=--search-path=x => postgres://a:5432/ids?currentSchema=x
-        jdbc:postgresql:ids?user=me@corp => postgresql://me@corp@localhost:5432/ids?sslmode=prefer
-        jdbc:postgresql://a/ids?options=-c+search_path=x => postgresql://a:5432/ids?sslmode=prefer&currentSchema=x
-        jdbc:mysql:replication://a,b/ids?useSSL=false&amp;table=t => mysql://a:3306,b:3306/ids?table=t
+        jdbc:postgresql:ids?user=me@corp => postgresql://me@corp@localhost:5432/ids
+        jdbc:postgresql://a/ids?options=-c+search_path=x => postgresql://a:5432/ids?currentSchema=x
+        jdbc:mysql:replication://a,b/ids?useSSL=false&amp;table=t => mysql://a:3306,b:3306/ids?sslmode=disable&table=t
         jdbc:mariadb:sequential://a,b/ids => mariadb://a:3306,b:3306/ids
         mysql://me@localhost/ids?socket=(/run/my.sock) => mysql://me@%2Frun%2Fmy.sock:3306/ids
         mysql://me@(/run/my.sock)/ids => mysql://me@%2Frun%2Fmy.sock:3306/ids
         mysql://a/ids?target_session_attrs=primary => mysql://a:3306/ids
         mysql://me%3As3cret@a/ids => mysql://me%3A(hidden)@a:3306/ids
+        postgresql://a/ids?schema=public&pgbouncer=true&connection_limit=1 => postgresql://a:5432/ids?currentSchema=public
+        postgresql://a/ids?schema=My,%22Ids => postgresql://a:5432/ids?currentSchema="My,""Ids"
+        postgresql+psycopg2://a/ids?options=-c+search_path%3Dx => postgresql://a:5432/ids?currentSchema=x
+        mysql+pymysql://a/ids?charset=utf8mb4 => mysql://a:3306/ids
+        mariadb+mariadbconnector://a/ids => mariadb://a:3306/ids
+        mysql2://a/ids?pool=5&timeout=5000&encoding=utf8mb4&reconnect=true => mysql://a:3306/ids
+        trilogy://a?database=ids&username=me => mysql://me@a:3306/ids
+        postgis://a/ids?schema_search_path=x,y&pool=5 => postgres://a:5432/ids?currentSchema=x,y
         etcd://a/env=prod/ids => etcd://a:2379/env=prod/ids
         etcd://a/ids;password=s3cret => etcd://a:2379/(hidden)"#,
     ) {
@@ -63,7 +71,17 @@ fn a_password_is_read_as_its_driver_reads_it() {
 #[test]
 fn each_way_to_ask_for_tls_has_its_mode() {
     for (text, mode) in rows(
-        "postgres://a => off
+        "postgres://a => prefer
+        mysql://a => prefer
+        jdbc:mariadb://a => prefer
+        etcd://a => off
+        postgresql+asyncpg://a?ssl=require => verify-full
+        postgres://a?sslaccept=strict => verify-full
+        postgres://a?sslmode=require&sslaccept=accept_invalid_certs => no-verify
+        postgres://a?sslmode=verify-full&sslaccept=accept_invalid_certs => verify-full
+        mysql://a?sslaccept=accept_invalid_certs => no-verify
+        mysql+pymysql://a?ssl_ca=ca&ssl_verify_identity=true => verify-full
+        mysql2://a?sslca=ca&ssl_mode=verify_ca => verify-ca-only
         postgres://a?sslmode=disable&sslrootcert=ca => off
         postgres://a?sslmode=disable&sslmode=require => verify-full
         postgres://a?sslmode=verify-ca&sslrootcert=ca => verify-full
@@ -97,6 +115,21 @@ fn each_way_to_ask_for_tls_has_its_mode() {
 }
 
 #[test]
+fn a_mode_that_verifies_less_than_its_other_spelling_is_pointed_out() {
+    for (query, advice) in [
+        ("ssl-mode=REQUIRED", Some("sslmode=no-verify")),
+        ("sslmode=required&ssl-ca=ca", Some("sslmode=verify-ca-only")),
+        ("ssl-mode=VERIFY_CA&ssl-ca=ca", Some("sslmode=verify-ca-only")),
+        ("ssl-mode=VERIFY_CA", None),
+        ("sslmode=require", None),
+        ("sslmode=no-verify", None),
+    ] {
+        let warning = parse(&format!("mysql://a?{query}")).unwrap().tls_warning;
+        assert_eq!(warning.and_then(|text| text.rsplit(' ').next()), advice, "{query}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_and_no_value_is_shown() {
     for (text, cause) in rows(
         r#"postgres://me:s3cret => host:port
@@ -120,6 +153,12 @@ fn a_mistake_is_named_and_no_value_is_shown() {
         postgres://a/ids?dbname=s3cret => the database twice
         postgres://me:s3cret@a/ids?password=other => the password twice
         postgres://a/ids?currentSchema=a&options=-csearch_path=b => the search_path twice
+        postgres://a/ids?schema=a&currentSchema=b => the schema twice
+        postgres://a/ids?schema= => schema is empty
+        postgres://a/ids?sslaccept=s3cret => sslaccept is
+        mysql://a/ids?schema=s3cret => can't honour schema
+        mysql://a/ids?sslmode=require&ssl-mode=REQUIRED => sslmode twice
+        etcd+s3cret://a => unknown kind of store
         postgres://a/ids?currentSchema= => currentSchema is empty
         postgres://a/ids?target_session_attrs=standby => uses the primary
         postgres://a/ids?gssencmode=require => no GSSAPI

@@ -49,17 +49,20 @@ pub fn read(
     let file = |key| options.get(key).map(|path| base.join(path));
     let (certificate, key) = (file(Key::Certificate), file(Key::PrivateKeyFile));
     if certificate.is_some() != key.is_some() {
-        return Err("sslcert and sslkey go together".into());
+        return Err("sslcert and sslkey go together; give the server's authority, which Prisma \
+            calls sslcert, as sslrootcert"
+            .into());
     }
     let roots = match options.get(Key::Root).or(options.get(Key::MysqlRoot)) {
         None => Roots::Usual,
         Some("system") if !base.join("system").is_file() => Roots::System,
         Some(path) => Roots::File(base.join(path)),
     };
-    let mode = match options.get(Key::SslMode) {
+    let mode = match mode_name(form.scheme, options) {
         Some(name) => named(form.scheme, name)?,
-        None => from_flags(form, options)?.unwrap_or_else(|| implied(form, options, binds_channel)),
+        None => from_flags(form, options)?.unwrap_or_else(|| implied(form.scheme, options)),
     };
+    let mode = with_own_check(form.scheme, mode, options)?;
     let asked = match mode {
         Mode::Off if binds_channel => return Err("channel_binding=require needs TLS".into()),
         Mode::Off => return Ok(None),
@@ -83,6 +86,46 @@ pub fn read(
     };
     let is_required = mode != Mode::IfOffered || binds_channel;
     Ok(Some(Tls { is_required, check, roots, identity: certificate.zip(key) }))
+}
+
+/// A warning if the URL has a mode of MySQL's that verifies less than libpq's spelling of it does here.
+pub fn warning(scheme: Scheme, options: &Options, tls: Option<&Tls>) -> Option<&'static str> {
+    match (&*mode_name(scheme, options)?.to_ascii_uppercase(), tls?.check) {
+        ("REQUIRED", Check::Nothing) => Some(
+            "the mode REQUIRED verifies nothing, unlike require; write sslmode=verify-full, or if \
+             that is meant, sslmode=no-verify",
+        ),
+        ("REQUIRED" | "VERIFY_CA", Check::Issuer) => Some(
+            "the modes REQUIRED and VERIFY_CA don't verify the host's name, unlike require and \
+             verify-ca; write sslmode=verify-full, or if that is meant, sslmode=verify-ca-only",
+        ),
+        _ => None,
+    }
+}
+
+/// The mode that the URL names, if any. asyncpg takes it as `ssl`.
+fn mode_name(scheme: Scheme, options: &Options) -> Option<&str> {
+    let as_ssl = options.get(Key::Ssl).filter(|value| named(scheme, value).is_ok());
+    options.get(Key::SslMode).or(as_ssl)
+}
+
+/// Applies the options by which Prisma, PyMySQL and Rails say what to verify, apart from the mode.
+fn with_own_check(scheme: Scheme, mode: Mode, options: &Options) -> Result<Mode, String> {
+    let verifies_identity = options.flag(Key::VerifyIdentity, "ssl_verify_identity")? == Some(true);
+    let is_require = mode_name(scheme, options) == Some("require");
+    Ok(match options.get(Key::SslAccept) {
+        _ if mode == Mode::Off => Mode::Off,
+        _ if verifies_identity => Mode::Required(Check::IssuerAndName),
+        Some("strict") => Mode::Required(Check::IssuerAndName),
+        // On MySQL it is also how Prisma asks for TLS.
+        Some("accept_invalid_certs")
+            if is_require || (scheme == Scheme::Mysql && mode == Mode::IfOffered) =>
+        {
+            Mode::Required(Check::Nothing)
+        }
+        Some("accept_invalid_certs") | None => mode,
+        Some(_) => return Err("sslaccept is strict or accept_invalid_certs".into()),
+    })
 }
 
 fn named(scheme: Scheme, wanted: &str) -> Result<Mode, String> {
@@ -119,15 +162,15 @@ fn from_flags(form: Form, options: &Options) -> Result<Option<Mode>, String> {
 }
 
 /// The mode of a URL that names none.
-fn implied(form: Form, options: &Options, binds_channel: bool) -> Mode {
+fn implied(scheme: Scheme, options: &Options) -> Mode {
     let has = |key| options.get(key).is_some();
     if has(Key::MysqlRoot) && !has(Key::Root) {
         Mode::Required(Check::Issuer)
     } else if has(Key::Root) || has(Key::Certificate) {
         Mode::Required(Check::IssuerAndName)
-    } else if binds_channel || has(Key::TlsVersions) || (form.is_jdbc && !form.is_mariadb_jdbc()) {
-        Mode::IfOffered
-    } else {
+    } else if scheme == Scheme::Etcd {
         Mode::Off
+    } else {
+        Mode::IfOffered
     }
 }
