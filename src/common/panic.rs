@@ -6,6 +6,9 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+const REPORT_WAIT: Duration = Duration::from_secs(5);
 
 thread_local! {
     /// Set while this thread is inside [`catch`].
@@ -18,6 +21,11 @@ pub fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !EXPECTED.get() {
+            // The report waits for good if standard error is a full pipe.
+            drop(std::thread::Builder::new().spawn(|| {
+                std::thread::sleep(REPORT_WAIT);
+                std::process::abort();
+            }));
             report(panic);
             std::process::abort();
         }

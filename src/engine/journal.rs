@@ -1,5 +1,5 @@
 //! The *journal*: the lines of the log that say who changed which tag, and when a tag or a store failed
-//! or recovered. Unlike other lines, none of them may be dropped for being too many.
+//! or recovered. Unlike other lines, none of them is left out for being a repeat.
 
 use std::cell::RefCell;
 use std::sync::Arc;

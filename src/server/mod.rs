@@ -8,6 +8,7 @@ mod app;
 mod commands;
 mod health;
 mod http;
+mod log_queue;
 mod lua;
 mod net;
 mod peers;

@@ -14,6 +14,7 @@ const url = process.argv[2];
 const replies = readline.createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 const faults = [];
 let browser;
+let plainContext;
 
 /** Sends a command to the node, or asks the Rust test for one of its steps. Returns the reply. */
 async function server(request) {
@@ -90,6 +91,11 @@ async function open(user = "default", fragment = "") {
   return page;
 }
 
+/** An empty tab, which may go anywhere. */
+async function newTab() {
+  return (await (plainContext ??= browser.newContext())).newPage();
+}
+
 /** Runs in the browser. Lists the text that is too faint for WCAG's level AA, or lies beyond the screen's edge. */
 function unreadableText() {
   const luminance = (colour) => {
@@ -134,7 +140,8 @@ async function look(page, name) {
 /** Runs a scenario. It also fails if a page throws, breaks its security policy, or does more than read from its node. */
 async function scenario(steps) {
   const executablePath = execSync("command -v chromium", { encoding: "utf8" }).trim();
-  browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  const args = ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP *.test 127.0.0.1"];
+  browser = await chromium.launch({ executablePath, args });
   try {
     await steps();
     assert.deepEqual(faults, []);
@@ -147,4 +154,19 @@ async function scenario(steps) {
   process.exit();
 }
 
-module.exports = { copy, eventually, look, open, polls, row, scenario, server, shows, texts, typed, verdictIs };
+module.exports = {
+  copy,
+  eventually,
+  look,
+  newTab,
+  open,
+  polls,
+  row,
+  scenario,
+  server,
+  shows,
+  texts,
+  typed,
+  url,
+  verdictIs,
+};

@@ -143,3 +143,53 @@ fn failed_logins_are_counted_and_logged_without_their_secrets() {
     );
     assert!(failures[0].contains("app") && !log.contains("guess"), "{log}");
 }
+
+/// Linux has all of 127.0.0.0/8 on its loopback device.
+#[cfg(target_os = "linux")]
+#[test]
+fn an_address_that_keeps_failing_waits_for_every_login_and_no_other_does() {
+    use socket2::{Domain, Socket, Type};
+    let node = Node::run(&format!("{}{USERS}", http::HTTP));
+    let from = |last: u8, to: SocketAddr| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, last], 0)).into()).unwrap();
+        socket.connect(&to.into()).unwrap();
+        Client::over(std::net::TcpStream::from(socket))
+    };
+    let status = |client: &mut Client| {
+        let login = "Authorization: Basic YXBwOmFwcC1zM2NyZXQ=";
+        client.send(format!("GET /none HTTP/1.1\r\n{login}\r\n\r\n")).unwrap();
+        let lines = std::io::BufRead::lines(&mut client.0).map(Result::unwrap);
+        lines.skip_while(|line| !line.is_empty()).nth(1).unwrap()
+    };
+    let (mut open, mut open_http) = (from(2, node.address), from(2, node.logged_address("http")));
+    open.expect("AUTH app app-s3cret => OK");
+    assert_eq!(status(&mut open_http), "not found");
+    (0..8).for_each(|_| from(2, node.address).expect("AUTH app guess => -WRONGPASS …"));
+
+    // The command behind a login tells no sooner.
+    let (mut client, started) = (from(2, node.address), Instant::now());
+    client.send("HELLO 3 AUTH app app-s3cret\r\nNEXTID order\r\n").unwrap();
+    client.read().unwrap();
+    assert!(started.elapsed() >= Duration::from_secs(1));
+    assert_eq!(client.read().unwrap(), Reply::Integer(1));
+    let started = Instant::now();
+    assert_eq!(status(&mut from(2, node.logged_address("http"))), "not found");
+    assert!(started.elapsed() >= Duration::from_secs(1));
+
+    // A guesser who waits for no answer fills the line, and is then refused unheard.
+    let flood = || {
+        (0..60).for_each(|_| from(2, node.address).send("AUTH app guess\r\n").unwrap());
+    };
+    until("a right password is refused", || {
+        flood();
+        from(2, node.address).call("AUTH app app-s3cret").to_string().starts_with("-LIMIT too many")
+    });
+    until("that is so over HTTP", || {
+        flood();
+        status(&mut from(2, node.logged_address("http"))).starts_with("LIMIT too many")
+    });
+    open.expect("NEXTID order => 2");
+    assert_eq!(status(&mut open_http), "not found");
+    from(3, node.address).expect("AUTH app app-s3cret => OK\nNEXTID order => 3");
+}

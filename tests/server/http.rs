@@ -1,5 +1,6 @@
 //! Health checks, metrics and Leaf's routes.
 
+mod browsers;
 mod ids;
 
 use super::*;

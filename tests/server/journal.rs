@@ -176,3 +176,41 @@ fn an_outage_and_a_change_with_no_answer_are_logged() {
     let unknown = lines(&node, "a tag may have been changed");
     assert_eq!((unknown.len(), &unknown[0]["new"]), (1, &json!("max 5000")));
 }
+
+#[test]
+fn a_log_that_nobody_reads_stops_nothing_and_its_losses_are_counted() {
+    const CHANGES: usize = 30_000;
+    let [port, http] = [(); 2].map(|()| support::process::free_port());
+    let server = format!("[server]\nlisten = ['127.0.0.1:{port}']\nhttp = '127.0.0.1:{http}'");
+    let mut node = Node::new(&format!("{server}\n{JSON}[tags.'f:']\nkind = 'family'"));
+    let pipe = node.path("pipe");
+    support::process::run(std::process::Command::new("mkfifo").arg(&pipe));
+    // Opened for writing too, so that opening waits for nobody.
+    let mut unread = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    node.wrapper = ["sh", "-c", "exec \"$@\" 2>pipe", "sh"].map(Into::into).into();
+    node.spawn();
+    let mut client = eventually("it listens", || Client::connect(("127.0.0.1", port)).ok());
+    let mut fill = |round: usize| {
+        let sets = (0..CHANGES).map(|number| format!("SETNX f:{round}{number:0100} 5"));
+        assert!(client.pipeline(sets).iter().all(|reply| *reply == Reply::Integer(1)));
+    };
+    fill(0);
+    let (mut http, mut metrics) = (Client::connect(("127.0.0.1", http)).unwrap(), String::new());
+    http.send("GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    std::io::Read::read_to_string(&mut http.0, &mut metrics).unwrap();
+    let dropped = metrics.lines().find_map(|it| it.strip_prefix("nextid_log_lines_dropped_total "));
+    let dropped: usize = dropped.unwrap().parse().unwrap();
+
+    let mut kept = 0;
+    for line in std::io::BufRead::lines(std::io::BufReader::new(&mut unread)) {
+        let line: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        kept += usize::from(line["change"] == "advance");
+        if line["message"] == "the log has dropped lines that it could not write" {
+            assert_eq!(line["dropped"], dropped);
+            break;
+        }
+    }
+    assert!(dropped > 0 && kept + dropped == CHANGES, "{kept} and {dropped}");
+    fill(1);
+    node.stop();
+}

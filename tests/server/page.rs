@@ -22,7 +22,7 @@ fn config(rest: &str) -> String {
 
 fn admin(node: &Node) -> Client {
     let mut client = node.client();
-    client.expect("AUTH default => OK");
+    client.expect("AUTH default default => OK");
     client
 }
 
@@ -114,6 +114,18 @@ fn users_see_their_own_tags_and_a_refusal_is_no_outage() {
             lines.find_map(|line| line.strip_prefix("nextid_auth_failures_total ")).unwrap().into()
         }
         _ => no_steps(node, step),
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn a_page_of_another_site_gets_neither_ids_nor_the_status() {
+    let node = Node::run(&format!("{}http_hosts = ['ids.test']\n[tags.order]", http::HTTP));
+    browse("other_site", node, |node, step| {
+        let count = step.split(' ').nth(1).unwrap();
+        let line = format!("nextid_errors_total{{prefix=\"DENIED\"}} {count}\n");
+        until(step, || node.get("/metrics").1.contains(&line));
+        String::new()
     });
 }
 

@@ -120,6 +120,8 @@ fn a_peer_that_cannot_take_part_is_logged_with_the_cause() {
         all[0][0]
     ));
     log_in(all[0][0]).expect("INFO server => …redis_mode:standalone…");
+    let id = support::node::store_id(&node.tool(&["tags"]).unwrap());
+    assert!(!node.client().call("SENTINEL PROBE nextid").to_string().contains(&id));
 }
 
 #[test]

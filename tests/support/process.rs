@@ -76,6 +76,7 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
+        until("its lines are written", || !is_logging(&self.id().to_string()));
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
@@ -98,6 +99,19 @@ impl Process {
         self.signal(signal);
         eventually("the process ends", || self.exited())
     }
+}
+
+/// Whether nextid, as this process or a child of it, has yet to write lines that it has logged. Its thread for that
+/// sleeps only while there are none.
+fn is_logging(pid: &str) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.map(|thread| thread.path()).any(|thread| {
+        let read = |name| std::fs::read_to_string(thread.join(name)).unwrap_or_default();
+        let state = read("stat");
+        state.contains("(log) R")
+            || state.contains("(log) D")
+            || read("children").split_whitespace().any(is_logging)
+    })
 }
 
 impl Drop for Process {

@@ -10,6 +10,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::throttle::Throttle;
 use crate::engine::Clock;
+use crate::server::log_queue::{self, LineWriter};
 
 /// The `[log]` section.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
@@ -40,16 +41,16 @@ enum Level {
 impl Log {
     /// Installs the logger for the whole process. Call it only once. The caller must have the
     /// returned throttle report what it has dropped.
-    pub fn start(self, clock: Arc<dyn Clock>) -> Throttle {
+    pub fn start(self, clock: Arc<dyn Clock>) -> std::io::Result<Throttle> {
+        log_queue::start()?;
         let level = match self.level {
             Level::Error => LevelFilter::ERROR,
             Level::Warn => LevelFilter::WARN,
             Level::Info => LevelFilter::INFO,
             Level::Debug => LevelFilter::DEBUG,
         };
-        // A log that can't be written, on a full disk for one, must not stop the server.
         let lines = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
+            .with_writer(|| LineWriter)
             .with_target(false)
             .with_ansi(false)
             .log_internal_errors(false);
@@ -61,6 +62,6 @@ impl Log {
         let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
         let throttle = Throttle::new(clock);
         tracing_subscriber::registry().with(lines).with(throttle.clone()).with(own).init();
-        throttle
+        Ok(throttle)
     }
 }

@@ -18,6 +18,7 @@ mod throttle;
 use std::io::{Write, stdout};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use cli::{Action, Cli};
@@ -26,12 +27,16 @@ use runtime::runtime;
 
 use crate::common::panic;
 use crate::engine::{Clock, SystemClock};
+use crate::server::log_queue;
 use crate::server::wording::with_causes;
+
+/// How long the exit waits for a log that nobody reads.
+const LAST_LINES_WAIT: Duration = Duration::from_secs(2);
 
 /// Runs the whole `nextid` program, and returns its exit code. It is no part of the public API.
 pub fn run_program() -> ExitCode {
     panic::abort_on_panic();
-    match run(Cli::action()) {
+    let code = match run(Cli::action()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let error = with_causes(&error);
@@ -41,7 +46,9 @@ pub fn run_program() -> ExitCode {
             }
             ExitCode::FAILURE
         }
-    }
+    };
+    log_queue::drain(LAST_LINES_WAIT);
+    code
 }
 
 fn run(action: Action) -> Result<()> {
@@ -56,7 +63,7 @@ fn run(action: Action) -> Result<()> {
         Action::Repair(flags) => return repair::run(&config()?, flags, clock),
         Action::Serve(_) => {
             let config = config()?;
-            let throttle = config.log.start(clock.clone());
+            let throttle = config.log.start(clock.clone())?;
             let runtime = runtime(config.threads)?;
             runtime.spawn(throttle.clone().report_regularly());
             let served = runtime.block_on(serve::serve(config, overrides, clock));

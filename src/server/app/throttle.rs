@@ -1,4 +1,4 @@
-//! Limits how often one message is logged, and says how many lines that has dropped.
+//! Limits how often one message is logged, and says how many lines that and a full queue have dropped.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -8,10 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::callsite::Identifier;
 use tracing::field::Field;
-use tracing::{Event, Subscriber, warn};
+use tracing::{Event, Subscriber, error, warn};
 use tracing_subscriber::layer::{Context, Layer};
 
+use crate::common::counter::Counter;
 use crate::engine::{Clock, JOURNAL};
+use crate::server::log_queue;
 
 const PERIOD: Duration = Duration::from_secs(600);
 const LINES_PER_PERIOD: u64 = 20;
@@ -23,6 +25,8 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 pub struct Throttle {
     clock: Arc<dyn Clock>,
     sites: Arc<Mutex<HashMap<Identifier, Site>>>,
+    /// How many of the lines that the queue has dropped have been reported.
+    reported: Arc<Counter>,
 }
 
 /// The lines from one place in the code.
@@ -39,11 +43,19 @@ struct Site {
 impl Throttle {
     /// Makes a throttle that has seen no line.
     pub fn new(clock: Arc<dyn Clock>) -> Self {
-        Self { clock, sites: Arc::default() }
+        Self { clock, sites: Arc::default(), reported: Arc::default() }
     }
 
-    /// Logs how many lines of each kind were dropped since the last report.
+    /// Logs how many lines of each kind were dropped since the last report, unless that might be dropped too.
     pub fn report(&self) {
+        if !log_queue::has_room() {
+            return;
+        }
+        let dropped = log_queue::dropped_lines().saturating_sub(self.reported.get());
+        if dropped > 0 {
+            self.reported.add(dropped);
+            error!(target: JOURNAL, dropped, "the log has dropped lines that it could not write");
+        }
         let take = |site: &mut Site| (std::mem::take(&mut site.dropped), site.example.clone());
         let counts: Vec<_> = self.sites.lock().values_mut().map(take).collect();
         for (dropped, like) in counts.into_iter().filter(|(dropped, _)| *dropped > 0) {

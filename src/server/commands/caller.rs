@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Cache};
 use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
+use tokio::time::sleep;
 
-use super::call::{Outcome, later};
+use super::call::{Outcome, Reply};
 use super::transaction::queue::TransactionQueue;
 use super::view::View;
 use crate::engine::{Author, Tag};
@@ -114,25 +115,28 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Logs the connection in. Returns `None` on success, and otherwise the command's answer, which
-    /// for a wrong password comes after a pause.
+    /// Logs the connection in, and answers with what `then` gives. The answer waits if the address keeps failing, and
+    /// so do the commands behind it.
     ///
     /// A failure is answered even in mid-pipeline, as Valkey does. Redis 8.8 drops that reply.
-    pub fn authenticate(&mut self, name: &[u8], password: &[u8]) -> Option<Outcome<'a>> {
-        let Client { addresses, auth_failures, .. } = &*self.client;
-        if let Err(refusal) = self.users.admit(addresses.trusted) {
-            return Some(Err(refusal));
+    pub fn log_in(
+        &mut self,
+        name: &[u8],
+        password: &[u8],
+        then: impl FnOnce(&mut Self) -> Outcome<'a>,
+    ) -> Outcome<'a> {
+        let addresses = &self.client.addresses;
+        self.users.admit(addresses.trusted)?;
+        let (user, wait) = self.service.log_in(&self.users, name, password, &addresses.address);
+        let outcome = user.and_then(|user| {
+            self.gave_password = user.has_password();
+            self.set_user(Some(user));
+            then(self)
+        });
+        if wait.is_zero() {
+            return outcome;
         }
-        let user = match self.users.authenticate(name, password) {
-            Ok(user) => user,
-            Err(refusal) => {
-                let pause = self.service.fail_auth(name, &addresses.address, auth_failures);
-                return Some(later(pause.map(|()| Err(refusal))));
-            }
-        };
-        self.gave_password = user.has_password();
-        self.set_user(Some(user));
-        None
+        Ok(Reply::Later(Box::pin(sleep(wait).map(|()| outcome))))
     }
 
     /// The connection's user, or `NOAUTH`.

@@ -60,9 +60,14 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             }
         }
     }
-    if let Some(failure) = credentials.and_then(|(user, given)| caller.authenticate(user, given)) {
-        return failure;
+    match credentials {
+        Some((user, password)) => caller.log_in(user, password, |it| greet(it, protocol, name)),
+        None => greet(caller, protocol, name),
     }
+}
+
+/// The rest of `HELLO`, after any login.
+fn greet<'a>(caller: &mut Caller<'a>, protocol: Protocol, name: Option<String>) -> Outcome<'a> {
     if caller.user.is_none() {
         return Err(Code::NoAuth.because(
             "HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
@@ -90,18 +95,18 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// `AUTH [username] password`. Without a name, it means the user `default`.
 pub fn auth<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let failure = match call.args.len() {
+    let (name, password) = match call.args.len() {
         2 if caller.service.users.load().anonymous().is_some() => {
             return Err(Code::Err.because(
                 "AUTH <password> called without any password configured for the default user. Are \
                  you sure your configuration is correct?",
             ));
         }
-        2 => caller.authenticate(DEFAULT_USER.as_bytes(), call.args.at(1)),
-        3 => caller.authenticate(call.args.at(1), call.args.at(2)),
+        2 => (DEFAULT_USER.as_bytes(), call.args.at(1)),
+        3 => (call.args.at(1), call.args.at(2)),
         _ => return Err(syntax_error()),
     };
-    failure.unwrap_or_else(|| reply(resp::ok()))
+    caller.log_in(name, password, |_| reply(resp::ok()))
 }
 
 /// `SELECT index`. Most settings of Django and Laravel name a database other than 0. All databases

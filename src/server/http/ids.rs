@@ -16,7 +16,7 @@ use super::response::{JSON, Response, response, streamed};
 use crate::engine::{DrawRequest, Error, Ids, Operation, TagState, TextFormat, TokenCodec};
 use crate::server::refusal::{Code, PREFIXES, Refusal, excerpt};
 use crate::server::service::Service;
-use crate::server::service::auth::{Role, User};
+use crate::server::service::auth::{Role, User, too_many_logins};
 use crate::server::wording::{about, tag_name};
 
 /// The route's path.
@@ -113,6 +113,7 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal.code {
+            _ if refusal == too_many_logins() => StatusCode::TOO_MANY_REQUESTS,
             Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
             Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
             Code::NoTag => StatusCode::NOT_FOUND,

@@ -12,6 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use super::top::TopN;
 use crate::engine::{Counts, NodeState, StoreReport, TagReport};
 use crate::server::health::Trouble;
+use crate::server::log_queue;
 use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
@@ -128,6 +129,7 @@ fn node(service: &Service) -> Vec<Family> {
         one("connections_rejected", "Connections turned away.", Counter(stats.connections_rejected.get())),
         one("auth_failures", "Logins with a wrong user or password.", Counter(stats.auth_failures.get())),
         one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(service.budget.used_bytes())),
+        one("log_lines_dropped", "Lines of the log that could not be written in time.", Counter(log_queue::dropped_lines())),
         one("commands", "Commands run.", Counter(stats.commands())),
         Family { name: "errors", help: "Error replies.", label: "prefix", series: errors },
     ]

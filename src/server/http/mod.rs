@@ -2,6 +2,7 @@
 //!
 //! Only the health checks need no user. No reply may be cached.
 
+mod browsers;
 mod ids;
 mod leaf;
 mod metrics;
@@ -13,5 +14,6 @@ mod slots;
 mod status;
 mod top;
 
+pub use browsers::HostName;
 pub use routes::HttpSettings;
 pub use server::{MAX_CONNECTIONS, start};

@@ -8,18 +8,20 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use hyper::body::Incoming;
+use hyper::header::HeaderValue;
 use hyper::{Method, Request, StatusCode, header};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::browsers::{HostName, check_host, check_site};
 use super::response::{JSON, Response, TEXT, response};
 use super::{ids, leaf, metrics, page, status};
-use crate::common::counter::Counter;
 use crate::engine::Author;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
-use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required};
+use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required, too_many_logins};
 use crate::server::service::budget::Share;
 
 /// How long a request waits for the node to start, and how long a report waits for others to end.
@@ -29,6 +31,8 @@ const WAIT: Duration = Duration::from_secs(10);
 pub struct HttpSettings {
     pub address: SocketAddr,
     pub tls: bool,
+    /// The names that it answers to without a password, besides addresses and `localhost`.
+    pub hosts: Vec<HostName>,
     /// The tag that serves Leaf's snowflake routes.
     pub snowflake_tag: Option<String>,
     /// The most tags that get series of their own.
@@ -49,7 +53,8 @@ pub struct Peer {
     pub address: SocketAddr,
     /// Whether it is on this machine, or showed a client certificate.
     pub trusted: bool,
-    pub auth_failures: Counter,
+    /// The `Authorization` header of its last request, if that was right.
+    pub login: Mutex<Option<HeaderValue>>,
     pub close: CancellationToken,
 }
 
@@ -104,10 +109,10 @@ impl Router {
             return Ok(response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n"));
         }
         if let Some(key) = path.strip_prefix("/api/segment/get/") {
-            return leaf::segment_id(registry, may_issue(&user)?, key).await;
+            return leaf::segment_id(registry, may_issue(request, &user)?, key).await;
         }
         if path.starts_with("/api/snowflake/get/") {
-            return leaf::snowflake_id(registry, may_issue(&user)?, snowflake_tag).await;
+            return leaf::snowflake_id(registry, may_issue(request, &user)?, snowflake_tag).await;
         }
         match path {
             "/decodeSnowflakeId" => {
@@ -136,6 +141,11 @@ impl Router {
     /// Finds the request's user, and waits for the node to start.
     async fn admit(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Arc<User>, Refusal> {
         let user = self.authenticate(request, peer).await?;
+        // With TLS, a browser has checked the name against the certificate.
+        if !user.has_password() && !self.settings.tls {
+            let has_users = !self.service.users.load().is_protected();
+            check_host(request.headers(), &self.settings.hosts, has_users)?;
+        }
         Author::set_user(&user.name);
         let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
         timeout(WAIT, self.service.started()).await.map_err(starting).map(|()| user)
@@ -161,10 +171,18 @@ impl Router {
         let pair = pair.ok_or_else(login_required)?;
         let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(login_required)?;
         let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
-        let user = users.authenticate(name, &pair[colon + 1..]);
-        if user.is_err() {
-            self.service.fail_auth(name, &peer.address.to_string(), &peer.auth_failures).await;
+        let password = &pair[colon + 1..];
+        // Each request repeats the login. On a connection that has given it before, it is no guess.
+        if peer.login.lock().as_ref() == Some(given)
+            && let Ok(user) = users.authenticate(name, password)
+        {
+            return Ok(user);
         }
+        let (user, wait) = self.service.log_in(&users, name, password, &peer.address.to_string());
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+        *peer.login.lock() = user.is_ok().then(|| given.clone());
         user
     }
 
@@ -194,6 +212,7 @@ impl Router {
     fn refuse(&self, refusal: &Refusal) -> Response {
         self.service.stats.count_error(refusal.code);
         let status = match refusal.code {
+            _ if *refusal == too_many_logins() => StatusCode::TOO_MANY_REQUESTS,
             Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
             Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
@@ -202,7 +221,8 @@ impl Router {
     }
 }
 
-fn may_issue(user: &User) -> Result<&User, Refusal> {
+fn may_issue<'a>(request: &Request<Incoming>, user: &'a User) -> Result<&'a User, Refusal> {
+    check_site(request.headers())?;
     user.require(Role::Issue, "nextid").map(|()| user)
 }
 

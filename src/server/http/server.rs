@@ -15,7 +15,6 @@ use tokio::time::{sleep, timeout};
 
 use super::routes::{HttpSettings, Peer, Router};
 use super::slots::{ConnectionSlot, ConnectionSlots};
-use crate::common::counter::Counter;
 use crate::engine::Author;
 use crate::server::net::is_loopback;
 use crate::server::service::Service;
@@ -47,7 +46,7 @@ pub fn start(service: Arc<Service>, socket: TcpListener, settings: HttpSettings)
 
 async fn serve(stream: TcpStream, address: SocketAddr, router: Arc<Router>, slot: ConnectionSlot) {
     let (trusted, close) = (is_loopback(address), slot.close.clone());
-    let mut peer = Peer { address, trusted, auth_failures: Counter::default(), close };
+    let mut peer = Peer { address, trusted, login: None.into(), close };
     if !router.settings.tls {
         return answer(stream, &peer, &router, &slot).await;
     }

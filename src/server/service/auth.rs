@@ -120,6 +120,11 @@ impl Users {
         )
     }
 
+    /// Whether no user is configured.
+    pub fn is_protected(&self) -> bool {
+        self.protected
+    }
+
     /// Applies protected mode. A peer is `trusted` if it is on this machine or showed a client
     /// certificate.
     ///
@@ -140,4 +145,9 @@ impl Users {
 /// The refusal of a request that needs a user and has none.
 pub fn login_required() -> Refusal {
     Code::NoAuth.because("Authentication required.")
+}
+
+/// The refusal of a login that would have to wait too long for its turn.
+pub fn too_many_logins() -> Refusal {
+    Code::Limit.because("too many logins from this address have failed; try again later")
 }

@@ -6,10 +6,12 @@ pub mod auth;
 pub mod budget;
 pub mod cursors;
 pub mod failed_scripts;
+mod logins;
 pub mod scripts;
 pub mod sentinel;
 pub mod stats;
 
+use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,23 +19,23 @@ use std::time::Duration;
 
 use ahead_limit::AheadLimit;
 use arc_swap::{ArcSwap, ArcSwapOption};
-use auth::Users;
+use auth::{User, Users, too_many_logins};
 use budget::Budget;
 use bytesize::ByteSize;
 use cursors::Cursors;
 use failed_scripts::FailedScripts;
+use logins::LoginBrake;
 use scripts::Scripts;
-use sentinel::{Agreement, Candidate, Sentinel};
+use sentinel::{Agreement, Candidate, Sentinel, fingerprint};
 use serde::{Deserialize, Serialize};
 use stats::Stats;
 use tokio::net::TcpStream;
 use tokio::sync::SetOnce;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::{debug, warn};
 
-use crate::common::counter::Counter;
 use crate::common::endpoint::Endpoint;
 use crate::engine::{Clock, DEFAULT_MAX_TAGS, Registry, as_text};
 use crate::server::net::{Tasks, TlsConfigs};
@@ -41,9 +43,6 @@ use crate::server::refusal::{Code, Refusal};
 
 /// The version of nextid.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-const FIRST_AUTH_PAUSE: Duration = Duration::from_millis(100);
-const LAST_AUTH_PAUSE: Duration = Duration::from_secs(2);
 
 /// The `[limits]` section.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -110,6 +109,7 @@ pub struct Service {
     pub tasks: Tasks,
     /// A random name that tells this run of the process from every other.
     pub run_id: String,
+    login_brake: LoginBrake,
     started_ms: u64,
     started: SetOnce<()>,
     draining: AtomicBool,
@@ -144,6 +144,7 @@ impl Service {
             failed_scripts: FailedScripts::default(),
             tasks: Tasks::default(),
             run_id,
+            login_brake: LoginBrake::default(),
             started: SetOnce::new(),
             draining: false.into(),
         })
@@ -158,7 +159,8 @@ impl Service {
     pub fn as_candidate(&self, address: Endpoint) -> Option<Candidate> {
         let (started_ms, run_id) = (self.started_ms, self.run_id.clone());
         let stores = self.registry.store_reports().into_iter();
-        let stores = stores.filter_map(|store| store.id.zip(store.stripe)).collect();
+        let stores = stores.filter_map(|store| Some((fingerprint(&store.id?), store.stripe?)));
+        let stores = stores.collect();
         self.is_ready().then_some(Candidate { started_ms, run_id, address, stores })
     }
 
@@ -190,16 +192,30 @@ impl Service {
         Some((stream, has_certificate))
     }
 
-    /// Counts and logs a wrong password. The answer must wait for the returned pause, which doubles
-    /// with the `failures` of the same connection. No other connection is slowed, or a stranger could
-    /// lock a user out.
-    pub fn fail_auth(&self, name: &[u8], peer: &str, failures: &Counter) -> Sleep {
-        self.stats.auth_failures.add(1);
-        // A name that is no user's may be a password in the wrong place.
-        let user = str::from_utf8(name).ok().filter(|name| self.users.load().get(name).is_some());
-        warn!(peer, user, "a login failed");
-        let doublings = (failures.add(1) - 1).min(16);
-        sleep(LAST_AUTH_PAUSE.min(FIRST_AUTH_PAUSE * (1 << doublings)))
+    /// Checks a name and a password from the address `peer`. Returns the outcome, and how long the answer must wait.
+    pub fn log_in(
+        &self,
+        users: &Users,
+        name: &[u8],
+        password: &[u8],
+        peer: &str,
+    ) -> (Result<Arc<User>, Refusal>, Duration) {
+        let outcome = users.authenticate(name, password);
+        if outcome.as_ref().is_ok_and(|user| !user.has_password()) {
+            return (outcome, Duration::ZERO);
+        }
+        let origin = peer.parse().ok().map(|peer: SocketAddr| peer.ip().to_canonical());
+        let Some(wait) = self.login_brake.wait_for(origin, outcome.is_ok(), self.clock.monotonic())
+        else {
+            return (Err(too_many_logins()), Duration::ZERO);
+        };
+        if outcome.is_err() {
+            self.stats.auth_failures.add(1);
+            // A name that is no user's may be a password in the wrong place.
+            let user = str::from_utf8(name).ok().filter(|name| users.get(name).is_some());
+            warn!(peer, user, "a login failed");
+        }
+        (outcome, wait)
     }
 
     /// Makes the node report that it is not ready, so that new clients go elsewhere. It still

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tracing::info;
 
@@ -35,7 +36,7 @@ pub struct Candidate {
     pub started_ms: u64,
     pub run_id: String,
     pub address: Endpoint,
-    /// The id and the stripe of each store that it has reached.
+    /// The [`fingerprint`] and the stripe of each store that it has reached.
     pub stores: Vec<(String, Stripe)>,
 }
 
@@ -132,7 +133,7 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "READY {} {} {}", self.started_ms, self.run_id, self.address)?;
-        self.stores.iter().try_for_each(|(id, stripe)| write!(f, " {id}={stripe}"))
+        self.stores.iter().try_for_each(|(print, stripe)| write!(f, " {print}@{stripe}"))
     }
 }
 
@@ -146,8 +147,8 @@ impl FromStr for Candidate {
             return Err(());
         };
         let store = |word: &&str| {
-            let (id, stripe) = word.split_once('=')?;
-            Some((id.to_owned(), stripe.to_owned().try_into().ok()?))
+            let (print, stripe) = word.split_once('@')?;
+            Some((print.to_owned(), stripe.to_owned().try_into().ok()?))
         };
         Ok(Self {
             stores: rest.iter().filter_map(store).collect(),
@@ -156,6 +157,11 @@ impl FromStr for Candidate {
             address: Endpoint::parse(address, None).ok_or(())?,
         })
     }
+}
+
+/// Tells stores apart without giving their ids away, since a probe needs no login.
+pub fn fingerprint(store_id: &str) -> String {
+    hex::encode(&Sha256::digest(format!("nextid store {store_id}"))[..8])
 }
 
 /// What a node that is warming up or draining tells its peers.

@@ -27,7 +27,6 @@ pub struct Client {
     pub addresses: Addresses,
     pub opened: Duration,
     pub commands: Counter,
-    pub auth_failures: Counter,
     pub labels: Mutex<Labels>,
 }
 
@@ -78,9 +77,8 @@ impl Stats {
     /// Records a new connection, and gives it the next number.
     pub fn connect(&self, addresses: Addresses, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
-        let (commands, auth_failures, labels) = Default::default();
-        let client =
-            Arc::new(Client { id, addresses, opened: now, commands, auth_failures, labels });
+        let (commands, labels) = Default::default();
+        let client = Arc::new(Client { id, addresses, opened: now, commands, labels });
         self.clients.lock().open.insert(id, client.clone());
         client
     }

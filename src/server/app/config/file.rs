@@ -13,6 +13,7 @@ use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{DEFAULT_CACHE, DEFAULT_TIMEOUT, Stripe, WorkerPin, as_text};
 use crate::server::app::logging::Log;
+use crate::server::http::HostName;
 use crate::server::net::Tls;
 use crate::server::service::Limits;
 use crate::server::service::auth::Role;
@@ -48,6 +49,7 @@ pub struct File {
 pub struct Server {
     pub listen: Option<Spanned<Vec<Spanned<String>>>>,
     pub http: Option<Spanned<String>>,
+    pub http_hosts: Vec<HostName>,
     pub threads: Option<NonZeroUsize>,
     pub auto_create: Option<Vec<Pattern>>,
     #[serde(with = "as_text")]
@@ -62,6 +64,7 @@ impl Default for Server {
         Self {
             listen: None,
             http: None,
+            http_hosts: Vec::new(),
             threads: None,
             auto_create: None,
             shutdown_delay: Duration::ZERO,

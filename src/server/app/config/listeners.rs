@@ -65,6 +65,7 @@ pub fn http(inputs: &Inputs<'_>) -> Result<Option<HttpSettings>> {
     Ok(Some(HttpSettings {
         address,
         tls,
+        hosts: inputs.file.server.http_hosts.clone(),
         snowflake_tag,
         metrics_tags: inputs.file.server.metrics_tags,
     }))
