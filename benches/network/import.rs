@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use crate::servers::median;
+use crate::servers::{median, store};
 use crate::support::client::request;
 use crate::support::databases::{Database, Etcd, Mysql, Postgres};
 use crate::support::node::{BINARY, Node};
@@ -17,7 +17,7 @@ const ROUNDS: usize = 3;
 pub fn members() {
     let redis = Redis::start("");
     let seconds = |url: &str| {
-        let node = Node::run(&format!("[store]\nurl = '{url}'"));
+        let node = Node::run(&store(url));
         let round = |round| {
             node.expect(&format!("TAG CREATE seq{round}: kind family => OK"));
             let mut source = redis.client();

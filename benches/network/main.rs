@@ -16,7 +16,9 @@ mod support;
 use std::time::{Duration, Instant};
 
 use load::Work;
-use servers::{Server, UNSAVED, as_client, compare, fastest, label, median, pinned_node, race};
+use servers::{
+    Server, UNSAVED, as_client, compare, fastest, label, median, pinned_node, race, store,
+};
 use support::databases::{Database, Etcd, Mysql, Postgres};
 use support::node::Node;
 
@@ -258,7 +260,7 @@ fn memory() {
 fn stores() {
     let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
     let urls = ["data".into(), postgres.url(), mariadb.url(), etcd.url()];
-    let servers = urls.map(|url| Server::nextid(&format!("[store]\nurl = '{url}'\n[tags.order]")));
+    let servers = urls.map(|url| Server::nextid(&(store(&url) + "[tags.order]")));
     let work = Work::new("NEXTID order", 128, 1, ONE);
     let rates = race(&servers.each_ref().map(|server| (server, &work)));
     for (name, rate) in ["PostgreSQL", "MariaDB", "etcd"].iter().zip(&rates[1..]) {

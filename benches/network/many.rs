@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::load::CONNECTIONS;
-use crate::servers::{as_client, median, pinned_node};
+use crate::servers::{as_client, median, pinned_node, store};
 use crate::support::client::request;
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, Pair, Postgres};
 use crate::support::node::Node;
@@ -13,10 +13,6 @@ const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
 
 fn seconds(work: impl FnOnce()) -> f64 {
     (Instant::now(), work()).0.elapsed().as_secs_f64()
-}
-
-fn store(url: &str) -> String {
-    format!("[store]\nurl = '{url}'\n")
 }
 
 /// Sends one pipeline, with `#` in the command standing for each number in turn.

@@ -191,3 +191,9 @@ pub fn race(entrants: &[(&Server, &Work)]) -> Vec<Rate> {
     }
     rates
 }
+
+/// The `[store]` section. A database is used without TLS, as Redis and `pgbench` are.
+pub fn store(url: &str) -> String {
+    let options = if url.contains("://") { "?sslmode=disable" } else { "" };
+    format!("[store]\nurl = '{url}{options}'\n")
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::load::{CONNECTIONS, Names, Work, latency, throughput};
 use crate::members::{MILLION, fill};
-use crate::servers::{DURABLE, Server, as_client, compare, fastest, label, median, race};
+use crate::servers::{DURABLE, Server, as_client, compare, fastest, label, median, race, store};
 use crate::support::client::request;
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use crate::support::node::Node;
@@ -86,7 +86,7 @@ fn works() -> [(&'static str, Work); 2] {
 
 /// A node whose members have all been used, and how long that took.
 fn filled_node(url: String) -> (Node, String) {
-    let node = Node::run(&format!("[store]\nurl = '{url}'\n{TAGS}"));
+    let node = Node::run(&(store(&url) + TAGS));
     let seconds = fill(node.address, 0..MILLION);
     (node, format!("{seconds:.0} s to fill"))
 }
@@ -118,6 +118,20 @@ pub fn on_postgres() {
     }
     report("One client", &|| one_client(&node), "an upsert", upsert, 1);
     mixed_pipelines(&node);
+    price_of_tls(&postgres, &node);
+}
+
+/// A node with the default URL, which uses TLS, in turns with the `plain` one.
+fn price_of_tls(postgres: &Postgres, plain: &Node) {
+    let with_tls = Node::run(&format!("[store]\nurl = '{}'\n{TAGS}", postgres.url()));
+    for (name, work) in &works() {
+        let rate = |node: &Node| throughput(node.address, work, DATABASE_RUN);
+        let ratios = (0..DATABASE_ROUNDS).map(|_| rate(&with_tls) / rate(plain));
+        println!(
+            "| {name} on PostgreSQL, with TLS against without | | | {:.2} |",
+            median(ratios.collect())
+        );
+    }
 }
 
 /// Pipelines that have other commands between their draws, and another client's wait behind eight of them.

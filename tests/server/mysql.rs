@@ -415,7 +415,7 @@ fn answers_a_parsec_challenge() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = mysql_url(&[listener.local_addr().unwrap().port()]).replace(PASSWORD, password);
-        let mut node = Node::new(&config(&url, ""));
+        let mut node = Node::new(&config(&(url + "?sslmode=disable"), ""));
         node.spawn();
         let (mut stream, _) = eventually("it connects", || listener.accept().ok());
         stream.set_nonblocking(false).unwrap();

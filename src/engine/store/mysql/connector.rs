@@ -111,10 +111,13 @@ impl MysqlConnector {
     }
 }
 
-/// Whether rustls has given up, as it does on a server that knows only TLS 1.1.
+/// Whether either side has given the handshake up, as with a server that knows only TLS 1.1. A connection that breaks at
+/// another time says nothing about TLS.
 fn is_from_handshake(error: &mysql_async::Error) -> bool {
     match error {
-        mysql_async::Error::Io(IoError::Io(error)) => error.kind() == ErrorKind::InvalidData,
+        mysql_async::Error::Io(IoError::Io(error)) => {
+            error.kind() == ErrorKind::InvalidData || error.to_string() == "tls handshake eof"
+        }
         mysql_async::Error::Io(IoError::Tls(TlsError::InvalidDnsName(_))) => true,
         _ => false,
     }
