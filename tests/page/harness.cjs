@@ -14,7 +14,6 @@ const url = process.argv[2];
 const replies = readline.createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 const faults = [];
 let browser;
-let plainContext;
 
 /** Sends a command to the node, or asks the Rust test for one of its steps. Returns the reply. */
 async function server(request) {
@@ -92,8 +91,8 @@ async function open(user = "default", fragment = "") {
 }
 
 /** An empty tab, which may go anywhere. */
-async function newTab() {
-  return (await (plainContext ??= browser.newContext())).newPage();
+function newTab() {
+  return browser.newPage();
 }
 
 /** Runs in the browser. Lists the text that is too faint for WCAG's level AA, or lies beyond the screen's edge. */

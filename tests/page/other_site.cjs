@@ -11,6 +11,7 @@ const PATH = "/api/segment/get/order";
 scenario(async () => {
   const site = http.createServer((_, reply) => reply.end("<!doctype html><body>")).listen(0, "127.0.0.1");
   await once(site, "listening");
+  const tab = await newTab();
 
   // The browser tells the node who asks only at the first two of these.
   const targets = ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "ids.test"];
@@ -25,19 +26,17 @@ scenario(async () => {
   for (const origin of ["evil.test", "127.0.0.1"]) {
     for (const host of targets) {
       for (const way of Object.values(ways)) {
-        const tab = await newTab();
         await tab.goto(`http://${origin}:${site.address().port}/`);
         await tab.evaluate(way, `http://${host}:${port}${PATH}`);
         denied += 1;
         await server(`await ${denied} refusals`);
-        await tab.close();
+        if (way === ways.link) await tab.waitForURL(`**${PATH}`);
       }
     }
   }
   assert.equal(await server("NEXTID order"), "1");
 
   // An address that is typed draws, as it does from Leaf.
-  const tab = await newTab();
   assert.equal(await (await tab.goto(`http://127.0.0.1:${port}${PATH}`)).text(), "2");
 
   // The health check stands for the page that was loaded before the name was rebound.

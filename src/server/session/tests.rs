@@ -9,6 +9,7 @@ use proptest::sample::select;
 use tokio::time::Instant;
 
 use super::execute::{Session, Stop};
+use crate::common::secret::Secret;
 use crate::engine::DEFAULT_TIMEOUT;
 use crate::engine::internals::Fate;
 use crate::engine::internals::SETTINGS;
@@ -32,6 +33,7 @@ async fn service() -> (Service, Node) {
         user("default", Role::Admin, "*"),
         user("reader", Role::Monitor, "*"),
         user("narrow", Role::Issue, "a"),
+        User::new("keeper", Some(&Secret::new("right")), Role::Issue, Vec::new()),
     ];
     let limits =
         crate::server::service::Limits { batch: 3000.try_into().unwrap(), ..Default::default() };
@@ -152,21 +154,23 @@ async fn run(session: &mut Session<'_>, commands: &str) -> (String, Duration) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn wrong_passwords_slow_only_their_own_answers() {
+async fn after_five_wrong_passwords_a_right_one_waits_as_long() {
     let (service, _node) = service().await;
-    let (mut guesser, mut other) = (session(&service), session(&service));
-    for (commands, ms) in [
-        ("AUTH nobody x\r\n", 100),
-        ("HELLO 3 AUTH nobody x\r\n", 200),
-        ("RESET\r\nAUTH reader x\r\nAUTH nobody x\r\n", 400),
-        (&"AUTH nobody x\r\n".repeat(102), 800 + 1600 + 100 * 2000),
+    let mut open = session(&service);
+    for (commands, reply, ms) in [
+        (&*"AUTH keeper x\r\n".repeat(4), "-WRONGPASS", 0),
+        ("AUTH keeper right\r\n", "+OK", 0),
+        ("HELLO 3 AUTH nobody x\r\n", "-WRONGPASS", 0),
+        ("AUTH keeper right\r\n", "+OK", 125),
+        ("AUTH keeper x\r\n", "-WRONGPASS", 125),
+        ("MULTI\r\nAUTH keeper right\r\nEXEC\r\n", "*1\r\n+OK", 250),
+        (&"AUTH keeper x\r\n".repeat(102), "-WRONGPASS", 250 + 500 + 100 * 1000),
+        ("HELLO 3 AUTH keeper right\r\n", "%7", 1000),
     ] {
-        let (replies, took) = run(&mut guesser, commands).await;
-        assert_eq!((replies.contains("-WRONGPASS"), took.as_millis()), (true, ms));
+        let (replies, took) = run(&mut session(&service), commands).await;
+        assert_eq!((replies.contains(reply), took.as_millis()), (true, ms), "{replies}");
     }
-    for session in [&mut guesser, &mut other] {
-        assert_eq!(run(session, "AUTH reader x\r\n").await, ("+OK\r\n".into(), Duration::ZERO));
-    }
+    assert_eq!(run(&mut open, "PING\r\n").await, ("+PONG\r\n".into(), Duration::ZERO));
 }
 
 #[tokio::test(start_paused = true)]
