@@ -93,6 +93,13 @@ groups:
           summary: Calls to the store {{ $labels.store }} take over half a second
           runbook: docs/monitoring.md#nextidstoreslow
 
+      - alert: NextidStoreFillsUp
+        expr: nextid_store_used_ratio >= 0.75
+        labels: {severity: warning}
+        annotations:
+          summary: The store {{ $labels.store }} is {{ $value | humanizePercentage }} full
+          runbook: docs/monitoring.md#nextidstorefillsup
+
       # This only warns. If clients still ask for the tag's IDs, NextidRefusingIds pages.
       - alert: NextidTagExhausted
         expr: nextid_tags_exhausted > 0
@@ -101,8 +108,16 @@ groups:
           summary: A tag has no IDs left on {{ $labels.instance }}
           runbook: docs/monitoring.md#nextidtagexhausted
 
+      # A tag that has run out has a life of 0, or none, and the alert above.
+      - alert: NextidTagEndsSoon
+        expr: nextid_min_life_seconds > 0 < 3600
+        labels: {severity: page}
+        annotations:
+          summary: A tag runs out of IDs in {{ $value | humanizeDuration }}
+          runbook: docs/monitoring.md#nextidtagendssoon
+
       # The thresholds match a segment tag's own warning, so that the status page names the tag.
-      # The ranges keep the alert on over a restart, after which a node has no forecast for an hour.
+      # The ranges keep the alert on over a restart, after which a node needs up to an hour to see that far.
       - alert: NextidTagNearsItsEnd
         expr: >-
           last_over_time(nextid_max_used_ratio[10m]) >= 0.75

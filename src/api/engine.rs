@@ -67,6 +67,7 @@ pub struct Builder {
     keys: Vec<(Secret, Secret)>,
     node: WorkerPin,
     max_tags: u64,
+    max_members: u64,
 }
 
 impl Engine {
@@ -99,6 +100,7 @@ impl Engine {
             keys: Vec::new(),
             node: WorkerPin::default(),
             max_tags: engine::DEFAULT_MAX_TAGS,
+            max_members: engine::DEFAULT_MAX_MEMBERS,
         }
     }
 
@@ -334,6 +336,11 @@ impl Builder {
         Self { max_tags, ..self }
     }
 
+    /// Makes no member of a family once the store has about this many. The default is a hundred million.
+    pub fn max_members(self, max_members: u64) -> Self {
+        Self { max_members, ..self }
+    }
+
     /// Opens the store, as [`Engine::open`] describes. A wrong option gives [`ErrorKind::Invalid`].
     pub async fn open(self) -> Result<Engine, Error> {
         let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
@@ -365,6 +372,7 @@ impl Builder {
             failover_skip: self.failover_skip,
             trust_failover: self.trust_failover,
             cache: engine::check_cache(self.cache).map_err(|cause| format!("a {cause}"))?,
+            max_members: self.max_members,
             ..StoreSettings::new(DEFAULT_STORE, location)
         })
     }

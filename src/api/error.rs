@@ -81,6 +81,7 @@ impl Error {
                 return Self::new(error.kind(), format_args!("tag '{tag}': {cause}"));
             }
             Cause::TooManyTags { .. } => "; raise Builder::max_tags",
+            Cause::TooManyMembers { .. } => "; raise Builder::max_members",
             Cause::NoTokens => "; set a token method with Engine::alter",
             Cause::IsStrict => "; use Tag::next",
             Cause::Exists => "; use Engine::tag, or Engine::alter",

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 /// How many tags are worked on at once, and so share a query.
 pub const GROUP: usize = 100;
-/// A pause is this many times as long as the group before it took.
-const PAUSE_PER_WORK: u32 = 4;
+/// A pause is this many times as long as the work before it took.
+pub const PAUSE_PER_WORK: u32 = 4;
 
 /// Does `work` for each item, a [`GROUP`] at a time. The pauses between the groups grow as the store
 /// slows.

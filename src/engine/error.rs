@@ -345,6 +345,8 @@ pub enum Error {
     BadName { most: usize },
     #[error("there are {most} tags already")]
     TooManyTags { most: u64 },
+    #[error("it would be a new member, and the store '{store}' has reached its limit of {most}")]
+    TooManyMembers { store: String, most: u64 },
     #[error("its key has been replaced {most} times, which is the most; use a new tag")]
     TooManyRotations { most: usize },
     #[error("the store has no room for another pattern's skip; advance each tag instead")]
@@ -449,7 +451,7 @@ impl Error {
             | NoWorker | Striped | NoCommonValue | NoValueOnStripe | WouldTakeMember { .. } | KeyUsed { .. } | TokensWouldChange { .. }
             | KeyBegins { .. } | StripesMissing | CannotPurge(_) => ErrorKind::Unsafe,
             BadName { .. } | TooManyTags { .. } | TooManyInARow { .. } | TooManyToBorrow { .. }
-            | TooManyRotations { .. } | TooManySkips | Overloaded => ErrorKind::Limit,
+            | TooManyMembers { .. } | TooManyRotations { .. } | TooManySkips | Overloaded => ErrorKind::Limit,
             NotAToken | HashToken => ErrorKind::BadToken,
             NoTokens | NotACounter | NotConsecutive | NoFields | IsStrict | IsFamily
             | IsMember { .. } | CannotRotate => ErrorKind::WrongKind,

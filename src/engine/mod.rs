@@ -41,8 +41,8 @@ pub use journal::{Author, JOURNAL};
 pub use registry::{Done, Drawn, Registry, Skipped};
 pub use report::{NodeReport, NodeState, StoreReport, TagReport, roughly, settings_in_force};
 pub use store::{
-    Bound, Concerns, DEFAULT_CACHE, DEFAULT_STORE, DEFAULT_TIMEOUT, Location, Loss, StoreSettings,
-    check_cache, host_name, repair_command, store_advice,
+    Bound, Concerns, DEFAULT_CACHE, DEFAULT_MAX_MEMBERS, DEFAULT_STORE, DEFAULT_TIMEOUT, Location,
+    Loss, StoreSettings, check_cache, host_name, repair_command, store_advice,
 };
 pub use stripe::Stripe;
 pub use supply::{Operation, draw_without_waiting};

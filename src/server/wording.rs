@@ -140,6 +140,7 @@ pub fn message(error: &Error) -> String {
         Error::KeyNeeded => format!("{error}: a name under [keys] in the config file"),
         Error::NoWorker | Error::WouldLeaveNoWorker => NO_WORKER.into(),
         Error::TooManyTags { .. } => format!("{error}; drop some, or raise limits.tags"),
+        Error::TooManyMembers { .. } => format!("{error}; raise limits.members"),
         Error::NoTokens => format!("{error}; set token with TAG ALTER"),
         Error::IsMember { family } => format!("{error}; TAG ALTER and TAG DROP take '{family}'"),
         Error::InFamily { family, cause } => format!("its family '{family}': {}", message(cause)),

@@ -60,7 +60,8 @@ async fn every_node_forecasts_steady_traffic_and_no_jump_or_burst_misleads_it() 
     let report = node.report("t");
     assert_near(Some(report.rate_per_second), 1000.0, 1.1);
     assert_near(report.reserve_seconds, report.reserve_ids as f64 / 1000.0, 1.2);
-    assert_eq!([report.forecast, other.report("idle").forecast], [Forecast::TooEarly; 2]);
+    assert_near(report.forecast.seconds(), 1e6, 1.1);
+    assert_eq!(other.report("idle").forecast, Forecast::TooEarly);
     let check = async |minutes| {
         traffic(&node, "t", 1000, minutes * MINUTE_MS).await;
         let left = 1_000_000_000 - node.id("t").await;
@@ -79,6 +80,98 @@ async fn every_node_forecasts_steady_traffic_and_no_jump_or_burst_misleads_it() 
         node.draw("t", DrawRequest::Consecutive(1_000_000)).await.unwrap();
     }
     check(1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_near_end_is_forecast_within_half_a_minute_and_a_far_one_later() {
+    for idle_ms in (0..10_000).step_by(1000).chain([2 * HOUR_MS]) {
+        let node = Setup::alone().start().await;
+        let tags =
+            [("near", "max 60000"), ("far", "max 172800000"), ("day", "period day digits 5")];
+        for (tag, settings) in tags {
+            node.create(tag, settings).await.unwrap();
+        }
+        pass_ms(idle_ms).await;
+        for _ in 0..32 {
+            for (tag, _) in tags {
+                node.draw(tag, DrawRequest::Exactly(1000)).await.unwrap();
+            }
+            pass_ms(1000).await;
+        }
+        assert_near(node.report("near").forecast.seconds(), 28.0, 1.3);
+        assert_near(node.report("day").forecast.seconds(), 68.0, 1.3);
+        assert_eq!(node.report("far").forecast, Forecast::TooEarly);
+        traffic(&node, "far", 1000, 15 * MINUTE_MS).await;
+        assert_near(node.report("far").forecast.seconds(), 2.0 * 86_400.0, 1.2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reserve_lasts_as_long_as_the_rate_beside_it_says() {
+    let node = Setup::shared().start().await;
+    node.create("t", "").await.unwrap();
+    traffic(&node, "t", 10, MINUTE_MS).await;
+    traffic(&node, "t", 10_000, 10_000).await;
+    let report = node.report("t");
+    assert!(report.rate_per_second > 1000.0);
+    assert_eq!(report.reserve_seconds, Some(report.reserve_ids as f64 / report.rate_per_second));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_has_given_its_reserve_back_has_no_warning() {
+    let node = Setup::alone().start().await;
+    for (tag, settings) in [("plain", ""), ("small", "max 1000"), ("time", "kind snowflake")] {
+        node.create(tag, settings).await.unwrap();
+        node.id(tag).await;
+    }
+    assert!(node.registry.close().await);
+    for tag in ["plain", "small", "time"] {
+        let report = node.report(tag);
+        assert_eq!((report.exhausted, report.end_warning()), (false, None), "{tag}");
+    }
+}
+
+fn ending_members(node: &Node, family: &str) -> Vec<(String, bool)> {
+    let family = node.registry.tags().get(family.as_bytes()).unwrap();
+    let reports = node.registry.report_ending_members(&family).into_iter();
+    reports.map(|report| (report.name.into(), report.exhausted)).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_node_finds_the_members_that_end_until_their_period_does() {
+    let setup = Setup::shared();
+    let (node, other) = (setup.start().await, setup.start().await);
+    node.create("shop:", "kind family period day digits 2").await.unwrap();
+    for number in 0..2500 {
+        node.id(&format!("shop:{number}")).await;
+    }
+    node.draw("shop:7", DrawRequest::Exactly(79)).await.unwrap();
+    node.draw("shop:999", DrawRequest::Exactly(98)).await.unwrap();
+    let ending = [("shop:999".to_owned(), true), ("shop:7".to_owned(), false)];
+    assert_eq!(ending_members(&node, "shop:"), ending);
+    assert_eq!(ending_members(&setup.start().await, "shop:"), ending);
+    pass_ms(12_000).await;
+    assert_eq!(ending_members(&other, "shop:"), ending);
+    let report = other.report("shop:");
+    assert!(report.exhausted && report.end_warning().unwrap().contains("'shop:999'"));
+    pass_ms(report.period_ends_ms.unwrap() - setup.clock.unix_ms() - 1).await;
+    assert!(other.report("shop:").exhausted);
+    pass_ms(1).await;
+    assert_eq!((other.report("shop:").used, ending_members(&other, "shop:")), (Some(0.0), vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_members_end_goes_with_a_higher_max_or_a_lower_mark() {
+    let setup = Setup::shared();
+    let node = setup.start().await;
+    node.create("f:", "kind family max 10").await.unwrap();
+    node.draw("f:1", DrawRequest::Exactly(10)).await.unwrap();
+    assert!(node.report("f:").exhausted);
+    node.alter("f:", "max 100").await.unwrap();
+    assert_eq!(node.report("f:").used, Some(0.1));
+    setup.memory().data.lock().members.values_mut().for_each(|mark| *mark = 6);
+    pass_ms(12_000).await;
+    assert_eq!(node.report("f:").used, Some(0.05));
 }
 
 #[tokio::test(start_paused = true)]

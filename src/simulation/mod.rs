@@ -53,6 +53,7 @@ pub struct Setup {
     pub create: bool,
     pub failover_skip: Option<u64>,
     pub trust_failover: bool,
+    pub max_members: u64,
     /// How the roster names the node.
     pub address: &'static str,
     pub options: EngineSettings,
@@ -74,6 +75,7 @@ impl Setup {
             create: true,
             failover_skip: None,
             trust_failover: false,
+            max_members: u64::MAX,
             address: "node:6390",
             options,
             clock: TestClock::new(),
@@ -96,6 +98,7 @@ impl Setup {
         let mut settings = Memory::settings(&format!("store{index}"), self.shared, *stripe);
         (settings.create, settings.failover_skip) = (self.create, self.failover_skip);
         (settings.trust_failover, settings.address) = (self.trust_failover, self.address.into());
+        settings.max_members = self.max_members;
         Store::with_backend(settings, Box::new(memory.clone()), self.clock.clone()).unwrap()
     }
 

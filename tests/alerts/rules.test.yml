@@ -281,3 +281,33 @@ tests:
               summary: a has used most of its connections
               runbook: docs/monitoring.md#nextidconnectionsnearlimit
       - {alertname: NextidConnectionsNearLimit, eval_time: 7m}
+
+  - name: a store fills up
+    interval: 1m
+    input_series:
+      - {series: 'nextid_store_used_ratio{job="nextid", instance="a", store="default"}', values: 0.74 0.8 0.1}
+    alert_rule_test:
+      - {alertname: NextidStoreFillsUp, eval_time: 0m}
+      - alertname: NextidStoreFillsUp
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: nextid, instance: a, store: default}
+            exp_annotations:
+              summary: The store default is 80% full
+              runbook: docs/monitoring.md#nextidstorefillsup
+      - {alertname: NextidStoreFillsUp, eval_time: 2m}
+
+  - name: a tag runs out within the hour
+    interval: 1m
+    input_series:
+      - {series: 'nextid_min_life_seconds{job="nextid", instance="a"}', values: 3600 90 0}
+    alert_rule_test:
+      - {alertname: NextidTagEndsSoon, eval_time: 0m}
+      - alertname: NextidTagEndsSoon
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: page, job: nextid, instance: a}
+            exp_annotations:
+              summary: A tag runs out of IDs in 1m 30s
+              runbook: docs/monitoring.md#nextidtagendssoon
+      - {alertname: NextidTagEndsSoon, eval_time: 2m}

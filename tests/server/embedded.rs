@@ -415,3 +415,12 @@ fn an_engine_draws_beside_a_server_on_mariadb() {
 fn an_engine_draws_beside_a_server_on_etcd() {
     draws_beside_a_server(Etcd::new(1));
 }
+
+#[test]
+fn the_library_has_a_limit_on_members_too() {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = ok(Engine::builder(directory.path().to_str().unwrap()).max_members(1).open());
+    ok(engine.create("f:", TagOptions::family()));
+    assert_eq!(ok(ok(engine.tag("f:1")).next()), 1);
+    assert_fails(wait(ok(engine.tag("f:2")).next()), ErrorKind::Limit, "Builder::max_members");
+}

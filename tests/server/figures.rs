@@ -13,17 +13,17 @@ const USERS: &str = "[users.default]\nnopass = true\nrole = 'admin'\n\
                      [users.eye]\npassword = 'e'\nrole = 'monitor'\ntags = ['mine*']\n";
 const EYE: Option<&str> = Some("eye:e");
 
-fn status(node: &Node, user: Option<&str>, query: &str) -> Value {
+pub fn status(node: &Node, user: Option<&str>, query: &str) -> Value {
     serde_json::from_str(&node.get_as(user, &format!("/status.json{query}")).1).unwrap()
 }
 
-fn metric(node: &Node, user: Option<&str>, series: &str) -> Option<f64> {
+pub fn metric(node: &Node, user: Option<&str>, series: &str) -> Option<f64> {
     let text = node.get_as(user, "/metrics").1;
     text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// One key of each item of a list.
-fn each(list: &Value, key: &str) -> Value {
+pub fn each(list: &Value, key: &str) -> Value {
     list.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
 }
 
@@ -173,4 +173,91 @@ fn the_status_has_the_most_pressing_first_and_its_filter_hides_no_alarm() {
         assert_eq!(each(&own["alarms"], "kind"), json!(["near_end"]));
         assert!(own["stores"][0]["location"].is_null());
     }
+}
+
+#[test]
+fn an_exhausted_member_is_named_with_the_end_of_its_period_also_after_a_restart() {
+    let only_family = "[users.top]\npassword = 't'\ntags = ['shop:']";
+    let only_member = "[users.seven]\npassword = 's'\ntags = ['shop:7']";
+    let mut node = Node::run(&format!("{HTTP}{USERS}{only_family}\n{only_member}"));
+    // A period in the future can't end during the test.
+    node.expect(
+        "TAG CREATE shop: kind family period day digits 2 timezone Asia/Tokyo start 2800122601 => OK
+        INCRBY shop:7 99 => 2800122699
+        INCRBY shop:8 5 => 2800122605
+        INCR shop:7 => -EXHAUSTED …",
+    );
+    let end = "is exhausted: this period has no ID left, and ends at 2800-12-26T15:00:00.000Z";
+    for _ in 0..2 {
+        for (user, tag, subject) in [
+            (None, "shop:7", "the member 'shop:7'"),
+            (Some("seven:s"), "shop:7", "the member 'shop:7'"),
+            (Some("top:t"), "shop:", "a member"),
+        ] {
+            let alarms = status(&node, user, "")["alarms"].take();
+            assert_eq!(
+                ["severity", "tag", "text"].map(|key| each(&alarms, key)),
+                [json!(["critical"]), json!([tag]), json!([format!("{subject} {end}")])]
+            );
+        }
+        assert_eq!(status(&node, EYE, "")["alarms"], json!([]));
+        assert!(!status(&node, Some("top:t"), "?tag=shop:").to_string().contains("shop:7"));
+        assert!(node.client().map("TAG INFO shop:")["warning"].contains("'shop:7' is exhausted"));
+        assert_eq!(node.client().map("TAG INFO shop:8")["warning"], "nil");
+        assert_eq!(metric(&node, None, "nextid_tags_exhausted"), Some(1.0));
+        node.start();
+    }
+}
+
+#[test]
+fn a_user_who_sees_one_member_learns_nothing_of_its_familys_volume() {
+    let node = Node::run(&format!("{HTTP}{USERS}[limits]\nmembers = 4"));
+    node.expect(
+        "TAG CREATE m kind family => OK
+        INCRBY mine 5 => 5
+        INCRBY more 70000 => 70000
+        INCR most => 1",
+    );
+    let mut eye = node.client();
+    eye.expect("AUTH eye e => OK");
+    let (info, page) = (eye.map("TAG INFO mine"), status(&node, EYE, "?tag=mine"));
+    for key in ["issued", "waits", "rate"] {
+        assert_eq!((&*info[key], &page["detail"][key]), ("nil", &Value::Null), "{key}");
+    }
+    assert_eq!((&*info["next_id"], &page["alarms"]), ("6", &json!([])));
+    assert_eq!(metric(&node, EYE, "nextid_ids_issued_total"), Some(0.0));
+    assert!(!node.get_as(EYE, "/metrics").1.contains("nextid_store_members"));
+    assert_eq!(node.client().map("TAG INFO mine")["issued"], "70006");
+    assert_eq!(each(&status(&node, None, "")["alarms"], "kind"), json!(["member_limit"]));
+}
+
+#[test]
+fn of_tags_that_near_their_end_the_one_that_will_end_first_comes_first() {
+    let mut node = Node::run(HTTP);
+    node.expect(
+        "TAG CREATE idle max 1000 => OK
+        INCRBY idle 800 => 800
+        TAG CREATE busy max 720000000 => OK
+        SET busy 547000000 => OK",
+    );
+    node.restart();
+    node.expect("INCRBY busy 60000 => 547060000");
+    let page = status(&node, None, "");
+    assert_eq!(each(&page["alarms"], "tag"), json!(["busy", "idle"]));
+    assert_eq!(each(&page["tags"], "name"), json!(["busy", "idle"]));
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn tags_that_were_never_read_are_not_listed_as_none() {
+    let url = format!("postgres://nextid@127.0.0.1:{}/ids", support::process::free_port());
+    let node = Node::run(&config(&url, HTTP));
+    for command in ["KEYS *", "SCAN 0", "TAG LIST", "DBSIZE"] {
+        node.expect(&format!("{command} => -LOADING the store 'default' is not answering…"));
+    }
+    let page = status(&node, None, "");
+    assert_eq!(
+        json!([page["tags_are_known"], page["first_steps"]["commands"]]),
+        json!([false, []])
+    );
 }

@@ -45,6 +45,7 @@ mod support;
 mod tls;
 mod tokens;
 mod tutorial;
+mod usage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

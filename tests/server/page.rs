@@ -57,9 +57,34 @@ fn no_steps(_: &mut Node, step: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs Chromium and Playwright"]
+#[ignore = "needs Chromium, Playwright and redis-cli"]
 fn an_empty_server_shows_how_to_make_the_first_tag() {
-    browse("first_tag", Node::run(&config("")), no_steps);
+    browse("first_tag", Node::run(&config("auto_create = ['other']")), no_steps);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn a_store_that_was_never_reached_is_not_called_empty() {
+    let store = format!("[store]\nurl = 'postgres://nextid@127.0.0.1:{}/ids'", free_port());
+    browse("unread_store", Node::run(&config(&store)), no_steps);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn members_have_alarms_and_the_filter_reaches_every_name() {
+    let tags: String = (0..120).map(|number| format!("[tags.'a-shop:7-x{number}']\n")).collect();
+    let user = "[users.seven]\npassword = 'seven'\ntags = ['shop:7']";
+    browse("members", Node::run(&config(&(tags + user))), |node, _| {
+        node.start();
+        String::new()
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn a_near_end_is_forecast_in_a_nodes_first_minute() {
+    browse("forecast", Node::run(&config("")), no_steps);
 }
 
 #[test]

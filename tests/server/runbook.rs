@@ -336,3 +336,22 @@ fn a_client_that_leaks_connections() {
     drop(leaked);
     site.ends(alert);
 }
+
+#[test]
+#[ignore = "needs Prometheus, redis-cli, curl and jq"]
+fn a_store_that_fills_up_and_a_tag_that_ends_soon() {
+    let mut site = Site::run("data", "[limits]\nmembers = 1");
+    site.node.expect("TAG CREATE chat: kind family => OK\nINCR chat:1 => 1");
+    let alert = site.raises("NextidStoreFillsUp");
+    site.shows_alarm("member_limit", "default");
+    site.type_next(&alert, &["nextid_store_members{store=\"default\"} 1.0"]);
+    site.node.configure(&site.config(""));
+    site.node.restart();
+    site.ends(alert);
+
+    site.node.expect("TAG CREATE order max 20000 => OK");
+    let alert = site.raises_while("NextidTagEndsSoon", || site.node.expect("NEXTID order => …"));
+    site.shows_alarm("near_end", "order");
+    site.type_next(&alert, &["OK"]);
+    site.ends(alert);
+}

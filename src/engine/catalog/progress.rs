@@ -22,6 +22,8 @@ struct Polled {
     number: u64,
     /// This node knows every family that the store had at this version.
     names: NamesVersion,
+    /// All of the store's definitions have been read at least once.
+    has_listed: bool,
 }
 
 impl Progress {
@@ -30,6 +32,11 @@ impl Progress {
     pub fn knows_names(&self, header: &Header) -> bool {
         let names = header.names_version();
         names.is_initial() || (!names.is_locked() && self.polled.lock().names == names)
+    }
+
+    /// Whether all of the store's definitions have been read since this node started.
+    pub fn has_listed(&self) -> bool {
+        self.polled.lock().has_listed
     }
 
     /// Asks for a poll, and waits until one has ended that began after this call.
@@ -56,9 +63,9 @@ impl Progress {
     }
 
     /// Notes that a poll has ended. With `names`, it has read all definitions up to that version.
-    pub fn end(&self, number: u64, names: Option<NamesVersion>) {
+    pub fn end(&self, number: u64, names: Option<NamesVersion>, has_listed: bool) {
         let mut polled = self.polled.lock();
-        *polled = Polled { number, names: names.unwrap_or(polled.names) };
+        *polled = Polled { number, names: names.unwrap_or(polled.names), has_listed };
         self.ended.notify_waiters();
     }
 }

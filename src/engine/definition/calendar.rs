@@ -87,6 +87,18 @@ impl Calendar {
         PeriodStart { id: period.first, unix_ms }
     }
 
+    /// When the period that has this ID ends, in Unix milliseconds. `None` if it starts with no real date.
+    pub fn end_ms(&self, id: u64) -> Option<u64> {
+        let first = self.first_day(id)?;
+        let last = match self.length {
+            PeriodLength::Day => first,
+            PeriodLength::Month => first.last_of_month(),
+            PeriodLength::Year => first.last_of_year(),
+        };
+        let end = last.tomorrow().ok()?.to_zoned_datetime(self.zone.clone()).ok()?;
+        end.timestamp().as_millisecond().try_into().ok()
+    }
+
     /// The last ID of the last period.
     pub fn max_id(&self) -> u64 {
         self.at(u64::MAX).limit - 1
@@ -140,6 +152,7 @@ mod tests {
             assert_eq!((period.first, period.limit), (first, first + 999));
             assert_eq!(calendar.at(ms(start) - 1).first, before);
             assert_eq!(calendar.start_of(period).unix_ms, ms(start));
+            assert_eq!(calendar.end_ms(before), Some(ms(start)));
             assert_eq!(
                 [period.first, period.limit].map(|mark| calendar.of_mark(mark)),
                 [period; 2]

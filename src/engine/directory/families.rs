@@ -68,6 +68,16 @@ impl Families {
         later.next().is_some_and(|(next, _)| next.starts_with(name))
     }
 
+    /// The first name that follows this one.
+    pub fn next_after(&self, name: &str) -> Option<SmolStr> {
+        let names = self.0.read();
+        names
+            .stores
+            .range::<str, _>((Excluded(name), Unbounded))
+            .next()
+            .map(|(next, _)| next.clone())
+    }
+
     /// The families that `name` starts with and is longer than, longest first, each with its stores.
     pub fn above(&self, name: &str) -> SmallVec<[(SmolStr, StoreSet); 1]> {
         let names = self.0.read();

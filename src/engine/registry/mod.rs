@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use draws::Drawn;
 use draws::Draws;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, join3};
 use requests::Begun;
 pub use requests::Done;
 pub use skip::Skipped;
@@ -25,7 +25,7 @@ use tracing::warn;
 use warm_up::WarmUp;
 
 use crate::common::pattern::Pattern;
-use crate::engine::catalog::{Catalog, DeclaredTags, EngineSettings, Routes};
+use crate::engine::catalog::{Catalog, DeclaredTags, EngineSettings, Routes, STORE_WAIT};
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Boundary, GivenSettings};
 use crate::engine::directory::{Directory, Source};
@@ -35,8 +35,9 @@ use crate::engine::editor::{
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
-    StoreReport, TagReport, is_all_in_doubt, list_members, read_first_marks, read_marks,
-    read_marks_regularly, report_on, report_on_member, review_regularly,
+    MemberScan, StoreReport, TagReport, is_all_in_doubt, list_members, measure_regularly,
+    read_first_marks, read_marks, read_marks_regularly, report_on, report_on_ending_members,
+    report_on_member, review_regularly,
 };
 use crate::engine::store::{self, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
@@ -123,8 +124,14 @@ impl Registry {
         if !self.warm_up.finish_warming(&waiting) {
             tasks.spawn(self.warm_up.clone().keep_warming(waiting));
         }
-        read_first_marks(catalog).await;
+        let measure = timeout(STORE_WAIT, join_all(catalog.routes.stores().map(Store::measure)));
+        let ((), scan, _) =
+            join3(read_first_marks(catalog), MemberScan::start(catalog.clone()), measure).await;
         tasks.spawn(read_marks_regularly(catalog.clone()));
+        tasks.spawn(scan.run());
+        for index in 0..count {
+            tasks.spawn(measure_regularly(catalog.clone(), index));
+        }
         Ok(tasks)
     }
 
@@ -174,6 +181,15 @@ impl Registry {
     #[inline]
     pub fn tags(&self) -> &Directory {
         &self.catalog.tags
+    }
+
+    /// Fails if [`Registry::tags`] lacks a store's tags, because that has been down since this node started.
+    pub fn check_listed(&self) -> Result<(), Error> {
+        let mut stores = self.catalog.routes.stores().zip(&self.catalog.progress);
+        match stores.find(|(_, progress)| !progress.has_listed()) {
+            Some((store, _)) => Err(Error::StoreDown { store: store.name().into() }),
+            None => Ok(()),
+        }
     }
 
     /// Finds a tag or a member, in the stores if this node has no tag of that name. It may be a dropped
@@ -365,6 +381,11 @@ impl Registry {
     /// How a tag is doing on this node.
     pub fn report(&self, tag: &Tag) -> TagReport {
         report_on(&self.catalog, tag)
+    }
+
+    /// For a family, how those members are doing that are known to near their end.
+    pub fn report_ending_members(&self, tag: &Tag) -> Vec<TagReport> {
+        report_on_ending_members(&self.catalog, tag)
     }
 
     /// Like [`Registry::report`], for a tag or a member, after asking its stores. It also returns the

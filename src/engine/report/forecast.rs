@@ -5,35 +5,50 @@ use std::time::Duration;
 use crate::common::meter::Reading;
 use crate::engine::tag::Tag;
 
-/// A forecast needs to have followed the tag for this long.
-const LEAST_SECONDS: f64 = 3600.0;
+/// A trend that is this old forecasts however far. A younger one reaches only so many times its own length ahead,
+/// which at that age is the thirty days that a warning looks.
+const MATURE_SECONDS: f64 = 3600.0;
+const TREND_REACH: f64 = 30.0 * 24.0;
+
+/// The last minute's traffic forecasts only an end that is this near, since a batch job would otherwise raise alarms.
+const RECENT_REACH_SECONDS: f64 = 3600.0;
 
 /// What can be said of a tag's end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Forecast {
     /// It ends in this many seconds.
     Known(f64),
-    /// This node has followed it for less than an hour, or has seen it move only once.
+    /// This node has not followed it for long enough to see that far, or has seen it move only once.
     TooEarly,
     /// No node has been seen to use it.
     Idle,
-    /// It has ended, or has no one end, like a family or a tag with a period.
+    /// It has ended, or has no one end, like a family or a period that will have enough IDs.
     None,
 }
 
 impl Forecast {
-    /// The forecast for a counter that has `left` IDs to go. `now` is on the monotonic clock.
-    pub(super) fn of_counter(tag: &Tag, left: u64, now: Duration) -> Self {
-        let reading = match tag.activity() {
+    /// The forecast for a counter that has `left` IDs to go, and whose last minute on this node was `recent`. `now` is
+    /// on the monotonic clock.
+    pub(super) fn of_counter(tag: &Tag, left: u64, recent: Reading, now: Duration) -> Self {
+        let trend = match tag.activity() {
             None => Reading { seconds: now.as_secs_f64(), ..Reading::default() },
             Some(activity) => activity.trend.as_ref().map(|it| it.read(now)).unwrap_or_default(),
         };
-        match reading.steady {
-            _ if reading.seconds < LEAST_SECONDS => Self::TooEarly,
-            Some(steady) if steady > 0.0 => Self::Known(left as f64 / steady),
-            _ if reading.rise > 0.0 => Self::TooEarly,
-            _ => Self::Idle,
+        let is_mature = trend.seconds >= MATURE_SECONDS;
+        let by_trend =
+            life(left, trend).filter(|life| is_mature || *life < trend.seconds * TREND_REACH);
+        let by_recent = life(left, recent).filter(|life| *life < RECENT_REACH_SECONDS);
+        match by_trend.into_iter().chain(by_recent).reduce(f64::min) {
+            Some(life) => Self::Known(life),
+            None if is_mature && trend.rise == 0.0 => Self::Idle,
+            None => Self::TooEarly,
         }
+    }
+
+    /// Like [`Forecast::of_counter`], for a counter that starts again in `seconds`.
+    pub(super) fn of_period(left: u64, recent: Reading, seconds: f64) -> Self {
+        let reach = seconds.min(RECENT_REACH_SECONDS);
+        life(left, recent).filter(|life| *life < reach).map_or(Self::None, Self::Known)
     }
 
     /// The time until the end, if it is known.
@@ -50,4 +65,9 @@ impl Forecast {
             Self::None => "none",
         }
     }
+}
+
+/// How long the IDs last at the reading's steady rate, if it has one.
+fn life(left: u64, reading: Reading) -> Option<f64> {
+    reading.steady.filter(|steady| *steady > 0.0).map(|steady| left as f64 / steady)
 }

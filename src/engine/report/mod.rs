@@ -1,11 +1,12 @@
 //! Figures and warnings about tags and stores. Nothing here changes which IDs are issued.
 //!
-//! A report on a tag asks no store. It rests on what two background tasks leave in the tag:
-//! `rounds` has `marks` read the stores, and `review` measures how fast the tag moves.
+//! A report on a tag asks no store. It rests on what three background tasks leave in the tag:
+//! `rounds` has `marks` read the stores, `member_scan` reads the members, and `review` measures how fast the tag moves.
 
 mod doubt;
 mod forecast;
 mod marks;
+mod member_scan;
 mod members;
 mod nodes;
 mod position;
@@ -14,14 +15,19 @@ mod rounds;
 mod settings;
 mod stores;
 mod tags;
+mod usage;
 
 #[cfg(test)]
 pub use forecast::Forecast;
 pub use marks::read_marks;
+pub use member_scan::MemberScan;
 pub use members::list_members;
 pub use nodes::{NodeReport, NodeState, report_on_nodes};
 pub use review::review_regularly;
 pub use rounds::{read_first_marks, read_marks_regularly};
 pub use settings::settings_in_force;
 pub use stores::StoreReport;
-pub use tags::{TagReport, is_all_in_doubt, report_on, report_on_member, roughly};
+pub use tags::{
+    TagReport, is_all_in_doubt, report_on, report_on_ending_members, report_on_member, roughly,
+};
+pub use usage::measure_regularly;

@@ -1,5 +1,6 @@
 //! Looks at each tag in use every few seconds: measures how fast it moves, and logs its warning.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,22 +16,25 @@ use crate::engine::tag::{Tag, Trend};
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 const WARN_EVERY: Duration = Duration::from_secs(24 * 3600);
 
-/// Keeps the rates and the forecasts fresh, and warns once a day of each tag that nears its end.
+/// Keeps the rates and the forecasts fresh, and warns once a day of each tag that nears its end, and again when
+/// that has come.
 pub async fn review_regularly(catalog: Arc<Catalog>) {
-    // When the log has warned of each tag, if that was lately.
-    let mut warned = HashMap::<SmolStr, Duration>::default();
+    // When the log has warned of each tag, as exhausted or not, if that was lately.
+    let mut warned = HashMap::<(SmolStr, bool), Duration>::default();
     loop {
         tokio::time::sleep(REVIEW_EVERY).await;
         let now = catalog.clock.monotonic();
         warned.retain(|_, time| now - *time <= WARN_EVERY);
         // A dropped tag too, or the time until it is created again would count as one stretch.
         for tag in catalog.tags.all() {
-            if sample(&catalog, &tag)
-                && !warned.contains_key(&tag.name)
-                && let Some(warning) = warning_of(&catalog, &tag)
-            {
-                warned.insert(tag.name.clone(), now);
-                tracing::warn!(tag = &*tag.name, "{warning}");
+            if sample(&catalog, &tag) {
+                let report = report_on(&catalog, &tag);
+                if let Some(warning) = report.end_warning().or_else(|| report.skip_warning())
+                    && let Entry::Vacant(entry) = warned.entry((report.name, report.exhausted))
+                {
+                    entry.insert(now);
+                    tracing::warn!(tag = &*tag.name, "{warning}");
+                }
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -53,9 +57,4 @@ fn sample(catalog: &Catalog, tag: &Tag) -> bool {
         trend.move_to(reached, now);
     }
     activity.issued.read(issued, now).rise > 0.0 && !state.is_dropped()
-}
-
-fn warning_of(catalog: &Catalog, tag: &Tag) -> Option<String> {
-    let report = report_on(catalog, tag);
-    report.end_warning().or_else(|| report.skip_warning())
 }

@@ -3,6 +3,7 @@
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::nodes::{NodeReport, report_on_nodes};
+use super::usage::UsageReport;
 use crate::engine::error::Doubt;
 use crate::engine::store::{Header, Store};
 use crate::engine::stripe::Stripe;
@@ -38,6 +39,7 @@ pub struct StoreReport {
     /// How many calls have failed or timed out.
     pub failures: u64,
     pub latency_seconds: Histogram,
+    pub usage: UsageReport,
 }
 
 impl StoreReport {
@@ -71,6 +73,7 @@ impl StoreReport {
             fault: store.fault().map(|fault| fault.to_string()),
             needs_restart: store.needs_restart(),
             failures: store.failures(),
+            usage: UsageReport::of(store),
             latency_seconds: store.latency_seconds().clone(),
         }
     }

@@ -7,9 +7,8 @@ use smol_str::SmolStr;
 use super::doubt::doubt_of;
 use super::forecast::Forecast;
 use super::position::Position;
-use crate::common::meter::Reading;
 use crate::engine::catalog::{Catalog, store_error};
-use crate::engine::clock::format_duration;
+use crate::engine::clock::{format_duration, rfc3339};
 use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::WithSettings;
@@ -18,7 +17,7 @@ use crate::engine::tag::{Tag, TagState};
 
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
-/// A rate is an average over at least this long, even for a tag that has only just begun.
+/// A rate is an average over at least this long, unless a tag that has only just begun has steady traffic.
 const RATE_SECONDS: f64 = 60.0;
 
 const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so it stops if a \
@@ -32,24 +31,29 @@ pub struct TagReport {
     pub name: SmolStr,
     /// In the report on a member, its family.
     pub family: Option<SmolStr>,
+    /// The member that `used` and `exhausted` are about. For a family, it is the one that has got furthest.
+    pub member: Option<SmolStr>,
     pub kind: TagKind,
     pub is_strict: bool,
     pub period: Option<PeriodLength>,
+    /// When the present period ends, in Unix milliseconds.
+    pub period_ends_ms: Option<u64>,
     /// The highest ID that the tag can issue, in the present period if it has one.
     pub max: u64,
-    /// For a family, this and all the figures below cover its members together.
+    /// This and the next two cover a whole family, in the report on one member too.
     pub issued: u64,
     /// Requests that found no ID ready.
     pub waits: u64,
     /// This node's average over about the last minute.
     pub rate_per_second: f64,
     pub reserve_ids: u64,
-    /// `None` for a segment tag without steady traffic, and for a strict tag, which has no reserve.
+    /// How long the reserve lasts at that rate. `None` for a segment tag without steady traffic, and for a strict tag, which has no reserve.
     pub reserve_seconds: Option<f64>,
     pub forecast: Forecast,
+    /// How long a counter's IDs last at that rate, however unsteady it is.
+    pub seconds_at_rate: Option<f64>,
     /// The share of the ID space that all nodes have used, from 0 to 1. With a period, it is that of
-    /// the present one, and for a family, that of the furthest member that this node has served.
-    /// `None` until this node has seen a mark.
+    /// the present one. `None` until this node has seen a mark.
     pub used: Option<f64>,
     /// What the next draw on this node would get. `None` if it would be refused, or if that can't be
     /// told, as for a snowflake tag or a family.
@@ -80,8 +84,25 @@ pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
 pub fn report_on_member(catalog: &Catalog, tag: &Tag, name: &str, mark: Option<u64>) -> TagReport {
     let state = tag.state();
     let position = Position::of_member(catalog, tag, &state, mark);
-    let (name, family) = (name.into(), Some(tag.name.clone()));
-    TagReport { name, family, ..report_at(catalog, tag, &state, position) }
+    as_member(report_at(catalog, tag, &state, position), name.into())
+}
+
+/// For a family, the reports on those of its furthest members that near their end. It asks no store.
+pub fn report_on_ending_members(catalog: &Catalog, tag: &Tag) -> Vec<TagReport> {
+    let state = tag.state();
+    if !state.settings.is_family {
+        return Vec::new();
+    }
+    let report = |position: Position| {
+        let name = position.member.clone()?;
+        Some(as_member(report_at(catalog, tag, &state, Some(position)), name))
+    };
+    let positions = Position::of_furthest(catalog, tag, &state).into_iter();
+    positions.filter_map(report).filter(TagReport::nears_end).collect()
+}
+
+fn as_member(family: TagReport, name: SmolStr) -> TagReport {
+    TagReport { family: Some(family.name.clone()), member: Some(name.clone()), name, ..family }
 }
 
 /// Whether every store waits for a general skip, and no tag has an answer of its own or IDs in reserve.
@@ -103,20 +124,25 @@ fn report_at(
 ) -> TagReport {
     let (counts, now) = (tag.counts(), catalog.clock.monotonic());
     let recent = tag.activity().map(|it| it.issued.read(counts.issued, now));
-    let Reading { seconds, rise, steady } = recent.unwrap_or_default();
+    let recent = recent.unwrap_or_default();
+    let steady = recent.steady.unwrap_or(0.0);
+    let rate = steady.max(recent.rise / recent.seconds.max(RATE_SECONDS));
     let mut report = TagReport {
         name: tag.name.clone(),
         family: None,
+        member: None,
         kind: state.settings.kind(),
         is_strict: state.settings.is_strict,
         period: state.settings.calendar.as_ref().map(|calendar| calendar.length),
+        period_ends_ms: None,
         max: state.settings.max_id(),
         issued: counts.issued,
         waits: counts.waits,
-        rate_per_second: rise / seconds.max(RATE_SECONDS),
+        rate_per_second: rate,
         reserve_ids: 0,
         reserve_seconds: None,
         forecast: Forecast::None,
+        seconds_at_rate: None,
         used: None,
         next_id: None,
         worker: None,
@@ -129,15 +155,27 @@ fn report_at(
         is_cut_off: tag.route().iter().all(|index| catalog.routes.store(index).fault().is_some()),
         fault: None,
     };
-    if let Some(position) = position {
+    // A tag that has given its reserve back looks used up.
+    if let Some(position) = position.filter(|_| !tag.is_closing()) {
+        report.member.clone_from(&position.member);
         report.max = position.range.end - 1;
         (report.next_id, report.exhausted) = (position.next_id, position.is_exhausted);
         report.used = Some(position.used()).filter(|used| position.is_known || *used > 0.0);
         report.reserve_ids = position.held;
-        let steady = steady.filter(|steady| *steady > 0.0 && !report.is_strict);
-        report.reserve_seconds = steady.map(|steady| position.held as f64 / steady);
-        if report.kind == TagKind::Segment && report.period.is_none() && !report.exhausted {
-            report.forecast = Forecast::of_counter(tag, position.left(), now);
+        report.reserve_seconds =
+            (steady > 0.0 && !report.is_strict).then(|| position.held as f64 / rate);
+        report.period_ends_ms =
+            state.settings.calendar.as_ref().and_then(|it| it.end_ms(report.max));
+        if report.kind == TagKind::Segment && !report.exhausted {
+            let left = position.left();
+            report.seconds_at_rate = (rate > 0.0).then(|| left as f64 / rate);
+            report.forecast = match report.period_ends_ms {
+                None => Forecast::of_counter(tag, left, recent, now),
+                Some(end_ms) => {
+                    let left_ms = end_ms.saturating_sub(catalog.clock.unix_ms());
+                    Forecast::of_period(left, recent, left_ms as f64 / 1e3)
+                }
+            };
         }
         report.unskipped = tag.route().iter().any(|index| {
             let store = catalog.routes.store(index);
@@ -226,20 +264,36 @@ impl TagReport {
 
     /// The words for [`TagReport::nears_end`], if that holds.
     pub fn end_warning(&self) -> Option<String> {
+        if !self.nears_end() {
+            return None;
+        }
         let (percent, max) = (self.used_percent().unwrap_or(0), self.max);
-        let life = self.short_life().map(|life| format!(", and ends in {}", roughly(life)));
-        self.nears_end().then(|| match (self.exhausted, self.period, self.kind) {
-            (true, Some(_), _) => "it is exhausted: this period has no ID left".into(),
-            (true, _, TagKind::Snowflake) => "it is exhausted: its time bits have ended".into(),
-            (true, ..) => format!("it is exhausted: this node can get no ID up to its max, {max}"),
-            (_, Some(_), _) => format!("it has used {percent}% of this period's IDs"),
-            (.., TagKind::Family) => {
-                format!("a member nears its end: it has used {percent}% of its IDs")
-            }
-            _ => format!(
-                "the tag nears its end: it has used {percent}% of its IDs{}",
-                life.unwrap_or_default()
+        let subject = match &self.member {
+            Some(name) => format!("the member '{name}'"),
+            None if self.kind == TagKind::Family => "a member".into(),
+            None if self.exhausted || self.period.is_some() => "it".into(),
+            None => "the tag".into(),
+        };
+        let life = self.short_life().map(roughly);
+        Some(match (self.exhausted, self.period_ends_ms) {
+            (true, Some(end_ms)) => format!(
+                "{subject} is exhausted: this period has no ID left, and ends at {}",
+                rfc3339(end_ms)
             ),
+            (true, None) if self.kind == TagKind::Snowflake => {
+                "it is exhausted: its time bits have ended".into()
+            }
+            (true, None) => {
+                format!("{subject} is exhausted: this node can get no ID up to its max, {max}")
+            }
+            (false, Some(_)) => {
+                let life = life.map_or(String::new(), |life| format!(", and runs out in {life}"));
+                format!("{subject} has used {percent}% of this period's IDs{life}")
+            }
+            (false, None) => {
+                let life = life.map_or(String::new(), |life| format!(", and ends in {life}"));
+                format!("{subject} nears its end: it has used {percent}% of its IDs{life}")
+            }
         })
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::backend::MarkName;
 use super::batches::Batches;
@@ -17,6 +18,7 @@ use super::loaded::{LoadedTag, View};
 use super::opening::Opened;
 use super::roster::attendance::FRESH_FOR;
 use super::roster::handle::{RosterHandle, RosterState};
+use super::usage::{Measured, Usage};
 use super::{
     ATTEMPTS, Access, Backend, Error, Found, Header, NamesVersion, Receipt, Result, Slot,
     StoreSettings, factory,
@@ -37,6 +39,7 @@ pub struct Store {
     pub(super) link: Link,
     batches: Batches,
     roster: RosterState,
+    usage: Usage,
     /// How many calls of [`Store::changes`] have failed in a row.
     failed_listings: Counter,
 }
@@ -84,6 +87,7 @@ impl Store {
             link,
             batches,
             roster: RosterState::default(),
+            usage: Usage::default(),
             failed_listings: Counter::default(),
         })
     }
@@ -307,6 +311,10 @@ impl Store {
         let with_receipt = self.is_shared() && self.link.access == Access::Serve;
         let found = counters::add(&self.link, batch, with_receipt).await?;
         self.note_write(found.is_some() && batch.iter().any(|add| add.rise.may_write()));
+        let outcomes = batch.iter().zip(found.iter().flatten());
+        self.usage
+            .made
+            .add(outcomes.filter(|(add, found)| add.makes_member(**found)).count() as u64);
         Ok(found)
     }
 
@@ -332,6 +340,36 @@ impl Store {
         self.link
             .call(self.settings().timeout * 4, self.link.backend.members(family, from, most))
             .await
+    }
+
+    /// How full the store is.
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    /// About how many members may yet be made.
+    pub fn room_for_members(&self) -> u64 {
+        self.settings().max_members.saturating_sub(self.usage.members())
+    }
+
+    /// Asks the back end how full it is. A figure that it doesn't give in time stays as it was. That is no fault of
+    /// the store, which can do without.
+    pub async fn measure(&self) -> Result<()> {
+        let (backend, limit) = (&*self.link.backend, self.settings().timeout);
+        let has_families = !self.link.opened()?.header.never_had_families();
+        let ask = async {
+            let (mut measured, made) =
+                (self.usage.measured().unwrap_or_default(), self.usage.made.get());
+            if has_families && let Ok(Ok(members)) = timeout(limit, backend.count_members()).await {
+                measured = Measured { members, made, ..measured };
+            }
+            if let Ok(Ok(quota)) = timeout(limit, backend.quota()).await {
+                measured.quota = quota;
+            }
+            self.usage.note(measured);
+            Ok(())
+        };
+        self.link.call(limit * 3, ask).await
     }
 
     /// Makes the header's [`NamesVersion`] locked, if the header is still as `at` has it. Returns the

@@ -171,6 +171,13 @@ pub struct BatchLimits {
     pub adds: usize,
 }
 
+/// The size at which a server stops taking writes, and its size now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub used_bytes: u64,
+    pub most_bytes: u64,
+}
+
 /// Raises a receipt, which is a named number that rises in the same commit as a reservation. The
 /// step fails unless the store has the receipt, with a value from `least` up to but not including
 /// `new`.
@@ -270,6 +277,14 @@ pub trait Backend: Send + Sync {
     /// The first `most` members of a family from the name `from` on, with their marks. Names lack the
     /// family's own, and are in the order of their bytes.
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>>;
+
+    /// How many members all families have together. Its cost is bounded, so of very many it may give an estimate.
+    async fn count_members(&self) -> Result<u64>;
+
+    /// The server's quota, if it has one and says so.
+    async fn quota(&self) -> Result<Option<Quota>> {
+        Ok(None)
+    }
 
     /// Creates the table of members, unless the store has it.
     async fn create_member_table(&self) -> Result<()> {

@@ -21,6 +21,11 @@ pub struct CounterAdd<'a> {
 }
 
 impl CounterAdd<'_> {
+    /// Whether it has made a new member, having found this.
+    pub(super) fn makes_member(&self, found: Found) -> bool {
+        found == Found::NoMark && self.member.is_some() && self.rise.of(0).is_some()
+    }
+
     /// The mark that it raises.
     pub(super) fn mark_name(&self) -> MarkName<'_> {
         MarkName { tag: &self.at.tag, slot: Slot::Segment, member: self.member }

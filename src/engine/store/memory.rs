@@ -338,6 +338,11 @@ impl Backend for Memory {
         .await
     }
 
+    /// It has no fate, so that background work takes none that a test has meant for another call.
+    async fn count_members(&self) -> Result<u64> {
+        Ok(self.data.lock().members.len() as u64)
+    }
+
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
         let (family, from) = (family.to_owned(), from.to_owned());
         self.run(move |data, _| {

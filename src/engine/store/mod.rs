@@ -15,6 +15,7 @@
 //! | `link`, `news` | Timeouts, a limit on calls in flight, the store's current state, and the log's lines on that |
 //! | `opening`, `noticing`, `place` | Check that it is the right store, and record that it may have lost commits |
 //! | `roster` | Who uses a shared store, and what this process has committed there |
+//! | `usage` | How full it is |
 //! | `backend` | The trait that each kind of database implements |
 //! | `sled`, `postgres`, `mysql`, `etcd` | The back ends. The last three share `remote`. |
 //!
@@ -68,11 +69,12 @@ mod roster;
 mod settings;
 pub mod sled;
 mod typos;
+mod usage;
 
 pub use add::{Found, PeriodStart, Rise};
 pub use add_each::add_each;
 pub use api::{PAGE, Reservation, Store};
-pub use backend::{ATTEMPTS, Backend, Error, Marks, Record, Result, Slot, empty};
+pub use backend::{ATTEMPTS, Backend, Error, Marks, Quota, Record, Result, Slot, empty};
 pub use counters::CounterAdd;
 pub use header::{FORMAT, Header, NamesVersion};
 pub use loaded::LoadedTag;
@@ -86,4 +88,6 @@ pub use place::Place;
 pub use roster::commits::COUNTERS_KEPT;
 pub use roster::commits::{LostCommits, Receipt};
 pub use roster::entry::{RosterEntry, host_name};
-pub use settings::{DEFAULT_CACHE, DEFAULT_STORE, DEFAULT_TIMEOUT, StoreSettings, check_cache};
+pub use settings::{
+    DEFAULT_CACHE, DEFAULT_MAX_MEMBERS, DEFAULT_STORE, DEFAULT_TIMEOUT, StoreSettings, check_cache,
+};

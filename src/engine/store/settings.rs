@@ -14,6 +14,9 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The default for [`StoreSettings::cache`].
 pub const DEFAULT_CACHE: usize = 512 << 20;
 
+/// The default for [`StoreSettings::max_members`].
+pub const DEFAULT_MAX_MEMBERS: u64 = 100_000_000;
+
 /// Refuses a size of [`StoreSettings::cache`] that was surely meant in another unit.
 pub fn check_cache(bytes: u64) -> Result<usize, String> {
     if bytes < 1 << 20 {
@@ -51,6 +54,8 @@ pub struct StoreSettings {
     pub trust_failover: bool,
     /// The most memory for the marks of members and strict tags, in bytes. Only sled keeps any.
     pub cache: usize,
+    /// No request makes a member once the store has about this many. A migration and a roll call still do.
+    pub max_members: u64,
 }
 
 impl StoreSettings {
@@ -70,6 +75,7 @@ impl StoreSettings {
             failover_skip: None,
             trust_failover: false,
             cache: DEFAULT_CACHE,
+            max_members: DEFAULT_MAX_MEMBERS,
         }
     }
 

@@ -5,6 +5,7 @@
 //! the generator, and with it the order of IDs, carries on.
 
 mod activity;
+mod furthest;
 mod history;
 mod queue;
 mod state;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use activity::{Activity, Trend};
 use arc_swap::{ArcSwap, Guard};
+pub use furthest::Furthest;
 pub use history::{Reserved, StoreHistory};
 use once_cell::race::OnceBox;
 use parking_lot::{Mutex, MutexGuard};
@@ -197,6 +199,11 @@ impl Tag {
     /// The tag's figures, if some node has been seen to use it.
     pub(in crate::engine) fn activity(&self) -> Option<MutexGuard<'_, Activity>> {
         self.activity.get().map(Mutex::lock)
+    }
+
+    /// For a family, the members that have got furthest.
+    pub(in crate::engine) fn furthest(&self) -> Furthest {
+        self.supply.lock().pending().map(|pending| pending.furthest.clone()).unwrap_or_default()
     }
 
     /// Stops issuing from what is reserved, which becomes a gap.

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
+use super::furthest::Furthest;
 use super::history::StoreHistory;
 use crate::engine::error::Error;
 use crate::engine::generator::Demand;
@@ -21,7 +22,7 @@ pub struct SupplyState {
     histories: SmallVec<[StoreHistory; 1]>,
 }
 
-/// What a tag has only while it is waited for, is nearly due or is failing. Of many tags, few are.
+/// What a tag has only while it is waited for, is nearly due or is failing, or if it is a family. Of many tags, few are.
 #[derive(Default)]
 pub struct Pending {
     /// What the waiting requests need.
@@ -36,6 +37,7 @@ pub struct Pending {
     /// The next *beat*: a whole second at which a timer asks for a round, so that the tags that are
     /// nearly due reserve together.
     pub next_beat: Option<Duration>,
+    pub furthest: Furthest,
     waiters: Option<Arc<Notify>>,
 }
 
@@ -47,10 +49,11 @@ impl SupplyState {
 
     /// Changes what is pending, and frees its memory once nothing is.
     pub fn update<T>(&mut self, change: impl FnOnce(&mut Pending) -> T) -> T {
-        let mut pending = self.pending.take().map(|boxed| *boxed).unwrap_or_default();
-        let result = change(&mut pending);
-        if !pending.is_empty() {
-            self.pending = Some(pending.into());
+        let mut fresh = Pending::default();
+        let result = change(self.pending.as_deref_mut().unwrap_or(&mut fresh));
+        self.pending.take_if(|pending| pending.is_empty());
+        if !fresh.is_empty() {
+            self.pending = Some(fresh.into());
         }
         result
     }
@@ -112,12 +115,13 @@ impl SupplyState {
 
 impl Pending {
     fn is_empty(&self) -> bool {
-        let Self { demand, fault, failure, read_halt, next_beat, waiters } = self;
+        let Self { demand, fault, failure, read_halt, next_beat, furthest, waiters } = self;
         demand.total == 0
             && fault.is_none()
             && failure.is_none()
             && read_halt.is_none()
             && next_beat.is_none()
+            && furthest.is_empty()
             && waiters.is_none()
     }
 }

@@ -99,7 +99,8 @@ impl Watcher {
     pub async fn poll(&mut self) -> store::Result<()> {
         let number = self.editor.catalog.progress[self.index].begin();
         let polled = self.read_news().await;
-        self.editor.catalog.progress[self.index].end(number, polled.clone().ok().flatten());
+        let (names, has_listed) = (polled.clone().ok().flatten(), self.revision.is_some());
+        self.editor.catalog.progress[self.index].end(number, names, has_listed);
         polled.map(drop)
     }
 

@@ -40,7 +40,8 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     service.tls.store(config.tls);
     // Health checks are answered while the tags are read. Other clients wait in the backlog.
     if let Some((socket, settings)) = http_socket.zip(config.http) {
-        http::start(service.clone(), socket, settings);
+        let listen = listeners.iter().map(net::Listener::address).collect();
+        http::start(service.clone(), socket, settings, listen);
     }
     let _watchers = tokio::select! {
         started = registry.start() => started.map_err(start_failure)?,

@@ -118,6 +118,7 @@ pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// Lists the tags that match the pattern `text` and that the user may see, in order.
 pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
+    caller.service.registry.check_listed()?;
     let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(0));
     Ok(Reply::Long(Names::new(tags, None, user, Some(pattern(text)?))))
 }
@@ -125,6 +126,7 @@ pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
 /// `DBSIZE`: how many tags the user may see.
 pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
+    registry.check_listed()?;
     later(async move { Ok(resp::integer(count_visible(registry, &user).await)) })
 }
 

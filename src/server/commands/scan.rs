@@ -41,6 +41,7 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         let scan = FamilyScan { service, user, family, wanted, count: count.min(MOST_IN_A_FAMILY) };
         return later(scan.page(cursor));
     }
+    service.registry.check_listed()?;
     let tags = service.registry.tags().from(cursor);
     Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
 }

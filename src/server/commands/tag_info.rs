@@ -6,18 +6,18 @@ use super::id_parts::id_frame;
 use crate::engine::{Registry, Source, TagReport, rfc3339, settings_in_force};
 use crate::server::health::warning;
 use crate::server::resp::{self, Frame};
-use crate::server::service::auth::Role;
+use crate::server::service::auth::User;
 use crate::server::wording::{about, message};
 
 /// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it. A member has
-/// its own mark, next ID and used share, and the rest from its family.
+/// its own mark, next ID and used share, and the rest from its family, if the user may see that.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = (caller.tag_name(call.args.at(2))?, &caller.service.registry);
-    let role = caller.user()?.role;
+    let user = caller.user()?.clone();
     later(async move {
         let source = registry.open(&name).await.map_err(about(&name))?;
         let (report, mark) = registry.report_afresh(&source).await;
-        Ok(describe(registry, &source, &report, mark, role))
+        Ok(describe(registry, &source, &report, mark, &user))
     })
 }
 
@@ -28,13 +28,14 @@ fn describe(
     source: &Source,
     report: &TagReport,
     mark: Option<u64>,
-    role: Role,
+    user: &User,
 ) -> Frame {
     let tag = &*source.tag;
     let state = tag.state();
     let id = |id: Option<u64>| id.map_or(Frame::Null, |id| id_frame(id, &state));
     let number = |value: Option<u64>| value.map_or(Frame::Null, resp::integer);
     let seconds = |value: Option<f64>| number(value.map(|seconds| seconds.min(1e15) as u64));
+    let traffic = |value: u64| number(user.sees_traffic(report).then_some(value));
     let mut fields = vec![("name", resp::bulk(source.name()))];
     fields.extend(source.member.as_ref().map(|_| ("family", resp::bulk(&*tag.name))));
     fields.extend(settings_in_force(&state).map(|(name, value)| (name, resp::bulk(value))));
@@ -58,16 +59,16 @@ fn describe(
         ]),
     }
     fields.extend([
-        ("issued", resp::integer(report.issued)),
-        ("waits", resp::integer(report.waits)),
-        ("rate", resp::integer(report.rate_per_second.round() as u64)),
+        ("issued", traffic(report.issued)),
+        ("waits", traffic(report.waits)),
+        ("rate", traffic(report.rate_per_second.round() as u64)),
         ("reserve", resp::integer(report.reserve_ids)),
         ("reserve_seconds", seconds(report.reserve_seconds)),
         ("used_percent", number(report.used_percent())),
         ("forecast", resp::bulk(report.forecast.name())),
         ("life_seconds", seconds(report.forecast.seconds())),
         ("in_doubt", report.in_doubt.as_ref().map(message).map_or(Frame::Null, resp::bulk)),
-        ("warning", warning(report, role).map_or(Frame::Null, resp::bulk)),
+        ("warning", warning(report, user).map_or(Frame::Null, resp::bulk)),
     ]);
     resp::map(fields)
 }

@@ -1,50 +1,24 @@
-//! Turns reports into *alarms*: what is wrong, how pressing it is, and what to do about it. `TAG INFO`
-//! and the status page show the same words.
+//! The alarms of a tag or a member.
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use smol_str::SmolStr;
 
-use super::service::auth::Role;
-use super::wording::{message, quoted, skip_command};
-use crate::engine::{Error, MAX_ID, StoreReport, TagKind, TagReport, repair_command, roughly};
+use super::alarm::{Alarm, Kind, Severity};
+use crate::engine::{Error, MAX_ID, TagKind, TagReport, roughly};
+use crate::server::service::auth::{Role, User};
+use crate::server::wording::{message, quoted, skip_command};
 
 /// While its stores are down, a tag with less than this in reserve is about to stop.
 const SHORT_RESERVE_SECONDS: f64 = 300.0;
+/// So is a tag that will run out of IDs in less than this.
+const SHORT_LIFE_SECONDS: f64 = 3600.0;
+/// A tag that lasts longer than this ranks as an idle one.
+const LONG_LIFE_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
 const FAR_AHEAD_MS: u64 = 3_600_000;
 
 const HALTED: &str = "it is halted, because a store went backwards, lost the tag's mark, or forgot \
                       which tags were migrated out of it";
-
-/// What anyone but an admin is told of a store's fault, whose own text names hosts and users.
-const HIDDEN_FAULT: &str = "it can't be used at the moment; an admin can see why";
-
-/// How pressing an alarm is, with the most pressing first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    /// Requests are refused, or soon will be.
-    Critical,
-    Warning,
-}
-
-/// What an alarm is about. Within one severity, alarms come in this order, so a cause comes before the
-/// many tags that it stops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    StoreDown,
-    StoreInDoubt,
-    NotReady,
-    Halted,
-    InDoubt,
-    Exhausted,
-    ReserveLow,
-    Failing,
-    NearEnd,
-    Unskipped,
-    AheadOfClock,
-}
 
 /// An alarm without its words, which is cheap enough to find for each of a million tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,21 +27,9 @@ pub struct Trouble {
     pub kind: Kind,
 }
 
-/// One thing that needs an operator.
-#[derive(Debug, Serialize)]
-pub struct Alarm {
-    pub severity: Severity,
-    pub kind: Kind,
-    pub tag: Option<String>,
-    pub store: Option<String>,
-    /// What is wrong. "It" is the tag or the store.
-    pub text: String,
-    /// What to do, in whole sentences.
-    pub action: String,
-    /// For redis-cli. A number that only the operator can choose stands as a word in angle brackets,
-    /// so that the command is refused until it is filled in.
-    pub command: Option<String>,
-}
+/// The place of a tag's alarm among others. Numbers that are not negative have the order of their bits.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(Trouble, u64, Reverse<u64>, SmolStr);
 
 impl Trouble {
     /// The most pressing trouble of a tag, if it has any.
@@ -75,6 +37,7 @@ impl Trouble {
         use Severity::{Critical, Warning};
         let is_short = report.rate_per_second >= 1.0
             && report.reserve_seconds.is_some_and(|seconds| seconds < SHORT_RESERVE_SECONDS);
+        let ends_soon = report.forecast.seconds().is_some_and(|life| life < SHORT_LIFE_SECONDS);
         let (severity, kind) = match report.fault {
             _ if report.halted => (Critical, Kind::Halted),
             _ if report.in_doubt.is_some() => (Critical, Kind::InDoubt),
@@ -82,6 +45,7 @@ impl Trouble {
             Some(_) if report.reserve_ids == 0 => (Critical, Kind::Failing),
             Some(_) => (if is_short { Critical } else { Warning }, Kind::ReserveLow),
             None if report.is_cut_off && is_short => (Critical, Kind::ReserveLow),
+            None if ends_soon => (Critical, Kind::NearEnd),
             None if report.nears_end() => (Warning, Kind::NearEnd),
             None if report.unskipped => (Warning, Kind::Unskipped),
             None if report.drift_ms > FAR_AHEAD_MS => (Warning, Kind::AheadOfClock),
@@ -90,125 +54,49 @@ impl Trouble {
         Some(Self { severity, kind })
     }
 
-    /// Sorts the tags' alarms, with the most pressing first: of one kind, the tag that is nearest to
-    /// its end, or else the busiest.
-    pub fn rank(self, report: &TagReport) -> impl Ord + use<> {
-        let measure = match self.kind {
-            Kind::NearEnd => report.used.unwrap_or(0.0),
-            _ => report.rate_per_second,
+    /// Sorts the tags' alarms, with the most pressing first. Of those that near their end, that is the one that will end
+    /// first, and of those that are idle, the most used. Of any other kind, it is the busiest.
+    pub fn rank(self, report: &TagReport) -> Rank {
+        let (life, measure) = match self.kind {
+            Kind::NearEnd => {
+                (report.forecast.seconds().or(report.seconds_at_rate), report.used.unwrap_or(0.0))
+            }
+            _ => (None, report.rate_per_second),
         };
-        // Numbers that are not negative have the order of their bits.
-        (self, Reverse(measure.to_bits()), report.name.clone())
+        let life = life.filter(|life| *life < LONG_LIFE_SECONDS).unwrap_or(f64::INFINITY);
+        Rank(self, life.to_bits(), Reverse(measure.to_bits()), report.name.clone())
     }
 }
 
-impl Alarm {
-    /// The alarm of a tag, in the words that a user with this role may read.
-    pub fn of_tag(report: &TagReport, role: Role) -> Option<Self> {
-        let Trouble { severity, kind } = Trouble::of(report)?;
-        let (text, action, command) = match kind {
-            Kind::Halted => halt(report),
-            Kind::InDoubt => doubt(report)?,
-            Kind::Exhausted | Kind::NearEnd => end(report),
-            Kind::Unskipped => (
-                report.skip_warning()?,
-                "Choose more IDs than all nodes can reserve in the time that a failover may lose."
-                    .into(),
-                Some(format!("TAG ALTER {} failover_skip <ids>", quoted(report.owner()))),
-            ),
-            Kind::AheadOfClock => (
-                format!("its IDs are {} ahead of the clock", roughly(report.drift_ms as f64 / 1e3)),
-                "Check this machine's clock. The IDs stay unique, but tell the wrong time until the \
-                 clock catches up."
-                    .into(),
-                None,
-            ),
-            _ => fault(report, role),
-        };
-        let store = report.fault.as_ref().and_then(store_of).map(Into::into);
-        Some(Self {
-            severity,
-            kind,
-            tag: Some(report.name.to_string()),
-            store,
-            text,
-            action,
-            command,
-        })
-    }
-
-    /// The alarm of a store that can't be used or is in doubt, in the words that a user with this role
-    /// may read.
-    pub fn of_store(store: &StoreReport, role: Role) -> Option<Self> {
-        let Some(cause) = store_fault(store, role) else { return Self::of_store_in_doubt(store) };
-        let action = if store.needs_restart {
-            "Put the store's files right, and restart this node. Until then it reserves nothing."
-        } else {
-            "Bring the store back; this node reconnects by itself. Until then, don't restart the node: \
-             tags issue only from their reserve, and strict tags are refused."
-        };
-        Some(Self {
-            severity: Severity::Critical,
-            kind: Kind::StoreDown,
-            tag: None,
-            store: Some(store.name.clone()),
-            text: format!("the store '{}' is down: {cause}", store.name),
-            action: action.into(),
-            command: None,
-        })
-    }
-
-    fn of_store_in_doubt(store: &StoreReport) -> Option<Self> {
-        let doubt = store.doubt.as_ref()?;
-        let before = match doubt.absent.as_deref() {
-            _ if doubt.is_late => "Check your tables for duplicates. ",
-            None | Some("") => "",
-            Some(_) => {
-                "If those nodes are running, let them reach the store, and the doubt ends by itself. "
-            }
-        };
-        let repair = repair_command(&store.name);
-        let after = doubt.harmless_case().map_or(String::new(), |case| {
-            format!(" If {case}, give 0, as in `{repair} --skip 0`.")
-        });
-        Some(Self {
-            severity: Severity::Critical,
-            kind: Kind::StoreInDoubt,
-            tag: None,
-            store: Some(store.name.clone()),
-            text: format!("the store '{}' {doubt}", store.name),
-            action: format!(
-                "{before}First give a skip of their own to the tags that need a smaller one. Then give all \
-                 the rest, and the names that the store has forgotten, more IDs than any can have lost. \
-                 Without a node, the command is `{repair} --skip <ids>`.{after}"
-            ),
-            command: Some("TAG SKIP * <ids>".into()),
-        })
-    }
-
-    /// The alarm of a node that is not ready.
-    pub fn not_ready() -> Self {
-        Self {
-            severity: Severity::Critical,
-            kind: Kind::NotReady,
-            tag: None,
-            store: None,
-            text: "this node is not ready: it waits for a store or a skip, or is shutting down"
+/// The alarm of a tag or a member, in the words that this user may read.
+pub fn tag_alarm(report: &TagReport, user: &User) -> Option<Alarm> {
+    let Trouble { severity, kind } = Trouble::of(report)?;
+    let (text, action, command) = match kind {
+        Kind::Halted => halt(report),
+        Kind::InDoubt => doubt(report)?,
+        Kind::Exhausted | Kind::NearEnd => end(report, user),
+        Kind::Unskipped => (
+            report.skip_warning()?,
+            "Choose more IDs than all nodes can reserve in the time that a failover may lose."
                 .into(),
-            action: "Send clients to another node. This node's log says what it waits for.".into(),
-            command: None,
-        }
-    }
+            Some(format!("TAG ALTER {} failover_skip <ids>", quoted(report.owner()))),
+        ),
+        Kind::AheadOfClock => (
+            format!("its IDs are {} ahead of the clock", roughly(report.drift_ms as f64 / 1e3)),
+            "Check this machine's clock. The IDs stay unique, but tell the wrong time until the \
+             clock catches up."
+                .into(),
+            None,
+        ),
+        _ => fault(report, user.role),
+    };
+    let store = report.fault.as_ref().and_then(store_of).map(Into::into);
+    Some(Alarm { severity, kind, tag: Some(report.name.to_string()), store, text, action, command })
 }
 
 /// A tag's alarm as one text, as `TAG INFO` and each row of the status page give it.
-pub fn warning(report: &TagReport, role: Role) -> Option<String> {
-    Alarm::of_tag(report, role).map(|Alarm { text, action, .. }| format!("{text}. {action}"))
-}
-
-/// Why the store can't be used, as far as a user with this role may know.
-pub fn store_fault(store: &StoreReport, role: Role) -> Option<&str> {
-    store.fault.as_deref().map(|fault| if role == Role::Admin { fault } else { HIDDEN_FAULT })
+pub fn warning(report: &TagReport, user: &User) -> Option<String> {
+    tag_alarm(report, user).map(|Alarm { text, action, .. }| format!("{text}. {action}"))
 }
 
 /// An alarm's text, action and command.
@@ -239,7 +127,10 @@ fn doubt(report: &TagReport) -> Option<Words> {
     Some((error.to_string(), action.into(), Some(skip_command(report.owner()))))
 }
 
-fn end(report: &TagReport) -> Words {
+fn end(report: &TagReport, user: &User) -> Words {
+    // A pattern can match a family's name and not its members'.
+    let member = report.member.clone().filter(|member| user.sees(member));
+    let text = TagReport { member, ..report.clone() }.end_warning().unwrap_or_default();
     let mut command = None;
     let action = if report.period.is_some() {
         "It starts again in the next period. For more IDs in one, move its clients to a new tag with \
@@ -254,7 +145,7 @@ fn end(report: &TagReport) -> Words {
         "Make sure that whatever keeps its IDs can take larger ones. Then raise its max with TAG \
          ALTER, or in the config file if that sets it."
     };
-    (report.end_warning().unwrap_or_default(), action.into(), command)
+    (text, action.into(), command)
 }
 
 fn fault(report: &TagReport, role: Role) -> Words {

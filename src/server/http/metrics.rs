@@ -43,7 +43,10 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     }
     let rows = rows.into_items();
     let mut families = node(service);
-    families.extend(stores(service));
+    let reports = service.registry.store_reports();
+    families.extend(stores(&reports));
+    // These count what other users' names hold.
+    families.extend(usage(if user.sees_all { &reports } else { &[] }));
     families.extend(all_tags(&totals, rows.len() as u64));
     families.extend(each_tag(&rows));
     let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
@@ -135,12 +138,27 @@ fn node(service: &Service) -> Vec<Family> {
     ]
 }
 
+fn by_store(
+    stores: &[StoreReport],
+    name: &'static str,
+    help: &'static str,
+    sample: fn(&StoreReport) -> Sample,
+) -> Family {
+    let series = stores.iter().map(|store| (store.name.clone(), sample(store))).collect();
+    Family { name, help, label: "store", series }
+}
+
 #[rustfmt::skip]
-fn stores(service: &Service) -> [Family; 7] {
-    let stores = service.registry.store_reports();
-    let family = |name, help, sample: fn(&StoreReport) -> Sample| {
-        Family { name, help, label: "store", series: stores.iter().map(|store| (store.name.clone(), sample(store))).collect() }
-    };
+fn usage(stores: &[StoreReport]) -> [Family; 2] {
+    [
+        by_store(stores, "store_members", "About how many members the store has.", |store| gauge(store.usage.members)),
+        by_store(stores, "store_used_ratio", "The larger share that is used, of limits.members and of the server's quota.", |store| Gauge(store.usage.share_of_members().max(store.usage.share_of_quota()))),
+    ]
+}
+
+#[rustfmt::skip]
+fn stores(stores: &[StoreReport]) -> [Family; 7] {
+    let family = |name, help, sample| by_store(stores, name, help, sample);
     [
         family("store_up", "1 while the store answers.", |store| gauge(store.fault.is_none().into())),
         family("store_in_doubt", "1 while the store waits for a general skip.", |store| gauge(store.doubt.is_some().into())),
@@ -164,7 +182,7 @@ fn all_tags(totals: &Totals, shown: u64) -> [Family; 13] {
         one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
         one("tags_in_doubt", "Tags that reserve nothing until an admin gives them a skip.", gauge(totals.in_doubt)),
         one("tags_failing", "Tags that can't issue or can't reserve, with those that are halted, in doubt or exhausted.", gauge(totals.failing)),
-        one("tags_exhausted", "Tags that have no ID left for this node.", gauge(totals.exhausted)),
+        one("tags_exhausted", "Tags that have no ID left for this node, and families with such a member.", gauge(totals.exhausted)),
         one("ids_issued", "IDs issued.", Counter(totals.counts.issued)),
         one("waits", "Requests that had to wait for a store or the clock.", Counter(totals.counts.waits)),
         one("clock_steps", "Steps back of the clock, counted by each tag that saw one.", Counter(totals.counts.clock_steps)),

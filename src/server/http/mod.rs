@@ -2,7 +2,9 @@
 //!
 //! Only the health checks need no user. No reply may be cached.
 
+mod alarms;
 mod browsers;
+mod first_steps;
 mod ids;
 mod leaf;
 mod metrics;

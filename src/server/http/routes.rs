@@ -19,6 +19,7 @@ use super::browsers::{HostName, check_host, check_site};
 use super::response::{JSON, Response, TEXT, response};
 use super::{ids, leaf, metrics, page, status};
 use crate::engine::Author;
+use crate::server::net::Address;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
 use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required, too_many_logins};
@@ -43,6 +44,8 @@ pub struct HttpSettings {
 pub struct Router {
     pub service: Arc<Service>,
     pub settings: HttpSettings,
+    /// The addresses that serve RESP, as they were bound.
+    listen: Vec<Address>,
     /// The one permit to make a report: the metrics or the status. A report visits every tag, so
     /// only one is made at a time, and off the serving threads.
     reporting: Arc<Semaphore>,
@@ -60,8 +63,8 @@ pub struct Peer {
 
 impl Router {
     /// Makes a router that answers health checks at once, and the rest when the node has started.
-    pub fn new(service: Arc<Service>, settings: HttpSettings) -> Self {
-        Self { service, settings, reporting: Semaphore::new(1).into() }
+    pub fn new(service: Arc<Service>, settings: HttpSettings, listen: Vec<Address>) -> Self {
+        Self { service, settings, listen, reporting: Semaphore::new(1).into() }
     }
 
     /// Answers one request.
@@ -126,10 +129,10 @@ impl Router {
                 .await
             }
             "/status.json" => {
-                let filter = parameter("filter");
+                let (filter, listen) = (parameter("filter"), self.listen.clone());
                 let detail = status::Detail::read(registry, &user, &parameter("tag")).await;
                 self.report(peer, JSON, move |service| {
-                    status::render(service, &user, &filter, detail)
+                    status::render(service, &user, &listen, &filter, detail)
                 })
                 .await
             }

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::routes::{HttpSettings, Peer, Router};
 use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::engine::Author;
-use crate::server::net::is_loopback;
+use crate::server::net::{Address, is_loopback};
 use crate::server::service::Service;
 
 /// The most HTTP connections that are open at once.
@@ -28,9 +28,14 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 /// How long a connection that was asked to close may take to finish its reply.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
-/// Starts accepting on the socket, until the node stops.
-pub fn start(service: Arc<Service>, socket: TcpListener, settings: HttpSettings) {
-    let router = Arc::new(Router::new(service.clone(), settings));
+/// Starts accepting on the socket, until the node stops. `listen` has the addresses that serve RESP.
+pub fn start(
+    service: Arc<Service>,
+    socket: TcpListener,
+    settings: HttpSettings,
+    listen: Vec<Address>,
+) {
+    let router = Arc::new(Router::new(service.clone(), settings, listen));
     let slots = ConnectionSlots::new(MAX_CONNECTIONS);
     service.tasks.serve(socket, move |(stream, address)| {
         let (router, slots) = (router.clone(), slots.clone());

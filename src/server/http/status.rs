@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
+use super::alarms::AlarmList;
+use super::first_steps;
 use super::top::TopN;
 use crate::engine::{
     NodeReport, NodeState, PeriodLength, Registry, Source, StoreReport, TagKind, TagReport,
     check_name, millis, settings_in_force,
 };
-use crate::server::health::{Alarm, Severity, Trouble, store_fault, warning};
+use crate::server::health::{Trouble, store_fault, warning};
+use crate::server::net::Address;
 use crate::server::service::auth::{Role, User};
 use crate::server::service::{Service, VERSION};
 
 /// The most tags that the page shows. Its filter finds the others.
 const ROWS: usize = 100;
-
-/// The most alarms that the page shows. It counts the others.
-const ALARMS: usize = 50;
 
 /// The most nodes that the page shows for a store. It counts the others.
 const NODES: usize = 50;
@@ -43,53 +43,66 @@ impl Detail {
 }
 
 /// The body of `/status.json`, over the tags that the user may see. `filter` narrows the rows to the
-/// names that hold it, in either case, and hides no alarm.
-pub fn render(service: &Service, user: &User, filter: &str, detail: Option<Detail>) -> String {
-    let (registry, role, filter) = (&service.registry, user.role, filter.to_lowercase());
+/// names that hold it, in either case, and hides no alarm. `listen` has the addresses that serve RESP.
+pub fn render(
+    service: &Service,
+    user: &User,
+    listen: &[Address],
+    filter: &str,
+    detail: Option<Detail>,
+) -> String {
+    let (registry, role, lower_filter) = (&service.registry, user.role, filter.to_lowercase());
     let (stores, now_ms) = (registry.store_reports(), service.clock.unix_ms());
-    // The node's own alarms are all critical, and come before those of any tag.
-    let mut alarms: Vec<_> = stores.iter().filter_map(|it| Alarm::of_store(it, role)).collect();
-    alarms.extend((!service.is_ready()).then(Alarm::not_ready));
-    let (mut critical, mut warnings) = (alarms.len(), 0);
     let (mut tag_count, mut matching, mut warned) = (0, 0, 0);
-    let (mut rows, mut troubled) = (TopN::new(ROWS), TopN::new(ALARMS));
-    for tag in registry.tags().live().filter(|tag| user.sees(&tag.name)) {
-        let report = registry.report(&tag);
-        let trouble = Trouble::of(&report);
+    let (mut rows, mut alarms) = (TopN::new(ROWS), AlarmList::new(service, user, &stores));
+    for tag in registry.tags().live() {
+        let report = user.sees(&tag.name).then(|| registry.report(&tag));
+        alarms.add_tag(&tag, report.as_ref());
+        let Some(report) = report else { continue };
         tag_count += 1;
-        if let Some(trouble) = trouble {
-            *if trouble.severity == Severity::Critical { &mut critical } else { &mut warnings } +=
-                1;
-            troubled.offer(trouble.rank(&report), &report);
-        }
-        if filter.is_empty() || tag.name.to_lowercase().contains(&filter) {
+        if filter.is_empty() || tag.name.to_lowercase().contains(&lower_filter) {
+            let trouble = Trouble::of(&report);
             matching += 1;
             warned += u64::from(trouble.is_some());
-            // Numbers that are not negative have the order of their bits.
-            let (severity, rate) =
-                (trouble.map(|it| it.severity), report.rate_per_second.to_bits());
-            rows.offer((severity.is_none(), severity, Reverse(rate), tag.name.clone()), &report);
+            rows.offer(place_of_row(&report, trouble, &lower_filter), &report);
         }
     }
-    alarms.extend(troubled.into_items().iter().filter_map(|report| Alarm::of_tag(report, role)));
-    alarms.truncate(ALARMS);
+    let member = check_name(filter.as_bytes()).ok().filter(|name| user.sees(name));
+    let member = member.and_then(|name| registry.tags().source(name));
+    let member = member.filter(|source| !source.tag.is_dropped()).and_then(|source| source.member);
     json!({
         "version": VERSION,
         "ready": service.is_ready(),
         "uptime_ms": millis(service.clock.monotonic()),
         "connections": service.stats.connected(),
         "now_ms": now_ms,
-        "user": { "name": user.name, "role": role },
+        "user": { "name": user.name, "role": role, "sees_all": user.sees_all },
         "tag_count": tag_count,
+        "tags_are_known": registry.check_listed().is_ok(),
+        "first_steps": (tag_count == 0).then(|| first_steps::render(service, user, &stores, listen)),
+        "member": member.as_deref(),
         "matching": matching,
         "warned": warned,
-        "alarm_counts": { "critical": critical, "warning": warnings },
-        "alarms": alarms,
+        "alarm_counts": { "critical": alarms.critical, "warning": alarms.warnings },
+        "alarms": alarms.into_alarms(),
         "stores": stores.iter().map(|it| store(it, role)).collect::<Vec<_>>(),
-        "tags": rows.into_items().iter().map(|it| row(it, role, now_ms)).collect::<Vec<_>>(),
-        "detail": detail.map(|detail| detailed_row(registry, &detail, role, now_ms)),
+        "tags": rows.into_items().iter().map(|it| row(it, user, now_ms)).collect::<Vec<_>>(),
+        "detail": detail.map(|detail| detailed_row(registry, &detail, user, now_ms)),
     })
     .to_string()
+}
+
+/// Sorts the rows: the tag that the filter names in full, then those with alarms as those come, then the busiest.
+fn place_of_row(
+    report: &TagReport,
+    trouble: Option<Trouble>,
+    lower_filter: &str,
+) -> impl Ord + use<> {
+    let is_named = !lower_filter.is_empty() && report.name.to_lowercase() == lower_filter;
+    let rank = trouble.map(|trouble| trouble.rank(report));
+    // Numbers that are not negative have the order of their bits.
+    let rate = Reverse(report.rate_per_second.to_bits());
+    (!is_named, rank.is_none(), rank, rate, report.name.clone())
 }
 
 fn store(store: &StoreReport, role: Role) -> Value {
@@ -127,7 +140,7 @@ fn store(store: &StoreReport, role: Role) -> Value {
     })
 }
 
-fn row(report: &TagReport, role: Role, now_ms: u64) -> Value {
+fn row(report: &TagReport, user: &User, now_ms: u64) -> Value {
     let (trouble, life) = (Trouble::of(report), report.forecast.seconds());
     let ends_ms = life.map(|seconds| now_ms.saturating_add((seconds * 1e3) as u64));
     json!({
@@ -139,14 +152,15 @@ fn row(report: &TagReport, role: Role, now_ms: u64) -> Value {
             PeriodLength::Month => "month",
             PeriodLength::Year => "year",
         }),
-        "issued": report.issued,
-        "rate": report.rate_per_second,
+        "period_ends_ms": report.period_ends_ms,
+        "issued": user.sees_traffic(report).then_some(report.issued),
+        "rate": user.sees_traffic(report).then_some(report.rate_per_second),
         "reserve_ids": report.reserve_ids,
         "reserve_seconds": report.reserve_seconds,
         "life_seconds": life,
         "used": report.used.unwrap_or(0.0),
         "used_is_known": report.used.is_some(),
-        "warning": warning(report, role),
+        "warning": warning(report, user),
         "severity": trouble.map(|trouble| trouble.severity),
         "alarm": trouble.map(|trouble| trouble.kind),
         "next_id": report.next_id.map(|id| id.to_string()),
@@ -156,15 +170,15 @@ fn row(report: &TagReport, role: Role, now_ms: u64) -> Value {
     })
 }
 
-fn detailed_row(registry: &Registry, detail: &Detail, role: Role, now_ms: u64) -> Value {
+fn detailed_row(registry: &Registry, detail: &Detail, user: &User, now_ms: u64) -> Value {
     let Detail { source: Source { tag, .. }, report, mark } = detail;
-    let mut row = row(report, role, now_ms);
+    let mut row = row(report, user, now_ms);
     row["family"] = json!(report.family.as_deref());
     row["settings"] = json!(settings_in_force(&tag.state()).collect::<Vec<_>>());
     row["declared"] = json!(registry.is_declared(&tag.name));
     row["stores"] = json!(registry.store_names(tag));
     row["mark"] = json!(mark.map(|mark| mark.to_string()));
-    row["waits"] = json!(report.waits);
+    row["waits"] = json!(user.sees_traffic(report).then_some(report.waits));
     row["worker"] = json!(report.worker);
     row["drift_ms"] = json!(report.drift_ms);
     row

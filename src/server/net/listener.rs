@@ -25,6 +25,16 @@ pub enum Listener {
     Unix(UnixSocket),
 }
 
+impl Listener {
+    /// Where it listens.
+    pub fn address(&self) -> Address {
+        match self {
+            Self::Tcp(_, address) => address.clone(),
+            Self::Unix(socket) => Address::Unix(socket.path.clone()),
+        }
+    }
+}
+
 /// A listening socket, TCP or Unix.
 pub trait Accept: Send + Sync + 'static {
     type Connection: Send;

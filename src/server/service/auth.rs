@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 
 use crate::common::pattern::{Pattern, any_matches};
 use crate::common::secret::Secret;
+use crate::engine::TagReport;
 use crate::server::refusal::{Code, Refusal};
 
 /// The user that `AUTH password` means, and that a connection is until it says otherwise.
@@ -52,6 +53,11 @@ impl User {
     #[inline]
     pub fn sees(&self, tag: &str) -> bool {
         self.sees_all || any_matches(&self.tags, tag)
+    }
+
+    /// Whether the user may see how much the report's tag is used. A member's figures cover its whole family.
+    pub fn sees_traffic(&self, report: &TagReport) -> bool {
+        self.sees(report.owner())
     }
 
     /// Refuses `command` with `NOPERM` unless the user has at least this role.

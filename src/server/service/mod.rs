@@ -37,7 +37,7 @@ use tokio_rustls::server::TlsStream;
 use tracing::{debug, warn};
 
 use crate::common::endpoint::Endpoint;
-use crate::engine::{Clock, DEFAULT_MAX_TAGS, Registry, as_text};
+use crate::engine::{Clock, DEFAULT_MAX_MEMBERS, DEFAULT_MAX_TAGS, Registry, as_text};
 use crate::server::net::{Tasks, TlsConfigs};
 use crate::server::refusal::{Code, Refusal};
 
@@ -54,6 +54,7 @@ pub struct Limits {
     pub total_buffer: ByteSize,
     pub connections: NonZeroU64,
     pub tags: NonZeroU64,
+    pub members: NonZeroU64,
     #[serde(with = "as_text")]
     pub auth_timeout: Duration,
     #[serde(with = "as_text")]
@@ -70,6 +71,7 @@ impl Default for Limits {
             total_buffer: ByteSize::gib(1),
             connections: count(10_000),
             tags: count(DEFAULT_MAX_TAGS),
+            members: count(DEFAULT_MAX_MEMBERS),
             auth_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(60),
         }

@@ -36,15 +36,11 @@ impl RespServer {
         let permits = (service.limits.connections.get() as usize).min(Semaphore::MAX_PERMITS);
         let permits = Semaphore::new(permits).into();
         let server = Arc::new(Self { service, permits });
-        let bound = |listener: &Listener| match listener {
-            Listener::Tcp(_, address) => Some(address.clone()),
-            Listener::Unix(_) => None,
-        };
-        let all: Vec<_> = listeners.iter().filter_map(bound).collect();
+        let all: Vec<_> = listeners.iter().map(Listener::address).collect();
         listeners.into_iter().for_each(|listener| server.listen(listener, &all));
     }
 
-    /// Serves one listener. `all` has the address of every TCP listener.
+    /// Serves one listener. `all` has the address of every listener.
     fn listen(self: &Arc<Self>, listener: Listener, all: &[Address]) {
         let (tasks, server) = (&self.service.tasks, self.clone());
         match listener {

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod families;
+mod limit;
 mod migrations;
 mod periods;
 mod seeded;

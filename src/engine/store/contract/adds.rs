@@ -17,6 +17,7 @@ pub async fn contract(stores: &[Arc<Store>]) {
     a_rise_keeps_to_its_terms(&stores[0]).await;
     one_broken_fence_stops_the_whole_batch(&stores[0]).await;
     members_are_listed_in_order(&stores[0]).await;
+    members_are_counted_and_a_least_mark_makes_none(&stores[0]).await;
     competing_adds_leave_no_gap_and_no_overlap(stores).await;
     a_lock_on_the_names_fences_adds(&stores[0]).await;
 }
@@ -113,6 +114,18 @@ async fn members_are_listed_in_order(store: &Store) {
     assert_eq!(listed, Vec::from_iter(marks));
     assert_eq!(store.members("f:g:", "", 10).await.unwrap(), []);
     assert_eq!(store.members("F", "", 10).await.unwrap(), []);
+}
+
+async fn members_are_counted_and_a_least_mark_makes_none(store: &Store) {
+    let only_old = Rise { least: 1, ..draw(1) };
+    assert_eq!(add(store, "f:", Some("counted"), only_old).await, Found::NoMark);
+    assert_eq!(add(store, "f:", Some("counted"), draw(1)).await, Found::NoMark);
+    assert_eq!(add(store, "f:", Some("counted"), only_old).await, Found::Mark(2));
+    let mut listed = 0;
+    for family in ["f:", "F:"] {
+        listed += store.members(family, "", 10_000).await.unwrap().len() as u64;
+    }
+    assert_eq!(store.link.backend.count_members().await.unwrap(), listed);
 }
 
 async fn competing_adds_leave_no_gap_and_no_overlap(stores: &[Arc<Store>]) {

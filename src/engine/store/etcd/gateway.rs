@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::StatusCode;
+use hyper::http::request::Builder;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -42,7 +43,8 @@ pub struct Gateway {
 pub struct MemberClient {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     url: Arc<Url>,
-    base: String,
+    /// The scheme, the host and the port.
+    origin: String,
     token: Option<String>,
 }
 
@@ -62,8 +64,8 @@ impl Gateway {
     pub async fn connect(&self, at: &Endpoint) -> Result<MemberClient> {
         let scheme = if self.url.tls.is_some() { "https" } else { "http" };
         let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
-        let base = format!("{scheme}://{at}/v3");
-        let mut member = MemberClient { client, url: self.url.clone(), base, token: None };
+        let origin = format!("{scheme}://{at}");
+        let mut member = MemberClient { client, url: self.url.clone(), origin, token: None };
         member.log_in().await?;
         Ok(member)
     }
@@ -91,6 +93,13 @@ impl MemberClient {
     pub async fn write(&mut self, body: &Value) -> Result<Value> {
         let is_stale = |cause: &str| STALE_TOKEN.iter().any(|text| cause.ends_with(text));
         self.post_with_token("kv/txn", body, is_stale).await
+    }
+
+    /// The member's metrics for Prometheus. `None` if it doesn't serve them here.
+    pub async fn metrics(&self) -> Result<Option<String>> {
+        let request = hyper::Request::get(format!("{}/metrics", self.origin));
+        let (status, body) = self.send(request, String::new()).await?;
+        Ok(status.is_success().then(|| String::from_utf8_lossy(&body).into()))
     }
 
     async fn post_with_token(
@@ -125,21 +134,25 @@ impl MemberClient {
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        let mut request = hyper::Request::post(format!("{}/{path}", self.base));
+        let mut request = hyper::Request::post(format!("{}/v3/{path}", self.origin));
         if let Some(token) = &self.token {
             request = request.header(hyper::header::AUTHORIZATION, token);
         }
-        let request = request.body(body.to_string().into()).map_err(Error::down)?;
-        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-        let body = body.map_err(|error| Error::Down(error.to_string()))?.to_bytes();
+        let (status, body) = self.send(request, body.to_string()).await?;
         match serde_json::from_slice(&body) {
-            Ok(reply) if head.status.is_success() => Ok(reply),
+            Ok(reply) if status.is_success() => Ok(reply),
             _ => {
                 let secrets = [self.token.as_deref(), self.password()];
-                Err(Error::Down(explain(head.status, &body, secrets.into_iter().flatten())))
+                Err(Error::Down(explain(status, &body, secrets.into_iter().flatten())))
             }
         }
+    }
+
+    async fn send(&self, request: Builder, body: String) -> Result<(StatusCode, Bytes)> {
+        let request = request.body(body.into()).map_err(Error::down)?;
+        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        Ok((head.status, body.map_err(|error| Error::Down(error.to_string()))?.to_bytes()))
     }
 
     fn password(&self) -> Option<&str> {

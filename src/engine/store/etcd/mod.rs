@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::add::{Add, Found};
 use super::backend::{
-    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, ReceiptStep,
+    BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, Quota, ReceiptStep,
 };
 use super::place::cannot_see_restores;
 use super::remote::{Connector, HostStatus, Pool, Url};
@@ -315,6 +315,30 @@ impl Backend for Etcd {
         found.into_iter().map(|pair| member(pair).ok_or_else(malformed)).collect()
     }
 
+    async fn count_members(&self) -> Result<u64> {
+        let mut range = self.keys.range("members/", "members0");
+        range["count_only"] = true.into();
+        // The gateway leaves out a count of 0.
+        let reply = self.post("kv/range", range).await?;
+        reply["count"].as_str().unwrap_or("0").parse().map_err(|_| malformed())
+    }
+
+    /// Only the metrics have the quota before etcd 3.6, which in turn shows its status only to root.
+    async fn quota(&self) -> Result<Option<Quota>> {
+        let Some(metrics) = self.pool.read(async |member| member.metrics().await).await? else {
+            return Ok(None);
+        };
+        let bytes = |name: &str| {
+            let value =
+                metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
+            Some(value.parse::<f64>().ok()? as u64)
+        };
+        let used = bytes("etcd_mvcc_db_total_size_in_bytes");
+        // A negative quota turns it off.
+        let most = bytes("etcd_server_quota_backend_bytes").filter(|most| *most > 0);
+        Ok(used.zip(most).map(|(used_bytes, most_bytes)| Quota { used_bytes, most_bytes }))
+    }
+
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
         // `~` is above every character of a receipt's name.
         let (start, end) = (format!("receipts/{prefix}"), format!("receipts/{prefix}~"));
@@ -355,7 +379,14 @@ impl Backend for Etcd {
     async fn warnings(&self) -> Result<Vec<String>> {
         let reading = self.pool.read(async |member| self.read_stamp(member).await).await?;
         let cause = "etcd doesn't show this user its status; give the user the root role";
-        Ok((!reading.sees_log()).then(|| cannot_see_restores(cause)).into_iter().collect())
+        let mut warnings =
+            Vec::from_iter((!reading.sees_log()).then(|| cannot_see_restores(cause)));
+        if self.quota().await == Ok(None) {
+            warnings.push(
+                "etcd shows no quota in its /metrics, so nothing warns before it is full".into(),
+            );
+        }
+        Ok(warnings)
     }
 }
 

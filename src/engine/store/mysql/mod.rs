@@ -77,6 +77,9 @@ const BATCH: usize = 128;
 /// family share one that writes.
 const ADDS: usize = 256;
 
+/// The most members that are counted one by one. InnoDB's estimate serves for more.
+const MOST_COUNTED: u64 = 100_000;
+
 /// An add that follows another so closely doesn't check the place's birth, which would take MySQL half as
 /// long again. The receipt shows a backup from before the last add, and no later one can have been restored.
 const BUSY_WITHIN: Duration = Duration::from_millis(50);
@@ -316,6 +319,21 @@ impl Backend for Mysql {
             ORDER BY m.member LIMIT {most}"
         );
         self.query(&sql, &[]).await
+    }
+
+    async fn count_members(&self) -> Result<u64> {
+        let estimate = "SELECT COALESCE(table_rows, 0) FROM information_schema.tables
+            WHERE table_schema = DATABASE() AND table_name = 'nextid_members'";
+        let estimate = self.query::<u64>(estimate, &[]).await?.pop().unwrap_or(0);
+        if estimate > MOST_COUNTED / 2 {
+            return Ok(estimate);
+        }
+        // The stamp's rows start with a control character.
+        let count = format!(
+            "SELECT COUNT(*) FROM (
+                SELECT 1 FROM nextid_members WHERE family >= ' ' LIMIT {MOST_COUNTED}) counted"
+        );
+        Ok(self.query::<u64>(&count, &[]).await?.pop().unwrap_or(0))
     }
 
     async fn create_member_table(&self) -> Result<()> {

@@ -29,8 +29,8 @@ const REFUSALS: [u16; 9] = [1044, 1142, 1143, 1364, 1264, 1644, 1452, 3819, 4025
 /// win. On Galera, any two swaps that overlap have one.
 const DEADLOCK_ATTEMPTS: usize = 100;
 
-/// The settings of every session, whatever the server's defaults and its `init_connect` say. Only
-/// MariaDB reads the comments, each from the release that has the variable.
+/// The settings of every session, whatever the server's defaults and its `init_connect` say. A
+/// comment is read only by the servers that have its variable.
 ///
 /// | Setting | Without it |
 /// |---|---|
@@ -41,6 +41,7 @@ const DEADLOCK_ATTEMPTS: usize = 100;
 /// | `max_sort_length` | Long names are sorted by their start alone, and a page can miss some |
 /// | `unique_checks` | InnoDB may let a duplicate key in |
 /// | `timestamp` | The server's clock can stand still |
+/// | `information_schema_stats_expiry` | The estimate of the members can be a day old |
 /// | `skip_replication` | Replicas can leave a commit out |
 /// | `max_statement_time` | The server can end a statement as `KILL QUERY` does |
 /// | `system_versioning_asof` | The place is read as it once was |
@@ -55,6 +56,7 @@ const SETTINGS: [&str; 5] = [
         sql_safe_updates = 0, sql_big_selects = 1,
         sql_select_limit = 18446744073709551615, group_concat_max_len = 65536,
         max_sort_length = 1024, unique_checks = 1, timestamp = DEFAULT
+        /*!80003 , information_schema_stats_expiry = 0 */
         /*M!100000 , skip_replication = 0 */
         /*M!100101 , max_statement_time = 0 */
         /*M!100304 , system_versioning_asof = DEFAULT */",

@@ -287,6 +287,11 @@ impl Backend for Postgres {
         rows.iter().map(|row| Ok((column(row, 0)?, column::<i64>(row, 1)? as u64))).collect()
     }
 
+    async fn count_members(&self) -> Result<u64> {
+        let rows = self.query(statements::COUNT_MEMBERS, &[]).await?;
+        Ok(rows.first().map_or(Ok(0), |row| column::<i64>(row, 0))? as u64)
+    }
+
     async fn create_member_table(&self) -> Result<()> {
         self.write(&[(schema::MEMBER_TABLE, &[])]).await.map(drop)
     }

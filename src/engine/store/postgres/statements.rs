@@ -269,3 +269,12 @@ fn same_store(at: Fence<'_>) -> String {
 fn same_server(server: Option<&str>) -> String {
     server.map_or("true".into(), |_| format!("{} = $2", host_status::SERVER))
 }
+
+/// Counts the members in about a thousand pages of their table, and scales that up. So it is exact for a smaller table,
+/// and needs no statistics, which a restore or a crash leaves out. The stamp's rows start with a control character.
+pub const COUNT_MEMBERS: &str = "
+    WITH sample AS (
+        SELECT least(100, 100 * 1000 * 8192.0 / (1 + pg_relation_size('nextid_members')))::float8)
+    SELECT (count(*) * 100 / (TABLE sample))::bigint
+    FROM nextid_members TABLESAMPLE SYSTEM ((TABLE sample)) REPEATABLE (0)
+    WHERE ascii(family) >= 32";

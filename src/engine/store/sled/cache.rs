@@ -31,6 +31,8 @@ const NO_FAMILY: usize = usize::MAX;
 
 /// The latest of some values, among them all that sled is behind on.
 pub struct Cache {
+    /// How many members the whole store has. Each new one is made here.
+    pub members: u64,
     values: BTreeMap<Key, Value>,
     /// The families that have had a chunk here, and the number of each.
     families: Vec<SmolStr>,
@@ -67,11 +69,22 @@ pub struct Value {
 }
 
 impl Cache {
-    /// An empty cache that may take about this much memory.
-    pub fn new(most_bytes: usize) -> Self {
+    /// An empty cache that may take about this much memory, for a store with this many members.
+    pub fn new(most_bytes: usize, members: u64) -> Self {
         let (values, families, numbers, last_family, bytes, to_split, lap, hand) =
             Default::default();
-        Self { values, families, numbers, last_family, bytes, most_bytes, to_split, lap, hand }
+        Self {
+            members,
+            values,
+            families,
+            numbers,
+            last_family,
+            bytes,
+            most_bytes,
+            to_split,
+            lap,
+            hand,
+        }
     }
 
     /// The memory that it takes.
@@ -229,6 +242,7 @@ impl Cache {
         let Some(mark) = change(old)? else { return Ok(()) };
         let (old_len, old_size) = (value.bytes.len(), size(key, value));
         chunks::set(&mut value.bytes, &position, name, mark);
+        self.members += u64::from(old.is_none());
         value.is_dirty = true;
         self.bytes = self.bytes + size(key, value) - old_size;
         if value.bytes.len() > old_len.max(chunks::MAX_BYTES) && self.to_split.last() != Some(key) {

@@ -71,6 +71,11 @@ pub fn members(chunk: &[u8]) -> Vec<Member> {
     }
 }
 
+/// How many members a chunk of any format has.
+pub fn count(chunk: &[u8]) -> usize {
+    Rows::of(chunk).map_or_else(|| plain_chunk::read(chunk).len(), |rows| rows.len())
+}
+
 /// A chunk of any format, in the one that the functions below work on.
 pub fn packed(chunk: &[u8]) -> Vec<u8> {
     if Rows::of(chunk).is_some() { chunk.into() } else { pack(&members(chunk)) }

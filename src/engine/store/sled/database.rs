@@ -62,7 +62,7 @@ impl Database {
 
     /// Wraps a disk whose log is not open. `cache` is the most memory for marks, in bytes.
     pub fn new(disk: Disk, directory: &Path, cache: usize) -> Self {
-        let (ledger, cache) = (disk.ledger.clone(), Cache::new(cache));
+        let (ledger, cache) = (disk.ledger.clone(), Cache::new(cache, disk.members_at_open));
         Self { disk, directory: directory.into(), ledger, wal: None, cache, before_lap: 0 }
     }
 

@@ -11,7 +11,7 @@ use super::files::{
     sync, sync_if_permitted, sync_tree,
 };
 use super::records::{LEDGER_KEY, Ledger, digest};
-use super::witness;
+use super::{chunks, witness};
 use crate::engine::store::{Error, Header, Result};
 
 /// The size of sled's cache. It is small because sled's pages take several times what it counts,
@@ -28,6 +28,7 @@ pub struct Disk {
     log: File,
     pub witness: File,
     pub ledger: Ledger,
+    pub members_at_open: u64,
     /// Since when a backup has been asking commits to wait.
     held_since: Option<Instant>,
 }
@@ -58,11 +59,11 @@ impl Disk {
         if !exists("sled/db")? {
             return Err(damaged("its file sled/db is missing"));
         }
-        let (db, ledger) = catch_sled_panic(|| {
+        let (db, (ledger, members_at_open)) = catch_sled_panic(|| {
             let db = open_sled(&directory.join(SLED))?;
-            verify(&db, witnessed, latest).map(|ledger| (db, ledger))
+            verify(&db, witnessed, latest).map(|found| (db, found))
         })?;
-        Self::attach(directory, db, ledger).map_err(Error::down)
+        Ok(Self { members_at_open, ..Self::attach(directory, db, ledger).map_err(Error::down)? })
     }
 
     /// Makes an empty store, in place of any sled files in the directory.
@@ -94,7 +95,7 @@ impl Disk {
             .open(directory.join(WITNESS))?;
         witness::write(&witness, &ledger)?;
         sync(directory)?;
-        Ok(Self { db, log, witness, ledger, held_since: None })
+        Ok(Self { db, log, witness, ledger, members_at_open: 0, held_since: None })
     }
 
     /// Whether sled's log and the witness are still those in the directory.
@@ -155,10 +156,15 @@ pub fn prepare_files(path: &Path) -> io::Result<()> {
     remove_files(path, |name| name.ends_with(".generating"))
 }
 
-/// The ledger that sled holds, if sled is whole and has lost nothing. It may be one commit ahead of
-/// the witness, or of `latest`.
-fn verify(db: &sled::Db, mut witnessed: Ledger, latest: u64) -> Result<Ledger> {
-    let (ledger, whole) = scan(db, |_, _| {});
+/// The ledger that sled holds and its number of members, if sled is whole and has lost nothing. It may be one commit
+/// ahead of the witness, or of `latest`.
+fn verify(db: &sled::Db, mut witnessed: Ledger, latest: u64) -> Result<(Ledger, u64)> {
+    let mut members = 0;
+    let (ledger, whole) = scan(db, |key, value| {
+        if chunks::family_of(key).is_some() {
+            members += chunks::count(value) as u64;
+        }
+    });
     witness::fill_in_header(&mut witnessed, ledger.header.as_deref());
     let (found, expected) = (ledger.commit, witnessed.commit);
     if !whole {
@@ -170,7 +176,7 @@ fn verify(db: &sled::Db, mut witnessed: Ledger, latest: u64) -> Result<Ledger> {
     } else if found > expected.max(latest) + 1 || (found == expected && ledger != witnessed) {
         Err(damaged(format!("its witness, at commit {expected}, is not from these files")))
     } else {
-        Ok(ledger)
+        Ok((ledger, members))
     }
 }
 

@@ -216,6 +216,10 @@ impl Backend for Sled {
         self.run(move |t| t.members(&family, &from, most)).await
     }
 
+    async fn count_members(&self) -> Result<u64> {
+        self.run(|t| Ok(t.member_count())).await
+    }
+
     async fn prepare_to_stop(&self) -> Result<()> {
         self.run(|t| {
             t.closes_log = true;

@@ -60,6 +60,11 @@ impl<'a> Transaction<'a> {
         self.cache.bytes()
     }
 
+    /// How many members the store has.
+    pub fn member_count(&self) -> u64 {
+        self.cache.members
+    }
+
     /// Returns the batch that commits the writes to sled, and the ledger in it.
     pub fn finish(mut self) -> (sled::Batch, Ledger) {
         self.ledger.commit += 1;

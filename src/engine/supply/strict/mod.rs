@@ -10,6 +10,7 @@
 //! | `writer` | The task that sends them, a batch at a time |
 //! | `gather`, `batch` | When a batch is complete, and which requests are in it |
 //! | `inspections`, `locks` | The tags and the counters whose requests must wait, while the others go on |
+//! | `new_members` | The limit on a store's members |
 //! | `counter` | The one rise that serves the requests for one name, and their answers |
 
 mod batch;
@@ -17,6 +18,7 @@ mod counter;
 mod gather;
 mod inspections;
 mod locks;
+mod new_members;
 mod pipeline;
 mod queue;
 mod writer;

@@ -12,6 +12,8 @@ use super::counter::{Plan, Settled, Step};
 use super::gather::Gatherer;
 use super::inspections::Inspections;
 use super::locks::{CounterName, Locks};
+use super::new_members::{NewMembers, is_barred};
+use super::pipeline::{Answer, Operation};
 use super::queue::{Waiting, WriteQueue};
 use crate::engine::catalog::{Catalog, busy, note_failure, note_recovery, store_error};
 use crate::engine::editor::Editor;
@@ -29,6 +31,7 @@ pub struct Writer {
     waiting: Vec<Waiting>,
     inspections: Inspections,
     locks: Locks,
+    new_members: NewMembers,
     /// The counters that the last batch has found further on than it had thought, with their marks.
     seen: HashMap<CounterName, u64>,
 }
@@ -47,9 +50,10 @@ struct Tally {
 impl Writer {
     /// Makes the writer for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize, queue: Arc<WriteQueue>) -> Self {
-        let (catalog, (waiting, locks, seen)) = (editor.catalog.clone(), Default::default());
+        let (catalog, (waiting, locks, new_members, seen)) =
+            (editor.catalog.clone(), Default::default());
         let inspections = Inspections::new(editor, index);
-        Self { catalog, index, queue, waiting, inspections, locks, seen }
+        Self { catalog, index, queue, waiting, inspections, locks, new_members, seen }
     }
 
     /// Sends batches until the engine closes.
@@ -111,7 +115,8 @@ impl Writer {
         if batch.counters.is_empty() {
             return tallies;
         }
-        let plans = self.plan(batch);
+        let mut plans = self.plan(batch);
+        self.new_members.bar(batch, &mut plans, store.room_for_members());
         let adds = batch.counters.iter().zip(&plans).map(|(counter, plan)| CounterAdd {
             at: &batch.tags[counter.tag].reading().loaded,
             member: batch.member(counter),
@@ -119,6 +124,7 @@ impl Writer {
             shift: plan.shift,
         });
         let outcomes = add_each(store, &adds.collect::<Vec<_>>()).await;
+        note_furthest(batch, &plans, &outcomes);
         let mut losers = Vec::new();
         for ((counter, plan), outcome) in batch.counters.iter().zip(plans).zip(outcomes) {
             let tally = &mut tallies[counter.tag];
@@ -184,6 +190,9 @@ impl Writer {
                 self.refuse(steps, &Error::Rerouted);
                 return true;
             }
+            Found::NoMark if is_member && is_barred(&plan) => {
+                return self.admit_or_refuse(batch.name(counter), steps);
+            }
             Found::NoMark if is_member => None,
             Found::Mark(mark) if mark >= tag.known_mark() => Some(mark),
             // The tag's mark is gone or has fallen. The next inspection halts it.
@@ -216,7 +225,7 @@ impl Writer {
         };
         tally.issued += issued;
         tally.has_moved |= moved_to.is_some();
-        // A member at its end is no failure of its family.
+        // A member at its end is no failure of its family. Reports find it among the furthest.
         if !is_member {
             tally.mark = moved_to.or(stored);
             exhausted.filter(|_| issued == 0).inspect(|error| note_failure(&tag.tag, error));
@@ -224,6 +233,23 @@ impl Writer {
                 let reserved = Reserved { slot: Slot::Segment, end, receipt: None };
                 tag.tag.supply.lock().history(self.index).reserved = Some(reserved);
             }
+        }
+        true
+    }
+
+    /// Deals with a new member in a store that is near its limit. Returns whether its requests are answered.
+    fn admit_or_refuse(&mut self, name: CounterName, steps: &[Step]) -> bool {
+        if self.new_members.admit(name) {
+            return false;
+        }
+        let settings = self.catalog.routes.store(self.index).settings();
+        let (store, most) = (&settings.name, settings.max_members);
+        for Step { operation, origin: (place, index), .. } in steps {
+            let answer = match operation {
+                Operation::Read => Ok(Answer { last: None, ids: 0..0 }),
+                _ => Err(Error::TooManyMembers { store: store.clone(), most }),
+            };
+            self.waiting[*place].answer(*index, answer);
         }
         true
     }
@@ -308,6 +334,25 @@ impl Writer {
         let before = self.waiting.len();
         self.waiting.extract_if(.., |waiting| waiting.unanswered() == 0).for_each(Waiting::end);
         before - self.waiting.len()
+    }
+}
+
+/// Tells each family of the batch where its members now stand, for the reports.
+fn note_furthest(batch: &Batch, plans: &[Plan], outcomes: &[store::Result<Option<Found>>]) {
+    let mut results = plans.iter().zip(outcomes);
+    for counters in batch.counters.chunk_by(|a, b| a.tag == b.tag) {
+        let marks =
+            counters.iter().zip(results.by_ref()).filter_map(|(counter, (plan, outcome))| {
+                let mark = match outcome {
+                    Ok(Some(Found::Mark(old))) => plan.rise.of(*old).unwrap_or(*old),
+                    Ok(Some(Found::NoMark)) => plan.rise.of(0)?,
+                    _ => return None,
+                };
+                Some((batch.member(counter)?, mark))
+            });
+        let mut supply = batch.tags[counters[0].tag].tag.supply.lock();
+        supply
+            .update(|pending| marks.for_each(|(member, mark)| pending.furthest.note(member, mark)));
     }
 }
 

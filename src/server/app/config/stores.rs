@@ -112,6 +112,7 @@ fn store_settings(
         failover_skip: store.failover_skip,
         trust_failover: store.trust_failover,
         cache: check_cache(store.cache.as_u64()).map_err(|cause| format!("its {cause}"))?,
+        max_members: inputs.file.limits.members.get(),
         ..StoreSettings::new(name, location)
     };
     Ok((settings, store.tags.clone()))

@@ -18,6 +18,8 @@ const KINDS = {
   failing: { label: "Failing", predicate: "is failing" },
   store_down: { label: "Store down", predicate: "is down" },
   not_ready: { label: "Not ready", predicate: "is not ready" },
+  quota: { label: "Near its quota", predicate: "nears its quota" },
+  member_limit: { label: "Limit on members", predicate: "is short of room for members" },
   reserve_low: { label: "Reserve low", predicate: "is low on reserve" },
   near_end: { label: "Near its end", predicate: "nears its end" },
   unskipped: { label: "No failover skip", predicate: "would not skip at a failover" },

@@ -62,6 +62,8 @@ function ownAlarmsView(tag, { alarms }) {
  */
 function knownTagView(tag, status) {
   const isSnowflake = tag.kind === "snowflake";
+  // A member's traffic is its family's, which the user may not see.
+  const hasTraffic = tag.rate !== null;
   const origin = `This node's config file ${tag.declared ? "declares" : "doesn't declare"} this ${tag.kind === "family" ? "family" : "tag"}.`;
   return [
     ownAlarmsView(tag, status),
@@ -77,12 +79,12 @@ function knownTagView(tag, status) {
       "div",
       { class: "columns" },
       panel(
-        tag.family ? "The whole family, on this node" : "On this node",
-        ...figureView({ ...rate(tag), note: "average over about a minute" }),
-        historyView(tag.name),
+        tag.family && hasTraffic ? "The whole family, on this node" : "On this node",
+        ...(hasTraffic ? figureView({ ...rate(tag), note: "average over about a minute" }) : []),
+        hasTraffic && historyView(tag.name),
         facts("pairs", [
-          ["IDs issued since the node started", whole(tag.issued)],
-          ["Requests that had to wait", whole(tag.waits)],
+          ["IDs issued since the node started", tag.issued !== null && whole(tag.issued)],
+          ["Requests that had to wait", tag.waits !== null && whole(tag.waits)],
           [tag.stores.length === 1 ? "Store" : "Stores", tag.stores.join(", ")],
           [isSnowflake ? "Mark, in Unix ms" : "Mark in the store", tag.mark],
           ["Worker number", tag.worker !== null && String(tag.worker)],

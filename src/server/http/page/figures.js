@@ -20,9 +20,12 @@ export function kind(tag) {
   return [tag.kind, tag.strict && "strict", tag.period && PERIODS[tag.period]].filter(Boolean).join(" · ");
 }
 
-/** @param {Tag} tag */
-function isMember(tag) {
-  return "family" in tag && tag.family !== null;
+/**
+ * Whether it is a whole family. A member has its family's kind too.
+ * @param {Tag} tag
+ */
+function isFamily(tag) {
+  return tag.kind === "family" && !("family" in tag && tag.family !== null);
 }
 
 /** @param {Tag} tag */
@@ -35,6 +38,7 @@ export function alarmBadge({ severity, alarm }) {
  * @returns {Figure}
  */
 export function rate(tag) {
+  if (tag.rate === null) return { value: "Not shown", isBlank: true };
   return { value: `${compact(tag.rate)}/s`, isBlank: tag.rate === 0 };
 }
 
@@ -55,10 +59,10 @@ export function reserve(tag) {
  */
 export function nextId(tag) {
   const note = tag.max !== null && `max ${tag.max}`;
-  if (tag.alarm === "exhausted") return { value: "None left", note, isBlank: true };
+  if (tag.alarm === "exhausted" && !isFamily(tag)) return { value: "None left", note, isBlank: true };
   if (tag.next_id !== null) return { value: tag.next_id, note };
   const why = {
-    family: isMember(tag) ? "Not known" : "One for each member",
+    family: isFamily(tag) ? "One for each member" : "Not known",
     snowflake: "From the clock",
     segment: "Not known",
   };
@@ -70,7 +74,7 @@ export function nextId(tag) {
  * @returns {Figure}
  */
 export function used(tag) {
-  const scope = [tag.kind === "family" && !isMember(tag) && "furthest member", tag.period && `this ${tag.period}`];
+  const scope = [isFamily(tag) && "furthest member", tag.period && `this ${tag.period}`];
   return { value: tag.used_is_known ? percent(tag.used) : "Not known", note: scope.filter(Boolean).join(", ") };
 }
 
@@ -79,8 +83,11 @@ export function used(tag) {
  * @returns {Figure}
  */
 export function end(tag) {
-  if (tag.period) return { value: `Starts anew each ${tag.period}`, isBlank: true };
-  if (tag.alarm === "exhausted") return { value: "Has ended" };
+  if (tag.period && tag.life_seconds === null) {
+    const next = tag.alarm === "exhausted" && tag.period_ends_ms !== null && `next at ${date(tag.period_ends_ms, 0)}`;
+    return { value: `Starts anew each ${tag.period}`, note: next, isBlank: true };
+  }
+  if (tag.alarm === "exhausted") return { value: isFamily(tag) ? "A member has ended" : "Has ended" };
   if (tag.forecast === "too_early") return { value: "Too early to say", isBlank: true };
   if (tag.forecast === "idle") return { value: "Idle, no forecast", isBlank: true };
   const seconds = tag.life_seconds;

@@ -17,6 +17,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     ("/alarms.js", SCRIPT, include_str!("alarms.js")),
     ("/detail.js", SCRIPT, include_str!("detail.js")),
     ("/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/empty.js", SCRIPT, include_str!("empty.js")),
     ("/figures.js", SCRIPT, include_str!("figures.js")),
     ("/format.js", SCRIPT, include_str!("format.js")),
     ("/nodes.js", SCRIPT, include_str!("nodes.js")),

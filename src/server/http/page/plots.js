@@ -27,6 +27,7 @@ export function record(status) {
   if (hasRestarted) samplesByTag.clear();
   uptimeMs = status.uptime_ms;
   for (const { name, issued } of status.detail ? [...status.tags, status.detail] : status.tags) {
+    if (issued === null) continue;
     let samples = samplesByTag.get(name) ?? [];
     const last = samples.at(-1);
     if (last && issued < last.issued) samples = [];

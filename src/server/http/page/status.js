@@ -8,7 +8,7 @@ import { copyCommand } from "./parts.js";
 import { record } from "./plots.js";
 import { Poller } from "./poll.js";
 import { storesView } from "./stores.js";
-import { shownText, tagsView } from "./tags.js";
+import { memberView, shownText, tagsView } from "./tags.js";
 import { judge, nodeView, noticeView, title, verdictView } from "./verdict.js";
 
 const TYPING_PAUSE_MS = 150;
@@ -41,11 +41,10 @@ function draw() {
   update(byId("detail"), ...(tag ? detailView(tag, answer) : []));
   if (tag) return;
   const shown = shownText(status, query.filter);
-  filter.hidden = status.tag_count === 0;
   update(byId("alarms"), ...alarmsView(status, showsAllAlarms));
   update(byId("stores"), ...storesView(status.stores, trouble === null, status.now_ms));
   update(byId("shown"), shown);
-  update(byId("tags"), tagsView(status, query.filter));
+  update(byId("tags"), memberView(status), tagsView(status, query.filter));
   if (announced.filter !== query.filter) announce(shown);
   announced.filter = query.filter;
 }

@@ -1,9 +1,10 @@
 // The table of tags, or what to do when it would be empty.
 
 import { html } from "./dom.js";
+import { emptyView } from "./empty.js";
 import { alarmBadge, end, figureView, kind, nextId, rate, reserve, used, usedBar } from "./figures.js";
-import { count, whole } from "./format.js";
-import { command, name, tagLink } from "./parts.js";
+import { count, sentence, whole } from "./format.js";
+import { name, tagLink } from "./parts.js";
 import { plot } from "./plots.js";
 
 /**
@@ -30,33 +31,27 @@ function rowView(tag) {
   );
 }
 
-/** @param {Status["user"]} user */
-function firstTagView(user) {
-  const isAdmin = user.role === "admin";
-  return html(
-    "div",
-    { class: "card empty", "data-key": "first" },
-    html("h3", {}, ...(isAdmin ? ["No tags yet"] : ["No tags that ", name(user.name), " may see"])),
-    html(
-      "p",
-      {},
-      `A tag is a named sequence of IDs. ${isAdmin ? "Make the first one" : "An admin can make one"} with redis-cli, or any Redis client:`,
-    ),
-    command("TAG CREATE order"),
-    html("p", {}, "Then draw an ID from it:"),
-    command("NEXTID order"),
-  );
-}
-
-/** @param {string} filter */
-function noMatchView(filter) {
+/**
+ * @param {string} filter
+ * @param {Status} status
+ */
+function noMatchView(filter, { member, tags_are_known }) {
   return html(
     "div",
     { class: "card empty", "data-key": "no match" },
     html("h3", {}, "No tag's name contains “", name(filter), "”"),
-    html("p", {}, "A family's members are not listed. If this is a member's whole name, open ", tagLink(filter), "."),
+    !tags_are_known && html("p", {}, "It may be in a store that has not answered since this node started."),
+    member === null && html("p", {}, "A family's members are not listed. To see one, type its whole name."),
     html("button", { type: "button", "data-action": "clear-filter" }, "Clear the filter"),
   );
+}
+
+/**
+ * A link to the member that the filter names, whatever else matches.
+ * @param {Status} status
+ */
+export function memberView({ member }) {
+  return member !== null && html("p", { class: "card member" }, "Open the member ", tagLink(member), ".");
 }
 
 /**
@@ -69,17 +64,20 @@ export function shownText({ tags, matching, tag_count }, filter) {
   const all = filter
     ? `${whole(matching)} of ${count(tag_count, "tag")} ${matching === 1 ? "matches" : "match"}`
     : count(tag_count, "tag");
-  const order = tags.length < matching ? `Showing ${tags.length}: those` : "Those";
-  return tags.length > 1 ? `${all}. ${order} with alarms first, then the busiest.` : `${all}.`;
+  if (tags.length <= 1) return `${all}.`;
+  const isNamed = tags[0].name.toLowerCase() === filter.toLowerCase();
+  const order = `${isNamed ? "that very name first, then those with alarms" : "those with alarms first"}, then the busiest`;
+  return `${all}. ${sentence(tags.length < matching ? `Showing ${tags.length}: ${order}` : order)}`;
 }
 
 /**
  * @param {Status} status
  * @param {string} filter
  */
-export function tagsView({ tags, tag_count, user }, filter) {
-  if (tag_count === 0) return firstTagView(user);
-  if (tags.length === 0) return noMatchView(filter);
+export function tagsView(status, filter) {
+  const { tags, first_steps } = status;
+  if (first_steps && !filter) return emptyView(status, first_steps);
+  if (tags.length === 0) return noMatchView(filter, status);
   const headings = COLUMNS.map(({ label, className }) => html("th", { scope: "col", class: className }, label));
   return html(
     "table",

@@ -46,7 +46,8 @@ export function judge(status, trouble) {
   if (trouble) return TROUBLES[trouble.kind];
   if (!status) return { level: "unknown", headline: "Loading", text: "Waiting for this node's first answer." };
   const { critical, warning } = status.alarm_counts;
-  const scope = `${count(status.tag_count, "tag")} and ${count(status.stores.length, "store")}, as this node sees them.`;
+  const tags = status.tags_are_known ? count(status.tag_count, "tag") : "the tags that are known so far";
+  const scope = `${tags} and ${count(status.stores.length, "store")}, as this node sees them.`;
   if (critical + warning === 0) {
     return { level: "ok", headline: "All is well", text: status.tag_count ? `No alarms among ${scope}` : "No alarms." };
   }

@@ -1,0 +1,115 @@
+//! Reads the members of all families in the background, a page at a time, to find those that have got furthest. A
+//! node would otherwise know only of those that it has served since it started.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::common::pacing::PAUSE_PER_WORK;
+use crate::engine::catalog::{Catalog, STORE_WAIT};
+use crate::engine::definition::just_after;
+use crate::engine::tag::{Furthest, Tag};
+
+const PAGE: usize = 1000;
+const PAGES_AT_START: usize = 100;
+const BETWEEN_PAGES: Duration = Duration::from_millis(100);
+const BETWEEN_LAPS: Duration = Duration::from_secs(10);
+
+/// Goes through the families in the order of their names. One pass over all of them is a *lap*.
+pub struct MemberScan {
+    catalog: Arc<Catalog>,
+    /// The last family that this lap has come to.
+    last: SmolStr,
+    unfinished: Option<FamilyScan>,
+}
+
+/// How far one family has been read.
+struct FamilyScan {
+    family: Arc<Tag>,
+    from: String,
+    before: Furthest,
+    found: Furthest,
+}
+
+impl MemberScan {
+    /// Reads the first pages without a pause, so that a node with few members knows them all before it serves. It
+    /// takes no longer than one request may wait for a store.
+    pub async fn start(catalog: Arc<Catalog>) -> Self {
+        let mut scan = Self { catalog, last: SmolStr::default(), unfinished: None };
+        let first_pages = async {
+            for _ in 0..PAGES_AT_START {
+                if !scan.read_page().await {
+                    break;
+                }
+            }
+        };
+        let _ = timeout(STORE_WAIT, first_pages).await;
+        scan
+    }
+
+    /// Does one lap after another. The pauses grow with the work.
+    pub async fn run(mut self) {
+        loop {
+            let (lap_began, mut page_began) = (Instant::now(), Instant::now());
+            while self.read_page().await {
+                sleep(BETWEEN_PAGES.max(page_began.elapsed() * PAUSE_PER_WORK)).await;
+                page_began = Instant::now();
+            }
+            sleep(BETWEEN_LAPS.max(lap_began.elapsed() * PAUSE_PER_WORK)).await;
+            self.last = SmolStr::default();
+        }
+    }
+
+    /// Returns `false` if the lap has no page left. A family whose store fails is left for the next lap.
+    async fn read_page(&mut self) -> bool {
+        if self.unfinished.is_none() {
+            self.unfinished = self.next_family().await;
+        }
+        let Some(FamilyScan { family, from, before, found }) = &mut self.unfinished else {
+            return false;
+        };
+        let store = self.catalog.routes.first_store(&family.name);
+        let Ok(page) = store.members(&family.name, from, PAGE).await else {
+            self.unfinished = None;
+            return true;
+        };
+        let next = page.get(PAGE - 1).map(|(last, _)| just_after(last));
+        family.supply.lock().update(|pending| {
+            for (member, mark) in &page {
+                pending.furthest.note(member, *mark);
+                found.note(member, *mark);
+            }
+            if next.is_none() {
+                pending.furthest.end_reading(before, found);
+            }
+        });
+        match next {
+            Some(next) => *from = next,
+            None => self.unfinished = None,
+        }
+        true
+    }
+
+    async fn next_family(&mut self) -> Option<FamilyScan> {
+        loop {
+            consume_budget().await;
+            self.last = self.catalog.tags.families.next_after(&self.last)?;
+            let Some(family) = self.catalog.tags.get(self.last.as_bytes()) else { continue };
+            let before = family.furthest();
+            // Only this node moves a mark on sled.
+            let may_have_news =
+                !before.is_complete() || self.catalog.routes.is_shared(family.route());
+            if may_have_news && family.state().settings.is_family && !family.is_dropped() {
+                return Some(FamilyScan {
+                    family,
+                    from: String::new(),
+                    before,
+                    found: Furthest::default(),
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What an alarm says, and in which order alarms come.
+
+use serde::Serialize;
+
+/// How pressing an alarm is, with the most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Requests are refused, or soon will be.
+    Critical,
+    Warning,
+}
+
+/// What an alarm is about. Within one severity, alarms come in this order, so a cause comes before the
+/// many tags that it stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    StoreDown,
+    StoreInDoubt,
+    NotReady,
+    Quota,
+    MemberLimit,
+    Halted,
+    InDoubt,
+    Exhausted,
+    ReserveLow,
+    Failing,
+    NearEnd,
+    Unskipped,
+    AheadOfClock,
+}
+
+/// One thing that needs an operator.
+#[derive(Debug, Serialize)]
+pub struct Alarm {
+    pub severity: Severity,
+    pub kind: Kind,
+    pub tag: Option<String>,
+    pub store: Option<String>,
+    /// What is wrong. "It" is the tag or the store.
+    pub text: String,
+    /// What to do, in whole sentences.
+    pub action: String,
+    /// For redis-cli. A number that only the operator can choose stands as a word in angle brackets,
+    /// so that the command is refused until it is filled in.
+    pub command: Option<String>,
+}
+
+impl Alarm {
+    /// The alarm of a node that is not ready.
+    pub fn not_ready() -> Self {
+        Self {
+            severity: Severity::Critical,
+            kind: Kind::NotReady,
+            tag: None,
+            store: None,
+            text: "this node is not ready: it waits for a store or a skip, or is shutting down"
+                .into(),
+            action: "Send clients to another node. This node's log says what it waits for.".into(),
+            command: None,
+        }
+    }
+}
