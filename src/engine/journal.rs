@@ -10,6 +10,9 @@ use tracing::{Level, enabled, info, warn};
 /// The `tracing` target of the journal's lines.
 pub const JOURNAL: &str = "nextid::journal";
 
+/// The `tracing` target of the warnings that a command without a log prints too.
+pub const NOTICE: &str = "nextid::notice";
+
 tokio::task_local! {
     static AUTHOR: RefCell<Author>;
 }

@@ -37,7 +37,7 @@ pub use editor::{Asker, StartError};
 pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
-pub use journal::{Author, JOURNAL};
+pub use journal::{Author, JOURNAL, NOTICE};
 pub use registry::{Done, Drawn, Registry, Skipped};
 pub use report::{NodeReport, NodeState, StoreReport, TagReport, roughly, settings_in_force};
 pub use store::{

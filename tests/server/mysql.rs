@@ -397,7 +397,8 @@ fn a_login_that_the_driver_cannot_do_is_explained() {
         ("sha256_password", PASSWORD, "give the user caching_sha2_password"),
     ] {
         database.sql(&format!("ALTER USER {ACCOUNT} IDENTIFIED WITH {plugin} BY '{password}'"));
-        let node = Node::run(&config(&database.url().replace(PASSWORD, password), TINY));
+        let url = database.url().replace(PASSWORD, password) + "?sslmode=disable";
+        let node = Node::run(&config(&url, TINY));
         node.expect("NEXTID count => -LOADING …");
         assert!(node.log().contains(remedy) && !node.log().contains("s3cret"), "{}", node.log());
     }

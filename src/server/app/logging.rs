@@ -9,7 +9,7 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::throttle::Throttle;
-use crate::engine::Clock;
+use crate::engine::{Clock, NOTICE};
 use crate::server::log_queue::{self, LineWriter};
 
 /// The `[log]` section.
@@ -64,4 +64,16 @@ impl Log {
         tracing_subscriber::registry().with(lines).with(throttle.clone()).with(own).init();
         Ok(throttle)
     }
+}
+
+/// For a command that has no log: prints the engine's notices on standard error. Call it only once.
+pub fn print_notices() {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .without_time()
+        .with_target(false)
+        .with_ansi(false)
+        .log_internal_errors(false);
+    let notices = Targets::new().with_target(NOTICE, LevelFilter::WARN);
+    tracing_subscriber::registry().with(lines).with(notices).init();
 }

@@ -36,11 +36,16 @@ const LAST_LINES_WAIT: Duration = Duration::from_secs(2);
 /// Runs the whole `nextid` program, and returns its exit code. It is no part of the public API.
 pub fn run_program() -> ExitCode {
     panic::abort_on_panic();
-    let code = match run(Cli::action()) {
+    let action = Cli::action();
+    let is_server = matches!(action, Action::Serve(_));
+    if !is_server {
+        logging::print_notices();
+    }
+    let code = match run(action) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let error = with_causes(&error);
-            match tracing::dispatcher::has_been_set() {
+            match is_server && tracing::dispatcher::has_been_set() {
                 true => tracing::error!("{error}"),
                 false => drop(writeln!(std::io::stderr(), "nextid: {error}")),
             }

@@ -1,16 +1,17 @@
 //! The commands that don't serve: `check`, `init`, `upgrade`, `backup` and `migrate`. Each returns
 //! the text to print.
 
-use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::io::{IsTerminal, Write, stdin, stdout};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use tracing::warn;
 
 use super::cli::{Backup, Migrate, StoreFlags};
 use super::config::Config;
 use super::reports;
 use super::runtime::runtime;
-use crate::engine::{Clock, StoreSettings, maintenance};
+use crate::engine::{Clock, NOTICE, StoreSettings, maintenance};
 
 /// `nextid check`: the warnings and the effective settings. It touches no store.
 pub fn check(config: &Config) -> String {
@@ -49,7 +50,7 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
     let Migrate { from, to, tags, stripe, dry_run, yes, .. } = flags;
     let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
     ensure!(!from.location.is_same_store(&to.location), "--from and --to are the same store");
-    [&from, &to].into_iter().try_for_each(print_warnings)?;
+    [&from, &to].into_iter().for_each(print_warnings);
     to.stripe = stripe.or(to.stripe);
     let existing = |store: &StoreSettings| maintenance::existing(store.clone(), &clock);
     let plan = || {
@@ -79,11 +80,10 @@ pub fn chosen_stores(config: &Config, target: &StoreFlags) -> Result<Vec<StoreSe
         Some(store) => vec![config.find_store(store)?],
         None => config.stores.iter().map(|(settings, _)| settings.clone()).collect(),
     };
-    stores.iter().try_for_each(print_warnings)?;
+    stores.iter().for_each(print_warnings);
     Ok(stores)
 }
 
-fn print_warnings(store: &StoreSettings) -> std::io::Result<()> {
-    let warnings = store.location.warnings();
-    warnings.iter().try_for_each(|warning| writeln!(stderr(), "nextid: warning: {warning}"))
+fn print_warnings(store: &StoreSettings) {
+    store.location.warnings().iter().for_each(|warning| warn!(target: NOTICE, "{warning}"));
 }

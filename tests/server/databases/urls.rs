@@ -191,6 +191,13 @@ fn on_postgres() {
         postgres://LOGIN@HOST/postgres?sslmode=require => fails give that very certificate
         postgres://LOGIN@HOST/postgres?sslmode=prefer&sslrootcert=DIR/ca.pem => fails invalid peer certificate",
     );
+    show_certificate(&mut database, "version-1.pem", "self-signed.key");
+    try_each(
+        &database,
+        "ca.pem",
+        "postgres://LOGIN@HOST/postgres => tls
+        postgres://LOGIN@HOST/postgres?sslmode=require => fails UnsupportedCertVersion",
+    );
     restart_without_tls(&mut database);
     try_each(
         &database,
@@ -255,17 +262,26 @@ fn postgres_is_used_without_tls_only_if_it_cannot_be_with() {
 
     // The server would tell a second try from the first, since it has no rule for that.
     restart_with_rule(&mut database, "hostssl");
-    let refusal = Node::new(&config(&database.url().replace(PASSWORD, "wrong"), ""))
-        .tool(&["tags"])
-        .unwrap_err();
-    assert!(refusal.contains("password") && !database.log().contains("pg_hba.conf entry"));
+    let barred = database.user("barred");
+    database.sql("ALTER USER barred NOLOGIN");
+    let wrong = database.url().replace(PASSWORD, "wrong");
+    for (url, cause) in [(wrong, "password authentication"), (barred, "not permitted to log in")] {
+        let refusal = Node::new(&config(&url, "")).tool(&["tags"]).unwrap_err();
+        assert!(
+            refusal.contains(cause) && !database.log().contains("pg_hba.conf entry"),
+            "{refusal}"
+        );
+    }
 
     // rustls has none of these ciphers.
     database.set("ssl_max_protocol_version", "TLSv1.2");
     database.set("ssl_ciphers", "ECDHE-ECDSA-AES128-SHA");
     restart_with_rule(&mut database, "host");
     try_each(&database, "ca.pem", table);
-    assert!(Node::run(&config(&database.url(), "")).log().contains("connected without TLS"));
+    let node = Node::run(&config(&database.url(), ""));
+    for text in [node.log(), node.tool(&["tags"]).unwrap()] {
+        assert!(text.contains("without TLS, since that failed"), "{text}");
+    }
 }
 
 #[test]
@@ -363,7 +379,9 @@ fn with_a_mysql_url(flavor: Flavor) {
         &database,
         "ca.pem",
         "mysql://LOGIN@HOST/ids => plain
-        mysql://LOGIN@HOST/ids?sslmode=no-verify => fails HandshakeFailure",
+        mysql://LOGIN@HOST/ids?sslmode=no-verify => fails HandshakeFailure
+        mysql://nextid:wrong@HOST/ids => fails HandshakeFailure
+        mysql://nextid:wrong@HOST/ids => fails and without TLS",
     );
     restart_without_tls(&mut database);
     try_each(

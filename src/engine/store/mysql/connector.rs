@@ -17,7 +17,7 @@ use super::replies::failure;
 use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
 use crate::common::pem;
-use crate::engine::store::remote::tls::{Check, Roots, Tls, log_fallback, system_roots};
+use crate::engine::store::remote::tls::{Check, Roots, Tls, report_fallback, system_roots};
 use crate::engine::store::remote::{Connector, HostStatus, Url};
 use crate::engine::store::{Error, Result, StoreSettings};
 
@@ -61,53 +61,54 @@ impl MysqlConnector {
         })
     }
 
-    /// Connects and logs in.
+    /// Connects and logs in. It tries TLS first, unless that is off, and then a plain connection if the URL allows that.
     async fn log_in(&self, at: &Endpoint) -> Result<Conn> {
-        let outcome = match at.is_socket() {
-            true => try_log_in(self.options.clone().socket(Some(&at.host))).await,
-            false => self.try_over_tcp(at).await,
-        };
-        match outcome {
-            Some(Ok(connection)) => Ok(connection),
-            Some(Err(mysql_async::Error::Driver(
-                error @ (DriverError::UnknownAuthPlugin { .. }
-                | DriverError::CleartextPluginDisabled
-                | DriverError::MysqlOldPasswordDisabled),
-            ))) => Err(Error::Down(format!(
-                "nextid can't log in the way that this user must ({error}); give the user \
-                 caching_sha2_password, mysql_native_password, ed25519 or parsec"
-            ))),
-            Some(Err(error)) => Err(Error::Down(error.to_string())),
-            None => Err(Error::Down(
-                "the driver could not log in; check that there is a password, and use TLS if it is \
-                 longer than 200 bytes"
-                    .into(),
-            )),
+        if at.is_socket() {
+            return explain(try_log_in(self.options.clone().socket(Some(&at.host))).await);
+        }
+        let plain = self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port);
+        let Some((terms, options)) = &self.tls else { return explain(try_log_in(plain).await) };
+        let note_login = |_: &Conn| self.plain_hosts.note_login(at);
+        if self.plain_hosts.should_try_tls(at) {
+            match try_log_in(plain.clone().ssl_opts(options.clone())).await {
+                Some(Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)))
+                    if !terms.is_required =>
+                {
+                    self.plain_hosts.note_failure(at, None);
+                }
+                Some(Err(error)) if terms.may_fail() && is_from_handshake(&error) => {
+                    self.plain_hosts.note_failure(at, Some(error.to_string()));
+                }
+                outcome => return explain(outcome).inspect(note_login),
+            }
+        }
+        let failed_handshake = self.plain_hosts.failed_handshake(at);
+        let outcome = explain(try_log_in(plain).await).inspect(note_login);
+        match failed_handshake {
+            Some(cause) => report_fallback(at, &cause, outcome),
+            None => outcome,
         }
     }
+}
 
-    /// Tries TLS first, unless it is off, and then a plain connection if the URL allows that.
-    async fn try_over_tcp(&self, at: &Endpoint) -> Option<mysql_async::Result<Conn>> {
-        let plain = self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port);
-        let Some((terms, options)) = &self.tls else { return try_log_in(plain).await };
-        let mut failed_handshake = None;
-        if self.plain_hosts.should_try_tls(at) {
-            match try_log_in(plain.clone().ssl_opts(options.clone())).await? {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if !terms.is_required => {}
-                Err(error) if terms.may_fail() && is_from_handshake(&error) => {
-                    failed_handshake = Some(error.to_string());
-                }
-                outcome => return Some(outcome.inspect(|_| self.plain_hosts.note_login(at))),
-            }
-            self.plain_hosts.note_failure(at);
-        }
-        let outcome = try_log_in(plain).await?;
-        if outcome.is_ok() {
-            self.plain_hosts.note_login(at);
-            failed_handshake.inspect(|cause| log_fallback(at, cause));
-        }
-        Some(outcome)
+/// Words what [`try_log_in`] gave.
+fn explain(outcome: Option<mysql_async::Result<Conn>>) -> Result<Conn> {
+    match outcome {
+        Some(Ok(connection)) => Ok(connection),
+        Some(Err(mysql_async::Error::Driver(
+            error @ (DriverError::UnknownAuthPlugin { .. }
+            | DriverError::CleartextPluginDisabled
+            | DriverError::MysqlOldPasswordDisabled),
+        ))) => Err(Error::Down(format!(
+            "nextid can't log in the way that this user must ({error}); give the user \
+             caching_sha2_password, mysql_native_password, ed25519 or parsec"
+        ))),
+        Some(Err(error)) => Err(Error::Down(error.to_string())),
+        None => Err(Error::Down(
+            "the driver could not log in; check that there is a password, and use TLS if it is \
+             longer than 200 bytes"
+                .into(),
+        )),
     }
 }
 

@@ -22,20 +22,28 @@ pub struct PlainHosts(Mutex<HashMap<String, Failures>>);
 struct Failures {
     first: Instant,
     last: Instant,
+    /// Why the last handshake failed. `None` if the host offered no TLS.
+    handshake: Option<String>,
 }
 
 impl PlainHosts {
     /// Whether the next connection should ask for TLS. Each pause is as long as all before it together.
     pub fn should_try_tls(&self, host: &Endpoint) -> bool {
         let hosts = self.0.lock();
-        let Some(Failures { first, last }) = hosts.get(&host.to_string()) else { return true };
+        let Some(Failures { first, last, .. }) = hosts.get(&host.to_string()) else { return true };
         last.elapsed() >= FIRST_PAUSE.max(*last - *first)
     }
 
-    /// Notes that the driver has hung up on the host.
-    pub fn note_failure(&self, host: &Endpoint) {
+    /// Why the host's last handshake failed, if it got to one.
+    pub fn failed_handshake(&self, host: &Endpoint) -> Option<String> {
+        self.0.lock().get(&host.to_string())?.handshake.clone()
+    }
+
+    /// Notes that the driver has hung up on the host, and why if that was in a `handshake`.
+    pub fn note_failure(&self, host: &Endpoint, handshake: Option<String>) {
         let (mut hosts, now) = (self.0.lock(), Instant::now());
-        hosts.entry(host.to_string()).or_insert(Failures { first: now, last: now }).last = now;
+        let first = hosts.get(&host.to_string()).map_or(now, |failures| failures.first);
+        hosts.insert(host.to_string(), Failures { first, last: now, handshake });
     }
 
     /// Notes a login, at which the server forgets who has hung up.
@@ -55,7 +63,7 @@ mod tests {
         for _ in 0..7 * 24 * 3600 / 5 {
             if hosts.should_try_tls(&host) {
                 tries += 1;
-                hosts.note_failure(&host);
+                hosts.note_failure(&host, None);
             }
             tokio::time::advance(Duration::from_secs(5)).await;
         }

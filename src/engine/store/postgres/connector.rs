@@ -16,6 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::connection::{FoundSchema, LoggedIn, PostgresConnection, failure};
 use super::{cancel, host_status};
 use crate::common::endpoint::Endpoint;
+use crate::common::secret::Secret;
 use crate::engine::store::remote::{Connector, HostStatus, Url, tls};
 use crate::engine::store::{Error, Result};
 
@@ -32,6 +33,7 @@ pub struct PostgresConnector {
     tls: MakeRustlsConnect,
     /// Whether a login that fails over TLS is tried again without.
     tls_may_fail: bool,
+    password: Option<Secret>,
     hosts: Vec<HostConfig>,
     search_path: Option<String>,
     timeout: Duration,
@@ -41,6 +43,7 @@ struct HostConfig {
     endpoint: Endpoint,
     /// The name that its certificate must have.
     name: String,
+    /// All but the password.
     config: Config,
     schema: FoundSchema,
     /// Held by the one extra connection that `abandon` may open.
@@ -64,9 +67,6 @@ impl PostgresConnector {
         if let Some(user) = &url.user {
             config.user(user);
         }
-        if let Some(password) = &url.password {
-            config.password(password.expose());
-        }
         if !url.path.is_empty() {
             config.dbname(&url.path);
         }
@@ -85,6 +85,7 @@ impl PostgresConnector {
         Ok(Self {
             tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?),
             tls_may_fail: url.tls.as_ref().is_some_and(tls::Tls::may_fail),
+            password: url.password.clone(),
             hosts: url.hosts.iter().zip(&url.host_names).map(host).collect(),
             search_path: options.search_path.clone(),
             timeout,
@@ -96,21 +97,37 @@ impl PostgresConnector {
     }
 
     /// Connects and logs in. As in libpq, a server that can't be used with TLS may be without.
-    async fn log_in(&self, at: &Endpoint, mut config: Config) -> Result<LoggedIn> {
-        let with_tls = match config.connect(self.tls.clone()).await {
-            Err(error) if self.tls_may_fail && !at.is_socket() && may_be_due_to_tls(&error) => {
-                failure(error)
-            }
+    async fn log_in(&self, at: &Endpoint, without_password: Config) -> Result<LoggedIn> {
+        let mut config = without_password.clone();
+        if let Some(password) = &self.password {
+            config.password(password.expose());
+        }
+        let error = match config.connect(self.tls.clone()).await {
+            Err(error) if self.tls_may_fail && !at.is_socket() => error,
             outcome => return outcome.map_err(failure),
         };
-        match config.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.map_err(failure) {
-            Ok(logged_in) => {
-                tls::log_fallback(at, &with_tls.to_string());
-                Ok(logged_in)
-            }
-            Err(without) if without == with_tls => Err(without),
-            Err(without) => Err(Error::Down(format!("{with_tls}; and without TLS: {without}"))),
+        if !self.is_due_to_tls(&error, &without_password).await {
+            return Err(failure(error));
         }
+        let outcome = config.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await;
+        tls::report_fallback(at, &failure(error).to_string(), outcome.map_err(failure))
+    }
+
+    /// Whether the handshake has failed, or the server refuses TLS before it asks for a password, as with `hostnossl`.
+    /// It has the same code for a refusal after that, as when LDAP is down, and libpq then sends the password in clear.
+    async fn is_due_to_tls(
+        &self,
+        error: &tokio_postgres::Error,
+        without_password: &Config,
+    ) -> bool {
+        if is_refusal(error) {
+            return without_password
+                .connect(self.tls.clone())
+                .await
+                .is_err_and(|it| is_refusal(&it));
+        }
+        // The driver tells its kinds of error apart only by their text.
+        error.to_string().contains("TLS handshake")
     }
 
     /// Sends a cancel request to `address`, or without one to the host's Unix socket.
@@ -145,15 +162,10 @@ impl PostgresConnector {
     }
 }
 
-/// Whether the handshake has failed, or the server's rules have turned the connection away, as `hostnossl` does.
-/// PgBouncer has one code for every refusal. Unlike libpq, this sends no wrong password a second time, in clear.
-fn may_be_due_to_tls(error: &tokio_postgres::Error) -> bool {
-    let refusals = [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION];
-    match error.code() {
-        Some(code) => refusals.contains(code),
-        // The driver tells its kinds of error apart only by their text.
-        None => error.to_string().contains("TLS handshake"),
-    }
+/// Whether a server has turned the connection away. PgBouncer has one code for every cause.
+fn is_refusal(error: &tokio_postgres::Error) -> bool {
+    let codes = [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION];
+    error.code().is_some_and(|code| codes.contains(code))
 }
 
 #[async_trait]

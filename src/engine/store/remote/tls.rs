@@ -81,16 +81,29 @@ impl Tls {
                 "sslrootcert or ssl-ca must be the certificate of its issuer. To encrypt without \
                  verifying, remove that option and use sslmode=no-verify"
             }
-            Check::Nothing => "even unverified, it must be an X.509 certificate of version 3",
+            Check::Nothing => "before TLS 1.3, even unverified it must be of X.509 version 3",
         };
         Error::Down(format!("{cause}; {advice}"))
     }
 }
 
-/// Logs that a server which offers TLS is used without, since TLS has failed for this `cause`.
+/// Passes on the `outcome` of a plain login to a host on which TLS has failed, with that `cause` in a warning or in
+/// the error.
 #[cfg(any(feature = "postgres", feature = "mysql"))]
-pub fn log_fallback(host: &crate::common::endpoint::Endpoint, cause: &str) {
-    tracing::warn!(%host, "connected without TLS, since the try with it failed: {cause}");
+pub fn report_fallback<T>(
+    host: &crate::common::endpoint::Endpoint,
+    cause: &str,
+    outcome: Result<T, Error>,
+) -> Result<T, Error> {
+    use crate::engine::journal::NOTICE;
+    match outcome {
+        Ok(connection) => {
+            tracing::warn!(target: NOTICE, "connected to {host} without TLS, since that failed: {cause}");
+            Ok(connection)
+        }
+        Err(error) if error.to_string() == cause => Err(error),
+        Err(error) => Err(Error::Down(format!("{cause}; and without TLS: {error}"))),
+    }
 }
 
 /// Those of the system's roots that rustls can use.
