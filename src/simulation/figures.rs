@@ -161,6 +161,44 @@ async fn every_node_finds_the_members_that_end_until_their_period_does() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_members_end_is_forecast_on_every_node() {
+    let setup = Setup::shared();
+    let (node, other) = (setup.start().await, setup.start().await);
+    node.create("f:", "kind family max 60000").await.unwrap();
+    node.draw("f:idle", DrawRequest::Exactly(44_000)).await.unwrap();
+    let draw_for = async |seconds| {
+        for _ in 0..seconds {
+            node.draw("f:busy", DrawRequest::Exactly(1000)).await.unwrap();
+            pass_ms(1000).await;
+        }
+    };
+    draw_for(42).await;
+    for report in [node.report("f:"), afresh(&node, "f:busy").await] {
+        assert_eq!(report.member.as_deref(), Some("f:busy"));
+        assert_near(report.forecast.seconds(), 18.0, 1.2);
+    }
+    assert_eq!(ending_members(&node, "f:"), [("f:busy".to_owned(), false)]);
+    assert_eq!(afresh(&node, "f:idle").await.forecast, Forecast::None);
+
+    // The other node reads the mark only every ten seconds, so it sees the end later, and less exactly.
+    draw_for(10).await;
+    assert_near(other.report("f:").forecast.seconds(), 8.0, 2.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_many_exhausted_members_the_last_that_was_refused_is_named() {
+    let node = Setup::shared().start().await;
+    node.create("f:", "kind family max 1").await.unwrap();
+    for number in 10..40 {
+        node.id(&format!("f:{number}")).await;
+    }
+    assert_eq!(node.refusal("f:33").await, Code::Exhausted);
+    pass_ms(MINUTE_MS).await;
+    let ending = ending_members(&node, "f:");
+    assert_eq!((ending.len(), &ending[0]), (10, &("f:33".to_owned(), true)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_members_end_goes_with_a_higher_max_or_a_lower_mark() {
     let setup = Setup::shared();
     let node = setup.start().await;

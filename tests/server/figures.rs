@@ -252,9 +252,10 @@ fn of_tags_that_near_their_end_the_one_that_will_end_first_comes_first() {
 fn tags_that_were_never_read_are_not_listed_as_none() {
     let url = format!("postgres://nextid@127.0.0.1:{}/ids", support::process::free_port());
     let node = Node::run(&config(&url, HTTP));
-    for command in ["KEYS *", "SCAN 0", "TAG LIST", "DBSIZE"] {
-        node.expect(&format!("{command} => -LOADING the store 'default' is not answering…"));
+    for command in ["KEYS *", "SCAN 0", "TAG LIST", "DBSIZE", "HGETALL h"] {
+        node.expect(&format!("{command} => -LOADING …the store 'default' is not answering…"));
     }
+    assert!(!node.get("/metrics").1.contains("nextid_store_members"));
     let page = status(&node, None, "");
     assert_eq!(
         json!([page["tags_are_known"], page["first_steps"]["commands"]]),

@@ -110,6 +110,15 @@ impl Catalog {
         later.next().is_some_and(|(next, _)| next.starts_with(name))
     }
 
+    /// Fails if the directory lacks a store's tags, because that has been down since this node started.
+    pub fn check_listed(&self) -> Result<(), Error> {
+        let mut stores = self.routes.stores().zip(&self.progress);
+        match stores.find(|(_, progress)| !progress.has_listed()) {
+            Some((store, _)) => Err(Error::StoreDown { store: store.name().into() }),
+            None => Ok(()),
+        }
+    }
+
     /// Gives a read of a store its number, before it begins. Answers can arrive out of order, and
     /// the numbers tell which is the latest.
     pub fn next_reading(&self) -> u64 {

@@ -185,11 +185,7 @@ impl Registry {
 
     /// Fails if [`Registry::tags`] lacks a store's tags, because that has been down since this node started.
     pub fn check_listed(&self) -> Result<(), Error> {
-        let mut stores = self.catalog.routes.stores().zip(&self.catalog.progress);
-        match stores.find(|(_, progress)| !progress.has_listed()) {
-            Some((store, _)) => Err(Error::StoreDown { store: store.name().into() }),
-            None => Ok(()),
-        }
+        self.catalog.check_listed()
     }
 
     /// Finds a tag or a member, in the stores if this node has no tag of that name. It may be a dropped

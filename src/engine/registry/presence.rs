@@ -22,6 +22,7 @@ pub async fn has_value(editor: &Editor, tag: &Tag) -> Result<bool, Error> {
 /// member of the family that covers all of them, or a member of a family that is itself under the key.
 pub async fn fields(editor: &Editor, key: &str, most: usize) -> Result<Vec<String>, Error> {
     let catalog = &editor.catalog;
+    catalog.check_listed()?;
     learn_new_families(catalog).await;
     let (prefix, mut names) = (field_name(key, ""), BTreeSet::new());
     if let Some(family) = catalog.tags.family_of(&prefix) {

@@ -22,7 +22,7 @@ pub enum Forecast {
     TooEarly,
     /// No node has been seen to use it.
     Idle,
-    /// It has ended, or has no one end, like a family or a period that will have enough IDs.
+    /// It has ended, or it is a member or has a period, and won't end within the hour.
     None,
 }
 
@@ -37,7 +37,7 @@ impl Forecast {
         let is_mature = trend.seconds >= MATURE_SECONDS;
         let by_trend =
             life(left, trend).filter(|life| is_mature || *life < trend.seconds * TREND_REACH);
-        let by_recent = life(left, recent).filter(|life| *life < RECENT_REACH_SECONDS);
+        let by_recent = Self::of_last_minute(left, recent, None).seconds();
         match by_trend.into_iter().chain(by_recent).reduce(f64::min) {
             Some(life) => Self::Known(life),
             None if is_mature && trend.rise == 0.0 => Self::Idle,
@@ -45,9 +45,9 @@ impl Forecast {
         }
     }
 
-    /// Like [`Forecast::of_counter`], for a counter that starts again in `seconds`.
-    pub(super) fn of_period(left: u64, recent: Reading, seconds: f64) -> Self {
-        let reach = seconds.min(RECENT_REACH_SECONDS);
+    /// The forecast for a counter that has no trend: a member, or one whose period ends in so many seconds.
+    pub(super) fn of_last_minute(left: u64, recent: Reading, restarts_in: Option<f64>) -> Self {
+        let reach = RECENT_REACH_SECONDS.min(restarts_in.unwrap_or(f64::MAX));
         life(left, recent).filter(|life| *life < reach).map_or(Self::None, Self::Known)
     }
 

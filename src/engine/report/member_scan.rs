@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::common::pacing::PAUSE_PER_WORK;
 use crate::engine::catalog::{Catalog, STORE_WAIT};
 use crate::engine::definition::just_after;
-use crate::engine::tag::{Furthest, Tag};
+use crate::engine::tag::Tag;
 
 const PAGE: usize = 1000;
 const PAGES_AT_START: usize = 100;
@@ -23,15 +23,8 @@ pub struct MemberScan {
     catalog: Arc<Catalog>,
     /// The last family that this lap has come to.
     last: SmolStr,
-    unfinished: Option<FamilyScan>,
-}
-
-/// How far one family has been read.
-struct FamilyScan {
-    family: Arc<Tag>,
-    from: String,
-    before: Furthest,
-    found: Furthest,
+    /// The family that is being read, and the name that its next page starts at.
+    unfinished: Option<(Arc<Tag>, String)>,
 }
 
 impl MemberScan {
@@ -66,49 +59,31 @@ impl MemberScan {
     /// Returns `false` if the lap has no page left. A family whose store fails is left for the next lap.
     async fn read_page(&mut self) -> bool {
         if self.unfinished.is_none() {
-            self.unfinished = self.next_family().await;
+            self.unfinished = self.next_family().await.map(|family| (family, String::new()));
         }
-        let Some(FamilyScan { family, from, before, found }) = &mut self.unfinished else {
-            return false;
-        };
-        let store = self.catalog.routes.first_store(&family.name);
-        let Ok(page) = store.members(&family.name, from, PAGE).await else {
-            self.unfinished = None;
-            return true;
-        };
-        let next = page.get(PAGE - 1).map(|(last, _)| just_after(last));
-        family.supply.lock().update(|pending| {
-            for (member, mark) in &page {
-                pending.furthest.note(member, *mark);
-                found.note(member, *mark);
-            }
-            if next.is_none() {
-                pending.furthest.end_reading(before, found);
-            }
-        });
-        match next {
-            Some(next) => *from = next,
-            None => self.unfinished = None,
+        let Some((family, from)) = self.unfinished.clone() else { return false };
+        let (store, before) = (self.catalog.routes.first_store(&family.name), family.furthest());
+        let page = store.members(&family.name, &from, PAGE).await;
+        self.unfinished = None;
+        if let Ok(page) = page {
+            let next = page.get(PAGE - 1).map(|(last, _)| just_after(last));
+            let is_last = next.is_none();
+            family.supply.lock().update(|it| it.furthest.note_page(&before, &from, &page, is_last));
+            self.unfinished = next.map(|next| (family, next));
         }
         true
     }
 
-    async fn next_family(&mut self) -> Option<FamilyScan> {
+    async fn next_family(&mut self) -> Option<Arc<Tag>> {
         loop {
             consume_budget().await;
             self.last = self.catalog.tags.families.next_after(&self.last)?;
             let Some(family) = self.catalog.tags.get(self.last.as_bytes()) else { continue };
-            let before = family.furthest();
             // Only this node moves a mark on sled.
             let may_have_news =
-                !before.is_complete() || self.catalog.routes.is_shared(family.route());
+                !family.furthest().is_complete() || self.catalog.routes.is_shared(family.route());
             if may_have_news && family.state().settings.is_family && !family.is_dropped() {
-                return Some(FamilyScan {
-                    family,
-                    from: String::new(),
-                    before,
-                    found: Furthest::default(),
-                });
+                return Some(family);
             }
         }
     }

@@ -3,19 +3,18 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use smol_str::{SmolStr, format_smolstr};
 
 use crate::engine::catalog::Catalog;
 use crate::engine::generator::WithSettings;
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{Tag, TagState};
 
-/// Where a segment tag, a family or a member stands.
+/// Where a segment tag or a member stands.
 pub struct Position {
     /// The IDs from `start` to `max`, or those of the present period.
     pub range: Range<u64>,
     /// The IDs below this are used, or other nodes hold them. It is the highest mark, less the
-    /// unissued IDs of this node that end there. For a family, it is that of `member`.
+    /// unissued IDs of this node that end there.
     pub reached: u64,
     /// Whether a mark has been seen. Until then `reached` is the floor, and so only a bound.
     pub is_known: bool,
@@ -25,34 +24,22 @@ pub struct Position {
     pub next_id: Option<u64>,
     /// Neither the reserve nor any store has an ID left for this node.
     pub is_exhausted: bool,
-    /// The whole name of the member that stands here, if it is one of a family's furthest.
-    pub member: Option<SmolStr>,
 }
 
 /// For each store of a tag's route: its index, and the mark there if that is known.
 type Marks = SmallVec<[(usize, Option<u64>); 2]>;
 
 impl Position {
-    /// The position of a tag or a family. `None` for a snowflake tag.
+    /// The position of a tag, or for a family, that of a member that was never used. `None` for a snowflake tag.
     pub fn of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Self> {
         if state.settings.is_family {
-            return Self::of_family(catalog, tag, state);
+            return Self::of_member(catalog, tag, state, tag.furthest().is_complete().then_some(0));
         }
         let mark_in = |index: usize| {
             let history = *tag.supply.lock().history(index);
             (index, history.read_mark().max(history.reserved.map(|reserved| reserved.end)))
         };
         Self::at(catalog, tag, state, &tag.route().iter().map(mark_in).collect())
-    }
-
-    /// The positions of the family's members that have got furthest.
-    pub fn of_furthest(catalog: &Catalog, tag: &Tag, state: &TagState) -> Vec<Self> {
-        let position = |(member, stored): &(SmolStr, u64)| {
-            let mark = state.counter_rules().mark_of(*stored);
-            let member = Some(format_smolstr!("{}{member}", tag.name));
-            Some(Self { member, ..Self::of_member(catalog, tag, state, Some(mark))? })
-        };
-        tag.furthest().members().iter().filter_map(position).collect()
     }
 
     /// The position of a member of the family `tag`. Its `mark` is `None` if it could not be read.
@@ -77,15 +64,6 @@ impl Position {
     /// How many IDs are known to be left.
     pub fn left(&self) -> u64 {
         self.range.end.saturating_sub(self.reached).max(self.held)
-    }
-
-    /// A family stands where the member does that has used the most. Each member has a next ID of its own.
-    fn of_family(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Self> {
-        let members = Self::of_furthest(catalog, tag, state).into_iter();
-        let unused =
-            || Self::of_member(catalog, tag, state, tag.furthest().is_complete().then_some(0));
-        let position = members.min_by(|a, b| b.used().total_cmp(&a.used())).or_else(unused)?;
-        Some(Self { next_id: None, ..position })
     }
 
     fn at(catalog: &Catalog, tag: &Tag, state: &TagState, marks: &Marks) -> Option<Self> {
@@ -114,7 +92,6 @@ impl Position {
             held: reserve.map_or(0, |it| it.held(settings)),
             next_id: in_reserve.or_else(|| marks.iter().filter(can_tell).find_map(first_free)),
             is_exhausted: in_reserve.is_none() && marks.iter().find_map(first_free).is_none(),
-            member: None,
         })
     }
 }

@@ -43,6 +43,10 @@ pub async fn review_regularly(catalog: Arc<Catalog>) {
 
 /// Samples the tag's figures, if it has any. Returns whether this node issues from it.
 fn sample(catalog: &Catalog, tag: &Tag) -> bool {
+    if tag.state().settings.is_family {
+        let now = catalog.clock.monotonic();
+        tag.supply.lock().update(|pending| pending.furthest.sample(now, REVIEW_EVERY / 2));
+    }
     if tag.activity().is_none() {
         return false;
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::doubt::doubt_of;
 use super::forecast::Forecast;
 use super::position::Position;
+use crate::common::meter::Reading;
 use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::clock::{format_duration, rfc3339};
 use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
@@ -31,7 +32,7 @@ pub struct TagReport {
     pub name: SmolStr,
     /// In the report on a member, its family.
     pub family: Option<SmolStr>,
-    /// The member that `used` and `exhausted` are about. For a family, it is the one that has got furthest.
+    /// The member that `used`, `forecast` and `exhausted` are about. For a family, the one closest to its end.
     pub member: Option<SmolStr>,
     pub kind: TagKind,
     pub is_strict: bool,
@@ -47,7 +48,8 @@ pub struct TagReport {
     /// This node's average over about the last minute.
     pub rate_per_second: f64,
     pub reserve_ids: u64,
-    /// How long the reserve lasts at that rate. `None` for a segment tag without steady traffic, and for a strict tag, which has no reserve.
+    /// How long the reserve lasts at that rate. `None` for a segment tag without steady traffic, and for
+    /// a strict tag, which has no reserve.
     pub reserve_seconds: Option<f64>,
     pub forecast: Forecast,
     /// How long a counter's IDs last at that rate, however unsteady it is.
@@ -77,14 +79,33 @@ pub struct TagReport {
 /// The tag's figures at this moment. It asks no store.
 pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
     let state = tag.state();
-    report_at(catalog, tag, &state, Position::of(catalog, tag, &state))
+    if !state.settings.is_family {
+        return report_at(catalog, tag, &state, Position::of(catalog, tag, &state), None);
+    }
+    // A family has the figures of the member that is closest to its end.
+    let life =
+        |it: &TagReport| if it.exhausted { 0.0 } else { it.forecast.seconds().unwrap_or(f64::MAX) };
+    let used = |it: &TagReport| it.used.unwrap_or(0.0);
+    let closest = reports_on_furthest(catalog, tag, &state)
+        .into_iter()
+        .min_by(|a, b| life(a).total_cmp(&life(b)).then(used(b).total_cmp(&used(a))));
+    let unused = || report_at(catalog, tag, &state, Position::of(catalog, tag, &state), None);
+    TagReport {
+        name: tag.name.clone(),
+        family: None,
+        next_id: None,
+        ..closest.unwrap_or_else(unused)
+    }
 }
 
 /// The figures of a family, with the position of its member `name`, which stands at `mark`.
 pub fn report_on_member(catalog: &Catalog, tag: &Tag, name: &str, mark: Option<u64>) -> TagReport {
-    let state = tag.state();
+    let (state, furthest) = (tag.state(), tag.furthest());
+    let far =
+        furthest.members().iter().find(|far| name.strip_prefix(&*tag.name) == Some(&far.name));
+    let recent = far.map(|far| far.recent(catalog.clock.monotonic()));
     let position = Position::of_member(catalog, tag, &state, mark);
-    as_member(report_at(catalog, tag, &state, position), name.into())
+    as_member(report_at(catalog, tag, &state, position, recent), name.into())
 }
 
 /// For a family, the reports on those of its furthest members that near their end. It asks no store.
@@ -93,12 +114,18 @@ pub fn report_on_ending_members(catalog: &Catalog, tag: &Tag) -> Vec<TagReport> 
     if !state.settings.is_family {
         return Vec::new();
     }
-    let report = |position: Position| {
-        let name = position.member.clone()?;
-        Some(as_member(report_at(catalog, tag, &state, Some(position)), name))
-    };
-    let positions = Position::of_furthest(catalog, tag, &state).into_iter();
-    positions.filter_map(report).filter(TagReport::nears_end).collect()
+    reports_on_furthest(catalog, tag, &state).into_iter().filter(TagReport::nears_end).collect()
+}
+
+fn reports_on_furthest(catalog: &Catalog, tag: &Tag, state: &TagState) -> Vec<TagReport> {
+    let (mut reports, now) = (Vec::new(), catalog.clock.monotonic());
+    for far in tag.furthest().members() {
+        let mark = state.counter_rules().mark_of(far.mark);
+        let position = Position::of_member(catalog, tag, state, Some(mark));
+        let report = report_at(catalog, tag, state, position, Some(far.recent(now)));
+        reports.push(as_member(report, format_smolstr!("{}{}", tag.name, far.name)));
+    }
+    reports
 }
 
 fn as_member(family: TagReport, name: SmolStr) -> TagReport {
@@ -116,11 +143,13 @@ pub fn is_all_in_doubt(catalog: &Catalog) -> bool {
         && catalog.tags.live().all(|tag| is_stopped(report_on(catalog, &tag)))
 }
 
+/// `of_member` is the last minute of the member at this position, if that is known.
 fn report_at(
     catalog: &Catalog,
     tag: &Tag,
     state: &TagState,
     position: Option<Position>,
+    of_member: Option<Reading>,
 ) -> TagReport {
     let (counts, now) = (tag.counts(), catalog.clock.monotonic());
     let recent = tag.activity().map(|it| it.issued.read(counts.issued, now));
@@ -157,7 +186,6 @@ fn report_at(
     };
     // A tag that has given its reserve back looks used up.
     if let Some(position) = position.filter(|_| !tag.is_closing()) {
-        report.member.clone_from(&position.member);
         report.max = position.range.end - 1;
         (report.next_id, report.exhausted) = (position.next_id, position.is_exhausted);
         report.used = Some(position.used()).filter(|used| position.is_known || *used > 0.0);
@@ -166,15 +194,18 @@ fn report_at(
             (steady > 0.0 && !report.is_strict).then(|| position.held as f64 / rate);
         report.period_ends_ms =
             state.settings.calendar.as_ref().and_then(|it| it.end_ms(report.max));
-        if report.kind == TagKind::Segment && !report.exhausted {
-            let left = position.left();
-            report.seconds_at_rate = (rate > 0.0).then(|| left as f64 / rate);
-            report.forecast = match report.period_ends_ms {
-                None => Forecast::of_counter(tag, left, recent, now),
-                Some(end_ms) => {
-                    let left_ms = end_ms.saturating_sub(catalog.clock.unix_ms());
-                    Forecast::of_period(left, recent, left_ms as f64 / 1e3)
+        if !report.exhausted {
+            let (left, now_ms) = (position.left(), catalog.clock.unix_ms());
+            let restarts_in =
+                report.period_ends_ms.map(|ms| ms.saturating_sub(now_ms) as f64 / 1e3);
+            let is_family = report.kind == TagKind::Family;
+            report.seconds_at_rate = (rate > 0.0 && !is_family).then(|| left as f64 / rate);
+            report.forecast = match restarts_in {
+                _ if is_family => {
+                    Forecast::of_last_minute(left, of_member.unwrap_or_default(), restarts_in)
                 }
+                Some(_) => Forecast::of_last_minute(left, recent, restarts_in),
+                None => Forecast::of_counter(tag, left, recent, now),
             };
         }
         report.unskipped = tag.route().iter().any(|index| {

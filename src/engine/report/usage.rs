@@ -20,6 +20,8 @@ const NEAR_SHARE: f64 = 0.75;
 /// How full one store is.
 #[derive(Clone, Copy, Debug)]
 pub struct UsageReport {
+    /// If not, the store has yet to be measured, and seems empty.
+    pub is_known: bool,
     pub members: u64,
     pub max_members: u64,
     quota: Option<Quota>,
@@ -29,7 +31,12 @@ impl UsageReport {
     /// The store's figures at this moment. It asks no store.
     pub fn of(store: &Store) -> Self {
         let (usage, max_members) = (store.usage(), store.settings().max_members);
-        Self { members: usage.members(), max_members, quota: usage.quota() }
+        Self {
+            is_known: usage.is_known(),
+            members: usage.members(),
+            max_members,
+            quota: usage.quota(),
+        }
     }
 
     /// The share of its limit on members that is used. It can pass 1.

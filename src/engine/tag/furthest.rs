@@ -1,6 +1,11 @@
 //! The few members of a family that have got furthest. Only reports need them, and no ID depends on them.
 
+use std::cmp::Reverse;
+use std::time::Duration;
+
 use smol_str::SmolStr;
+
+use crate::common::meter::{Meter, Reading};
 
 /// How many are kept, and so the most that alarms name for one family.
 const MOST: usize = 10;
@@ -8,15 +13,32 @@ const MOST: usize = 10;
 /// The members with the highest marks that this node has seen, highest first.
 #[derive(Clone, Default)]
 pub struct Furthest {
-    /// Each with its name after the family's, and its mark as it is stored.
-    members: Vec<(SmolStr, u64)>,
+    members: Vec<FarMember>,
     /// All of the family's members have been read at least once.
     is_complete: bool,
 }
 
+/// One of them.
+#[derive(Clone)]
+pub struct FarMember {
+    /// What follows the family's name in its own.
+    pub name: SmolStr,
+    /// As it is stored.
+    pub mark: u64,
+    /// How that has risen in the last minute, through any node. `None` until the first sample.
+    meter: Option<Meter<6>>,
+}
+
+impl FarMember {
+    /// Its last minute, up to the monotonic time `now`.
+    pub fn recent(&self, now: Duration) -> Reading {
+        self.meter.map(|meter| meter.read(self.mark, now)).unwrap_or_default()
+    }
+}
+
 impl Furthest {
-    /// The members, each with its name after the family's, and its mark as it is stored.
-    pub fn members(&self) -> &[(SmolStr, u64)] {
+    /// The members.
+    pub fn members(&self) -> &[FarMember] {
         &self.members
     }
 
@@ -32,24 +54,45 @@ impl Furthest {
 
     /// Notes that a member has got at least to `mark`.
     #[inline]
-    pub fn note(&mut self, member: &str, mark: u64) {
-        if self.members.get(MOST - 1).is_some_and(|(_, least)| mark <= *least) {
-            return;
+    pub fn note(&mut self, name: &str, mark: u64) {
+        if self.members.get(MOST - 1).is_none_or(|last| mark > last.mark) {
+            self.put_first(name, mark);
         }
-        match self.members.iter_mut().find(|(name, _)| name == member) {
-            Some((_, known)) => *known = mark.max(*known),
-            None => self.members.push((member.into(), mark)),
-        }
-        self.members.sort_by_key(|(_, mark)| std::cmp::Reverse(*mark));
+    }
+
+    /// The same, and the member comes first among those with that mark. All that are exhausted have the same, and the
+    /// one that was just refused matters most.
+    pub fn put_first(&mut self, name: &str, mark: u64) {
+        let mut member = match self.members.iter().position(|member| member.name == name) {
+            Some(place) => self.members.remove(place),
+            None => FarMember { name: name.into(), mark, meter: None },
+        };
+        member.mark = member.mark.max(mark);
+        self.members.insert(0, member);
+        self.members.sort_by_key(|member| Reverse(member.mark));
         self.members.truncate(MOST);
     }
 
-    /// Takes in what a reading of all members has `found`. It replaces what was known `before` it began, since a
-    /// restore lowers marks.
-    pub fn end_reading(&mut self, before: &Self, found: &Self) {
-        self.members.retain(|member| !before.members.contains(member));
-        found.members.iter().for_each(|(member, mark)| self.note(member, *mark));
-        self.is_complete = true;
+    /// Takes in a `page` of the store's members from the name `from` on. It corrects what was known `before` it was
+    /// asked for, since a restore lowers marks.
+    pub fn note_page(&mut self, before: &Self, from: &str, page: &[(String, u64)], is_last: bool) {
+        let is_covered = |name: &str| {
+            name >= from && (is_last || page.last().is_some_and(|(last, _)| name <= last.as_str()))
+        };
+        for old in before.members.iter().filter(|old| is_covered(&old.name)) {
+            if !page.iter().any(|(name, mark)| *name == old.name && *mark >= old.mark) {
+                self.members.retain(|member| member.name != old.name);
+            }
+        }
+        page.iter().for_each(|(name, mark)| self.note(name, *mark));
+        self.is_complete |= is_last;
+    }
+
+    /// Ends a stretch of each member's meter, if that has lasted for `length`.
+    pub fn sample(&mut self, now: Duration, length: Duration) {
+        for FarMember { mark, meter, .. } in &mut self.members {
+            meter.get_or_insert_with(|| Meter::starting(*mark, now)).sample(*mark, now, length);
+        }
     }
 }
 
@@ -70,7 +113,7 @@ mod tests {
             let mut highest: Vec<_> = all.values().copied().collect();
             highest.sort_by(|a, b| b.cmp(a));
             highest.truncate(MOST);
-            let kept: Vec<_> = furthest.members().iter().map(|(member, _)| all[&**member]).collect();
+            let kept: Vec<_> = furthest.members().iter().map(|member| all[&*member.name]).collect();
             assert_eq!(kept, highest);
         }
     }

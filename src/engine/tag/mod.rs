@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use activity::{Activity, Trend};
 use arc_swap::{ArcSwap, Guard};
-pub use furthest::Furthest;
+use furthest::Furthest;
 pub use history::{Reserved, StoreHistory};
 use once_cell::race::OnceBox;
 use parking_lot::{Mutex, MutexGuard};

@@ -43,10 +43,11 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     }
     let rows = rows.into_items();
     let mut families = node(service);
-    let reports = service.registry.store_reports();
+    let mut reports = service.registry.store_reports();
     families.extend(stores(&reports));
     // These count what other users' names hold.
-    families.extend(usage(if user.sees_all { &reports } else { &[] }));
+    reports.retain(|store| user.sees_all && store.usage.is_known);
+    families.extend(usage(&reports));
     families.extend(all_tags(&totals, rows.len() as u64));
     families.extend(each_tag(&rows));
     let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");

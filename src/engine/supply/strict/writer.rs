@@ -226,7 +226,12 @@ impl Writer {
         tally.issued += issued;
         tally.has_moved |= moved_to.is_some();
         // A member at its end is no failure of its family. Reports find it among the furthest.
-        if !is_member {
+        if let Some(member) = batch.member(counter) {
+            if let Some(old) = stored.filter(|_| exhausted.is_some()) {
+                let mark = plan.rise.of(old).unwrap_or(old);
+                tag.tag.supply.lock().update(|pending| pending.furthest.put_first(member, mark));
+            }
+        } else {
             tally.mark = moved_to.or(stored);
             exhausted.filter(|_| issued == 0).inspect(|error| note_failure(&tag.tag, error));
             if let Some(end) = moved_to {
