@@ -196,7 +196,7 @@ fn on_postgres() {
         &database,
         "ca.pem",
         "postgres://LOGIN@HOST/postgres => tls
-        postgres://LOGIN@HOST/postgres?sslmode=require => fails UnsupportedCertVersion",
+        postgres://LOGIN@HOST/postgres?sslmode=require => fails Replace it with one of version 3",
     );
     restart_without_tls(&mut database);
     try_each(

@@ -13,6 +13,9 @@ const BAD_CERTIFICATE: &str = "invalid peer certificate";
 /// How rustls refuses an authority's certificate as a server's own.
 const IS_AUTHORITY: &str = "CaUsedAsEndEntity";
 
+/// How it refuses a certificate of X.509 version 1.
+const IS_VERSION_1: &str = "UnsupportedCertVersion";
+
 /// The terms of TLS towards a store. A Unix socket never has TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tls {
@@ -71,6 +74,9 @@ impl Tls {
                  basicConstraints=CA:FALSE. To encrypt without verifying, use sslmode=no-verify \
                  without a file of roots"
             }
+            _ if cause.contains(IS_VERSION_1) => {
+                "the server's certificate is of X.509 version 1. Replace it with one of version 3"
+            }
             Check::IssuerAndName => {
                 "nextid verifies the certificate and the host's name, even with sslmode=require or \
                  verify-ca. Give the issuer's certificate as sslrootcert=FILE, and to skip the name, \
@@ -81,7 +87,9 @@ impl Tls {
                 "sslrootcert or ssl-ca must be the certificate of its issuer. To encrypt without \
                  verifying, remove that option and use sslmode=no-verify"
             }
-            Check::Nothing => "before TLS 1.3, even unverified it must be of X.509 version 3",
+            Check::Nothing => {
+                "the server's certificate must be readable, even if it isn't verified"
+            }
         };
         Error::Down(format!("{cause}; {advice}"))
     }
