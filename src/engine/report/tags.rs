@@ -18,6 +18,9 @@ use crate::engine::tag::{Tag, TagState};
 
 const DAY_SECONDS: f64 = 24.0 * 3600.0;
 
+/// A tag is warned of from this share of its IDs on, and a store from this share of a limit.
+pub(super) const NEAR_SHARE: f64 = 0.75;
+
 /// A rate is an average over at least this long, unless a tag that has only just begun has steady traffic.
 const RATE_SECONDS: f64 = 60.0;
 
@@ -290,7 +293,7 @@ impl TagReport {
     /// Whether the tag's end is near or has come. This is early enough to widen a column or plan a new
     /// layout.
     pub fn nears_end(&self) -> bool {
-        self.exhausted || self.used >= Some(0.75) || self.short_life().is_some()
+        self.exhausted || self.used >= Some(NEAR_SHARE) || self.short_life().is_some()
     }
 
     /// The words for [`TagReport::nears_end`], if that holds.

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use tokio::time::sleep;
 use tracing::warn;
 
+use super::tags::NEAR_SHARE;
 use crate::engine::catalog::Catalog;
 use crate::engine::store::{Quota, Store};
 
@@ -14,8 +15,8 @@ const MEASURE_EVERY: Duration = Duration::from_secs(10);
 /// The wait for a store that was down at the start.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// A store is warned of from this share of a limit on, as a tag is.
-const NEAR_SHARE: f64 = 0.75;
+/// A store that has used this share of a limit is about to stop.
+const NEARLY_FULL: f64 = 0.9;
 
 /// How full one store is.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,11 @@ impl UsageReport {
         self.quota.map_or(0.0, |quota| quota.used_bytes as f64 / quota.most_bytes as f64)
     }
 
+    /// Whether it is about to reach its server's quota, or has.
+    pub fn is_nearly_at_quota(&self) -> bool {
+        self.share_of_quota() >= NEARLY_FULL
+    }
+
     /// A warning if it is near its limit on members, or there.
     pub fn member_warning(&self) -> Option<String> {
         let Self { members, max_members, .. } = *self;
@@ -76,7 +82,7 @@ impl UsageReport {
         let shares = [self.share_of_members(), self.share_of_quota()];
         shares
             .iter()
-            .map(|share| [NEAR_SHARE, 0.9, 1.0].partition_point(|mark| share >= mark))
+            .map(|share| [NEAR_SHARE, NEARLY_FULL, 1.0].partition_point(|mark| share >= mark))
             .sum()
     }
 }

@@ -7,9 +7,6 @@ use crate::server::service::auth::{Role, User};
 /// What anyone but an admin is told of a store's fault, whose own text names hosts and users.
 const HIDDEN_FAULT: &str = "it can't be used at the moment; an admin can see why";
 
-/// A store that has used this share of its quota is about to stop.
-const NEARLY_FULL: f64 = 0.9;
-
 /// A store's alarms, in the words that this user may read.
 pub fn store_alarms(store: &StoreReport, user: &User) -> impl Iterator<Item = Alarm> + use<> {
     [down_or_in_doubt(store, user.role), near_quota(store), near_member_limit(store, user)]
@@ -70,7 +67,7 @@ fn in_doubt(store: &StoreReport) -> Option<Alarm> {
 }
 
 fn near_quota(store: &StoreReport) -> Option<Alarm> {
-    let is_critical = store.usage.share_of_quota() >= NEARLY_FULL;
+    let is_critical = store.usage.is_nearly_at_quota();
     Some(Alarm {
         severity: if is_critical { Severity::Critical } else { Severity::Warning },
         kind: Kind::Quota,
