@@ -1,5 +1,8 @@
 //! Every limit refuses clearly, and a client that misbehaves hurts only itself.
 
+use std::process::Command;
+
+use super::support::process::run;
 use super::*;
 
 /// Reads on to the last reply before the connection closes.
@@ -150,8 +153,8 @@ fn clients_that_stall_are_closed_and_idle_ones_are_not() {
 
 #[test]
 #[ignore = "needs sh"]
-fn running_out_of_descriptors_is_survived() {
-    let mut node = Node::new("[server]\nhttp = '127.0.0.1:0'\n[tags.t]\nstep = 1\nmax_step = 1");
+fn clients_can_not_take_the_descriptors_that_a_store_needs() {
+    let mut node = Node::new("[server]\nhttp = '127.0.0.1:0'\n[tags.strict]\norder = 'strict'");
     node.wrapper = ["sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh"].map(Into::into).into();
     node.start();
     let mut first = node.client();
@@ -159,10 +162,26 @@ fn running_out_of_descriptors_is_survived() {
     let mut crowd: Vec<_> = (0..100).map(|_| node.client()).collect();
     assert_eq!(last_reply(&mut crowd[99]), "-LIMIT max number of clients reached");
     crowd.extend((0..100).map(|_| Client::connect(node.logged_address("http")).unwrap()));
+    // Of 32 connections, RESP has 24 and HTTP 8.
+    until("the others are closed", || first.info("rejected_connections") == 77 + 92);
+    // A store's first strict draw opens a file.
+    first.expect("INCR strict => 1\nNEXTID loose => 1");
+    assert!(!node.log().contains("Too many open files"));
+}
+
+#[test]
+#[ignore = "needs prlimit"]
+fn running_out_of_descriptors_is_survived() {
+    let mut node = Node::run("[tags.strict]\norder = 'strict'");
+    let pid = format!("--pid={}", node.process().id());
+    let allow =
+        |files: u32| run(Command::new("prlimit").args([&pid, &format!("--nofile={files}:")]));
+    let mut first = node.client();
+    first.expect("PING => PONG");
+    allow(0);
+    let mut second = node.client();
     node.process().await_log("can't accept a connection");
-    assert_eq!(first.call("NEXTIDS t 100").ids().len(), 100);
-    drop(crowd);
-    until("it accepts again", || {
-        node.client().try_call("NEXTID t").is_ok_and(|reply| reply.ids() == [101])
-    });
+    first.expect("INCR strict => -LOADING …");
+    allow(1000);
+    until("the store is back", || second.call("INCR strict").ids() == [1]);
 }

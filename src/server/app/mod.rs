@@ -4,6 +4,7 @@
 
 mod cli;
 mod config;
+mod descriptors;
 mod import;
 mod logging;
 mod nodes;

@@ -1,7 +1,6 @@
 //! The life of a server: start, reload and shutdown.
 
 use std::ffi::OsString;
-use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use tracing::{error, info, warn};
 
 use crate::engine::{Clock, Registry, host_name};
 use crate::server::app::config::{self, Config, Overrides};
+use crate::server::app::descriptors::{self, Connections};
 use crate::server::service::{Limits, Service, VERSION};
 use crate::server::session::RespServer;
 use crate::server::wording::start_failure;
@@ -27,7 +27,12 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     let listeners = net::bind_resp(&config.listen)?;
     let http_socket = config.http.as_ref().map(|http| net::bind_http(http.address)).transpose()?;
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
-    let limits = fit_to_descriptors(config.limits, config.stores.len());
+    let wanted = Connections {
+        resp: config.limits.connections,
+        http: if config.http.is_some() { http::MAX_CONNECTIONS } else { 0 },
+    };
+    let allowed = descriptors::make_room(wanted, config.stores.len());
+    let limits = Limits { connections: allowed.resp, ..config.limits };
     let mut stores = config.stores;
     if let Some(address) = roster_address(&listeners) {
         stores.iter_mut().for_each(|(store, _)| store.address.clone_from(&address));
@@ -41,7 +46,7 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     // Health checks are answered while the tags are read. Other clients wait in the backlog.
     if let Some((socket, settings)) = http_socket.zip(config.http) {
         let listen = listeners.iter().map(net::Listener::address).collect();
-        http::start(service.clone(), socket, settings, listen);
+        http::start(service.clone(), socket, settings, listen, allowed.http);
     }
     let _watchers = tokio::select! {
         started = registry.start() => started.map_err(start_failure)?,
@@ -140,23 +145,6 @@ async fn reload(
         settle.await;
         info!("reloaded users, certificates, keys and tags");
     })))
-}
-
-/// Raises the limit on open files, or failing that lowers the limit on connections, so that clients
-/// can't use up the descriptors that the stores need.
-fn fit_to_descriptors(mut limits: Limits, stores: usize) -> Limits {
-    let set_aside = 64 + 32 * stores as u64 + http::MAX_CONNECTIONS as u64;
-    let wanted = limits.connections.get().saturating_add(set_aside);
-    let available = rlimit::increase_nofile_limit(wanted).unwrap_or(wanted);
-    if available < wanted {
-        limits.connections =
-            NonZeroU64::new(available - set_aside.min(available / 2)).unwrap_or(NonZeroU64::MIN);
-        warn!(
-            connections = limits.connections.get(),
-            "the limit on open files allows fewer connections; raise it to {wanted}"
-        );
-    }
-    limits
 }
 
 /// Sends a message to systemd, if it is listening. The sd-notify crate is not used, because it

@@ -19,8 +19,8 @@ use crate::engine::Author;
 use crate::server::net::{Address, is_loopback};
 use crate::server::service::Service;
 
-/// The most HTTP connections that are open at once.
-pub const MAX_CONNECTIONS: usize = 1024;
+/// The most HTTP connections that are open at once, if the limit on open files allows them.
+pub const MAX_CONNECTIONS: u64 = 1024;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// After this long a connection is asked to close, so that one that never reads can't keep its slot
 /// for good.
@@ -34,9 +34,10 @@ pub fn start(
     socket: TcpListener,
     settings: HttpSettings,
     listen: Vec<Address>,
+    most_connections: u64,
 ) {
     let router = Arc::new(Router::new(service.clone(), settings, listen));
-    let slots = ConnectionSlots::new(MAX_CONNECTIONS);
+    let slots = ConnectionSlots::new(most_connections as usize);
     service.tasks.serve(socket, move |(stream, address)| {
         let (router, slots) = (router.clone(), slots.clone());
         async move {
