@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
-use tokio::time::timeout;
 
 use super::backend::MarkName;
 use super::batches::Batches;
@@ -18,7 +17,7 @@ use super::loaded::{LoadedTag, View};
 use super::opening::Opened;
 use super::roster::attendance::FRESH_FOR;
 use super::roster::handle::{RosterHandle, RosterState};
-use super::usage::{Measured, Usage};
+use super::usage::Usage;
 use super::{
     ATTEMPTS, Access, Backend, Error, Found, Header, NamesVersion, Receipt, Result, Slot,
     StoreSettings, factory,
@@ -352,21 +351,12 @@ impl Store {
         self.settings().max_members.saturating_sub(self.usage.members())
     }
 
-    /// Asks the back end how full it is. A figure that it doesn't give in time stays as it was. That is no fault of
-    /// the store, which can do without.
+    /// Asks the back end how full it is.
     pub async fn measure(&self) -> Result<()> {
         let (backend, limit) = (&*self.link.backend, self.settings().timeout);
         let has_families = !self.link.opened()?.header.never_had_families();
         let ask = async {
-            let (mut measured, made) =
-                (self.usage.measured().unwrap_or_default(), self.usage.made.get());
-            if has_families && let Ok(Ok(members)) = timeout(limit, backend.count_members()).await {
-                measured = Measured { members, made, ..measured };
-            }
-            if let Ok(Ok(quota)) = timeout(limit, backend.quota()).await {
-                measured.quota = quota;
-            }
-            self.usage.note(measured);
+            self.usage.measure(backend, has_families, limit).await;
             Ok(())
         };
         self.link.call(limit * 3, ask).await

@@ -1,8 +1,11 @@
 //! How full a store is: its members against their limit, and its size against its server's quota.
 
-use parking_lot::Mutex;
+use std::time::Duration;
 
-use super::backend::Quota;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::backend::{Backend, Quota};
 use crate::common::counter::Counter;
 
 /// The store as it was last measured, and the members that this process has made since. Those of other nodes show
@@ -16,11 +19,11 @@ pub struct Usage {
 
 /// What a back end has said.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Measured {
-    pub members: u64,
+struct Measured {
+    members: u64,
     /// [`Usage::made`] just before the members were counted.
-    pub made: u64,
-    pub quota: Option<Quota>,
+    made: u64,
+    quota: Option<Quota>,
 }
 
 impl Usage {
@@ -40,13 +43,21 @@ impl Usage {
         self.measured().is_some()
     }
 
-    /// The last measurement.
-    pub(super) fn measured(&self) -> Option<Measured> {
-        *self.measured.lock()
+    /// Asks the back end, and gives it `limit` for each figure. One that it doesn't give in time stays as it was.
+    /// That is no fault of the store, which can do without.
+    pub(super) async fn measure(&self, backend: &dyn Backend, has_families: bool, limit: Duration) {
+        let mut measured = self.measured().unwrap_or_default();
+        let made = self.made.get();
+        if has_families && let Ok(Ok(members)) = timeout(limit, backend.count_members()).await {
+            measured = Measured { members, made, ..measured };
+        }
+        if let Ok(Ok(quota)) = timeout(limit, backend.quota()).await {
+            measured.quota = quota;
+        }
+        *self.measured.lock() = Some(measured);
     }
 
-    /// Replaces it.
-    pub(super) fn note(&self, measured: Measured) {
-        *self.measured.lock() = Some(measured);
+    fn measured(&self) -> Option<Measured> {
+        *self.measured.lock()
     }
 }

@@ -12,11 +12,11 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::response::{JSON, Response, response, streamed};
+use super::response::{JSON, Response, response, status_of_denial, streamed};
 use crate::engine::{DrawRequest, Error, Ids, Operation, TagState, TextFormat, TokenCodec};
 use crate::server::refusal::{Code, PREFIXES, Refusal, excerpt};
 use crate::server::service::Service;
-use crate::server::service::auth::{Role, User, too_many_logins};
+use crate::server::service::auth::{Role, User};
 use crate::server::wording::{about, tag_name};
 
 /// The route's path.
@@ -112,15 +112,12 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let status = match refusal.code {
-            _ if refusal == too_many_logins() => StatusCode::TOO_MANY_REQUESTS,
-            Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
-            Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
+        let status = status_of_denial(&refusal).unwrap_or(match refusal.code {
             Code::NoTag => StatusCode::NOT_FOUND,
             Code::Unsafe | Code::Exhausted => StatusCode::CONFLICT,
             Code::Loading | Code::Clock => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
-        };
+        });
         Self { status, refusal }
     }
 }

@@ -9,6 +9,9 @@ use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
 use hyper::{StatusCode, header};
 
+use crate::server::refusal::{Code, Refusal};
+use crate::server::service::auth::too_many_logins;
+
 /// The content type of plain text.
 pub const TEXT: &str = "text/plain; charset=utf-8";
 /// The content type of JSON.
@@ -35,6 +38,16 @@ pub fn streamed(
 ) -> Response {
     let frames = pieces.map(|piece| Ok(Frame::data(piece)));
     with_headers(StatusCode::OK, content_type, Body::new(StreamBody::new(frames)))
+}
+
+/// The status of a refusal that is about who asks. It is the same on every route.
+pub fn status_of_denial(refusal: &Refusal) -> Option<StatusCode> {
+    match refusal.code {
+        Code::NoAuth | Code::WrongPass => Some(StatusCode::UNAUTHORIZED),
+        Code::NoPerm | Code::Denied => Some(StatusCode::FORBIDDEN),
+        Code::Limit if *refusal == too_many_logins() => Some(StatusCode::TOO_MANY_REQUESTS),
+        _ => None,
+    }
 }
 
 /// Adds the headers that forbid caching, sniffing and framing, and to a 401, the challenge.

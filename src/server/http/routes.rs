@@ -16,13 +16,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::browsers::{HostName, check_host, check_site};
-use super::response::{JSON, Response, TEXT, response};
+use super::response::{JSON, Response, TEXT, response, status_of_denial};
 use super::{ids, leaf, metrics, page, status};
 use crate::engine::Author;
 use crate::server::net::Address;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::Service;
-use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required, too_many_logins};
+use crate::server::service::auth::{DEFAULT_USER, Role, User, login_required};
 use crate::server::service::budget::Share;
 
 /// How long a request waits for the node to start, and how long a report waits for others to end.
@@ -214,12 +214,7 @@ impl Router {
     /// its callers expect that.
     fn refuse(&self, refusal: &Refusal) -> Response {
         self.service.stats.count_error(refusal.code);
-        let status = match refusal.code {
-            _ if *refusal == too_many_logins() => StatusCode::TOO_MANY_REQUESTS,
-            Code::NoAuth | Code::WrongPass => StatusCode::UNAUTHORIZED,
-            Code::NoPerm | Code::Denied => StatusCode::FORBIDDEN,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
+        let status = status_of_denial(refusal).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         response(status, TEXT, format!("{refusal}\n"))
     }
 }

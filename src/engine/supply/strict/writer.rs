@@ -227,8 +227,9 @@ impl Writer {
         tally.has_moved |= moved_to.is_some();
         // A member at its end is no failure of its family. Reports find it among the furthest.
         if let Some(member) = batch.member(counter) {
-            if let Some(old) = stored.filter(|_| exhausted.is_some()) {
-                let mark = plan.rise.of(old).unwrap_or(old);
+            if exhausted.is_some()
+                && let Some(mark) = members_new_mark(&plan, found)
+            {
                 tag.tag.supply.lock().update(|pending| pending.furthest.put_first(member, mark));
             }
         } else {
@@ -348,16 +349,21 @@ fn note_furthest(batch: &Batch, plans: &[Plan], outcomes: &[store::Result<Option
     for counters in batch.counters.chunk_by(|a, b| a.tag == b.tag) {
         let marks =
             counters.iter().zip(results.by_ref()).filter_map(|(counter, (plan, outcome))| {
-                let mark = match outcome {
-                    Ok(Some(Found::Mark(old))) => plan.rise.of(*old).unwrap_or(*old),
-                    Ok(Some(Found::NoMark)) => plan.rise.of(0)?,
-                    _ => return None,
-                };
-                Some((batch.member(counter)?, mark))
+                let Ok(Some(found)) = outcome else { return None };
+                Some((batch.member(counter)?, members_new_mark(plan, *found)?))
             });
         let mut supply = batch.tags[counters[0].tag].tag.supply.lock();
         supply
             .update(|pending| marks.for_each(|(member, mark)| pending.furthest.note(member, mark)));
+    }
+}
+
+/// Where a member stands after its plan, which has `found` this. `None` if it still has no mark.
+fn members_new_mark(plan: &Plan, found: Found) -> Option<u64> {
+    match found {
+        Found::Mark(old) => Some(plan.rise.of(old).unwrap_or(old)),
+        Found::NoMark => plan.rise.of(0),
+        Found::OwnRecord => None,
     }
 }
 
