@@ -255,10 +255,23 @@ mod mysql {
         let members = Mysql::galera::<2>();
         let pair = stores(members.each_ref().map(Mysql::url));
         a_change_fences_a_swap_under_way(&pair[0], &pair[1]).await;
+        each_change_of_a_receipt_writes_the_headers_row(&pair[0], &members[0]).await;
         members[0].sql(
             "DROP TABLE nextid_store, nextid_tags, nextid_workers, nextid_members, leaf_alloc",
         );
         contract(stores(members.each_ref().map(Mysql::url))).await;
+    }
+
+    /// Only then does Galera see that it competes with other members' writes. The race itself is too rare to test.
+    async fn each_change_of_a_receipt_writes_the_headers_row(store: &Store, member: &Mysql) {
+        store.probe().await.unwrap();
+        let view = store.link.view().unwrap();
+        let counter = "SELECT revision FROM nextid_store";
+        for (old, new) in [(None, Some(1)), (Some(1), Some(2)), (Some(2), None)] {
+            let before = member.sql(counter);
+            assert!(store.link.backend.swap_receipt(view.fence(), "r", old, new).await.unwrap());
+            assert_ne!(member.sql(counter), before, "from {old:?} to {new:?}");
+        }
     }
 
     /// The marks that are read after a change of the header or the definition are final.

@@ -1,6 +1,6 @@
 //! The MySQL and MariaDB store. Segment marks live in Leaf's `leaf_alloc`, so that nextid can run
 //! beside Leaf. Each batch of swaps is one round trip, so a paused node holds no lock, unless an
-//! error has just broken off its batch. Only on Galera do adds and a tag's first mark take several.
+//! error has just broken off its batch. Only on Galera does each statement of a transaction take one.
 
 mod abandon;
 mod adds;
@@ -352,7 +352,7 @@ impl Backend for Mysql {
         old: Option<u64>,
         new: Option<u64>,
     ) -> Result<bool> {
-        Ok(self.swap(|_| swaps::receipt(at, name, old, new)).await? == [true])
+        Ok(self.swap(|dialect| swaps::receipt(dialect, at, name, old, new)).await? == [true])
     }
 
     async fn changes(&self, since: u64) -> Result<Vec<(String, String)>> {

@@ -2,8 +2,10 @@
 //! again gets the same result.
 //!
 //! Share locks on the header and the definition make a change to either wait for a swap, or win over
-//! it. Galera compares only what its members write, and not what they lock. So there, the swap of a
-//! mark also raises the counter in the header's row, which every such change writes too.
+//! it. Galera compares only what its members write, and not what they lock. So there, each swap that
+//! locks the header's row also raises the counter in it, which every such change writes too. A lock alone would
+//! not just miss the change: MariaDB can then stall the whole cluster for 50 s, with the swap waiting for its
+//! turn to commit, and another member's write waiting for the lock.
 //!
 //! A batch of several is one transaction, with the statement of each swap as it would be alone. It
 //! locks the header's row first. A batch of moves shares that lock, and takes its marks in the order
@@ -59,6 +61,22 @@ impl SwapSql {
         }
     }
 
+    /// One statement whose fence only locks the header's row. On Galera it becomes a transaction that writes it.
+    fn fenced_by_lock(dialect: Dialect, at: Fence<'_>, statement: String) -> Self {
+        if !dialect.is_galera {
+            return Self::new(at.server, statement);
+        }
+        let statements = vec![
+            "BEGIN".into(),
+            format!("UPDATE nextid_store s SET {RAISE_COUNTER}"),
+            statement,
+            NOTE_CHANGES.into(),
+            "COMMIT".into(),
+        ];
+        let server = at.server.map(Into::into);
+        Self { server, items: 1, one_by_one: true, ..Self::unanswered(statements) }
+    }
+
     /// Takes `lock` on the header's row, and runs the statements of `before` and then of `items`.
     fn batch(at: Fence<'_>, lock: &str, before: Vec<String>, items: Vec<String>) -> Self {
         let lock = format!("SET @locked = (SELECT one FROM nextid_store WHERE one = 1 {lock})");
@@ -107,7 +125,9 @@ pub fn marks(
     receipt: Option<ReceiptStep<'_>>,
 ) -> SwapSql {
     match swaps {
-        [swap @ MarkSwap { old: None, .. }] => lone_first_mark(dialect, table, at, swap),
+        [swap @ MarkSwap { old: None, .. }] => {
+            SwapSql::fenced_by_lock(dialect, at, first_mark(table, at, swap, false))
+        }
         [swap] => SwapSql::new(at.server, moved_mark(dialect, table, at, swap, receipt)),
         // Two transactions that lock the same gap and then insert there would deadlock.
         [MarkSwap { old: None, .. }, ..] => {
@@ -143,22 +163,6 @@ fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
         "UPDATE {FENCE_TABLES} SET t.revision = s.revision + 1, t.definition = {new}, {RAISE_COUNTER}
         WHERE {unchanged}"
     )
-}
-
-fn lone_first_mark(
-    dialect: Dialect,
-    table: &LeafTable,
-    at: Fence<'_>,
-    swap: &MarkSwap<'_>,
-) -> SwapSql {
-    let mut swap = SwapSql::new(at.server, first_mark(table, at, swap, false));
-    if dialect.is_galera {
-        let begin = ["BEGIN".into(), format!("UPDATE nextid_store s SET {RAISE_COUNTER}")];
-        swap.statements = begin.into_iter().chain(swap.statements).collect();
-        swap.statements.push("COMMIT".into());
-        swap.one_by_one = true;
-    }
-    swap
 }
 
 /// The statement that creates a mark. Alone, it may lose by a duplicate key. In a batch that error
@@ -242,7 +246,13 @@ pub fn can_step(ReceiptStep { name, least, new }: ReceiptStep<'_>) -> String {
 }
 
 /// Creates, changes or deletes a receipt, if the header is unchanged and its value is still `old`.
-pub fn receipt(at: Fence<'_>, name: &str, old: Option<u64>, new: Option<u64>) -> SwapSql {
+pub fn receipt(
+    dialect: Dialect,
+    at: Fence<'_>,
+    name: &str,
+    old: Option<u64>,
+    new: Option<u64>,
+) -> SwapSql {
     let key = receipt_key(name);
     let fence = format!(
         "EXISTS (SELECT 1 FROM nextid_store WHERE one = 1 AND header = {} LOCK IN SHARE MODE)",
@@ -259,7 +269,7 @@ pub fn receipt(at: Fence<'_>, name: &str, old: Option<u64>, new: Option<u64>) ->
         (Some(old), None) => format!("DELETE FROM nextid_workers WHERE {}", row(old)),
         (None, None) => unreachable!("old and new differ"),
     };
-    SwapSql::new(at.server, statement)
+    SwapSql::fenced_by_lock(dialect, at, statement)
 }
 
 /// The condition on [`FENCE_TABLES`] that the header and the tag's revision are as they were read.
