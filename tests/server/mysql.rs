@@ -378,6 +378,13 @@ fn a_galera_member_that_lags_halts_no_tag() {
 }
 
 #[test]
+fn a_server_that_is_down_is_reported_plainly() {
+    let port = support::process::free_port();
+    let mut node = Node::run(&config(&mysql_url(&[port]), ""));
+    node.process().await_log(&format!("127.0.0.1:{port}: Connection refused"));
+}
+
+#[test]
 #[ignore = "needs MariaDB"]
 fn logs_in_with_ed25519() {
     let database = Mysql::mariadb();

@@ -13,7 +13,7 @@ use super::abandon::ThreadKiller;
 use super::host_status;
 use super::leaf_table::LeafTable;
 use super::plain_hosts::PlainHosts;
-use super::replies::failure;
+use super::replies::{cause, failure};
 use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
 use crate::common::pem;
@@ -77,7 +77,7 @@ impl MysqlConnector {
                     self.plain_hosts.note_failure(at, None);
                 }
                 Some(Err(error)) if terms.may_fail() && is_from_handshake(&error) => {
-                    self.plain_hosts.note_failure(at, Some(error.to_string()));
+                    self.plain_hosts.note_failure(at, Some(cause(&error)));
                 }
                 outcome => return explain(outcome).inspect(note_login),
             }
@@ -103,7 +103,7 @@ fn explain(outcome: Option<mysql_async::Result<Conn>>) -> Result<Conn> {
             "nextid can't log in the way that this user must ({error}); give the user \
              caching_sha2_password, mysql_native_password, ed25519 or parsec"
         ))),
-        Some(Err(error)) => Err(Error::Down(error.to_string())),
+        Some(Err(error)) => Err(Error::Down(cause(&error))),
         None => Err(Error::Down(
             "the driver could not log in; check that there is a password, and use TLS if it is \
              longer than 200 bytes"

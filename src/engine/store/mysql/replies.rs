@@ -1,7 +1,7 @@
 //! Turns the driver's rows and errors into the store's own values and errors.
 
-use mysql_async::Row;
 use mysql_async::prelude::FromRow;
+use mysql_async::{IoError, Row};
 
 use super::leaf;
 use crate::engine::store::add::no_member_table;
@@ -38,7 +38,16 @@ pub fn failure(error: mysql_async::Error) -> Error {
     {
         return Error::Rejected(no_member_table(&error.message));
     }
-    leaf::cannot_hold(&error).map_or_else(|| Error::Down(error.to_string()), Error::Rejected)
+    leaf::cannot_hold(&error).map_or_else(|| Error::Down(cause(&error)), Error::Rejected)
+}
+
+/// The error's text, without the "Input/output error:" that the driver puts twice before a broken connection's.
+pub fn cause(error: &mysql_async::Error) -> String {
+    match error {
+        mysql_async::Error::Io(IoError::Io(error)) => error.to_string(),
+        mysql_async::Error::Io(error) => error.to_string(),
+        error => error.to_string(),
+    }
 }
 
 /// The server's code for an error. `None` if the error did not come from the server.
