@@ -81,7 +81,7 @@ pub(super) fn log_changes(
     }
     match verdict {
         Verdict::StruckOff => {
-            warn!(target: JOURNAL, store, "this node was struck off the roster; it drops its reserves");
+            warn!(target: JOURNAL, store, "this node is not on the roster; it drops its reserves");
         }
         Verdict::Loss { .. } if reading.has_fallen() => {
             warn!(target: JOURNAL, store, "the store has lost commits of this node");

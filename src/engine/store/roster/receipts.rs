@@ -99,7 +99,8 @@ pub struct ReceiptReading {
 #[derive(Clone, Copy)]
 pub enum Verdict {
     Whole,
-    /// The entry was struck off. Nothing is known to be lost, but a loss could no longer be noticed.
+    /// The entry was struck off, or there was none during a loss. Nothing is known to be lost, but a loss
+    /// could no longer be noticed.
     StruckOff,
     /// The store has had a loss at this time, and has only what the reading shows.
     Loss {
