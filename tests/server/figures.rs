@@ -255,7 +255,11 @@ fn tags_that_were_never_read_are_not_listed_as_none() {
     for command in ["KEYS *", "SCAN 0", "TAG LIST", "DBSIZE", "HGETALL h"] {
         node.expect(&format!("{command} => -LOADING …the store 'default' is not answering…"));
     }
-    assert!(!node.get("/metrics").1.contains("nextid_store_members"));
+    let info = node.client().call("INFO keyspace").to_string();
+    assert!(info.contains("Keyspace") && !info.contains("db0"), "{info}");
+    let metrics = node.get("/metrics").1;
+    assert!(!metrics.contains("nextid_store_members"));
+    assert!(!metrics.contains("\nnextid_tags "));
     let page = status(&node, None, "");
     assert_eq!(
         json!([page["tags_are_known"], page["first_steps"]["commands"]]),

@@ -41,7 +41,7 @@ pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         asked.is_empty() || asked.iter().any(names)
     };
     later(async move {
-        let tags = keys::count_visible(&service.registry, &user).await;
+        let tags = keys::count_visible(&service.registry, &user).await.ok();
         let wanted =
             sections(service, mode, port, tags).into_iter().filter(|(title, _)| asks_for(title));
         let texts: Vec<_> =
@@ -56,7 +56,7 @@ fn sections(
     service: &Service,
     mode: &str,
     port: u16,
-    tags: u64,
+    tags: Option<u64>,
 ) -> [(&'static str, Vec<String>); 10] {
     let Service { stats, limits, registry, .. } = service;
     let (uptime, memory) = (service.clock.monotonic().as_secs(), resident_bytes());
@@ -97,6 +97,8 @@ fn sections(
         line("stores_striped", stores.iter().filter(is_striped).count()),
         line("stores_up", stores.iter().filter(|store| store.fault.is_none()).count()),
     ];
+    // Clients read the number of keys from `db0:keys=N`.
+    let keyspace = tags.map(|tags| line("db0", format!("keys={tags},expires=0,avg_ttl=0")));
     [
         ("Server", server),
         ("Clients", clients),
@@ -113,8 +115,7 @@ fn sections(
         ),
         ("Cluster", vec![line("cluster_enabled", u8::from(mode == "cluster"))]),
         ("Nextid", own),
-        // Clients read the number of keys from `db0:keys=N`.
-        ("Keyspace", vec![line("db0", format!("keys={tags},expires=0,avg_ttl=0"))]),
+        ("Keyspace", keyspace.into_iter().collect()),
     ]
 }
 

@@ -12,7 +12,7 @@ use super::expiry::if_ignored;
 use super::long::Names;
 use super::work::Work;
 use crate::common::pattern::Pattern;
-use crate::engine::{MAX_ID, Registry, check_name};
+use crate::engine::{Error, MAX_ID, Registry, check_name};
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::resp::{self, Frame};
 use crate::server::service::auth::User;
@@ -126,8 +126,7 @@ pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
 /// `DBSIZE`: how many tags the user may see.
 pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
     let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
-    registry.check_listed()?;
-    later(async move { Ok(resp::integer(count_visible(registry, &user).await)) })
+    later(async move { Ok(resp::integer(count_visible(registry, &user).await?)) })
 }
 
 /// Refuses a command that would lower or delete a tag, and says why.
@@ -141,10 +140,11 @@ pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     })
 }
 
-/// Counts the tags that the user may see, leaving out dropped ones.
-pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
+/// Counts the tags that the user may see, leaving out dropped ones. Fails while a store's tags are unknown.
+pub async fn count_visible(registry: &Registry, user: &User) -> Result<u64, Error> {
+    registry.check_listed()?;
     if user.sees_all {
-        return registry.tags().live_count();
+        return Ok(registry.tags().live_count());
     }
     let mut count = 0;
     for tag in registry.tags().all() {
@@ -152,7 +152,7 @@ pub async fn count_visible(registry: &Registry, user: &User) -> u64 {
         // Other connections get their turns, since there can be a million tags.
         consume_budget().await;
     }
-    count
+    Ok(count)
 }
 
 /// What the key holds. An invalid name, or one that the user may not see, counts as missing, and is no

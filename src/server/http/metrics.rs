@@ -48,7 +48,7 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     // These count what other users' names hold.
     reports.retain(|store| user.sees_all && store.usage.is_known);
     families.extend(usage(&reports));
-    families.extend(all_tags(&totals, rows.len() as u64));
+    families.extend(all_tags(&totals, rows.len() as u64, service.registry.check_listed().is_ok()));
     families.extend(each_tag(&rows));
     let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
     registry.register_collector(Box::new(Snapshot(families)));
@@ -176,9 +176,9 @@ fn nodes(store: &StoreReport, state: NodeState) -> Sample {
 }
 
 #[rustfmt::skip]
-fn all_tags(totals: &Totals, shown: u64) -> [Family; 13] {
+fn all_tags(totals: &Totals, shown: u64, are_known: bool) -> [Family; 13] {
     [
-        one("tags", "Tags, not counting dropped ones.", gauge(totals.tags)),
+        one("tags", "Tags, not counting dropped ones.", are_known.then(|| gauge(totals.tags))),
         one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
         one("tags_halted", "Tags that are halted until an admin advances them.", gauge(totals.halted)),
         one("tags_in_doubt", "Tags that reserve nothing until an admin gives them a skip.", gauge(totals.in_doubt)),
