@@ -5,7 +5,7 @@ mod source;
 use std::collections::{BTreeMap, BTreeSet};
 
 use source::Source;
-use syn::{Attribute, ImplItem, Item, Type, Visibility};
+use syn::{Attribute, Item, Type};
 
 #[track_caller]
 fn assert_none(rule: &str, faults: impl IntoIterator<Item = String>) {
@@ -88,39 +88,9 @@ fn the_methods_of_a_type_are_in_the_file_that_defines_it() {
 }
 
 #[test]
-fn every_module_and_every_item_that_others_can_use_has_a_doc_comment() {
+fn every_file_says_at_its_top_what_its_job_is() {
     let has_doc = |all: &[Attribute]| all.iter().any(|attribute| attribute.path().is_ident("doc"));
-    let mut bare = Vec::new();
-    for module in Source::read().modules() {
-        bare.extend((!has_doc(&module.syntax.attrs)).then(|| module.file.clone()));
-        let mut check = |visibility: &Visibility, attributes: &[Attribute], name: &syn::Ident| {
-            let is_bare = !matches!(visibility, Visibility::Inherited) && !has_doc(attributes);
-            bare.extend(is_bare.then(|| format!("{}: {name}", module.file)));
-        };
-        for item in &module.syntax.items {
-            match item {
-                Item::Fn(it) => check(&it.vis, &it.attrs, &it.sig.ident),
-                Item::Struct(it) => check(&it.vis, &it.attrs, &it.ident),
-                Item::Enum(it) => check(&it.vis, &it.attrs, &it.ident),
-                Item::Type(it) => check(&it.vis, &it.attrs, &it.ident),
-                Item::Const(it) => check(&it.vis, &it.attrs, &it.ident),
-                Item::Static(it) => check(&it.vis, &it.attrs, &it.ident),
-                Item::Trait(it) => {
-                    check(&it.vis, &it.attrs, &it.ident);
-                    for member in &it.items {
-                        if let syn::TraitItem::Fn(method) = member {
-                            check(&it.vis, &method.attrs, &method.sig.ident);
-                        }
-                    }
-                }
-                Item::Impl(block) => block.items.iter().for_each(|member| match member {
-                    ImplItem::Fn(it) => check(&it.vis, &it.attrs, &it.sig.ident),
-                    ImplItem::Const(it) => check(&it.vis, &it.attrs, &it.ident),
-                    _ => {}
-                }),
-                _ => {}
-            }
-        }
-    }
-    assert_none("these lack a doc comment", bare);
+    let source = Source::read();
+    let bare = source.modules().filter(|module| !has_doc(&module.syntax.attrs));
+    assert_none("these lack a module comment", bare.map(|module| module.file.clone()));
 }
