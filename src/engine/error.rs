@@ -464,13 +464,13 @@ impl Error {
     }
 
     /// Whether the same request may succeed later or on another node, with nobody mending anything.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Closed)
     }
 
     /// Says that this error is about a member's family. One that passes by itself stays as it is.
     pub fn in_family(self, family: &str) -> Self {
-        if self.is_passing() {
+        if self.is_transient() {
             self
         } else {
             Self::InFamily { family: family.into(), cause: self.into() }

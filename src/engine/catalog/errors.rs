@@ -35,10 +35,10 @@ pub fn check_clock(store: &Store) -> Result<(), Error> {
     hours.map_or(Ok(()), |hours| Err(Error::ClockAhead { store: store.name().into(), hours }))
 }
 
-/// Logs an error of background work on a tag, unless it is a passing one.
+/// Logs an error of background work on a tag, unless it is a transient one.
 pub fn log_error(tag: &str, result: Result<(), Error>) {
     match result {
-        Err(error) if !error.is_passing() => {
+        Err(error) if !error.is_transient() => {
             error!(tag, "the tag is refused: {error}")
         }
         _ => {}
@@ -58,10 +58,10 @@ pub fn note_failure(tag: &Tag, error: &Error) {
     let failure = Box::new((supply.epoch, error.clone()));
     let before = supply.update(|pending| pending.failure.replace(failure));
     drop(supply);
-    // One outage gives several kinds of passing error, and is logged only once.
+    // One outage gives several kinds of transient error, and is logged only once.
     let is_same = |old: &Error| {
-        old.is_passing() == error.is_passing()
-            && (error.is_passing() || discriminant(old) == discriminant(error))
+        old.is_transient() == error.is_transient()
+            && (error.is_transient() || discriminant(old) == discriminant(error))
     };
     if before.is_none_or(|before| !is_same(&before.1)) {
         error!(target: JOURNAL, tag = &*tag.name, "the tag has failed: {error}");

@@ -131,25 +131,25 @@ impl<'a> Taker<'a> {
     }
 
     /// The floor of a tag that looks new, and would begin at `start`. The store may have had the tag and
-    /// forgotten it, so it takes every loss. `vouched` says that an admin has named the start.
+    /// forgotten it, so it takes every loss. `is_by_admin` says that an admin has named the start.
     ///
     /// A tag that is created `in_doubt` takes the store's own losses afterwards, as a stored one does.
     pub fn first_floor(
         &self,
         start: u64,
         losses: &Losses,
-        vouched: bool,
+        is_by_admin: bool,
         in_doubt: bool,
     ) -> Result<u64, Error> {
         let mut floor = start;
         for loss in losses.of_new_names() {
             // An earlier format had no roll call to show that its failovers lost nothing.
             let is_left_out = is_left_out(self.settings, floor, self.stripe, loss.standing);
-            if is_left_out && loss.roll_call.is_none() && !vouched {
+            if is_left_out && loss.roll_call.is_none() && !is_by_admin {
                 return Err(Error::MayBeForgotten(Forgotten::FailedOver));
             }
             let is_taken_later = in_doubt && loss.concerns == Concerns::All;
-            if !vouched && !is_taken_later {
+            if !is_by_admin && !is_taken_later {
                 floor =
                     self.take(floor, loss).or(Err(Error::MayBeForgotten(Forgotten::Repaired)))?;
             } else if self.settings.snowflake().is_some() {

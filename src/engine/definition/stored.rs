@@ -158,7 +158,7 @@ impl StoredTag {
 
     /// A copy for another store that only says where the tag lives. It has none of this store's
     /// records of marks and losses.
-    pub fn signpost(&self) -> Self {
+    pub fn whereabouts(&self) -> Self {
         Self { definition: self.definition.clone(), stage: self.stage.clone(), ..Self::default() }
     }
 

@@ -41,7 +41,7 @@ pub enum Edit {
     /// Writes the definition, and raises the marks if its floor has risen.
     Write(Definition),
     /// Like `Write`, for a new tag whose start an admin has named, and so answers for.
-    WriteVouched(Definition),
+    WriteByAdmin(Definition),
     /// Also raises the marks to the floor, which an earlier try may have left undone.
     Raise(Definition),
     /// Like `Raise`, and lifts a halt and ends a doubt.
@@ -54,7 +54,7 @@ struct Change {
     event: Event,
     /// No store of the route had the tag.
     creates: bool,
-    vouched: bool,
+    is_by_admin: bool,
     /// The header of each store of the route, with its index, when the definition was made.
     headers: Vec<(usize, Header)>,
 }
@@ -80,10 +80,10 @@ impl Editor {
                 survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
             let at = catalog.change_context(name, &declared.keys);
             let edit = edit(&survey, at)?;
-            let vouched = matches!(edit, Edit::WriteVouched(_));
+            let is_by_admin = matches!(edit, Edit::WriteByAdmin(_));
             let (mut raised, event, mut new) = match edit {
                 Edit::Nothing => return Ok(false),
-                Edit::Write(new) | Edit::WriteVouched(new) => {
+                Edit::Write(new) | Edit::WriteByAdmin(new) => {
                     (new.floor > old_floor, Event::Define, new)
                 }
                 Edit::Raise(new) => (true, Event::Define, new),
@@ -103,7 +103,7 @@ impl Editor {
             let headers =
                 survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
             let change =
-                Change { new, event, creates: survey.definition.is_none(), vouched, headers };
+                Change { new, event, creates: survey.definition.is_none(), is_by_admin, headers };
             let _creating = survey.live().is_none().then(|| self.being_created.hold());
             self.check_writable(name, &survey, &change).await?;
             if change.creates && !claim(catalog, &survey, &change.new).await? {
@@ -148,7 +148,7 @@ impl Editor {
         }
         if change.creates {
             survey.check_no_roll_call(&catalog.routes)?;
-            check_members(catalog, name, survey, &change.new, change.vouched).await
+            check_members(catalog, name, survey, &change.new, change.is_by_admin).await
         } else {
             Ok(())
         }
@@ -170,7 +170,7 @@ impl Change {
             && *stored.stage() == Stage::Absent
             && loaded.record.marks.is_empty()
             && let Some(header) = header
-            && (self.vouched || !header.losses.await_skip_for(&loaded.tag))
+            && (self.is_by_admin || !header.losses.await_skip_for(&loaded.tag))
         {
             stored.owe_nothing(header);
         }
@@ -205,7 +205,7 @@ fn discard_reserves_at_new_order(survey: &Survey, new: &mut Definition) -> Resul
 /// Ends a journal entry by the outcome of the write that decides. After a failure that may pass, the
 /// write may still have happened.
 pub fn journaled(entry: Entry, written: Result<bool, Error>) -> Result<bool, Error> {
-    if !written.as_ref().is_err_and(Error::is_passing) {
+    if !written.as_ref().is_err_and(Error::is_transient) {
         entry.end(written == Ok(true));
     }
     written

@@ -73,7 +73,7 @@ pub async fn keep_claiming(catalog: Arc<Catalog>) {
 pub async fn claim_pending(catalog: &Catalog) {
     let claim = |name: String| async move {
         let result = claim_late(catalog, &name).await;
-        if !result.as_ref().is_err_and(|error| error.is_passing()) {
+        if !result.as_ref().is_err_and(|error| error.is_transient()) {
             catalog.note_claimed(&name);
         }
         log_error(&name, result);

@@ -13,7 +13,7 @@ use crate::engine::stripe::Stripe;
 pub struct Start {
     pub floor: u64,
     /// An admin has named it, and so answers for anything that the store has forgotten.
-    pub vouched: bool,
+    pub is_by_admin: bool,
     pub cause: Cause,
 }
 
@@ -44,8 +44,10 @@ pub fn new_definition(
     new.purges = survey.purges();
     let settings = new.resolve(at.shared)?;
     // With a period, a start of 1 says nothing of the dates that the tag has used.
-    let start =
-        Start { vouched: start.vouched && (settings.calendar.is_none() || new.floor > 1), ..start };
+    let start = Start {
+        is_by_admin: start.is_by_admin && (settings.calendar.is_none() || new.floor > 1),
+        ..start
+    };
     let orphans = || {
         survey.answers().map(|it| &it.stored).filter(|it| matches!(it.stage(), Stage::Orphaned(_)))
     };
@@ -54,7 +56,7 @@ pub fn new_definition(
         return Err(Error::FixedSetting { setting: "kind", value: "family".into() });
     }
     let is_orphan = orphans().next().is_some();
-    if is_orphan && !start.vouched {
+    if is_orphan && !start.is_by_admin {
         return Err(Error::MayBeForgotten(Forgotten::StoreLost));
     }
     if mark.is_some() && !is_orphan {
@@ -76,7 +78,7 @@ pub fn new_definition(
     let has_value = floor > 0 || given.has("start");
     new.blank = is_counter && !has_value && start.cause != Cause::FirstUse;
     // The stores' skips add up, so that one more in any of them moves the floor.
-    for StoreAnswer { loaded, .. } in survey.bystanders().filter(|_| !start.vouched) {
+    for StoreAnswer { loaded, .. } in survey.bystanders().filter(|_| !start.is_by_admin) {
         new.floor =
             Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses)?;
     }
@@ -85,7 +87,7 @@ pub fn new_definition(
         let is_routed = survey.routed.iter().any(|answer| answer.index == *index);
         let in_doubt = is_routed && losses.await_skip_for(&loaded.tag);
         let taker = Taker::of(loaded, &settings).forgotten(loaded.shared);
-        new.floor = taker.first_floor(new.floor, losses, start.vouched, in_doubt)?;
+        new.floor = taker.first_floor(new.floor, losses, start.is_by_admin, in_doubt)?;
     }
-    Ok(if start.vouched { Edit::WriteVouched(new) } else { Edit::Write(new) })
+    Ok(if start.is_by_admin { Edit::WriteByAdmin(new) } else { Edit::Write(new) })
 }

@@ -23,7 +23,7 @@ pub async fn create(
     // program, may be from before a loss.
     let start = Start {
         floor: 0,
-        vouched: asker == Asker::Admin && given.has("start"),
+        is_by_admin: asker == Asker::Admin && given.has("start"),
         cause: Cause::Command,
     };
     let given = &editor
@@ -99,7 +99,8 @@ pub async fn drop_tag(editor: &Editor, name: &str) -> Result<(), Error> {
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
 /// counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(editor: &Editor, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
-    let start = Start { floor: value + 1, vouched: asker == Asker::Admin, cause: Cause::Command };
+    let start =
+        Start { floor: value + 1, is_by_admin: asker == Asker::Admin, cause: Cause::Command };
     let declaration = editor.catalog.declaration(name);
     let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
@@ -152,6 +153,6 @@ fn seed(survey: &Survey, value: u64, at: ChangeContext<'_>) -> Result<Edit, Erro
         return Err(Error::Rerouted);
     }
     // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-    let start = Start { floor: value + 1, vouched: false, cause: Cause::Command };
+    let start = Start { floor: value + 1, is_by_admin: false, cause: Cause::Command };
     new_definition(survey, &GivenSettings::default(), start, at)
 }

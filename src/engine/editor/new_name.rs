@@ -7,14 +7,14 @@ use crate::engine::error::{Error, Forgotten};
 use crate::engine::records::{check_takeover, families_above};
 
 /// Refuses a new name that would take over members. A new family also needs its store to have a
-/// table for the members. `vouched` says that an admin has named the
+/// table for the members. `is_by_admin` says that an admin has named the
 /// start.
 pub async fn check_members(
     catalog: &Catalog,
     name: &str,
     survey: &Survey,
     new: &Definition,
-    vouched: bool,
+    is_by_admin: bool,
 ) -> Result<(), Error> {
     new.settings.check_for_name(name)?;
     let is_family = new.settings.is_family();
@@ -30,7 +30,7 @@ pub async fn check_members(
     let has_moved =
         has_moved_its_members(catalog, &family).await.map_err(|e| e.in_family(&family))?;
     // A row of Leaf's has a mark of its own to go on from.
-    if has_moved && !vouched && survey.segment_mark().is_none() {
+    if has_moved && !is_by_admin && survey.segment_mark().is_none() {
         return Err(Error::MayBeForgotten(Forgotten::Member));
     }
     Ok(())

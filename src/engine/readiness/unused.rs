@@ -3,8 +3,8 @@
 
 use tokio::time::timeout;
 
-use super::inspector::Inspector;
 use super::need::Purpose;
+use super::preparer::Preparer;
 use crate::engine::catalog::STORE_WAIT;
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
@@ -47,7 +47,7 @@ pub async fn last_of_unused(editor: &Editor, tag: &Tag) -> Result<Option<i64>, E
 
 /// Reads the tag from one store, which also brings this node's state of it up to date.
 async fn read_afresh(editor: &Editor, tag: &Tag, index: usize) -> Result<LoadedTag, Error> {
-    let inspector = Inspector { editor, tag, index };
-    let reading = timeout(STORE_WAIT, inspector.prepare(Purpose::Look)).await;
+    let preparer = Preparer { editor, tag, index };
+    let reading = timeout(STORE_WAIT, preparer.prepare(Purpose::Look)).await;
     Ok(reading.unwrap_or(Err(Error::StoreSlow))?.loaded)
 }

@@ -58,7 +58,7 @@ pub async fn define(
     match &outcome {
         Ok(true) if is_family => catalog.note_family(&at.tag, index),
         // The write may yet happen. The watcher finds out when it ends the lock.
-        Err(error) if error.is_passing() => return outcome,
+        Err(error) if error.is_transient() => return outcome,
         _ => {}
     }
     // If this fails, the watcher ends the lock.

@@ -256,7 +256,7 @@ impl Registry {
         let source = match self.find(name).await {
             // In a store that may have forgotten tags, setting is how a declared one comes back.
             // So only an outage is a reason to stop here.
-            Err(error) if matches!(operation, Operation::Set(_)) && !error.is_passing() => {
+            Err(error) if matches!(operation, Operation::Set(_)) && !error.is_transient() => {
                 self.catalog.tags.family_of(name).map_or(Ok(None), |_| Err(error))?
             }
             found => found?,

@@ -76,7 +76,7 @@ impl WarmUp {
                 if needs_none { Ok(()) } else { wait_for_reserve(&tag).await }
             }
             .await;
-            let waiting = result.as_ref().is_err_and(|error| error.is_passing());
+            let waiting = result.as_ref().is_err_and(|error| error.is_transient());
             log_error(&name, result);
             waiting.then_some(name)
         };

@@ -168,8 +168,8 @@ impl Store {
     }
 
     /// Subscribes to a count that rises whenever this process notices a loss, a skip or a fallen receipt.
-    pub fn upsets(&self) -> watch::Receiver<u64> {
-        self.link.upsets()
+    pub fn loss_events(&self) -> watch::Receiver<u64> {
+        self.link.loss_events()
     }
 
     /// How far this node's clock is ahead of the store's, if that is too far to reserve time by it.

@@ -50,7 +50,7 @@ pub(super) struct Link {
     /// queue is not taken for a slow store.
     permits: Semaphore,
     /// Counts the changes to the store's losses, and the resets of the receipts.
-    upsets: watch::Sender<u64>,
+    loss_events: watch::Sender<u64>,
 }
 
 impl Link {
@@ -75,7 +75,7 @@ impl Link {
             accepting: Mutex::default(),
             fault: watch::Sender::new(Some(Error::Down("it is not open yet".into()))),
             permits: Semaphore::new(concurrency),
-            upsets: watch::Sender::new(0),
+            loss_events: watch::Sender::new(0),
         })
     }
 
@@ -107,8 +107,8 @@ impl Link {
     }
 
     /// Subscribes to a count that rises whenever a loss, a skip or a fallen receipt is noticed.
-    pub fn upsets(&self) -> watch::Receiver<u64> {
-        self.upsets.subscribe()
+    pub fn loss_events(&self) -> watch::Receiver<u64> {
+        self.loss_events.subscribe()
     }
 
     /// Opens the store or checks it again, even during a fault, which success ends. Returns the
@@ -275,11 +275,11 @@ impl Link {
         }
         news::log_changes(self.name(), known, &opened, reading, verdict);
         logged.update(self.name(), header, opened.now_ms(&*self.clock));
-        let is_upset = !matches!(verdict, Verdict::Whole)
+        let is_loss_event = !matches!(verdict, Verdict::Whole)
             || known.is_some_and(|known| known.losses != header.losses);
         self.opened.store(Some(opened.into()));
-        if is_upset {
-            self.upsets.send_modify(|count| *count += 1);
+        if is_loss_event {
+            self.loss_events.send_modify(|count| *count += 1);
         }
         true
     }

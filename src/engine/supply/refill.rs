@@ -10,7 +10,7 @@ use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recove
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
-use crate::engine::readiness::{Inspector, Purpose, Reading};
+use crate::engine::readiness::{Preparer, Purpose, Reading};
 use crate::engine::store::{ATTEMPTS, Reservation, Slot};
 use crate::engine::tag::{Reserved, Tag, TagState};
 
@@ -44,7 +44,7 @@ impl Refill {
                     low
                 }
                 Err(_) if self.tag.is_closing() => false,
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     self.report_fault(error, epoch, backoff, retry_now).await;
                     backoff = LAST_BACKOFF.min(backoff * 2);
                     // The fault stays, so that requests don't wait for a store that is known to fail.
@@ -104,7 +104,7 @@ impl Refill {
         // If any store may yet answer, the client should try again.
         Err(errors
             .into_iter()
-            .min_by_key(|error| !error.is_passing())
+            .min_by_key(|error| !error.is_transient())
             .expect("a route has a store"))
     }
 
@@ -133,18 +133,18 @@ impl Refill {
     /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
     async fn reserve_from(&self, index: usize, demand: Demand) -> Result<bool, Error> {
         let store = self.editor.catalog.routes.store(index);
-        let inspector = Inspector { editor: &self.editor, tag: &self.tag, index };
-        let mut reading = inspector.prepare(Purpose::Look).await?;
+        let preparer = Preparer { editor: &self.editor, tag: &self.tag, index };
+        let mut reading = preparer.prepare(Purpose::Look).await?;
         for _ in 0..ATTEMPTS {
             // The plan comes first, so that a draw which is refused leaves the tag unused.
             let Some((slot, range)) = self.plan(&reading, index, demand)? else { return Ok(false) };
             if !reading.is_ready_for(Purpose::Reserve) {
-                reading = inspector.go_on(reading, Purpose::Reserve).await?;
+                reading = preparer.go_on(reading, Purpose::Reserve).await?;
                 continue;
             }
-            match self.reserve(&inspector, &reading, slot, range).await? {
+            match self.reserve(&preparer, &reading, slot, range).await? {
                 Some(reservation) => return Ok(self.publish(reservation, &reading, index)),
-                None => reading = inspector.prepare(Purpose::Look).await?,
+                None => reading = preparer.prepare(Purpose::Look).await?,
             }
         }
         Err(busy(store))
@@ -154,18 +154,18 @@ impl Refill {
     /// first.
     async fn reserve(
         &self,
-        inspector: &Inspector<'_>,
+        preparer: &Preparer<'_>,
         reading: &Reading,
         slot: Slot,
         range: Range<u64>,
     ) -> Result<Option<Reservation>, Error> {
-        let (store, index) = (self.editor.catalog.routes.store(inspector.index), inspector.index);
+        let (store, index) = (self.editor.catalog.routes.store(preparer.index), preparer.index);
         let was_locked = self.tag.supply.lock().history(index).locked;
         if was_locked {
             let unlocked = store.check_unlocked(&self.tag.name, slot).await;
             unlocked.map_err(|error| store_error(store, &error))?;
         }
-        let reserved = inspector.reserve(reading, slot, range).await;
+        let reserved = preparer.reserve(reading, slot, range).await;
         self.tag.supply.lock().history(index).locked =
             matches!(reserved, Err(Error::RowLocked { .. }));
         reserved

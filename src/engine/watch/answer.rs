@@ -16,7 +16,7 @@ use crate::engine::directory::Source;
 use crate::engine::editor::{Editor, find};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
-use crate::engine::readiness::{Inspector, Recovery};
+use crate::engine::readiness::{Preparer, Recovery};
 use crate::engine::records::AT_ONCE;
 use crate::engine::store::Store;
 use crate::engine::tag::Tag;
@@ -52,14 +52,14 @@ impl Answerer {
 
     /// Answers whenever the store's losses change.
     pub async fn run(mut self) {
-        let mut upsets = self.store().upsets();
+        let mut loss_events = self.store().loss_events();
         loop {
             let mut retry = FIRST_RETRY;
             while !self.answer().await {
-                let _ = timeout(retry, upsets.changed()).await;
+                let _ = timeout(retry, loss_events.changed()).await;
                 retry = LAST_RETRY.min(retry * 2);
             }
-            if upsets.changed().await.is_err() {
+            if loss_events.changed().await.is_err() {
                 return;
             }
         }
@@ -69,11 +69,11 @@ impl Answerer {
     /// runs apart from the answers, which can wait long for a store.
     pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
         let (catalog, index) = (self.editor.catalog.clone(), self.index);
-        let mut upsets = self.store().upsets();
+        let mut loss_events = self.store().loss_events();
         async move {
             let store = catalog.routes.store(index);
             let (mut resets, mut dropped) = (0, Vec::new());
-            while upsets.changed().await.is_ok() {
+            while loss_events.changed().await.is_ok() {
                 if std::mem::replace(&mut resets, store.roster().resets()) != resets {
                     let tags = catalog.tags.all();
                     dropped.extend(tags.filter(|tag| drop_unsafe_reserve(&catalog.routes, tag)));
@@ -152,8 +152,8 @@ impl Answerer {
                 Ok(_) => drop(self.changed.remove(&name)),
                 Err(error) => {
                     is_whole = false;
-                    has_refusal |= !error.is_passing();
-                    if !self.has_complained && !error.is_passing() {
+                    has_refusal |= !error.is_transient();
+                    if !self.has_complained && !error.is_transient() {
                         let tag = name.as_str();
                         error!(tag, "this node can't answer the roll call for the tag: {error}");
                     }
@@ -202,5 +202,5 @@ async fn recover_name(editor: &Editor, name: &str, index: usize) -> Result<Recov
             _ => return Err(Error::NoSuchTag),
         },
     };
-    Inspector { editor, tag: &tag, index }.recover().await
+    Preparer { editor, tag: &tag, index }.recover().await
 }

@@ -1,4 +1,4 @@
-//! Inspects the tags that no request has asked for: after a start, and after a store's fault.
+//! Prepares the tags that no request has asked for: after a start, and after a store's fault.
 //!
 //! Every node does this at the same moment, to a store that has only just come back. So it is paced.
 
@@ -12,7 +12,7 @@ use crate::engine::catalog::log_error;
 use crate::engine::definition::check_name;
 use crate::engine::directory::Source;
 use crate::engine::editor::{Editor, find};
-use crate::engine::readiness::{Inspector, Purpose};
+use crate::engine::readiness::{Preparer, Purpose};
 use crate::engine::tag::Tag;
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub async fn adopt(editor: Arc<Editor>, index: usize, bare: Vec<String>, uncount
     .await;
 }
 
-/// Inspects the tags that this node has reserved for in one store. A mark that was lowered during an outage
+/// Prepares the tags that this node has reserved for in one store. A mark that was lowered during an outage
 /// shows only until another node moves it on, which may be long before the tag's next refill.
 pub async fn audit(editor: Arc<Editor>, index: usize) {
     let mut reserved = Vec::new();
@@ -54,9 +54,9 @@ pub async fn audit(editor: Arc<Editor>, index: usize) {
     paced(&reserved, LEAST_PAUSE, |tag| correct(&editor, tag, index)).await;
 }
 
-/// Inspects the tag until the store needs no more correction. If the store fails, the tag's next
+/// Prepares the tag until the store needs no more correction. If the store fails, the tag's next
 /// refill makes up for it.
 async fn correct(editor: &Editor, tag: &Tag, index: usize) {
-    drop(Inspector { editor, tag, index }.prepare(Purpose::Look).await);
+    drop(Preparer { editor, tag, index }.prepare(Purpose::Look).await);
     consume_budget().await;
 }

@@ -166,7 +166,7 @@ fn fault(report: &TagReport, role: Role) -> Words {
     };
     let action = match &report.fault {
         _ if report.is_cut_off => "Bring the store back. The tag then goes on by itself.",
-        Some(error) if error.is_passing() => {
+        Some(error) if error.is_transient() => {
             "This should pass. If it lasts, check the store's load."
         }
         _ => "This won't pass by itself. Mend the cause, and the tag goes on at its next draw.",

@@ -127,7 +127,7 @@ pub async fn copy_members(
 async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Option<()>> {
     let (loaded, at) = (from.load(name).await?, to.load(name).await?);
     let (source, present) = (StoredTag::of(&loaded.record)?, StoredTag::of(&at.record)?);
-    let mut new = source.signpost();
+    let mut new = source.whereabouts();
     if *present.stage() != Stage::Absent {
         return Ok(Some(()));
     } else if source.stage().elsewhere().is_empty() && *source.stage() != Stage::Purged {

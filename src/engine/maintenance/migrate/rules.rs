@@ -109,11 +109,11 @@ impl Rules {
         header: &Header,
     ) -> Result<StoredTag> {
         if self.judge(source, present)? != Disposition::Moves {
-            // Only a signpost goes along, so that nobody starts the tag afresh in the target.
+            // Only the whereabouts go along, so that nobody starts the tag afresh in the target.
             let is_needed = matches!(present.stage(), Stage::Absent | Stage::Purged)
                 && *source.stage() != Stage::Purged
                 && !self.is_rerun(source);
-            return Ok(if is_needed { source.signpost() } else { present.clone() });
+            return Ok(if is_needed { source.whereabouts() } else { present.clone() });
         }
         let mut new = present.clone();
         new.definition = match present.stage() {

@@ -10,9 +10,9 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::time::Instant;
 
 use super::counter::Step;
-use super::inspections::{Inspection, Inspections};
 use super::locks::{CounterName, Locks};
 use super::pipeline::{Operation, Pipeline};
+use super::preparations::{Preparation, Preparations};
 use super::queue::Waiting;
 use crate::common::names::first_bytes;
 use crate::engine::catalog::{Catalog, check_clock};
@@ -40,8 +40,8 @@ pub struct Batch {
 /// A strict tag or a family.
 pub struct BatchTag {
     pub tag: Arc<Tag>,
-    pub inspection: Option<Inspection>,
-    /// What its requests wait to be inspected for, once one does.
+    pub preparation: Option<Preparation>,
+    /// What its requests wait to be prepared for, once one does.
     pub awaits: Option<Purpose>,
     /// Some of its requests are in the batch.
     pub is_in_batch: bool,
@@ -84,7 +84,7 @@ enum Verdict {
 pub struct BatchBuilder<'a> {
     catalog: &'a Catalog,
     store: &'a Store,
-    inspections: &'a mut Inspections,
+    preparations: &'a mut Preparations,
     locks: &'a Locks,
     now: Instant,
     batch: Batch,
@@ -98,11 +98,11 @@ impl<'a> BatchBuilder<'a> {
     pub fn new(
         catalog: &'a Catalog,
         store: &'a Store,
-        inspections: &'a mut Inspections,
+        preparations: &'a mut Preparations,
         locks: &'a Locks,
     ) -> Self {
         let (batch, tags, picks) = Default::default();
-        Self { catalog, store, inspections, locks, now: Instant::now(), batch, tags, picks }
+        Self { catalog, store, preparations, locks, now: Instant::now(), batch, tags, picks }
     }
 
     /// Fills the batch from the pipelines, and answers the requests that are refused.
@@ -198,15 +198,15 @@ impl<'a> BatchBuilder<'a> {
         if let Some(index) = self.tags.get(&tag.name) {
             return Arc::ptr_eq(&self.batch.tags[*index].tag, tag).then_some(*index);
         }
-        let (state, inspection) = (tag.state(), self.inspections.take(tag));
-        let reading = inspection.as_ref().and_then(|it| it.outcome.as_ref().ok());
+        let (state, preparation) = (tag.state(), self.preparations.take(tag));
+        let reading = preparation.as_ref().and_then(|it| it.outcome.as_ref().ok());
         let families = &self.catalog.tags.families;
         self.batch.tags.push(BatchTag {
             tag: tag.clone(),
             awaits: None,
             is_in_batch: false,
             refusal: None,
-            is_current: inspection.as_ref().is_some_and(|it| it.is_current(tag, self.store)),
+            is_current: preparation.as_ref().is_some_and(|it| it.is_current(tag, self.store)),
             may_add: reading.is_none_or(|reading| reading.is_ready_for(Purpose::Add)),
             is_purged: state.is_purged,
             has_families_under: state.settings.is_family && families.has_any_under(&tag.name),
@@ -215,7 +215,7 @@ impl<'a> BatchBuilder<'a> {
                 .calendar
                 .as_ref()
                 .and_then(|_| check_clock(self.store).err()),
-            inspection,
+            preparation,
         });
         self.tags.insert(tag.name.clone(), self.batch.tags.len() - 1);
         Some(self.batch.tags.len() - 1)
@@ -239,7 +239,7 @@ impl<'a> BatchBuilder<'a> {
             }
             other => return other,
         }
-        // The family was inspected under a header whose names this node knows, so this answer is final.
+        // The family was prepared under a header whose names this node knows, so this answer is final.
         if let Some(member) = member.filter(|_| of_tag.has_families_under)
             && self.catalog.tags.family_of(&format_smolstr!("{name}{member}")).as_ref()
                 != Some(name)
@@ -295,13 +295,13 @@ impl Pick {
 impl BatchTag {
     /// The reading of a tag that has a request in the batch.
     pub fn reading(&self) -> &Reading {
-        let outcome = self.inspection.as_ref().map(|it| it.outcome.as_ref());
+        let outcome = self.preparation.as_ref().map(|it| it.outcome.as_ref());
         outcome.and_then(Result::ok).expect("only a tag that is ready is in a batch")
     }
 
     /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
     pub fn known_mark(&self) -> u64 {
-        self.inspection.as_ref().map_or(0, |inspection| inspection.mark)
+        self.preparation.as_ref().map_or(0, |preparation| preparation.mark)
     }
 
     fn judge(&mut self, operation: Operation, number: u64) -> Verdict {
@@ -309,18 +309,18 @@ impl BatchTag {
             return Verdict::Refuse(Error::Rerouted.into());
         }
         let writes = !matches!(operation, Operation::Read);
-        let serves = |inspection: &&Inspection| {
+        let serves = |preparation: &&Preparation| {
             self.awaits.is_none()
-                && (self.is_current || number <= inspection.covers)
+                && (self.is_current || number <= preparation.covers)
                 && (self.may_add || !writes)
         };
-        let Some(inspection) = self.inspection.as_ref().filter(serves) else {
+        let Some(preparation) = self.preparation.as_ref().filter(serves) else {
             if self.awaits != Some(Purpose::Add) {
                 self.awaits = Some(if writes { Purpose::Add } else { Purpose::Read });
             }
             return Verdict::Wait;
         };
-        let refusal = match &inspection.outcome {
+        let refusal = match &preparation.outcome {
             Err(error) => Some(error),
             Ok(reading) if reading.doubt().is_some() && !operation.only_raises() => reading.doubt(),
             Ok(_) if matches!(operation, Operation::Draw(_)) => self.clock_error.as_ref(),

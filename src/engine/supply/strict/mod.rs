@@ -9,17 +9,17 @@
 //! | `pipeline`, `queue` | The requests that a caller sends together, and where they wait for one store |
 //! | `writer` | The task that sends them, a batch at a time |
 //! | `gather`, `batch` | When a batch is complete, and which requests are in it |
-//! | `inspections`, `locks` | The tags and the counters whose requests must wait, while the others go on |
+//! | `preparations`, `locks` | The tags and the counters whose requests must wait, while the others go on |
 //! | `new_members` | The limit on a store's members |
 //! | `counter` | The one rise that serves the requests for one name, and their answers |
 
 mod batch;
 mod counter;
 mod gather;
-mod inspections;
 mod locks;
 mod new_members;
 mod pipeline;
+mod preparations;
 mod queue;
 mod writer;
 

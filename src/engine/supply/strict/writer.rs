@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep_until};
 use super::batch::{Batch, BatchBuilder, BatchTag, Counter};
 use super::counter::{Plan, Settled, Step};
 use super::gather::Gatherer;
-use super::inspections::Inspections;
 use super::locks::{CounterName, Locks};
 use super::new_members::{NewMembers, is_barred};
 use super::pipeline::{Answer, Operation};
+use super::preparations::Preparations;
 use super::queue::{Waiting, WriteQueue};
 use crate::engine::catalog::{Catalog, busy, note_failure, note_recovery, store_error};
 use crate::engine::editor::Editor;
@@ -29,7 +29,7 @@ pub struct Writer {
     queue: Arc<WriteQueue>,
     /// The pipelines that were taken from the queue and have not ended, oldest first.
     waiting: Vec<Waiting>,
-    inspections: Inspections,
+    preparations: Preparations,
     locks: Locks,
     new_members: NewMembers,
     /// The counters that the last batch has found further on than it had thought, with their marks.
@@ -52,8 +52,8 @@ impl Writer {
     pub fn new(editor: Arc<Editor>, index: usize, queue: Arc<WriteQueue>) -> Self {
         let (catalog, (waiting, locks, new_members, seen)) =
             (editor.catalog.clone(), Default::default());
-        let inspections = Inspections::new(editor, index);
-        Self { catalog, index, queue, waiting, inspections, locks, new_members, seen }
+        let preparations = Preparations::new(editor, index);
+        Self { catalog, index, queue, waiting, preparations, locks, new_members, seen }
     }
 
     /// Sends batches until the engine closes.
@@ -80,31 +80,31 @@ impl Writer {
         }
         self.queue.take(&mut self.waiting);
         self.waiting.drain(..).for_each(Waiting::end);
-        while self.inspections.next().await.is_some() {}
+        while self.preparations.next().await.is_some() {}
     }
 
     fn next_batch(&mut self, store: &Store) -> Batch {
         self.waiting.retain(|waiting| !waiting.is_abandoned());
-        self.inspections.collect();
+        self.preparations.collect();
         if !self.locks.is_empty() {
             self.locks.forget_old(Instant::now());
         }
-        let builder = BatchBuilder::new(&self.catalog, store, &mut self.inspections, &self.locks);
+        let builder = BatchBuilder::new(&self.catalog, store, &mut self.preparations, &self.locks);
         let batch = builder.fill(&mut self.waiting);
         let covers = self.waiting.last().map_or(0, |waiting| waiting.number);
-        // A tag that is in the batch is inspected after it, so that the reading has the batch's mark.
+        // A tag that is in the batch is prepared after it, so that the reading has the batch's mark.
         for BatchTag { tag, awaits, .. } in batch.tags.iter().filter(|it| !it.is_in_batch) {
-            awaits.inspect(|purpose| self.inspections.start(tag, *purpose, covers));
+            awaits.inspect(|purpose| self.preparations.start(tag, *purpose, covers));
         }
         batch
     }
 
-    /// Waits for a new pipeline, the end of an inspection, or the next try of a locked counter.
+    /// Waits for a new pipeline, the end of a preparation, or the next try of a locked counter.
     async fn await_work(&mut self, next_try: Option<Instant>) {
         tokio::select! {
             biased;
             () = self.queue.woken() => {}
-            Some(()) = self.inspections.next() => {}
+            Some(()) = self.preparations.next() => {}
             Some(()) = OptionFuture::from(next_try.map(sleep_until)) => {}
         }
     }
@@ -195,7 +195,7 @@ impl Writer {
             }
             Found::NoMark if is_member => None,
             Found::Mark(mark) if mark >= tag.known_mark() => Some(mark),
-            // The tag's mark is gone or has fallen. The next inspection halts it.
+            // The tag's mark is gone or has fallen. The next preparation halts it.
             Found::NoMark | Found::Mark(_) => {
                 tally.has_lost = true;
                 return false;
@@ -311,16 +311,17 @@ impl Writer {
         }
     }
 
-    /// Tells each tag how it has fared, and keeps its inspection for the next batch.
+    /// Tells each tag how it has fared, and keeps its preparation for the next batch.
     fn close(&mut self, batch: Batch, tallies: Vec<Tally>) {
-        for (BatchTag { tag, inspection, refusal, is_in_batch, .. }, tally) in
+        for (BatchTag { tag, preparation, refusal, is_in_batch, .. }, tally) in
             batch.tags.into_iter().zip(tallies)
         {
             tag.issued.add(tally.issued);
-            let reading = inspection.as_ref().and_then(|it| it.outcome.as_ref().ok());
+            let reading = preparation.as_ref().and_then(|it| it.outcome.as_ref().ok());
             let doubt = reading.and_then(|reading| reading.doubt());
             if is_in_batch || refusal.is_some() {
-                let lasting = refusal.as_ref().filter(|it| !it.is_passing() && Some(*it) != doubt);
+                let lasting =
+                    refusal.as_ref().filter(|it| !it.is_transient() && Some(*it) != doubt);
                 tag.supply.lock().update(|pending| pending.fault = lasting.cloned().map(Box::new));
                 match refusal.as_ref().or(doubt) {
                     Some(error) => note_failure(&tag, error),
@@ -328,9 +329,9 @@ impl Writer {
                     None => {}
                 }
             }
-            if let Some(mut inspection) = inspection.filter(|_| !tally.has_lost) {
-                inspection.mark = tally.mark.unwrap_or(inspection.mark);
-                self.inspections.keep(tag.name.clone(), inspection);
+            if let Some(mut preparation) = preparation.filter(|_| !tally.has_lost) {
+                preparation.mark = tally.mark.unwrap_or(preparation.mark);
+                self.preparations.keep(tag.name.clone(), preparation);
             }
         }
     }

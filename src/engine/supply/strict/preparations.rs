@@ -1,4 +1,4 @@
-//! Whether each strict tag and family may be added to. A tag is inspected in a task of its own, so that one which
+//! Whether each strict tag and family may be added to. A tag is prepared in a task of its own, so that one which
 //! has to wait for something holds up no other.
 
 use std::sync::Arc;
@@ -10,25 +10,25 @@ use tokio::task::JoinSet;
 use crate::common::panic::pass_on_panic;
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
-use crate::engine::readiness::{Inspector, Purpose, Reading};
+use crate::engine::readiness::{Preparer, Purpose, Reading};
 use crate::engine::store::{Slot, Store};
 use crate::engine::tag::Tag;
 
-/// The most tags whose inspection is remembered. Beyond it, all are inspected again.
+/// The most tags whose preparation is remembered. Beyond it, all are prepared again.
 const MOST_KEPT: usize = 50_000;
 const MOST_RUNNING: usize = 1024;
 
-/// The inspections of one store's tags.
-pub struct Inspections {
+/// The preparations of one store's tags.
+pub struct Preparations {
     editor: Arc<Editor>,
     index: usize,
-    ended: HashMap<SmolStr, Inspection>,
+    ended: HashMap<SmolStr, Preparation>,
     running: HashSet<SmolStr>,
-    tasks: JoinSet<(SmolStr, Inspection)>,
+    tasks: JoinSet<(SmolStr, Preparation)>,
 }
 
-/// What one inspection has found.
-pub struct Inspection {
+/// What one preparation has found.
+pub struct Preparation {
     /// It began after the pipelines up to this number had arrived, and so is their answer whatever it found.
     pub covers: u64,
     pub outcome: Result<Box<Reading>, Error>,
@@ -36,41 +36,41 @@ pub struct Inspection {
     pub mark: u64,
 }
 
-impl Inspections {
+impl Preparations {
     /// None yet, for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize) -> Self {
         let (ended, running, tasks) = Default::default();
         Self { editor, index, ended, running, tasks }
     }
 
-    /// Takes the tag's last inspection, for the time of a batch.
-    pub fn take(&mut self, tag: &Tag) -> Option<Inspection> {
+    /// Takes the tag's last preparation, for the time of a batch.
+    pub fn take(&mut self, tag: &Tag) -> Option<Preparation> {
         self.ended.remove(&tag.name)
     }
 
-    /// Remembers an inspection.
-    pub fn keep(&mut self, name: SmolStr, inspection: Inspection) {
+    /// Remembers a preparation.
+    pub fn keep(&mut self, name: SmolStr, preparation: Preparation) {
         if self.ended.len() >= MOST_KEPT {
             self.ended.clear();
         }
-        self.ended.insert(name, inspection);
+        self.ended.insert(name, preparation);
     }
 
-    /// Begins to inspect the tag, unless that or too many others are under way.
+    /// Begins to prepare the tag, unless that or too many others are under way.
     pub fn start(&mut self, tag: &Arc<Tag>, purpose: Purpose, covers: u64) {
         if self.running.len() >= MOST_RUNNING || !self.running.insert(tag.name.clone()) {
             return;
         }
         let (editor, tag, index) = (self.editor.clone(), tag.clone(), self.index);
         self.tasks.spawn(async move {
-            let outcome = inspect(Inspector { editor: &editor, tag: &tag, index }, purpose).await;
+            let outcome = prepare(Preparer { editor: &editor, tag: &tag, index }, purpose).await;
             let of_tag = outcome.as_ref().ok().filter(|it| !it.state.settings.is_family);
             let mark = of_tag.and_then(|it| it.loaded.mark(Slot::Segment)).unwrap_or(0);
-            (tag.name.clone(), Inspection { covers, outcome: outcome.map(Box::new), mark })
+            (tag.name.clone(), Preparation { covers, outcome: outcome.map(Box::new), mark })
         });
     }
 
-    /// Takes in the inspections that have ended.
+    /// Takes in the preparations that have ended.
     pub fn collect(&mut self) {
         while let Some(ended) = self.tasks.try_join_next() {
             self.note_end(ended);
@@ -84,18 +84,18 @@ impl Inspections {
         Some(())
     }
 
-    fn note_end(&mut self, ended: Result<(SmolStr, Inspection), tokio::task::JoinError>) {
+    fn note_end(&mut self, ended: Result<(SmolStr, Preparation), tokio::task::JoinError>) {
         match ended {
-            Ok((name, inspection)) => {
+            Ok((name, preparation)) => {
                 self.running.remove(&name);
-                self.keep(name, inspection);
+                self.keep(name, preparation);
             }
             Err(error) => pass_on_panic(Err(error)),
         }
     }
 }
 
-impl Inspection {
+impl Preparation {
     /// Whether it serves later pipelines too. That holds until a batch loses, or this node learns more.
     pub fn is_current(&self, tag: &Tag, store: &Store) -> bool {
         self.outcome.as_ref().is_ok_and(|reading| {
@@ -106,10 +106,10 @@ impl Inspection {
     }
 }
 
-async fn inspect(inspector: Inspector<'_>, purpose: Purpose) -> Result<Reading, Error> {
-    let Inspector { editor, tag, index } = inspector;
+async fn prepare(preparer: Preparer<'_>, purpose: Purpose) -> Result<Reading, Error> {
+    let Preparer { editor, tag, index } = preparer;
     tag.activate(editor.catalog.clock.monotonic());
-    let reading = inspector.prepare(purpose).await?;
+    let reading = preparer.prepare(purpose).await?;
     if !reading.state.settings.is_strict {
         return Err(Error::Rerouted);
     }

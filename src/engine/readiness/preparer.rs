@@ -15,7 +15,7 @@ use crate::engine::tag::{Tag, TagState};
 
 /// One tag, and the index of one of its stores.
 #[derive(Clone, Copy)]
-pub struct Inspector<'a> {
+pub struct Preparer<'a> {
     pub editor: &'a Editor,
     pub tag: &'a Tag,
     pub index: usize,
@@ -48,13 +48,13 @@ impl Reading {
     }
 }
 
-impl Inspector<'_> {
+impl Preparer<'_> {
     /// Returns a new reading that is ready for this purpose, or why there can be none.
     pub async fn prepare(&self, purpose: Purpose) -> Result<Reading, Error> {
         self.go_on(self.read().await?, purpose).await
     }
 
-    /// Like [`Inspector::prepare`], from a reading that the caller has.
+    /// Like [`Preparer::prepare`], from a reading that the caller has.
     pub async fn go_on(&self, mut reading: Reading, purpose: Purpose) -> Result<Reading, Error> {
         let Self { editor, tag, index } = *self;
         for _ in 0..ATTEMPTS {
