@@ -17,6 +17,7 @@ mod embedded;
 mod etcd;
 mod failover;
 mod figures;
+mod formats;
 mod http;
 mod import;
 mod journal;
