@@ -11,7 +11,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} is down or not ready"
-          runbook: docs/monitoring.md#nextiddown
+          runbook: docs/incidents.md#a-node-is-down
 
       # NextidDown can't fire for a node that service discovery has dropped, since it has no `up`.
       - alert: NextidNoTargets
@@ -20,14 +20,14 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Prometheus finds no node in the job nextid
-          runbook: docs/monitoring.md#nextidnotargets
+          runbook: docs/incidents.md#prometheus-finds-no-node
 
       - alert: NextidTagHalted
         expr: nextid_tags_halted > 0
         labels: {severity: page}
         annotations:
           summary: A store lost writes or a mark, and IDs may have been repeated
-          runbook: docs/monitoring.md#nextidtaghalted
+          runbook: docs/incidents.md#a-halted-tag
 
       # A store in doubt may have no tag yet, and a tag may be in doubt after the store's general skip.
       - alert: NextidInDoubt
@@ -35,7 +35,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A store may have forgotten IDs, and tags on {{ $labels.instance }} wait for a skip
-          runbook: docs/monitoring.md#nextidindoubt
+          runbook: docs/incidents.md#a-tag-in-doubt
 
       # `for` is as long as the rate's range, so that one short burst of errors doesn't page.
       - alert: NextidRefusingIds
@@ -44,7 +44,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Clients of {{ $labels.instance }} get {{ $labels.prefix }}
-          runbook: docs/monitoring.md#nextidrefusingids
+          runbook: docs/incidents.md#clients-are-refused
 
       # Tags that are halted, in doubt or exhausted have alerts of their own, and so has a store that is down.
       - alert: NextidTagFailing
@@ -55,7 +55,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A tag is refused on {{ $labels.instance }}, or can't reserve, though its store is up
-          runbook: docs/monitoring.md#nextidtagfailing
+          runbook: docs/incidents.md#clients-are-refused
 
       # This doesn't page, since a client's own mistake, such as DEL, gets the same prefix.
       - alert: NextidUnsafeRequests
@@ -64,7 +64,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Clients of {{ $labels.instance }} keep getting UNSAFE
-          runbook: docs/monitoring.md#nextidunsaferequests
+          runbook: docs/incidents.md#clients-are-refused
 
       - alert: NextidStoreDown
         expr: nextid_store_up == 0
@@ -72,7 +72,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The store {{ $labels.store }} is down, and tags run on their reserve
-          runbook: docs/monitoring.md#nextidstoredown
+          runbook: docs/incidents.md#a-store-is-down
 
       # All other labels must match, since nodes of two clusters can have the same `instance`.
       - alert: NextidReserveRunningOut
@@ -81,7 +81,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A store is down, and a tag has {{ $value | humanizeDuration }} in reserve
-          runbook: docs/monitoring.md#nextidreserverunningout
+          runbook: docs/incidents.md#a-store-is-down
 
       # 0.512 is a bucket's upper bound. A lower threshold could fire for calls that take only 0.13 s,
       # since Prometheus estimates their quantile as 0.508.
@@ -91,14 +91,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls to the store {{ $labels.store }} take over half a second
-          runbook: docs/monitoring.md#nextidstoreslow
+          runbook: docs/incidents.md#a-store-is-slow
 
       - alert: NextidStoreFillsUp
         expr: nextid_store_used_ratio >= 0.75
         labels: {severity: warning}
         annotations:
           summary: The store {{ $labels.store }} is {{ $value | humanizePercentage }} full
-          runbook: docs/monitoring.md#nextidstorefillsup
+          runbook: docs/incidents.md#a-store-fills-up
 
       # This only warns. If clients still ask for the tag's IDs, NextidRefusingIds pages.
       - alert: NextidTagExhausted
@@ -106,7 +106,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tag has no IDs left on {{ $labels.instance }}
-          runbook: docs/monitoring.md#nextidtagexhausted
+          runbook: docs/incidents.md#a-tag-runs-out
 
       # A tag that has run out has a life of 0, or none, and the alert above.
       - alert: NextidTagEndsSoon
@@ -114,7 +114,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A tag runs out of IDs in {{ $value | humanizeDuration }}
-          runbook: docs/monitoring.md#nextidtagendssoon
+          runbook: docs/incidents.md#a-tag-runs-out
 
       # The thresholds match a segment tag's own warning, so that the status page names the tag.
       # The ranges keep the alert on over a restart, after which a node needs up to an hour to see that far.
@@ -126,14 +126,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tag has used three quarters of its IDs, or ends within 30 days
-          runbook: docs/monitoring.md#nextidtagnearsitsend
+          runbook: docs/incidents.md#a-tag-runs-out
 
       - alert: NextidClockWrong
         expr: increase(nextid_clock_steps_total[15m]) > 0 or nextid_max_drift_seconds > 3600
         labels: {severity: warning}
         annotations:
           summary: The clock of {{ $labels.instance }} stepped back, or IDs are far ahead of it
-          runbook: docs/monitoring.md#nextidclockwrong
+          runbook: docs/incidents.md#a-clock-is-wrong
 
       - alert: NextidConnectionsNearLimit
         expr: nextid_connections / nextid_connections_limit > 0.8
@@ -141,4 +141,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has used most of its connections"
-          runbook: docs/monitoring.md#nextidconnectionsnearlimit
+          runbook: docs/incidents.md#too-many-connections

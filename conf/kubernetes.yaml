@@ -23,7 +23,7 @@ data:
     # No node starts until this is the id that the init job printed.
     id = "PASTE-THE-ID"
     create = false
-    # So that a node that dies with the database's primary needs nobody. See docs/failover.md.
+    # So that a node that dies with the database's primary needs nobody. See docs/failover-skips.md.
     #trust_failover = true
     #failover_skip = 1_000_000_000
 

@@ -20,7 +20,7 @@ tests:
           - exp_labels: {severity: page, job: nextid, instance: a}
             exp_annotations:
               summary: a is down or not ready
-              runbook: docs/monitoring.md#nextiddown
+              runbook: docs/incidents.md#a-node-is-down
       - {alertname: NextidDown, eval_time: 3m, exp_alerts: *down}
       - {alertname: NextidDown, eval_time: 5m}
       - {alertname: NextidNoTargets, eval_time: 10m}
@@ -38,7 +38,7 @@ tests:
           - exp_labels: {severity: page, job: nextid}
             exp_annotations:
               summary: Prometheus finds no node in the job nextid
-              runbook: docs/monitoring.md#nextidnotargets
+              runbook: docs/incidents.md#prometheus-finds-no-node
       - {alertname: NextidNoTargets, eval_time: 10m}
 
   - name: a halted or exhausted tag alerts at once, and only as that
@@ -57,14 +57,14 @@ tests:
           - exp_labels: {severity: page, job: nextid, instance: a}
             exp_annotations:
               summary: A store lost writes or a mark, and IDs may have been repeated
-              runbook: docs/monitoring.md#nextidtaghalted
+              runbook: docs/incidents.md#a-halted-tag
       - alertname: NextidTagExhausted
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: warning, job: nextid, instance: a}
             exp_annotations:
               summary: A tag has no IDs left on a
-              runbook: docs/monitoring.md#nextidtagexhausted
+              runbook: docs/incidents.md#a-tag-runs-out
       - {alertname: NextidTagFailing, eval_time: 9m}
       - {alertname: NextidTagHalted, eval_time: 10m}
       - {alertname: NextidTagExhausted, eval_time: 10m}
@@ -85,7 +85,7 @@ tests:
           - exp_labels: {severity: page, job: nextid, instance: a}
             exp_annotations:
               summary: A store may have forgotten IDs, and tags on a wait for a skip
-              runbook: docs/monitoring.md#nextidindoubt
+              runbook: docs/incidents.md#a-tag-in-doubt
       - {alertname: NextidInDoubt, eval_time: 2m, exp_alerts: *in_doubt}
       - {alertname: NextidInDoubt, eval_time: 9m, exp_alerts: *in_doubt}
       - {alertname: NextidTagFailing, eval_time: 9m}
@@ -112,7 +112,7 @@ tests:
           - exp_labels: {severity: page, job: nextid, instance: a}
             exp_annotations:
               summary: A tag is refused on a, or can't reserve, though its store is up
-              runbook: docs/monitoring.md#nextidtagfailing
+              runbook: docs/incidents.md#clients-are-refused
       - {alertname: NextidTagFailing, eval_time: 8m}
 
   - name: clients go on being refused
@@ -131,11 +131,11 @@ tests:
         eval_time: 4m
         exp_alerts: &refusing
           - exp_labels: {severity: page, job: nextid, instance: a, prefix: LOADING}
-            exp_annotations: {summary: Clients of a get LOADING, runbook: "docs/monitoring.md#nextidrefusingids"}
+            exp_annotations: {summary: Clients of a get LOADING, runbook: "docs/incidents.md#clients-are-refused"}
           - exp_labels: {severity: page, job: nextid, instance: a, prefix: EXHAUSTED}
-            exp_annotations: {summary: Clients of a get EXHAUSTED, runbook: "docs/monitoring.md#nextidrefusingids"}
+            exp_annotations: {summary: Clients of a get EXHAUSTED, runbook: "docs/incidents.md#clients-are-refused"}
           - exp_labels: {severity: page, job: nextid, instance: b, prefix: CLOCK}
-            exp_annotations: {summary: Clients of b get CLOCK, runbook: "docs/monitoring.md#nextidrefusingids"}
+            exp_annotations: {summary: Clients of b get CLOCK, runbook: "docs/incidents.md#clients-are-refused"}
       - {alertname: NextidRefusingIds, eval_time: 4m30s, exp_alerts: *refusing}
       - {alertname: NextidRefusingIds, eval_time: 5m, exp_alerts: *refusing}
       - {alertname: NextidRefusingIds, eval_time: 10m}
@@ -155,7 +155,7 @@ tests:
           - exp_labels: {severity: warning, job: nextid, instance: a, prefix: UNSAFE}
             exp_annotations:
               summary: Clients of a keep getting UNSAFE
-              runbook: docs/monitoring.md#nextidunsaferequests
+              runbook: docs/incidents.md#clients-are-refused
       - {alertname: NextidUnsafeRequests, eval_time: 12m}
 
   - name: a store is down, and then a reserve gets short
@@ -175,7 +175,7 @@ tests:
           - exp_labels: {severity: warning, job: nextid, cluster: east, instance: a, store: orders}
             exp_annotations:
               summary: The store orders is down, and tags run on their reserve
-              runbook: docs/monitoring.md#nextidstoredown
+              runbook: docs/incidents.md#a-store-is-down
       - {alertname: NextidReserveRunningOut, eval_time: 4m}
       - alertname: NextidReserveRunningOut
         eval_time: 5m
@@ -183,7 +183,7 @@ tests:
           - exp_labels: {severity: page, job: nextid, cluster: east, instance: a}
             exp_annotations:
               summary: A store is down, and a tag has 3m 30s in reserve
-              runbook: docs/monitoring.md#nextidreserverunningout
+              runbook: docs/incidents.md#a-store-is-down
       - {alertname: NextidStoreDown, eval_time: 7m}
       - {alertname: NextidReserveRunningOut, eval_time: 7m}
 
@@ -210,7 +210,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, store: slow}
             exp_annotations:
               summary: Calls to the store slow take over half a second
-              runbook: docs/monitoring.md#nextidstoreslow
+              runbook: docs/incidents.md#a-store-is-slow
 
   - name: a tag nears its end, and a restart doesn't silence that
     interval: 1m
@@ -231,7 +231,7 @@ tests:
           - exp_labels: {severity: warning, job: nextid, instance: used}
             exp_annotations: &nears
               summary: A tag has used three quarters of its IDs, or ends within 30 days
-              runbook: docs/monitoring.md#nextidtagnearsitsend
+              runbook: docs/incidents.md#a-tag-runs-out
           - exp_labels: {severity: warning, job: nextid, instance: fast}
             exp_annotations: *nears
       - {alertname: NextidTagNearsItsEnd, eval_time: 71m, exp_alerts: *nearing}
@@ -256,11 +256,11 @@ tests:
           - exp_labels: {severity: warning, job: nextid, instance: stepped}
             exp_annotations:
               summary: The clock of stepped stepped back, or IDs are far ahead of it
-              runbook: docs/monitoring.md#nextidclockwrong
+              runbook: docs/incidents.md#a-clock-is-wrong
           - exp_labels: {severity: warning, job: nextid, instance: ahead}
             exp_annotations:
               summary: The clock of ahead stepped back, or IDs are far ahead of it
-              runbook: docs/monitoring.md#nextidclockwrong
+              runbook: docs/incidents.md#a-clock-is-wrong
       - {alertname: NextidClockWrong, eval_time: 12m, exp_alerts: *clocks}
       - {alertname: NextidClockWrong, eval_time: 17m}
 
@@ -279,7 +279,7 @@ tests:
           - exp_labels: {severity: warning, job: nextid, instance: a}
             exp_annotations:
               summary: a has used most of its connections
-              runbook: docs/monitoring.md#nextidconnectionsnearlimit
+              runbook: docs/incidents.md#too-many-connections
       - {alertname: NextidConnectionsNearLimit, eval_time: 7m}
 
   - name: a store fills up
@@ -294,7 +294,7 @@ tests:
           - exp_labels: {severity: warning, job: nextid, instance: a, store: default}
             exp_annotations:
               summary: The store default is 80% full
-              runbook: docs/monitoring.md#nextidstorefillsup
+              runbook: docs/incidents.md#a-store-fills-up
       - {alertname: NextidStoreFillsUp, eval_time: 2m}
 
   - name: a tag runs out within the hour
@@ -309,5 +309,5 @@ tests:
           - exp_labels: {severity: page, job: nextid, instance: a}
             exp_annotations:
               summary: A tag runs out of IDs in 1m 30s
-              runbook: docs/monitoring.md#nextidtagendssoon
+              runbook: docs/incidents.md#a-tag-runs-out
       - {alertname: NextidTagEndsSoon, eval_time: 2m}

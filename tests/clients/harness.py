@@ -1,4 +1,4 @@
-"""Child processes, nextid nodes, and the examples of docs/clients.md."""
+"""Child processes, nextid nodes, and the examples of the manual."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-PAGE = Path(__file__).parents[2] / "docs" / "clients.md"
+DOCS = Path(__file__).parents[2] / "docs"
 TIMEOUT = 120
 
 # By the language of a code block: the file's suffix, and the command that runs it.
@@ -91,11 +91,11 @@ def serve(nextid, folder, password, config="", port="0", store=None, listen=()):
         yield Node(process, env)
 
 
-def example(heading):
-    """The language and the code of the first block under a heading of the page."""
+def example(heading, page="clients.md"):
+    """The language and the code of the first block under a heading of a page."""
     block = rf"^#+ {re.escape(heading)}\n(?:[^#`\n].*\n|`[^`].*\n|\n)*```(\w+)\n((?s:.*?))^```"
-    match = re.search(block, PAGE.read_text(), re.MULTILINE)
-    assert match, f"{PAGE} has no example under {heading!r}"
+    match = re.search(block, (DOCS / page).read_text(), re.MULTILINE)
+    assert match, f"{page} has no example under {heading!r}"
     return match.groups()
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from harness import TIMEOUT, example, free_port, program, spawn, with_ports
 
+PAGE = "client-failover.md"
 NODES = 3
 DRAWS = 100
 STRIPE_WIDTH = 2**20
@@ -22,19 +23,26 @@ def each_signal(*signals):
 
 @pytest.fixture
 def start_nodes(start):
-    """Starts striped nodes in order, from the first one's settings under a heading of the page."""
+    """Starts nodes in order, from the first one's settings under a heading of the page.
+
+    Each has a stripe, by which an ID shows where it came from.
+    """
     with ExitStack() as held:
         ports = [held.enter_context(free_port()) for _ in range(NODES)]
 
         def start_node(config, index):
             config = with_ports(config, ports[index:] + ports[:index])
-            return start(config.replace(f"0/{NODES}", f"{index}/{NODES}"), ports[index])
+            return start(f"{config}[store]\nstripe = '{index}/{NODES}'", ports[index])
 
-        yield lambda heading: [start_node(example(heading)[1], index) for index in range(NODES)]
+        def start_all(heading):
+            _, config = example(heading, PAGE)
+            return [start_node(config, index) for index in range(NODES)]
+
+        yield start_all
 
 
 def run_example(library, folder, nodes):
-    command = program(folder, *example(f"Sentinel with {library}"), *nodes)
+    command = program(folder, *example(f"Sentinel with {library}", PAGE), *nodes)
     return spawn(command, env=nodes[0].env, stdin=PIPE, stdout=PIPE)
 
 
@@ -60,7 +68,7 @@ def wait_until_named(master, nodes):
 @each_signal(SIGTERM, SIGKILL)
 @each_library
 def test_failover_when_each_node_names_itself(start_nodes, tmp_path, library, signal):
-    nodes = start_nodes("Failover with Sentinel")
+    nodes = start_nodes("Sentinel mode")
 
     with run_example(library, tmp_path, nodes) as client:
         assert draw(client) == list(range(1, 1 + DRAWS))

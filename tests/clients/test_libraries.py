@@ -1,9 +1,11 @@
 """The libraries, each on its default settings."""
 
+import asyncio
 import json
 import re
 
 import pytest
+from redis.asyncio import Redis
 
 from harness import example, program
 
@@ -33,22 +35,22 @@ DRAW_WIDE = """
 
 
 @pytest.mark.parametrize(
-    "heading",
-    [
-        "redis-cli",
-        "redis-py",
-        "redis-py with asyncio",
-        "node-redis",
-        "ioredis",
-        "phpredis",
-        "redigo",
-    ],
+    "heading", ["redis-cli", "redis-py", "node-redis", "ioredis", "phpredis", "redigo"]
 )
 def test_example_prints_what_its_comments_say(node, tmp_path, heading):
     language, code = example(heading)
     expected = re.findall(r"(?:#|//) => (.*)", code)
     assert expected
     assert node.run(program(tmp_path, language, code, node)) == expected
+
+
+def test_redis_py_with_asyncio(node, password):
+    async def draw():
+        async with Redis(host="127.0.0.1", port=int(node.port), password=password) as client:
+            pipeline = client.pipeline().execute_command("NEXTIDS", "order", 2).incr("order")
+            return await client.incr("order"), await pipeline.execute()
+
+    assert asyncio.run(draw()) == (1, [[2, 3], 4])
 
 
 @pytest.mark.parametrize("library", JAVASCRIPT)

@@ -39,7 +39,7 @@ def test_benchmark_example(node, tmp_path, password):
     if password:
         code = code.replace("redis-benchmark", f"redis-benchmark -a {password}")
     node.run(program(tmp_path, language, code, node))
-    assert node.cli("GET", "bench") == [str(10_000 + 16_000 + 1000 * 100)]
+    assert node.cli("GET", "bench") == ["16000"]
 
 
 def test_benchmark_of_incr(node, password):

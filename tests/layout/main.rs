@@ -1,4 +1,4 @@
-//! Holds the source to the rules in docs/architecture.md.
+//! Holds the source to the rules in src/README.md.
 
 mod source;
 
@@ -30,7 +30,7 @@ fn the_engine_and_the_public_api_import_nothing_from_the_server() {
 
 #[test]
 fn imports_point_down_the_code_map() {
-    let page = std::fs::read_to_string("docs/architecture.md").unwrap();
+    let page = std::fs::read_to_string("src/README.md").unwrap();
     let map = page.split("\n## ").find(|section| section.starts_with("Code map")).unwrap();
     let cells = map.lines().filter_map(|line| line.strip_prefix("| ")?.split(" |").next());
     let rows: Vec<Vec<_>> =

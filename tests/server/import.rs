@@ -29,8 +29,8 @@ fn url(node: &Node) -> String {
 fn acl_of_the_manual() -> [String; 2] {
     let page = std::fs::read_to_string("docs/moving.md").unwrap();
     let (_, row) = page.split_once("The Redis user needs").unwrap();
-    let mut quoted = row.lines().next().unwrap().split('`').skip(1).step_by(2);
-    [(); 2].map(|()| quoted.next().unwrap().replace("\\|", "|"))
+    let mut quoted = row.split('`').skip(1).step_by(2);
+    [(); 2].map(|()| quoted.next().unwrap().into())
 }
 
 /// Makes a user with only these rules, and returns the URL that logs in as that user.

@@ -71,8 +71,9 @@ fn a_store_of_format_1_is_listed_as_the_manual_shows_and_stays_as_it_is() {
     let node = with_fixture();
     let before = snapshot(&node.path("data"));
     let printed = node.tool(&["tags", "--match", "[gms]*"]).unwrap();
-    let printed = printed.replace(node.path("data").to_str().unwrap(), "/backup/nextid");
-    assert_eq!(printed.trim_end(), manual::blocks("docs/production.md", "text")[0].trim_end());
+    let (first_line, table) = printed.split_once('\n').unwrap();
+    assert!(first_line.ends_with("id b41733ba098d7958, format 1, stripe 0/1."), "{first_line}");
+    assert_eq!(table.trim_end(), manual::blocks("docs/settings.md", "text")[0].trim_end());
     assert_eq!(
         listed(&node, &[], &["name", "kind", "state", "mark", "next_id"]),
         [

@@ -39,6 +39,7 @@ mod release;
 mod restore;
 mod runbook;
 mod sentinel;
+mod sequences;
 mod snowflakes;
 mod strict;
 #[path = "../support/mod.rs"]

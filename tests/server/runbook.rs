@@ -1,5 +1,5 @@
-//! The runbook in docs/monitoring.md. Each test puts a real node in the state of an alert, sees that
-//! Prometheus raises it, types the section's commands, and sees that the remedy ends it.
+//! The alerts, and their sections in docs/incidents.md. Each test puts a real node in the state of an alert, sees
+//! that Prometheus raises it, types the section's commands, and sees that the remedy ends it.
 
 use std::cell::Cell;
 use std::fs;
@@ -13,31 +13,29 @@ use support::prometheus::Prometheus;
 use super::*;
 
 const ALERTS: &str = include_str!("../../conf/alerts.yml");
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+const PAGE: &str = "docs/incidents.md";
 
-/// The runbook's introduction, and then its sections, each from its title on.
-fn sections() -> impl Iterator<Item = &'static str> {
-    let runbook = MANUAL.split("\n## ").find(|part| part.starts_with("Runbook\n")).unwrap();
-    runbook.split("\n### ")
+/// The anchor of the section that an alert's rule links to.
+fn anchor_of(alert: &str) -> &'static str {
+    let (_, rule) = ALERTS.split_once(&format!("- alert: {alert}\n")).unwrap();
+    let link = rule.lines().find_map(|line| line.trim().strip_prefix("runbook: ")).unwrap();
+    link.strip_prefix("docs/incidents.md#").unwrap()
 }
 
-fn commands(title: &str) -> Vec<&'static str> {
-    let section = sections().find(|section| section.lines().next() == Some(title)).unwrap();
-    section.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect()
+fn commands(anchor: &str) -> Vec<String> {
+    manual::blocks_in(&manual::section(PAGE, anchor), "sh")
 }
 
 #[test]
-fn each_alert_names_its_section_and_has_a_test_of_its_rule() {
-    let (mut names, tests) = (Vec::new(), include_str!("../alerts/rules.test.yml"));
+fn each_alert_links_to_a_section_that_names_it_and_has_a_test_of_its_rule() {
+    let tests = include_str!("../alerts/rules.test.yml");
     for rule in ALERTS.split("- alert: ").skip(1) {
         let name = rule.lines().next().unwrap();
-        let link = format!("docs/monitoring.md#{}", name.to_lowercase());
-        assert!(rule.contains(&format!("runbook: {link}\n")) && tests.contains(&link), "{name}");
-        assert!(!commands(name).is_empty(), "{name}");
-        names.push(name);
+        let anchor = anchor_of(name);
+        assert!(manual::section(PAGE, anchor).contains(&format!("`{name}`")), "{name}");
+        assert!(!commands(anchor).is_empty(), "{name}");
+        assert!(tests.contains(&format!("alertname: {name}")), "{name}");
     }
-    let titles: Vec<_> = sections().skip(1).filter_map(|section| section.lines().next()).collect();
-    assert_eq!(titles, names);
 }
 
 /// A node, and a Prometheus that watches it.
@@ -106,20 +104,29 @@ impl Site {
     /// Waits for the alert's end. By then, each of its section's commands must have been typed.
     #[track_caller]
     fn ends(&self, Alert { name, typed }: Alert) {
-        assert_eq!(typed.get(), commands(name).len(), "{name}");
+        assert_eq!(typed.get(), commands(anchor_of(name)).len(), "{name}");
+        self.await_end_of(name);
+    }
+
+    #[track_caller]
+    fn await_end_of(&self, name: &str) {
         self.await_data(&format!("nextid_ready == 1 unless on () ALERTS{{alertname='{name}'}}"));
     }
 
     /// Types the next commands of the alert's section, which must print all of `expected`.
     #[track_caller]
     fn type_next(&self, alert: &Alert, expected: &[&str]) {
-        self.type_in(commands(alert.name)[alert.typed.replace(alert.typed.get() + 1)], expected);
+        let index = alert.typed.get();
+        self.type_in(&commands(anchor_of(alert.name))[index], expected);
+        alert.typed.set(index + 1);
     }
 
-    /// Types the command at the top of the runbook, which must show an alarm of this kind.
+    /// Types the commands at the top of the page, which must show an alarm of this kind.
     #[track_caller]
     fn shows_alarm(&self, kind: &str, about: &str) {
-        self.type_in(commands("Runbook")[0], &[&format!("\"kind\": \"{kind}\""), about]);
+        // The first command takes an ID, which the tests count.
+        let script = commands("incidents")[0].replace("NEXTID order", "PING");
+        self.type_in(&script, &["PONG", &format!("\"kind\": \"{kind}\""), about]);
     }
 
     #[track_caller]
@@ -166,9 +173,9 @@ fn a_node_that_is_down_or_in_another_job() {
     let alert = site.raises("NextidDown");
     site.type_next(&alert, &["000"]);
     site.type_next(&alert, &["it is damaged", "nextid repair"]);
-    site.type_next(&alert, &["Kept the damaged files"]);
+    site.type_in(&commands("a-damaged-store")[0], &["Kept the damaged files"]);
     site.node.start();
-    site.type_in(commands("NextidDown")[0], &["200"]);
+    site.type_in(&commands("a-node-is-down")[0], &["200"]);
     site.ends(alert);
 
     let name_job = |site: &mut Site, job| {
@@ -209,8 +216,7 @@ fn a_store_in_doubt() {
     let alert = site.raises("NextidInDoubt");
     site.shows_alarm("in_doubt", "order");
     site.type_next(&alert, &["in_doubt", "restore at"]);
-    site.type_next(&alert, &["moved\nshop:\n"]);
-    site.type_next(&alert, &["moved\norder\n"]);
+    site.type_next(&alert, &["moved\nshop:\n", "moved\norder\n"]);
     site.ends(alert);
     site.node.expect("NEXTID order => 1000000001");
 }
@@ -228,22 +234,19 @@ fn a_tag_that_nears_its_end_and_one_that_is_exhausted() {
 
     let use_up = "TAG ALTER order max 5000000000 => OK\nSET order 4999999999 => OK\nNEXTID order => 5000000000";
     site.node.expect(use_up);
-    let refusing =
-        site.raises_while("NextidRefusingIds", || site.node.expect("NEXTID order => -EXHAUSTED …"));
-    site.type_next(&refusing, &["EXHAUSTED"]);
+    site.raises_while("NextidRefusingIds", || site.node.expect("NEXTID order => -EXHAUSTED …"));
     let alert = site.raises("NextidTagExhausted");
     site.shows_alarm("exhausted", "order");
     assert!(!site.has_data("ALERTS{alertname='NextidTagFailing'}"));
+    site.type_next(&alert, &["\"next_id\": null"]);
     site.type_next(&alert, &["OK"]);
     site.node.expect("NEXTID order => 5000000001");
-    site.ends(refusing);
-    site.await_data(
-        "nextid_tags_exhausted == 0 unless on () ALERTS{alertname='NextidTagExhausted'}",
-    );
+    site.await_end_of("NextidRefusingIds");
+    site.ends(alert);
     site.node.expect("SET order 8999999999 => OK\nNEXTID order => 9000000000");
     site.raises("NextidTagExhausted");
-    site.type_next(&alert, &["OK"]);
-    site.ends(alert);
+    site.node.expect("TAG DROP order => OK");
+    site.await_end_of("NextidTagExhausted");
 }
 
 #[test]
@@ -256,15 +259,14 @@ fn a_tag_that_was_migrated_to_a_store_that_the_node_lacks() {
     site.node.start();
     let draw = || site.node.expect("NEXTID order => -UNSAFE …");
     let alert = site.raises_while("NextidTagFailing", draw);
-    let refusals = site.raises_while("NextidUnsafeRequests", draw);
-    site.type_next(&refusals, &["UNSAFE"]);
-    site.type_next(&alert, &["a migration has closed it", "route it to its new store"]);
+    site.raises_while("NextidUnsafeRequests", draw);
+    site.type_next(&alert, &["UNSAFE", "a migration has closed it", "route it to its new store"]);
     site.node.configure(&site.config("[stores.new]\nurl = 'new'\ntags = ['order']"));
     site.type_next(&alert, &["[stores.new]"]);
     site.node.restart();
     site.node.expect("NEXTID order => 2");
     site.ends(alert);
-    site.ends(refusals);
+    site.await_end_of("NextidUnsafeRequests");
 }
 
 #[test]
@@ -277,15 +279,16 @@ fn a_store_that_is_down_while_a_reserve_runs_out() {
     draw();
     database.stop();
     let down = site.raises("NextidStoreDown");
-    let short = site.raises_while("NextidReserveRunningOut", draw);
+    site.raises_while("NextidReserveRunningOut", draw);
     site.shows_alarm("store_down", "default");
     site.type_next(&down, &["can't be listed", "Connection refused"]);
-    site.type_next(&short, &["{tag=\"order\"}"]);
+    site.type_next(&down, &["{tag=\"order\"}"]);
     database.start();
+    site.await_end_of("NextidStoreDown");
+    site.type_in(&commands("a-store-is-down")[0], &["format 3", "0 names"]);
+    site.type_next(&down, &["OK"]);
     site.ends(down);
-    site.type_in(commands("NextidStoreDown")[0], &["format 3", "0 names"]);
-    site.type_next(&short, &["OK"]);
-    site.ends(short);
+    site.await_end_of("NextidReserveRunningOut");
 }
 
 #[test]
@@ -352,6 +355,7 @@ fn a_store_that_fills_up_and_a_tag_that_ends_soon() {
     site.node.expect("TAG CREATE order max 20000 => OK");
     let alert = site.raises_while("NextidTagEndsSoon", || site.node.expect("NEXTID order => …"));
     site.shows_alarm("near_end", "order");
+    site.type_next(&alert, &["\"max\": \"20000\""]);
     site.type_next(&alert, &["OK"]);
     site.ends(alert);
 }

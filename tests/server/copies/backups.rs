@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::*;
-use crate::manual::blocks;
+use crate::manual::{blocks_in, section};
+use crate::support::databases::{Database, Postgres};
 
 #[test]
 fn a_backup_is_in_doubt_wherever_it_is_started() {
@@ -78,15 +79,16 @@ fn a_backup_replaces_nothing_and_names_what_it_cannot_copy() {
     assert!(!node.path("third").exists() && !node.path("missing").exists());
 }
 
-#[test]
-fn the_manuals_example_of_a_restore_repeats_no_id() {
-    let type_in = |node: &Node, word: &str| {
-        let mut scripts = blocks("docs/guarantees.md", "sh").into_iter();
-        let script = scripts.find(|script| script.contains(word)).unwrap();
-        let programs = Path::new(support::node::BINARY).parent().unwrap().display();
-        let script = script.replace("/var/lib/nextid", "data").replace("/backup/", "");
-        shell(node, &format!("PATH={programs}:$PATH\n{script}"));
-    };
+/// Types the `sh` blocks of a section of the manual, with paths in the node's directory.
+fn follow(node: &Node, page: &str, anchor: &str) {
+    let script = blocks_in(&section(page, anchor), "sh").concat();
+    let script = script.replace("/var/lib/nextid", "data").replace("/backup/", "");
+    let programs = Path::new(support::node::BINARY).parent().unwrap().display();
+    shell(node, &format!("PATH={programs}:$PATH\n{script}"));
+}
+
+/// A node that has died, with a backup from before its last IDs.
+fn with_an_old_backup() -> Node {
     let mut node = Node::run("");
     node.expect(
         "TAG CREATE chat: kind family => OK
@@ -95,12 +97,33 @@ fn the_manuals_example_of_a_restore_repeats_no_id() {
         INCRBY shop:1 10 => 280001010010",
     );
     node.stop();
-    type_in(&node, "nextid backup");
+    follow(&node, "docs/production.md", "backups");
     node.start();
     node.expect("INCRBY order 900000 => 900001\nINCRBY chat:7 2500 => 2500");
     node.expect("INCRBY shop:1 180 => 280001010190");
     node.kill();
-    type_in(&node, "--tags 'shop:*'");
+    node
+}
+
+#[test]
+fn the_manuals_example_of_a_restore_repeats_no_id() {
+    let mut node = with_an_old_backup();
+    follow(&node, "docs/incidents.md", "restoring-a-backup");
     node.start();
     node.expect("INCR order => 1000000002\nINCR chat:7 => 10001\nINCR shop:1 => 280001010511");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and redis-cli"]
+fn the_manuals_example_of_a_restore_without_a_gap_leaves_none() {
+    let database = Postgres::new();
+    database.sql("CREATE TABLE messages AS SELECT 7 AS chat_id, generate_series(1, 2500) AS seq");
+    let mut node = with_an_old_backup();
+    shell(&node, "rm -r data && cp -a nextid-monday data");
+    node.tool(&["repair", "--skip", "500", "--tags", "shop:*"]).unwrap();
+    node.start();
+    let script = blocks_in(&section("docs/incidents.md", "restoring-without-a-gap"), "sh").concat();
+    let script = script.replace("-p 6390", &format!("-p {}", node.address.port()));
+    shell(&node, &script.replace("psql ", &format!("psql {} ", database.url())));
+    node.expect("INCR chat:7 => 2501\nINCR chat:8 => 1\nINCR order => 1000000002");
 }

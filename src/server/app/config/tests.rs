@@ -65,6 +65,10 @@ fn the_sample_shows_every_key_and_no_other() {
 fn the_reference_gives_every_tag_setting_with_its_default() {
     let page =
         include_str!("../../../../docs/settings.md").split("## Tag settings").nth(1).unwrap();
+    // One setting has a page of its own. Its row belongs at the end of the first table.
+    let own_page = include_str!("../../../../docs/failover-skips.md");
+    let own_row = own_page.lines().find(|line| line.starts_with("| `")).unwrap();
+    let page = page.replacen("\n###", &format!("{own_row}\n###"), 1);
     let rows: Vec<Vec<_>> = page
         .lines()
         .filter(|line| line.starts_with("| `"))
