@@ -41,7 +41,8 @@ impl ServerThread {
     /// thread is killed, the others are reported as done although no replica has them. So while
     /// commits wait for replicas there, a thread is left to end by itself.
     async fn kill(&self, helper: &mut Conn) -> Result<bool> {
-        let (id, client) = (self.id, bytes(&self.client));
+        let id = self.id;
+        let client = bytes(&self.client);
         let sql = format!(
             "SELECT 1 FROM information_schema.processlist
             WHERE id = {id} AND CAST(host AS BINARY) = {client} AND db = DATABASE()
@@ -69,12 +70,10 @@ type Helper = tokio::sync::Mutex<Option<Conn>>;
 /// Ends the server threads of abandoned connections, over one extra connection to each host.
 pub struct ThreadKiller {
     helpers: Mutex<Vec<(Endpoint, Weak<Helper>)>>,
-    /// The timeout of each attempt.
     attempt_timeout: Duration,
 }
 
 impl ThreadKiller {
-    /// Makes a killer that gives each attempt this long.
     pub fn new(attempt_timeout: Duration) -> Self {
         Self { helpers: Mutex::default(), attempt_timeout }
     }
@@ -85,7 +84,8 @@ impl ThreadKiller {
     where
         F: Future<Output = Result<Conn>>,
     {
-        let (helper, mut pause) = (self.helper(host), FIRST_PAUSE);
+        let helper = self.helper(host);
+        let mut pause = FIRST_PAUSE;
         loop {
             let mut kept = helper.lock().await;
             let attempt = async {
@@ -94,7 +94,9 @@ impl ThreadKiller {
                     None => connect().await?,
                 };
                 let was_working = thread.kill(&mut connection).await;
-                *kept = was_working.is_ok().then_some(connection);
+                if was_working.is_ok() {
+                    *kept = Some(connection);
+                }
                 was_working
             };
             if let Ok(Ok(false)) = timeout(self.attempt_timeout, attempt).await {
@@ -109,11 +111,15 @@ impl ThreadKiller {
     fn helper(&self, host: &Endpoint) -> Arc<Helper> {
         let mut helpers = self.helpers.lock();
         helpers.retain(|(_, helper)| helper.strong_count() > 0);
-        let mut of_host = helpers.iter().filter(|(other, _)| other == host);
-        of_host.find_map(|(_, helper)| helper.upgrade()).unwrap_or_else(|| {
-            let helper = Arc::default();
-            helpers.push((host.clone(), Arc::downgrade(&helper)));
-            helper
-        })
+        for (other, helper) in helpers.iter() {
+            if other == host
+                && let Some(helper) = helper.upgrade()
+            {
+                return helper;
+            }
+        }
+        let helper = Arc::default();
+        helpers.push((host.clone(), Arc::downgrade(&helper)));
+        helper
     }
 }

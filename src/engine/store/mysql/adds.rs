@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::dialect::Dialect;
-use super::gaps::LockedGaps;
+use super::gaps::{self, LockedGaps};
 use super::leaf;
 use super::leaf_table::LeafTable;
 use super::place::{Stamped, lose_if_restored};
@@ -24,10 +24,14 @@ use crate::engine::store::{Error, Result};
 /// skip the comments, and wait for a second.
 const LOCK_AT_ONCE: &str = "FOR UPDATE /*!80001 NOWAIT */ /*M!100300 NOWAIT */";
 
-/// How many seconds an insert waits for a gap. Another node's batch on a neighbouring family may hold that for a
-/// moment. Once the family has met a lock, it waits no longer than the server must.
-const WAIT: &str = "1";
-const LEAST_WAIT: &str = "1 /*M!100300 - 1 */";
+/// A batch, split by the tables that its marks are in. Names that have a record of their own are left out.
+#[derive(Default)]
+struct AddsByTable<'a> {
+    tags: Vec<Add<'a>>,
+    members: Vec<Add<'a>>,
+    /// The index in the whole batch of each of `tags`, and then of each of `members`.
+    indexes: Vec<usize>,
+}
 
 /// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes.
 pub async fn add(
@@ -37,88 +41,70 @@ pub async fn add(
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
 ) -> Result<Option<Vec<Found>>> {
-    let names: Vec<_> = adds.iter().map(Add::member_name).collect();
-    let taken = with_own_record(session, &names.iter().flatten().collect::<Vec<_>>()).await?;
-    let is_taken = |place: &usize| names[*place].as_ref().is_some_and(|name| taken.contains(name));
-    let (tags, members): (Vec<_>, Vec<_>) =
-        (0..adds.len()).filter(|place| !is_taken(place)).partition(|place| names[*place].is_none());
-    let of_members: Vec<_> = members.iter().map(|place| adds[*place]).collect();
-    let families: Vec<_> = by_tag(&of_members).collect();
-    for family in families.iter().filter(|family| gaps.bars(family[0].tag)) {
-        if would_insert(session, family).await? {
-            return Err(Error::Locked);
-        }
-    }
+    let split = split_by_table(session, adds).await?;
+    let families: Vec<_> = by_tag(&split.members).collect();
+    gaps.check_inserts(session, &families).await?;
+
     let mut statements = fence(session.dialect, at, adds, receipt);
-    // The receipt shows a restore only once its own table has been restored too.
-    let mut written = vec![Stamped::Workers];
-    if !tags.is_empty() {
-        statements.extend(tags.iter().flat_map(|place| add_to_tag(&session.table, &adds[*place])));
-        written.push(Stamped::Segments);
-    }
-    if !members.is_empty() {
-        statements.push(read_members(&of_members));
-        for (number, family) in families.iter().enumerate() {
-            let wait = if gaps.remembers(family[0].tag) { LEAST_WAIT } else { WAIT };
-            statements
-                .push(format!("SET @family = {number}, SESSION innodb_lock_wait_timeout = {wait}"));
-            statements.push(raise_members(family));
-        }
-        written.push(Stamped::Members);
-    }
-    // By now the locks keep a later restore from the rows. And a new row in a table that is being restored,
-    // which would collide with the dump's, can still be undone.
-    statements.push(lose_if_restored(session, at.signals, &written));
-    statements.extend(["COMMIT".into(), "SET @won = IF(@holds, @won, '')".into()]);
-    let (server, one_by_one) = (at.server.map(Into::into), session.dialect.is_galera);
+    statements.extend(write_and_commit(session, gaps, at, &split));
     let swap = SwapSql {
-        server,
+        server: at.server.map(Into::into),
         statements,
         items: adds.len(),
-        one_by_one,
+        one_by_one: session.dialect.is_galera,
         in_place: None,
         gives_way: true,
     };
     let sent = Instant::now();
-    let written = session.write(swap).await;
-    if matches!(written, Err(Error::Locked))
-        && let Some(family) = stopped_at(session).await?.and_then(|number| families.get(number))
-    {
-        gaps.note(family[0].tag, sent.elapsed());
+    match session.write(swap).await {
+        Ok(Some(won)) if won.starts_with('+') => {
+            parse_marks(&won, &split.indexes, adds.len()).map(Some)
+        }
+        Ok(_) => Ok(None),
+        Err(Error::Locked) => {
+            gaps.note_lock(session, &families, sent).await?;
+            Err(Error::Locked)
+        }
+        Err(error) => Err(error),
     }
-    let Some(marks) = written?.filter(|marks| marks.starts_with('+')) else {
-        return Ok(None);
-    };
-    let marks: Vec<_> = marks.split(',').skip(1).collect();
-    if marks.len() != tags.len() + members.len() {
+}
+
+async fn split_by_table<'a>(
+    session: &mut MysqlSession,
+    adds: &[Add<'a>],
+) -> Result<AddsByTable<'a>> {
+    let names: Vec<_> = adds.iter().map(Add::member_name).collect();
+    let taken = with_own_record(session, &names.iter().flatten().collect::<Vec<_>>()).await?;
+    let mut split = AddsByTable::default();
+    let mut member_indexes = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        match name {
+            None => {
+                split.tags.push(adds[index]);
+                split.indexes.push(index);
+            }
+            Some(name) if taken.contains(name) => {}
+            Some(_) => {
+                split.members.push(adds[index]);
+                member_indexes.push(index);
+            }
+        }
+    }
+    split.indexes.extend(member_indexes);
+    Ok(split)
+}
+
+/// What each of `count` adds has found. `won` has the old marks of those at `indexes`.
+fn parse_marks(won: &str, indexes: &[usize], count: usize) -> Result<Vec<Found>> {
+    let marks: Vec<_> = won.split(',').skip(1).collect();
+    if marks.len() != indexes.len() {
         return Err(broken_off());
     }
-    let mut found = vec![Found::OwnRecord; adds.len()];
-    for (place, mark) in tags.into_iter().chain(members).zip(marks) {
-        found[place] = mark.parse().map_or(Found::NoMark, Found::Mark);
+    let mut found = vec![Found::OwnRecord; count];
+    for (index, mark) in indexes.iter().zip(marks) {
+        found[*index] = mark.parse().map_or(Found::NoMark, Found::Mark);
     }
-    Ok(Some(found))
-}
-
-/// Whether any of these adds to one family may give it a new member.
-async fn would_insert(session: &mut MysqlSession, family: &[Add<'_>]) -> Result<bool> {
-    let writes = family.iter().filter(|add| add.rise.may_write());
-    let names: Vec<_> = writes.filter_map(|add| add.member.map(bytes)).collect();
-    if names.is_empty() {
-        return Ok(false);
-    }
-    let query = format!(
-        "SELECT COUNT(*) FROM nextid_members m WHERE family = {} AND m.member IN ({})",
-        bytes(family[0].tag),
-        names.join(",")
-    );
-    Ok(parse::<usize>(session.query(&query).await.map_err(failure)?)? != [names.len()])
-}
-
-/// The number of the family whose members were being written when the session's last batch failed, if any.
-async fn stopped_at(session: &mut MysqlSession) -> Result<Option<usize>> {
-    let rows = session.query("SELECT @family").await.map_err(failure)?;
-    Ok(parse::<Option<usize>>(rows)?.pop().flatten())
+    Ok(found)
 }
 
 /// Those of the names that have a definition or a row of Leaf's. This needs no lock: whoever defines
@@ -130,7 +116,8 @@ async fn with_own_record(session: &mut MysqlSession, names: &[&String]) -> Resul
     let list = |literal: fn(&str) -> String| {
         names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",")
     };
-    let (keys, exact) = (list(bytes), "CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)");
+    let keys = list(bytes);
+    let exact = "CAST(CONVERT(biz_tag USING utf8mb4) AS BINARY)";
     let table = session.table.clone();
     let query = |in_leaf: String| {
         format!(
@@ -156,11 +143,11 @@ fn fence(
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
 ) -> Vec<String> {
-    let tags = revisions(adds).into_iter();
-    let tags: Vec<_> = tags
+    let tags: Vec<_> = revisions(adds)
+        .into_iter()
         .map(|(tag, revision)| format!("tag = {} AND revision = {revision}", bytes(tag)))
         .collect();
-    let mut statements = vec!["SET @family = NULL".to_owned(), "BEGIN".into()];
+    let mut statements = vec![gaps::BEFORE_BATCH.to_owned(), "BEGIN".into()];
     if dialect.is_galera {
         statements.push(format!("UPDATE nextid_store s SET {RAISE_COUNTER}"));
     }
@@ -176,7 +163,8 @@ fn fence(
         tags.join(" OR ")
     ));
     if let Some(step) = receipt {
-        let (new, in_range) = (step.new, can_step(step));
+        let new = step.new;
+        let in_range = can_step(step);
         statements.push(format!(
             "UPDATE nextid_workers r SET r.mark = {new} WHERE {in_range} AND @holds"
         ));
@@ -185,9 +173,38 @@ fn fence(
     statements
 }
 
+/// The statements that follow the [`fence`].
+fn write_and_commit(
+    session: &MysqlSession,
+    gaps: &LockedGaps,
+    at: Fence<'_>,
+    adds: &AddsByTable<'_>,
+) -> Vec<String> {
+    let mut statements = Vec::new();
+    // The receipt shows a restore only once its own table has been restored too.
+    let mut written = vec![Stamped::Workers];
+    if !adds.tags.is_empty() {
+        for add in &adds.tags {
+            statements.extend(add_to_tag(&session.table, add));
+        }
+        written.push(Stamped::Segments);
+    }
+    if !adds.members.is_empty() {
+        statements.extend(add_to_members(gaps, &adds.members));
+        written.push(Stamped::Members);
+    }
+    // By now the locks keep a later restore from the rows. And a new row in a table that is being restored,
+    // which would collide with the dump's, can still be undone.
+    statements.push(lose_if_restored(session, at.signals, &written));
+    statements.push("COMMIT".into());
+    statements.push("SET @won = IF(@holds, @won, '')".into());
+    statements
+}
+
 /// If the name has got a second row, only the highest is its mark.
 fn add_to_tag(table: &LeafTable, add: &Add<'_>) -> [String; 3] {
-    let (name, Rise { least, most, floor, count, .. }) = (text(add.tag), add.rise);
+    let name = text(add.tag);
+    let Rise { least, most, floor, count, .. } = add.rise;
     [
         format!("SET @mark = (SELECT MAX(max_id) FROM {table} WHERE biz_tag = {name} {LOCK_AT_ONCE})"),
         "SET @won = CONCAT(@won, ',', COALESCE(@mark, ''))".into(),
@@ -198,33 +215,44 @@ fn add_to_tag(table: &LeafTable, add: &Add<'_>) -> [String; 3] {
     ]
 }
 
+/// Reads all members in one statement. Each family is written in one of its own, to show which has met a locked gap.
+fn add_to_members(gaps: &LockedGaps, members: &[Add<'_>]) -> Vec<String> {
+    let all_rows = join_with_rows(members);
+    let mut statements = vec![read_members(&all_rows)];
+    for (number, family) in by_tag(members).enumerate() {
+        let is_only_family = family.len() == members.len();
+        let rows = if is_only_family { &all_rows } else { &join_with_rows(family) };
+        statements.push(gaps.before_insert(number, family[0].tag));
+        statements.push(raise_members(rows));
+    }
+    statements
+}
+
 /// Locks the members' rows, and appends their marks to `@won`.
-fn read_members(adds: &[Add<'_>]) -> String {
+fn read_members(rows: &str) -> String {
     format!(
         "SET @won = CONCAT(@won, ',',
-            (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {} {LOCK_AT_ONCE}))",
-        with_rows(adds)
+            (SELECT GROUP_CONCAT(COALESCE(old.mark, '') ORDER BY p) FROM {rows} {LOCK_AT_ONCE}))"
     )
 }
 
-fn raise_members(adds: &[Add<'_>]) -> String {
+fn raise_members(rows: &str) -> String {
     format!(
         "INSERT INTO nextid_members SELECT * FROM (
-            SELECT f, m, GREATEST(COALESCE(old.mark, 0), base) + n AS raised FROM {}
+            SELECT f, m, GREATEST(COALESCE(old.mark, 0), base) + n AS raised FROM {rows}
             WHERE @holds AND COALESCE(old.mark, 0) BETWEEN low AND high
                 AND (n > 0 OR base > COALESCE(old.mark, 0))) risen
-        ON DUPLICATE KEY UPDATE mark = raised",
-        with_rows(adds)
+        ON DUPLICATE KEY UPDATE mark = raised"
     )
 }
 
 /// A join of the adds, as `item`, with their members' rows, as `old`.
-fn with_rows(adds: &[Add<'_>]) -> String {
-    let item = |(place, add): (usize, &Add<'_>)| {
+fn join_with_rows(adds: &[Add<'_>]) -> String {
+    let item = |(index, add): (usize, &Add<'_>)| {
         let (family, member) = (bytes(add.tag), bytes(add.member.unwrap_or_default()));
         let Rise { least, most, floor, count, .. } = add.rise;
         format!(
-            "SELECT {place} p,{family} f,{member} m,{least} low,{most} high,{floor} base,{count} n"
+            "SELECT {index} p,{family} f,{member} m,{least} low,{most} high,{floor} base,{count} n"
         )
     };
     let items = adds.iter().enumerate().map(item).collect::<Vec<_>>().join(" UNION ALL ");

@@ -68,7 +68,6 @@ impl MysqlConnector {
         }
         let plain = self.options.clone().ip_or_hostname(&at.host).tcp_port(at.port);
         let Some((terms, options)) = &self.tls else { return explain(try_log_in(plain).await) };
-        let note_login = |_: &Conn| self.plain_hosts.note_login(at);
         if self.plain_hosts.should_try_tls(at) {
             match try_log_in(plain.clone().ssl_opts(options.clone())).await {
                 Some(Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)))
@@ -79,15 +78,25 @@ impl MysqlConnector {
                 Some(Err(error)) if terms.may_fail() && is_from_handshake(&error) => {
                     self.plain_hosts.note_failure(at, Some(cause(&error)));
                 }
-                outcome => return explain(outcome).inspect(note_login),
+                outcome => return self.finish_login(at, outcome),
             }
         }
         let failed_handshake = self.plain_hosts.failed_handshake(at);
-        let outcome = explain(try_log_in(plain).await).inspect(note_login);
+        let outcome = self.finish_login(at, try_log_in(plain).await);
         match failed_handshake {
             Some(cause) => report_fallback(at, &cause, outcome),
             None => outcome,
         }
+    }
+
+    fn finish_login(
+        &self,
+        at: &Endpoint,
+        outcome: Option<mysql_async::Result<Conn>>,
+    ) -> Result<Conn> {
+        let connection = explain(outcome)?;
+        self.plain_hosts.note_login(at);
+        Ok(connection)
     }
 }
 
@@ -127,9 +136,9 @@ fn is_from_handshake(error: &mysql_async::Error) -> bool {
 /// The driver panics on some logins that it can't carry out. That is caught, and gives `None`.
 async fn try_log_in(options: OptsBuilder) -> Option<mysql_async::Result<Conn>> {
     let mut login = Conn::new(options);
-    poll_fn(|context| {
-        let polled = crate::common::panic::catch(|| login.as_mut().poll(context));
-        polled.map_or(Poll::Ready(None), |poll| poll.map(Some))
+    poll_fn(|context| match crate::common::panic::catch(|| login.as_mut().poll(context)) {
+        Some(poll) => poll.map(Some),
+        None => Poll::Ready(None),
     })
     .await
 }
@@ -174,7 +183,7 @@ impl Connector for MysqlConnector {
     async fn abandon(&self, host: &Endpoint, session: MysqlSession) {
         let MysqlSession { connection, thread, is_busy, .. } = session;
         drop(connection);
-        if let Some(thread) = thread.filter(|_| is_busy) {
+        if is_busy && let Some(thread) = thread {
             self.killer.end(host, thread, || self.log_in(host)).await;
         }
     }

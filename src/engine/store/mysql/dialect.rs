@@ -22,22 +22,26 @@ impl Dialect {
     /// An expression for the server's name. The members of a Galera cluster are one server.
     pub fn server(self) -> String {
         let schema = if self.is_mariadb { "information_schema" } else { "performance_schema" };
-        match self {
-            Self { is_galera: true, .. } => format!(
+        if self.is_galera {
+            format!(
                 "(SELECT variable_value FROM {schema}.global_status
                 WHERE variable_name = 'wsrep_cluster_state_uuid')"
-            ),
-            Self { is_mariadb: true, .. } => "CONCAT(@@global.server_id)".into(),
-            _ => "@@global.server_uuid".into(),
+            )
+        } else if self.is_mariadb {
+            "CONCAT(@@global.server_id)".into()
+        } else {
+            "@@global.server_uuid".into()
         }
     }
 
     /// The statement that lists what the server replicates from.
     pub fn show_sources(self, version: (u16, u16, u16)) -> &'static str {
-        match self.is_mariadb {
-            true => "SHOW ALL SLAVES STATUS",
-            false if version < (8, 0, 22) => "SHOW SLAVE STATUS",
-            false => "SHOW REPLICA STATUS",
+        if self.is_mariadb {
+            "SHOW ALL SLAVES STATUS"
+        } else if version < (8, 0, 22) {
+            "SHOW SLAVE STATUS"
+        } else {
+            "SHOW REPLICA STATUS"
         }
     }
 

@@ -18,12 +18,15 @@ pub fn statements(
     let list = |separator, item: fn(&FirstSegment<'_>) -> String| {
         firsts.iter().map(item).collect::<Vec<_>>().join(separator)
     };
-    let (keys, names) = (list(",", |it| bytes(it.tag)), list(",", |it| text(it.tag)));
-    let unchanged =
-        list(" OR ", |it| format!("tag = {} AND revision = {}", bytes(it.tag), it.revision));
+    let keys = list(",", |first| bytes(first.tag));
+    let names = list(",", |first| text(first.tag));
+    let unchanged = list(" OR ", |first| {
+        format!("tag = {} AND revision = {}", bytes(first.tag), first.revision)
+    });
     // Leaf needs a step to serve a row; nextid never reads it.
-    let rows = list(",", |it| format!("({}, {}, 1000)", text(it.tag), it.end));
-    let (definitions, count) = (list(",", |it| bytes(it.definition)), firsts.len());
+    let rows = list(",", |first| format!("({}, {}, 1000)", text(first.tag), first.end));
+    let definitions = list(",", |first| bytes(first.definition));
+    let count = firsts.len();
     let require =
         |condition: &str| format!("SET @won = {}", error_if(&format!("NOT ({condition})")));
     let statements = vec![

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mysql_async::Row;
 
 use super::dialect::{NOW_MS, UNWRITABLE};
-use super::replies::{NO_SUCH_TABLE, failure, parse, rows_unless};
+use super::replies::{NO_SUCH_TABLE, parse, rows_unless};
 use super::session::MysqlSession;
 use super::sql::receipts_under;
 use crate::engine::store::backend::Head;
@@ -55,9 +55,9 @@ pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Resu
                 .into(),
         ));
     }
-    let mut status = Fields::default();
+    let mut status = NamedValues::default();
     if with_replication || session.dialect.is_galera {
-        status = Fields::new(parse(session.query(STATUS).await.map_err(failure)?)?);
+        status = NamedValues::new(session.select(STATUS).await?);
     }
     // Such a member refuses reads too, so there is no telling what it holds.
     if session.dialect.is_galera
@@ -68,11 +68,12 @@ pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Resu
         ));
     }
     let sql = format!("SELECT {UNWRITABLE}, {}, {NOW_MS}", session.dialect.server());
-    let mut rows = parse(session.query(&sql).await.map_err(failure)?)?;
+    let mut rows = session.select(&sql).await?;
     let (unwritable, server, clock_ms) = rows.pop().unwrap_or_default();
-    let receipts = match with_replication {
-        true => format!("(SELECT BIT_XOR(CRC32(CONCAT(tag, mark))) FROM {})", receipts_under("")),
-        false => "NULL".into(),
+    let receipts = if with_replication {
+        format!("(SELECT BIT_XOR(CRC32(CONCAT(tag, mark))) FROM {})", receipts_under(""))
+    } else {
+        "NULL".into()
     };
     let sql = format!(
         "SELECT header, (SELECT COALESCE(MAX(revision), 0) FROM nextid_tags), {receipts}
@@ -80,9 +81,10 @@ pub async fn examine(session: &mut MysqlSession, with_replication: bool) -> Resu
     );
     let rows = rows_unless(session.query(&sql).await, &[NO_SUCH_TABLE])?.unwrap_or_default();
     let (header, revision, receipts_digest) = parse(rows)?.pop().unwrap_or_default();
-    let sources = match with_replication {
-        true => sources(session).await?.or_else(|| sources_from_status(&status)),
-        false => None,
+    let sources = if with_replication {
+        sources(session).await?.or_else(|| sources_from_status(&status))
+    } else {
+        None
     };
     let connected = sources.iter().flatten().filter(|source| source.connected);
     let partners =
@@ -99,8 +101,7 @@ pub async fn missing_grant(session: &mut MysqlSession) -> Result<Option<String>>
         return Ok(None);
     }
     let privilege = session.dialect.privilege_to_see_sources(session.connection.server_version());
-    let rows = session.query("SELECT CURRENT_USER()").await.map_err(failure)?;
-    let account: String = parse(rows)?.pop().unwrap_or_default();
+    let account: String = session.select("SELECT CURRENT_USER()").await?.pop().unwrap_or_default();
     let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
     Ok(Some(format!(
         "the store's user can't see replication, so a replica that takes writes could be taken for \
@@ -119,13 +120,14 @@ pub async fn synchrony(
     if group_mode(session).await?.is_some() {
         return Ok(Some(Synchrony::Full));
     }
-    let status = Fields::new(parse(session.query(STATUS).await.map_err(failure)?)?);
-    let settings = Fields::new(parse(session.query(SEMI_SYNC).await.map_err(failure)?)?);
-    let senders: Vec<u64> = parse(session.query(SENDERS).await.map_err(failure)?)?;
+    let status = NamedValues::new(session.select(STATUS).await?);
+    let settings = NamedValues::new(session.select(SEMI_SYNC).await?);
+    let senders: Vec<u64> = session.select(SENDERS).await?;
     let listed = if session.dialect.is_galera { 0 } else { other_hosts as u64 };
-    let counted =
-        ["replicas_connected", "rpl_semi_sync_source_clients"].map(|it| status.number(it));
-    let replicas = senders.into_iter().chain(counted).fold(listed, u64::max);
+    let replicas = listed
+        .max(senders.first().copied().unwrap_or(0))
+        .max(status.number("replicas_connected"))
+        .max(status.number("rpl_semi_sync_source_clients"));
     if settings.get("rpl_semi_sync_source_enabled") != "ON" {
         return Ok((replicas > 0).then_some(Synchrony::Asynchronous));
     }
@@ -149,7 +151,7 @@ async fn group_mode(session: &mut MysqlSession) -> Result<Option<GroupMode>> {
     if !session.dialect.has_group_plugin {
         return Ok(None);
     }
-    let group = Fields::new(parse(session.query(GROUP).await.map_err(failure)?)?);
+    let group = NamedValues::new(session.select(GROUP).await?);
     if group.get("group_replication_group_name").is_empty() {
         return Ok(None);
     }
@@ -163,16 +165,20 @@ async fn group_mode(session: &mut MysqlSession) -> Result<Option<GroupMode>> {
 async fn sources(session: &mut MysqlSession) -> Result<Option<Vec<ReplicationSource>>> {
     let sql = session.dialect.show_sources(session.connection.server_version());
     let rows = rows_unless(session.query(sql).await, &[PRIVILEGE_NEEDED])?;
-    Ok(rows.map(|rows| rows.iter().filter_map(|row| source(&Fields::of_row(row))).collect()))
+    Ok(rows.map(|rows| rows.iter().filter_map(|row| source(&NamedValues::of_row(row))).collect()))
 }
 
 /// Reads one row of the replica's status. `None` once replication from that source has been
 /// stopped.
-fn source(row: &Fields) -> Option<ReplicationSource> {
-    let (receiving, applying) = (row.get("replica_io_running"), row.get("replica_sql_running"));
+fn source(row: &NamedValues) -> Option<ReplicationSource> {
+    let receiving = row.get("replica_io_running");
+    let applying = row.get("replica_sql_running");
+    if receiving == "No" && applying == "No" {
+        return None;
+    }
     // Until it has connected, a replica may not know its source's name.
     let server = row.0.get("source_uuid").or(row.0.get("source_server_id"));
-    (receiving != "No" || applying != "No").then(|| ReplicationSource {
+    Some(ReplicationSource {
         server: server.filter(|name| !matches!(name.as_str(), "" | "0")).cloned(),
         connected: receiving == "Yes",
         applied: row.get("source_log_file") == row.get("relay_source_log_file")
@@ -184,17 +190,19 @@ fn source(row: &Fields) -> Option<ReplicationSource> {
 /// The fallback for a user who may not list sources: MariaDB shows anyone that it is applying a
 /// source's log. If it is not, this is `None`, since it may still be a replica that an error has
 /// stopped.
-fn sources_from_status(status: &Fields) -> Option<Vec<ReplicationSource>> {
+fn sources_from_status(status: &NamedValues) -> Option<Vec<ReplicationSource>> {
     let connected = status.get("replica_running") == "ON";
-    let source = ReplicationSource { server: None, connected, applied: true, remedy: None };
-    (connected || !matches!(status.get("replicas_running"), "" | "0")).then(|| vec![source])
+    if !connected && matches!(status.get("replicas_running"), "" | "0") {
+        return None;
+    }
+    Some(vec![ReplicationSource { server: None, connected, applied: true, remedy: None }])
 }
 
 /// Values by name, in lower case and in the words of the newest MySQL.
 #[derive(Default)]
-struct Fields(HashMap<String, String>);
+struct NamedValues(HashMap<String, String>);
 
-impl Fields {
+impl NamedValues {
     fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let rename = |name: String| {
             name.to_lowercase().replace("master", "source").replace("slave", "replica")

@@ -50,9 +50,10 @@ pub fn why_no_segment(table: &str, tag: &str, rows: &[LeafRow]) -> Option<String
     }
     match rows {
         [] => None,
-        [row] => row.mark().is_none().then(|| {
-            format!("its max_id in {table} is not valid; set it above every ID that was issued")
-        }),
+        [row] if row.mark().is_some() => None,
+        [_] => Some(format!(
+            "its max_id in {table} is not valid; set it above every ID that was issued"
+        )),
         _ => Some(format!(
             "{table} has {} rows with this name; keep only the one with the highest max_id",
             rows.len()

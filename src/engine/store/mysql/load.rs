@@ -33,24 +33,28 @@ pub async fn records(session: &mut MysqlSession, tags: &[&str]) -> Result<Vec<Re
         )
     });
     // One statement reads all three tables as they were at one moment.
-    let (rows, cannot_hold) =
-        match session.query(&(ours.clone() + &leafs.collect::<String>())).await {
-            Ok(rows) => (rows, None),
+    let all = ours.clone() + &leafs.collect::<String>();
+    let (rows, cannot_hold) = match session.query(&all).await {
+        Ok(rows) => (rows, None),
+        Err(error) => match leaf::cannot_hold(&error) {
             // A batch is rejected instead, until the name that is at fault comes alone.
-            Err(error) => match leaf::cannot_hold(&error).filter(|_| tags.len() == 1) {
-                None => return Err(failure(error)),
-                cause => (session.query(&ours).await.map_err(failure)?, cause),
-            },
-        };
+            Some(cause) if tags.len() == 1 => {
+                (session.query(&ours).await.map_err(failure)?, Some(cause))
+            }
+            _ => return Err(failure(error)),
+        },
+    };
     let (leaf_rows, our_rows) = rows.into_iter().partition(|row| row.get(1) == Some(SEGMENT));
     let mut records = vec![Record::default(); tags.len()];
     for (position, part, number, definition) in
         parse::<(usize, i32, u64, Option<String>)>(our_rows)?
     {
         let record = &mut records[position - 1];
-        match part {
-            DEFINITION => (record.revision, record.definition) = (number, definition),
-            worker => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
+        if part == DEFINITION {
+            record.revision = number;
+            record.definition = definition;
+        } else {
+            record.marks.insert(Slot::Worker(part as u32), number);
         }
     }
     let mut in_leaf: Vec<_> = tags.iter().map(|_| Vec::new()).collect();
@@ -58,7 +62,9 @@ pub async fn records(session: &mut MysqlSession, tags: &[&str]) -> Result<Vec<Re
         in_leaf[position - 1].push(leaf::LeafRow { biz_tag, max_id });
     }
     for ((record, tag), rows) in records.iter_mut().zip(tags).zip(in_leaf) {
-        record.marks.extend(leaf::mark(tag, &rows).map(|mark| (Slot::Segment, mark)));
+        if let Some(mark) = leaf::mark(tag, &rows) {
+            record.marks.insert(Slot::Segment, mark);
+        }
         record.no_segment =
             cannot_hold.clone().or_else(|| leaf::why_no_segment(table.name(), tag, &rows));
     }

@@ -16,6 +16,7 @@ mod locked;
 mod place;
 mod plain_hosts;
 mod replies;
+mod schema;
 mod session;
 mod sql;
 mod stamping;
@@ -47,26 +48,6 @@ use super::backend::{
 use super::place::cannot_see_restores;
 use super::remote::{Pool, Precautions, Url, replica_warning};
 use super::{Backend, Error, Place, Record, Result, StoreSettings};
-
-/// Leaf's table, for a database that lacks it. One with another name is never created.
-const LEAF_ALLOC: &str = "leaf_alloc (
-    biz_tag varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin NOT NULL PRIMARY KEY,
-    max_id bigint NOT NULL DEFAULT 1, step int NOT NULL, description varchar(256),
-    update_time timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP)";
-
-/// Our own tables. They hold names as bytes, so that no collation takes two names for one.
-const SCHEMA: [&str; 4] = [
-    "nextid_tags (
-        tag varbinary(512) PRIMARY KEY, revision bigint NOT NULL, definition blob, KEY (revision))",
-    "nextid_workers (
-        tag varbinary(512), worker int, mark bigint NOT NULL, PRIMARY KEY (tag, worker))",
-    MEMBER_TABLE,
-    "nextid_store (one int PRIMARY KEY, header blob NOT NULL, revision bigint NOT NULL)",
-];
-
-const MEMBER_TABLE: &str = "nextid_members (
-    family varbinary(512), `member` varbinary(512), mark bigint NOT NULL, 
-    PRIMARY KEY (family, `member`))";
 
 /// The most tags in one batch. Each adds a statement or a `SELECT`, which scans `leaf_alloc` if
 /// that has no index. The replies to this many fit in a socket's buffer, so the server commits even
@@ -102,7 +83,7 @@ pub struct Mysql {
 }
 
 impl Mysql {
-    /// Makes the back end for the database at `url`. It doesn't connect.
+    /// This doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let connector = MysqlConnector::new(url, settings)?;
         Ok(Self {
@@ -140,13 +121,17 @@ impl Mysql {
         }
         let other = self.query::<String>(LOOK_ALIKES, &[]).await?.pop();
         // Another node may have made `leaf_alloc` just now.
-        let other = other.filter(|other| !self.names_table && other != self.table.name());
-        Ok(doubt.or(other.map(|other| {
-            Error::Unusable(format!(
+        if doubt.is_none()
+            && !self.names_table
+            && let Some(other) = other
+            && other != self.table.name()
+        {
+            return Ok(Some(Error::Unusable(format!(
                 "its database has no leaf_alloc, but {other:?} looks like Leaf's table; name that \
                  with table= in the URL, or to start a new one, give table=leaf_alloc"
-            ))
-        })))
+            ))));
+        }
+        Ok(doubt)
     }
 
     async fn create(&self, tables: &[&str]) -> Result<()> {
@@ -197,8 +182,12 @@ impl Backend for Mysql {
         server: Option<&str>,
     ) -> Result<bool> {
         if old.is_none() {
-            let leafs = (!self.table.is_renamed()).then_some(LEAF_ALLOC);
-            self.create(&leafs.into_iter().chain(SCHEMA).collect::<Vec<_>>()).await?;
+            let mut tables = Vec::new();
+            if !self.table.is_renamed() {
+                tables.push(schema::LEAF_ALLOC);
+            }
+            tables.extend(schema::OWN_TABLES);
+            self.create(&tables).await?;
         }
         Ok(self.swap(|_| swaps::header(old, new, server)).await? == [true])
     }
@@ -241,7 +230,8 @@ impl Backend for Mysql {
             ..swaps::marks(dialect, &self.table, at, &sorted, receipt)
         };
         let won = self.swap(sql).await?;
-        Ok(swaps.iter().map(|swap| won[sorted.partition_point(|s| s.tag < swap.tag)]).collect())
+        let index_of = |tag| sorted.partition_point(|swap| swap.tag < tag);
+        Ok(swaps.iter().map(|swap| won[index_of(swap.tag)]).collect())
     }
 
     async fn swap_definitions(
@@ -287,7 +277,8 @@ impl Backend for Mysql {
         if adds.iter().any(|add| add.rise.may_write()) {
             self.stamper.renew_after_pause(&self.pool).await?;
         }
-        let (mut at, began) = (self.stamper.checkable(at), Instant::now());
+        let mut at = self.stamper.checkable(at);
+        let began = Instant::now();
         let is_busy = self.last_add.lock().is_some_and(|last| began - last < BUSY_WITHIN);
         let without_birth;
         if is_busy && receipt.is_some() {
@@ -337,7 +328,7 @@ impl Backend for Mysql {
     }
 
     async fn create_member_table(&self) -> Result<()> {
-        self.create(&[MEMBER_TABLE]).await
+        self.create(&[schema::MEMBER_TABLE]).await
     }
 
     async fn receipts(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
@@ -394,7 +385,9 @@ impl Backend for Mysql {
             warnings.push(leaf::no_unique_key(&self.table));
         }
         let found = self.stamper.read(&self.pool).await?;
-        warnings.extend(place::shortcoming(&found, &self.table).map(cannot_see_restores));
+        if let Some(cause) = place::shortcoming(&found, &self.table) {
+            warnings.push(cannot_see_restores(cause));
+        }
         if self.other_hosts > 0 {
             warnings.extend(self.pool.read(host_status::missing_grant).await?);
         }

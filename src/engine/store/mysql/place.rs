@@ -23,7 +23,6 @@ use crate::engine::store::{Error, Result};
 /// The name of a stamp's row. No tag's name has a control character.
 pub const STAMP: &str = "\u{2}nextid's stamp";
 
-/// The table of the place.
 pub const PLACE_TABLE: &str = "nextid_place";
 
 /// The signal that is missing while the row of `nextid_place` is.
@@ -62,7 +61,6 @@ struct StampRow {
 }
 
 impl Stamped {
-    /// All of them.
     pub const ALL: [Self; 4] = [Self::Segments, Self::Definitions, Self::Workers, Self::Members];
 
     /// The name of its signal, and of its column in `nextid_place`.
@@ -98,7 +96,8 @@ impl Stamped {
     /// The other columns of a new stamp's row, and their values. Where the key has two parts, the second
     /// differs each time, so that it doesn't collide with the row of a dump that arrives late.
     fn new_row(self, written_ms: u64) -> (&'static str, String) {
-        let (key, number) = (bytes(STAMP), written_ms % 1_000_000_000);
+        let key = bytes(STAMP);
+        let number = written_ms % 1_000_000_000;
         match self {
             Self::Segments => ("biz_tag, step", format!("{}, 1", text(STAMP))),
             // A row with the revision 0 reads as no definition.
@@ -121,16 +120,15 @@ impl Stamped {
 /// Reads the place in one statement. A table that is missing or closed to this user is left out.
 pub async fn read(session: &mut MysqlSession) -> Result<Place> {
     let leaf = session.table.clone();
-    let (mut tables, mut birth) = (Stamped::ALL.to_vec(), birth(session.dialect));
+    let mut tables = Stamped::ALL.to_vec();
+    let mut birth = birth(session.dialect);
     loop {
         let mut columns = vec![format!("(SELECT generation FROM {PLACE_TABLE})"), birth.clone()];
         columns.extend(tables.iter().flat_map(|table| table.times(&leaf)));
         let error = match session.query(&format!("SELECT {}", columns.join(", "))).await {
             Ok(mut rows) => {
-                return Ok(place(
-                    &rows.pop().ok_or(Error::Down("it returned no row".into()))?,
-                    &tables,
-                ));
+                let row = rows.pop().ok_or(Error::Down("it returned no row".into()))?;
+                return Ok(place(&row, &tables));
             }
             Err(mysql_async::Error::Server(error)) => error,
             Err(error) => return Err(failure(error)),
@@ -146,7 +144,9 @@ pub async fn read(session: &mut MysqlSession) -> Result<Place> {
                 return Ok(Place { signals, ..Place::default() });
             }
             (TABLE_DENIED, _) if names(PLACE_TABLE) => return Ok(Place::default()),
-            (NO_SUCH_TABLE | TABLE_DENIED, Some(index)) => drop(tables.remove(index)),
+            (NO_SUCH_TABLE | TABLE_DENIED, Some(index)) => {
+                tables.remove(index);
+            }
             (NO_SUCH_COLUMN, _) if birth.contains("row_start") => birth = text(UNKNOWN_BIRTH),
             _ => return Err(Error::Down(error.to_string())),
         }
@@ -160,9 +160,9 @@ fn place(row: &Row, tables: &[Stamped]) -> Place {
     let signals = Signals::from([(GENERATION, generation), (BIRTH, birth)]);
     let mut place = Place { signals, ..Place::default() };
     for (index, table) in tables.iter().enumerate() {
-        let (own, expected) = (value(2 + 2 * index), value(3 + 2 * index));
+        let own = value(2 + 2 * index);
         // 0 is the time of a table that was never stamped, whatever rows it has.
-        let expected = expected.filter(|time| time != "0");
+        let expected = value(3 + 2 * index).filter(|time| time != "0");
         place.is_foreign |= expected.is_some() && own != expected;
         let times = [&own, &expected].into_iter().flatten().filter_map(|time| time.parse().ok());
         place.written_ms = times.chain(place.written_ms).min();
@@ -172,12 +172,13 @@ fn place(row: &Row, tables: &[Stamped]) -> Place {
 }
 
 fn birth(dialect: Dialect) -> String {
-    match dialect.is_mariadb {
-        true => format!("(SELECT CONCAT(UNIX_TIMESTAMP(row_start)) FROM {PLACE_TABLE})"),
-        false => format!(
+    if dialect.is_mariadb {
+        format!("(SELECT CONCAT(UNIX_TIMESTAMP(row_start)) FROM {PLACE_TABLE})")
+    } else {
+        format!(
             "(SELECT CONCAT(UNIX_TIMESTAMP(create_time)) FROM information_schema.tables
             WHERE table_schema = DATABASE() AND table_name = '{PLACE_TABLE}')"
-        ),
+        )
     }
 }
 
@@ -185,7 +186,7 @@ fn birth(dialect: Dialect) -> String {
 pub fn shortcoming(found: &Place, leaf: &LeafTable) -> Option<String> {
     let has = |signal| matches!(found.signals.get(signal), Some(Some(_)));
     let unstamped =
-        Stamped::ALL.into_iter().find(|it| *it != Stamped::Members && !has(it.signal()));
+        Stamped::ALL.into_iter().find(|table| *table != Stamped::Members && !has(table.signal()));
     if !has(GENERATION) {
         Some(format!(
             "this user can't make or use the table {PLACE_TABLE}; run `nextid upgrade` as one who can, \
@@ -209,7 +210,9 @@ pub fn is_unchanged(
     for table in written.iter().filter(|table| recorded.contains_key(table.signal())) {
         conditions.push(table.times(leaf).join(" = "));
     }
-    if let Some(recorded) = recorded.get(BIRTH).filter(|recorded| *recorded != UNKNOWN_BIRTH) {
+    if let Some(recorded) = recorded.get(BIRTH)
+        && recorded != UNKNOWN_BIRTH
+    {
         conditions.push(format!("CAST({} AS BINARY) = {}", birth(dialect), bytes(recorded)));
     }
     conditions.join(" AND ")
@@ -239,7 +242,6 @@ pub fn without_birth(recorded: &RecordedSignals) -> RecordedSignals {
     cheap
 }
 
-/// Creates `nextid_place`.
 pub fn new_table() -> SwapSql {
     SwapSql::unanswered(vec![format!("CREATE TABLE IF NOT EXISTS {PLACE_TABLE} {DEFINITION}")])
 }
@@ -279,7 +281,7 @@ pub fn new_stamp(dialect: Dialect, leaf: &LeafTable, stamped: Stamped, written_m
 /// `nextid_place` this loses. So the stamps keep the time of a backup.
 pub fn renewal(session: &MysqlSession, recorded: &RecordedSignals) -> SwapSql {
     let mut statements = vec!["BEGIN".to_owned()];
-    for stamped in Stamped::ALL.into_iter().filter(|it| recorded.contains_key(it.signal())) {
+    for stamped in Stamped::ALL.into_iter().filter(|table| recorded.contains_key(table.signal())) {
         let StampRow { table, key, time } = stamped.row(&session.table);
         let column = stamped.signal();
         statements.extend([

@@ -16,10 +16,10 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The hosts on which TLS has failed since their last login, by their addresses.
 #[derive(Default)]
-pub struct PlainHosts(Mutex<HashMap<String, Failures>>);
+pub struct PlainHosts(Mutex<HashMap<String, TlsFailures>>);
 
 /// When TLS first and last failed on one host.
-struct Failures {
+struct TlsFailures {
     first: Instant,
     last: Instant,
     /// Why the last handshake failed. `None` if the host offered no TLS.
@@ -30,7 +30,9 @@ impl PlainHosts {
     /// Whether the next connection should ask for TLS. Each pause is as long as all before it together.
     pub fn should_try_tls(&self, host: &Endpoint) -> bool {
         let hosts = self.0.lock();
-        let Some(Failures { first, last, .. }) = hosts.get(&host.to_string()) else { return true };
+        let Some(TlsFailures { first, last, .. }) = hosts.get(&host.to_string()) else {
+            return true;
+        };
         last.elapsed() >= FIRST_PAUSE.max(*last - *first)
     }
 
@@ -41,9 +43,10 @@ impl PlainHosts {
 
     /// Notes that the driver has hung up on the host, and why if that was in a `handshake`.
     pub fn note_failure(&self, host: &Endpoint, handshake: Option<String>) {
-        let (mut hosts, now) = (self.0.lock(), Instant::now());
+        let mut hosts = self.0.lock();
+        let now = Instant::now();
         let first = hosts.get(&host.to_string()).map_or(now, |failures| failures.first);
-        hosts.insert(host.to_string(), Failures { first, last: now, handshake });
+        hosts.insert(host.to_string(), TlsFailures { first, last: now, handshake });
     }
 
     /// Notes a login, at which the server forgets who has hung up.
@@ -58,7 +61,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_week_of_failed_logins_stays_far_below_the_servers_limit() {
-        let (hosts, mut tries) = (PlainHosts::default(), 0);
+        let hosts = PlainHosts::default();
+        let mut tries = 0;
         let [host, other] = ["a:1", "b:1"].map(|text| Endpoint::parse(text, None).unwrap());
         for _ in 0..7 * 24 * 3600 / 5 {
             if hosts.should_try_tls(&host) {

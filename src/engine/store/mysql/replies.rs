@@ -18,14 +18,14 @@ pub fn parse<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>> {
     rows.into_iter().map(|row| T::from_row_opt(row).map_err(malformed)).collect()
 }
 
-/// The rows of an answer, or `None` if it is an error whose code is in `expected`.
+/// The rows of a reply, or `None` if it is an error whose code is in `expected`.
 pub fn rows_unless(
-    answer: mysql_async::Result<Vec<Row>>,
+    reply: mysql_async::Result<Vec<Row>>,
     expected: &[u16],
 ) -> Result<Option<Vec<Row>>> {
-    match answer {
+    match reply {
         Err(error) if code(&error).is_some_and(|code| expected.contains(&code)) => Ok(None),
-        answer => answer.map(Some).map_err(failure),
+        reply => reply.map(Some).map_err(failure),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mysql_async::prelude::Queryable;
+use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Row};
 
 use super::abandon::ServerThread;
@@ -28,6 +28,9 @@ const REFUSALS: [u16; 9] = [1044, 1142, 1143, 1364, 1264, 1644, 1452, 3819, 4025
 /// How many times a swap is sent while it meets deadlocks, which say nothing of whether it would
 /// win. On Galera, any two swaps that overlap have one.
 const DEADLOCK_ATTEMPTS: usize = 100;
+
+/// How long a write that gives way waits for a lock. It is the least that MySQL can wait.
+pub const LOCK_WAIT_SECONDS: &str = "1";
 
 /// The settings of every session, whatever the server's defaults and its `init_connect` say. A
 /// comment is read only by the servers that have its variable.
@@ -78,7 +81,7 @@ const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_read
     /*M!100300 , idle_transaction_timeout = 2 */";
 
 /// The rows of the last statement, or the first error.
-type Answer = mysql_async::Result<Vec<Row>>;
+type Reply = mysql_async::Result<Vec<Row>>;
 
 /// A connection that has been set up, and what is known of its server.
 pub struct MysqlSession {
@@ -114,9 +117,13 @@ impl MysqlSession {
         Ok(Self { connection, dialect, table, thread, is_busy: false })
     }
 
-    /// Runs one statement, and returns its rows.
-    pub async fn query(&mut self, sql: &str) -> Answer {
+    pub async fn query(&mut self, sql: &str) -> Reply {
         self.run(&[sql.into()]).await
+    }
+
+    /// Runs a query of which no error is expected, and converts its rows.
+    pub async fn select<T: FromRow>(&mut self, sql: &str) -> Result<Vec<T>> {
+        parse(self.query(sql).await.map_err(failure)?)
     }
 
     /// Runs a batch of swaps, and returns whether each has won.
@@ -132,22 +139,22 @@ impl MysqlSession {
     /// Like [`MysqlSession::swap`], but returns `false` if this user or the table will never allow it.
     pub async fn swap_unless_refused(&mut self, swap: SwapSql) -> Result<bool> {
         let items = swap.items;
-        let answer = self.send(swap).await;
-        let is_refused = has_code(&answer, &REFUSALS);
-        let won = self.settle(answer, items).await;
+        let reply = self.send(swap).await;
+        let is_refused = has_code(&reply, &REFUSALS);
+        let won = self.settle(reply, items).await;
         if is_refused { Ok(false) } else { won.map(|_| true) }
     }
 
     /// Runs the statements, and returns what they have left in `@won`. Returns `None` if they have
     /// lost as a whole.
     pub async fn write(&mut self, swap: SwapSql) -> Result<Option<String>> {
-        let (items, gives_way) = (swap.items, swap.gives_way);
-        let answer = self.send(swap).await;
-        if gives_way && has_code(&answer, &LOCKED) {
+        let SwapSql { items, gives_way, .. } = swap;
+        let reply = self.send(swap).await;
+        if gives_way && has_code(&reply, &LOCKED) {
             self.query("ROLLBACK").await.map_err(failure)?;
             return Err(Error::Locked);
         }
-        self.settle(answer, items).await
+        self.settle(reply, items).await
     }
 
     /// Sends the statements between two checks of the server, and again while they meet deadlocks.
@@ -159,14 +166,13 @@ impl MysqlSession {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    async fn send(&mut self, swap: SwapSql) -> Answer {
+    async fn send(&mut self, swap: SwapSql) -> Reply {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();
             wrong += &format!(" OR NOT CAST({actual} AS BINARY) <=> {}", bytes(server));
         }
-        // A second is the least that MySQL can wait.
-        let wait = if swap.gives_way { "1" } else { "DEFAULT" };
+        let wait = if swap.gives_way { LOCK_WAIT_SECONDS } else { "DEFAULT" };
         let before =
             format!("SET @won = {}, SESSION innodb_lock_wait_timeout = {wait}", error_if(&wrong));
         let in_place = swap.in_place.as_deref().unwrap_or("TRUE");
@@ -175,23 +181,23 @@ impl MysqlSession {
         );
         let statements = [vec![before], swap.statements, vec![after]].concat();
         let together = if swap.one_by_one { 1 } else { statements.len() };
-        let mut answer = self.run_in_parts(&statements, together).await;
+        let mut reply = self.run_in_parts(&statements, together).await;
         for _ in 1..DEADLOCK_ATTEMPTS {
-            if !has_code(&answer, &DEADLOCKS) {
+            if !has_code(&reply, &DEADLOCKS) {
                 break;
             }
             if statements.iter().any(|statement| statement == "BEGIN") {
                 // The next `BEGIN` would commit whatever the server has not undone by itself.
                 self.query("ROLLBACK").await?;
             }
-            answer = self.run_in_parts(&statements, together).await;
+            reply = self.run_in_parts(&statements, together).await;
         }
-        answer
+        reply
     }
 
-    /// Reads the answer to a write of this many items, and undoes one that has failed.
-    async fn settle(&mut self, mut answer: Answer, items: usize) -> Result<Option<String>> {
-        if let Some(code) = answer.as_ref().err().and_then(code) {
+    /// Reads the reply to a write of this many items, and undoes one that has failed.
+    async fn settle(&mut self, mut reply: Reply, items: usize) -> Result<Option<String>> {
+        if let Some(code) = reply.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
             let none_won = format!("SELECT NULL, {UNWRITABLE}");
             let lost = self.run(&["ROLLBACK".into(), none_won]).await;
@@ -201,17 +207,17 @@ impl MysqlSession {
             let has_lost =
                 DEADLOCKS.contains(&code) || [DUPLICATE_KEY, SUBQUERY_HAS_TWO_ROWS].contains(&code);
             if lost.is_err() || has_lost {
-                answer = lost;
+                reply = lost;
             }
         }
-        match parse::<(Option<String>, Option<String>)>(answer.map_err(failure)?)?.pop() {
+        match parse::<(Option<String>, Option<String>)>(reply.map_err(failure)?)?.pop() {
             Some((_, Some(cause))) => Err(Error::Down(cause)),
             Some((won, None)) => Ok(won),
             None => Err(broken_off()),
         }
     }
 
-    async fn run_in_parts(&mut self, statements: &[String], together: usize) -> Answer {
+    async fn run_in_parts(&mut self, statements: &[String], together: usize) -> Reply {
         let mut rows = Vec::new();
         for part in statements.chunks(together) {
             rows = self.run(part).await?;
@@ -219,7 +225,7 @@ impl MysqlSession {
         Ok(rows)
     }
 
-    async fn run(&mut self, statements: &[String]) -> Answer {
+    async fn run(&mut self, statements: &[String]) -> Reply {
         self.is_busy = true;
         let rows = run_all(&mut self.connection, statements).await;
         self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
@@ -227,17 +233,17 @@ impl MysqlSession {
     }
 }
 
-/// The error for a write whose answer is not whole.
+/// The error for a write whose reply is not whole.
 pub fn broken_off() -> Error {
     Error::Down("it broke off a write".into())
 }
 
-fn has_code(answer: &Answer, codes: &[u16]) -> bool {
-    answer.as_ref().err().and_then(code).is_some_and(|code| codes.contains(&code))
+fn has_code(reply: &Reply, codes: &[u16]) -> bool {
+    reply.as_ref().err().and_then(code).is_some_and(|code| codes.contains(&code))
 }
 
 /// Runs statements in one round trip, up to the first error. Returns the rows of the last.
-async fn run_all(connection: &mut Conn, statements: &[String]) -> Answer {
+async fn run_all(connection: &mut Conn, statements: &[String]) -> Reply {
     let mut results = connection.query_iter(statements.join(";\n")).await?;
     // The driver reports an error only when that statement's rows are asked for.
     for _ in 1..statements.len() {

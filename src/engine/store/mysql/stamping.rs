@@ -69,7 +69,8 @@ impl Stamper {
 
     /// Gives the stamps a new time. Returns `false` if the store has left the place that was `found`.
     pub async fn renew(&self, pool: &Pool<MysqlConnector>, found: &Place) -> Result<bool> {
-        let (mut recorded, began) = (RecordedSignals::new(), Instant::now());
+        let began = Instant::now();
+        let mut recorded = RecordedSignals::new();
         found.record(&mut recorded);
         let renew = async |session: &mut MysqlSession| {
             session.write(place::renewal(session, &recorded)).await

@@ -80,8 +80,12 @@ impl SwapSql {
     /// Takes `lock` on the header's row, and runs the statements of `before` and then of `items`.
     fn batch(at: Fence<'_>, lock: &str, before: Vec<String>, items: Vec<String>) -> Self {
         let lock = format!("SET @locked = (SELECT one FROM nextid_store WHERE one = 1 {lock})");
-        let (mut statements, count) = ([vec!["BEGIN".into(), lock], before].concat(), items.len());
-        statements.extend(items.into_iter().flat_map(|item| [item, NOTE_CHANGES.into()]));
+        let count = items.len();
+        let mut statements = vec!["BEGIN".into(), lock];
+        statements.extend(before);
+        for item in items {
+            statements.extend([item, NOTE_CHANGES.into()]);
+        }
         statements.push("COMMIT".into());
         Self { server: at.server.map(Into::into), items: count, ..Self::unanswered(statements) }
     }
@@ -89,9 +93,10 @@ impl SwapSql {
 
 /// Replaces the header if it is still `old`, or inserts the first one.
 pub fn header(old: Option<&str>, new: &str, server: Option<&str>) -> SwapSql {
-    let statement = match (old.map(bytes), bytes(new)) {
-        (None, new) => format!("INSERT INTO nextid_store VALUES (1, {new}, 0)"),
-        (Some(old), new) => format!("UPDATE nextid_store SET header = {new} WHERE header = {old}"),
+    let new = bytes(new);
+    let statement = match old.map(bytes) {
+        None => format!("INSERT INTO nextid_store VALUES (1, {new}, 0)"),
+        Some(old) => format!("UPDATE nextid_store SET header = {new} WHERE header = {old}"),
     };
     SwapSql::new(server, statement)
 }
@@ -108,12 +113,15 @@ pub fn definitions(at: Fence<'_>, swaps: &[DefinitionSwap<'_>]) -> SwapSql {
         return SwapSql::new(at.server, definition(at, swap));
     }
     let new: Vec<_> = swaps.iter().filter(|s| s.revision == 0).map(|s| blank_row(s.tag)).collect();
-    let blanks = (!new.is_empty()).then(|| {
+    let mut before = Vec::new();
+    if !new.is_empty() {
         let rows = new.join(", ");
-        format!("INSERT INTO nextid_tags VALUES {rows} ON DUPLICATE KEY UPDATE revision = revision")
-    });
+        before.push(format!(
+            "INSERT INTO nextid_tags VALUES {rows} ON DUPLICATE KEY UPDATE revision = revision"
+        ));
+    }
     let items = swaps.iter().map(|swap| definition(at, swap)).collect();
-    SwapSql::batch(at, "FOR UPDATE", blanks.into_iter().collect(), items)
+    SwapSql::batch(at, "FOR UPDATE", before, items)
 }
 
 /// Creates or moves a batch of marks, which the caller has sorted by tag.
@@ -135,9 +143,11 @@ pub fn marks(
             SwapSql::batch(at, "FOR UPDATE", Vec::new(), items)
         }
         _ => {
-            let (mut before, mut if_stepped) = (Vec::new(), "");
+            let mut before = Vec::new();
+            let mut if_stepped = "";
             if let Some(step) = receipt {
-                let (new, in_range) = (step.new, can_step(step));
+                let new = step.new;
+                let in_range = can_step(step);
                 before.push(format!("UPDATE nextid_workers r SET r.mark = {new} WHERE {in_range}"));
                 before.push("SET @stepped = ROW_COUNT()".into());
                 // The binary log gives a replica the value of a variable along with the statement.
@@ -158,7 +168,8 @@ fn blank_row(tag: &str) -> String {
 /// in order. The server may assign in either order, so the tag's revision is the counter's new
 /// value or one more.
 fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
-    let (new, unchanged) = (bytes(swap.new), unchanged(at, swap.tag, swap.revision));
+    let new = bytes(swap.new);
+    let unchanged = unchanged(at, swap.tag, swap.revision);
     format!(
         "UPDATE {FENCE_TABLES} SET t.revision = s.revision + 1, t.definition = {new}, {RAISE_COUNTER}
         WHERE {unchanged}"
@@ -168,7 +179,8 @@ fn definition(at: Fence<'_>, swap: &DefinitionSwap<'_>) -> String {
 /// The statement that creates a mark. Alone, it may lose by a duplicate key. In a batch that error
 /// would undo the other swaps, so it first checks that the row is absent.
 fn first_mark(table: &LeafTable, at: Fence<'_>, swap: &MarkSwap<'_>, in_batch: bool) -> String {
-    let (name, key, new) = (text(swap.tag), bytes(swap.tag), swap.new);
+    let (name, key) = (text(swap.tag), bytes(swap.tag));
+    let new = swap.new;
     let fence = locked_and_unchanged(at, swap);
     let unless = |row| format!("AND NOT EXISTS (SELECT 1 FROM {row} LOCK IN SHARE MODE)");
     match swap.slot {
@@ -199,8 +211,11 @@ fn moved_mark(
     swap: &MarkSwap<'_>,
     receipt: Option<ReceiptStep<'_>>,
 ) -> String {
-    let (old, new) = (swap.old.expect("no batch mixes first marks with moves"), swap.new);
-    let (mut tables, mut changes, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
+    let old = swap.old.expect("no batch mixes first marks with moves");
+    let new = swap.new;
+    let mut tables = Vec::new();
+    let mut changes = Vec::new();
+    let mut conditions = Vec::new();
     if dialect.is_galera {
         tables.push(FENCE_TABLES.into());
         changes.push(RAISE_COUNTER.into());
