@@ -17,14 +17,14 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{
     AsyncMessage, CancelToken, Client, Row, SimpleQueryMessage, SimpleQueryRow, Socket,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::prepared::{Argument, PLAN_ONCE, Prepared};
-use crate::engine::store::add::no_member_table;
+use super::replies::failure;
 use crate::engine::store::random::random_id;
 use crate::engine::store::{Error, Result};
 
@@ -47,7 +47,6 @@ const SETTINGS: &str = "CASE WHEN current_setting('synchronous_commit') <> 'remo
 
 /// A value for a statement, with its SQL type.
 pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-/// A statement's SQL and its parameters.
 pub type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 /// A result with the driver's own error, whose SQL state the caller can still look at.
 type DriverResult<T> = std::result::Result<T, tokio_postgres::Error>;
@@ -103,8 +102,16 @@ impl PostgresConnection {
     ) -> Result<Self> {
         let label = format!("/* nextid {} */", random_id()?);
         let driver = Driver { socket: Some(socket), warning: None };
-        let (identity_refusal, prepared) = (None, Some(HashSet::new()));
-        Ok(Self { client, driver, address, search_path, label, schema, identity_refusal, prepared })
+        Ok(Self {
+            client,
+            driver,
+            address,
+            search_path,
+            label,
+            schema,
+            identity_refusal: None,
+            prepared: Some(HashSet::new()),
+        })
     }
 
     /// Checks the connection with an empty query.
@@ -138,7 +145,8 @@ impl PostgresConnection {
     ) -> DriverResult<Vec<SimpleQueryRow>> {
         let first = format!("SELECT {SETTINGS}, {PLAN_ONCE}, {first}");
         let statements = [Prepared::new(&first, &[]), Prepared::new(sql, arguments)];
-        let (execute, name) = (statements.each_ref().map(Prepared::execute), &statements[1].name);
+        let execute = statements.each_ref().map(Prepared::execute);
+        let name = &statements[1].name;
         if self.prepared.as_ref().is_some_and(|names| names.contains(name)) {
             match self.write_at_once(&execute).await {
                 Err(error) if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) => {
@@ -178,14 +186,16 @@ impl PostgresConnection {
     ) -> DriverResult<Vec<Row>> {
         let Self { client, driver, label, search_path, .. } = self;
         let urls_path: [Parameter<'_>; 1] = [(&*search_path, Type::TEXT)];
-        let set_path = ("SELECT set_config('search_path', $1, true)", &urls_path[..]);
-        let set_path = (schema.is_none() && search_path.is_some()).then_some(set_path);
-        let statements: Vec<_> = set_path.into_iter().chain(statements.iter().copied()).collect();
+        let mut all = Vec::new();
+        if schema.is_none() && search_path.is_some() {
+            all.push(("SELECT set_config('search_path', $1, true)", &urls_path[..]));
+        }
+        all.extend_from_slice(statements);
         let begin = format!("{}; SELECT {SETTINGS}", begin(label, schema));
-        let texts: Vec<_> = statements.iter().map(|(sql, _)| format!("{label} {sql}")).collect();
+        let texts: Vec<_> = all.iter().map(|(sql, _)| format!("{label} {sql}")).collect();
         let commit = format!("{label} COMMIT");
         let mut queries = Vec::new();
-        for (sql, (_, parameters)) in texts.iter().zip(statements) {
+        for (sql, (_, parameters)) in texts.iter().zip(all) {
             queries.push(client.query_typed(sql, parameters));
         }
         // Each request is queued when it is first polled, which is in this order.
@@ -195,8 +205,12 @@ impl PostgresConnection {
         let (begun, replies, committed) = driver.run(requests).await;
         begun?;
         // After an error, `COMMIT` rolls back and reports success.
-        let rows = replies.into_iter().try_fold(Vec::new(), |_, reply| reply)?;
-        committed.map(|()| rows)
+        let mut rows = Vec::new();
+        for reply in replies {
+            rows = reply?;
+        }
+        committed?;
+        Ok(rows)
     }
 
     /// Runs statements as one transaction in the store's schema, and returns the rows of the last as text. They
@@ -277,36 +291,4 @@ impl Driver {
 fn casts_doubt(notice: &DbError) -> bool {
     notice.parsed_severity().is_none_or(|severity| severity == Severity::Warning)
         && notice.routine() != Some("GetNewTransactionId")
-}
-
-/// Reads one column of a row.
-pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
-    row.try_get(index).map_err(failure)
-}
-
-/// Reads a number from a row of text. `None` stands for null.
-pub fn number(row: &SimpleQueryRow, index: usize) -> Result<Option<i64>> {
-    row.try_get(index).map_err(failure)?.map(str::parse).transpose().map_err(Error::down)
-}
-
-/// Converts a driver's error. A value that the database can't hold is [`Error::Rejected`], and
-/// anything else is [`Error::Down`].
-pub fn failure(error: tokio_postgres::Error) -> Error {
-    match error.as_db_error() {
-        // A data exception, such as a name that the database's encoding can't hold.
-        Some(db) if db.code().code().starts_with("22") => Error::Rejected(db.message().into()),
-        // A missing table or right. It must not stop the tags that have no use for that table.
-        Some(db)
-            if db.code().code().starts_with("42") && db.message().contains("nextid_members") =>
-        {
-            Error::Rejected(no_member_table(db.message()))
-        }
-        Some(db) if *db.code() == SqlState::LOCK_NOT_AVAILABLE => Error::Locked,
-        Some(db) if *db.code() == SqlState::INVALID_COLUMN_REFERENCE => Error::Down(format!(
-            "one of its tables lacks its primary key, which a restore must bring too: {}",
-            db.message()
-        )),
-        Some(db) => Error::Down(db.message().into()),
-        None => Error::down(error),
-    }
 }

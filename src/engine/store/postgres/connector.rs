@@ -13,7 +13,8 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::connection::{FoundSchema, LoggedIn, PostgresConnection, failure};
+use super::connection::{FoundSchema, LoggedIn, PostgresConnection};
+use super::replies::failure;
 use super::{cancel, host_status};
 use crate::common::endpoint::Endpoint;
 use crate::common::secret::Secret;
@@ -54,7 +55,8 @@ impl PostgresConnector {
     /// Prepares the driver's settings for each host of `url`. `timeout` limits the extra
     /// connections that end an abandoned call.
     pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
-        let (mut config, options) = (Config::new(), &url.postgres);
+        let options = &url.postgres;
+        let mut config = Config::new();
         config.application_name(options.application_name.as_deref().unwrap_or("nextid"));
         config.channel_binding(match options.channel_binding {
             Some(true) => ChannelBinding::Require,
@@ -72,15 +74,20 @@ impl PostgresConnector {
         }
         let host = |(endpoint, name): (&Endpoint, &String)| {
             let mut config = config.clone();
-            config.ssl_mode(match url.tls.as_ref().filter(|_| !endpoint.is_socket()) {
+            config.ssl_mode(match &url.tls {
+                _ if endpoint.is_socket() => SslMode::Disable,
                 Some(tls) if tls.is_required => SslMode::Require,
                 Some(_) => SslMode::Prefer,
                 None => SslMode::Disable,
             });
             config.host(name).port(endpoint.port);
-            let (schema, extra_connection) = Default::default();
-            let (endpoint, name) = (endpoint.clone(), name.clone());
-            HostConfig { endpoint, name, config, schema, extra_connection }
+            HostConfig {
+                endpoint: endpoint.clone(),
+                name: name.clone(),
+                config,
+                schema: FoundSchema::default(),
+                extra_connection: tokio::sync::Mutex::default(),
+            }
         };
         Ok(Self {
             tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?),
@@ -121,10 +128,8 @@ impl PostgresConnector {
         without_password: &Config,
     ) -> bool {
         if is_refusal(error) {
-            return without_password
-                .connect(self.tls.clone())
-                .await
-                .is_err_and(|it| is_refusal(&it));
+            let outcome = without_password.connect(self.tls.clone()).await;
+            return outcome.is_err_and(|error| is_refusal(&error));
         }
         // The driver tells its kinds of error apart only by their text.
         error.to_string().contains("TLS handshake")
@@ -176,15 +181,18 @@ impl Connector for PostgresConnector {
     /// preferred.
     async fn connect(&self, at: &Endpoint) -> Result<PostgresConnection> {
         let host = self.host(at);
-        let addresses: Vec<_> = match at.is_socket() {
-            true => vec![None],
-            false => {
-                lookup_host((&*at.host, at.port)).await.map_err(Error::down)?.map(Some).collect()
-            }
+        let addresses: Vec<_> = if at.is_socket() {
+            vec![None]
+        } else {
+            lookup_host((&*at.host, at.port)).await.map_err(Error::down)?.map(Some).collect()
         };
-        let writable = (addresses.len() > 1).then_some(TargetSessionAttrs::ReadWrite);
+        let preferences: &[_] = if addresses.len() > 1 {
+            &[TargetSessionAttrs::ReadWrite, TargetSessionAttrs::Any]
+        } else {
+            &[TargetSessionAttrs::Any]
+        };
         let mut outcome = Err(Error::Down("the name has no address".into()));
-        for wanted in writable.into_iter().chain([TargetSessionAttrs::Any]) {
+        for &wanted in preferences {
             for address in &addresses {
                 let mut config = host.config.clone();
                 config.target_session_attrs(wanted);
@@ -192,8 +200,8 @@ impl Connector for PostgresConnector {
                     config.hostaddr(address.ip());
                 }
                 outcome = self.log_in(at, config).await.and_then(|logged_in| {
-                    let (path, schema) = (self.search_path.clone(), host.schema.clone());
-                    PostgresConnection::new(logged_in, *address, path, schema)
+                    let path = self.search_path.clone();
+                    PostgresConnection::new(logged_in, *address, path, host.schema.clone())
                 });
                 if outcome.is_ok() {
                     return outcome;
@@ -214,17 +222,18 @@ impl Connector for PostgresConnector {
     /// Cancels the connection's statement until it has ended. Closing the socket is not enough: a
     /// session that waits for a lock or a standby never notices.
     async fn abandon(&self, at: &Endpoint, connection: PostgresConnection) {
-        let (mut abandoned, extra) = (connection.abandon(), &self.host(at).extra_connection);
+        let mut abandoned = connection.abandon();
+        let host = self.host(at);
         // A cancel is lost if it arrives between two statements, so it may take several.
         while !abandoned.closes_within(FIRST_WAIT).await {
-            let turn = extra.lock().await;
-            self.cancel(self.host(at), &abandoned.token, abandoned.address).await;
+            let turn = host.extra_connection.lock().await;
+            self.cancel(host, &abandoned.token, abandoned.address).await;
             drop(turn);
             if abandoned.closes_within(CANCEL_WAIT).await {
                 return;
             }
             // The server may have finished, and the network have lost its reply.
-            let _turn = extra.lock().await;
+            let _turn = host.extra_connection.lock().await;
             if timeout(self.timeout, self.is_running(at, &abandoned.label)).await == Ok(Ok(false)) {
                 return;
             }

@@ -3,7 +3,8 @@
 use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, SqlState};
 
-use super::connection::{PostgresConnection, column, failure};
+use super::connection::PostgresConnection;
+use super::replies::{column, failure};
 use super::{schema, standbys, subscriptions};
 use crate::engine::store::backend::{Head, can_lose_commits};
 use crate::engine::store::remote::{HostStatus, Synchrony};
@@ -56,17 +57,16 @@ pub async fn examine(connection: &mut PostgresConnection) -> Result<HostStatus> 
     let row = ask(connection, search.found).await?;
     let header: Option<String> = column(&row, 0)?;
     let head = Head {
-        doubt: search.doubt().filter(|_| header.is_none()),
+        doubt: if header.is_none() { search.doubt() } else { None },
         header,
         revision: column::<Option<i64>>(&row, 1)?.unwrap_or(0) as u64,
         server: column(&row, 2)?,
         clock_ms: column::<i64>(&row, 3)?.try_into().ok(),
         ..Head::default()
     };
-    let sources = match column(&row, 7)? {
-        true => subscriptions::sources(connection).await?,
-        false => Vec::new(),
-    };
+    let has_subscription: bool = column(&row, 7)?;
+    let sources =
+        if has_subscription { subscriptions::sources(connection).await? } else { Vec::new() };
     Ok(HostStatus {
         head,
         unwritable: column(&row, 4)?,
@@ -79,9 +79,10 @@ pub async fn examine(connection: &mut PostgresConnection) -> Result<HostStatus> 
 /// Reads the header, the revision, [`SERVER`] and [`ROLE`]. It is one statement, so that all the
 /// answers are one server's even behind a pooler.
 async fn ask(connection: &mut PostgresConnection, has_tables: bool) -> Result<Row> {
-    let store = match has_tables {
-        true => "(SELECT header FROM nextid_store), (SELECT revision FROM nextid_store)",
-        false => "NULL::text, NULL::bigint",
+    let store = if has_tables {
+        "(SELECT header FROM nextid_store), (SELECT revision FROM nextid_store)"
+    } else {
+        "NULL::text, NULL::bigint"
     };
     let select = |server| format!("SELECT {store}, {server}, {ROLE}");
     let mut refusal = connection.identity_refusal.clone();
@@ -118,17 +119,18 @@ pub async fn warnings(connection: &mut PostgresConnection) -> Result<Vec<String>
     let mut warnings: Vec<_> =
         rows.iter().map(|row| column(row, 0).map(can_lose_commits)).collect::<Result<_>>()?;
     ask(connection, false).await?;
-    warnings.extend(connection.identity_refusal.as_ref().map(cannot_see_failovers));
+    if let Some(refusal) = &connection.identity_refusal {
+        warnings.push(cannot_see_failovers(refusal));
+    }
     Ok(warnings)
 }
 
 fn cannot_see_failovers(refusal: &DbError) -> String {
-    let remedy = match *refusal.code() == SqlState::INSUFFICIENT_PRIVILEGE {
-        true => {
-            "if you can, grant this user EXECUTE on pg_control_system, pg_current_wal_lsn and \
-             pg_walfile_name"
-        }
-        false => "let only a standby that has every commit take over, or IDs could repeat",
+    let remedy = if *refusal.code() == SqlState::INSUFFICIENT_PRIVILEGE {
+        "if you can, grant this user EXECUTE on pg_control_system, pg_current_wal_lsn and \
+         pg_walfile_name"
+    } else {
+        "let only a standby that has every commit take over, or IDs could repeat"
     };
     format!(
         "the store's server does not say which server it is ({}), so nextid can't tell when a \

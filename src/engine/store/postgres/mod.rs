@@ -8,6 +8,7 @@ mod connector;
 mod host_status;
 mod place;
 mod prepared;
+mod replies;
 mod schema;
 mod standbys;
 mod statements;
@@ -17,9 +18,10 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-use connection::{Parameter, PostgresConnection, Statement, column, failure, number};
+use connection::{Parameter, PostgresConnection, Statement};
 use connector::PostgresConnector;
 use prepared::Argument;
+use replies::{column, failure, number};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -38,7 +40,6 @@ const BATCH: usize = 500;
 const SEGMENT_SLOT: i32 = -1;
 const RECEIPT_PREFIX: char = '\u{1}';
 
-/// The PostgreSQL back end.
 pub struct Postgres {
     pool: Pool<PostgresConnector>,
     create_despite_doubt: bool,
@@ -50,7 +51,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Makes the back end for the database at `url`. It doesn't connect.
+    /// This doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
         let pool = Pool::new(PostgresConnector::new(url, settings.timeout)?, url, settings);
         Ok(Self {
@@ -158,9 +159,13 @@ impl Backend for Postgres {
             let record = &mut records[column::<i64>(&row, 0)? as usize - 1];
             let number = column::<i64>(&row, 2)? as u64;
             match column(&row, 1)? {
-                None => (record.revision, record.definition) = (number, column(&row, 3)?),
-                Some(SEGMENT_SLOT) => drop(record.marks.insert(Slot::Segment, number)),
-                Some(worker) => drop(record.marks.insert(Slot::Worker(worker as u32), number)),
+                None => {
+                    record.revision = number;
+                    record.definition = column(&row, 3)?;
+                }
+                Some(slot) => {
+                    record.marks.insert(slot_of_number(slot), number);
+                }
             }
         }
         Ok(records)
@@ -172,17 +177,21 @@ impl Backend for Postgres {
         swaps: &[MarkSwap<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
-        let (tags, revisions) = (array(swaps, |s| s.tag), array(swaps, |s| s.revision as i64));
-        let (slots, new) = (array(swaps, |s| slot_number(s.slot)), array(swaps, |s| s.new as i64));
-        let old = array(swaps, |s| s.old.map(|old| old as i64));
+        let tags = array(swaps, |swap| swap.tag);
+        let revisions = array(swaps, |swap| swap.revision as i64);
+        let slots = array(swaps, |swap| slot_number(swap.slot));
+        let old = array(swaps, |swap| swap.old.map(|old| old as i64));
+        let new = array(swaps, |swap| swap.new as i64);
         let mut parameters: Vec<Parameter<'_>> = vec![
             (&revisions, Type::INT8_ARRAY),
             (&slots, Type::INT4_ARRAY),
             (&old, Type::INT8_ARRAY),
             (&new, Type::INT8_ARRAY),
         ];
-        let step = receipt.map(Step::of);
-        parameters.extend(step.iter().flat_map(Step::parameters));
+        let step = receipt.map(ReceiptParameters::of);
+        if let Some(step) = &step {
+            parameters.extend(step.list());
+        }
         let sql = match swaps[0].old {
             None => statements::first_marks(at),
             Some(_) => statements::moves(at, step.is_some()),
@@ -195,8 +204,10 @@ impl Backend for Postgres {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
-        let (tags, revisions) = (array(swaps, |s| s.tag), array(swaps, |s| s.revision as i64));
-        let (new, count) = (array(swaps, |s| s.new), swaps.len() as i64);
+        let tags = array(swaps, |swap| swap.tag);
+        let revisions = array(swaps, |swap| swap.revision as i64);
+        let new = array(swaps, |swap| swap.new);
+        let count = swaps.len() as i64;
         let any_old = revisions.iter().any(|revision| *revision > 0);
         let sql = statements::definitions(at, revisions.contains(&0), any_old);
         let parameters: [Parameter<'_>; 3] =
@@ -210,16 +221,19 @@ impl Backend for Postgres {
         firsts: &[FirstSegment<'_>],
         receipt: ReceiptStep<'_>,
     ) -> Result<Vec<bool>> {
-        let (tags, revisions) = (array(firsts, |f| f.tag), array(firsts, |f| f.revision as i64));
-        let (new, ends) = (array(firsts, |f| f.definition), array(firsts, |f| f.end as i64));
-        let (count, step) = (firsts.len() as i64, Step::of(receipt));
+        let tags = array(firsts, |first| first.tag);
+        let revisions = array(firsts, |first| first.revision as i64);
+        let new = array(firsts, |first| first.definition);
+        let count = firsts.len() as i64;
+        let ends = array(firsts, |first| first.end as i64);
+        let step = ReceiptParameters::of(receipt);
         let mut parameters: Vec<Parameter<'_>> = vec![
             (&revisions, Type::INT8_ARRAY),
             (&new, Type::TEXT_ARRAY),
             (&count, Type::INT8),
             (&ends, Type::INT8_ARRAY),
         ];
-        parameters.extend(step.parameters());
+        parameters.extend(step.list());
         self.fenced(&statements::first_segments(at), at, &tags, &parameters).await
     }
 
@@ -234,8 +248,8 @@ impl Backend for Postgres {
         let mut arguments = vec![
             Argument::Text(at.header),
             Argument::Text(at.server.unwrap_or_default()),
-            Argument::Names(array(&fences, |fence| fence.0)),
-            Argument::Numbers(array(&fences, |fence| fence.1)),
+            Argument::Names(array(&fences, |(tag, _)| *tag)),
+            Argument::Numbers(array(&fences, |(_, revision)| *revision)),
             Argument::Names(array(adds, |add| add.tag)),
             Argument::Names(array(adds, |add| add.member.unwrap_or_default())),
             field(|rise| rise.least),
@@ -243,30 +257,44 @@ impl Backend for Postgres {
             field(|rise| rise.floor),
             field(|rise| rise.count),
         ];
-        let step = receipt.map(Step::of);
-        arguments.extend(step.iter().flat_map(Step::arguments));
+        let row;
+        if let Some(ReceiptStep { name, least, new }) = receipt {
+            row = receipt_row(name);
+            arguments.extend([
+                Argument::Text(&row),
+                Argument::Number(least),
+                Argument::Number(new),
+            ]);
+        }
         let any_tag = adds.iter().any(|add| add.member.is_none());
         let any_member = adds.iter().any(|add| add.member.is_some());
-        let sql = statements::adds(at, step.is_some(), any_tag, any_member);
+        let sql = statements::adds(at, receipt.is_some(), any_tag, any_member);
         let add = async |connection: &mut PostgresConnection| {
             let reply = connection.write_prepared(statements::ADDS_IN_TURN, &sql, &arguments).await;
             connection.confirm(reply)
         };
         let rows = self.pool.write(add).await?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
         let mut found = vec![Found::NoMark; adds.len()];
         for row in &rows {
-            let place = number(row, 0)?.expect("each add has its place") as usize;
-            found[place - 1] = match (number(row, 1)?, number(row, 2)?) {
-                (_, Some(_)) => Found::OwnRecord,
-                (mark, None) => mark.map_or(Found::NoMark, |mark| Found::Mark(mark as u64)),
+            let position = number(row, 0)?.expect("each add has its position") as usize;
+            let mark = number(row, 1)?;
+            let is_defined = number(row, 2)?.is_some();
+            found[position - 1] = match mark {
+                _ if is_defined => Found::OwnRecord,
+                Some(mark) => Found::Mark(mark as u64),
+                None => Found::NoMark,
             };
         }
-        Ok((!rows.is_empty()).then_some(found))
+        Ok(Some(found))
     }
 
     async fn locked(&self, marks: &[MarkName<'_>]) -> Result<Vec<bool>> {
-        let (tags, members) = (array(marks, |it| it.tag), array(marks, |it| it.member));
-        let slots = array(marks, |it| slot_number(it.slot));
+        let tags = array(marks, |mark| mark.tag);
+        let slots = array(marks, |mark| slot_number(mark.slot));
+        let members = array(marks, |mark| mark.member);
         let parameters: [Parameter<'_>; 3] =
             [(&tags, Type::TEXT_ARRAY), (&slots, Type::INT4_ARRAY), (&members, Type::TEXT_ARRAY)];
         let in_turn = format!("SELECT {}", statements::ADDS_IN_TURN);
@@ -289,7 +317,8 @@ impl Backend for Postgres {
 
     async fn count_members(&self) -> Result<u64> {
         let rows = self.query(statements::COUNT_MEMBERS, &[]).await?;
-        Ok(rows.first().map_or(Ok(0), |row| column::<i64>(row, 0))? as u64)
+        let Some(row) = rows.first() else { return Ok(0) };
+        Ok(column::<i64>(row, 0)? as u64)
     }
 
     async fn create_member_table(&self) -> Result<()> {
@@ -313,7 +342,9 @@ impl Backend for Postgres {
         new: Option<u64>,
     ) -> Result<bool> {
         let sql = statements::receipt(at, old.is_some(), new.is_some());
-        let (row, [old, new]) = (receipt_row(name), [old, new].map(|n| n.map(|n| n as i64)));
+        let row = receipt_row(name);
+        let old = old.map(|old| old as i64);
+        let new = new.map(|new| new as i64);
         let parameters: [Parameter<'_>; 5] = [
             (&at.header, Type::TEXT),
             (&at.server, Type::TEXT),
@@ -360,24 +391,19 @@ impl Backend for Postgres {
 }
 
 /// A [`ReceiptStep`] in the types of its row.
-struct Step {
+struct ReceiptParameters {
     row: String,
     least: i64,
     new: i64,
 }
 
-impl Step {
+impl ReceiptParameters {
     fn of(step: ReceiptStep<'_>) -> Self {
         Self { row: receipt_row(step.name), least: step.least as i64, new: step.new as i64 }
     }
 
-    fn parameters(&self) -> [Parameter<'_>; 3] {
+    fn list(&self) -> [Parameter<'_>; 3] {
         [(&self.row, Type::TEXT), (&self.least, Type::INT8), (&self.new, Type::INT8)]
-    }
-
-    fn arguments(&self) -> [Argument<'_>; 3] {
-        let (least, new) = (self.least as u64, self.new as u64);
-        [Argument::Text(&self.row), Argument::Number(least), Argument::Number(new)]
     }
 }
 
@@ -390,6 +416,13 @@ fn slot_number(slot: Slot) -> i32 {
     match slot {
         Slot::Segment => SEGMENT_SLOT,
         Slot::Worker(worker) => worker as i32,
+    }
+}
+
+fn slot_of_number(number: i32) -> Slot {
+    match number {
+        SEGMENT_SLOT => Slot::Segment,
+        worker => Slot::Worker(worker as u32),
     }
 }
 

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio_postgres::error::SqlState;
 
-use super::connection::{PostgresConnection, column, failure};
+use super::connection::PostgresConnection;
+use super::replies::{column, failure};
 use super::schema::LOCK;
 use crate::engine::store::place::{Place, RecordedSignals, Signals};
 use crate::engine::store::{Error, Result};
@@ -48,7 +49,6 @@ pub struct Stamped {
     random_key: &'static str,
 }
 
-/// The table with the marks of tags.
 pub const MARKS: Stamped = Stamped {
     signal: "marks",
     table: "nextid_marks",
@@ -111,18 +111,27 @@ pub async fn read(
             Err(Error::Rejected(_)) => None,
             rows => rows?.pop(),
         };
-        let can_stamp_members = row.as_ref().map_or(Ok(false), |row| column(row, 0))?;
+        let Some(row) = row else {
+            has_members.store(false, Relaxed);
+            continue;
+        };
+        let can_stamp_members: bool = column(&row, 0)?;
         has_members.store(can_stamp_members, Relaxed);
-        let Some(row) = row.filter(|_| can_stamp_members == with_members) else { continue };
+        if can_stamp_members != with_members {
+            continue;
+        }
 
         let mut signals =
             Signals::from([("tables", column(&row, 1)?), ("definitions", column(&row, 2)?)]);
-        let cluster = server.and_then(|server| server.split_once('/'));
-        signals.extend(cluster.map(|(cluster, _timeline)| ("cluster", Some(cluster.into()))));
+        if let Some((cluster, _timeline)) = server.and_then(|server| server.split_once('/')) {
+            signals.insert("cluster", Some(cluster.into()));
+        }
         let mut times = Vec::new();
         for (index, table) in tables.iter().enumerate() {
             signals.insert(table.signal, column(&row, 3 + 2 * index)?);
-            times.extend(column::<Option<i64>>(&row, 4 + 2 * index)?.map(|time| time as u64));
+            if let Some(time) = column::<Option<i64>>(&row, 4 + 2 * index)? {
+                times.push(time as u64);
+            }
         }
         return Ok(Place { signals, is_foreign: false, written_ms: times.into_iter().min() });
     }

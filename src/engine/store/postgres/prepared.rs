@@ -17,7 +17,6 @@ pub enum Argument<'a> {
     Names(Vec<&'a str>),
 }
 
-/// A statement with its arguments.
 pub struct Prepared<'a> {
     sql: &'a str,
     arguments: &'a [Argument<'a>],
@@ -39,13 +38,8 @@ impl<'a> Prepared<'a> {
 
     /// Prepares it, unless the session has it.
     pub fn prepare(&self) -> String {
-        let (name, mut sql) = (&self.name, self.sql.to_owned());
-        // From the last, since `$1` is also the start of `$10`. A NUL stands for each `$` that is done.
-        for (index, argument) in self.arguments.iter().enumerate().rev() {
-            let parameter = format!("${}", index + 1);
-            sql = sql.replace(&parameter, &argument.decoded(&parameter).replace('$', "\0"));
-        }
-        let sql = sql.replace('\0', "$");
+        let name = &self.name;
+        let sql = self.sql_that_decodes();
         let types = self.list(|argument| argument.sql_type().into());
         format!(
             "DO $nextid$ BEGIN
@@ -55,10 +49,28 @@ impl<'a> Prepared<'a> {
         )
     }
 
-    /// Runs it.
     pub fn execute(&self) -> String {
         let values = self.list(|argument| format!("'{}'", argument.encoded()));
         format!("EXECUTE {}{values}", self.name)
+    }
+
+    /// The statement, with each of its parameters replaced by the expression that decodes it.
+    fn sql_that_decodes(&self) -> String {
+        let mut pieces = self.sql.split('$');
+        let mut sql = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let digits = piece.bytes().take_while(u8::is_ascii_digit).count();
+            let (number, rest) = piece.split_at(digits);
+            let parameter = format!("${number}");
+            match number.parse::<usize>() {
+                Ok(position) if (1..=self.arguments.len()).contains(&position) => {
+                    sql += &self.arguments[position - 1].decoded(&parameter);
+                }
+                _ => sql += &parameter,
+            }
+            sql += rest;
+        }
+        sql
     }
 
     /// One item for each argument, in parentheses. SQL has no empty list.
@@ -101,5 +113,23 @@ impl Argument<'_> {
             Self::Text(_) => format!("(SELECT {text})"),
             Self::Names(_) => format!("string_to_array({text}, chr(10), '')"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_parameter_is_decoded_once_by_its_whole_number() {
+        let mut arguments = vec![Argument::Text("a")];
+        arguments.extend((2..=10).map(Argument::Number));
+        arguments.push(Argument::Names(vec!["b"]));
+        assert_eq!(
+            Prepared::new("f($1, $10, $11, '$', $12) = $1", &arguments).sql_that_decodes(),
+            "f((SELECT convert_from(decode($1, 'hex'), 'UTF8')), $10, \
+             string_to_array(convert_from(decode($11, 'hex'), 'UTF8'), chr(10), ''), '$', $12) = \
+             (SELECT convert_from(decode($1, 'hex'), 'UTF8'))"
+        );
     }
 }

@@ -6,11 +6,12 @@
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::connection::{Parameter, PostgresConnection, column, failure};
+use super::connection::{Parameter, PostgresConnection};
+use super::replies::{column, failure};
 use crate::engine::store::backend::may_be_half_restored;
 use crate::engine::store::{Error, Result};
 
-/// Every schema that has a store, and its place on the path. Any user may read these catalogs.
+/// Every schema that has a store, and its position on the path. Any user may read these catalogs.
 const STORES: &str = "
     SELECT nspname::text AS name, array_position(current_schemas(false), nspname) AS place
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -19,8 +20,6 @@ const STORES: &str = "
 /// Lets nodes that start together create and stamp one at a time, in any schema of the database.
 pub const LOCK: &str = "SELECT FROM pg_advisory_xact_lock(6390)";
 
-/// Creates the tables.
-///
 /// Names are ordered by their bytes, because an index under a locale can miss rows on a standby with
 /// another C library, and a mark that is missed starts again.
 const TABLES: &str = "
@@ -53,14 +52,18 @@ pub async fn find(connection: &mut PostgresConnection) -> Result<SchemaSearch> {
     let sql = format!("{STORES} ORDER BY place NULLS LAST, name");
     let rows = connection.transaction(None, &[(&sql, &[])]).await.map_err(failure)?;
     let mut others: Vec<String> = rows.iter().map(|row| column(row, 0)).collect::<Result<_>>()?;
-    let first_place: Option<i32> = rows.first().map_or(Ok(None), |row| column(row, 1))?;
+    let is_first_on_path = match rows.first() {
+        Some(row) => column::<Option<i32>>(row, 1)?.is_some(),
+        None => false,
+    };
     let mut schema = connection.schema.lock();
-    let known = others.iter().position(|name| Some(name) == schema.as_ref());
-    let index = known.or(first_place.map(|_| 0));
-    if let Some(index) = index {
-        *schema = Some(others.remove(index));
-    }
-    Ok(SchemaSearch { found: index.is_some(), others })
+    let index = match others.iter().position(|name| Some(name) == schema.as_ref()) {
+        Some(known) => known,
+        None if is_first_on_path => 0,
+        None => return Ok(SchemaSearch { found: false, others }),
+    };
+    *schema = Some(others.remove(index));
+    Ok(SchemaSearch { found: true, others })
 }
 
 impl SchemaSearch {

@@ -46,18 +46,27 @@ pub fn synchrony(setting: &str, connected: &[&str], other_hosts: usize) -> Optio
 
 /// The words before the opening parenthesis, if there is one, and then those after it.
 fn split(setting: &str) -> Vec<Vec<String>> {
-    let (mut lists, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
-    let (mut quoted, mut previous) = (false, ' ');
+    let mut lists = Vec::new();
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut quoted = false;
+    let mut previous = ' ';
     for character in setting.chars().chain([' ']) {
         if character == '"' {
             // Within quotes, two stand for one.
-            word.extend((!quoted && previous == '"').then_some('"'));
+            if !quoted && previous == '"' {
+                word.push('"');
+            }
             quoted = !quoted;
         } else if quoted || !(character.is_ascii_whitespace() || ",()".contains(character)) {
             word.push(character);
         } else {
-            words.extend((!word.is_empty()).then(|| std::mem::take(&mut word)));
-            lists.extend((character == '(').then(|| std::mem::take(&mut words)));
+            if !word.is_empty() {
+                words.push(std::mem::take(&mut word));
+            }
+            if character == '(' {
+                lists.push(std::mem::take(&mut words));
+            }
         }
         previous = character;
     }

@@ -39,15 +39,16 @@ pub fn first_marks(at: Fence<'_>) -> String {
 pub fn moves(at: Fence<'_>, with_receipt: bool) -> String {
     // The marks are compared and locked first, so that once the receipt has moved, nothing can keep
     // them from following. Counting them locks them all, where `EXISTS` would stop at the first.
-    let (receipt, if_stepped) = match with_receipt {
-        true => (
+    let (receipt, if_stepped) = if with_receipt {
+        (
             ", receipt AS (
                 UPDATE nextid_marks SET mark = $10
                 WHERE tag = $8 AND mark >= $9 AND mark < $10 AND (SELECT count(*) FROM held) > 0
                 RETURNING true)",
             "WHERE EXISTS (TABLE receipt)",
-        ),
-        false => ("", ""),
+        )
+    } else {
+        ("", "")
     };
     // Each row exists and is locked, so this inserts none.
     format!(
@@ -267,7 +268,7 @@ fn same_store(at: Fence<'_>) -> String {
 /// A pooler can change servers under a live connection, so the statement itself must ask which server
 /// runs it.
 fn same_server(server: Option<&str>) -> String {
-    server.map_or("true".into(), |_| format!("{} = $2", host_status::SERVER))
+    if server.is_some() { format!("{} = $2", host_status::SERVER) } else { "true".into() }
 }
 
 /// Counts the members in about a thousand pages of their table, and scales that up. So it is exact for a smaller table,

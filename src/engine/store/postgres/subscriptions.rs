@@ -2,7 +2,8 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::connection::{PostgresConnection, column, failure};
+use super::connection::PostgresConnection;
+use super::replies::{column, failure};
 use crate::engine::store::Result;
 use crate::engine::store::remote::ReplicationSource;
 
