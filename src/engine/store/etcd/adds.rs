@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::keys::{Keys, definition_key, malformed, mark_key, member_key};
+use super::keys::{Keyspace, definition_key, malformed, mark_key, member_key};
 use crate::engine::store::add::{Add, Found, revisions};
 use crate::engine::store::backend::{Fence, ReceiptStep};
 use crate::engine::store::{Result, Slot};
@@ -20,7 +20,7 @@ const GUESSES: usize = 8;
 /// Applies the batch, as [`Backend::add`](crate::engine::store::Backend::add) describes. `send` runs
 /// one transaction.
 pub async fn add<F: Future<Output = Result<Value>>>(
-    keys: &Keys,
+    keys: &Keyspace,
     at: Fence<'_>,
     adds: &[Add<'_>],
     receipt: Option<ReceiptStep<'_>>,
@@ -35,18 +35,19 @@ pub async fn add<F: Future<Output = Result<Value>>>(
     // A tag's least mark is the last that this node saw. Of a member, nothing is known.
     let mut guesses: Vec<_> = adds.iter().map(|add| Some(add.rise.least.to_string())).collect();
     let mut is_defined = vec![false; adds.len()];
-    let names: Vec<_> = adds
-        .iter()
-        .enumerate()
-        .filter_map(|(place, add)| Some((place, add.member_name()?)))
-        .collect();
+    let mut names = Vec::new();
+    for (index, add) in adds.iter().enumerate() {
+        if let Some(name) = add.member_name() {
+            names.push((index, name));
+        }
+    }
     if !names.is_empty() {
         // Whoever defines such a name later changes the header first, and so fails the fence.
         let definitions = names.iter().map(|(_, name)| keys.get(&definition_key(name)));
         let reads: Vec<_> = read_marks.iter().cloned().chain(definitions).collect();
         guesses = values(keys, &send(json!({"success": reads})).await?, reads.len())?;
-        for ((place, _), definition) in names.iter().zip(guesses.split_off(adds.len())) {
-            is_defined[*place] = definition.is_some();
+        for ((index, _), definition) in names.iter().zip(guesses.split_off(adds.len())) {
+            is_defined[*index] = definition.is_some();
         }
     }
     for _ in 0..GUESSES {
@@ -54,15 +55,16 @@ pub async fn add<F: Future<Output = Result<Value>>>(
         let unchanged = |(tag, revision)| keys.has_revision(&definition_key(tag), revision);
         transaction.conditions.extend(revisions(adds).into_iter().map(unchanged));
         let mut all_found = Vec::new();
-        for (place, add) in adds.iter().enumerate() {
-            let found = match &guesses[place] {
-                _ if is_defined[place] => Found::OwnRecord,
+        for (index, add) in adds.iter().enumerate() {
+            let found = match &guesses[index] {
+                _ if is_defined[index] => Found::OwnRecord,
                 Some(mark) => Found::Mark(mark.parse().map_err(|_| malformed())?),
                 None => Found::NoMark,
             };
-            transaction.conditions.push(keys.holds(&marks[place], guesses[place].as_deref()));
-            let put = |new: u64| keys.put(&marks[place], &new.to_string());
-            transaction.requests.extend(add.new_mark(found).map(put));
+            transaction.conditions.push(keys.holds(&marks[index], guesses[index].as_deref()));
+            if let Some(new) = add.new_mark(found) {
+                transaction.requests.push(keys.put(&marks[index], &new.to_string()));
+            }
             all_found.push(found);
         }
         let mut body = transaction.into_json();
@@ -71,16 +73,17 @@ pub async fn add<F: Future<Output = Result<Value>>>(
         if reply["succeeded"] == true {
             return Ok(Some(all_found));
         }
-        let wrong = std::mem::replace(&mut guesses, values(keys, &reply, adds.len())?);
+        let actual = values(keys, &reply, adds.len())?;
         // If the guesses were right, it was the fence that failed.
-        if wrong == guesses {
+        if actual == guesses {
             break;
         }
+        guesses = actual;
     }
     Ok(None)
 }
 
 /// The value, if any, that each of a transaction's first `count` reads has found.
-fn values(keys: &Keys, reply: &Value, count: usize) -> Result<Vec<Option<String>>> {
+fn values(keys: &Keyspace, reply: &Value, count: usize) -> Result<Vec<Option<String>>> {
     (0..count).map(|index| Ok(keys.found(reply, index)?.pop().map(|pair| pair.value))).collect()
 }

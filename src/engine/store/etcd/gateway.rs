@@ -40,8 +40,8 @@ pub struct Gateway {
 
 /// An HTTP client for one member of the cluster, logged in if the URL names a user and
 /// etcd has authentication on.
-pub struct MemberClient {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+pub struct GatewayClient {
+    http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     url: Arc<Url>,
     /// The scheme, the host and the port.
     origin: String,
@@ -61,17 +61,17 @@ impl Gateway {
     }
 
     /// Makes a client for the member at this address, and logs in if the URL names a user.
-    pub async fn connect(&self, at: &Endpoint) -> Result<MemberClient> {
+    pub async fn connect(&self, at: &Endpoint) -> Result<GatewayClient> {
         let scheme = if self.url.tls.is_some() { "https" } else { "http" };
-        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
+        let http = Client::builder(TokioExecutor::new()).build(self.connector.clone());
         let origin = format!("{scheme}://{at}");
-        let mut member = MemberClient { client, url: self.url.clone(), origin, token: None };
-        member.log_in().await?;
-        Ok(member)
+        let mut client = GatewayClient { http, url: self.url.clone(), origin, token: None };
+        client.log_in().await?;
+        Ok(client)
     }
 }
 
-impl MemberClient {
+impl GatewayClient {
     /// Sends a request that changes nothing. If it fails and there is a token, it is sent again
     /// after a new login, whatever the cause: some releases of etcd answer an expired token by
     /// closing the connection.
@@ -79,7 +79,7 @@ impl MemberClient {
         self.post_with_token(path, body, |_| true).await
     }
 
-    /// Like [`MemberClient::read`], and returns `None` if this user may not ask.
+    /// Like [`GatewayClient::read`], and returns `None` if this user may not ask.
     pub async fn read_if_permitted(&mut self, path: &str, body: &Value) -> Result<Option<Value>> {
         let is_denied = |cause: &str| DENIED.iter().any(|text| cause.contains(text));
         match self.post_with_token(path, body, |cause| !is_denied(cause)).await {
@@ -99,7 +99,10 @@ impl MemberClient {
     pub async fn metrics(&self) -> Result<Option<String>> {
         let request = hyper::Request::get(format!("{}/metrics", self.origin));
         let (status, body) = self.send(request, String::new()).await?;
-        Ok(status.is_success().then(|| String::from_utf8_lossy(&body).into()))
+        if !status.is_success() {
+            return Ok(None);
+        }
+        Ok(Some(String::from_utf8_lossy(&body).into()))
     }
 
     async fn post_with_token(
@@ -150,7 +153,7 @@ impl MemberClient {
 
     async fn send(&self, request: Builder, body: String) -> Result<(StatusCode, Bytes)> {
         let request = request.body(body.into()).map_err(Error::down)?;
-        let (head, body) = self.client.request(request).await.map_err(Error::down)?.into_parts();
+        let (head, body) = self.http.request(request).await.map_err(Error::down)?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
         Ok((head.status, body.map_err(|error| Error::Down(error.to_string()))?.to_bytes()))
     }

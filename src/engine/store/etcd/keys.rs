@@ -18,7 +18,7 @@ use crate::engine::store::remote::Url;
 use crate::engine::store::{Error, Result, Slot};
 
 /// The keys under one store's prefix. Callers name them without it.
-pub struct Keys {
+pub struct Keyspace {
     prefix: String,
 }
 
@@ -29,7 +29,7 @@ pub struct EtcdTransaction {
 }
 
 /// A key that was read, without the prefix.
-pub struct Pair {
+pub struct KeyValue {
     pub key: String,
     pub value: String,
     pub revision: u64,
@@ -43,8 +43,7 @@ impl EtcdTransaction {
     }
 }
 
-impl Keys {
-    /// The keys of the store at `url`.
+impl Keyspace {
     pub fn new(url: &Url) -> Self {
         let path = url.path.trim_end_matches('/');
         Self { prefix: format!("/{}/", if path.is_empty() { "nextid" } else { path }) }
@@ -85,25 +84,26 @@ impl Keys {
 
     /// A transaction that needs the fence to hold, and takes the step of the receipt.
     pub fn fence(&self, at: Fence<'_>, receipt: Option<ReceiptStep<'_>>) -> EtcdTransaction {
-        let (mut conditions, mut requests) =
-            (vec![self.holds("header", Some(at.header))], Vec::new());
+        let mut conditions = vec![self.holds("header", Some(at.header))];
+        let mut requests = Vec::new();
         if let Some(ReceiptStep { name, least, new }) = receipt {
             let key = format!("receipts/{name}");
             conditions.push(self.receipt_is(&key, "LESS", new));
-            conditions
-                .extend(least.checked_sub(1).map(|low| self.receipt_is(&key, "GREATER", low)));
+            if least > 0 {
+                conditions.push(self.receipt_is(&key, "GREATER", least - 1));
+            }
             requests.push(self.put(&key, &receipt_text(new)));
         }
         EtcdTransaction { conditions, requests }
     }
 
     /// The keys in the reply to a read of a range.
-    pub fn pairs(&self, range: &Value) -> Result<Vec<Pair>> {
+    pub fn pairs(&self, range: &Value) -> Result<Vec<KeyValue>> {
         let decode = |field: &Value| {
             String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
         };
         let pair = |pair: &Value| {
-            Some(Pair {
+            Some(KeyValue {
                 key: decode(&pair["key"])?.strip_prefix(&self.prefix)?.into(),
                 value: decode(&pair["value"])?,
                 revision: pair["mod_revision"].as_str()?.parse().ok()?,
@@ -115,7 +115,7 @@ impl Keys {
     }
 
     /// The keys that a transaction's read with this `index` has found.
-    pub fn found(&self, reply: &Value, index: usize) -> Result<Vec<Pair>> {
+    pub fn found(&self, reply: &Value, index: usize) -> Result<Vec<KeyValue>> {
         self.pairs(&reply["responses"][index]["response_range"])
     }
 
@@ -133,12 +133,10 @@ impl Keys {
     }
 }
 
-/// The key of a tag's definition.
 pub fn definition_key(tag: &str) -> String {
     format!("tags/{tag}")
 }
 
-/// The key of one of a tag's marks.
 pub fn mark_key(tag: &str, slot: Slot) -> String {
     match slot {
         Slot::Segment => format!("marks/{tag}\0segment"),
@@ -146,7 +144,6 @@ pub fn mark_key(tag: &str, slot: Slot) -> String {
     }
 }
 
-/// The key of a member's mark.
 pub fn member_key(family: &str, member: &str) -> String {
     format!("members/{family}\0{member}")
 }

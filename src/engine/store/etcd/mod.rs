@@ -1,6 +1,7 @@
 //! The etcd store, through the v3 JSON gateway: the gRPC client would need `protoc` to build.
 
 mod adds;
+mod connector;
 mod gateway;
 mod keys;
 mod place;
@@ -8,12 +9,14 @@ mod place;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use gateway::{Gateway, MemberClient};
+use connector::EtcdConnector;
+use gateway::GatewayClient;
 use keys::{
-    EtcdTransaction, Keys, Pair, definition_key, malformed, mark_key, member_key, receipt_text,
+    EtcdTransaction, KeyValue, Keyspace, definition_key, malformed, mark_key, member_key,
+    receipt_text,
 };
 use parking_lot::Mutex;
-use place::{Reading, STAMP_KEY};
+use place::{STAMP_KEY, StampReading};
 use serde_json::{Value, json};
 
 use super::add::{Add, Found};
@@ -21,9 +24,8 @@ use super::backend::{
     BatchLimits, DefinitionSwap, Fence, FirstSegment, Head, MarkSwap, Quota, ReceiptStep,
 };
 use super::place::cannot_see_restores;
-use super::remote::{Connector, HostStatus, Pool, Url};
+use super::remote::{Pool, Url};
 use super::{Backend, Error, Place, Record, Result, Slot, StoreSettings};
-use crate::common::endpoint::Endpoint;
 
 /// The most keys in one page of a scan. It is small in tests, so that the contract's few tags take
 /// several pages.
@@ -36,99 +38,55 @@ const BATCH: usize = 64;
 /// How etcd refuses a request that is beyond its limits, which an operator may have lowered.
 const TOO_MUCH: [&str; 2] = ["too many operations in txn request", "request is too large"];
 
-/// The etcd back end.
 pub struct Etcd {
     pool: Pool<EtcdConnector>,
-    keys: Keys,
+    keys: Keyspace,
     latest_place: Arc<Mutex<Place>>,
-}
-
-struct EtcdConnector {
-    gateway: Gateway,
-    keys: Keys,
-    /// Why no store should be created under this prefix.
-    doubt: Option<Error>,
-    /// What a member has said last. The pool asks before it uses a connection that has been idle, as
-    /// each has been after a restore.
-    latest_place: Arc<Mutex<Place>>,
-}
-
-#[async_trait]
-impl Connector for EtcdConnector {
-    type Connection = MemberClient;
-
-    async fn connect(&self, at: &Endpoint) -> Result<MemberClient> {
-        self.gateway.connect(at).await
-    }
-
-    /// Reads the header, which also tests the member: one that is cut off from its quorum still
-    /// accepts connections, but can't read.
-    async fn examine(&self, member: &mut MemberClient) -> Result<HostStatus> {
-        let reads = ["header", "changed", STAMP_KEY].map(|key| self.keys.get(key));
-        let reply = member.read("kv/txn", &json!({"success": reads})).await?;
-        let pair = |index| self.keys.found(&reply, index).map(|mut pairs| pairs.pop());
-        let (header, revision) =
-            (pair(0)?.map(|pair| pair.value), pair(1)?.map_or(0, |pair| pair.revision));
-        let doubt = self.doubt.clone().filter(|_| header.is_none());
-        let Reading { place, .. } = place::read(member, &self.keys, &reply, 2).await?;
-        self.latest_place.lock().clone_from(&place);
-        let head = Head { header, revision, doubt, place, ..Head::default() };
-        Ok(HostStatus { head, sources: Some(Vec::new()), ..HostStatus::default() })
-    }
-
-    async fn ping(&self, member: &mut MemberClient) -> Result<()> {
-        self.examine(member).await.map(drop)
-    }
 }
 
 impl Etcd {
-    /// Makes the back end for the cluster at `url`. It doesn't connect.
+    /// This doesn't connect.
     pub fn new(url: &Url, settings: &StoreSettings) -> Result<Self> {
-        let doubt = url.typo_in_path.map(|cause| {
-            Error::Unusable(format!(
-                "there is no store under the URL's prefix, and this {cause}; correct the URL, or \
-                 if you do want a new store there, run `nextid init`"
-            ))
-        });
         let latest_place = Arc::<Mutex<Place>>::default();
-        let connector = EtcdConnector {
-            gateway: Gateway::new(url)?,
-            keys: Keys::new(url),
-            doubt,
-            latest_place: latest_place.clone(),
-        };
-        Ok(Self { pool: Pool::new(connector, url, settings), keys: Keys::new(url), latest_place })
+        let connector = EtcdConnector::new(url, latest_place.clone())?;
+        Ok(Self {
+            pool: Pool::new(connector, url, settings),
+            keys: Keyspace::new(url),
+            latest_place,
+        })
     }
 
-    async fn read_stamp(&self, member: &mut MemberClient) -> Result<Reading> {
-        let reply = member.read("kv/txn", &json!({"success": [self.keys.get(STAMP_KEY)]})).await?;
-        place::read(member, &self.keys, &reply, 0).await
+    async fn read_stamp(&self, client: &mut GatewayClient) -> Result<StampReading> {
+        let reply = client.read("kv/txn", &json!({"success": [self.keys.get(STAMP_KEY)]})).await?;
+        place::read(client, &self.keys, &reply, 0).await
     }
 
     /// Writes the stamp, if the place is still as it was `found`, but for the time.
     async fn write_stamp(&self, found: &Place, now_ms: u64) -> Result<bool> {
-        let write = async |member: &mut MemberClient| {
-            let now = self.read_stamp(member).await?;
-            let is_same =
-                (&now.place.signals, now.place.is_foreign) == (&found.signals, found.is_foreign);
-            Ok(is_same && now.write_stamp(member, &self.keys, now_ms).await?)
+        let write = async |client: &mut GatewayClient| {
+            let now = self.read_stamp(client).await?;
+            if now.place.signals != found.signals || now.place.is_foreign != found.is_foreign {
+                return Ok(false);
+            }
+            now.write_stamp(client, &self.keys, now_ms).await
         };
         self.pool.write(write).await
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.pool.read(async |member| within_limits(member.read(path, &body).await)).await
+        self.pool.read(async |client| within_limits(client.read(path, &body).await)).await
     }
 
     /// The first `most` keys of a range.
-    async fn page(&self, mut range: Value, most: usize) -> Result<Vec<Pair>> {
+    async fn page(&self, mut range: Value, most: usize) -> Result<Vec<KeyValue>> {
         range["limit"] = most.into();
         self.keys.pairs(&self.post("kv/range", range).await?)
     }
 
     /// The keys from `start` up to `end` that were written after the revision `since`.
-    async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<Pair>> {
-        let (mut from, mut found) = (start.to_owned(), Vec::new());
+    async fn scan(&self, start: &str, end: &str, since: u64) -> Result<Vec<KeyValue>> {
+        let mut from = start.to_owned();
+        let mut found = Vec::new();
         loop {
             let mut range = self.keys.range(&from, end);
             // With this filter etcd reads the whole range for every page.
@@ -145,11 +103,11 @@ impl Etcd {
 
     /// Runs a transaction that has the fence. No condition can tell a restore, so this checks the place.
     async fn send(&self, at: Fence<'_>, body: Value) -> Result<Value> {
-        let send = async |member: &mut MemberClient| {
+        let send = async |client: &mut GatewayClient| {
             if self.latest_place.lock().is_other_than(at.signals) {
                 return Err(Error::Down("it has just been restored".into()));
             }
-            within_limits(member.write(&body).await)
+            within_limits(client.write(&body).await)
         };
         self.pool.write(send).await
     }
@@ -158,7 +116,7 @@ impl Etcd {
         let body =
             EtcdTransaction { conditions: vec![condition], requests: vec![request] }.into_json();
         let reply =
-            self.pool.write(async |member| within_limits(member.write(&body).await)).await?;
+            self.pool.write(async |client| within_limits(client.write(&body).await)).await?;
         Ok(reply["succeeded"] == true)
     }
 
@@ -174,13 +132,13 @@ impl Etcd {
             shared.requests.append(&mut item.requests);
             return Ok(vec![self.send(at, shared.into_json()).await?["succeeded"] == true]);
         }
-        let places = shared.requests.len()..shared.requests.len() + items.len();
+        let indexes = shared.requests.len()..shared.requests.len() + items.len();
         let nested = |item: EtcdTransaction| Value::from_iter([("request_txn", item.into_json())]);
         shared.requests.extend(items.into_iter().map(nested));
         // If a shared condition fails, there are no responses.
         let reply = self.send(at, shared.into_json()).await?;
-        Ok(places
-            .map(|place| reply["responses"][place]["response_txn"]["succeeded"] == true)
+        Ok(indexes
+            .map(|index| reply["responses"][index]["response_txn"]["succeeded"] == true)
             .collect())
     }
 }
@@ -247,7 +205,8 @@ impl Backend for Etcd {
     ) -> Result<Vec<bool>> {
         let shared = self.keys.fence(at, receipt);
         let item = |&MarkSwap { tag, revision, slot, old, new }| {
-            let (key, old) = (mark_key(tag, slot), old.map(|old| old.to_string()));
+            let key = mark_key(tag, slot);
+            let old = old.map(|old| old.to_string());
             let defined = self.keys.has_revision(&definition_key(tag), revision);
             EtcdTransaction {
                 conditions: vec![defined, self.keys.holds(&key, old.as_deref())],
@@ -310,7 +269,7 @@ impl Backend for Etcd {
     async fn members(&self, family: &str, from: &str, most: usize) -> Result<Vec<(String, u64)>> {
         let (start, end) = (member_key(family, from), format!("members/{family}\x01"));
         let member =
-            |pair: Pair| Some((pair.key.split_once('\0')?.1.into(), pair.value.parse().ok()?));
+            |pair: KeyValue| Some((pair.key.split_once('\0')?.1.into(), pair.value.parse().ok()?));
         let found = self.page(self.keys.range(&start, &end), most).await?;
         found.into_iter().map(|pair| member(pair).ok_or_else(malformed)).collect()
     }
@@ -325,7 +284,7 @@ impl Backend for Etcd {
 
     /// Only the metrics have the quota before etcd 3.6, which in turn shows its status only to root.
     async fn quota(&self) -> Result<Option<Quota>> {
-        let Some(metrics) = self.pool.read(async |member| member.metrics().await).await? else {
+        let Some(metrics) = self.pool.read(async |client| client.metrics().await).await? else {
             return Ok(None);
         };
         let bytes = |name: &str| {
@@ -343,7 +302,7 @@ impl Backend for Etcd {
         // `~` is above every character of a receipt's name.
         let (start, end) = (format!("receipts/{prefix}"), format!("receipts/{prefix}~"));
         let found = self.scan(&start, &end, 0).await?;
-        let receipt = |pair: Pair| {
+        let receipt = |pair: KeyValue| {
             Some((pair.key.strip_prefix("receipts/")?.into(), pair.value.parse().ok()?))
         };
         found.into_iter().map(|pair| receipt(pair).ok_or_else(malformed)).collect()
@@ -377,10 +336,12 @@ impl Backend for Etcd {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        let reading = self.pool.read(async |member| self.read_stamp(member).await).await?;
+        let reading = self.pool.read(async |client| self.read_stamp(client).await).await?;
         let cause = "etcd doesn't show this user its status; give the user the root role";
-        let mut warnings =
-            Vec::from_iter((!reading.sees_log()).then(|| cannot_see_restores(cause)));
+        let mut warnings = Vec::new();
+        if !reading.sees_log() {
+            warnings.push(cannot_see_restores(cause));
+        }
         if self.quota().await == Ok(None) {
             warnings.push(
                 "etcd shows no quota in its /metrics, so nothing warns before it is full".into(),
@@ -390,8 +351,8 @@ impl Backend for Etcd {
     }
 }
 
-fn record(definition: Option<Pair>, marks: &[Pair]) -> Result<Record> {
-    let mark = |pair: &Pair| {
+fn record(definition: Option<KeyValue>, marks: &[KeyValue]) -> Result<Record> {
+    let mark = |pair: &KeyValue| {
         let slot = match pair.key.split_once('\0')?.1 {
             "segment" => Slot::Segment,
             worker => Slot::Worker(worker.parse().ok()?),
@@ -406,6 +367,6 @@ fn record(definition: Option<Pair>, marks: &[Pair]) -> Result<Record> {
     })
 }
 
-fn definitions(pairs: Vec<Pair>) -> Vec<(String, String)> {
+fn definitions(pairs: Vec<KeyValue>) -> Vec<(String, String)> {
     pairs.into_iter().map(|pair| (pair.key["tags/".len()..].into(), pair.value)).collect()
 }

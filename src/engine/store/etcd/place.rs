@@ -8,12 +8,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::gateway::MemberClient;
-use super::keys::{Keys, malformed};
+use super::gateway::GatewayClient;
+use super::keys::{Keyspace, malformed};
 use crate::engine::store::place::{Place, Signals};
 use crate::engine::store::{Error, Result};
 
-/// The key of the stamp.
 pub const STAMP_KEY: &str = "place";
 
 /// The stamp's value.
@@ -27,7 +26,7 @@ struct Stamp {
 }
 
 /// What one member says of the place.
-pub struct Reading {
+pub struct StampReading {
     pub place: Place,
     /// The stamp's revision, version and lead.
     revision: i64,
@@ -39,30 +38,35 @@ pub struct Reading {
 
 /// Judges the stamp, which is the read with this `index` in `reply`.
 pub async fn read(
-    member: &mut MemberClient,
-    keys: &Keys,
+    client: &mut GatewayClient,
+    keys: &Keyspace,
     reply: &Value,
     index: usize,
-) -> Result<Reading> {
+) -> Result<StampReading> {
     let key = &reply["responses"][index]["response_range"]["kvs"][0];
-    let (revision, version) = (number(&key["mod_revision"]), number(&key["version"]));
+    let revision = number(&key["mod_revision"]);
+    let version = number(&key["version"]);
     let stamp = keys
         .found(reply, index)?
         .pop()
         .and_then(|pair| serde_json::from_str::<Stamp>(&pair.value).ok());
-    let status = status_after(member, revision.unwrap_or(0)).await?;
+    let status = status_after(client, revision.unwrap_or(0)).await?;
     // The revision is read before the index, so this errs high.
     let revisions = [reply, &status].map(|reply| number(&reply["header"]["revision"]));
-    let lead = number(&status["raftIndex"]).zip(revisions.into_iter().flatten().min());
-    let lead = lead.map(|(index, revision)| index - revision);
+    let lowest_revision = revisions.into_iter().flatten().min();
+    let lead =
+        number(&status["raftIndex"]).zip(lowest_revision).map(|(index, revision)| index - revision);
     let recorded = stamp.as_ref().and_then(|stamp| stamp.lead);
 
     let text = |value: &Value| value.as_str().map(str::to_owned);
-    let mut signals = Signals::from([("stamp", stamp.as_ref().and(text(&key["create_revision"])))]);
-    signals.extend(text(&reply["header"]["cluster_id"]).map(|id| ("cluster", Some(id))));
+    let created = if stamp.is_some() { text(&key["create_revision"]) } else { None };
+    let mut signals = Signals::from([("stamp", created)]);
+    if let Some(id) = text(&reply["header"]["cluster_id"]) {
+        signals.insert("cluster", Some(id));
+    }
     let has_fallen = lead.zip(recorded).is_some_and(|(lead, recorded)| lead < recorded);
     let is_put_back = stamp.as_ref().is_some_and(|stamp| Some(stamp.version) != version);
-    Ok(Reading {
+    Ok(StampReading {
         place: Place {
             signals,
             is_foreign: has_fallen || is_put_back,
@@ -75,7 +79,7 @@ pub async fn read(
     })
 }
 
-impl Reading {
+impl StampReading {
     /// Whether the member shows this user its raft log.
     pub fn sees_log(&self) -> bool {
         self.applied.is_some()
@@ -84,12 +88,12 @@ impl Reading {
     /// Replaces the stamp that was read. Returns `false` if another writer came first.
     pub async fn write_stamp(
         &self,
-        member: &mut MemberClient,
-        keys: &Keys,
+        client: &mut GatewayClient,
+        keys: &Keyspace,
         now_ms: u64,
     ) -> Result<bool> {
         // The revision is read after the index, so this errs low.
-        let later = member.read("kv/txn", &json!({"success": [keys.get(STAMP_KEY)]})).await?;
+        let later = client.read("kv/txn", &json!({"success": [keys.get(STAMP_KEY)]})).await?;
         let revision = number(&later["header"]["revision"]).ok_or_else(malformed)?;
         let lead = self.applied.map(|index| index - revision);
         let is_new = self.place.needs_stamp();
@@ -100,16 +104,16 @@ impl Reading {
         };
         let put = keys.put(STAMP_KEY, &serde_json::to_string(&stamp).expect("plain data"));
         let unchanged = keys.has_revision(STAMP_KEY, self.revision as u64);
-        Ok(member.write(&json!({"compare": [unchanged], "success": [put]})).await?["succeeded"]
-            == true)
+        let reply = client.write(&json!({"compare": [unchanged], "success": [put]})).await?;
+        Ok(reply["succeeded"] == true)
     }
 }
 
 /// The status of a member that has this revision, or null if this user may not see it: etcd 3.6 shows it
 /// only to root. Behind a proxy, the member that answers may lag.
-async fn status_after(member: &mut MemberClient, revision: i64) -> Result<Value> {
+async fn status_after(client: &mut GatewayClient, revision: i64) -> Result<Value> {
     for _ in 0..3 {
-        match member.read_if_permitted("maintenance/status", &json!({})).await? {
+        match client.read_if_permitted("maintenance/status", &json!({})).await? {
             None => return Ok(Value::Null),
             Some(status) if number(&status["header"]["revision"]) >= Some(revision) => {
                 return Ok(status);
