@@ -27,7 +27,6 @@ const ABANDON_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Opens, checks and gives up connections to one kind of database.
 #[async_trait]
 pub trait Connector: Send + Sync + 'static {
-    /// One open connection.
     type Connection: Send + 'static;
 
     /// Logs in, whether or not the host takes writes.
@@ -45,7 +44,7 @@ pub trait Connector: Send + Sync + 'static {
 }
 
 /// The pool of connections to one host.
-pub(super) struct Host<C: Connector> {
+pub(super) struct HostPool<C: Connector> {
     pub endpoint: Endpoint,
     connector: Arc<C>,
     /// One permit for each connection that is in use or abandoned. A new connection is opened only
@@ -65,14 +64,14 @@ struct Idle<T> {
 
 /// A connection in use. Unless it is put back, it is abandoned.
 pub(super) struct PooledConnection<'a, C: Connector> {
-    host: &'a Host<C>,
+    host: &'a HostPool<C>,
     held: Option<(C::Connection, OwnedSemaphorePermit)>,
     generation: u64,
     /// Whether it has just been opened. If so, the host's name may lead to another server by now.
     pub is_new: bool,
 }
 
-impl<C: Connector> Host<C> {
+impl<C: Connector> HostPool<C> {
     /// Makes an empty pool. Connections are opened as they are needed.
     pub fn new(endpoint: Endpoint, connector: Arc<C>) -> Self {
         let idle = Idle { connections: Vec::new(), generation: 0, connect_time: Duration::ZERO };
@@ -127,7 +126,6 @@ impl<C: Connector> Host<C> {
 }
 
 impl<C: Connector> PooledConnection<'_, C> {
-    /// The driver's connection, to run a call on.
     pub fn connection(&mut self) -> &mut C::Connection {
         &mut self.held.as_mut().expect("it is held until it is put back").0
     }
@@ -135,8 +133,10 @@ impl<C: Connector> PooledConnection<'_, C> {
     /// Returns the connection to the pool after its call has ended. It is closed instead if the
     /// host was disconnected meanwhile.
     pub fn put_back(mut self) {
-        let (mut idle, held) = (self.host.idle.lock(), self.held.take());
-        if let Some((connection, _permit)) = held.filter(|_| idle.generation == self.generation) {
+        let mut idle = self.host.idle.lock();
+        if let Some((connection, _permit)) = self.held.take()
+            && idle.generation == self.generation
+        {
             idle.connections.push((connection, Instant::now()));
         }
     }
@@ -148,7 +148,8 @@ impl<C: Connector> Drop for PooledConnection<'_, C> {
         self.host.disconnect();
         // Without a runtime, the process is ending.
         let Ok(runtime) = Handle::try_current() else { return };
-        let (connector, endpoint) = (self.host.connector.clone(), self.host.endpoint.clone());
+        let connector = self.host.connector.clone();
+        let endpoint = self.host.endpoint.clone();
         runtime.spawn(async move {
             let _permit = permit;
             let _ = timeout(ABANDON_WAIT, connector.abandon(&endpoint, connection)).await;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::choice::{HostSurvey, choose, choose_to_read};
 use super::former_primary::NewestPrimaries;
-use super::host::{Connector, Host};
+use super::host::{Connector, HostPool};
 use super::{HostStatus, Url};
 use crate::engine::store::backend::Head;
 use crate::engine::store::{Error, Header, Result, StoreSettings};
@@ -23,18 +23,18 @@ pub struct Pool<C: Connector>(Arc<Hosts<C>>);
 
 struct Hosts<C: Connector> {
     connector: Arc<C>,
-    all: Vec<Host<C>>,
+    all: Vec<HostPool<C>>,
     url: Url,
     /// How long a survey waits for a host: short enough to leave the call time to run.
     survey_timeout: Duration,
     /// No write is sent, so a host that takes none will do if there is no other.
     only_reads: bool,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     /// Held during a survey.
     surveying: tokio::sync::Mutex<()>,
 }
 
-struct State {
+struct PoolState {
     /// The index of the host that takes calls. `None` after a failure, until a survey has chosen
     /// again.
     chosen: Option<usize>,
@@ -53,9 +53,9 @@ impl<C: Connector> Pool<C> {
     pub fn new(connector: C, url: &Url, settings: &StoreSettings) -> Self {
         let connector = Arc::new(connector);
         let all: Vec<_> =
-            url.hosts.iter().map(|host| Host::new(host.clone(), connector.clone())).collect();
+            url.hosts.iter().map(|host| HostPool::new(host.clone(), connector.clone())).collect();
         let survey_timeout = if all.len() > 1 { settings.timeout / 2 } else { settings.timeout };
-        let state = State {
+        let state = PoolState {
             chosen: None,
             stalled: None,
             store_id: settings.id.clone(),
@@ -63,9 +63,15 @@ impl<C: Connector> Pool<C> {
             surveyed: Instant::now(),
             primaries: NewestPrimaries::default(),
         };
-        let (state, surveying) = (state.into(), Default::default());
-        let (url, only_reads) = (url.clone(), settings.only_reads);
-        Self(Hosts { connector, all, url, survey_timeout, only_reads, state, surveying }.into())
+        Self(Arc::new(Hosts {
+            connector,
+            all,
+            url: url.clone(),
+            survey_timeout,
+            only_reads: settings.only_reads,
+            state: state.into(),
+            surveying: tokio::sync::Mutex::default(),
+        }))
     }
 
     /// Reads the store's head from the chosen host. Fails if that host no longer takes writes.
@@ -117,8 +123,8 @@ impl<C: Connector> Hosts<C> {
         call: impl AsyncFnOnce(&mut C::Connection) -> Result<T>,
     ) -> Result<T> {
         let index = self.chosen().await?;
-        let (host, failure) =
-            (&self.all[index], SurveyOnFailure { state: &self.state, index, writes });
+        let host = &self.all[index];
+        let failure = SurveyOnFailure { state: &self.state, index, writes };
         let result = async {
             let mut pooled = host.check_out().await?;
             if pooled.is_new {
@@ -185,15 +191,18 @@ impl<C: Connector> Hosts<C> {
 
     /// Asks every host, and chooses one.
     async fn survey(&self) -> Result<usize> {
-        let examine = async |host: &Host<C>| {
-            let answer = timeout(self.survey_timeout, host.examine()).await;
-            answer
-                .unwrap_or_else(|_| Err(Error::Down("no answer".into())))
-                .map_err(|error| self.explain(error))
+        let examine = async |host: &HostPool<C>| {
+            let answer = match timeout(self.survey_timeout, host.examine()).await {
+                Ok(answer) => answer,
+                Err(_) => Err(Error::Down("no answer".into())),
+            };
+            answer.map_err(|error| self.explain(error))
         };
         let answers = join_all(self.all.iter().map(examine)).await;
         let mut state = self.state.lock();
-        answers.iter().flatten().for_each(|status| state.primaries.note(&status.head));
+        for status in answers.iter().flatten() {
+            state.primaries.note(&status.head);
+        }
         // With a single host, the choice of server is the operator's and not this node's.
         let unless_former = |answer: Result<HostStatus>| match answer {
             Ok(status) if self.all.len() > 1 && status.unwritable.is_none() => {
@@ -212,12 +221,14 @@ impl<C: Connector> Hosts<C> {
         state.failed_host = hosts
             .iter()
             .find_map(|(host, answer)| Some(format!("{host} ({})", answer.as_ref().err()?)));
-        (state.chosen, state.surveyed) = (choice.as_ref().ok().copied(), Instant::now());
+        state.chosen = choice.as_ref().ok().copied();
+        state.surveyed = Instant::now();
         let chosen = state.chosen.and_then(|index| hosts[index].1.as_ref().ok());
         match chosen {
-            Some(status) => state.store_id = state.store_id.take().or(store_id(&status.head)),
+            Some(status) if state.store_id.is_none() => state.store_id = store_id(&status.head),
+            Some(_) => {}
             // A name that led to a standby may lead to the primary next time.
-            None => self.all.iter().for_each(Host::disconnect),
+            None => self.all.iter().for_each(HostPool::disconnect),
         }
         choice
     }
@@ -246,14 +257,17 @@ fn may_exist_on(host: &str) -> Error {
 /// A guard around one call. Unless it is cancelled, dropping it makes the next call begin with a
 /// survey.
 struct SurveyOnFailure<'a> {
-    state: &'a Mutex<State>,
+    state: &'a Mutex<PoolState>,
     index: usize,
     writes: bool,
 }
 
 impl SurveyOnFailure<'_> {
     fn cancel(self) {
-        self.state.lock().stalled.take_if(|stalled| self.writes && *stalled == self.index);
+        let mut state = self.state.lock();
+        if self.writes && state.stalled == Some(self.index) {
+            state.stalled = None;
+        }
         std::mem::forget(self);
     }
 }
@@ -263,7 +277,9 @@ impl Drop for SurveyOnFailure<'_> {
         let mut state = self.state.lock();
         if state.chosen.is_none_or(|chosen| chosen == self.index) {
             state.chosen = None;
-            state.stalled = self.writes.then_some(self.index).or(state.stalled);
+            if self.writes {
+                state.stalled = Some(self.index);
+            }
         }
     }
 }

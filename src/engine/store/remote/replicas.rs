@@ -67,9 +67,12 @@ pub fn replica_warning(seen: Option<Synchrony>, precautions: Precautions) -> Opt
         ));
     }
     if precautions.skips {
-        return (synchrony == Synchrony::FallenBack).then(|| {
-            format!("the store's {state}; check that failover_skip covers the replicas' lag")
-        });
+        if synchrony != Synchrony::FallenBack {
+            return None;
+        }
+        return Some(format!(
+            "the store's {state}; check that failover_skip covers the replicas' lag"
+        ));
     }
     let setting = if synchrony == Synchrony::Full { "trust_failover" } else { "failover_skip" };
     Some(format!(

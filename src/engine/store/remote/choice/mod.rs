@@ -1,9 +1,10 @@
 //! Decides which of a URL's hosts is the primary. That a host answers and takes writes doesn't
 //! prove it: it may be a replica, an old primary, or another database.
 //!
-//! Nodes stay with the server that the newest header names, for as long as it takes writes. They
-//! accept another only if that one has stopped following its source, or is the other side of a
-//! two-way pair.
+//! The header names the primary, with a term that rises at each failover, so a node asks every host
+//! before it chooses. It stays with the server that the newest header names, for as long as that takes
+//! writes. It accepts another only if that one has stopped following its source, or is the other side of
+//! a two-way pair.
 
 #[cfg(test)]
 mod tests;
@@ -85,16 +86,19 @@ pub(super) fn choose(survey: &HostSurvey<'_>) -> Result<usize> {
         (true, true) => 2,
         (false, _) => 3,
     });
-    let usable = candidates.iter().find(|host| {
-        let alone = survey.hosts.len() == 1;
-        let cause = host.status.unwritable.clone().or_else(|| match alone || is_primary(host) {
-            true => None,
-            false => cannot_take_over(host, &candidates, tenure.as_ref(), primary.as_ref()),
-        });
-        causes[host.index] = cause.map(Error::Down);
-        causes[host.index].is_none()
-    });
-    usable.map(|host| host.index).ok_or_else(|| failure(survey, causes))
+    let is_only_host = survey.hosts.len() == 1;
+    for host in &candidates {
+        let cause = if host.status.unwritable.is_some() {
+            host.status.unwritable.clone()
+        } else if is_only_host || is_primary(host) {
+            None
+        } else {
+            cannot_take_over(host, &candidates, tenure.as_ref(), primary.as_ref())
+        };
+        let Some(cause) = cause else { return Ok(host.index) };
+        causes[host.index] = Some(Error::Down(cause));
+    }
+    Err(failure(survey, causes))
 }
 
 /// Like [`choose`], but without a primary it takes the first host that has the store and takes no
@@ -180,21 +184,22 @@ fn still_follows(
     let has_stepped_down = seen.is_some_and(|seen| seen.unwritable.is_some());
     // Before any header names a primary, a side of a pair will do, and so will the only writer.
     let Some(primary) = primary else {
-        return (!follows_back && !has_stepped_down).then_some(replica);
+        return if follows_back || has_stepped_down { None } else { Some(replica) };
     };
     let is_partner = |partner: &String| partner == UNNAMED_PARTNER || host.is(Some(partner));
     // A one-way replica waits to be promoted: its source may be read-only just while it restarts.
     if !follows_back && !primary.partners.iter().any(is_partner) {
         return Some(replica);
     }
-    match seen {
-        None if !source.connected => (!source.applied).then_some(behind),
+    let has_received_all = match seen {
+        // A source that is gone sends no more.
+        None if !source.connected => true,
         Some(seen) if has_stepped_down => {
-            let has_all = source.connected && seen.receipts_digest == host.status.receipts_digest;
-            (!has_all || !source.applied).then_some(behind)
+            source.connected && seen.receipts_digest == host.status.receipts_digest
         }
-        _ => Some(replica),
-    }
+        _ => return Some(replica),
+    };
+    if has_received_all && source.applied { None } else { Some(behind) }
 }
 
 impl Candidate<'_> {

@@ -37,8 +37,8 @@ impl HostStatus {
     }
 
     fn paired(self, partners: [&str; 2]) -> Self {
-        self.with_header(|it| {
-            it.primary.as_mut().unwrap().partners = partners.map(Into::into).into()
+        self.with_header(|header| {
+            header.primary.as_mut().unwrap().partners = partners.map(Into::into).into()
         })
     }
 
@@ -73,9 +73,9 @@ impl HostStatus {
 
 fn outcome(hosts: &[HostStatus], stalled: Option<usize>, store_id: Option<&str>) -> String {
     let endpoint = Endpoint::parse("db", Some(1)).unwrap();
-    let answer = |host: &HostStatus| match host.sources.is_none() && host.head.header.is_none() {
-        true => Err(Error::Down("no answer".into())),
-        false => Ok(host.clone()),
+    let answer = |host: &HostStatus| {
+        let is_down = host.sources.is_none() && host.head.header.is_none();
+        if is_down { Err(Error::Down("no answer".into())) } else { Ok(host.clone()) }
     };
     let hosts: Vec<_> = hosts.iter().map(|host| (&endpoint, answer(host))).collect();
     match choose(&HostSurvey { hosts: &hosts, store_id, stalled }) {

@@ -1,6 +1,5 @@
 //! What stands before a URL's `://`: the kind of database, and whose rules the rest follows.
 
-/// The kinds of database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     Postgres,
@@ -56,8 +55,11 @@ impl Form {
         let (name, rest) = url.split_once("://")?;
         // A store may exist under a prefix that ends with a line break, and without it would be new.
         let ends_with_prefix = text.rfind('?') <= text.rfind('@');
-        let whole_prefix = text.strip_prefix("etcd://").filter(|_| ends_with_prefix);
-        Some(Self::named(name).map(|form| (form, whole_prefix.unwrap_or(rest).into())))
+        let rest = match text.strip_prefix("etcd://") {
+            Some(untrimmed) if ends_with_prefix => untrimmed,
+            _ => rest,
+        };
+        Some(Self::named(name).map(|form| (form, rest.into())))
     }
 
     /// The port of a host that is given without one.

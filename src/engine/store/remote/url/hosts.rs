@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::form::{BACKSLASHES, Form, Scheme};
-use super::known::Key;
+use super::known::OptionKey;
 use super::options::{Options, decode};
 use crate::common::endpoint::Endpoint;
 
@@ -14,10 +14,12 @@ pub type Listed = (Vec<String>, Vec<u16>);
 
 /// Splits `hosts/path`. MySQL's clients write a socket as `(/tmp/mysql.sock)/path`.
 pub fn split(text: &str) -> (&str, &str) {
-    match text.find(")/").filter(|_| text.starts_with("(/")) {
-        Some(end) => (&text[..=end], &text[end + 2..]),
-        None => text.split_once('/').unwrap_or((text, "")),
+    if text.starts_with("(/")
+        && let Some(end) = text.find(")/")
+    {
+        return (&text[..=end], &text[end + 2..]);
     }
+    text.split_once('/').unwrap_or((text, ""))
 }
 
 /// Reads the hosts that stand before the path.
@@ -46,22 +48,26 @@ pub fn resolve(
     (mut names, mut ports): Listed,
     options: &Options,
 ) -> Result<(Vec<Endpoint>, Vec<String>), String> {
-    let list = |key| options.get(key).map(|text| text.split(',').map(|it| it.trim().to_owned()));
-    if let Some(socket) = options.get(Key::Socket).map(without_parentheses) {
+    let list =
+        |key| options.get(key).map(|text| text.split(',').map(|item| item.trim().to_owned()));
+    if let Some(socket) = options.get(OptionKey::Socket).map(without_parentheses) {
         if !socket.starts_with('/') || names.len() > 1 {
             return Err("a socket is an absolute path, and stands for the URL's only host".into());
         }
         names = vec![socket.into()];
-    } else if let Some(given) = list(Key::Host) {
+    } else if let Some(given) = list(OptionKey::Host) {
         names = given.collect();
     }
-    if let Some(given) = list(Key::Port) {
+    if let Some(given) = list(OptionKey::Port) {
         ports = given.map(|port| read_port(form, &port)).collect::<Result<_, _>>()?;
     }
-    let addresses: Option<Vec<_>> = list(Key::HostAddress).map(Iterator::collect);
+    let addresses: Option<Vec<_>> = list(OptionKey::HostAddress).map(Iterator::collect);
     if names == [""] {
-        let for_jdbc = form.is_jdbc.then(|| vec!["localhost".into()]);
-        names = addresses.clone().or(for_jdbc).ok_or(no_host(form.scheme))?;
+        names = match &addresses {
+            Some(addresses) => addresses.clone(),
+            None if form.is_jdbc => vec!["localhost".into()],
+            None => return Err(no_host(form.scheme).into()),
+        };
     }
     if addresses.iter().flatten().any(|address| address.parse::<IpAddr>().is_err()) {
         return Err("hostaddr is an IP address, with commas between several".into());
@@ -72,9 +78,12 @@ pub fn resolve(
             "give each host a port, or all the same one, and each or none a hostaddr".into()
         );
     }
-    let is_valid = |name: &String| match name.starts_with('/') {
-        true => form.scheme != Scheme::Etcd,
-        false => !name.is_empty() && name.chars().all(is_in_host_name),
+    let is_valid = |name: &String| {
+        if name.starts_with('/') {
+            form.scheme != Scheme::Etcd
+        } else {
+            !name.is_empty() && name.chars().all(is_in_host_name)
+        }
     };
     if !names.iter().all(is_valid) {
         return Err(EXPECTED.into());

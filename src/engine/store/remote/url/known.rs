@@ -8,7 +8,7 @@ use super::form::Scheme;
 
 /// An option that nextid honours. Several names can stand for one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
+pub enum OptionKey {
     User,
     Password,
     Database,
@@ -42,10 +42,10 @@ pub enum Key {
     VerifyIdentity,
 }
 
-impl Key {
+impl OptionKey {
     /// Whether another value could lead to another store.
     pub fn chooses_store(self) -> bool {
-        use Key::{Database, Host, HostAddress, Port, Schema, SearchPath, Socket, Table};
+        use OptionKey::{Database, Host, HostAddress, Port, Schema, SearchPath, Socket, Table};
         matches!(self, Database | Host | HostAddress | Port | Socket | SearchPath | Schema | Table)
     }
 }
@@ -53,7 +53,7 @@ impl Key {
 /// What nextid does about an option.
 #[derive(Clone, Copy)]
 pub enum Rule {
-    Honour(Key),
+    Honour(OptionKey),
     /// It tunes a driver that nextid doesn't use, or something that nextid sets for itself.
     Ignore,
     /// The same, for an option whose value is itself a list of `name=value`.
@@ -67,7 +67,10 @@ pub enum Rule {
 impl Rule {
     /// Whether a value may look like further options.
     pub fn takes_any_text(self) -> bool {
-        matches!(self, Self::Honour(Key::Password | Key::ServerOptions) | Self::IgnoreList)
+        matches!(
+            self,
+            Self::Honour(OptionKey::Password | OptionKey::ServerOptions) | Self::IgnoreList
+        )
     }
 }
 
@@ -106,12 +109,12 @@ const NO_TLS_TUNING: &str = "it uses TLS 1.2 or 1.3, with the ciphers of rustls"
 const DIRECT_ONLY: &str = "it connects straight to the URL's hosts, from any local address";
 
 const EVERY_STORE: &[Row] = &[
-    ("user", Rule::Honour(Key::User)),
-    ("password", Rule::Honour(Key::Password)),
-    ("sslmode", Rule::Honour(Key::SslMode)),
-    ("sslrootcert", Rule::Honour(Key::Root)),
-    ("sslcert", Rule::Honour(Key::Certificate)),
-    ("sslkey", Rule::Honour(Key::PrivateKeyFile)),
+    ("user", Rule::Honour(OptionKey::User)),
+    ("password", Rule::Honour(OptionKey::Password)),
+    ("sslmode", Rule::Honour(OptionKey::SslMode)),
+    ("sslrootcert", Rule::Honour(OptionKey::Root)),
+    ("sslcert", Rule::Honour(OptionKey::Certificate)),
+    ("sslkey", Rule::Honour(OptionKey::PrivateKeyFile)),
     (
         "target_session_attrs",
         Rule::Only(&["read-write", "primary", "any", "prefer-standby"], NEEDS_PRIMARY),
@@ -119,10 +122,10 @@ const EVERY_STORE: &[Row] = &[
 ];
 
 const BOTH_DATABASES: &[Row] = &[
-    ("dbname database", Rule::Honour(Key::Database)),
-    ("host", Rule::Honour(Key::Host)),
-    ("port", Rule::Honour(Key::Port)),
-    ("ssl", Rule::Honour(Key::Ssl)),
+    ("dbname database", Rule::Honour(OptionKey::Database)),
+    ("host", Rule::Honour(OptionKey::Host)),
+    ("port", Rule::Honour(OptionKey::Port)),
+    ("ssl", Rule::Honour(OptionKey::Ssl)),
     ("sslcrl sslcrldir ssl-crlpath", Rule::Refuse(NO_REVOCATION)),
     ("socketFactory socketFactoryArg", Rule::Refuse(NO_JAVA)),
     ("localSocketAddress", Rule::Refuse(DIRECT_ONLY)),
@@ -132,7 +135,7 @@ const BOTH_DATABASES: &[Row] = &[
         Rule::Ignore,
     ),
     // Prisma's.
-    ("sslaccept", Rule::Honour(Key::SslAccept)),
+    ("sslaccept", Rule::Honour(OptionKey::SslAccept)),
     (
         "sslidentity",
         Rule::Refuse("it reads no PKCS #12 file; give PEM files as sslcert and sslkey"),
@@ -144,7 +147,7 @@ const BOTH_DATABASES: &[Row] = &[
         Rule::Ignore,
     ),
     // Rails's.
-    ("username", Rule::Honour(Key::User)),
+    ("username", Rule::Honour(OptionKey::User)),
     (
         "pool max_connections min_connections max_age keepalive timeout checkout_timeout
         idle_timeout reaping_frequency min_threads max_threads encoding collation reconnect
@@ -155,12 +158,12 @@ const BOTH_DATABASES: &[Row] = &[
 ];
 
 const POSTGRES: &[Row] = &[
-    ("hostaddr", Rule::Honour(Key::HostAddress)),
-    ("currentSchema search_path schema_search_path", Rule::Honour(Key::SearchPath)),
-    ("schema", Rule::Honour(Key::Schema)),
-    ("options", Rule::Honour(Key::ServerOptions)),
-    ("application_name", Rule::Honour(Key::ApplicationName)),
-    ("channel_binding", Rule::Honour(Key::ChannelBinding)),
+    ("hostaddr", Rule::Honour(OptionKey::HostAddress)),
+    ("currentSchema search_path schema_search_path", Rule::Honour(OptionKey::SearchPath)),
+    ("schema", Rule::Honour(OptionKey::Schema)),
+    ("options", Rule::Honour(OptionKey::ServerOptions)),
+    ("application_name", Rule::Honour(OptionKey::ApplicationName)),
+    ("channel_binding", Rule::Honour(OptionKey::ChannelBinding)),
     (
         "targetServerType",
         Rule::Only(
@@ -210,20 +213,20 @@ const POSTGRES: &[Row] = &[
 ];
 
 const MYSQL: &[Row] = &[
-    ("table", Rule::Honour(Key::Table)),
-    ("socket unix_socket localSocket", Rule::Honour(Key::Socket)),
-    ("ssl-ca", Rule::Honour(Key::MysqlRoot)),
-    ("ssl_verify_identity ssl_check_hostname sslverify", Rule::Honour(Key::VerifyIdentity)),
+    ("table", Rule::Honour(OptionKey::Table)),
+    ("socket unix_socket localSocket", Rule::Honour(OptionKey::Socket)),
+    ("ssl-ca", Rule::Honour(OptionKey::MysqlRoot)),
+    ("ssl_verify_identity ssl_check_hostname sslverify", Rule::Honour(OptionKey::VerifyIdentity)),
     ("schema", Rule::Refuse("on MySQL the database in the URL's path is the schema")),
-    ("serverSslCert", Rule::Honour(Key::Root)),
-    ("useSSL", Rule::Honour(Key::UseSsl)),
-    ("requireSSL", Rule::Honour(Key::RequireSsl)),
-    ("verifyServerCertificate ssl_verify_cert", Rule::Honour(Key::VerifyCertificate)),
-    ("trustServerCertificate", Rule::Honour(Key::TrustCertificate)),
-    ("disableSslHostnameVerification", Rule::Honour(Key::SkipHostName)),
+    ("serverSslCert", Rule::Honour(OptionKey::Root)),
+    ("useSSL", Rule::Honour(OptionKey::UseSsl)),
+    ("requireSSL", Rule::Honour(OptionKey::RequireSsl)),
+    ("verifyServerCertificate ssl_verify_cert", Rule::Honour(OptionKey::VerifyCertificate)),
+    ("trustServerCertificate", Rule::Honour(OptionKey::TrustCertificate)),
+    ("disableSslHostnameVerification", Rule::Honour(OptionKey::SkipHostName)),
     (
         "tlsVersions tls-version enabledTLSProtocols enabledSslProtocolSuites",
-        Rule::Honour(Key::TlsVersions),
+        Rule::Honour(OptionKey::TlsVersions),
     ),
     (
         "allowPublicKeyRetrieval get-server-public-key",

@@ -21,7 +21,7 @@ use std::path::Path;
 
 use form::Form;
 pub use form::Scheme;
-use known::Key;
+use known::OptionKey;
 use options::{Options, decode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -84,7 +84,9 @@ impl Url {
             mode: self.mode(),
         };
         let mut warnings = variables::warnings(self.scheme, in_force);
-        warnings.extend(self.tls_warning.map(String::from));
+        if let Some(warning) = self.tls_warning {
+            warnings.push(warning.into());
+        }
         warnings
     }
 
@@ -122,9 +124,9 @@ impl Url {
         let listed = hosts::listed(form, authority)?;
         let mut options = Options::parse(form, query)?;
         for (key, what, text) in [
-            (Key::User, "the user", user),
-            (Key::Password, "the password", password),
-            (Key::Database, "the database", path),
+            (OptionKey::User, "the user", user),
+            (OptionKey::Password, "the password", password),
+            (OptionKey::Database, "the database", path),
         ] {
             if !text.is_empty() {
                 options.set(key, what, decode(text)?)?;
@@ -133,20 +135,26 @@ impl Url {
         let (hosts, host_names) = hosts::resolve(form, listed, &options)?;
         let postgres = PostgresOptions::read(&mut options)?;
         let text = |key| options.get(key).filter(|text| !text.is_empty()).map(String::from);
-        let typo_in_path = path_holds_options.then_some("has options in it");
+        let typo_in_path = if !is_etcd {
+            None
+        } else if path_holds_options {
+            Some("has options in it")
+        } else {
+            typos::in_name(path)
+        };
         let tls = tls_mode::read(form, &options, postgres.channel_binding == Some(true), base)?;
         Ok(Self {
             scheme: form.scheme,
             scheme_name: form.name,
-            user: text(Key::User),
-            password: text(Key::Password).map(Secret::new),
+            user: text(OptionKey::User),
+            password: text(OptionKey::Password).map(Secret::new),
             hosts,
             host_names,
-            path: text(Key::Database).unwrap_or_default(),
-            typo_in_path: typo_in_path.or(typos::in_name(path)).filter(|_| is_etcd),
+            path: text(OptionKey::Database).unwrap_or_default(),
+            typo_in_path,
             tls_warning: tls_mode::warning(form.scheme, &options, tls.as_ref()),
             tls,
-            table: text(Key::Table).map(check_table).transpose()?,
+            table: text(OptionKey::Table).map(check_table).transpose()?,
             postgres,
         })
     }
@@ -154,22 +162,23 @@ impl Url {
 
 impl PostgresOptions {
     fn read(options: &mut Options) -> Result<Self, String> {
-        let (paths, rest) = search_path::take(options.get(Key::ServerOptions).unwrap_or_default());
+        let (paths, rest) =
+            search_path::take(options.get(OptionKey::ServerOptions).unwrap_or_default());
         for path in paths {
-            options.set(Key::SearchPath, "the search_path", path)?;
+            options.set(OptionKey::SearchPath, "the search_path", path)?;
         }
-        if let Some(path) = options.get(Key::Schema).map(search_path::of_schema) {
-            options.set(Key::SearchPath, "the schema", path)?;
+        if let Some(path) = options.get(OptionKey::Schema).map(search_path::of_schema) {
+            options.set(OptionKey::SearchPath, "the schema", path)?;
         }
-        if options.get(Key::SearchPath).is_some_and(typos::holds_options) {
+        if options.get(OptionKey::SearchPath).is_some_and(typos::holds_options) {
             return Err(options::MISPLACED.into());
         }
-        let name = options.get(Key::ApplicationName).filter(|name| !name.is_empty());
+        let name = options.get(OptionKey::ApplicationName).filter(|name| !name.is_empty());
         Ok(Self {
-            search_path: options.get(Key::SearchPath).map(Into::into),
-            server_options: (!rest.is_empty()).then(|| Secret::new(rest)),
+            search_path: options.get(OptionKey::SearchPath).map(Into::into),
+            server_options: if rest.is_empty() { None } else { Some(Secret::new(rest)) },
             application_name: name.map(Into::into),
-            channel_binding: match options.get(Key::ChannelBinding) {
+            channel_binding: match options.get(OptionKey::ChannelBinding) {
                 None | Some("prefer") => None,
                 Some("require") => Some(true),
                 Some("disable") => Some(false),
@@ -183,17 +192,19 @@ impl PostgresOptions {
 /// a host and logged, unless it clearly lies among the options.
 fn split_credentials(form: Form, text: &str) -> Result<(&str, &str), String> {
     let Some((credentials, rest)) = text.rsplit_once('@') else { return Ok(("", text)) };
-    match credentials.split_once('?').filter(|_| credentials.contains('=')) {
-        Some((before, query)) if options::starts_with_known(form, query) => {
-            Ok(before.rfind('@').map_or(("", text), |at| (&text[..at], &text[at + 1..])))
+    if credentials.contains('=')
+        && let Some((before, query)) = credentials.split_once('?')
+    {
+        if !options::starts_with_known(form, query) {
+            return Err("percent-encode any ?, = or @ in the password or the options".into());
         }
-        Some(_) => Err("percent-encode any ?, = or @ in the password or the options".into()),
-        // As in `host:3306/ids;password=p@ss`.
-        None if typos::sets_password(credentials.split_once('/').unwrap_or_default().1) => {
-            Err(options::MISPLACED.into())
-        }
-        None => Ok((credentials, rest)),
+        return Ok(before.rfind('@').map_or(("", text), |at| (&text[..at], &text[at + 1..])));
     }
+    // As in `host:3306/ids;password=p@ss`.
+    if typos::sets_password(credentials.split_once('/').unwrap_or_default().1) {
+        return Err(options::MISPLACED.into());
+    }
+    Ok((credentials, rest))
 }
 
 /// Refuses a name that could be more than one table's name in SQL, or is one of the store's own.
@@ -214,14 +225,17 @@ fn check_table(name: String) -> Result<String, String> {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const IN_SOCKET: &AsciiSet = &CONTROLS.add(b'/').add(b':').add(b',').add(b'%').add(b' ');
-        let user = self.user.as_ref().map(|user| match self.user_before_colon() {
-            Some(name) => format!("{name}%3A{HIDDEN}@"),
-            None => format!("{user}@"),
-        });
-        let user = user.unwrap_or_default();
-        let host = |at: &Endpoint| match at.is_socket() {
-            true => Endpoint { host: utf8_percent_encode(&at.host, IN_SOCKET).collect(), ..*at },
-            false => at.clone(),
+        let user = match (&self.user, self.user_before_colon()) {
+            (_, Some(name)) => format!("{name}%3A{HIDDEN}@"),
+            (Some(user), None) => format!("{user}@"),
+            (None, None) => String::new(),
+        };
+        let host = |at: &Endpoint| {
+            if at.is_socket() {
+                Endpoint { host: utf8_percent_encode(&at.host, IN_SOCKET).collect(), ..*at }
+            } else {
+                at.clone()
+            }
         };
         let hosts: Vec<_> = self.hosts.iter().map(|at| host(at).to_string()).collect();
         let path = if typos::holds_options(&self.path) { HIDDEN } else { &self.path };
@@ -232,9 +246,13 @@ impl fmt::Display for Url {
             ("currentSchema", self.postgres.search_path.as_deref()),
             ("table", self.table.as_deref()),
         ];
-        let given = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        given.enumerate().try_for_each(|(place, (name, value))| {
-            write!(f, "{}{name}={value}", if place == 0 { '?' } else { '&' })
-        })
+        let mut separator = '?';
+        for (name, value) in options {
+            if let Some(value) = value {
+                write!(f, "{separator}{name}={value}")?;
+                separator = '&';
+            }
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 
 use super::form::{BACKSLASHES, Form, Scheme};
-use super::known::{self, Key, Rule};
+use super::known::{self, OptionKey, Rule};
 use crate::engine::store::typos;
 
 /// The error for options that stand within another part of the URL.
@@ -19,12 +19,13 @@ const LONGEST_NAME: usize = 48;
 
 /// The values of the options that nextid honours.
 #[derive(Default)]
-pub struct Options(BTreeMap<Key, String>);
+pub struct Options(BTreeMap<OptionKey, String>);
 
 impl Options {
     /// Reads a query. Fails at the first option that is unknown or can't be honoured.
     pub fn parse(form: Form, query: &str) -> Result<Self, String> {
-        let (mut options, mut follows_password) = (Self::default(), false);
+        let mut options = Self::default();
+        let mut follows_password = false;
         // XML writes each `&` so.
         for pair in query.replace("&amp;", "&").split('&').filter(|pair| !pair.is_empty()) {
             let (written, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -36,10 +37,10 @@ impl Options {
             }
             match rule {
                 Rule::Honour(key) => {
-                    follows_password |= key == Key::Password;
+                    follows_password |= key == OptionKey::Password;
                     let value = decode_value(form, key, value)?;
                     // libpq takes the last mode. Each of MySQL's clients reads only its own spelling.
-                    if key == Key::SslMode && form.scheme == Scheme::Mysql {
+                    if key == OptionKey::SslMode && form.scheme == Scheme::Mysql {
                         options.check_not_other(key, name, &value)?;
                     }
                     options.set(key, name, value)?;
@@ -57,31 +58,30 @@ impl Options {
 
     /// Records a value, which errors call `name`. What chooses the store must be neither empty nor
     /// ambiguous. Of any other option, the last value counts.
-    pub fn set(&mut self, key: Key, name: &str, value: String) -> Result<(), String> {
+    pub fn set(&mut self, key: OptionKey, name: &str, value: String) -> Result<(), String> {
         if key.chooses_store() && value.is_empty() {
             return Err(format!("{name} is empty"));
         }
-        if key.chooses_store() || matches!(key, Key::User | Key::Password) {
+        if key.chooses_store() || matches!(key, OptionKey::User | OptionKey::Password) {
             self.check_not_other(key, name, &value)?;
         }
         self.0.insert(key, value);
         Ok(())
     }
 
-    fn check_not_other(&self, key: Key, name: &str, value: &str) -> Result<(), String> {
+    fn check_not_other(&self, key: OptionKey, name: &str, value: &str) -> Result<(), String> {
         if self.get(key).is_some_and(|old| old != value) {
             return Err(format!("the URL gives {name} twice, with different values"));
         }
         Ok(())
     }
 
-    /// The value of an option, if it was given.
-    pub fn get(&self, key: Key) -> Option<&str> {
+    pub fn get(&self, key: OptionKey) -> Option<&str> {
         self.0.get(&key).map(String::as_str)
     }
 
     /// The value of an option that is true or false. One without a value is true.
-    pub fn flag(&self, key: Key, name: &str) -> Result<Option<bool>, String> {
+    pub fn flag(&self, key: OptionKey, name: &str) -> Result<Option<bool>, String> {
         match self.get(key) {
             None => Ok(None),
             Some(value) if is_among(value, &["true", "yes", "1", ""]) => Ok(Some(true)),
@@ -104,11 +104,13 @@ pub fn decode(text: &str) -> Result<String, String> {
 
 /// In the name of a file, a `+` is a space in any form of URL, because URLs that were written for
 /// nextid rely on that.
-fn decode_value(form: Form, key: Key, value: &str) -> Result<String, String> {
-    let is_file = matches!(key, Key::Root | Key::Certificate | Key::PrivateKeyFile);
-    match is_file || form.has_plus_for_space() {
-        true => decode(&value.replace('+', " ")),
-        false => decode(value),
+fn decode_value(form: Form, key: OptionKey, value: &str) -> Result<String, String> {
+    let is_file =
+        matches!(key, OptionKey::Root | OptionKey::Certificate | OptionKey::PrivateKeyFile);
+    if is_file || form.has_plus_for_space() {
+        decode(&value.replace('+', " "))
+    } else {
+        decode(value)
     }
 }
 

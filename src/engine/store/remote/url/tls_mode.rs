@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::form::{Form, Scheme};
-use super::known::Key;
+use super::known::OptionKey;
 use super::options::Options;
 use crate::engine::store::remote::tls::{Check, Roots, Tls};
 
@@ -47,13 +47,13 @@ pub fn read(
     base: &Path,
 ) -> Result<Option<Tls>, String> {
     let file = |key| options.get(key).map(|path| base.join(path));
-    let (certificate, key) = (file(Key::Certificate), file(Key::PrivateKeyFile));
+    let (certificate, key) = (file(OptionKey::Certificate), file(OptionKey::PrivateKeyFile));
     if certificate.is_some() != key.is_some() {
         return Err("sslcert and sslkey go together; give the server's authority, which Prisma \
             calls sslcert, as sslrootcert"
             .into());
     }
-    let roots = match options.get(Key::Root).or(options.get(Key::MysqlRoot)) {
+    let roots = match options.get(OptionKey::Root).or(options.get(OptionKey::MysqlRoot)) {
         None => Roots::Usual,
         Some("system") if !base.join("system").is_file() => Roots::System,
         Some(path) => Roots::File(base.join(path)),
@@ -74,7 +74,7 @@ pub fn read(
     };
     let allows_1_2 =
         |list: &str| list.split(',').any(|it| it.trim().eq_ignore_ascii_case("TLSv1.2"));
-    if !options.get(Key::TlsVersions).is_none_or(allows_1_2) {
+    if !options.get(OptionKey::TlsVersions).is_none_or(allows_1_2) {
         return Err("nextid uses TLS 1.2 or 1.3, so tlsVersions must list TLSv1.2".into());
     }
     let check = match (&roots, asked) {
@@ -105,15 +105,16 @@ pub fn warning(scheme: Scheme, options: &Options, tls: Option<&Tls>) -> Option<&
 
 /// The mode that the URL names, if any. asyncpg takes it as `ssl`.
 fn mode_name(scheme: Scheme, options: &Options) -> Option<&str> {
-    let as_ssl = options.get(Key::Ssl).filter(|value| named(scheme, value).is_ok());
-    options.get(Key::SslMode).or(as_ssl)
+    let as_ssl = options.get(OptionKey::Ssl).filter(|value| named(scheme, value).is_ok());
+    options.get(OptionKey::SslMode).or(as_ssl)
 }
 
 /// Applies the options by which Prisma, PyMySQL and Rails say what to verify, apart from the mode.
 fn with_own_check(scheme: Scheme, mode: Mode, options: &Options) -> Result<Mode, String> {
-    let verifies_identity = options.flag(Key::VerifyIdentity, "ssl_verify_identity")? == Some(true);
+    let verifies_identity =
+        options.flag(OptionKey::VerifyIdentity, "ssl_verify_identity")? == Some(true);
     let is_require = mode_name(scheme, options) == Some("require");
-    Ok(match options.get(Key::SslAccept) {
+    Ok(match options.get(OptionKey::SslAccept) {
         _ if mode == Mode::Off => Mode::Off,
         _ if verifies_identity => Mode::Required(Check::IssuerAndName),
         Some("strict") => Mode::Required(Check::IssuerAndName),
@@ -129,29 +130,32 @@ fn with_own_check(scheme: Scheme, mode: Mode, options: &Options) -> Result<Mode,
 }
 
 fn named(scheme: Scheme, wanted: &str) -> Result<Mode, String> {
-    let modes = || MODES.iter().chain(MYSQL_MODES.iter().filter(|_| scheme == Scheme::Mysql));
-    let found = modes().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-    found.map(|(_, mode)| *mode).ok_or_else(|| {
-        let names: Vec<_> = modes().map(|(name, _)| *name).collect();
-        format!("sslmode is one of {}", names.join(", "))
-    })
+    let mut modes = MODES.to_vec();
+    if scheme == Scheme::Mysql {
+        modes.extend(MYSQL_MODES);
+    }
+    if let Some((_, mode)) = modes.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)) {
+        return Ok(*mode);
+    }
+    let names: Vec<_> = modes.iter().map(|(name, _)| *name).collect();
+    Err(format!("sslmode is one of {}", names.join(", ")))
 }
 
 /// The mode that the JDBC drivers' older options ask for, if any is given.
 fn from_flags(form: Form, options: &Options) -> Result<Option<Mode>, String> {
     let is_set = |key, name| options.flag(key, name).map(|flag| flag == Some(true));
-    let on = options.flag(Key::UseSsl, "useSSL")?;
-    let required = options.flag(Key::RequireSsl, "requireSSL")?;
-    let verified = options.flag(Key::VerifyCertificate, "verifyServerCertificate")?;
-    let full_check = if is_set(Key::TrustCertificate, "trustServerCertificate")? {
+    let on = options.flag(OptionKey::UseSsl, "useSSL")?;
+    let required = options.flag(OptionKey::RequireSsl, "requireSSL")?;
+    let verified = options.flag(OptionKey::VerifyCertificate, "verifyServerCertificate")?;
+    let full_check = if is_set(OptionKey::TrustCertificate, "trustServerCertificate")? {
         Check::Nothing
-    } else if is_set(Key::SkipHostName, "disableSslHostnameVerification")? {
+    } else if is_set(OptionKey::SkipHostName, "disableSslHostnameVerification")? {
         Check::Issuer
     } else {
         Check::IssuerAndName
     };
     Ok(match (on, required, verified) {
-        _ if is_set(Key::Ssl, "ssl")? => Some(Mode::Required(full_check)),
+        _ if is_set(OptionKey::Ssl, "ssl")? => Some(Mode::Required(full_check)),
         (None, None, None) => None,
         (Some(false), ..) => Some(Mode::Off),
         (Some(true), ..) if form.is_mariadb_jdbc() => Some(Mode::Required(full_check)),
@@ -164,9 +168,9 @@ fn from_flags(form: Form, options: &Options) -> Result<Option<Mode>, String> {
 /// The mode of a URL that names none.
 fn implied(scheme: Scheme, options: &Options) -> Mode {
     let has = |key| options.get(key).is_some();
-    if has(Key::MysqlRoot) && !has(Key::Root) {
+    if has(OptionKey::MysqlRoot) && !has(OptionKey::Root) {
         Mode::Required(Check::Issuer)
-    } else if has(Key::Root) || has(Key::Certificate) {
+    } else if has(OptionKey::Root) || has(OptionKey::Certificate) {
         Mode::Required(Check::IssuerAndName)
     } else if scheme == Scheme::Etcd {
         Mode::Off
