@@ -27,7 +27,7 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 /// A running engine: its thread, and the way to it.
 pub struct Background {
-    pub link: Arc<Link>,
+    pub handle: Arc<ThreadHandle>,
     thread: Thread,
 }
 
@@ -37,11 +37,11 @@ struct Thread {
     close: Mutex<Option<oneshot::Sender<()>>>,
     /// How the thread has ended. It is set after the store has been let go of.
     outcome: watch::Receiver<Option<Result<(), Error>>>,
-    handle: Option<JoinHandle<()>>,
+    join_handle: Option<JoinHandle<()>>,
 }
 
 /// The way to the thread. It keeps neither the thread nor the store alive.
-pub struct Link {
+pub struct ThreadHandle {
     runtime: Handle,
     registry: Weak<Registry>,
     stopped: AtomicBool,
@@ -50,30 +50,31 @@ pub struct Link {
 }
 
 /// Stops the tags when the thread ends in any way, even by a panic.
-struct StopOnDrop(Arc<Link>);
+struct StopOnDrop(Arc<ThreadHandle>);
 
 impl Background {
     /// Starts the thread, and waits until it has opened the store and read its tags.
     pub async fn start(store: StoreSettings, settings: EngineSettings) -> Result<Self, Error> {
-        let ((opened, link), (close, asked)) = (oneshot::channel(), oneshot::channel());
+        let (opened, when_opened) = oneshot::channel();
+        let (close, asked) = oneshot::channel();
         let (report, outcome) = watch::channel(None);
-        let handle = std::thread::Builder::new().name("nextid".into()).spawn(move || {
+        let spawned = std::thread::Builder::new().name("nextid".into()).spawn(move || {
             report.send_replace(Some(run(store, settings, opened, asked)));
         });
         let thread = Thread {
             close: Some(close).into(),
             outcome,
-            handle: Some(handle.map_err(cannot_start)?),
+            join_handle: Some(spawned.map_err(cannot_start)?),
         };
-        match link.await {
-            Ok(link) => Ok(Self { link, thread }),
+        match when_opened.await {
+            Ok(handle) => Ok(Self { handle, thread }),
             Err(_) => Err(thread.ended().await.err().unwrap_or_else(Error::closed)),
         }
     }
 
     /// Has the thread give back what the tags hold, and waits until it has ended.
     pub async fn close(&self) -> Result<(), Error> {
-        self.link.stop();
+        self.handle.stop();
         if let Some(close) = self.thread.close.lock().take() {
             let _ = close.send(());
         }
@@ -83,9 +84,11 @@ impl Background {
 
 impl Thread {
     async fn ended(&self) -> Result<(), Error> {
-        let ended =
-            self.outcome.clone().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        ended.unwrap_or_else(|| Err(Error::closed()))
+        let mut outcome = self.outcome.clone();
+        match outcome.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(ended)) => ended.clone(),
+            _ => Err(Error::closed()),
+        }
     }
 }
 
@@ -94,13 +97,15 @@ impl Drop for Thread {
     fn drop(&mut self) {
         drop(self.close.get_mut().take());
         // Some executors drop a task, and an engine in it, on the thread that last held its waker.
-        let is_other =
-            |handle: &mut JoinHandle<()>| handle.thread().id() != std::thread::current().id();
-        drop(self.handle.take_if(is_other).map(JoinHandle::join));
+        if let Some(thread) = self.join_handle.take()
+            && thread.thread().id() != std::thread::current().id()
+        {
+            drop(thread.join());
+        }
     }
 }
 
-impl Link {
+impl ThreadHandle {
     /// Fails once the engine has stopped. Nobody watches the store after that, so a tag could not
     /// learn that its reserve has become unsafe.
     #[inline]
@@ -115,12 +120,17 @@ impl Link {
         work: impl FnOnce(Arc<Registry>) -> F + Send + 'static,
     ) -> Result<T, Error> {
         self.check_running()?;
-        let (registry, panicked) = (self.registry.clone(), self.panicked.clone());
+        let registry = self.registry.clone();
+        let panicked = self.panicked.clone();
         let work = async move { Some(work(registry.upgrade()?).await) };
         // Nothing that a panic has left half done is used for long, since the engine then stops.
-        let task = AssertUnwindSafe(work)
-            .catch_unwind()
-            .map(move |caught| caught.inspect_err(|_| panicked.notify_one()).ok()?);
+        let task = AssertUnwindSafe(work).catch_unwind().map(move |caught| match caught {
+            Ok(done) => done,
+            Err(_) => {
+                panicked.notify_one();
+                None
+            }
+        });
         let done = AbortOnDropHandle::new(self.runtime.spawn(task)).await;
         done.ok().flatten().ok_or_else(Error::closed)
     }
@@ -140,7 +150,7 @@ impl Drop for StopOnDrop {
 fn run(
     store: StoreSettings,
     settings: EngineSettings,
-    opened: oneshot::Sender<Arc<Link>>,
+    opened: oneshot::Sender<Arc<ThreadHandle>>,
     mut close: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
     let runtime =
@@ -150,12 +160,15 @@ fn run(
             started = open(store, settings) => started?,
             _ = &mut close => return Ok(()),
         };
-        let (runtime, (stopped, panicked)) = (Handle::current(), Default::default());
-        let link =
-            Arc::new(Link { runtime, registry: Arc::downgrade(&registry), stopped, panicked });
-        let _stop = StopOnDrop(link.clone());
-        drop(opened.send(link.clone()));
-        serve(&registry, tasks, &link.panicked, close).await
+        let handle = Arc::new(ThreadHandle {
+            runtime: Handle::current(),
+            registry: Arc::downgrade(&registry),
+            stopped: AtomicBool::new(false),
+            panicked: Arc::default(),
+        });
+        let _stop = StopOnDrop(handle.clone());
+        drop(opened.send(handle.clone()));
+        serve(&registry, tasks, &handle.panicked, close).await
     });
     // This drops every task, and with them the store. It doesn't wait for a name lookup that hangs.
     runtime.shutdown_background();
@@ -167,7 +180,8 @@ async fn open(
     store: StoreSettings,
     settings: EngineSettings,
 ) -> Result<(Arc<Registry>, JoinSet<()>), Error> {
-    let (location, clock) = (store.location.to_string(), Arc::new(SystemClock::new()));
+    let location = store.location.to_string();
+    let clock = Arc::new(SystemClock::new());
     let failed = |error: StartError| Error::new(error.kind(), error);
     let registry = Registry::new(vec![(store, Vec::new())], settings, clock).map_err(|cause| {
         Error::new(ErrorKind::Invalid, format_args!("the store at {location}: {cause}"))
@@ -219,7 +233,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_task_that_panics_stops_the_engine_and_not_the_process() {
-        let (node, (_close, asked)) = (Setup::alone().start().await, oneshot::channel());
+        let node = Setup::alone().start().await;
+        let (_close, asked) = oneshot::channel();
         let mut tasks = JoinSet::new();
         tasks.spawn(async {});
         tasks.spawn(std::future::pending());
@@ -237,9 +252,9 @@ mod tests {
         };
         let failed = start().await.unwrap();
         let result: Result<(), _> =
-            failed.link.run(|_| async { panic!("a broken invariant") }).await;
+            failed.handle.run(|_| async { panic!("a broken invariant") }).await;
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Closed);
-        assert!(failed.thread.ended().await.is_err() && failed.link.check_running().is_err());
+        assert!(failed.thread.ended().await.is_err() && failed.handle.check_running().is_err());
         start().await.unwrap();
     }
 }

@@ -113,9 +113,10 @@ impl Engine {
     pub async fn tag(&self, name: &str) -> Result<Tag, Error> {
         let tag = self.on_tag(name, |registry, name| async move {
             let source = registry.open_or_create(&name).await?;
-            source.check_open().map(|()| source)
+            source.check_open()?;
+            Ok(source)
         });
-        Ok(Tag::new(tag.await?, self.0.link.clone()))
+        Ok(Tag::new(tag.await?, self.0.handle.clone()))
     }
 
     /// Creates a tag and returns it. If it exists with these very settings, it is only returned, so
@@ -142,7 +143,7 @@ impl Engine {
             registry.create(&name, &options.given()?, Asker::Program).await?;
             registry.open(&name).await
         });
-        Ok(Tag::new(tag.await?, self.0.link.clone()))
+        Ok(Tag::new(tag.await?, self.0.handle.clone()))
     }
 
     /// Creates a tag that [`create`](Engine::create) refuses because the store may have forgotten it.
@@ -208,7 +209,7 @@ impl Engine {
             .map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
         let skip =
             move |registry: Arc<Registry>| async move { registry.skip(&tags, ids, false).await };
-        self.0.link.run(skip).await?.map_err(|error| Error::about(pattern, error))
+        self.0.handle.run(skip).await?.map_err(|error| Error::about(pattern, error))
     }
 
     /// Gives the tag's later IDs their tokens from another key, as when its key has leaked. Earlier IDs
@@ -242,7 +243,7 @@ impl Engine {
     ) -> Result<T, Error> {
         let about = |error| Error::about(name, error);
         let name = check_name(name.as_bytes()).map_err(about)?.to_owned();
-        self.0.link.run(|registry| work(registry, name)).await?.map_err(about)
+        self.0.handle.run(|registry| work(registry, name)).await?.map_err(about)
     }
 }
 
@@ -344,9 +345,11 @@ impl Builder {
     /// Opens the store, as [`Engine::open`] describes. A wrong option gives [`ErrorKind::Invalid`].
     pub async fn open(self) -> Result<Engine, Error> {
         let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
-        let (store, settings) =
-            (self.store_settings().map_err(invalid)?, self.engine_settings().map_err(invalid)?);
-        store.location.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let store = self.store_settings().map_err(invalid)?;
+        let settings = self.engine_settings().map_err(invalid)?;
+        for warning in store.location.warnings() {
+            tracing::warn!("{warning}");
+        }
         Ok(Engine(Background::start(store, settings).await?.into()))
     }
 
@@ -383,15 +386,10 @@ impl Builder {
             let key = Key::parse(digits).map_err(|cause| format!("token_key: {cause}"))?;
             declared.keys.insert(name.expose().into(), key);
         }
-        let parse = |patterns: Vec<String>| {
-            patterns.into_iter().map(TryInto::try_into).collect::<Result<_, String>>()
-        };
-        declared.auto_create = self
-            .auto_create
-            .clone()
-            .map(parse)
-            .transpose()
-            .map_err(|cause| format!("auto_create: {cause}"))?;
+        if let Some(texts) = &self.auto_create {
+            let patterns: Result<_, _> = texts.iter().cloned().map(Pattern::try_from).collect();
+            declared.auto_create = Some(patterns.map_err(|cause| format!("auto_create: {cause}"))?);
+        }
         Ok(EngineSettings {
             declared,
             node: self.node,

@@ -287,8 +287,10 @@ impl TagOptions {
     /// The settings in the engine's form, each checked by itself.
     pub(super) fn given(&self) -> Result<GivenSettings, engine::Error> {
         let mut given = GivenSettings::default();
-        let set = self.0.iter().try_for_each(|(name, value)| given.set(name, value));
-        set.map(|()| given).map_err(engine::Error::BadSetting)
+        for (name, value) in &self.0 {
+            given.set(name, value).map_err(engine::Error::BadSetting)?;
+        }
+        Ok(given)
     }
 
     fn with(mut self, name: &'static str, value: impl ToString) -> Self {

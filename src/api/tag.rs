@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::background::Link;
+use super::background::ThreadHandle;
 use super::error::Error;
 use crate::engine::{
     self, Done, DrawRequest, ErrorKind, Operation, Registry, Source, TagState, TokenAnswer,
@@ -27,7 +27,7 @@ const MEMBERS_AT_ONCE: usize = 1000;
 #[derive(Clone)]
 pub struct Tag {
     source: Source,
-    link: Arc<Link>,
+    handle: Arc<ThreadHandle>,
 }
 
 /// The IDs of one batch, in rising order. However many they are, they take only a few words.
@@ -61,8 +61,8 @@ pub struct SerialParts {
 
 impl Tag {
     /// Wraps one of the engine's tags or members.
-    pub(super) fn new(source: Source, link: Arc<Link>) -> Self {
-        Self { source, link }
+    pub(super) fn new(source: Source, handle: Arc<ThreadHandle>) -> Self {
+        Self { source, handle }
     }
 
     /// The name that the tag was found by.
@@ -79,7 +79,7 @@ impl Tag {
     /// A strict tag or a member waits for a commit, which all the draws of that moment share.
     #[inline]
     pub async fn next(&self) -> Result<u64, Error> {
-        self.link.check_running()?;
+        self.handle.check_running()?;
         match self.source.tag.try_count(1) {
             Some(ids) => Ok(ids.start),
             None => self.draw(DrawRequest::UpTo(1)).await.map(only),
@@ -91,7 +91,7 @@ impl Tag {
     /// It waits as [`next`](Tag::next) does. More than a million give [`ErrorKind::Limit`], and so
     /// do more than a snowflake tag can issue within its `max_borrow`.
     pub async fn next_batch(&self, count: usize) -> Result<Ids, Error> {
-        self.link.check_running()?;
+        self.handle.check_running()?;
         match count {
             0 => Ok(Ids(engine::Ids::from_runs(std::iter::empty()))),
             1..=MAX_BATCH => self.draw(DrawRequest::Exactly(count as u64)).await.map(Ids),
@@ -124,13 +124,14 @@ impl Tag {
     /// ```
     #[inline]
     pub fn try_next(&self) -> Result<Option<u64>, Error> {
-        self.link.check_running()?;
+        self.handle.check_running()?;
         match self.source.tag.try_count(1) {
             Some(ids) => Ok(Some(ids.start)),
             None if self.source.member.is_some() => self.about(Err(engine::Error::IsStrict)),
-            None => Ok(self
-                .about(draw_without_waiting(&self.source.tag, DrawRequest::UpTo(1)))?
-                .map(only)),
+            None => {
+                let drawn = draw_without_waiting(&self.source.tag, DrawRequest::UpTo(1));
+                Ok(self.about(drawn)?.map(only))
+            }
         }
     }
 
@@ -160,7 +161,7 @@ impl Tag {
         let list = move |registry: Arc<Registry>| async move {
             registry.members(&family, &from, MEMBERS_AT_ONCE).await
         };
-        self.about(self.link.run(list).await?)
+        self.about(self.handle.run(list).await?)
     }
 
     /// Writes an ID in the tag's [format](crate::TagOptions::format), or as a plain number if it has none.
@@ -269,7 +270,7 @@ impl Tag {
         let ask = move |registry: Arc<Registry>| async move {
             registry.token(&source.tag, |state| answer(state, source.name())).await
         };
-        self.about(self.link.run(ask).await?)
+        self.about(self.handle.run(ask).await?)
     }
 
     /// Draws from memory on the caller's thread if it can, and otherwise waits on the engine's.
@@ -284,7 +285,7 @@ impl Tag {
         let source = self.source.clone();
         let perform =
             move |registry: Arc<Registry>| async move { registry.begin(source, operation).await };
-        self.about(self.link.run(perform).await?)
+        self.about(self.handle.run(perform).await?)
     }
 
     fn about<T>(&self, result: Result<T, engine::Error>) -> Result<T, Error> {

@@ -20,12 +20,10 @@ impl Counter {
         self.0.fetch_sub(amount, Relaxed);
     }
 
-    /// Replaces the value.
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
 
-    /// The current value.
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

@@ -21,7 +21,7 @@ impl Endpoint {
         let bare = authority.as_str() == authority.host();
         let port = if bare { default_port } else { authority.port_u16() }?;
         let host = authority.host().trim_matches(['[', ']']);
-        (!host.is_empty()).then(|| Self { host: host.into(), port })
+        if host.is_empty() { None } else { Some(Self { host: host.into(), port }) }
     }
 
     /// Whether the host is the path of a Unix socket, as a store's URL may give.

@@ -47,7 +47,8 @@ impl<const N: usize> Meter<N> {
         if self.present_length(now) >= length {
             self.stretches.rotate_right(1);
             self.stretches[0] = self.present(count, now);
-            (self.since_ms, self.count) = (now.as_millis() as u64, count);
+            self.since_ms = now.as_millis() as u64;
+            self.count = count;
         }
     }
 
@@ -82,7 +83,10 @@ impl<const N: usize> Meter<N> {
 
 /// The length of these stretches together, and the rise in them.
 fn sum(stretches: impl Iterator<Item = Stretch>) -> (f64, f64) {
-    stretches.fold((0.0, 0.0), |(seconds, rise), it| {
-        (seconds + f64::from(it.seconds), rise + f64::from(it.rise))
-    })
+    let (mut seconds, mut rise) = (0.0, 0.0);
+    for stretch in stretches {
+        seconds += f64::from(stretch.seconds);
+        rise += f64::from(stretch.rise);
+    }
+    (seconds, rise)
 }

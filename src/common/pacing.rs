@@ -6,11 +6,11 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 /// How many tags are worked on at once, and so share a query.
-pub const GROUP: usize = 100;
+const GROUP: usize = 100;
 /// A pause is this many times as long as the work before it took.
 pub const PAUSE_PER_WORK: u32 = 4;
 
-/// Does `work` for each item, a [`GROUP`] at a time. The pauses between the groups grow as the store
+/// Does `work` for each item, a group at a time. The pauses between the groups grow as the store
 /// slows.
 pub async fn paced<'a, T, F: Future>(
     items: &'a [T],

@@ -43,7 +43,9 @@ pub fn catch<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// Takes the result of a task that has ended, and panics too if that task did.
 pub fn pass_on_panic(ended: Result<(), tokio::task::JoinError>) {
-    if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
+    if let Err(error) = ended
+        && let Ok(panic) = error.try_into_panic()
+    {
         std::panic::resume_unwind(panic);
     }
 }

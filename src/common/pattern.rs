@@ -57,8 +57,11 @@ impl Pattern {
 
     /// The text that every matching name starts with.
     pub fn prefix(&self) -> String {
-        let (mut prefix, mut rest) = (String::new(), self.0.chars());
-        while let Some(next) = rest.next().filter(|next| !"*?[".contains(*next)) {
+        let mut prefix = String::new();
+        let mut rest = self.0.chars();
+        while let Some(next) = rest.next()
+            && !"*?[".contains(next)
+        {
             prefix.push(if next == '\\' { rest.next().unwrap_or(next) } else { next });
         }
         prefix
@@ -90,7 +93,6 @@ impl Pattern {
     }
 }
 
-/// Whether at least one of the patterns matches `name`.
 pub fn any_matches(patterns: &[Pattern], name: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(name))
 }
@@ -113,7 +115,9 @@ fn match_class(class: &mut std::str::Chars<'_>, c: char) -> bool {
         class.next();
     }
     let mut found = false;
-    while let Some(first) = class.next().filter(|first| *first != ']') {
+    while let Some(first) = class.next()
+        && first != ']'
+    {
         let mut ahead = class.clone();
         found |= match (first, ahead.next(), ahead.next()) {
             ('\\', Some(_), _) => class.next() == Some(c),

@@ -11,7 +11,6 @@ pub struct Secret(String);
 pub const HIDDEN: &str = "(hidden)";
 
 impl Secret {
-    /// Wraps text so that it can't be printed by accident.
     pub fn new(text: impl Into<String>) -> Self {
         Self(text.into())
     }
