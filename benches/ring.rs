@@ -66,7 +66,9 @@ fn main() {
     let directory = tempfile::tempdir().unwrap();
     let engine = block_on(Engine::open(directory.path().to_str().unwrap())).unwrap();
     let [single, batched] = ["single", "batched"].map(|name| block_on(engine.tag(name)).unwrap());
-    let (counter, mutex, ring) = (AtomicU64::new(0), Mutex::new(0u64), Ring::<16>::new());
+    let counter = AtomicU64::new(0);
+    let mutex = Mutex::new(0u64);
+    let ring = Ring::<16>::new();
     let singles =
         SingleIds { cursor: 0.into(), slots: (0..SingleIds::SLOTS).map(Into::into).collect() };
     let limit = black_box(1 << 60);
@@ -95,7 +97,9 @@ fn main() {
     let mut samples = cases.map(|_| [Vec::new(), Vec::new()]);
     for _ in 0..ROUNDS {
         for ((_, measure), samples) in cases.iter().zip(&mut samples) {
-            (1..).zip(samples).for_each(|(threads, samples)| samples.push(measure(threads)));
+            for (threads, samples) in (1..).zip(samples) {
+                samples.push(measure(threads));
+            }
         }
     }
     let medians = samples.map(|both| {

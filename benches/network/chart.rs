@@ -16,9 +16,12 @@ pub fn draw(output: &str) -> String {
         ("Times as fast as Redis with nothing saved", "#2f6fb7", ratios(output, UNSAVED)),
         ("Times as fast as Redis with appendfsync always", "#b8620e", ratios(output, DURABLE)),
     ];
-    let highest = groups.iter().flat_map(|group| &group.2).map(|row| row.1).fold(0.0, f64::max);
+    let all_rows = groups.iter().flat_map(|(_, _, rows)| rows);
+    let highest = all_rows.map(|(_, ratio)| *ratio).fold(0.0, f64::max);
     assert!(highest > 0.0, "give it the output of the parts redis, strict and members");
-    let (scale, mut body, mut y) = (LONGEST_BAR / highest.max(1.0), String::new(), 0.0);
+    let scale = LONGEST_BAR / highest.max(1.0);
+    let mut body = String::new();
+    let mut y = 0.0;
     let mut add = |element: String| writeln!(body, "{element}").unwrap();
     for (title, colour, rows) in groups {
         y += ROW * 1.5;
@@ -26,7 +29,8 @@ pub fn draw(output: &str) -> String {
         let top = y + 6.0;
         for (work, ratio) in rows {
             y += ROW;
-            let (bar, middle) = (ratio * scale, y - 5.0);
+            let bar = ratio * scale;
+            let middle = y - 5.0;
             let end = LABELS + bar.max(scale) + 6.0;
             add(format!(r#"<text x="16" y="{y}">{work}</text>"#));
             add(format!(
@@ -34,7 +38,8 @@ pub fn draw(output: &str) -> String {
             ));
             add(format!(r#"<text x="{end:.1}" y="{y}">{ratio:.2}</text>"#));
         }
-        let (x, bottom) = (LABELS + scale, y + 8.0);
+        let x = LABELS + scale;
+        let bottom = y + 8.0;
         add(format!(r#"<path d="M{x:.1} {top}V{bottom}" stroke="black" stroke-dasharray="3"/>"#));
         y += ROW;
         add(format!(r#"<text x="{x:.1}" y="{y}" text-anchor="middle">Redis</text>"#));

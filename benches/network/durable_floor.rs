@@ -27,11 +27,14 @@ struct Connection {
 
 pub fn serve(port: u16) -> ! {
     let log = File::create("floor.log").unwrap();
-    log.write_all_at(&vec![0; LOG_BYTES as usize], 0).and_then(|()| log.sync_all()).unwrap();
+    log.write_all_at(&vec![0; LOG_BYTES as usize], 0).unwrap();
+    log.sync_all().unwrap();
     let (listener, mut poll) = listen(port);
     let mut events = Events::with_capacity(1024);
     let mut counters = HashMap::<[u8; NAME_BYTES], u64>::default();
-    let (mut connections, mut entries, mut at) = (Vec::new(), Vec::new(), 0);
+    let mut connections = Vec::new();
+    let mut entries = Vec::new();
+    let mut at = 0;
     let mut buffer = vec![0; 1 << 16];
     loop {
         poll.poll(&mut events, None).unwrap();
@@ -68,7 +71,8 @@ pub fn serve(port: u16) -> ! {
         if at + entries.len() as u64 > LOG_BYTES {
             at = 0;
         }
-        log.write_all_at(&entries, at).and_then(|()| log.sync_data()).unwrap();
+        log.write_all_at(&entries, at).unwrap();
+        log.sync_data().unwrap();
         at += entries.len() as u64;
         entries.clear();
         for token in events.iter().map(|event| event.token()) {

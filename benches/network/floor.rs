@@ -26,8 +26,10 @@ pub fn accept(listener: &TcpListener, poll: &Poll, token: Token) -> Option<TcpSt
 pub fn serve(port: u16, ids: usize) -> ! {
     let header = if ids > 1 { format!("*{ids}\r\n") } else { String::new() };
     let reply = header + &":1234567890\r\n".repeat(ids);
-    let (replies, mut buffer) = (reply.repeat(1024), vec![0; 1 << 14]);
-    let (mut events, mut streams) = (Events::with_capacity(1024), Vec::new());
+    let replies = reply.repeat(1024);
+    let mut buffer = vec![0; 1 << 14];
+    let mut events = Events::with_capacity(1024);
+    let mut streams = Vec::new();
     let (listener, mut poll) = listen(port);
     loop {
         poll.poll(&mut events, None).unwrap();

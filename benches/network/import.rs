@@ -25,7 +25,8 @@ pub fn members() {
             let set = |n| request(&format!("SET seq{round}:{n} {n}"));
             source.send((0..MEMBERS).map(set).collect::<String>()).unwrap();
             source.read_many(MEMBERS).unwrap();
-            let (to, started) = (format!("redis://{}", node.address), Instant::now());
+            let to = format!("redis://{}", node.address);
+            let started = Instant::now();
             let report =
                 run(Command::new(BINARY).args(["import", "--from", &redis.url(), "--to", &to]));
             assert!(report.contains(&format!("Members: {MEMBERS} new")), "{report}");

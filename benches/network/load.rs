@@ -20,18 +20,18 @@ pub struct Work {
     lines: usize,
     ids: usize,
     /// `None` unless each request gets a new random name.
-    names: Option<(Names, RefCell<fastrand::Rng>)>,
+    names: Option<(Popularity, RefCell<fastrand::Rng>)>,
 }
 
 /// How many numbered names there are, and how they are chosen.
 #[derive(Clone, Copy)]
-pub enum Names {
+pub enum Popularity {
     Uniform(u64),
     /// The name of rank `k` is used in proportion to about `1 / k`.
     Zipf(u64),
 }
 
-impl Names {
+impl Popularity {
     fn choose(self, random: &mut fastrand::Rng) -> u64 {
         match self {
             Self::Uniform(names) => random.u64(..names),
@@ -41,33 +41,49 @@ impl Names {
     }
 }
 
+/// The size of one reply.
+#[derive(Clone, Copy)]
+pub struct ReplySize {
+    pub ids: usize,
+    pub lines: usize,
+}
+
+pub const ONE_ID: ReplySize = ReplySize { ids: 1, lines: 1 };
+
 /// What stands for a random number in a request, which has as many digits.
 const DIGITS: &str = "########";
 
 impl Work {
-    /// `{}` in the command stands for a number below `tags`. One reply has `ids` IDs in `lines` lines.
-    pub fn new(command: &str, depth: usize, tags: usize, (ids, lines): (usize, usize)) -> Self {
+    /// `{}` in the command stands for a number below `tags`.
+    pub fn new(command: &str, depth: usize, tags: usize, reply: ReplySize) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
         let mut one = || request(&command.replace("{}", &format!("{:03}", random.usize(..tags))));
         let pipelines =
             (0..tags.min(200)).map(|_| (0..depth).map(|_| one()).collect::<String>().into_bytes());
-        Self { pipelines: pipelines.collect(), lines: lines * depth, ids: ids * depth, names: None }
+        Self {
+            pipelines: pipelines.collect(),
+            lines: reply.lines * depth,
+            ids: reply.ids * depth,
+            names: None,
+        }
     }
 
     /// For more names than `new` can cover. `{}` stands for eight digits, and must end the command.
-    pub fn over_many(command: &str, depth: usize, names: Names) -> Self {
+    pub fn over_many(command: &str, depth: usize, names: Popularity) -> Self {
         let names = Some((names, fastrand::Rng::with_seed(1).into()));
-        Self { names, ..Self::new(&command.replace("{}", DIGITS), depth, 1, (1, 1)) }
+        Self { names, ..Self::new(&command.replace("{}", DIGITS), depth, 1, ONE_ID) }
     }
 
     fn send(&self, number: usize, mut stream: &TcpStream) {
         let pipeline = &self.pipelines[number % self.pipelines.len()];
         let Some((names, random)) = &self.names else { return stream.write_all(pipeline).unwrap() };
-        let (mut bytes, random) = (pipeline.to_vec(), &mut *random.borrow_mut());
+        let mut bytes = pipeline.to_vec();
+        let random = &mut *random.borrow_mut();
         for request in bytes.chunks_mut(pipeline.len() / self.ids) {
             let mut number = names.choose(random);
             for digit in request.iter_mut().rev().skip(2).take(DIGITS.len()) {
-                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+                *digit = b'0' + (number % 10) as u8;
+                number /= 10;
             }
         }
         stream.write_all(&bytes).unwrap();
@@ -86,7 +102,8 @@ impl Clients {
         let poll = Poll::new().unwrap();
         let connect = |index| {
             let stream = std::net::TcpStream::connect(address).unwrap();
-            stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).unwrap();
+            stream.set_nodelay(true).unwrap();
+            stream.set_nonblocking(true).unwrap();
             let mut stream = TcpStream::from_std(stream);
             poll.registry().register(&mut stream, Token(index), Interest::READABLE).unwrap();
             stream
@@ -132,7 +149,9 @@ struct Saturation<'w> {
 impl<'w> Saturation<'w> {
     fn start(address: SocketAddr, work: &'w Work) -> Self {
         let clients = Clients::connect(address);
-        clients.streams.iter().enumerate().for_each(|(number, stream)| work.send(number, stream));
+        for (number, stream) in clients.streams.iter().enumerate() {
+            work.send(number, stream);
+        }
         Self { clients, work, owed: [work.lines; CONNECTIONS], sent: CONNECTIONS, answered: 0 }
     }
 
@@ -141,7 +160,8 @@ impl<'w> Saturation<'w> {
         self.clients.receive(|index, lines, stream| {
             self.owed[index] -= lines;
             if self.owed[index] == 0 {
-                (self.answered, self.owed[index]) = (self.answered + 1, self.work.lines);
+                self.answered += 1;
+                self.owed[index] = self.work.lines;
                 if more {
                     self.work.send(self.sent, stream);
                     self.sent += 1;
@@ -158,7 +178,8 @@ fn assert_answers(started: Instant, time: Duration) {
 
 /// IDs a second.
 pub fn throughput(address: SocketAddr, work: &Work, time: Duration) -> f64 {
-    let (mut load, started) = (Saturation::start(address, work), Instant::now());
+    let mut load = Saturation::start(address, work);
+    let started = Instant::now();
     while load.answered < load.sent {
         assert_answers(started, time);
         load.step(started.elapsed() < time);
@@ -176,14 +197,19 @@ pub fn latency(
     time: Duration,
     beside: Option<&Work>,
 ) -> Histogram<u64> {
-    let (mut clients, bytes) = (Clients::connect(address), request(command));
-    let (mut due_times, mut histogram) =
-        (vec![VecDeque::<Instant>::new(); CONNECTIONS], Histogram::new(3).unwrap());
+    let mut clients = Clients::connect(address);
+    let bytes = request(command);
+    let mut due_times = vec![VecDeque::<Instant>::new(); CONNECTIONS];
+    let mut histogram = Histogram::new(3).unwrap();
     let mut load = beside.map(|work| Saturation::start(address, work));
-    let (started, total, mut sent) = (Instant::now(), per_second * time.as_secs() as u32, 0);
+    let started = Instant::now();
+    let total = per_second * time.as_secs() as u32;
+    let mut sent = 0;
     while histogram.len() < total.into() {
         assert_answers(started, time);
-        load.iter_mut().for_each(|load| load.step(true));
+        if let Some(load) = &mut load {
+            load.step(true);
+        }
         while sent < total
             && let due = started + Duration::from_secs(1) / per_second * sent
             && Instant::now() >= due
@@ -194,9 +220,9 @@ pub fn latency(
             sent += 1;
         }
         clients.receive(|index, lines, _| {
-            due_times[index]
-                .drain(..lines)
-                .for_each(|due| histogram.record(due.elapsed().as_micros() as u64).unwrap());
+            for due in due_times[index].drain(..lines) {
+                histogram.record(due.elapsed().as_micros() as u64).unwrap();
+            }
         });
     }
     histogram

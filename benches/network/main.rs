@@ -4,6 +4,7 @@
 mod chart;
 mod durable_floor;
 mod floor;
+mod from_memory;
 mod import;
 mod load;
 mod many;
@@ -13,30 +14,21 @@ mod strict;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::time::{Duration, Instant};
-
-use load::Work;
-use servers::{
-    Server, UNSAVED, as_client, compare, fastest, label, median, pinned_node, race, store,
-};
-use support::databases::{Database, Etcd, Mysql, Postgres};
-use support::node::Node;
-
 const PARTS: [(&str, fn()); 23] = [
-    ("redis", redis),
-    ("scripts", scripts),
-    ("batch", batch),
-    ("latency", latency),
-    ("snowflake", snowflake),
-    ("fairness", fairness),
-    ("tokens", tokens),
-    ("memory", memory),
+    ("redis", from_memory::redis),
+    ("scripts", from_memory::scripts),
+    ("batch", from_memory::batch),
+    ("latency", from_memory::latency),
+    ("snowflake", from_memory::snowflake),
+    ("fairness", from_memory::fairness),
+    ("tokens", from_memory::tokens),
+    ("memory", from_memory::memory),
     ("growth", many::growth),
     ("pipelines", many::pipelines),
     ("million", many::million),
     ("repair", many::repair),
     ("roll-call", many::roll_call),
-    ("stores", stores),
+    ("stores", from_memory::stores),
     ("strict", strict::one_tag),
     ("neighbours", strict::neighbours),
     ("members", members::against_redis),
@@ -45,10 +37,8 @@ const PARTS: [(&str, fn()); 23] = [
     ("strict-postgres", strict::on_postgres),
     ("strict-stores", strict::on_other_databases),
     ("import", import::members),
-    ("builds", builds),
+    ("builds", from_memory::builds),
 ];
-
-const ONE: (usize, usize) = (1, 1);
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -65,205 +55,13 @@ fn main() {
     if words == ["chart"] {
         return print!("{}", chart::draw(&std::io::read_to_string(std::io::stdin()).unwrap()));
     }
-    let names = PARTS.map(|part| part.0);
+    let names = PARTS.map(|(name, _)| name);
     assert!(words.iter().all(|word| names.contains(&&**word)), "the parts are {names:?}");
     servers::print_peers();
     println!("\n| Work | nextid | Compared with | Ratio |\n|---|---|---|---|");
-    PARTS
-        .iter()
-        .filter(|part| words.is_empty() || words.iter().any(|word| word == part.0))
-        .for_each(|part| part.1());
-}
-
-fn redis() {
-    let (nextid, floor, peers) = (Server::nextid(""), Server::floor(1), Server::peers());
-    for (depth, tags) in [(1, 1), (16, 1), (128, 1), (128, 1000)] {
-        let [ours, theirs] =
-            ["NEXTID order{}", "INCR order{}"].map(|command| Work::new(command, depth, tags, ONE));
-        let others = peers.iter().map(|server| (server, &theirs));
-        let rates = race(
-            &[(&nextid, &ours), (&floor, &ours)].into_iter().chain(others).collect::<Vec<_>>(),
-        );
-        let work = label(if tags > 1 { "1,000 loose tags" } else { "One loose tag" }, depth);
-        compare(&work, &rates[0], UNSAVED, fastest(&rates[2..]));
-        compare(&work, &rates[0], "The floor", &rates[1]);
-    }
-}
-
-/// This build against the one that `OTHER_BUILD` names, if it is set.
-fn builds() {
-    let Ok(other) = std::env::var("OTHER_BUILD") else { return };
-    let config = "[tags.strict]\norder = 'strict'";
-    let (ours, theirs) = (Server::nextid(config), Server::build(&other, config));
-    for (name, command, tags, reply) in [
-        ("One loose tag", "NEXTID order", 1, ONE),
-        ("1,000 loose tags", "NEXTID order{}", 1000, ONE),
-        ("One strict tag", "INCR strict", 1, ONE),
-        ("`NEXTIDS` 100", "NEXTIDS order 100", 1, (100, 101)),
-    ] {
-        for depth in [1, 16, 128] {
-            let work = Work::new(command, depth, tags, reply);
-            let rates = race(&[(&ours, &work), (&theirs, &work)]);
-            compare(&label(name, depth), &rates[0], "The other build", &rates[1]);
+    for (name, run) in PARTS {
+        if words.is_empty() || words.iter().any(|word| word == name) {
+            run();
         }
-    }
-}
-
-/// The script that django-redis sends for each `cache.incr`, and a `PING` beside scripts that never end.
-fn scripts() {
-    let script = "local exists = redis.call('EXISTS', KEYS[1]) if (exists == 1) then \
-        return redis.call('INCRBY', KEYS[1], ARGV[1]) else return false end";
-    let (nextid, peers) = (Server::nextid(""), Server::peers());
-    let connect = |server: &Server| support::client::Client::connect(server.address).unwrap();
-    peers.iter().chain([&nextid]).for_each(|server| connect(server).expect("SET order 0 => OK"));
-    for depth in [1, 16] {
-        let work = Work::new(&format!("EVAL `{script}` 1 order 1"), depth, 1, ONE);
-        let servers = [&nextid].into_iter().chain(&peers);
-        let rates = race(&servers.map(|server| (server, &work)).collect::<Vec<_>>());
-        compare(&label("django-redis's script", depth), &rates[0], UNSAVED, fastest(&rates[1..]));
-    }
-    let mut looping: Vec<_> = (0..50).map(|_| connect(&nextid)).collect();
-    let endless = support::client::request("EVAL `while true do end` 0").repeat(100);
-    looping.iter_mut().for_each(|client| client.send(&endless).unwrap());
-    let mut modest = connect(&nextid);
-    let mut waits_us: Vec<_> = as_client(|| {
-        (0..500).map(|_| (Instant::now(), modest.call("PING")).0.elapsed().as_micros()).collect()
-    });
-    waits_us.sort_unstable();
-    let (middle, longest) = (waits_us[250], waits_us[499]);
-    println!(
-        "| `PING` beside 50 scripts that loop for ever | median {middle} µs, longest {longest} µs | | |"
-    );
-}
-
-fn batch() {
-    let work = Work::new("NEXTIDS order 100", 16, 1, (100, 101));
-    let rates = race(&[(&Server::nextid(""), &work), (&Server::floor(100), &work)]);
-    compare("`NEXTIDS` 100, depth 16", &rates[0], "The floor", &rates[1]);
-}
-
-fn latency() {
-    let (node, peers) = (pinned_node(""), Server::peers());
-    let entrants: Vec<_> = [(node.address, "NEXTID t")]
-        .into_iter()
-        .chain(peers.iter().map(|peer| (peer.address, "INCR t")))
-        .collect();
-    let measure = |(address, command): &(_, &str)| {
-        as_client(|| load::latency(*address, command, 20_000, Duration::from_secs(5), None))
-            .value_at_quantile(0.999) as f64
-    };
-    let figure = |name: &str| node.client().map("TAG INFO t")[name].parse::<u64>().unwrap();
-    entrants.iter().for_each(|entrant| _ = measure(entrant));
-    let (waits, mark) = (figure("waits"), figure("mark"));
-    let rounds: Vec<Vec<_>> = (0..7).map(|_| entrants.iter().map(measure).collect()).collect();
-    let of = |index: usize| median(rounds.iter().map(|round| round[index]).collect());
-    let (ours, theirs) = (of(0), (1..entrants.len()).map(of).fold(f64::MAX, f64::min));
-    let refills = format!(
-        "{} waits while {} IDs were reserved",
-        figure("waits") - waits,
-        figure("mark") - mark
-    );
-    println!(
-        "| p99.9 at 20,000 requests a second | {ours} µs; {refills} | {UNSAVED}: {theirs} µs | {:.2} |",
-        ours / theirs
-    );
-}
-
-fn snowflake() {
-    let long_borrow = "layout = 'uidgenerator'\nepoch = 2026-01-01\nmax_borrow = '30days'";
-    let server = Server::nextid(&format!(
-        "[tags.default]\nkind = 'snowflake'\n[tags.uid]\nkind = 'snowflake'\n{long_borrow}"
-    ));
-    let [default, uid] =
-        ["default", "uid"].map(|tag| Work::new(&format!("NEXTID {tag}"), 128, 1, (1, 2)));
-    // The warm-up borrows its second of ticks, and the runs follow before it is paid back.
-    let rate = &race(&[(&server, &default)])[0];
-    println!(
-        "| Snowflake, default layout, depth 128 | {rate} | its ceiling: 4.096 M/s | {:.2} |",
-        rate.millions() / 4.096
-    );
-    println!(
-        "| Snowflake, `uidgenerator`, `max_borrow` 30 days, depth 128 | {} | | |",
-        race(&[(&server, &uid)])[0]
-    );
-}
-
-fn fairness() {
-    let node = Node::run("[tags.t]\nkind = 'snowflake'");
-    let mut waits_ms = std::thread::scope(|scope| {
-        let batches = [(); 8].map(|()| {
-            let mut greedy = node.client();
-            scope.spawn(move || {
-                greedy.send("NEXTIDS t 1000000\r\n".repeat(8) + "QUIT\r\n").unwrap();
-                assert!(std::io::copy(&mut greedy.0, &mut std::io::sink()).unwrap() > 160_000_000);
-            })
-        });
-        let mut modest = node.client();
-        let single = || {
-            std::thread::sleep(Duration::from_millis(10));
-            (Instant::now(), modest.id("t")).0.elapsed().as_secs_f64() * 1e3
-        };
-        let all_run = |_: &f64| !batches.iter().any(|batch| batch.is_finished());
-        std::iter::repeat_with(single).take_while(all_run).collect::<Vec<_>>()
-    });
-    waits_ms.sort_by(f64::total_cmp);
-    let (middle, longest) = (waits_ms[waits_ms.len() / 2], waits_ms[waits_ms.len() - 1]);
-    println!(
-        "| One snowflake ID beside eight connections that draw 1,000,000 at a time | median {middle:.1} ms, longest {longest:.0} ms | | |"
-    );
-}
-
-fn tokens() {
-    let methods = ["plain", "xor", "aes", "hash", "ff1"];
-    let tag = |method| {
-        format!(
-            "[tags.{method}]\ntoken = '{method}'\n{}",
-            if method == "plain" { "" } else { "token_key = 'k'\n" }
-        )
-    };
-    let server = Server::nextid(&format!(
-        "[keys.k]\nsecret = '{}'\n{}",
-        "ab".repeat(32),
-        methods.map(tag).concat()
-    ));
-    let works = methods
-        .map(|method| Work::new(&format!("NEXTIDS {method} 1000 WITHTOKENS"), 1, 1, (1000, 4001)));
-    for (method, rate) in methods.iter().zip(race(&works.each_ref().map(|work| (&server, work)))) {
-        println!("| `NEXTIDS` 1000 `WITHTOKENS`, `{method}` | {rate} | | |");
-    }
-    let [mut greedy, mut modest] =
-        [(); 2].map(|()| support::client::Client::connect(server.address).unwrap());
-    let mut waits_us = as_client(|| {
-        let batch = std::thread::spawn(move || {
-            greedy.send("NEXTIDS ff1 1000000 WITHTOKENS\r\nQUIT\r\n").unwrap();
-            std::io::copy(&mut greedy.0, &mut std::io::sink()).unwrap()
-        });
-        let ping = || (Instant::now(), modest.call("PING")).0.elapsed().as_micros();
-        std::iter::repeat_with(ping).take_while(|_| !batch.is_finished()).collect::<Vec<_>>()
-    });
-    waits_us.sort_unstable();
-    let (middle, longest) = (waits_us[waits_us.len() / 2], waits_us[waits_us.len() - 1]);
-    println!(
-        "| `PING` during a batch of 1,000,000 `ff1` tokens | median {middle} µs, longest {longest} µs | | |"
-    );
-}
-
-fn memory() {
-    let node = Node::run("[limits]\nconnections = 10010");
-    println!("| Memory, idle | {:.1} MiB | | |", node.resident_mib());
-    rlimit::increase_nofile_limit(11_000).unwrap();
-    let mut clients: Vec<_> = (0..10_000).map(|_| node.client()).collect();
-    clients.iter_mut().for_each(|client| _ = client.id("t"));
-    println!("| Memory, 10,000 idle connections | {:.1} MiB | | |", node.resident_mib());
-}
-
-fn stores() {
-    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
-    let urls = ["data".into(), postgres.url(), mariadb.url(), etcd.url()];
-    let servers = urls.map(|url| Server::nextid(&(store(&url) + "[tags.order]")));
-    let work = Work::new("NEXTID order", 128, 1, ONE);
-    let rates = race(&servers.each_ref().map(|server| (server, &work)));
-    for (name, rate) in ["PostgreSQL", "MariaDB", "etcd"].iter().zip(&rates[1..]) {
-        compare(&format!("`NEXTID`, depth 128, on {name}"), rate, "sled", &rates[0]);
     }
 }

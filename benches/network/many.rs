@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::load::CONNECTIONS;
-use crate::servers::{as_client, median, pinned_node, store};
+use crate::servers::{as_client, median, pinned_node, store, timed};
 use crate::support::client::request;
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, Pair, Postgres};
 use crate::support::node::Node;
@@ -12,13 +12,14 @@ use crate::support::process::{eventually, until};
 const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
 
 fn seconds(work: impl FnOnce()) -> f64 {
-    (Instant::now(), work()).0.elapsed().as_secs_f64()
+    timed(work).as_secs_f64()
 }
 
 /// Sends one pipeline, with `#` in the command standing for each number in turn.
 fn pipeline(node: &Node, command: &str, count: usize) -> f64 {
     let each = |n: usize| request(&command.replace('#', &n.to_string()));
-    let (mut client, requests) = (node.client(), (0..count).map(each).collect::<String>());
+    let mut client = node.client();
+    let requests: String = (0..count).map(each).collect();
     seconds(|| {
         client.send(requests).unwrap();
         for reply in client.read_many(count).unwrap() {
@@ -31,34 +32,26 @@ fn pipeline(node: &Node, command: &str, count: usize) -> f64 {
 fn touch_all(node: &Node, tags: usize) {
     let share = |first: usize| {
         let mut client = node.client();
-        client
-            .send(
-                (first..tags)
-                    .step_by(CONNECTIONS)
-                    .map(|n| request(&format!("NEXTID tenant:{n}")))
-                    .collect::<String>(),
-            )
-            .unwrap();
-        assert!(
-            client
-                .read_many(tags / CONNECTIONS)
-                .unwrap()
-                .iter()
-                .all(|reply| reply.ids().len() == 1)
-        );
+        let numbers = (first..tags).step_by(CONNECTIONS);
+        let requests: String = numbers.map(|n| request(&format!("NEXTID tenant:{n}"))).collect();
+        client.send(requests).unwrap();
+        let replies = client.read_many(tags / CONNECTIONS).unwrap();
+        assert!(replies.iter().all(|reply| reply.ids().len() == 1));
     };
     std::thread::scope(|scope| {
-        (0..CONNECTIONS).for_each(|first| drop(scope.spawn(move || share(first))))
+        for first in 0..CONNECTIONS {
+            scope.spawn(move || share(first));
+        }
     });
 }
 
 pub fn growth() {
     let measure = |tags: usize| {
         let mut node = pinned_node(HTTP);
-        let mut timed = |work: &dyn Fn(&mut Node)| seconds(|| as_client(|| work(&mut node)));
-        let create = timed(&|node| touch_all(node, tags));
-        let serve = timed(&|node| (0..20).for_each(|_| touch_all(node, tags))) / 20.0;
-        let scrape = timed(&|node| assert_eq!(node.get("/metrics").0, 200));
+        let mut time = |work: &dyn Fn(&mut Node)| seconds(|| as_client(|| work(&mut node)));
+        let create = time(&|node| touch_all(node, tags));
+        let serve = time(&|node| (0..20).for_each(|_| touch_all(node, tags))) / 20.0;
+        let scrape = time(&|node| assert_eq!(node.get("/metrics").0, 200));
         let mib = node.resident_mib();
         let reopen = seconds(|| node.restart());
         touch_all(&node, tags);
@@ -121,10 +114,12 @@ pub fn million() {
             let command = |part| format!("INCRBY tenant:{part}:# {}", least + part);
             (0..100).map(|part| pipeline(node, &command(part), TAGS / 100)).sum::<f64>()
         };
-        let (create, used_mib) = (draw_from_all(&node, 1), node.resident_mib());
+        let create = draw_from_all(&node, 1);
+        let used_mib = node.resident_mib();
         let stop = seconds(|| node.stop());
         let mut start = || {
-            let (mut healthy, mut slowest) = (None, Duration::ZERO);
+            let mut healthy = None;
+            let mut slowest = Duration::ZERO;
             let started = Instant::now();
             node.spawn();
             node.process().await_log("http=");

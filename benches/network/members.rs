@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use crate::load::{Names, Work, latency, throughput};
+use crate::load::{Popularity, Work, latency, throughput};
 use crate::servers::{
     DURABLE, Server, as_client, compare, fastest, label, median, pinned_node, race,
 };
@@ -14,7 +14,8 @@ const FAMILY: &str = "[tags.'seq:']\nkind = 'family'";
 
 /// Uses each of these members once, in one pipeline after another. Returns the seconds that it took.
 pub fn fill(address: SocketAddr, mut members: impl Iterator<Item = u64>) -> f64 {
-    let (mut client, started) = (Client::connect(address).unwrap(), Instant::now());
+    let mut client = Client::connect(address).unwrap();
+    let started = Instant::now();
     loop {
         let requests = members.by_ref().take(10_000).map(|n| request(&format!("INCR seq:{n:08}")));
         let requests: Vec<_> = requests.collect();
@@ -28,8 +29,9 @@ pub fn fill(address: SocketAddr, mut members: impl Iterator<Item = u64>) -> f64 
 }
 
 pub fn against_redis() {
-    let (nextid, floor, peers) =
-        (Server::nextid(FAMILY), Server::durable_floor(), Server::durable_peers());
+    let nextid = Server::nextid(FAMILY);
+    let floor = Server::durable_floor();
+    let peers = Server::durable_peers();
     let race_all = |nextid: &Server, name: &str, names, depth| {
         let work = Work::over_many("INCR seq:{}", depth, names);
         let servers = [nextid, &floor].into_iter().chain(&peers);
@@ -38,16 +40,24 @@ pub fn against_redis() {
         compare(&label(name, depth), &rates[0], "The durable floor", &rates[1]);
     };
     let report = |what: String, unit: &str, figure: &dyn Fn(&Server) -> f64| {
-        let (ours, theirs) = (figure(&nextid), peers.iter().map(figure).fold(f64::MAX, f64::min));
+        let ours = figure(&nextid);
+        let theirs = peers.iter().map(figure).fold(f64::MAX, f64::min);
         println!("| {what} members | {ours:.1} {unit} | {DURABLE}: {theirs:.1} {unit} | |");
     };
     let mut filled = 0;
     for (count, members) in [("1,000,000", MILLION), ("10,000,000", 10 * MILLION)] {
-        report(format!("Filling up to {count}"), "s", &|it| fill(it.address, filled..members));
+        report(format!("Filling up to {count}"), "s", &|server| {
+            fill(server.address, filled..members)
+        });
         fill(floor.address, filled..members);
         filled = members;
         for depth in [1, 16, 128] {
-            race_all(&nextid, &format!("{count} random members"), Names::Uniform(members), depth);
+            race_all(
+                &nextid,
+                &format!("{count} random members"),
+                Popularity::Uniform(members),
+                depth,
+            );
         }
         report(format!("Memory with {count}"), "MiB", &Server::resident_mib);
     }
@@ -57,7 +67,7 @@ pub fn against_redis() {
         let nextid = Server::nextid(&format!("[store]\ncache = '{mib} MiB'\n{FAMILY}"));
         fill(nextid.address, 0..filled);
         let name = format!("10,000,000 Zipf members, {mib} MiB of cache");
-        race_all(&nextid, &name, Names::Zipf(filled), 16);
+        race_all(&nextid, &name, Popularity::Zipf(filled), 16);
         println!("| Memory with {mib} MiB of cache | {:.1} MiB | | |", nextid.resident_mib());
     }
 }
@@ -66,7 +76,7 @@ pub fn against_redis() {
 pub fn checkpoints() {
     let mut node = pinned_node(FAMILY);
     fill(node.address, 0..10 * MILLION);
-    let work = |depth| Work::over_many("INCR seq:{}", depth, Names::Uniform(10 * MILLION));
+    let work = |depth| Work::over_many("INCR seq:{}", depth, Popularity::Uniform(10 * MILLION));
     let time = Duration::from_secs(60);
     let waits = as_client(|| latency(node.address, "INCR seq:probe", 1000, time, Some(&work(16))));
     let (middle, longest) = (waits.value_at_quantile(0.5), waits.max());

@@ -18,7 +18,7 @@ const WARM_UP: Duration = Duration::from_secs(2);
 
 pub struct Server {
     pub address: SocketAddr,
-    pub pid: u32,
+    pid: u32,
     _keep: Box<dyn std::any::Any>,
 }
 
@@ -47,13 +47,13 @@ impl Server {
 
     /// Redis with nothing saved, and Valkey too if it is on the path.
     pub fn peers() -> Vec<Self> {
-        peer_programs().map(|program| Self::redis(program, &[])).collect()
+        peer_programs().into_iter().map(|program| Self::redis(program, &[])).collect()
     }
 
     /// The same, syncing before each reply.
     pub fn durable_peers() -> Vec<Self> {
         let options = ["--appendonly", "yes", "--appendfsync", "always"];
-        peer_programs().map(|program| Self::redis(program, &options)).collect()
+        peer_programs().into_iter().map(|program| Self::redis(program, &options)).collect()
     }
 
     fn redis(program: &str, options: &[&str]) -> Self {
@@ -77,8 +77,9 @@ impl Server {
     }
 
     fn other(arguments: impl for<'c> FnOnce(&'c mut Command, &str) -> &'c mut Command) -> Self {
-        let (port, directory, mut command) =
-            (free_port(), tempfile::tempdir().unwrap(), Command::new("taskset"));
+        let port = free_port();
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = Command::new("taskset");
         arguments(command.args(["-c", "0"]).current_dir(&directory), &port.to_string());
         let process = Process::spawn(&mut command, &directory.path().join("log"));
         process.await_log("Ready to accept");
@@ -100,9 +101,12 @@ impl Server {
     }
 }
 
-fn peer_programs() -> impl Iterator<Item = &'static str> {
-    let is_installed = |name: &&str| Command::new(name).arg("--version").output().is_ok();
-    ["redis-server"].into_iter().chain(Some("valkey-server").filter(is_installed))
+fn peer_programs() -> Vec<&'static str> {
+    let mut programs = vec!["redis-server"];
+    if Command::new("valkey-server").arg("--version").output().is_ok() {
+        programs.push("valkey-server");
+    }
+    programs
 }
 
 pub fn print_peers() {
@@ -116,12 +120,19 @@ pub fn print_peers() {
 
 /// Runs on the second core.
 pub fn as_client<T>(work: impl FnOnce() -> T) -> T {
-    let (before, mut second) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    let before = sched_getaffinity(None).unwrap();
+    let mut second = CpuSet::new();
     second.set(1);
     sched_setaffinity(None, &second).unwrap();
     let result = work();
     sched_setaffinity(None, &before).unwrap();
     result
+}
+
+pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
+    let started = Instant::now();
+    work();
+    started.elapsed()
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {
@@ -131,19 +142,19 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
 
 /// One figure for each round.
 #[derive(Clone, Default)]
-pub struct Rate {
+pub struct Throughput {
     millions: Vec<f64>,
     /// The share of its core that the server used. Well below 1, something else was the limit.
     busy: Vec<f64>,
 }
 
-impl Rate {
+impl Throughput {
     pub fn millions(&self) -> f64 {
         median(self.millions.clone())
     }
 
     /// The lower quartile, the median and the upper quartile of the rounds' ratios.
-    pub fn against(&self, other: &Self) -> [f64; 3] {
+    fn against(&self, other: &Self) -> [f64; 3] {
         let mut ratios: Vec<_> =
             self.millions.iter().zip(&other.millions).map(|(a, b)| a / b).collect();
         ratios.sort_by(f64::total_cmp);
@@ -151,9 +162,10 @@ impl Rate {
     }
 }
 
-impl std::fmt::Display for Rate {
+impl std::fmt::Display for Throughput {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (millions, busy) = (self.millions(), median(self.busy.clone()) * 100.0);
+        let millions = self.millions();
+        let busy = median(self.busy.clone()) * 100.0;
         let decimals = [100.0, 10.0, 1.0].iter().filter(|size| millions < **size).count();
         write!(f, "{millions:.decimals$} M/s, {busy:.0}% busy")
     }
@@ -167,24 +179,25 @@ pub fn label(work: &str, depth: usize) -> String {
     if depth == 1 { format!("{work}, no pipeline") } else { format!("{work}, depth {depth}") }
 }
 
-pub fn fastest(rates: &[Rate]) -> &Rate {
+pub fn fastest(rates: &[Throughput]) -> &Throughput {
     rates.iter().max_by(|a, b| a.millions().total_cmp(&b.millions())).unwrap()
 }
 
-pub fn compare(work: &str, ours: &Rate, other: &str, theirs: &Rate) {
+pub fn compare(work: &str, ours: &Throughput, other: &str, theirs: &Throughput) {
     let [low, ratio, high] = ours.against(theirs);
     println!("| {work} | {ours} | {other}: {theirs} | {ratio:.2} ({low:.2} to {high:.2}) |");
 }
 
 /// The entrants take turns, after each has warmed up.
-pub fn race(entrants: &[(&Server, &Work)]) -> Vec<Rate> {
+pub fn race(entrants: &[(&Server, &Work)]) -> Vec<Throughput> {
     for (server, work) in entrants {
         as_client(|| throughput(server.address, work, WARM_UP));
     }
-    let mut rates = vec![Rate::default(); entrants.len()];
+    let mut rates = vec![Throughput::default(); entrants.len()];
     for _ in 0..ROUNDS {
         for ((server, work), rate) in entrants.iter().zip(&mut rates) {
-            let (started, used) = (Instant::now(), server.processor_seconds());
+            let started = Instant::now();
+            let used = server.processor_seconds();
             rate.millions.push(as_client(|| throughput(server.address, work, RUN)) / 1e6);
             rate.busy.push((server.processor_seconds() - used) / started.elapsed().as_secs_f64());
         }

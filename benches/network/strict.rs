@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::load::{CONNECTIONS, Names, Work, latency, throughput};
+use crate::load::{CONNECTIONS, ONE_ID, Popularity, Work, latency, throughput};
 use crate::members::{MILLION, fill};
 use crate::servers::{DURABLE, Server, as_client, compare, fastest, label, median, race, store};
 use crate::support::client::request;
@@ -29,7 +29,7 @@ fn race_all(servers: &[Server], label: &str, work: &Work) {
 pub fn one_tag() {
     let servers = servers();
     for depth in [1, 16, 128] {
-        let work = Work::new("INCR order", depth, 1, (1, 1));
+        let work = Work::new("INCR order", depth, 1, ONE_ID);
         race_all(&servers, &label("One strict tag", depth), &work);
     }
 }
@@ -38,7 +38,8 @@ pub fn one_tag() {
 pub fn neighbours() {
     let server = Server::nextid(TAGS);
     for depth in [1, 16] {
-        let works = ["INCR order", "INCR loose"].map(|it| Work::new(it, depth, 1, (1, 1)));
+        let works =
+            ["INCR order", "INCR loose"].map(|command| Work::new(command, depth, 1, ONE_ID));
         let measure = |work| {
             let time = Duration::from_secs(2);
             let waits = as_client(|| latency(server.address, "INCR t", 5_000, time, Some(work)));
@@ -68,8 +69,10 @@ fn pgbench(database: &Postgres, script: &str, clients: usize) -> f64 {
 
 /// IDs a second for one client, which waits for each reply.
 fn one_client(node: &Node) -> f64 {
-    let (mut client, mut random) = (node.client(), fastrand::Rng::with_seed(1));
-    let (started, mut count) = (Instant::now(), 0);
+    let mut client = node.client();
+    let mut random = fastrand::Rng::with_seed(1);
+    let started = Instant::now();
+    let mut count = 0;
     while started.elapsed() < DATABASE_RUN {
         client.id(&format!("seq:{:08}", random.u64(..MILLION)));
         count += 1;
@@ -79,8 +82,11 @@ fn one_client(node: &Node) -> f64 {
 
 fn works() -> [(&'static str, Work); 2] {
     [
-        ("One strict tag", Work::new("INCR order", 1, 1, (1, 1))),
-        ("1,000,000 random members", Work::over_many("INCR seq:{}", 1, Names::Uniform(MILLION))),
+        ("One strict tag", Work::new("INCR order", 1, 1, ONE_ID)),
+        (
+            "1,000,000 random members",
+            Work::over_many("INCR seq:{}", 1, Popularity::Uniform(MILLION)),
+        ),
     ]
 }
 
@@ -139,7 +145,8 @@ fn mixed_pipelines(node: &Node) {
     node.expect("TAG CREATE day: kind family ignore_expire true => OK");
     let time = |commands: &str, times: usize| {
         let requests: String = commands.split("; ").map(request).collect();
-        let (mut client, started) = (node.client(), Instant::now());
+        let mut client = node.client();
+        let started = Instant::now();
         client.send(requests.repeat(times)).unwrap();
         let replies = client.read_many(commands.split("; ").count() * times).unwrap();
         assert!(replies.iter().all(|reply| !reply.to_string().starts_with('-')));
