@@ -17,7 +17,7 @@ use super::replies::{cause, failure};
 use super::session::MysqlSession;
 use crate::common::endpoint::Endpoint;
 use crate::common::pem;
-use crate::engine::store::remote::tls::{Check, Roots, Tls, report_fallback, system_roots};
+use crate::engine::store::remote::tls::{Check, ClientTls, Roots, report_fallback, system_roots};
 use crate::engine::store::remote::{Connector, HostStatus, Url};
 use crate::engine::store::{Error, Result, StoreSettings};
 
@@ -30,7 +30,7 @@ const ANY_HOST_NAME: &str = "NotValidForName.invalid";
 pub struct MysqlConnector {
     options: OptsBuilder,
     /// The URL's terms, and the driver's options for them.
-    tls: Option<(Tls, SslOpts)>,
+    tls: Option<(ClientTls, SslOpts)>,
     plain_hosts: PlainHosts,
     table: LeafTable,
     killer: ThreadKiller,
@@ -143,7 +143,7 @@ async fn try_log_in(options: OptsBuilder) -> Option<mysql_async::Result<Conn>> {
     .await
 }
 
-fn tls_options(tls: &Tls) -> SslOpts {
+fn tls_options(tls: &ClientTls) -> SslOpts {
     // The driver uses the process's default cryptography. If there is none, rustls installs this
     // one, or panics if an application that embeds the engine has built in a second.
     drop(Arc::unwrap_or_clone(pem::provider()).install_default());

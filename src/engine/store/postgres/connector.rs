@@ -91,7 +91,7 @@ impl PostgresConnector {
         };
         Ok(Self {
             tls: MakeRustlsConnect::new(tls::client_config(url.tls.as_ref())?),
-            tls_may_fail: url.tls.as_ref().is_some_and(tls::Tls::may_fail),
+            tls_may_fail: url.tls.as_ref().is_some_and(tls::ClientTls::may_fail),
             password: url.password.clone(),
             hosts: url.hosts.iter().zip(&url.host_names).map(host).collect(),
             search_path: options.search_path.clone(),

@@ -18,7 +18,7 @@ const IS_VERSION_1: &str = "UnsupportedCertVersion";
 
 /// The terms of TLS towards a store. A Unix socket never has TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tls {
+pub struct ClientTls {
     /// If not, a server that offers no TLS is used without.
     pub is_required: bool,
     pub check: Check,
@@ -44,7 +44,7 @@ pub enum Roots {
     File(PathBuf),
 }
 
-impl Tls {
+impl ClientTls {
     /// The `sslmode` that asks for these terms.
     pub fn mode(&self) -> &'static str {
         match self.check {
@@ -124,7 +124,9 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
 /// Builds the rustls settings for PostgreSQL or etcd; MySQL's driver makes its own. Without `tls`
 /// they trust nobody, since they are then never used.
 #[cfg(any(feature = "postgres", feature = "etcd"))]
-pub fn client_config(tls: Option<&Tls>) -> crate::engine::store::Result<rustls::ClientConfig> {
+pub fn client_config(
+    tls: Option<&ClientTls>,
+) -> crate::engine::store::Result<rustls::ClientConfig> {
     use super::root_file::RootFile;
     use crate::common::{pem, trust};
     let build = || -> anyhow::Result<_> {
@@ -133,10 +135,10 @@ pub fn client_config(tls: Option<&Tls>) -> crate::engine::store::Result<rustls::
         let mut roots = rustls::RootCertStore::empty();
         let builder = match tls {
             None => builder.with_root_certificates(roots),
-            Some(Tls { check: Check::Nothing, .. }) => builder
+            Some(ClientTls { check: Check::Nothing, .. }) => builder
                 .dangerous()
                 .with_custom_certificate_verifier(trust::verifier(trust::AnyCertificate)),
-            Some(Tls { roots: Roots::File(path), check, .. }) => {
+            Some(ClientTls { roots: Roots::File(path), check, .. }) => {
                 let file = RootFile::read(path, *check == Check::IssuerAndName)?;
                 builder.dangerous().with_custom_certificate_verifier(trust::verifier(file))
             }

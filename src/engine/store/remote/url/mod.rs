@@ -25,7 +25,7 @@ use known::OptionKey;
 use options::{Options, decode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::tls::Tls;
+use super::tls::ClientTls;
 use crate::common::endpoint::Endpoint;
 use crate::common::secret::{HIDDEN, Secret};
 use crate::engine::store::typos;
@@ -46,7 +46,7 @@ pub struct Url {
     pub path: String,
     /// Why etcd's key prefix looks mistyped, so that no new store should be made there.
     pub typo_in_path: Option<&'static str>,
-    pub tls: Option<Tls>,
+    pub tls: Option<ClientTls>,
     /// Why its mode may verify less than it seems to.
     tls_warning: Option<&'static str>,
     /// MySQL's table of segment marks, if the URL names one. It is safe between backticks.
@@ -91,7 +91,7 @@ impl Url {
     }
 
     fn mode(&self) -> &'static str {
-        self.tls.as_ref().map_or("disable", Tls::mode)
+        self.tls.as_ref().map_or("disable", ClientTls::mode)
     }
 
     /// The user's name up to its `:`, if it has one. A `:` that was percent-encoded by mistake leaves

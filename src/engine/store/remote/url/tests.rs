@@ -110,7 +110,11 @@ fn each_way_to_ask_for_tls_has_its_mode() {
         jdbc:mariadb://a?useSsl=true&trustServerCertificate=true => no-verify
         jdbc:mariadb://a?useSsl&disableSslHostnameVerification&serverSslCert=ca => verify-ca-only",
     ) {
-        assert_eq!(parse(text).unwrap().tls.as_ref().map_or("off", Tls::mode), mode, "{text}");
+        assert_eq!(
+            parse(text).unwrap().tls.as_ref().map_or("off", ClientTls::mode),
+            mode,
+            "{text}"
+        );
     }
 }
 

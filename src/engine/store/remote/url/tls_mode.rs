@@ -5,7 +5,7 @@ use std::path::Path;
 use super::form::{Form, Scheme};
 use super::known::OptionKey;
 use super::options::Options;
-use crate::engine::store::remote::tls::{Check, Roots, Tls};
+use crate::engine::store::remote::tls::{Check, ClientTls, Roots};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -45,7 +45,7 @@ pub fn read(
     options: &Options,
     binds_channel: bool,
     base: &Path,
-) -> Result<Option<Tls>, String> {
+) -> Result<Option<ClientTls>, String> {
     let file = |key| options.get(key).map(|path| base.join(path));
     let (certificate, key) = (file(OptionKey::Certificate), file(OptionKey::PrivateKeyFile));
     if certificate.is_some() != key.is_some() {
@@ -85,11 +85,11 @@ pub fn read(
         _ => Check::IssuerAndName,
     };
     let is_required = mode != Mode::IfOffered || binds_channel;
-    Ok(Some(Tls { is_required, check, roots, identity: certificate.zip(key) }))
+    Ok(Some(ClientTls { is_required, check, roots, identity: certificate.zip(key) }))
 }
 
 /// A warning if the URL has a mode of MySQL's that verifies less than libpq's spelling of it does here.
-pub fn warning(scheme: Scheme, options: &Options, tls: Option<&Tls>) -> Option<&'static str> {
+pub fn warning(scheme: Scheme, options: &Options, tls: Option<&ClientTls>) -> Option<&'static str> {
     match (&*mode_name(scheme, options)?.to_ascii_uppercase(), tls?.check) {
         ("REQUIRED", Check::Nothing) => Some(
             "the mode REQUIRED verifies nothing, unlike require; write sslmode=verify-full, or if \
