@@ -38,9 +38,13 @@ impl Mysql {
     fn with_options(flavor: Flavor, options: &[&str]) -> Self {
         let mut server = Self::without_data(flavor, options);
         match flavor {
-            Flavor::Mariadb => run(server
-                .tool("mariadb-install-db")
-                .args(["--auth-root-authentication-method=normal", "--skip-test-db"])),
+            Flavor::Mariadb => run(server.tool("mariadb-install-db").args([
+                "--auth-root-authentication-method=normal",
+                "--skip-test-db",
+                // Flushing would take most of the installation's time. The server still flushes.
+                "--debug-no-sync",
+                "--innodb-flush-method=nosync",
+            ])),
             Flavor::Mysql => run(server.tool("mysqld").arg("--initialize-insecure")),
         };
         server.start();
