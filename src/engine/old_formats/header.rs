@@ -83,7 +83,9 @@ impl OldHeader {
         }
         losses.sort_by_key(|loss| loss.noticed_ms);
         let mut list = Losses::default();
-        losses.into_iter().for_each(|loss| list.add(loss));
+        for loss in losses {
+            list.add(loss);
+        }
         list
     }
 }

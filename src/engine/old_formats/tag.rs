@@ -85,8 +85,11 @@ impl OldTag {
         if !stage.is_open() {
             let was_repaired =
                 header.has_unsized_skip() && header.forgot_until_ms > self.closed_after_repair;
-            return (owes_nothing && !was_repaired).then(|| stage.clone());
-        } else if owes_nothing {
+            if !owes_nothing || was_repaired {
+                return None;
+            }
+        }
+        if owes_nothing {
             return Some(stage.clone());
         }
         let settings = definition.resolve(at.shared).ok()?;

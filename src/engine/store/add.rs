@@ -70,7 +70,11 @@ impl Rise {
 
     /// The new value of a mark of `old`, or `None` if it stays as it is.
     pub fn of(self, old: u64) -> Option<u64> {
-        self.applies_to(old).then(|| old.max(self.floor) + self.count).filter(|new| *new > old)
+        if !self.applies_to(old) {
+            return None;
+        }
+        let new = old.max(self.floor) + self.count;
+        (new > old).then_some(new)
     }
 
     /// Whether there is any mark that it would move.
@@ -99,7 +103,8 @@ impl Add<'_> {
 impl OwnedAdds {
     /// A copy of the batch.
     pub fn of(batch: &[Add<'_>]) -> Self {
-        let (mut names, mut adds) = (String::new(), Vec::with_capacity(batch.len()));
+        let mut names = String::new();
+        let mut adds = Vec::with_capacity(batch.len());
         let mut keep = |name: &str| {
             names.push_str(name);
             names.len() - name.len()..names.len()

@@ -37,7 +37,8 @@ async fn find_locked(store: &Store, batch: &[CounterAdd<'_>]) -> Option<Vec<bool
         return None;
     }
     let marks: Vec<_> = batch.iter().map(CounterAdd::mark_name).collect();
-    store.locked(&marks).await.ok().filter(|locked| locked.contains(&true))
+    let locked = store.locked(&marks).await.ok()?;
+    locked.contains(&true).then_some(locked)
 }
 
 async fn add_unlocked(
@@ -48,9 +49,8 @@ async fn add_unlocked(
     let free = batch.iter().zip(locked).filter(|(_, is_locked)| !**is_locked);
     let free: Vec<_> = free.map(|(add, _)| *add).collect();
     let mut outcomes = add_each(store, &free).await.into_iter();
-    let outcome = |is_locked: &bool| match is_locked {
-        true => Err(Error::Locked),
-        false => outcomes.next().expect("each has one"),
+    let outcome = |is_locked: &bool| {
+        if *is_locked { Err(Error::Locked) } else { outcomes.next().expect("each has one") }
     };
     locked.iter().map(outcome).collect()
 }

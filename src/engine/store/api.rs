@@ -127,7 +127,8 @@ impl Store {
     /// revision than this one.
     pub fn names_version_up_to(&self, revision: u64) -> Option<NamesVersion> {
         let opened = self.link.last_seen();
-        opened.as_ref().filter(|it| it.revision <= revision).map(|it| it.header.names_version())
+        let opened = opened.as_ref()?;
+        (opened.revision <= revision).then(|| opened.header.names_version())
     }
 
     /// The stripe that the store's header records. Until the store has been reached, this is the
@@ -180,10 +181,10 @@ impl Store {
     /// The time in Unix milliseconds: the later of this node's clock and the store's, or the
     /// store's alone if this node's is far ahead.
     pub fn now_ms(&self) -> u64 {
-        let opened = self.link.last_seen();
-        opened
-            .as_ref()
-            .map_or_else(|| self.link.clock.unix_ms(), |opened| opened.now_ms(&*self.link.clock))
+        match &*self.link.last_seen() {
+            Some(opened) => opened.now_ms(&*self.link.clock),
+            None => self.link.clock.unix_ms(),
+        }
     }
 
     /// Opens the store, or checks its header and this node's receipts again. Success ends a fault.
@@ -207,7 +208,8 @@ impl Store {
             let view = self.link.view()?;
             let record = self.batches.load_record(&self.link, tag).await?;
             if view.resets == self.link.receipts.resets() {
-                let (now_ms, shared) = (view.opened.now_ms(&*self.link.clock), self.is_shared());
+                let now_ms = view.opened.now_ms(&*self.link.clock);
+                let shared = self.is_shared();
                 return Ok(LoadedTag { tag: tag.into(), record, now_ms, shared, view });
             }
         }
@@ -227,22 +229,21 @@ impl Store {
     ) -> Result<Option<Reservation>> {
         assert!(at.mark(slot).unwrap_or(0) <= range.start && !range.is_empty());
         self.attend().await?;
-        let receipt = match at.mark(slot) {
-            _ if !at.shared => self.move_mark(at, slot, range.end).await?.then_some(None),
-            Some(mark) => self
-                .batches
-                .move_mark_with_receipt(&self.link, at, slot, mark, range.end)
-                .await?
-                .map(Some),
+        if !at.shared {
+            let has_won = self.move_mark(at, slot, range.end).await?;
+            return Ok(has_won.then_some(Reservation { slot, range, receipt: None }));
+        }
+        let Some(mark) = at.mark(slot) else {
             // Creating a mark reserves nothing. That lets the definition record that the mark
             // exists before any ID depends on it.
-            None => {
-                let start = if slot == Slot::Segment { range.start } else { 0 };
-                return self.move_mark(at, slot, start).await.map(|_| None);
-            }
+            let start = if slot == Slot::Segment { range.start } else { 0 };
+            self.move_mark(at, slot, start).await?;
+            return Ok(None);
         };
+        let receipt =
+            self.batches.move_mark_with_receipt(&self.link, at, slot, mark, range.end).await?;
         self.note_write(receipt.is_some());
-        Ok(receipt.map(|receipt| Reservation { slot, range, receipt }))
+        Ok(receipt.is_some().then_some(Reservation { slot, range, receipt }))
     }
 
     /// Like [`Store::reserve`], for a segment tag that has no mark yet in a shared store. The same commit writes the
@@ -270,14 +271,13 @@ impl Store {
     pub async fn give_back(&self, at: &LoadedTag, slot: Slot, unused: Range<u64>) -> Result<()> {
         assert!(at.mark(slot) == Some(unused.end));
         self.attend().await?;
-        match at.shared {
-            true => self
-                .batches
-                .move_mark_with_receipt(&self.link, at, slot, unused.end, unused.start)
-                .await
-                .map(drop),
-            false => self.move_mark(at, slot, unused.start).await.map(drop),
+        let Range { start, end } = unused;
+        if at.shared {
+            self.batches.move_mark_with_receipt(&self.link, at, slot, end, start).await?;
+        } else {
+            self.move_mark(at, slot, start).await?;
         }
+        Ok(())
     }
 
     /// Sets or creates a mark without reserving anything. Returns `false` if another writer came
@@ -286,7 +286,9 @@ impl Store {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
         at.check_slot(slot)?;
         self.attend().await?;
-        self.batches.swap_mark(&self.link, at, slot, to).await.inspect(|won| self.note_write(*won))
+        let has_won = self.batches.swap_mark(&self.link, at, slot, to).await?;
+        self.note_write(has_won);
+        Ok(has_won)
     }
 
     /// Whether this process knows of nothing about the store as a whole that has changed since the
@@ -308,13 +310,13 @@ impl Store {
     pub async fn add(&self, batch: &[CounterAdd<'_>]) -> Result<Option<Vec<Found>>> {
         self.attend().await?;
         let with_receipt = self.is_shared() && self.link.access == Access::Serve;
-        let found = counters::add(&self.link, batch, with_receipt).await?;
-        self.note_write(found.is_some() && batch.iter().any(|add| add.rise.may_write()));
-        let outcomes = batch.iter().zip(found.iter().flatten());
-        self.usage
-            .made
-            .add(outcomes.filter(|(add, found)| add.makes_member(**found)).count() as u64);
-        Ok(found)
+        let Some(found) = counters::add(&self.link, batch, with_receipt).await? else {
+            return Ok(None);
+        };
+        self.note_write(batch.iter().any(|add| add.rise.may_write()));
+        let new_members = batch.iter().zip(&found).filter(|(add, found)| add.makes_member(**found));
+        self.usage.made.add(new_members.count() as u64);
+        Ok(Some(found))
     }
 
     /// Fails if someone else's transaction holds this mark. Unlike a write, it holds up nobody meanwhile.
@@ -353,10 +355,10 @@ impl Store {
 
     /// Asks the back end how full it is.
     pub async fn measure(&self) -> Result<()> {
-        let (backend, limit) = (&*self.link.backend, self.settings().timeout);
+        let limit = self.settings().timeout;
         let has_families = !self.link.opened()?.header.never_had_families();
         let ask = async {
-            self.usage.measure(backend, has_families, limit).await;
+            self.usage.measure(&*self.link.backend, has_families, limit).await;
             Ok(())
         };
         self.link.call(limit * 3, ask).await

@@ -34,8 +34,8 @@ impl Batches {
     /// Makes the queues. `concurrency` is how many calls the link allows in flight.
     pub fn new(settings: &StoreSettings, concurrency: usize) -> Self {
         // Sled's thread commits all the calls that wait for it together, so none is held back.
-        let local = settings.location.directory().map(|_| concurrency);
-        let (turns, queue_timeout) = (|shared| local.unwrap_or(shared), settings.queue_timeout());
+        let turns = |if_shared| if settings.is_shared() { if_shared } else { concurrency };
+        let queue_timeout = settings.queue_timeout();
         Self {
             loads: Group::new(turns(2), queue_timeout),
             definitions: Group::new(turns(1), queue_timeout),
@@ -65,7 +65,7 @@ impl Batches {
         shifted: u64,
     ) -> Result<bool> {
         let change = NewDefinition { text: text.into(), shifted };
-        Ok(swap(link, &self.definitions, at, change).await?.is_some())
+        Ok(swap(link, &self.definitions, at, change).await?.has_won())
     }
 
     /// Creates the mark in `slot`, or moves it from where it was read in `at`. Returns `false` if
@@ -79,7 +79,7 @@ impl Batches {
     ) -> Result<bool> {
         let old = at.mark(slot);
         let group = if old.is_some() { &self.moves } else { &self.first_marks };
-        Ok(swap(link, group, at, NewMark { slot, old, new }).await?.is_some())
+        Ok(swap(link, group, at, NewMark { slot, old, new }).await?.has_won())
     }
 
     /// Moves a mark, and raises the tag's receipt in the same commit. Returns that receipt, or
@@ -94,7 +94,7 @@ impl Batches {
     ) -> Result<Option<Receipt>> {
         assert!(i64::try_from(new).is_ok() && at.record.definition.is_some());
         let mark = NewMarkWithReceipt(NewMark { slot, old: Some(old), new });
-        Ok(swap(link, &self.lanes[lane_of(&at.tag)], at, mark).await?.flatten())
+        Ok(swap(link, &self.lanes[lane_of(&at.tag)], at, mark).await?.receipt())
     }
 
     /// Like [`Batches::move_mark_with_receipt`] for a segment mark that is missing, with a new definition.
@@ -106,29 +106,32 @@ impl Batches {
         end: u64,
     ) -> Result<Option<Receipt>> {
         let segment = NewSegment { definition: definition.into(), end };
-        Ok(swap(link, &self.first_segments[lane_of(&at.tag)], at, segment).await?.flatten())
+        Ok(swap(link, &self.first_segments[lane_of(&at.tag)], at, segment).await?.receipt())
     }
 }
 
-/// Queues one swap and waits for its outcome. Returns `None` if it has lost, and otherwise its
-/// receipt, if it has one.
+/// Queues one swap and waits for its outcome. If it has lost, this also waits for the check of the header.
 async fn swap<C: SwapKind>(
     link: &Link,
     group: &Group<PendingSwap<C>>,
     at: &LoadedTag,
     change: C,
-) -> Result<Option<Option<Receipt>>> {
+) -> Result<Outcome> {
     link.opened()?;
-    let (view, tag, revision) = (at.view.clone(), at.tag.clone(), at.record.revision);
-    let outcome = group.call(link, PendingSwap { view, tag, revision, change }).await;
-    let unknown = || Err(Error::Down("a call that shared this commit was given up".into()));
-    match outcome.unwrap_or_else(unknown)? {
-        Outcome::Won(receipt) => Ok(Some(receipt)),
-        Outcome::Lost(check) => {
-            let checked = check.get_or_init(|| Box::pin(link.check_after_lost_swap())).await;
-            checked.clone().map(|()| None)
-        }
+    let pending = PendingSwap {
+        view: at.view.clone(),
+        tag: at.tag.clone(),
+        revision: at.record.revision,
+        change,
+    };
+    let Some(outcome) = group.call(link, pending).await else {
+        return Err(Error::Down("a call that shared this commit was given up".into()));
+    };
+    let outcome = outcome?;
+    if let Outcome::Lost(check) = &outcome {
+        check.get_or_init(|| Box::pin(link.check_after_lost_swap())).await.clone()?;
     }
+    Ok(outcome)
 }
 
 /// A request to read the tag with this name.
@@ -167,12 +170,29 @@ enum Outcome {
     Lost(Arc<OnceCell<Result<()>>>),
 }
 
+impl Outcome {
+    fn has_won(&self) -> bool {
+        matches!(self, Self::Won(_))
+    }
+
+    fn receipt(&self) -> Option<Receipt> {
+        match self {
+            Self::Won(receipt) => *receipt,
+            Self::Lost(_) => None,
+        }
+    }
+}
+
+/// Which swaps of a batch have won, and the receipt that rose with them.
+struct SentBatch {
+    won: Vec<bool>,
+    receipt: Option<Receipt>,
+}
+
 /// A kind of swap, which knows how to send a batch of its kind.
 #[async_trait]
 trait SwapKind: Send + Sync + Sized {
-    /// Sends one batch. Returns which swaps have won, and the receipt that rose with them.
-    async fn send(link: &Link, batch: &[PendingSwap<Self>])
-    -> Result<(Vec<bool>, Option<Receipt>)>;
+    async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch>;
 }
 
 #[async_trait]
@@ -224,21 +244,17 @@ impl<C: SwapKind> BatchItem for PendingSwap<C> {
     }
 
     async fn run(link: &Link, batch: &[Self]) -> Result<Vec<Outcome>> {
-        let ((won, receipt), check) = (C::send(link, batch).await?, Arc::default());
-        let outcome = |won| match won {
-            true => Outcome::Won(receipt),
-            false => Outcome::Lost(Arc::clone(&check)),
-        };
+        let SentBatch { won, receipt } = C::send(link, batch).await?;
+        let check = Arc::default();
+        let outcome =
+            |won| if won { Outcome::Won(receipt) } else { Outcome::Lost(Arc::clone(&check)) };
         Ok(won.into_iter().map(outcome).collect())
     }
 }
 
 #[async_trait]
 impl SwapKind for NewDefinition {
-    async fn send(
-        link: &Link,
-        batch: &[PendingSwap<Self>],
-    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+    async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch> {
         let swaps = batch.iter().map(|PendingSwap { tag, revision, change, .. }| DefinitionSwap {
             tag,
             revision: *revision,
@@ -247,28 +263,22 @@ impl SwapKind for NewDefinition {
         });
         let swaps: Vec<_> = swaps.collect();
         let swap = link.backend.swap_definitions(batch[0].view.fence(), &swaps);
-        Ok((link.call(link.settings.timeout, swap).await?, None))
+        Ok(SentBatch { won: link.call(link.settings.timeout, swap).await?, receipt: None })
     }
 }
 
 #[async_trait]
 impl SwapKind for NewMark {
-    async fn send(
-        link: &Link,
-        batch: &[PendingSwap<Self>],
-    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+    async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change)).collect();
         let swap = link.backend.swap_marks(batch[0].view.fence(), &swaps, None);
-        Ok((link.call(link.settings.timeout, swap).await?, None))
+        Ok(SentBatch { won: link.call(link.settings.timeout, swap).await?, receipt: None })
     }
 }
 
 #[async_trait]
 impl SwapKind for NewMarkWithReceipt {
-    async fn send(
-        link: &Link,
-        batch: &[PendingSwap<Self>],
-    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+    async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change.0)).collect();
         commit(link, batch, Moves(&swaps)).await
     }
@@ -276,10 +286,7 @@ impl SwapKind for NewMarkWithReceipt {
 
 #[async_trait]
 impl SwapKind for NewSegment {
-    async fn send(
-        link: &Link,
-        batch: &[PendingSwap<Self>],
-    ) -> Result<(Vec<bool>, Option<Receipt>)> {
+    async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch> {
         let firsts = batch.iter().map(|PendingSwap { tag, revision, change, .. }| FirstSegment {
             tag,
             revision: *revision,
@@ -295,11 +302,11 @@ async fn commit<C>(
     link: &Link,
     batch: &[PendingSwap<C>],
     write: impl Write<Outcome = Vec<bool>>,
-) -> Result<(Vec<bool>, Option<Receipt>)> {
+) -> Result<SentBatch> {
     let PendingSwap { view, tag, .. } = &batch[0];
     Ok(match committer::commit(link, lane_of(tag), view, write).await? {
-        Some((won, receipt)) => (won, Some(receipt)),
-        None => (vec![false; batch.len()], None),
+        Some((won, receipt)) => SentBatch { won, receipt: Some(receipt) },
+        None => SentBatch { won: vec![false; batch.len()], receipt: None },
     })
 }
 
@@ -345,9 +352,12 @@ impl Write for Firsts<'_> {
     }
 
     fn commits(&self, won: &Vec<bool>) -> impl Iterator<Item = Commit> {
-        let part = Part::Mark(Slot::Segment);
         let winners = self.0.iter().zip(won).filter(|(_, won)| **won);
-        winners.map(move |(it, _)| Commit { tag: it.tag.into(), part: part.clone(), end: it.end })
+        winners.map(|(first, _)| Commit {
+            tag: first.tag.into(),
+            part: Part::Mark(Slot::Segment),
+            end: first.end,
+        })
     }
 }
 

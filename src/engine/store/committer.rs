@@ -35,7 +35,8 @@ pub(super) async fn commit<W: Write>(
     let Some(writer) = link.queue(link.receipts.writer(lane, view.resets)).await? else {
         return Ok(None);
     };
-    let (backend, now_ms) = (&*link.backend, link.receipt_time_ms(&view.opened));
+    let backend = &*link.backend;
+    let now_ms = link.receipt_time_ms(&view.opened);
     let send = async {
         let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
             return Ok(None);

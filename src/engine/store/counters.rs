@@ -89,9 +89,12 @@ impl Write for Adds<'_> {
 
     fn commits(&self, found: &Vec<Found>) -> impl Iterator<Item = Commit> {
         self.adds.iter().zip(found).zip(self.batch).filter_map(|((add, found), counter)| {
-            let part =
-                add.member.map_or(Part::Mark(Slot::Segment), |name| Part::Member(name.into()));
-            Some(Commit { tag: add.tag.into(), part, end: add.new_mark(*found)? + counter.shift })
+            let end = add.new_mark(*found)? + counter.shift;
+            let part = match add.member {
+                Some(name) => Part::Member(name.into()),
+                None => Part::Mark(Slot::Segment),
+            };
+            Some(Commit { tag: add.tag.into(), part, end })
         })
     }
 }

@@ -86,7 +86,10 @@ impl Link {
 
     /// The store as it was last seen, or the fault if there is one.
     pub fn opened(&self) -> Result<Arc<Opened>> {
-        self.fault().map_or_else(|| Ok(self.opened.load_full().expect("no fault, so open")), Err)
+        match self.fault() {
+            Some(fault) => Err(fault),
+            None => Ok(self.opened.load_full().expect("no fault, so open")),
+        }
     }
 
     /// What a write that is planned now takes for granted, or the fault if there is one.
@@ -117,7 +120,8 @@ impl Link {
         let limit =
             if self.settings.is_shared() { self.settings.timeout * 2 } else { BULK_TIMEOUT };
         let revision = self.timed(limit, self.check_header()).await?;
-        if self.fault.send_if_modified(|fault| fault.take().is_some()) && self.failures.get() > 0 {
+        let had_fault = self.fault.send_if_modified(|fault| fault.take().is_some());
+        if had_fault && self.failures.get() > 0 {
             info!(target: JOURNAL, store = self.name(), "the store is back");
         }
         Ok(revision)
@@ -125,9 +129,9 @@ impl Link {
 
     /// Replaces the header that was `opened`. Returns `false` if another writer came first.
     pub async fn swap_header(&self, opened: &Opened, new: &Header) -> Result<bool> {
-        let (new, server) = (new.encode(), opened.server.as_deref());
-        self.call(self.settings.timeout, self.backend.swap_header(Some(&opened.text), &new, server))
-            .await
+        let new = new.encode();
+        let swap = self.backend.swap_header(Some(&opened.text), &new, opened.server.as_deref());
+        self.call(self.settings.timeout, swap).await
     }
 
     /// Applies `change` to the header and writes the result, if that differs. If another writer comes
@@ -158,7 +162,9 @@ impl Link {
         }
         let renew = self.backend.renew_stamp(&opened.place, opened.now_ms(&*self.clock));
         let renewed = self.call(self.settings.timeout, renew).await;
-        self.has_written.fetch_or(renewed != Ok(true), Relaxed);
+        if renewed != Ok(true) {
+            self.has_written.store(true, Relaxed);
+        }
         renewed.map(drop)
     }
 
@@ -202,28 +208,35 @@ impl Link {
         let result = timeout(limit, call).await;
         let result = result.unwrap_or_else(|_| Err(Error::Down(format!("no answer in {limit:?}"))));
         if let Err(error @ (Error::Down(_) | Error::Unusable(_))) = &result {
-            // Whoever opens the store reports a failure of the very first call.
-            let is_first = self.failures.add(1) == 1 && self.opened.load().is_none();
-            // A store that was down may come back as one that is refused.
-            let old = self.fault.send_replace(Some(error.clone()));
-            let is_news = old.as_ref().is_none_or(|old| discriminant(old) != discriminant(error));
-            if is_news && !is_first {
-                warn!(
-                    target: JOURNAL,
-                    store = self.name(),
-                    "the store failed; tags go on from their reserve: {error}"
-                );
-            } else if !is_news && !is_first && old.as_ref() != Some(error) {
-                warn!(store = self.name(), "the store still fails, for another reason: {error}");
-            }
+            self.set_fault(error);
         }
         result
     }
 
+    fn set_fault(&self, error: &Error) {
+        let is_first_call = self.failures.add(1) == 1 && self.opened.load().is_none();
+        let old = self.fault.send_replace(Some(error.clone()));
+        // Whoever opens the store reports a failure of the very first call.
+        if is_first_call {
+            return;
+        }
+        // A store that was down may come back as one that is refused.
+        if old.as_ref().is_none_or(|old| discriminant(old) != discriminant(error)) {
+            warn!(
+                target: JOURNAL,
+                store = self.name(),
+                "the store failed; tags go on from their reserve: {error}"
+            );
+        } else if old.as_ref() != Some(error) {
+            warn!(store = self.name(), "the store still fails, for another reason: {error}");
+        }
+    }
+
     /// Reads and checks the header and this node's receipts. Returns the latest revision.
     async fn check_header(&self) -> Result<u64> {
-        let (backend, settings) = (&*self.backend, &self.settings);
-        let opener = Opener { backend, settings, access: self.access, clock: &*self.clock };
+        let backend = &*self.backend;
+        let opener =
+            Opener { backend, settings: &self.settings, access: self.access, clock: &*self.clock };
         for _ in 0..ATTEMPTS {
             let last_seen = self.opened.load_full();
             let known = last_seen.as_ref().map(|known| &known.header);
@@ -236,9 +249,9 @@ impl Link {
                         && self.receipts.is_current(&reading)
                         && !self.is_struck_off(&reading, known, header)
                 };
-                let after = opener.open(known, has_lost_commits).await?;
-                let before = std::mem::replace(&mut opened, after);
-                if before.header.losses.latest_ms() != opened.header.losses.latest_ms() {
+                let latest_before_ms = opened.header.losses.latest_ms();
+                opened = opener.open(known, has_lost_commits).await?;
+                if opened.header.losses.latest_ms() != latest_before_ms {
                     continue;
                 }
             }
@@ -259,7 +272,8 @@ impl Link {
         if text != knew.map(|knew| &knew.text) && text != Some(&opened.text) {
             return false;
         }
-        let (known, header) = (present.as_ref().map(|present| &present.header), &opened.header);
+        let known = present.as_ref().map(|present| &present.header);
+        let header = &opened.header;
         let verdict = self.judge(reading, known, header);
         if !self.receipts.apply(reading, verdict) {
             return false;
@@ -286,11 +300,13 @@ impl Link {
 
     /// What the receipts say of this process's commits, given the losses that it has not `known`.
     fn judge(&self, reading: &ReceiptReading, known: Option<&Header>, header: &Header) -> Verdict {
+        if self.is_struck_off(reading, known, header) {
+            return Verdict::StruckOff;
+        }
         let new_losses = new_losses(known, header);
         // Between two entries it has no receipts. It can put all its commits back, but deny no bound.
         let first = new_losses.iter().find(|loss| reading.had_entry() || loss.is_open());
         match first {
-            _ if self.is_struck_off(reading, known, header) => Verdict::StruckOff,
             Some(loss) => Verdict::Loss { since_ms: loss.noticed_ms },
             None if !new_losses.is_empty() => Verdict::StruckOff,
             // A header of an earlier format has no room for the loss.

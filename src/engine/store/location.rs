@@ -38,14 +38,16 @@ impl Location {
         }
         let path = std::path::absolute(base.join(text)).map_err(|error| error.to_string())?;
         // Taking a mistake for a directory would start a new store, and so again at 1.
-        match typos::in_directory(text).filter(|_| !path.is_dir()) {
-            Some(cause) => Err(typos::advice_for_go(text).unwrap_or_else(|| {
+        if let Some(cause) = typos::in_directory(text)
+            && !path.is_dir()
+        {
+            return Err(typos::advice_for_go(text).unwrap_or_else(|| {
                 format!(
                     "{EXPECTED}, and this {cause}; if it really is a directory, create it first"
                 )
-            })),
-            None => Ok(Self::Directory(path)),
+            }));
         }
+        Ok(Self::Directory(path))
     }
 
     /// MySQL's table of segment marks, if the URL names another than Leaf's own.

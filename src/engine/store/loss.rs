@@ -186,7 +186,7 @@ impl Loss {
 
     /// Whether it is a copy of this store that has no skip at all.
     pub(super) fn is_unanswered_copy(&self) -> bool {
-        (self.cause, self.concerns) == (LossCause::Copy, Concerns::All) && self.bound == Bound::OPEN
+        self.cause == LossCause::Copy && self.concerns == Concerns::All && self.bound == Bound::OPEN
     }
 
     /// Whether a node may fold it into another. An admin's skip is folded only by a repair, which first
@@ -209,9 +209,11 @@ impl Loss {
 
     /// Whether this is the same event as `other`, or has taken its place.
     pub(super) fn includes(&self, other: &Self) -> bool {
-        if !self.has_same_terms(other) || self.noticed_ms <= other.noticed_ms {
-            return self.has_same_terms(other)
-                && (self.noticed_ms, &self.place) == (other.noticed_ms, &other.place);
+        if !self.has_same_terms(other) || self.noticed_ms < other.noticed_ms {
+            return false;
+        }
+        if self.noticed_ms == other.noticed_ms {
+            return self.place == other.place;
         }
         if other.is_unanswered_copy() && self.roll_call.is_none() {
             return true;

@@ -115,11 +115,18 @@ impl Losses {
 
     /// Begins a roll call for the loss that has just been added, over the entries of this roster.
     pub fn call_roll(&mut self, roster: &[RosterEntry]) {
-        let listed = roster.iter().filter(|entry| !self.has_struck_off(&entry.id)).map(|entry| {
-            Absent { id: entry.id.clone(), address: entry.address.clone(), is_struck_off: false }
-        });
+        let mut listed = Vec::new();
+        for RosterEntry { id, address, .. } in roster {
+            if !self.has_struck_off(id) {
+                listed.push(Absent {
+                    id: id.clone(),
+                    address: address.clone(),
+                    is_struck_off: false,
+                });
+            }
+        }
         let mut roll_call = RollCall::default();
-        roll_call.wait_for(&listed.collect::<Vec<_>>(), self.room_for_absent());
+        roll_call.wait_for(&listed, self.room_for_absent());
         let latest = self.0.last_mut().expect("a loss has just been added");
         latest.roll_call = Some(roll_call);
         let latest = latest.clone();
@@ -184,9 +191,11 @@ impl Losses {
 
     /// Keeps later losses from waiting for an entry that an open one waits for.
     pub fn strike_off(&mut self, id: &str) {
-        let open = self.0.iter_mut().filter(|loss| loss.is_open());
-        for absent in open.flat_map(|loss| &mut loss.roll_call).flat_map(|it| &mut it.absent) {
-            absent.is_struck_off |= absent.id == id;
+        for loss in self.0.iter_mut().filter(|loss| loss.is_open()) {
+            let Some(roll_call) = &mut loss.roll_call else { continue };
+            for absent in roll_call.absent.iter_mut().filter(|absent| absent.id == id) {
+                absent.is_struck_off = true;
+            }
         }
     }
 
@@ -194,7 +203,9 @@ impl Losses {
     pub fn forget_absent_before(&mut self, unix_ms: u64) {
         for loss in self.0.iter_mut().filter(|loss| !loss.is_open()) {
             let answered_ms = loss.skips().last().map_or(loss.noticed_ms, |skip| skip.at_ms);
-            if let Some(roll_call) = loss.roll_call.as_mut().filter(|_| answered_ms < unix_ms) {
+            if answered_ms < unix_ms
+                && let Some(roll_call) = &mut loss.roll_call
+            {
                 roll_call.absent.clear();
             }
         }
@@ -223,7 +234,9 @@ impl Losses {
                 ended.push(loss.clone());
             }
         }
-        ended.iter().filter(|loss| loss.folds_by_itself()).for_each(|it| self.fold_those_like(it));
+        for loss in ended.iter().filter(|loss| loss.folds_by_itself()) {
+            self.fold_those_like(loss);
+        }
     }
 
     /// Gives a skip to each loss that takes skips, and that `is_meant` picks.
@@ -274,8 +287,8 @@ impl Losses {
     }
 
     fn insert(&mut self, loss: Loss) {
-        let place = self.0.partition_point(|own| own.noticed_ms <= loss.noticed_ms);
-        self.0.insert(place, loss.clone());
+        let index = self.0.partition_point(|own| own.noticed_ms <= loss.noticed_ms);
+        self.0.insert(index, loss.clone());
         if loss.folds_by_itself() && !loss.is_open() {
             self.fold_those_like(&loss);
         }

@@ -33,6 +33,17 @@ impl Data {
         self.records.get(tag).map_or(0, |record| record.revision)
     }
 
+    fn define(&mut self, tag: String, definition: String) {
+        self.head.revision += 1;
+        let record = self.records.entry(tag).or_default();
+        record.revision = self.head.revision;
+        record.definition = Some(definition);
+    }
+
+    fn is_on(&self, server: Option<&str>) -> bool {
+        server.is_none() || server == self.head.server.as_deref()
+    }
+
     fn swap_mark(&mut self, old: Option<u64>, change: Move) -> bool {
         let marks = &mut self.records.entry(change.tag.clone()).or_default().marks;
         let swapped = marks.get(&change.slot).copied() == old;
@@ -64,11 +75,41 @@ impl Data {
         found
     }
 
-    /// Whether the receipt is among the values from which it may take this step.
-    fn can_step(&self, step: &Option<(String, Range<u64>)>) -> bool {
-        step.as_ref().is_none_or(|(name, values)| {
-            self.receipts.get(name).is_some_and(|value| values.contains(value))
+    fn can_step(&self, step: Option<&OwnedStep>) -> bool {
+        step.is_none_or(|OwnedStep { name, from }| {
+            self.receipts.get(name).is_some_and(|value| from.contains(value))
         })
+    }
+
+    fn take_step(&mut self, step: Option<OwnedStep>) {
+        if let Some(OwnedStep { name, from }) = step {
+            self.receipts.insert(name, from.end);
+        }
+    }
+}
+
+/// A [`ReceiptStep`] that can outlive its call. It leads from any of these values to their end.
+struct OwnedStep {
+    name: String,
+    from: Range<u64>,
+}
+
+impl From<ReceiptStep<'_>> for OwnedStep {
+    fn from(step: ReceiptStep<'_>) -> Self {
+        Self { name: step.name.into(), from: step.least..step.new }
+    }
+}
+
+/// One tag's part in a batch, which can outlive its call.
+struct OwnedSwap<C> {
+    tag: String,
+    revision: u64,
+    change: C,
+}
+
+impl<C> OwnedSwap<C> {
+    fn new(tag: &str, revision: u64, change: C) -> Self {
+        Self { tag: tag.into(), revision, change }
     }
 }
 
@@ -132,7 +173,9 @@ impl Memory {
 
     /// Lets every call that was [`Fate::Delayed`] take effect, in order.
     pub fn deliver_delayed(&self) {
-        self.delayed.lock().drain(..).for_each(|call| call(&mut self.data.lock()));
+        for call in self.delayed.lock().drain(..) {
+            call(&mut self.data.lock());
+        }
     }
 
     /// Makes a [`Store`] on this data, with a test clock of its own.
@@ -179,12 +222,14 @@ impl Memory {
         at: Fence<'_>,
         swaps: impl FnOnce(&mut Data, bool, bool) -> T + Send + 'static,
     ) -> Result<T> {
-        let (header, server) = (at.header.to_owned(), at.server.map(str::to_owned));
+        let header = at.header.to_owned();
+        let server = at.server.map(str::to_owned);
         let signals = at.signals.clone();
         self.run(move |data, answered| {
-            let same_server = server.is_none() || server == data.head.server;
-            let same_place = !data.head.place.is_other_than(&signals);
-            swaps(data, data.head.header == Some(header) && same_server && same_place, answered)
+            let holds = data.head.header == Some(header)
+                && data.is_on(server.as_deref())
+                && !data.head.place.is_other_than(&signals);
+            swaps(data, holds, answered)
         })
         .await
     }
@@ -202,11 +247,15 @@ impl Backend for Memory {
         new: &str,
         server: Option<&str>,
     ) -> Result<bool> {
-        let (old, new, server) =
-            (old.map(str::to_owned), new.to_owned(), server.map(str::to_owned));
+        let old = old.map(str::to_owned);
+        let new = new.to_owned();
+        let server = server.map(str::to_owned);
         self.run(move |data, _| {
-            let same_server = server.is_none() || server == data.head.server;
-            (data.head.header == old && same_server).then(|| data.head.header = Some(new)).is_some()
+            let has_won = data.head.header == old && data.is_on(server.as_deref());
+            if has_won {
+                data.head.header = Some(new);
+            }
+            has_won
         })
         .await
     }
@@ -218,7 +267,8 @@ impl Backend for Memory {
                 let name = format!("{now_ms}/{}", data.moves.len());
                 let place = &mut data.head.place;
                 place.signals.insert("stamp", Some(name));
-                (place.is_foreign, place.written_ms) = (false, Some(now_ms));
+                place.is_foreign = false;
+                place.written_ms = Some(now_ms);
             }
         })
         .await
@@ -257,23 +307,22 @@ impl Backend for Memory {
         swaps: &[MarkSwap<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
-        let own = |swap: &MarkSwap<'_>| {
-            (swap.tag.to_owned(), swap.revision, swap.slot, swap.old, swap.new)
+        let client = self.client;
+        let own = |&MarkSwap { tag, revision, slot, old, new }| {
+            OwnedSwap::new(tag, revision, (slot, old, new))
         };
-        let (client, swaps): (_, Vec<_>) = (self.client, swaps.iter().map(own).collect());
-        let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
+        let swaps: Vec<_> = swaps.iter().map(own).collect();
+        let step = receipt.map(OwnedStep::from);
         self.fenced(at, move |data, holds, acknowledged| {
-            let can_step = data.can_step(&step);
-            let swap = |(tag, revision, slot, old, new): (String, _, _, Option<u64>, _)| {
+            let may_write = holds && data.can_step(step.as_ref());
+            let mut won = Vec::new();
+            for OwnedSwap { tag, revision, change: (slot, old, new) } in swaps {
+                let is_current = data.revision(&tag) == revision;
                 let change = Move { client, tag, slot, old: old.unwrap_or(0), new, acknowledged };
-                holds
-                    && can_step
-                    && data.revision(&change.tag) == revision
-                    && data.swap_mark(old, change)
-            };
-            let won: Vec<_> = swaps.into_iter().map(swap).collect();
-            if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
-                data.receipts.insert(name, values.end);
+                won.push(may_write && is_current && data.swap_mark(old, change));
+            }
+            if won.contains(&true) {
+                data.take_step(step);
             }
             won
         })
@@ -286,30 +335,27 @@ impl Backend for Memory {
         firsts: &[FirstSegment<'_>],
         receipt: ReceiptStep<'_>,
     ) -> Result<Vec<bool>> {
-        let own = |it: &FirstSegment<'_>| {
-            (it.tag.to_owned(), it.revision, it.definition.to_owned(), it.end)
+        let client = self.client;
+        let own = |&FirstSegment { tag, revision, definition, end }| {
+            OwnedSwap::new(tag, revision, (definition.to_owned(), end))
         };
-        let (client, firsts): (_, Vec<_>) = (self.client, firsts.iter().map(own).collect());
-        let step = Some((receipt.name.to_owned(), receipt.least..receipt.new));
+        let firsts: Vec<_> = firsts.iter().map(own).collect();
+        let step = Some(OwnedStep::from(receipt));
         self.fenced(at, move |data, holds, acknowledged| {
-            let can_step = data.can_step(&step);
-            let write = |(tag, revision, definition, new): (String, _, _, _)| {
+            let may_write = holds && data.can_step(step.as_ref());
+            let mut won = Vec::new();
+            for OwnedSwap { tag, revision, change: (definition, new) } in firsts {
                 let slot = Slot::Segment;
                 let change = Move { client, tag: tag.clone(), slot, old: 0, new, acknowledged };
-                let has_won = holds
-                    && can_step
-                    && data.revision(&tag) == revision
-                    && data.swap_mark(None, change);
+                let has_won =
+                    may_write && data.revision(&tag) == revision && data.swap_mark(None, change);
                 if has_won {
-                    data.head.revision += 1;
-                    let record = data.records.entry(tag).or_default();
-                    (record.revision, record.definition) = (data.head.revision, Some(definition));
+                    data.define(tag, definition);
                 }
-                has_won
-            };
-            let won: Vec<_> = firsts.into_iter().map(write).collect();
-            if let Some((name, values)) = step.filter(|_| won.contains(&true)) {
-                data.receipts.insert(name, values.end);
+                won.push(has_won);
+            }
+            if won.contains(&true) {
+                data.take_step(step);
             }
             won
         })
@@ -322,18 +368,17 @@ impl Backend for Memory {
         adds: &[Add<'_>],
         receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        let (client, adds) = (self.client, OwnedAdds::of(adds));
-        let step = receipt.map(|step| (step.name.to_owned(), step.least..step.new));
+        let client = self.client;
+        let adds = OwnedAdds::of(adds);
+        let step = receipt.map(OwnedStep::from);
         self.fenced(at, move |data, holds, acknowledged| {
-            let adds = || adds.get().into_iter();
-            if !(holds
-                && data.can_step(&step)
-                && adds().all(|add| data.revision(add.tag) == add.revision))
-            {
+            let adds = adds.get();
+            let are_current = adds.iter().all(|add| data.revision(add.tag) == add.revision);
+            if !(holds && are_current && data.can_step(step.as_ref())) {
                 return None;
             }
-            data.receipts.extend(step.map(|(name, values)| (name, values.end)));
-            Some(adds().map(|add| data.add(add, client, acknowledged)).collect())
+            data.take_step(step);
+            Some(adds.into_iter().map(|add| data.add(add, client, acknowledged)).collect())
         })
         .await
     }
@@ -374,13 +419,14 @@ impl Backend for Memory {
     ) -> Result<bool> {
         let name = name.to_owned();
         self.fenced(at, move |data, holds, _| {
-            let swapped = holds && data.receipts.get(&name).copied() == old;
-            match new {
-                _ if !swapped => {}
-                Some(new) => drop(data.receipts.insert(name, new)),
-                None => drop(data.receipts.remove(&name)),
+            if !holds || data.receipts.get(&name).copied() != old {
+                return false;
             }
-            swapped
+            match new {
+                Some(new) => data.receipts.insert(name, new),
+                None => data.receipts.remove(&name),
+            };
+            true
         })
         .await
     }
@@ -390,20 +436,20 @@ impl Backend for Memory {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
-        let own =
-            |swap: &DefinitionSwap<'_>| (swap.tag.to_owned(), swap.revision, swap.new.to_owned());
+        let own = |&DefinitionSwap { tag, revision, new, .. }| {
+            OwnedSwap::new(tag, revision, new.to_owned())
+        };
         let swaps: Vec<_> = swaps.iter().map(own).collect();
         self.fenced(at, move |data, holds, _| {
-            let swap = |(tag, revision, new): (String, _, _)| {
-                let won = holds && data.revision(&tag) == revision;
-                if won {
-                    data.head.revision += 1;
-                    let record = data.records.entry(tag).or_default();
-                    (record.revision, record.definition) = (data.head.revision, Some(new));
+            let mut won = Vec::new();
+            for OwnedSwap { tag, revision, change } in swaps {
+                let has_won = holds && data.revision(&tag) == revision;
+                if has_won {
+                    data.define(tag, change);
                 }
-                won
-            };
-            swaps.into_iter().map(swap).collect()
+                won.push(has_won);
+            }
+            won
         })
         .await
     }

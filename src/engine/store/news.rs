@@ -27,9 +27,10 @@ impl LoggedDoubt {
             Some(doubt) if doubt.is_transient => Self::RollCall,
             Some(_) => Self::NeedsAdmin,
         };
-        if std::mem::replace(self, state) == state {
+        if *self == state {
             return;
         }
+        *self = state;
         match doubt {
             None => info!(target: JOURNAL, store, "the store is no longer in doubt"),
             Some(doubt) if doubt.is_transient => {
@@ -45,8 +46,10 @@ impl LoggedDoubt {
 
 /// What to do about the doubt of the whole store with this name.
 pub fn store_advice(store: &str, doubt: &Doubt) -> String {
+    if doubt.is_transient {
+        return "try again in a few seconds".into();
+    }
     let first = match doubt.absent.as_deref() {
-        _ if doubt.is_transient => return "try again in a few seconds".into(),
         _ if doubt.is_late => "check your tables for duplicates, and ",
         None | Some("") => "",
         Some(_) => "if they can reach the store, they answer or log why not; otherwise ",

@@ -50,6 +50,14 @@ pub(super) struct Opener<'a> {
     pub clock: &'a dyn Clock,
 }
 
+/// Whether the store was found as it should be.
+#[derive(PartialEq, Eq)]
+enum Update {
+    NotNeeded,
+    /// This process has written the header or a stamp, or another has come first.
+    ReadAgain,
+}
+
 impl Opened {
     /// The time on the store's server, counted on from its last reading. `None` if it doesn't tell.
     pub fn store_time_ms(&self, clock: &dyn Clock) -> Option<u64> {
@@ -65,8 +73,11 @@ impl Opened {
     /// The later of this node's clock and the store's, or the store's alone if this node's is too
     /// far ahead.
     pub fn now_ms(&self, clock: &dyn Clock) -> u64 {
-        let own = self.clock_error(clock).is_none().then(|| clock.unix_ms());
-        own.max(self.store_time_ms(clock)).unwrap_or_default()
+        match self.store_time_ms(clock) {
+            Some(store_ms) if self.clock_error(clock).is_some() => store_ms,
+            Some(store_ms) => store_ms.max(clock.unix_ms()),
+            None => clock.unix_ms(),
+        }
     }
 }
 
@@ -80,7 +91,6 @@ impl Opener<'_> {
         known: Option<&Header>,
         has_lost_commits: impl Fn(&Header) -> bool,
     ) -> Result<Opened> {
-        let StoreSettings { name: store, location, failover_skip, .. } = self.settings;
         let mut created = false;
         for _ in 0..ATTEMPTS {
             let head = self.backend.head().await.map_err(|error| self.explain(error))?;
@@ -114,45 +124,53 @@ impl Opener<'_> {
                 }
                 if self.access == Access::Look {
                     opened.header = header;
-                } else if self.write(&opened, &header, now_ms).await? {
+                } else if self.update(&opened, &header, now_ms).await? == Update::ReadAgain {
                     continue;
                 }
             }
             if known.is_none() {
-                let Header { id, stripe, .. } = &opened.header;
-                let state = match created {
-                    true => {
-                        "created: there was none, so this is a new store, and no ID counts as issued"
-                    }
-                    false => "resumed",
-                };
-                info!(store, %location, id, %stripe, "store {state}");
-                if failover_skip.is_some_and(|skip| skip > 0) && opened.server.is_none() {
-                    warn!(store, "failover_skip does nothing: this store doesn't name its primary");
-                }
+                self.log_opening(&opened, created);
             }
             return Ok(opened);
         }
         Err(Error::Down("its header keeps changing".into()))
     }
 
-    /// Writes the header and the stamps, where they differ from what was `opened`. Returns whether any did.
-    async fn write(&self, opened: &Opened, header: &Header, now_ms: u64) -> Result<bool> {
+    fn log_opening(&self, opened: &Opened, created: bool) {
+        let StoreSettings { name: store, location, failover_skip, .. } = self.settings;
+        let Header { id, stripe, .. } = &opened.header;
+        let state = if created {
+            "created: there was none, so this is a new store, and no ID counts as issued"
+        } else {
+            "resumed"
+        };
+        info!(store, %location, id, %stripe, "store {state}");
+        if failover_skip.is_some_and(|skip| skip > 0) && opened.server.is_none() {
+            warn!(store, "failover_skip does nothing: this store doesn't name its primary");
+        }
+    }
+
+    /// Writes the header and the stamps, where they differ from what was `opened`.
+    async fn update(&self, opened: &Opened, header: &Header, now_ms: u64) -> Result<Update> {
         let is_changed = *header != opened.header;
-        let (old, server) = (Some(&*opened.text), opened.server.as_deref());
-        if is_changed && !self.backend.swap_header(old, &header.encode(), server).await? {
-            return Ok(true);
+        if is_changed {
+            let server = opened.server.as_deref();
+            if !self.backend.swap_header(Some(&opened.text), &header.encode(), server).await? {
+                return Ok(Update::ReadAgain);
+            }
         }
         // The stamp may be the only sign of a copy, so it is replaced only once the header has the loss.
         if opened.place.needs_stamp() {
             self.backend.stamp(&opened.place, now_ms).await?;
-            return Ok(true);
+            return Ok(Update::ReadAgain);
         }
-        Ok(is_changed)
+        Ok(if is_changed { Update::ReadAgain } else { Update::NotNeeded })
     }
 
     fn record_failover_skip(&self, header: &mut Header, known: Option<&Header>) {
-        if let Some(skip) = self.settings.failover_skip.filter(|_| self.settings.is_shared()) {
+        if self.settings.is_shared()
+            && let Some(skip) = self.settings.failover_skip
+        {
             let is_starting =
                 self.access == Access::Serve && known.is_none_or(Header::has_old_format);
             header.set_failover_skip(skip, is_starting);
@@ -161,7 +179,9 @@ impl Opener<'_> {
 
     /// Writes the first header. Returns `false` if another node came first.
     async fn create(&self, head: Head) -> Result<bool> {
-        if let Some(doubt) = head.doubt.filter(|_| !self.settings.create_despite_doubt) {
+        if let Some(doubt) = head.doubt
+            && !self.settings.create_despite_doubt
+        {
             return Err(doubt);
         }
         if !self.settings.may_create() {
@@ -204,8 +224,8 @@ impl Opener<'_> {
         } else if let Some(wanted) = self.settings.stripe.filter(|wanted| wanted != stripe) {
             format!("its stripe is {stripe} for good, not {wanted}; migrate it into a new store")
         } else if header.table.as_deref() != table {
-            let [recorded, wanted] =
-                [header.table.as_deref(), table].map(|name| name.unwrap_or(LEAF_TABLE));
+            let recorded = header.table.as_deref().unwrap_or(LEAF_TABLE);
+            let wanted = table.unwrap_or(LEAF_TABLE);
             format!(
                 "it keeps its marks in {recorded} for good, and counting in {wanted} too would \
                  repeat IDs; give the URL table={recorded}"

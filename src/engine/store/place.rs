@@ -36,7 +36,8 @@ impl Place {
     /// that making it looks like no copy.
     pub fn record(&self, recorded: &mut RecordedSignals) {
         if self.is_foreign {
-            return recorded.clear();
+            recorded.clear();
+            return;
         }
         for (name, found) in &self.signals {
             match found {

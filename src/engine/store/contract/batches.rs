@@ -81,17 +81,18 @@ async fn each_definition_wins_or_loses_alone(store: &Store) {
     let (before, since) = (load_all(store, &NAMES).await, store.probe().await.unwrap());
     let mut swaps: Vec<_> = before.iter().map(|at| definition_swap(at, &at.tag)).collect();
     // A stale change, a late creation, and a change to a tag that doesn't exist.
-    (swaps[0].revision, swaps[2].revision, swaps[4].revision) = (since + 1, 0, swaps[1].revision);
+    swaps[0].revision = since + 1;
+    swaps[2].revision = 0;
+    swaps[4].revision = swaps[1].revision;
     let won = store.link.backend.swap_definitions(before[0].view.fence(), &swaps).await.unwrap();
     assert_eq!(won, [false, true, false, true, false, true]);
     let latest = store.probe().await.unwrap();
     for ((before, after), won) in before.iter().zip(records(store).await).zip(won) {
-        match won {
-            true => assert!(
-                after.definition.as_ref() == Some(&before.tag)
-                    && (since + 1..=latest).contains(&after.revision)
-            ),
-            false => assert_eq!(after, before.record),
+        if won {
+            assert_eq!(after.definition.as_ref(), Some(&before.tag));
+            assert!((since + 1..=latest).contains(&after.revision));
+        } else {
+            assert_eq!(after, before.record);
         }
     }
     assert_eq!(store.changes(since).await.unwrap().len(), 3);
@@ -132,8 +133,10 @@ async fn each_mark_wins_or_loses_alone(store: &Store) {
     for (base, step) in steps {
         let loads = load_all(store, &NAMES).await;
         let mut swaps = moves(&loads, base);
-        (swaps[0].old, swaps[3].old, swaps[5].slot) = (Some(1), Some(1), Slot::Worker(4));
+        swaps[0].old = Some(1);
+        swaps[3].old = Some(1);
         swaps[4].revision += 1;
+        swaps[5].slot = Slot::Worker(4);
         let won = backend.swap_marks(at, &swaps, step).await.unwrap();
         assert_eq!(won, [false, true, true, false, false, false]);
         assert_eq!(marks(store).await, [20, base + 1, base + 2, 13, 14, 15]);
@@ -183,9 +186,9 @@ async fn overlapping_batches_never_both_win(stores: &[Arc<Store>]) {
                 backend.swap_definitions(at, &swaps).await
             } else {
                 let with_receipt = round % 4 > 1 && store.is_shared();
-                assert!(
-                    !with_receipt || backend.swap_receipt(at, &name, None, Some(0)).await.unwrap()
-                );
+                if with_receipt {
+                    assert!(backend.swap_receipt(at, &name, None, Some(0)).await.unwrap());
+                }
                 let step = with_receipt.then_some(ReceiptStep { name: &name, least: 0, new: 1 });
                 let swaps = own.iter().map(|at| mark_swap(at, slot(round as usize / 8), round));
                 backend.swap_marks(at, &swaps.collect::<Vec<_>>(), step).await

@@ -101,7 +101,8 @@ impl<I: BatchItem> Group<I> {
                 state.free_turns -= 1;
                 return Some(Message::Lead(item, LeaderTurn(Some(self.state.clone()))));
             }
-            let ((reply, message), number) = (oneshot::channel(), state.tickets);
+            let (reply, message) = oneshot::channel();
+            let number = state.tickets;
             state.tickets += 1;
             state.queue.insert(number, (item, reply));
             (Ticket { state: &self.state, number }, message)
@@ -122,21 +123,33 @@ impl<I: BatchItem> Group<I> {
     /// answer.
     async fn lead(&self, runner: &I::Runner, item: I) -> Option<Result<I::Answer>> {
         let (batch, followers) = self.take_batch(item, I::max_batch(runner));
-        let (mut own, mut followers) = (None, followers.into_iter());
+        let mut followers = followers.into_iter();
+        let mut own = None;
         // The parts run in order, and the leader's item is the first.
-        let mut hand_out = |answer| match own {
-            None => own = Some(answer),
-            Some(_) => drop(followers.next().map(|reply| reply.send(Message::Answer(answer)))),
+        let mut hand_out = |answer| {
+            if own.is_none() {
+                own = Some(answer);
+            } else if let Some(follower) = followers.next() {
+                // It may have stopped waiting.
+                let _ = follower.send(Message::Answer(answer));
+            }
         };
         let mut parts = Parts::new(batch.len(), self.queue_timeout);
         while let Some(part) = parts.next() {
             match I::run(runner, &batch[part.clone()]).await {
                 Ok(answers) => {
                     assert_eq!(answers.len(), part.len());
-                    answers.into_iter().for_each(|answer| hand_out(Ok(answer)));
+                    for answer in answers {
+                        hand_out(Ok(answer));
+                    }
                 }
-                Err(error) if parts.halve(&part, &error) => {}
-                Err(error) => part.for_each(|_| hand_out(Err(error.clone()))),
+                Err(error) => {
+                    if !parts.halve(&part, &error) {
+                        for _ in part {
+                            hand_out(Err(error.clone()));
+                        }
+                    }
+                }
             }
         }
         own
@@ -149,13 +162,23 @@ impl<I: BatchItem> Group<I> {
             return (vec![leader], Vec::new());
         }
         let mut keys: HashSet<_> = leader.key().into_iter().collect();
-        let fitting = queue.iter().filter(|(_, (item, _))| {
-            item.fits(&leader) && item.key().is_none_or(|key| keys.insert(key))
-        });
-        let numbers: Vec<u64> = fitting.map(|(number, _)| *number).take(most - 1).collect();
-        let mut taken = (vec![leader], Vec::new());
-        taken.extend(numbers.iter().filter_map(|number| queue.remove(number)));
-        taken
+        let mut numbers = Vec::new();
+        for (number, (item, _)) in queue.iter() {
+            if numbers.len() + 1 == most {
+                break;
+            }
+            if item.fits(&leader) && item.key().is_none_or(|key| keys.insert(key)) {
+                numbers.push(*number);
+            }
+        }
+        let mut batch = vec![leader];
+        let mut followers = Vec::new();
+        for number in numbers {
+            let (item, reply) = queue.remove(&number).expect("the queue is still locked");
+            batch.push(item);
+            followers.push(reply);
+        }
+        (batch, followers)
     }
 }
 

@@ -41,10 +41,12 @@ impl BatchItem for Name {
         let names: Vec<_> = batch.iter().map(|name| name.0).collect();
         runner.batches.lock().push(names.join(" "));
         runner.gate.acquire().await.unwrap().forget();
-        match () {
-            () if names.contains(&"!") => Err(Error::Rejected("bad".into())),
-            () if names.contains(&"?") => Err(Error::Down("down".into())),
-            () => Ok(names),
+        if names.contains(&"!") {
+            Err(Error::Rejected("bad".into()))
+        } else if names.contains(&"?") {
+            Err(Error::Down("down".into()))
+        } else {
+            Ok(names)
         }
     }
 }

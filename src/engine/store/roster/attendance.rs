@@ -38,13 +38,17 @@ impl Attendance {
         }
         for _ in 0..ATTEMPTS {
             let view = link.view()?;
-            let is_view_good = match link.receipts.duty(since) {
+            let must_recheck = match link.receipts.duty(since) {
                 Duty::Nothing => return Ok(()),
-                Duty::MakeEntry => make_entry(link, &view).await?,
-                Duty::RaiseCount => raise_count(link, &view).await.map(|()| false)?,
-                Duty::RenewEntry => renew_entry(link, &view).await?,
+                Duty::MakeEntry => !make_entry(link, &view).await?,
+                Duty::RenewEntry => !renew_entry(link, &view).await?,
+                // Whether it wins or loses, the header has changed.
+                Duty::RaiseCount => {
+                    raise_count(link, &view).await?;
+                    true
+                }
             };
-            if !is_view_good {
+            if must_recheck {
                 link.check_after_lost_swap().await?;
             }
         }
@@ -95,7 +99,7 @@ impl Attendance {
 
 /// Deletes an entry, and then its receipts. Returns `false` if the header or a row has changed.
 pub async fn delete_rows(link: &Link, view: &View, rows: &Rows) -> Result<bool> {
-    for (name, value) in rows.entry.iter().chain(&rows.lanes) {
+    for (name, value) in rows.iter() {
         let delete = link.backend.swap_receipt(view.fence(), name, Some(*value), None);
         if !link.call(link.settings.timeout, delete).await? {
             return Ok(false);
@@ -110,8 +114,10 @@ fn takes_part(link: &Link) -> Result<bool> {
     Ok(is_writer && link.opened()?.header.upgrading.is_none())
 }
 
+/// Returns whether the swap has won.
 async fn make_entry(link: &Link, view: &View) -> Result<bool> {
-    let (now_ms, now) = (link.receipt_time_ms(&view.opened), link.clock.monotonic());
+    let now_ms = link.receipt_time_ms(&view.opened);
+    let now = link.clock.monotonic();
     let (id, value) = link.receipts.begin_entry(now_ms);
     let row = entry_row(&id, &link.settings.address, now_ms.saturating_sub(millis(now)));
     let create = link.backend.swap_receipt(view.fence(), &row, None, Some(value));
@@ -133,10 +139,12 @@ async fn raise_count(link: &Link, view: &View) -> Result<()> {
     Ok(())
 }
 
+/// Returns whether the swap has won.
 async fn renew_entry(link: &Link, view: &View) -> Result<bool> {
     let Some(writer) = link.queue(link.receipts.writer(ENTRY_LANE, view.resets)).await? else {
         return Ok(false);
     };
-    let (now_ms, now) = (link.receipt_time_ms(&view.opened), link.clock.monotonic());
+    let now_ms = link.receipt_time_ms(&view.opened);
+    let now = link.clock.monotonic();
     link.call(link.settings.timeout, writer.renew(&*link.backend, view.fence(), now_ms, now)).await
 }

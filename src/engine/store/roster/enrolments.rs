@@ -27,8 +27,11 @@ impl Enrolments {
     /// Raises each count to the one that a process has `known`. Returns up to `most` of the numbers that
     /// the store had forgotten.
     pub fn put_back(&mut self, known: &Self, most: usize) -> Vec<String> {
-        let is_full = self.0.len() == ERAS_KEPT;
-        let oldest = self.0.keys().next().filter(|_| is_full).map_or(0, |era| *era);
+        // If the list is full, an era before its first was dropped, and not lost.
+        let oldest = match self.0.first_key_value() {
+            Some((era, _)) if self.0.len() == ERAS_KEPT => *era,
+            _ => 0,
+        };
         let mut forgotten = Vec::new();
         for (era, known_count) in known.0.range(oldest..) {
             let count = self.0.entry(*era).or_default();

@@ -31,17 +31,26 @@ pub struct RosterEntry {
 #[derive(Default)]
 pub struct Rows {
     /// The row with the description. Without it, the others are left over from an entry that is gone.
-    pub entry: Option<(String, u64)>,
-    pub lanes: Vec<(String, u64)>,
+    entry: Option<(String, u64)>,
+    lanes: Vec<(String, u64)>,
 }
 
 /// The rows of each id.
 pub struct Roster(pub BTreeMap<String, Rows>);
 
 impl Rows {
+    /// The name and the value of each, that of the entry first.
+    pub fn iter(&self) -> impl Iterator<Item = &(String, u64)> {
+        self.entry.iter().chain(&self.lanes)
+    }
+
+    pub fn value_of(&self, row: &str) -> Option<u64> {
+        self.iter().find(|(name, _)| name == row).map(|(_, value)| *value)
+    }
+
     /// The highest value, which is the time of the last write.
     pub fn latest_ms(&self) -> u64 {
-        self.entry.iter().chain(&self.lanes).map(|(_, value)| *value).max().unwrap_or(0)
+        self.iter().map(|(_, value)| *value).max().unwrap_or(0)
     }
 }
 

@@ -193,7 +193,9 @@ impl Receipts {
     pub fn begin_entry(&self, now_ms: u64) -> (String, u64) {
         let mut state = self.state.lock();
         state.entries_begun += 1;
-        state.lanes.iter_mut().for_each(|lane| lane.before_entry = lane.sent);
+        for lane in &mut state.lanes {
+            lane.before_entry = lane.sent;
+        }
         let value = state.lanes[ENTRY_LANE].next(now_ms);
         (format!("{}{}", self.prefix, state.entries_begun), value)
     }
@@ -229,27 +231,32 @@ impl Receipts {
     pub async fn writer(&self, lane: usize, resets: u64) -> Option<ReceiptWriter<'_>> {
         let _held = self.write_locks[lane].lock().await;
         let state = self.state.lock();
-        let name = state.entry.as_ref().filter(|_| state.resets == resets)?.row_of(lane);
+        if state.resets != resets {
+            return None;
+        }
+        let name = state.entry.as_ref()?.row_of(lane);
         Some(ReceiptWriter { receipts: self, lane, name, resets, _held })
     }
 
     /// Reads the receipts of the present entry.
     pub async fn read(&self, backend: &dyn Backend) -> Result<ReceiptReading> {
         // These are noted first, so the store can be behind them only if it went backwards.
-        let (entry, confirmed, resets) = {
+        let (entry, mut reading) = {
             let state = self.state.lock();
-            (state.entry.clone(), state.lanes.each_ref().map(|lane| lane.confirmed), state.resets)
+            let reading = ReceiptReading {
+                resets: state.resets,
+                entry_id: state.entry.as_ref().map(|entry| entry.id.clone()),
+                confirmed: state.lanes.each_ref().map(|lane| lane.confirmed),
+                found: [None; LANES],
+            };
+            (state.entry.clone(), reading)
         };
-        let mut found = [None; LANES];
-        if let Some(entry) = &entry {
+        if let Some(entry) = entry {
             let Roster(mut by_id) = Roster::read(backend, &format!("{}/", entry.id)).await?;
             let rows = by_id.remove(&entry.id).unwrap_or_default();
-            found = std::array::from_fn(|lane| {
-                let name = entry.row_of(lane);
-                rows.entry.iter().chain(&rows.lanes).find(|row| row.0 == name).map(|row| row.1)
-            });
+            reading.found = std::array::from_fn(|lane| rows.value_of(&entry.row_of(lane)));
         }
-        Ok(ReceiptReading { resets, entry_id: entry.map(|entry| entry.id), confirmed, found })
+        Ok(reading)
     }
 
     /// Whether there was no reset since the reading.
@@ -295,12 +302,15 @@ impl State {
         self.resets += 1;
         self.entry = None;
         for lane in &mut self.lanes {
-            (lane.confirmed, lane.seen) = (None, None);
+            lane.confirmed = None;
+            lane.seen = None;
         }
     }
 
     fn distrust_reserves(&mut self) {
-        self.lanes[..SWAP_LANES].iter_mut().for_each(|lane| lane.distrust_above(0));
+        for lane in &mut self.lanes[..SWAP_LANES] {
+            lane.distrust_above(0);
+        }
     }
 
     /// Notes that the store has only the receipts that were `found`.
@@ -313,7 +323,8 @@ impl State {
             let earlier = if has_entry { lane.before_entry } else { 0 };
             kept[index] = found[index].unwrap_or(earlier);
             lane.distrust_above(kept[index]);
-            (lane.confirmed, lane.seen) = (found[index], found[index]);
+            lane.confirmed = found[index];
+            lane.seen = found[index];
         }
         self.log.lose_above(&kept, since_ms);
         self.resets += 1;
@@ -342,7 +353,7 @@ impl ReceiptReading {
 
     /// If the entry is gone, the last value that the store had confirmed for it.
     pub fn missing_entry(&self) -> Option<u64> {
-        self.confirmed[ENTRY_LANE].filter(|_| self.found[ENTRY_LANE].is_none())
+        if self.found[ENTRY_LANE].is_none() { self.confirmed[ENTRY_LANE] } else { None }
     }
 }
 
@@ -355,9 +366,8 @@ impl ReceiptWriter<'_> {
         at: Fence<'_>,
         now_ms: u64,
     ) -> Result<Option<ReceiptStep<'_>>> {
-        if self.with_lane(|lane| lane.seen.is_none()) == Some(true)
-            && !self.swap(backend, at, now_ms).await?
-        {
+        let Some(is_missing) = self.with_lane(|lane| lane.seen.is_none()) else { return Ok(None) };
+        if is_missing && !self.swap(backend, at, now_ms).await? {
             return Ok(None);
         }
         Ok(self.with_lane(|lane| ReceiptStep {
@@ -377,7 +387,9 @@ impl ReceiptWriter<'_> {
         }
         let receipt = Receipt::new(self.lane, value);
         state.lanes[self.lane].confirm(value);
-        commits.for_each(|commit| state.log.add(commit, receipt));
+        for commit in commits {
+            state.log.add(commit, receipt);
+        }
         Some(receipt)
     }
 
@@ -408,7 +420,7 @@ impl ReceiptWriter<'_> {
     /// Returns `None` after a reset.
     fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> T) -> Option<T> {
         let mut state = self.receipts.state.lock();
-        (state.resets == self.resets).then(|| work(&mut state.lanes[self.lane]))
+        if state.resets == self.resets { Some(work(&mut state.lanes[self.lane])) } else { None }
     }
 }
 
@@ -429,7 +441,8 @@ impl Lane {
             self.falls.push(kept + 1..=self.sent);
         }
         if self.falls.len() > FALLS_KEPT {
-            let (first, second) = (self.falls.remove(0), self.falls[0].clone());
+            let first = self.falls.remove(0);
+            let second = &self.falls[0];
             self.falls[0] = *first.start().min(second.start())..=*second.end();
         }
     }

@@ -50,10 +50,14 @@ struct LastReading {
 impl Upkeep {
     /// Records that nothing is lost, for each loss whose roll call is complete.
     pub async fn end_roll_calls(&mut self, link: &Link) -> Result<()> {
-        let (opened, now) = (link.opened()?, link.clock.monotonic());
+        let opened = link.opened()?;
+        let now = link.clock.monotonic();
         let latest_ms = opened.header.losses.latest_ms();
-        self.loss.take_if(|(seen_ms, _)| *seen_ms != latest_ms);
-        let (_, first_seen) = *self.loss.get_or_insert((latest_ms, now));
+        let first_seen = match self.loss {
+            Some((seen_ms, first_seen)) if seen_ms == latest_ms => first_seen,
+            _ => now,
+        };
+        self.loss = Some((latest_ms, first_seen));
         if now - first_seen < LEAST_ROLL_CALL || opened.header.losses.first_open().is_none() {
             return Ok(());
         }
@@ -68,8 +72,10 @@ impl Upkeep {
 
     /// Reads the roster if that is due, and strikes off the dead. Returns the entries if it has read them.
     pub async fn review(&mut self, link: &Link) -> Result<Option<Vec<RosterEntry>>> {
-        let (opened, now) = (link.opened()?, link.clock.monotonic());
-        let (enrolments, failures) = (opened.header.enrolments.clone(), link.failures.get());
+        let opened = link.opened()?;
+        let now = link.clock.monotonic();
+        let enrolments = opened.header.enrolments.clone();
+        let failures = link.failures.get();
         if let Some(last) = &self.last_reading {
             if now - last.at < READ_EVERY && last.enrolments == enrolments {
                 return Ok(None);
@@ -92,7 +98,8 @@ impl Upkeep {
                 return own_id.as_ref().is_some_and(|own| own != id)
                     && own_id == link.receipts.entry_id();
             }
-            now - self.watched[id].1 >= STRIKE_OFF_AFTER
+            let (_, unchanged_since) = self.watched[id];
+            now - unchanged_since >= STRIKE_OFF_AFTER
                 || (is_crowded && rows.latest_ms() + CROWDED_AGE_MS < now_ms)
         };
         let mut dead: Vec<_> = roster.0.iter().filter(|(id, rows)| is_dead(id, rows)).collect();
@@ -101,12 +108,10 @@ impl Upkeep {
         let struck_off = strike_off(link, &dead, opened.now_ms(&*link.clock)).await?;
 
         let mut entries = roster.entries();
-        for RosterEntry { address, id, .. } in
-            entries.extract_if(.., |it| struck_off.contains(&it.id))
-        {
-            if !link.receipts.is_own(&id) {
+        for entry in entries.extract_if(.., |entry| struck_off.contains(&entry.id)) {
+            if !link.receipts.is_own(&entry.id) {
                 let store = &link.settings.name;
-                info!(target: JOURNAL, store, node = address, "a silent node is struck off the roster");
+                info!(target: JOURNAL, store, node = entry.address, "a silent node is struck off the roster");
             }
         }
         Ok(Some(entries))
@@ -136,7 +141,8 @@ async fn strike_off(link: &Link, dead: &[(&String, &Rows)], now_ms: u64) -> Resu
         }
     };
     link.change_header(record).await?;
-    let (view, mut deleted) = (link.view()?, Vec::new());
+    let view = link.view()?;
+    let mut deleted = Vec::new();
     for (id, rows) in dead {
         let header = &view.opened.header;
         let is_recorded = rows.latest_ms() <= header.struck_off_ms;

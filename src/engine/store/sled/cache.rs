@@ -43,10 +43,16 @@ pub struct Cache {
     most_bytes: usize,
     /// The chunks that have grown too large.
     to_split: Vec<Key>,
-    /// The last key that this lap has passed, and how many it has passed.
-    lap: (Key, usize),
+    lap: Lap,
     /// The last key that the search for cold values has passed.
     hand: Key,
+}
+
+/// How far the present lap has got.
+#[derive(Default)]
+struct Lap {
+    last_key: Key,
+    keys_passed: usize,
 }
 
 /// One of sled's keys, in a form that numbers mostly order. The default is below all others.
@@ -71,19 +77,17 @@ pub struct Value {
 impl Cache {
     /// An empty cache that may take about this much memory, for a store with this many members.
     pub fn new(most_bytes: usize, members: u64) -> Self {
-        let (values, families, numbers, last_family, bytes, to_split, lap, hand) =
-            Default::default();
         Self {
             members,
-            values,
-            families,
-            numbers,
-            last_family,
-            bytes,
+            values: BTreeMap::new(),
+            families: Vec::new(),
+            numbers: HashMap::default(),
+            last_family: 0,
+            bytes: 0,
             most_bytes,
-            to_split,
-            lap,
-            hand,
+            to_split: Vec::new(),
+            lap: Lap::default(),
+            hand: Key::default(),
         }
     }
 
@@ -154,9 +158,10 @@ impl Cache {
         while self.bytes > self.most_bytes && cold.is_empty() {
             let hand = std::mem::take(&mut self.hand);
             for (key, value) in self.values.range_mut((Excluded(hand), Unbounded)) {
-                if !std::mem::take(&mut value.is_warm) {
+                if !value.is_warm {
                     cold.push(key.clone());
                 }
+                value.is_warm = false;
                 if cold.len() == wanted {
                     self.hand = key.clone();
                     break;
@@ -168,17 +173,17 @@ impl Cache {
 
     /// Whether the next slice is due, if this share of the lap should be over by now.
     pub fn is_slice_due(&self, share: f64) -> bool {
-        share >= 1.0 || (self.lap.1 + SLICE) as f64 <= self.values.len() as f64 * share
+        share >= 1.0 || (self.lap.keys_passed + SLICE) as f64 <= self.values.len() as f64 * share
     }
 
     /// The keys of the lap's next values, for the caller to write, and whether they end it.
     pub fn next_slice(&mut self) -> (Vec<IVec>, bool) {
-        let (last, passed) = std::mem::take(&mut self.lap);
-        let later = self.values.range((Excluded(last), Unbounded));
+        let Lap { last_key, keys_passed } = std::mem::take(&mut self.lap);
+        let later = self.values.range((Excluded(last_key), Unbounded));
         let keys: Vec<_> = later.take(SLICE).map(|(key, _)| key).collect();
         let ends_lap = keys.len() < SLICE;
         if !ends_lap {
-            self.lap = (keys[SLICE - 1].clone(), passed + SLICE);
+            self.lap = Lap { last_key: keys[SLICE - 1].clone(), keys_passed: keys_passed + SLICE };
         }
         (keys.into_iter().map(|key| self.sled_key(key)).collect(), ends_lap)
     }
@@ -240,7 +245,8 @@ impl Cache {
         value.is_warm = true;
         let old = if let Position::At { mark, .. } = position { Some(mark) } else { None };
         let Some(mark) = change(old)? else { return Ok(()) };
-        let (old_len, old_size) = (value.bytes.len(), size(key, value));
+        let old_len = value.bytes.len();
+        let old_size = size(key, value);
         chunks::set(&mut value.bytes, &position, name, mark);
         self.members += u64::from(old.is_none());
         value.is_dirty = true;

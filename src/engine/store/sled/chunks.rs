@@ -132,10 +132,13 @@ pub fn find(chunk: &[u8], name: &[u8]) -> Position {
         low = select_unpredictable(is_below, low + half, low);
         left -= half;
     }
-    match (left == 1).then(|| rows.compare(low, rest, wanted)) {
-        Some(Ordering::Equal) => Position::At { row: low, mark: rows.mark(low) },
-        Some(Ordering::Less) => Position::Before { row: low + 1 },
-        Some(Ordering::Greater) | None => Position::Before { row: low },
+    if left == 0 {
+        return Position::Before { row: 0 };
+    }
+    match rows.compare(low, rest, wanted) {
+        Ordering::Equal => Position::At { row: low, mark: rows.mark(low) },
+        Ordering::Less => Position::Before { row: low + 1 },
+        Ordering::Greater => Position::Before { row: low },
     }
 }
 
@@ -143,8 +146,8 @@ pub fn find(chunk: &[u8], name: &[u8]) -> Position {
 pub fn set(chunk: &mut Vec<u8>, position: &Position, name: &[u8], mark: u64) {
     let rows = Rows::of(chunk).expect("the chunk is packed");
     let Shape { prefix, name_width, mark_width } = rows.shape;
-    let rest = name.strip_prefix(prefix).filter(|rest| rest.len() <= name_width);
-    let Some(rest) = rest.filter(|_| width_of(mark) <= mark_width) else {
+    let fits_a_row = |rest: &&[u8]| rest.len() <= name_width && width_of(mark) <= mark_width;
+    let Some(rest) = name.strip_prefix(prefix).filter(fits_a_row) else {
         let mut members = members(chunk);
         match *position {
             Position::At { row, .. } => members[row].1 = mark,

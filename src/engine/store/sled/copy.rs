@@ -51,7 +51,7 @@ pub fn open(original: &Path, copy: &DirectoryLock, busy: Busy) -> Result<(Databa
     };
     for attempt in 0..ATTEMPTS {
         let before = commit()?;
-        let hold = (busy == Busy::Waits && attempt > 0).then(|| hold_commits(original));
+        let hold = if busy == Busy::Waits && attempt > 0 { hold_commits(original) } else { None };
         copy_store(original, &copy.directory).map_err(Error::down)?;
         drop(hold);
         let opened = Database::open(copy, false, commit()?.unwrap_or(0), cache::OF_TOOLS);
@@ -73,7 +73,9 @@ pub fn open(original: &Path, copy: &DirectoryLock, busy: Busy) -> Result<(Databa
 /// Asks a node to wait with its commits until the file is dropped. If that fails, the copy may still be
 /// whole.
 fn hold_commits(directory: &Path) -> Option<File> {
-    File::open(directory.join(WITNESS)).ok().filter(|witness| witness.try_lock_shared().is_ok())
+    let witness = File::open(directory.join(WITNESS)).ok()?;
+    witness.try_lock_shared().ok()?;
+    Some(witness)
 }
 
 /// Replaces what is in `to`. The witness goes first, and the log last, so that no file is behind an

@@ -62,7 +62,8 @@ impl Database {
 
     /// Wraps a disk whose log is not open. `cache` is the most memory for marks, in bytes.
     pub fn new(disk: Disk, directory: &Path, cache: usize) -> Self {
-        let (ledger, cache) = (disk.ledger.clone(), Cache::new(cache, disk.members_at_open));
+        let ledger = disk.ledger.clone();
+        let cache = Cache::new(cache, disk.members_at_open);
         Self { disk, directory: directory.into(), ledger, wal: None, cache, before_lap: 0 }
     }
 
@@ -122,7 +123,9 @@ impl Database {
         }
         while let keys @ [_, ..] = &self.cache.choose_cold()[..] {
             self.write_back(keys)?;
-            keys.iter().for_each(|key| drop(self.cache.remove(key)));
+            for key in keys {
+                self.cache.remove(key);
+            }
         }
         while let Some(log) = &mut self.wal
             && self.cache.is_slice_due(log.share_of_lap())
@@ -134,7 +137,9 @@ impl Database {
                 self.before_lap = self.ledger.wal.map_or(0, |state| state.unsettled) - settled;
             }
             self.transact(|transaction| {
-                transaction.ledger.wal.iter_mut().for_each(|state| state.unsettled -= settled);
+                if let Some(state) = &mut transaction.ledger.wal {
+                    state.unsettled -= settled;
+                }
                 transaction.write_back(&keys);
                 Ok(())
             })?;

@@ -182,7 +182,8 @@ fn verify(db: &sled::Db, mut witnessed: Ledger, latest: u64) -> Result<(Ledger, 
 
 /// Visits every record that can be read. Returns the ledger, and whether the records match it.
 pub fn scan(db: &sled::Db, mut visit: impl FnMut(&[u8], &[u8])) -> (Ledger, bool) {
-    let (mut ledger, mut sum) = (Ledger::default(), 0u64);
+    let mut ledger = Ledger::default();
+    let mut sum = 0u64;
     for pair in db.iter() {
         let Ok((key, value)) = pair else { return (ledger, false) };
         if key == LEDGER_KEY {

@@ -142,8 +142,10 @@ pub fn remove_files(directory: &Path, unwanted: impl Fn(&str) -> bool) -> io::Re
 
 /// Takes a file that is not there for a success.
 pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }
 
 #[cfg(test)]

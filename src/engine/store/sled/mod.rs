@@ -57,6 +57,13 @@ pub(super) struct Sled {
     _copy: Option<TempDir>,
 }
 
+/// One tag's part in a batch of swaps, which can be sent to the thread.
+struct TagChange<C> {
+    tag: String,
+    revision: u64,
+    change: C,
+}
+
 impl Sled {
     /// Starts the thread. It opens the store at the first call, and with `create` may make a new
     /// one. `cache` is the most memory for marks, in bytes.
@@ -105,19 +112,18 @@ impl Sled {
         answered.await.map_err(|_| stopped())?
     }
 
-    /// Runs `swap` for each tag whose fence holds. An item is a tag, its revision and its change.
-    async fn fenced<C: Send + 'static>(
-        &self,
-        at: Fence<'_>,
-        items: Vec<(String, u64, C)>,
-        swap: fn(&mut Transaction<'_>, &str, C) -> Result<bool>,
-    ) -> Result<Vec<bool>> {
+    /// Makes each change whose fence holds. Returns whether each has won.
+    async fn fenced<C>(&self, at: Fence<'_>, changes: Vec<TagChange<C>>) -> Result<Vec<bool>>
+    where
+        C: FnOnce(&mut Transaction<'_>, &str) -> Result<bool> + Send + 'static,
+    {
         let header = at.header.to_owned();
         self.run(move |t| {
-            let each = |(tag, revision, change): (String, _, _)| {
-                Ok(t.holds(&header, &tag, revision)? && swap(t, &tag, change)?)
-            };
-            items.into_iter().map(each).collect()
+            let mut won = Vec::with_capacity(changes.len());
+            for TagChange { tag, revision, change } in changes {
+                won.push(t.holds(&header, &tag, revision)? && change(t, &tag)?);
+            }
+            Ok(won)
         })
         .await
     }
@@ -174,9 +180,12 @@ impl Backend for Sled {
         swaps: &[MarkSwap<'_>],
         _receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Vec<bool>> {
-        let items =
-            swaps.iter().map(|s| (s.tag.into(), s.revision, (s.slot, s.old, s.new))).collect();
-        self.fenced(at, items, |t, tag, (slot, old, new)| t.swap_mark(tag, slot, old, new)).await
+        let mut changes = Vec::with_capacity(swaps.len());
+        for &MarkSwap { tag, revision, slot, old, new } in swaps {
+            let change = move |t: &mut Transaction<'_>, tag: &str| t.swap_mark(tag, slot, old, new);
+            changes.push(TagChange { tag: tag.into(), revision, change });
+        }
+        self.fenced(at, changes).await
     }
 
     async fn swap_definitions(
@@ -184,12 +193,16 @@ impl Backend for Sled {
         at: Fence<'_>,
         swaps: &[DefinitionSwap<'_>],
     ) -> Result<Vec<bool>> {
-        let items = swaps
-            .iter()
-            .map(|s| (s.tag.into(), s.revision, (s.new.to_owned(), s.shifted)))
-            .collect();
-        self.fenced(at, items, |t, tag, (new, shifted)| t.define(tag, &new, shifted).map(|()| true))
-            .await
+        let mut changes = Vec::with_capacity(swaps.len());
+        for &DefinitionSwap { tag, revision, new, shifted } in swaps {
+            let new = new.to_owned();
+            let change = move |t: &mut Transaction<'_>, tag: &str| {
+                t.define(tag, &new, shifted)?;
+                Ok(true)
+            };
+            changes.push(TagChange { tag: tag.into(), revision, change });
+        }
+        self.fenced(at, changes).await
     }
 
     async fn add(
@@ -198,7 +211,8 @@ impl Backend for Sled {
         adds: &[Add<'_>],
         _receipt: Option<ReceiptStep<'_>>,
     ) -> Result<Option<Vec<Found>>> {
-        let (header, adds) = (at.header.to_owned(), OwnedAdds::of(adds));
+        let header = at.header.to_owned();
+        let adds = OwnedAdds::of(adds);
         self.run(move |t| {
             let adds = adds.get();
             for (tag, revision) in revisions(&adds) {
@@ -239,9 +253,11 @@ impl Backend for Sled {
 
     async fn warnings(&self) -> Result<Vec<String>> {
         let marker = self.run_with_marker(|_, marker| Ok(marker.clone())).await?;
-        let lacks_birth = matches!(marker, Marker::One { born: None, .. });
-        let warning = || cannot_see_restores("its file system doesn't say when a file was made");
-        Ok(lacks_birth.then(warning).into_iter().collect())
+        if let Marker::One { born: None, .. } = marker {
+            let cause = "its file system doesn't say when a file was made";
+            return Ok(vec![cannot_see_restores(cause)]);
+        }
+        Ok(Vec::new())
     }
 }
 

@@ -70,9 +70,17 @@ impl Owner {
             if let Err(error) = &outcome {
                 answers.extend(jobs.drain(..).map(|job| job(Err(error.clone()))));
             }
-            answers.into_iter().for_each(|answer| answer(outcome.clone()));
+            for answer in answers {
+                answer(outcome.clone());
+            }
             // After a failure sled serves values that are not on disk, so the next call reopens it.
-            self.database = committed.and_then(|mut it| it.catch_up().map(|()| it)).ok();
+            if let Ok(mut database) = committed
+                && database.catch_up().is_ok()
+            {
+                self.database = Some(database);
+            } else {
+                self.database = None;
+            }
         }
         // If this fails, the next start reads the log, as after a crash.
         if self.check_files().is_ok()

@@ -102,8 +102,8 @@ pub fn definition_value(tag: &str, revision: u64, definition: &str) -> Vec<u8> {
 pub fn read_labelled(bytes: &[u8]) -> Option<(&str, Record)> {
     let (tag, rest) = str::from_utf8(unseal(bytes)?).ok()?.split_once('\0')?;
     let (revision, definition) = rest.split_once('\0')?;
-    let (revision, definition) = (revision.parse().ok()?, Some(definition.into()));
-    Some((tag, Record { revision, definition, ..Record::default() }))
+    let revision = revision.parse().ok()?;
+    Some((tag, Record { revision, definition: Some(definition.into()), ..Record::default() }))
 }
 
 /// Adds one stored pair to its tag's record, and returns the tag's name. `None` if it is malformed.
@@ -119,7 +119,9 @@ pub fn decode<'a>(key: &'a [u8], value: &[u8], record: &mut Record) -> Option<&'
             record.revision = number;
             record.definition = Some(str::from_utf8(definition).ok()?.into());
         }
-        b"\0s" => drop(record.marks.insert(Slot::Segment, number)),
+        b"\0s" => {
+            record.marks.insert(Slot::Segment, number);
+        }
         _ => {
             let worker = u32::from_be_bytes(part.strip_prefix(b"\0w")?.try_into().ok()?);
             record.marks.insert(Slot::Worker(worker), number);

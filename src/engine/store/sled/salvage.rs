@@ -84,13 +84,14 @@ impl Salvage {
         if witnessed.is_none() && ![SLED, WAL].iter().any(|name| directory.join(name).exists()) {
             return Err(Error::Unusable("there is no store in this directory".into()));
         }
-        let found = with_copy(directory, |copy| {
+        let opens = with_copy(directory, |copy| {
             match Database::open(&DirectoryLock::take(copy, false)?, false, 0, cache::OF_TOOLS) {
+                Ok(_) => Ok(true),
                 Err(Error::Unusable(_)) => Ok(false),
-                opened => opened.map(|_| true),
+                Err(error) => Err(error),
             }
-        });
-        if found? {
+        })?;
+        if opens {
             return Ok(None);
         }
         let as_it_is = with_copy(directory, |copy| read_tags(copy, Method::AsItIs))?;
@@ -112,13 +113,12 @@ impl Salvage {
         // A witness that is well behind sled is from another time, and proves nothing.
         let witnessed =
             witnessed.filter(|it| it.commit + 1 >= found.commit && !witness::lacks_header(it));
-        let accounted = match whole {
-            true => found.settled(),
-            false => sum_of_marks(&records),
-        };
+        let accounted = if whole { found.settled() } else { sum_of_marks(&records) };
         let has_witness = witnessed.is_some();
-        let seen =
-            found.header.as_deref().filter(|_| whole).and_then(|text| Header::parse(text).ok());
+        let seen = match &found.header {
+            Some(text) if whole => Header::parse(text).ok(),
+            _ => None,
+        };
         let mut ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
         let Logged { moved, stamp, damage } =
             wal::check(&lock.directory, ledger.wal).map_err(Error::down)?;
@@ -135,12 +135,13 @@ impl Salvage {
         if !bounded {
             raise_logged_tags(&lock.directory, &mut records).map_err(Error::down)?;
         }
-        let header = ledger.header.as_deref().map(Header::parse).transpose()?.ok_or_else(|| {
-            Error::Unusable(
+        let Some(header) = &ledger.header else {
+            return Err(Error::Unusable(
                 "nothing can be read; restore a backup and repair it with --skip".into(),
-            )
-        })?;
-        let members = (!header.never_had_families()).then_some(method);
+            ));
+        };
+        let header = Header::parse(header)?;
+        let members = if header.never_had_families() { None } else { Some(method) };
         let slack = ledger.moved.saturating_sub(accounted).try_into().unwrap_or(u64::MAX);
         let marker = Marker::find(&lock.directory).map_err(Error::down)?.beside(&ledger);
         Ok(Self {
@@ -173,11 +174,10 @@ impl Salvage {
     pub fn rebuild(mut self, now_ms: u64) -> Result<PathBuf> {
         self.contents.header.forget_place();
         let directory = &self.lock.directory;
-        let (kept, scratch) =
-            (directory.join(format!("damaged-{now_ms}")), directory.join(SCRATCH));
-        copy_store(directory, &kept)
-            .and_then(|()| fs::create_dir(&scratch))
-            .map_err(Error::down)?;
+        let kept = directory.join(format!("damaged-{now_ms}"));
+        copy_store(directory, &kept).map_err(Error::down)?;
+        let scratch = directory.join(SCRATCH);
+        fs::create_dir(&scratch).map_err(Error::down)?;
         let mut new = Database::new(Disk::create(&scratch)?, &scratch, cache::OF_TOOLS);
         new.transact(|transaction| self.write_contents(transaction))?;
         if self.slack.is_none() {
@@ -246,7 +246,8 @@ fn sum_of_marks(records: &BTreeMap<String, Record>) -> u128 {
 /// Puts every member that can be read in `copy` into the new store. Damage can leave chunks that
 /// overlap, so they are taken apart, and the highest mark of each member counts.
 fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
-    let (mut pending, mut written) = (MarkList::default(), Ok(()));
+    let mut pending = MarkList::default();
+    let mut written = Ok(());
     read_sled(copy, method, |key, value| {
         let Some(family) = chunks::family_of(key) else { return };
         for (name, mark) in chunks::members(value) {
@@ -255,10 +256,13 @@ fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
         }
         if pending.len() >= COPIED_AT_ONCE {
             let marks = std::mem::take(&mut pending);
-            written = written.clone().and_then(|()| new.raise(marks));
+            if written.is_ok() {
+                written = new.raise(marks);
+            }
         }
     })?;
-    written.and_then(|()| new.raise(pending))
+    written?;
+    new.raise(pending)
 }
 
 /// Runs `read` on a temporary copy of the store. Sled cuts a damaged log short when it opens it, so

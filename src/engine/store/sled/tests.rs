@@ -63,8 +63,12 @@ impl Store {
     fn add(&mut self, size: usize) {
         let mut names: Vec<_> = (0..size).map(|_| self.random.u32(..30_000).to_string()).collect();
         // Such a name is too long for the log.
-        names.extend((self.random.u8(..50) == 0).then(|| "𝄞".repeat(124)));
-        names.extend(self.random.bool().then(String::new));
+        if self.random.u8(..50) == 0 {
+            names.push("𝄞".repeat(124));
+        }
+        if self.random.bool() {
+            names.push(String::new());
+        }
         names.sort();
         names.dedup();
         let count = self.random.u64(1..2000);
@@ -84,8 +88,20 @@ impl Store {
 
     /// Adds until the log has taken a commit that sled has not.
     fn add_to_the_log(&mut self, size: usize) {
-        let commit = |store: &Self| store.database.disk.ledger.commit;
-        while (commit(self), self.add(size)).0 != commit(self) {}
+        loop {
+            let before = self.database.disk.ledger.commit;
+            self.add(size);
+            if self.database.disk.ledger.commit == before {
+                return;
+            }
+        }
+    }
+
+    fn add_and_catch_up(&mut self, batches: usize, size: usize) {
+        for _ in 0..batches {
+            self.add(size);
+            self.database.catch_up().unwrap();
+        }
     }
 
     /// The files as a crash would leave them now.
@@ -102,7 +118,8 @@ impl Store {
 
 fn add(name: &str, rise: Rise) -> Add<'_> {
     let member = Some(name).filter(|name| !name.is_empty());
-    Add { tag: member.map_or(TAG, |_| FAMILY), revision: 0, member, rise }
+    let tag = if member.is_some() { FAMILY } else { TAG };
+    Add { tag, revision: 0, member, rise }
 }
 
 /// Lists the members in pages, as `SCAN` does.
@@ -120,12 +137,9 @@ fn marks_of(database: &mut Database) -> Marks {
 }
 
 fn open(directory: &Path) -> Result<Marks> {
-    Ok(marks_of(&mut Database::open(
-        &DirectoryLock::take(directory, false)?,
-        false,
-        0,
-        SMALL_CACHE,
-    )?))
+    let lock = DirectoryLock::take(directory, false)?;
+    let mut database = Database::open(&lock, false, 0, SMALL_CACHE)?;
+    Ok(marks_of(&mut database))
 }
 
 /// Rebuilds a store that must be refused for this cause. Returns its marks, and the slack.
@@ -207,7 +221,7 @@ fn adds_and_swaps_of_one_commit_see_each_other() {
 fn a_power_cut_may_keep_any_sectors_of_an_unfinished_commit() {
     let mut store = Store::new(2);
     for _ in 0..10 {
-        (0..15).for_each(|_| (store.add(300), store.database.catch_up().unwrap()).1);
+        store.add_and_catch_up(15, 300);
         // The files are from before the commit, except for the log.
         let (before, old, copy) = loop {
             let state = (store.marks.clone(), store.read(WAL), store.copy());
@@ -255,7 +269,7 @@ fn a_damaged_log_is_refused_and_the_witness_bounds_what_it_held() {
     (0..80).for_each(|_| store.add(40));
     let earlier = store.read(WAL);
     for kind in ["flipped", "cut", "zeroed", "missing", "from an earlier time"].repeat(3) {
-        (0..40).for_each(|_| (store.add(40), store.database.catch_up().unwrap()).1);
+        store.add_and_catch_up(40, 40);
         store.add_to_the_log(40);
         let (copy, mut log) = (store.copy(), store.read(WAL));
         let (path, at) = (copy.path().join(WAL), store.random.usize(..log.len()));
@@ -295,7 +309,7 @@ fn the_log_is_counted_when_sled_is_rewound_and_read_when_the_witness_is_lost() {
     let mut store = Store::new(5);
     for _ in 0..6 {
         let earlier = store.copy();
-        (0..60).for_each(|_| (store.add(200), store.database.catch_up().unwrap()).1);
+        store.add_and_catch_up(60, 200);
         store.add_to_the_log(200);
 
         let copy = store.copy();

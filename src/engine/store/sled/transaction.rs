@@ -39,9 +39,17 @@ pub struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     /// Starts a transaction on a database whose last commit has the ledger `before`.
     pub fn new(db: &'a sled::Db, before: &'a Ledger, cache: &'a mut Cache) -> Self {
-        let (raised, added, closes_log, writes, failure) = Default::default();
-        let ledger = before.clone();
-        Self { db, before, ledger, cache, raised, added, closes_log, writes, failure }
+        Self {
+            db,
+            before,
+            ledger: before.clone(),
+            cache,
+            raised: MarkList::default(),
+            added: 0,
+            closes_log: false,
+            writes: BTreeMap::new(),
+            failure: Cell::new(None),
+        }
     }
 
     /// Fails if any read has failed.
@@ -69,7 +77,9 @@ impl<'a> Transaction<'a> {
     pub fn finish(mut self) -> (sled::Batch, Ledger) {
         self.ledger.commit += 1;
         let mut batch = sled::Batch::default();
-        self.writes.into_iter().for_each(|(key, value)| batch.insert(key, value));
+        for (key, value) in self.writes {
+            batch.insert(key, value);
+        }
         batch.insert(LEDGER_KEY, serde_json::to_vec(&self.ledger).expect("plain data"));
         (batch, self.ledger)
     }
@@ -86,8 +96,11 @@ impl<'a> Transaction<'a> {
             let (key, value) = self.checked(pair)?;
             self.checked(decode(&key, &value, &mut record).ok_or("a record is malformed"))?;
         }
-        let cached = self.cache.get(&mark_key(tag, Slot::Segment));
-        record.marks.extend(cached.and_then(|it| number(&it.bytes)).map(|it| (Slot::Segment, it)));
+        if let Some(cached) = self.cache.get(&mark_key(tag, Slot::Segment))
+            && let Some(mark) = number(&cached.bytes)
+        {
+            record.marks.insert(Slot::Segment, mark);
+        }
         Ok(record)
     }
 
@@ -139,7 +152,8 @@ impl<'a> Transaction<'a> {
     /// Applies a batch of adds, and returns what each has found. The caller checks the fence.
     pub fn add(&mut self, adds: &[Add<'_>]) -> Result<Vec<Found>> {
         let mut all_found = Vec::with_capacity(adds.len());
-        let (mut by_tags, mut furthest_member) = (0, 0);
+        let mut by_tags = 0;
+        let mut furthest_member = 0;
         for adds in by_tag(adds) {
             let mut has_tags_under = None;
             for add in adds {
@@ -157,8 +171,9 @@ impl<'a> Transaction<'a> {
                 self.raised.push(add.tag, add.member, new);
             }
         }
-        self.added += by_tags + u128::from(furthest_member);
-        self.ledger.moved += by_tags + u128::from(furthest_member);
+        let moved = by_tags + u128::from(furthest_member);
+        self.added += moved;
+        self.ledger.moved += moved;
         Ok(all_found)
     }
 
@@ -231,7 +246,8 @@ impl<'a> Transaction<'a> {
         if add.member.is_none() {
             self.cache_swapped_mark(add.tag);
         }
-        let (db, mut found) = (self.db, Found::NoMark);
+        let db = self.db;
+        let mut found = Found::NoMark;
         let updated = self.cache.update(db, (add.tag, add.member), |mark| {
             // Only a new member can have a record of its own, since nobody defines the name of an old one.
             found = match (mark, add.member) {
@@ -249,7 +265,9 @@ impl<'a> Transaction<'a> {
     /// Gives the cache the mark that a swap of this transaction has written, since sled lacks it so far.
     fn cache_swapped_mark(&mut self, tag: &str) {
         let key = mark_key(tag, Slot::Segment);
-        if let Some(mark) = self.writes.get(&key).filter(|_| self.cache.get(&key).is_none()) {
+        if let Some(mark) = self.writes.get(&key)
+            && self.cache.get(&key).is_none()
+        {
             self.cache.insert(&key, mark.to_vec(), digest(&key, mark), true);
         }
     }
@@ -259,12 +277,26 @@ impl<'a> Transaction<'a> {
     fn write_value(&mut self, key: &IVec, value: Value, is_plain: bool) {
         let Value { bytes, stored_digest, is_warm, .. } = value;
         self.ledger.digest = self.ledger.digest.wrapping_sub(stored_digest);
-        let family = chunks::family_of(key).filter(|_| is_plain || bytes.len() > chunks::MAX_BYTES);
-        let Some(family) = family else {
+        if let Some(family) = chunks::family_of(key)
+            && (is_plain || bytes.len() > chunks::MAX_BYTES)
+        {
+            self.write_split(family, key, &bytes, is_warm, is_plain);
+        } else {
             let digest = self.put(key.to_vec(), &bytes);
-            return self.cache.insert(key, bytes, digest, is_warm);
-        };
-        let members = chunks::members(&bytes);
+            self.cache.insert(key, bytes, digest, is_warm);
+        }
+    }
+
+    /// Writes a chunk in as many parts as it needs. The last keeps its key.
+    fn write_split(
+        &mut self,
+        family: &str,
+        key: &IVec,
+        chunk: &[u8],
+        is_warm: bool,
+        is_plain: bool,
+    ) {
+        let members = chunks::members(chunk);
         let parts = chunks::split(&members);
         for (index, part) in parts.iter().enumerate() {
             let key = match part.last() {
@@ -293,8 +325,9 @@ impl<'a> Transaction<'a> {
             let mut record = Record::default();
             if let Some(tag) = decode(&key, &value, &mut record)
                 && record.revision > since
+                && let Some(definition) = record.definition
             {
-                found.extend(record.definition.map(|definition| (tag.into(), definition)));
+                found.push((tag.into(), definition));
             }
         }
         Ok(found)

@@ -47,7 +47,7 @@ const TIMES_CACHE: u64 = 2;
 const LAP_SHARE: f64 = 7.0 / 16.0;
 
 /// The file doubles, by no fewer and no more sectors than these.
-const GROWTH: (u64, u64) = (16, 2048);
+const GROWTH: RangeInclusive<u64> = 16..=2048;
 
 const HEAD_BYTES: usize = 32;
 
@@ -61,9 +61,10 @@ pub struct Wal {
     /// The sectors of the present pass and of the last, numbered in the order of their writing.
     pass: Range<u64>,
     last_pass: Range<u64>,
-    /// The first sector of the last lap, and that of the present one. Sled has all that is older than the
-    /// first.
-    laps: (u64, u64),
+    /// The first sector of the present lap.
+    lap_start: u64,
+    /// The first sector of the last lap. Sled has all that is older.
+    last_lap_start: u64,
     /// A commit has found no sector that it may overwrite.
     is_full: bool,
 }
@@ -89,8 +90,15 @@ impl Wal {
     pub fn create(directory: &Path) -> io::Result<Self> {
         let file = File::create(directory.join(WAL))?;
         files::sync(directory)?;
-        let wanted = *SECTORS.start();
-        Ok(Self { file, wanted, pass: 0..0, last_pass: 0..0, laps: (0, 0), is_full: false })
+        Ok(Self {
+            file,
+            wanted: *SECTORS.start(),
+            pass: 0..0,
+            last_pass: 0..0,
+            lap_start: 0,
+            last_lap_start: 0,
+            is_full: false,
+        })
     }
 
     /// Whether the file is still the one in the directory.
@@ -116,7 +124,7 @@ impl Wal {
         }
         let at = length(&self.pass);
         let overwritten = self.last_pass.end.min(self.last_pass.start + at + count);
-        if overwritten > self.laps.0 {
+        if overwritten > self.last_lap_start {
             self.is_full = true;
             return Ok(false);
         }
@@ -132,14 +140,15 @@ impl Wal {
     /// write.
     pub fn grow(&mut self, room: u64, state: &mut WalState, now: &Ledger) -> io::Result<()> {
         if (length(&self.pass) + room).min(self.wanted) > state.sectors {
-            let more = state.sectors.max(room).clamp(GROWTH.0, GROWTH.1);
+            let more = state.sectors.max(room).clamp(*GROWTH.start(), *GROWTH.end());
             let more = more.min(SECTORS.end() - state.sectors);
             let empty = Sectors::of(&MarkList::default(), now.commit, now.moved)
                 .expect("no key is too long")
                 .bytes;
             self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors))?;
             self.file.sync_data()?;
-            (state.sectors, state.stamp) = (state.sectors + more, now.commit);
+            state.sectors += more;
+            state.stamp = now.commit;
         }
         Ok(())
     }
@@ -152,12 +161,13 @@ impl Wal {
         // Until this pass is past the end of the last, it is that one's sectors that must be freed in time.
         let (present, last) = (length(&self.pass), length(&self.last_pass));
         let pass = if present < last { last } else { self.wanted };
-        (self.pass.end - self.laps.1) as f64 / (pass as f64 * LAP_SHARE)
+        (self.pass.end - self.lap_start) as f64 / (pass as f64 * LAP_SHARE)
     }
 
     /// Frees the sectors from before the lap that has just ended.
     pub fn end_lap(&mut self) {
-        self.laps = (self.laps.1, self.pass.end);
+        self.last_lap_start = self.lap_start;
+        self.lap_start = self.pass.end;
         self.is_full = false;
     }
 }
@@ -165,15 +175,18 @@ impl Wal {
 impl Sectors {
     /// Lays the marks out. Returns `None` if a key has more than 255 bytes.
     pub fn of(marks: &MarkList, stamp: u64, moved: u128) -> Option<Self> {
-        let (mut all, mut marks) = (Vec::new(), marks.iter().peekable());
+        let mut all = Vec::new();
+        let mut marks = marks.iter().peekable();
         while all.is_empty() || marks.peek().is_some() {
-            let (start, mut last) = (all.len(), &[][..]);
+            let start = all.len();
+            let mut last: &[u8] = &[];
             all.reserve(SECTOR_BYTES);
             all.extend([0; 8]);
             all.extend(stamp.to_be_bytes());
             all.extend(moved.to_be_bytes());
             while let Some((key, mark)) = marks.peek() {
-                let (key, len) = (key.as_bytes(), u8::try_from(key.len()).ok()?);
+                let key = key.as_bytes();
+                let len = u8::try_from(key.len()).ok()?;
                 // At least one byte is new, since a zero ends the entries.
                 let same =
                     last.iter().zip(key).take_while(|(a, b)| a == b).count().min(key.len() - 1);
@@ -208,12 +221,17 @@ pub fn check(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
     if !directory.join(WAL).try_exists()? {
         return Ok(Logged { damage: state.and(Some("missing")), ..logged });
     }
-    let (mut sound, mut is_unbroken) = (0, true);
+    // It counts the sectors before the first damaged one.
+    let mut sound = 0;
+    let mut is_unbroken = true;
     for sector in sectors(directory)? {
-        let head = read_head(&sector?);
-        is_unbroken &= head.is_some();
-        sound += u64::from(is_unbroken);
-        let (stamp, moved) = head.unwrap_or_default();
+        let Some((stamp, moved)) = read_head(&sector?) else {
+            is_unbroken = false;
+            continue;
+        };
+        if is_unbroken {
+            sound += 1;
+        }
         logged.stamp = logged.stamp.max(stamp);
         logged.moved = logged.moved.max(moved);
     }
@@ -229,8 +247,8 @@ pub fn check(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
 /// The marks in each sound sector of the log of the store in `directory`, if it has one.
 pub fn marks(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<MarkList>> + use<>> {
     let has_log = directory.join(WAL).try_exists()?;
-    let sectors = has_log.then(|| sectors(directory)).transpose()?.into_iter().flatten();
-    Ok(sectors.map(|sector| Ok(read_entries(&sector?).unwrap_or_default())))
+    let sectors = if has_log { Some(sectors(directory)?) } else { None };
+    Ok(sectors.into_iter().flatten().map(|sector| Ok(read_entries(&sector?).unwrap_or_default())))
 }
 
 /// Each whole sector of the file.
@@ -247,15 +265,19 @@ fn sectors(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<Secto
 /// The sector's stamp and its sum of moves, unless it is damaged.
 fn read_head(sector: &Sector) -> Option<(u64, u128)> {
     let (sum, rest) = sector.split_first_chunk()?;
-    let (stamp, moved) = (*sum == checksum(rest)).then_some(rest)?.split_first_chunk()?;
+    if *sum != checksum(rest) {
+        return None;
+    }
+    let (stamp, moved) = rest.split_first_chunk()?;
     Some((u64::from_be_bytes(*stamp), u128::from_be_bytes(*moved.first_chunk()?)))
 }
 
 /// The sector's marks, unless it is damaged.
 fn read_entries(sector: &Sector) -> Option<MarkList> {
     read_head(sector)?;
-    let (mut entries, mut key, mut marks) =
-        (&sector[HEAD_BYTES..], Vec::new(), MarkList::default());
+    let mut entries = &sector[HEAD_BYTES..];
+    let mut key = Vec::new();
+    let mut marks = MarkList::default();
     while let [new @ 1..=u8::MAX, same, mark_len, rest @ ..] = entries {
         let (new, rest) = rest.split_at_checked(usize::from(*new))?;
         let (mark, rest) = rest.split_at_checked(usize::from(*mark_len))?;
