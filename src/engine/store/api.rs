@@ -13,14 +13,12 @@ use super::backend::MarkName;
 use super::batches::Batches;
 use super::counters::{self, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link, overtaken};
-use super::loaded::{LoadedTag, View};
-use super::opening::Opened;
-use super::roster::attendance::FRESH_FOR;
+use super::loaded::LoadedTag;
 use super::roster::handle::{RosterHandle, RosterState};
 use super::usage::Usage;
 use super::{
     ATTEMPTS, Access, Backend, Error, Found, Header, NamesVersion, Receipt, Result, Slot,
-    StoreSettings, factory,
+    StoreSettings, factory, names_lock,
 };
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -228,7 +226,7 @@ impl Store {
         range: Range<u64>,
     ) -> Result<Option<Reservation>> {
         assert!(at.mark(slot).unwrap_or(0) <= range.start && !range.is_empty());
-        self.attend().await?;
+        self.roster().attend().await?;
         if !at.shared {
             let has_won = self.move_mark(at, slot, range.end).await?;
             return Ok(has_won.then_some(Reservation { slot, range, receipt: None }));
@@ -257,7 +255,7 @@ impl Store {
         assert!(at.shared && at.record.definition.is_some() && at.mark(Slot::Segment).is_none());
         assert!(i64::try_from(range.end).is_ok() && !range.is_empty());
         at.check_slot(Slot::Segment)?;
-        self.attend().await?;
+        self.roster().attend().await?;
         let receipt = self.batches.first_segment(&self.link, at, definition, range.end).await?;
         self.note_write(receipt.is_some());
         Ok(receipt.is_some().then_some(Reservation { slot: Slot::Segment, range, receipt }))
@@ -270,7 +268,7 @@ impl Store {
     /// rewind, another node's reservation may end at the same value as this one's.
     pub async fn give_back(&self, at: &LoadedTag, slot: Slot, unused: Range<u64>) -> Result<()> {
         assert!(at.mark(slot) == Some(unused.end));
-        self.attend().await?;
+        self.roster().attend().await?;
         let Range { start, end } = unused;
         if at.shared {
             self.batches.move_mark_with_receipt(&self.link, at, slot, end, start).await?;
@@ -285,7 +283,7 @@ impl Store {
     pub async fn move_mark(&self, at: &LoadedTag, slot: Slot, to: u64) -> Result<bool> {
         assert!(i64::try_from(to).is_ok() && at.record.definition.is_some());
         at.check_slot(slot)?;
-        self.attend().await?;
+        self.roster().attend().await?;
         let has_won = self.batches.swap_mark(&self.link, at, slot, to).await?;
         self.note_write(has_won);
         Ok(has_won)
@@ -308,7 +306,7 @@ impl Store {
     /// Returns `None` if nothing was done, and the tags must be read again. After an error the caller
     /// owns nothing, even if the marks did move.
     pub async fn add(&self, batch: &[CounterAdd<'_>]) -> Result<Option<Vec<Found>>> {
-        self.attend().await?;
+        self.roster().attend().await?;
         let with_receipt = self.is_shared() && self.link.access == Access::Serve;
         let Some(found) = counters::add(&self.link, batch, with_receipt).await? else {
             return Ok(None);
@@ -364,38 +362,21 @@ impl Store {
         self.link.call(limit * 3, ask).await
     }
 
-    /// Makes the header's [`NamesVersion`] locked, if the header is still as `at` has it. Returns the
-    /// same reading under the new header, or `None` if another writer came first.
+    /// See [`names_lock::lock`].
     pub async fn lock_names(&self, at: &LoadedTag) -> Result<Option<LoadedTag>> {
-        let (old, mut header) = (&at.view.opened, at.header().clone());
-        // Taking over another's lock makes that one's write lose.
-        header.names = header.names.wrapping_add(1) | 1;
-        self.attend().await?;
-        if !self.link.swap_header(old, &header).await? {
-            return self.link.check_after_lost_swap().await.map(|()| None);
-        }
-        let opened = Opened { text: header.encode(), header, ..Opened::clone(old) };
-        let (tag, record) = (at.tag.clone(), at.record.clone());
-        let view = View { opened: opened.into(), resets: at.view.resets };
-        Ok(Some(LoadedTag { tag, record, view, ..*at }))
+        names_lock::lock(&self.link, self.roster(), at).await
     }
 
-    /// Ends the lock with this version, if the header still has it. Any process may.
+    /// See [`names_lock::unlock`].
     pub async fn unlock_names(&self, locked: NamesVersion) -> Result<()> {
-        self.link.check_after_lost_swap().await?;
-        let unlock = |header: &mut Header| {
-            if header.names_version() == locked {
-                header.names = header.names.wrapping_add(1).max(2);
-            }
-        };
-        self.change_header(unlock).await
+        names_lock::unlock(&self.link, self.roster(), locked).await
     }
 
     /// Writes the tag's definition. Returns `false` if another writer came first.
     ///
     /// `shifted` is how far the change moves a family's members.
     pub async fn define(&self, at: &LoadedTag, definition: &str, shifted: u64) -> Result<bool> {
-        self.attend().await?;
+        self.roster().attend().await?;
         let won = self.batches.swap_definition(&self.link, at, definition, shifted).await?;
         self.note_write(won);
         if won && self.is_shared() && at.view.resets != self.link.receipts.resets() {
@@ -434,7 +415,7 @@ impl Store {
     /// Applies `change` to the header and writes the result. If another writer comes first,
     /// `change` is applied again to that writer's header.
     pub async fn change_header(&self, change: impl Fn(&mut Header)) -> Result<()> {
-        self.attend().await?;
+        self.roster().attend().await?;
         self.link.change_header(change).await
     }
 
@@ -481,11 +462,6 @@ impl Store {
     /// What an operator should mend in the store's server, each as a whole sentence.
     pub async fn warnings(&self) -> Result<Vec<String>> {
         self.link.call(self.settings().timeout, self.link.backend.warnings()).await
-    }
-
-    /// Comes before every write. Enrolling changes the header, so a process's first swap loses.
-    async fn attend(&self) -> Result<()> {
-        self.roster().attend_within(FRESH_FOR).await
     }
 
     /// Runs a read, and fails if this process has noticed a loss meanwhile.

@@ -15,6 +15,7 @@
 //! | `link`, `news` | Timeouts, a limit on calls in flight, the store's current state, and the log's lines on that |
 //! | `opening`, `noticing`, `place` | Check that it is the right store, and record that it may have lost commits |
 //! | `roster` | Who uses a shared store, and what this process has committed there |
+//! | `names_lock` | Stops every add while a name that could be a member's is defined |
 //! | `usage` | How full it is |
 //! | `backend` | The trait that each kind of database implements |
 //! | `sled`, `postgres`, `mysql`, `etcd` | The back ends. The last three share `remote`. |
@@ -55,6 +56,7 @@ mod losses;
 pub mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod names_lock;
 mod news;
 mod noticing;
 mod opening;

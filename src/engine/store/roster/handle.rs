@@ -1,12 +1,11 @@
 //! The calls about the roster that the rest of the engine makes.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::attendance::{Attendance, RENEW_AFTER};
+use super::attendance::{Attendance, FRESH_FOR, RENEW_AFTER};
 use super::commits::{LostCommits, Receipt};
 use super::entry::{Roster, RosterEntry};
 use super::upkeep::Upkeep;
@@ -41,7 +40,7 @@ impl RosterHandle<'_> {
         }
         let mut upkeep = self.state.upkeep.lock().await;
         upkeep.end_roll_calls(self.link).await?;
-        self.attend_within(RENEW_AFTER).await?;
+        self.state.attendance.attend(self.link, RENEW_AFTER).await?;
         if let Some(entries) = upkeep.review(self.link).await? {
             *self.state.last_read.lock() = entries;
         }
@@ -127,9 +126,10 @@ impl RosterHandle<'_> {
         self.state.attendance.answer(self.link, resets).await
     }
 
-    /// Sees to it that this process has an entry that is no older than `age`.
-    pub(in crate::engine::store) async fn attend_within(self, age: Duration) -> Result<()> {
-        self.state.attendance.attend(self.link, age).await
+    /// Sees to it that this process has a fresh entry. It comes before every write. Enrolling changes the
+    /// header, so a process's first swap loses.
+    pub(in crate::engine::store) async fn attend(self) -> Result<()> {
+        self.state.attendance.attend(self.link, FRESH_FOR).await
     }
 
     /// Takes this process off the roster, unless a roll call waits for it.
