@@ -12,7 +12,7 @@ pub struct OldHeader {
     format: u32,
     /// Set once a repair may have lost a tag. No window of such a tag ends later than this.
     pub(super) forgot_until_ms: Option<u64>,
-    pub(super) skips: Totals,
+    pub(super) skips: SkipTotals,
     pub(super) failover_skip: u64,
     /// When the last failover was noticed.
     pub(super) failover_ms: u64,
@@ -25,7 +25,7 @@ pub struct OldHeader {
 /// How many repairs and failovers there were, and the sums of their skips.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Totals {
+pub(super) struct SkipTotals {
     pub repairs: u32,
     pub repair_ids: u64,
     pub failovers: u32,
@@ -50,7 +50,7 @@ impl OldHeader {
 
     /// All the failovers as one loss, and all the repairs as another, for the store with this id.
     pub fn losses(&self, id: &str) -> Losses {
-        let Totals { repairs, repair_ids, failovers, failover_ids } = self.skips;
+        let SkipTotals { repairs, repair_ids, failovers, failover_ids } = self.skips;
         // What came from other stores may be of either kind, and so counts as both.
         let inherited = self.forgot_ids.saturating_sub(failover_ids.saturating_add(repair_ids));
         let mut losses = Vec::new();

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::header::{OldHeader, Totals};
+use super::header::{OldHeader, SkipTotals};
 use crate::engine::definition::{
     Definition, Event, Halt, Stage, StoreId, Taker, UNKNOWN_STORE, largest_usable_skip,
 };
@@ -22,7 +22,7 @@ pub struct OldTag {
     /// The header's `forgot_until_ms` when a migration closed the tag.
     closed_after_repair: Option<u64>,
     /// The header's totals that the floor includes.
-    skipped: Totals,
+    skipped: SkipTotals,
 }
 
 /// Why the tag is not open, if `moved_to` names any store or it was purged.

@@ -63,14 +63,9 @@ pub enum Found {
 }
 
 impl Rise {
-    /// Whether a mark of `old` meets the conditions.
-    pub fn applies_to(self, old: u64) -> bool {
-        (self.least..=self.most).contains(&old)
-    }
-
     /// The new value of a mark of `old`, or `None` if it stays as it is.
     pub fn of(self, old: u64) -> Option<u64> {
-        if !self.applies_to(old) {
+        if !(self.least..=self.most).contains(&old) {
             return None;
         }
         let new = old.max(self.floor) + self.count;

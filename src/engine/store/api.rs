@@ -15,7 +15,7 @@ use super::counters::{self, CounterAdd};
 use super::link::{BULK_TIMEOUT, Link, overtaken};
 use super::loaded::LoadedTag;
 use super::roster::handle::{RosterHandle, RosterState};
-use super::usage::Usage;
+use super::usage::StoreUsage;
 use super::{
     ATTEMPTS, Access, Backend, Error, Found, Header, NamesVersion, Receipt, Result, Slot,
     StoreSettings, factory, names_lock,
@@ -36,7 +36,7 @@ pub struct Store {
     pub(super) link: Link,
     batches: Batches,
     roster: RosterState,
-    usage: Usage,
+    usage: StoreUsage,
     /// How many calls of [`Store::changes`] have failed in a row.
     failed_listings: Counter,
 }
@@ -84,7 +84,7 @@ impl Store {
             link,
             batches,
             roster: RosterState::default(),
-            usage: Usage::default(),
+            usage: StoreUsage::default(),
             failed_listings: Counter::default(),
         })
     }
@@ -203,12 +203,12 @@ impl Store {
     /// Like [`Store::load`], even if the tag may still have an earlier format.
     pub async fn load_to_upgrade(&self, tag: &str) -> Result<LoadedTag> {
         for _ in 0..ATTEMPTS {
-            let view = self.link.view()?;
+            let basis = self.link.basis()?;
             let record = self.batches.load_record(&self.link, tag).await?;
-            if view.resets == self.link.receipts.resets() {
-                let now_ms = view.opened.now_ms(&*self.link.clock);
+            if basis.resets == self.link.receipts.resets() {
+                let now_ms = basis.opened.now_ms(&*self.link.clock);
                 let shared = self.is_shared();
-                return Ok(LoadedTag { tag: tag.into(), record, now_ms, shared, view });
+                return Ok(LoadedTag { tag: tag.into(), record, now_ms, shared, basis });
             }
         }
         Err(overtaken())
@@ -292,7 +292,7 @@ impl Store {
     /// Whether this process knows of nothing about the store as a whole that has changed since the
     /// tag was read. If so, the reading is still good for an [`add`](Store::add).
     pub fn is_current(&self, at: &LoadedTag) -> bool {
-        self.link.view().is_ok_and(|view| at.view.is_same(&view))
+        self.link.basis().is_ok_and(|basis| at.basis.is_same(&basis))
     }
 
     /// The most counters in one call of [`Store::add`].
@@ -342,7 +342,7 @@ impl Store {
     }
 
     /// How full the store is.
-    pub fn usage(&self) -> &Usage {
+    pub fn usage(&self) -> &StoreUsage {
         &self.usage
     }
 
@@ -379,7 +379,7 @@ impl Store {
         self.roster().attend().await?;
         let won = self.batches.swap_definition(&self.link, at, definition, shifted).await?;
         self.note_write(won);
-        if won && self.is_shared() && at.view.resets != self.link.receipts.resets() {
+        if won && self.is_shared() && at.basis.resets != self.link.receipts.resets() {
             return Err(overtaken());
         }
         Ok(won)
@@ -399,11 +399,11 @@ impl Store {
     /// Renews the stamp, and leaves the roster of a shared store, or deletes the write-ahead log of a
     /// local one. Call it only once the process has stopped issuing.
     pub async fn leave(&self) -> Result<()> {
-        let is_enrolled = self.link.receipts.has_begun();
+        let is_enrolled = self.link.receipts.has_tried_to_enrol();
         // Once the entry is gone, only the stamp shows how lately the store was in use.
         self.note_write(is_enrolled);
         if self.link.has_written.load(Relaxed) {
-            self.link.check_after_lost_swap().await?;
+            self.link.recheck().await?;
             self.renew_stamp().await?;
         }
         if is_enrolled {

@@ -12,8 +12,8 @@ use super::backend::{Backend, DefinitionSwap, Fence, FirstSegment, MarkSwap, Rec
 use super::committer::{self, Write};
 use super::group::{BatchItem, Group};
 use super::link::Link;
-use super::loaded::View;
-use super::roster::commits::{Commit, Part};
+use super::loaded::Basis;
+use super::roster::commits::{Commit, MarkKey};
 use super::roster::receipts::{SWAP_LANES, lane_of};
 use super::{Error, LoadedTag, Receipt, Record, Result, Slot, StoreSettings};
 
@@ -116,10 +116,10 @@ async fn swap<C: SwapKind>(
     group: &Group<PendingSwap<C>>,
     at: &LoadedTag,
     change: C,
-) -> Result<Outcome> {
+) -> Result<SwapOutcome> {
     link.opened()?;
     let pending = PendingSwap {
-        view: at.view.clone(),
+        basis: at.basis.clone(),
         tag: at.tag.clone(),
         revision: at.record.revision,
         change,
@@ -128,8 +128,8 @@ async fn swap<C: SwapKind>(
         return Err(Error::Down("a call that shared this commit was given up".into()));
     };
     let outcome = outcome?;
-    if let Outcome::Lost(check) = &outcome {
-        check.get_or_init(|| Box::pin(link.check_after_lost_swap())).await.clone()?;
+    if let SwapOutcome::Lost(check) = &outcome {
+        check.get_or_init(|| Box::pin(link.recheck())).await.clone()?;
     }
     Ok(outcome)
 }
@@ -139,7 +139,7 @@ struct Load(String);
 
 /// One tag's part in a batch of swaps.
 struct PendingSwap<C> {
-    view: View,
+    basis: Basis,
     tag: String,
     revision: u64,
     change: C,
@@ -164,13 +164,13 @@ struct NewSegment {
 }
 
 /// How one swap of a batch has ended.
-enum Outcome {
+enum SwapOutcome {
     Won(Option<Receipt>),
     /// The losers of a batch share one check of the header, which its winners don't wait for.
     Lost(Arc<OnceCell<Result<()>>>),
 }
 
-impl Outcome {
+impl SwapOutcome {
     fn has_won(&self) -> bool {
         matches!(self, Self::Won(_))
     }
@@ -229,7 +229,7 @@ impl BatchItem for Load {
 #[async_trait]
 impl<C: SwapKind> BatchItem for PendingSwap<C> {
     type Runner = Link;
-    type Answer = Outcome;
+    type Answer = SwapOutcome;
 
     fn max_batch(link: &Link) -> usize {
         link.backend.batch_limits().swaps
@@ -240,14 +240,15 @@ impl<C: SwapKind> BatchItem for PendingSwap<C> {
     }
 
     fn fits(&self, leader: &Self) -> bool {
-        self.view.is_same(&leader.view)
+        self.basis.is_same(&leader.basis)
     }
 
-    async fn run(link: &Link, batch: &[Self]) -> Result<Vec<Outcome>> {
+    async fn run(link: &Link, batch: &[Self]) -> Result<Vec<SwapOutcome>> {
         let SentBatch { won, receipt } = C::send(link, batch).await?;
         let check = Arc::default();
-        let outcome =
-            |won| if won { Outcome::Won(receipt) } else { Outcome::Lost(Arc::clone(&check)) };
+        let outcome = |won| {
+            if won { SwapOutcome::Won(receipt) } else { SwapOutcome::Lost(Arc::clone(&check)) }
+        };
         Ok(won.into_iter().map(outcome).collect())
     }
 }
@@ -262,7 +263,7 @@ impl SwapKind for NewDefinition {
             shifted: change.shifted,
         });
         let swaps: Vec<_> = swaps.collect();
-        let swap = link.backend.swap_definitions(batch[0].view.fence(), &swaps);
+        let swap = link.backend.swap_definitions(batch[0].basis.fence(), &swaps);
         Ok(SentBatch { won: link.call(link.settings.timeout, swap).await?, receipt: None })
     }
 }
@@ -271,7 +272,7 @@ impl SwapKind for NewDefinition {
 impl SwapKind for NewMark {
     async fn send(link: &Link, batch: &[PendingSwap<Self>]) -> Result<SentBatch> {
         let swaps: Vec<_> = batch.iter().map(|swap| swap.of_mark(&swap.change)).collect();
-        let swap = link.backend.swap_marks(batch[0].view.fence(), &swaps, None);
+        let swap = link.backend.swap_marks(batch[0].basis.fence(), &swaps, None);
         Ok(SentBatch { won: link.call(link.settings.timeout, swap).await?, receipt: None })
     }
 }
@@ -303,8 +304,8 @@ async fn commit<C>(
     batch: &[PendingSwap<C>],
     write: impl Write<Outcome = Vec<bool>>,
 ) -> Result<SentBatch> {
-    let PendingSwap { view, tag, .. } = &batch[0];
-    Ok(match committer::commit(link, lane_of(tag), view, write).await? {
+    let PendingSwap { basis, tag, .. } = &batch[0];
+    Ok(match committer::commit(link, lane_of(tag), basis, write).await? {
         Some((won, receipt)) => SentBatch { won, receipt: Some(receipt) },
         None => SentBatch { won: vec![false; batch.len()], receipt: None },
     })
@@ -330,7 +331,7 @@ impl Write for Moves<'_> {
         let rises = self.0.iter().zip(won).filter(|(swap, won)| **won && Some(swap.new) > swap.old);
         rises.map(|(swap, _)| Commit {
             tag: swap.tag.into(),
-            part: Part::Mark(swap.slot),
+            key: MarkKey::Slot(swap.slot),
             end: swap.new,
         })
     }
@@ -355,7 +356,7 @@ impl Write for Firsts<'_> {
         let winners = self.0.iter().zip(won).filter(|(_, won)| **won);
         winners.map(|(first, _)| Commit {
             tag: first.tag.into(),
-            part: Part::Mark(Slot::Segment),
+            key: MarkKey::Slot(Slot::Segment),
             end: first.end,
         })
     }

@@ -2,7 +2,7 @@
 
 use super::backend::{Backend, Fence, ReceiptStep};
 use super::link::{Link, overtaken};
-use super::loaded::View;
+use super::loaded::Basis;
 use super::roster::commits::Commit;
 use super::{Receipt, Result};
 
@@ -24,24 +24,24 @@ pub(super) trait Write: Sync {
     fn commits(&self, outcome: &Self::Outcome) -> impl Iterator<Item = Commit>;
 }
 
-/// Commits the batch, which was planned on `view`, under the receipt of this lane, and logs it for a roll call.
+/// Commits the batch, which was planned on `basis`, under the receipt of this lane, and logs it for a roll call.
 /// Returns `None` if it has lost. After an error the caller owns nothing, even if the marks did move.
 pub(super) async fn commit<W: Write>(
     link: &Link,
     lane: usize,
-    view: &View,
+    basis: &Basis,
     write: W,
 ) -> Result<Option<(W::Outcome, Receipt)>> {
-    let Some(writer) = link.queue(link.receipts.writer(lane, view.resets)).await? else {
+    let Some(writer) = link.queue(link.receipts.writer(lane, basis.resets)).await? else {
         return Ok(None);
     };
     let backend = &*link.backend;
-    let now_ms = link.receipt_time_ms(&view.opened);
+    let now_ms = link.receipt_time_ms(&basis.opened);
     let send = async {
-        let Some(step) = writer.step(backend, view.fence(), now_ms).await? else {
+        let Some(step) = writer.step(backend, basis.fence(), now_ms).await? else {
             return Ok(None);
         };
-        let outcome = write.send(backend, view.fence(), step).await?;
+        let outcome = write.send(backend, basis.fence(), step).await?;
         Ok(outcome.map(|outcome| (outcome, step.new)))
     };
     let Some((outcome, value)) = link.call(link.settings.timeout, send).await? else {

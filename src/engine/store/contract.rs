@@ -157,7 +157,7 @@ async fn changes_are_listed(store: &Store) {
 async fn pages_list_each_tag_once(store: &Store) {
     // On MySQL, a creation that loses leaves a row without a definition.
     let absent = store.load("never").await.unwrap();
-    let fenced = Fence { header: "other", ..absent.view.fence() };
+    let fenced = Fence { header: "other", ..absent.basis.fence() };
     assert!(!swap_definition(store, fenced, definition_swap(&absent, "late")).await);
     let (whole, mut all) = (store.list(None).await.unwrap(), store.changes(0).await.unwrap());
     assert_eq!(store.list(Some(&whole[whole.len() - 1].0)).await.unwrap(), []);
@@ -213,8 +213,8 @@ async fn competing_reservers_never_overlap(stores: &[Arc<Store>]) {
 }
 
 async fn receipts_rise_with_their_marks(store: &Store) {
-    let (backend, view) = (&store.link.backend, store.link.view().unwrap());
-    let at = view.fence();
+    let (backend, basis) = (&store.link.backend, store.link.basis().unwrap());
+    let at = basis.fence();
     let listed = async |prefix| {
         let mut receipts = backend.receipts(prefix).await.unwrap();
         receipts.sort();
@@ -250,7 +250,7 @@ async fn receipts_rise_with_their_marks(store: &Store) {
     assert!(backend.swap_receipt(at, "zz/1", Some(5), None).await.unwrap());
     for (slot, value) in [(Slot::Segment, 10), (Slot::Worker(0), 11)] {
         let loaded = store.load("a").await.unwrap();
-        let (at, mark) = (loaded.view.fence(), loaded.mark(slot).unwrap());
+        let (at, mark) = (loaded.basis.fence(), loaded.mark(slot).unwrap());
         let swap = mark_swap(&loaded, slot, mark + 9);
         let step = ReceiptStep { name: "zz/0", least: value - 1, new: value + 1 };
         for (at, swap, step, swapped) in [
@@ -281,8 +281,8 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
     let (admin, slots, names) = (&stores[0], [Slot::Worker(0), Slot::Worker(1)], ["yy/0", "yy/1"]);
     for (slot, name) in slots.into_iter().zip(names) {
         assert!(admin.move_mark(&admin.load("race").await.unwrap(), slot, 0).await.unwrap());
-        let view = admin.link.view().unwrap();
-        assert!(admin.link.backend.swap_receipt(view.fence(), name, None, Some(0)).await.unwrap());
+        let basis = admin.link.basis().unwrap();
+        assert!(admin.link.backend.swap_receipt(basis.fence(), name, None, Some(0)).await.unwrap());
     }
     let compete = async |(index, store): (usize, &Arc<Store>)| {
         let (slot, name, mut won) = (slots[index % 2], names[index / 2 % 2], 0);
@@ -292,7 +292,7 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
             let least = store.link.backend.receipts(name).await.unwrap()[0].1;
             let step = ReceiptStep { name, least, new: least + 1 };
             let swap = mark_swap(&loaded, slot, mark + 1);
-            won += u64::from(swap_mark(store, loaded.view.fence(), swap, Some(step)).await);
+            won += u64::from(swap_mark(store, loaded.basis.fence(), swap, Some(step)).await);
         }
         won
     };
@@ -306,7 +306,7 @@ async fn competing_steps_move_both_or_neither(stores: &[Arc<Store>]) {
 /// Behind a proxy, a replica can take the primary's place without any connection breaking.
 async fn another_server_fences_every_swap(store: &Store) {
     let loaded = store.load("a").await.unwrap();
-    let fence = loaded.view.fence();
+    let fence = loaded.basis.fence();
     let at = Fence { server: fence.server.map(|_| "another"), ..fence };
     let named = store.header().unwrap().primary.map(|primary| primary.server);
     assert_eq!(named.as_deref(), fence.server);
@@ -344,7 +344,7 @@ async fn retiring_fences_every_swap(stores: &[Arc<Store>]) {
         assert!(end.unwrap() <= last.marks[&Slot::Segment]);
     }
     let mark = last.marks[&Slot::Segment];
-    let (at, late) = (stale.view.fence(), definition_swap(&stale, "late"));
+    let (at, late) = (stale.basis.fence(), definition_swap(&stale, "late"));
     let swap = MarkSwap { old: Some(mark), ..mark_swap(&stale, Slot::Segment, mark + 1) };
     assert!(!swap_mark(admin, at, swap, None).await);
     assert!(!swap_definition(admin, at, late).await);

@@ -4,7 +4,7 @@ use super::add::{Add, Found, Rise, by_tag};
 use super::backend::{Backend, Fence, MarkName, ReceiptStep};
 use super::committer::{Write, commit};
 use super::link::Link;
-use super::roster::commits::{Commit, Part};
+use super::roster::commits::{Commit, MarkKey};
 use super::roster::receipts::ADD_LANE;
 use super::{LoadedTag, Result, Slot};
 
@@ -39,9 +39,9 @@ pub(super) async fn add(
     batch: &[CounterAdd<'_>],
     with_receipt: bool,
 ) -> Result<Option<Vec<Found>>> {
-    let view = &batch[0].at.view;
+    let basis = &batch[0].at.basis;
     let mut by_reading = batch.chunk_by(|a, b| std::ptr::eq(a.at, b.at));
-    if !by_reading.all(|adds| adds[0].at.view.is_same(view)) {
+    if !by_reading.all(|adds| adds[0].at.basis.is_same(basis)) {
         return Ok(None);
     }
     let adds = batch.iter().map(|&CounterAdd { at, member, rise, .. }| Add {
@@ -53,13 +53,13 @@ pub(super) async fn add(
     let adds: Vec<_> = adds.collect();
     assert!(is_sorted(&adds), "no counter comes twice");
     let found = if with_receipt && adds.iter().any(|add| add.rise.may_write()) {
-        let committed = commit(link, ADD_LANE, view, Adds { batch, adds: &adds }).await?;
+        let committed = commit(link, ADD_LANE, basis, Adds { batch, adds: &adds }).await?;
         committed.map(|(found, _)| found)
     } else {
-        link.call(link.settings.timeout, link.backend.add(view.fence(), &adds, None)).await?
+        link.call(link.settings.timeout, link.backend.add(basis.fence(), &adds, None)).await?
     };
     if found.is_none() {
-        link.check_after_lost_swap().await?;
+        link.recheck().await?;
     }
     Ok(found)
 }
@@ -90,11 +90,11 @@ impl Write for Adds<'_> {
     fn commits(&self, found: &Vec<Found>) -> impl Iterator<Item = Commit> {
         self.adds.iter().zip(found).zip(self.batch).filter_map(|((add, found), counter)| {
             let end = add.new_mark(*found)? + counter.shift;
-            let part = match add.member {
-                Some(name) => Part::Member(name.into()),
-                None => Part::Mark(Slot::Segment),
+            let key = match add.member {
+                Some(name) => MarkKey::Member(name.into()),
+                None => MarkKey::Slot(Slot::Segment),
             };
-            Some(Commit { tag: add.tag.into(), part, end })
+            Some(Commit { tag: add.tag.into(), key, end })
         })
     }
 }

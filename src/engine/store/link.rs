@@ -14,11 +14,11 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use super::group::too_many_waiting;
-use super::loaded::View;
+use super::loaded::Basis;
 use super::news::{self, LoggedDoubt};
 use super::opening::{Opened, Opener};
 use super::random::random_id;
-use super::roster::receipts::{ReceiptReading, Receipts, Verdict};
+use super::roster::receipts::{ReceiptReading, ReceiptVerdict, Receipts};
 use super::{ATTEMPTS, Access, Backend, Error, Header, Loss, Result, StoreSettings};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
@@ -93,9 +93,9 @@ impl Link {
     }
 
     /// What a write that is planned now takes for granted, or the fault if there is one.
-    pub fn view(&self) -> Result<View> {
+    pub fn basis(&self) -> Result<Basis> {
         let _accepting = self.accepting.lock();
-        Ok(View { opened: self.opened()?, resets: self.receipts.resets() })
+        Ok(Basis { opened: self.opened()?, resets: self.receipts.resets() })
     }
 
     /// Why the store can't be used at the moment.
@@ -145,7 +145,7 @@ impl Link {
                 return Ok(());
             }
             let has_won = self.swap_header(&old, &header).await?;
-            self.check_after_lost_swap().await?;
+            self.recheck().await?;
             if has_won {
                 return Ok(());
             }
@@ -174,9 +174,9 @@ impl Link {
         timeout(self.settings.queue_timeout(), turn).await.map_err(|_| too_many_waiting())
     }
 
-    /// Reads the header and the receipts again after a swap has lost. The header, the server or a
-    /// receipt may be what changed, and then every retry would lose until this node has seen that.
-    pub async fn check_after_lost_swap(&self) -> Result<()> {
+    /// Reads the header and the receipts again. Each lost swap calls for this: the header, the server
+    /// or a receipt may be what changed, and then every retry would lose until this node has seen that.
+    pub async fn recheck(&self) -> Result<()> {
         // Boxed, since every write may come here, and would otherwise be kilobytes larger.
         self.call(self.settings.timeout, Box::pin(self.check_header())).await.map(drop)
     }
@@ -289,7 +289,7 @@ impl Link {
         }
         news::log_changes(self.name(), known, &opened, reading, verdict);
         logged.update(self.name(), header, opened.now_ms(&*self.clock));
-        let is_loss_event = !matches!(verdict, Verdict::Whole)
+        let is_loss_event = !matches!(verdict, ReceiptVerdict::Intact)
             || known.is_some_and(|known| known.losses != header.losses);
         self.opened.store(Some(opened.into()));
         if is_loss_event {
@@ -299,21 +299,26 @@ impl Link {
     }
 
     /// What the receipts say of this process's commits, given the losses that it has not `known`.
-    fn judge(&self, reading: &ReceiptReading, known: Option<&Header>, header: &Header) -> Verdict {
+    fn judge(
+        &self,
+        reading: &ReceiptReading,
+        known: Option<&Header>,
+        header: &Header,
+    ) -> ReceiptVerdict {
         if self.is_struck_off(reading, known, header) {
-            return Verdict::StruckOff;
+            return ReceiptVerdict::StruckOff;
         }
         let new_losses = new_losses(known, header);
         // Between two entries it has no receipts. It can put all its commits back, but deny no bound.
         let first = new_losses.iter().find(|loss| reading.had_entry() || loss.is_open());
         match first {
-            Some(loss) => Verdict::Loss { since_ms: loss.noticed_ms },
-            None if !new_losses.is_empty() => Verdict::StruckOff,
+            Some(loss) => ReceiptVerdict::Loss { since_ms: loss.noticed_ms },
+            None if !new_losses.is_empty() => ReceiptVerdict::StruckOff,
             // A header of an earlier format has no room for the loss.
             None if reading.has_fallen() => {
-                Verdict::Loss { since_ms: header.losses.latest_ms() + 1 }
+                ReceiptVerdict::Loss { since_ms: header.losses.latest_ms() + 1 }
             }
-            None => Verdict::Whole,
+            None => ReceiptVerdict::Intact,
         }
     }
 

@@ -16,12 +16,12 @@ pub struct LoadedTag {
     pub now_ms: u64,
     /// Whether other processes can write to the store.
     pub shared: bool,
-    pub(super) view: View,
+    pub(super) basis: Basis,
 }
 
-/// What this process knew of the store just before it read a tag.
+/// What this process knew of the store just before it read a tag, and bases its writes on.
 #[derive(Clone)]
-pub(super) struct View {
+pub(super) struct Basis {
     pub opened: Arc<Opened>,
     /// See `Receipts::resets`.
     pub resets: u64,
@@ -30,7 +30,7 @@ pub(super) struct View {
 impl LoadedTag {
     /// The store's header as this process knew it when it read the tag.
     pub fn header(&self) -> &Header {
-        &self.view.opened.header
+        &self.basis.opened.header
     }
 
     /// The mark in `slot`, if the tag has one there.
@@ -47,7 +47,7 @@ impl LoadedTag {
     }
 }
 
-impl View {
+impl Basis {
     /// Whether writes that were planned on the two may share a batch. A batch has one fence. Nor may
     /// a write that was planned before a loss of receipts join one that was planned after.
     pub fn is_same(&self, other: &Self) -> bool {

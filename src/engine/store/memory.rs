@@ -138,13 +138,13 @@ pub enum Fate {
     Delayed,
 }
 
-type Call = Box<dyn FnOnce(&mut Data) + Send>;
+type DelayedCall = Box<dyn FnOnce(&mut Data) + Send>;
 
 /// One client's handle on a store in memory. Clones share both the data and the fate of calls.
 #[derive(Clone)]
 pub struct Memory {
     pub data: Arc<Mutex<Data>>,
-    delayed: Arc<Mutex<Vec<Call>>>,
+    delayed: Arc<Mutex<Vec<DelayedCall>>>,
     client: usize,
     fate: Arc<Mutex<Box<dyn FnMut() -> Fate + Send>>>,
 }

@@ -5,7 +5,7 @@
 use super::backend::Result;
 use super::header::{Header, NamesVersion};
 use super::link::Link;
-use super::loaded::{LoadedTag, View};
+use super::loaded::{Basis, LoadedTag};
 use super::opening::Opened;
 use super::roster::handle::RosterHandle;
 
@@ -16,18 +16,18 @@ pub(super) async fn lock(
     roster: RosterHandle<'_>,
     at: &LoadedTag,
 ) -> Result<Option<LoadedTag>> {
-    let old = &at.view.opened;
+    let old = &at.basis.opened;
     let mut header = old.header.clone();
     // The next odd count. Taking over another's lock makes that one's write lose.
     header.names = header.names.wrapping_add(1) | 1;
     roster.attend().await?;
     if !link.swap_header(old, &header).await? {
-        link.check_after_lost_swap().await?;
+        link.recheck().await?;
         return Ok(None);
     }
     let opened = Opened { text: header.encode(), header, ..Opened::clone(old) };
-    let view = View { opened: opened.into(), resets: at.view.resets };
-    Ok(Some(LoadedTag { tag: at.tag.clone(), record: at.record.clone(), view, ..*at }))
+    let basis = Basis { opened: opened.into(), resets: at.basis.resets };
+    Ok(Some(LoadedTag { tag: at.tag.clone(), record: at.record.clone(), basis, ..*at }))
 }
 
 /// Ends the lock with this version, if the header still has it. Any process may.
@@ -36,7 +36,7 @@ pub(super) async fn unlock(
     roster: RosterHandle<'_>,
     locked: NamesVersion,
 ) -> Result<()> {
-    link.check_after_lost_swap().await?;
+    link.recheck().await?;
     roster.attend().await?;
     let unlock = |header: &mut Header| {
         if header.names_version() == locked {

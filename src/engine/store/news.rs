@@ -4,7 +4,7 @@ use tracing::{error, info, warn};
 
 use super::header::Header;
 use super::opening::Opened;
-use super::roster::receipts::{ReceiptReading, Verdict};
+use super::roster::receipts::{ReceiptReading, ReceiptVerdict};
 use super::settings::DEFAULT_STORE;
 use crate::engine::error::Doubt;
 use crate::engine::journal::JOURNAL;
@@ -76,19 +76,19 @@ pub(super) fn log_changes(
     known: Option<&Header>,
     opened: &Opened,
     reading: &ReceiptReading,
-    verdict: Verdict,
+    verdict: ReceiptVerdict,
 ) {
     let term = |header: &Header| header.primary.as_ref().map(|primary| primary.term);
     if known.is_some_and(|known| term(known) < term(&opened.header)) {
         warn!(target: JOURNAL, store, server = opened.server, "the store has a new primary");
     }
     match verdict {
-        Verdict::StruckOff => {
+        ReceiptVerdict::StruckOff => {
             warn!(target: JOURNAL, store, "this node is not on the roster; it drops its reserves");
         }
-        Verdict::Loss { .. } if reading.has_fallen() => {
+        ReceiptVerdict::Loss { .. } if reading.has_fallen() => {
             warn!(target: JOURNAL, store, "the store has lost commits of this node");
         }
-        Verdict::Loss { .. } | Verdict::Whole => {}
+        ReceiptVerdict::Loss { .. } | ReceiptVerdict::Intact => {}
     }
 }

@@ -111,7 +111,7 @@ impl Opener<'_> {
                 revision: head.revision,
                 clock: head.clock_ms.map(|unix_ms| (unix_ms, self.clock.monotonic())),
             };
-            self.accept(&opened.header, known)?;
+            self.check_identity(&opened.header, known)?;
             if !opened.header.has_old_format() {
                 let now_ms = opened.now_ms(self.clock);
                 let mut header = opened.header.clone();
@@ -213,7 +213,7 @@ impl Opener<'_> {
     }
 
     /// Refuses a store that is not the expected one, or is retired.
-    fn accept(&self, header: &Header, known: Option<&Header>) -> Result<()> {
+    fn check_identity(&self, header: &Header, known: Option<&Header>) -> Result<()> {
         let Header { id, stripe, .. } = header;
         let table = self.settings.location.renamed_table();
         let cause = if known.is_some_and(|known| known.id != *id) {

@@ -11,7 +11,7 @@ use crate::common::counter::Counter;
 /// The store as it was last measured, and the members that this process has made since. Those of other nodes show
 /// only in the next measurement.
 #[derive(Default)]
-pub struct Usage {
+pub struct StoreUsage {
     /// The members that this process has made in all.
     pub(super) made: Counter,
     measured: Mutex<Option<Measured>>,
@@ -21,12 +21,12 @@ pub struct Usage {
 #[derive(Clone, Copy, Default)]
 struct Measured {
     members: u64,
-    /// [`Usage::made`] just before the members were counted.
+    /// [`StoreUsage::made`] just before the members were counted.
     made: u64,
     quota: Option<Quota>,
 }
 
-impl Usage {
+impl StoreUsage {
     /// About how many members the store has.
     pub fn members(&self) -> u64 {
         let Measured { members, made, .. } = self.measured().unwrap_or_default();

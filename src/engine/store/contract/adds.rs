@@ -60,7 +60,7 @@ async fn a_rise_keeps_to_its_terms(store: &Store) {
 
 async fn one_broken_fence_stops_the_whole_batch(store: &Store) {
     let (family, tag) = (store.load("f:").await.unwrap(), store.load("strict").await.unwrap());
-    let (backend, at) = (&store.link.backend, tag.view.fence());
+    let (backend, at) = (&store.link.backend, tag.basis.fence());
     let adds = [
         Add { tag: "f:", revision: family.record.revision, member: Some("2"), rise: draw(1) },
         Add { tag: "strict", revision: tag.record.revision, member: None, rise: draw(1) },

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
 use super::*;
-use crate::engine::store::roster::receipts::Verdict;
+use crate::engine::store::roster::receipts::ReceiptVerdict;
 
 /// Not in the order of their bytes, and with what a list of values would have to quote.
 const NAMES: [&str; 6] = ["b/z", "b/\"{,}\\", "b/订单", "b/A", "NULL", "b/a"];
@@ -84,7 +84,7 @@ async fn each_definition_wins_or_loses_alone(store: &Store) {
     swaps[0].revision = since + 1;
     swaps[2].revision = 0;
     swaps[4].revision = swaps[1].revision;
-    let won = store.link.backend.swap_definitions(before[0].view.fence(), &swaps).await.unwrap();
+    let won = store.link.backend.swap_definitions(before[0].basis.fence(), &swaps).await.unwrap();
     assert_eq!(won, [false, true, false, true, false, true]);
     let latest = store.probe().await.unwrap();
     for ((before, after), won) in before.iter().zip(records(store).await).zip(won) {
@@ -118,7 +118,7 @@ async fn marks(store: &Store) -> Vec<u64> {
 
 async fn each_mark_wins_or_loses_alone(store: &Store) {
     let (backend, bare) = (&store.link.backend, load_all(store, &NAMES).await);
-    let (at, mut swaps) = (bare[0].view.fence(), moves(&bare, 10));
+    let (at, mut swaps) = (bare[0].basis.fence(), moves(&bare, 10));
     swaps[..2].iter_mut().for_each(|swap| swap.revision += 1);
     let won = backend.swap_marks(at, &swaps, None).await.unwrap();
     assert_eq!(won, [false, false, true, true, true, true]);
@@ -146,7 +146,7 @@ async fn each_mark_wins_or_loses_alone(store: &Store) {
 
 async fn the_fence_and_the_receipt_hold_for_the_whole_batch(store: &Store) {
     let (backend, loads) = (&store.link.backend, load_all(store, &NAMES).await);
-    let (at, before, none) = (loads[0].view.fence(), records(store).await, Ok(vec![false; 6]));
+    let (at, before, none) = (loads[0].basis.fence(), records(store).await, Ok(vec![false; 6]));
     let step = ReceiptStep { name: "xx/0", least: 6, new: 7 };
     let first: Vec<_> = loads.iter().map(|at| mark_swap(at, Slot::Worker(8), 1)).collect();
     let definitions: Vec<_> = loads.iter().map(|at| definition_swap(at, "late")).collect();
@@ -176,7 +176,7 @@ async fn overlapping_batches_never_both_win(stores: &[Arc<Store>]) {
     let names = numbered("overlap", 16);
     for round in 0..16 {
         let loads = load_all(&stores[0], &names).await;
-        let at = loads[0].view.fence();
+        let at = loads[0].basis.fence();
         let compete = async |(index, store): (usize, &Arc<Store>)| {
             let mut own: Vec<_> = loads.iter().collect();
             fastrand::Rng::with_seed(round * 10 + index as u64).shuffle(&mut own);
@@ -307,7 +307,7 @@ async fn a_swap_keeps_the_fence_of_its_own_read() {
     memory.data.lock().records = records;
     let stale = load_all(&store, &names).await;
     let reading = store.link.receipts.read(&*store.link.backend).await.unwrap();
-    assert!(store.link.receipts.apply(&reading, Verdict::Loss { since_ms: 1 }));
+    assert!(store.link.receipts.apply(&reading, ReceiptVerdict::Loss { since_ms: 1 }));
     reserve_all(stale).await;
 }
 

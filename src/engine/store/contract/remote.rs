@@ -265,11 +265,11 @@ mod mysql {
     /// Only then does Galera see that it competes with other members' writes. The race itself is too rare to test.
     async fn each_change_of_a_receipt_writes_the_headers_row(store: &Store, member: &Mysql) {
         store.probe().await.unwrap();
-        let view = store.link.view().unwrap();
+        let basis = store.link.basis().unwrap();
         let counter = "SELECT revision FROM nextid_store";
         for (old, new) in [(None, Some(1)), (Some(1), Some(2)), (Some(2), None)] {
             let before = member.sql(counter);
-            assert!(store.link.backend.swap_receipt(view.fence(), "r", old, new).await.unwrap());
+            assert!(store.link.backend.swap_receipt(basis.fence(), "r", old, new).await.unwrap());
             assert_ne!(member.sql(counter), before, "from {old:?} to {new:?}");
         }
     }
@@ -286,7 +286,7 @@ mod mysql {
             let (planned, seen) = (node.load("a").await.unwrap(), admin.load("a").await.unwrap());
             let slot = if round % 3 == 0 { Slot::Worker(round) } else { Slot::Segment };
             let change = async {
-                let (backend, at) = (&admin.link.backend, seen.view.fence());
+                let (backend, at) = (&admin.link.backend, seen.basis.fence());
                 let mut header = seen.header().clone();
                 header.partial_migrations += 1;
                 let changed = match round % 2 {

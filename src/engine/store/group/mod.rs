@@ -47,17 +47,17 @@ pub trait BatchItem: Send + Sync + Sized {
 
 /// A queue of one kind of request, and the turns to run batches of them.
 pub struct Group<I: BatchItem> {
-    state: Arc<Mutex<State<I>>>,
+    state: Arc<Mutex<GroupState<I>>>,
     /// How long an item may wait in the queue. Nothing else limits the queue's length.
     queue_timeout: Duration,
 }
 
-struct State<I: BatchItem> {
+struct GroupState<I: BatchItem> {
     /// The turns that nobody has. While there is one, the queue is empty.
     free_turns: usize,
-    /// The waiting items by ticket number, which is the order of arrival.
+    /// The waiting items, numbered in the order of their arrival.
     queue: BTreeMap<u64, (I, ReplySender<I>)>,
-    tickets: u64,
+    arrivals: u64,
 }
 
 type ReplySender<I> = oneshot::Sender<Message<I>>;
@@ -69,18 +69,18 @@ enum Message<I: BatchItem> {
 }
 
 /// The right to run a batch. Dropping it passes it on, even from a message that was never read.
-struct LeaderTurn<I: BatchItem>(Option<Arc<Mutex<State<I>>>>);
+struct LeaderTurn<I: BatchItem>(Option<Arc<Mutex<GroupState<I>>>>);
 
 /// A place in the queue. Dropping it takes the item out, unless a leader has done so.
-struct Ticket<'a, I: BatchItem> {
-    state: &'a Mutex<State<I>>,
+struct QueueGuard<'a, I: BatchItem> {
+    state: &'a Mutex<GroupState<I>>,
     number: u64,
 }
 
 impl<I: BatchItem> Group<I> {
     /// Makes a group that runs up to `turns` batches at a time.
     pub fn new(turns: usize, queue_timeout: Duration) -> Self {
-        let state = State { free_turns: turns, queue: BTreeMap::new(), tickets: 0 };
+        let state = GroupState { free_turns: turns, queue: BTreeMap::new(), arrivals: 0 };
         Self { state: Arc::new(Mutex::new(state)), queue_timeout }
     }
 
@@ -95,23 +95,23 @@ impl<I: BatchItem> Group<I> {
 
     /// Takes a free turn, or queues until the caller is given a turn or an answer.
     async fn wait(&self, item: I) -> Option<Message<I>> {
-        let (ticket, mut message) = {
+        let (guard, mut message) = {
             let mut state = self.state.lock();
             if state.free_turns > 0 {
                 state.free_turns -= 1;
                 return Some(Message::Lead(item, LeaderTurn(Some(self.state.clone()))));
             }
             let (reply, message) = oneshot::channel();
-            let number = state.tickets;
-            state.tickets += 1;
+            let number = state.arrivals;
+            state.arrivals += 1;
             state.queue.insert(number, (item, reply));
-            (Ticket { state: &self.state, number }, message)
+            (QueueGuard { state: &self.state, number }, message)
         };
         if let Ok(message) = timeout(self.queue_timeout, &mut message).await {
             return message.ok();
         }
         // An item that is in a batch by now gets the time for that batch to end.
-        if !ticket.leave()
+        if !guard.leave()
             && let Ok(message) = timeout(self.queue_timeout * 2, message).await
         {
             return message.ok();
@@ -201,14 +201,14 @@ impl<I: BatchItem> Drop for LeaderTurn<I> {
     }
 }
 
-impl<I: BatchItem> Ticket<'_, I> {
+impl<I: BatchItem> QueueGuard<'_, I> {
     /// Takes the item out of the queue. Returns `false` if it was no longer there.
     fn leave(&self) -> bool {
         self.state.lock().queue.remove(&self.number).is_some()
     }
 }
 
-impl<I: BatchItem> Drop for Ticket<'_, I> {
+impl<I: BatchItem> Drop for QueueGuard<'_, I> {
     fn drop(&mut self) {
         self.leave();
     }

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::entry::{Roster, Rows, entry_row};
+use super::entry::{EntryRows, Roster, entry_row};
 use super::receipts::{Duty, ENTRY_LANE};
 use crate::engine::clock::millis;
 use crate::engine::store::backend::{ATTEMPTS, Error, Result};
 use crate::engine::store::link::{Link, header_is_contended};
-use crate::engine::store::loaded::View;
+use crate::engine::store::loaded::Basis;
 use crate::engine::store::opening::Access;
 
 /// A node renews its entry when it is this old.
@@ -37,19 +37,19 @@ impl Attendance {
             return Err(Error::Down("this process has stopped using it".into()));
         }
         for _ in 0..ATTEMPTS {
-            let view = link.view()?;
+            let basis = link.basis()?;
             let must_recheck = match link.receipts.duty(since) {
                 Duty::Nothing => return Ok(()),
-                Duty::MakeEntry => !make_entry(link, &view).await?,
-                Duty::RenewEntry => !renew_entry(link, &view).await?,
+                Duty::MakeEntry => !make_entry(link, &basis).await?,
+                Duty::RenewEntry => !renew_entry(link, &basis).await?,
                 // Whether it wins or loses, the header has changed.
                 Duty::RaiseCount => {
-                    raise_count(link, &view).await?;
+                    raise_count(link, &basis).await?;
                     true
                 }
             };
             if must_recheck {
-                link.check_after_lost_swap().await?;
+                link.recheck().await?;
             }
         }
         Err(header_is_contended())
@@ -60,9 +60,9 @@ impl Attendance {
     pub async fn answer(&self, link: &Link, resets: u64) -> Result<()> {
         // The renewal vouches for what was put back.
         self.attend(link, RENEW_AFTER).await?;
-        let view = link.view()?;
-        if !renew_entry(link, &view).await? {
-            return link.check_after_lost_swap().await;
+        let basis = link.basis()?;
+        if !renew_entry(link, &basis).await? {
+            return link.recheck().await;
         }
         link.change_header(|header| {
             let can_answer = !link.receipts.with_log(|log| log.is_too_short);
@@ -78,16 +78,16 @@ impl Attendance {
         let _turn = link.queue(self.turn.lock()).await?;
         self.has_left.store(true, Relaxed);
         for _ in 0..ATTEMPTS {
-            link.check_after_lost_swap().await?;
+            link.recheck().await?;
             link.receipts.give_up_entry();
-            let view = link.view()?;
-            if view.opened.header.losses.wait_for(|id| link.receipts.is_own(id)) {
+            let basis = link.basis()?;
+            if basis.opened.header.losses.wait_for(|id| link.receipts.is_own(id)) {
                 return Ok(());
             }
             let read = Roster::read(&*link.backend, &link.receipts.prefix);
             let mut is_done = true;
             for rows in link.call(link.settings.timeout, read).await?.0.values() {
-                is_done &= delete_rows(link, &view, rows).await?;
+                is_done &= delete_rows(link, &basis, rows).await?;
             }
             if is_done {
                 break;
@@ -98,9 +98,9 @@ impl Attendance {
 }
 
 /// Deletes an entry, and then its receipts. Returns `false` if the header or a row has changed.
-pub async fn delete_rows(link: &Link, view: &View, rows: &Rows) -> Result<bool> {
+pub async fn delete_rows(link: &Link, basis: &Basis, rows: &EntryRows) -> Result<bool> {
     for (name, value) in rows.iter() {
-        let delete = link.backend.swap_receipt(view.fence(), name, Some(*value), None);
+        let delete = link.backend.swap_receipt(basis.fence(), name, Some(*value), None);
         if !link.call(link.settings.timeout, delete).await? {
             return Ok(false);
         }
@@ -115,36 +115,36 @@ fn takes_part(link: &Link) -> Result<bool> {
 }
 
 /// Returns whether the swap has won.
-async fn make_entry(link: &Link, view: &View) -> Result<bool> {
-    let now_ms = link.receipt_time_ms(&view.opened);
+async fn make_entry(link: &Link, basis: &Basis) -> Result<bool> {
+    let now_ms = link.receipt_time_ms(&basis.opened);
     let now = link.clock.monotonic();
     let (id, value) = link.receipts.begin_entry(now_ms);
     let row = entry_row(&id, &link.settings.address, now_ms.saturating_sub(millis(now)));
-    let create = link.backend.swap_receipt(view.fence(), &row, None, Some(value));
+    let create = link.backend.swap_receipt(basis.fence(), &row, None, Some(value));
     let is_made = link.call(link.settings.timeout, create).await?;
     if is_made {
-        link.receipts.confirm_entry(id, row, value, view.resets, now);
+        link.receipts.confirm_entry(id, row, value, basis.resets, now);
     }
     Ok(is_made)
 }
 
 /// This changes the header, so no other process writes again before it has seen the new count.
-async fn raise_count(link: &Link, view: &View) -> Result<()> {
+async fn raise_count(link: &Link, basis: &Basis) -> Result<()> {
     let Some(id) = link.receipts.entry_id() else { return Ok(()) };
-    let mut header = view.opened.header.clone();
+    let mut header = basis.opened.header.clone();
     let number = header.enrolments.add(header.losses.latest_ms());
-    if link.swap_header(&view.opened, &header).await? {
+    if link.swap_header(&basis.opened, &header).await? {
         link.receipts.confirm_count(&id, number);
     }
     Ok(())
 }
 
 /// Returns whether the swap has won.
-async fn renew_entry(link: &Link, view: &View) -> Result<bool> {
-    let Some(writer) = link.queue(link.receipts.writer(ENTRY_LANE, view.resets)).await? else {
+async fn renew_entry(link: &Link, basis: &Basis) -> Result<bool> {
+    let Some(writer) = link.queue(link.receipts.writer(ENTRY_LANE, basis.resets)).await? else {
         return Ok(false);
     };
-    let now_ms = link.receipt_time_ms(&view.opened);
+    let now_ms = link.receipt_time_ms(&basis.opened);
     let now = link.clock.monotonic();
-    link.call(link.settings.timeout, writer.renew(&*link.backend, view.fence(), now_ms, now)).await
+    link.call(link.settings.timeout, writer.renew(&*link.backend, basis.fence(), now_ms, now)).await
 }

@@ -40,15 +40,15 @@ impl Receipt {
 
 /// One of a tag's marks, or one of a family's members.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
-    Mark(Slot),
+pub enum MarkKey {
+    Slot(Slot),
     Member(SmolStr),
 }
 
 /// A rise of one mark.
 pub struct Commit {
     pub tag: SmolStr,
-    pub part: Part,
+    pub key: MarkKey,
     /// The new mark. A member's includes its family's shift.
     pub end: u64,
 }
@@ -77,13 +77,13 @@ pub struct CommitLog {
 
 #[derive(Default)]
 struct Generation {
-    commits: HashMap<(SmolStr, Part), (u64, Receipt)>,
+    commits: HashMap<(SmolStr, MarkKey), (u64, Receipt)>,
     highest: [u64; LANES],
 }
 
 impl CommitLog {
     /// Notes a commit that the store has confirmed.
-    pub fn add(&mut self, Commit { tag, part, end }: Commit, receipt: Receipt) {
+    pub fn add(&mut self, Commit { tag, key, end }: Commit, receipt: Receipt) {
         if self.newer.commits.len() >= COUNTERS_KEPT {
             for (forgotten, highest) in self.forgotten.iter_mut().zip(self.older.highest) {
                 *forgotten = highest.max(*forgotten);
@@ -92,7 +92,7 @@ impl CommitLog {
         }
         let highest = &mut self.newer.highest[receipt.lane()];
         *highest = receipt.value().max(*highest);
-        let latest = self.newer.commits.entry((tag, part)).or_insert((end, receipt));
+        let latest = self.newer.commits.entry((tag, key)).or_insert((end, receipt));
         *latest = (end.max(latest.0), receipt);
     }
 
@@ -101,12 +101,12 @@ impl CommitLog {
         self.is_too_short |= self.forgotten.iter().zip(kept).any(|(highest, kept)| highest > kept);
         for Generation { commits, .. } in [&mut self.older, &mut self.newer] {
             let is_lost = |receipt: Receipt| receipt.value() > kept[receipt.lane()];
-            for ((tag, part), (end, _)) in commits.extract_if(|_, (_, receipt)| is_lost(*receipt)) {
+            for ((tag, key), (end, _)) in commits.extract_if(|_, (_, receipt)| is_lost(*receipt)) {
                 let first = || LostCommits { since_ms, ..LostCommits::default() }.into();
                 let lost = Arc::make_mut(self.lost.entry(tag).or_insert_with(first));
-                let highest = match part {
-                    Part::Mark(slot) => lost.marks.entry(slot).or_default(),
-                    Part::Member(member) => lost.members.entry(member).or_default(),
+                let highest = match key {
+                    MarkKey::Slot(slot) => lost.marks.entry(slot).or_default(),
+                    MarkKey::Member(member) => lost.members.entry(member).or_default(),
                 };
                 *highest = end.max(*highest);
             }
@@ -127,10 +127,10 @@ impl CommitLog {
     /// receipt, since another failover can lose them again.
     pub fn recover(&mut self, tag: &str, receipt: Receipt) {
         let Some((tag, lost)) = self.lost.remove_entry(tag) else { return };
-        let marks = lost.marks.iter().map(|(slot, end)| (Part::Mark(*slot), *end));
-        let members = lost.members.iter().map(|(name, end)| (Part::Member(name.clone()), *end));
-        for (part, end) in marks.chain(members) {
-            self.add(Commit { tag: tag.clone(), part, end }, receipt);
+        let marks = lost.marks.iter().map(|(slot, end)| (MarkKey::Slot(*slot), *end));
+        let members = lost.members.iter().map(|(name, end)| (MarkKey::Member(name.clone()), *end));
+        for (key, end) in marks.chain(members) {
+            self.add(Commit { tag: tag.clone(), key, end }, receipt);
         }
     }
 }
@@ -160,7 +160,7 @@ mod tests {
             let kept = commits.saturating_sub(lost);
             for value in 1..=commits {
                 let member = SmolStr::from((value % counters).to_string());
-                let commit = Commit { tag: "f:".into(), part: Part::Member(member.clone()), end: value };
+                let commit = Commit { tag: "f:".into(), key: MarkKey::Member(member.clone()), end: value };
                 log.add(commit, Receipt::new(8, value));
                 if value > kept {
                     expected.insert(member, value);

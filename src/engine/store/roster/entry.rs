@@ -29,16 +29,16 @@ pub struct RosterEntry {
 
 /// The rows that have one id.
 #[derive(Default)]
-pub struct Rows {
+pub struct EntryRows {
     /// The row with the description. Without it, the others are left over from an entry that is gone.
     entry: Option<(String, u64)>,
     lanes: Vec<(String, u64)>,
 }
 
 /// The rows of each id.
-pub struct Roster(pub BTreeMap<String, Rows>);
+pub struct Roster(pub BTreeMap<String, EntryRows>);
 
-impl Rows {
+impl EntryRows {
     /// The name and the value of each, that of the entry first.
     pub fn iter(&self) -> impl Iterator<Item = &(String, u64)> {
         self.entry.iter().chain(&self.lanes)
@@ -57,7 +57,7 @@ impl Rows {
 impl Roster {
     /// Reads the rows whose ids start with `prefix`.
     pub async fn read(backend: &dyn Backend, prefix: &str) -> Result<Self> {
-        let mut by_id = BTreeMap::<String, Rows>::new();
+        let mut by_id = BTreeMap::<String, EntryRows>::new();
         for (name, value) in backend.receipts(prefix).await? {
             let (id, rest) = name.rsplit_once('/').unwrap_or((&name, ""));
             let rows = by_id.entry(id.into()).or_default();
@@ -79,7 +79,7 @@ impl Roster {
 
     /// When any row was last written.
     pub fn latest_ms(&self) -> Option<u64> {
-        self.0.values().map(Rows::latest_ms).max()
+        self.0.values().map(EntryRows::latest_ms).max()
     }
 }
 
@@ -101,7 +101,7 @@ pub fn host_name() -> String {
 }
 
 /// An entry whose description can't be read still counts, and so is waited for.
-fn parse(id: &str, rows: &Rows) -> Option<RosterEntry> {
+fn parse(id: &str, rows: &EntryRows) -> Option<RosterEntry> {
     let (_, digits) = rows.entry.as_ref()?.0.rsplit_once("/n")?;
     let description = hex::decode(digits).unwrap_or_default();
     let description = String::from_utf8_lossy(&description).replace(char::is_control, " ");

@@ -100,7 +100,7 @@ impl RosterHandle<'_> {
 
     /// Notes that the tag that was read in `at` is past its lost commits, or halted for them.
     pub fn note_recovered(self, at: &LoadedTag) {
-        self.link.receipts.recover(&at.tag, at.view.resets);
+        self.link.receipts.recover(&at.tag, at.basis.resets);
     }
 
     /// Whether this process has forgotten some of its lost commits, and so can't answer a roll call.

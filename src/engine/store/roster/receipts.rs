@@ -39,11 +39,11 @@ pub struct Receipts {
     pub prefix: String,
     /// One lock for each receipt, held during a write to it.
     write_locks: [tokio::sync::Mutex<()>; LANES],
-    state: Mutex<State>,
+    state: Mutex<ReceiptsState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ReceiptsState {
     entry: Option<OwnEntry>,
     entries_begun: u64,
     /// The numbers of its enrolments, oldest first.
@@ -97,8 +97,8 @@ pub struct ReceiptReading {
 
 /// What a reading means, together with the header.
 #[derive(Clone, Copy)]
-pub enum Verdict {
-    Whole,
+pub enum ReceiptVerdict {
+    Intact,
     /// The entry was struck off, or there was none during a loss. Nothing is known to be lost, but a loss
     /// could no longer be noticed.
     StruckOff,
@@ -164,7 +164,7 @@ impl Receipts {
     }
 
     /// Whether this process has ever tried to enrol.
-    pub fn has_begun(&self) -> bool {
+    pub fn has_tried_to_enrol(&self) -> bool {
         self.state.lock().entries_begun > 0
     }
 
@@ -265,7 +265,7 @@ impl Receipts {
     }
 
     /// Takes in a reading. Returns `false`, and changes nothing, if it is out of date.
-    pub fn apply(&self, reading: &ReceiptReading, verdict: Verdict) -> bool {
+    pub fn apply(&self, reading: &ReceiptReading, verdict: ReceiptVerdict) -> bool {
         let mut state = self.state.lock();
         if state.resets != reading.resets
             || state.entry.as_ref().map(|entry| &entry.id) != reading.entry_id.as_ref()
@@ -273,16 +273,16 @@ impl Receipts {
             return false;
         }
         match verdict {
-            Verdict::Whole => {
+            ReceiptVerdict::Intact => {
                 for (lane, found) in state.lanes.iter_mut().zip(reading.found) {
                     lane.seen = lane.seen.max(found);
                 }
             }
-            Verdict::StruckOff => {
+            ReceiptVerdict::StruckOff => {
                 state.distrust_reserves();
                 state.give_up_entry();
             }
-            Verdict::Loss { since_ms } => state.fall_to(reading.found, since_ms),
+            ReceiptVerdict::Loss { since_ms } => state.fall_to(reading.found, since_ms),
         }
         true
     }
@@ -293,7 +293,7 @@ impl Receipts {
     }
 }
 
-impl State {
+impl ReceiptsState {
     fn next_renewal(&self) -> Receipt {
         Receipt::new(ENTRY_LANE, self.lanes[ENTRY_LANE].sent + 1)
     }

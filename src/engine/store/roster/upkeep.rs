@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::attendance::delete_rows;
 use super::enrolments::Enrolments;
-use super::entry::{Roster, RosterEntry, Rows};
+use super::entry::{EntryRows, Roster, RosterEntry};
 use super::roll_call::MOST_ABSENT;
 use crate::engine::journal::JOURNAL;
 use crate::engine::store::backend::Result;
@@ -93,7 +93,7 @@ impl Upkeep {
 
         let now_ms = link.receipt_time_ms(&opened);
         let is_crowded = roster.0.len() > MOST_ABSENT;
-        let is_dead = |id: &String, rows: &Rows| {
+        let is_dead = |id: &String, rows: &EntryRows| {
             if link.receipts.is_own(id) {
                 return own_id.as_ref().is_some_and(|own| own != id)
                     && own_id == link.receipts.entry_id();
@@ -128,7 +128,11 @@ impl Upkeep {
 }
 
 /// Records the strikes in the header, and then deletes the rows that no loss needs. Returns their ids.
-async fn strike_off(link: &Link, dead: &[(&String, &Rows)], now_ms: u64) -> Result<Vec<String>> {
+async fn strike_off(
+    link: &Link,
+    dead: &[(&String, &EntryRows)],
+    now_ms: u64,
+) -> Result<Vec<String>> {
     let record = |header: &mut Header| {
         header.losses.forget_absent_before(now_ms.saturating_sub(ABSENT_KEPT_MS));
         for (id, rows) in dead {
@@ -141,12 +145,13 @@ async fn strike_off(link: &Link, dead: &[(&String, &Rows)], now_ms: u64) -> Resu
         }
     };
     link.change_header(record).await?;
-    let view = link.view()?;
+    let basis = link.basis()?;
     let mut deleted = Vec::new();
     for (id, rows) in dead {
-        let header = &view.opened.header;
+        let header = &basis.opened.header;
         let is_recorded = rows.latest_ms() <= header.struck_off_ms;
-        if is_recorded && !header.losses.lists_absent(id) && delete_rows(link, &view, rows).await? {
+        if is_recorded && !header.losses.lists_absent(id) && delete_rows(link, &basis, rows).await?
+        {
             deleted.push(id.to_string());
         }
     }

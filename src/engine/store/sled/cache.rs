@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use sled::IVec;
 use smol_str::SmolStr;
 
-use super::chunks::{self, Position};
+use super::chunks::{self, Lookup};
 use super::records::{digest, mark_key, number};
 use crate::common::names::first_bytes;
 use crate::engine::store::Slot;
@@ -33,7 +33,7 @@ const NO_FAMILY: usize = usize::MAX;
 pub struct Cache {
     /// How many members the whole store has. Each new one is made here.
     pub members: u64,
-    values: BTreeMap<Key, Value>,
+    values: BTreeMap<CacheKey, CachedValue>,
     /// The families that have had a chunk here, and the number of each.
     families: Vec<SmolStr>,
     numbers: HashMap<SmolStr, usize>,
@@ -42,22 +42,22 @@ pub struct Cache {
     bytes: usize,
     most_bytes: usize,
     /// The chunks that have grown too large.
-    to_split: Vec<Key>,
+    to_split: Vec<CacheKey>,
     lap: Lap,
     /// The last key that the search for cold values has passed.
-    hand: Key,
+    hand: CacheKey,
 }
 
 /// How far the present lap has got.
 #[derive(Default)]
 struct Lap {
-    last_key: Key,
+    last_key: CacheKey,
     keys_passed: usize,
 }
 
 /// One of sled's keys, in a form that numbers mostly order. The default is below all others.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct CacheKey {
     /// For a chunk its family's number, and its bound in two parts. Any other key is whole, with [`NO_FAMILY`].
     family: usize,
     first_bytes: u64,
@@ -65,7 +65,7 @@ struct Key {
 }
 
 /// The copy of one value. That of a tag without a mark is empty.
-pub struct Value {
+pub struct CachedValue {
     pub bytes: Vec<u8>,
     /// What sled's own copy adds to the ledger's digest.
     pub stored_digest: u64,
@@ -87,7 +87,7 @@ impl Cache {
             most_bytes,
             to_split: Vec::new(),
             lap: Lap::default(),
-            hand: Key::default(),
+            hand: CacheKey::default(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Cache {
     }
 
     /// The copy of the value with this key. If there is none, sled has the latest.
-    pub fn get(&self, key: &[u8]) -> Option<&Value> {
+    pub fn get(&self, key: &[u8]) -> Option<&CachedValue> {
         self.values.get(&self.own_key(key)?)
     }
 
@@ -125,7 +125,7 @@ impl Cache {
     }
 
     /// Takes a value out, as to write it.
-    pub fn remove(&mut self, key: &[u8]) -> Option<Value> {
+    pub fn remove(&mut self, key: &[u8]) -> Option<CachedValue> {
         let key = self.own_key(key)?;
         let value = self.values.remove(&key)?;
         self.bytes -= size(&key, &value);
@@ -135,10 +135,10 @@ impl Cache {
     /// Keeps a value that sled has too, or is about to have.
     pub fn insert(&mut self, key: &[u8], bytes: Vec<u8>, stored_digest: u64, is_warm: bool) {
         let key = match chunks::parts(key) {
-            Some((family, bound)) => Key::new(self.number_of(family), bound),
-            None => Key::new(NO_FAMILY, key),
+            Some((family, bound)) => CacheKey::new(self.number_of(family), bound),
+            None => CacheKey::new(NO_FAMILY, key),
         };
-        let value = Value { bytes, stored_digest, is_dirty: false, is_warm };
+        let value = CachedValue { bytes, stored_digest, is_dirty: false, is_warm };
         self.bytes += size(&key, &value);
         self.values.insert(key, value);
     }
@@ -211,7 +211,7 @@ impl Cache {
             bytes.extend(stored.as_deref().unwrap_or_default());
             self.insert(&key, bytes, stored_digest, true);
         }
-        let value = self.values.get_mut(&Key::new(NO_FAMILY, &key)).expect("it was just read");
+        let value = self.values.get_mut(&CacheKey::new(NO_FAMILY, &key)).expect("it was just read");
         value.is_warm = true;
         if let Some(mark) = change(number(&value.bytes))? {
             value.bytes.clear();
@@ -229,12 +229,12 @@ impl Cache {
         change: impl FnOnce(Option<u64>) -> sled::Result<Option<u64>>,
     ) -> sled::Result<()> {
         let number = self.number_of(family);
-        let next = self.values.range_mut(Key::new(number, name)..).next();
+        let next = self.values.range_mut(CacheKey::new(number, name)..).next();
         let next = next.filter(|(key, _)| key.family == number);
         let next = next.map(|(key, value)| (chunks::find(&value.bytes, name), key, value));
-        let (position, key, value) = match next {
+        let (lookup, key, value) = match next {
             // A name below the chunk's first may belong to one that only sled has.
-            None | Some((Position::Before { row: 0 }, ..)) => {
+            None | Some((Lookup::Before { row: 0 }, ..)) => {
                 let key = self.read_chunk(db, family, name)?;
                 let found = self.values.range_mut(key..).next();
                 let (key, value) = found.expect("it was just read");
@@ -243,11 +243,11 @@ impl Cache {
             Some(found) => found,
         };
         value.is_warm = true;
-        let old = if let Position::At { mark, .. } = position { Some(mark) } else { None };
+        let old = if let Lookup::At { mark, .. } = lookup { Some(mark) } else { None };
         let Some(mark) = change(old)? else { return Ok(()) };
         let old_len = value.bytes.len();
         let old_size = size(key, value);
-        chunks::set(&mut value.bytes, &position, name, mark);
+        chunks::set(&mut value.bytes, &lookup, name, mark);
         self.members += u64::from(old.is_none());
         value.is_dirty = true;
         self.bytes = self.bytes + size(key, value) - old_size;
@@ -258,7 +258,7 @@ impl Cache {
     }
 
     /// Sees to it that the family's chunk for this name is here, and returns that chunk's key.
-    fn read_chunk(&mut self, db: &sled::Db, family: &str, name: &[u8]) -> sled::Result<Key> {
+    fn read_chunk(&mut self, db: &sled::Db, family: &str, name: &[u8]) -> sled::Result<CacheKey> {
         let last = chunks::last_key(family);
         let stored = db.range(&chunks::key(family, name)[..]..=&last[..]).next().transpose()?;
         let key = stored.as_ref().map_or(&last[..], |(key, _)| key);
@@ -284,14 +284,14 @@ impl Cache {
     }
 
     /// `None` for a chunk of a family that never had one here.
-    fn own_key(&self, sled_key: &[u8]) -> Option<Key> {
+    fn own_key(&self, sled_key: &[u8]) -> Option<CacheKey> {
         Some(match chunks::parts(sled_key) {
-            Some((family, bound)) => Key::new(*self.numbers.get(family)?, bound),
-            None => Key::new(NO_FAMILY, sled_key),
+            Some((family, bound)) => CacheKey::new(*self.numbers.get(family)?, bound),
+            None => CacheKey::new(NO_FAMILY, sled_key),
         })
     }
 
-    fn sled_key(&self, key: &Key) -> IVec {
+    fn sled_key(&self, key: &CacheKey) -> IVec {
         let mut bytes = [&key.first_bytes.to_be_bytes()[..], &key.rest].concat();
         // No key ends with a zero, so those at the end have filled it up.
         bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
@@ -302,7 +302,7 @@ impl Cache {
     }
 }
 
-impl Key {
+impl CacheKey {
     #[inline]
     fn new(family: usize, bytes: &[u8]) -> Self {
         let rest = bytes.get(8..).unwrap_or_default().into();
@@ -310,6 +310,6 @@ impl Key {
     }
 }
 
-fn size(key: &Key, value: &Value) -> usize {
+fn size(key: &CacheKey, value: &CachedValue) -> usize {
     key.rest.len() + value.bytes.capacity() + OVERHEAD_BYTES
 }

@@ -65,7 +65,7 @@ pub fn family_of(key: &[u8]) -> Option<&str> {
 
 /// The members of a chunk of any format, in order.
 pub fn members(chunk: &[u8]) -> Vec<Member> {
-    match Rows::of(chunk) {
+    match PackedChunk::of(chunk) {
         Some(rows) => (0..rows.len()).map(|index| (rows.name(index), rows.mark(index))).collect(),
         None => plain_chunk::read(chunk),
     }
@@ -73,12 +73,12 @@ pub fn members(chunk: &[u8]) -> Vec<Member> {
 
 /// How many members a chunk of any format has.
 pub fn count(chunk: &[u8]) -> usize {
-    Rows::of(chunk).map_or_else(|| plain_chunk::read(chunk).len(), |rows| rows.len())
+    PackedChunk::of(chunk).map_or_else(|| plain_chunk::read(chunk).len(), |rows| rows.len())
 }
 
 /// A chunk of any format, in the one that the functions below work on.
 pub fn packed(chunk: &[u8]) -> Vec<u8> {
-    if Rows::of(chunk).is_some() { chunk.into() } else { pack(&members(chunk)) }
+    if PackedChunk::of(chunk).is_some() { chunk.into() } else { pack(&members(chunk)) }
 }
 
 /// The chunk with these members, which are in order.
@@ -108,16 +108,16 @@ pub fn split(members: &[Member]) -> Vec<&[Member]> {
 }
 
 /// Where a name is in a packed chunk, or would be.
-pub enum Position {
+pub enum Lookup {
     At { row: usize, mark: u64 },
     Before { row: usize },
 }
 
 /// Looks a name up in a packed chunk.
-pub fn find(chunk: &[u8], name: &[u8]) -> Position {
-    let rows = Rows::of(chunk).expect("the chunk is packed");
+pub fn find(chunk: &[u8], name: &[u8]) -> Lookup {
+    let rows = PackedChunk::of(chunk).expect("the chunk is packed");
     let Some(rest) = name.strip_prefix(rows.shape.prefix) else {
-        return Position::Before { row: if name < rows.shape.prefix { 0 } else { rows.len() } };
+        return Lookup::Before { row: if name < rows.shape.prefix { 0 } else { rows.len() } };
     };
     // A bisection would wait for memory at each step. These reads wait together.
     black_box(
@@ -133,33 +133,33 @@ pub fn find(chunk: &[u8], name: &[u8]) -> Position {
         left -= half;
     }
     if left == 0 {
-        return Position::Before { row: 0 };
+        return Lookup::Before { row: 0 };
     }
     match rows.compare(low, rest, wanted) {
-        Ordering::Equal => Position::At { row: low, mark: rows.mark(low) },
-        Ordering::Less => Position::Before { row: low + 1 },
-        Ordering::Greater => Position::Before { row: low },
+        Ordering::Equal => Lookup::At { row: low, mark: rows.mark(low) },
+        Ordering::Less => Lookup::Before { row: low + 1 },
+        Ordering::Greater => Lookup::Before { row: low },
     }
 }
 
 /// Sets the mark of the member that [`find`] has looked for.
-pub fn set(chunk: &mut Vec<u8>, position: &Position, name: &[u8], mark: u64) {
-    let rows = Rows::of(chunk).expect("the chunk is packed");
+pub fn set(chunk: &mut Vec<u8>, lookup: &Lookup, name: &[u8], mark: u64) {
+    let rows = PackedChunk::of(chunk).expect("the chunk is packed");
     let Shape { prefix, name_width, mark_width } = rows.shape;
     let fits_a_row = |rest: &&[u8]| rest.len() <= name_width && width_of(mark) <= mark_width;
     let Some(rest) = name.strip_prefix(prefix).filter(fits_a_row) else {
         let mut members = members(chunk);
-        match *position {
-            Position::At { row, .. } => members[row].1 = mark,
-            Position::Before { row } => members.insert(row, (name.into(), mark)),
+        match *lookup {
+            Lookup::At { row, .. } => members[row].1 = mark,
+            Lookup::Before { row } => members.insert(row, (name.into(), mark)),
         }
         *chunk = pack(&members);
         return;
     };
     let row_width = name_width + mark_width;
-    let (Position::At { row, .. } | Position::Before { row }) = *position;
+    let (Lookup::At { row, .. } | Lookup::Before { row }) = *lookup;
     let start = HEAD_BYTES + prefix.len() + row * row_width;
-    if let Position::Before { .. } = position {
+    if let Lookup::Before { .. } = lookup {
         let end = chunk.len();
         // Doubling would leave a quarter of the cache unused.
         if chunk.capacity() < end + row_width {
@@ -204,12 +204,12 @@ impl<'a> Shape<'a> {
 }
 
 /// A packed chunk, read.
-struct Rows<'a> {
+struct PackedChunk<'a> {
     shape: Shape<'a>,
     bytes: &'a [u8],
 }
 
-impl<'a> Rows<'a> {
+impl<'a> PackedChunk<'a> {
     fn of(chunk: &'a [u8]) -> Option<Self> {
         let (&[PACKED, mark_width @ 1..=8, a, b, c, d], rest) = chunk.split_first_chunk()? else {
             return None;
@@ -275,9 +275,9 @@ mod tests {
             let (mut chunk, mut model) = (pack(&[]), BTreeMap::new());
             for (name, mark, shift) in changes {
                 let (name, mark) = (name.into_bytes(), mark >> shift);
-                let position = find(&chunk, &name);
-                let found = if let Position::At { mark, .. } = position { Some(mark) } else { None };
-                set(&mut chunk, &position, &name, mark);
+                let lookup = find(&chunk, &name);
+                let found = if let Lookup::At { mark, .. } = lookup { Some(mark) } else { None };
+                set(&mut chunk, &lookup, &name, mark);
                 prop_assert_eq!(found, model.insert(name, mark));
             }
             let model: Vec<_> = model.into_iter().collect();

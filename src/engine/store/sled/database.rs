@@ -48,7 +48,7 @@ impl Database {
         let logged = wal::check(&lock.directory, ledger.wal).map_err(Error::down)?;
         if let Some(how) = logged.damage {
             return Err(damaged(format!("its {WAL} file is {how}")));
-        } else if logged.stamp > ledger.commit.max(latest + 1) {
+        } else if logged.commit > ledger.commit.max(latest + 1) {
             return Err(damaged(format!("it is rewound: its {WAL} file is from a later time")));
         }
         if let Some(state) = &mut ledger.wal {

@@ -36,14 +36,14 @@ pub enum Marker {
     Foreign,
     /// `born` is `None` if the file system keeps no birth times.
     One {
-        progress: Progress,
+        progress: LedgerProgress,
         born: Option<SystemTime>,
     },
 }
 
 /// The two numbers of the [`Ledger`] that only rise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct LedgerProgress {
     commit: u64,
     moved: u128,
 }
@@ -54,7 +54,7 @@ impl Marker {
         for _ in 0..ATTEMPTS {
             let progress = match &names(directory)?[..] {
                 [] => return Ok(Self::Missing),
-                [name] => Progress::parse(name),
+                [name] => LedgerProgress::parse(name),
                 _ => None,
             };
             let Some(progress) = progress else { return Ok(Self::Foreign) };
@@ -69,7 +69,7 @@ impl Marker {
     /// The same marker, or [`Marker::Foreign`] if the store with this ledger has not got as far.
     pub fn beside(self, ledger: &Ledger) -> Self {
         match self {
-            Self::One { progress: Progress { commit, moved }, .. }
+            Self::One { progress: LedgerProgress { commit, moved }, .. }
                 if commit > ledger.commit || moved > ledger.moved =>
             {
                 Self::Foreign
@@ -99,7 +99,7 @@ impl Marker {
         if !matches!(self, Self::One { .. }) {
             remove_all(directory)?;
             *self = Self::Missing;
-            let made = create(directory, &Progress::of(ledger).path(directory));
+            let made = create(directory, &LedgerProgress::of(ledger).path(directory));
             *self = Self::find(directory)?;
             made?;
         }
@@ -108,7 +108,7 @@ impl Marker {
 
     /// Renames the marker after a ledger that is durable.
     pub fn follow(&mut self, directory: &Path, ledger: &Ledger) -> io::Result<()> {
-        let now = Progress::of(ledger);
+        let now = LedgerProgress::of(ledger);
         if let Self::One { progress, .. } = self
             && *progress != now
         {
@@ -119,7 +119,7 @@ impl Marker {
     }
 }
 
-impl Progress {
+impl LedgerProgress {
     fn of(ledger: &Ledger) -> Self {
         Self { commit: ledger.commit, moved: ledger.moved }
     }
@@ -159,7 +159,7 @@ fn create(directory: &Path, path: &Path) -> io::Result<()> {
 
 /// The directory may hold other people's files too.
 fn is_marker(name: &str) -> bool {
-    name == OF_A_COPY || Progress::parse(name).is_some()
+    name == OF_A_COPY || LedgerProgress::parse(name).is_some()
 }
 
 fn names(directory: &Path) -> io::Result<Vec<String>> {

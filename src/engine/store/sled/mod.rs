@@ -28,7 +28,7 @@ pub use backup::back_up;
 pub(super) use files::check_none_is_nested;
 use marker::Marker;
 pub(super) use owner::CALLS_PER_COMMIT;
-use owner::{Job, Owner};
+use owner::{Owner, QueuedCall};
 use parking_lot::Mutex;
 pub use salvage::Salvage;
 use tempfile::TempDir;
@@ -52,7 +52,7 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 /// The sled back end: a handle on the thread that owns the files.
 pub(super) struct Sled {
     directory: PathBuf,
-    running: Option<(mpsc::Sender<Job>, Mutex<Ended>)>,
+    running: Option<(mpsc::Sender<QueuedCall>, Mutex<Ended>)>,
     /// The directory of the copy that is read in the store's place. Dropping it deletes the copy.
     _copy: Option<TempDir>,
 }
@@ -79,7 +79,7 @@ impl Sled {
     }
 
     fn spawn(owner: Owner, directory: PathBuf, copy: Option<TempDir>) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel(CALLS_PER_COMMIT);
+        let (calls, queue) = mpsc::channel(CALLS_PER_COMMIT);
         let thread = std::thread::Builder::new().name("sled-owner".into());
         let (running, ended) = std::sync::mpsc::channel();
         let run = move || {
@@ -87,7 +87,7 @@ impl Sled {
             owner.run(queue);
         };
         thread.spawn(run).map_err(Error::down)?;
-        Ok(Self { directory, running: Some((jobs, ended.into())), _copy: copy })
+        Ok(Self { directory, running: Some((calls, ended.into())), _copy: copy })
     }
 
     async fn run<T: Send + 'static>(
@@ -102,13 +102,13 @@ impl Sled {
         work: impl FnOnce(&mut Transaction<'_>, &mut Marker) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
-        let job: Job = Box::new(|opened| {
+        let call: QueuedCall = Box::new(|opened| {
             let result = opened.and_then(|(transaction, marker)| work(transaction, marker));
             Box::new(|committed| drop(answer.send(committed.and(result))))
         });
         let stopped = || Error::Unusable("its thread has stopped; restart nextid".into());
-        let (jobs, _) = self.running.as_ref().ok_or_else(stopped)?;
-        jobs.send(job).await.map_err(|_| stopped())?;
+        let (calls, _) = self.running.as_ref().ok_or_else(stopped)?;
+        calls.send(call).await.map_err(|_| stopped())?;
         answered.await.map_err(|_| stopped())?
     }
 
@@ -121,7 +121,7 @@ impl Sled {
         self.run(move |t| {
             let mut won = Vec::with_capacity(changes.len());
             for TagChange { tag, revision, change } in changes {
-                won.push(t.holds(&header, &tag, revision)? && change(t, &tag)?);
+                won.push(t.fence_holds(&header, &tag, revision)? && change(t, &tag)?);
             }
             Ok(won)
         })
@@ -216,7 +216,7 @@ impl Backend for Sled {
         self.run(move |t| {
             let adds = adds.get();
             for (tag, revision) in revisions(&adds) {
-                if !t.holds(&header, tag, revision)? {
+                if !t.fence_holds(&header, tag, revision)? {
                     return Ok(None);
                 }
             }
@@ -264,8 +264,8 @@ impl Backend for Sled {
 impl Drop for Sled {
     /// Waits for the files to be closed and unlocked.
     fn drop(&mut self) {
-        if let Some((jobs, ended)) = self.running.take() {
-            drop(jobs);
+        if let Some((calls, ended)) = self.running.take() {
+            drop(calls);
             let _ = ended.into_inner().recv_timeout(CLOSE_WITHIN);
         }
     }

@@ -20,10 +20,11 @@ pub const CALLS_PER_COMMIT: usize = 512;
 /// How often a busy thread checks that its files are still those in the directory.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
-/// One call's work, which runs in a transaction. It returns the [`Answer`] to run afterwards.
-pub type Job = Box<dyn FnOnce(Result<(&mut Transaction<'_>, &mut Marker)>) -> Answer + Send>;
+/// One call's work, which runs in a transaction. It returns the [`AfterCommit`] to run afterwards.
+pub type QueuedCall =
+    Box<dyn FnOnce(Result<(&mut Transaction<'_>, &mut Marker)>) -> AfterCommit + Send>;
 /// Replies to a caller once the transaction has committed or failed.
-pub type Answer = Box<dyn FnOnce(Result<()>)>;
+pub type AfterCommit = Box<dyn FnOnce(Result<()>)>;
 
 /// The state of the thread.
 pub struct Owner {
@@ -60,15 +61,15 @@ impl Owner {
     }
 
     /// Serves calls until there is no caller.
-    pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut jobs = Vec::new();
-        while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
-            let mut answers = Vec::with_capacity(jobs.len());
-            let committed = self.commit(&mut jobs, &mut answers);
+    pub fn run(mut self, mut queue: mpsc::Receiver<QueuedCall>) {
+        let mut calls = Vec::new();
+        while queue.blocking_recv_many(&mut calls, CALLS_PER_COMMIT) > 0 {
+            let mut answers = Vec::with_capacity(calls.len());
+            let committed = self.commit(&mut calls, &mut answers);
             let outcome = committed.as_ref().map(drop).map_err(Error::clone);
-            // Jobs are left only if the store didn't open.
+            // Calls are left only if the store didn't open.
             if let Err(error) = &outcome {
-                answers.extend(jobs.drain(..).map(|job| job(Err(error.clone()))));
+                answers.extend(calls.drain(..).map(|call| call(Err(error.clone()))));
             }
             for answer in answers {
                 answer(outcome.clone());
@@ -90,7 +91,11 @@ impl Owner {
         }
     }
 
-    fn commit(&mut self, jobs: &mut Vec<Job>, answers: &mut Vec<Answer>) -> Result<Database> {
+    fn commit(
+        &mut self,
+        calls: &mut Vec<QueuedCall>,
+        answers: &mut Vec<AfterCommit>,
+    ) -> Result<Database> {
         if self.database.is_none() || self.checked.elapsed() >= CHECK_EVERY {
             self.check_files()?;
         }
@@ -101,7 +106,7 @@ impl Owner {
         let marker = self.marker.as_mut().expect("opening has found it");
         let mut closes_log = false;
         database.transact(|transaction| {
-            answers.extend(jobs.drain(..).map(|job| job(Ok((transaction, marker)))));
+            answers.extend(calls.drain(..).map(|call| call(Ok((transaction, marker)))));
             closes_log = transaction.closes_log;
             Ok(())
         })?;

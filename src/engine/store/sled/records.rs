@@ -57,8 +57,9 @@ pub struct Ledger {
 pub struct WalState {
     /// How many sectors the file has.
     pub sectors: u64,
-    /// The stamp of the last sector that was written. A file without it is from an earlier time.
-    pub stamp: u64,
+    /// The commit that the last written sector names. A file without it is from an earlier time.
+    #[serde(rename = "stamp")]
+    pub commit: u64,
     /// How much of [`Ledger::moved`] sled's own marks may not show yet.
     pub unsettled: u64,
 }

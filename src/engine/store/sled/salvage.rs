@@ -67,7 +67,7 @@ enum Method {
 }
 
 /// What one attempt to read a copy of sled has found.
-struct Reading {
+struct Scanned {
     ledger: Ledger,
     /// Whether the records match the ledger's digest.
     whole: bool,
@@ -96,16 +96,16 @@ impl Salvage {
         }
         let as_it_is = with_copy(directory, |copy| read_tags(copy, Method::AsItIs))?;
         let from_the_log = with_copy(directory, |copy| read_tags(copy, Method::FromTheLog))?;
-        let merit = |r: &Reading| (r.whole, r.ledger.commit, r.records.len());
+        let merit = |r: &Scanned| (r.whole, r.ledger.commit, r.records.len());
         Self::assess(std::cmp::max_by_key(from_the_log, as_it_is, merit), witnessed, lock).map(Some)
     }
 
     fn assess(
-        reading: Reading,
+        scanned: Scanned,
         mut witnessed: Option<Ledger>,
         lock: DirectoryLock,
     ) -> Result<Self> {
-        let Reading { ledger: found, whole, mut records, method } = reading;
+        let Scanned { ledger: found, whole, mut records, method } = scanned;
         records.retain(|_, record| record.definition.is_some());
         if let Some(witnessed) = &mut witnessed {
             witness::fill_in_header(witnessed, found.header.as_deref());
@@ -120,12 +120,12 @@ impl Salvage {
             _ => None,
         };
         let mut ledger = witnessed.filter(|w| w.commit >= found.commit).unwrap_or(found);
-        let Logged { moved, stamp, damage } =
+        let Logged { moved, commit, damage } =
             wal::check(&lock.directory, ledger.wal).map_err(Error::down)?;
         let lost_moves = if damage.is_some() { MOST_MOVED } else { 0 };
         ledger.moved = moved.max(ledger.moved + lost_moves);
         // A witness that is behind the log is from another time too.
-        let bounded = has_witness && stamp <= ledger.commit;
+        let bounded = has_witness && commit <= ledger.commit;
         // A tag that is found so has no marks. The slack covers them, as it does a lost tag's.
         let may_have_lost_tags = ledger.tags > records.len() as u64;
         let file = lock.directory.join(SLED).join("db");
@@ -165,7 +165,7 @@ impl Salvage {
     /// The same salvage, on a copy of the damaged files in a directory that is deleted when it is dropped.
     pub fn into_temporary_copy(self) -> Result<(Self, TempDir)> {
         let copy = temporary_directory()?;
-        copy_store(&self.lock.directory, copy.path()).map_err(Error::down)?;
+        copy_durably(&self.lock.directory, copy.path()).map_err(Error::down)?;
         Ok((Self { lock: DirectoryLock::take(copy.path(), false)?, ..self }, copy))
     }
 
@@ -175,7 +175,7 @@ impl Salvage {
         self.contents.header.forget_place();
         let directory = &self.lock.directory;
         let kept = directory.join(format!("damaged-{now_ms}"));
-        copy_store(directory, &kept).map_err(Error::down)?;
+        copy_durably(directory, &kept).map_err(Error::down)?;
         let scratch = directory.join(SCRATCH);
         fs::create_dir(&scratch).map_err(Error::down)?;
         let mut new = Database::new(Disk::create(&scratch)?, &scratch, cache::OF_TOOLS);
@@ -185,7 +185,7 @@ impl Salvage {
         }
         if let Some(method) = self.members {
             let copy = scratch.join(SCRATCH);
-            copy_store(directory, &copy).map_err(Error::down)?;
+            copy_durably(directory, &copy).map_err(Error::down)?;
             copy_members(&copy, method, &mut new)?;
             files::remove_directory(&copy).map_err(Error::down)?;
         }
@@ -270,20 +270,20 @@ fn copy_members(copy: &Path, method: Method, new: &mut Database) -> Result<()> {
 fn with_copy<T>(directory: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let scratch = directory.join(SCRATCH);
     let clear = || files::remove_directory(&scratch);
-    clear().and_then(|()| copy_store(directory, &scratch)).map_err(Error::down)?;
+    clear().and_then(|()| copy_durably(directory, &scratch)).map_err(Error::down)?;
     let result = read(&scratch);
     clear().map_err(Error::down)?;
     result
 }
 
-fn read_tags(copy: &Path, method: Method) -> Result<Reading> {
+fn read_tags(copy: &Path, method: Method) -> Result<Scanned> {
     let mut records = BTreeMap::<String, Record>::new();
     let (ledger, whole) = read_sled(copy, method, |key, value| {
         if let Some(tag) = decode(key, value, &mut Record::default()) {
             decode(key, value, records.entry(tag.into()).or_default());
         }
     })?;
-    Ok(Reading { ledger, whole, records, method })
+    Ok(Scanned { ledger, whole, records, method })
 }
 
 /// Visits every record that can be read. Returns the ledger, and whether the records match it.
@@ -302,7 +302,7 @@ fn read_sled(
     }
 }
 
-fn copy_store(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to.join(SLED))?;
     let in_sled = fs::read_dir(from.join(SLED)).into_iter().flatten().flatten();
     let names = in_sled

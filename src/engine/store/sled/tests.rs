@@ -24,17 +24,17 @@ const LARGE_CACHE: usize = 1 << 24;
 const SMALL_CACHE: usize = 1 << 16;
 
 /// The mark of each member, and under the empty name that of the strict tag.
-type Marks = BTreeMap<String, u64>;
+type MarksByName = BTreeMap<String, u64>;
 
 /// A store in use, and the marks that it has acknowledged.
-struct Store {
+struct ModelledStore {
     database: Database,
-    marks: Marks,
+    marks: MarksByName,
     random: Rng,
     directory: TempDir,
 }
 
-impl Store {
+impl ModelledStore {
     fn new(seed: u64) -> Self {
         Self::with_cache(seed, LARGE_CACHE)
     }
@@ -123,8 +123,8 @@ fn add(name: &str, rise: Rise) -> Add<'_> {
 }
 
 /// Lists the members in pages, as `SCAN` does.
-fn marks_of(database: &mut Database) -> Marks {
-    let (mut marks, mut from) = (Marks::new(), String::new());
+fn marks_of(database: &mut Database) -> MarksByName {
+    let (mut marks, mut from) = (MarksByName::new(), String::new());
     let read = database.transact(|transaction| {
         marks.insert(String::new(), transaction.load(TAG)?.marks[&Slot::Segment]);
         while let page @ [.., (last, _)] = &transaction.members(FAMILY, &from, 999)?[..] {
@@ -136,14 +136,14 @@ fn marks_of(database: &mut Database) -> Marks {
     read.map(|()| marks).unwrap()
 }
 
-fn open(directory: &Path) -> Result<Marks> {
+fn open(directory: &Path) -> Result<MarksByName> {
     let lock = DirectoryLock::take(directory, false)?;
     let mut database = Database::open(&lock, false, 0, SMALL_CACHE)?;
     Ok(marks_of(&mut database))
 }
 
 /// Rebuilds a store that must be refused for this cause. Returns its marks, and the slack.
-fn repair(directory: &Path, cause: &str) -> (Marks, Option<u64>) {
+fn repair(directory: &Path, cause: &str) -> (MarksByName, Option<u64>) {
     let refusal = open(directory).map(drop).unwrap_err();
     assert!(matches!(&refusal, Error::Unusable(text) if text.contains(cause)), "{refusal:?}");
     let salvage = Salvage::read(directory).unwrap().unwrap();
@@ -153,7 +153,7 @@ fn repair(directory: &Path, cause: &str) -> (Marks, Option<u64>) {
 }
 
 #[track_caller]
-fn assert_covers((found, slack): (Marks, Option<u64>), marks: &Marks) {
+fn assert_covers((found, slack): (MarksByName, Option<u64>), marks: &MarksByName) {
     for (name, mark) in marks {
         assert!(found.get(name).unwrap_or(&0) + slack.unwrap() >= *mark, "{name} at {mark}");
     }
@@ -161,7 +161,7 @@ fn assert_covers((found, slack): (Marks, Option<u64>), marks: &Marks) {
 
 #[test]
 fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
-    let mut store = Store::new(1);
+    let mut store = ModelledStore::new(1);
     for batch in 0..400 {
         store.add([1, 40, 1000][batch % 3]);
         // For a while sled falls behind, until the log is full.
@@ -183,7 +183,7 @@ fn a_crash_loses_no_mark_while_the_log_is_overwritten() {
 #[test]
 fn a_small_cache_keeps_to_its_limit_and_forgets_no_mark() {
     for cache in [0, SMALL_CACHE] {
-        let mut store = Store::with_cache(10, cache);
+        let mut store = ModelledStore::with_cache(10, cache);
         for batch in 0..120 {
             store.add([1, 40, 1000][batch % 3]);
             store.database.catch_up().unwrap();
@@ -202,7 +202,7 @@ fn a_small_cache_keeps_to_its_limit_and_forgets_no_mark() {
 
 #[test]
 fn adds_and_swaps_of_one_commit_see_each_other() {
-    let mut store = Store::new(11);
+    let mut store = ModelledStore::new(11);
     let adds = [add("", Rise { most: u64::MAX, count: 10, ..Rise::default() })];
     for round in 0..3 {
         let at = 1 + 110 * round;
@@ -219,7 +219,7 @@ fn adds_and_swaps_of_one_commit_see_each_other() {
 
 #[test]
 fn a_power_cut_may_keep_any_sectors_of_an_unfinished_commit() {
-    let mut store = Store::new(2);
+    let mut store = ModelledStore::new(2);
     for _ in 0..10 {
         store.add_and_catch_up(15, 300);
         // The files are from before the commit, except for the log.
@@ -244,7 +244,7 @@ fn a_power_cut_may_keep_any_sectors_of_an_unfinished_commit() {
 
 #[test]
 fn a_swap_sees_a_logged_mark_and_outlasts_a_crash() {
-    let mut store = Store::new(3);
+    let mut store = ModelledStore::new(3);
     let rise = Rise { most: u64::MAX, count: 10, ..Rise::default() };
     for _ in 0..2 {
         store.database.transact(|it| it.add(&[add("", rise)]).map(drop)).unwrap();
@@ -265,7 +265,7 @@ fn a_swap_sees_a_logged_mark_and_outlasts_a_crash() {
 
 #[test]
 fn a_damaged_log_is_refused_and_the_witness_bounds_what_it_held() {
-    let mut store = Store::new(4);
+    let mut store = ModelledStore::new(4);
     (0..80).for_each(|_| store.add(40));
     let earlier = store.read(WAL);
     for kind in ["flipped", "cut", "zeroed", "missing", "from an earlier time"].repeat(3) {
@@ -293,7 +293,7 @@ fn a_damaged_log_is_refused_and_the_witness_bounds_what_it_held() {
 fn a_lost_log_is_covered_when_one_tag_has_made_all_its_moves() {
     let most = MOST_MOVED as u64;
     for counts in [&[most][..], &[most + 1], &[most - 1, 1], &[most + 1, most]] {
-        let mut store = Store::new(8);
+        let mut store = ModelledStore::new(8);
         // The first add makes the log, and itself goes to sled.
         [1].iter().chain(counts).for_each(|count| store.add_to(vec![String::new()], *count));
         let copy = store.copy();
@@ -306,7 +306,7 @@ fn a_lost_log_is_covered_when_one_tag_has_made_all_its_moves() {
 
 #[test]
 fn the_log_is_counted_when_sled_is_rewound_and_read_when_the_witness_is_lost() {
-    let mut store = Store::new(5);
+    let mut store = ModelledStore::new(5);
     for _ in 0..6 {
         let earlier = store.copy();
         store.add_and_catch_up(60, 200);
@@ -331,7 +331,7 @@ fn the_log_is_counted_when_sled_is_rewound_and_read_when_the_witness_is_lost() {
 
 #[test]
 fn a_backup_that_is_restored_beside_a_later_log_is_refused() {
-    let mut store = Store::new(6);
+    let mut store = ModelledStore::new(6);
     store.add_to_the_log(10);
     let backup = store.copy();
     (0..200).for_each(|_| store.add(10));
@@ -341,7 +341,7 @@ fn a_backup_that_is_restored_beside_a_later_log_is_refused() {
 
 #[test]
 fn a_log_that_is_all_that_is_left_calls_for_a_backup() {
-    let mut store = Store::new(9);
+    let mut store = ModelledStore::new(9);
     store.add_to_the_log(10);
     let left = TempDir::new().unwrap();
     fs::write(left.path().join(WAL), store.read(WAL)).unwrap();
@@ -352,7 +352,7 @@ fn a_log_that_is_all_that_is_left_calls_for_a_backup() {
 
 #[test]
 fn a_log_that_lacks_only_its_last_commit_is_refused() {
-    let mut store = Store::new(7);
+    let mut store = ModelledStore::new(7);
     for _ in 0..20 {
         store.add_to_the_log(3);
         let earlier = store.read(WAL);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use sled::IVec;
 
-use super::cache::{Cache, Value};
+use super::cache::{Cache, CachedValue};
 use super::chunks;
 use super::mark_list::{self, MarkList};
 use super::records::{
@@ -117,7 +117,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Whether these are still the store's header and the tag's revision.
-    pub fn holds(&self, header: &str, tag: &str, revision: u64) -> Result<bool> {
+    pub fn fence_holds(&self, header: &str, tag: &str, revision: u64) -> Result<bool> {
         let present = self.get(&definition_key(tag))?.and_then(|value| number(&value));
         Ok(self.ledger.header.as_deref() == Some(header) && present.unwrap_or(0) == revision)
     }
@@ -274,8 +274,8 @@ impl<'a> Transaction<'a> {
 
     /// Writes a value that was taken from the cache, and puts it back there. A chunk gets the layout of an
     /// earlier format if `is_plain`.
-    fn write_value(&mut self, key: &IVec, value: Value, is_plain: bool) {
-        let Value { bytes, stored_digest, is_warm, .. } = value;
+    fn write_value(&mut self, key: &IVec, value: CachedValue, is_plain: bool) {
+        let CachedValue { bytes, stored_digest, is_warm, .. } = value;
         self.ledger.digest = self.ledger.digest.wrapping_sub(stored_digest);
         if let Some(family) = chunks::family_of(key)
             && (is_plain || bytes.len() > chunks::MAX_BYTES)

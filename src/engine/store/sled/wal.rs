@@ -12,7 +12,7 @@
 //! | Bytes | A sector holds |
 //! |---|---|
 //! | 8 | The start of the SHA-256 of the rest |
-//! | 8 | The *stamp*: how many commits sled had had |
+//! | 8 | How many commits sled had had |
 //! | 16 | [`Ledger::moved`], with these marks |
 //! | 480 | Entries, and then zeros |
 //!
@@ -72,15 +72,15 @@ pub struct Wal {
 /// Marks, laid out in sectors.
 pub struct Sectors {
     bytes: Vec<u8>,
-    stamp: u64,
+    commit: u64,
 }
 
 /// What a log says of itself.
 #[derive(Default)]
 pub struct Logged {
-    /// The highest sum of moves in any sector, and the latest stamp.
+    /// The highest sum of moves in any sector, and the latest commit of sled that any names.
     pub moved: u128,
-    pub stamp: u64,
+    pub commit: u64,
     /// What is wrong with the file. The fields above then tell of what could be read.
     pub damage: Option<&'static str>,
 }
@@ -131,7 +131,7 @@ impl Wal {
         self.file.write_all_at(&sectors.bytes, bytes(at))?;
         self.file.sync_data()?;
         self.pass.end += count;
-        state.stamp = sectors.stamp;
+        state.commit = sectors.commit;
         Ok(true)
     }
 
@@ -148,7 +148,7 @@ impl Wal {
             self.file.write_all_at(&empty.repeat(more as usize), bytes(state.sectors))?;
             self.file.sync_data()?;
             state.sectors += more;
-            state.stamp = now.commit;
+            state.commit = now.commit;
         }
         Ok(())
     }
@@ -174,7 +174,7 @@ impl Wal {
 
 impl Sectors {
     /// Lays the marks out. Returns `None` if a key has more than 255 bytes.
-    pub fn of(marks: &MarkList, stamp: u64, moved: u128) -> Option<Self> {
+    pub fn of(marks: &MarkList, commit: u64, moved: u128) -> Option<Self> {
         let mut all = Vec::new();
         let mut marks = marks.iter().peekable();
         while all.is_empty() || marks.peek().is_some() {
@@ -182,7 +182,7 @@ impl Sectors {
             let mut last: &[u8] = &[];
             all.reserve(SECTOR_BYTES);
             all.extend([0; 8]);
-            all.extend(stamp.to_be_bytes());
+            all.extend(commit.to_be_bytes());
             all.extend(moved.to_be_bytes());
             while let Some((key, mark)) = marks.peek() {
                 let key = key.as_bytes();
@@ -205,7 +205,7 @@ impl Sectors {
             let (sum, sector) = all[start..].split_at_mut(8);
             sum.copy_from_slice(&checksum(sector));
         }
-        Some(Self { bytes: all, stamp })
+        Some(Self { bytes: all, commit })
     }
 
     /// How many sectors there are.
@@ -225,20 +225,21 @@ pub fn check(directory: &Path, state: Option<WalState>) -> io::Result<Logged> {
     let mut sound = 0;
     let mut is_unbroken = true;
     for sector in sectors(directory)? {
-        let Some((stamp, moved)) = read_head(&sector?) else {
+        let Some((commit, moved)) = read_head(&sector?) else {
             is_unbroken = false;
             continue;
         };
         if is_unbroken {
             sound += 1;
         }
-        logged.stamp = logged.stamp.max(stamp);
+        logged.commit = logged.commit.max(commit);
         logged.moved = logged.moved.max(moved);
     }
     let Some(state) = state else { return Ok(logged) };
     if sound < state.sectors {
         logged.damage = Some("damaged");
-    } else if logged.stamp < state.stamp || logged.moved < read_logged(&directory.join(WITNESS))? {
+    } else if logged.commit < state.commit || logged.moved < read_logged(&directory.join(WITNESS))?
+    {
         logged.damage = Some("from an earlier time");
     }
     Ok(logged)
@@ -262,14 +263,14 @@ fn sectors(directory: &Path) -> io::Result<impl Iterator<Item = io::Result<Secto
     }))
 }
 
-/// The sector's stamp and its sum of moves, unless it is damaged.
+/// The sector's commit of sled and its sum of moves, unless it is damaged.
 fn read_head(sector: &Sector) -> Option<(u64, u128)> {
     let (sum, rest) = sector.split_first_chunk()?;
     if *sum != checksum(rest) {
         return None;
     }
-    let (stamp, moved) = rest.split_first_chunk()?;
-    Some((u64::from_be_bytes(*stamp), u128::from_be_bytes(*moved.first_chunk()?)))
+    let (commit, moved) = rest.split_first_chunk()?;
+    Some((u64::from_be_bytes(*commit), u128::from_be_bytes(*moved.first_chunk()?)))
 }
 
 /// The sector's marks, unless it is damaged.

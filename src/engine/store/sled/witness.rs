@@ -121,7 +121,7 @@ mod tests {
                 moved: u128::MAX,
                 latest_window_end_ms: u64::MAX,
                 written_ms: Some(u64::MAX),
-                wal: Some(WalState { sectors: u64::MAX, stamp: u64::MAX, unsettled: u64::MAX }),
+                wal: Some(WalState { sectors: u64::MAX, commit: u64::MAX, unsettled: u64::MAX }),
             };
             write(file.as_file(), &ledger).unwrap();
             note_logged(file.as_file(), 7).unwrap();
