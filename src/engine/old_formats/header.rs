@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::error::LossCause;
 use crate::engine::store::{Bound, Concerns, Loss, Losses, Skip};
 
-/// Format 1 has only the first two of these.
+/// Format 1 has only `format` and `forgot_until_ms`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct OldHeader {
@@ -33,7 +33,6 @@ pub(super) struct SkipTotals {
 }
 
 impl OldHeader {
-    /// Reads the stored JSON.
     pub fn parse(text: &str) -> serde_json::Result<Self> {
         serde_json::from_str(text)
     }

@@ -38,7 +38,6 @@ enum Closed {
 }
 
 impl OldTag {
-    /// Reads the stored JSON.
     pub fn parse(text: &str) -> Result<Self, Error> {
         serde_json::from_str(text).map_err(Error::unreadable)
     }

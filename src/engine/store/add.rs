@@ -96,7 +96,6 @@ impl Add<'_> {
 }
 
 impl OwnedAdds {
-    /// A copy of the batch.
     pub fn of(batch: &[Add<'_>]) -> Self {
         let mut names = String::new();
         let mut adds = Vec::with_capacity(batch.len());
@@ -118,7 +117,6 @@ impl OwnedAdds {
         Self { names, adds }
     }
 
-    /// The batch that was copied.
     pub fn get(&self) -> Vec<Add<'_>> {
         let name = |range: &Range<usize>| &self.names[range.clone()];
         let add = |OwnedAdd { tag, revision, member, rise }: &OwnedAdd| Add {

@@ -52,7 +52,6 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Which of the tag's marks was moved.
     pub fn slot(&self) -> Slot {
         self.slot
     }
@@ -95,12 +94,10 @@ impl Store {
         self
     }
 
-    /// The settings that the store was made with.
     pub fn settings(&self) -> &StoreSettings {
         &self.link.settings
     }
 
-    /// The name that its settings give the store.
     pub fn name(&self) -> &str {
         &self.settings().name
     }
@@ -141,7 +138,6 @@ impl Store {
         self.link.fault()
     }
 
-    /// Whether the store has no [`Store::fault`].
     pub fn is_up(&self) -> bool {
         self.fault().is_none()
     }
@@ -161,7 +157,6 @@ impl Store {
         &self.link.latency_seconds
     }
 
-    /// Waits until the store has a fault.
     pub async fn faulted(&self) {
         self.link.faulted().await;
     }
@@ -341,7 +336,6 @@ impl Store {
             .await
     }
 
-    /// How full the store is.
     pub fn usage(&self) -> &StoreUsage {
         &self.usage
     }

@@ -41,7 +41,6 @@ impl Error {
     }
 }
 
-/// The result of a call to a store.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// The error for a store that does not exist yet and may not be created.
@@ -218,7 +217,6 @@ pub trait Backend: Send + Sync {
     /// stamp is no longer as it was `found`.
     async fn renew_stamp(&self, found: &Place, now_ms: u64) -> Result<bool>;
 
-    /// The largest batches that this back end takes.
     fn batch_limits(&self) -> BatchLimits;
 
     /// Reads the record of each tag, in order. An unknown name gets an empty record.

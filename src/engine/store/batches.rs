@@ -46,7 +46,6 @@ impl Batches {
         }
     }
 
-    /// Reads all that the store has on one tag.
     pub async fn load_record(&self, link: &Link, tag: &str) -> Result<Record> {
         loop {
             // A read does no harm, so it queues again if its leader is dropped.
@@ -134,7 +133,6 @@ async fn swap<C: SwapKind>(
     Ok(outcome)
 }
 
-/// A request to read the tag with this name.
 struct Load(String);
 
 /// One tag's part in a batch of swaps.
@@ -163,7 +161,6 @@ struct NewSegment {
     end: u64,
 }
 
-/// How one swap of a batch has ended.
 enum SwapOutcome {
     Won(Option<Receipt>),
     /// The losers of a batch share one check of the header, which its winners don't wait for.

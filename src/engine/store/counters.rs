@@ -26,7 +26,6 @@ impl CounterAdd<'_> {
         found == Found::NoMark && self.member.is_some() && self.rise.of(0).is_some()
     }
 
-    /// The mark that it raises.
     pub(super) fn mark_name(&self) -> MarkName<'_> {
         MarkName { tag: &self.at.tag, slot: Slot::Segment, member: self.member }
     }

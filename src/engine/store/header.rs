@@ -1,4 +1,8 @@
 //! The header, in which a store records its identity, its place, its primary server and its losses.
+//!
+//! It is JSON in every back end, and has one format version for all that is stored. A later format is refused.
+//! A new field needs none: give it a default, and if an older node must neither ignore nor drop it, name it in
+//! `needs`.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +34,7 @@ const MAX_PARTNERS: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Header {
     format: u32,
-    /// The features that a process must know to use the store. A later field that must be neither
-    /// ignored nor dropped is named here, and so needs no new format.
+    /// The features that a process must know to use the store.
     #[serde(default, skip_serializing_if = "is_default")]
     needs: Vec<String>,
     /// A random name, given when the store is created, that tells it from every other store.
@@ -49,7 +52,7 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "is_default")]
     pub primary: Option<Primary>,
     /// How far tags skip at a failover. It is kept here so that a node whose own settings lack it
-    /// applies it too.
+    /// applies it too. Each failover copies it into its loss, so a later value can't undo an earlier skip.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover_skip: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -60,7 +63,7 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) struck_off_ms: u64,
     /// Rises before and after each write that changes which names are members. It is odd in
-    /// between, and 0 in a store that has never known a family. `records/names.rs` has the reasons.
+    /// between, and 0 in a store that has never known a family. `names_lock.rs` writes it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) names: u32,
     /// The table that takes the place of [`LEAF_TABLE`]. It is set only when a store is created.
@@ -72,7 +75,7 @@ pub struct Header {
 }
 
 /// The header's record of the primary server. It lets a node tell that server from a replica or a
-/// former primary.
+/// former primary: that a server answers doesn't show that it has every commit.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Primary {
     pub server: String,
@@ -166,12 +169,10 @@ impl Header {
         Self::parse(head.header.as_deref()?).ok()
     }
 
-    /// The header as it is stored, in JSON.
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("plain data")
     }
 
-    /// The version of the store's format.
     pub fn format(&self) -> u32 {
         self.format
     }
@@ -181,7 +182,6 @@ impl Header {
         self.format < FORMAT
     }
 
-    /// The present state of the store's families.
     pub fn names_version(&self) -> NamesVersion {
         NamesVersion { count: self.names, term: self.primary.as_ref().map_or(0, |it| it.term) }
     }

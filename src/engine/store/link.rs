@@ -98,18 +98,15 @@ impl Link {
         Ok(Basis { opened: self.opened()?, resets: self.receipts.resets() })
     }
 
-    /// Why the store can't be used at the moment.
     pub fn fault(&self) -> Option<Error> {
         self.fault.borrow().clone()
     }
 
-    /// Waits until the store has a fault.
     pub async fn faulted(&self) {
         // The sender lives as long as `self`, so this can't fail.
         let _ = self.fault.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Subscribes to a count that rises whenever a loss, a skip or a fallen receipt is noticed.
     pub fn loss_events(&self) -> watch::Receiver<u64> {
         self.loss_events.subscribe()
     }

@@ -33,7 +33,6 @@ impl LoadedTag {
         &self.basis.opened.header
     }
 
-    /// The mark in `slot`, if the tag has one there.
     pub fn mark(&self, slot: Slot) -> Option<u64> {
         self.record.marks.get(&slot).copied()
     }

@@ -10,7 +10,6 @@ use crate::engine::error::{Doubt, LossCause};
 /// For this long, a roll call is expected to end by itself, and clients are told to try again.
 const ROLL_CALL_MS: u64 = 10_000;
 
-/// One event in which a store may have forgotten commits.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Loss {
     pub cause: LossCause,

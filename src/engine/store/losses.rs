@@ -1,5 +1,9 @@
 //! The header's list of *losses*: the events in which the store may have forgotten commits. Each tag
-//! takes them in turn before it reserves, by the rules in `definition/skip.rs`.
+//! takes them in turn before it reserves, by the rules in `definition/skip.rs`. So a repair or a skip is one
+//! write to the header, whatever the number of tags.
+//!
+//! A tag records how far it has got by a loss's time, and not by a count. A failover can lose a loss, and a
+//! node then puts that back in the middle of the list.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +13,7 @@ use super::roster::roll_call::{Absent, MOST_ABSENT, RollCall};
 use crate::engine::error::Doubt;
 
 /// The header is part of every write's fence, so it must stay short. Of more losses than this that
-/// are alike, the oldest two become one.
+/// are alike, the oldest two become one, which moves a tag as far as both.
 const MOST_ALIKE: usize = 8;
 
 /// A list that is this long takes no more skips with a pattern.
@@ -29,7 +33,6 @@ pub enum Explanation {
 }
 
 impl Losses {
-    /// Every loss.
     pub fn all(&self) -> &[Loss] {
         &self.0
     }
@@ -103,7 +106,8 @@ impl Losses {
     }
 
     /// Adds a copy that has just been noticed, in the place of one that has no skip yet. A restore is
-    /// noticed again with each table that arrives, and one skip must do for them all.
+    /// noticed again with each table that arrives, and one skip must do for them all. The new loss has a
+    /// later time, so a tag that was advanced meanwhile takes it too.
     pub fn add_copy(&mut self, copy: Loss) {
         let noticed_ms = copy.noticed_ms.max(self.latest_ms() + 1);
         let earlier: Vec<_> = self.0.extract_if(.., |loss| loss.is_unanswered_copy()).collect();
@@ -170,12 +174,10 @@ impl Losses {
         open.flat_map(Loss::absent).any(|absent| is_meant(&absent.id))
     }
 
-    /// Whether a roll call has begun so lately that it is expected to end by itself.
     pub fn has_young_roll_call(&self, now_ms: u64) -> bool {
         self.0.iter().any(|loss| loss.has_young_roll_call(now_ms))
     }
 
-    /// Whether any loss waits for a roll call.
     pub fn has_open_roll_call(&self) -> bool {
         self.0.iter().any(|loss| loss.is_open() && loss.roll_call.is_some())
     }

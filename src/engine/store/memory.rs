@@ -113,7 +113,6 @@ impl<C> OwnedSwap<C> {
     }
 }
 
-/// The record of one move of a mark.
 #[derive(Clone, Debug)]
 pub struct Move {
     pub client: usize,

@@ -20,6 +20,9 @@
 //! | `backend` | The trait that each kind of database implements |
 //! | `sled`, `postgres`, `mysql`, `etcd` | The back ends. The last three share `remote`. |
 //!
+//! A refill and a strict draw commit in the same way. The one comes through `batches` and the other through
+//! `counters`, and on a shared store both end in `committer`.
+//!
 //! `factory` makes the back end that a store's settings name.
 //!
 //! To add a kind of store:

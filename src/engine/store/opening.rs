@@ -1,4 +1,8 @@
 //! Decides whether what a back end holds is the store that was meant, and creates one that is new.
+//!
+//! A new store starts every tag again, so a missing header is not taken to show that the store is new. None is
+//! created if this process has seen a header, if the settings name an `id`, or if the back end says that the
+//! real one could be elsewhere, as on a silent host or in another schema.
 
 use std::time::Duration;
 
@@ -159,7 +163,8 @@ impl Opener<'_> {
                 return Ok(Update::ReadAgain);
             }
         }
-        // The stamp may be the only sign of a copy, so it is replaced only once the header has the loss.
+        // The stamp may be the only sign of a copy. It is replaced only once the header has the loss, so that
+        // a crash in between hides nothing.
         if opened.place.needs_stamp() {
             self.backend.stamp(&opened.place, now_ms).await?;
             return Ok(Update::ReadAgain);

@@ -1,5 +1,5 @@
-//! A store's *place*: what a copy of it can't take along. The header records the place, and a process
-//! that finds another opens a loss.
+//! A store's *place*: what a copy of it can't take along. The header records the place. A process compares
+//! the two each time that it reads the header, and opens a loss if they differ.
 //!
 //! Each back end reports its own signals. Some are of a *stamp*: a record that the back end keeps only
 //! to see what a restore does to it, and that says when the store was last written.

@@ -11,10 +11,8 @@ pub const DEFAULT_STORE: &str = "default";
 /// The default for [`StoreSettings::timeout`], long enough for a busy disk or an election.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The default for [`StoreSettings::cache`].
 pub const DEFAULT_CACHE: usize = 512 << 20;
 
-/// The default for [`StoreSettings::max_members`].
 pub const DEFAULT_MAX_MEMBERS: u64 = 100_000_000;
 
 /// Refuses a size of [`StoreSettings::cache`] that was surely meant in another unit.

@@ -38,7 +38,6 @@ impl StoreUsage {
         self.measured()?.quota
     }
 
-    /// Whether the store has been measured at all.
     pub fn is_known(&self) -> bool {
         self.measured().is_some()
     }

@@ -1,4 +1,5 @@
-//! Lets calls that wait at the same time share one call to the store.
+//! Lets calls that wait at the same time share one call to the store, and so a round trip, a commit and a step
+//! of a receipt. Each still gets its own answer.
 //!
 //! A [`Group`] has a few *turns*. A caller that finds one free takes it at once. The others queue,
 //! and a turn that ends goes to the first of them. Whoever has a turn is a *leader*: it takes the
@@ -214,7 +215,6 @@ impl<I: BatchItem> Drop for QueueGuard<'_, I> {
     }
 }
 
-/// The error for a call that has waited in line for too long.
 pub fn too_many_waiting() -> Error {
     Error::Down("too many calls are waiting for it".into())
 }

@@ -1,5 +1,5 @@
-//! Where this process has last moved each mark, so that it can put back what a store loses. There is no
-//! I/O here.
+//! Where this process has last moved each mark, and the receipt that rose with it. So a receipt that has
+//! fallen says which marks to put back. There is no I/O here.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -118,7 +118,6 @@ impl CommitLog {
         self.lost.keys().cloned().collect()
     }
 
-    /// The lost commits of one tag or family.
     pub fn lost_of(&self, tag: &str) -> Option<Arc<LostCommits>> {
         self.lost.get(tag).cloned()
     }

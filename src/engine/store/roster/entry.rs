@@ -90,12 +90,10 @@ pub fn entry_row(id: &str, address: &str, started_ms: u64) -> String {
     format!("{id}/n{}{}", hex::encode(start), hex::encode(address))
 }
 
-/// The name of a lane's row.
 pub fn lane_row(id: &str, lane: usize) -> String {
     format!("{id}/{lane}")
 }
 
-/// The name of this machine.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }

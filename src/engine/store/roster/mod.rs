@@ -2,9 +2,12 @@
 //! failover.
 //!
 //! Every process *enrols* before it writes: it makes an entry on the *roster*, and then raises a count
-//! in the header. So a replica that has any commit of a process has its entry, or else a count below
-//! the one that the others have seen. When a replica is promoted, both kinds are listed as *absent* in a
-//! *roll call*. Each puts back what its receipts show lost, and then takes itself off that list.
+//! in the header. The header is in the fence of each write, so every other writer sees that count. A
+//! replica therefore has a process's entry, or else a count below the one that the others have seen.
+//!
+//! When a replica is promoted, both kinds are listed as *absent* in a *roll call*. Each puts back exactly what
+//! its receipts show lost, and then takes itself off that list. Until all have, the promotion is an open
+//! loss, and only a tag that has a skip reserves.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -144,7 +144,6 @@ impl Receipts {
         self.state.lock().next_renewal()
     }
 
-    /// Lends out the log of commits.
     pub fn with_log<T>(&self, work: impl FnOnce(&mut CommitLog) -> T) -> T {
         work(&mut self.state.lock().log)
     }
@@ -158,12 +157,10 @@ impl Receipts {
         }
     }
 
-    /// The id of the present entry.
     pub fn entry_id(&self) -> Option<String> {
         self.state.lock().entry.as_ref().map(|entry| entry.id.clone())
     }
 
-    /// Whether this process has ever tried to enrol.
     pub fn has_tried_to_enrol(&self) -> bool {
         self.state.lock().entries_begun > 0
     }
@@ -346,7 +343,6 @@ impl ReceiptReading {
         self.found.iter().zip(&self.confirmed).any(|(found, confirmed)| found < confirmed)
     }
 
-    /// Whether the process had an entry to read.
     pub fn had_entry(&self) -> bool {
         self.entry_id.is_some()
     }

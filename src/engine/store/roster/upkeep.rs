@@ -1,5 +1,9 @@
 //! What every running node does for a store's roster: it ends a roll call that is complete, and strikes
 //! off the entries of dead processes.
+//!
+//! Clocks differ, so the time in an entry doesn't show that its process is dead. A node must itself watch the
+//! entry stay the same for a minute of good polls. The header records the strike, so that the process, if it
+//! still runs, can tell that from a store that has lost its entry.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +19,8 @@ use crate::engine::store::backend::Result;
 use crate::engine::store::header::Header;
 use crate::engine::store::link::Link;
 
-/// A roll call lasts at least this long, so that a running process that nobody had seen can show itself.
+/// A roll call lasts at least this long, so that a running process that nobody had seen can show itself. If
+/// one comes later and has lost commits, it opens another loss, and halts the tags that went on.
 const LEAST_ROLL_CALL: Duration = Duration::from_secs(3);
 
 const READ_EVERY: Duration = Duration::from_secs(5);

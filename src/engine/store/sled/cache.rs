@@ -2,7 +2,11 @@
 //!
 //! An add changes only the copy here. That is *dirty* while only the write-ahead log has the change. Dirty
 //! values go back to sled in the order of their keys, a slice at a time. One pass over all keys is a *lap*.
-//! When it ends, sled has all that was logged before it began.
+//! When it ends, sled has all that was logged before it began. Slices keep pace with the log, so there is no
+//! checkpoint that would stall a draw for long.
+//!
+//! Over its limit, the cache writes and drops the values that were not used lately. An add that needs one
+//! reads it from sled again.
 //!
 //! A chunk is split only as it is written. So each key here is also sled's, unless it is a family's first.
 
@@ -91,7 +95,6 @@ impl Cache {
         }
     }
 
-    /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -188,7 +191,6 @@ impl Cache {
         (keys.into_iter().map(|key| self.sled_key(key)).collect(), ends_lap)
     }
 
-    /// The keys of all dirty values.
     pub fn dirty_keys(&self) -> Vec<IVec> {
         self.values
             .iter()

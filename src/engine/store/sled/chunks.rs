@@ -53,7 +53,6 @@ pub fn parts(key: &[u8]) -> Option<(&str, &[u8])> {
     Some((family, key.get(KEY_PREFIX.len() + family.len() + 1..)?))
 }
 
-/// The key of a family's last chunk.
 pub fn last_key(family: &str) -> Vec<u8> {
     key(family, LAST_BOUND)
 }
@@ -203,7 +202,6 @@ impl<'a> Shape<'a> {
     }
 }
 
-/// A packed chunk, read.
 struct PackedChunk<'a> {
     shape: Shape<'a>,
     bytes: &'a [u8],

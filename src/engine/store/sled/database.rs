@@ -1,7 +1,11 @@
 //! The store on disk as one whole: sled and its witness, and the write-ahead log in front of them.
 //!
-//! The marks that adds raise go to the log and the cache, and follow to sled later. All else goes straight
-//! to sled.
+//! A commit to sled and the witness takes two syncs in a row, and rewrites a chunk of over a hundred members to
+//! change one. That is nothing to a refill, but a strict draw waits for it. So the marks that adds raise go to
+//! the log, with one sync, and to the cache. They follow to sled later, when one write of a chunk does for many
+//! draws. All else goes straight to sled.
+//!
+//! A start moves the log's marks to sled and deletes the log, before it serves anything. So does a clean stop.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

@@ -11,9 +11,7 @@ use crate::engine::store::{Error, Result};
 
 /// The subdirectory that holds sled's own files.
 pub const SLED: &str = "sled";
-/// The name of the witness file.
 pub const WITNESS: &str = "witness";
-/// The name of the write-ahead log.
 pub const WAL: &str = "wal";
 /// A file that exists only while a new store is being made. It tells an unfinished store from one
 /// that has lost a file.

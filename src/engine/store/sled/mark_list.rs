@@ -23,12 +23,10 @@ impl MarkList {
         self.marks.push((start..self.keys.len(), mark));
     }
 
-    /// How many there are.
     pub fn len(&self) -> usize {
         self.marks.len()
     }
 
-    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.marks.is_empty()
     }
@@ -38,7 +36,6 @@ impl MarkList {
         self.marks.iter().map(|(key, mark)| (&self.keys[key.clone()], *mark))
     }
 
-    /// Sorts them by their keys.
     pub fn sort(&mut self) {
         let keys = self.keys.as_bytes();
         self.marks.sort_unstable_by_key(|(key, _)| &keys[key.clone()]);

@@ -6,8 +6,8 @@
 //! | A second marker, since each commit renames it | One over the old files |
 //! | Its name, which says how far the store has got | One over the old files that lacks a marker |
 //!
-//! A rename follows its commit and is not synced. So a power cut can leave the name behind the data, but
-//! never ahead of it.
+//! A copy over the old files keeps their birth times, but can't undo a rename. The rename follows its commit
+//! and is not synced. So a power cut can leave the name behind the data, but never ahead of it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -144,7 +144,6 @@ pub fn mark_as_copy(directory: &Path) -> io::Result<()> {
     create(directory, &directory.join(OF_A_COPY))
 }
 
-/// Deletes every marker.
 pub fn remove_all(directory: &Path) -> io::Result<()> {
     files::remove_files(directory, is_marker)?;
     files::sync(directory)

@@ -1,4 +1,15 @@
-//! The back end on local disk. Concurrent flushes make sled hang, so one thread owns it.
+//! The back end on local disk. Sled 0.34.7 is pinned, and is not trusted alone:
+//!
+//! | Its fault | The answer | Module |
+//! |---|---|---|
+//! | `flush` doesn't call fsync | Its log is synced through a handle of our own, and its directories at each open | `disk` |
+//! | It takes a bad checksum for the end of its log, and opens with older values | Each commit writes a ledger, with its number and a digest of all records, to sled and then to the witness. At open, sled must match the digest and must not be behind the witness. | `records`, `witness` |
+//! | A kill during start-up can leave a file that blocks every later start | The directory is locked, and such files are deleted | `files`, `disk` |
+//! | Losing the end of its file loses the root of its tree, and so every key | Each definition has a label and a checksum, by which a repair finds it in the raw file | `search`, `salvage` |
+//! | Concurrent flushes hang | One thread owns it, and commits all waiting calls together | `owner` |
+//! | After a failed flush it serves values that are not on disk | After any error, it is reopened and checked | `owner` |
+//!
+//! `database` puts a write-ahead log and a cache in front of it, for strict tags and members.
 
 mod backup;
 mod cache;

@@ -26,7 +26,6 @@ pub type QueuedCall =
 /// Replies to a caller once the transaction has committed or failed.
 pub type AfterCommit = Box<dyn FnOnce(Result<()>)>;
 
-/// The state of the thread.
 pub struct Owner {
     directory: PathBuf,
     create: bool,

@@ -63,12 +63,10 @@ impl<'a> Transaction<'a> {
         !self.writes.is_empty() || unmoved != *self.before
     }
 
-    /// The memory that the cache takes.
     pub fn cache_bytes(&self) -> usize {
         self.cache.bytes()
     }
 
-    /// How many members the store has.
     pub fn member_count(&self) -> u64 {
         self.cache.members
     }
@@ -89,7 +87,6 @@ impl<'a> Transaction<'a> {
         Head { header: self.before.header.clone(), revision: self.before.commit, ..Head::default() }
     }
 
-    /// Reads a tag's definition and marks.
     pub fn load(&self, tag: &str) -> Result<Record> {
         let mut record = Record::default();
         for pair in self.db.scan_prefix([tag.as_bytes(), b"\0"].concat()) {

@@ -1,5 +1,4 @@
-//! The write-ahead log: a file that makes the marks of strict tags and members durable with one sync,
-//! where a commit to sled and the witness takes two.
+//! The write-ahead log: a file that makes the marks of strict tags and members durable with one sync.
 //!
 //! The file is written over again and again, each time from its start. That is a *pass*. It is as long as
 //! a multiple of the cache, so that writing the cache back costs each add the same, however many members there are.
@@ -7,7 +6,8 @@
 //! The file is made of sectors, and each sector stands alone. A disk writes a sector whole or not at
 //! all, and every sector is valid before the ledger counts it. So a power cut leaves no bad checksum,
 //! and any bad checksum is damage. Order doesn't matter either: a sector only says that some marks are
-//! at least so high, which stays true.
+//! at least so high, which stays true. So an old commit may be applied, and so may half of one, whose IDs
+//! nobody was given.
 //!
 //! | Bytes | A sector holds |
 //! |---|---|
@@ -32,7 +32,7 @@ use super::records::{Ledger, WalState, checksum};
 use super::witness::{SECTOR_BYTES, read_logged};
 
 /// How far the log may move marks beyond the sum in the witness. If the file is lost, this bounds what
-/// it held.
+/// it held. A commit that would go further goes to sled and the witness.
 pub const MOST_MOVED: u128 = 1 << 16;
 
 /// How many sectors the file grows to: 16 to 256 MiB. A start after a crash reads them all.
@@ -208,7 +208,6 @@ impl Sectors {
         Some(Self { bytes: all, commit })
     }
 
-    /// How many sectors there are.
     pub fn count(&self) -> u64 {
         (self.bytes.len() / SECTOR_BYTES) as u64
     }
