@@ -143,11 +143,7 @@ impl Opener<'_> {
     fn log_opening(&self, opened: &Opened, created: bool) {
         let StoreSettings { name: store, location, failover_skip, .. } = self.settings;
         let Header { id, stripe, .. } = &opened.header;
-        let state = if created {
-            "created: there was none, so this is a new store, and no ID counts as issued"
-        } else {
-            "resumed"
-        };
+        let state = describe(&opened.header, created);
         info!(store, %location, id, %stripe, "store {state}");
         if failover_skip.is_some_and(|skip| skip > 0) && opened.server.is_none() {
             warn!(store, "failover_skip does nothing: this store doesn't name its primary");
@@ -243,5 +239,40 @@ impl Opener<'_> {
             return Ok(());
         };
         Err(Error::Unusable(cause))
+    }
+}
+
+/// How the log tells of a store that this process has opened for the first time.
+fn describe(header: &Header, created: bool) -> &'static str {
+    if !created {
+        "resumed"
+    } else if header.losses.first_open().is_some() {
+        // A stamp has outlived its store.
+        "created: there was none, but an earlier one has left a trace, and may have issued IDs"
+    } else {
+        "created: there was none, so this is a new store, and no ID counts as issued"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::clock::TestClock;
+    use crate::engine::store::{Location, Store};
+
+    #[tokio::test]
+    async fn a_store_that_is_created_beside_an_old_marker_is_not_called_new() {
+        for has_marker in [false, true] {
+            let directory = tempfile::tempdir().unwrap();
+            if has_marker {
+                std::fs::write(directory.path().join("place-7-1000"), "").unwrap();
+            }
+            let settings = StoreSettings::new("test", Location::Directory(directory.path().into()));
+            let store = Store::new(settings, TestClock::new()).unwrap();
+            store.probe().await.unwrap();
+            let header = store.header().unwrap();
+            assert_eq!(header.losses.first_doubt().is_some(), has_marker);
+            assert_eq!(describe(&header, true).contains("this is a new store"), !has_marker);
+        }
     }
 }
