@@ -14,6 +14,7 @@ use super::attendance::delete_rows;
 use super::enrolments::Enrolments;
 use super::entry::{EntryRows, Roster, RosterEntry};
 use super::roll_call::MOST_ABSENT;
+use crate::engine::clock::rfc3339;
 use crate::engine::journal::JOURNAL;
 use crate::engine::store::backend::Result;
 use crate::engine::store::header::Header;
@@ -115,8 +116,14 @@ impl Upkeep {
         let mut entries = roster.entries();
         for entry in entries.extract_if(.., |entry| struck_off.contains(&entry.id)) {
             if !link.receipts.is_own(&entry.id) {
-                let store = &link.settings.name;
-                info!(target: JOURNAL, store, node = entry.address, "a silent node is struck off the roster");
+                // A successor may have the same address, and only its start tells the two apart.
+                info!(
+                    target: JOURNAL,
+                    store = link.settings.name,
+                    node = entry.address,
+                    started = rfc3339(entry.started_ms),
+                    "a silent node is struck off the roster"
+                );
             }
         }
         Ok(Some(entries))
