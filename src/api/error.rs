@@ -74,6 +74,14 @@ impl Error {
             }
             Cause::InDoubt { .. } => "; an operator must use Engine::skip, or Engine::resume",
             Cause::Claimed { .. } => "; open that store instead",
+            Cause::Moved { other, .. } => {
+                &format!(", with `nextid repair --store <store> --lost {other}`")
+            }
+            Cause::NotMigrated { .. } | Cause::OutsideRoute { .. } => ", with `nextid migrate`",
+            Cause::NothingInDoubt => {
+                "; to record a restore, stop all that use the store, and run `nextid repair --store \
+                 <store> --skip <ids>`"
+            }
             Cause::KeyMissing { .. } => "; give it to Builder::token_key",
             // The name is not quoted, since it may be the key itself, given in the wrong place.
             Cause::UnknownKey { .. } => {

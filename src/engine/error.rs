@@ -1,7 +1,8 @@
 //! Why the engine refuses something that it was asked to do with a tag.
 //!
 //! An [`Error`] holds the facts, and its text states them. It names no command, config file or error
-//! prefix: the server and the public API each add their own advice.
+//! prefix: the server and the public API each add their own advice. The log has only this text, so an error
+//! that stops a tag says in plain words what ends that. A `cause` is another layer's text, and is quoted as it is.
 //!
 //! To add one, give it a variant here and a place in [`Error::kind`]. If the remedy is a command or a
 //! call, say so in `server/wording.rs` and in `api/error.rs`.
@@ -185,7 +186,7 @@ pub enum Unpurgeable {
 
 /// The text of [`Error::NoWorker`].
 const NO_WORKER: &str = "its layout and workers, this node's datacenter and worker, and the \
-                             store's stripe leave no worker number; widen one of them";
+                         store's stripe leave no worker number; widen one of them";
 
 /// A refusal that concerns one tag. In its text, "it" is the tag, which the caller names.
 ///
@@ -272,12 +273,12 @@ pub enum Error {
     Arriving { store: String },
     #[error(
         "a migration has closed it in the store '{store}'; finish that, and route it to its new \
-         store, or if that is gone for good, run `nextid repair --store {store} --lost {other}`"
+         store, or if that is gone for good, declare the store with the id {other} lost"
     )]
     Moved { store: String, other: String },
-    #[error("the store '{store}' lacks its marks; run `nextid migrate` into it too")]
+    #[error("the store '{store}' lacks its marks; migrate into it too")]
     NotMigrated { store: String },
-    #[error("the store '{store}' holds it, outside its route; move it with `nextid migrate`")]
+    #[error("the store '{store}' holds it, outside its route; migrate it from there")]
     OutsideRoute { store: String },
     #[error(
         "the store '{store}' has other fixed settings or keys for it; route it to one store, or \
@@ -393,10 +394,7 @@ pub enum Error {
     /// Like `NoWorker`, for new settings.
     #[error("{NO_WORKER}")]
     WouldLeaveNoWorker,
-    #[error(
-        "nothing that matches is in doubt, so this skip is not recorded; to record a restore, stop the \
-         nodes and run `nextid repair --store <store> --skip <ids>`"
-    )]
+    #[error("nothing that matches is in doubt, so this skip is not recorded")]
     NothingInDoubt,
     #[error("the pattern names only members of the family '{family}', which skip together")]
     PatternInFamily { family: String },

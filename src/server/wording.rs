@@ -119,6 +119,16 @@ pub fn message(error: &Error) -> String {
             "{error}; add that one to this node's config file and route the tag to it, or if it is \
              gone for good, run `nextid repair --store {store} --lost {other}`"
         ),
+        Error::Moved { store, other } => {
+            format!("{error}, with `nextid repair --store {store} --lost {other}`")
+        }
+        Error::NotMigrated { .. } | Error::OutsideRoute { .. } => {
+            format!("{error}, with `nextid migrate`")
+        }
+        Error::NothingInDoubt => format!(
+            "{error}; to record a restore, stop the nodes and run `nextid repair --store <store> \
+             --skip <ids>`"
+        ),
         Error::KeyMissing { key } | Error::UnknownKey { key } => {
             format!("this node's config file has no [keys.{key}]")
         }
@@ -155,5 +165,27 @@ pub fn message(error: &Error) -> String {
             format!("the config file sets its {setting}; change it there")
         }
         _ => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_server_names_the_command_and_the_engine_does_not() {
+        for (error, command) in [
+            (
+                Error::Moved { store: "old".into(), other: "1f".into() },
+                "`nextid repair --store old --lost 1f`",
+            ),
+            (Error::NotMigrated { store: "new".into() }, "`nextid migrate`"),
+            (Error::OutsideRoute { store: "old".into() }, "`nextid migrate`"),
+            (Error::NothingInDoubt, "`nextid repair --store <store> --skip <ids>`"),
+        ] {
+            assert!(!error.to_string().contains("nextid"), "{error}");
+            assert!(message(&error).ends_with(command), "{error}");
+            assert!(message(&error.in_family("seq:")).ends_with(command));
+        }
     }
 }
