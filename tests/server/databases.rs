@@ -110,6 +110,7 @@ fn a_node_starts_during_an_outage(database: &mut impl Database) {
     let node = Node::run(&config(&database.url(), &format!("{USUAL}[tags.new]\nstart = 500")));
     node.expect("NEXTID new => -LOADING …\nSENTINEL GET-MASTER-ADDR-BY-NAME nextid => nil");
     assert_eq!([node.get("/healthz").0, node.get("/readyz").0], [200, 503]);
+    assert_eq!(node.get("/readyz").1, "waiting for a store that is down or refused\n");
     database.start();
     until("it is ready", || node.get("/readyz").0 == 200);
     database.stop();

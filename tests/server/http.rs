@@ -64,6 +64,7 @@ fn health_checks_are_answered_during_the_start() {
     node.spawn();
     node.process().await_log("http=");
     assert_eq!([node.get("/healthz").0, node.get("/readyz").0], [200, 503]);
+    assert_eq!(node.get("/readyz").1, "starting: it is still reading its tags\n");
     assert!(!node.log().contains("serving"));
     node.stop();
 }
@@ -73,6 +74,7 @@ fn a_draining_node_is_not_ready_and_still_serves() {
     let mut node = Node::run(&format!("{HTTP}shutdown_delay = '1h'"));
     node.process().signal(Signal::TERM);
     until("it is not ready", || node.get("/readyz").0 == 503);
+    assert_eq!(node.get("/readyz").1, "shutting down\n");
     assert_eq!((node.get("/healthz").0, node.client().id("t")), (200, 1));
     node.stop();
 }

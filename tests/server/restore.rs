@@ -149,6 +149,7 @@ fn a_node_is_unready_while_every_tag_is_in_doubt() {
     assert!(repair(&node, "--skip 1 --tags oder").unwrap().contains("Moved no tag."));
     node.start();
     assert_eq!(node.get("/readyz").0, 503);
+    assert_eq!(node.get("/readyz").1, "every store is in doubt, and waits for a skip\n");
     node.expect("TAG SKIP order 10000 => […]");
     assert_eq!(node.get("/readyz").0, 200);
 }

@@ -70,8 +70,8 @@ pub fn probe<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     reply(resp::simple(service.as_candidate(address).map_or(NOT_READY.into(), |it| it.to_string())))
 }
 
-/// The node to send the client to. This one is never named while it is warming up or draining, so
-/// that clients ask the next.
+/// The node to send the client to. This one is never named unless it is ready, so that clients
+/// ask the next.
 fn chosen_master(caller: &Caller<'_>) -> Option<Candidate> {
     let service = caller.service;
     if service.sentinel.agree {

@@ -71,10 +71,12 @@ impl Router {
     pub async fn respond(&self, request: Request<Incoming>, peer: &Peer) -> Response {
         match request.uri().path() {
             "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
-            "/readyz" if self.service.is_ready() => response(StatusCode::OK, TEXT, "ready\n"),
-            "/readyz" => {
-                response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "warming up or shutting down\n")
-            }
+            "/readyz" => match self.service.check_ready() {
+                Ok(()) => response(StatusCode::OK, TEXT, "ready\n"),
+                Err(reason) => {
+                    response(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n"))
+                }
+            },
             ids::PATH => self.draw(request, peer).await.unwrap_or_else(|failure| {
                 self.service.stats.count_error(failure.refusal.code);
                 failure.into_response()

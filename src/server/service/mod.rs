@@ -90,6 +90,23 @@ impl Limits {
     }
 }
 
+/// Why a node should get no new clients. Anyone may read the text, so it names no store or tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotReady {
+    #[error("shutting down")]
+    Draining,
+    #[error("starting: it is still reading its tags")]
+    Starting,
+    #[error("no store can be used until the node is restarted")]
+    NeedsRestart,
+    #[error("every store is in doubt, and waits for a skip")]
+    InDoubt,
+    #[error("waiting for a store that is down or refused")]
+    StoreDown,
+    #[error("warming up: it has yet to reserve IDs for its tags")]
+    WarmingUp,
+}
+
 /// All that a connection needs of the node. There is one for the whole process.
 pub struct Service {
     pub registry: Arc<Registry>,
@@ -155,6 +172,27 @@ impl Service {
     /// Whether new clients should be sent here.
     pub fn is_ready(&self) -> bool {
         self.started.initialized() && self.registry.is_ready() && !self.draining.load(Relaxed)
+    }
+
+    /// Like [`Service::is_ready`], with the reason.
+    pub fn check_ready(&self) -> Result<(), NotReady> {
+        if self.is_ready() {
+            return Ok(());
+        }
+        let stores = self.registry.store_reports();
+        Err(if self.draining.load(Relaxed) {
+            NotReady::Draining
+        } else if !self.started.initialized() {
+            NotReady::Starting
+        } else if stores.iter().all(|store| store.needs_restart) {
+            NotReady::NeedsRestart
+        } else if stores.iter().all(|store| store.doubt.is_some()) {
+            NotReady::InDoubt
+        } else if stores.iter().any(|store| store.fault.is_some()) {
+            NotReady::StoreDown
+        } else {
+            NotReady::WarmingUp
+        })
     }
 
     /// This node as a master at `address`, or `None` if it is not ready.

@@ -164,5 +164,5 @@ pub fn fingerprint(store_id: &str) -> String {
     hex::encode(&Sha256::digest(format!("nextid store {store_id}"))[..8])
 }
 
-/// What a node that is warming up or draining tells its peers.
+/// What a node that is not ready tells its peers.
 pub const NOT_READY: &str = "NOT-READY";
