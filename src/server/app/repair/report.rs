@@ -76,8 +76,8 @@ impl Report {
             self.line("If the store was restored since its last repair, all tags need a new skip: give one without --tags.");
         } else if !is_narrow && effects.unmoved > 0 {
             self.line(format_args!(
-                "{} had an answer already, and ignored this skip. If the backup is from after that answer, \
-                 give all the skips again.",
+                "As expected, this skip leaves out {} that you had dealt with already, as by a skip with --tags. \
+                 Only if you have restored the store since then, give all the skips again.",
                 count(effects.unmoved, "tag", "tags")
             ));
         }
