@@ -1,8 +1,7 @@
 //! The `nextid` program: sockets, protocols, the config file and the command line.
 //!
 //! It reaches tags and stores only through the names that `engine` exports. Its own imports point
-//! down this list: `app`, `peers`, `http`, `session`, `commands`, `health`, `service`, `resp`,
-//! `net`, `wording`, `refusal`.
+//! down the code map in docs/architecture.md.
 
 mod app;
 mod commands;

@@ -43,19 +43,16 @@ struct Peer {
 /// Probes the peers and chooses the master, again and again. It ends at once without `agree`.
 pub async fn follow(service: Arc<Service>) {
     let sentinel = &service.sentinel;
-    let Some(own) = sentinel.advertise.as_ref().filter(|_| sentinel.agree) else { return };
-    let new = |at: &Endpoint| Peer {
-        address: at.clone(),
-        has_tls: false,
-        failures: 0,
-        ready: None,
-        is_unsafe: false,
-    };
-    let mut peers: Vec<_> = sentinel.peers.iter().map(new).collect();
+    let Some(own) = sentinel.agreed_address() else { return };
+    let mut peers: Vec<_> = sentinel.peers.iter().cloned().map(Peer::new).collect();
     loop {
         join_all(peers.iter_mut().map(|peer| peer.probe(&service))).await;
         let own = service.as_candidate(own.clone());
-        peers.iter_mut().for_each(|peer| peer.compare_stores(own.as_ref()));
+        if let Some(own) = &own {
+            for peer in &mut peers {
+                peer.compare_stores(own);
+            }
+        }
         let down = peers.iter().filter(|peer| peer.failures >= FAILURES_IN_A_ROW);
         *service.agreement.down.lock() = down.map(|peer| peer.address.clone()).collect();
         // The list may include this node, which knows better whether it is ready.
@@ -67,6 +64,10 @@ pub async fn follow(service: Arc<Service>) {
 }
 
 impl Peer {
+    fn new(address: Endpoint) -> Self {
+        Self { address, has_tls: false, failures: 0, ready: None, is_unsafe: false }
+    }
+
     async fn probe(&mut self, service: &Service) {
         let reply =
             timeout(TIMEOUT, self.ask(service)).await.unwrap_or_else(|late| Err(late.into()));
@@ -76,7 +77,8 @@ impl Peer {
                 if self.failures >= FAILURES_IN_A_ROW {
                     info!(%peer, "a Sentinel peer answers again");
                 }
-                (self.ready, self.failures) = (ready, 0);
+                self.ready = ready;
+                self.failures = 0;
             }
             Err(cause) => {
                 self.failures = self.failures.saturating_add(1);
@@ -89,9 +91,10 @@ impl Peer {
     }
 
     /// Logs a peer whose stores make a failover to it unsafe, once.
-    fn compare_stores(&mut self, own: Option<&Candidate>) {
-        let Some((own, theirs)) = own.zip(self.ready.as_ref()) else { return };
-        let was_unsafe = std::mem::replace(&mut self.is_unsafe, own.could_share_ids_with(theirs));
+    fn compare_stores(&mut self, own: &Candidate) {
+        let Some(theirs) = &self.ready else { return };
+        let was_unsafe = self.is_unsafe;
+        self.is_unsafe = own.could_share_ids_with(theirs);
         if self.is_unsafe && !was_unsafe {
             error!(
                 peer = %self.address,
@@ -120,8 +123,9 @@ impl Peer {
         let Endpoint { host, port } = &self.address;
         let stream = TcpStream::connect((host.as_str(), *port)).await?;
         stream.set_nodelay(true)?;
-        let Some(configs) = service.tls.load_full().filter(|_| tls) else {
-            return exchange(stream, service).await;
+        let configs = match service.tls.load_full() {
+            Some(configs) if tls => configs,
+            _ => return exchange(stream, service).await,
         };
         let name = host.clone().try_into().map_err(io::Error::other)?;
         exchange(TlsConnector::from(configs.probe.clone()).connect(name, stream).await?, service)

@@ -53,6 +53,10 @@ pub const PREFIXES: [(Code, &str); 18] = [
 ];
 
 impl Code {
+    pub fn prefix(self) -> &'static str {
+        PREFIXES[self as usize].1
+    }
+
     /// Makes a refusal of this kind, with `message` after the prefix.
     #[cold]
     pub fn because(self, message: impl Into<String>) -> Refusal {
@@ -62,7 +66,7 @@ impl Code {
 
 /// An error reply, over RESP or HTTP. It displays as its prefix, a space and its message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} {message}", PREFIXES[*code as usize].1)]
+#[error("{} {message}", code.prefix())]
 pub struct Refusal {
     pub code: Code,
     pub message: String,
@@ -73,7 +77,8 @@ impl Refusal {
     #[cfg(feature = "lua")]
     pub fn parse(text: &str) -> Option<Self> {
         let (prefix, message) = text.split_once(' ')?;
-        PREFIXES.iter().find(|known| known.1 == prefix).map(|(code, _)| code.because(message))
+        let (code, _) = PREFIXES.iter().find(|(_, known)| *known == prefix)?;
+        Some(code.because(message))
     }
 
     /// Names the tag that the refusal is about.

@@ -65,7 +65,7 @@ pub fn role<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 pub fn probe<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     check_name(caller, call)?;
     let service = caller.service;
-    let address = service.sentinel.advertise.clone().filter(|_| service.sentinel.agree);
+    let address = service.sentinel.agreed_address().cloned();
     let address = address.ok_or_else(|| Code::Err.because("this node has no sentinel.agree"))?;
     reply(resp::simple(service.as_candidate(address).map_or(NOT_READY.into(), |it| it.to_string())))
 }

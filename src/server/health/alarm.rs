@@ -15,7 +15,7 @@ pub enum Severity {
 /// many tags that it stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum AlarmKind {
     StoreDown,
     StoreInDoubt,
     NotReady,
@@ -35,7 +35,7 @@ pub enum Kind {
 #[derive(Debug, Serialize)]
 pub struct Alarm {
     pub severity: Severity,
-    pub kind: Kind,
+    pub kind: AlarmKind,
     pub tag: Option<String>,
     pub store: Option<String>,
     /// What is wrong. "It" is the tag or the store.
@@ -48,11 +48,10 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    /// The alarm of a node that is not ready.
     pub fn not_ready() -> Self {
         Self {
             severity: Severity::Critical,
-            kind: Kind::NotReady,
+            kind: AlarmKind::NotReady,
             tag: None,
             store: None,
             text: "this node is not ready: it waits for a store or a skip, or is shutting down"

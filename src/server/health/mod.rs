@@ -5,6 +5,6 @@ mod alarm;
 mod stores;
 mod tags;
 
-pub use alarm::{Alarm, Kind, Severity};
+pub use alarm::{Alarm, AlarmKind, Severity};
 pub use stores::{store_alarms, store_fault};
-pub use tags::{Rank, Trouble, tag_alarm, warning};
+pub use tags::{AlarmRank, Trouble, tag_alarm, warning};

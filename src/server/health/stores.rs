@@ -1,6 +1,6 @@
 //! The alarms of a store.
 
-use super::alarm::{Alarm, Kind, Severity};
+use super::alarm::{Alarm, AlarmKind, Severity};
 use crate::engine::{StoreReport, repair_command};
 use crate::server::service::auth::{Role, User};
 
@@ -29,7 +29,7 @@ fn down_or_in_doubt(store: &StoreReport, role: Role) -> Option<Alarm> {
     };
     Some(Alarm {
         severity: Severity::Critical,
-        kind: Kind::StoreDown,
+        kind: AlarmKind::StoreDown,
         tag: None,
         store: Some(store.name.clone()),
         text: format!("the store '{}' is down: {cause}", store.name),
@@ -48,12 +48,13 @@ fn in_doubt(store: &StoreReport) -> Option<Alarm> {
         }
     };
     let repair = repair_command(&store.name);
-    let after = doubt
-        .harmless_case()
-        .map_or(String::new(), |case| format!(" If {case}, give 0, as in `{repair} --skip 0`."));
+    let after = match doubt.harmless_case() {
+        Some(case) => format!(" If {case}, give 0, as in `{repair} --skip 0`."),
+        None => String::new(),
+    };
     Some(Alarm {
         severity: Severity::Critical,
-        kind: Kind::StoreInDoubt,
+        kind: AlarmKind::StoreInDoubt,
         tag: None,
         store: Some(store.name.clone()),
         text: format!("the store '{}' {doubt}", store.name),
@@ -70,7 +71,7 @@ fn near_quota(store: &StoreReport) -> Option<Alarm> {
     let is_critical = store.usage.is_nearly_at_quota();
     Some(Alarm {
         severity: if is_critical { Severity::Critical } else { Severity::Warning },
-        kind: Kind::Quota,
+        kind: AlarmKind::Quota,
         tag: None,
         store: Some(store.name.clone()),
         text: format!("the store '{}' {}", store.name, store.usage.quota_warning()?),
@@ -85,10 +86,13 @@ fn near_quota(store: &StoreReport) -> Option<Alarm> {
 /// A user who sees only some names learns that new members are refused, and not how many there are.
 fn near_member_limit(store: &StoreReport, user: &User) -> Option<Alarm> {
     let is_full = store.usage.share_of_members() >= 1.0;
-    let warning = store.usage.member_warning().filter(|_| is_full || user.sees_all)?;
+    if !is_full && !user.sees_all {
+        return None;
+    }
+    let warning = store.usage.member_warning()?;
     Some(Alarm {
         severity: if is_full { Severity::Critical } else { Severity::Warning },
-        kind: Kind::MemberLimit,
+        kind: AlarmKind::MemberLimit,
         tag: None,
         store: Some(store.name.clone()),
         text: format!("the store '{}' {warning}", store.name),

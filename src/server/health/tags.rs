@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smol_str::SmolStr;
 
-use super::alarm::{Alarm, Kind, Severity};
+use super::alarm::{Alarm, AlarmKind, Severity};
 use crate::engine::{Error, MAX_ID, TagKind, TagReport, roughly};
 use crate::server::service::auth::{Role, User};
 use crate::server::wording::{message, quoted, skip_command};
@@ -24,12 +24,18 @@ const HALTED: &str = "it is halted, because a store went backwards, lost the tag
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Trouble {
     pub severity: Severity,
-    pub kind: Kind,
+    pub kind: AlarmKind,
 }
 
-/// The place of a tag's alarm among others. Numbers that are not negative have the order of their bits.
+/// Sorts a tag's alarm among others, by these fields in turn. Numbers that are not negative have the order of their bits.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank(Trouble, u64, Reverse<u64>, SmolStr);
+pub struct AlarmRank {
+    trouble: Trouble,
+    life_bits: u64,
+    /// The used share or the rate.
+    measure_bits: Reverse<u64>,
+    name: SmolStr,
+}
 
 impl Trouble {
     /// The most pressing trouble of a tag, if it has any.
@@ -39,16 +45,16 @@ impl Trouble {
             && report.reserve_seconds.is_some_and(|seconds| seconds < SHORT_RESERVE_SECONDS);
         let ends_soon = report.forecast.seconds().is_some_and(|life| life < SHORT_LIFE_SECONDS);
         let (severity, kind) = match report.fault {
-            _ if report.halted => (Critical, Kind::Halted),
-            _ if report.in_doubt.is_some() => (Critical, Kind::InDoubt),
-            _ if report.exhausted => (Critical, Kind::Exhausted),
-            Some(_) if report.reserve_ids == 0 => (Critical, Kind::Failing),
-            Some(_) => (if is_short { Critical } else { Warning }, Kind::ReserveLow),
-            None if report.is_cut_off && is_short => (Critical, Kind::ReserveLow),
-            None if ends_soon => (Critical, Kind::NearEnd),
-            None if report.nears_end() => (Warning, Kind::NearEnd),
-            None if report.unskipped => (Warning, Kind::Unskipped),
-            None if report.drift_ms > FAR_AHEAD_MS => (Warning, Kind::AheadOfClock),
+            _ if report.halted => (Critical, AlarmKind::Halted),
+            _ if report.in_doubt.is_some() => (Critical, AlarmKind::InDoubt),
+            _ if report.exhausted => (Critical, AlarmKind::Exhausted),
+            Some(_) if report.reserve_ids == 0 => (Critical, AlarmKind::Failing),
+            Some(_) => (if is_short { Critical } else { Warning }, AlarmKind::ReserveLow),
+            None if report.is_cut_off && is_short => (Critical, AlarmKind::ReserveLow),
+            None if ends_soon => (Critical, AlarmKind::NearEnd),
+            None if report.nears_end() => (Warning, AlarmKind::NearEnd),
+            None if report.unskipped => (Warning, AlarmKind::Unskipped),
+            None if report.drift_ms > FAR_AHEAD_MS => (Warning, AlarmKind::AheadOfClock),
             None => return None,
         };
         Some(Self { severity, kind })
@@ -56,42 +62,37 @@ impl Trouble {
 
     /// Sorts the tags' alarms, with the most pressing first. Of those that near their end, that is the one that will end
     /// first, and of those that are idle, the most used. Of any other kind, it is the busiest.
-    pub fn rank(self, report: &TagReport) -> Rank {
+    pub fn rank(self, report: &TagReport) -> AlarmRank {
         let (life, measure) = match self.kind {
-            Kind::NearEnd => {
+            AlarmKind::NearEnd => {
                 (report.forecast.seconds().or(report.seconds_at_rate), report.used.unwrap_or(0.0))
             }
             _ => (None, report.rate_per_second),
         };
         let life = life.filter(|life| *life < LONG_LIFE_SECONDS).unwrap_or(f64::INFINITY);
-        Rank(self, life.to_bits(), Reverse(measure.to_bits()), report.name.clone())
+        AlarmRank {
+            trouble: self,
+            life_bits: life.to_bits(),
+            measure_bits: Reverse(measure.to_bits()),
+            name: report.name.clone(),
+        }
     }
 }
 
 /// The alarm of a tag or a member, in the words that this user may read.
 pub fn tag_alarm(report: &TagReport, user: &User) -> Option<Alarm> {
     let Trouble { severity, kind } = Trouble::of(report)?;
-    let (text, action, command) = match kind {
-        Kind::Halted => halt(report),
-        Kind::InDoubt => doubt(report)?,
-        Kind::Exhausted | Kind::NearEnd => end(report, user),
-        Kind::Unskipped => (
-            report.skip_warning()?,
-            "Choose more IDs than all nodes can reserve in the time that a failover may lose."
-                .into(),
-            Some(format!("TAG ALTER {} failover_skip <ids>", quoted(report.owner()))),
-        ),
-        Kind::AheadOfClock => (
-            format!("its IDs are {} ahead of the clock", roughly(report.drift_ms as f64 / 1e3)),
-            "Check this machine's clock. The IDs stay unique, but tell the wrong time until the \
-             clock catches up."
-                .into(),
-            None,
-        ),
+    let AlarmText { text, action, command } = match kind {
+        AlarmKind::Halted => halt(report),
+        AlarmKind::InDoubt => doubt(report)?,
+        AlarmKind::Exhausted | AlarmKind::NearEnd => end(report, user),
+        AlarmKind::Unskipped => unskipped(report)?,
+        AlarmKind::AheadOfClock => ahead_of_clock(report),
         _ => fault(report, user.role),
     };
     let store = report.fault.as_ref().and_then(store_of).map(Into::into);
-    Some(Alarm { severity, kind, tag: Some(report.name.to_string()), store, text, action, command })
+    let tag = Some(report.name.to_string());
+    Some(Alarm { severity, kind, tag, store, text, action: action.into(), command })
 }
 
 /// A tag's alarm as one text, as `TAG INFO` and each row of the status page give it.
@@ -99,20 +100,42 @@ pub fn warning(report: &TagReport, user: &User) -> Option<String> {
     tag_alarm(report, user).map(|Alarm { text, action, .. }| format!("{text}. {action}"))
 }
 
-/// An alarm's text, action and command.
-type Words = (String, String, Option<String>);
+/// The fields of an [`Alarm`] that differ in their words from kind to kind.
+struct AlarmText {
+    text: String,
+    action: &'static str,
+    command: Option<String>,
+}
 
-fn halt(report: &TagReport) -> Words {
+fn unskipped(report: &TagReport) -> Option<AlarmText> {
+    Some(AlarmText {
+        text: report.skip_warning()?,
+        action: "Choose more IDs than all nodes can reserve in the time that a failover may lose.",
+        command: Some(format!("TAG ALTER {} failover_skip <ids>", quoted(report.owner()))),
+    })
+}
+
+fn ahead_of_clock(report: &TagReport) -> AlarmText {
+    AlarmText {
+        text: format!("its IDs are {} ahead of the clock", roughly(report.drift_ms as f64 / 1e3)),
+        action: "Check this machine's clock. The IDs stay unique, but tell the wrong time until the \
+                 clock catches up.",
+        command: None,
+    }
+}
+
+fn halt(report: &TagReport) -> AlarmText {
     let text = match &report.fault {
         Some(error @ Error::Halted { .. }) => message(error),
         _ => HALTED.into(),
     };
     let action = "Find the highest ID that was stored, add a margin for those that nodes and clients \
                   may still hold, and TAG ADVANCE the tag to that, unless it has moved to another store.";
-    (text, action.into(), Some(format!("TAG ADVANCE {} <id>", quoted(report.owner()))))
+    let command = Some(format!("TAG ADVANCE {} <id>", quoted(report.owner())));
+    AlarmText { text, action, command }
 }
 
-fn doubt(report: &TagReport) -> Option<Words> {
+fn doubt(report: &TagReport) -> Option<AlarmText> {
     let error = report.in_doubt.as_ref()?;
     let action = match error {
         Error::InDoubt { doubt, .. } if doubt.absent.is_some() && doubt.too_large.is_none() => {
@@ -124,10 +147,10 @@ fn doubt(report: &TagReport) -> Option<Words> {
              ADVANCE it past every ID that any node may hold."
         }
     };
-    Some((error.to_string(), action.into(), Some(skip_command(report.owner()))))
+    Some(AlarmText { text: error.to_string(), action, command: Some(skip_command(report.owner())) })
 }
 
-fn end(report: &TagReport, user: &User) -> Words {
+fn end(report: &TagReport, user: &User) -> AlarmText {
     // A pattern can match a family's name and not its members'.
     let member = report.member.clone().filter(|member| user.sees(member));
     let text = TagReport { member, ..report.clone() }.end_warning().unwrap_or_default();
@@ -145,10 +168,10 @@ fn end(report: &TagReport, user: &User) -> Words {
         "Make sure that whatever keeps its IDs can take larger ones. Then raise its max with TAG \
          ALTER, or in the config file if that sets it."
     };
-    (text, action.into(), command)
+    AlarmText { text, action, command }
 }
 
-fn fault(report: &TagReport, role: Role) -> Words {
+fn fault(report: &TagReport, role: Role) -> AlarmText {
     let cause = match &report.fault {
         None => "its store is down".into(),
         Some(Error::StoreDown { store }) => format!("the store '{store}' is not answering"),
@@ -171,7 +194,7 @@ fn fault(report: &TagReport, role: Role) -> Words {
         }
         _ => "This won't pass by itself. Mend the cause, and the tag goes on at its next draw.",
     };
-    (text, action.into(), None)
+    AlarmText { text, action, command: None }
 }
 
 /// The store that a tag's fault lies with, if it names one.

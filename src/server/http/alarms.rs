@@ -1,8 +1,10 @@
 //! Gathers the alarms that one user gets on the status page.
 
 use super::top::TopN;
-use crate::engine::{StoreReport, Tag, TagReport};
-use crate::server::health::{Alarm, Kind, Rank, Severity, Trouble, store_alarms, tag_alarm};
+use crate::engine::{StoreReport, TagReport};
+use crate::server::health::{
+    Alarm, AlarmKind, AlarmRank, Severity, Trouble, store_alarms, tag_alarm,
+};
 use crate::server::service::Service;
 use crate::server::service::auth::User;
 
@@ -11,31 +13,35 @@ const MOST: usize = 50;
 
 /// The most pressing alarms so far, and how many there are in all.
 pub struct AlarmList<'a> {
-    service: &'a Service,
     user: &'a User,
     of_node: Vec<Alarm>,
-    troubled: TopN<Rank, TagReport>,
+    troubled: TopN<AlarmRank, TagReport>,
     pub critical: u64,
     pub warnings: u64,
 }
 
 impl<'a> AlarmList<'a> {
     /// Starts with the alarms of the node and its stores.
-    pub fn new(service: &'a Service, user: &'a User, stores: &[StoreReport]) -> Self {
+    pub fn new(service: &Service, user: &'a User, stores: &[StoreReport]) -> Self {
         let mut of_node: Vec<_> = stores.iter().flat_map(|it| store_alarms(it, user)).collect();
-        of_node.extend((!service.is_ready()).then(Alarm::not_ready));
+        if !service.is_ready() {
+            of_node.push(Alarm::not_ready());
+        }
         let critical = of_node.iter().filter(|it| it.severity == Severity::Critical).count() as u64;
         let warnings = of_node.len() as u64 - critical;
-        Self { service, user, of_node, troubled: TopN::new(MOST), critical, warnings }
+        Self { user, of_node, troubled: TopN::new(MOST), critical, warnings }
     }
 
-    /// Adds a tag's alarm. `report` is `None` if the user may not see the tag. Members that near their end have
-    /// alarms of their own, in place of their family's.
-    pub fn add_tag(&mut self, tag: &Tag, report: Option<&TagReport>) {
-        let mut members = self.service.registry.report_ending_members(tag);
+    /// Adds a tag's alarm. `report` is `None` if the user may not see the tag. Those of a family's `members` that
+    /// near their end have alarms of their own, in place of the family's.
+    pub fn add_tag(&mut self, report: Option<&TagReport>, mut members: Vec<TagReport>) {
         members.retain(|member| self.user.sees(&member.name) && is_about_end(member));
-        members.iter().for_each(|member| self.add(member));
-        if let Some(report) = report.filter(|report| members.is_empty() || !is_about_end(report)) {
+        for member in &members {
+            self.add(member);
+        }
+        if let Some(report) = report
+            && (members.is_empty() || !is_about_end(report))
+        {
             self.add(report);
         }
     }
@@ -60,5 +66,6 @@ impl<'a> AlarmList<'a> {
 }
 
 fn is_about_end(report: &TagReport) -> bool {
-    Trouble::of(report).is_some_and(|it| matches!(it.kind, Kind::Exhausted | Kind::NearEnd))
+    Trouble::of(report)
+        .is_some_and(|it| matches!(it.kind, AlarmKind::Exhausted | AlarmKind::NearEnd))
 }

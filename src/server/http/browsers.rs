@@ -22,8 +22,10 @@ pub struct HostName(String);
 impl HostName {
     fn parse(text: &str) -> Option<Self> {
         let host = Endpoint::parse(text, Some(0))?.host.to_ascii_lowercase();
-        let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-_:[]".contains(it);
-        text.trim().chars().all(is_plain).then(|| Self(host.trim_end_matches('.').into()))
+        if !text.trim().chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c)) {
+            return None;
+        }
+        Some(Self(host.trim_end_matches('.').into()))
     }
 
     /// Whether no name server has a say in where it leads.

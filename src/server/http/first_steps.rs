@@ -16,17 +16,29 @@ pub fn render(service: &Service, user: &User, stores: &[StoreReport], listen: &[
     let is_usable = |store: &StoreReport| {
         store.fault.is_none() && store.doubt.is_none() && !store.is_in_roll_call
     };
-    let names = user.tags.iter().flat_map(|pattern| {
-        let prefix = pattern.prefix();
-        [format!("{prefix}{EXAMPLE}"), prefix]
-    });
-    let mut names = names.filter(|name| user.sees(name) && check_name(name.as_bytes()).is_ok());
-    let commands = names.find_map(|name| commands(service, user, &name));
+    let commands =
+        if stores.iter().all(is_usable) { first_commands(service, user) } else { Vec::new() };
     json!({
-        "commands": commands.filter(|_| stores.iter().all(is_usable)).unwrap_or_default(),
+        "commands": commands,
         "needs_password": user.has_password(),
         "listener": listener(listen),
     })
+}
+
+/// The commands for the first name, of those that the user's patterns suggest, that would work.
+fn first_commands(service: &Service, user: &User) -> Vec<String> {
+    for pattern in &user.tags {
+        let prefix = pattern.prefix();
+        for name in [format!("{prefix}{EXAMPLE}"), prefix] {
+            if user.sees(&name)
+                && check_name(name.as_bytes()).is_ok()
+                && let Some(commands) = commands(service, user, &name)
+            {
+                return commands;
+            }
+        }
+    }
+    Vec::new()
 }
 
 /// The commands by which the user gets an ID of this name, unless one would be refused.

@@ -14,12 +14,11 @@ use tokio::time::timeout;
 
 use super::response::{JSON, Response, response, status_of_denial, streamed};
 use crate::engine::{DrawRequest, Error, Ids, Operation, TagState, TextFormat, TokenCodec};
-use crate::server::refusal::{Code, PREFIXES, Refusal, excerpt};
+use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::service::Service;
 use crate::server::service::auth::{Role, User};
 use crate::server::wording::{about, tag_name};
 
-/// The route's path.
 pub const PATH: &str = "/v1/ids";
 
 /// Many HTTP libraries send `{}` when they have nothing to send. A longer body was meant to say
@@ -30,12 +29,11 @@ const MAX_BODY_BYTES: usize = 2;
 const PIECE_IDS: usize = 256;
 
 /// A refusal, with the status that it is sent with.
-pub struct Failure {
+pub struct HttpRefusal {
     pub status: StatusCode,
     pub refusal: Refusal,
 }
 
-/// What the query asks for.
 struct Query {
     tag: String,
     count: u64,
@@ -46,14 +44,14 @@ struct Query {
 ///
 /// A browser adds `Origin` to every `POST`, and a page can't remove it. Comparing it with `Host`
 /// would not do: a page's own name can be made to resolve to this server.
-pub fn check_sender(request: &Request<Incoming>) -> Result<(), Failure> {
+pub fn check_sender(request: &Request<Incoming>) -> Result<(), HttpRefusal> {
     if request.headers().contains_key(header::ORIGIN) {
         let cause = "a web page may not draw IDs; call from your server, with no Origin header";
         return Err(Code::Denied.because(cause).into());
     }
     if request.method() != Method::POST {
         let refusal = Code::Err.because("use POST, since each call consumes IDs");
-        return Err(Failure { status: StatusCode::METHOD_NOT_ALLOWED, refusal });
+        return Err(HttpRefusal { status: StatusCode::METHOD_NOT_ALLOWED, refusal });
     }
     Ok(())
 }
@@ -63,7 +61,7 @@ pub async fn draw(
     service: &Service,
     user: &User,
     request: Request<Incoming>,
-) -> Result<Response, Failure> {
+) -> Result<Response, HttpRefusal> {
     user.require(Role::Issue, "nextids")?;
     let (head, body) = request.into_parts();
     let body = timeout(service.limits.stall_timeout, Limited::new(body, MAX_BODY_BYTES).collect());
@@ -73,7 +71,8 @@ pub async fn draw(
     let Query { tag, count, tokens } = Query::parse(head.uri.query().unwrap_or_default())?;
     user.check_sees(tag_name(tag.as_bytes())?)?;
     service.limits.check_batch(count).map_err(about(&tag))?;
-    let (registry, failed) = (&service.registry, |error| Failure::about(&tag, error));
+    let registry = &service.registry;
+    let failed = |error| HttpRefusal::about(&tag, error);
     let codec = |state: &TagState| tokens.then(|| state.codec(&tag)).transpose().map_err(failed);
 
     let source = registry.open_to_draw(&tag, tokens).await.map_err(failed)?;
@@ -86,11 +85,11 @@ pub async fn draw(
     Ok(reply(&tag, done.ids, state.format(source.suffix()), codec(&state)?))
 }
 
-impl Failure {
+impl HttpRefusal {
     /// The reply, whose body has the refusal's prefix and its message.
     pub fn into_response(self) -> Response {
         let Refusal { code, message } = self.refusal;
-        let body = json!({ "error": PREFIXES[code as usize].1, "message": message });
+        let body = json!({ "error": code.prefix(), "message": message });
         let mut response = response(self.status, JSON, body.to_string());
         if self.status == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("POST"));
@@ -101,16 +100,15 @@ impl Failure {
     fn about(tag: &str, error: Error) -> Self {
         // This is the one limit that a retry can get past.
         let is_overload = error == Error::Overloaded;
-        let failure = Self::from(about(tag)(error));
+        let mut failure = Self::from(about(tag)(error));
         if is_overload {
-            Self { status: StatusCode::SERVICE_UNAVAILABLE, ..failure }
-        } else {
-            failure
+            failure.status = StatusCode::SERVICE_UNAVAILABLE;
         }
+        failure
     }
 }
 
-impl From<Refusal> for Failure {
+impl From<Refusal> for HttpRefusal {
     fn from(refusal: Refusal) -> Self {
         let status = status_of_denial(&refusal).unwrap_or(match refusal.code {
             Code::NoTag => StatusCode::NOT_FOUND,
@@ -168,17 +166,18 @@ fn reply(
 ) -> Response {
     let is_short = ids.remaining() <= PIECE_IDS as u64;
     let tokens =
-        codec.map(|it| member("tokens", ids.clone().map(move |id| it.encode_to_string(id))));
+        codec.map(|it| array_field("tokens", ids.clone().map(move |id| it.encode_to_string(id))));
     let text = move |id: u64| format.as_ref().map_or_else(|| id.to_string(), |it| it.write(id));
     let mut parts = once(format!("{{\"tag\":{}", json!(tag)))
-        .chain(member("ids", ids.map(text)))
+        .chain(array_field("ids", ids.map(text)))
         .chain(tokens.into_iter().flatten())
         .chain(once("}".into()));
     if is_short {
         return response(StatusCode::OK, JSON, parts.collect::<String>());
     }
     let pieces = std::iter::from_fn(move || {
-        Some(parts.by_ref().take(PIECE_IDS).collect::<String>()).filter(|piece| !piece.is_empty())
+        let piece: String = parts.by_ref().take(PIECE_IDS).collect();
+        if piece.is_empty() { None } else { Some(piece) }
     });
     let take_turns = |piece| async {
         tokio::task::yield_now().await;
@@ -187,8 +186,8 @@ fn reply(
     streamed(JSON, stream::iter(pieces).then(take_turns))
 }
 
-/// The parts of one more member of a JSON object, whose value is an array of strings.
-fn member<I: Iterator<Item = String>>(
+/// The parts of one more field of a JSON object, whose value is an array of strings.
+fn array_field<I: Iterator<Item = String>>(
     name: &str,
     items: I,
 ) -> impl Iterator<Item = String> + use<I> {

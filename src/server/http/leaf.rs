@@ -13,7 +13,8 @@ use crate::server::wording::{about, tag_name};
 /// `/api/segment/get/KEY`: one ID of the segment tag or member whose name is `key`, percent-encoded.
 pub async fn segment_id(registry: &Registry, user: &User, key: &str) -> Result<Response, Refusal> {
     let key: Vec<u8> = percent_decode_str(key).collect();
-    draw(registry, open(registry, user, tag_name(&key)?, TagKind::Segment).await?).await
+    let source = open(registry, user, tag_name(&key)?, TagKind::Segment).await?;
+    draw(registry, source).await
 }
 
 /// `/api/snowflake/get/KEY`: one ID of the tag that `leaf.snowflake_tag` names. Leaf ignores the
@@ -23,8 +24,8 @@ pub async fn snowflake_id(
     user: &User,
     tag: Option<&str>,
 ) -> Result<Response, Refusal> {
-    draw(registry, open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?)
-        .await
+    let source = open(registry, user, tag.ok_or_else(not_configured)?, TagKind::Snowflake).await?;
+    draw(registry, source).await
 }
 
 /// `/decodeSnowflakeId`: the time, worker number and sequence of an ID of that same tag.

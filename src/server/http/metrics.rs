@@ -1,6 +1,7 @@
 //! Prometheus metrics. The totals and the extremes cover every tag, so that alerts do; only a
 //! limited number of tags get series of their own.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use Sample::{Counter, Gauge};
@@ -17,15 +18,14 @@ use crate::server::service::auth::User;
 use crate::server::service::stats::resident_bytes;
 use crate::server::service::{Service, VERSION};
 
-/// The content type of the metrics.
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The body of `/metrics`, over the tags that the user may see. At most `most_tags` get series of
 /// their own: first those with a warning, then those in the config file, then the busiest.
 pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
     let (tags, departed) = service.registry.tags().all_and_departed(&user.tags);
-    let (mut totals, mut rows) =
-        (Totals { counts: departed, ..Totals::default() }, TopN::new(most_tags));
+    let mut totals = Totals { counts: departed, ..Totals::default() };
+    let mut rows = TopN::new(most_tags);
     for tag in tags.filter(|tag| user.sees(&tag.name)) {
         totals.counts.add(tag.counts());
         if !tag.is_dropped() {
@@ -35,23 +35,21 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
             // troubles all of a store's tags alike, so it is no reason to choose one.
             let is_well = Trouble::of(&report).is_none()
                 || (report.is_cut_off && !report.halted && !report.nears_end());
-            rows.offer(
-                (is_well, !service.registry.is_declared(&tag.name), !report.issued),
-                &report,
-            );
+            let is_declared = service.registry.is_declared(&tag.name);
+            rows.offer((is_well, !is_declared, Reverse(report.issued)), &report);
         }
     }
     let rows = rows.into_items();
-    let mut families = node(service);
+    let mut metrics = node(service);
     let mut reports = service.registry.store_reports();
-    families.extend(stores(&reports));
+    metrics.extend(stores(&reports));
     // These count what other users' names hold.
     reports.retain(|store| user.sees_all && store.usage.is_known);
-    families.extend(usage(&reports));
-    families.extend(all_tags(&totals, rows.len() as u64, service.registry.check_listed().is_ok()));
-    families.extend(each_tag(&rows));
+    metrics.extend(usage(&reports));
+    metrics.extend(all_tags(&totals, rows.len() as u64, service.registry.check_listed().is_ok()));
+    metrics.extend(each_tag(&rows));
     let mut registry = prometheus_client::registry::Registry::with_prefix("nextid");
-    registry.register_collector(Box::new(Snapshot(families)));
+    registry.register_collector(Box::new(Snapshot(metrics)));
     let mut out = String::new();
     text::encode(&mut out, &registry).expect("a string takes any write");
     out
@@ -59,7 +57,7 @@ pub fn render(service: &Service, user: &User, most_tags: usize) -> String {
 
 /// One metric: its series, each with the value of its one label, if it has a label.
 #[derive(Debug)]
-struct Family {
+struct Metric {
     name: &'static str,
     help: &'static str,
     label: &'static str,
@@ -99,19 +97,19 @@ impl Totals {
         self.exhausted += u64::from(report.exhausted);
         self.max_drift_seconds = self.max_drift_seconds.max(drift_seconds(report));
         self.max_used = self.max_used.max(report.used.unwrap_or(0.0));
-        let reserve = report.reserve_seconds.filter(|_| report.rate_per_second >= 1.0);
-        self.min_reserve_seconds = least(self.min_reserve_seconds, reserve);
+        if report.rate_per_second >= 1.0 {
+            self.min_reserve_seconds = least(self.min_reserve_seconds, report.reserve_seconds);
+        }
         self.min_life_seconds = least(self.min_life_seconds, report.forecast.seconds());
     }
 }
 
-fn one(name: &'static str, help: &'static str, sample: impl Into<Option<Sample>>) -> Family {
-    Family {
-        name,
-        help,
-        label: "",
-        series: sample.into().map(|sample| (String::new(), sample)).into_iter().collect(),
-    }
+fn one(name: &'static str, help: &'static str, sample: impl Into<Option<Sample>>) -> Metric {
+    let series = match sample.into() {
+        Some(sample) => vec![(String::new(), sample)],
+        None => Vec::new(),
+    };
+    Metric { name, help, label: "", series }
 }
 
 fn gauge(value: u64) -> Sample {
@@ -119,11 +117,11 @@ fn gauge(value: u64) -> Sample {
 }
 
 #[rustfmt::skip]
-fn node(service: &Service) -> Vec<Family> {
+fn node(service: &Service) -> Vec<Metric> {
     let stats = &service.stats;
     let errors = stats.errors().map(|(prefix, count)| (prefix.into(), Counter(count))).collect();
     vec![
-        Family { name: "build", help: "Always 1.", label: "version", series: vec![(VERSION.into(), gauge(1))] },
+        Metric { name: "build", help: "Always 1.", label: "version", series: vec![(VERSION.into(), gauge(1))] },
         one("ready", "1 while the node should get new clients.", gauge(service.is_ready().into())),
         one("uptime_seconds", "Time since the start.", gauge(service.clock.monotonic().as_secs())),
         one("resident_bytes", "Memory in use.", gauge(resident_bytes())),
@@ -135,7 +133,7 @@ fn node(service: &Service) -> Vec<Family> {
         one("buffered_bytes", "What connections buffer beyond their allowance.", gauge(service.budget.used_bytes())),
         one("log_lines_dropped", "Lines of the log that could not be written in time.", Counter(log_queue::dropped_lines())),
         one("commands", "Commands run.", Counter(stats.commands())),
-        Family { name: "errors", help: "Error replies.", label: "prefix", series: errors },
+        Metric { name: "errors", help: "Error replies.", label: "prefix", series: errors },
     ]
 }
 
@@ -144,13 +142,13 @@ fn by_store(
     name: &'static str,
     help: &'static str,
     sample: fn(&StoreReport) -> Sample,
-) -> Family {
+) -> Metric {
     let series = stores.iter().map(|store| (store.name.clone(), sample(store))).collect();
-    Family { name, help, label: "store", series }
+    Metric { name, help, label: "store", series }
 }
 
 #[rustfmt::skip]
-fn usage(stores: &[StoreReport]) -> [Family; 2] {
+fn usage(stores: &[StoreReport]) -> [Metric; 2] {
     [
         by_store(stores, "store_members", "About how many members the store has.", |store| gauge(store.usage.members)),
         by_store(stores, "store_used_ratio", "The larger share that is used, of limits.members and of the server's quota.", |store| Gauge(store.usage.share_of_members().max(store.usage.share_of_quota()))),
@@ -158,16 +156,16 @@ fn usage(stores: &[StoreReport]) -> [Family; 2] {
 }
 
 #[rustfmt::skip]
-fn stores(stores: &[StoreReport]) -> [Family; 7] {
-    let family = |name, help, sample| by_store(stores, name, help, sample);
+fn stores(stores: &[StoreReport]) -> [Metric; 7] {
+    let metric = |name, help, sample| by_store(stores, name, help, sample);
     [
-        family("store_up", "1 while the store answers.", |store| gauge(store.fault.is_none().into())),
-        family("store_in_doubt", "1 while the store waits for a general skip.", |store| gauge(store.doubt.is_some().into())),
-        family("store_nodes", "Running processes on the store's roster.", |store| nodes(store, NodeState::Running)),
-        family("store_nodes_silent", "Processes on the roster that have stopped renewing their entry.", |store| nodes(store, NodeState::Silent)),
-        family("store_nodes_absent", "Processes on the roster that a roll call waits for.", |store| nodes(store, NodeState::Absent)),
-        family("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures)),
-        family("store_latency_seconds", "Time for one call.", |store| Sample::Histogram(store.latency_seconds.clone())),
+        metric("store_up", "1 while the store answers.", |store| gauge(store.fault.is_none().into())),
+        metric("store_in_doubt", "1 while the store waits for a general skip.", |store| gauge(store.doubt.is_some().into())),
+        metric("store_nodes", "Running processes on the store's roster.", |store| nodes(store, NodeState::Running)),
+        metric("store_nodes_silent", "Processes on the roster that have stopped renewing their entry.", |store| nodes(store, NodeState::Silent)),
+        metric("store_nodes_absent", "Processes on the roster that a roll call waits for.", |store| nodes(store, NodeState::Absent)),
+        metric("store_failures", "Calls that failed or timed out.", |store| Counter(store.failures)),
+        metric("store_latency_seconds", "Time for one call.", |store| Sample::Histogram(store.latency_seconds.clone())),
     ]
 }
 
@@ -176,7 +174,7 @@ fn nodes(store: &StoreReport, state: NodeState) -> Sample {
 }
 
 #[rustfmt::skip]
-fn all_tags(totals: &Totals, shown: u64, are_known: bool) -> [Family; 13] {
+fn all_tags(totals: &Totals, shown: u64, are_known: bool) -> [Metric; 13] {
     [
         one("tags", "Tags, not counting dropped ones.", are_known.then(|| gauge(totals.tags))),
         one("tags_omitted", "Tags without series of their own.", gauge(totals.tags - shown)),
@@ -195,20 +193,20 @@ fn all_tags(totals: &Totals, shown: u64, are_known: bool) -> [Family; 13] {
 }
 
 #[rustfmt::skip]
-fn each_tag(rows: &[TagReport]) -> [Family; 8] {
-    let family = |name, help, sample: fn(&TagReport) -> Option<Sample>| {
+fn each_tag(rows: &[TagReport]) -> [Metric; 8] {
+    let metric = |name, help, sample: fn(&TagReport) -> Option<Sample>| {
         let series = rows.iter().filter_map(|row| Some((row.name.to_string(), sample(row)?)));
-        Family { name, help, label: "tag", series: series.collect() }
+        Metric { name, help, label: "tag", series: series.collect() }
     };
     [
-        family("tag_ids_issued", "IDs issued.", |r| Some(Counter(r.issued))),
-        family("tag_waits", "Requests that had to wait.", |r| Some(Counter(r.waits))),
-        family("tag_reserve_ids", "IDs in reserve.", |r| Some(gauge(r.reserve_ids))),
-        family("tag_reserve_seconds", "How long the reserve lasts.", |r| r.reserve_seconds.map(Gauge)),
-        family("tag_used_ratio", "The share of the ID space that is used.", |r| r.used.map(Gauge)),
-        family("tag_life_seconds", "Time until the tag runs out.", |r| r.forecast.seconds().map(Gauge)),
-        family("tag_drift_seconds", "How far IDs are ahead of the clock.", |r| r.worker.map(|_| Gauge(drift_seconds(r)))),
-        family("tag_clock_steps", "Steps back of the clock.", |r| r.worker.map(|_| Counter(r.clock_steps))),
+        metric("tag_ids_issued", "IDs issued.", |r| Some(Counter(r.issued))),
+        metric("tag_waits", "Requests that had to wait.", |r| Some(Counter(r.waits))),
+        metric("tag_reserve_ids", "IDs in reserve.", |r| Some(gauge(r.reserve_ids))),
+        metric("tag_reserve_seconds", "How long the reserve lasts.", |r| r.reserve_seconds.map(Gauge)),
+        metric("tag_used_ratio", "The share of the ID space that is used.", |r| r.used.map(Gauge)),
+        metric("tag_life_seconds", "Time until the tag runs out.", |r| r.forecast.seconds().map(Gauge)),
+        metric("tag_drift_seconds", "How far IDs are ahead of the clock.", |r| r.worker.map(|_| Gauge(drift_seconds(r)))),
+        metric("tag_clock_steps", "Steps back of the clock.", |r| r.worker.map(|_| Counter(r.clock_steps))),
     ]
 }
 
@@ -217,24 +215,24 @@ fn drift_seconds(report: &TagReport) -> f64 {
 }
 
 #[derive(Debug)]
-struct Snapshot(Vec<Family>);
+struct Snapshot(Vec<Metric>);
 
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for Family { name, help, label, series } in &self.0 {
+        for Metric { name, help, label, series } in &self.0 {
             let kind = match series.first() {
                 None => continue,
                 Some((_, Counter(_))) => MetricType::Counter,
                 Some((_, Gauge(_))) => MetricType::Gauge,
                 Some((_, Sample::Histogram(_))) => MetricType::Histogram,
             };
-            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
             if label.is_empty() {
-                series[0].1.encode(family)?;
+                series[0].1.encode(metric)?;
                 continue;
             }
             for (value, sample) in series {
-                sample.encode(family.encode_family(&[(*label, value.as_str())])?)?;
+                sample.encode(metric.encode_family(&[(*label, value.as_str())])?)?;
             }
         }
         Ok(())

@@ -12,9 +12,7 @@ use hyper::{StatusCode, header};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::auth::too_many_logins;
 
-/// The content type of plain text.
 pub const TEXT: &str = "text/plain; charset=utf-8";
-/// The content type of JSON.
 pub const JSON: &str = "application/json";
 
 /// A reply, whose body is in memory or is made as it is sent.

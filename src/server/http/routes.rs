@@ -28,7 +28,6 @@ use crate::server::service::budget::Share;
 /// How long a request waits for the node to start, and how long a report waits for others to end.
 const WAIT: Duration = Duration::from_secs(10);
 
-/// The settings of the HTTP server.
 pub struct HttpSettings {
     pub address: SocketAddr,
     pub tls: bool,
@@ -52,7 +51,7 @@ pub struct Router {
 }
 
 /// The other end of one connection.
-pub struct Peer {
+pub struct HttpPeer {
     pub address: SocketAddr,
     /// Whether it is on this machine, or showed a client certificate.
     pub trusted: bool,
@@ -67,8 +66,7 @@ impl Router {
         Self { service, settings, listen, reporting: Semaphore::new(1).into() }
     }
 
-    /// Answers one request.
-    pub async fn respond(&self, request: Request<Incoming>, peer: &Peer) -> Response {
+    pub async fn respond(&self, request: Request<Incoming>, peer: &HttpPeer) -> Response {
         match request.uri().path() {
             "/healthz" => response(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" => match self.service.check_ready() {
@@ -90,38 +88,38 @@ impl Router {
     async fn draw(
         &self,
         request: Request<Incoming>,
-        peer: &Peer,
-    ) -> Result<Response, ids::Failure> {
+        peer: &HttpPeer,
+    ) -> Result<Response, ids::HttpRefusal> {
         ids::check_sender(&request)?;
         let user = self.admit(&request, peer).await?;
         ids::draw(&self.service, &user, request).await
     }
 
-    async fn route(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Response, Refusal> {
-        let (user, path) = (self.admit(request, peer).await?, request.uri().path());
-        let parameter = |wanted: &str| {
-            let mut pairs =
-                form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-            pairs
-                .find(|(name, _)| name == wanted)
-                .map(|(_, value)| value.into_owned())
-                .unwrap_or_default()
-        };
-        let (registry, snowflake_tag) =
-            (&self.service.registry, self.settings.snowflake_tag.as_deref());
+    async fn route(
+        &self,
+        request: &Request<Incoming>,
+        peer: &HttpPeer,
+    ) -> Result<Response, Refusal> {
+        let user = self.admit(request, peer).await?;
+        let path = request.uri().path();
+        let registry = &self.service.registry;
+        let snowflake_tag = self.settings.snowflake_tag.as_deref();
         // Leaf takes any method; its callers use these.
         if ![Method::GET, Method::POST].contains(request.method()) {
             return Ok(response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n"));
         }
         if let Some(key) = path.strip_prefix("/api/segment/get/") {
-            return leaf::segment_id(registry, may_issue(request, &user)?, key).await;
+            check_may_draw(request, &user)?;
+            return leaf::segment_id(registry, &user, key).await;
         }
         if path.starts_with("/api/snowflake/get/") {
-            return leaf::snowflake_id(registry, may_issue(request, &user)?, snowflake_tag).await;
+            check_may_draw(request, &user)?;
+            return leaf::snowflake_id(registry, &user, snowflake_tag).await;
         }
         match path {
             "/decodeSnowflakeId" => {
-                leaf::decode(registry, &user, snowflake_tag, &parameter("snowflakeId")).await
+                leaf::decode(registry, &user, snowflake_tag, &parameter(request, "snowflakeId"))
+                    .await
             }
             "/metrics" => {
                 let most = self.settings.metrics_tags;
@@ -131,8 +129,10 @@ impl Router {
                 .await
             }
             "/status.json" => {
-                let (filter, listen) = (parameter("filter"), self.listen.clone());
-                let detail = status::Detail::read(registry, &user, &parameter("tag")).await;
+                let filter = parameter(request, "filter");
+                let listen = self.listen.clone();
+                let detail =
+                    status::Detail::read(registry, &user, &parameter(request, "tag")).await;
                 self.report(peer, JSON, move |service| {
                     status::render(service, &user, &listen, &filter, detail)
                 })
@@ -144,7 +144,11 @@ impl Router {
     }
 
     /// Finds the request's user, and waits for the node to start.
-    async fn admit(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Arc<User>, Refusal> {
+    async fn admit(
+        &self,
+        request: &Request<Incoming>,
+        peer: &HttpPeer,
+    ) -> Result<Arc<User>, Refusal> {
         let user = self.authenticate(request, peer).await?;
         // With TLS, a browser has checked the name against the certificate.
         if !user.has_password() && !self.settings.tls {
@@ -153,13 +157,14 @@ impl Router {
         }
         Author::set_user(&user.name);
         let starting = |_| Code::Loading.because("this node is still reading its tags; try again");
-        timeout(WAIT, self.service.started()).await.map_err(starting).map(|()| user)
+        timeout(WAIT, self.service.started()).await.map_err(starting)?;
+        Ok(user)
     }
 
     async fn authenticate(
         &self,
         request: &Request<Incoming>,
-        peer: &Peer,
+        peer: &HttpPeer,
     ) -> Result<Arc<User>, Refusal> {
         let users = self.service.users.load_full();
         users.admit(peer.trusted)?;
@@ -171,9 +176,10 @@ impl Router {
             .ok()
             .and_then(|given| given.split_once(' '))
             .ok_or_else(login_required)?;
-        let pair =
-            BASE64_STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
-        let pair = pair.ok_or_else(login_required)?;
+        if !scheme.eq_ignore_ascii_case("basic") {
+            return Err(login_required());
+        }
+        let pair = BASE64_STANDARD.decode(encoded).map_err(|_| login_required())?;
         let colon = pair.iter().position(|byte| *byte == b':').ok_or_else(login_required)?;
         let name = if colon == 0 { DEFAULT_USER.as_bytes() } else { &pair[..colon] };
         let password = &pair[colon + 1..];
@@ -193,7 +199,7 @@ impl Router {
 
     async fn report(
         &self,
-        peer: &Peer,
+        peer: &HttpPeer,
         content_type: &'static str,
         render: impl FnOnce(&Service) -> String + Send + 'static,
     ) -> Result<Response, Refusal> {
@@ -201,9 +207,13 @@ impl Router {
         let permit =
             timeout(WAIT, self.reporting.clone().acquire_owned()).await.map_err(|_| busy())?;
         let service = self.service.clone();
-        let rendered = tokio::task::spawn_blocking(move || (render(&service), permit).0).await;
-        let (text, mut share) =
-            (rendered.map_err(|_| busy())?, self.service.budget.share(peer.close.clone()));
+        let rendering = tokio::task::spawn_blocking(move || {
+            // The work goes on if the client leaves, and so must keep the permit.
+            let _permit = permit;
+            render(&service)
+        });
+        let text = rendering.await.map_err(|_| busy())?;
+        let mut share = self.service.budget.share(peer.close.clone());
         share.set(text.len());
         Ok(response(
             StatusCode::OK,
@@ -221,9 +231,16 @@ impl Router {
     }
 }
 
-fn may_issue<'a>(request: &Request<Incoming>, user: &'a User) -> Result<&'a User, Refusal> {
+fn check_may_draw(request: &Request<Incoming>, user: &User) -> Result<(), Refusal> {
     check_site(request.headers())?;
-    user.require(Role::Issue, "nextid").map(|()| user)
+    user.require(Role::Issue, "nextid")
+}
+
+/// The first value of this name in the request's query. It is empty if there is none.
+fn parameter(request: &Request<Incoming>, wanted: &str) -> String {
+    let query = request.uri().query().unwrap_or_default();
+    let found = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted);
+    found.map(|(_, value)| value.into_owned()).unwrap_or_default()
 }
 
 /// A report, which counts against `limits.total_buffer` until it is sent.

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::routes::{HttpSettings, Peer, Router};
+use super::routes::{HttpPeer, HttpSettings, Router};
 use super::slots::{ConnectionSlot, ConnectionSlots};
 use crate::engine::Author;
 use crate::server::net::{Address, is_loopback};
@@ -41,7 +41,9 @@ pub fn start(
     service.tasks.serve(socket, move |(stream, address)| {
         let (router, slots) = (router.clone(), slots.clone());
         async move {
-            router.service.stats.connections_rejected.add(slots.make_room().into());
+            if slots.make_room() {
+                router.service.stats.connections_rejected.add(1);
+            }
             let slot = slots.take().await;
             let close = slot.close.clone();
             let served = close.run_until_cancelled_owned(serve(stream, address, router, slot));
@@ -51,8 +53,12 @@ pub fn start(
 }
 
 async fn serve(stream: TcpStream, address: SocketAddr, router: Arc<Router>, slot: ConnectionSlot) {
-    let (trusted, close) = (is_loopback(address), slot.close.clone());
-    let mut peer = Peer { address, trusted, login: None.into(), close };
+    let mut peer = HttpPeer {
+        address,
+        trusted: is_loopback(address),
+        login: None.into(),
+        close: slot.close.clone(),
+    };
     if !router.settings.tls {
         return answer(stream, &peer, &router, &slot).await;
     }
@@ -65,7 +71,7 @@ async fn serve(stream: TcpStream, address: SocketAddr, router: Arc<Router>, slot
 /// Answers the requests of one connection, until it ends.
 async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: &Peer,
+    peer: &HttpPeer,
     router: &Router,
     slot: &ConnectionSlot,
 ) {

@@ -29,25 +29,34 @@ pub struct ConnectionSlot {
 }
 
 impl ConnectionSlots {
-    /// Makes `count` free slots.
     pub fn new(count: usize) -> Arc<Self> {
-        let (taken, uses) = Default::default();
-        Self { free: Semaphore::new(count).into(), taken, uses }.into()
+        Arc::new(Self {
+            free: Semaphore::new(count).into(),
+            taken: Mutex::default(),
+            uses: Counter::default(),
+        })
     }
 
     /// If no slot is free, closes the connection that has been idle longest. Returns whether it
     /// did.
     pub fn make_room(&self) -> bool {
-        let is_full = self.free.available_permits() == 0;
-        let idlest = is_full.then(|| self.taken.lock().pop_first()).flatten();
-        idlest.inspect(|(_, close)| close.cancel()).is_some()
+        if self.free.available_permits() > 0 {
+            return false;
+        }
+        let Some((_, idlest)) = self.taken.lock().pop_first() else { return false };
+        idlest.cancel();
+        true
     }
 
     /// Takes a slot, and waits for one if none is free.
     pub async fn take(self: &Arc<Self>) -> ConnectionSlot {
         let _permit = self.free.clone().acquire_owned().await.expect("it is never closed");
-        let (close, last_use) = Default::default();
-        let slot = ConnectionSlot { close, slots: self.clone(), last_use, _permit };
+        let slot = ConnectionSlot {
+            close: CancellationToken::new(),
+            slots: self.clone(),
+            last_use: AtomicU64::new(0),
+            _permit,
+        };
         slot.note_use();
         slot
     }
@@ -56,7 +65,8 @@ impl ConnectionSlots {
 impl ConnectionSlot {
     /// Records a request, which makes this the last connection to be closed for room.
     pub fn note_use(&self) {
-        let (mut taken, number) = (self.slots.taken.lock(), self.slots.uses.add(1));
+        let mut taken = self.slots.taken.lock();
+        let number = self.slots.uses.add(1);
         taken.remove(&self.last_use.swap(number, Relaxed));
         taken.insert(number, self.close.clone());
     }

@@ -51,49 +51,63 @@ pub fn render(
     filter: &str,
     detail: Option<Detail>,
 ) -> String {
-    let (registry, role, lower_filter) = (&service.registry, user.role, filter.to_lowercase());
-    let (stores, now_ms) = (registry.store_reports(), service.clock.unix_ms());
+    let registry = &service.registry;
+    let stores = registry.store_reports();
+    let now_ms = service.clock.unix_ms();
+    let lower_filter = filter.to_lowercase();
     let (mut tag_count, mut matching, mut warned) = (0, 0, 0);
-    let (mut rows, mut alarms) = (TopN::new(ROWS), AlarmList::new(service, user, &stores));
+    let mut rows = TopN::new(ROWS);
+    let mut alarms = AlarmList::new(service, user, &stores);
     for tag in registry.tags().live() {
         let report = user.sees(&tag.name).then(|| registry.report(&tag));
-        alarms.add_tag(&tag, report.as_ref());
+        alarms.add_tag(report.as_ref(), registry.report_ending_members(&tag));
         let Some(report) = report else { continue };
         tag_count += 1;
         if filter.is_empty() || tag.name.to_lowercase().contains(&lower_filter) {
             let trouble = Trouble::of(&report);
             matching += 1;
             warned += u64::from(trouble.is_some());
-            rows.offer(place_of_row(&report, trouble, &lower_filter), &report);
+            rows.offer(rank_of_row(&report, trouble, &lower_filter), &report);
         }
     }
-    let member = check_name(filter.as_bytes()).ok().filter(|name| user.sees(name));
-    let member = member.and_then(|name| registry.tags().source(name));
-    let member = member.filter(|source| !source.tag.is_dropped()).and_then(|source| source.member);
+
     json!({
         "version": VERSION,
         "ready": service.is_ready(),
         "uptime_ms": millis(service.clock.monotonic()),
         "connections": service.stats.connected(),
         "now_ms": now_ms,
-        "user": { "name": user.name, "role": role, "sees_all": user.sees_all },
+        "user": { "name": user.name, "role": user.role, "sees_all": user.sees_all },
         "tag_count": tag_count,
         "tags_are_known": registry.check_listed().is_ok(),
         "first_steps": (tag_count == 0).then(|| first_steps::render(service, user, &stores, listen)),
-        "member": member.as_deref(),
+        "member": member_named(registry, user, filter),
         "matching": matching,
         "warned": warned,
         "alarm_counts": { "critical": alarms.critical, "warning": alarms.warnings },
         "alarms": alarms.into_alarms(),
-        "stores": stores.iter().map(|it| store(it, role)).collect::<Vec<_>>(),
+        "stores": stores.iter().map(|it| store(it, user.role)).collect::<Vec<_>>(),
         "tags": rows.into_items().iter().map(|it| row(it, user, now_ms)).collect::<Vec<_>>(),
         "detail": detail.map(|detail| detailed_row(registry, &detail, user, now_ms)),
     })
     .to_string()
 }
 
+/// The filter, if it is the whole name of a member that the user may see.
+fn member_named(registry: &Registry, user: &User, filter: &str) -> Option<String> {
+    let name = check_name(filter.as_bytes()).ok()?;
+    if !user.sees(name) {
+        return None;
+    }
+    let source = registry.tags().source(name)?;
+    if source.tag.is_dropped() {
+        return None;
+    }
+    source.member.as_deref().map(String::from)
+}
+
 /// Sorts the rows: the tag that the filter names in full, then those with alarms as those come, then the busiest.
-fn place_of_row(
+fn rank_of_row(
     report: &TagReport,
     trouble: Option<Trouble>,
     lower_filter: &str,
@@ -106,12 +120,12 @@ fn place_of_row(
 }
 
 fn store(store: &StoreReport, role: Role) -> Value {
-    let for_admins = Some(store).filter(|_| role == Role::Admin);
+    let is_admin = role == Role::Admin;
     let mut nodes: Vec<_> = store.nodes.iter().collect();
     nodes.sort_by_key(|node| node.state == NodeState::Running);
     let node = |node: &NodeReport| {
         json!({
-            "address": for_admins.map(|_| &node.address),
+            "address": is_admin.then_some(&node.address),
             "version": node.version,
             "started_ms": node.started_ms,
             "seen_ms": node.seen_ms,
@@ -128,8 +142,8 @@ fn store(store: &StoreReport, role: Role) -> Value {
         "in_doubt": store.doubt.is_some(),
         "backend": store.backend,
         "format": store.format,
-        "primary": for_admins.map(|store| &store.primary),
-        "location": for_admins.map(|store| &store.location),
+        "primary": is_admin.then_some(&store.primary),
+        "location": is_admin.then_some(&store.location),
         "failovers": store.failovers,
         "repairs": store.repairs,
         "failover_skip": store.failover_skip.to_string(),
@@ -141,7 +155,8 @@ fn store(store: &StoreReport, role: Role) -> Value {
 }
 
 fn row(report: &TagReport, user: &User, now_ms: u64) -> Value {
-    let (trouble, life) = (Trouble::of(report), report.forecast.seconds());
+    let trouble = Trouble::of(report);
+    let life = report.forecast.seconds();
     let ends_ms = life.map(|seconds| now_ms.saturating_add((seconds * 1e3) as u64));
     json!({
         "name": &*report.name,

@@ -10,7 +10,6 @@ pub struct TopN<R, T> {
 }
 
 impl<R: Ord, T: Clone> TopN<R, T> {
-    /// Keeps at most `most` items.
     pub fn new(most: usize) -> Self {
         Self { most, offered: 0, kept: BTreeMap::new() }
     }
@@ -19,7 +18,9 @@ impl<R: Ord, T: Clone> TopN<R, T> {
     pub fn offer(&mut self, rank: R, item: &T) {
         let key = (rank, self.offered);
         self.offered += 1;
-        if self.kept.len() < self.most || self.kept.last_key_value().is_some_and(|it| key < *it.0) {
+        if self.kept.len() < self.most
+            || self.kept.last_key_value().is_some_and(|(last, _)| key < *last)
+        {
             self.kept.insert(key, item.clone());
         }
         if self.kept.len() > self.most {

@@ -66,10 +66,12 @@ pub fn write_request(
 /// The value for a reply in RESP2, or the text of its error.
 pub fn to_value(lua: &Lua, reply: &[u8]) -> mlua::Result<Result<Value, String>> {
     let frame = decode(reply).expect("the server writes whole replies");
-    match (check_exact(&frame), frame) {
-        (Err(refusal), _) => Ok(Err(refusal.to_string())),
-        (_, RangeFrame::Error((start, end))) => Ok(Err(line(&reply[start..end]))),
-        (_, frame) => value_of(lua, reply, &frame).map(Ok),
+    if let Err(refusal) = check_exact(&frame) {
+        return Ok(Err(refusal.to_string()));
+    }
+    match frame {
+        RangeFrame::Error((start, end)) => Ok(Err(line(&reply[start..end]))),
+        frame => value_of(lua, reply, &frame).map(Ok),
     }
 }
 

@@ -11,7 +11,7 @@ use scoped_tls_hkt::{ReborrowMut, scoped_thread_local};
 
 use super::convert::{named, to_value, write_request};
 use super::input::Host;
-use super::meter::Meter;
+use super::meter::StepMeter;
 
 scoped_thread_local!(static mut HOST: for<'a> Lent<'a>);
 
@@ -38,7 +38,11 @@ pub fn lend<T>(host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
 }
 
 /// A function that carries out the command in its arguments.
-pub fn command_function(lua: &Lua, meter: Rc<Meter>, on_error: OnError) -> mlua::Result<Function> {
+pub fn command_function(
+    lua: &Lua,
+    meter: Rc<StepMeter>,
+    on_error: OnError,
+) -> mlua::Result<Function> {
     let mut request = BytesMut::new();
     lua.create_function_mut(move |lua, (name, arguments): (Option<BString>, MultiValue)| {
         meter.check()?;

@@ -13,7 +13,7 @@ use crate::server::service::scripts::Script;
 pub type Word = SmallVec<[u8; 32]>;
 
 /// A script with its arguments. Given the same replies, it sends the same commands each time it is started.
-pub struct Input {
+pub struct ScriptInput {
     pub script: Arc<Script>,
     /// `KEYS`, and then `ARGV`.
     pub values: SmallVec<[Word; 3]>,
@@ -22,7 +22,7 @@ pub struct Input {
     pub random: RandomState,
 }
 
-impl Input {
+impl ScriptInput {
     /// The script's `KEYS`.
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.values[..self.key_count].iter().map(|key| &key[..])

@@ -11,8 +11,8 @@ use mlua::{
 
 use super::convert::{to_refusal, to_reply};
 use super::host::lend;
-use super::input::{Allowance, Ending, Host, Input, Word};
-use super::meter::{MOST_STEPS, MOST_TIME, Meter, State};
+use super::input::{Allowance, Ending, Host, ScriptInput, Word};
+use super::meter::{MOST_STEPS, MOST_TIME, RunState, StepMeter};
 use super::sandbox::Sandbox;
 use crate::server::refusal::{Code, Refusal, excerpt};
 use crate::server::service::scripts::{Script, Sha};
@@ -38,7 +38,7 @@ pub fn check(script: &Script) -> Result<(), Refusal> {
 }
 
 /// Runs the script from its start. `host` carries out its commands.
-pub fn run(input: &Input, allowance: Allowance, host: &mut dyn Host) -> Ending {
+pub fn run(input: &ScriptInput, allowance: Allowance, host: &mut dyn Host) -> Ending {
     lend(host, || with_interpreter(|interpreter| interpreter.run(input, allowance)))
         .unwrap_or_else(Ending::Failed)
 }
@@ -46,7 +46,10 @@ pub fn run(input: &Input, allowance: Allowance, host: &mut dyn Host) -> Ending {
 fn with_interpreter<T>(
     work: impl FnOnce(&mut Interpreter) -> mlua::Result<T>,
 ) -> Result<T, Refusal> {
-    let mut interpreter = INTERPRETER.take().map_or_else(Interpreter::new, Ok).map_err(refusal)?;
+    let mut interpreter = match INTERPRETER.take() {
+        Some(kept) => kept,
+        None => Interpreter::new().map_err(refusal)?,
+    };
     let result = work(&mut interpreter).map_err(refusal);
     if interpreter.lua.used_memory() <= MOST_KEPT_BYTES && interpreter.scripts.len() < MOST_COMPILED
     {
@@ -58,14 +61,14 @@ fn with_interpreter<T>(
 struct Interpreter {
     scripts: HashMap<Sha, Function>,
     sandbox: Sandbox,
-    meter: Rc<Meter>,
+    meter: Rc<StepMeter>,
     lua: Lua,
 }
 
 impl Interpreter {
     fn new() -> mlua::Result<Box<Self>> {
         let lua = Lua::new_with(StdLib::STRING | StdLib::TABLE | StdLib::MATH, LuaOptions::new())?;
-        let meter = Rc::new(Meter::new());
+        let meter = Rc::new(StepMeter::new());
         let sandbox = Sandbox::new(&lua, &meter)?;
         let hooked = meter.clone();
         lua.set_global_hook(
@@ -91,7 +94,7 @@ impl Interpreter {
         Ok(())
     }
 
-    fn run(&mut self, input: &Input, allowance: Allowance) -> mlua::Result<Ending> {
+    fn run(&mut self, input: &ScriptInput, allowance: Allowance) -> mlua::Result<Ending> {
         let Some(script) = self.scripts.get(&input.script.sha) else {
             self.compile(&input.script)?;
             return self.run(input, allowance);
@@ -105,13 +108,13 @@ impl Interpreter {
         let ended = self.sandbox.start.call::<(bool, Value)>((script, keys, arguments));
         lua.set_memory_limit(0)?;
         Ok(match meter.state() {
-            State::Stopped => Ending::Stopped,
-            State::Spent if allowance == Allowance::Quick => Ending::NeedsMore,
-            State::Spent => Ending::Failed(Code::Limit.because(format!(
+            RunState::Stopped => Ending::Stopped,
+            RunState::Spent if allowance == Allowance::Quick => Ending::NeedsMore,
+            RunState::Spent => Ending::Failed(Code::Limit.because(format!(
                 "a script may take at most {MOST_STEPS} steps and {} ms",
                 MOST_TIME.as_millis()
             ))),
-            State::Running => match ended? {
+            RunState::Running => match ended? {
                 (true, value) => to_reply(&value).map_or_else(Ending::Failed, Ending::Returned),
                 (false, error) => Ending::Failed(with_memory_limit(to_refusal(&error))),
             },

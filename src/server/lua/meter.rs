@@ -18,32 +18,32 @@ const QUICK_TIME: Duration = Duration::from_millis(1);
 const MOST_PATTERN_BYTES: usize = 256;
 
 /// What is left to the script that is running on this thread.
-pub struct Meter {
+pub struct StepMeter {
     steps: Cell<f64>,
     time: Cell<Duration>,
     /// The time counts from the first check, which saves a short script a reading of the clock.
     first_check: Cell<Option<Instant>>,
-    state: Cell<State>,
+    state: Cell<RunState>,
     /// The source of random numbers, and how many it has given.
     random: RefCell<(RandomState, u64)>,
 }
 
 /// Whether a script may go on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum RunState {
     Running,
     Spent,
     Stopped,
 }
 
-impl Meter {
+impl StepMeter {
     /// A meter that allows nothing until it is started.
     pub fn new() -> Self {
         Self {
             steps: Cell::default(),
             time: Cell::default(),
             first_check: Cell::default(),
-            state: State::Stopped.into(),
+            state: RunState::Stopped.into(),
             random: RefCell::default(),
         }
     }
@@ -57,7 +57,7 @@ impl Meter {
         self.steps.set(steps.into());
         self.time.set(time);
         self.first_check.set(None);
-        self.state.set(State::Running);
+        self.state.set(RunState::Running);
         self.random.replace((random.clone(), 0));
     }
 
@@ -69,8 +69,8 @@ impl Meter {
         let first_check = self.first_check.get().unwrap_or(now);
         self.first_check.set(Some(first_check));
         let is_spent = left < 0.0 || left.is_nan() || now - first_check > self.time.get();
-        if is_spent && self.state.get() == State::Running {
-            self.state.set(State::Spent);
+        if is_spent && self.state.get() == RunState::Running {
+            self.state.set(RunState::Spent);
         }
         self.check()
     }
@@ -78,19 +78,18 @@ impl Meter {
     /// Fails if the script may not go on.
     pub fn check(&self) -> mlua::Result<()> {
         match self.state.get() {
-            State::Running => Ok(()),
-            State::Spent | State::Stopped => Err(stopped()),
+            RunState::Running => Ok(()),
+            RunState::Spent | RunState::Stopped => Err(stopped()),
         }
     }
 
     /// Stops the script, whatever it has left. Returns the error to raise in it.
     pub fn stop(&self) -> mlua::Error {
-        self.state.set(State::Stopped);
+        self.state.set(RunState::Stopped);
         stopped()
     }
 
-    /// Whether the script may go on.
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> RunState {
         self.state.get()
     }
 

@@ -1,16 +1,14 @@
 //! The refusal of scripts, in a build without Lua.
 
-use super::input::{Allowance, Ending, Host, Input};
+use super::input::{Allowance, Ending, Host, ScriptInput};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::service::scripts::Script;
 
-/// Refuses the script.
 pub fn check(_: &Script) -> Result<(), Refusal> {
     Err(refusal())
 }
 
-/// Refuses the script.
-pub fn run(_: &Input, _: Allowance, _: &mut dyn Host) -> Ending {
+pub fn run(_: &ScriptInput, _: Allowance, _: &mut dyn Host) -> Ending {
     Ending::Failed(refusal())
 }
 

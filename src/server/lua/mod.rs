@@ -20,7 +20,7 @@ mod missing;
 #[cfg(feature = "lua")]
 mod sandbox;
 
-pub use input::{Allowance, Ending, Host, Input, Word};
+pub use input::{Allowance, Ending, Host, ScriptInput, Word};
 #[cfg(feature = "lua")]
 pub use interpreter::{check, run};
 #[cfg(not(feature = "lua"))]

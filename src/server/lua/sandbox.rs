@@ -7,7 +7,7 @@ use mlua::{Function, Lua, LuaString, Table, Value};
 
 use super::convert::error_text;
 use super::host::{OnError, command_function};
-use super::meter::{Meter, steps_to_match};
+use super::meter::{StepMeter, steps_to_match};
 use crate::server::service::scripts::sha_of;
 
 /// Takes some functions from Rust, and returns the globals and the function that starts a script.
@@ -126,8 +126,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Sets the sandbox up in a new interpreter.
-    pub fn new(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
+    pub fn new(lua: &Lua, meter: &Rc<StepMeter>) -> mlua::Result<Self> {
         let (spending, drawing) = (meter.clone(), meter.clone());
         let helpers = (
             command_function(lua, meter.clone(), OnError::Raise)?,

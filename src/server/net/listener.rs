@@ -26,7 +26,6 @@ pub enum Listener {
 }
 
 impl Listener {
-    /// Where it listens.
     pub fn address(&self) -> Address {
         match self {
             Self::Tcp(_, address) => address.clone(),

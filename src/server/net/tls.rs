@@ -40,10 +40,8 @@ impl Tls {
             .build()?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let (chain, key) = (
-            pem::certificates(&base.join(&self.cert_file))?,
-            pem::key(&base.join(&self.key_file))?,
-        );
+        let chain = pem::certificates(&base.join(&self.cert_file))?;
+        let key = pem::key(&base.join(&self.key_file))?;
         let server = ServerConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)

@@ -49,17 +49,24 @@ impl AheadPermits<'_> {
     /// Takes a permit for one more command. Returns `false` if the limit is reached.
     pub fn take(&mut self) -> bool {
         self.wanted_more = self.limit.used.add(1) > self.limit.size.get();
-        self.limit.used.subtract(self.wanted_more.into());
-        self.taken += u64::from(!self.wanted_more);
-        !self.wanted_more
+        if self.wanted_more {
+            self.limit.used.subtract(1);
+            return false;
+        }
+        self.taken += 1;
+        true
     }
 
     /// Ends the round, and adjusts the limit by how long it took.
     pub fn finish(self) {
-        let (size, took) = (&self.limit.size, self.started.elapsed());
-        if self.taken > 0 && took > SLOW_ROUND {
+        if self.taken == 0 {
+            return;
+        }
+        let size = &self.limit.size;
+        let took = self.started.elapsed();
+        if took > SLOW_ROUND {
             size.set((size.get() / 2).max(LEAST));
-        } else if self.taken > 0 && self.wanted_more && took < SLOW_ROUND / 2 {
+        } else if self.wanted_more && took < SLOW_ROUND / 2 {
             size.set((size.get() * 2).min(MOST));
         }
     }

@@ -25,7 +25,6 @@ pub enum Role {
     Admin,
 }
 
-/// A user: its role, the tags that it may see, and its password.
 pub struct User {
     pub name: String,
     pub role: Role,
@@ -71,7 +70,6 @@ impl User {
             .because(format!("User {name} has no permissions to run the '{command}' command")))
     }
 
-    /// Whether the user must give a password.
     pub fn has_password(&self) -> bool {
         self.password.is_some()
     }
@@ -88,7 +86,6 @@ impl User {
     }
 }
 
-/// All users of the node.
 pub struct Users {
     by_name: BTreeMap<String, Arc<User>>,
     /// Whether protected mode is on: nobody has said who may connect, so only this machine may.
@@ -107,7 +104,6 @@ impl Users {
         Self { by_name, protected }
     }
 
-    /// The user with this name.
     pub fn get(&self, name: &str) -> Option<Arc<User>> {
         self.by_name.get(name).cloned()
     }
@@ -121,9 +117,12 @@ impl Users {
     pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Result<Arc<User>, Refusal> {
         let given: [u8; 32] = Sha256::digest(password).into();
         let user = str::from_utf8(name).ok().and_then(|name| self.get(name));
-        user.filter(|user| user.password.is_none_or(|right| right.ct_eq(&given).into())).ok_or_else(
-            || Code::WrongPass.because("invalid username-password pair or user is disabled."),
-        )
+        match user {
+            Some(user) if user.password.is_none_or(|right| right.ct_eq(&given).into()) => Ok(user),
+            _ => {
+                Err(Code::WrongPass.because("invalid username-password pair or user is disabled."))
+            }
+        }
     }
 
     /// Whether no user is configured.

@@ -14,18 +14,20 @@ pub const ALLOWANCE_BYTES: usize = 128 << 10;
 /// The limit `limits.total_buffer`, and what each connection holds of it.
 pub struct Budget {
     limit_bytes: u64,
-    usage: Mutex<Usage>,
+    usage: Mutex<BudgetUsage>,
 }
 
 /// One connection's part of the budget. Dropping it gives the bytes back.
 pub struct Share {
     budget: Arc<Budget>,
-    key: (u64, u64),
+    /// What it holds beyond the allowance.
+    bytes: u64,
+    /// Tells it from other shares of the same size.
+    number: u64,
     close: CancellationToken,
 }
 
 impl Budget {
-    /// Makes a budget of which nothing is used.
     pub fn new(limit_bytes: u64) -> Arc<Self> {
         Self { limit_bytes, usage: Mutex::default() }.into()
     }
@@ -40,7 +42,7 @@ impl Budget {
     pub fn share(self: &Arc<Self>, close: CancellationToken) -> Share {
         let mut usage = self.usage.lock();
         usage.shares_made += 1;
-        Share { budget: self.clone(), key: (0, usage.shares_made), close }
+        Share { budget: self.clone(), bytes: 0, number: usage.shares_made, close }
     }
 }
 
@@ -49,13 +51,13 @@ impl Share {
     /// Returns `false` if this one has been evicted.
     pub fn set(&mut self, held_bytes: usize) -> bool {
         let mut usage = self.budget.usage.lock();
-        if usage.shares.remove(&self.key).is_some() {
-            usage.total_bytes -= self.key.0;
+        if usage.shares.remove(&(self.bytes, self.number)).is_some() {
+            usage.total_bytes -= self.bytes;
         }
-        self.key.0 = held_bytes.saturating_sub(ALLOWANCE_BYTES) as u64;
-        if self.key.0 > 0 && !self.close.is_cancelled() {
-            usage.total_bytes += self.key.0;
-            usage.shares.insert(self.key, self.close.clone());
+        self.bytes = held_bytes.saturating_sub(ALLOWANCE_BYTES) as u64;
+        if self.bytes > 0 && !self.close.is_cancelled() {
+            usage.total_bytes += self.bytes;
+            usage.shares.insert((self.bytes, self.number), self.close.clone());
         }
         while usage.total_bytes > self.budget.limit_bytes
             && let Some(((bytes, _), close)) = usage.shares.pop_last()
@@ -74,7 +76,7 @@ impl Drop for Share {
 }
 
 #[derive(Default)]
-struct Usage {
+struct BudgetUsage {
     total_bytes: u64,
     shares_made: u64,
     /// The token that closes each share's connection, by the share's bytes and then its number.

@@ -16,14 +16,20 @@ pub struct Cursors(Mutex<Kept>);
 
 struct Kept {
     last: u64,
-    /// Each cursor's name, and the cursor that came before it in its scan.
-    places: BTreeMap<u64, (String, u64)>,
+    by_cursor: BTreeMap<u64, Resumption>,
+}
+
+#[derive(Clone)]
+struct Resumption {
+    from: String,
+    /// The cursor that came before in the same scan.
+    previous: u64,
 }
 
 impl Cursors {
     /// Starts at a `random` number, so that another node's cursor is refused.
     pub fn new(random: u64) -> Self {
-        Self(Kept { last: FIRST + random % (FIRST / 2), places: BTreeMap::new() }.into())
+        Self(Kept { last: FIRST + random % (FIRST / 2), by_cursor: BTreeMap::new() }.into())
     }
 
     /// Whether the cursor is from a scan over members, and not over tags.
@@ -33,11 +39,11 @@ impl Cursors {
 
     /// Makes the cursor that follows `previous`, and resumes at the name `from`.
     pub fn add(&self, from: String, previous: u64) -> u64 {
-        let Kept { last, places } = &mut *self.0.lock();
+        let Kept { last, by_cursor } = &mut *self.0.lock();
         *last += 1;
-        places.insert(*last, (from, previous));
-        if places.len() > MOST_KEPT {
-            places.pop_first();
+        by_cursor.insert(*last, Resumption { from, previous });
+        if by_cursor.len() > MOST_KEPT {
+            by_cursor.pop_first();
         }
         *last
     }
@@ -45,9 +51,9 @@ impl Cursors {
     /// The name that the cursor resumes at. It stays good until the next one is used, so that a call can
     /// be repeated.
     pub fn resume(&self, cursor: u64) -> Option<String> {
-        let places = &mut self.0.lock().places;
-        let (from, previous) = places.get(&cursor)?.clone();
-        places.remove(&previous);
+        let by_cursor = &mut self.0.lock().by_cursor;
+        let Resumption { from, previous } = by_cursor.get(&cursor)?.clone();
+        by_cursor.remove(&previous);
         Some(from)
     }
 }

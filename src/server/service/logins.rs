@@ -34,14 +34,14 @@ pub struct LoginBrake(Mutex<Generations>);
 
 #[derive(Default)]
 struct Generations {
-    recent: HashMap<Origin, Failures>,
-    older: HashMap<Origin, Failures>,
+    recent: HashMap<Origin, FailedLogins>,
+    older: HashMap<Origin, FailedLogins>,
     /// When `recent` was begun.
     since: Duration,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Failures {
+struct FailedLogins {
     count: u32,
     next_turn: Duration,
 }
@@ -53,7 +53,7 @@ impl LoginBrake {
         let mut known = self.0.lock();
         known.forget_old(now);
         let failures = known.recent.get(&origin).or(known.older.get(&origin));
-        let Failures { count, next_turn } = failures.copied().unwrap_or_default();
+        let FailedLogins { count, next_turn } = failures.copied().unwrap_or_default();
         let wait = match count.checked_sub(FREE_FAILURES) {
             None => Duration::ZERO,
             Some(more) => {
@@ -66,7 +66,7 @@ impl LoginBrake {
         }
         if !is_right {
             let next_turn = if wait.is_zero() { now } else { next_turn.max(now) + TURN };
-            known.recent.insert(origin, Failures { count: count.saturating_add(1), next_turn });
+            known.recent.insert(origin, FailedLogins { count: count.saturating_add(1), next_turn });
         }
         Some(wait)
     }

@@ -41,7 +41,6 @@ use crate::engine::{Clock, DEFAULT_MAX_MEMBERS, DEFAULT_MAX_TAGS, Registry, as_t
 use crate::server::net::{Tasks, TlsConfigs};
 use crate::server::refusal::{Code, Refusal};
 
-/// The version of nextid.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The `[limits]` section.
@@ -145,11 +144,11 @@ impl Service {
     ) -> Result<Self, getrandom::Error> {
         let mut random = [0; 20];
         getrandom::fill(&mut random)?;
-        let (users, run_id) = (ArcSwap::from_pointee(users), hex::encode(random));
+
         Ok(Self {
             budget: Budget::new(limits.total_buffer.0),
             registry,
-            users,
+            users: ArcSwap::from_pointee(users),
             tls: ArcSwapOption::empty(),
             limits,
             sentinel,
@@ -162,7 +161,7 @@ impl Service {
             scripts: Scripts::default(),
             failed_scripts: FailedScripts::default(),
             tasks: Tasks::default(),
-            run_id,
+            run_id: hex::encode(random),
             login_brake: LoginBrake::default(),
             started: SetOnce::new(),
             draining: false.into(),
@@ -197,11 +196,21 @@ impl Service {
 
     /// This node as a master at `address`, or `None` if it is not ready.
     pub fn as_candidate(&self, address: Endpoint) -> Option<Candidate> {
-        let (started_ms, run_id) = (self.started_ms, self.run_id.clone());
-        let stores = self.registry.store_reports().into_iter();
-        let stores = stores.filter_map(|store| Some((fingerprint(&store.id?), store.stripe?)));
-        let stores = stores.collect();
-        self.is_ready().then_some(Candidate { started_ms, run_id, address, stores })
+        if !self.is_ready() {
+            return None;
+        }
+        let mut stores = Vec::new();
+        for store in self.registry.store_reports() {
+            if let (Some(id), Some(stripe)) = (store.id, store.stripe) {
+                stores.push((fingerprint(&id), stripe));
+            }
+        }
+        Some(Candidate {
+            started_ms: self.started_ms,
+            run_id: self.run_id.clone(),
+            address,
+            stores,
+        })
     }
 
     /// Records that the stores have been read, and that the config file agrees with them.
@@ -226,8 +235,13 @@ impl Service {
             outcome = timeout(self.limits.auth_timeout, handshake) => outcome,
             () = self.tasks.stop_signal() => return None,
         };
-        let outcome = outcome.unwrap_or_else(|too_long| Err(too_long.into()));
-        let stream = outcome.inspect_err(|e| debug!(peer, "a TLS handshake failed: {e}")).ok()?;
+        let stream = match outcome.unwrap_or_else(|too_long| Err(too_long.into())) {
+            Ok(stream) => stream,
+            Err(error) => {
+                debug!(peer, "a TLS handshake failed: {error}");
+                return None;
+            }
+        };
         let has_certificate = stream.get_ref().1.peer_certificates().is_some();
         Some((stream, has_certificate))
     }

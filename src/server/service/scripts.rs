@@ -40,10 +40,13 @@ pub struct Script {
 }
 
 impl Script {
-    /// A script that has not run yet.
     pub fn new(text: &[u8]) -> Self {
-        let (sha, may_conflict) = (sha_of(text), mentions(text, "set").into());
-        Self { sha, text: Bytes::copy_from_slice(text), has_run: false.into(), may_conflict }
+        Self {
+            sha: sha_of(text),
+            text: Bytes::copy_from_slice(text),
+            has_run: false.into(),
+            may_conflict: mentions(text, "set").into(),
+        }
     }
 
     /// Whether it must have its keys to itself on this node. One that only draws needn't, and so shares
@@ -138,17 +141,16 @@ impl Scripts {
         Ok(())
     }
 
-    /// Forgets all scripts.
     pub fn flush(&self) {
         *self.cache.write() = Cache::default();
     }
 
     /// The locks of these keys, in the one order in which every script takes them.
     pub fn turns_of<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> Vec<&Mutex<()>> {
-        let mut places: Vec<_> =
+        let mut indices: Vec<_> =
             keys.map(|key| self.hasher.hash_one(key) as usize % TURNS).collect();
-        places.sort_unstable();
-        places.dedup();
-        places.into_iter().map(|place| &self.turns[place]).collect()
+        indices.sort_unstable();
+        indices.dedup();
+        indices.into_iter().map(|index| &self.turns[index]).collect()
     }
 }

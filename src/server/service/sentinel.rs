@@ -65,6 +65,11 @@ impl Default for Sentinel {
 }
 
 impl Sentinel {
+    /// This node's address, if the nodes agree on one master.
+    pub fn agreed_address(&self) -> Option<&Endpoint> {
+        if self.agree { self.advertise.as_ref() } else { None }
+    }
+
     /// Refuses settings with which the nodes can't agree.
     pub fn check(&self) -> Result<(), &'static str> {
         let is_wildcard =
@@ -99,10 +104,11 @@ impl Agreement {
         choice.now = chosen.clone();
         let Some(Candidate { address: new, .. }) = chosen else { return };
         let old = choice.last.replace(new.clone());
-        if old.as_ref() != Some(&new) {
-            info!(master = %new, "Sentinel's clients are sent to this address");
+        if old.as_ref() == Some(&new) {
+            return;
         }
-        if let Some(old) = old.filter(|old| *old != new) {
+        info!(master = %new, "Sentinel's clients are sent to this address");
+        if let Some(old) = old {
             let text = format!("{name} {} {} {} {}", old.host, old.port, new.host, new.port);
             self.switches.send_replace(text);
         }
@@ -123,10 +129,16 @@ impl Candidate {
     /// Whether the two could each issue the same IDs: they have no store in common that would tell one
     /// of the other's tags, and their stripes overlap.
     pub fn could_share_ids_with(&self, other: &Self) -> bool {
-        let pairs =
-            || self.stores.iter().flat_map(|ours| other.stores.iter().map(move |it| (ours, it)));
-        pairs().all(|(ours, theirs)| ours.0 != theirs.0)
-            && pairs().any(|(ours, theirs)| ours.1.overlaps(theirs.1))
+        let mut overlaps = false;
+        for (our_store, our_stripe) in &self.stores {
+            for (their_store, their_stripe) in &other.stores {
+                if our_store == their_store {
+                    return false;
+                }
+                overlaps |= our_stripe.overlaps(*their_stripe);
+            }
+        }
+        overlaps
     }
 }
 

@@ -64,7 +64,6 @@ impl Labels {
 }
 
 impl Stats {
-    /// Counts one error reply.
     pub fn count_error(&self, code: Code) {
         self.errors[code as usize].add(1);
     }
@@ -77,8 +76,13 @@ impl Stats {
     /// Records a new connection, and gives it the next number.
     pub fn connect(&self, addresses: Addresses, now: Duration) -> Arc<Client> {
         let id = self.connections_received.add(1);
-        let (commands, labels) = Default::default();
-        let client = Arc::new(Client { id, addresses, opened: now, commands, labels });
+        let client = Arc::new(Client {
+            id,
+            addresses,
+            opened: now,
+            commands: Counter::default(),
+            labels: Mutex::default(),
+        });
         self.clients.lock().open.insert(id, client.clone());
         client
     }
@@ -94,7 +98,11 @@ impl Stats {
     /// kept between turns. It leaves out those that connect meanwhile.
     pub fn clients(&self) -> impl Iterator<Item = Arc<Client>> {
         let end = self.connections_received.get() + 1;
-        let from = move |id| self.clients.lock().open.range(id..end).next().map(|it| it.1.clone());
+        let from = move |id| {
+            let clients = self.clients.lock();
+            let (_, client) = clients.open.range(id..end).next()?;
+            Some(client.clone())
+        };
         std::iter::successors(from(0), move |last| from(last.id + 1))
     }
 

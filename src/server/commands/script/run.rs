@@ -16,7 +16,7 @@ use crate::server::commands::command::Command;
 use crate::server::commands::counters::Counters;
 use crate::server::commands::new_counters::create_all;
 use crate::server::commands::view::{Failure, View};
-use crate::server::lua::{self, Allowance, Ending, Input, Word};
+use crate::server::lua::{self, Allowance, Ending, ScriptInput, Word};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::Frame;
 use crate::server::service::auth::Role;
@@ -31,7 +31,7 @@ const TURN_WAIT: Duration = Duration::from_secs(5);
 /// One `EVAL`.
 pub struct ScriptRun<'a> {
     table: &'static [Command],
-    input: Input,
+    input: ScriptInput,
     calls: ScriptCalls<'a>,
     /// The view of the transaction that the script is in.
     outer: Option<View>,
@@ -63,7 +63,7 @@ impl<'a> ScriptRun<'a> {
         key_count: usize,
     ) -> Self {
         let values = call.args.from(3).map(Word::from_slice).collect();
-        let input = Input { script, values, key_count, random: RandomState::new() };
+        let input = ScriptInput { script, values, key_count, random: RandomState::new() };
         let outer = caller.view.clone();
         let calls = ScriptCalls::new(table, caller.fork(), outer.clone());
         Self { table, input, calls, outer, allowance: Allowance::Quick, turns: Vec::new(), runs: 1 }

@@ -32,7 +32,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
 
 /// The page's file at this path, if there is one.
 pub fn asset(path: &str) -> Option<Response> {
-    let (_, content_type, body) = ASSETS.iter().find(|asset| asset.0 == path)?;
+    let (_, content_type, body) = ASSETS.iter().find(|(its_path, ..)| *its_path == path)?;
     Some(response(StatusCode::OK, content_type, *body))
 }
 
