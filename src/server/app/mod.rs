@@ -13,6 +13,7 @@ mod repair;
 pub mod reports;
 mod runtime;
 mod serve;
+mod table;
 mod tags;
 mod throttle;
 
@@ -46,9 +47,10 @@ pub fn run_program() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let error = with_causes(&error);
-            match is_server && tracing::dispatcher::has_been_set() {
-                true => tracing::error!("{error}"),
-                false => drop(writeln!(std::io::stderr(), "nextid: {error}")),
+            if is_server && tracing::dispatcher::has_been_set() {
+                tracing::error!("{error}");
+            } else {
+                let _ = writeln!(std::io::stderr(), "nextid: {error}");
             }
             ExitCode::FAILURE
         }
@@ -58,8 +60,8 @@ pub fn run_program() -> ExitCode {
 }
 
 fn run(action: Action) -> Result<()> {
-    let (clock, overrides): (Arc<dyn Clock>, _) =
-        (Arc::new(SystemClock::new()), action.overrides());
+    let clock: Arc<dyn Clock> = Arc::new(SystemClock::new());
+    let overrides = action.overrides();
     let now_ms = clock.unix_ms();
     let config = || Config::load(&overrides, &config::environment(), now_ms);
     let report = match action {

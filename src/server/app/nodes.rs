@@ -10,6 +10,7 @@ use super::cli::Nodes;
 use super::config::Config;
 use super::offline::chosen_stores;
 use super::runtime::runtime;
+use super::table::{Columns, count};
 use crate::engine::maintenance::{self, ListedNodes};
 use crate::engine::{Clock, NodeReport, rfc3339, store_advice};
 use crate::server::wording::with_causes;
@@ -63,16 +64,8 @@ fn table(nodes: &[NodeReport]) -> String {
     if !rows.is_empty() {
         rows.insert(0, HEADINGS.map(String::from));
     }
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
-    let mut text = String::new();
-    for row in &rows {
-        let padded = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        text += padded.collect::<String>().trim_end();
-        text += "\n";
-    }
-    text + &format!("{} {}.\n", nodes.len(), if nodes.len() == 1 { "node" } else { "nodes" })
+    let lines = Columns::new(usize::MAX).lines(&rows);
+    format!("{lines}{}.\n", count(nodes.len(), "node", "nodes"))
 }
 
 fn json_lines(listed: &ListedNodes) -> String {

@@ -50,7 +50,8 @@ pub fn migrate(config: &Config, flags: Migrate, clock: Arc<dyn Clock>) -> Result
     let Migrate { from, to, tags, stripe, dry_run, yes, .. } = flags;
     let (from, mut to) = (config.find_store(&from)?, config.find_store(&to)?);
     ensure!(!from.location.is_same_store(&to.location), "--from and --to are the same store");
-    [&from, &to].into_iter().for_each(print_warnings);
+    print_warnings(&from);
+    print_warnings(&to);
     to.stripe = stripe.or(to.stripe);
     let existing = |store: &StoreSettings| maintenance::existing(store.clone(), &clock);
     let plan = || {
@@ -85,5 +86,7 @@ pub fn chosen_stores(config: &Config, target: &StoreFlags) -> Result<Vec<StoreSe
 }
 
 fn print_warnings(store: &StoreSettings) {
-    store.location.warnings().iter().for_each(|warning| warn!(target: NOTICE, "{warning}"));
+    for warning in store.location.warnings() {
+        warn!(target: NOTICE, "{warning}");
+    }
 }

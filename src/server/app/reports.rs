@@ -30,14 +30,16 @@ pub fn initialized(stores: &[Initialized]) -> String {
 
 /// The report of `nextid upgrade`.
 pub fn upgraded(stores: &[Upgraded]) -> String {
-    let line = |Upgraded { location, format, was_older }: &Upgraded| {
-        let state = match was_older {
-            true => format!("now has format {format}. Older nodes refuse it, and reserve no more"),
-            false => format!("already has format {format}"),
+    let mut report = String::new();
+    for Upgraded { location, format, was_older } in stores {
+        let state = if *was_older {
+            format!("now has format {format}. Older nodes refuse it, and reserve no more")
+        } else {
+            format!("already has format {format}")
         };
-        format!("The store at {location} {state}.\n")
-    };
-    stores.iter().map(line).collect()
+        report += &format!("The store at {location} {state}.\n");
+    }
+    report
 }
 
 /// The report of `nextid backup`, which has copied the first of the `stores`.
@@ -68,7 +70,9 @@ pub fn planned(plan: &MigrationPlan) -> String {
         TargetState::InUse => format!("id {}", target.id),
     };
     let mut shown: Vec<_> = tags.iter().take(NAMES_SHOWN).map(|name| format!("{name:?}")).collect();
-    shown.extend((tags.len() > NAMES_SHOWN).then(|| "…".into()));
+    if tags.len() > NAMES_SHOWN {
+        shown.push("…".into());
+    }
     let retired = if *is_whole { "the whole source" } else { "these tags" };
     format!(
         "From: {} (id {}, stripe {})\nTo:   {} ({state}, stripe {})\nTags: {} ({})\n\

@@ -22,11 +22,14 @@ use crate::server::{http, net, peers};
 
 /// Serves until SIGTERM or SIGINT, and reloads the config file at each SIGHUP.
 pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) -> Result<()> {
-    let (mut stop, mut hangup) = (TerminationSignals::new()?, signal(SignalKind::hangup())?);
+    let mut stop = TerminationSignals::new()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     // Before any store is touched, so that a second server on the same port creates nothing.
     let listeners = net::bind_resp(&config.listen)?;
     let http_socket = config.http.as_ref().map(|http| net::bind_http(http.address)).transpose()?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
     let wanted = Connections {
         resp: config.limits.connections,
         http: if config.http.is_some() { http::MAX_CONNECTIONS } else { 0 },
@@ -35,7 +38,9 @@ pub async fn serve(config: Config, overrides: Overrides, clock: Arc<dyn Clock>) 
     let limits = Limits { connections: allowed.resp, ..config.limits };
     let mut stores = config.stores;
     if let Some(address) = roster_address(&listeners) {
-        stores.iter_mut().for_each(|(store, _)| store.address.clone_from(&address));
+        for (store, _) in &mut stores {
+            store.address.clone_from(&address);
+        }
     }
     let registry = Registry::new(stores, config.engine, clock.clone())?;
     // The registry lasts as long as the process: freeing a million tags would only delay the exit.
@@ -128,7 +133,8 @@ async fn reload(
     running: &toml::Table,
     service: &Service,
 ) -> Result<AbortOnDropHandle<()>> {
-    let (overrides, now_ms) = (overrides.clone(), service.clock.unix_ms());
+    let overrides = overrides.clone();
+    let now_ms = service.clock.unix_ms();
     let config = tokio::task::spawn_blocking(move || {
         Config::load(&overrides, &config::environment(), now_ms)
     })
@@ -166,17 +172,23 @@ fn notify_systemd(message: &str) {
 }
 
 /// SIGTERM and SIGINT, which mean the same.
-struct TerminationSignals(Signal, Signal);
+struct TerminationSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl TerminationSignals {
     fn new() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 
     async fn next(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

@@ -41,7 +41,6 @@ struct Site {
 }
 
 impl Throttle {
-    /// Makes a throttle that has seen no line.
     pub fn new(clock: Arc<dyn Clock>) -> Self {
         Self { clock, sites: Arc::default(), reported: Arc::default() }
     }
@@ -56,9 +55,13 @@ impl Throttle {
             self.reported.add(dropped);
             error!(target: JOURNAL, dropped, "the log has dropped lines that it could not write");
         }
-        let take = |site: &mut Site| (std::mem::take(&mut site.dropped), site.example.clone());
-        let counts: Vec<_> = self.sites.lock().values_mut().map(take).collect();
-        for (dropped, like) in counts.into_iter().filter(|(dropped, _)| *dropped > 0) {
+        let mut counts = Vec::new();
+        for site in self.sites.lock().values_mut() {
+            if site.dropped > 0 {
+                counts.push((std::mem::take(&mut site.dropped), site.example.clone()));
+            }
+        }
+        for (dropped, like) in counts {
             warn!(target: JOURNAL, dropped, like, "the log has dropped repeated messages");
         }
     }
@@ -77,10 +80,12 @@ impl<S: Subscriber> Layer<S> for Throttle {
         if event.metadata().target() == JOURNAL {
             return true;
         }
-        let (now, mut sites) = (self.clock.monotonic(), self.sites.lock());
+        let now = self.clock.monotonic();
+        let mut sites = self.sites.lock();
         let site = sites.entry(event.metadata().callsite()).or_default();
         if site.lines == 0 || now.saturating_sub(site.since) >= PERIOD {
-            (site.since, site.lines) = (now, 0);
+            site.since = now;
+            site.lines = 0;
         }
         site.lines += 1;
         if site.lines <= LINES_PER_PERIOD {

@@ -25,18 +25,21 @@ pub fn users(inputs: &Inputs<'_>) -> Result<Users> {
         {
             return Err(mistake("a user's name has no spaces, colons or control characters"));
         }
-        let (inline, file, variable) =
-            (user.password.as_ref(), user.password_file.as_ref(), user.password_env.as_ref());
-        let password = match default_password.filter(|_| name == DEFAULT_USER) {
-            Some(password) => Some(password.clone()),
-            None => match inputs.secret(inline, file, variable).map_err(|cause| mistake(&cause))? {
-                password if password.is_some() != user.nopass => password,
-                _ => {
-                    return Err(mistake(
-                        "give one of password, password_file, password_env and nopass = true",
-                    ));
-                }
-            },
+        let password = if name == DEFAULT_USER && default_password.is_some() {
+            default_password.cloned()
+        } else {
+            let password = inputs.secret(
+                user.password.as_ref(),
+                user.password_file.as_ref(),
+                user.password_env.as_ref(),
+            );
+            let password = password.map_err(|cause| mistake(&cause))?;
+            if password.is_some() == user.nopass {
+                return Err(mistake(
+                    "give one of password, password_file, password_env and nopass = true",
+                ));
+            }
+            password
         };
         users.push(User::new(name, password.as_ref(), user.role, user.tags.clone()));
     }

@@ -56,9 +56,9 @@ pub fn table(
 /// The sections in which `new` differs from `old` in a way that only a restart applies.
 pub fn need_restart(old: &Table, new: &Table) -> Vec<&'static str> {
     let fixed = |table: &Table, section: &str| {
-        let mut section = table.get(section).and_then(Value::as_table).cloned();
-        section.iter_mut().for_each(|section| drop(section.remove("auto_create")));
-        section
+        let mut section = table.get(section)?.as_table()?.clone();
+        section.remove("auto_create");
+        Some(section)
     };
     let sections = ["server", "limits", "log", "sentinel", "store", "stores", "node", "leaf"];
     sections.into_iter().filter(|section| fixed(old, section) != fixed(new, section)).collect()

@@ -25,28 +25,26 @@ pub const ORIGIN: &str = "the config file";
 /// Values by name. Each name keeps its position in the file, for messages and for ordering.
 pub type Named<T> = BTreeMap<Spanned<String>, T>;
 
-/// The whole config file.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
-    pub server: Server,
+    pub server: ServerSection,
     pub tls: Option<Spanned<Tls>>,
     pub limits: Limits,
     pub log: Log,
     pub sentinel: Sentinel,
-    pub store: Store,
-    pub stores: Named<Store>,
+    pub store: StoreSection,
+    pub stores: Named<StoreSection>,
     pub node: WorkerPin,
-    pub leaf: Leaf,
+    pub leaf: LeafSection,
     pub tags: Named<Named<toml::Value>>,
-    pub users: Named<User>,
-    pub keys: Named<Key>,
+    pub users: Named<UserSection>,
+    pub keys: Named<KeySection>,
 }
 
-/// The `[server]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Server {
+pub struct ServerSection {
     pub listen: Option<Spanned<Vec<Spanned<String>>>>,
     pub http: Option<Spanned<String>>,
     pub http_hosts: Vec<HostName>,
@@ -59,7 +57,7 @@ pub struct Server {
     pub metrics_tags: usize,
 }
 
-impl Default for Server {
+impl Default for ServerSection {
     fn default() -> Self {
         Self {
             listen: None,
@@ -77,7 +75,7 @@ impl Default for Server {
 /// The `[store]` section, or a `[stores.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Store {
+pub struct StoreSection {
     pub url: Option<Spanned<Secret>>,
     pub password_file: Option<PathBuf>,
     pub password_env: Option<String>,
@@ -93,7 +91,7 @@ pub struct Store {
     pub tags: Vec<Pattern>,
 }
 
-impl Default for Store {
+impl Default for StoreSection {
     fn default() -> Self {
         Self {
             url: None,
@@ -117,17 +115,16 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error
         .map_err(|_| serde::de::Error::custom("expected a size, such as \"512 MiB\""))
 }
 
-/// The `[leaf]` section.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Leaf {
+pub struct LeafSection {
     pub snowflake_tag: Option<Spanned<String>>,
 }
 
 /// A `[users.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct User {
+pub struct UserSection {
     pub password: Option<Secret>,
     pub password_file: Option<PathBuf>,
     pub password_env: Option<String>,
@@ -136,17 +133,23 @@ pub struct User {
     pub tags: Vec<Pattern>,
 }
 
-impl Default for User {
+impl Default for UserSection {
     fn default() -> Self {
-        let (password, password_file, password_env, nopass, role) = Default::default();
-        Self { password, password_file, password_env, nopass, role, tags: vec![Pattern::any()] }
+        Self {
+            password: None,
+            password_file: None,
+            password_env: None,
+            nopass: false,
+            role: Role::default(),
+            tags: vec![Pattern::any()],
+        }
     }
 }
 
 /// A `[keys.NAME]` section.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Key {
+pub struct KeySection {
     pub secret: Option<Secret>,
     pub secret_file: Option<PathBuf>,
     pub secret_env: Option<String>,

@@ -64,12 +64,13 @@ impl Inputs<'_> {
     /// The location that a flag gives for `[store]`. An offline command's flag doesn't count if it
     /// is the name of a store in the file.
     pub fn store_flag(&self) -> Option<&Secret> {
-        let names_a_store = |text: &&Secret| {
-            text.expose() == DEFAULT_STORE || self.file.stores.contains_key(text.expose())
-        };
-        let fallback =
-            self.overrides.fallback_store.as_ref().filter(|_| self.file.store.url.is_none());
-        self.overrides.store.as_ref().or(fallback.filter(|text| !names_a_store(text)))
+        if let Some(store) = &self.overrides.store {
+            return Some(store);
+        }
+        let fallback = self.overrides.fallback_store.as_ref()?;
+        let text = fallback.expose();
+        let names_a_store = text == DEFAULT_STORE || self.file.stores.contains_key(text);
+        if names_a_store || self.file.store.url.is_some() { None } else { Some(fallback) }
     }
 
     /// Whether a flag or the file gives `[store]` a location. If not, it is in the default directory.

@@ -18,10 +18,10 @@ pub fn listen(inputs: &Inputs<'_>) -> Result<Vec<Address>> {
         Address::parse(text, Path::new("")).map_err(|cause| anyhow!("--listen {text}: {cause}"))
     };
     let mistake = |at, cause| inputs.text.mistake(at, "server.listen", cause);
+    if !inputs.overrides.listen.is_empty() {
+        return inputs.overrides.listen.iter().map(|text| flag(text)).collect();
+    }
     match &inputs.file.server.listen {
-        _ if !inputs.overrides.listen.is_empty() => {
-            inputs.overrides.listen.iter().map(|text| flag(text)).collect()
-        }
         None => Ok(vec![flag(DEFAULT_LISTEN)?]),
         Some(list) if list.get_ref().is_empty() => {
             Err(mistake(list.span(), "give at least one address".into()))

@@ -74,14 +74,18 @@ impl Config {
     /// Reads and checks the config file, if there is one, and the files that it points to. `now_ms`
     /// is what epochs are checked against.
     pub fn load(overrides: &Overrides, environment: &Environment, now_ms: u64) -> Result<Self> {
-        let text =
-            overrides.config.as_deref().map(ConfigText::read).transpose()?.unwrap_or_default();
+        let text = match &overrides.config {
+            Some(path) => ConfigText::read(path)?,
+            None => ConfigText::default(),
+        };
         let file = text.parse()?;
         let inputs = Inputs { file: &file, text: &text, overrides, environment, now_ms };
         let listen = listeners::listen(&inputs)?;
         let http = listeners::http(&inputs)?;
         let public = listeners::beyond_loopback(&listen, http.as_ref());
-        if let Some(address) = public.filter(|_| !inputs.has_explicit_store()) {
+        if let Some(address) = public
+            && !inputs.has_explicit_store()
+        {
             bail!(
                 "listening on {address} needs an explicit store: give --store, NEXTID_STORE or \
                  store.url, on storage that outlives this machine or container"

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::file::{self, ORIGIN};
+use super::file::{ORIGIN, StoreSection};
 use super::inputs::Inputs;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
@@ -39,16 +39,16 @@ pub fn stores(inputs: &Inputs<'_>, may_create: bool) -> Result<Vec<RoutedStore>>
     for (name, store) in named {
         let key = format!("stores.{name}");
         let mistake = |cause: String| inputs.text.mistake(name.span(), &key, cause);
-        let Some(url) = store.url.as_ref().filter(|_| !store.tags.is_empty()) else {
-            return Err(mistake("give its url, and the patterns of its tags".into()));
+        let url = match &store.url {
+            Some(url) if !store.tags.is_empty() => url,
+            _ => return Err(mistake("give its url, and the patterns of its tags".into())),
         };
         let location = parse_location(inputs, url, &key)?;
         let new =
             store_settings(inputs, name.get_ref(), location, store, may_create).map_err(mistake)?;
-        stores
-            .iter()
-            .try_for_each(|old| check_pair(old, &new))
-            .map_err(|cause| mistake(cause.to_string()))?;
+        for old in &stores {
+            check_pair(old, &new).map_err(|cause| mistake(cause.to_string()))?;
+        }
         stores.push(new);
     }
     ensure!(stores.len() <= MAX_STORES, "there can be at most {MAX_STORES} stores");
@@ -59,11 +59,12 @@ pub fn stores(inputs: &Inputs<'_>, may_create: bool) -> Result<Vec<RoutedStore>>
 /// `[store]` of its own, in its default directory.
 pub fn private_store_warning(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Option<String> {
     let shared = stores.iter().any(|(store, _)| store.is_shared());
-    (shared && !inputs.has_explicit_store()).then(|| {
-        "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
-             directory, and other nodes refuse it; give [store] a shared url"
-            .into()
-    })
+    if !shared || inputs.has_explicit_store() {
+        return None;
+    }
+    let warning = "[store] has no url, so a tag that matches no store's patterns lives in this node's own \
+                   directory, and other nodes refuse it; give [store] a shared url";
+    Some(warning.into())
 }
 
 /// The stores that a tag lives in.
@@ -89,7 +90,7 @@ fn store_settings(
     inputs: &Inputs<'_>,
     name: &str,
     mut location: Location,
-    store: &file::Store,
+    store: &StoreSection,
     may_create: bool,
 ) -> Result<RoutedStore, String> {
     let (file, variable) = (store.password_file.as_ref(), store.password_env.as_ref());

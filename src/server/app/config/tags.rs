@@ -8,7 +8,8 @@ use super::file::{Named, ORIGIN};
 use super::inputs::Inputs;
 use super::stores::{RoutedStore, route};
 use crate::engine::{
-    ChangeContext, DeclaredTags, Definition, EngineSettings, GivenSettings, WorkerPin, check_name,
+    ChangeContext, DeclaredTags, Definition, EngineSettings, Error, GivenSettings, WorkerPin,
+    check_name,
 };
 use crate::server::wording;
 
@@ -25,17 +26,9 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
     let at = ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false };
     for (name, table) in &inputs.file.tags {
         let given = given_settings(inputs, name, table)?;
-        let stripes = || route(stores, name.get_ref()).map(|store| store.stripe);
-        check_name(name.get_ref().as_bytes())
-            .and_then(|name| given.check_for_name(name))
-            .and_then(|()| Definition::draft(&given, None, 0, at))
-            .and_then(|definition| {
-                stripes().flatten().try_for_each(|stripe| definition.check_stripe(stripe))?;
-                definition.check_workers(node, stripes())
-            })
-            .map_err(|refusal| {
-                inputs.text.mistake(name.span(), section(name), wording::message(&refusal))
-            })?;
+        check_tag(name.get_ref(), &given, at, node, stores).map_err(|error| {
+            inputs.text.mistake(name.span(), section(name), wording::message(&error))
+        })?;
         declared.tags.insert(name.get_ref().clone(), given);
     }
     if let Some(name) = &inputs.file.leaf.snowflake_tag {
@@ -56,12 +49,31 @@ pub fn engine_settings(inputs: &Inputs<'_>, stores: &[RoutedStore]) -> Result<En
 /// like a pattern. Neither is an error, because such a tag stops no other.
 pub fn tag_warnings(inputs: &Inputs<'_>, declared: &DeclaredTags) -> Vec<String> {
     let at = ChangeContext { now_ms: inputs.now_ms, keys: &declared.keys, shared: false };
-    let refusal = |given| Definition::create(given, None, 0, at).err();
-    let refused = declared.tags.iter().filter_map(|(name, given)| Some((name, refusal(given)?)));
-    refused
-        .map(|(name, cause)| format!("the tag {name:?} gives no IDs: {}", wording::message(&cause)))
-        .chain(declared.tags.keys().filter_map(|name| star_warning(name)))
-        .collect()
+    let mut warnings = Vec::new();
+    for (name, given) in &declared.tags {
+        if let Err(error) = Definition::create(given, None, 0, at) {
+            warnings.push(format!("the tag {name:?} gives no IDs: {}", wording::message(&error)));
+        }
+    }
+    warnings.extend(declared.tags.keys().filter_map(|name| star_warning(name)));
+    warnings
+}
+
+/// Refuses settings that can't work with this name, this node or the stripes of the tag's stores.
+fn check_tag(
+    name: &str,
+    given: &GivenSettings,
+    at: ChangeContext<'_>,
+    node: WorkerPin,
+    stores: &[RoutedStore],
+) -> Result<(), Error> {
+    given.check_for_name(check_name(name.as_bytes())?)?;
+    let definition = Definition::draft(given, None, 0, at)?;
+    let stripes = || route(stores, name).map(|store| store.stripe);
+    for stripe in stripes().flatten() {
+        definition.check_stripe(stripe)?;
+    }
+    definition.check_workers(node, stripes())
 }
 
 /// What messages call the tag's section.

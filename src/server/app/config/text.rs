@@ -65,12 +65,13 @@ fn without_value(message: &str) -> String {
 
 /// The dotted name of the innermost key whose name or value covers this byte.
 fn key_at(table: &DeTable<'_>, at: usize) -> Option<String> {
-    table.iter().find_map(|(key, value)| {
-        match value.get_ref().as_table().and_then(|inner| key_at(inner, at)) {
-            Some(inner) => Some(format!("{key}.{inner}")),
-            None => {
-                (key.span().contains(&at) || value.span().contains(&at)).then(|| key.to_string())
-            }
+    for (key, value) in table {
+        if let Some(inner) = value.get_ref().as_table().and_then(|inner| key_at(inner, at)) {
+            return Some(format!("{key}.{inner}"));
         }
-    })
+        if key.span().contains(&at) || value.span().contains(&at) {
+            return Some(key.to_string());
+        }
+    }
+    None
 }

@@ -3,7 +3,7 @@
 //! It works a page of keys at a time, and remembers none. Every step only raises, so it can be
 //! interrupted and run again.
 
-mod link;
+mod connection;
 mod scan;
 mod source;
 mod tally;
@@ -13,10 +13,10 @@ use std::io::{BufWriter, IsTerminal, Write, stderr, stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use link::Server;
-use source::Source;
-use tally::Tally;
-use target::Target;
+use connection::ServerAddress;
+use source::RedisSource;
+use tally::ImportTally;
+use target::NextidTarget;
 
 use super::cli::Import;
 
@@ -29,12 +29,13 @@ const CHANGES_SPREAD: Duration = Duration::from_secs(5);
 /// Runs the import. The names and the summary go to standard output, and progress to standard error.
 /// It fails unless every counter that matches was copied.
 pub fn run(flags: &Import) -> Result<()> {
-    let from = Server::new("--from", &flags.from, REDIS_PORT, flags)?;
-    let to = Server::new("--to", &flags.to, NEXTID_PORT, flags)?;
-    let mut source = Source::open(from)?;
-    let mut target = Target::open(&to, flags.dry_run)?;
-    let (mut tally, mut output) = (Tally::default(), BufWriter::new(stdout()));
-    let mut progress = Progress::new();
+    let from = ServerAddress::new("--from", &flags.from, REDIS_PORT, flags)?;
+    let to = ServerAddress::new("--to", &flags.to, NEXTID_PORT, flags)?;
+    let mut source = RedisSource::open(from)?;
+    let mut target = NextidTarget::open(&to, flags.dry_run)?;
+    let mut tally = ImportTally::default();
+    let mut output = BufWriter::new(stdout());
+    let mut progress = ProgressPrinter::new();
     while let Some(keys) = source.next_page(&flags.pattern)? {
         let counters = tally.pick_counters(keys, flags.add, &mut output)?;
         for (counter, outcome) in counters.iter().zip(target.import(&counters)?) {
@@ -51,22 +52,25 @@ pub fn run(flags: &Import) -> Result<()> {
     }
     tally.summarize(flags.dry_run, notes, &mut output)?;
     output.flush()?;
-    let (refused, found) = (tally.refused, tally.counters());
+    let refused = tally.refused;
     ensure!(
         refused == 0,
         "{refused} of the counters were refused; don't cut over before they are in"
     );
-    ensure!(found > 0, "found no counter; check --match, and the database number in --from");
+    ensure!(
+        tally.counters() > 0,
+        "found no counter; check --match, and the database number in --from"
+    );
     Ok(())
 }
 
 /// Says how far the import has got: each second on a terminal, and less often in a log.
-struct Progress {
+struct ProgressPrinter {
     every: Duration,
     shown: Option<Instant>,
 }
 
-impl Progress {
+impl ProgressPrinter {
     fn new() -> Self {
         Self {
             every: Duration::from_secs(if stderr().is_terminal() { 1 } else { 10 }),
@@ -74,7 +78,7 @@ impl Progress {
         }
     }
 
-    fn show(&mut self, tally: &Tally) {
+    fn show(&mut self, tally: &ImportTally) {
         if self.shown.is_none_or(|shown| shown.elapsed() >= self.every) {
             self.shown = Some(Instant::now());
             let _ = writeln!(

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use redis::{Value, cmd};
 
-use super::link::Link;
+use super::connection::ImportConnection;
 use crate::server::resp::parse_integer;
 
 /// How many keys one `SCAN` looks at. A page shares nextid's commits, and holds Redis up for a few
@@ -19,7 +19,7 @@ const HASHES_AT_ONCE: usize = 100;
 const LAST_BYTE: usize = 20;
 
 /// One key, or one field of a hash, as Redis has it.
-pub struct Key {
+pub struct RedisKey {
     /// The field `f` of the hash `k` is called `k#f`.
     pub name: Vec<u8>,
     pub content: Content,
@@ -44,7 +44,7 @@ struct Hash {
 
 /// The scan of one master.
 pub struct Scan {
-    pub link: Link,
+    pub connection: ImportConnection,
     /// That of the next page of keys, or `None` after the last.
     cursor: Option<u64>,
     /// The hashes of the last page of keys, which are read before the next.
@@ -52,9 +52,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Begins at the first key.
-    pub fn new(link: Link) -> Self {
-        Self { link, cursor: Some(0), hashes: Vec::new() }
+    pub fn new(connection: ImportConnection) -> Self {
+        Self { connection, cursor: Some(0), hashes: Vec::new() }
     }
 
     /// Whether the last page has been read.
@@ -63,14 +62,14 @@ impl Scan {
     }
 
     /// The next keys that match, and fields of those that are hashes. A large hash takes many pages.
-    pub fn next_page(&mut self, pattern: &str) -> Result<Vec<Key>> {
+    pub fn next_page(&mut self, pattern: &str) -> Result<Vec<RedisKey>> {
         let mut page = Vec::new();
         if let Some(cursor) = self.cursor
             && self.hashes.is_empty()
         {
             let mut scan = cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE_KEYS);
-            let (cursor, names): (u64, Vec<Vec<u8>>) = self.link.call(&scan)?;
+            let (cursor, names): (u64, Vec<Vec<u8>>) = self.connection.call(&scan)?;
             self.cursor = (cursor != 0).then_some(cursor);
             self.read_keys(names, &mut page)?;
         }
@@ -81,46 +80,46 @@ impl Scan {
     }
 
     /// Adds the keys of these names to the page, leaving out any that are gone. Hashes are only noted.
-    fn read_keys(&mut self, names: Vec<Vec<u8>>, page: &mut Vec<Key>) -> Result<()> {
+    fn read_keys(&mut self, names: Vec<Vec<u8>>, page: &mut Vec<RedisKey>) -> Result<()> {
         let mut commands = redis::pipe();
         for name in &names {
             // The type comes last, so that a key that has just expired isn't taken for an empty text.
             commands.cmd("GETRANGE").arg(name).arg(0).arg(LAST_BYTE);
             commands.cmd("PTTL").arg(name).cmd("TYPE").arg(name);
         }
-        let replies = self.link.call_all(&commands)?;
+        let replies = self.connection.call_all(&commands)?;
         for (name, [value, ttl, kind]) in names.into_iter().zip(replies.as_chunks().0) {
-            let kind: String = self.link.parse(kind.clone())?;
-            let expires = self.link.parse::<i64>(ttl.clone())? >= 0;
+            let kind: String = self.connection.parse(kind.clone())?;
+            let expires = self.connection.parse::<i64>(ttl.clone())? >= 0;
             match kind.as_str() {
                 "none" => {}
                 "hash" => self.hashes.push(Hash { name, expires, cursor: 0 }),
                 "string" => {
-                    let value: Vec<u8> = self.link.parse(value.clone())?;
-                    page.push(Key { name, content: content_of(&value), expires });
+                    let value: Vec<u8> = self.connection.parse(value.clone())?;
+                    page.push(RedisKey { name, content: content_of(&value), expires });
                 }
-                _ => page.push(Key { name, content: Content::Other(kind), expires }),
+                _ => page.push(RedisKey { name, content: Content::Other(kind), expires }),
             }
         }
         Ok(())
     }
 
     /// Adds the next fields of some of the hashes to the page.
-    fn read_fields(&mut self, page: &mut Vec<Key>) -> Result<()> {
+    fn read_fields(&mut self, page: &mut Vec<RedisKey>) -> Result<()> {
         let hashes = self.hashes.split_off(self.hashes.len().saturating_sub(HASHES_AT_ONCE));
         let mut commands = redis::pipe();
         for Hash { name, cursor, .. } in &hashes {
             commands.cmd("HSCAN").arg(name).arg(cursor).arg("COUNT").arg(PAGE_KEYS / hashes.len());
         }
-        for (hash, reply) in hashes.into_iter().zip(self.link.call_all(&commands)?) {
+        for (hash, reply) in hashes.into_iter().zip(self.connection.call_all(&commands)?) {
             // The hash is gone, and another key has been made under its name.
             if matches!(&reply, Value::ServerError(error) if error.code() == "WRONGTYPE") {
                 continue;
             }
-            let (cursor, fields): (u64, Vec<Vec<u8>>) = self.link.parse(reply)?;
+            let (cursor, fields): (u64, Vec<Vec<u8>>) = self.connection.parse(reply)?;
             for [field, value] in fields.as_chunks().0 {
                 let name = [&hash.name[..], b"#", field].concat();
-                page.push(Key { name, content: content_of(value), expires: hash.expires });
+                page.push(RedisKey { name, content: content_of(value), expires: hash.expires });
             }
             if cursor != 0 {
                 self.hashes.push(Hash { cursor, ..hash });

@@ -1,14 +1,15 @@
 //! Decides which keys are counters, counts what becomes of them, and puts that into words.
 
+use std::cmp::Ordering;
 use std::io::{Result, Write};
 
-use super::scan::{Content, Key};
-use super::target::{Counter, Found};
+use super::scan::{Content, RedisKey};
+use super::target::{PriorValue, RedisCounter};
 use crate::engine::{MAX_ID, MAX_NARROW_ID, check_name};
 
 /// The figures of one import.
 #[derive(Default)]
-pub struct Tally {
+pub struct ImportTally {
     /// A hash counts as one for each of its fields.
     pub keys: u64,
     /// Counters that could not be copied.
@@ -31,40 +32,44 @@ struct Copied {
     ahead: u64,
 }
 
-impl Tally {
+impl ImportTally {
     /// Returns the keys that can be imported, each raised by `add`, and names the others.
     pub fn pick_counters(
         &mut self,
-        keys: Vec<Key>,
+        keys: Vec<RedisKey>,
         add: u64,
         out: &mut impl Write,
-    ) -> Result<Vec<Counter>> {
+    ) -> Result<Vec<RedisCounter>> {
         let mut counters = Vec::new();
-        for Key { name, content, expires } in keys {
+        for RedisKey { name, content, expires } in keys {
             self.keys += 1;
-            let (count, label, why) = match content {
-                Content::Other(kind) => (
-                    &mut self.other_types,
-                    "left out",
-                    format!("its type is {}", kind.escape_debug()),
-                ),
-                Content::Text => (&mut self.texts, "left out", "it is text".into()),
-                Content::Integer(..0) => (&mut self.negatives, "left out", "it is negative".into()),
+            let mut leave_out = |why: &str| writeln!(out, "left out {}: {why}", quoted(&name));
+            match content {
+                Content::Other(kind) => {
+                    self.other_types += 1;
+                    leave_out(&format!("its type is {}", kind.escape_debug()))?;
+                }
+                Content::Text => {
+                    self.texts += 1;
+                    leave_out("it is text")?;
+                }
+                Content::Integer(..0) => {
+                    self.negatives += 1;
+                    leave_out("it is negative")?;
+                }
                 Content::Integer(value) => {
-                    match (check_name(&name), add.saturating_add(value as u64)) {
-                        (Err(cause), _) => (&mut self.refused, "REFUSED", cause.to_string()),
-                        (_, MAX_ID..) => {
-                            (&mut self.refused, "REFUSED", "it would have no ID left".into())
+                    let last = add.saturating_add(value as u64);
+                    match check_name(&name) {
+                        Err(cause) => self.refuse(&name, &cause.to_string(), out)?,
+                        Ok(_) if last >= MAX_ID => {
+                            self.refuse(&name, "it would have no ID left", out)?
                         }
-                        (Ok(name), last) => {
-                            counters.push(Counter { name: name.into(), last, expires });
-                            continue;
+                        Ok(name) => {
+                            counters.push(RedisCounter { name: name.into(), last, expires })
                         }
                     }
                 }
-            };
-            *count += 1;
-            writeln!(out, "{label} {}: {why}", quoted(&name))?;
+            }
         }
         Ok(counters)
     }
@@ -72,25 +77,22 @@ impl Tally {
     /// Counts what became of a counter, and names it if that needs attention.
     pub fn record(
         &mut self,
-        counter: &Counter,
-        outcome: std::result::Result<Found, String>,
+        counter: &RedisCounter,
+        outcome: std::result::Result<PriorValue, String>,
         out: &mut impl Write,
     ) -> Result<()> {
         let name = || quoted(counter.name.as_bytes());
-        let Found { is_member, last } = match outcome {
+        let PriorValue { is_member, last } = match outcome {
             Ok(found) => found,
-            Err(why) => {
-                self.refused += 1;
-                return writeln!(out, "REFUSED {}: {why}", name());
-            }
+            Err(why) => return self.refuse(counter.name.as_bytes(), &why, out),
         };
         let copied = if is_member { &mut self.members } else { &mut self.tags };
-        *match last.map(|last| last.cmp(&(counter.last as i64))) {
-            None => &mut copied.new,
-            Some(std::cmp::Ordering::Less) => &mut copied.raised,
-            Some(std::cmp::Ordering::Equal) => &mut copied.level,
-            Some(std::cmp::Ordering::Greater) => &mut copied.ahead,
-        } += 1;
+        match last.map(|last| last.cmp(&(counter.last as i64))) {
+            None => copied.new += 1,
+            Some(Ordering::Less) => copied.raised += 1,
+            Some(Ordering::Equal) => copied.level += 1,
+            Some(Ordering::Greater) => copied.ahead += 1,
+        }
         if counter.expires {
             self.expiring += 1;
             writeln!(out, "expires {}: in Redis, but never in nextid", name())?;
@@ -135,8 +137,18 @@ impl Tally {
             "Left out: {other_types} of other types, {texts} text, {negatives} negative."
         )?;
         writeln!(out, "With an expiry: {expiring}. Wide: {wide}. Refused: {refused}.")?;
-        let dry = dry_run.then(|| "This was a dry run: nothing was created or raised.".into());
-        notes.chain(dry).try_for_each(|note| writeln!(out, "{note}"))
+        for note in notes {
+            writeln!(out, "{note}")?;
+        }
+        if dry_run {
+            writeln!(out, "This was a dry run: nothing was created or raised.")?;
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, name: &[u8], why: &str, out: &mut impl Write) -> Result<()> {
+        self.refused += 1;
+        writeln!(out, "REFUSED {}: {why}", quoted(name))
     }
 }
 

@@ -33,8 +33,8 @@ pub fn run(config: &Config, flags: Repair, clock: Arc<dyn Clock>) -> Result<()> 
             effects
         }
         None => {
-            let (location, skip) =
-                (store.location.clone(), skip.map(|ids| AskedSkip { tags, ids }));
+            let location = store.location.clone();
+            let skip = skip.map(|ids| AskedSkip { tags, ids });
             let repair = maintenance::repair(store, skip.clone(), dry_run, clock);
             let repaired = runtime(1)?.block_on(repair).map_err(with_advice)?;
             report.repaired(&repaired, skip.as_ref(), &location);
@@ -61,15 +61,13 @@ fn command_for(target: &StoreFlags, store: &StoreSettings) -> String {
     if let Some(file) = &target.file.config {
         command += &format!(" --config {}", shell_word(&file.to_string_lossy()));
     }
-    match target.store.as_ref().map(|given| given.expose()) {
-        Some(given) if given == store.name && !given.contains(':') => {
-            command + " --store " + &shell_word(given)
-        }
-        Some(given) if store.location.directory().is_some() => {
-            command + " --store " + &shell_word(given)
-        }
-        Some(_) => command + " --store URL",
-        None => command,
+    let Some(given) = &target.store else { return command };
+    let given = given.expose();
+    let is_name = given == store.name && !given.contains(':');
+    if is_name || store.location.directory().is_some() {
+        command + " --store " + &shell_word(given)
+    } else {
+        command + " --store URL"
     }
 }
 

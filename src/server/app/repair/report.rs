@@ -5,6 +5,7 @@ use std::fmt::Display;
 use crate::common::pattern::Pattern;
 use crate::engine::maintenance::{AskedSkip, Effects, NewTags, Rebuilt, Repaired};
 use crate::engine::{Doubt, Location, TagKind};
+use crate::server::app::table::count;
 
 /// How many tags a list shows. It counts the rest.
 const NAMES_SHOWN: usize = 20;
@@ -18,7 +19,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// An empty report.
     pub fn new(command: String, dry_run: bool) -> Self {
         Self { text: String::new(), command, dry_run }
     }
@@ -171,9 +171,9 @@ impl Report {
                 "to a full window past now, or past its own time if that is later",
             ),
         ] {
-            match effects.moved.iter().filter(|tag| tag.1 == kind).count() {
-                0 => {}
-                tags => self.line(format_args!("{moved} {} {how_far}.", count(tags, one, many))),
+            let tags = effects.moved.iter().filter(|(_, its_kind)| *its_kind == kind).count();
+            if tags > 0 {
+                self.line(format_args!("{moved} {} {how_far}.", count(tags, one, many)));
             }
         }
         if effects.moved.is_empty() {
@@ -223,8 +223,4 @@ pub fn shell_word(text: &str) -> String {
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
-}
-
-fn count(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use crate::engine::maintenance::{ListedStore, ListedTag};
 use crate::engine::{Bound, Concerns, GivenSettings, Loss, TagKind, rfc3339};
+use crate::server::app::table::{Columns, count};
 use crate::server::wording::message;
 
 const HEADINGS: [&str; 7] = ["NAME", "KIND", "STATE", "MARK", "FLOOR", "NEXT", "SETTINGS"];
 
-/// A longer name pushes the rest of its own line aside, and widens no other.
 const WIDEST_COLUMN: usize = 40;
 
 /// What a store says of itself, in a few lines.
@@ -29,7 +29,9 @@ pub fn store(summary: &ListedStore) -> String {
 
 fn loss(loss: &Loss) -> String {
     let mut facts = vec![format!("{} at {}", loss.cause, rfc3339(loss.noticed_ms))];
-    facts.extend(loss.written_ms.map(|ms| format!("last written at {}", rfc3339(ms))));
+    if let Some(ms) = loss.written_ms {
+        facts.push(format!("last written at {}", rfc3339(ms)));
+    }
     if loss.count > 1 {
         facts.push(format!("the last of {}", loss.count));
     }
@@ -39,53 +41,52 @@ fn loss(loss: &Loss) -> String {
     if loss.standing > 0 {
         facts.push(format!("failover_skip {}", loss.standing));
     }
-    facts.extend(
-        loss.skips().iter().map(|skip| format!("skip {} for {}", skip.ids, word(skip.tags.text()))),
-    );
+    for skip in loss.skips() {
+        facts.push(format!("skip {} for {}", skip.ids, word(skip.tags.text())));
+    }
     if loss.bound == Bound::Unknown {
         facts.push("of unknown size".into());
     } else if loss.bound == Bound::NothingLost && loss.roll_call.is_some() {
         facts.push("nothing lost".into());
     } else if loss.is_open() {
-        let absent = loss.roll_call.as_ref().map(|it| it.names()).filter(|names| !names.is_empty());
-        facts.extend(absent.map(|names| format!("not answered by {names}")));
-        facts.push(match loss.stops_all_tags() {
-            true => "in doubt until it has a general skip".into(),
-            false => "tags without a failover_skip are in doubt".into(),
-        });
+        let absent = loss.roll_call.as_ref().map(|it| it.names()).unwrap_or_default();
+        if !absent.is_empty() {
+            facts.push(format!("not answered by {absent}"));
+        }
+        if loss.stops_all_tags() {
+            facts.push("in doubt until it has a general skip".into());
+        } else {
+            facts.push("tags without a failover_skip are in doubt".into());
+        }
     }
     format!("Loss: {}.", facts.join(", "))
 }
 
-/// One store's table. It is printed in pages, so a column widens when a later page needs it to.
-#[derive(Default)]
+/// One store's table, which is printed in pages.
 pub struct Table {
-    widths: [usize; HEADINGS.len()],
-    names: u64,
+    columns: Columns<{ HEADINGS.len() }>,
+    names: usize,
 }
 
 impl Table {
+    pub fn new() -> Self {
+        Self { columns: Columns::new(WIDEST_COLUMN), names: 0 }
+    }
+
     /// A line for each tag, after the headings if these are the first.
     pub fn rows(&mut self, tags: &[ListedTag]) -> String {
-        let headings = (self.names == 0).then(|| HEADINGS.map(String::from));
-        let rows: Vec<_> = headings.into_iter().chain(tags.iter().map(cells)).collect();
-        self.names += tags.len() as u64;
-        for row in &rows {
-            for (width, cell) in self.widths.iter_mut().zip(row) {
-                *width = cell.chars().count().min(WIDEST_COLUMN).max(*width);
-            }
+        let mut rows = Vec::new();
+        if self.names == 0 {
+            rows.push(HEADINGS.map(String::from));
         }
-        let line = |row: &[String; HEADINGS.len()]| {
-            let padded =
-                row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}  "));
-            padded.collect::<String>().trim_end().to_owned() + "\n"
-        };
-        rows.iter().map(line).collect()
+        rows.extend(tags.iter().map(cells));
+        self.names += tags.len();
+        self.columns.lines(&rows)
     }
 
     /// The last line, which shows that the list is complete.
     pub fn end(&self) -> String {
-        format!("{} {}.\n\n", self.names, if self.names == 1 { "name" } else { "names" })
+        format!("{}.\n\n", count(self.names, "name", "names"))
     }
 }
 
@@ -151,12 +152,15 @@ fn kind(tag: &ListedTag) -> &'static str {
 }
 
 fn window_end(tag: &ListedTag) -> Option<String> {
-    tag.mark.filter(|_| tag.kind == Some(TagKind::Snowflake)).map(rfc3339)
+    if tag.kind == Some(TagKind::Snowflake) { tag.mark.map(rfc3339) } else { None }
 }
 
 fn note(tag: &ListedTag) -> Option<String> {
-    let used_up = || tag.is_used_up.then(|| "it has no IDs left to reserve".into());
-    tag.problem.as_ref().map(message).or_else(used_up)
+    match &tag.problem {
+        Some(problem) => Some(message(problem)),
+        None if tag.is_used_up => Some("it has no IDs left to reserve".into()),
+        None => None,
+    }
 }
 
 /// The text as it is if it reads as one word, and otherwise in quotes and with escapes.

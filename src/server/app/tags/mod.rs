@@ -50,20 +50,24 @@ async fn list(
 ) -> Result<()> {
     let mut listing = Listing::open(store, pattern.clone(), clock.clone()).await?;
     let heading = lines::store(&listing.summary);
-    match json {
-        true => drop(stderr().write_all(heading.as_bytes())),
-        false => print(&heading).await?,
+    if json {
+        let _ = stderr().write_all(heading.as_bytes());
+    } else {
+        print(&heading).await?;
     }
-    let mut table = lines::Table::default();
+    let mut table = lines::Table::new();
     loop {
         let page = listing.next_page().await?;
-        match (page.is_empty(), json) {
-            (true, true) => return Ok(()),
-            (true, false) => return print(&table.end()).await,
-            (false, true) => print(&lines::json(&page, &listing.summary)?).await?,
-            (false, false) => print(&table.rows(&page)).await?,
+        if page.is_empty() {
+            break;
         }
+        let text = if json { lines::json(&page, &listing.summary)? } else { table.rows(&page) };
+        print(&text).await?;
     }
+    if !json {
+        print(&table.end()).await?;
+    }
+    Ok(())
 }
 
 async fn print(text: &str) -> Result<()> {

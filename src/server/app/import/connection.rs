@@ -10,27 +10,26 @@ use redis::{
     IntoConnectionInfo, Pipeline, RedisError, TlsCertificates, Value,
 };
 
-use super::super::cli::Import;
 use crate::common::secret::Secret;
+use crate::server::app::cli::Import;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where a server is, and how to log in.
 #[derive(Clone)]
-pub struct Server {
+pub struct ServerAddress {
     flag: &'static str,
     info: ConnectionInfo,
 }
 
-/// An open connection.
-pub struct Link {
+pub struct ImportConnection {
     /// The flag and the address, for messages.
     pub name: String,
     connection: Connection,
 }
 
-impl Server {
+impl ServerAddress {
     /// Reads the URL that was given to `flag`, and the files of the TLS flags.
     pub fn new(
         flag: &'static str,
@@ -71,26 +70,26 @@ impl Server {
         Self { flag: self.flag, info: self.info.clone().set_addr(address) }
     }
 
-    /// The number of the database.
     pub fn database(&self) -> i64 {
         self.info.redis_settings().db()
     }
 
     /// Connects and logs in.
-    pub fn connect(&self) -> Result<Link> {
+    pub fn connect(&self) -> Result<ImportConnection> {
         let name = format!("{} {}", self.flag, self.info.addr());
         let open = || {
             let client = Client::open(self.info.clone())?;
             let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
             connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
-            connection.set_write_timeout(Some(REPLY_TIMEOUT)).map(|()| connection)
+            connection.set_write_timeout(Some(REPLY_TIMEOUT))?;
+            Ok::<_, RedisError>(connection)
         };
         let connection = open().map_err(|cause| anyhow!("{name}: can't connect: {cause}"))?;
-        Ok(Link { name, connection })
+        Ok(ImportConnection { name, connection })
     }
 }
 
-impl Link {
+impl ImportConnection {
     /// Runs one command. An error reply is an error.
     pub fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
         command.query(&mut self.connection).map_err(|cause| self.failure(cause))
