@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::batch::IdBatch;
+use super::id_replies::IdReplies;
 use super::long::LongReply;
 use crate::engine::MAX_ID;
 use crate::server::refusal::{Code, Refusal};
@@ -15,7 +15,6 @@ use crate::server::resp::{self, Args, Frame};
 /// The most identical commands that one draw serves.
 const MAX_REPEATS: usize = 1024;
 
-/// One command to run.
 #[derive(Clone, Copy)]
 pub struct Call<'r> {
     pub args: Args<'r>,
@@ -37,7 +36,7 @@ pub enum Reply<'a> {
     /// Several replies to one command, as `SUBSCRIBE` gives.
     Frames(Vec<Frame>),
     /// IDs, which are written without frames.
-    Ids(IdBatch),
+    Ids(IdReplies),
     /// The replies of commands that were queued together, each of which is one of these IDs.
     Integers(SmallVec<[Range<u64>; 1]>),
     /// A reply that is made and written over many turns.
@@ -68,7 +67,7 @@ pub struct Round<'a> {
 }
 
 impl Call<'_> {
-    /// How many times in a row the input holds this very command.
+    /// How many times in a row the input holds this very command. They can share one draw.
     #[inline]
     pub fn repeats(&self) -> u64 {
         repeats(self.input, self.raw.len())
@@ -109,7 +108,7 @@ fn count_repeats(input: &[u8], len: usize) -> u64 {
 #[inline]
 pub fn served(outcome: &Outcome<'_>) -> u64 {
     match outcome {
-        Ok(Reply::Ids(batch)) => batch.commands() as u64,
+        Ok(Reply::Ids(ids)) => ids.commands() as u64,
         Ok(Reply::Queued(_, commands)) => *commands,
         _ => 1,
     }

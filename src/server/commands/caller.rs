@@ -36,8 +36,7 @@ pub struct Caller<'a> {
     pub waiting_bytes: usize,
     /// What the command has taken from the turn, if that is more than most commands do.
     pub extra_work: usize,
-    /// The subscribed channels, then the patterns.
-    pub subscriptions: [BTreeSet<Vec<u8>>; 2],
+    pub subscriptions: Subscriptions,
     /// The changes of master, once the connection has subscribed to anything.
     pub switches: Option<BoxStream<'static, String>>,
     /// The set of users that `user` was taken from, to notice a reload by.
@@ -45,6 +44,13 @@ pub struct Caller<'a> {
     /// Whether the connection had to give a password to become `user`.
     gave_password: bool,
     latest_users: Cache<&'a ArcSwap<Users>, Arc<Users>>,
+}
+
+/// The channels and the patterns that a connection listens to.
+#[derive(Default)]
+pub struct Subscriptions {
+    pub channels: BTreeSet<Vec<u8>>,
+    pub patterns: BTreeSet<Vec<u8>>,
 }
 
 impl<'a> Caller<'a> {
@@ -156,21 +162,24 @@ impl<'a> Caller<'a> {
     /// see.
     pub fn tag_name(&self, name: &[u8]) -> Result<String, Refusal> {
         let name = wording::tag_name(name)?;
-        self.user()?.check_sees(name).map(|()| name.into())
+        self.user()?.check_sees(name)?;
+        Ok(name.into())
     }
 
     /// Calls `work` with the tag. Returns `None` if this node doesn't have the tag in memory, or
     /// the user may not see it.
     #[inline]
     pub fn with_tag<T>(&self, name: &[u8], work: impl FnOnce(&Arc<Tag>) -> Option<T>) -> Option<T> {
-        let (user, tags) = (self.user.as_ref()?, self.service.registry.tags().by_name());
-        work(tags.get(name).filter(|tag| user.sees(&tag.name))?)
+        let user = self.user.as_ref()?;
+        let tags = self.service.registry.tags().by_name();
+        let tag = tags.get(name)?;
+        if user.sees(&tag.name) { work(tag) } else { None }
     }
 
     /// How many channels and patterns the connection is subscribed to.
     #[inline]
     pub fn subscription_count(&self) -> usize {
-        self.subscriptions.iter().map(BTreeSet::len).sum()
+        self.subscriptions.channels.len() + self.subscriptions.patterns.len()
     }
 
     /// Whether the connection is subscribed over RESP2. That can't tell a reply from a message, so
@@ -182,11 +191,14 @@ impl<'a> Caller<'a> {
 
     fn set_user(&mut self, user: Option<Arc<User>>) {
         // A reload can turn protected mode on while strangers are connected.
-        let user = user.filter(|_| self.users.admit(self.client.addresses.trusted).is_ok());
-        self.gave_password &= user.is_some();
-        self.client.labels.lock().user =
-            user.as_ref().map(|user| user.name.clone()).unwrap_or_default();
-        user.as_ref().inspect(|user| Author::set_user(&user.name));
-        self.user = user;
+        let is_admitted = self.users.admit(self.client.addresses.trusted).is_ok();
+        self.user = if is_admitted { user } else { None };
+        if let Some(user) = &self.user {
+            self.client.labels.lock().user.clone_from(&user.name);
+            Author::set_user(&user.name);
+        } else {
+            self.gave_password = false;
+            self.client.labels.lock().user.clear();
+        }
     }
 }

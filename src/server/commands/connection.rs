@@ -48,10 +48,12 @@ pub fn hello<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     while let Some(first) = rest.first() {
         match rest {
             [_, user, password, more @ ..] if is(first, "auth") => {
-                (credentials, rest) = (Some((user, password)), more)
+                credentials = Some((user, password));
+                rest = more;
             }
             [_, given, more @ ..] if is(first, "setname") => {
-                (name, rest) = (Some(label(given, "Client names")?), more)
+                name = Some(label(given, "Client names")?);
+                rest = more;
             }
             _ => {
                 return Err(
@@ -145,7 +147,8 @@ pub fn getname<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 
 /// `CLIENT SETINFO`, by which a client library gives its name and version.
 pub fn setinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (attribute, mut labels) = (call.args.at(2), caller.client.labels.lock());
+    let attribute = call.args.at(2);
+    let mut labels = caller.client.labels.lock();
     let field = match attribute {
         _ if is(attribute, "lib-name") => &mut labels.lib_name,
         _ if is(attribute, "lib-ver") => &mut labels.lib_version,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::caller::Caller;
-use super::view::{Event, Failure, View};
+use super::view::{CounterEvent, View, ViewFailure};
 use super::work::Work;
 use crate::engine::{DrawRequest, Error, ErrorKind, Operation, Source, field_name};
 use crate::server::refusal::{Code, Refusal};
@@ -38,12 +38,12 @@ impl<'a> Counters<'a> {
     /// One below the counter's next ID, or `None` if it has no value.
     pub fn read(self, name: String) -> Work<'a, Option<i64>> {
         if let Some(value) = self.view.as_ref().and_then(|view| view.value(&name)) {
-            self.note(&name, Event::Read(value));
+            self.note(&name, CounterEvent::Read(value));
             return Work::Ready(value);
         }
         Work::of(&self.service.registry, name, Operation::Read, |name, done| async move {
             let value = done.map_err(about(&name))?.last;
-            self.note(&name, Event::Read(value));
+            self.note(&name, CounterEvent::Read(value));
             Ok(value)
         })
     }
@@ -57,15 +57,18 @@ impl<'a> Counters<'a> {
         let source = registry.tags().source(name).filter(|source| source.check_open().is_ok());
         if source.as_ref().is_some_and(|it| it.member.is_none() && !it.tag.is_blank()) {
             // Only a watch needs to remember this. A script can ask again for less.
-            self.view
-                .iter()
-                .filter(|it| !it.is_script())
-                .for_each(|it| it.note(name, Event::Found));
+            if let Some(view) = &self.view
+                && !view.is_script()
+            {
+                view.note(name, CounterEvent::Found);
+            }
             return Work::Ready(true);
         }
-        let (counters, name) = (self.clone(), name.to_string());
+        let counters = self.clone();
+        let name = name.to_string();
         let note = move |name: &str, exists| {
-            counters.note(name, if exists { Event::Found } else { Event::Read(None) });
+            counters
+                .note(name, if exists { CounterEvent::Found } else { CounterEvent::Read(None) });
             exists
         };
         match source {
@@ -87,8 +90,8 @@ impl<'a> Counters<'a> {
         if let Work::Ready(true) = counter {
             return Work::Ready(KeyType::Counter);
         }
-        let (is_queued, key) =
-            (matches!(counter, Work::Queued(_)) && self.view.is_none(), key.to_string());
+        let is_queued = matches!(counter, Work::Queued(_)) && self.view.is_none();
+        let key = key.to_string();
         let found = Box::pin(async move {
             if counter.wait().await? {
                 return Ok(KeyType::Counter);
@@ -106,7 +109,9 @@ impl<'a> Counters<'a> {
     /// The whole names of up to `most` of the key's fields, and of all that a script holds, in order.
     pub async fn fields(&self, key: &str, most: usize) -> Result<Vec<String>, Refusal> {
         let mut names = self.service.registry.fields(key, most).await.map_err(about(key))?;
-        names.extend(self.view.iter().flat_map(|view| view.held(|held| held.fields_of(key))));
+        if let Some(view) = &self.view {
+            names.extend(view.held(|held| held.fields_of(key)));
+        }
         names.sort_unstable();
         names.dedup();
         Ok(names)
@@ -147,9 +152,10 @@ impl<'a> Counters<'a> {
         self.check_is_no_copy(&name, value)?;
         // A plain `SET` is an admin's word that a new counter may start there. A script's is not.
         Ok(Work::later(async move {
-            match self.exists(&name).wait().await? {
-                true => self.raise(name, value).wait().await,
-                false => self.set_if_new(name, value).wait().await,
+            if self.exists(&name).wait().await? {
+                self.raise(name, value).wait().await
+            } else {
+                self.set_if_new(name, value).wait().await
             }
         }))
     }
@@ -175,14 +181,14 @@ impl<'a> Counters<'a> {
             }
             None => {}
         }
-        let (registry, operation) = (&self.service.registry, Operation::SetIfNew(value));
-        Work::of(registry, name, operation, move |name, done| async move {
+        let registry = &self.service.registry;
+        Work::of(registry, name, Operation::SetIfNew(value), move |name, done| async move {
             let is_new = done.map_err(refuse_value(&name))?.last.is_none();
             // A start or a skip can make it begin higher. The value may then have been issued, and code
             // that takes it for its ID must not.
             let floor = registry.tags().source(&name).map(|it| it.tag.state().floor());
             let last = value.max(floor.unwrap_or(0).saturating_sub(1));
-            self.note(&name, if is_new { Event::Set(last) } else { Event::Found });
+            self.note(&name, if is_new { CounterEvent::Set(last) } else { CounterEvent::Found });
             Ok(is_new && (value == last || value == 0))
         })
     }
@@ -197,29 +203,37 @@ impl<'a> Counters<'a> {
         }
         // A tag can be made in doubt, but not read.
         registry.perform(name, Operation::Read).await.map_err(about(name))?;
-        self.note(name, Event::Set(last));
+        self.note(name, CounterEvent::Set(last));
         Ok(())
     }
 
     /// Ends the transaction or the script's run, since this counter has moved.
     pub fn conflict(&self, name: &str) -> Refusal {
-        self.view.as_ref().inspect(|view| view.fail(Failure::Conflict));
+        if let Some(view) = &self.view {
+            view.fail(ViewFailure::Conflict);
+        }
         about(name)(Error::Conflict)
     }
 
     /// Records that the key has no fields but those that were read.
     pub fn note_listed(&self, key: &str) {
-        self.view.as_ref().inspect(|view| view.note_listed(key));
+        if let Some(view) = &self.view {
+            view.note_listed(key);
+        }
     }
 
     /// Sets the counter, with no condition.
     fn raise(self, name: String, value: u64) -> Work<'a, bool> {
-        let (registry, operation) = (&self.service.registry, Operation::Set(value));
-        Work::of(registry, name, operation, move |name, done| async move {
-            let before = done.map_err(refuse_value(&name))?.last;
-            self.note(&name, Event::Set(value));
-            Ok(before.is_none())
-        })
+        Work::of(
+            &self.service.registry,
+            name,
+            Operation::Set(value),
+            move |name, done| async move {
+                let before = done.map_err(refuse_value(&name))?.last;
+                self.note(&name, CounterEvent::Set(value));
+                Ok(before.is_none())
+            },
+        )
     }
 
     /// Refuses a script's `SET` whose value may be another counter's ID. A skip would raise the copy into
@@ -235,7 +249,8 @@ impl<'a> Counters<'a> {
 
     /// Takes a counter from `last` to `value`, if it is still at `last`.
     async fn draw_up_to(self, name: String, last: i64, value: u64) -> Result<bool, Refusal> {
-        let (registry, first) = (&self.service.registry, (last + 1) as u64);
+        let registry = &self.service.registry;
+        let first = (last + 1) as u64;
         let Some(count) = (value + 1).checked_sub(first) else {
             return Err(about(&name)(Error::WouldLower { last }));
         };
@@ -251,7 +266,7 @@ impl<'a> Counters<'a> {
         if count > 0 {
             match registry.begin(source, Operation::Draw(DrawRequest::From { first, count })).await
             {
-                Ok(_) => self.note(&name, Event::Drew { first, last: value }),
+                Ok(_) => self.note(&name, CounterEvent::Drew { first, last: value }),
                 Err(Error::Conflict) => return Err(self.conflict(&name)),
                 Err(error) => return Err(about(&name)(error)),
             }
@@ -260,8 +275,10 @@ impl<'a> Counters<'a> {
     }
 
     /// Records an event in the view, if there is one.
-    pub fn note(&self, name: &str, event: Event) {
-        self.view.as_ref().inspect(|view| view.note(name, event));
+    pub fn note(&self, name: &str, event: CounterEvent) {
+        if let Some(view) = &self.view {
+            view.note(name, event);
+        }
     }
 }
 

@@ -103,11 +103,14 @@ fn arguments(mut usage: &'static str) -> Vec<Frame> {
             [single] => word(single),
             _ => compound("block", words.into_iter()),
         };
-        let flags = [(optional, "optional"), (item.ends_with("..."), "multiple")];
-        fields.push((
-            "flags",
-            resp::set(flags.into_iter().filter_map(|(on, flag)| on.then_some(flag))),
-        ));
+        let mut flags = Vec::new();
+        if optional {
+            flags.push("optional");
+        }
+        if item.ends_with("...") {
+            flags.push("multiple");
+        }
+        fields.push(("flags", resp::set(flags)));
         arguments.push(resp::map(fields));
         usage = rest.trim_start();
     }

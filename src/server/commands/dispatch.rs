@@ -23,7 +23,9 @@ pub fn run<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             Ok(Reply::Close(Vec::new()))
         }
         (Err(refusal), queue) => {
-            queue.iter_mut().for_each(|queue| queue.fail(&refusal));
+            if let Some(queue) = queue {
+                queue.fail(&refusal);
+            }
             Err(refusal)
         }
     }

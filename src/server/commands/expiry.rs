@@ -45,11 +45,10 @@ pub fn if_ignored<'a>(
     name: String,
     run: impl FnOnce(String) -> Outcome<'a> + Send + 'a,
 ) -> Outcome<'a> {
-    let go_on = |name: String, source: Option<Source>| match source
-        .is_some_and(|it| !it.tag.is_dropped() && it.tag.state().settings.ignore_expire)
-    {
-        true => run(name),
-        false => Err(refusal().about(name)),
+    let go_on = |name: String, source: Option<Source>| {
+        let is_ignored =
+            source.is_some_and(|it| !it.tag.is_dropped() && it.tag.state().settings.ignore_expire);
+        if is_ignored { run(name) } else { Err(refusal().about(name)) }
     };
     if let Some(known) = registry.tags().source(&name).filter(|it| it.check_open().is_ok()) {
         return go_on(name, Some(known));
@@ -75,7 +74,8 @@ async fn find_counter_or_field(registry: &Registry, key: &str) -> Result<Option<
 
 /// The command's key, which may be a hash's.
 fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(Counters<'a>, String), Refusal> {
-    let (counters, key) = (Counters::of(caller)?, wording::tag_name(call.args.at(1))?);
+    let counters = Counters::of(caller)?;
+    let key = wording::tag_name(call.args.at(1))?;
     if !counters.sees_key(key) {
         counters.user.check_sees(key)?;
     }

@@ -66,7 +66,8 @@ pub fn hset<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// `HGETALL`: the fields that the user may see, in order, with their values.
 pub fn hgetall<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (counters, key) = (Counters::of(caller)?, wording::tag_name(call.args.at(1))?.to_owned());
+    let counters = Counters::of(caller)?;
+    let key = wording::tag_name(call.args.at(1))?.to_owned();
     let prefix = field_name(&key, "");
     // An empty reply would say that the key has no fields.
     counters.user.check_sees(&prefix)?;

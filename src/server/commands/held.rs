@@ -11,42 +11,39 @@ use crate::engine::field_name;
 
 /// What a script has done to one counter that had no value.
 #[derive(Clone, Copy)]
-pub struct Held {
+pub struct HeldCounter {
     /// The lowest value that the script may take for an ID.
     pub first: u64,
     pub last: u64,
     /// Whether it began with a `SET`, and not with a draw.
     pub was_set: bool,
     pub draws: usize,
-    /// The place of the command that found the counter absent. `None` if a listing of its key did.
+    /// The ordinal of the command that found the counter absent. `None` if a listing of its key did.
     pub seen_at: Option<usize>,
 }
 
 /// A script's held counters, by name.
 #[derive(Default)]
-pub struct HeldCounters(BTreeMap<String, Held>);
+pub struct HeldCounters(BTreeMap<String, HeldCounter>);
 
 impl HeldCounters {
-    /// What is held of this counter.
-    pub fn get(&self, name: &str) -> Option<Held> {
+    pub fn get(&self, name: &str) -> Option<HeldCounter> {
         self.0.get(name).copied()
     }
 
     /// Takes the counter to `last`, by a `SET` or a draw.
     pub fn raise(&mut self, name: &str, last: u64, is_set: bool, seen_at: Option<usize>) {
         let first = if is_set { last.max(1) } else { 1 };
-        let new = Held { first, last, was_set: is_set, draws: 0, seen_at };
+        let new = HeldCounter { first, last, was_set: is_set, draws: 0, seen_at };
         let held = self.0.entry(name.into()).or_insert(new);
         held.last = last;
         held.draws += usize::from(!is_set);
     }
 
-    /// Stops holding the counter.
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);
     }
 
-    /// Whether nothing is held.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -58,7 +55,6 @@ impl HeldCounters {
         names.take_while(|name| name.starts_with(&prefix)).cloned().collect()
     }
 
-    /// How many counters are held.
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -12,7 +12,8 @@ use crate::server::wording::about;
 /// `IDINFO`: the time and the fields of a snowflake ID, or the parts of a serial number. The
 /// tag's own text is tried before a number, since it may be all digits too.
 pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (number, text) = (call.id(2), call.args.at(2).to_vec());
+    let number = call.id(2);
+    let text = call.args.at(2).to_vec();
     read(caller, call, move |state, suffix| {
         let id = match state.id_of_text(suffix, &text) {
             Some(own) => own.or_else(|cause| number.map_err(|_| cause))?,
@@ -20,10 +21,15 @@ pub fn idinfo<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
         };
         if state.settings.snowflake().is_none() {
             let serial = state.serial(suffix, id)?;
-            let date = serial.date.map(|date| ("date", resp::bulk(date.to_string())));
-            let text = serial.text.map(|text| ("formatted", resp::bulk(text)));
-            let sequence = ("sequence", id_frame(serial.sequence, state));
-            return Ok(resp::map(date.into_iter().chain([sequence]).chain(text)));
+            let mut parts = Vec::new();
+            if let Some(date) = serial.date {
+                parts.push(("date", resp::bulk(date.to_string())));
+            }
+            parts.push(("sequence", id_frame(serial.sequence, state)));
+            if let Some(text) = serial.text {
+                parts.push(("formatted", resp::bulk(text)));
+            }
+            return Ok(resp::map(parts));
         }
         let (unix_ms, fields) = state.decode(id)?;
         let time = [("time", resp::bulk(rfc3339(unix_ms))), ("unix_ms", resp::integer(unix_ms))];
@@ -62,7 +68,8 @@ fn read<'a>(
     if let Some(tag) = caller.with_tag(call.args.at(1), open) {
         return reply(read(&tag.state(), None).map_err(about(&tag.name))?);
     }
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    let name = caller.tag_name(call.args.at(1))?;
+    let registry = &caller.service.registry;
     later(async move {
         let source = registry.open(&name).await.map_err(Refusal::from);
         source.and_then(|source| read(&source.tag.state(), source.suffix())).map_err(about(&name))
@@ -86,7 +93,8 @@ fn token<'a, T: Send + 'a>(
     if let Some(result) = at_once {
         return reply(result?);
     }
-    let (name, registry) = (caller.tag_name(call.args.at(1))?, &caller.service.registry);
+    let name = caller.tag_name(call.args.at(1))?;
+    let registry = &caller.service.registry;
     later(async move {
         let tag = registry.open(&name).await.map_err(about(&name))?.tag;
         let value = registry.token(&tag, |state| answer(state, &name)).await;

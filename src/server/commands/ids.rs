@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::batch::IdBatch;
 use super::call::{Call, Outcome, Reply, is, served, syntax_error};
 use super::caller::Caller;
 use super::counters::Counters;
+use super::id_replies::IdReplies;
 use super::new_counters;
-use super::view::{Event, Failure, View};
+use super::view::{CounterEvent, View, ViewFailure};
 use crate::engine::{
     Done, DrawRequest, Drawn, Error, Ids, MAX_NARROW_ID, Operation, Registry, Source, TagState,
     TokenCodec,
 };
 use crate::server::refusal::{Code, Refusal};
-use crate::server::resp::{self};
+use crate::server::resp;
 use crate::server::wording::about;
 
 /// Identical small `NEXTIDS` commands in a row share one draw, of up to this many IDs.
@@ -87,8 +87,11 @@ fn draw<'a>(
         let all_repeats = || match request {
             DrawRequest::Exactly(count) => {
                 let times = call.repeats().min(MAX_JOINED_IDS / count);
-                (times > 1)
-                    .then(|| tag.try_draw(&state, DrawRequest::Exactly(count * times)).ok())?
+                if times > 1 {
+                    tag.try_draw(&state, DrawRequest::Exactly(count * times)).ok()
+                } else {
+                    None
+                }
             }
             _ => None,
         };
@@ -102,10 +105,13 @@ fn draw<'a>(
             }
         };
         // The IDs may be from after a change of the key.
-        let codec = format.with_token.then(|| tag.state().codec(&tag.name)).transpose().ok()?;
+        let codec = if format.with_token { Some(tag.state().codec(&tag.name).ok()?) } else { None };
         Some(format.reply(ids, request, Some(&state), None, codec))
     });
-    at_once.map_or_else(|| draw_later(caller, name, request, format), Ok)
+    match at_once {
+        Some(reply) => Ok(reply),
+        None => draw_later(caller, name, request, format),
+    }
 }
 
 /// The other paths of a draw: a strict tag or a member, a tag's first use, a wait for IDs, or a
@@ -117,7 +123,8 @@ fn draw_later<'a>(
     request: DrawRequest,
     format: IdFormat,
 ) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(name)?, &caller.service.registry);
+    let name = caller.tag_name(name)?;
+    let registry = &caller.service.registry;
     let view = caller.view.clone();
     let script = view.clone().filter(View::is_script);
     if script.is_none()
@@ -211,7 +218,7 @@ async fn finish_draw<'a>(
             (Some(view), Ok(done)) => {
                 view.note(source.name(), event_of(&done.ids, &source.tag.state()));
             }
-            (Some(view), Err(Error::Conflict)) => view.fail(Failure::Conflict),
+            (Some(view), Err(Error::Conflict)) => view.fail(ViewFailure::Conflict),
             _ => {}
         }
         let Done { source: found, ids, .. } = done?;
@@ -259,10 +266,10 @@ fn conditional(view: &View, name: &str, request: DrawRequest) -> DrawRequest {
 }
 
 /// What a draw tells a view. A snowflake tag has no value to compare.
-fn event_of(ids: &Ids, state: &TagState) -> Event {
+fn event_of(ids: &Ids, state: &TagState) -> CounterEvent {
     match (ids.clone().next(), ids.clone().last(), state.settings.snowflake()) {
-        (Some(first), Some(last), None) => Event::Drew { first, last },
-        _ => Event::Found,
+        (Some(first), Some(last), None) => CounterEvent::Drew { first, last },
+        _ => CounterEvent::Found,
     }
 }
 
@@ -297,7 +304,8 @@ struct IdFormat {
 impl IdFormat {
     #[inline(always)]
     fn parse(call: Call<'_>, from: usize, token_option: &str) -> Result<Self, Refusal> {
-        let (mut format, mut options) = (Self::default(), call.args.from(from));
+        let mut format = Self::default();
+        let mut options = call.args.from(from);
         while let Some(option) = options.next() {
             if is(option, token_option) && !format.with_token {
                 format.with_token = true;
@@ -323,7 +331,7 @@ impl IdFormat {
                  duplicates; use NEXTID, or set wide_incr to true"
             )));
         }
-        self.with_token.then(|| Ok(state.codec(name)?)).transpose()
+        if self.with_token { Ok(Some(state.codec(name)?)) } else { Ok(None) }
     }
 
     #[inline]
@@ -343,8 +351,10 @@ impl IdFormat {
         let as_string =
             self.as_string.unwrap_or(state.is_some_and(|state| state.settings.as_string));
         let array_len = if let DrawRequest::Exactly(count) = request { Some(count) } else { None };
-        let text =
-            state.and_then(|state| state.format(suffix)).filter(|_| self.as_string != Some(false));
-        Reply::Ids(IdBatch::new(ids, array_len, as_string, codec).with_format(text))
+        let text = match state {
+            Some(state) if self.as_string != Some(false) => state.format(suffix),
+            _ => None,
+        };
+        Reply::Ids(IdReplies::new(ids, array_len, as_string, codec).with_format(text))
     }
 }

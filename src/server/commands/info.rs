@@ -22,7 +22,8 @@ pub const DATABASES: i64 = 16;
 /// `INFO [section]...`. ioredis asks when it connects, and redis_exporter and `redis-cli --stat`
 /// poll it. By its source, Spring's health check uses it too.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (service, user) = (caller.service, caller.user()?.clone());
+    let service = caller.service;
+    let user = caller.user()?.clone();
     let port = Endpoint::parse(&caller.client.addresses.local_address, None)
         .map_or(0, |endpoint| endpoint.port);
     // StackExchange.Redis takes a port for a sentinel's or a cluster's only if this says so.
@@ -59,7 +60,8 @@ fn sections(
     tags: Option<u64>,
 ) -> [(&'static str, Vec<String>); 10] {
     let Service { stats, limits, registry, .. } = service;
-    let (uptime, memory) = (service.clock.monotonic().as_secs(), resident_bytes());
+    let uptime = service.clock.monotonic().as_secs();
+    let memory = resident_bytes();
     let stores = registry.store_reports();
     let errors = stats.errors().filter(|(_, count)| *count > 0);
     // Clients read `redis_version`, `redis_mode`, `run_id` and `uptime_in_seconds`. They take the
@@ -130,7 +132,8 @@ pub fn client_info<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 
 /// `CLIENT LIST`: a line for each connection of the same user, or for all if the user is an admin.
 pub fn client_list<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    let (service, user) = (caller.service, caller.user()?.clone());
+    let service = caller.service;
+    let user = caller.user()?.clone();
     Ok(Reply::Long(Lines::new(service.stats.clients().map(move |client| {
         let is_seen = user.role == Role::Admin || client.labels.lock().user == user.name;
         is_seen.then(|| client_line(&client, service))

@@ -9,7 +9,7 @@ use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
 use super::counters::{Counters, KeyType};
 use super::expiry::if_ignored;
-use super::long::Names;
+use super::long::TagNames;
 use super::work::Work;
 use crate::common::pattern::Pattern;
 use crate::engine::{Error, MAX_ID, Registry, check_name};
@@ -43,8 +43,10 @@ pub async fn read_all(
 
 /// `SET`: creates or raises a counter. With `NX` it only creates one.
 pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (counters, name) = (Counters::of(caller)?, caller.tag_name(call.args.at(1))?);
-    let (mut only_new, mut expires, mut options) = (false, false, call.args.from(3));
+    let counters = Counters::of(caller)?;
+    let name = caller.tag_name(call.args.at(1))?;
+    let (mut only_new, mut expires) = (false, false);
+    let mut options = call.args.from(3);
     while let Some(option) = options.next() {
         if ["ex", "px", "exat", "pxat"].iter().any(|expiry| is(option, expiry)) {
             options.next().and_then(resp::parse_integer).ok_or_else(syntax_error)?;
@@ -59,21 +61,23 @@ pub fn set<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             return Err(syntax_error());
         }
     }
-    let (registry, value) = (&*caller.service.registry, value(call, 2, &name));
-    let set = move |name: String| match only_new {
-        true => {
+    let value = value(call, 2, &name);
+    let set = move |name: String| {
+        if only_new {
             let answer = |is_new| if is_new { resp::ok() } else { Frame::Null };
             counters.set_if_new(name, value?).reply(answer)
+        } else {
+            counters.set(name, value?)?.reply(|_| resp::ok())
         }
-        false => counters.set(name, value?)?.reply(|_| resp::ok()),
     };
-    if expires { if_ignored(registry, name, set) } else { set(name) }
+    if expires { if_ignored(&caller.service.registry, name, set) } else { set(name) }
 }
 
 /// `SETEX` and `PSETEX`: as `SET` with an expiry. Laravel's `put` sends it, and so does the script of its
 /// `add`.
 pub fn setex<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (counters, name) = (Counters::of(caller)?, caller.tag_name(call.args.at(1))?);
+    let counters = Counters::of(caller)?;
+    let name = caller.tag_name(call.args.at(1))?;
     let value = call.integer(2).and_then(|_| value(call, 3, &name));
     if_ignored(&caller.service.registry, name, move |name| {
         counters.set(name, value?)?.reply(|_| resp::ok())
@@ -119,13 +123,15 @@ pub fn keys<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 /// Lists the tags that match the pattern `text` and that the user may see, in order.
 pub fn matching<'a>(caller: &Caller<'a>, text: &[u8]) -> Outcome<'a> {
     caller.service.registry.check_listed()?;
-    let (user, tags) = (caller.user()?.clone(), caller.service.registry.tags().from(0));
-    Ok(Reply::Long(Names::new(tags, None, user, Some(pattern(text)?))))
+    let user = caller.user()?.clone();
+    let tags = caller.service.registry.tags().from(0);
+    Ok(Reply::Long(TagNames::new(tags, None, user, Some(pattern(text)?))))
 }
 
 /// `DBSIZE`: how many tags the user may see.
 pub fn dbsize<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
-    let (user, registry) = (caller.user()?.clone(), &caller.service.registry);
+    let user = caller.user()?.clone();
+    let registry = &caller.service.registry;
     later(async move { Ok(resp::integer(count_visible(registry, &user).await?)) })
 }
 
@@ -134,10 +140,10 @@ pub fn refuse<'a>(_: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let command = excerpt(call.args.at(0)).to_uppercase();
     let refusal = Code::Unsafe
         .because(format!("{command} could repeat an ID; tags only rise, and TAG DROP retires one"));
-    Err(match call.args.get(1).filter(|_| !command.starts_with("FLUSH")) {
-        Some(tag) => refusal.about(excerpt(tag)),
-        None => refusal,
-    })
+    match call.args.get(1) {
+        Some(tag) if !command.starts_with("FLUSH") => Err(refusal.about(excerpt(tag))),
+        _ => Err(refusal),
+    }
 }
 
 /// Counts the tags that the user may see, leaving out dropped ones. Fails while a store's tags are unknown.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use smol_str::SmolStr;
 
-use super::turn::Turn;
+use super::turn::{Turn, Written};
 use crate::common::pattern::Pattern;
 use crate::engine::Tag;
 use crate::server::resp::{self, Frame, Protocol};
@@ -22,8 +22,7 @@ const PIECE_BYTES: usize = 16 << 10;
 
 /// A reply that the session makes and writes step by step.
 pub trait LongReply: Send {
-    /// Does a step of the work. Returns whether all is written.
-    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool;
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> Written;
 
     /// How much memory the unwritten reply holds.
     fn held_bytes(&self) -> usize;
@@ -36,21 +35,22 @@ pub struct Frames<I> {
 }
 
 impl<I> Frames<I> {
-    /// Makes the array from an iterator of frames.
     pub fn new(items: I) -> Box<Self> {
         Self { items, begun: false }.into()
     }
 }
 
 impl<I: ExactSizeIterator<Item = Frame> + Send> LongReply for Frames<I> {
-    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
-        if !std::mem::replace(&mut self.begun, true) {
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> Written {
+        if !self.begun {
+            self.begun = true;
             resp::write_array_header(self.items.len() as u64, turn.output);
         }
+        let Some(frame) = self.items.next() else { return Written::All };
         let before = turn.output.len();
-        let done = self.items.next().map(|frame| protocol.write(frame, turn.output)).is_none();
+        protocol.write(frame, turn.output);
         turn.spend(turn.output.len() - before);
-        done
+        Written::Partly
     }
 
     fn held_bytes(&self) -> usize {
@@ -74,25 +74,23 @@ impl<I> Lines<I> {
 }
 
 impl<I: Iterator<Item = Option<String>> + Send> LongReply for Lines<I> {
-    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> bool {
+    fn step(&mut self, protocol: Protocol, turn: &mut Turn<'_>) -> Written {
         turn.spend(4 * ITEM_COST);
-        match self.lines.as_mut().map(Iterator::next) {
-            Some(Some(line)) => {
-                self.text.extend_from_slice(line.unwrap_or_default().as_bytes());
-                self.gathered_bytes = self.text.len();
-            }
-            Some(None) => {
-                self.lines = None;
-                protocol.write_text_header(self.text.len(), turn.output);
-                self.text.extend_from_slice(b"\r\n");
-            }
-            None => {
-                let len = self.text.len().min(PIECE_BYTES);
-                turn.output.extend_from_slice(&self.text[..len]);
-                self.text.advance(len);
-            }
+        let Some(lines) = &mut self.lines else {
+            let len = self.text.len().min(PIECE_BYTES);
+            turn.output.extend_from_slice(&self.text[..len]);
+            self.text.advance(len);
+            return if self.text.is_empty() { Written::All } else { Written::Partly };
+        };
+        if let Some(line) = lines.next() {
+            self.text.extend_from_slice(line.unwrap_or_default().as_bytes());
+            self.gathered_bytes = self.text.len();
+        } else {
+            self.lines = None;
+            protocol.write_text_header(self.text.len(), turn.output);
+            self.text.extend_from_slice(b"\r\n");
         }
-        self.lines.is_none() && self.text.is_empty()
+        Written::Partly
     }
 
     fn held_bytes(&self) -> usize {
@@ -101,7 +99,7 @@ impl<I: Iterator<Item = Option<String>> + Send> LongReply for Lines<I> {
 }
 
 /// The names of the tags that a user asks for and may see, in order.
-pub struct Names<I> {
+pub struct TagNames<I> {
     /// The tags still to look at, each with its cursor, or `None` once the names are gathered.
     tags: Option<I>,
     /// How many more to look at, if this is a page of a scan.
@@ -114,7 +112,7 @@ pub struct Names<I> {
     gathered: usize,
 }
 
-impl<I> Names<I> {
+impl<I> TagNames<I> {
     /// Makes a plain list of names, or with `page`, a reply to `SCAN` that looks at that many tags.
     pub fn new(
         tags: I,
@@ -134,31 +132,31 @@ impl<I> Names<I> {
             self.gathered += 1;
         }
     }
+
+    /// Writes what comes before the names. `cursor` is that of a scan's next page.
+    fn end_gathering(&mut self, cursor: u64, turn: &mut Turn<'_>) {
+        self.tags = None;
+        if self.page.is_some() {
+            resp::write_array_header(2, turn.output);
+            resp::write_bulk(cursor.to_string().as_bytes(), turn.output);
+        }
+        resp::write_array_header(self.names.len() as u64, turn.output);
+    }
 }
 
-impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> LongReply for Names<I> {
-    fn step(&mut self, _: Protocol, turn: &mut Turn<'_>) -> bool {
+impl<I: Iterator<Item = (u64, Arc<Tag>)> + Send> LongReply for TagNames<I> {
+    fn step(&mut self, _: Protocol, turn: &mut Turn<'_>) -> Written {
         turn.spend(ITEM_COST);
-        match self.tags.as_mut().map(Iterator::next) {
-            Some(Some((_, tag))) if self.page != Some(0) => self.gather(&tag, turn),
-            Some(next) => {
-                self.tags = None;
-                if self.page.is_some() {
-                    resp::write_array_header(2, turn.output);
-                    resp::write_bulk(
-                        &next.map_or(0, |(cursor, _)| cursor).to_string().into_bytes(),
-                        turn.output,
-                    );
-                }
-                resp::write_array_header(self.names.len() as u64, turn.output);
+        if let Some(tags) = &mut self.tags {
+            match tags.next() {
+                Some((_, tag)) if self.page != Some(0) => self.gather(&tag, turn),
+                Some((cursor, _)) => self.end_gathering(cursor, turn),
+                None => self.end_gathering(0, turn),
             }
-            None => self
-                .names
-                .pop()
-                .iter()
-                .for_each(|name| resp::write_bulk(name.0.as_bytes(), turn.output)),
+        } else if let Some(Reverse(name)) = self.names.pop() {
+            resp::write_bulk(name.as_bytes(), turn.output);
         }
-        self.tags.is_none() && self.names.is_empty()
+        if self.tags.is_none() && self.names.is_empty() { Written::All } else { Written::Partly }
     }
 
     /// Counts only the list, since a long name's text is shared with its tag.

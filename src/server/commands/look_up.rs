@@ -17,7 +17,9 @@ pub fn look_up(
     let found = table.iter().find(|command| is(call.args.at(0), command.name));
     let mut command =
         found.ok_or_else(|| unsupported(call.args.at(0)).unwrap_or_else(|| unknown(call)))?;
-    if let Some(word) = call.args.get(1).filter(|_| !command.subcommands.is_empty()) {
+    if !command.subcommands.is_empty()
+        && let Some(word) = call.args.get(1)
+    {
         command = command.subcommands.iter().find(|sub| is(word, sub.word())).ok_or_else(|| {
             let parent = command.name.to_uppercase();
             Code::Err.because(format!("unknown subcommand '{}'. Try {parent} HELP.", excerpt(word)))

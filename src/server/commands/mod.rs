@@ -18,7 +18,6 @@
 //!    it random arguments by themselves; if its reply depends on the time, exempt it in
 //!    `any_request`.
 
-pub mod batch;
 pub mod call;
 pub mod caller;
 mod cluster;
@@ -31,6 +30,7 @@ mod expiry;
 mod hashes;
 mod held;
 mod id_parts;
+pub mod id_replies;
 pub mod ids;
 mod info;
 mod job;

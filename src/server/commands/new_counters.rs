@@ -2,8 +2,8 @@
 //! [held](super::held).
 
 use super::counters::Counters;
-use super::held::Held;
-use super::view::{Event, View};
+use super::held::HeldCounter;
+use super::view::{CounterEvent, View};
 use crate::engine::{DrawRequest, Error, Ids, MAX_NARROW_ID, Operation};
 use crate::server::refusal::Refusal;
 use crate::server::wording::about;
@@ -16,7 +16,8 @@ pub async fn hold_draw(
     name: &str,
     count: u64,
 ) -> Result<Option<Ids>, Refusal> {
-    let (registry, held) = (&counters.service.registry, view.held(|held| held.get(name)));
+    let registry = &counters.service.registry;
+    let held = view.held(|held| held.get(name));
     let last = held.map_or(0, |held| held.last) + count;
     let counts_up = match registry.find(name).await.map_err(about(name))? {
         Some(source) => {
@@ -38,8 +39,8 @@ pub async fn create(counters: &Counters<'_>, view: &View, name: &str) -> Result<
     view.held(|held| held.remove(name));
     match held {
         // One ID can't be a start, so it is drawn and counted like any other.
-        Held { last: 1, was_set: false, .. } => draw_first(counters, name).await,
-        Held { first, last, .. } => counters.start(name, first, last).await,
+        HeldCounter { last: 1, was_set: false, .. } => draw_first(counters, name).await,
+        HeldCounter { first, last, .. } => counters.start(name, first, last).await,
     }
 }
 
@@ -55,7 +56,7 @@ async fn draw_first(counters: &Counters<'_>, name: &str) -> Result<(), Refusal> 
     let registry = &counters.service.registry;
     let source = registry.open_to_draw(name, false).await.map_err(about(name))?;
     match registry.begin(source, Operation::Draw(DrawRequest::From { first: 1, count: 1 })).await {
-        Ok(_) => counters.note(name, Event::Drew { first: 1, last: 1 }),
+        Ok(_) => counters.note(name, CounterEvent::Drew { first: 1, last: 1 }),
         Err(Error::Conflict) => return Err(counters.conflict(name)),
         Err(error) => return Err(about(name)(error)),
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::call::{Call, Outcome, Reply, is, later, syntax_error};
 use super::caller::Caller;
 use super::keys::pattern;
-use super::long::Names;
+use super::long::TagNames;
 use crate::common::pattern::Pattern;
 use crate::engine::{Tag, just_after};
 use crate::server::refusal::{Code, Refusal};
@@ -22,7 +22,9 @@ const MOST_IN_A_FAMILY: usize = 1000;
 pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let cursor = str::from_utf8(call.args.at(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
     let cursor = cursor.ok_or_else(|| Code::Err.because("invalid cursor"))?;
-    let (mut wanted, mut count, mut strings) = (Pattern::any(), 10, true);
+    let mut wanted = Pattern::any();
+    let mut count = 10;
+    let mut strings = true;
     for at in (2..call.args.len()).step_by(2) {
         match (call.args.at(at), call.args.get(at + 1).ok_or_else(syntax_error)?) {
             (option, text) if is(option, "match") => wanted = pattern(text)?,
@@ -36,19 +38,21 @@ pub fn scan<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             _ => return Err(syntax_error()),
         }
     }
-    let (user, service) = (caller.user()?.clone(), caller.service);
-    if let Some(family) = family_of(service, &wanted).filter(|_| strings) {
+    let user = caller.user()?.clone();
+    let service = caller.service;
+    if strings && let Some(family) = family_of(service, &wanted) {
         let scan = FamilyScan { service, user, family, wanted, count: count.min(MOST_IN_A_FAMILY) };
         return later(scan.page(cursor));
     }
     service.registry.check_listed()?;
     let tags = service.registry.tags().from(cursor);
-    Ok(Reply::Long(Names::new(tags, Some(count), user, strings.then_some(wanted))))
+    Ok(Reply::Long(TagNames::new(tags, Some(count), user, strings.then_some(wanted))))
 }
 
 /// The live family whose prefix every matching name starts with, if there is one.
 fn family_of(service: &Service, wanted: &Pattern) -> Option<Arc<Tag>> {
-    let (tags, prefix) = (service.registry.tags(), wanted.prefix());
+    let tags = service.registry.tags();
+    let prefix = wanted.prefix();
     let family = tags.get(tags.family_of(&format!("{prefix}*"))?.as_bytes())?;
     // A pattern that is exactly the family's name asks for the family, and not for its members.
     (!family.is_dropped() && !wanted.is_just(&family.name)).then_some(family)
@@ -65,8 +69,10 @@ struct FamilyScan<'a> {
 
 impl FamilyScan<'_> {
     async fn page(self, cursor: u64) -> Result<Frame, Refusal> {
-        let (Service { registry, cursors, .. }, prefix) = (self.service, self.wanted.prefix());
-        let (mut names, mut from) = (Vec::new(), prefix.clone());
+        let Service { registry, cursors, .. } = self.service;
+        let prefix = self.wanted.prefix();
+        let mut names = Vec::new();
+        let mut from = prefix.clone();
         if Cursors::is_for_members(cursor) {
             let unknown =
                 || Code::Err.because("invalid cursor: it is too old, or from another node");
@@ -76,10 +82,11 @@ impl FamilyScan<'_> {
                 .ok_or_else(unknown)?;
         } else {
             let mut tags = registry.tags().from(cursor);
-            let live = tags.by_ref().take(self.count).filter(|(_, tag)| !tag.is_dropped());
-            names.extend(
-                live.map(|(_, tag)| tag.name.to_string()).filter(|name| *name != self.family.name),
-            );
+            for (_, tag) in tags.by_ref().take(self.count) {
+                if !tag.is_dropped() && tag.name != self.family.name {
+                    names.push(tag.name.to_string());
+                }
+            }
             if let Some((next, _)) = tags.next() {
                 return Ok(self.reply(next, names));
             }

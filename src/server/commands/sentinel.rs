@@ -89,7 +89,8 @@ fn chosen_master(caller: &Caller<'_>) -> Option<Candidate> {
 }
 
 fn master_entry(caller: &Caller<'_>) -> Option<Frame> {
-    let (sentinel, master) = (&caller.service.sentinel, chosen_master(caller)?);
+    let sentinel = &caller.service.sentinel;
+    let master = chosen_master(caller)?;
     let more = [
         ("runid", &*master.run_id),
         ("role-reported", "master"),
@@ -107,9 +108,11 @@ fn entry(name: &str, at: &Endpoint, flags: &str, more: &[(&str, &str)]) -> Frame
 }
 
 fn check_name(caller: &Caller<'_>, call: Call<'_>) -> Result<(), Refusal> {
-    (call.args.at(2) == caller.service.sentinel.name.as_bytes())
-        .then_some(())
-        .ok_or_else(no_such_master)
+    if call.args.at(2) == caller.service.sentinel.name.as_bytes() {
+        Ok(())
+    } else {
+        Err(no_such_master())
+    }
 }
 
 fn no_such_master() -> Refusal {

@@ -1,11 +1,12 @@
 //! Subscriptions, through which Sentinel's clients hear of a new master. Nothing else is published.
 
+use std::collections::BTreeSet;
 use std::task::{Context, Poll, ready};
 
 use futures_util::StreamExt;
 
 use super::call::{Call, Outcome, Reply, reply};
-use super::caller::Caller;
+use super::caller::{Caller, Subscriptions};
 use super::keys;
 use crate::server::refusal::Code;
 use crate::server::resp::{self, Frame};
@@ -15,8 +16,15 @@ const MAX_CHANNEL_BYTES: usize = 256;
 
 const SWITCH_MASTER: &str = "+switch-master";
 
-/// `SUBSCRIBE` if `KIND` is 0, and `PSUBSCRIBE` if it is 1.
-pub fn subscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
+/// Whether a command is about channels, as `SUBSCRIBE` is, or about patterns, as `PSUBSCRIBE` is.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Channel,
+    Pattern,
+}
+
+/// `SUBSCRIBE` and `PSUBSCRIBE`.
+pub fn subscribe<'a>(caller: &mut Caller<'a>, call: Call<'_>, topic: Topic) -> Outcome<'a> {
     let names = || call.args.from(1);
     if caller.subscription_count() + names().len() > MAX_SUBSCRIPTIONS
         || names().any(|name| name.len() > MAX_CHANNEL_BYTES)
@@ -27,29 +35,37 @@ pub fn subscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>)
     if caller.subscription_count() == 0 {
         caller.switches = Some(caller.service.agreement.switches());
     }
-    let acknowledge = |name: &[u8]| {
-        caller.subscriptions[KIND].insert(name.into());
-        acknowledgement(caller, ["subscribe", "psubscribe"][KIND], resp::bulk(name))
+    let verb = match topic {
+        Topic::Channel => "subscribe",
+        Topic::Pattern => "psubscribe",
     };
-    Ok(Reply::Frames(names().map(acknowledge).collect()))
+    let mut frames = Vec::new();
+    for name in names() {
+        subscribed(caller, topic).insert(name.into());
+        frames.push(acknowledgement(caller, verb, resp::bulk(name)));
+    }
+    Ok(Reply::Frames(frames))
 }
 
-/// `UNSUBSCRIBE` if `KIND` is 0, and `PUNSUBSCRIBE` if it is 1. With no names, it ends all
-/// subscriptions of that kind.
-pub fn unsubscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let verb = ["unsubscribe", "punsubscribe"][KIND];
+/// `UNSUBSCRIBE` and `PUNSUBSCRIBE`. With no names, they end all subscriptions of their kind.
+pub fn unsubscribe<'a>(caller: &mut Caller<'a>, call: Call<'_>, topic: Topic) -> Outcome<'a> {
+    let verb = match topic {
+        Topic::Channel => "unsubscribe",
+        Topic::Pattern => "punsubscribe",
+    };
     let names: Vec<Vec<u8>> = match call.args.len() {
-        1 => caller.subscriptions[KIND].iter().cloned().collect(),
+        1 => subscribed(caller, topic).iter().cloned().collect(),
         _ => call.args.from(1).map(Vec::from).collect(),
     };
     if names.is_empty() {
         return reply(acknowledgement(caller, verb, Frame::Null));
     }
-    let acknowledge = |name: Vec<u8>| {
-        caller.subscriptions[KIND].remove(&name);
-        acknowledgement(caller, verb, resp::bulk(name))
-    };
-    Ok(Reply::Frames(names.into_iter().map(acknowledge).collect()))
+    let mut frames = Vec::new();
+    for name in names {
+        subscribed(caller, topic).remove(&name);
+        frames.push(acknowledgement(caller, verb, resp::bulk(name)));
+    }
+    Ok(Reply::Frames(frames))
 }
 
 /// Waits for the next change of master, and gives the messages that the connection is owed for it.
@@ -57,15 +73,28 @@ pub fn unsubscribe<'a, const KIND: usize>(caller: &mut Caller<'a>, call: Call<'_
 pub fn poll_messages(caller: &mut Caller<'_>, cx: &mut Context<'_>) -> Poll<Vec<Frame>> {
     let Some(switches) = &mut caller.switches else { return Poll::Pending };
     let Some(text) = ready!(switches.poll_next_unpin(cx)) else { return Poll::Pending };
-    let [channels, patterns] = &caller.subscriptions;
+    let Subscriptions { channels, patterns } = &caller.subscriptions;
     let message = |head: &[&[u8]]| {
         let tail = [SWITCH_MASTER, &text].map(resp::bulk);
         resp::push(head.iter().map(resp::bulk).chain(tail))
     };
-    let direct = channels.contains(SWITCH_MASTER.as_bytes()).then(|| message(&[b"message"]));
-    let matches = |it: &&Vec<u8>| keys::pattern(it).is_ok_and(|it| it.matches(SWITCH_MASTER));
-    let matched = patterns.iter().filter(matches).map(|pattern| message(&[b"pmessage", pattern]));
-    Poll::Ready(direct.into_iter().chain(matched).collect())
+    let mut messages = Vec::new();
+    if channels.contains(SWITCH_MASTER.as_bytes()) {
+        messages.push(message(&[b"message"]));
+    }
+    for pattern in patterns {
+        if keys::pattern(pattern).is_ok_and(|pattern| pattern.matches(SWITCH_MASTER)) {
+            messages.push(message(&[b"pmessage", pattern]));
+        }
+    }
+    Poll::Ready(messages)
+}
+
+fn subscribed<'c>(caller: &'c mut Caller<'_>, topic: Topic) -> &'c mut BTreeSet<Vec<u8>> {
+    match topic {
+        Topic::Channel => &mut caller.subscriptions.channels,
+        Topic::Pattern => &mut caller.subscriptions.patterns,
+    }
 }
 
 fn acknowledgement(caller: &Caller<'_>, verb: &str, name: Frame) -> Frame {

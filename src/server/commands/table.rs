@@ -7,6 +7,7 @@ use super::call::{Call, Outcome, is};
 use super::caller::Caller;
 use super::command::{Command, Handler, Reach};
 use super::job::Job;
+use super::subscribe::Topic;
 use super::{
     cluster, connection, describe, expiry, hashes, id_parts, ids, info, keys, scan, script,
     sentinel, subscribe, tag_info, tags, transaction,
@@ -86,10 +87,10 @@ pub static COMMANDS: &[Command] = &[
     row("readwrite", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
     row("asking", "", 1, MONITOR, cluster::accept, "Is accepted on a cluster: address, and does nothing."),
     group("sentinel", SENTINEL, "Lets Sentinel's clients find a node."),
-    alone(row("subscribe", "channel...", -2, MONITOR, subscribe::subscribe::<0>, "Listens to channels. Only +switch-master is ever published.")),
-    alone(row("psubscribe", "pattern...", -2, MONITOR, subscribe::subscribe::<1>, "Listens to the channels that match.")),
-    alone(row("unsubscribe", "[channel]...", -1, MONITOR, subscribe::unsubscribe::<0>, "Ends subscriptions to channels.")),
-    alone(row("punsubscribe", "[pattern]...", -1, MONITOR, subscribe::unsubscribe::<1>, "Ends subscriptions to patterns.")),
+    alone(row("subscribe", "channel...", -2, MONITOR, |caller, call| subscribe::subscribe(caller, call, Topic::Channel), "Listens to channels. Only +switch-master is ever published.")),
+    alone(row("psubscribe", "pattern...", -2, MONITOR, |caller, call| subscribe::subscribe(caller, call, Topic::Pattern), "Listens to the channels that match.")),
+    alone(row("unsubscribe", "[channel]...", -1, MONITOR, |caller, call| subscribe::unsubscribe(caller, call, Topic::Channel), "Ends subscriptions to channels.")),
+    alone(row("punsubscribe", "[pattern]...", -1, MONITOR, |caller, call| subscribe::unsubscribe(caller, call, Topic::Pattern), "Ends subscriptions to patterns.")),
     refused("decr"), refused("decrby"), refused("del"), refused("unlink"), refused("getset"), refused("hdel"),
     refused("flushall"), refused("flushdb"),
 ];
@@ -175,8 +176,18 @@ const fn row(
     run: Handler,
     summary: &'static str,
 ) -> Command {
-    let (immediate, reach, job) = (false, Reach::Anything, Job::Other);
-    Command { name, arity, role, usage, summary, subcommands: &[], immediate, reach, job, run }
+    Command {
+        name,
+        arity,
+        role,
+        usage,
+        summary,
+        subcommands: &[],
+        immediate: false,
+        reach: Reach::Anything,
+        job: Job::Other,
+        run,
+    }
 }
 
 const fn draws(command: Command) -> Command {

@@ -12,7 +12,8 @@ use crate::server::wording::{about, message};
 /// `TAG INFO`: the tag's settings, its highest mark, and this node's figures for it. A member has
 /// its own mark, next ID and used share, and the rest from its family, if the user may see that.
 pub fn info<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (name, registry) = (caller.tag_name(call.args.at(2))?, &caller.service.registry);
+    let name = caller.tag_name(call.args.at(2))?;
+    let registry = &caller.service.registry;
     let user = caller.user()?.clone();
     later(async move {
         let source = registry.open(&name).await.map_err(about(&name))?;
@@ -37,10 +38,14 @@ fn describe(
     let seconds = |value: Option<f64>| number(value.map(|seconds| seconds.min(1e15) as u64));
     let traffic = |value: u64| number(user.sees_traffic(report).then_some(value));
     let mut fields = vec![("name", resp::bulk(source.name()))];
-    fields.extend(source.member.as_ref().map(|_| ("family", resp::bulk(&*tag.name))));
+    if source.member.is_some() {
+        fields.push(("family", resp::bulk(&*tag.name)));
+    }
     fields.extend(settings_in_force(&state).map(|(name, value)| (name, resp::bulk(value))));
     let rotations = state.rotations().finished();
-    if let Some(first) = state.given_settings().get("token_key").filter(|_| !rotations.is_empty()) {
+    if !rotations.is_empty()
+        && let Some(first) = state.given_settings().get("token_key")
+    {
         let keys = [(first, 0)].into_iter().chain(rotations.iter().map(|it| (&*it.key, it.from)));
         let pair = |(key, from)| resp::array([resp::bulk(key), id_frame(from, &state)]);
         fields.push(("token_keys", resp::array(keys.map(pair))));

@@ -28,19 +28,17 @@ pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 /// `TAG ADVANCE`: makes the tag's later IDs higher than the given one.
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
+    let (name, registry) = target(caller, call)?;
+    let id = call.id(3)?;
     operate(registry, name, Operation::Advance(id, Asker::Admin), |_| resp::ok())
 }
 
 /// `TAG IMPORT`, which `nextid import` sends: creates or raises a counter, so that its next ID is
 /// above another system's last. The reply is what the name stands for, and what `GET` gave before.
 pub fn import<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let ((name, registry), id) = (target(caller, call)?, call.id(3)?);
-    let operation = match call.args.from(4).collect::<Vec<_>>()[..] {
-        [] => Operation::Import(id),
-        [option] if is(option, "dryrun") => Operation::Read,
-        _ => return Err(syntax_error()),
-    };
+    let (name, registry) = target(caller, call)?;
+    let id = call.id(3)?;
+    let operation = if is_dry_run(call)? { Operation::Read } else { Operation::Import(id) };
     operate(registry, name, operation, |done| {
         let is_member = done.source.as_ref().is_some_and(|source| source.member.is_some());
         resp::array([
@@ -57,13 +55,10 @@ pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if !caller.user()?.sees_all {
         return Err(Code::NoPerm.because("TAG SKIP needs a user who may see every tag"));
     }
-    let (tags, ids) = (keys::pattern(call.args.at(2))?, call.integer(3)?);
-    let ids = u64::try_from(ids).map_err(|_| Code::Err.because("a skip can't be negative"))?;
-    let dry_run = match call.args.from(4).collect::<Vec<_>>()[..] {
-        [] => false,
-        [option] if is(option, "dryrun") => true,
-        _ => return Err(syntax_error()),
-    };
+    let tags = keys::pattern(call.args.at(2))?;
+    let ids = u64::try_from(call.integer(3)?)
+        .map_err(|_| Code::Err.because("a skip can't be negative"))?;
+    let dry_run = is_dry_run(call)?;
     let registry = &caller.service.registry;
     later(async move {
         let Skipped { moved, in_doubt, needs_general_skip } =
@@ -76,7 +71,7 @@ pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
             ("moved_count", resp::integer(moved.len() as u64)),
             ("in_doubt", first(&in_doubt)),
             ("in_doubt_count", resp::integer(in_doubt.len() as u64)),
-            ("needs_general_skip", resp::integer(u64::from(needs_general_skip))),
+            ("needs_general_skip", resp::flag(needs_general_skip)),
         ]))
     })
 }
@@ -125,6 +120,15 @@ pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Registry), Refusal> {
     Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
+}
+
+/// Reads the one option of `TAG IMPORT` and `TAG SKIP`.
+fn is_dry_run(call: Call<'_>) -> Result<bool, Refusal> {
+    match call.args.from(4).collect::<Vec<_>>()[..] {
+        [] => Ok(false),
+        [option] if is(option, "dryrun") => Ok(true),
+        _ => Err(syntax_error()),
+    }
 }
 
 fn given_settings(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refusal> {

@@ -15,6 +15,13 @@ pub fn work_in(time: Duration) -> usize {
     (time.as_nanos() / 10) as usize
 }
 
+/// How much of a reply is in the output. The rest needs another call, in this turn or a later one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Written {
+    All,
+    Partly,
+}
+
 /// One connection's turn on its thread: where replies go, and how much work it may still do.
 pub struct Turn<'o> {
     pub output: &'o mut BytesMut,
@@ -22,7 +29,6 @@ pub struct Turn<'o> {
 }
 
 impl<'o> Turn<'o> {
-    /// Starts a turn with a full budget.
     pub fn new(output: &'o mut BytesMut) -> Self {
         Self { output, budget: BUDGET }
     }

@@ -48,7 +48,6 @@ impl Protocol {
     }
 }
 
-/// The reply `+OK`.
 pub fn ok() -> Frame {
     simple("OK")
 }
@@ -89,7 +88,6 @@ pub fn text(lines: String) -> Frame {
     }
 }
 
-/// An array of replies.
 pub fn array(items: impl IntoIterator<Item = Frame>) -> Frame {
     Frame::Array { data: items.into_iter().collect(), attributes: None }
 }

@@ -1,7 +1,9 @@
 //! The Redis protocol: framing requests and writing replies.
 //!
-//! `redis-protocol` encodes every reply but the IDs. It never sees a client's bytes, because its
-//! decoder recurses without a limit and starts over after each partial read.
+//! `redis-protocol` encodes every reply but the IDs. It is also the oracle of the scanner's tests, but
+//! never sees a client's bytes. Its decoder recurses without a limit, so 32 KB of nested arrays overflow the stack. It
+//! also starts over after each partial read, has no limits on length, knows no inline commands, and allocates for each
+//! request.
 
 mod frame;
 mod ids;

@@ -72,7 +72,7 @@ impl<'a> Args<'a> {
 }
 
 /// A whole request. A blank line, `*0` and `*-1` have no arguments, and get no reply.
-pub struct Request<'a> {
+pub struct ScannedRequest<'a> {
     pub args: Args<'a>,
     /// How many bytes of the input it takes up.
     pub len: usize,
@@ -100,7 +100,7 @@ impl Scanner {
         &'a mut self,
         input: &'a [u8],
         limits: &RequestLimits,
-    ) -> Result<Option<Request<'a>>, Refusal> {
+    ) -> Result<Option<ScannedRequest<'a>>, Refusal> {
         if self.scanned == 0 {
             self.spans.clear();
         }
@@ -110,7 +110,7 @@ impl Scanner {
             _ => return Ok(None),
         };
         let args = Args { bytes, spans: &self.spans };
-        Ok(Some(Request { args, len: std::mem::take(&mut self.scanned) }))
+        Ok(Some(ScannedRequest { args, len: std::mem::take(&mut self.scanned) }))
     }
 
     /// Whether it has seen a part of a request, and counts on being given the same one again.

@@ -46,8 +46,13 @@ pub struct Buffers<'a> {
 impl<'a> Buffers<'a> {
     /// Makes empty buffers, which hold no memory.
     pub fn new(service: &'a Service) -> Self {
-        let (input, output, peak_bytes, share) = Default::default();
-        Self { input, output, service, peak_bytes, share }
+        Self {
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            service,
+            peak_bytes: 0,
+            share: None,
+        }
     }
 
     /// Swaps each buffer that holds little for the thread's own, and keeps its contents.
@@ -108,7 +113,8 @@ impl<'a> Buffers<'a> {
 
     /// Frees the buffers' spare room, and counts the peak anew from what they and `queued` hold.
     pub fn shrink(&mut self, queued: usize) {
-        (self.input, self.output) = (self.input[..].into(), self.output[..].into());
+        self.input = self.input[..].into();
+        self.output = self.output[..].into();
         self.set_peak(self.input.len() + self.output.len() + queued);
     }
 

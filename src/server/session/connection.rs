@@ -3,8 +3,8 @@
 //! redis-py, phpredis and redis-rb write a whole pipeline before they read. A server that stops
 //! reading while its own write is blocked hangs them, from some 600,000 commands with default
 //! socket buffers. So past the output watermark the session stops but reading goes on, and only
-//! past the buffer limits is the connection closed. A client that half-closes still gets its
-//! replies.
+//! past the buffer limits is the connection closed. While replies are owed, only a byte that the
+//! client takes counts as progress. A client that half-closes still gets its replies.
 
 use std::future::poll_fn;
 use std::io;
@@ -35,6 +35,14 @@ const TICK: Duration = Duration::from_millis(500);
 /// are on their way.
 const LINGER_QUIET: Duration = Duration::from_millis(100);
 const LINGER_LIMIT: Duration = Duration::from_secs(2);
+
+/// Whether a connection has more to do.
+#[derive(PartialEq, Eq)]
+enum Flow {
+    Continue,
+    /// It is over, and all is sent.
+    Done,
+}
 
 /// One client's stream, with its buffers and its session.
 pub struct Connection<'a, S> {
@@ -86,29 +94,28 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     pub async fn run(mut self) -> io::Result<()> {
         let mut turn = |cx: &mut Context<'_>| {
             self.buffers.borrow_spares();
-            let more = self.poll_turn(cx);
+            let flow = self.poll_turn(cx);
             self.buffers.return_spares();
-            more
+            flow
         };
-        while poll_fn(&mut turn).await? {
+        while poll_fn(&mut turn).await? == Flow::Continue {
             tokio::task::yield_now().await;
         }
         drop(timeout(LINGER_LIMIT, self.linger()).await);
         Ok(())
     }
 
-    /// Runs one turn. It is ready with `true` when others should have a turn, and with `false` when
-    /// the connection is done.
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        while ready!(self.poll_ready(cx))? {
+    /// Runs one turn. It is ready when others should have theirs, or when the connection is done.
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Flow>> {
+        while ready!(self.poll_ready(cx))? == Flow::Continue {
             self.execute();
             if std::mem::take(&mut self.should_yield) {
                 // What isn't sent now is sent after the others' turns.
                 let _ = self.poll_send(cx)?;
-                return Poll::Ready(Ok(true));
+                return Poll::Ready(Ok(Flow::Continue));
             }
         }
-        Poll::Ready(Ok(false))
+        Poll::Ready(Ok(Flow::Done))
     }
 
     fn execute(&mut self) {
@@ -118,7 +125,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         let checked =
             self.buffers.check(self.session.queued_bytes(), self.session.is_authenticated());
-        if let (Err(refusal), false) = (checked, matches!(self.stop, Stop::Close)) {
+        if let Err(refusal) = checked
+            && !matches!(self.stop, Stop::Close)
+        {
             self.cut_off(refusal);
         }
     }
@@ -136,12 +145,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     fn set_stop(&mut self, stop: Stop<'a>) {
-        (self.stop, self.blocked) = (stop, None);
+        self.stop = stop;
+        self.blocked = None;
     }
 
-    /// Sends, receives and waits. It is ready with `true` when there is work for the session, and
-    /// with `false` when the connection is done and all is sent.
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+    /// Sends, receives and waits. It is ready when there is work for the session, or when the connection is done.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Flow>> {
         if let Poll::Ready(refusal) = self.buffers.poll_evicted(cx) {
             self.cut_off(refusal);
         }
@@ -152,7 +161,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                 progress.made_progress();
                 let stop = self.session.resume(outcome, &mut self.buffers.output);
                 self.set_stop(stop);
-                return Poll::Ready(Ok(true));
+                return Poll::Ready(Ok(Flow::Continue));
             }
             self.blocked.get_or_insert_with(|| self.service.stats.blocked_clients.hold());
         }
@@ -161,28 +170,28 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         match self.stop {
             Stop::Yield if self.buffers.output.len() < OUTPUT_WATERMARK => {
                 self.should_yield = true;
-                return Poll::Ready(Ok(true));
+                return Poll::Ready(Ok(Flow::Continue));
             }
-            Stop::Close if sent => return Poll::Ready(Ok(false)),
-            Stop::Input if sent && input_over => return Poll::Ready(Ok(false)),
+            Stop::Close if sent => return Poll::Ready(Ok(Flow::Done)),
+            Stop::Input if sent && input_over => return Poll::Ready(Ok(Flow::Done)),
             // Messages wait until all is sent, so they can't pile up for a client that doesn't read.
             Stop::Input
                 if sent && self.session.poll_published(cx, &mut self.buffers.output).is_ready() =>
             {
-                return Poll::Ready(Ok(true));
+                return Poll::Ready(Ok(Flow::Continue));
             }
             _ => {}
         }
         if self.poll_watchdog(cx)?.is_ready() {
-            return Poll::Ready(Ok(true));
+            return Poll::Ready(Ok(Flow::Continue));
         }
         if !self.end_of_input
             && (!sent || matches!(self.stop, Stop::Input))
             && self.poll_receive(cx)?.is_ready()
         {
-            return Poll::Ready(Ok(true));
+            return Poll::Ready(Ok(Flow::Continue));
         }
-        self.poll_shutdown(cx).map(|()| Ok(true))
+        self.poll_shutdown(cx).map(|()| Ok(Flow::Continue))
     }
 
     /// Writes the output. It is ready when there is nothing left to send.
@@ -194,7 +203,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                 all if all == output.len() => output.clear(),
                 some => output.advance(some),
             }
-            (self.unflushed, self.watchdog.active) = (true, true);
+            self.unflushed = true;
+            self.watchdog.active = true;
         }
         if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
@@ -248,7 +258,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             self.watchdog = Watchdog::default();
             return Poll::Pending;
         }
-        let (watchdog, limits) = (&mut self.watchdog, &self.service.limits);
+        let watchdog = &mut self.watchdog;
+        let limits = &self.service.limits;
         let timer = watchdog.timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
         ready!(timer.as_mut().poll(cx));
         timer.as_mut().reset(Instant::now() + TICK);
@@ -256,10 +267,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         watchdog.quiet = if stalled { watchdog.quiet + TICK } else { Duration::ZERO };
         watchdog.unauthenticated =
             if authenticated { Duration::ZERO } else { watchdog.unauthenticated + TICK };
-        let (too_quiet, too_late) = (
-            watchdog.quiet >= limits.stall_timeout,
-            watchdog.unauthenticated >= limits.auth_timeout,
-        );
+        let too_quiet = watchdog.quiet >= limits.stall_timeout;
+        let too_late = watchdog.unauthenticated >= limits.auth_timeout;
         if unsent && ((stalled && too_quiet) || too_late) {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         } else if too_late {

@@ -10,13 +10,13 @@ use super::input::Input;
 use super::replies::{Replies, is_wait};
 use super::shortcut;
 use crate::engine::Series;
-use crate::server::commands::batch::IdBatch;
 use crate::server::commands::call::{Call, Outcome, Pending, Reply};
 use crate::server::commands::caller::Caller;
 use crate::server::commands::dispatch;
+use crate::server::commands::id_replies::IdReplies;
 use crate::server::commands::long::LongReply;
 use crate::server::commands::subscribe::poll_messages;
-use crate::server::commands::turn::Turn;
+use crate::server::commands::turn::{Turn, Written};
 use crate::server::resp::{self, RequestLimits, Scanner};
 use crate::server::service::Service;
 use crate::server::service::stats::Client;
@@ -44,7 +44,7 @@ pub struct Session<'a> {
     caller: Caller<'a>,
     scanner: Scanner,
     /// A reply of IDs that is partly written.
-    batch: Option<IdBatch>,
+    ids: Option<IdReplies>,
     /// A long reply that is partly written.
     long: Option<Box<dyn LongReply + 'a>>,
     /// What is left of a transaction. It runs before any more input does.
@@ -54,11 +54,16 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Makes the session of a new connection.
     pub fn new(service: &'a Service, client: Arc<Client>) -> Self {
-        let (scanner, batch, long, replay, replies, commands) = Default::default();
-        let caller = Caller::new(service, client);
-        Self { caller, scanner, batch, long, replay, replies, commands }
+        Self {
+            caller: Caller::new(service, client),
+            scanner: Scanner::default(),
+            ids: None,
+            long: None,
+            replay: BytesMut::new(),
+            replies: Replies::default(),
+            commands: 0,
+        }
     }
 
     /// Runs commands from `input` for one turn, removes them from it, and appends their replies to
@@ -70,12 +75,12 @@ impl<'a> Session<'a> {
             if turn.is_over() {
                 break Stop::Yield;
             }
-            if let Some(batch) = &mut self.batch {
-                if batch.write(turn) {
-                    self.batch = None;
+            if let Some(ids) = &mut self.ids {
+                if ids.write(turn) == Written::All {
+                    self.ids = None;
                 }
             } else if let Some(long) = &mut self.long {
-                if long.step(self.caller.protocol, turn) {
+                if long.step(self.caller.protocol, turn) == Written::All {
                     self.long = None;
                 }
             } else if let Some(stop) = self.step(input, turn) {
@@ -98,7 +103,9 @@ impl<'a> Session<'a> {
     #[inline]
     pub fn poll_published(&mut self, cx: &mut Context<'_>, output: &mut BytesMut) -> Poll<()> {
         let messages = ready!(poll_messages(&mut self.caller, cx));
-        messages.into_iter().for_each(|message| self.caller.protocol.write(message, output));
+        for message in messages {
+            self.caller.protocol.write(message, output);
+        }
         Poll::Ready(())
     }
 
@@ -123,17 +130,21 @@ impl<'a> Session<'a> {
 
     /// Frees all that is queued, for a connection that will run nothing more.
     pub fn abandon(&mut self) {
-        (self.batch, self.long, self.replay, self.replies, self.caller.transaction) =
-            Default::default();
+        self.ids = None;
+        self.long = None;
+        self.replay = BytesMut::new();
+        self.replies = Replies::default();
+        self.caller.transaction = None;
     }
 
     /// Answers the first command that is owed a reply, or else runs the input's first, and any after it that
     /// can be served along with it.
     fn step(&mut self, received: &mut BytesMut, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
         let Self { caller, scanner, replay, replies, commands, .. } = self;
-        let limits = match caller.user.is_some() || !replay.is_empty() {
-            true => &RequestLimits::AUTHENTICATED,
-            false => &RequestLimits::BEFORE_AUTH,
+        let limits = if caller.user.is_some() || !replay.is_empty() {
+            &RequestLimits::AUTHENTICATED
+        } else {
+            &RequestLimits::BEFORE_AUTH
         };
         let input = &mut Input { replay, received, commands };
         if !replies.is_empty() {
@@ -203,9 +214,9 @@ impl<'a> Session<'a> {
     fn answer(&mut self, outcome: Outcome<'a>, turn: &mut Turn<'_>) -> Option<Stop<'a>> {
         let protocol = self.caller.protocol;
         match outcome {
-            Ok(Reply::Ids(mut batch)) => {
-                if !batch.write(turn) {
-                    self.batch = Some(batch);
+            Ok(Reply::Ids(mut ids)) => {
+                if ids.write(turn) == Written::Partly {
+                    self.ids = Some(ids);
                 }
             }
             Ok(Reply::Integers(runs)) => {
@@ -217,7 +228,9 @@ impl<'a> Session<'a> {
             Ok(Reply::Long(long)) => self.long = Some(long),
             Ok(Reply::Frame(frame)) => protocol.write(*frame, turn.output),
             Ok(Reply::Frames(frames)) => {
-                frames.into_iter().for_each(|frame| protocol.write(frame, turn.output))
+                for frame in frames {
+                    protocol.write(frame, turn.output);
+                }
             }
             Ok(Reply::Later(pending) | Reply::Queued(pending, _)) => {
                 return Some(Stop::Wait(pending));
@@ -234,7 +247,9 @@ impl<'a> Session<'a> {
             }
             Ok(Reply::Executed(None)) => protocol.write_null_array(turn.output),
             Ok(Reply::Close(last)) => {
-                last.into_iter().for_each(|frame| protocol.write(frame, turn.output));
+                for frame in last {
+                    protocol.write(frame, turn.output);
+                }
                 return Some(Stop::Close);
             }
             Err(refusal) => {

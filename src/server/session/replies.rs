@@ -34,19 +34,19 @@ const BYTES_PER_WAIT: usize = 1024;
 /// The commands that have left the input, and whose replies are not written yet.
 #[derive(Default)]
 pub struct Replies<'a> {
-    entries: VecDeque<Entry<'a>>,
+    entries: VecDeque<OwedReply<'a>>,
     bytes: usize,
     /// The keys whose fields a queued command may yet list. No command on their fields runs before it has.
     listed: HashSet<Vec<u8>>,
 }
 
-struct Entry<'a> {
-    state: State<'a>,
+struct OwedReply<'a> {
+    state: ReplyState<'a>,
     /// The memory that it holds.
     bytes: usize,
 }
 
-enum State<'a> {
+enum ReplyState<'a> {
     /// For a command that has yet to begin its wait, also the key that a round must leave alone.
     Run(Outcome<'a>, Option<Vec<u8>>),
     /// Its wait is part of the present round.
@@ -63,22 +63,24 @@ impl<'a> Replies<'a> {
 
     /// How much memory the commands hold.
     pub fn held_bytes(&self) -> usize {
-        self.bytes + self.entries.capacity() * size_of::<Entry<'a>>()
+        self.bytes + self.entries.capacity() * size_of::<OwedReply<'a>>()
     }
 
     /// Takes the first outcome. It is a wait only if that has to go on, and then the commands behind it have begun.
     pub fn next(&mut self, caller: &mut Caller<'a>, input: &mut Input<'_>) -> Option<Outcome<'a>> {
-        let Some(Entry { state, bytes }) = self.entries.pop_front() else {
+        let Some(OwedReply { state, bytes }) = self.entries.pop_front() else {
             *self = Self::default();
             return None;
         };
         self.bytes -= bytes;
         let (outcome, key) = match state {
-            State::Run(outcome, key) => (outcome, key),
-            State::PutOff(raw) => {
+            ReplyState::Run(outcome, key) => (outcome, key),
+            ReplyState::PutOff(raw) => {
                 with_call(&raw, |call| self.run(caller, call)).expect("it was whole")
             }
-            State::InRound => unreachable!("a round ends before any reply behind it is written"),
+            ReplyState::InRound => {
+                unreachable!("a round ends before any reply behind it is written")
+            }
         };
         let outcome = self.go_on_behind(caller, input, outcome, key);
         if is_wait(&outcome) {
@@ -91,7 +93,7 @@ impl<'a> Replies<'a> {
     pub fn push(&mut self, outcome: Outcome<'a>, key: Option<Vec<u8>>, bytes: usize) {
         let bytes = bytes + if is_wait(&outcome) { BYTES_PER_WAIT } else { 0 };
         self.bytes += bytes;
-        self.entries.push_back(Entry { state: State::Run(outcome, key), bytes });
+        self.entries.push_back(OwedReply { state: ReplyState::Run(outcome, key), bytes });
     }
 
     /// Takes note of a command that has just got this outcome. Returns the key that a round must leave alone, if
@@ -116,14 +118,14 @@ impl<'a> Replies<'a> {
     /// Puts these outcomes before all others.
     pub fn put_first(&mut self, outcomes: Vec<Outcome<'a>>) {
         for outcome in outcomes.into_iter().rev() {
-            self.entries.push_front(Entry { state: State::Run(outcome, None), bytes: 0 });
+            self.entries.push_front(OwedReply { state: ReplyState::Run(outcome, None), bytes: 0 });
         }
     }
 
     /// Keeps the outcomes of the commands that waited behind the first, and returns that one's.
     pub fn end_round(&mut self, round: Round<'a>) -> Outcome<'a> {
         for (index, outcome) in round.behind {
-            self.entries[index].state = State::Run(outcome, None);
+            self.entries[index].state = ReplyState::Run(outcome, None);
         }
         round.first
     }
@@ -157,8 +159,8 @@ impl<'a> Replies<'a> {
         for index in 0..MOST_QUEUED {
             let before = *input.commands;
             let is_new = match self.entries.get(index).map(|entry| &entry.state) {
-                Some(State::Run(Ok(Reply::Later(_)), _)) => return,
-                Some(State::Run(..) | State::InRound) => continue,
+                Some(ReplyState::Run(Ok(Reply::Later(_)), _)) => return,
+                Some(ReplyState::Run(..) | ReplyState::InRound) => continue,
                 _ if room == 0 => return,
                 put_off => put_off.is_none(),
             };
@@ -167,10 +169,10 @@ impl<'a> Replies<'a> {
                 && let Some((outcome, len)) = shortcut::queue(caller, input, || room)
             {
                 self.push(outcome, None, len * shortcut::BYTES_HELD_PER_BYTE);
-            } else if self.run_at(index, caller, input, Self::may_follow_queued).is_none() {
+            } else if !self.run_at(index, caller, input, Self::may_follow_queued) {
                 return;
             }
-            if matches!(self.entries[index].state, State::Run(Ok(Reply::Later(_)), _)) {
+            if matches!(self.entries[index].state, ReplyState::Run(Ok(Reply::Later(_)), _)) {
                 return;
             }
             room = room.saturating_sub((*input.commands - before).max(1) as usize);
@@ -200,15 +202,16 @@ impl<'a> Replies<'a> {
         first: Pending<'a>,
         key: Vec<u8>,
     ) -> Outcome<'a> {
-        let (mut waiting_keys, mut waits) = (HashSet::from([key]), Vec::new());
+        let mut waiting_keys = HashSet::from([key]);
+        let mut waits = Vec::new();
         let mut permits = caller.service.ahead_limit.start_round();
         let (mut started, mut put_off) = (0, 0);
         for index in 0..MOST_IN_ROUND {
             let key_of = |call: Call<'_>| (key_for_round(caller, call), call.raw.len());
             let next = match self.entries.get(index).map(|entry| &entry.state) {
-                Some(State::Run(outcome, _)) if !is_wait(outcome) => continue,
-                Some(State::Run(..) | State::InRound) => None,
-                Some(State::PutOff(raw)) => with_call(raw, key_of),
+                Some(ReplyState::Run(outcome, _)) if !is_wait(outcome) => continue,
+                Some(ReplyState::Run(..) | ReplyState::InRound) => None,
+                Some(ReplyState::PutOff(raw)) => with_call(raw, key_of),
                 None => with_call(input.bytes(), key_of),
             };
             let Some((Some(key), len)) = next else { break };
@@ -228,8 +231,8 @@ impl<'a> Replies<'a> {
             started += 1;
             self.run_at(index, caller, input, |_, _, _| true);
             let state = &mut self.entries[index].state;
-            match std::mem::replace(state, State::InRound) {
-                State::Run(Ok(Reply::Later(pending) | Reply::Queued(pending, _)), _) => {
+            match std::mem::replace(state, ReplyState::InRound) {
+                ReplyState::Run(Ok(Reply::Later(pending) | Reply::Queued(pending, _)), _) => {
                     waiting_keys.insert(key);
                     waits.push(async move { (index, pending.await) });
                 }
@@ -245,39 +248,44 @@ impl<'a> Replies<'a> {
 
     /// Moves the input's first command, of `len` bytes, to the end of the queue without running it.
     fn put_off(&mut self, input: &mut Input<'_>, len: usize) {
-        let state = State::PutOff(input.bytes()[..len].into());
+        let state = ReplyState::PutOff(input.bytes()[..len].into());
         input.take(1, len);
         self.bytes += len;
-        self.entries.push_back(Entry { state, bytes: len });
+        self.entries.push_back(OwedReply { state, bytes: len });
     }
 
-    /// Runs the command that was put off at `index`, or at the end of the queue the input's next. Returns `None`
-    /// if there is no whole one, or if it `may_run` not.
+    /// Runs the command that was put off at `index`, or at the end of the queue the input's next. Returns whether it
+    /// did: there may be no whole one, or `may_run` may refuse it.
     fn run_at(
         &mut self,
         index: usize,
         caller: &mut Caller<'a>,
         input: &mut Input<'_>,
         may_run: fn(&Self, &Caller<'_>, Call<'_>) -> bool,
-    ) -> Option<()> {
+    ) -> bool {
         let put_off = match self.entries.get(index).map(|entry| &entry.state) {
-            Some(State::PutOff(raw)) => Some(raw.clone()),
+            Some(ReplyState::PutOff(raw)) => Some(raw.clone()),
             _ => None,
         };
         let held_before = caller.waiting_bytes;
         let try_run = |call: Call<'_>| {
-            may_run(self, caller, call).then(|| (self.run(caller, call), call.raw.len()))
+            if !may_run(self, caller, call) {
+                return None;
+            }
+            Some((self.run(caller, call), call.raw.len()))
         };
         let bytes = put_off.as_deref().unwrap_or(input.bytes());
-        let ((mut outcome, key), len) = with_call(bytes, try_run)??;
+        let Some(((mut outcome, key), len)) = with_call(bytes, try_run).flatten() else {
+            return false;
+        };
         let held = std::mem::replace(&mut caller.waiting_bytes, held_before) - held_before;
         if put_off.is_some() {
-            self.entries[index].state = State::Run(outcome, key);
+            self.entries[index].state = ReplyState::Run(outcome, key);
         } else {
             input.take_served(&mut outcome, len);
             self.push(outcome, key, len + held);
         }
-        Some(())
+        true
     }
 }
 
@@ -300,5 +308,5 @@ fn with_call<T>(bytes: &[u8], work: impl FnOnce(Call<'_>) -> T) -> Option<T> {
 fn key_for_round(caller: &Caller<'_>, call: Call<'_>) -> Option<Vec<u8>> {
     let scope = dispatch::scope(caller, call)?;
     let is_crowded = caller.with_tag(scope.name, |tag| Some(tag.is_crowded())) == Some(true);
-    (!is_crowded).then(|| scope.key.into())
+    if is_crowded { None } else { Some(scope.key.into()) }
 }

@@ -37,12 +37,15 @@ impl RespServer {
         let permits = Semaphore::new(permits).into();
         let server = Arc::new(Self { service, permits });
         let all: Vec<_> = listeners.iter().map(Listener::address).collect();
-        listeners.into_iter().for_each(|listener| server.listen(listener, &all));
+        for listener in listeners {
+            server.listen(listener, &all);
+        }
     }
 
     /// Serves one listener. `all` has the address of every listener.
     fn listen(self: &Arc<Self>, listener: Listener, all: &[Address]) {
-        let (tasks, server) = (&self.service.tasks, self.clone());
+        let tasks = &self.service.tasks;
+        let server = self.clone();
         match listener {
             Listener::Tcp(socket, address) => {
                 let sentinel_for = address.master_port(all);

@@ -2,8 +2,9 @@
 //! them. It answers them from a counter's IDs in memory, or sends those for strict tags and members to
 //! the store together.
 //!
-//! It either gives the reply that the command table would, or takes nothing and leaves the request
-//! to the table. So it knows no errors or options.
+//! That saves the command table, loading the tag's settings, and for strict counters a wait for each request. It either
+//! gives the reply that the table would, or takes nothing and leaves the request to the table. So it knows no errors or
+//! options. A property test holds its replies to the table's.
 
 use super::input::Input;
 use crate::engine::Series;
@@ -20,7 +21,7 @@ pub const MOST_TOGETHER: usize = 1024;
 pub const BYTES_HELD_PER_BYTE: usize = 4;
 
 /// A plain request for one ID.
-struct Request<'r> {
+struct PlainDraw<'r> {
     name: &'r [u8],
     len: usize,
     /// Whether it is `INCR` or `INCRBY`, and not `NEXTID`.
@@ -31,9 +32,11 @@ struct Request<'r> {
 #[inline(never)]
 pub fn serve(caller: &Caller<'_>, input: &[u8], turn: &mut Turn<'_>) -> (u64, usize) {
     let Some(user) = caller.free_to_draw() else { return (0, 0) };
-    let (tags, mut rest, mut served) = (caller.service.registry.tags().by_name(), input, 0);
+    let tags = caller.service.registry.tags().by_name();
+    let mut rest = input;
+    let mut served = 0;
     while !turn.is_over()
-        && let Some(Request { name, len, .. }) = recognise(rest)
+        && let Some(PlainDraw { name, len, .. }) = recognise(rest)
         // Asking `sees_all` first saves decoding the name.
         && let Some(tag) = tags.get(name).filter(|tag| user.sees_all || user.sees(&tag.name))
         && let Some(ids) = tag.try_count(repeats(rest, len))
@@ -41,7 +44,8 @@ pub fn serve(caller: &Caller<'_>, input: &[u8], turn: &mut Turn<'_>) -> (u64, us
         let count = ids.end - ids.start;
         write_ids(Series { first: ids.start, step: 1, count }, false, turn.output);
         turn.spend(count as usize);
-        (rest, served) = (&rest[len * count as usize..], served + count);
+        rest = &rest[len * count as usize..];
+        served += count;
     }
     (served, input.len() - rest.len())
 }
@@ -54,21 +58,28 @@ pub fn queue<'a>(
     input: &mut Input<'_>,
     most: impl FnOnce() -> usize,
 ) -> Option<(Outcome<'a>, usize)> {
-    let (bytes, registry) = (input.bytes(), &*caller.service.registry);
-    let (user, first) = (caller.free_to_draw()?, recognise(bytes)?);
-    let (tags, most) = (registry.tags().by_name(), most());
+    let bytes = input.bytes();
+    let registry = &*caller.service.registry;
+    let user = caller.free_to_draw()?;
+    let first = recognise(bytes)?;
+    let tags = registry.tags().by_name();
+    let most = most();
     let mut draws = registry.draws(most.min(bytes.len() / first.len));
-    let (mut rest, mut commands) = (bytes, 0);
+    let mut rest = bytes;
+    let mut commands = 0;
     while commands < most as u64
-        && let Some(Request { name, len, is_incr }) = recognise(rest)
+        && let Some(PlainDraw { name, len, is_incr }) = recognise(rest)
         && is_incr == first.is_incr
         && (user.sees_all || str::from_utf8(name).is_ok_and(|name| user.sees(name)))
         && let count = repeats(rest, len)
         && draws.push(name, tags.get(name), count)
     {
-        (rest, commands) = (&rest[len * count as usize..], commands + count);
+        rest = &rest[len * count as usize..];
+        commands += count;
     }
-    let (drawn, is_incr, len) = (draws.send()?, first.is_incr, bytes.len() - rest.len());
+    let drawn = draws.send()?;
+    let is_incr = first.is_incr;
+    let len = bytes.len() - rest.len();
     input.take(commands, len);
     let replies = async move { answer_drawn(registry, drawn.await, is_incr).await };
     Some((Ok(Reply::Queued(Box::pin(replies), commands)), len))
@@ -76,7 +87,7 @@ pub fn queue<'a>(
 
 /// The plain request for one ID that `input` starts with, if it does.
 #[inline(always)]
-fn recognise(input: &[u8]) -> Option<Request<'_>> {
+fn recognise(input: &[u8]) -> Option<PlainDraw<'_>> {
     let after = |head: &[u8]| input.strip_prefix(head);
     let nextid = after(b"*2\r\n$6\r\nNEXTID\r\n").or_else(|| after(b"*2\r\n$6\r\nnextid\r\n"));
     let command = nextid
@@ -90,5 +101,5 @@ fn recognise(input: &[u8]) -> Option<Request<'_>> {
             (name, rest.strip_prefix(b"$1\r\n1\r\n")?)
         }
     };
-    Some(Request { name, len: input.len() - rest.len(), is_incr: nextid.is_none() })
+    Some(PlainDraw { name, len: input.len() - rest.len(), is_incr: nextid.is_none() })
 }

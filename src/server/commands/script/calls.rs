@@ -13,8 +13,8 @@ use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
 use crate::server::commands::job::Job;
 use crate::server::commands::look_up::look_up;
-use crate::server::commands::turn::Turn;
-use crate::server::commands::view::{Failure, View};
+use crate::server::commands::turn::{Turn, Written};
+use crate::server::commands::view::{View, ViewFailure};
 use crate::server::lua::Host;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Protocol, RequestLimits, Scanner};
@@ -46,9 +46,17 @@ pub struct ScriptCalls<'a> {
 impl<'a> ScriptCalls<'a> {
     /// Begins with no calls. `outer` is the view of the transaction around the script, if its values count.
     pub fn new(table: &'static [Command], caller: Caller<'a>, outer: Option<View>) -> Self {
-        let (view, log) = (View::of_script(outer), BytesMut::with_capacity(256));
-        let (ends, asked, waiting, has_set, scanner) = Default::default();
-        Self { table, caller, view, log, ends, asked, waiting, has_set, scanner }
+        Self {
+            table,
+            caller,
+            view: View::of_script(outer),
+            log: BytesMut::with_capacity(256),
+            ends: SmallVec::new(),
+            asked: 0,
+            waiting: None,
+            has_set: false,
+            scanner: Scanner::default(),
+        }
     }
 
     /// Notes that the script starts again, and will repeat its calls.
@@ -119,12 +127,12 @@ impl<'a> ScriptCalls<'a> {
     fn record(&mut self, outcome: Outcome<'a>) {
         match outcome {
             Ok(Reply::Frame(frame)) => Protocol::Resp2.write(*frame, &mut self.log),
-            Ok(Reply::Ids(mut batch)) => {
-                let mut is_written = batch.write(&mut Turn::new(&mut self.log));
+            Ok(Reply::Ids(mut ids)) => {
+                let mut written = ids.write(&mut Turn::new(&mut self.log));
                 // A turn writes nothing to an output that is long already.
-                while !is_written {
+                while written == Written::Partly {
                     let mut piece = BytesMut::new();
-                    is_written = batch.write(&mut Turn::new(&mut piece));
+                    written = ids.write(&mut Turn::new(&mut piece));
                     self.log.extend_from_slice(&piece);
                 }
             }
@@ -142,7 +150,7 @@ impl<'a> ScriptCalls<'a> {
     }
 
     fn refuse(&self, refusal: Refusal) {
-        self.view.fail(Failure::Refused(refusal));
+        self.view.fail(ViewFailure::Refused(refusal));
     }
 }
 
@@ -158,7 +166,10 @@ impl Host for ScriptCalls<'_> {
                  KEYS, ARGV and replies",
             ));
         }
-        let end = *self.ends.get(self.asked).filter(|_| self.view.failure().is_none())?;
+        let end = *self.ends.get(self.asked)?;
+        if self.view.failure().is_some() {
+            return None;
+        }
         self.asked += 1;
         Some(&self.log[start + request.len()..end])
     }

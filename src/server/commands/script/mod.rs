@@ -21,9 +21,9 @@ const MOST_BYTES: usize = 64 << 10;
 
 /// `EVAL`: runs the script, and keeps it for `EVALSHA`.
 pub fn eval<'a>(table: &'static [Command], caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
-    let (scripts, text, key_count) = (&caller.service.scripts, call.args.at(1), key_count(call)?);
-    let remembered = || checked(text).inspect(|script| scripts.remember(script));
-    timed(caller, |caller| match scripts.recent(text).map_or_else(remembered, Ok) {
+    let text = call.args.at(1);
+    let key_count = key_count(call)?;
+    timed(caller, |caller| match remembered(&caller.service.scripts, text) {
         Ok(script) => ScriptRun::new(table, caller, script, call, key_count).start(),
         Err(refusal) => {
             note_failure(caller, text, call.args.from(3).take(key_count), &refusal);
@@ -68,6 +68,16 @@ pub fn flush<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     }
     caller.service.scripts.flush();
     reply(resp::ok())
+}
+
+/// Like [`checked`], and keeps the script among the recent ones.
+fn remembered(scripts: &Scripts, text: &[u8]) -> Result<Arc<Script>, Refusal> {
+    if let Some(script) = scripts.recent(text) {
+        return Ok(script);
+    }
+    let script = checked(text)?;
+    scripts.remember(&script);
+    Ok(script)
 }
 
 /// The script with this text, if it compiles.

@@ -1,4 +1,7 @@
 //! Takes a script from `EVAL` to its reply: its turn on its keys, its waits, and its runs after a conflict.
+//!
+//! An endless loop stalls nobody. Past a small allowance, a script starts again under a lock that only one script holds,
+//! and fails at the full limit.
 
 use std::hash::RandomState;
 use std::sync::Arc;
@@ -15,7 +18,7 @@ use crate::server::commands::caller::Caller;
 use crate::server::commands::command::Command;
 use crate::server::commands::counters::Counters;
 use crate::server::commands::new_counters::create_all;
-use crate::server::commands::view::{Failure, View};
+use crate::server::commands::view::{View, ViewFailure};
 use crate::server::lua::{self, Allowance, Ending, ScriptInput, Word};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::Frame;
@@ -72,7 +75,8 @@ impl<'a> ScriptRun<'a> {
     /// Answers at once if the script needn't wait.
     pub fn start(mut self) -> Outcome<'a> {
         let may_run = !self.input.script.takes_turns() || self.try_turn();
-        match if may_run { self.step() } else { Next::Turn } {
+        let next = if may_run { self.step() } else { Next::Turn };
+        match next {
             Next::Answer(outcome) => self.conclude(outcome),
             next => Ok(Reply::Later(Box::pin(async move {
                 let outcome = self.finish(next).await;
@@ -87,10 +91,15 @@ impl<'a> ScriptRun<'a> {
                 Next::Answer(outcome) => return outcome,
                 Next::Turn => self.await_turn().await?,
                 Next::Wait => self.calls.wait().await,
-                Next::Create(frame) => match self.create().await? {
-                    true => return reply(*frame),
-                    false => self.prepare_rerun().await?,
-                },
+                Next::Create(frame) => {
+                    let created = self.create().await;
+                    if let Some(ViewFailure::Conflict) = self.calls.view.failure() {
+                        self.prepare_rerun().await?;
+                    } else {
+                        created?;
+                        return reply(*frame);
+                    }
+                }
                 Next::Rerun => self.prepare_rerun().await?,
             }
             next = match self.allowance {
@@ -116,17 +125,20 @@ impl<'a> ScriptRun<'a> {
             Some(_) => Ending::Stopped,
         };
         match (self.calls.view.failure(), ending) {
-            (Some(Failure::Conflict), _) => {
+            (Some(ViewFailure::Conflict), _) => {
                 self.input.script.note_run(true);
                 Next::Rerun
             }
-            (Some(Failure::Refused(refusal)), _) | (None, Ending::Failed(refusal)) => {
+            (Some(ViewFailure::Refused(refusal)), _) | (None, Ending::Failed(refusal)) => {
                 Next::Answer(Err(refusal))
             }
-            (None, Ending::Returned(frame)) => match self.calls.view.held(|held| held.is_empty()) {
-                true => Next::Answer(reply(frame)),
-                false => Next::Create(frame.into()),
-            },
+            (None, Ending::Returned(frame)) => {
+                if self.calls.view.held(|held| held.is_empty()) {
+                    Next::Answer(reply(frame))
+                } else {
+                    Next::Create(frame.into())
+                }
+            }
             (None, Ending::Stopped) => Next::Wait,
             (None, Ending::NeedsMore) => {
                 self.allowance = Allowance::Full;
@@ -135,14 +147,11 @@ impl<'a> ScriptRun<'a> {
         }
     }
 
-    /// Creates the counters that the script holds. Returns `false` after a conflict.
-    async fn create(&mut self) -> Result<bool, Refusal> {
-        let (counters, view) = (Counters::of(&self.calls.caller)?, &self.calls.view);
+    /// Creates the counters that the script holds. A conflict is recorded in the view.
+    async fn create(&mut self) -> Result<(), Refusal> {
+        let counters = Counters::of(&self.calls.caller)?;
         self.calls.check_seed_is_alone()?;
-        match (create_all(&counters, view).await, view.failure()) {
-            (_, Some(Failure::Conflict)) => Ok(false),
-            (created, _) => created.map(|()| true),
-        }
+        create_all(&counters, &self.calls.view).await
     }
 
     async fn prepare_rerun(&mut self) -> Result<(), Refusal> {
@@ -185,7 +194,9 @@ impl<'a> ScriptRun<'a> {
 
     fn conclude(&self, outcome: Outcome<'a>) -> Outcome<'a> {
         let script = &self.input.script;
-        self.outer.as_ref().inspect(|outer| self.calls.view.pass_to(outer));
+        if let Some(outer) = &self.outer {
+            self.calls.view.pass_to(outer);
+        }
         match &outcome {
             Ok(_) => script.note_run(self.calls.view.has_conditional_write()),
             Err(refusal) => {

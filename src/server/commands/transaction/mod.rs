@@ -15,7 +15,7 @@ use super::caller::Caller;
 use super::command::Command;
 use super::counters::Counters;
 use super::keys::read_all;
-use super::view::{Event, Failure, MOST_WATCHED, View, too_many_watched};
+use super::view::{CounterEvent, MOST_WATCHED, View, ViewFailure, too_many_watched};
 use crate::engine::Registry;
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp;
@@ -45,14 +45,18 @@ pub fn queue<'a>(caller: &mut Caller<'a>, command: &Command, call: Call<'_>) -> 
         _ => Ok(()),
     };
     let queued = queue.push(call.raw, command.name, command.job, &service.limits).and(checked);
-    queued.inspect_err(|refusal| queue.fail(refusal))?;
+    if let Err(refusal) = queued {
+        queue.fail(&refusal);
+        return Err(refusal);
+    }
     reply(resp::simple("QUEUED"))
 }
 
 /// `EXEC`: runs the queued commands. Without a view the session does that, and sends each reply as it comes.
 pub fn exec<'a>(table: &'static [Command], caller: &mut Caller<'a>) -> Outcome<'a> {
     let queue = caller.transaction.take().ok_or_else(|| Code::Err.because("EXEC without MULTI"))?;
-    let (watch, needs_view) = (caller.watch.take(), queue.needs_view());
+    let watch = caller.watch.take();
+    let needs_view = queue.needs_view();
     let (count, requests) = queue.into_requests()?;
     if !needs_view {
         return Ok(Reply::Replay(count, requests));
@@ -82,8 +86,10 @@ pub fn watch<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     later(async move {
         let watch_one =
             async |key: &Vec<u8>| watch_key(&counters, &view, wording::tag_name(key)?).await;
-        let watched = try_join_all(keys.iter().map(watch_one)).await;
-        watched.inspect_err(|refusal| view.fail(Failure::Refused(refusal.clone())))?;
+        if let Err(refusal) = try_join_all(keys.iter().map(watch_one)).await {
+            view.fail(ViewFailure::Refused(refusal.clone()));
+            return Err(refusal);
+        }
         Ok(resp::ok())
     })
 }
@@ -121,7 +127,7 @@ pub fn unwatch<'a>(caller: &mut Caller<'a>, _: Call<'_>) -> Outcome<'a> {
 /// would try again for ever.
 fn check_comparable(registry: &Registry, watch: &View) -> Result<(), Refusal> {
     for (name, seen) in watch.unwritten() {
-        if let (Event::Read(Some(_)), Some(source)) = (seen, registry.tags().source(&name)) {
+        if let (CounterEvent::Read(Some(_)), Some(source)) = (seen, registry.tags().source(&name)) {
             registry.check_common_value(&source.tag).map_err(about(&name))?;
         }
     }

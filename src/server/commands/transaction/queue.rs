@@ -49,7 +49,10 @@ impl TransactionQueue {
             Job::Sets => self.sets = true,
             // A script runs again after a conflict, where a watched transaction must end.
             Job::Script if self.is_watched => return Err(script_under_watch()),
-            Job::Script => (self.reads, self.draws) = (true, true),
+            Job::Script => {
+                self.reads = true;
+                self.draws = true;
+            }
             Job::Alone => self.alone = Some(name),
             Job::Asks | Job::Other => {}
         }
@@ -60,7 +63,6 @@ impl TransactionQueue {
         Ok(())
     }
 
-    /// Whether no command has been queued yet.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

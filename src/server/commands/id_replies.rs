@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::turn::Turn;
+use super::turn::{Turn, Written};
 use crate::engine::{Ids, TextFormat, TokenCodec};
 use crate::server::resp::{write_array_header, write_bulk, write_ids};
 
@@ -14,7 +14,7 @@ const PIECE_IDS: u64 = 512;
 const TEXT_COST: usize = 64;
 
 /// Drawn IDs that are not written yet. They answer one command, or several identical ones.
-pub struct IdBatch {
+pub struct IdReplies {
     ids: Ids,
     as_string: bool,
     text: Option<Arc<TextFormat>>,
@@ -24,7 +24,7 @@ pub struct IdBatch {
     left_in_array: u64,
 }
 
-impl IdBatch {
+impl IdReplies {
     /// Makes the replies for `ids`: one for each ID, or an array for each `array_len` of them. With
     /// a `codec`, each ID is paired with its token.
     #[inline]
@@ -43,16 +43,16 @@ impl IdBatch {
         Self { text, ..self }
     }
 
-    /// How many commands the batch answers. Call this before any of it is written.
+    /// How many commands these answer. Call this before any is written.
     #[inline]
     pub fn commands(&self) -> usize {
         let ids = self.ids.remaining();
         self.array_len.map_or(ids, |len| ids / len) as usize
     }
 
-    /// Writes IDs until the turn is over. Returns whether all are written.
+    /// Writes IDs until the turn is over.
     #[inline]
-    pub fn write(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub fn write(&mut self, turn: &mut Turn<'_>) -> Written {
         let mut left = self.ids.remaining();
         while left > 0 && !turn.is_over() {
             let is_plain = self.codec.is_none() && self.text.is_none();
@@ -80,6 +80,6 @@ impl IdBatch {
                 turn.spend(codec.cost());
             }
         }
-        left == 0
+        if left == 0 { Written::All } else { Written::Partly }
     }
 }
