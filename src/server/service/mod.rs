@@ -1,18 +1,18 @@
 //! One running node, as its RESP and HTTP front ends share it: the registry, the users, the limits
-//! and the figures. It knows neither protocol.
+//! and the figures. It reads and writes neither protocol.
 
 pub mod ahead_limit;
 pub mod auth;
 pub mod budget;
 pub mod cursors;
 pub mod failed_scripts;
+mod limits;
 mod logins;
 pub mod scripts;
 pub mod sentinel;
 pub mod stats;
 
 use std::net::SocketAddr;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -21,13 +21,12 @@ use ahead_limit::AheadLimit;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use auth::{User, Users, too_many_logins};
 use budget::Budget;
-use bytesize::ByteSize;
 use cursors::Cursors;
 use failed_scripts::FailedScripts;
+pub use limits::Limits;
 use logins::LoginBrake;
 use scripts::Scripts;
 use sentinel::{Agreement, Candidate, Sentinel, fingerprint};
-use serde::{Deserialize, Serialize};
 use stats::Stats;
 use tokio::net::TcpStream;
 use tokio::sync::SetOnce;
@@ -37,57 +36,11 @@ use tokio_rustls::server::TlsStream;
 use tracing::{debug, warn};
 
 use crate::common::endpoint::Endpoint;
-use crate::engine::{Clock, DEFAULT_MAX_MEMBERS, DEFAULT_MAX_TAGS, Registry, as_text};
+use crate::engine::{Clock, Registry};
 use crate::server::net::{Tasks, TlsConfigs};
-use crate::server::refusal::{Code, Refusal};
+use crate::server::refusal::Refusal;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// The `[limits]` section.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub batch: NonZeroU64,
-    pub multi: NonZeroU64,
-    pub connection_buffer: ByteSize,
-    pub total_buffer: ByteSize,
-    pub connections: NonZeroU64,
-    pub tags: NonZeroU64,
-    pub members: NonZeroU64,
-    #[serde(with = "as_text")]
-    pub auth_timeout: Duration,
-    #[serde(with = "as_text")]
-    pub stall_timeout: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        let count = |count| NonZeroU64::new(count).expect("not zero");
-        Self {
-            batch: count(1_000_000),
-            multi: count(2_000_000),
-            connection_buffer: ByteSize::mib(256),
-            total_buffer: ByteSize::gib(1),
-            connections: count(10_000),
-            tags: count(DEFAULT_MAX_TAGS),
-            members: count(DEFAULT_MAX_MEMBERS),
-            auth_timeout: Duration::from_secs(30),
-            stall_timeout: Duration::from_secs(60),
-        }
-    }
-}
-
-impl Limits {
-    /// Refuses a draw of more IDs than `limits.batch`.
-    #[inline]
-    pub fn check_batch(&self, count: u64) -> Result<(), Refusal> {
-        let most = self.batch.get();
-        if count <= most {
-            return Ok(());
-        }
-        Err(Code::Limit.because(format!("one command gives at most {most} IDs; ask for fewer, raise limits.batch, or to reach a start value use SET")))
-    }
-}
 
 /// Why a node should get no new clients. Anyone may read the text, so it names no store or tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,7 +4,7 @@
 //!
 //! 1. Add a field with a default to its section's struct in `file.rs`, and carry the value to its
 //!    user through [`Config`]. Some structs are defined where they are used, and need only the field
-//!    and its default: `[limits]` in `service/mod.rs`, `[sentinel]` in `service/sentinel.rs`, `[tls]`
+//!    and its default: `[limits]` in `service/limits.rs`, `[sentinel]` in `service/sentinel.rs`, `[tls]`
 //!    in `net/tls.rs`, `[log]` in `app/logging.rs`, and `[node]` as the engine's `WorkerPin`.
 //! 2. For a flag, add it to `../cli.rs` and to [`Overrides`]; for a variable, to `VARIABLES` in
 //!    `inputs.rs`. Put the value that wins in the table of `effective.rs`. Describe it in
