@@ -6,17 +6,12 @@ async fn get(node: &Node, name: &str) -> Result<Option<i64>, Refusal> {
     node.perform(name, Operation::Read).await
 }
 
-fn declaring(mut setup: Setup, settings: &str) -> Setup {
-    setup.options.declared.tags.insert("t".into(), spec(settings));
-    setup
-}
-
 #[tokio::test(start_paused = true)]
 async fn of_a_seed_and_a_first_draw_on_two_nodes_one_comes_first() {
     for settings in ["", "order strict"] {
         let mut seeded = 0;
         for delay_ms in 0..80 {
-            let setup = declaring(Setup::shared(), settings);
+            let setup = Setup::shared().with_tag(settings);
             let (a, b) = (setup.try_start(1).await.unwrap(), setup.try_start(2).await.unwrap());
             see_each_other().await;
             [&a, &b].iter().for_each(|node| node.set_fate(0, Fate::Slow(Duration::from_millis(4))));
@@ -40,7 +35,7 @@ async fn of_a_seed_and_a_first_draw_on_two_nodes_one_comes_first() {
 
 #[tokio::test(start_paused = true)]
 async fn a_declared_tag_gets_its_reserve_once_any_node_has_used_it() {
-    let setup = declaring(Setup::shared(), "");
+    let setup = Setup::shared().with_tag("");
     let (a, b) = (setup.try_start(1).await.unwrap(), setup.try_start(2).await.unwrap());
     pass_ms(60_000).await;
     assert!(b.registry.is_ready() && get(&b, "t").await == Ok(None));
@@ -52,7 +47,7 @@ async fn a_declared_tag_gets_its_reserve_once_any_node_has_used_it() {
 
 #[tokio::test(start_paused = true)]
 async fn no_tag_looks_absent_while_one_of_its_stripes_is_silent() {
-    let setup = declaring(Setup::striped(), "");
+    let setup = Setup::striped().with_tag("");
     let (a, b) = (setup.try_start(1).await.unwrap(), setup.try_start(2).await.unwrap());
     a.set_fate(0, Fate::Unanswered);
     b.set_fate(1, Fate::Unanswered);
@@ -67,7 +62,7 @@ async fn no_tag_looks_absent_while_one_of_its_stripes_is_silent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_mark_that_leaf_has_moved_is_a_value() {
-    let setup = declaring(Setup::shared(), "");
+    let setup = Setup::shared().with_tag("");
     let node = setup.start().await;
     setup.marks("t").insert(Slot::Segment, 2001);
     assert_eq!((node.set_if_new("t", 7).await, get(&node, "t").await), (Ok(false), Ok(Some(2000))));
@@ -76,7 +71,7 @@ async fn a_mark_that_leaf_has_moved_is_a_value() {
 #[tokio::test(start_paused = true)]
 async fn a_skip_keeps_no_seed_out_and_a_seed_undoes_no_skip() {
     for (seed, next) in [(7, 1001), (5000, 5001)] {
-        let setup = declaring(Setup::shared(), "");
+        let setup = Setup::shared().with_tag("");
         setup.start().await.registry.close().await;
         skip_ahead(setup.store(0), 1000).await.unwrap();
         let node = setup.start().await;
@@ -92,13 +87,13 @@ async fn a_start_counts_as_new_only_if_the_tag_could_have_issued_its_ids() {
         (1000, 1000, false, 1001),
         (1001, 5000, true, 5001),
     ] {
-        let setup = declaring(Setup::shared(), "");
+        let setup = Setup::shared().with_tag("");
         setup.start().await.registry.close().await;
         skip_ahead(setup.store(0), 1000).await.unwrap();
         let node = setup.start().await;
         let before = node.perform("t", Operation::Start { first, last }).await.unwrap();
         assert_eq!((before.is_none(), node.id("t").await), (is_new, next), "{first}");
     }
-    let node = declaring(Setup::striped(), "").start().await;
+    let node = Setup::striped().with_tag("").start().await;
     assert!(node.perform("t", Operation::Start { first: 1, last: 1 }).await.unwrap().is_some());
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
 
-use super::machine::{Machine, make_unreliable, play_seeds, runtime};
+use super::machine::{Machine, assert_replays, make_unreliable, play_seeds, runtime};
 use super::*;
 use crate::server::wording::NO_WORKER;
 use crate::testing::support::history::History;
@@ -30,6 +30,11 @@ const TAGS: [(&str, &str); 6] = [
     ("sony", "kind snowflake layout sonyflake workers 0-3 reserve_for 500ms"),
 ];
 
+/// The first two of [`TAGS`] are segment tags, and the rest snowflake tags.
+fn is_segment_tag(index: usize) -> bool {
+    index < 2
+}
+
 #[derive(Default)]
 struct Observer {
     histories: BTreeMap<&'static str, History>,
@@ -50,7 +55,7 @@ struct Life {
 
 struct World {
     random: Rng,
-    stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
+    stores: Vec<StoreSetup>,
     shared: bool,
     observer: Arc<Observer>,
     machines: Vec<Machine<Life>>,
@@ -60,7 +65,8 @@ struct World {
 
 impl Life {
     async fn draw(&self, index: usize, request: DrawRequest) -> Result<u64, Refusal> {
-        let (name, history) = (TAGS[index].0, &self.observer.histories[TAGS[index].0]);
+        let name = TAGS[index].0;
+        let history = &self.observer.histories[name];
         let (started, floor) = (history.start(), self.floors[index].load(Relaxed));
         let ids = self.node.draw(name, request).await?;
         match request {
@@ -85,14 +91,15 @@ impl Life {
     fn assert_durable(&self, name: &str, id: u64) {
         let layout =
             self.node.registry.tags().get(name.as_bytes()).unwrap().state().settings.layout();
-        let (slot, value, turn) = match layout {
+        // A stripe owns whole blocks of a segment tag, and whole worker numbers of a snowflake tag.
+        let (slot, value, number) = match layout {
             None => (Slot::Segment, id, id / BLOCK),
             Some(layout) => {
                 let worker = layout.worker_of(id);
                 (Slot::Worker(worker), layout.decode(id).unwrap().0, worker.into())
             }
         };
-        let owner = self.stripes.iter().position(|stripe| stripe.owns_number(turn)).unwrap();
+        let owner = self.stripes.iter().position(|stripe| stripe.owns_number(number)).unwrap();
         let data = self.node.links[owner].data.lock();
         let mut own = data.moves.iter().rev().filter(|m| m.client == self.number && m.acknowledged);
         let reserved =
@@ -103,15 +110,19 @@ impl Life {
     async fn client(self: Arc<Self>, mut random: Rng) {
         while !self.observer.calm.load(Relaxed) {
             let (index, count) = (random.usize(..TAGS.len()), random.u64(1..30));
-            let request = [
-                DrawRequest::UpTo(count),
-                DrawRequest::Exactly(count),
-                DrawRequest::Consecutive(count),
-            ][random.usize(..if index < 2 { 3 } else { 2 })];
-            let request = match index < 2 && random.u8(..4) == 0 {
-                true => self.conditional(index, count).await.unwrap_or(request),
-                false => request,
+            // A snowflake tag has no consecutive IDs.
+            let kinds = if is_segment_tag(index) { 3 } else { 2 };
+            let mut request = match random.usize(..kinds) {
+                0 => DrawRequest::UpTo(count),
+                1 => DrawRequest::Exactly(count),
+                _ => DrawRequest::Consecutive(count),
             };
+            if is_segment_tag(index)
+                && random.u8(..4) == 0
+                && let Some(conditional) = self.conditional(index, count).await
+            {
+                request = conditional;
+            }
             let outcome = match self.draw(index, request).await {
                 Ok(id) if random.u8(..) < 8 => self.administer(index, id, &mut random).await,
                 Err(refusal) if refusal.code == Code::NoTag => self.recreate(index).await,
@@ -139,7 +150,7 @@ impl Life {
         let (name, registry) = (TAGS[index].0, &self.node.registry);
         match random.u8(..5) {
             0 => Ok(registry.drop_tag(name).await?),
-            1 if index < 2 => {
+            1 if is_segment_tag(index) => {
                 self.node.alter(name, &format!("max_step {}", random.u8(5..50))).await
             }
             1 if self.shared => {
@@ -201,10 +212,16 @@ impl World {
             let observer = self.observer.clone();
             make_unreliable(link, self.random.fork(), move || observer.calm.load(Relaxed));
         }
-        let stripes = self.stores.iter().map(|store| store.1.unwrap_or(Stripe::WHOLE)).collect();
-        let (number, shared, observer) = (self.lives, self.shared, self.observer.clone());
-        let life =
-            Arc::new(Life { node, number, shared, stripes, observer, floors: Default::default() });
+        let stripes =
+            self.stores.iter().map(|store| store.stripe.unwrap_or(Stripe::WHOLE)).collect();
+        let life = Arc::new(Life {
+            node,
+            number: self.lives,
+            shared: self.shared,
+            stripes,
+            observer: self.observer.clone(),
+            floors: Default::default(),
+        });
         let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
         Machine::new(life, setup.clock, clients, runtime, self.now_ms)
     }
@@ -216,20 +233,21 @@ impl World {
 
     fn misfortune(&mut self) {
         let index = self.random.usize(..self.machines.len());
-        let step_ms =
-            [1, 50, 700, 5000][self.random.usize(..4)] * [-1, -1, 1][self.random.usize(..3)];
+        let size_ms = [1, 50, 700, 5000][self.random.usize(..4)];
+        let direction = [-1, -1, 1][self.random.usize(..3)];
+        let step_ms = size_ms * direction;
         let machine = &mut self.machines[index];
         match self.random.u8(..200) {
             0..4 => self.restart(index, false, step_ms),
             4..8 => self.restart(index, true, 0),
             8..10 => machine.paused_until_ms = self.now_ms + self.random.u64(..1500),
             10..13 => machine.clock.step(step_ms),
-            13 => machine.clock.step(-86_400_000),
+            13 => machine.clock.step(-DAY_MS),
             14 => machine.runtime.block_on(async { machine.clock.freeze() }),
             15..30 => machine
                 .runtime
                 .block_on(async { machine.clock.set(TestClock::START_MS + machine.now_ms) }),
-            30..45 => self.stores.iter().for_each(|(memory, ..)| memory.deliver_delayed()),
+            30..45 => self.stores.iter().for_each(|store| store.memory.deliver_delayed()),
             _ => {}
         }
     }
@@ -252,7 +270,10 @@ impl World {
                 .block_on(async { machine.clock.set(TestClock::START_MS + machine.now_ms) });
         }
         // A node is far more patient with its own disk than with a network.
-        (0..if self.shared { 60 } else { 150 }).for_each(|_| self.advance(1000));
+        let seconds = if self.shared { 60 } else { 150 };
+        for _ in 0..seconds {
+            self.advance(1000);
+        }
         for Machine { life, runtime, .. } in &self.machines {
             for (index, (name, _)) in TAGS.iter().enumerate() {
                 runtime.block_on(async {
@@ -288,5 +309,5 @@ fn no_fault_repeats_an_id() {
 
 #[test]
 fn a_seed_replays() {
-    (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+    assert_replays(3, run);
 }

@@ -58,7 +58,7 @@ async fn a_copy_is_noticed_whichever_call_is_the_last_before_a_crash() {
 
         let node = setup.start().await;
         assert_eq!(node.refusal("t").await, Code::Unsafe, "{sign:?} after {calls} calls");
-        node.registry.skip(&Pattern::any(), 10, false).await.unwrap();
+        node.skip("*", 10).await.unwrap();
         assert_eq!(node.id("t").await, 12);
     }
 }
@@ -67,7 +67,8 @@ async fn a_copy_is_noticed_whichever_call_is_the_last_before_a_crash() {
 async fn the_doubt_tells_the_time_of_the_copys_last_write() {
     let (setup, node, _) = backed_up().await;
     pass_ms(3_600_000).await;
-    let (written_ms, _) = (setup.clock.unix_ms(), node.id("t").await);
+    let written_ms = setup.clock.unix_ms();
+    node.id("t").await;
     pass_ms(600_000).await;
     let backup = setup.snapshot();
     pass_ms(600_000).await;
@@ -96,7 +97,7 @@ async fn a_restore_that_is_noticed_again_and_again_takes_one_skip() {
         setup.put_back(Sign::OtherValue.on(setup.snapshot(), table));
         pass_ms(2500).await;
     }
-    first.registry.skip(&Pattern::any(), 10, false).await.unwrap();
+    first.skip("*", 10).await.unwrap();
     pass_ms(2500).await;
     assert_eq!(first.id("t").await, 12);
 }
@@ -131,7 +132,7 @@ async fn a_node_that_knows_what_was_lost_halts_a_tag_only_if_the_skip_is_too_sma
         setup.put_back(Sign::OtherValue.on(backup, "second"));
         pass_ms(5000).await;
         assert!(node.drain("t").await.message.contains("in doubt"));
-        node.registry.skip(&Pattern::any(), skip, false).await.unwrap();
+        node.skip("*", skip).await.unwrap();
         pass_ms(5000).await;
         for (tag, last) in ["t", "later"].into_iter().zip(last) {
             match node.draw(tag, DrawRequest::UpTo(1)).await {

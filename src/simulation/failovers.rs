@@ -2,8 +2,6 @@
 
 use super::*;
 
-const DAY_MS: u64 = 86_400_000;
-
 #[tokio::test(start_paused = true)]
 async fn a_loss_is_noticed_even_after_a_busier_node_has_moved_the_mark_on() {
     let setup = replicated(None);
@@ -80,9 +78,10 @@ async fn a_skip_that_is_too_small_for_the_loss_halts_the_tag() {
         let old = setup.start().await;
         old.create("t", "").await.unwrap();
         let replica = setup.snapshot();
-        match drawn {
-            true => drop(old.draw("t", DrawRequest::Exactly(2 * SKIP)).await.unwrap()),
-            false => old.advance("t", 2 * SKIP).await.unwrap(),
+        if drawn {
+            old.draw("t", DrawRequest::Exactly(2 * SKIP)).await.unwrap();
+        } else {
+            old.advance("t", 2 * SKIP).await.unwrap();
         }
         old.set_fate(0, Fate::Fails);
         promote(&setup, replica, "second");
@@ -195,10 +194,10 @@ async fn a_clock_far_ahead_of_the_stores_moves_no_mark() {
     let node = setup.start().await;
     node.create("t", "kind snowflake").await.unwrap();
     node.create("count", "").await.unwrap();
-    setup.clock.step(1000 * DAY_MS as i64);
+    setup.clock.step(1000 * DAY_MS);
     assert_eq!((node.refusal("t").await, setup.writes()), (Code::Clock, 0));
     assert_eq!(node.id("count").await, 1);
-    setup.clock.step(-1000 * DAY_MS as i64);
+    setup.clock.step(-1000 * DAY_MS);
     pass_ms(300).await;
     node.id("t").await;
     assert_eq!(node.report("t").drift_ms, 0);

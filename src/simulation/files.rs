@@ -5,7 +5,7 @@ use super::*;
 /// `main`, with one more store for `o*`.
 fn with_other(main: &Setup) -> Setup {
     let mut setup = main.clone();
-    setup.stores.push((Memory::default(), None, vec![pattern("o*")]));
+    setup.stores.push(StoreSetup::for_tags(&["o*"]));
     setup
 }
 
@@ -16,7 +16,7 @@ async fn of_two_files_that_route_a_new_name_apart_at_most_one_creates_it() {
         let new = with_other(&old);
         // It has both stores, and routes the name to the first.
         let mut crossed = new.clone();
-        crossed.stores[1].2 = vec![pattern("none")];
+        crossed.stores[1].tags = vec![pattern("none")];
         let nodes = [old.start().await, new.start().await, crossed.start().await];
         see_each_other().await;
         for (store, node) in
@@ -38,14 +38,13 @@ async fn of_two_files_that_route_a_new_name_apart_at_most_one_creates_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
-    let wrong = Setup::shared();
+    let mut wrong = Setup::shared();
     let right = with_other(&wrong);
-    // This tag is older than claims, or than the main store's place in the file.
+    // This tag is made without the main store, which so has no claim for it.
     let only_other = Setup { stores: right.stores[1..].into(), ..Setup::shared() };
     only_other.start().await.create("old", "").await.unwrap();
     let node = right.start().await;
     node.create("order", "").await.unwrap();
-    let mut wrong = wrong;
     wrong.options.declared.auto_create = Some(vec![Pattern::any()]);
     wrong.options.declared.tags.insert("order".into(), GivenSettings::default());
     let wrong = wrong.start().await;
@@ -53,7 +52,7 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
         let refusal = wrong.draw(tag, DrawRequest::UpTo(1)).await.unwrap_err();
         assert!(
             refusal.code == Code::Unsafe
-                && refusal.message.contains(&header_of(&right.stores[1].0).id)
+                && refusal.message.contains(&header_of(&right.stores[1].memory).id)
         );
         assert!(wrong.create(tag, "start 5").await.is_err() && wrong.set(tag, 5).await.is_err());
         pass_ms(1100).await;
@@ -65,11 +64,12 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
 async fn nodes_with_a_store_of_their_own_share_a_name_only_by_stripes() {
     for stripes in [[None; 2], [Some(stripe("0/2")), Some(stripe("1/2"))]] {
         let (common, mut nodes) = (Memory::default(), Vec::new());
-        for own in stripes {
-            let own = (Memory::default(), own, Vec::new());
+        for stripe in stripes {
+            let own = StoreSetup { stripe, ..StoreSetup::default() };
             let alone = Setup { stores: vec![own.clone()], ..Setup::shared() };
             alone.start().await.create("old", "").await.unwrap();
-            let stores = vec![own, (common.clone(), None, vec![pattern("o")])];
+            let stores =
+                vec![own, StoreSetup { memory: common.clone(), ..StoreSetup::for_tags(&["o"]) }];
             nodes.push(Setup { stores, ..alone }.start().await);
         }
         nodes[0].create("new", "").await.unwrap();
@@ -95,7 +95,7 @@ async fn a_claim_follows_its_tag_through_migrations() {
     migrate(second.store(1), third.store(1), None).await.unwrap();
     let node = third.start().await;
     assert!(node.id("order").await > 1000);
-    assert_eq!(main.stage(0, "order").elsewhere()[0].id, header_of(&third.stores[1].0).id);
+    assert_eq!(main.stage(0, "order").elsewhere()[0].id, header_of(&third.stores[1].memory).id);
     // And when the store that keeps it is migrated, the claim goes along.
     let next = Setup::shared();
     migrate(main.store(0), next.store(0), None).await.unwrap();
@@ -109,7 +109,8 @@ async fn a_name_whose_store_is_lost_comes_back_only_with_a_start() {
     lost.start().await.create("order", "").await.unwrap();
     let node = with_other(&main).start().await;
     assert!(node.create("order", "start 900").await.unwrap_err().message.contains("--lost"));
-    let released = release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
+    let released =
+        release_claims(main.store(0), &header_of(&lost.stores[1].memory).id).await.unwrap();
     assert_eq!(released, 1);
     assert_eq!(node.create("order", "").await.unwrap_err().code, Code::NoTag);
     node.create("order", "start 900").await.unwrap();
@@ -126,7 +127,7 @@ async fn a_tag_that_was_migrated_to_a_lost_store_can_be_made_again() {
         let lost = with_other(&main);
         migrate(lost.store(0), lost.store(1), Some(pattern("o*"))).await.unwrap();
         assert!(main.start().await.drain("order").await.message.contains("--lost"));
-        release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
+        release_claims(main.store(0), &header_of(&lost.stores[1].memory).id).await.unwrap();
         let file = if routed_to_a_new_store { with_other(&main) } else { main };
         let node = file.start().await;
         assert_eq!(node.refusal("order").await, Code::NoTag, "the stale mark is not served");
@@ -145,7 +146,7 @@ async fn a_snowflake_tag_of_a_lost_store_comes_back_past_the_windows_that_nodes_
     holder.create("order", "kind snowflake").await.unwrap();
     let last = holder.id("order").await;
     holder.set_fate(1, Fate::Fails);
-    release_claims(main.store(0), &header_of(&lost.stores[1].0).id).await.unwrap();
+    release_claims(main.store(0), &header_of(&lost.stores[1].memory).id).await.unwrap();
     let node = main.start().await;
     node.create("order", &format!("kind snowflake start {last}")).await.unwrap();
     node.id("order").await;
@@ -157,7 +158,7 @@ async fn a_snowflake_tag_of_a_lost_store_comes_back_past_the_windows_that_nodes_
 async fn a_second_stripe_can_join_a_tags_route() {
     let both = Setup::striped();
     let mut one = both.clone();
-    one.stores[1].2 = vec![pattern("none")];
+    one.stores[1].tags = vec![pattern("none")];
     one.start().await.create("t", "").await.unwrap();
     let node = both.start().await;
     node.set_fate(0, Fate::Fails);
@@ -240,7 +241,7 @@ async fn a_tag_that_a_restored_store_forgot_does_not_start_again_in_another() {
 #[tokio::test(start_paused = true)]
 async fn a_restored_stores_skip_counts_once_even_if_a_claim_names_it() {
     let mut setup = with_other(&Setup::shared());
-    setup.stores[1].2 = vec![pattern("none")];
+    setup.stores[1].tags = vec![pattern("none")];
     let node = setup.start().await;
     let backup = setup.snapshot();
     node.create("order", "").await.unwrap();
@@ -257,8 +258,8 @@ async fn a_stale_answer_that_was_asked_for_later_lets_no_tag_start_in_a_second_s
     let right = Setup::shared();
     right.start().await.create("t", "").await.unwrap();
     let stores = vec![
-        (Memory::default(), None, Vec::new()),
-        (right.memory().clone(), None, vec![pattern("other")]),
+        StoreSetup::default(),
+        StoreSetup { memory: right.memory().clone(), ..StoreSetup::for_tags(&["other"]) },
     ];
     let wrong = Setup { stores, ..Setup::shared() }.start().await;
     wrong.registry.catalog().learn("t", 1, u64::MAX, &StoredTag::default()).unwrap();

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use fastrand::Rng;
 
 use super::copies::{Sign, give_place};
-use super::machine::{Machine, make_unreliable, play_seeds, runtime};
+use super::machine::{
+    Machine, assert_replays, make_unreliable, play_seeds, replace_data, runtime, tag_of,
+};
 use super::*;
 use crate::testing::support::history::History;
 
@@ -16,7 +18,7 @@ const MOST_LOSSES: u32 = 10;
 const DAY_IDS: u64 = 1_000_000_000;
 
 /// Midnight comes a few seconds into the run.
-const START_MS: i64 = 86_400_000 - 6000;
+const START_MS: i64 = DAY_MS - 6000;
 
 /// The names in the order of their first use, with the settings of the tag or the family. The first
 /// [`LOOSE`] keep a reserve.
@@ -88,7 +90,7 @@ impl Life {
                     history.withdraw(count);
                 }
                 if refusal.code == Code::NoTag {
-                    self.node.create(name.split_inclusive(':').next().unwrap(), settings).await?;
+                    self.node.create(tag_of(name), settings).await?;
                 }
                 assert!(!refusal.message.contains("halted"), "{name}: {refusal}");
                 return Err(refusal);
@@ -150,7 +152,7 @@ impl World {
         let runtime = runtime();
         let _context = runtime.enter();
         let setup = Setup {
-            stores: vec![(self.memory.clone(), None, Vec::new())],
+            stores: vec![StoreSetup::on(self.memory.clone())],
             failover_skip: (self.weather == Weather::RoughWithSkip).then_some(SKIP),
             trust_failover: self.weather == Weather::Trusted,
             ..Setup::shared()
@@ -278,7 +280,7 @@ impl World {
         self.note("it fails over");
         let mut promoted = self.replica.clone();
         promoted.head.server = Some(format!("promoted as {}", self.losses));
-        self.replace(promoted);
+        self.lose_data(promoted);
     }
 
     /// Puts the backup in the store's place, or on another server.
@@ -292,15 +294,13 @@ impl World {
         copy.head.server =
             if self.random.bool() { Some(format!("restored as {}", self.losses)) } else { server };
         self.note(format_args!("it is restored, with {sign:?} on {:?}", copy.head.server));
-        self.replace(copy);
+        self.lose_data(copy);
         self.replicate();
     }
 
-    fn replace(&mut self, data: Data) {
+    fn lose_data(&mut self, data: Data) {
         self.losses += 1;
-        self.memory.deliver_delayed();
-        let mut present = self.memory.data.lock();
-        *present = Data { moves: std::mem::take(&mut present.moves), ..data };
+        replace_data(&self.memory, data);
     }
 
     /// Gives the general skip if a draw's error asks for one.
@@ -369,5 +369,5 @@ fn no_failover_repeats_an_id() {
 
 #[test]
 fn a_seed_replays() {
-    (0..5).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+    assert_replays(5, run);
 }

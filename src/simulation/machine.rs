@@ -40,7 +40,8 @@ impl<T> Machine<T> {
         if self.paused_until_ms > now_ms {
             return;
         }
-        let missed_ms = now_ms - step_ms - std::mem::replace(&mut self.now_ms, now_ms);
+        let missed_ms = now_ms - step_ms - self.now_ms;
+        self.now_ms = now_ms;
         self.runtime.block_on(async {
             tokio::time::advance(Duration::from_millis(missed_ms)).await;
             pass_ms(step_ms).await;
@@ -72,15 +73,37 @@ pub fn make_unreliable(
     });
 }
 
+/// Puts `data` in a store's place. What was sent to the old server never arrives, and the record of
+/// moved marks is kept, since the checks read it.
+pub fn replace_data(store: &Memory, data: Data) {
+    store.deliver_delayed();
+    let mut present = store.data.lock();
+    *present = Data { moves: std::mem::take(&mut present.moves), ..data };
+}
+
+/// The tag of this name, or the member's family.
+pub fn tag_of(name: &str) -> &str {
+    name.split_inclusive(':').next().unwrap()
+}
+
 /// Plays the seeds that the environment asks for, or the first 150. `play` returns the IDs by tag.
 pub fn play_seeds(name: &str, play: impl Fn(u64) -> Vec<Vec<u64>> + RefUnwindSafe) {
     let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let seeds = variable("SIMULATION_SEED")
-        .map_or(0..variable("SIMULATION_SEEDS").unwrap_or(150), |seed| seed..seed + 1);
+    let seeds = match variable("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..variable("SIMULATION_SEEDS").unwrap_or(150),
+    };
     let play = |seed| {
         std::panic::catch_unwind(|| play(seed))
             .unwrap_or_else(|_| panic!("replay with: SIMULATION_SEED={seed} cargo test {name}"))
     };
     let ids: usize = seeds.clone().flat_map(play).map(|ids| ids.len()).sum();
     println!("seeds {seeds:?} issued {ids} IDs");
+}
+
+/// Plays each of the first `seeds` twice, and expects the same IDs.
+pub fn assert_replays(seeds: u64, play: impl Fn(u64) -> Vec<Vec<u64>>) {
+    for seed in 0..seeds {
+        assert!(play(seed) == play(seed), "seed {seed} took another course");
+    }
 }

@@ -115,7 +115,10 @@ async fn after_a_fault_tags_are_looked_at_a_few_at_a_time() {
     setup.marks("t02999").clear();
     let calls = Arc::new(AtomicU64::new(0));
     let counter = calls.clone();
-    node.links[0].decide(move || (counter.fetch_add(1, Relaxed), Fate::Works).1);
+    node.links[0].decide(move || {
+        counter.fetch_add(1, Relaxed);
+        Fate::Works
+    });
     for _ in 0..30 {
         pass_ms(100).await;
         assert!(calls.swap(0, Relaxed) < 400);

@@ -38,7 +38,8 @@ async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
             assert!(node.id(tag).await > last, "{tag}, from a backup at call {backup_at}");
         }
         if !interrupted {
-            return assert!(backup_at > 10);
+            assert!(backup_at > 10);
+            return;
         }
     }
 }
@@ -55,7 +56,7 @@ async fn a_first_migration_into_a_repaired_store_skips_nothing() {
 async fn a_retired_store_is_used_again_once_it_is_migrated_back_into() {
     for stripe in [None, Some(stripe("1/2"))] {
         let (production, mut typo) = (source_with_ids().await, Setup::shared());
-        typo.stores[0].1 = stripe;
+        typo.stores[0].stripe = stripe;
         let old = production.start().await;
         migrate(production.store(0), typo.store(0), None).await.unwrap();
         let node = typo.start().await;
@@ -153,11 +154,11 @@ async fn lost_stripes_are_released_one_at_a_time() {
     for index in 0..2 {
         migrate(source.store(0), lost.store(index), Some(pattern("t"))).await.unwrap();
     }
-    release_claims(source.store(0), &header_of(&lost.stores[0].0).id).await.unwrap();
+    release_claims(source.store(0), &header_of(&lost.stores[0].memory).id).await.unwrap();
     migrate(source.store(0), new.store(0), Some(pattern("t"))).await.unwrap();
     new.stores.pop();
     assert_eq!(new.start().await.refusal("t").await, Code::Unsafe, "its marks were stale");
-    for gone in [&lost.stores[1].0, &new.stores[0].0] {
+    for gone in [&lost.stores[1].memory, &new.stores[0].memory] {
         release_claims(source.store(0), &header_of(gone).id).await.unwrap();
     }
     let node = source.start().await;
@@ -170,7 +171,7 @@ async fn a_migration_that_is_run_again_hides_no_deleted_mark() {
     let (source, target) = (source_with_ids().await, Setup::shared());
     migrate(source.store(0), target.store(0), None).await.unwrap();
     target.start().await.id("t").await;
-    target.memory().data.lock().records.get_mut("t").unwrap().marks.clear();
+    target.marks("t").clear();
     migrate(source.store(0), target.store(0), None).await.unwrap();
     assert_eq!(target.start().await.refusal("t").await, Code::Unsafe);
 }

@@ -1,4 +1,8 @@
-//! The real registry, generators and refill code, on simulated time and simulated stores.
+//! The real engine, on simulated time and simulated stores.
+//!
+//! A test makes a [`Setup`], starts a [`Node`] or several from it, and changes a store behind their
+//! backs or gives their calls to it a [`Fate`]. Most modules go case by case. `chaos`, `healing`,
+//! `operator` and `strict::seeded` draw their faults from a seed, with the tools of `machine`.
 
 mod blanks;
 mod chaos;
@@ -44,11 +48,32 @@ use crate::server::refusal::{Code, Refusal};
 /// A `failover_skip` that covers what most tests lose.
 const SKIP: u64 = 1_000_000;
 
+const DAY_MS: i64 = 86_400_000;
+
+/// One store, as a config file names it.
+#[derive(Clone, Default)]
+pub struct StoreSetup {
+    pub memory: Memory,
+    stripe: Option<Stripe>,
+    /// The patterns that are routed to it.
+    tags: Vec<Pattern>,
+}
+
+impl StoreSetup {
+    fn on(memory: Memory) -> Self {
+        Self { memory, ..Self::default() }
+    }
+
+    /// A new store for the tags that match one of these patterns.
+    fn for_tags(patterns: &[&str]) -> Self {
+        Self { tags: patterns.iter().copied().map(pattern).collect(), ..Self::default() }
+    }
+}
+
 /// What a node is started from.
 #[derive(Clone)]
 pub struct Setup {
-    /// With their stripes, and the patterns routed to them.
-    pub stores: Vec<(Memory, Option<Stripe>, Vec<Pattern>)>,
+    pub stores: Vec<StoreSetup>,
     pub shared: bool,
     pub create: bool,
     pub failover_skip: Option<u64>,
@@ -70,7 +95,7 @@ impl Setup {
             stops_old_nodes: true,
         };
         Self {
-            stores: vec![(Memory::default(), None, Vec::new())],
+            stores: vec![StoreSetup::default()],
             shared: false,
             create: true,
             failover_skip: None,
@@ -88,22 +113,34 @@ impl Setup {
 
     /// Two shared stores that both hold every tag.
     fn striped() -> Self {
-        let stores = ["0/2", "1/2"]
-            .map(|text| (Memory::default(), Some(stripe(text)), vec![Pattern::any()]));
+        let stores = ["0/2", "1/2"].map(|text| StoreSetup {
+            stripe: Some(stripe(text)),
+            tags: vec![Pattern::any()],
+            ..StoreSetup::default()
+        });
         Self { stores: stores.into(), ..Self::shared() }
     }
 
+    /// The same, with the tag `t` in its config file.
+    fn with_tag(&self, settings: &str) -> Self {
+        let mut setup = self.clone();
+        setup.options.declared.tags = [("t".into(), spec(settings))].into();
+        setup
+    }
+
     fn store(&self, index: usize) -> Store {
-        let (memory, stripe, _) = &self.stores[index];
+        let StoreSetup { memory, stripe, .. } = &self.stores[index];
         let mut settings = Memory::settings(&format!("store{index}"), self.shared, *stripe);
-        (settings.create, settings.failover_skip) = (self.create, self.failover_skip);
-        (settings.trust_failover, settings.address) = (self.trust_failover, self.address.into());
+        settings.create = self.create;
+        settings.failover_skip = self.failover_skip;
+        settings.trust_failover = self.trust_failover;
+        settings.address = self.address.into();
         settings.max_members = self.max_members;
         Store::with_backend(settings, Box::new(memory.clone()), self.clock.clone()).unwrap()
     }
 
     fn memory(&self) -> &Memory {
-        &self.stores[0].0
+        &self.stores[0].memory
     }
 
     fn mark(&self, tag: &str, slot: Slot) -> u64 {
@@ -111,7 +148,8 @@ impl Setup {
     }
 
     fn stage(&self, store: usize, tag: &str) -> Stage {
-        let record = self.stores[store].0.data.lock().records.get(tag).cloned().unwrap_or_default();
+        let record =
+            self.stores[store].memory.data.lock().records.get(tag).cloned().unwrap_or_default();
         StoredTag::of(&record).unwrap().stage().clone()
     }
 
@@ -137,9 +175,11 @@ impl Setup {
         let edited = record.definition.as_deref().map(edit);
         assert_ne!(edited, record.definition);
         data.head.revision += 1;
-        (record.revision, record.definition) = (data.head.revision, edited);
+        record.revision = data.head.revision;
+        record.definition = edited;
     }
 
+    /// How often a mark in the first store has been moved.
     fn writes(&self) -> usize {
         self.memory().data.lock().moves.len()
     }
@@ -147,9 +187,11 @@ impl Setup {
     /// `client` tells this node's writes from the others'.
     async fn try_start(&self, client: usize) -> anyhow::Result<Node> {
         let mut own = self.clone();
-        own.stores.iter_mut().for_each(|(memory, ..)| *memory = memory.client(client));
+        for store in &mut own.stores {
+            store.memory = store.memory.client(client);
+        }
         let stores =
-            (0..own.stores.len()).map(|index| (own.store(index), own.stores[index].2.clone()));
+            (0..own.stores.len()).map(|index| (own.store(index), own.stores[index].tags.clone()));
         let registry = Registry::with_routes(
             Routes::new(stores.collect()),
             self.options.clone(),
@@ -158,7 +200,7 @@ impl Setup {
         let tasks = registry.start().await?;
         Ok(Node {
             registry,
-            links: own.stores.into_iter().map(|(memory, ..)| memory).collect(),
+            links: own.stores.into_iter().map(|store| store.memory).collect(),
             _tasks: tasks,
         })
     }
@@ -171,9 +213,16 @@ impl Setup {
 /// Dropping it is a crash.
 pub struct Node {
     pub registry: Arc<Registry>,
-    /// Its connections to the stores.
+    /// Its connections to the stores, each with faults of its own.
     links: Vec<Memory>,
     _tasks: JoinSet<()>,
+}
+
+/// The tags that a skip has moved, and those that are still in doubt.
+#[derive(Debug)]
+struct SkippedTags {
+    moved: Vec<String>,
+    in_doubt: Vec<String>,
 }
 
 impl Node {
@@ -231,6 +280,7 @@ impl Node {
         self.draw(tag, DrawRequest::UpTo(1)).await.unwrap()[0]
     }
 
+    /// The code of the error that a draw gets.
     async fn refusal(&self, tag: &str) -> Code {
         self.draw(tag, DrawRequest::UpTo(1)).await.unwrap_err().code
     }
@@ -245,10 +295,10 @@ impl Node {
         panic!("it never ran out");
     }
 
-    /// `TAG SKIP`. Returns the tags that it has moved, and those that are still in doubt.
-    async fn skip(&self, tags: &str, ids: u64) -> Result<[Vec<String>; 2], Refusal> {
+    /// `TAG SKIP`.
+    async fn skip(&self, tags: &str, ids: u64) -> Result<SkippedTags, Refusal> {
         let skipped = self.registry.skip(&pattern(tags), ids, false).await?;
-        Ok([skipped.moved, skipped.in_doubt])
+        Ok(SkippedTags { moved: skipped.moved, in_doubt: skipped.in_doubt })
     }
 
     /// The text of the error that a draw gets.
@@ -274,15 +324,21 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        (0..self.links.len()).for_each(|store| self.set_fate(store, Fate::Hangs));
+        // Whatever outlives the node must reach no store.
+        for store in 0..self.links.len() {
+            self.set_fate(store, Fate::Hangs);
+        }
     }
 }
 
-fn spec(settings: &str) -> GivenSettings {
-    let (mut spec, words) =
-        (GivenSettings::default(), settings.split_whitespace().collect::<Vec<_>>());
-    words.chunks(2).for_each(|pair| spec.set(pair[0], pair[1]).unwrap());
-    spec
+/// Reads settings as `TAG CREATE` takes them, such as `step 1 max 99`.
+fn spec(text: &str) -> GivenSettings {
+    let mut given = GivenSettings::default();
+    let words: Vec<_> = text.split_whitespace().collect();
+    for pair in words.chunks(2) {
+        given.set(pair[0], pair[1]).unwrap();
+    }
+    given
 }
 
 /// A shared store that names its primary, so that a failover shows.
@@ -298,8 +354,8 @@ fn promote(setup: &Setup, mut data: Data, server: &str) {
     setup.put_back(data);
 }
 
-/// Long enough for every node to read of the others' enrolments. Until it has, its next write loses, which
-/// would keep it out of a race that a test has set up.
+/// Long enough for every node to read of the others' enrolments. Until it has, its next write fails
+/// at the fence, which would keep it out of a race that a test has set up.
 async fn see_each_other() {
     pass_ms(1100).await;
 }
@@ -309,7 +365,7 @@ async fn pass_roll_call() {
     pass_ms(5000).await;
 }
 
-/// Opens the first store as a tool does, and joins its roster, so that the next write doesn't lose for that.
+/// Opens the first store as a tool does, and joins its roster, so that the next write passes the fence.
 async fn enrolled(setup: &Setup) -> Store {
     let store = setup.store(0);
     store.probe().await.unwrap();

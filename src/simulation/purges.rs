@@ -200,7 +200,7 @@ async fn a_step_of_leafs_that_ends_at_a_new_floor_is_still_a_use() {
 #[tokio::test(start_paused = true)]
 async fn a_purge_frees_a_familys_prefix_and_its_claims() {
     let mut setup = Setup::shared();
-    setup.stores.push((Memory::default(), None, vec![pattern("none")]));
+    setup.stores.push(StoreSetup::for_tags(&["none"]));
     setup.options.declared.auto_create = Some(vec![Pattern::any()]);
     let (admin, other) = (setup.start().await, setup.start().await);
     admin.create("t", "kind family start 500").await.unwrap();
@@ -259,9 +259,7 @@ async fn a_purge_needs_all_stripes_and_a_tag_that_a_command_made() {
     node.create("t", "").await.unwrap();
     assert!(node.drop_and_purge("t").await.unwrap_err().message.contains("stripes"));
     let setup = Setup::alone();
-    let mut declared = setup.clone();
-    declared.options.declared.tags = [("t".into(), spec("order strict"))].into();
-    drop(declared.start().await);
+    drop(setup.with_tag("order strict").start().await);
     setup.start().await.assert_is_kept("t").await;
 }
 
@@ -278,7 +276,7 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
         for link in nodes.iter().flat_map(|node| &node.links) {
             make_unreliable(link, random.fork(), || false);
         }
-        let work = async |(node, mut random): (&Node, Rng)| {
+        let work = async |node: &Node, mut random: Rng| {
             let (mut ids, mut purges) = (Vec::new(), 0);
             for _ in 0..60 {
                 let tag = ["t", "u"][random.usize(..2)];
@@ -289,7 +287,7 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
                     6..10 => drop(node.registry.drop_tag(tag).await),
                     10..15 => purges += usize::from(node.registry.purge(tag).await.is_ok()),
                     15..17 => drop(node.perform(&name, Operation::Read).await),
-                    17 => setup.stores.iter().for_each(|(memory, ..)| memory.deliver_delayed()),
+                    17 => setup.stores.iter().for_each(|store| store.memory.deliver_delayed()),
                     _ => {
                         let drawn = node.draw(&name, DrawRequest::Exactly(3)).await;
                         ids.extend(drawn.into_iter().flatten().map(|id| (name.clone(), id)));
@@ -299,13 +297,13 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
             }
             (ids, purges)
         };
-        let work = nodes.iter().map(|node| work((node, random.fork())));
+        let work = nodes.iter().map(|node| work(node, random.fork()));
         let (ids, counts): (Vec<_>, Vec<_>) =
             futures_util::future::join_all(work).await.into_iter().unzip();
         let mut ids = ids.concat();
         ids.sort();
-        assert!(ids.is_sorted_by(|a, b| a != b), "seed {seed}");
-        for (memory, ..) in &setup.stores {
+        assert!(ids.windows(2).all(|pair| pair[0] != pair[1]), "seed {seed}");
+        for StoreSetup { memory, .. } in &setup.stores {
             for (name, record) in &memory.data.lock().records {
                 // Absent would mean that the record of a purge has a mark.
                 let stage = StoredTag::of(record).unwrap().stage().clone();
@@ -316,7 +314,8 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
             let is_purged = |store| setup.stage(store, &name[..1]) == Stage::Purged;
             assert!(!(0..setup.stores.len()).any(is_purged), "seed {seed}: {name}");
         }
-        (purges, draws) = (purges + counts.iter().sum::<usize>(), draws + ids.len());
+        purges += counts.iter().sum::<usize>();
+        draws += ids.len();
     }
     assert!(purges > 200 && draws > 500, "{purges} purges, {draws} IDs");
 }

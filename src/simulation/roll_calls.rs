@@ -143,7 +143,7 @@ async fn a_node_that_turns_up_days_later_ends_the_doubt() {
     promote(&setup, replica, "second");
     for _ in 0..3 {
         pass_ms(100_000).await;
-        setup.clock.step(86_400_000);
+        setup.clock.step(DAY_MS);
     }
     lasting_doubt(&a, "f:1").await;
     b.set_fate(0, Fate::Works);
@@ -294,7 +294,7 @@ async fn a_tag_that_is_declared_during_the_doubt_is_made_after_the_skip() {
     let setup = replicated(None);
     drop(setup.start().await);
     promote(&setup, setup.snapshot(), "second");
-    let node = super::skips::with_tag(&setup, "start 50").start().await;
+    let node = setup.with_tag("start 50").start().await;
     lasting_doubt(&node, "t").await;
     node.skip("*", 10).await.unwrap();
     assert_eq!(node.id("t").await, 60);

@@ -93,8 +93,7 @@ async fn tools_leave_the_roster_and_a_start_that_fails_joins_none() {
     node.id("t").await;
     node.registry.close().await;
     skip_ahead(source.store(0), 5).await.unwrap();
-    let mut wrong = source.clone();
-    wrong.options.declared.tags = [("t".into(), spec("kind snowflake"))].into();
+    let wrong = source.with_tag("kind snowflake");
     assert!(wrong.try_start(0).await.is_err());
     migrate(source.store(0), target.store(0), None).await.unwrap();
     assert_eq!([rows(&source), rows(&target)], [0, 0]);
@@ -121,7 +120,7 @@ async fn the_receipts_of_a_node_that_a_skip_has_passed_over_are_kept_for_a_day()
     node.skip("*", 0).await.unwrap();
     pass_ms(120_000).await;
     assert_eq!((nodes(&node).len(), rows(&setup)), (1, 2));
-    setup.clock.step(86_400_000);
+    setup.clock.step(DAY_MS);
     pass_ms(20_000).await;
     assert_eq!(rows(&setup), 1);
 }

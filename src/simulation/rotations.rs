@@ -81,7 +81,9 @@ async fn play(seed: u64) -> Vec<Vec<u64>> {
             let issued = issued.clone();
             make_unreliable(link, random.fork(), move || issued.is_calm.load(Relaxed));
         }
-        (0..2).for_each(|_| _ = clients.spawn(client(node.clone(), issued.clone(), random.fork())));
+        for _ in 0..2 {
+            clients.spawn(client(node.clone(), issued.clone(), random.fork()));
+        }
     }
     for key in 1..KEYS - 1 {
         pass_ms(random.u64(..1500)).await;
@@ -133,7 +135,9 @@ async fn no_boundary_is_set_while_a_stripe_can_still_reserve() {
     let draws = async {
         let mut pairs = Vec::new();
         for _ in 0..200 {
-            pairs.extend(draw(&busy).await);
+            if let Ok(pair) = draw(&busy).await {
+                pairs.push(pair);
+            }
             pass_ms(10).await;
         }
         pairs

@@ -57,7 +57,8 @@ async fn tags_under_steady_load_reserve_at_the_same_moments() {
         node.draw(&format!("t{tag}"), DrawRequest::Exactly(200 + tag)).await.unwrap();
         pass_ms(1).await;
         if ms >= 60_000 && setup.writes() > before {
-            (writes, moments) = (writes + setup.writes() - before, moments + 1);
+            writes += setup.writes() - before;
+            moments += 1;
         }
     }
     assert!(writes > 400 && moments < writes / 10, "{writes} writes at {moments} moments");

@@ -44,10 +44,8 @@ async fn a_window_is_skipped_further_each_time_that_its_skip_is_lost() {
                 copy = setup.snapshot();
             }
             let next = setup.start().await.id("t").await;
-            assert!(
-                std::mem::replace(&mut last, next) < next,
-                "{first_window} {restored} {server}"
-            );
+            assert!(last < next, "{first_window} {restored} {server}");
+            last = next;
         }
     }
 }
@@ -96,13 +94,6 @@ async fn a_node_with_an_old_file_lowers_the_skip_only_if_no_other_runs() {
     assert_eq!(old.start().await.id("t").await, mark + 5);
 }
 
-/// With `t` in its config file.
-pub fn with_tag(setup: &Setup, settings: &str) -> Setup {
-    let mut setup = setup.clone();
-    setup.options.declared.tags = [("t".into(), spec(settings))].into();
-    setup
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_lost_change_from_the_config_file_takes_the_skip() {
     let changes = [
@@ -113,10 +104,10 @@ async fn a_lost_change_from_the_config_file_takes_the_skip() {
     ];
     for (before, after) in changes {
         let setup = replicated(Some(SKIP));
-        let mut last = with_tag(&setup, before).start().await.id("t").await;
+        let mut last = setup.with_tag(before).start().await.id("t").await;
         let mut replica = setup.snapshot();
         for server in ["second", "third", "fourth"] {
-            let node = with_tag(&setup, after).start().await;
+            let node = setup.with_tag(after).start().await;
             let next = node.id("t").await;
             assert!(next > last, "{after}: {next} after {last}, before the {server}");
             last = next;
@@ -144,9 +135,10 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
         drop(admin);
         let launch = async || {
             let (node, given) = (setup.start().await, spec(after));
-            match was_dropped {
-                true => node.registry.create("t", &given, Asker::Program).await.unwrap(),
-                false => node.registry.alter("t", &given, Asker::Program).await.unwrap(),
+            if was_dropped {
+                node.registry.create("t", &given, Asker::Program).await.unwrap();
+            } else {
+                node.registry.alter("t", &given, Asker::Program).await.unwrap();
             }
             node.id("t").await
         };
@@ -162,8 +154,8 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
 #[tokio::test(start_paused = true)]
 async fn a_start_that_a_backup_lacks_takes_the_skip() {
     let setup = Setup::shared();
-    with_tag(&setup, "").start().await.id("t").await;
-    let (backup, raised) = (setup.snapshot(), with_tag(&setup, "start 5000000"));
+    setup.with_tag("").start().await.id("t").await;
+    let (backup, raised) = (setup.snapshot(), setup.with_tag("start 5000000"));
     assert_eq!(raised.start().await.id("t").await, 5_000_000);
     setup.put_back(backup);
     skip_ahead(setup.store(0), 10_000).await.unwrap();
@@ -176,12 +168,12 @@ async fn a_lost_tag_takes_its_own_skip_after_a_migration() {
     let file = "max 999999 failover_skip 5000";
     drop(source.start().await);
     let replica = source.snapshot();
-    assert_eq!(with_tag(&source, file).start().await.id("t").await, 1);
+    assert_eq!(source.with_tag(file).start().await.id("t").await, 1);
     promote(&source, replica, "second");
     assert!(migrate(source.store(0), target.store(0), None).await.is_err(), "it is in doubt");
     skip_ahead(source.store(0), 0).await.unwrap();
     migrate(source.store(0), target.store(0), None).await.unwrap();
-    assert_eq!(with_tag(&target, file).start().await.id("t").await, 5001);
+    assert_eq!(target.with_tag(file).start().await.id("t").await, 5001);
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,7 +246,7 @@ async fn a_tag_that_is_lost_while_it_is_being_created_takes_the_skip() {
 #[tokio::test(start_paused = true)]
 async fn a_new_tag_takes_the_skips_of_all_its_stores() {
     let mut setup = replicated(Some(SKIP));
-    setup.stores.push((Memory::default(), None, vec![pattern("none")]));
+    setup.stores.push(StoreSetup::for_tags(&["none"]));
     drop(setup.start().await);
     skip_ahead(setup.store(1), 5 * SKIP).await.unwrap();
     promote(&setup, setup.snapshot(), "second");
@@ -274,7 +266,7 @@ async fn a_declared_tag_that_a_backup_lacks_goes_on_above_each_restore() {
         for skip in [10_000, 30_000, 0] {
             // Each backup has the repairs so far, and never the tag.
             let backup = setup.snapshot();
-            let node = with_tag(&setup, settings).start().await;
+            let node = setup.with_tag(settings).start().await;
             let ids = node.draw(name, DrawRequest::Exactly(5000)).await.unwrap();
             assert!(ids[0] > last, "{settings}: {} after {last}", ids[0]);
             last = ids[4999];
@@ -309,7 +301,7 @@ async fn a_restored_targets_skip_comes_on_top_of_those_that_it_inherits_again() 
         for _ in 0..2 {
             migrate(source.store(0), target.store(0), None).await.unwrap();
         }
-        assert_eq!(with_tag(&target, "").start().await.id("t").await, expected);
+        assert_eq!(target.with_tag("").start().await.id("t").await, expected);
         target.put_back(backup.clone());
         skip_ahead(target.store(0), 5000).await.unwrap();
     }

@@ -9,7 +9,6 @@ use super::*;
 use crate::testing::support::history::History;
 
 const POLICIES: [&str; 3] = ["continue", "wait", "spare_worker"];
-const DAY_MS: i64 = 86_400_000;
 const YEARS_MS: i64 = 3 * 365 * DAY_MS;
 
 /// One snowflake tag, `t`, and all that it has issued.
@@ -385,8 +384,9 @@ async fn a_quiet_tag_fills_every_shard_evenly() {
         }
         for shards in 2..=256 {
             let mut counts = vec![0.0; shards];
-            ids.iter()
-                .for_each(|id| counts[*id as usize % shards] += shards as f64 / ids.len() as f64);
+            for id in &ids {
+                counts[*id as usize % shards] += shards as f64 / ids.len() as f64;
+            }
             assert!(
                 counts.iter().all(|share| (0.72..1.35).contains(share)),
                 "{shards} shards: {counts:?}"

@@ -136,7 +136,7 @@ async fn a_lossy_failover_is_noticed_without_any_traffic() {
 #[tokio::test(start_paused = true)]
 async fn an_outage_of_one_store_leaves_the_others_tags_alone() {
     let mut setup = Setup::shared();
-    setup.stores.push((Memory::default(), None, vec![pattern("far*")]));
+    setup.stores.push(StoreSetup::for_tags(&["far*"]));
     let node = setup.start().await;
     for tag in ["near", "far"] {
         node.create(tag, "").await.unwrap();
@@ -160,7 +160,7 @@ async fn a_tag_outside_its_route_is_refused_until_it_is_migrated() {
     old.create("far", "").await.unwrap();
     old.create("near", "").await.unwrap();
     old.id("far").await;
-    setup.stores.push((Memory::default(), None, vec![pattern("far*")]));
+    setup.stores.push(StoreSetup::for_tags(&["far*"]));
     let new = setup.start().await;
     assert_eq!(new.refusal("far").await, Code::Unsafe);
     assert_eq!(new.create("far", "").await.unwrap_err().code, Code::Unsafe);
@@ -176,7 +176,7 @@ async fn a_tag_that_was_migrated_somewhere_else_is_not_made_anew() {
     let mut setup = Setup::shared();
     setup.start().await.create("far", "").await.unwrap();
     migrate(setup.store(0), Setup::shared().store(0), Some(Pattern::any())).await.unwrap();
-    setup.stores.push((Memory::default(), None, vec![pattern("far*")]));
+    setup.stores.push(StoreSetup::for_tags(&["far*"]));
     assert_eq!(setup.start().await.create("far", "").await.unwrap_err().code, Code::Unsafe);
 }
 
@@ -204,9 +204,9 @@ async fn a_striped_tag_moves_between_its_stores_and_keeps_rising() {
 #[tokio::test(start_paused = true)]
 async fn stripes_that_overlap_are_refused() {
     let mut setup = Setup::striped();
-    setup.stores[1].1 = Some(stripe("2/4"));
+    setup.stores[1].stripe = Some(stripe("2/4"));
     assert_eq!(setup.start().await.create("t", "").await.unwrap_err().code, Code::Unsafe);
-    setup.stores[1].1 = Some(stripe("1/2"));
+    setup.stores[1].stripe = Some(stripe("1/2"));
     let refused = setup.try_start(0).await.err().unwrap();
     assert!(format!("{refused:#}").contains("its stripe is 2/4 for good"));
 }
@@ -251,7 +251,8 @@ async fn migration_into_stripes_survives_an_interruption_at_every_call() {
         new.id("time").await;
         assert_eq!(new.report("time").worker, Some(2), "the old node may still be using number 0");
         if !interrupted {
-            return assert!(fail_at > 10);
+            assert!(fail_at > 10);
+            return;
         }
     }
 }
@@ -318,5 +319,5 @@ async fn a_stripe_that_was_not_migrated_into_is_not_used() {
     let node = target.start().await;
     node.set_fate(0, Fate::Fails);
     assert_eq!(node.refusal("t").await, Code::Loading);
-    assert!(target.stores[1].0.data.lock().records.is_empty());
+    assert!(target.stores[1].memory.data.lock().records.is_empty());
 }

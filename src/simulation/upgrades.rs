@@ -67,7 +67,8 @@ async fn an_upgrade_can_be_interrupted_at_any_call_and_loses_no_skip() {
         assert_eq!(least_to_advance(&node.drain("halted").await), 4999);
         assert!(header_of(setup.memory()).upgrading.is_none());
         if is_done {
-            return assert!(stop_at > 5);
+            assert!(stop_at > 5);
+            return;
         }
     }
 }

@@ -80,9 +80,11 @@ async fn a_general_skip_leaves_a_tag_in_doubt_rather_than_use_it_up() {
         node.assert_in_doubt(name).await;
     }
     assert!(node.registry.is_ready() && !node.report("small").exhausted);
-    assert_eq!(node.skip("s*", 100_000).await.unwrap(), [["small"], ["shop:"]]);
+    let skipped = node.skip("s*", 100_000).await.unwrap();
+    assert_eq!(skipped.moved, ["small"]);
+    assert_eq!(skipped.in_doubt, ["shop:"]);
     assert_eq!((node.id("small").await, node.report("small").fault), (100_001, None));
-    assert_eq!(node.skip("shop:*", 500).await.unwrap()[0], ["shop:"]);
+    assert_eq!(node.skip("shop:*", 500).await.unwrap().moved, ["shop:"]);
     assert_eq!(node.id("shop:1").await, TODAY + 511);
 }
 
@@ -127,7 +129,7 @@ async fn an_admins_advance_answers_for_one_tag_and_a_programs_does_not() {
     node.advance("order", 20).await.unwrap();
     assert!(node.registry.is_ready());
     assert_eq!(node.id("order").await, 21);
-    assert_eq!(node.skip("*", 100).await.unwrap()[0], ["chat:", "shop:"]);
+    assert_eq!(node.skip("*", 100).await.unwrap().moved, ["chat:", "shop:"]);
     assert_eq!(node.id("order").await, 22);
 }
 
@@ -156,7 +158,8 @@ async fn a_running_node_only_answers() {
     assert!(node.skip("chat:1*", 5).await.unwrap_err().message.contains("use 'chat:*'"));
     let tried = node.registry.skip(&pattern("*"), 5, true).await.unwrap();
     node.assert_in_doubt("chat:1").await;
-    assert_eq!(node.skip("*", 5).await.unwrap(), [tried.moved, tried.in_doubt]);
+    let skipped = node.skip("*", 5).await.unwrap();
+    assert_eq!((skipped.moved, skipped.in_doubt), (tried.moved, tried.in_doubt));
     pass_ms(1100).await;
     assert_eq!([other.id("order").await, other.id("chat:1").await], [111, 16]);
 }

@@ -6,7 +6,6 @@ mod properties;
 use super::*;
 
 const BILLION: u64 = 1_000_000_000;
-const DAY_MS: i64 = 86_400_000;
 
 /// Promotes a replica that holds `data`, and has a node with this `failover_skip` notice it.
 async fn fail_over_with_skip(setup: &Setup, data: Data, server: &str, skip: u64) {

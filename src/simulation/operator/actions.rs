@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::super::copies::Sign;
-use super::super::machine::{Machine, runtime};
-use super::fleet::{File, Life, SKIP, tag_of};
+use super::super::machine::{Machine, replace_data, runtime, tag_of};
+use super::fleet::{File, Life, SKIP};
 use super::*;
 
 /// How many IDs a day has, in the tags that have a period.
@@ -29,7 +29,10 @@ impl Fleet {
     pub fn act(&mut self) {
         let (node, tag, file) =
             (self.random.usize(..3), self.random.usize(..TAG_COUNT), self.file());
-        let store = file.other.filter(|_| self.random.bool()).unwrap_or(file.main);
+        let store = match file.other {
+            Some(other) if self.random.bool() => other,
+            _ => file.main,
+        };
         match self.random.u16(..500) {
             0..12 => self.restart_on_some_file(node),
             12..15 => self.machines[node].paused_until_ms = self.now_ms + self.random.u64(..1500),
@@ -134,7 +137,8 @@ impl Fleet {
         let Err(refusal) = self.on_node(node, async move |life| life.draw(tag, 1).await) else {
             return;
         };
-        let ((name, settings), highest) = (self.tags[tag], self.highest_mark(self.tags[tag].0));
+        let (name, settings) = self.tags[tag];
+        let highest = self.highest_mark(name);
         let name = tag_of(name);
         let uncovered = refusal.message.contains("backwards");
         assert!(!uncovered, "{name} needs an admin, although a skip covers every loss: {refusal}");
@@ -169,19 +173,15 @@ impl Fleet {
         self.replicate(self.home(name));
         if is_in_doubt {
             let File { main, other } = self.file();
-            other.into_iter().chain([main]).for_each(|store| self.replicate(store));
+            if let Some(other) = other {
+                self.replicate(other);
+            }
+            self.replicate(main);
         }
     }
 
     fn replicate(&mut self, store: usize) {
         self.replicas[store] = self.stores[store].data.lock().clone();
-    }
-
-    /// Puts `data` in a store's place. What was sent to the old server never arrives.
-    fn replace(&mut self, store: usize, data: Data) {
-        self.stores[store].deliver_delayed();
-        let mut present = self.stores[store].data.lock();
-        *present = Data { moves: std::mem::take(&mut present.moves), ..data };
     }
 
     fn fail_over(&mut self, store: usize) {
@@ -200,7 +200,7 @@ impl Fleet {
         promoted.head.server = Some(format!("promoted at {}", self.now_ms));
         self.note(format_args!("store {store} fails over"));
         let before = self.header(store).primary;
-        self.replace(store, promoted);
+        replace_data(&self.stores[store], promoted);
         // A second failover that loses the record of the first can defeat the skip.
         while self.header(store).primary.as_ref().map(|p| p.term) <= before.as_ref().map(|p| p.term)
         {
@@ -225,13 +225,15 @@ impl Fleet {
         // The operator does nothing until an error says what to do, unless no sign can show the restore.
         if self.random.u8(..4) > 0 {
             let copy = self.copy_of(data);
-            self.replace(store, copy);
+            replace_data(&self.stores[store], copy);
             self.replicate(store);
         } else {
-            self.replace(store, data);
+            replace_data(&self.stores[store], data);
             self.skip_with_all_stopped(store);
         }
-        since.into_iter().for_each(|migration| self.finish(migration));
+        if let Some(migration) = since {
+            self.finish(migration);
+        }
         self.restart_all();
     }
 
@@ -278,7 +280,8 @@ impl Fleet {
 
     /// A skip of a random size that covers all that these tags can have lost.
     fn enough_for(&mut self, names: &[&str]) -> u64 {
-        self.most_lost(names) + [0, 1, self.random.u64(..SKIP)][self.random.usize(..3)]
+        let margins = [0, 1, self.random.u64(..SKIP)];
+        self.most_lost(names) + margins[self.random.usize(..3)]
     }
 
     fn most_lost(&self, names: &[&str]) -> u64 {
@@ -295,16 +298,15 @@ impl Fleet {
     }
 
     /// Runs a repair until it gets through.
-    fn repair(&mut self, store: usize, tags: &str, ids: u64) -> Effects {
+    fn repair(&mut self, store: usize, tags: &str, ids: u64) {
         self.note(format_args!("store {store} is repaired: {tags} skips {ids}"));
         for attempt in 0.. {
             let tags = tags.to_owned();
             match self.command([store], async move |[store]| skip_tags(store, &tags, ids).await) {
-                Ok(effects) => return effects,
+                Ok(_) => return,
                 Err(error) => assert!(attempt < 200, "{error:#}"),
             }
         }
-        unreachable!()
     }
 
     /// Follows a repair's report until nothing in the store is in doubt, not even a dropped tag.
@@ -340,7 +342,8 @@ impl Fleet {
     }
 
     fn move_some_store(&mut self) {
-        let (old @ File { main, other }, new) = (self.file(), self.new_store());
+        let File { main, other } = self.file();
+        let new = self.new_store();
         let before = self.files.len().checked_sub(2).map(|at| self.files[at]);
         let whole = |from, to| Migration { from, to, tags: None };
         let (migration, file) = match (other, before, self.random.u8(..4)) {
@@ -352,7 +355,7 @@ impl Fleet {
             (Some(other), ..) => (whole(other, new), File { main, other: Some(new) }),
             (None, ..) => (
                 Migration { from: main, to: new, tags: Some("o*") },
-                File { other: Some(new), ..old },
+                File { main, other: Some(new) },
             ),
         };
         // A backup is good for one migration: an older one would need all of them run again.
@@ -361,7 +364,9 @@ impl Fleet {
             let store = [migration.from, migration.to][self.random.usize(..2)];
             self.back_up(store);
         }
-        self.backup.iter_mut().for_each(|backup| backup.since = Some(migration));
+        if let Some(backup) = &mut self.backup {
+            backup.since = Some(migration);
+        }
         self.finish(migration);
         self.files.push(file);
         for node in 0..3 {
@@ -389,7 +394,8 @@ impl Fleet {
             }
         }
         self.observer.calm.store(was_calm, Relaxed);
-        [from, to].into_iter().for_each(|store| self.replicate(store));
+        self.replicate(from);
+        self.replicate(to);
     }
 }
 

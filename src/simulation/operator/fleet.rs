@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use fastrand::Rng;
 
 use super::super::copies::give_place;
-use super::super::machine::{Machine, make_unreliable, runtime};
+use super::super::machine::{Machine, make_unreliable, runtime, tag_of};
 use super::*;
 use crate::testing::support::history::History;
 
@@ -96,11 +96,6 @@ pub struct Fleet {
     lives: u64,
 }
 
-/// The tag of this name, or the member's family.
-pub fn tag_of(name: &str) -> &str {
-    name.split_inclusive(':').next().unwrap()
-}
-
 impl Life {
     pub async fn draw(&self, index: usize, count: u64) -> Result<(), Refusal> {
         let history = &self.observer.histories[index];
@@ -134,23 +129,25 @@ impl Life {
 
 impl Fleet {
     pub fn new(seed: u64, hazard: Hazard, tags: &'static Tags) -> Self {
-        let (stores, replicas, backup, files, machines, observer) = Default::default();
-        let (random, now_ms, lives) = (Rng::with_seed(seed), 0, 0);
         let mut fleet = Self {
             hazard,
             tags,
-            random,
-            stores,
-            replicas,
-            backup,
-            files,
-            machines,
-            observer,
-            now_ms,
-            lives,
+            random: Rng::with_seed(seed),
+            stores: Vec::new(),
+            replicas: Vec::new(),
+            backup: None,
+            files: Vec::new(),
+            machines: Vec::new(),
+            observer: Arc::default(),
+            now_ms: 0,
+            lives: 0,
         };
         fleet.open_names(2);
-        let [.., main] = [(); 4].map(|()| fleet.new_store());
+        // The nodes' own directories.
+        for _ in 0..3 {
+            fleet.new_store();
+        }
+        let main = fleet.new_store();
         let other = fleet.random.bool().then(|| fleet.new_store());
         fleet.files.push(File { main, other });
         fleet.restart_all();
@@ -176,7 +173,10 @@ impl Fleet {
 
     /// The store that the right file routes the tag to.
     pub fn home(&self, name: &str) -> usize {
-        self.file().other.filter(|_| name.starts_with('o')).unwrap_or(self.file().main)
+        match self.file().other {
+            Some(other) if name.starts_with('o') => other,
+            _ => self.file().main,
+        }
     }
 
     pub fn new_store(&mut self) -> usize {
@@ -193,7 +193,8 @@ impl Fleet {
 
     /// Call this inside the runtime that will use it.
     pub fn setup(&self, stores: Vec<(Memory, &str)>) -> Setup {
-        let route = |(memory, tags): (Memory, &str)| (memory, None, vec![pattern(tags)]);
+        let route =
+            |(memory, tags): (Memory, &str)| StoreSetup { memory, ..StoreSetup::for_tags(&[tags]) };
         let mut setup =
             Setup { stores: stores.into_iter().map(route).collect(), ..Setup::shared() };
         setup.failover_skip = (self.hazard == Hazard::LossWithSkip).then_some(SKIP);
@@ -217,12 +218,19 @@ impl Fleet {
         let mut setup =
             self.setup(stores.map(|(at, tags)| (self.stores[at].clone(), tags)).collect());
         // The store remembers the skip for a node whose file lacks it.
-        setup.failover_skip.take_if(|_| self.random.u8(..3) == 0);
-        setup.failover_skip = setup.failover_skip.map(|skip| skip * self.random.u64(1..20));
+        if let Some(skip) = setup.failover_skip {
+            let lacks_it = self.random.u8(..3) == 0;
+            setup.failover_skip = if lacks_it { None } else { Some(skip * self.random.u64(1..20)) };
+        }
         let node = runtime.block_on(setup.try_start(self.lives as usize)).ok()?;
         node.links.iter().for_each(|link| self.make_unreliable(link));
-        let (number, observer) = (self.lives, self.observer.clone());
-        let life = Arc::new(Life { node, file, tags: self.tags, number, observer });
+        let life = Arc::new(Life {
+            node,
+            file,
+            tags: self.tags,
+            number: self.lives,
+            observer: self.observer.clone(),
+        });
         let clients = (0..3).map(|_| life.clone().client(self.random.fork())).collect();
         Some(Machine::new(life, setup.clock, clients, runtime, self.now_ms))
     }
@@ -257,15 +265,14 @@ impl Fleet {
         command: impl FnOnce([Store; N]) -> F,
     ) -> T {
         let runtime = runtime();
-        let mut command = Box::pin(
-            runtime
-                .block_on(async {
-                    let links = stores.map(|at| self.stores[at].client(0));
-                    links.iter().for_each(|link| self.make_unreliable(link));
-                    Some(command(links.map(|link| self.setup(vec![(link, "")]).store(0))))
-                })
-                .unwrap(),
-        );
+        let mut command = {
+            let _context = runtime.enter();
+            let links = stores.map(|at| self.stores[at].client(0));
+            for link in &links {
+                self.make_unreliable(link);
+            }
+            Box::pin(command(links.map(|link| self.setup(vec![(link, "")]).store(0))))
+        };
         loop {
             let slice =
                 async { tokio::time::timeout(Duration::from_millis(20), &mut command).await };

@@ -6,7 +6,7 @@ mod fleet;
 
 use fleet::{Fleet, LOOSE_TAGS, STRICT_TAGS, TAG_COUNT, Tags};
 
-use super::machine::play_seeds;
+use super::machine::{assert_replays, play_seeds};
 use super::*;
 
 const TURNS: usize = 500;
@@ -53,12 +53,14 @@ fn no_operator_of_strict_counters_repeats_an_id() {
 
 #[test]
 fn a_seed_replays() {
-    (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+    assert_replays(3, run);
 }
 
 /// In the first, a node hears of a lost change only after it has taken the failover's skip. In the
 /// others, a failover loses a snowflake tag's earlier skips. None may halt anything.
 #[test]
 fn rare_failovers_need_no_admin() {
-    [2869, 4294, 2473].into_iter().for_each(|seed| assert_eq!(run(seed).len(), TAG_COUNT));
+    for seed in [2869, 4294, 2473] {
+        assert_eq!(run(seed).len(), TAG_COUNT);
+    }
 }

@@ -30,7 +30,7 @@ async fn after_midnight_a_conflict_moves_the_counter_to_the_new_day() {
         );
         assert_eq!(b.draw_from(name, 2024010101, 98).await.unwrap().unwrap().len(), 98);
         assert_says(b.draw_from(name, 2024010199, 2).await, "EXHAUSTED");
-        setup.clock.step(24 * 3_600_000);
+        setup.clock.step(DAY_MS);
         assert_eq!(
             (a.draw_from(name, 2024010199, 1).await, b.get(name).await),
             (Ok(None), Some(2024010200))

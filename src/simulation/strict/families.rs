@@ -116,13 +116,13 @@ async fn a_creator_that_fails_at_any_step_holds_members_up_only_briefly() {
 async fn a_family_claims_its_prefix_in_every_store() {
     let mut both = Setup::shared();
     both.options.declared.auto_create = Some(vec![Pattern::any()]);
-    both.stores.push((Memory::default(), None, vec![pattern("seq:"), pattern("far:x*")]));
+    both.stores.push(StoreSetup::for_tags(&["seq:", "far:x*"]));
     let lacking = Setup { stores: both.stores[..1].into(), ..both.clone() }.start().await;
     let node = both.start().await;
     node.create("seq:tag", "start 50").await.unwrap();
     node.create("seq:", "kind family").await.unwrap();
     assert_eq!([node.id("seq:1").await, node.id("seq:tag").await], [1, 50]);
-    assert_eq!(both.stores[1].0.data.lock().members.len(), 1, "members go with their family");
+    assert_eq!(both.stores[1].memory.data.lock().members.len(), 1, "members go with their family");
     assert!(lacking.why_not("seq:1").await.starts_with("UNSAFE its family 'seq:'"));
     assert_says(lacking.create("seq:1", "").await, "lives in the store with the id");
     assert_says(lacking.set("seq:1", 0).await, "lives in the store with the id");
@@ -250,11 +250,12 @@ async fn no_new_name_starts_a_forgotten_member_again() {
 #[tokio::test(start_paused = true)]
 async fn a_family_whose_store_is_lost_comes_back_only_as_a_family() {
     let mut setup = Setup::shared();
-    setup.stores.push((Memory::default(), None, vec![pattern("seq:")]));
+    setup.stores.push(StoreSetup::for_tags(&["seq:"]));
     let node = setup.start().await;
     node.create("seq:", "kind family").await.unwrap();
     let lost = node.registry.store_reports().remove(1).id.unwrap();
-    drop((node, setup.stores.pop()));
+    drop(node);
+    setup.stores.pop();
     release_claims(setup.store(0), &lost).await.unwrap();
     let node = setup.start().await;
     assert_says(node.create("seq:", "start 9000").await, "its kind is family");

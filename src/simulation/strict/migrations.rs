@@ -63,7 +63,7 @@ async fn a_name_that_is_a_member_on_either_side_stops_it_before_anything_retires
 #[tokio::test(start_paused = true)]
 async fn no_strict_tag_goes_into_a_stripe() {
     let (from, mut striped) = (Setup::shared(), Setup::shared());
-    striped.stores[0].1 = Some(stripe("0/2"));
+    striped.stores[0].stripe = Some(stripe("0/2"));
     from.start().await.create("t", "order strict").await.unwrap();
     assert_says(run(&from, &striped, None).await, "stripes have no common order");
 }

@@ -3,7 +3,6 @@
 use super::*;
 
 const HOUR_MS: i64 = 3_600_000;
-const DAY_MS: i64 = 24 * HOUR_MS;
 
 /// Runs `test` for a tag and for a member. Each has these settings, and two digits for its sequence.
 async fn for_both(settings: &str, test: impl AsyncFn(&Setup, Node, &str)) {

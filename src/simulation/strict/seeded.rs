@@ -1,11 +1,12 @@
 //! Strict counters on three nodes under random faults from a seed, while tags and families are created
 //! under the very names that are being drawn from. Every third seed has no fault, and so no gap.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
 
-use super::super::machine::{Machine, make_unreliable, play_seeds, runtime};
+use super::super::machine::{Machine, assert_replays, make_unreliable, play_seeds, runtime};
 use super::*;
 use crate::testing::support::history::History;
 
@@ -21,8 +22,9 @@ const TAGS: [(&str, &str); 5] = [
     ("shop:", "kind family period day timezone Asia/Tokyo"),
 ];
 
-/// Those with a period come last.
 const NAMES: [&str; 5] = ["strict", "seq:1", "seq:2", "day", "shop:1"];
+/// Which of [`NAMES`] have a period.
+const WITH_A_PERIOD: Range<usize> = 3..5;
 
 /// A name under `new:` is first used after each this many turns.
 const TURNS_PER_NAME: u64 = 20;
@@ -91,12 +93,15 @@ impl Life {
 
     /// Races the first use of a member, with a tag of its name or a family above it.
     async fn create_over(&self, number: u64, random: &mut Rng) -> Result<(), Refusal> {
-        let created = match random.bool() {
-            true => self.node.create(&format!("new:{number}:x"), "order strict").await,
-            false => self.node.create(&format!("new:{number}:"), "kind family").await,
+        let created = if random.bool() {
+            self.node.create(&format!("new:{number}:x"), "order strict").await
+        } else {
+            self.node.create(&format!("new:{number}:"), "kind family").await
         };
-        created
-            .or_else(|no| if no.message.contains("in use as a member") { Ok(()) } else { Err(no) })
+        match created {
+            Err(refusal) if refusal.message.contains("in use as a member") => Ok(()),
+            created => created,
+        }
     }
 }
 
@@ -109,7 +114,7 @@ struct World {
 
 impl World {
     fn setup(&self) -> Setup {
-        Setup { stores: vec![(self.memory.clone(), None, Vec::new())], ..Setup::shared() }
+        Setup { stores: vec![StoreSetup::on(self.memory.clone())], ..Setup::shared() }
     }
 
     /// The nodes' clocks differ by up to two seconds.
@@ -120,14 +125,12 @@ impl World {
         setup.clock.step(START_MS + self.now_ms as i64 + self.random.i64(-1000..1000));
         let node = runtime.block_on(setup.start());
         let (observer, mut random) = (self.observer.clone(), self.random.fork());
-        let turns = observer.clone();
-        match observer.has_faults {
-            true => make_unreliable(&node.links[0], random, move || {
-                turns.turn.load(Relaxed) >= CALM_FROM
-            }),
-            false => {
-                node.links[0].decide(move || Fate::Slow(Duration::from_millis(random.u64(..12))))
-            }
+        if observer.has_faults {
+            let observer = observer.clone();
+            let is_calm = move || observer.turn.load(Relaxed) >= CALM_FROM;
+            make_unreliable(&node.links[0], random, is_calm);
+        } else {
+            node.links[0].decide(move || Fate::Slow(Duration::from_millis(random.u64(..12))));
         }
         let life = Arc::new(Life { node, observer });
         let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
@@ -184,7 +187,7 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
         let least = if index < NAMES.len() { 10 } else { 1 };
         let ids = history.check_strict(1..=MAX_ID, least);
         assert!(has_faults || history.unanswered() == 0);
-        if !(3..NAMES.len()).contains(&index) {
+        if !WITH_A_PERIOD.contains(&index) {
             history.check_dense(least);
         } else if !has_faults {
             let starts: Vec<_> = ids.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]).collect();
@@ -203,5 +206,5 @@ fn no_strict_counter_repeats_an_id() {
 
 #[test]
 fn a_seed_replays() {
-    (0..3).for_each(|seed| assert!(run(seed) == run(seed), "seed {seed} took another course"));
+    assert_replays(3, run);
 }
