@@ -39,11 +39,11 @@ fn is_segment_tag(index: usize) -> bool {
 struct Observer {
     histories: BTreeMap<&'static str, History>,
     /// The faults have stopped.
-    calm: AtomicBool,
+    is_calm: AtomicBool,
 }
 
 /// One run of a node.
-struct Life {
+struct Process {
     node: Node,
     number: usize,
     shared: bool,
@@ -58,12 +58,12 @@ struct World {
     stores: Vec<StoreSetup>,
     shared: bool,
     observer: Arc<Observer>,
-    machines: Vec<Machine<Life>>,
-    lives: usize,
+    machines: Vec<Machine<Process>>,
+    starts: usize,
     now_ms: u64,
 }
 
-impl Life {
+impl Process {
     async fn draw(&self, index: usize, request: DrawRequest) -> Result<u64, Refusal> {
         let name = TAGS[index].0;
         let history = &self.observer.histories[name];
@@ -108,7 +108,7 @@ impl Life {
     }
 
     async fn client(self: Arc<Self>, mut random: Rng) {
-        while !self.observer.calm.load(Relaxed) {
+        while !self.observer.is_calm.load(Relaxed) {
             let (index, count) = (random.usize(..TAGS.len()), random.u64(1..30));
             // A snowflake tag has no consecutive IDs.
             let kinds = if is_segment_tag(index) { 3 } else { 2 };
@@ -129,7 +129,8 @@ impl Life {
                 outcome => outcome.map(drop),
             };
             // No store ever goes backwards here, so nothing may be halted.
-            let halted = |no: &Refusal| no.code == Code::Unsafe && no.message != NO_WORKER;
+            let halted =
+                |refusal: &Refusal| refusal.code == Code::Unsafe && refusal.message != NO_WORKER;
             assert!(!outcome.as_ref().is_err_and(halted), "{outcome:?}");
             pass_ms(random.u64(1..40)).await;
         }
@@ -183,7 +184,7 @@ impl World {
         });
         let observer = Observer {
             histories: TAGS.map(|(tag, _)| (tag, History::default())).into(),
-            calm: false.into(),
+            is_calm: false.into(),
         };
         let random = Rng::with_seed(seed);
         let mut world = Self {
@@ -192,38 +193,38 @@ impl World {
             shared,
             observer: observer.into(),
             machines: Vec::new(),
-            lives: 0,
+            starts: 0,
             now_ms: 0,
         };
         world.machines = (0..if shared { 3 } else { 1 }).map(|_| world.boot(0)).collect();
         world
     }
 
-    fn boot(&mut self, skew_ms: i64) -> Machine<Life> {
-        self.lives += 1;
+    fn boot(&mut self, skew_ms: i64) -> Machine<Process> {
+        self.starts += 1;
         let runtime = runtime();
         let _context = runtime.enter();
         let mut setup =
             Setup { stores: self.stores.clone(), shared: self.shared, ..Setup::alone() };
         setup.options.declared.auto_create = Some(Vec::new());
         setup.clock.step(self.now_ms as i64 + skew_ms);
-        let node = runtime.block_on(setup.try_start(self.lives)).unwrap();
+        let node = runtime.block_on(setup.try_start(self.starts)).unwrap();
         for link in &node.links {
             let observer = self.observer.clone();
-            make_unreliable(link, self.random.fork(), move || observer.calm.load(Relaxed));
+            make_unreliable(link, self.random.fork(), move || observer.is_calm.load(Relaxed));
         }
         let stripes =
             self.stores.iter().map(|store| store.stripe.unwrap_or(Stripe::WHOLE)).collect();
-        let life = Arc::new(Life {
+        let process = Arc::new(Process {
             node,
-            number: self.lives,
+            number: self.starts,
             shared: self.shared,
             stripes,
             observer: self.observer.clone(),
             floors: Default::default(),
         });
-        let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
-        Machine::new(life, setup.clock, clients, runtime, self.now_ms)
+        let clients = (0..4).map(|_| process.clone().client(self.random.fork())).collect();
+        Machine::new(process, setup.clock, clients, runtime, self.now_ms)
     }
 
     fn advance(&mut self, step_ms: u64) {
@@ -231,7 +232,7 @@ impl World {
         self.machines.iter_mut().for_each(|machine| machine.run(self.now_ms, step_ms));
     }
 
-    fn misfortune(&mut self) {
+    fn inject_fault(&mut self) {
         let index = self.random.usize(..self.machines.len());
         let size_ms = [1, 50, 700, 5000][self.random.usize(..4)];
         let direction = [-1, -1, 1][self.random.usize(..3)];
@@ -253,17 +254,17 @@ impl World {
     }
 
     fn restart(&mut self, index: usize, clean: bool, skew_ms: i64) {
-        let Machine { life, runtime, .. } = &self.machines[index];
+        let Machine { process, runtime, .. } = &self.machines[index];
         if clean {
             // Its clients go on drawing while it closes.
-            runtime.block_on(life.node.registry.close());
+            runtime.block_on(process.node.registry.close());
         }
         self.machines[index] = self.boot(skew_ms);
     }
 
     /// Once the faults stop, every node serves every tag again.
     fn recover(&mut self) {
-        self.observer.calm.store(true, Relaxed);
+        self.observer.is_calm.store(true, Relaxed);
         for machine in &self.machines {
             machine
                 .runtime
@@ -274,14 +275,15 @@ impl World {
         for _ in 0..seconds {
             self.advance(1000);
         }
-        for Machine { life, runtime, .. } in &self.machines {
+        for Machine { process, runtime, .. } in &self.machines {
             for (index, (name, _)) in TAGS.iter().enumerate() {
                 runtime.block_on(async {
                     pass_ms(1100).await;
-                    if life.node.registry.open(name).await.is_err() {
-                        life.recreate(index).await.unwrap();
+                    if process.node.registry.open(name).await.is_err() {
+                        process.recreate(index).await.unwrap();
                     }
-                    life.draw(index, DrawRequest::Exactly(5))
+                    process
+                        .draw(index, DrawRequest::Exactly(5))
                         .await
                         .unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
                 });
@@ -296,7 +298,7 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
     for _ in 0..TURNS {
         let step_ms = world.random.u64(1..30);
         world.advance(step_ms);
-        world.misfortune();
+        world.inject_fault();
     }
     world.recover();
     world.observer.histories.values().map(|history| history.check(1..=MAX_ID, 50)).collect()

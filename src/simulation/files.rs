@@ -186,7 +186,7 @@ async fn max_is_never_set_below_what_any_node_has_issued() {
     assert!(idle.alter("t", "max 100").await.unwrap_err().message.contains("already issued"));
     busy.create("raised", "start 5000").await.unwrap();
     for tag in ["t", "raised"] {
-        setup.options.declared.tags.insert(tag.into(), spec("max 100 description old"));
+        setup.options.declared.tags.insert(tag.into(), parse_settings("max 100 description old"));
     }
     let old = setup.start().await;
     pass_ms(1100).await;
@@ -206,7 +206,7 @@ async fn a_snowflake_tag_outside_its_time_stops_no_other_tag() {
     let soon = format!("kind snowflake epoch {}", TestClock::START_MS + 5000);
     let ended = "kind snowflake layout time:10,sequence:2";
     for (tag, settings) in [("early", &*soon), ("ended", ended), ("t", "")] {
-        setup.options.declared.tags.insert(tag.into(), spec(settings));
+        setup.options.declared.tags.insert(tag.into(), parse_settings(settings));
     }
     let node = setup.start().await;
     assert!(node.registry.is_ready() && node.id("t").await == 1);

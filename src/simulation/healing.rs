@@ -36,9 +36,9 @@ const NAMES: [(&str, &str); 10] = [
 ];
 const LOOSE: usize = 2;
 
-/// What a run has in store for the nodes.
+/// What may happen in one run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Weather {
+enum Scenario {
     /// No node dies, so nobody need act, and strict counters have no gap.
     AllSurvive,
     /// Nodes die and failovers lose nothing, with `trust_failover`. Nobody need act either.
@@ -59,26 +59,26 @@ struct Observer {
     clients_rest: AtomicBool,
 }
 
-struct Life {
+struct Process {
     node: Node,
     number: u64,
     observer: Arc<Observer>,
 }
 
 struct World {
-    weather: Weather,
+    scenario: Scenario,
     random: Rng,
     memory: Memory,
     replica: Data,
     backup: Data,
-    machines: Vec<Machine<Life>>,
+    machines: Vec<Machine<Process>>,
     observer: Arc<Observer>,
     losses: u32,
-    lives: u64,
+    starts: u64,
     now_ms: u64,
 }
 
-impl Life {
+impl Process {
     async fn draw(&self, index: usize, count: u64) -> Result<(), Refusal> {
         let ((name, settings), history) = (NAMES[index], &self.observer.histories[index]);
         let started = history.ask(count);
@@ -120,12 +120,12 @@ impl Life {
 
 impl World {
     fn new(seed: u64) -> Self {
-        use Weather::{AllSurvive, Rough, RoughWithSkip, Trusted};
+        use Scenario::{AllSurvive, Rough, RoughWithSkip, Trusted};
         let memory = Memory::default();
         memory.data.lock().head.server = Some("first".into());
         give_place(&memory);
         let mut world = Self {
-            weather: [AllSurvive, Rough, Trusted, Rough, RoughWithSkip][seed as usize % 5],
+            scenario: [AllSurvive, Rough, Trusted, Rough, RoughWithSkip][seed as usize % 5],
             random: Rng::with_seed(seed),
             memory,
             replica: Data::default(),
@@ -133,7 +133,7 @@ impl World {
             machines: Vec::new(),
             observer: Arc::default(),
             losses: 0,
-            lives: 0,
+            starts: 0,
             now_ms: 0,
         };
         world.observer.names_in_use.store(1, Relaxed);
@@ -144,30 +144,31 @@ impl World {
     }
 
     fn note(&self, event: impl std::fmt::Display) {
-        println!("{} ms, {:?}: {event}", self.now_ms, self.weather);
+        println!("{} ms, {:?}: {event}", self.now_ms, self.scenario);
     }
 
-    fn boot(&mut self) -> Machine<Life> {
-        self.lives += 1;
+    fn boot(&mut self) -> Machine<Process> {
+        self.starts += 1;
         let runtime = runtime();
         let _context = runtime.enter();
         let setup = Setup {
             stores: vec![StoreSetup::on(self.memory.clone())],
-            failover_skip: (self.weather == Weather::RoughWithSkip).then_some(SKIP),
-            trust_failover: self.weather == Weather::Trusted,
+            failover_skip: (self.scenario == Scenario::RoughWithSkip).then_some(SKIP),
+            trust_failover: self.scenario == Scenario::Trusted,
             ..Setup::shared()
         };
         setup.clock.step(START_MS + self.now_ms as i64 + self.random.i64(-300..300));
-        let node = runtime.block_on(setup.try_start(self.lives as usize)).unwrap();
+        let node = runtime.block_on(setup.try_start(self.starts as usize)).unwrap();
         let (observer, mut random) = (self.observer.clone(), self.random.fork());
-        if self.weather == Weather::AllSurvive {
+        if self.scenario == Scenario::AllSurvive {
             node.links[0].decide(move || Fate::Slow(Duration::from_millis(random.u64(..12))));
         } else {
             make_unreliable(&node.links[0], random, move || observer.is_calm.load(Relaxed));
         }
-        let life = Arc::new(Life { node, number: self.lives, observer: self.observer.clone() });
-        let clients = (0..3).map(|_| life.clone().client(self.random.fork())).collect();
-        Machine::new(life, setup.clock, clients, runtime, self.now_ms)
+        let process =
+            Arc::new(Process { node, number: self.starts, observer: self.observer.clone() });
+        let clients = (0..3).map(|_| process.clone().client(self.random.fork())).collect();
+        Machine::new(process, setup.clock, clients, runtime, self.now_ms)
     }
 
     fn advance(&mut self, step_ms: u64) {
@@ -186,11 +187,11 @@ impl World {
     fn on_node<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &mut self,
         index: usize,
-        work: impl FnOnce(Arc<Life>) -> F,
+        work: impl FnOnce(Arc<Process>) -> F,
     ) -> T {
         let machine = &mut self.machines[index];
         machine.paused_until_ms = 0;
-        let task = machine.runtime.spawn(work(machine.life.clone()));
+        let task = machine.runtime.spawn(work(machine.process.clone()));
         while !task.is_finished() {
             self.advance(10);
         }
@@ -199,7 +200,7 @@ impl World {
 
     fn act(&mut self) {
         let node = self.random.usize(..3);
-        let is_rough = matches!(self.weather, Weather::Rough | Weather::RoughWithSkip);
+        let is_rough = matches!(self.scenario, Scenario::Rough | Scenario::RoughWithSkip);
         match self.random.u16(..300) {
             0..12 => self.replicate(),
             12..18 => self.fail_over(),
@@ -220,15 +221,15 @@ impl World {
                 self.rest(75);
             }
             23..26 => self.restart(node),
-            26..28 if self.weather != Weather::AllSurvive => {
+            26..28 if self.scenario != Scenario::AllSurvive => {
                 self.note(format_args!("node {node} is killed"));
                 self.machines[node] = self.boot();
             }
-            28..30 if self.weather != Weather::AllSurvive => self.run_a_job(),
+            28..30 if self.scenario != Scenario::AllSurvive => self.run_a_job(),
             30 if is_rough => self.backup = self.memory.data.lock().clone(),
             31 if is_rough => self.restore(),
             32..50 => self.memory.deliver_delayed(),
-            50..70 if is_rough => self.attend_to(node),
+            50..70 if is_rough => self.follow_advice(node),
             _ => {}
         }
     }
@@ -239,10 +240,10 @@ impl World {
 
     fn restart(&mut self, node: usize) {
         self.note(format_args!("node {node} is restarted"));
-        self.on_node(node, async |life| life.node.registry.close().await);
+        self.on_node(node, async |process| process.node.registry.close().await);
         self.machines[node] = self.boot();
         // A stop that the replica lacks is as good as a death.
-        if self.weather == Weather::AllSurvive {
+        if self.scenario == Scenario::AllSurvive {
             self.replicate();
         }
     }
@@ -254,16 +255,16 @@ impl World {
         self.machines.push(job);
         (0..self.random.u8(1..20)).for_each(|_| self.advance(20));
         // The other nodes use this name only late in the run, so they can't put its IDs back.
-        let _ = self.on_node(3, async |life| life.draw(NAMES.len() - 1, 1).await);
+        let _ = self.on_node(3, async |process| process.draw(NAMES.len() - 1, 1).await);
         if self.random.bool() {
-            self.on_node(3, async |life| life.node.registry.close().await);
+            self.on_node(3, async |process| process.node.registry.close().await);
         }
         self.machines.pop();
     }
 
     /// Nothing covers a process that no other has seen, and that ends before it can show itself.
     fn have_all_seen_each_other(&self) -> bool {
-        self.machines.iter().all(|machine| machine.life.node.has_seen_all_who_use(&self.memory))
+        self.machines.iter().all(|machine| machine.process.node.has_seen_all_who_use(&self.memory))
     }
 
     fn fail_over(&mut self) {
@@ -272,9 +273,9 @@ impl World {
         }
         // A skip is too small if the failover also loses the record of the one before.
         let term = |data: &Data| Header::parse(data.head.header.as_ref().unwrap()).unwrap().primary;
-        let loses_a_skip = self.weather == Weather::RoughWithSkip
+        let loses_a_skip = self.scenario == Scenario::RoughWithSkip
             && term(&self.replica) != term(&self.memory.data.lock());
-        if self.weather == Weather::Trusted || loses_a_skip || !self.have_all_seen_each_other() {
+        if self.scenario == Scenario::Trusted || loses_a_skip || !self.have_all_seen_each_other() {
             self.replicate();
         }
         self.note("it fails over");
@@ -304,13 +305,13 @@ impl World {
     }
 
     /// Gives the general skip if a draw's error asks for one.
-    fn attend_to(&mut self, node: usize) {
+    fn follow_advice(&mut self, node: usize) {
         let index = self.random.usize(..self.observer.names_in_use.load(Relaxed) as usize);
-        let drawn = self.on_node(node, async move |life| life.draw(index, 1).await);
+        let drawn = self.on_node(node, async move |process| process.draw(index, 1).await);
         if drawn.is_err_and(|refusal| refusal.code == Code::Unsafe) {
             let ids = self.observer.highest.load(Relaxed).min(DAY_IDS / 16) + 1000;
             self.note(format_args!("an admin skips {ids}"));
-            let _ = self.on_node(node, async move |life| life.node.skip("*", ids).await);
+            let _ = self.on_node(node, async move |process| process.node.skip("*", ids).await);
             // The manual asks for more if a skip is lost, and with it how far a snowflake tag had gone.
             self.replicate();
             self.backup = self.replica.clone();
@@ -323,15 +324,15 @@ impl World {
         self.machines.iter_mut().for_each(|machine| machine.paused_until_ms = 0);
         self.observer.names_in_use.store(NAMES.len() as u64, Relaxed);
         self.rest(15);
-        if matches!(self.weather, Weather::Rough | Weather::RoughWithSkip) {
-            (0..40).for_each(|turn| self.attend_to(turn % 3));
+        if matches!(self.scenario, Scenario::Rough | Scenario::RoughWithSkip) {
+            (0..40).for_each(|turn| self.follow_advice(turn % 3));
             self.rest(3);
         }
         for (index, node) in (0..NAMES.len()).flat_map(|index| [0, 1, 2].map(|node| (index, node)))
         {
-            let draw = async move |life: Arc<Life>| {
-                let _ = life.draw(index, 1).await;
-                life.draw(index, 5).await
+            let draw = async move |process: Arc<Process>| {
+                let _ = process.draw(index, 1).await;
+                process.draw(index, 5).await
             };
             self.on_node(node, draw)
                 .unwrap_or_else(|refusal| panic!("{}: {refusal}", NAMES[index].0));
@@ -349,8 +350,8 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
         world.act();
     }
     world.recover();
-    let has_no_skips = matches!(world.weather, Weather::AllSurvive | Weather::Trusted);
-    let judge = |(index, history): (usize, &History)| {
+    let has_no_skips = matches!(world.scenario, Scenario::AllSurvive | Scenario::Trusted);
+    let check = |(index, history): (usize, &History)| {
         if index < LOOSE {
             return history.check(1..=MAX_ID, 15);
         }
@@ -359,7 +360,7 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
         }
         history.check_strict(1..=MAX_ID, 15)
     };
-    world.observer.histories.iter().enumerate().map(judge).collect()
+    world.observer.histories.iter().enumerate().map(check).collect()
 }
 
 #[test]

@@ -11,10 +11,10 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::*;
 
-/// One node with its clients, clock and runtime. `life` is what the clients share for one run of the
+/// One node with its clients, clock and runtime. `process` is what the clients share for one run of the
 /// node. Dropping it ends its tasks.
 pub struct Machine<T> {
-    pub life: Arc<T>,
+    pub process: Arc<T>,
     pub clock: Arc<TestClock>,
     pub clients: JoinSet<()>,
     pub runtime: Runtime,
@@ -26,13 +26,13 @@ pub struct Machine<T> {
 impl<T> Machine<T> {
     /// A machine that starts at the simulation's time `now_ms`.
     pub fn new(
-        life: Arc<T>,
+        process: Arc<T>,
         clock: Arc<TestClock>,
         clients: JoinSet<()>,
         runtime: Runtime,
         now_ms: u64,
     ) -> Self {
-        Self { life, clock, clients, runtime, paused_until_ms: 0, now_ms }
+        Self { process, clock, clients, runtime, paused_until_ms: 0, now_ms }
     }
 
     /// Runs the `step_ms` that end at `now_ms`, unless it is paused.

@@ -124,7 +124,7 @@ impl Setup {
     /// The same, with the tag `t` in its config file.
     fn with_tag(&self, settings: &str) -> Self {
         let mut setup = self.clone();
-        setup.options.declared.tags = [("t".into(), spec(settings))].into();
+        setup.options.declared.tags = [("t".into(), parse_settings(settings))].into();
         setup
     }
 
@@ -227,11 +227,11 @@ struct SkippedTags {
 
 impl Node {
     pub async fn create(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        Ok(self.registry.create(tag, &spec(settings), Asker::Admin).await?)
+        Ok(self.registry.create(tag, &parse_settings(settings), Asker::Admin).await?)
     }
 
     async fn alter(&self, tag: &str, settings: &str) -> Result<(), Refusal> {
-        Ok(self.registry.alter(tag, &spec(settings), Asker::Admin).await?)
+        Ok(self.registry.alter(tag, &parse_settings(settings), Asker::Admin).await?)
     }
 
     async fn advance(&self, tag: &str, id: u64) -> Result<(), Refusal> {
@@ -332,7 +332,7 @@ impl Drop for Node {
 }
 
 /// Reads settings as `TAG CREATE` takes them, such as `step 1 max 99`.
-fn spec(text: &str) -> GivenSettings {
+fn parse_settings(text: &str) -> GivenSettings {
     let mut given = GivenSettings::default();
     let words: Vec<_> = text.split_whitespace().collect();
     for pair in words.chunks(2) {

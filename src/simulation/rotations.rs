@@ -58,7 +58,10 @@ async fn client(node: Arc<Node>, issued: Arc<Issued>, mut random: Rng) {
                 .await
                 .map(|(id, token)| assert!(issued.tokens.lock().insert(id, token).is_none())),
         };
-        assert!(outcome.as_ref().err().is_none_or(|no| no.code == Code::Loading), "{outcome:?}");
+        assert!(
+            outcome.as_ref().err().is_none_or(|refusal| refusal.code == Code::Loading),
+            "{outcome:?}"
+        );
         pass_ms(random.u64(..40)).await;
     }
 }

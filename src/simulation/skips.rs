@@ -134,7 +134,7 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
         }
         drop(admin);
         let launch = async || {
-            let (node, given) = (setup.start().await, spec(after));
+            let (node, given) = (setup.start().await, parse_settings(after));
             if was_dropped {
                 node.registry.create("t", &given, Asker::Program).await.unwrap();
             } else {

@@ -12,14 +12,14 @@ const POLICIES: [&str; 3] = ["continue", "wait", "spare_worker"];
 const YEARS_MS: i64 = 3 * 365 * DAY_MS;
 
 /// One snowflake tag, `t`, and all that it has issued.
-struct Bench {
+struct Fixture {
     setup: Setup,
     node: Node,
     history: History,
     ordered: bool,
 }
 
-impl Bench {
+impl Fixture {
     async fn new(settings: &str) -> Self {
         Self::on(Setup::alone(), settings).await
     }
@@ -72,16 +72,16 @@ async fn each_policy_answers_each_step_back() {
             [1, 50, 5000, DAY_MS].into_iter().flat_map(|ms| [(ms, false), (ms, true)])
         {
             let case = format!("{policy}, {back_ms} ms, crash: {crash}");
-            let mut bench = Bench::new(&format!("on_rollback {policy}")).await;
-            bench.draw(10_000).await.unwrap();
+            let mut fixture = Fixture::new(&format!("on_rollback {policy}")).await;
+            fixture.draw(10_000).await.unwrap();
             pass_ms(20).await;
-            bench.draw(1).await.unwrap();
-            bench.setup.clock.step(-back_ms);
+            fixture.draw(1).await.unwrap();
+            fixture.setup.clock.step(-back_ms);
             if crash {
-                bench.crash().await;
+                fixture.crash().await;
             }
             let started = Instant::now();
-            let drift = bench.drift_ms().await;
+            let drift = fixture.drift_ms().await;
             let waited_ms = started.elapsed().as_millis() as i64;
             match (policy, back_ms > 1000) {
                 ("continue", _) => assert!(drift.unwrap() >= back_ms && waited_ms == 0, "{case}"),
@@ -92,10 +92,10 @@ async fn each_policy_answers_each_step_back() {
                 _ => assert_eq!((drift, waited_ms), (Ok(0), 0), "{case}"),
             }
             let noticed = !crash || (back_ms > 1000 && policy != "spare_worker");
-            assert_eq!(bench.node.report("t").clock_steps, u64::from(noticed), "{case}");
+            assert_eq!(fixture.node.report("t").clock_steps, u64::from(noticed), "{case}");
             pass_ms(back_ms as u64 + 11_000).await;
-            assert_eq!(bench.drift_ms().await, Ok(0), "{case}: it rejoins the clock");
-            bench.check();
+            assert_eq!(fixture.drift_ms().await, Ok(0), "{case}: it rejoins the clock");
+            fixture.check();
         }
     }
 }
@@ -103,15 +103,15 @@ async fn each_policy_answers_each_step_back() {
 #[tokio::test(start_paused = true)]
 async fn continue_keeps_the_full_rate_behind_a_wrong_clock() {
     for fault in [|clock: &TestClock| clock.step(-DAY_MS), TestClock::freeze] {
-        let bench = Bench::new("layout js").await;
-        bench.draw(1).await.unwrap();
-        fault(&bench.setup.clock);
+        let fixture = Fixture::new("layout js").await;
+        fixture.draw(1).await.unwrap();
+        fault(&fixture.setup.clock);
         let started = Instant::now();
         for _ in 0..30 {
-            bench.draw(512 * 500).await.unwrap();
+            fixture.draw(512 * 500).await.unwrap();
         }
         assert!(started.elapsed() <= Duration::from_millis(14_100), "15 s of ticks, 1 s borrowed");
-        bench.check();
+        fixture.check();
     }
 }
 
@@ -120,19 +120,19 @@ async fn a_frozen_or_oscillating_clock_gives_no_error() {
     for (policy, frozen) in
         POLICIES.into_iter().flat_map(|policy| [(policy, true), (policy, false)])
     {
-        let mut bench = Bench::new(&format!("on_rollback {policy}")).await;
+        let mut fixture = Fixture::new(&format!("on_rollback {policy}")).await;
         if frozen {
-            bench.setup.clock.freeze();
+            fixture.setup.clock.freeze();
         }
         for turn in 0..200 {
-            bench.draw(1000).await.unwrap();
-            bench.setup.clock.step(if turn % 2 == 0 { -300 } else { 300 });
+            fixture.draw(1000).await.unwrap();
+            fixture.setup.clock.step(if turn % 2 == 0 { -300 } else { 300 });
             pass_ms(5).await;
             if turn == 100 {
-                bench.crash().await;
+                fixture.crash().await;
             }
         }
-        bench.check();
+        fixture.check();
     }
 }
 
@@ -140,27 +140,27 @@ async fn a_frozen_or_oscillating_clock_gives_no_error() {
 async fn a_jump_years_ahead_and_back_has_a_way_to_true_time() {
     for (policy, crash) in POLICIES.into_iter().flat_map(|policy| [(policy, false), (policy, true)])
     {
-        let mut bench = Bench::new(&format!("on_rollback {policy}")).await;
-        bench.draw(1).await.unwrap();
-        bench.setup.clock.step(YEARS_MS);
-        assert_eq!(bench.drift_ms().await, Ok(0));
-        bench.setup.clock.step(-YEARS_MS);
+        let mut fixture = Fixture::new(&format!("on_rollback {policy}")).await;
+        fixture.draw(1).await.unwrap();
+        fixture.setup.clock.step(YEARS_MS);
+        assert_eq!(fixture.drift_ms().await, Ok(0));
+        fixture.setup.clock.step(-YEARS_MS);
         if crash {
-            bench.crash().await;
+            fixture.crash().await;
         }
-        match (policy, bench.drift_ms().await) {
+        match (policy, fixture.drift_ms().await) {
             ("continue", drift) => assert!(drift.unwrap() >= YEARS_MS),
             ("wait", drift) => assert_eq!(drift, Err(Code::Clock)),
             (_, drift) => assert_eq!(drift, Ok(0)),
         }
         // The steps that docs/snowflake.md gives.
-        bench.ordered = false;
-        bench.node.alter("t", "on_rollback spare_worker").await.unwrap();
-        assert_eq!(bench.drift_ms().await, Ok(0));
-        bench.node.alter("t", &format!("workers 1-1023 on_rollback {policy}")).await.unwrap();
-        bench.crash().await;
-        assert!(bench.drift_ms().await.unwrap() <= 10_001);
-        bench.check();
+        fixture.ordered = false;
+        fixture.node.alter("t", "on_rollback spare_worker").await.unwrap();
+        assert_eq!(fixture.drift_ms().await, Ok(0));
+        fixture.node.alter("t", &format!("workers 1-1023 on_rollback {policy}")).await.unwrap();
+        fixture.crash().await;
+        assert!(fixture.drift_ms().await.unwrap() <= 10_001);
+        fixture.check();
     }
 }
 
@@ -170,15 +170,15 @@ async fn crashes_under_any_load_give_no_error() {
         for layout in
             ["layout js workers 0", "layout time:30,worker:1,sequence:16 tick 1s max_wait 0s"]
         {
-            let mut bench = Bench::new(&format!("on_rollback {policy} {layout}")).await;
+            let mut fixture = Fixture::new(&format!("on_rollback {policy} {layout}")).await;
             for _ in 0..30 {
-                bench
+                fixture
                     .draw(100_000)
                     .await
                     .unwrap_or_else(|code| panic!("{policy} {layout}: {code:?}"));
-                bench.crash().await;
+                fixture.crash().await;
             }
-            bench.check();
+            fixture.check();
         }
     }
 }
@@ -187,25 +187,25 @@ async fn crashes_under_any_load_give_no_error() {
 #[tokio::test(start_paused = true)]
 async fn five_thousand_restarts_still_get_a_worker_number() {
     for setup in [Setup::alone(), Setup::shared()] {
-        let mut bench = Bench::on(setup, "layout js reserve_for 10s").await;
+        let mut fixture = Fixture::on(setup, "layout js reserve_for 10s").await;
         for _ in 0..5000 {
-            assert!(bench.drift_ms().await.unwrap() <= 10_001, "windows don't pile up");
+            assert!(fixture.drift_ms().await.unwrap() <= 10_001, "windows don't pile up");
             pass_ms(2).await;
-            bench.crash().await;
+            fixture.crash().await;
         }
-        bench.check();
+        fixture.check();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_clean_restart_keeps_its_number_and_true_time() {
     for setup in [Setup::alone(), Setup::shared()] {
-        let mut bench = Bench::on(setup, "").await;
-        bench.draw(1).await.unwrap();
-        bench.node.registry.close().await;
+        let mut fixture = Fixture::on(setup, "").await;
+        fixture.draw(1).await.unwrap();
+        fixture.node.registry.close().await;
         pass_ms(1).await;
-        bench.crash().await;
-        assert_eq!((bench.drift_ms().await, bench.node.report("t").worker), (Ok(0), Some(0)));
+        fixture.crash().await;
+        assert_eq!((fixture.drift_ms().await, fixture.node.report("t").worker), (Ok(0), Some(0)));
     }
 }
 
@@ -255,64 +255,64 @@ async fn a_node_stops_when_its_lease_has_gone_to_another() {
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_ended_before_its_commit_is_renewed_after_a_step_back() {
-    let bench = Bench::new("reserve_for 50ms layout time:41,worker:1,sequence:2").await;
-    bench.node.set_fate(0, Fate::Slow(Duration::from_millis(200)));
-    assert_eq!(bench.draw(1).await, Err(Code::Loading));
+    let fixture = Fixture::new("reserve_for 50ms layout time:41,worker:1,sequence:2").await;
+    fixture.node.set_fate(0, Fate::Slow(Duration::from_millis(200)));
+    assert_eq!(fixture.draw(1).await, Err(Code::Loading));
     pass_ms(2000).await;
-    bench.node.set_fate(0, Fate::Works);
-    bench.setup.clock.step(-10_000);
+    fixture.node.set_fate(0, Fate::Works);
+    fixture.setup.clock.step(-10_000);
     for _ in 0..3000 {
-        bench.draw(4).await.unwrap();
+        fixture.draw(4).await.unwrap();
     }
-    bench.check();
+    fixture.check();
 }
 
 /// UidGenerator's ring holds IDs that were made long ago.
 #[tokio::test(start_paused = true)]
 async fn an_idle_tag_writes_nothing_and_its_next_id_is_fresh() {
-    let bench = Bench::new("").await;
-    bench.draw(1).await.unwrap();
-    let writes = bench.setup.writes();
+    let fixture = Fixture::new("").await;
+    fixture.draw(1).await.unwrap();
+    let writes = fixture.setup.writes();
     pass_ms(3_600_000).await;
-    assert_eq!(bench.setup.writes(), writes);
-    assert_eq!(bench.drift_ms().await, Ok(0));
+    assert_eq!(fixture.setup.writes(), writes);
+    assert_eq!(fixture.drift_ms().await, Ok(0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn time_bits_end_in_exhausted_and_never_wrap() {
     let epoch = TestClock::START_MS - 24;
-    let bench = Bench::new(&format!("layout time:10,worker:1,sequence:2 epoch {epoch}")).await;
-    bench.setup.clock.step(YEARS_MS);
-    assert_eq!((bench.draw(1).await, bench.setup.writes()), (Err(Code::Exhausted), 0));
-    bench.setup.clock.step(-YEARS_MS);
-    while bench.draw(4).await.is_ok() {}
-    assert_eq!(bench.draw(1).await, Err(Code::Exhausted));
-    bench.history.check(1..=(1 << 13) - 1, 4000);
+    let fixture = Fixture::new(&format!("layout time:10,worker:1,sequence:2 epoch {epoch}")).await;
+    fixture.setup.clock.step(YEARS_MS);
+    assert_eq!((fixture.draw(1).await, fixture.setup.writes()), (Err(Code::Exhausted), 0));
+    fixture.setup.clock.step(-YEARS_MS);
+    while fixture.draw(4).await.is_ok() {}
+    assert_eq!(fixture.draw(1).await, Err(Code::Exhausted));
+    fixture.history.check(1..=(1 << 13) - 1, 4000);
 }
 
 #[tokio::test(start_paused = true)]
 async fn load_borrows_up_to_max_borrow_and_then_waits() {
-    let bench = Bench::new("max_borrow 100ms").await;
-    assert_eq!(bench.draw(101 * 4096 + 1).await, Err(Code::Limit));
+    let fixture = Fixture::new("max_borrow 100ms").await;
+    assert_eq!(fixture.draw(101 * 4096 + 1).await, Err(Code::Limit));
     let started = Instant::now();
-    bench.draw(101 * 4096).await.unwrap();
+    fixture.draw(101 * 4096).await.unwrap();
     assert_eq!(started.elapsed(), Duration::ZERO);
-    bench.draw(50 * 4096).await.unwrap();
+    fixture.draw(50 * 4096).await.unwrap();
     assert_eq!(started.elapsed(), Duration::from_millis(50));
-    assert_eq!(bench.drift_ms().await, Ok(100));
+    assert_eq!(fixture.drift_ms().await, Ok(100));
 }
 
 #[tokio::test(start_paused = true)]
 async fn small_requests_do_not_starve_a_large_one() {
-    let bench = Bench::new("layout time:41,worker:1,sequence:4 max_borrow 100ms").await;
+    let fixture = Fixture::new("layout time:41,worker:1,sequence:4 max_borrow 100ms").await;
     let small = async {
         loop {
-            bench.draw(10).await.unwrap();
+            fixture.draw(10).await.unwrap();
         }
     };
     let large = async {
         pass_ms(10).await;
-        timeout(Duration::from_millis(300), bench.draw(1200)).await.unwrap().unwrap();
+        timeout(Duration::from_millis(300), fixture.draw(1200)).await.unwrap().unwrap();
     };
     tokio::select! { biased; () = small => {}, () = large => {} }
 }
@@ -320,9 +320,9 @@ async fn small_requests_do_not_starve_a_large_one() {
 /// Each batch takes 250 ms of ticks, as a million IDs do in the default layout.
 #[tokio::test(start_paused = true)]
 async fn single_ids_pass_a_queue_of_batches_which_take_turns() {
-    let bench = Bench::new("layout time:41,worker:1,sequence:4").await;
+    let fixture = Fixture::new("layout time:41,worker:1,sequence:4").await;
     let within = async |ms, count| {
-        timeout(Duration::from_millis(ms), bench.draw(count)).await.unwrap().unwrap();
+        timeout(Duration::from_millis(ms), fixture.draw(count)).await.unwrap().unwrap();
     };
     let batches = join_all((0..8).map(async |_| {
         for _ in 0..10 {
@@ -336,22 +336,22 @@ async fn single_ids_pass_a_queue_of_batches_which_take_turns() {
         }
     };
     tokio::join!(batches, singles);
-    bench.check();
+    fixture.check();
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_line_has_a_time_limit_and_goes_on_when_waiters_leave() {
-    let bench = Bench::new("layout time:41,worker:1,sequence:4").await;
-    let outcomes = join_all((0..40).map(|_| bench.draw(16_000))).await;
+    let fixture = Fixture::new("layout time:41,worker:1,sequence:4").await;
+    let outcomes = join_all((0..40).map(|_| fixture.draw(16_000))).await;
     let served = outcomes.iter().take_while(|outcome| outcome.is_ok()).count();
     assert!((30..=32).contains(&served), "{outcomes:?}");
     assert!(outcomes[served..].iter().all(|outcome| *outcome == Err(Code::Limit)));
-    bench.draw(16_000).await.unwrap();
-    let leaver = timeout(Duration::from_millis(200), bench.draw(16_000));
-    let stayer = timeout(Duration::from_millis(1010), bench.draw(16_000));
+    fixture.draw(16_000).await.unwrap();
+    let leaver = timeout(Duration::from_millis(200), fixture.draw(16_000));
+    let stayer = timeout(Duration::from_millis(1010), fixture.draw(16_000));
     let (leaver, stayer) = tokio::join!(leaver, stayer);
     assert!(leaver.is_err() && stayer.unwrap().is_ok());
-    bench.check();
+    fixture.check();
 }
 
 #[tokio::test(start_paused = true)]
@@ -359,17 +359,17 @@ async fn a_crash_loop_stays_within_one_window() {
     for policy in POLICIES {
         for (count, draws, pause_ms) in [(1, 1, 0), (1, 3, 100), (16_000, 1, 0), (4000, 9, 50)] {
             let layout = "layout time:41,worker:1,sequence:4 workers 0";
-            let mut bench = Bench::new(&format!("on_rollback {policy} {layout}")).await;
+            let mut fixture = Fixture::new(&format!("on_rollback {policy} {layout}")).await;
             for crash in 0..40 {
                 for _ in 0..draws {
-                    bench.draw(count).await.unwrap();
+                    fixture.draw(count).await.unwrap();
                     pass_ms(pause_ms).await;
                 }
-                bench.crash().await;
-                let drift_ms = bench.drift_ms().await.unwrap();
+                fixture.crash().await;
+                let drift_ms = fixture.drift_ms().await.unwrap();
                 assert!(drift_ms <= 11_001, "{policy}, {count} IDs, crash {crash}: {drift_ms} ms");
             }
-            bench.check();
+            fixture.check();
         }
     }
 }
@@ -377,9 +377,9 @@ async fn a_crash_loop_stays_within_one_window() {
 #[tokio::test(start_paused = true)]
 async fn a_quiet_tag_fills_every_shard_evenly() {
     for pause_ms in [1, 1000] {
-        let (bench, mut ids) = (Bench::new("reserve_for 1day").await, Vec::new());
+        let (fixture, mut ids) = (Fixture::new("reserve_for 1day").await, Vec::new());
         for _ in 0..100_000 {
-            ids.push(bench.draw(1).await.unwrap());
+            ids.push(fixture.draw(1).await.unwrap());
             pass_ms(pause_ms).await;
         }
         for shards in 2..=256 {
@@ -400,12 +400,12 @@ async fn every_preset_issues_rising_ids_in_its_own_range() {
     let mut seen = BTreeSet::new();
     for preset in PRESETS {
         let epoch = if preset.epoch_ms.is_none() { "epoch 2023-06-01" } else { "" };
-        let bench = Bench::new(&format!("layout {} {epoch}", preset.name)).await;
-        assert_eq!(bench.drift_ms().await, Ok(0));
-        seen.insert(bench.draw(10_000).await.unwrap());
-        let settings = bench.node.registry.tags().get(b"t").unwrap().state().settings.clone();
+        let fixture = Fixture::new(&format!("layout {} {epoch}", preset.name)).await;
+        assert_eq!(fixture.drift_ms().await, Ok(0));
+        seen.insert(fixture.draw(10_000).await.unwrap());
+        let settings = fixture.node.registry.tags().get(b"t").unwrap().state().settings.clone();
         assert_eq!(settings.is_wide(), preset.name != "js");
-        bench.history.check(1..=settings.max_id().min(MAX_ID), 10_001);
+        fixture.history.check(1..=settings.max_id().min(MAX_ID), 10_001);
     }
     assert_eq!(seen.len(), PRESETS.len());
 }

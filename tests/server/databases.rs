@@ -27,7 +27,7 @@ const USUAL: &str =
     "[server]\nhttp = '127.0.0.1:0'\n[tags.count]\n[tags.time]\nkind = 'snowflake'\n";
 
 /// `secure` is the store's URL with TLS, but with no root to trust.
-fn everything(mut database: impl Database, secure: &str) {
+fn check_a_shared_store(mut database: impl Database, secure: &str) {
     nodes_share_tags(&database.url());
     tls_and_passwords_are_checked(&database, secure);
     a_long_outage_goes_unnoticed(&mut database);
@@ -137,7 +137,7 @@ fn on_postgres() {
         WHERE indrelid::regclass::text LIKE 'nextid%'";
     assert_eq!(database.sql(collations), "C\nC\nC", "no index of names depends on a locale");
     let secure = database.url() + "?sslmode=verify-full";
-    everything(database, &secure);
+    check_a_shared_store(database, &secure);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn on_mariadb() {
     );
     database.sql("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
     let secure = database.url() + "?sslmode=verify-full";
-    everything(database, &secure);
+    check_a_shared_store(database, &secure);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn on_mariadb() {
 fn on_mysql() {
     let database = Mysql::new(Flavor::Mysql);
     let secure = database.url() + "?sslmode=verify-full";
-    everything(database, &secure);
+    check_a_shared_store(database, &secure);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn on_mysql() {
 fn on_etcd() {
     let database = Etcd::new(1);
     let secure = database.tls_url() + "?sslmode=verify-full";
-    everything(database, &secure);
+    check_a_shared_store(database, &secure);
 }
 
 #[test]

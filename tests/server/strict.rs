@@ -32,7 +32,7 @@ impl Cluster {
     }
 
     /// Every node gets its turn, and an ID is missing only if its request was refused. Returns the refusals.
-    fn is_dense(&self) -> Vec<String> {
+    fn check_under_load(&self) -> Vec<String> {
         let loads = self.load();
         let mut refusals = Vec::new();
         for (node, (name, history)) in
@@ -56,7 +56,7 @@ impl Cluster {
 
     /// Kills and pauses each node in turn, and after each, calls `change_primary` with its index.
     fn survives(mut self, mut change_primary: impl FnMut(usize)) {
-        assert_eq!(self.is_dense(), [""; 0]);
+        assert_eq!(self.check_under_load(), [""; 0]);
         assert!(self.histories.iter().all(|history| history.unanswered() == 0));
         let loads = self.load();
         let go_on = |without: Option<usize>| {
@@ -164,7 +164,7 @@ fn on_galera() {
     let members = Mysql::galera::<2>();
     let nodes = [0, 1, 0].map(|member| Node::run(&config(&members[member].url(), TAGS)));
     // Members don't take turns. On a slow machine, one can lose to the other for longer than a request waits.
-    let refusals = Cluster { nodes, histories: Default::default() }.is_dense();
+    let refusals = Cluster { nodes, histories: Default::default() }.check_under_load();
     assert_eq!(refusals.iter().find(|refusal| !refusal.starts_with("LOADING")), None);
 }
 

@@ -5,18 +5,18 @@ use super::*;
 
 const SECOND_KEY: &str = "202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f";
 
-fn config(key: &str) -> String {
+fn one_key(key: &str) -> String {
     format!("[keys.main]\nsecret = '{key}'")
 }
 
 fn two_keys(more: &str) -> String {
-    let copy = config(KEY).replace("main", "copy");
-    format!("{}\n{copy}\n[keys.second]\nsecret = '{SECOND_KEY}'\n{more}", config(KEY))
+    let copy = one_key(KEY).replace("main", "copy");
+    format!("{}\n{copy}\n[keys.second]\nsecret = '{SECOND_KEY}'\n{more}", one_key(KEY))
 }
 
 #[test]
 fn tokens_come_with_ids_and_decode_to_them() {
-    Node::run(&config(KEY)).expect(
+    Node::run(&one_key(KEY)).expect(
         r#"
         TAG CREATE order start 123456789 => OK
         IDENCODE order 1 => -WRONGKIND …
@@ -47,7 +47,7 @@ fn tokens_come_with_ids_and_decode_to_them() {
 
 #[test]
 fn an_ff1_tokens_width_is_fixed() {
-    Node::run(&config(KEY)).expect(
+    Node::run(&one_key(KEY)).expect(
         r#"
         TAG CREATE order max 500000000000 token ff1 token_key main token_alphabet decimal => OK
         IDENCODE order 123456789 => "280177270304"
@@ -65,10 +65,10 @@ fn an_ff1_tokens_width_is_fixed() {
 
 #[test]
 fn a_changed_key_is_refused_and_no_key_is_kept_or_shown() {
-    let mut node = Node::run(&config(KEY));
+    let mut node = Node::run(&one_key(KEY));
     node.expect("TAG CREATE t token aes token_key main => OK");
     let (info, other) =
-        (node.client().call("TAG INFO t").to_string(), config(&KEY.replace('0', "f")));
+        (node.client().call("TAG INFO t").to_string(), one_key(&KEY.replace('0', "f")));
     node.reload(&other);
     assert!(node.log().contains("reload failed"));
     node.stop();
@@ -133,7 +133,7 @@ fn a_new_key_takes_over_and_old_tokens_stay() {
     node.stop();
     node.configure(&format!("[keys.second]\nsecret = '{KEY}'"));
     assert!(node.try_start().unwrap_err().contains("the key 'second' is not the one"));
-    node.configure(&config(KEY));
+    node.configure(&one_key(KEY));
     node.start();
     node.expect("NEXTID order WITHTOKEN => -UNSAFE …no [keys.second]");
 }

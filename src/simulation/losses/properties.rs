@@ -22,7 +22,7 @@ const SETTINGS: [&str; 10] = [
 
 /// What happens to the store.
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+enum Incident {
     Failover {
         standing: u64,
     },
@@ -33,20 +33,20 @@ enum Mishap {
     },
 }
 
-/// Mishaps, each with the time that passes before it.
-fn mishaps(most: usize) -> impl Strategy<Value = Vec<(Mishap, i64)>> {
+/// Incidents, each with the time that passes before it.
+fn incidents(most: usize) -> impl Strategy<Value = Vec<(Incident, i64)>> {
     let size = || prop_oneof![Just(0), 1..20_000u64, 1..2 * BILLION];
-    let mishap = prop_oneof![
-        size().prop_map(|standing| Mishap::Failover { standing }),
+    let incident = prop_oneof![
+        size().prop_map(|standing| Incident::Failover { standing }),
         (proptest::option::of(size()), size())
-            .prop_map(|(own, general)| Mishap::Restore { own, general }),
+            .prop_map(|(own, general)| Incident::Restore { own, general }),
     ];
-    proptest::collection::vec((mishap, prop_oneof![1..5000i64, 1..2 * DAY_MS]), 1..=most)
+    proptest::collection::vec((incident, prop_oneof![1..5000i64, 1..2 * DAY_MS]), 1..=most)
 }
 
-impl Mishap {
-    /// Leaves the store with `data`, and with the record of this mishap.
-    async fn befall(self, setup: &Setup, data: Data) {
+impl Incident {
+    /// Leaves the store with `data`, and with the record of this incident.
+    async fn apply(self, setup: &Setup, data: Data) {
         match self {
             Self::Failover { standing } => {
                 fail_over_with_skip(setup, data, &setup.clock.unix_ms().to_string(), standing)
@@ -69,7 +69,7 @@ impl Mishap {
 }
 
 /// Has the stored tag take the losses that it can. Returns it, and whether it is in doubt.
-async fn take(setup: &Setup) -> (StoredTag, bool) {
+async fn take_losses(setup: &Setup) -> (StoredTag, bool) {
     let store = enrolled(setup).await;
     let loaded = store.load("t").await.unwrap();
     let mut stored = StoredTag::of(&loaded.record).unwrap();
@@ -78,24 +78,28 @@ async fn take(setup: &Setup) -> (StoredTag, bool) {
     (stored, doubt.is_some())
 }
 
-/// The tag at each moment at which it takes its losses: after the mishaps that `takes` picks, and at the end.
-fn course(settings: &str, mishaps: &[(Mishap, i64)], takes: u32) -> Vec<(StoredTag, bool)> {
+/// The tag at each moment at which it takes its losses: after the incidents that `takes` picks, and at the end.
+fn tag_history(
+    settings: &str,
+    incidents: &[(Incident, i64)],
+    takes: u32,
+) -> Vec<(StoredTag, bool)> {
     runtime().block_on(async {
         let setup = replicated(None);
         let node = setup.start().await;
         node.create("t", settings).await.unwrap();
         node.id(name_for(settings)).await;
         drop(node);
-        let mut course = vec![take(&setup).await];
-        for (index, (mishap, pause_ms)) in mishaps.iter().enumerate() {
+        let mut states = vec![take_losses(&setup).await];
+        for (index, (incident, pause_ms)) in incidents.iter().enumerate() {
             setup.clock.step(*pause_ms);
-            mishap.befall(&setup, setup.snapshot()).await;
+            incident.apply(&setup, setup.snapshot()).await;
             if takes >> index & 1 == 1 {
-                course.push(take(&setup).await);
+                states.push(take_losses(&setup).await);
             }
         }
-        course.push(take(&setup).await);
-        course
+        states.push(take_losses(&setup).await);
+        states
     })
 }
 
@@ -108,10 +112,10 @@ proptest! {
 
     #[test]
     fn losses_taken_one_by_one_or_together_give_the_same_floor(
-        settings in select(&SETTINGS), mishaps in mishaps(8), takes: u32,
+        settings in select(&SETTINGS), incidents in incidents(8), takes: u32,
     ) {
         let end = |takes| {
-            let (stored, is_in_doubt) = course(settings, &mishaps, takes).pop().unwrap();
+            let (stored, is_in_doubt) = tag_history(settings, &incidents, takes).pop().unwrap();
             (stored.definition.floor, stored.definition.shift, is_in_doubt)
         };
         let together = end(0);
@@ -120,32 +124,32 @@ proptest! {
     }
 
     #[test]
-    fn no_floor_falls(settings in select(&SETTINGS), mishaps in mishaps(30), takes: u32) {
-        for pair in course(settings, &mishaps, takes).windows(2) {
+    fn no_floor_falls(settings in select(&SETTINGS), incidents in incidents(30), takes: u32) {
+        for pair in tag_history(settings, &incidents, takes).windows(2) {
             let (old, new) = (&pair[0].0.definition, &pair[1].0.definition);
             prop_assert!(new.floor >= old.floor && new.shift >= old.shift);
         }
     }
 
-    /// Before each mishap the tag is made anew, and issues as many IDs as the skip covers. No copy has it.
+    /// Before each incident the tag is made anew, and issues as many IDs as the skip covers. No copy has it.
     #[test]
     fn a_new_name_never_starts_below_what_a_forgotten_one_can_have_reached(
-        settings in select(&SETTINGS), mishaps in mishaps(20),
+        settings in select(&SETTINGS), incidents in incidents(20),
     ) {
         runtime().block_on(async {
             let mut setup = replicated(None);
             setup.options.node.worker = Some(0);
             drop(setup.start().await);
             let mut reached = 0;
-            for (mishap, pause_ms) in mishaps {
+            for (incident, pause_ms) in incidents {
                 setup.clock.step(pause_ms);
                 let (copy, node) = (setup.snapshot(), setup.start().await);
-                let covered = match mishap {
-                    Mishap::Failover { .. } if settings.contains("failover_skip") => 300,
-                    Mishap::Failover { standing } => standing,
-                    Mishap::Restore { own, general } => own.unwrap_or(general),
+                let covered = match incident {
+                    Incident::Failover { .. } if settings.contains("failover_skip") => 300,
+                    Incident::Failover { standing } => standing,
+                    Incident::Restore { own, general } => own.unwrap_or(general),
                 };
-                let created = node.registry.create("t", &spec(settings), Asker::Program).await;
+                let created = node.registry.create("t", &parse_settings(settings), Asker::Program).await;
                 let request = DrawRequest::Exactly(covered.clamp(1, 3000));
                 if created.is_ok() && let Ok(ids) = node.draw(name_for(settings), request).await {
                     assert!(ids[0] > reached, "{} after {reached}", ids[0]);
@@ -154,7 +158,7 @@ proptest! {
                     }
                 }
                 drop(node);
-                mishap.befall(&setup, copy).await;
+                incident.apply(&setup, copy).await;
             }
         });
     }

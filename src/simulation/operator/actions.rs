@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::super::copies::Sign;
 use super::super::machine::{Machine, replace_data, runtime, tag_of};
-use super::fleet::{File, Life, SKIP};
+use super::fleet::{File, LARGE_SKIP, Process};
 use super::*;
 
 /// How many IDs a day has, in the tags that have a period.
@@ -39,7 +39,7 @@ impl Fleet {
             15..45 => self.stores.iter().for_each(Memory::deliver_delayed),
             45..52 => self.reload(node),
             52..54 => self.delete_row(tag),
-            54..74 => self.attend_to(node, tag),
+            54..74 => self.follow_advice(node, tag),
             74..84 => self.replicate(store),
             84..88 if self.has_room_for_a_loss() => self.fail_over(store),
             88..92 => self.move_some_store(),
@@ -51,13 +51,13 @@ impl Fleet {
     }
 
     /// Stops the faults and applies the remedies that errors name. Then every node serves every tag.
-    pub fn put_right(&mut self) {
-        self.observer.calm.store(true, Relaxed);
+    pub fn recover(&mut self) {
+        self.observer.is_calm.store(true, Relaxed);
         self.open_names(TAG_COUNT);
         self.machines.clear();
         let File { main, other } = self.file();
         if let Some(other) = other {
-            self.finish(Migration { from: main, to: other, tags: Some("o*") });
+            self.run_migration(Migration { from: main, to: other, tags: Some("o*") });
         }
         for gone in (0..self.stores.len()).filter(|store| *store != main && Some(*store) != other) {
             let id = self.header(gone).id;
@@ -72,8 +72,8 @@ impl Fleet {
         // Until then, a roll call's error asks for nothing.
         (0..11).for_each(|_| self.advance(1000));
         for (tag, node) in (0..TAG_COUNT).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
-            (0..4).for_each(|_| self.attend_to(node, tag));
-            let drawn = self.on_node(node, async move |life| life.draw(tag, 5).await);
+            (0..4).for_each(|_| self.follow_advice(node, tag));
+            let drawn = self.on_node(node, async move |process| process.draw(tag, 5).await);
             drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", self.tags[tag].0));
         }
     }
@@ -91,18 +91,18 @@ impl Fleet {
             _ => Some(self.file()),
         };
         if self.random.bool() {
-            self.on_node(node, async |life| life.node.registry.close().await);
+            self.on_node(node, async |process| process.node.registry.close().await);
         }
         self.restart(node, file);
     }
 
     fn reload(&mut self, node: usize) {
         let (name, _) = self.tags[self.random.usize(..2)];
-        let settings = spec(&format!("step 2 max_step {}", self.random.u8(2..40)));
+        let settings = parse_settings(&format!("step 2 max_step {}", self.random.u8(2..40)));
         let (tags, auto_create) = ([(name.into(), settings)].into(), Some(vec![pattern("?[13]")]));
         let configured = DeclaredTags { tags, auto_create, ..DeclaredTags::default() };
         let machine = &mut self.machines[node];
-        let settle = machine.life.node.registry.reload(configured).unwrap();
+        let settle = machine.process.node.registry.reload(configured).unwrap();
         machine.clients.spawn_on(settle, machine.runtime.handle());
     }
 
@@ -130,11 +130,12 @@ impl Fleet {
     }
 
     /// An admin follows the advice in a tag's error, on a node with the right file.
-    fn attend_to(&mut self, node: usize, tag: usize) {
-        if self.machines[node].life.file != Some(self.file()) {
+    fn follow_advice(&mut self, node: usize, tag: usize) {
+        if self.machines[node].process.file != Some(self.file()) {
             return;
         }
-        let Err(refusal) = self.on_node(node, async move |life| life.draw(tag, 1).await) else {
+        let Err(refusal) = self.on_node(node, async move |process| process.draw(tag, 1).await)
+        else {
             return;
         };
         let (name, settings) = self.tags[tag];
@@ -144,7 +145,7 @@ impl Fleet {
         assert!(!uncovered, "{name} needs an admin, although a skip covers every loss: {refusal}");
         let least = refusal.message.contains("halted").then(|| least_to_advance(&refusal));
         // A tag that is still served from a directory must not catch up with the new one.
-        let start = if name.ends_with("time") { 1 } else { highest + SKIP };
+        let start = if name.ends_with("time") { 1 } else { highest + LARGE_SKIP };
         let is_in_doubt = refusal.message.contains("in doubt");
         let (tags, ids) = match self.random.u8(..4) {
             0 if !name.contains("day") => ("*", self.enough_for(&self.tags.map(|(name, _)| name))),
@@ -153,20 +154,26 @@ impl Fleet {
         let has_roll_call =
             refusal.message.contains("answered") || refusal.message.contains("running that");
         let advances = self.random.u8(..4) == 0 && !has_roll_call;
-        let _ = self.on_node(node, async move |life| match least {
-            Some(least) => life.node.advance(name, highest.max(least)).await,
-            None if is_in_doubt && advances => life.node.advance(name, highest).await,
+        let _ = self.on_node(node, async move |process| match least {
+            Some(least) => process.node.advance(name, highest.max(least)).await,
+            None if is_in_doubt && advances => process.node.advance(name, highest).await,
             None if is_in_doubt => {
-                let skipped = life.node.skip(tags, ids).await.map(drop);
+                let skipped = process.node.skip(tags, ids).await.map(drop);
                 // Until its family exists, a member is an unknown name, which that skip doesn't match.
-                if name.ends_with(':') { life.node.create(name, settings).await } else { skipped }
-            }
-            None if refusal.code == Code::NoTag => match life.node.create(name, settings).await {
-                Err(refusal) if refusal.message.contains("with a start") => {
-                    life.node.create(name, &format!("{settings} start {start}")).await
+                if name.ends_with(':') {
+                    process.node.create(name, settings).await
+                } else {
+                    skipped
                 }
-                created => created,
-            },
+            }
+            None if refusal.code == Code::NoTag => {
+                match process.node.create(name, settings).await {
+                    Err(refusal) if refusal.message.contains("with a start") => {
+                        process.node.create(name, &format!("{settings} start {start}")).await
+                    }
+                    created => created,
+                }
+            }
             None => Ok(()),
         });
         // No skip covers a lost command that moved a tag by more than the skip.
@@ -186,8 +193,9 @@ impl Fleet {
 
     fn fail_over(&mut self, store: usize) {
         // A process that nobody has seen is covered only by a skip.
-        let is_seen =
-            |machine: &Machine<Life>| machine.life.node.has_seen_all_who_use(&self.stores[store]);
+        let is_seen = |machine: &Machine<Process>| {
+            machine.process.node.has_seen_all_who_use(&self.stores[store])
+        };
         let is_covered = match self.hazard {
             Hazard::WrongFiles => false,
             Hazard::LossWithSkip => true,
@@ -232,7 +240,7 @@ impl Fleet {
             self.skip_with_all_stopped(store);
         }
         if let Some(migration) = since {
-            self.finish(migration);
+            self.run_migration(migration);
         }
         self.restart_all();
     }
@@ -280,7 +288,7 @@ impl Fleet {
 
     /// A skip of a random size that covers all that these tags can have lost.
     fn enough_for(&mut self, names: &[&str]) -> u64 {
-        let margins = [0, 1, self.random.u64(..SKIP)];
+        let margins = [0, 1, self.random.u64(..LARGE_SKIP)];
         self.most_lost(names) + margins[self.random.usize(..3)]
     }
 
@@ -367,7 +375,7 @@ impl Fleet {
         if let Some(backup) = &mut self.backup {
             backup.since = Some(migration);
         }
-        self.finish(migration);
+        self.run_migration(migration);
         self.files.push(file);
         for node in 0..3 {
             if self.hazard != Hazard::WrongFiles || self.random.bool() {
@@ -377,12 +385,12 @@ impl Fleet {
     }
 
     /// Runs a migration until it gets through.
-    fn finish(&mut self, Migration { from, to, tags }: Migration) {
+    fn run_migration(&mut self, Migration { from, to, tags }: Migration) {
         self.note(format_args!("migrating {tags:?} from store {from} to {to}"));
         self.end_doubts(from);
-        let was_calm = self.observer.calm.load(Relaxed);
+        let was_calm = self.observer.is_calm.load(Relaxed);
         for attempt in 0.. {
-            self.observer.calm.store(was_calm || attempt >= 2, Relaxed);
+            self.observer.is_calm.store(was_calm || attempt >= 2, Relaxed);
             let run =
                 async move |[from, to]: [Store; 2]| migrate(from, to, tags.map(pattern)).await;
             match self.command([from, to], run) {
@@ -393,7 +401,7 @@ impl Fleet {
                 Err(error) => assert!(attempt < 5, "{error:#}"),
             }
         }
-        self.observer.calm.store(was_calm, Relaxed);
+        self.observer.is_calm.store(was_calm, Relaxed);
         self.replicate(from);
         self.replicate(to);
     }

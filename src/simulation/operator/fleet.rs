@@ -50,7 +50,7 @@ pub const LOOSE_TAGS: Tags = [
 ];
 
 /// More than any tag moves in one run, apart from skips.
-pub const SKIP: u64 = 100_000_000;
+pub const LARGE_SKIP: u64 = 100_000_000;
 
 /// The stores of a config file, by their number in [`Fleet::stores`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,11 +67,11 @@ pub struct Observer {
     pub highest_issued: [AtomicU64; TAG_COUNT],
     names_in_use: AtomicUsize,
     /// The stores answer every call.
-    pub calm: AtomicBool,
+    pub is_calm: AtomicBool,
 }
 
 /// One run of a node.
-pub struct Life {
+pub struct Process {
     pub node: Node,
     pub file: Option<File>,
     tags: &'static Tags,
@@ -90,13 +90,13 @@ pub struct Fleet {
     pub backup: Option<actions::Backup>,
     /// The last is the right one.
     pub files: Vec<File>,
-    pub machines: Vec<Machine<Life>>,
+    pub machines: Vec<Machine<Process>>,
     pub observer: Arc<Observer>,
     pub now_ms: u64,
-    lives: u64,
+    starts: u64,
 }
 
-impl Life {
+impl Process {
     pub async fn draw(&self, index: usize, count: u64) -> Result<(), Refusal> {
         let history = &self.observer.histories[index];
         let started = history.start();
@@ -140,7 +140,7 @@ impl Fleet {
             machines: Vec::new(),
             observer: Arc::default(),
             now_ms: 0,
-            lives: 0,
+            starts: 0,
         };
         fleet.open_names(2);
         // The nodes' own directories.
@@ -197,7 +197,7 @@ impl Fleet {
             |(memory, tags): (Memory, &str)| StoreSetup { memory, ..StoreSetup::for_tags(&[tags]) };
         let mut setup =
             Setup { stores: stores.into_iter().map(route).collect(), ..Setup::shared() };
-        setup.failover_skip = (self.hazard == Hazard::LossWithSkip).then_some(SKIP);
+        setup.failover_skip = (self.hazard == Hazard::LossWithSkip).then_some(LARGE_SKIP);
         setup.options.declared.auto_create = Some(vec![pattern("?[13]")]);
         setup.clock.step(self.now_ms as i64);
         setup
@@ -205,9 +205,9 @@ impl Fleet {
 
     /// With no `file`, it has one that gives the main store only `a[02]`, and its own directory the
     /// rest. `None` if the node refuses to start.
-    fn boot(&mut self, index: usize, file: Option<File>) -> Option<Machine<Life>> {
-        self.lives += 1;
-        self.note(format_args!("node {index} starts as client {} on {file:?}", self.lives));
+    fn boot(&mut self, index: usize, file: Option<File>) -> Option<Machine<Process>> {
+        self.starts += 1;
+        self.note(format_args!("node {index} starts as client {} on {file:?}", self.starts));
         let runtime = runtime();
         let _context = runtime.enter();
         let stores = match file {
@@ -222,22 +222,22 @@ impl Fleet {
             let lacks_it = self.random.u8(..3) == 0;
             setup.failover_skip = if lacks_it { None } else { Some(skip * self.random.u64(1..20)) };
         }
-        let node = runtime.block_on(setup.try_start(self.lives as usize)).ok()?;
+        let node = runtime.block_on(setup.try_start(self.starts as usize)).ok()?;
         node.links.iter().for_each(|link| self.make_unreliable(link));
-        let life = Arc::new(Life {
+        let process = Arc::new(Process {
             node,
             file,
             tags: self.tags,
-            number: self.lives,
+            number: self.starts,
             observer: self.observer.clone(),
         });
-        let clients = (0..3).map(|_| life.clone().client(self.random.fork())).collect();
-        Some(Machine::new(life, setup.clock, clients, runtime, self.now_ms))
+        let clients = (0..3).map(|_| process.clone().client(self.random.fork())).collect();
+        Some(Machine::new(process, setup.clock, clients, runtime, self.now_ms))
     }
 
     pub fn make_unreliable(&mut self, link: &Memory) {
         let observer = self.observer.clone();
-        make_unreliable(link, self.random.fork(), move || observer.calm.load(Relaxed));
+        make_unreliable(link, self.random.fork(), move || observer.is_calm.load(Relaxed));
     }
 
     /// A node that refuses to start leaves the old one running.
@@ -287,10 +287,10 @@ impl Fleet {
     pub fn on_node<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &mut self,
         index: usize,
-        work: impl FnOnce(Arc<Life>) -> F,
+        work: impl FnOnce(Arc<Process>) -> F,
     ) -> T {
         let machine = &self.machines[index];
-        let task = machine.runtime.spawn(work(machine.life.clone()));
+        let task = machine.runtime.spawn(work(machine.process.clone()));
         while !task.is_finished() {
             self.advance(5);
         }

@@ -37,7 +37,7 @@ fn run_on(seed: u64, tags: &'static Tags) -> Vec<Vec<u64>> {
         fleet.advance(step_ms);
         fleet.act();
     }
-    fleet.put_right();
+    fleet.recover();
     fleet.histories().map(|history| history.check(1..=MAX_ID, 15)).collect()
 }
 

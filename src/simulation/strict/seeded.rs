@@ -39,12 +39,12 @@ struct Observer {
     has_faults: bool,
 }
 
-struct Life {
+struct Process {
     node: Node,
     observer: Arc<Observer>,
 }
 
-impl Life {
+impl Process {
     async fn client(self: Arc<Self>, mut random: Rng) {
         let Self { node, observer } = &*self;
         while let turn @ ..TURNS = observer.turn.load(Relaxed) {
@@ -65,8 +65,9 @@ impl Life {
                     drawn.map(|ids| history.record(None, started, &ids))
                 }
             };
-            let is_due = |no: &Refusal| observer.has_faults && no.code == Code::Loading;
-            assert!(outcome.as_ref().err().is_none_or(is_due), "{name}: {outcome:?}");
+            let is_expected =
+                |refusal: &Refusal| observer.has_faults && refusal.code == Code::Loading;
+            assert!(outcome.as_ref().err().is_none_or(is_expected), "{name}: {outcome:?}");
             pass_ms(random.u64(..25)).await;
         }
     }
@@ -118,7 +119,7 @@ impl World {
     }
 
     /// The nodes' clocks differ by up to two seconds.
-    fn boot(&mut self) -> Machine<Life> {
+    fn boot(&mut self) -> Machine<Process> {
         let runtime = runtime();
         let _context = runtime.enter();
         let setup = self.setup();
@@ -132,16 +133,16 @@ impl World {
         } else {
             node.links[0].decide(move || Fate::Slow(Duration::from_millis(random.u64(..12))));
         }
-        let life = Arc::new(Life { node, observer });
-        let clients = (0..4).map(|_| life.clone().client(self.random.fork())).collect();
-        Machine::new(life, setup.clock, clients, runtime, self.now_ms)
+        let process = Arc::new(Process { node, observer });
+        let clients = (0..4).map(|_| process.clone().client(self.random.fork())).collect();
+        Machine::new(process, setup.clock, clients, runtime, self.now_ms)
     }
 
-    fn misfortune(&mut self, machine: &mut Machine<Life>) {
+    fn inject_fault(&mut self, machine: &mut Machine<Process>) {
         match self.random.u8(..150) {
             0..3 => *machine = self.boot(),
             3..5 => {
-                machine.runtime.block_on(machine.life.node.registry.close());
+                machine.runtime.block_on(machine.process.node.registry.close());
                 *machine = self.boot();
             }
             5..7 => machine.paused_until_ms = self.now_ms + self.random.u64(..1500),
@@ -180,10 +181,10 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
         machines.iter_mut().for_each(|machine| machine.run(world.now_ms, step_ms));
         if has_faults && turn < CALM_FROM {
             let index = world.random.usize(..3);
-            world.misfortune(&mut machines[index]);
+            world.inject_fault(&mut machines[index]);
         }
     }
-    let judge = |(index, history): (usize, &History)| {
+    let check = |(index, history): (usize, &History)| {
         let least = if index < NAMES.len() { 10 } else { 1 };
         let ids = history.check_strict(1..=MAX_ID, least);
         assert!(has_faults || history.unanswered() == 0);
@@ -196,7 +197,7 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
         ids
     };
     let used = |(index, history): &(usize, &History)| *index < NAMES.len() || history.count() > 0;
-    observer.histories.iter().enumerate().filter(used).map(judge).collect()
+    observer.histories.iter().enumerate().filter(used).map(check).collect()
 }
 
 #[test]

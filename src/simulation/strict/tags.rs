@@ -96,7 +96,7 @@ async fn the_end_is_shared_out_exactly() {
     a.create("t", "order strict max 10").await.unwrap();
     assert_eq!((a.id("t").await, b.ids("t", 5).await.unwrap().len()), (1, 5));
     let ids = join_all([3, 2, 1, 1].map(|count| a.ids("t", count))).await;
-    let ids: Vec<_> = ids.into_iter().map(|ids| ids.map_err(|no| no.code)).collect();
+    let ids: Vec<_> = ids.into_iter().map(|ids| ids.map_err(|refusal| refusal.code)).collect();
     assert_eq!(ids, [Ok(vec![7, 8, 9]), Err(Code::Exhausted), Ok(vec![10]), Err(Code::Exhausted)]);
     assert_says(a.alter("t", "max 9").await, "already issued");
     b.alter("t", "max 11").await.unwrap();

@@ -11,9 +11,9 @@ fn a_backup_is_in_doubt_wherever_it_is_started() {
     let mut site = Site::new("data");
     let report = site.node.tool(&["backup", "--to", "deep/backup"]).unwrap();
     assert!(report.contains("names 4") && report.contains("repair --skip"), "{report}");
-    site.needs_nothing();
+    site.assert_needs_nothing();
     site.use_store("deep/backup");
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]

@@ -2,39 +2,39 @@
 
 use super::*;
 
-fn is_noticed(back_up: &str, restore: &str) {
+fn assert_noticed(back_up: &str, restore: &str) {
     let mut site = Site::new("data");
-    site.restores(|node| shell(node, back_up), |node, ()| shell(node, restore));
-    site.needs_one_command();
+    site.back_up_and_restore(|node| shell(node, back_up), |node, ()| shell(node, restore));
+    site.assert_needs_one_command();
 }
 
 #[test]
 fn a_copy_in_a_new_directory_is_in_doubt() {
-    is_noticed("cp -a data backup", "rm -r data; cp -a backup data");
-    is_noticed("cp -a data backup", "rm -r data; mv backup data");
-    is_noticed("tar cf backup.tar data", "rm -r data; tar xf backup.tar");
+    assert_noticed("cp -a data backup", "rm -r data; cp -a backup data");
+    assert_noticed("cp -a data backup", "rm -r data; mv backup data");
+    assert_noticed("tar cf backup.tar data", "rm -r data; tar xf backup.tar");
 }
 
 /// The files that the backup lacks stay, and sled may take them for damage.
-fn is_noticed_over_the_old_files(back_up: &str, restore: &str) {
+fn assert_noticed_over_the_old_files(back_up: &str, restore: &str) {
     let mut site = Site::new("data");
-    site.restores(|node| shell(node, back_up), |node, ()| shell(node, restore));
+    site.back_up_and_restore(|node| shell(node, back_up), |node, ()| shell(node, restore));
     if site.node.try_start().is_err() {
         assert!(site.node.tool(&["repair"]).unwrap_err().contains("--skip 0"));
     }
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]
 fn a_copy_over_the_old_files_is_in_doubt() {
-    is_noticed_over_the_old_files("cp -a data backup", "cp -a backup/. data");
-    is_noticed_over_the_old_files("tar cf backup.tar data", "tar xf backup.tar");
+    assert_noticed_over_the_old_files("cp -a data backup", "cp -a backup/. data");
+    assert_noticed_over_the_old_files("tar cf backup.tar data", "tar xf backup.tar");
 }
 
 #[test]
 fn a_copy_of_only_the_data_is_in_doubt() {
     let restore = "rm -r data/sled; cp -a backup/sled backup/witness data";
-    is_noticed("cp -a data backup", restore);
+    assert_noticed("cp -a data backup", restore);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_copy_of_only_the_data_is_in_doubt() {
 fn a_copy_by_rsync_is_in_doubt() {
     // A test is over too soon for rsync to tell files apart by their times.
     for flags in ["-aI", "-aI --delete", "-aI --inplace --delete"] {
-        is_noticed_over_the_old_files(
+        assert_noticed_over_the_old_files(
             "rsync -a data/ backup",
             &format!("rsync {flags} backup/ data"),
         );
@@ -58,7 +58,7 @@ fn a_copy_that_lacks_only_the_last_draw_before_a_kill_is_in_doubt() {
     site.last.insert("invoice", site.node.client().id("invoice"));
     site.node.kill();
     shell(&site.node, "cp -a backup/. data");
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -69,9 +69,9 @@ fn the_repair_of_a_damaged_copy_leaves_it_in_doubt() {
         site.node.stop();
         shell(&site.node, "mkdir backup; cp -a data/sled backup");
         site.node.start();
-        site.draws();
+        site.assert_issues();
         let restore = format!("rm -r data; mv backup data; {lose_marker}");
-        site.restores(
+        site.back_up_and_restore(
             |node| shell(node, "cp -a data/witness data/place-* backup"),
             |node, ()| shell(node, &restore),
         );
@@ -80,7 +80,7 @@ fn the_repair_of_a_damaged_copy_leaves_it_in_doubt() {
             let report = site.node.tool(flags).unwrap_err();
             assert!(report.contains("last written at") && report.contains("--skip 0"), "{report}");
         }
-        site.needs_one_command();
+        site.assert_needs_one_command();
     }
 }
 
@@ -93,7 +93,7 @@ fn a_tar_of_a_busy_node_is_in_doubt_whether_or_not_it_is_whole() {
     // It fails, since files change while it reads them.
     shell(&site.node, "tar cf backup.tar data || true");
     drop(load);
-    site.draws();
+    site.assert_issues();
     site.node.kill();
     shell(&site.node, "rm -r data; tar xf backup.tar");
     if site.node.try_start().is_err() {
@@ -102,18 +102,21 @@ fn a_tar_of_a_busy_node_is_in_doubt_whether_or_not_it_is_whole() {
     }
     assert!(NAMES.iter().all(|name| site.draw(name).to_string().starts_with("-UNSAFE")));
     site.node.expect("TAG SKIP * 100000 => […]");
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
 fn one_repair_with_a_skip_mends_a_damaged_copy() {
     let mut site = Site::new("data");
     let restore = "rm -r data; mv backup data; rm data/witness";
-    site.restores(|node| shell(node, "cp -a data backup"), |node, ()| shell(node, restore));
+    site.back_up_and_restore(
+        |node| shell(node, "cp -a data backup"),
+        |node, ()| shell(node, restore),
+    );
     let report = site.node.tool(&["repair", "--skip", "100000"]).unwrap();
     assert!(report.ends_with("Nothing is in doubt.\n"), "{report}");
     site.node.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -133,7 +136,7 @@ fn a_store_that_was_only_moved_goes_on_without_a_gap_after_a_skip_of_0() {
 #[test]
 fn a_backup_that_was_taken_in_doubt_needs_all_its_answers_again() {
     let mut site = Site::new("data");
-    site.restores(
+    site.back_up_and_restore(
         |node| shell(node, "cp -a data first"),
         |node, ()| shell(node, "rm -r data; mv first data"),
     );
@@ -141,11 +144,11 @@ fn a_backup_that_was_taken_in_doubt_needs_all_its_answers_again() {
     site.node.expect("TAG ADVANCE invoice 500 => OK\nINCR invoice => 501");
     site.node.tool(&["backup", "--to", "second"]).unwrap();
     site.node.expect("TAG SKIP * 100000 => […]");
-    site.draws();
+    site.assert_issues();
     site.node.stop();
     shell(&site.node, "rm -r data; mv second data");
     site.node.start();
-    site.is_in_doubt();
+    site.assert_in_doubt();
 }
 
 #[test]
@@ -157,14 +160,14 @@ fn a_kill_and_a_move_raise_no_alarm() {
         site.node.kill();
         shell(&site.node, script);
         site.node.start();
-        site.needs_nothing();
+        site.assert_needs_nothing();
     }
     assert!(site.node.path("data/place-names").exists());
     site.node.stop();
     shell(&site.node, "mkdir deeper; mv data deeper/store");
     site.use_store("deeper/store");
     site.node.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -174,12 +177,12 @@ fn a_new_owner_and_a_remount_raise_no_alarm() {
     let mut disk = Some(crate::disks::Mounted::fresh(&probe));
     let mut site = Site::new(probe.path("disk/data").to_str().unwrap());
     shell(&probe, "chown -R nobody disk/data; mount -o remount,noatime disk");
-    site.needs_nothing();
+    site.assert_needs_nothing();
     site.node.stop();
     drop(disk.take());
     let _disk = crate::disks::Mounted::new(&probe.path("image"), &probe);
     site.node.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -194,7 +197,7 @@ fn a_node_stops_reserving_when_its_files_are_taken_from_under_it() {
     ] {
         let mut site = Site::new("data");
         site.node.tool(&["backup", "--to", "backup"]).unwrap();
-        site.draws();
+        site.assert_issues();
         // It is held still, or its marker could be renamed while the script reads the directory.
         site.node.process().signal(Signal::STOP);
         shell(&site.node, script);
@@ -231,10 +234,13 @@ fn a_node_that_others_can_reach_makes_no_store_unless_told_to() {
 fn a_backup_that_lands_in_a_subdirectory_starts_no_new_store() {
     let mut site = Site::new("data");
     let restore = "rm -r data/*; mkdir -p data/var/lib; cp -a backup data/var/lib";
-    site.restores(|node| shell(node, "cp -a data backup"), |node, ()| shell(node, restore));
+    site.back_up_and_restore(
+        |node| shell(node, "cp -a data backup"),
+        |node, ()| shell(node, restore),
+    );
     assert!(site.node.try_start().unwrap_err().contains(r#"in its subdirectory "var/lib/backup""#));
     shell(&site.node, "mv data/var/lib/backup/* data");
-    site.needs_one_command();
+    site.assert_needs_one_command();
     let other = node("outer");
     other.tool(&["init", "--store", "outer/inner"]).unwrap();
     assert!(other.tool(&["init"]).unwrap().contains("was created"));
@@ -257,7 +263,7 @@ fn a_network_file_system_is_refused_by_name_at_the_first_start() {
 #[test]
 fn a_program_finds_a_copy_in_doubt() {
     let mut site = Site::new("data");
-    site.restores(|node| shell(node, "cp -a data backup"), |_, ()| {});
+    site.back_up_and_restore(|node| shell(node, "cp -a data backup"), |_, ()| {});
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let engine =
             nextid::Engine::open(site.node.path("backup").to_str().unwrap()).await.unwrap();

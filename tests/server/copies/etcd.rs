@@ -15,12 +15,12 @@ fn a_snapshot_with_the_same_peers_is_in_doubt_each_time() {
             site.node.stop();
             cluster.save_snapshot();
             site.node.start();
-            site.draws();
+            site.assert_issues();
             site.node.stop();
             cluster.restore_snapshot("etcd-cluster");
             // Another program's writes take the log past where it had been.
             cluster.post("kv/put", &json!({"key": "b3RoZXI=", "value": ""}), 300);
-            site.needs_one_command();
+            site.assert_needs_one_command();
         }
     }
 }
@@ -30,13 +30,13 @@ fn a_snapshot_with_the_same_peers_is_in_doubt_each_time() {
 fn a_snapshot_in_a_new_cluster_is_in_doubt() {
     let cluster = std::cell::RefCell::new(Etcd::new(1));
     let mut site = Site::new(&cluster.borrow().url());
-    site.restores(
+    site.back_up_and_restore(
         |_| cluster.borrow().save_snapshot(),
         |_, ()| cluster.borrow_mut().restore_snapshot("new"),
     );
-    site.needs_one_command();
+    site.assert_needs_one_command();
     let restore = |()| cluster.borrow_mut().restore_snapshot("new");
-    site.restores_under_the_node(|| cluster.borrow().save_snapshot(), restore);
+    site.back_up_and_restore_under_the_node(|| cluster.borrow().save_snapshot(), restore);
 }
 
 #[test]
@@ -50,8 +50,11 @@ fn keys_that_are_put_back_are_in_doubt() {
             cluster.post("kv/put", &json!({"key": pair["key"], "value": pair["value"]}), 1);
         }
     };
-    site.restores(|_| cluster.run(&["get", "--prefix", "/ids/", "-w", "json"]), put_back);
-    site.needs_one_command();
+    site.back_up_and_restore(
+        |_| cluster.run(&["get", "--prefix", "/ids/", "-w", "json"]),
+        put_back,
+    );
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -61,20 +64,20 @@ fn upkeep_raises_no_alarm() {
     let mut site = Site::new(&cluster.url());
     let status = cluster.post("maintenance/status", &json!({}), 1);
     cluster.run(&["compact", status["header"]["revision"].as_str().unwrap(), "--physical"]);
-    site.needs_nothing();
+    site.assert_needs_nothing();
     cluster.run(&["defrag"]);
     cluster.save_snapshot();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 
     let leader = cluster.leader().unwrap();
     cluster.members[leader] = None;
-    site.needs_nothing();
+    site.assert_needs_nothing();
     cluster.start_member(leader);
     until("the old leader is back", || cluster.is_healthy(leader));
     cluster.replace_member(2);
     site.use_store(&cluster.url_of(2));
-    site.needs_nothing();
+    site.assert_needs_nothing();
     cluster.stop();
     cluster.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }

@@ -32,7 +32,7 @@ impl Site {
             TAG CREATE chat: kind family => OK
             TAG CREATE time kind snowflake => OK",
         );
-        site.draws();
+        site.assert_issues();
         site
     }
 
@@ -42,7 +42,7 @@ impl Site {
 
     /// Every tag gives IDs above its last, once the store answers.
     #[track_caller]
-    fn draws(&mut self) {
+    fn assert_issues(&mut self) {
         for name in NAMES {
             let reply = self.draw(name);
             let ids = reply.ids();
@@ -59,32 +59,36 @@ impl Site {
     }
 
     /// Takes a backup between two runs of the node, and restores it while none runs.
-    fn restores<T>(&mut self, back_up: impl FnOnce(&Node) -> T, restore: impl FnOnce(&Node, T)) {
+    fn back_up_and_restore<T>(
+        &mut self,
+        back_up: impl FnOnce(&Node) -> T,
+        restore: impl FnOnce(&Node, T),
+    ) {
         self.node.stop();
         let backup = back_up(&self.node);
         self.node.start();
-        self.draws();
+        self.assert_issues();
         self.node.stop();
         restore(&self.node, backup);
     }
 
     /// A node that starts gives no ID, and says why, until one command has been run.
     #[track_caller]
-    fn needs_one_command(&mut self) {
+    fn assert_needs_one_command(&mut self) {
         // A supervisor may start it any number of times.
         self.node.start();
         self.node.start();
-        self.is_in_doubt();
+        self.assert_in_doubt();
         self.node.stop();
         let report = self.node.tool(&["repair", "--skip", "100000"]).unwrap();
         assert!(report.ends_with("Nothing is in doubt.\n") && !report.contains("were waiting"));
         self.node.start();
-        self.draws();
-        self.needs_nothing();
+        self.assert_issues();
+        self.assert_needs_nothing();
     }
 
     #[track_caller]
-    fn is_in_doubt(&self) {
+    fn assert_in_doubt(&self) {
         let says_all = |text: &str| {
             let parts =
                 ["last written at 2", "nextid repair --skip <ids>", "nextid repair --skip 0"];
@@ -102,17 +106,21 @@ impl Site {
 
     /// The running node serves every tag, and so does one that starts.
     #[track_caller]
-    fn needs_nothing(&mut self) {
-        self.draws();
+    fn assert_needs_nothing(&mut self) {
+        self.assert_issues();
         self.node.restart();
-        self.draws();
+        self.assert_issues();
         let log = self.node.log();
         assert!(!log.contains("in doubt") && !log.contains("may go unnoticed"), "{log}");
         assert_eq!(self.node.get("/readyz").0, 200);
     }
 
     /// Restores a backup under the node, which gives no ID twice, and goes on after one command.
-    fn restores_under_the_node<T>(&mut self, back_up: impl FnOnce() -> T, restore: impl FnOnce(T)) {
+    fn back_up_and_restore_under_the_node<T>(
+        &mut self,
+        back_up: impl FnOnce() -> T,
+        restore: impl FnOnce(T),
+    ) {
         let backup = back_up();
         // This node's receipts stay as the backup has them, so only the place shows the restore.
         let mut other = Node::new("");
@@ -127,7 +135,7 @@ impl Site {
             assert!(self.draw(name).to_string().starts_with("-UNSAFE"), "{name}");
         }
         self.node.expect("TAG SKIP * 100000 => […]");
-        self.draws();
+        self.assert_issues();
     }
 }
 
@@ -139,11 +147,11 @@ fn restore_under_load(site: &mut Site, back_up: impl Fn() -> String, restore: im
         load.await_more(20);
         let dump = back_up();
         load.await_more(200);
-        site.draws();
+        site.assert_issues();
         restore(&dump);
         until("it is in doubt", || site.draw("invoice").to_string().starts_with("-UNSAFE"));
         site.node.expect("TAG SKIP * 1000000 => […]");
-        site.draws();
+        site.assert_issues();
     }
     load.history.check(1..=MAX_ID, 800);
 }

@@ -17,14 +17,14 @@ fn site_on(database: &Mysql) -> Site {
 fn whole_dumps_are_noticed(flavor: Flavor) {
     let (database, other) = (Mysql::new(flavor), Mysql::new(flavor));
     let mut site = site_on(&database);
-    site.restores(|_| database.dump(&[]), |_, dump| database.restore(&dump));
-    site.needs_one_command();
+    site.back_up_and_restore(|_| database.dump(&[]), |_, dump| database.restore(&dump));
+    site.assert_needs_one_command();
     database.await_next_second();
-    site.restores_under_the_node(|| database.dump(&[]), |dump| database.restore(&dump));
+    site.back_up_and_restore_under_the_node(|| database.dump(&[]), |dump| database.restore(&dump));
     database.await_next_second();
-    site.restores(|_| database.dump(&[]), |_, dump| other.restore(&dump));
+    site.back_up_and_restore(|_| database.dump(&[]), |_, dump| other.restore(&dump));
     site.use_store(&other.url());
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -46,13 +46,19 @@ fn some_tables_are_noticed(flavor: Flavor) {
     for arguments in
         [&OLD_TABLES[..1], &OLD_TABLES[1..2], &OLD_TABLES[3..4], &OLD_TABLES, &only_rows]
     {
-        site.restores(|_| database.dump(arguments), |_, dump| database.restore(&dump));
-        site.needs_one_command();
+        site.back_up_and_restore(|_| database.dump(arguments), |_, dump| database.restore(&dump));
+        site.assert_needs_one_command();
     }
-    site.restores_under_the_node(|| database.dump(&OLD_TABLES), |dump| database.restore(&dump));
-    site.restores(|_| database.dump(&["nextid_workers"]), |_, dump| database.restore(&dump));
+    site.back_up_and_restore_under_the_node(
+        || database.dump(&OLD_TABLES),
+        |dump| database.restore(&dump),
+    );
+    site.back_up_and_restore(
+        |_| database.dump(&["nextid_workers"]),
+        |_, dump| database.restore(&dump),
+    );
     site.node.start();
-    site.is_in_doubt();
+    site.assert_in_doubt();
 }
 
 #[test]
@@ -72,11 +78,11 @@ fn some_tables_are_in_doubt_on_mysql() {
 fn only_the_data_is_in_doubt_on_mariadb() {
     let database = Mysql::mariadb();
     let mut site = site_on(&database);
-    site.restores(
+    site.back_up_and_restore(
         |_| database.dump(&["--no-create-info", "--replace"]),
         |_, dump| database.restore(&dump),
     );
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 /// The header comes last, and so replaces one that has noticed the other tables.
@@ -84,7 +90,7 @@ fn a_start_in_the_middle_of_a_restore_gives_no_id(flavor: Flavor) {
     let database = Mysql::new(flavor);
     let mut site = site_on(&database);
     let mut dumps = None;
-    site.restores(
+    site.back_up_and_restore(
         |_| OLD_TABLES.map(|table| database.dump(&[table])),
         |_, taken| dumps = Some(taken),
     );
@@ -107,7 +113,7 @@ fn a_start_in_the_middle_of_a_restore_gives_no_id(flavor: Flavor) {
     }
     site.node.tool(&["repair", "--skip", "100000"]).unwrap();
     site.node.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -133,13 +139,13 @@ fn upkeep_raises_no_alarm(flavor: Flavor) {
         &format!("ANALYZE TABLE {tables}; FLUSH TABLES"),
     ] {
         database.sql(sql);
-        site.needs_nothing();
+        site.assert_needs_nothing();
     }
     database.dump(&[]);
     database.stop();
     run(Command::new("chown").args(["-R", database.owner()]).arg(database.directory()));
     database.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 
     let replica = database.replica();
     site.node.stop();
@@ -149,7 +155,7 @@ fn upkeep_raises_no_alarm(flavor: Flavor) {
     let more = "trust_failover = true\n[server]\nhttp = '127.0.0.1:0'";
     site.node.configure(&config(&replica.url(), more));
     site.node.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
     assert_eq!(
         replica
             .sql(replica.pick("SELECT COUNT(*) FROM nextid_place FOR SYSTEM_TIME ALL", "SELECT 1")),
@@ -177,7 +183,7 @@ fn rebuilding_the_table_of_the_place_on_mysql_takes_a_skip_of_0() {
     database.sql("OPTIMIZE TABLE nextid_place");
     assert!(site.draw("invoice").to_string().contains("--skip 0"));
     site.node.expect("TAG SKIP * 0 => […]\nINCR chat:1 => 21");
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -187,10 +193,10 @@ fn another_galera_member_raises_no_alarm() {
     let mut site = Site::new(&members[0].url());
     for member in [&members[1], &members[0]] {
         site.use_store(&member.url());
-        site.needs_nothing();
+        site.assert_needs_nothing();
     }
-    site.restores(|_| members[0].dump(&[]), |_, dump| members[1].restore(&dump));
-    site.needs_one_command();
+    site.back_up_and_restore(|_| members[0].dump(&[]), |_, dump| members[1].restore(&dump));
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -202,11 +208,11 @@ fn a_user_who_cannot_make_the_table_is_warned_until_an_upgrade() {
     database.sql(&format!("DROP TABLE nextid_place; REVOKE CREATE ON ids.* FROM {ACCOUNT}"));
     site.node.tool(&["repair", "--skip", "0"]).unwrap();
     site.node.start();
-    site.draws();
+    site.assert_issues();
     assert!(site.node.log().contains("may go unnoticed"), "{}", site.node.log());
     database.sql(&format!("GRANT CREATE ON ids.* TO {ACCOUNT}"));
     site.node.tool(&["upgrade"]).unwrap();
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]
@@ -243,7 +249,7 @@ fn a_table_that_lacks_only_the_first_draw_after_a_pause_is_in_doubt() {
             site.last.insert(name, site.node.client().id(name));
             site.node.kill();
             database.restore(&dump);
-            site.needs_one_command();
+            site.assert_needs_one_command();
         }
     }
 }
@@ -276,7 +282,7 @@ fn a_restore_that_pauses_before_its_rows_ends_and_takes_one_skip() {
         until("it has a new stamp", || database.sql("SELECT COUNT(*) FROM nextid_members") == "1");
         database.restore(rows);
         site.node.stop();
-        site.needs_one_command();
+        site.assert_needs_one_command();
     }
 }
 

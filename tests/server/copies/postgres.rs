@@ -9,9 +9,12 @@ use super::*;
 fn a_dump_is_in_doubt_in_its_own_server() {
     let database = Postgres::new();
     let mut site = Site::new(&database.url());
-    site.restores_under_the_node(|| database.dump(&["--clean"]), |dump| database.restore(&dump));
-    site.restores(|_| database.dump(&["--clean"]), |_, dump| database.restore(&dump));
-    site.needs_one_command();
+    site.back_up_and_restore_under_the_node(
+        || database.dump(&["--clean"]),
+        |dump| database.restore(&dump),
+    );
+    site.back_up_and_restore(|_| database.dump(&["--clean"]), |_, dump| database.restore(&dump));
+    site.assert_needs_one_command();
 }
 
 /// The second and the third server give the tables and their rows the same numbers.
@@ -22,10 +25,10 @@ fn a_dump_is_in_doubt_in_each_new_server() {
     let mut site = Site::new(&database.url());
     for _ in 0..2 {
         let next = Postgres::new();
-        site.restores(|_| database.dump(&[]), |_, dump| next.restore(&dump));
+        site.back_up_and_restore(|_| database.dump(&[]), |_, dump| next.restore(&dump));
         database = next;
         site.use_store(&database.url());
-        site.needs_one_command();
+        site.assert_needs_one_command();
     }
 }
 
@@ -34,21 +37,21 @@ fn a_dump_is_in_doubt_in_each_new_server() {
 fn a_database_from_a_template_is_in_doubt() {
     let database = Postgres::new();
     let mut site = Site::new(&database.database("ids"));
-    site.restores(|_| database.sql("CREATE DATABASE copy TEMPLATE ids"), |_, _| {});
+    site.back_up_and_restore(|_| database.sql("CREATE DATABASE copy TEMPLATE ids"), |_, _| {});
     site.use_store(
         &database
             .url()
             .replace(&format!("{}/postgres", database.port), &format!("{}/copy", database.port)),
     );
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 fn rows_are_noticed(pattern: &str, tables: &str) {
     let database = Postgres::new();
     let mut site = Site::new(&database.url());
     let restore = |_: &Node, dump| database.restore(&format!("TRUNCATE {tables};\n{dump}"));
-    site.restores(|_| database.dump(&["--data-only", "-t", pattern]), restore);
-    site.needs_one_command();
+    site.back_up_and_restore(|_| database.dump(&["--data-only", "-t", pattern]), restore);
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -78,7 +81,7 @@ fn only_the_header_is_in_doubt_and_its_counter_catches_up() {
     site.node.expect("TAG CREATE later => OK");
     site.node.stop();
     database.restore(&dump);
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -95,7 +98,7 @@ fn a_node_that_starts_in_the_middle_of_a_restore_gives_no_id() {
     let tables = ["nextid_store", "nextid_tags", "nextid_marks", "nextid_members"];
     let back_up = |_: &Node| tables.map(|table| database.dump(&["--data-only", "-t", table]));
     let mut dumps = None;
-    site.restores(back_up, |_, taken| dumps = Some(taken));
+    site.back_up_and_restore(back_up, |_, taken| dumps = Some(taken));
     database.sql(&format!("TRUNCATE {}", tables.join(", ")));
     for dump in dumps.unwrap() {
         site.node.start();
@@ -104,7 +107,7 @@ fn a_node_that_starts_in_the_middle_of_a_restore_gives_no_id() {
         }
         database.restore(&dump);
     }
-    site.needs_one_command();
+    site.assert_needs_one_command();
 }
 
 #[test]
@@ -121,22 +124,22 @@ fn upkeep_raises_no_alarm() {
         "CLUSTER nextid_marks USING nextid_marks_pkey",
     ] {
         database.sql(sql);
-        site.needs_nothing();
+        site.assert_needs_nothing();
     }
     database.dump(&[]);
     database.stop();
     database.start();
-    site.needs_nothing();
+    site.assert_needs_nothing();
     site.use_store(&pooler.url());
-    site.needs_nothing();
+    site.assert_needs_nothing();
 
     let standby = database.synchronous_standby();
-    site.draws();
+    site.assert_issues();
     database.stop();
     standby.promote();
     standby.set("synchronous_standby_names", "");
     pooler.lead_to(&standby);
-    site.needs_nothing();
+    site.assert_needs_nothing();
 }
 
 #[test]

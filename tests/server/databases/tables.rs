@@ -58,7 +58,7 @@ fn a_store_refuses_any_table_but_its_own(flavor: Flavor) {
     first.expect("NEXTID order => 5001");
     first.stop();
     let before = database.checksums();
-    let is_refused = |url: &str, advice: &str| {
+    let assert_refused = |url: &str, advice: &str| {
         let mut node = Node::new(&config(url, ""));
         let mut refusals = vec![node.try_start().unwrap_err()];
         for tool in [
@@ -73,13 +73,13 @@ fn a_store_refuses_any_table_but_its_own(flavor: Flavor) {
     };
     for url in [database.url(), with_table(&database, "leaf_alloc"), with_table(&database, "copy")]
     {
-        is_refused(&url, "give the URL table=t_leaf_alloc");
+        assert_refused(&url, "give the URL table=t_leaf_alloc");
     }
     assert_eq!(database.checksums(), before);
 
     database.sql("DROP TABLE nextid_store, nextid_tags, nextid_workers, nextid_members");
     Node::new(&config(&database.url(), "")).tool(&["init"]).unwrap();
-    is_refused(&right, "give the URL table=leaf_alloc");
+    assert_refused(&right, "give the URL table=leaf_alloc");
 }
 
 fn a_new_store_never_starts_a_table_by_mistake(flavor: Flavor) {
