@@ -1,5 +1,6 @@
 //! Passwords, roles and protected mode.
 
+use super::common::HTTP;
 use super::*;
 
 const USERS: &str = "
@@ -149,7 +150,7 @@ fn failed_logins_are_counted_and_logged_without_their_secrets() {
 #[test]
 fn an_address_that_keeps_failing_waits_for_every_login_and_no_other_does() {
     use socket2::{Domain, Socket, Type};
-    let node = Node::run(&format!("{}{USERS}", http::HTTP));
+    let node = Node::run(&format!("{}{USERS}", HTTP));
     let from = |last: u8, to: SocketAddr| {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddr::from(([127, 0, 0, last], 0)).into()).unwrap();

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use redis::sentinel::Sentinel;
 
-use super::databases::{TAGS, TINY, config};
+use super::common::{TAGS, TINY, config, with_first_host};
 use super::support::databases::{Database, Etcd, Postgres};
 use super::support::process::{Process, free_port};
 use super::*;
@@ -62,8 +62,8 @@ fn three_nodes_on_etcd_survive_kills_and_pauses() {
             let ids = eventually("the client behind HAProxy gets IDs", || {
                 let mut client = Client::connect(front).ok()?;
                 client.0.get_ref().set_read_timeout(Some(Duration::from_secs(2))).unwrap();
-                Some(client.try_call(&format!("NEXTIDS {tag} 100")).ok()?.ids())
-                    .filter(|ids| !ids.is_empty())
+                let ids = client.try_call(&format!("NEXTIDS {tag} 100")).ok()?.ids();
+                if ids.is_empty() { None } else { Some(ids) }
             });
             history.record(None, history.start(), &ids);
         }
@@ -122,7 +122,7 @@ fn promoting_a_synchronous_standby_repeats_nothing() {
     let mut primary = Postgres::new();
     let standby = primary.synchronous_standby();
     // The standby comes first, and must be passed over while it is read-only.
-    let url = primary.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+    let url = with_first_host(&primary.url(), standby.port);
     let (nodes, histories) =
         ([(); 2].map(|()| Node::run(&config(&url, TINY))), TAGS.map(|_| Arc::<History>::default()));
     let load = |lane: usize, tag: usize| {

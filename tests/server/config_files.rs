@@ -1,6 +1,6 @@
 //! Nodes whose config file is wrong, old, or different from the other nodes'.
 
-use super::databases::{ANY_NAME, config};
+use super::common::{ANY_NAME, config};
 use super::support::client::race;
 use super::support::databases::{Database, Etcd, Postgres};
 use super::support::node::store_id;

@@ -293,7 +293,8 @@ fn a_clean_stop_leaves_no_write_ahead_log_and_a_kill_leaves_one_that_is_needed()
     std::fs::copy(&earlier, &log).unwrap();
     assert!(node.try_start().unwrap_err().contains("its wal file is from an earlier time"));
     // The skip need not cover what only the log had.
-    std::fs::remove_file(&log).and(std::fs::remove_file(node.path("data/witness"))).unwrap();
+    std::fs::remove_file(&log).unwrap();
+    std::fs::remove_file(node.path("data/witness")).unwrap();
     node.tool(&["repair", "--skip", "0"]).unwrap();
     node.start();
     assert!(node.client().id("t") > 50_003 && node.client().id("seq:1") > 2);

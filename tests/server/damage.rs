@@ -50,11 +50,15 @@ fn damage(file: &Path, random: &mut fastrand::Rng) -> String {
         "bit-flipped" => bytes[at] ^= 1 << random.u8(..8),
         _ => bytes.fill(0),
     }
-    if kind == "deleted" { fs::remove_file(file) } else { fs::write(file, bytes) }.unwrap();
+    if kind == "deleted" {
+        fs::remove_file(file).unwrap();
+    } else {
+        fs::write(file, bytes).unwrap();
+    }
     format!("{} {kind} at {at}", file.display())
 }
 
-/// The same, with a strict tag, members that span many of sled's values, and periods. A repair has
+/// Like [`used_store`], with a strict tag, members that span many of sled's values, and periods. A repair has
 /// moved them once already, and some members are first used in the last commits.
 fn used_store_with_members() -> (Node, Vec<(String, u64)>) {
     let (mut node, mut last) = (Node::run(""), std::collections::BTreeMap::new());
@@ -72,11 +76,10 @@ fn used_store_with_members() -> (Node, Vec<(String, u64)>) {
         }
         let members = (0..round * 12).map(|n| format!("{}:{n}", ["seq", "shop"][n % 2]));
         let names: Vec<_> = members.chain(["strict".into(), "day".into()]).collect();
-        let mut client = node.client();
-        client
-            .send(names.iter().map(|name| request(&format!("INCRBY {name} 9"))).collect::<String>())
-            .unwrap();
-        last.extend(names.into_iter().map(|name| (name, client.read().unwrap().ids()[0])));
+        let replies = node.client().pipeline(names.iter().map(|name| format!("INCRBY {name} 9")));
+        for (name, reply) in names.into_iter().zip(replies) {
+            last.insert(name, reply.ids()[0]);
+        }
     }
     node.kill();
     (node, last.into_iter().collect())
@@ -130,11 +133,7 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
             }
         };
         assert!(!node.log().contains("the store is in doubt"), "{what}: {}", node.log());
-        let mut client = node.client();
-        client
-            .send(last.iter().map(|(tag, _)| request(&format!("NEXTID {tag}"))).collect::<String>())
-            .unwrap();
-        let replies: Vec<_> = last.iter().map(|(_, last)| (client.read().unwrap(), last)).collect();
+        let replies = node.client().pipeline(last.iter().map(|(tag, _)| format!("NEXTID {tag}")));
         let lost = |reply: &Reply| {
             outcome == "repaired" && reply.to_string().contains("may have forgotten it")
         };
@@ -142,13 +141,13 @@ fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: us
         let is_in_doubt = |reply: &Reply| {
             outcome == "repaired" && reply.to_string().contains("would use up this tag")
         };
-        for (reply, last) in &replies {
+        for (reply, (_, last)) in replies.iter().zip(&last) {
             assert!(
                 reply.ids().first() > Some(last) || lost(reply) || is_in_doubt(reply),
                 "{what}: {reply} after {last}"
             );
         }
-        *outcomes.entry((outcome, replies.iter().any(|(reply, _)| lost(reply)))).or_default() += 1;
+        *outcomes.entry((outcome, replies.iter().any(lost))).or_default() += 1;
     }
     println!("outcome, and whether tags were lost: {outcomes:?}");
     assert!(outcomes[&("repaired", false)] > 10 && outcomes[&("repaired", true)] > 10);
@@ -159,10 +158,7 @@ fn losing_the_end_of_the_file_loses_only_some_tags() {
     const COUNT: usize = 10_000;
     let mut node = Node::run("");
     let for_all = |node: &Node, command: &str| -> Vec<Reply> {
-        let mut client = node.client();
-        let each = |n: usize| request(&command.replace('%', &format!("t{n}")));
-        client.send((0..COUNT).map(each).collect::<String>()).unwrap();
-        (0..COUNT).map(|_| client.read().unwrap()).collect()
+        node.client().pipeline((0..COUNT).map(|n| command.replace('%', &format!("t{n}"))))
     };
     for_all(&node, "TAG CREATE % description kept");
     for_all(&node, "INCRBY % 5");

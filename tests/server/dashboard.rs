@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use support::prometheus::Prometheus;
 
+use super::common::HTTP;
 use super::*;
 
 /// The labels that Prometheus adds to each series.
@@ -53,7 +54,7 @@ fn label_names(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn node_with_tags(users: &str) -> Node {
-    Node::run(&format!("{}[tags.order]\n[tags.message]\nkind = 'snowflake'\n{users}", http::HTTP))
+    Node::run(&format!("{}[tags.order]\n[tags.message]\nkind = 'snowflake'\n{users}", HTTP))
 }
 
 /// Some series exist only for a tag with traffic, and one panel shows only errors that occur.

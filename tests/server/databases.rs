@@ -4,25 +4,10 @@ pub mod replica_warnings;
 pub mod tables;
 mod urls;
 
+use super::common::{TAGS, TINY, config, with_first_host};
 use super::support::databases::{Database, Etcd, Flavor, Mysql, PASSWORD, PgBouncer, Postgres};
 use super::*;
 
-pub const TAGS: [&str; 2] = ["count", "time"];
-
-pub fn config(url: &str, more: &str) -> String {
-    format!("[store]\nurl = '{url}'\n{more}")
-}
-
-/// So small that a node goes to the store all the time.
-pub const TINY: &str = "[tags.count]\nstep = 50\nmax_step = 500\n[tags.time]\nkind = 'snowflake'\nreserve_for = '500ms'\n";
-
-/// Draws more than a node with [`TINY`] keeps in reserve, so this needs the store.
-pub fn large_draw(node: &Node) -> Reply {
-    node.client().call("NEXTIDS count 8000")
-}
-
-/// Lets a draw create any tag. On a shared store, the default allows none.
-pub const ANY_NAME: &str = "[server]\nauto_create = ['*']\n";
 const USUAL: &str =
     "[server]\nhttp = '127.0.0.1:0'\n[tags.count]\n[tags.time]\nkind = 'snowflake'\n";
 
@@ -36,7 +21,7 @@ fn check_a_shared_store(mut database: impl Database, secure: &str) {
 
 fn nodes_share_tags(url: &str) {
     // Nothing listens at the first host.
-    let url = url.replacen('@', &format!("@127.0.0.1:{},", support::process::free_port()), 1);
+    let url = with_first_host(url, support::process::free_port());
     Node::new(&config(&url, "")).tool(&["init"]).unwrap();
     let nodes = [(); 3].map(|()| Node::run(&config(&url, "")));
     nodes[0].expect(

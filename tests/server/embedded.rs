@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use nextid::{Engine, Error, ErrorKind, Order, Period, Tag, TagOptions, TokenMethod};
 use tempfile::TempDir;
 
-use super::databases::{TAGS, TINY, config};
+use super::common::{TAGS, TINY, config};
 use super::support::databases::{Database, Etcd, Mysql, PASSWORD, Postgres};
 use super::*;
 

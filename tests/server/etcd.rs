@@ -1,6 +1,6 @@
 //! What is particular to etcd: its tokens, its errors and its connections.
 
-use super::databases::{TINY, config, large_draw};
+use super::common::{TINY, config, large_draw};
 use super::support::databases::{Database, Etcd, PASSWORD};
 use super::support::proxy::Proxy;
 use super::*;

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::databases::config;
-use super::http::HTTP;
+use super::common::{HTTP, config};
 use super::support::databases::{Database, PASSWORD, Postgres};
 use super::*;
 

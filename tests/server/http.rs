@@ -3,9 +3,8 @@
 mod browsers;
 mod ids;
 
+use super::common::HTTP;
 use super::*;
-
-pub const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
 
 #[test]
 fn leafs_routes_answer_as_leaf_does() {

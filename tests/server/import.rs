@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::common::config;
 use super::support::certificates;
 use super::support::databases::{Database, Postgres};
 use super::support::node::BINARY;
@@ -280,7 +281,7 @@ fn every_master_of_a_cluster_is_read() {
 #[ignore = "needs redis-server and PostgreSQL"]
 fn an_import_outlasts_the_reserve_of_a_tag_that_has_just_changed() {
     let (redis, database) = (Redis::start(""), Postgres::new());
-    let nodes = [(); 2].map(|()| Node::run(&databases::config(&database.url(), "")));
+    let nodes = [(); 2].map(|()| Node::run(&config(&database.url(), "")));
     nodes[1].expect("TAG CREATE t => OK\nINCR t => 1");
     redis.client().expect("SET t 500 => OK");
     nodes[0].expect("TAG ALTER t order strict => OK");
@@ -293,10 +294,8 @@ fn an_import_outlasts_the_reserve_of_a_tag_that_has_just_changed() {
 #[ignore = "needs redis-server and PostgreSQL"]
 fn a_cut_over_beside_a_writer_repeats_no_number() {
     let (redis, database) = (Redis::start(""), Postgres::new());
-    let file = databases::config(
-        &database.url(),
-        "[tags.order]\nstep = 1000000\n[tags.'seq:']\nkind = 'family'",
-    );
+    let file =
+        config(&database.url(), "[tags.order]\nstep = 1000000\n[tags.'seq:']\nkind = 'family'");
     let nodes = [(); 2].map(|()| Node::run(&file));
     let (mut random, mut issued) = (fastrand::Rng::with_seed(17), BTreeSet::new());
     let mut write = |client: &mut Client| {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::databases::config;
+use super::common::{HTTP, config};
 use super::support::databases::{Database, Postgres};
 use super::*;
 
@@ -80,7 +80,7 @@ fn each_change_is_logged_with_its_old_and_new_values() {
 #[test]
 fn a_change_names_its_user_and_address_however_it_came() {
     let users = "[users.ops]\npassword = 'p'\nrole = 'admin'\n[users.app]\npassword = 'q'\n";
-    let mut node = Node::run(&format!("{}{JSON}{users}[tags.file]", http::HTTP));
+    let mut node = Node::run(&format!("{}{JSON}{users}[tags.file]", HTTP));
     let mut client = node.client();
     client.expect(
         "AUTH ops p => OK
@@ -92,7 +92,7 @@ fn a_change_names_its_user_and_address_however_it_came() {
         NEXTID resp => 1",
     );
     assert_eq!(node.http(Some("app:q"), "POST /v1/ids?tag=http", "\r\n").0, 200);
-    node.reload(&format!("{}{JSON}{users}[tags.file]\nstep = 5", http::HTTP));
+    node.reload(&format!("{}{JSON}{users}[tags.file]\nstep = 5", HTTP));
     until("the reload is written", || lines(&node, "a tag was changed").len() == 6);
     let mut logged = changes(&node, &["tag", "user", "address"]);
     let info = client.call("CLIENT INFO").to_string();

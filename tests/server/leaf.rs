@@ -2,8 +2,7 @@
 
 use std::process::Stdio;
 
-use super::databases::{ANY_NAME, config};
-use super::mysql::on_both_servers;
+use super::common::{ANY_NAME, config, on_both_servers};
 use super::support::client::race;
 use super::support::databases::{Database, Flavor, Mysql};
 use super::*;

@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use super::databases::config;
-use super::mysql::on_both_servers;
+use super::common::{config, on_both_servers};
 use super::support::databases::{Database, Flavor, Mysql, PgBouncer, Postgres};
 use super::*;
 
@@ -139,7 +138,8 @@ fn a_locked_gap_stops_only_new_members_of_its_family(flavor: Flavor) {
         assert!(free.iter().all(|reply| !reply.to_string().contains(LOCKED)));
         for (reply, last) in free[1..].iter().zip(&mut last) {
             for id in reply.ids() {
-                assert!(id > std::mem::replace(last, id));
+                assert!(id > *last);
+                *last = id;
             }
         }
         held.iter().all(|reply| reply.to_string().contains(LOCKED))

@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod cluster_mode;
 mod commands;
+mod common;
 mod config_files;
 mod containers;
 mod copies;

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use super::databases::{ANY_NAME, TAGS, config};
+use super::common::{ANY_NAME, TAGS, config};
 use super::support::client::race;
 use super::support::databases::{Database, Postgres};
 use super::support::process::run;

@@ -7,34 +7,12 @@ mod sessions;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
-use super::databases::{TINY, config, large_draw};
+use super::common::{TINY, config, large_draw, on_both_servers};
 use super::support::databases::{ACCOUNT, Database, Flavor, Mysql, PASSWORD, mysql_url};
 use super::support::proxy::Proxy;
 use super::*;
 
 const MARK: &str = "SELECT max_id FROM leaf_alloc WHERE biz_tag = 'count'";
-
-/// Makes a module of two tests from a function that takes a flavor.
-macro_rules! on_both_servers {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            use crate::support::databases::Flavor;
-
-            #[test]
-            #[ignore = "needs MariaDB"]
-            fn on_mariadb() {
-                super::$name(Flavor::Mariadb);
-            }
-
-            #[test]
-            #[ignore = "needs MySQL"]
-            fn on_mysql() {
-                super::$name(Flavor::Mysql);
-            }
-        }
-    )*};
-}
-pub(crate) use on_both_servers;
 
 on_both_servers!(
     a_privileged_user_leaves_a_read_only_primary,

@@ -5,6 +5,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
+use super::common::HTTP;
 use super::support::process::free_port;
 use super::*;
 
@@ -145,7 +146,7 @@ fn users_see_their_own_tags_and_a_refusal_is_no_outage() {
 #[test]
 #[ignore = "needs Chromium and Playwright"]
 fn a_page_of_another_site_gets_neither_ids_nor_the_status() {
-    let node = Node::run(&format!("{}http_hosts = ['ids.test']\n[tags.order]", http::HTTP));
+    let node = Node::run(&format!("{}http_hosts = ['ids.test']\n[tags.order]", HTTP));
     browse("other_site", node, |node, step| {
         let count = step.split(' ').nth(1).unwrap();
         let line = format!("nextid_errors_total{{prefix=\"DENIED\"}} {count}\n");

@@ -1,7 +1,6 @@
 //! `TAG PURGE`, on every kind of store.
 
-use super::databases::config;
-use super::mysql::on_both_servers;
+use super::common::{config, on_both_servers};
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use super::*;
 

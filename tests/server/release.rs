@@ -1,6 +1,6 @@
 //! Stores that the released binaries have written. The variable `RELEASES` names their directory.
 
-use super::databases::{TAGS, TINY, config};
+use super::common::{TAGS, TINY, config};
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use super::support::node::BINARY;
 use super::support::process::Process;
@@ -137,9 +137,10 @@ fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {
     new.start();
     let new_loads = load(&new);
     let is_refused = |tag: &str| {
-        let started = histories[usize::from(tag == TAGS[1])].ask(100);
+        let history = &histories[usize::from(tag == TAGS[1])];
+        let started = history.ask(100);
         let reply = old.client().call(&format!("NEXTIDS {tag} 100"));
-        histories[usize::from(tag == TAGS[1])].record(None, started, &reply.ids());
+        history.record(None, started, &reply.ids());
         reply.to_string().starts_with("-UNSAFE")
     };
     until("the old node has run out", || TAGS.into_iter().all(is_refused));

@@ -1,13 +1,12 @@
 //! A restored store for which no one skip suits all tags: primary keys, chats and daily numbers.
 
-use super::databases::config;
+use super::common::{HTTP, config};
 use super::support::databases::{Database, Etcd, Mysql, Postgres};
 use super::*;
 
 const TAGS: &str = "TAG CREATE order => OK
     TAG CREATE chat: kind family => OK
     TAG CREATE shop: kind family period day digits 4 start 280001010001 => OK";
-const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
 
 /// A stopped node whose store has lost the IDs up to order 5010, chat:1 30, chat:2 7 and shop:1 60.
 fn restored(config: &str) -> Node {

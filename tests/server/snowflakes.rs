@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::common::config;
 use super::*;
 
 fn age_ms(client: &mut Client, tag: &str, id: u64) -> i64 {
@@ -210,7 +211,7 @@ fn the_real_binary_survives_a_real_step_back() {
 fn a_clock_that_is_years_ahead_moves_no_mark() {
     use support::databases::{Database, Postgres};
     let database = Postgres::new();
-    let file = databases::config(&database.url(), "[tags.time]\nkind = 'snowflake'\n[tags.count]");
+    let file = config(&database.url(), "[tags.time]\nkind = 'snowflake'\n[tags.count]");
     let (right, mut wrong) = (Node::run(&file), Node::new(&file));
     let set_clock = wrong.fake_clock();
     set_clock("+5y");

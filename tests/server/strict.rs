@@ -1,8 +1,7 @@
 //! Strict tags and members on three real nodes, on each shared store.
 
+use super::common::{config, on_both_servers, with_first_host};
 use super::counters::members_are_counters;
-use super::databases::config;
-use super::mysql::on_both_servers;
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres, mysql_url};
 use super::*;
 
@@ -132,7 +131,7 @@ fn on_postgres() {
     let mut primary = Postgres::new();
     serves_families(&primary.url());
     let standby = primary.synchronous_standby();
-    let url = primary.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+    let url = with_first_host(&primary.url(), standby.port);
     Cluster::on(&url).survives(|round| {
         if round == 1 {
             primary.stop();
@@ -188,11 +187,8 @@ fn a_family_migrates_through_every_kind_of_store_and_is_repaired_in_each() {
     let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
     let (mut node, last) = (Node::run(TAGS), tempfile::tempdir().unwrap());
     let incr_all = |node: &Node, members: usize, expected: i64| {
-        let mut client = node.client();
-        client
-            .send((0..members).map(|n| request(&format!("INCR chat:{n}"))).collect::<String>())
-            .unwrap();
-        assert!(client.read_many(members).unwrap() == vec![Reply::Integer(expected); members]);
+        let replies = node.client().pipeline((0..members).map(|n| format!("INCR chat:{n}")));
+        assert!(replies == vec![Reply::Integer(expected); members]);
     };
     incr_all(&node, 11_000, 1);
     let [first, last] =

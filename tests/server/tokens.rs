@@ -1,5 +1,6 @@
 //! Tokens from the outside. src/engine/token has the formats.
 
+use super::common::config;
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use super::*;
 
@@ -174,7 +175,7 @@ fn only_some_tags_can_change_their_key_and_only_so_often() {
 /// Each node is asked for the other's tokens straight after a rotation, before it can have polled.
 fn every_node_gives_the_same_token(database: impl Database) {
     let keys: String = (0..20).map(|n| format!("[keys.k{n}]\nsecret = '{n:064}'\n")).collect();
-    let nodes = [(); 2].map(|()| Node::run(&databases::config(&database.url(), &keys)));
+    let nodes = [(); 2].map(|()| Node::run(&config(&database.url(), &keys)));
     for (tag, settings) in [("loose", "step 1 max_step 5"), ("strict", "order strict")] {
         nodes[0].expect(&format!("TAG CREATE {tag} token aes token_key k0 {settings} => OK"));
         let draw = |node: &Node, other: &Node| {

@@ -2,10 +2,8 @@
 
 use serde_json::json;
 
-use super::databases::config;
+use super::common::{HTTP, config, on_both_servers};
 use super::figures::{each, metric, status};
-use super::http::HTTP;
-use super::mysql::on_both_servers;
 use super::support::databases::{Database, Etcd, Flavor, Mysql, Postgres};
 use super::*;
 

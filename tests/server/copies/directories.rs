@@ -174,12 +174,12 @@ fn a_kill_and_a_move_raise_no_alarm() {
 #[ignore = "needs root and loop devices"]
 fn a_new_owner_and_a_remount_raise_no_alarm() {
     let probe = node("data");
-    let mut disk = Some(crate::disks::Mounted::fresh(&probe));
+    let disk = crate::disks::Mounted::fresh(&probe);
     let mut site = Site::new(probe.path("disk/data").to_str().unwrap());
     shell(&probe, "chown -R nobody disk/data; mount -o remount,noatime disk");
     site.assert_needs_nothing();
     site.node.stop();
-    drop(disk.take());
+    drop(disk);
     let _disk = crate::disks::Mounted::new(&probe.path("image"), &probe);
     site.node.start();
     site.assert_needs_nothing();

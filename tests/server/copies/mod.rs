@@ -10,7 +10,7 @@ mod postgres;
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::databases::config;
+use super::common::config;
 use super::support::process::run;
 use super::*;
 

@@ -4,7 +4,7 @@ use support::databases::{ACCOUNT, Database, Flavor, Mysql};
 
 use super::*;
 
-/// The tables of the last release, as a script for backups may list them.
+/// All tables but `nextid_place`, as a script for backups that was written for format 2 lists them.
 const OLD_TABLES: [&str; 5] =
     ["leaf_alloc", "nextid_members", "nextid_workers", "nextid_tags", "nextid_store"];
 

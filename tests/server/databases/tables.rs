@@ -1,7 +1,7 @@
 //! A MySQL store whose URL names another table than `leaf_alloc`.
 
 use super::*;
-use crate::mysql::on_both_servers;
+use crate::common::on_both_servers;
 
 on_both_servers!(
     a_renamed_table_serves_every_kind_of_tag,

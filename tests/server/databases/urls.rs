@@ -7,7 +7,7 @@
 use std::fs;
 
 use super::*;
-use crate::mysql::on_both_servers;
+use crate::common::on_both_servers;
 
 /// A server that can tell how it is connected to.
 trait Watched: Database {

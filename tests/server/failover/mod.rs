@@ -39,7 +39,7 @@ mod roster;
 mod settings;
 mod synchronous;
 
-use super::databases::config;
+use super::common::config;
 use super::support::databases::Pair;
 use super::*;
 

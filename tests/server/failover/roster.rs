@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::*;
+use crate::common::HTTP;
 use crate::support::databases::{Database, Etcd, Mysql, Postgres};
-
-const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'";
 
 /// The address and the state of each process that `nextid nodes --json` lists.
 fn listed(node: &Node) -> Vec<(String, String)> {

@@ -1,7 +1,7 @@
 //! `failover_skip` and `trust_failover`, with which a dead node needs nobody.
 
 use super::*;
-use crate::databases::{TAGS, TINY};
+use crate::common::{TAGS, TINY};
 
 on_each_pair!(
     a_skip_repeats_nothing,

@@ -1,7 +1,7 @@
 //! Synchronous replication loses commits too, if the wrong steps are taken.
 
 use super::*;
-use crate::mysql::on_both_servers;
+use crate::common::{on_both_servers, with_first_host};
 use crate::support::databases::{Database, Flavor, Mysql, Postgres, mysql_url};
 
 on_both_servers!(relay_logs_that_are_deleted_repeat_no_id, the_manuals_promotion_loses_nothing);
@@ -52,7 +52,7 @@ fn the_standby_that_a_quorum_left_behind_repeats_no_id() {
     let mut primary = Postgres::new();
     let [_ahead, behind] = [(); 2].map(|()| primary.asynchronous_standby());
     primary.set("synchronous_standby_names", "ANY 1 (*)");
-    let url = primary.url().replace('@', &format!("@127.0.0.1:{},", behind.port));
+    let url = with_first_host(&primary.url(), behind.port);
     let mut node = node(&url);
     let tags = Tags::create(&node);
     behind.catch_up_with(&primary);

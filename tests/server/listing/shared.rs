@@ -1,8 +1,7 @@
 //! `nextid tags` on PostgreSQL, MySQL and etcd.
 
 use super::*;
-use crate::databases::config;
-use crate::mysql::on_both_servers;
+use crate::common::{config, on_both_servers, with_first_host};
 use crate::support::databases::{Database, Etcd, Flavor, Mysql, PASSWORD, Postgres};
 
 on_both_servers!(leafs_rows_are_listed_and_not_adopted);
@@ -73,7 +72,7 @@ fn on_postgres_with_a_standby_and_a_user_who_only_reads() {
     };
     let before = rows(&database);
     assert_eq!(listed(&node, &[], &FIELDS), USUAL);
-    let both = database.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+    let both = with_first_host(&database.url(), standby.port);
     for (url, lags) in [(&reader, false), (&standby.url(), true), (&both, false)] {
         assert_eq!(listed(&node, &["--store", url], &FIELDS), USUAL);
         assert_eq!(may_lag(&node, url), lags);

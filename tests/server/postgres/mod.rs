@@ -7,7 +7,7 @@ mod subscribers;
 mod twins;
 mod which_store;
 
-use super::databases::{TINY, config, large_draw};
+use super::common::{TINY, config, large_draw};
 use super::support::databases::{Database, PgBouncer, Postgres};
 use super::support::process::run;
 use super::support::proxy::Proxy;
@@ -18,6 +18,9 @@ const MARK: &str = "SELECT mark FROM nextid_marks WHERE tag = 'count'";
 /// The sessions of nodes, as the end of a query.
 const SESSIONS: &str = "FROM pg_stat_activity WHERE application_name = 'nextid'";
 
+/// Which server the header of the user `app` names as the primary.
+const RECORDED_SERVER: &str = "SELECT header::json #>> '{primary,server}' FROM app.nextid_store";
+
 fn number(database: &Postgres, sql: &str) -> u64 {
     database.sql(sql).parse().unwrap()
 }
@@ -27,7 +30,7 @@ fn as_app(url: &str) -> String {
 }
 
 /// `url`, with another host after its own.
-fn and_then(url: &str, port: u16) -> String {
+fn with_next_host(url: &str, port: u16) -> String {
     url.replace("/postgres", &format!(",127.0.0.1:{port}/postgres"))
 }
 

@@ -88,14 +88,12 @@ fn an_idle_connection_that_was_cut_goes_unnoticed() {
     assert!(!node.log().contains("the store failed"), "{}", node.log());
 }
 
-const RECORDED_SERVER: &str = "SELECT header::json #>> '{primary,server}' FROM app.nextid_store";
-
 /// The old primary goes on answering reads. The nodes' user has no privileges.
 fn nodes_follow(promote: impl FnOnce(&Postgres, &Postgres)) {
     let primary = Postgres::new();
     let url = primary.user("app");
     let standby = primary.synchronous_standby();
-    let nodes = [(); 2].map(|()| Node::run(&config(&and_then(&url, standby.port), TINY)));
+    let nodes = [(); 2].map(|()| Node::run(&config(&with_next_host(&url, standby.port), TINY)));
     let history = Arc::default();
     let loads =
         [0, 1].map(|lane| Load::start(nodes[lane].address, "count", Some(lane as u64), &history));
@@ -135,7 +133,7 @@ fn an_idle_node_follows_a_promotion() {
     let primary = Postgres::new();
     let url = primary.user("app");
     let standby = primary.synchronous_standby();
-    let node = Node::run(&config(&and_then(&url, standby.port), "[tags.count]"));
+    let node = Node::run(&config(&with_next_host(&url, standby.port), "[tags.count]"));
     node.expect("NEXTID count => 1");
     standby.promote();
     until("it has moved", || standby.sql(RECORDED_SERVER).ends_with("/2"));
@@ -171,7 +169,7 @@ fn a_logical_replica_is_no_primary() {
     primary.sql("CREATE PUBLICATION ids FOR ALL TABLES");
     replica.sql("DELETE FROM nextid_store");
     replica.sql(&format!("CREATE SUBSCRIPTION ids CONNECTION '{}' PUBLICATION ids", primary.url()));
-    let url = and_then(&primary.url(), replica.port);
+    let url = with_next_host(&primary.url(), replica.port);
     let node = Node::run(&config(&url, TINY));
     until("the replica has the store", || {
         replica.sql("SELECT DISTINCT srsubstate FROM pg_subscription_rel") == "r"
@@ -188,7 +186,7 @@ fn a_node_never_goes_back_to_a_former_primary() {
     let mut former = Postgres::new();
     let (url, mut standby) = (former.user("app"), former.asynchronous_standby());
     let settings = format!("timeout = '1s'\n{TINY}");
-    let node = Node::run(&config(&and_then(&url, standby.port), &settings));
+    let node = Node::run(&config(&with_next_host(&url, standby.port), &settings));
     standby.catch_up_with(&former);
     former.stop();
     standby.promote();

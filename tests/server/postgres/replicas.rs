@@ -12,7 +12,7 @@ fn the_warning_fits_the_replication() {
     let url = primary.user("app");
     assert_warns(&url, "", &[]);
     assert_warns(&url, TRUST, &[]);
-    let with_silent_host = and_then(&url, support::process::free_port());
+    let with_silent_host = with_next_host(&url, support::process::free_port());
     assert_warns(&with_silent_host, "", &[NEEDS_EVERY_NODE, SET_SKIP]);
 
     let _standbys = ["b", "c"].map(|name| {

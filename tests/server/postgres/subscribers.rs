@@ -2,7 +2,6 @@
 
 use super::*;
 
-const RECORDED_SERVER: &str = "SELECT header::json #>> '{primary,server}' FROM app.nextid_store";
 const DISABLE: &str = r#"ALTER SUBSCRIPTION "Our ids" DISABLE"#;
 
 /// A publisher with a store that has been used, a server with empty tables, and a file with both.
@@ -19,7 +18,7 @@ fn servers() -> (Postgres, Postgres, String) {
     subscriber.sql(&format!("CREATE USER app PASSWORD '{}'", support::databases::PASSWORD));
     subscriber.restore(&publisher.dump(&["--schema-only", "--schema=app"]));
     subscriber.set("wal_retrieve_retry_interval", "100ms");
-    let file = config(&and_then(&url, subscriber.port), TINY);
+    let file = config(&with_next_host(&url, subscriber.port), TINY);
     (publisher, subscriber, file)
 }
 

@@ -5,7 +5,7 @@ use super::*;
 const SKIP: u64 = 1_000_000_000;
 
 fn file(hosts: &[&Postgres]) -> String {
-    let url = hosts[1..].iter().fold(hosts[0].url(), |url, host| and_then(&url, host.port));
+    let url = hosts[1..].iter().fold(hosts[0].url(), |url, host| with_next_host(&url, host.port));
     config(&url, &format!("failover_skip = {SKIP}\n{TINY}"))
 }
 

@@ -111,7 +111,7 @@ fn a_store_id_refuses_every_other_database() {
 #[ignore = "needs PostgreSQL"]
 fn a_second_host_with_another_database_is_never_used() {
     let (mut first, second) = (Postgres::new(), Postgres::new());
-    let (id, url) = (init(&first.url()), and_then(&first.url(), second.port));
+    let (id, url) = (init(&first.url()), with_next_host(&first.url(), second.port));
     Node::run(&config(&url, COUNT)).expect("NEXTID count => 1");
     first.stop();
     let node = Node::run(&config(&url, COUNT));

@@ -92,17 +92,21 @@ impl Case {
 
     /// Commands, each with the number of the connection that sends it.
     fn step(&mut self) -> Vec<(usize, String)> {
-        let (mut commands, kind) = (Vec::new(), self.random.u8(..6));
-        if kind < 2 {
-            return vec![(0, if kind == 0 { self.command() } else { self.script() })];
-        } else if kind == 2 {
-            let all =
-                ["MULTI".into(), self.command(), self.script(), self.command(), "EXEC".into()];
-            return all.map(|command| (0, command)).into();
-        } else if kind == 3 {
-            commands.push((0, format!("WATCH {} {}", self.counter(), self.counter())));
-            commands.push((0, format!("GET {}", self.counter())));
-            commands.push((self.random.usize(..2), format!("INCR {}", self.counter())));
+        let mut commands = Vec::new();
+        match self.random.u8(..6) {
+            0 => return vec![(0, self.command())],
+            1 => return vec![(0, self.script())],
+            2 => {
+                let all =
+                    ["MULTI".into(), self.command(), self.script(), self.command(), "EXEC".into()];
+                return all.map(|command| (0, command)).into();
+            }
+            3 => {
+                commands.push((0, format!("WATCH {} {}", self.counter(), self.counter())));
+                commands.push((0, format!("GET {}", self.counter())));
+                commands.push((self.random.usize(..2), format!("INCR {}", self.counter())));
+            }
+            _ => {}
         }
         commands.push((0, "MULTI".into()));
         commands.extend((0..self.random.u8(..7)).map(|_| (0, self.command())));
@@ -124,9 +128,11 @@ fn compare(seed: u64, node: &Node, redis: &Redis) -> bool {
     // Many scripts are refused for what they do to new counters, so half the cases have none.
     let counters = case.counters.iter().map(|name| format!("SETNX {name} 0"));
     let fields = case.hashes.iter().map(|hash| format!("HSET {hash} a 0 b 0"));
-    let seeds = counters.chain(fields).filter(|_| seed.is_multiple_of(2));
-    let seeds = Vec::from_iter(seeds.map(|command| (0, command)));
-    for (connection, command) in seeds.into_iter().chain((0..6).flat_map(|_| case.step())) {
+    let mut first_values = Vec::new();
+    if seed.is_multiple_of(2) {
+        first_values.extend(counters.chain(fields).map(|command| (0, command)));
+    }
+    for (connection, command) in first_values.into_iter().chain((0..6).flat_map(|_| case.step())) {
         let (reply, expected) =
             (ours[connection].call(&command), theirs[connection].call(&command));
         sent.push(command);

@@ -7,7 +7,7 @@ mod scripts;
 mod seeds;
 mod transactions;
 
-use super::databases::config;
+use super::common::config;
 use super::*;
 
 /// The script of django-redis's `cache.incr`, in short.

@@ -46,16 +46,14 @@ pub fn no_draw_overtakes_a_seed(node: &Node, other: &Node) {
     node.expect("TAG CREATE seeded: kind family => OK");
     for (index, script) in SCRIPTS.iter().enumerate() {
         for key in 0..KEYS {
-            let name = format!("{}{index}.{key}", ["strict", "loose", "seeded:"][key % 3]);
-            if key % 3 < 2 {
-                node.expect(&format!(
-                    "TAG CREATE {name} order {} => OK",
-                    ["strict", "loose"][key % 3]
-                ));
+            let kind = ["strict", "loose", "seeded:"][key % 3];
+            let name = format!("{kind}{index}.{key}");
+            if kind != "seeded:" {
+                node.expect(&format!("TAG CREATE {name} order {kind} => OK"));
             }
             let command = format!("EVAL `local k = KEYS[1] {script}` 1 {name}");
             let mut replies = race([node, other], |client, _| client.call(&command));
-            let is_loose = key % 3 == 1;
+            let is_loose = kind == "loose";
             replies.retain(|reply| !(is_loose && reply.to_string().contains("order strict")));
             let ids = sorted_ids(&replies);
             assert!(ids.len() == replies.len() && ids[0] > 1000, "{name}: {replies:?}");
