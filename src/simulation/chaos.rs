@@ -67,7 +67,8 @@ impl Process {
     async fn draw(&self, index: usize, request: DrawRequest) -> Result<u64, Refusal> {
         let name = TAGS[index].0;
         let history = &self.observer.histories[name];
-        let (started, floor) = (history.start(), self.floors[index].load(Relaxed));
+        let started = history.start();
+        let floor = self.floors[index].load(Relaxed);
         let ids = self.node.draw(name, request).await?;
         match request {
             DrawRequest::UpTo(most) => assert!((1..=most).contains(&(ids.len() as u64))),
@@ -109,7 +110,8 @@ impl Process {
 
     async fn client(self: Arc<Self>, mut random: Rng) {
         while !self.observer.is_calm.load(Relaxed) {
-            let (index, count) = (random.usize(..TAGS.len()), random.u64(1..30));
+            let index = random.usize(..TAGS.len());
+            let count = random.u64(1..30);
             // A snowflake tag has no consecutive IDs.
             let kinds = if is_segment_tag(index) { 3 } else { 2 };
             let mut request = match random.usize(..kinds) {

@@ -327,7 +327,8 @@ async fn many_marks_are_read_at_a_bounded_pace_and_small_tags_first() {
     }
     pass_ms(2000).await;
     multiply(&setup, "t", TAGS);
-    let (node, writes) = (setup.start().await, setup.writes());
+    let node = setup.start().await;
+    let writes = setup.writes();
     let read = || {
         let reports = node.registry.tags().live().map(|tag| node.registry.report(&tag));
         reports.filter(|report| report.used.is_some()).count()

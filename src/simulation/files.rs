@@ -63,7 +63,8 @@ async fn a_node_that_lacks_a_store_refuses_its_tags_and_harms_no_other_node() {
 #[tokio::test(start_paused = true)]
 async fn nodes_with_a_store_of_their_own_share_a_name_only_by_stripes() {
     for stripes in [[None; 2], [Some(stripe("0/2")), Some(stripe("1/2"))]] {
-        let (common, mut nodes) = (Memory::default(), Vec::new());
+        let common = Memory::default();
+        let mut nodes = Vec::new();
         for stripe in stripes {
             let own = StoreSetup { stripe, ..StoreSetup::default() };
             let alone = Setup { stores: vec![own.clone()], ..Setup::shared() };

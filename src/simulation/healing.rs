@@ -159,7 +159,8 @@ impl World {
         };
         setup.clock.step(START_MS + self.now_ms as i64 + self.random.i64(-300..300));
         let node = runtime.block_on(setup.try_start(self.starts as usize)).unwrap();
-        let (observer, mut random) = (self.observer.clone(), self.random.fork());
+        let observer = self.observer.clone();
+        let mut random = self.random.fork();
         if self.scenario == Scenario::AllSurvive {
             node.links[0].decide(move || Fate::Slow(Duration::from_millis(random.u64(..12))));
         } else {
@@ -179,7 +180,9 @@ impl World {
     /// Lets time pass without any request.
     fn rest(&mut self, seconds: u64) {
         self.observer.clients_rest.store(true, Relaxed);
-        (0..seconds * 4).for_each(|_| self.advance(250));
+        for _ in 0..seconds * 4 {
+            self.advance(250);
+        }
         self.observer.clients_rest.store(false, Relaxed);
     }
 
@@ -207,7 +210,9 @@ impl World {
             18 => {
                 self.fail_over();
                 let pause_ms = self.random.u64(1..4000);
-                (0..pause_ms / 50).for_each(|_| self.advance(50));
+                for _ in 0..pause_ms / 50 {
+                    self.advance(50);
+                }
                 self.fail_over();
             }
             19..22 => self.machines[node].paused_until_ms = self.now_ms + self.random.u64(..5000),
@@ -253,7 +258,9 @@ impl World {
         self.note("a job runs");
         let job = self.boot();
         self.machines.push(job);
-        (0..self.random.u8(1..20)).for_each(|_| self.advance(20));
+        for _ in 0..self.random.u8(1..20) {
+            self.advance(20);
+        }
         // The other nodes use this name only late in the run, so they can't put its IDs back.
         let _ = self.on_node(3, async |process| process.draw(NAMES.len() - 1, 1).await);
         if self.random.bool() {
@@ -325,7 +332,9 @@ impl World {
         self.observer.names_in_use.store(NAMES.len() as u64, Relaxed);
         self.rest(15);
         if matches!(self.scenario, Scenario::Rough | Scenario::RoughWithSkip) {
-            (0..40).for_each(|turn| self.follow_advice(turn % 3));
+            for turn in 0..40 {
+                self.follow_advice(turn % 3);
+            }
             self.rest(3);
         }
         for (index, node) in (0..NAMES.len()).flat_map(|index| [0, 1, 2].map(|node| (index, node)))

@@ -41,7 +41,8 @@ async fn dropped_tags_leave_memory_and_keep_their_marks() {
     for setup in [Setup::alone(), Setup::shared(), Setup::striped()] {
         let node = setup.start().await;
         node.create("kept", "").await.unwrap();
-        let (kept, first) = (node.id("kept").await, create_use_and_drop(&node, "first").await);
+        let kept = node.id("kept").await;
+        let first = create_use_and_drop(&node, "first").await;
         let in_memory = Arc::downgrade(&node.registry.tags().get(b"first").unwrap());
         for number in 0..5000 {
             create_use_and_drop(&node, &format!("t{number}")).await;

@@ -16,7 +16,8 @@ async fn source_with_ids() -> Setup {
 async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
     // The backup is from before the migration, from each moment of it, and from after it.
     for backup_at in 0.. {
-        let (source, target) = (source_with_ids().await, Setup::shared());
+        let source = source_with_ids().await;
+        let target = Setup::shared();
         target.store(0).probe().await.unwrap();
         let mut calls = 0..;
         target.memory().decide(move || {
@@ -46,7 +47,8 @@ async fn a_migration_that_is_run_again_takes_the_restored_targets_skip() {
 
 #[tokio::test(start_paused = true)]
 async fn a_first_migration_into_a_repaired_store_skips_nothing() {
-    let (source, target) = (source_with_ids().await, Setup::shared());
+    let source = source_with_ids().await;
+    let target = Setup::shared();
     skip_ahead(target.store(0), 1_000_000).await.unwrap();
     migrate(source.store(0), target.store(0), None).await.unwrap();
     assert_eq!(target.start().await.id("t").await, source.mark("t", Slot::Segment));
@@ -55,7 +57,8 @@ async fn a_first_migration_into_a_repaired_store_skips_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_retired_store_is_used_again_once_it_is_migrated_back_into() {
     for stripe in [None, Some(stripe("1/2"))] {
-        let (production, mut typo) = (source_with_ids().await, Setup::shared());
+        let production = source_with_ids().await;
+        let mut typo = Setup::shared();
         typo.stores[0].stripe = stripe;
         let old = production.start().await;
         migrate(production.store(0), typo.store(0), None).await.unwrap();
@@ -78,7 +81,8 @@ async fn a_retired_store_is_used_again_once_it_is_migrated_back_into() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stripe_cannot_go_back_while_another_has_the_tag() {
-    let (source, stripes) = (source_with_ids().await, Setup::striped());
+    let source = source_with_ids().await;
+    let stripes = Setup::striped();
     for stripe in [0, 1] {
         migrate(source.store(0), stripes.store(stripe), None).await.unwrap();
     }
@@ -89,7 +93,8 @@ async fn a_stripe_cannot_go_back_while_another_has_the_tag() {
 #[tokio::test(start_paused = true)]
 async fn migrations_in_both_directions_at_once_never_open_both_stores() {
     for delay_ms in 0..120 {
-        let (a, b) = (source_with_ids().await, Setup::shared());
+        let a = source_with_ids().await;
+        let b = Setup::shared();
         b.store(0).probe().await.unwrap();
         for (setup, ms) in [(&a, 2), (&b, 4)] {
             setup.memory().decide(move || Fate::Slow(Duration::from_millis(ms)));
@@ -107,7 +112,8 @@ async fn migrations_in_both_directions_at_once_never_open_both_stores() {
 
 #[tokio::test(start_paused = true)]
 async fn a_plan_changes_nothing() {
-    let (source, mut target) = (source_with_ids().await, Setup::shared());
+    let source = source_with_ids().await;
+    let mut target = Setup::shared();
     source.memory().data.lock().head.server = Some("a new primary".into());
     target.create = false;
     let before = source.snapshot();
@@ -121,7 +127,9 @@ async fn a_plan_changes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_migration_home_by_way_of_two_stores_can_be_run_again_only_after_a_restore() {
-    let (home, first, second) = (source_with_ids().await, Setup::shared(), Setup::shared());
+    let home = source_with_ids().await;
+    let first = Setup::shared();
+    let second = Setup::shared();
     let move_t = |from: &Setup, to: &Setup| migrate(from.store(0), to.store(0), Some(pattern("t")));
     move_t(&home, &first).await.unwrap();
     move_t(&first, &second).await.unwrap();
@@ -139,7 +147,9 @@ async fn a_migration_home_by_way_of_two_stores_can_be_run_again_only_after_a_res
 
 #[tokio::test(start_paused = true)]
 async fn an_old_migration_does_not_bring_back_a_tag_whose_last_store_is_lost() {
-    let (first, second, lost) = (source_with_ids().await, Setup::shared(), Setup::shared());
+    let first = source_with_ids().await;
+    let second = Setup::shared();
+    let lost = Setup::shared();
     migrate(first.store(0), second.store(0), None).await.unwrap();
     migrate(second.store(0), lost.store(0), Some(pattern("t"))).await.unwrap();
     lost.start().await.id("t").await;
@@ -150,7 +160,9 @@ async fn an_old_migration_does_not_bring_back_a_tag_whose_last_store_is_lost() {
 
 #[tokio::test(start_paused = true)]
 async fn lost_stripes_are_released_one_at_a_time() {
-    let (source, lost, mut new) = (source_with_ids().await, Setup::striped(), Setup::striped());
+    let source = source_with_ids().await;
+    let lost = Setup::striped();
+    let mut new = Setup::striped();
     for index in 0..2 {
         migrate(source.store(0), lost.store(index), Some(pattern("t"))).await.unwrap();
     }
@@ -168,7 +180,8 @@ async fn lost_stripes_are_released_one_at_a_time() {
 
 #[tokio::test(start_paused = true)]
 async fn a_migration_that_is_run_again_hides_no_deleted_mark() {
-    let (source, target) = (source_with_ids().await, Setup::shared());
+    let source = source_with_ids().await;
+    let target = Setup::shared();
     migrate(source.store(0), target.store(0), None).await.unwrap();
     target.start().await.id("t").await;
     target.marks("t").clear();

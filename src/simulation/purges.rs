@@ -166,7 +166,8 @@ async fn a_row_that_leaf_has_moved_is_never_lowered() {
     node.drop_and_purge("t").await.unwrap();
     leaf_reserves(&setup);
     assert_eq!(node.create("t", "kind snowflake").await.unwrap_err().code, Code::Unsafe);
-    let (target, before) = (Setup::shared(), setup.snapshot());
+    let target = Setup::shared();
+    let before = setup.snapshot();
     assert_eq!(behind.id("t").await, 1000);
     drop((node, behind));
     setup.put_back(before);
@@ -277,7 +278,8 @@ async fn no_race_of_creating_drawing_and_purging_repeats_an_id() {
             make_unreliable(link, random.fork(), || false);
         }
         let work = async |node: &Node, mut random: Rng| {
-            let (mut ids, mut purges) = (Vec::new(), 0);
+            let mut ids = Vec::new();
+            let mut purges = 0;
             for _ in 0..60 {
                 let tag = ["t", "u"][random.usize(..2)];
                 let (settings, _) = KINDS[random.usize(..4)];

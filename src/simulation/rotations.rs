@@ -67,14 +67,17 @@ async fn client(node: Arc<Node>, issued: Arc<Issued>, mut random: Rng) {
 }
 
 async fn play(seed: u64) -> Vec<Vec<u64>> {
-    let (mut random, issued) = (Rng::with_seed(seed), Arc::new(Issued::default()));
+    let mut random = Rng::with_seed(seed);
+    let issued = Arc::new(Issued::default());
     let (setup, settings) = match seed % 4 {
         0 => (Setup::shared(), "step 1 max_step 3"),
         1 => (Setup::striped(), "step 1 max_step 3"),
         2 => (Setup::shared(), "order strict"),
         _ => (Setup::striped(), "kind snowflake reserve_for 200ms max_borrow 10ms"),
     };
-    let (setup, mut nodes, mut clients) = (with_keys(setup), Vec::new(), JoinSet::new());
+    let setup = with_keys(setup);
+    let mut nodes = Vec::new();
+    let mut clients = JoinSet::new();
     for index in 0..3 {
         nodes.push(Arc::new(setup.try_start(index).await.unwrap()));
     }
@@ -91,7 +94,8 @@ async fn play(seed: u64) -> Vec<Vec<u64>> {
     for key in 1..KEYS - 1 {
         pass_ms(random.u64(..1500)).await;
         // Giving up midway stands for a crash of the node that was asked.
-        let (key, patience) = (format!("k{key}"), Duration::from_millis(random.u64(..400)));
+        let key = format!("k{key}");
+        let patience = Duration::from_millis(random.u64(..400));
         let node = &nodes[random.usize(..3)];
         drop(tokio::time::timeout(patience, rotate(node, &key, Boundary::Next)).await);
         setup.memory().deliver_delayed();

@@ -51,9 +51,12 @@ async fn the_reserve_follows_a_rise_in_traffic_within_seconds() {
 #[tokio::test(start_paused = true)]
 async fn tags_under_steady_load_reserve_at_the_same_moments() {
     let setup = Setup::alone();
-    let (node, mut writes, mut moments) = (setup.start().await, 0, 0);
+    let node = setup.start().await;
+    let mut writes = 0;
+    let mut moments = 0;
     for ms in 0..90_000 {
-        let (before, tag) = (setup.writes(), ms % 200);
+        let before = setup.writes();
+        let tag = ms % 200;
         node.draw(&format!("t{tag}"), DrawRequest::Exactly(200 + tag)).await.unwrap();
         pass_ms(1).await;
         if ms >= 60_000 && setup.writes() > before {

@@ -134,7 +134,8 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
         }
         drop(admin);
         let launch = async || {
-            let (node, given) = (setup.start().await, parse_settings(after));
+            let node = setup.start().await;
+            let given = parse_settings(after);
             if was_dropped {
                 node.registry.create("t", &given, Asker::Program).await.unwrap();
             } else {
@@ -155,7 +156,8 @@ async fn a_lost_change_from_a_program_takes_the_skip() {
 async fn a_start_that_a_backup_lacks_takes_the_skip() {
     let setup = Setup::shared();
     setup.with_tag("").start().await.id("t").await;
-    let (backup, raised) = (setup.snapshot(), setup.with_tag("start 5000000"));
+    let backup = setup.snapshot();
+    let raised = setup.with_tag("start 5000000");
     assert_eq!(raised.start().await.id("t").await, 5_000_000);
     setup.put_back(backup);
     skip_ahead(setup.store(0), 10_000).await.unwrap();
@@ -164,7 +166,8 @@ async fn a_start_that_a_backup_lacks_takes_the_skip() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_tag_takes_its_own_skip_after_a_migration() {
-    let (source, target) = (replicated(None), Setup::shared());
+    let source = replicated(None);
+    let target = Setup::shared();
     let file = "max 999999 failover_skip 5000";
     drop(source.start().await);
     let replica = source.snapshot();
@@ -262,7 +265,8 @@ async fn a_declared_tag_that_a_backup_lacks_goes_on_above_each_restore() {
         let mut setup = Setup::shared();
         setup.options.node.worker = Some(0);
         drop(setup.start().await);
-        let (name, mut last) = (if settings == "kind family" { "t1" } else { "t" }, 0);
+        let name = if settings == "kind family" { "t1" } else { "t" };
+        let mut last = 0;
         for skip in [10_000, 30_000, 0] {
             // Each backup has the repairs so far, and never the tag.
             let backup = setup.snapshot();

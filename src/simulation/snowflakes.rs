@@ -220,15 +220,17 @@ async fn identical_nodes_never_collide() {
         ([any_of_three; 2], [96, 97]),
         ([pinned, whole], [101, 101]),
     ] {
-        let (mut setup, history, mut nodes) = (Setup::shared(), History::default(), Vec::new());
+        let mut setup = Setup::shared();
+        let history = History::default();
+        let mut nodes = Vec::new();
         for pin in pins {
             setup.options.node = pin;
             nodes.push(setup.start().await);
         }
         nodes[0].create("t", "kind snowflake reserve_for 50ms").await.unwrap();
         for lane in (0..2).cycle().take(400) {
-            let (started, ids) =
-                (history.start(), nodes[lane].draw("t", DrawRequest::Exactly(3000)).await.unwrap());
+            let started = history.start();
+            let ids = nodes[lane].draw("t", DrawRequest::Exactly(3000)).await.unwrap();
             assert_eq!(decode(&nodes[lane], ids[0]).1, expected[lane]);
             history.record(Some(lane as u64), started, &ids);
             pass_ms(1).await;
@@ -377,7 +379,8 @@ async fn a_crash_loop_stays_within_one_window() {
 #[tokio::test(start_paused = true)]
 async fn a_quiet_tag_fills_every_shard_evenly() {
     for pause_ms in [1, 1000] {
-        let (fixture, mut ids) = (Fixture::new("reserve_for 1day").await, Vec::new());
+        let fixture = Fixture::new("reserve_for 1day").await;
+        let mut ids = Vec::new();
         for _ in 0..100_000 {
             ids.push(fixture.draw(1).await.unwrap());
             pass_ms(pause_ms).await;

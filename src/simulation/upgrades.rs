@@ -17,7 +17,8 @@ fn old_store(format: u32, fields: Value, tags: &[(&str, Value)]) -> Setup {
     for (name, fields) in tags {
         data.head.revision += 1;
         let definition = merged(json!({"version": 1, "floor": 1}), fields);
-        let (revision, marks) = (data.head.revision, [(Slot::Segment, 1001)].into());
+        let revision = data.head.revision;
+        let marks = [(Slot::Segment, 1001)].into();
         data.records
             .insert((*name).into(), Record { definition, revision, marks, ..Record::default() });
     }
@@ -77,7 +78,8 @@ async fn an_upgrade_can_be_interrupted_at_any_call_and_loses_no_skip() {
 async fn a_failover_that_loses_the_upgrade_is_still_skipped() {
     let header = json!({"primary": {"server": "first", "term": 0}});
     let setup = Setup { failover_skip: Some(SKIP), ..old_store(2, header, &[("t", json!({}))]) };
-    let (replica, node) = (setup.snapshot(), setup.start().await);
+    let replica = setup.snapshot();
+    let node = setup.start().await;
     assert_eq!(node.id("t").await, 1001);
     promote(&setup, replica, "second");
     pass_ms(3500).await;

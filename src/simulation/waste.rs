@@ -34,7 +34,10 @@ async fn check_the_bound(seed: u64) -> usize {
     let node = setup.start().await;
     let settings = format!("step {step} max {max} reserve_for {}s", reserve_for.as_secs());
     node.create("t", &settings).await.unwrap();
-    let (mut recent, mut in_recent, mut mark, mut checked) = (VecDeque::new(), 0, 1, 0);
+    let mut recent = VecDeque::new();
+    let mut in_recent = 0;
+    let mut mark = 1;
+    let mut checked = 0;
     for _ in 0..12 {
         let (most, pause_ms, draws) = match random.u8(..3) {
             0 => (random.u64(1..2000), 0, random.u64(1..300)),
@@ -42,7 +45,8 @@ async fn check_the_bound(seed: u64) -> usize {
             _ => (1, random.u64(1000..400_000), 2),
         };
         for _ in 0..draws {
-            let (count, now) = (random.u64(1..=most), Instant::now());
+            let count = random.u64(1..=most);
+            let now = Instant::now();
             let ids = match node.draw("t", DrawRequest::Exactly(count)).await {
                 Err(refusal) if refusal.code == Code::Exhausted => return checked,
                 ids => ids.unwrap(),
@@ -56,7 +60,8 @@ async fn check_the_bound(seed: u64) -> usize {
             pass_ms(pause_ms).await;
             let before = std::mem::replace(&mut mark, setup.mark("t", Slot::Segment));
             if mark > before {
-                let (wasted, left) = (mark - 1 - ids[ids.len() - 1], max + 1 - before);
+                let wasted = mark - 1 - ids[ids.len() - 1];
+                let left = max + 1 - before;
                 let bound = 2 * step + count + (10 * in_recent).min(left / 20);
                 assert!(wasted <= bound, "seed {seed}, {settings}: {wasted} is above {bound}");
                 checked += 1;
@@ -94,7 +99,8 @@ async fn a_node_holds_a_small_share_of_what_others_have_left() {
     node.create("t", "max 9999999").await.unwrap();
     steady(&node, 10_000, 3).await;
     other.draw("t", DrawRequest::Exactly(9_000_000)).await.unwrap();
-    let (before, held) = (setup.mark("t", Slot::Segment), node.report("t").reserve_ids);
+    let before = setup.mark("t", Slot::Segment);
+    let held = node.report("t").reserve_ids;
     steady(&node, 10_000, held / 10_000 + 1).await;
     assert!(node.report("t").reserve_ids <= (10_000_000 - before) / 20, "{:?}", node.report("t"));
 }

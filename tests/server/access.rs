@@ -150,7 +150,7 @@ fn failed_logins_are_counted_and_logged_without_their_secrets() {
 #[test]
 fn an_address_that_keeps_failing_waits_for_every_login_and_no_other_does() {
     use socket2::{Domain, Socket, Type};
-    let node = Node::run(&format!("{}{USERS}", HTTP));
+    let node = Node::run(&format!("{HTTP}{USERS}"));
     let from = |last: u8, to: SocketAddr| {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddr::from(([127, 0, 0, last], 0)).into()).unwrap();
@@ -166,10 +166,13 @@ fn an_address_that_keeps_failing_waits_for_every_login_and_no_other_does() {
     let (mut open, mut open_http) = (from(2, node.address), from(2, node.logged_address("http")));
     open.expect("AUTH app app-s3cret => OK");
     assert_eq!(status(&mut open_http), "not found");
-    (0..8).for_each(|_| from(2, node.address).expect("AUTH app guess => -WRONGPASS …"));
+    for _ in 0..8 {
+        from(2, node.address).expect("AUTH app guess => -WRONGPASS …");
+    }
 
     // The command behind a login tells no sooner.
-    let (mut client, started) = (from(2, node.address), Instant::now());
+    let mut client = from(2, node.address);
+    let started = Instant::now();
     client.send("HELLO 3 AUTH app app-s3cret\r\nNEXTID order\r\n").unwrap();
     client.read().unwrap();
     assert!(started.elapsed() >= Duration::from_secs(1));
@@ -180,7 +183,9 @@ fn an_address_that_keeps_failing_waits_for_every_login_and_no_other_does() {
 
     // A guesser who waits for no answer fills the line, and is then refused unheard.
     let flood = || {
-        (0..60).for_each(|_| from(2, node.address).send("AUTH app guess\r\n").unwrap());
+        for _ in 0..60 {
+            from(2, node.address).send("AUTH app guess\r\n").unwrap();
+        }
     };
     until("a right password is refused", || {
         flood();

@@ -50,8 +50,8 @@ fn three_nodes_on_etcd_survive_kills_and_pauses() {
         format!("[server]\n{listen}\nhttp = '127.0.0.1:{}'\n{TINY}", free_port())
     };
     let mut nodes = sentinels.map(|port| Node::run(&config(&etcd.url(), &server(port))));
-    let (front, histories) =
-        (SocketAddr::from(([127, 0, 0, 1], free_port())), TAGS.map(|_| Arc::<History>::default()));
+    let front = SocketAddr::from(([127, 0, 0, 1], free_port()));
+    let histories = TAGS.map(|_| Arc::<History>::default());
     let _haproxy = haproxy(&nodes, front.port());
     let addresses = nodes.iter().map(|node| node.address).chain([front]);
     let loads: Vec<_> = addresses
@@ -123,8 +123,8 @@ fn promoting_a_synchronous_standby_repeats_nothing() {
     let standby = primary.synchronous_standby();
     // The standby comes first, and must be passed over while it is read-only.
     let url = with_first_host(&primary.url(), standby.port);
-    let (nodes, histories) =
-        ([(); 2].map(|()| Node::run(&config(&url, TINY))), TAGS.map(|_| Arc::<History>::default()));
+    let nodes = [(); 2].map(|()| Node::run(&config(&url, TINY)));
+    let histories = TAGS.map(|_| Arc::<History>::default());
     let load = |lane: usize, tag: usize| {
         Load::start(nodes[lane].address, TAGS[tag], Some(lane as u64), &histories[tag])
     };

@@ -197,7 +197,9 @@ fn wide_tags_never_reach_javascript_as_integers_by_surprise() {
 fn tags_look_like_keys() {
     let node = Node::run("[server]\nauto_create = ['k*']");
     let mut client = node.client();
-    (0..25).for_each(|n| assert_eq!(client.id(&format!("k{n}")), 1));
+    for n in 0..25 {
+        assert_eq!(client.id(&format!("k{n}")), 1);
+    }
     client.expect(
         r#"
         NEXTID other => -NOTAG …

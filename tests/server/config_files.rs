@@ -27,7 +27,8 @@ fn a_node_that_lacks_a_store_refuses_its_tags(main: &str, other: &str) {
 #[test]
 #[ignore = "needs PostgreSQL and etcd"]
 fn a_file_that_lacks_a_store_starts_none_of_its_tags_again() {
-    let (postgres, etcd) = (Postgres::new(), Etcd::new(1));
+    let postgres = Postgres::new();
+    let etcd = Etcd::new(1);
     a_node_that_lacks_a_store_refuses_its_tags(&postgres.url(), &postgres.database("other"));
     a_node_that_lacks_a_store_refuses_its_tags(&etcd.url(), &postgres.database("third"));
 }

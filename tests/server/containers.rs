@@ -89,7 +89,8 @@ impl Container {
 
     /// With the arguments and the variable that a manifest gives it. `url` is the store's.
     fn of(manifest: &str, url: &str) -> Self {
-        let (mut container, variable) = (Self::new(), block(manifest, "env:"));
+        let mut container = Self::new();
+        let variable = block(manifest, "env:");
         assert!(MANUAL.contains(&format!("--from-file={}", value(&variable, "key"))));
         container.arguments = serde_json::from_str(&value(manifest, "args")).unwrap();
         container.variables.insert(value(&variable, "name"), url.into());
@@ -98,7 +99,8 @@ impl Container {
 
     /// A pod of the Deployment, with the ConfigMap, and the Secret that the manual makes.
     fn pod(url: &str, store_id: &str) -> Self {
-        let (pod, mount) = (Self::of(MANIFEST, url), value(MANIFEST, "mountPath"));
+        let pod = Self::of(MANIFEST, url);
+        let mount = value(MANIFEST, "mountPath");
         let config = block(MANIFEST, "nextid.toml: |").replace("PASTE-THE-ID", store_id);
         pod.write(&format!("{mount}/nextid.toml"), &config);
         for key in MANUAL.split_whitespace().filter_map(|word| word.strip_prefix("--from-file=")) {
@@ -296,7 +298,8 @@ fn a_node_stops_before_it_is_killed() {
 #[ignore = "needs PostgreSQL"]
 fn three_pods_outlast_an_outage_and_a_rollout() {
     let mut database = Postgres::new();
-    let (url, history) = (database.url(), History::default());
+    let url = database.url();
+    let history = History::default();
     let id = init(&url);
     let refusal = Container::pod(&database.database("empty"), &id).run().unwrap_err();
     assert!(refusal.contains(&format!("expects the store {id}")), "{refusal}");

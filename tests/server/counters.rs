@@ -6,7 +6,8 @@ use super::*;
 
 /// The names that a whole scan lists, each of which must come once.
 fn scan(client: &mut Client, options: &str) -> BTreeSet<String> {
-    let (mut cursor, mut names) = ("0".to_owned(), BTreeSet::new());
+    let mut cursor = "0".to_owned();
+    let mut names = BTreeSet::new();
     loop {
         let mut reply = client.call(&format!("SCAN {cursor} {options}")).items();
         for name in reply.pop().unwrap().items() {
@@ -166,7 +167,9 @@ fn serial_numbers_have_their_date_and_format() {
     let today =
         || jiff::Timestamp::now().strftime("%Y%m%d0001").to_string().parse::<u64>().unwrap();
     node.expect("TAG CREATE today period day digits 4 => OK");
-    let (before, id, after) = (today(), node.client().id("today"), today());
+    let before = today();
+    let id = node.client().id("today");
+    let after = today();
     assert!(id == before || id == after, "{id}");
 }
 

@@ -17,12 +17,13 @@ fn files(directory: &Path) -> Vec<PathBuf> {
 
 /// A store with a long history, as a crash leaves it, and the last ID of each tag.
 fn used_store() -> (Node, Vec<(String, u64)>) {
-    let (mut node, mut last) = (Node::run(""), Vec::new());
+    let mut node = Node::run("");
+    let mut last = Vec::new();
     let mut client = node.client();
     client.expect("TAG CREATE t0 kind snowflake => OK");
-    (1..TAGS).for_each(|n| {
-        client.expect(&format!("TAG CREATE t{n} step 1 max_step 1 start {} => OK", n * 1000))
-    });
+    for n in 1..TAGS {
+        client.expect(&format!("TAG CREATE t{n} step 1 max_step 1 start {} => OK", n * 1000));
+    }
     for _ in 0..2 {
         node.restart();
         let mut client = node.client();
@@ -58,10 +59,11 @@ fn damage(file: &Path, random: &mut fastrand::Rng) -> String {
     format!("{} {kind} at {at}", file.display())
 }
 
-/// Like [`used_store`], with a strict tag, members that span many of sled's values, and periods. A repair has
-/// moved them once already, and some members are first used in the last commits.
+/// Like [`used_store`], with a strict tag, members that span many of sled's values, and periods. A
+/// repair has moved them once already, and some members are first used in the last commits.
 fn used_store_with_members() -> (Node, Vec<(String, u64)>) {
-    let (mut node, mut last) = (Node::run(""), std::collections::BTreeMap::new());
+    let mut node = Node::run("");
+    let mut last = std::collections::BTreeMap::new();
     node.expect(
         "TAG CREATE strict order strict => OK
         TAG CREATE seq: kind family => OK
@@ -97,7 +99,8 @@ fn no_damaged_copy_gives_a_member_a_lower_id() {
 
 fn start_damaged_copies((original, last): (Node, Vec<(String, u64)>), copies: usize) {
     let mut random = fastrand::Rng::with_seed(6390);
-    let (mut node, mut outcomes) = (Node::new(""), std::collections::BTreeMap::<_, usize>::new());
+    let mut node = Node::new("");
+    let mut outcomes = std::collections::BTreeMap::<_, usize>::new();
     let all = files(&original.path("data"));
     let mut names = all.iter().filter_map(|file| file.file_name()?.to_str());
     let marker = names.find(|name| name.starts_with("place-")).unwrap();

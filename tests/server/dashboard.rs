@@ -54,7 +54,7 @@ fn label_names(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn node_with_tags(users: &str) -> Node {
-    Node::run(&format!("{}[tags.order]\n[tags.message]\nkind = 'snowflake'\n{users}", HTTP))
+    Node::run(&format!("{HTTP}[tags.order]\n[tags.message]\nkind = 'snowflake'\n{users}"))
 }
 
 /// Some series exist only for a tag with traffic, and one panel shows only errors that occur.
@@ -120,7 +120,8 @@ fn every_query_of_the_dashboard_has_data_in_prometheus() {
     let config = example.replace(targets, &format!("'{}'", node.logged_address("http")));
     std::fs::write(node.path("prometheus.yml"), config + "global: {scrape_interval: 1s}").unwrap();
     std::fs::write(node.path("prometheus.password"), "p").unwrap();
-    let (prometheus, mut client) = (Prometheus::start(&node.path(""), &[]), node.client());
+    let prometheus = Prometheus::start(&node.path(""), &[]);
+    let mut client = node.client();
     for (query, legend) in queries() {
         let values = [("$job", "nextid"), ("$instance", ".*"), ("$tag", ".*")];
         let query = values.iter().fold(query, |query, (name, value)| query.replace(name, value));

@@ -1,7 +1,7 @@
 //! Nodes on PostgreSQL, MariaDB and etcd.
 
 pub mod replica_warnings;
-pub mod tables;
+mod tables;
 mod urls;
 
 use super::common::{TAGS, TINY, config, with_first_host};
@@ -176,14 +176,17 @@ fn a_store_that_hangs_gives_loading_and_recovers() {
 #[test]
 #[ignore = "needs PostgreSQL, MariaDB and etcd"]
 fn migration_goes_through_every_kind_of_store_under_live_nodes() {
-    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
+    let postgres = Postgres::new();
+    let mariadb = Mysql::mariadb();
+    let etcd = Etcd::new(1);
     let mut node = Node::run(&on_a_fixed_port(TINY));
     node.expect("NEXTID gone => 1\nTAG DROP gone => OK");
-    let (histories, scratch) =
-        (TAGS.map(|_| Arc::<History>::default()), tempfile::tempdir().unwrap());
+    let histories = TAGS.map(|_| Arc::<History>::default());
+    let scratch = tempfile::tempdir().unwrap();
     let [first, last] =
         [node.path("data"), scratch.path().join("last")].map(|path| path.display().to_string());
-    let (urls, mut old) = ([first, postgres.url(), mariadb.url(), etcd.url(), last], Vec::new());
+    let urls = [first, postgres.url(), mariadb.url(), etcd.url(), last];
+    let mut old = Vec::new();
     for (step, pair) in urls.windows(2).enumerate() {
         let loads =
             [0, 1].map(|index| Load::start(node.address, TAGS[index], None, &histories[index]));

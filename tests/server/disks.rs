@@ -113,7 +113,8 @@ fn a_power_cut_loses_no_strict_draw_and_skips_only_those_in_flight() {
         let _copy = Mounted::new(&survivor.path("image"), &survivor);
         survivor.start();
         for (tag, Load { history, .. }) in LOGGED.iter().zip(&loads) {
-            let (next, ids) = (survivor.client().id(tag), history.check_strict(1..=MAX_ID, 1));
+            let next = survivor.client().id(tag);
+            let ids = history.check_strict(1..=MAX_ID, 1);
             let asked = ids.len() as u64 + history.unanswered();
             assert!(next > *ids.last().unwrap() && next <= asked + 1, "{tag}, cut {cut}");
         }

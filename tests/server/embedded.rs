@@ -27,7 +27,8 @@ pub fn wait<T>(future: impl Future<Output = T> + Send) -> T {
             self.0.unpark();
         }
     }
-    let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(std::thread::current()))));
+    let mut future = pin!(future);
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
@@ -83,7 +84,11 @@ fn an_engine_has_strict_tags_families_and_serial_numbers() {
         let history = History::default();
         let draw =
             || (0..100).for_each(|_| history.record(None, history.ask(1), &[ok(tag.next())]));
-        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(draw))));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(draw);
+            }
+        });
         assert_eq!((history.check_dense(400), ok(tag.last())), (0, Some(400)));
         assert_fails(tag.try_next(), ErrorKind::WrongKind, "use Tag::next");
     }
@@ -144,10 +149,11 @@ fn an_engine_and_a_server_take_turns_on_a_directory_without_a_gap() {
 
     node.start();
     assert_fails(wait(open()), ErrorKind::Unsafe, "another process");
-    let (token, id) = (ok(order.encode_token(77)), node.client().id("message"));
+    let token = ok(order.encode_token(77));
+    let id = node.client().id("message");
     node.expect(&format!("NEXTID order => 5002\nIDDECODE order {token} => 77"));
-    let (parts, fields) =
-        (message.decode(id).unwrap(), node.client().map(&format!("IDINFO message {id}")));
+    let parts = message.decode(id).unwrap();
+    let fields = node.client().map(&format!("IDINFO message {id}"));
     let unix_ms = parts.time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis();
     assert_eq!(unix_ms.to_string(), fields["unix_ms"]);
     assert_eq!(parts.sequence.to_string(), fields["sequence"]);
@@ -160,7 +166,8 @@ fn an_engine_and_a_server_take_turns_on_a_directory_without_a_gap() {
 
 #[test]
 fn a_key_can_be_replaced_and_old_tokens_stay() {
-    let ((_directory, store), second) = (directory(), "5a".repeat(32));
+    let (_directory, store) = directory();
+    let second = "5a".repeat(32);
     let engine = ok(Engine::builder(&store).token_key("a", KEY).token_key("b", &second).open());
     let tag = ok(engine.create("t", TagOptions::new().token(TokenMethod::Aes).token_key("a")));
     let [old, forged] = [ok(tag.next()), 1 << 40].map(|id| ok(tag.encode_token(id)));
@@ -173,7 +180,8 @@ fn a_key_can_be_replaced_and_old_tokens_stay() {
 
 #[test]
 fn closing_or_dropping_under_load_stops_the_tags_and_repeats_nothing() {
-    let ((_directory, store), histories) = (directory(), TAGS.map(|_| History::default()));
+    let (_directory, store) = directory();
+    let histories = TAGS.map(|_| History::default());
     let options = [TagOptions::new().step(10).max_step(200), TagOptions::snowflake()];
     for round in 0..12 {
         let engine = ok(Engine::open(&store));
@@ -198,7 +206,9 @@ fn closing_or_dropping_under_load_stops_the_tags_and_repeats_nothing() {
             assert_fails(tags[0].try_next(), ErrorKind::Closed, "closed");
         });
     }
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 24_000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 24_000);
+    }
 }
 
 #[test]
@@ -256,8 +266,8 @@ fn mistakes_get_an_error_that_names_the_cause() {
         Invalid,
         "Builder::token_key",
     );
-    let (plain, order) =
-        (create(TagOptions::new().token(TokenMethod::Plain)).unwrap(), ok(engine.tag("order:1")));
+    let plain = create(TagOptions::new().token(TokenMethod::Plain)).unwrap();
+    let order = ok(engine.tag("order:1"));
     assert_fails(create(TagOptions::new().start(9)), Invalid, "exists with other settings");
     assert_fails(wait(engine.tag("order:2")), Limit, "Builder::max_tags");
     assert_fails(wait(engine.alter("new", TagOptions::snowflake())), Unsafe, "for good");
@@ -350,7 +360,8 @@ fn draws_beside_a_server(mut database: impl Database) {
     for lane in 1..=4 {
         let engine = ok(open(PASSWORD));
         for ((name, history), load) in TAGS.iter().zip(&histories).zip(&loads) {
-            let (tag, goal) = (ok(engine.tag(name)), history.count() + 20_000);
+            let tag = ok(engine.tag(name));
+            let goal = history.count() + 20_000;
             draw(&tag, history, lane, || history.count() > goal).unwrap();
             load.await_more(200);
         }
@@ -359,7 +370,9 @@ fn draws_beside_a_server(mut database: impl Database) {
         }
     }
     drop(loads);
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 80_000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 80_000);
+    }
 
     // Each side sees the other's changes.
     let engine = ok(open(PASSWORD));

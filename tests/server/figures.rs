@@ -111,7 +111,8 @@ fn a_second_node_agrees_with_postgres_and_hides_its_errors_from_all_but_admins()
     let (admins, others) = (status(&second, None, ""), status(&second, EYE, "?tag=mine"));
     assert_eq!(each(&admins["alarms"], "kind"), json!(["store_down", "failing", "failing"]));
     assert_eq!(each(&others["alarms"], "kind"), json!(["store_down", "failing"]));
-    let (store, others) = (&admins["stores"][0], others.to_string());
+    let store = &admins["stores"][0];
+    let others = others.to_string();
     assert_eq!(json!([store["backend"], store["format"]]), json!(["postgres", 3]));
     for key in ["location", "primary"] {
         assert!(!others.contains(store[key].as_str().unwrap()), "{others}");
@@ -219,7 +220,8 @@ fn a_user_who_sees_one_member_learns_nothing_of_its_familys_volume() {
     );
     let mut eye = node.client();
     eye.expect("AUTH eye e => OK");
-    let (info, page) = (eye.map("TAG INFO mine"), status(&node, EYE, "?tag=mine"));
+    let info = eye.map("TAG INFO mine");
+    let page = status(&node, EYE, "?tag=mine");
     for key in ["issued", "waits", "rate"] {
         assert_eq!((&*info[key], &page["detail"][key]), ("nil", &Value::Null), "{key}");
     }

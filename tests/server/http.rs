@@ -82,7 +82,9 @@ fn a_draining_node_is_not_ready_and_still_serves() {
 fn metrics_count_every_tag_and_name_only_some() {
     let node = Node::run(&format!("{HTTP}metrics_tags = 3\n[tags.mine]"));
     let mut client = node.client();
-    (0..50).for_each(|n| assert_eq!(client.id(&format!("t{n}")), 1));
+    for n in 0..50 {
+        assert_eq!(client.id(&format!("t{n}")), 1);
+    }
     client.expect(
         r#"NEXTIDS <script>"\ 5000 => […]
         TAG CREATE full max 10 => OK
@@ -137,7 +139,8 @@ fn idle_sockets_make_room_for_a_health_check() {
         client.send("GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
         assert!(std::io::BufRead::lines(&mut client.0).any(|line| line.unwrap() == "ok"));
     };
-    let (mut regular, mut idle) = (connect(), Vec::new());
+    let mut regular = connect();
+    let mut idle = Vec::new();
     for _ in 0..4 {
         idle.extend((0..500).map(|_| connect()));
         check(&mut connect());
@@ -150,7 +153,8 @@ fn idle_sockets_make_room_for_a_health_check() {
 fn unread_reports_stay_within_the_total() {
     let node = Node::run(&format!("{HTTP}metrics_tags = 13000\n[limits]\ntotal_buffer = '20 MiB'"));
     node.client().pipeline((0..13000).map(|n| format!("NEXTID {n:0128}")));
-    let (size, mut deaf) = (node.get("/metrics").1.len(), Vec::new());
+    let size = node.get("/metrics").1.len();
+    let mut deaf = Vec::new();
     let before = node.resident_mib();
     for _ in 0..(150 << 20) / size {
         let mut client = Client::connect(node.logged_address("http")).unwrap();

@@ -96,8 +96,8 @@ fn a_bad_url_is_refused_and_never_shown() {
 #[test]
 #[ignore = "needs redis-server"]
 fn counters_are_copied_and_everything_else_is_named() {
-    let (redis, node) =
-        (Redis::start(""), Node::run("[tags.'seq:']\nkind = 'family'\n[tags.small]\nmax = 10"));
+    let redis = Redis::start("");
+    let node = Node::run("[tags.'seq:']\nkind = 'family'\n[tags.small]\nmax = 10");
     let mut source = redis.client();
     source.expect(
         "MSET order 500 zero 0 seq:1 7 ahead 5 name x padded 007 float 1.5 owed -3 big 9007199254740992 => OK
@@ -146,7 +146,8 @@ fn counters_are_copied_and_everything_else_is_named() {
 #[test]
 #[ignore = "needs redis-server"]
 fn the_fields_of_a_hash_are_copied_as_counters() {
-    let (redis, node) = (Redis::start(""), Node::run("[tags.'shop#']\nkind = 'family'"));
+    let redis = Redis::start("");
+    let node = Node::run("[tags.'shop#']\nkind = 'family'");
     let mut source = redis.client();
     source.expect(
         "HSET ids order 500 user 7 name x padded 007 owed -3 => 5
@@ -177,7 +178,8 @@ fn the_fields_of_a_hash_are_copied_as_counters() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_large_hash_and_many_small_ones_are_read_whole() {
-    let (redis, node) = (Redis::start(""), Node::run("[tags.'h:']\nkind = 'family'"));
+    let redis = Redis::start("");
+    let node = Node::run("[tags.'h:']\nkind = 'family'");
     let large = (1..=10_000).map(|n| ("h:large".to_string(), n));
     let fields: Vec<_> = large.chain((1..=5000).map(|n| (format!("h:{n}"), n))).collect();
     redis.client().pipeline(fields.iter().map(|(key, n)| format!("HSET {key} {n} {n}")));
@@ -190,7 +192,8 @@ fn a_large_hash_and_many_small_ones_are_read_whole() {
 #[test]
 #[ignore = "needs redis-server"]
 fn the_acl_of_the_manual_reads_any_database() {
-    let (redis, node) = (Redis::start(""), Node::run(""));
+    let redis = Redis::start("");
+    let node = Node::run("");
     redis.client().expect("SELECT 3 => OK\nSET order 5 => OK\nHSET ids user 7 => 1");
     let [rules, _] = acl_of_the_manual();
     import(&format!("{}/3", url_with_acl(&redis, &rules)), &url(&node), "").unwrap();
@@ -200,7 +203,8 @@ fn the_acl_of_the_manual_reads_any_database() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_wrong_server_is_refused_before_anything_is_written() {
-    let (redis, node) = (Redis::start(""), Node::run("[users.default]\nnopass = true"));
+    let redis = Redis::start("");
+    let node = Node::run("[users.default]\nnopass = true");
     let replica = Redis::start(&format!("--replicaof 127.0.0.1 {}", redis.port));
     redis.client().expect("SET order 5 => OK");
     for (from, to, cause) in [
@@ -222,7 +226,8 @@ fn both_sides_may_need_a_user_and_tls() {
     );
     certificates::write(&node.path(""));
     node.start();
-    let (at, port) = (node.path("").display().to_string(), free_port());
+    let at = node.path("").display().to_string();
+    let port = free_port();
     let redis = Redis::start(&format!(
         "--tls-port {port} --tls-cert-file {at}/server.pem --tls-key-file {at}/server.key --tls-ca-cert-file {at}/ca.pem"
     ));
@@ -280,7 +285,8 @@ fn every_master_of_a_cluster_is_read() {
 #[test]
 #[ignore = "needs redis-server and PostgreSQL"]
 fn an_import_outlasts_the_reserve_of_a_tag_that_has_just_changed() {
-    let (redis, database) = (Redis::start(""), Postgres::new());
+    let redis = Redis::start("");
+    let database = Postgres::new();
     let nodes = [(); 2].map(|()| Node::run(&config(&database.url(), "")));
     nodes[1].expect("TAG CREATE t => OK\nINCR t => 1");
     redis.client().expect("SET t 500 => OK");
@@ -293,11 +299,13 @@ fn an_import_outlasts_the_reserve_of_a_tag_that_has_just_changed() {
 #[test]
 #[ignore = "needs redis-server and PostgreSQL"]
 fn a_cut_over_beside_a_writer_repeats_no_number() {
-    let (redis, database) = (Redis::start(""), Postgres::new());
+    let redis = Redis::start("");
+    let database = Postgres::new();
     let file =
         config(&database.url(), "[tags.order]\nstep = 1000000\n[tags.'seq:']\nkind = 'family'");
     let nodes = [(); 2].map(|()| Node::run(&file));
-    let (mut random, mut issued) = (fastrand::Rng::with_seed(17), BTreeSet::new());
+    let mut random = fastrand::Rng::with_seed(17);
+    let mut issued = BTreeSet::new();
     let mut write = |client: &mut Client| {
         let member = |_| format!("seq:{}", random.u32(..5000));
         let names: Vec<_> =
@@ -308,7 +316,9 @@ fn a_cut_over_beside_a_writer_repeats_no_number() {
         }
     };
     let mut source = redis.client();
-    (0..200).for_each(|_| write(&mut source));
+    for _ in 0..200 {
+        write(&mut source);
+    }
     let stop = AtomicBool::new(false);
     let first = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -325,7 +335,9 @@ fn a_cut_over_beside_a_writer_repeats_no_number() {
     let second = import(&redis.url(), &url(&nodes[0]), "").unwrap();
     assert_has(&second, &["Tags: 0 new, 2 raised"]);
     let mut clients = [nodes[1].client(), nodes[0].client()];
-    (0..200).for_each(|turn| write(&mut clients[turn % 2]));
+    for turn in 0..200 {
+        write(&mut clients[turn % 2]);
+    }
 
     // The strict counters go on without a gap.
     let members: Vec<_> = issued.iter().filter(|(name, _)| name.starts_with("seq:")).collect();

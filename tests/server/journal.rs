@@ -80,7 +80,7 @@ fn each_change_is_logged_with_its_old_and_new_values() {
 #[test]
 fn a_change_names_its_user_and_address_however_it_came() {
     let users = "[users.ops]\npassword = 'p'\nrole = 'admin'\n[users.app]\npassword = 'q'\n";
-    let mut node = Node::run(&format!("{}{JSON}{users}[tags.file]", HTTP));
+    let mut node = Node::run(&format!("{HTTP}{JSON}{users}[tags.file]"));
     let mut client = node.client();
     client.expect(
         "AUTH ops p => OK
@@ -92,7 +92,7 @@ fn a_change_names_its_user_and_address_however_it_came() {
         NEXTID resp => 1",
     );
     assert_eq!(node.http(Some("app:q"), "POST /v1/ids?tag=http", "\r\n").0, 200);
-    node.reload(&format!("{}{JSON}{users}[tags.file]\nstep = 5", HTTP));
+    node.reload(&format!("{HTTP}{JSON}{users}[tags.file]\nstep = 5"));
     until("the reload is written", || lines(&node, "a tag was changed").len() == 6);
     let mut logged = changes(&node, &["tag", "user", "address"]);
     let info = client.call("CLIENT INFO").to_string();
@@ -132,8 +132,12 @@ fn no_change_or_failure_is_dropped_and_other_messages_are_counted() {
         ));
     }
     let mut strangers: Vec<_> = (0..33).map(|_| node.client()).collect();
-    strangers.iter_mut().for_each(|it| it.send(request("AUTH wrong")).unwrap());
-    strangers.iter_mut().for_each(|it| drop(it.read().unwrap()));
+    for stranger in &mut strangers {
+        stranger.send(request("AUTH wrong")).unwrap();
+    }
+    for stranger in &mut strangers {
+        stranger.read().unwrap();
+    }
     node.stop();
     let count = |message| lines(&node, message).len();
     assert_eq!(count("a tag was changed"), 100);
@@ -195,7 +199,8 @@ fn a_log_that_nobody_reads_stops_nothing_and_its_losses_are_counted() {
         assert!(client.pipeline(sets).iter().all(|reply| *reply == Reply::Integer(1)));
     };
     fill(0);
-    let (mut http, mut metrics) = (Client::connect(("127.0.0.1", http)).unwrap(), String::new());
+    let mut http = Client::connect(("127.0.0.1", http)).unwrap();
+    let mut metrics = String::new();
     http.send("GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     std::io::Read::read_to_string(&mut http.0, &mut metrics).unwrap();
     let dropped = metrics.lines().find_map(|it| it.strip_prefix("nextid_log_lines_dropped_total "));

@@ -155,7 +155,8 @@ fn serves_leafs_rows_as_they_are(flavor: Flavor) {
 #[test]
 #[ignore = "needs MariaDB"]
 fn a_migration_that_the_collation_would_merge_retires_nothing() {
-    let (database, mut node) = (leaf_database(Flavor::Mariadb), Node::run(""));
+    let database = leaf_database(Flavor::Mariadb);
+    let mut node = Node::run("");
     node.expect("NEXTID user => 1\nNEXTID User => 1");
     node.stop();
     let refusal = node.tool(&["migrate", "--from", "data", "--to", &database.url()]).unwrap_err();
@@ -167,7 +168,8 @@ fn a_migration_that_the_collation_would_merge_retires_nothing() {
 #[test]
 #[ignore = "needs MariaDB"]
 fn never_overlaps_leafs_own_transaction() {
-    let (database, history) = (leaf_database(Flavor::Mariadb), Arc::<History>::default());
+    let database = leaf_database(Flavor::Mariadb);
+    let history = Arc::<History>::default();
     let node = Node::run(&config(&database.url(), "[tags.order]\nstep = 20\nmax_step = 20"));
     let load = Load::start(node.address, "order", Some(0), &history);
     let transaction = "BEGIN; UPDATE leaf_alloc SET max_id = max_id + step WHERE biz_tag = 'order';
@@ -177,9 +179,9 @@ fn never_overlaps_leafs_own_transaction() {
     let input = Stdio::from(std::fs::File::open(node.path("leaf.sql")).unwrap());
     let printed = support::process::run(database.client().arg("ids").stdin(input));
     let marks: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
-    marks.iter().for_each(|mark| {
-        history.record(Some(1), history.start(), &(mark - 20..*mark).collect::<Vec<_>>())
-    });
+    for mark in &marks {
+        history.record(Some(1), history.start(), &(mark - 20..*mark).collect::<Vec<_>>());
+    }
     let between = marks.windows(2).filter(|pair| pair[1] - pair[0] > 20).count();
     println!(
         "nextid reserved {between} times among Leaf's 5000, with {} errors",

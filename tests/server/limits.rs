@@ -26,7 +26,8 @@ fn one_command_has_a_size() {
         let refusal = last_reply(&mut client);
         assert!(refusal.starts_with("-LIMIT") && refusal.contains(cause), "{refusal}");
     }
-    let (mut client, large) = (node.client(), "x".repeat(1_000_000));
+    let mut client = node.client();
+    let large = "x".repeat(1_000_000);
     client.expect("AUTH p => OK");
     assert_eq!(client.call(&format!("ECHO {large}")).text(), large);
 }
@@ -90,7 +91,8 @@ fn a_few_bytes_cannot_ask_for_gigabytes() {
 #[test]
 fn unread_lists_stay_within_the_total() {
     let node = Node::run("[limits]\ntotal_buffer = '8 MiB'");
-    let (mut client, name) = (node.client(), |n| format!("{n:0120}"));
+    let mut client = node.client();
+    let name = |n| format!("{n:0120}");
     client.pipeline((0..40_000).map(|n| format!("TAG CREATE {}", name(n))));
     let label = "x".repeat(500);
     let labels = format!("CLIENT SETNAME {label}\r\nCLIENT SETINFO lib-name {label}\r\n");

@@ -206,7 +206,8 @@ fn a_store_is_listed_while_its_node_commits() {
 fn odd_names_and_settings_stay_text() {
     let mut node = node_with("");
     node.start();
-    let (mut client, description) = (node.client(), "two\nlines \u{1b}[2J");
+    let mut client = node.client();
+    let description = "two\nlines \u{1b}[2J";
     let names = ["\"q\" \\", "-", "a b", "a\u{202e}b"];
     for name in names {
         let words = ["TAG", "CREATE", name, "description", description];

@@ -4,9 +4,11 @@ use super::*;
 
 #[test]
 fn ten_million_ids_through_tiny_segments() {
-    let (node, history) = (Node::run("[tags.t]\nstep = 10\nmax_step = 100"), History::default());
+    let node = Node::run("[tags.t]\nstep = 10\nmax_step = 100");
+    let history = History::default();
     let draw = |seed| {
-        let (mut client, mut random) = (node.client(), fastrand::Rng::with_seed(seed));
+        let mut client = node.client();
+        let mut random = fastrand::Rng::with_seed(seed);
         while history.count() < 10_000_000 {
             let (singles, batch) = (random.usize(..6), random.usize(1..4000));
             let started = history.start();
@@ -21,7 +23,11 @@ fn ten_million_ids_through_tiny_segments() {
             assert!(started < 1_000_000, "it refuses nearly everything");
         }
     };
-    std::thread::scope(|scope| (0..32).for_each(|seed| drop(scope.spawn(move || draw(seed)))));
+    std::thread::scope(|scope| {
+        for seed in 0..32 {
+            scope.spawn(move || draw(seed));
+        }
+    });
     let ids = history.check(1..=MAX_ID, 10_000_000);
     assert_eq!(ids[ids.len() - 1], ids.len() as u64, "there is no gap either");
 }
@@ -29,7 +35,8 @@ fn ten_million_ids_through_tiny_segments() {
 #[test]
 fn a_kill_at_any_moment_is_followed_by_a_start_that_repeats_nothing() {
     let config = "[tags.count]\nstep = 5\nmax_step = 50\n[tags.time]\nkind = 'snowflake'\nreserve_for = '50ms'\non_rollback = 'wait'";
-    let (mut node, mut random) = (Node::run(&on_a_fixed_port(config)), fastrand::Rng::with_seed(7));
+    let mut node = Node::run(&on_a_fixed_port(config));
+    let mut random = fastrand::Rng::with_seed(7);
     let loads =
         ["count", "time"].map(|tag| Load::start(node.address, tag, Some(0), &Arc::default()));
     let mut moment = |most_us| std::thread::sleep(Duration::from_micros(random.u64(..most_us)));
@@ -78,7 +85,9 @@ fn a_huge_batch_does_not_starve_another_connection() {
     greedy.send("NEXTIDS slow 300000 WITHTOKENS\r\nPING\r\nNEXTID order\r\n").unwrap();
     std::io::BufRead::fill_buf(&mut greedy.0).unwrap();
     let reader = std::thread::spawn(move || greedy.read_many(3).unwrap());
-    (1..=20).for_each(|id| assert_eq!(modest.id("order"), id));
+    for id in 1..=20 {
+        assert_eq!(modest.id("order"), id);
+    }
     assert_eq!(reader.join().unwrap()[2], Reply::Integer(21));
 }
 

@@ -126,7 +126,8 @@ fn a_locked_gap_stops_only_new_members_of_its_family(flavor: Flavor) {
 
     let waits = || database.sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_time'");
     node.expect("TAG CREATE shop: kind family => OK");
-    let (mut last, mut round) = ([0; 3], 0);
+    let mut last = [0; 3];
+    let mut round = 0;
     let mut is_isolated = || {
         round += 1;
         let held = (0..100).map(|n| format!("INCR chat:c{round}-{n}"));

@@ -13,8 +13,8 @@ const TIME: &str = "[tags.time]\nkind = 'snowflake'\n";
 /// Draws 50,000 IDs of each tag.
 fn draw(node: &Node, histories: &[History; 2]) {
     for (tag, history) in TAGS.iter().zip(histories) {
-        let (started, reply) =
-            (history.start(), node.client().call(&format!("NEXTIDS {tag} 50000")));
+        let started = history.start();
+        let reply = node.client().call(&format!("NEXTIDS {tag} 50000"));
         assert_eq!(reply.ids().len(), 50_000, "{reply}");
         history.record(Some(0), started, &reply.ids());
     }
@@ -22,7 +22,8 @@ fn draw(node: &Node, histories: &[History; 2]) {
 
 /// `early` says that the backup is from before the migration.
 fn restore_and_migrate_again(target: &str, early: bool, back_up: impl Fn(), restore: impl Fn()) {
-    let (mut node, histories) = (Node::run(TIME), Default::default());
+    let mut node = Node::run(TIME);
+    let histories = Default::default();
     draw(&node, &histories);
     node.stop();
     let migrate = ["migrate", "--from", "data", "--to", target];
@@ -40,7 +41,9 @@ fn restore_and_migrate_again(target: &str, early: bool, back_up: impl Fn(), rest
     node.tool(&migrate).unwrap();
     next.start();
     draw(&next, &histories);
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 150_000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 150_000);
+    }
 }
 
 #[test]
@@ -91,7 +94,8 @@ fn a_node_with_the_old_file_shares_no_new_name_with_the_new_store() {
 
 #[test]
 fn a_mistyped_target_is_migrated_back() {
-    let (mut node, histories) = (Node::run(TIME), Default::default());
+    let mut node = Node::run(TIME);
+    let histories = Default::default();
     draw(&node, &histories);
     node.stop();
     node.tool(&["migrate", "--from", "data", "--to", "typo"]).unwrap();
@@ -107,7 +111,9 @@ fn a_mistyped_target_is_migrated_back() {
     node.start();
     draw(&node, &histories);
     node.expect("NEXTID meanwhile => 2");
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 150_000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 150_000);
+    }
 }
 
 #[test]

@@ -227,7 +227,8 @@ fn commits_that_wait_for_a_replica_do_not_pile_up(flavor: Flavor) {
     until("all tags serve", || draw_from_all(&mut tags));
     replica.stop_receiving();
     // This is the length of the outage, and no wait for a condition.
-    let (end, mut most) = (Instant::now() + Duration::from_secs(15), 0);
+    let end = Instant::now() + Duration::from_secs(15);
+    let mut most = 0;
     while Instant::now() < end {
         draw_from_all(&mut tags);
         let sql = "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'nextid'";
@@ -250,7 +251,9 @@ fn commits_that_wait_for_a_replica_do_not_pile_up(flavor: Flavor) {
     });
     replica.promote();
     until("all tags serve from the replica", || draw_from_all(&mut tags));
-    tags.iter().for_each(|(_, history)| drop(history.check(1..=MAX_ID, 60)));
+    for (_, history) in &tags {
+        history.check(1..=MAX_ID, 60);
+    }
     assert!(is_in_use(&replica));
 }
 
@@ -376,7 +379,8 @@ fn logs_in_with_ed25519() {
 #[test]
 #[ignore = "needs MySQL"]
 fn a_login_that_the_driver_cannot_do_is_explained() {
-    let (database, long) = (Mysql::new(Flavor::Mysql), "s3cret".repeat(40));
+    let database = Mysql::new(Flavor::Mysql);
+    let long = "s3cret".repeat(40);
     for (plugin, password, remedy) in [
         ("caching_sha2_password", long.as_str(), "use TLS"),
         ("sha256_password", PASSWORD, "give the user caching_sha2_password"),

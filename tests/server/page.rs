@@ -37,7 +37,8 @@ fn browse(scenario: &str, mut node: Node, mut step: impl FnMut(&mut Node, &str) 
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut replies, mut passed) = (browser.stdin.take().unwrap(), false);
+    let mut replies = browser.stdin.take().unwrap();
+    let mut passed = false;
     for request in BufReader::new(browser.stdout.take().unwrap()).lines().map(Result::unwrap) {
         passed |= request == "passed";
         let reply = match &*request {
@@ -146,7 +147,7 @@ fn users_see_their_own_tags_and_a_refusal_is_no_outage() {
 #[test]
 #[ignore = "needs Chromium and Playwright"]
 fn a_page_of_another_site_gets_neither_ids_nor_the_status() {
-    let node = Node::run(&format!("{}http_hosts = ['ids.test']\n[tags.order]", HTTP));
+    let node = Node::run(&format!("{HTTP}http_hosts = ['ids.test']\n[tags.order]"));
     browse("other_site", node, |node, step| {
         let count = step.split(' ').nth(1).unwrap();
         let line = format!("nextid_errors_total{{prefix=\"DENIED\"}} {count}\n");

@@ -8,7 +8,8 @@ use super::*;
 
 /// Everything that the server says to these bytes and a half-close.
 fn exchange(address: SocketAddr, request: &[u8]) -> String {
-    let (mut client, mut reply) = (Client::connect(address).unwrap(), Vec::new());
+    let mut client = Client::connect(address).unwrap();
+    let mut reply = Vec::new();
     client.send(request).unwrap();
     client.0.get_ref().shutdown(Shutdown::Write).unwrap();
     client.0.read_to_end(&mut reply).unwrap();
@@ -47,7 +48,8 @@ fn literal_bytes() {
 #[test]
 fn a_request_may_be_split_at_any_byte() {
     let node = Node::run("");
-    let (mut client, bytes) = (node.client(), request("NEXTIDS order 1"));
+    let mut client = node.client();
+    let bytes = request("NEXTIDS order 1");
     for at in 1..bytes.len() {
         // The reply to PING shows that the first part has been read alone.
         client.send(format!("PING\r\n{}", &bytes[..at])).unwrap();
@@ -60,7 +62,8 @@ fn a_request_may_be_split_at_any_byte() {
 #[test]
 fn a_million_commands_may_be_written_before_any_is_read() {
     let node = Node::run("[tags.t]\nstart = 1000000000000000");
-    let (mut client, commands) = (node.client(), request("NEXTID t").repeat(1_000_000));
+    let mut client = node.client();
+    let commands = request("NEXTID t").repeat(1_000_000);
     client.send(&commands).unwrap();
     assert!(
         Reply::List(client.read_many(1_000_000).unwrap())
@@ -121,7 +124,8 @@ const SAME_AS_REDIS: &[&[u8]] = &[
 #[test]
 #[ignore = "needs redis-server"]
 fn the_same_bytes_get_the_same_replies_from_redis() {
-    let (node, redis) = (Node::run(""), Redis::start("--databases 16"));
+    let node = Node::run("");
+    let redis = Redis::start("--databases 16");
     // The greeting of HELLO names the server, and so is cut off.
     let resp3 = b"HELLO 3\r\nECHO cut\r\nGET c\r\nSET a 0 NX\r\nCONFIG GET save\r\nINFO nope\r\nSUBSCRIBE a\r\nPING\r\n";
     for request in SAME_AS_REDIS.iter().chain([&&resp3[..]]) {

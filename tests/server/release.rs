@@ -55,7 +55,8 @@ fn add_halted_tag(node: &mut Node) {
 }
 
 fn opens_whole(release: &str, url: &str) {
-    let (file, has_format_2) = (config(url, ""), release == FORMAT_2);
+    let file = config(url, "");
+    let has_format_2 = release == FORMAT_2;
     let mut node =
         released(release, &format!("{file}[stores.other]\nurl = 'other'\ntags = ['far']"));
     node.start();
@@ -116,7 +117,8 @@ fn opens_whole(release: &str, url: &str) {
 fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {
     // A reserve that lasts through a slow commit, and is still renewed many times.
     let file = config(url, &TINY.replace("500ms", "2s"));
-    let (mut old, mut new) = (released(release, &file), Node::new(&file));
+    let mut old = released(release, &file);
+    let mut new = Node::new(&file);
     old.start();
     let histories = TAGS.map(|_| Arc::<History>::default());
     let load =
@@ -148,7 +150,9 @@ fn old_nodes_stop_and_repeat_nothing(release: &str, url: &str) {
     new_loads.iter().for_each(|load| assert_eq!(*load.errors.lock().unwrap(), [""; 0]));
     old.stop();
     new_loads.iter().for_each(|load| load.await_more(10_000));
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 30_000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 30_000);
+    }
     assert!(old.try_start().unwrap_err().contains("format 3"));
     assert!(new.tool(&["upgrade"]).unwrap().contains("already has format 3"));
 }
@@ -196,7 +200,8 @@ fn on_etcd() {
 fn a_tool_upgrades_a_store_once_its_old_nodes_have_stopped() {
     let database = Postgres::new();
     let file = config(&database.url(), "[tags.t]");
-    let (mut old, mut new) = (released(FORMAT_2, &file), Node::new(&file));
+    let mut old = released(FORMAT_2, &file);
+    let mut new = Node::new(&file);
     old.start();
     old.expect("NEXTID t => 1");
     old.stop();

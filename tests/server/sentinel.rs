@@ -75,7 +75,8 @@ fn all_name_the_oldest_ready_node_and_publish_each_change() {
 
 #[test]
 fn nodes_agree_over_tls_with_client_certificates() {
-    let (all, keys) = (ports::<2>(), tempfile::tempdir().unwrap());
+    let all = ports::<2>();
+    let keys = tempfile::tempdir().unwrap();
     certificates::write(keys.path());
     let tls = format!(
         "{USERS}[tls]\ncert_file = 'server.pem'\nkey_file = 'server.key'\nclient_ca_file = 'ca.pem'"

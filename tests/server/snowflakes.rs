@@ -149,7 +149,8 @@ fn the_recipe_for_tsid_continues_its_ids() {
 
 #[test]
 fn ids_rise_and_tell_the_time() {
-    let (node, history) = (Node::run("[tags.t]\nkind = 'snowflake'"), History::default());
+    let node = Node::run("[tags.t]\nkind = 'snowflake'");
+    let history = History::default();
     let draw = || {
         let mut client = node.client();
         for count in (1..60).map(|n| n * n * 5) {
@@ -160,7 +161,11 @@ fn ids_rise_and_tell_the_time() {
             history.record(Some(0), started, &Reply::List(client.read_many(51).unwrap()).ids());
         }
     };
-    std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(draw))));
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(draw);
+        }
+    });
     let ids = history.check(1..=MAX_ID, 2_000_000);
     assert!((-1001..90_000).contains(&age_ms(&mut node.client(), "t", ids[ids.len() - 1])));
 }
@@ -178,7 +183,8 @@ fn the_real_binary_survives_a_real_step_back() {
     let set_clock = node.fake_clock();
     let histories = tags.map(|_| History::default());
     let draw = |node: &Node, index: usize| {
-        let (mut client, started) = (node.client(), histories[index].start());
+        let mut client = node.client();
+        let started = histories[index].start();
         let ids = client.call(&format!("NEXTIDS {} 1000", tags[index])).ids();
         histories[index].record((index < 2).then_some(0), started, &ids);
         ids.first().map(|id| {
@@ -203,7 +209,9 @@ fn the_real_binary_survives_a_real_step_back() {
     }
     set_clock("+0");
     assert_eq!([0, 1, 2].map(|index| draw(&node, index)), [Some(0); 3]);
-    histories.iter().for_each(|history| drop(history.check(1..=MAX_ID, 2000)));
+    for history in &histories {
+        history.check(1..=MAX_ID, 2000);
+    }
 }
 
 #[test]

@@ -93,7 +93,8 @@ impl Cluster {
 fn creation_races_first_use(url: &str) {
     let nodes = [(); 3].map(|()| Node::run(&config(url, "")));
     nodes[0].expect("TAG CREATE race: kind family => OK");
-    let (mut clients, mut won) = (nodes.each_ref().map(Node::client), [0, 0]);
+    let mut clients = nodes.each_ref().map(Node::client);
+    let mut won = [0, 0];
     let mut head_start = Duration::from_millis(5);
     for round in 0..40 {
         let name = format!("race:{round}:x");
@@ -110,7 +111,8 @@ fn creation_races_first_use(url: &str) {
         let [created, a, b] = clients.each_mut().map(|client| client.read().unwrap());
         let is_created = created.to_string() == "OK";
         assert!(is_created || created.to_string().contains("in use as a member"), "{created}");
-        let (first, mut ids) = (if is_created { 100 } else { 1 }, [a.ids(), b.ids()].concat());
+        let first = if is_created { 100 } else { 1 };
+        let mut ids = [a.ids(), b.ids()].concat();
         ids.sort_unstable();
         assert_eq!((ids, clients[0].id(&name)), (vec![first, first + 1], first + 2), "{a} {b}");
         won[usize::from(is_created)] += 1;
@@ -184,8 +186,11 @@ fn on_etcd() {
 #[test]
 #[ignore = "needs PostgreSQL, MariaDB and etcd"]
 fn a_family_migrates_through_every_kind_of_store_and_is_repaired_in_each() {
-    let (postgres, mariadb, etcd) = (Postgres::new(), Mysql::mariadb(), Etcd::new(1));
-    let (mut node, last) = (Node::run(TAGS), tempfile::tempdir().unwrap());
+    let postgres = Postgres::new();
+    let mariadb = Mysql::mariadb();
+    let etcd = Etcd::new(1);
+    let mut node = Node::run(TAGS);
+    let last = tempfile::tempdir().unwrap();
     let incr_all = |node: &Node, members: usize, expected: i64| {
         let replies = node.client().pipeline((0..members).map(|n| format!("INCR chat:{n}")));
         assert!(replies == vec![Reply::Integer(expected); members]);
@@ -209,7 +214,8 @@ fn a_family_migrates_through_every_kind_of_store_and_is_repaired_in_each() {
 #[test]
 #[ignore = "needs PostgreSQL and MariaDB"]
 fn a_missing_table_of_members_stops_only_families() {
-    let (postgres, mariadb) = (Postgres::new(), Mysql::mariadb());
+    let postgres = Postgres::new();
+    let mariadb = Mysql::mariadb();
     let check = |url: String, sql: &dyn Fn(&str) -> String| {
         let node = Node::run(&config(&url, "[tags.strict]\norder = 'strict'"));
         sql("DROP TABLE nextid_members");

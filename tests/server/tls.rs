@@ -58,7 +58,8 @@ fn serves_long_pipelines_and_refuses_plain_text() {
 
 #[test]
 fn client_certificates_can_be_required() {
-    let (node, stranger) = (start("client_ca_file = 'ca.pem'"), tempfile::tempdir().unwrap());
+    let node = start("client_ca_file = 'ca.pem'");
+    let stranger = tempfile::tempdir().unwrap();
     certificates::write(stranger.path());
     assert!(connect(&node, None).try_call("NEXTID t").is_err());
     assert!(connect(&node, Some(stranger.path())).try_call("NEXTID t").is_err());

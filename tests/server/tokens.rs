@@ -68,8 +68,8 @@ fn an_ff1_tokens_width_is_fixed() {
 fn a_changed_key_is_refused_and_no_key_is_kept_or_shown() {
     let mut node = Node::run(&one_key(KEY));
     node.expect("TAG CREATE t token aes token_key main => OK");
-    let (info, other) =
-        (node.client().call("TAG INFO t").to_string(), one_key(&KEY.replace('0', "f")));
+    let info = node.client().call("TAG INFO t").to_string();
+    let other = one_key(&KEY.replace('0', "f"));
     node.reload(&other);
     assert!(node.log().contains("reload failed"));
     node.stop();
@@ -113,7 +113,8 @@ fn a_new_key_takes_over_and_old_tokens_stay() {
         IDDECODE order {forged} => -BADTOKEN …"#
     ));
     let pair = client.call("NEXTID order WITHTOKEN").items();
-    let (id, token) = (pair[0].text(), pair[1].text());
+    let id = pair[0].text();
+    let token = pair[1].text();
     let unchanged = format!(
         r#"IDENCODE order 123456789 => "7334GRzU3qBauwzi0MAbdF"
         IDDECODE order 7334GRzU3qBauwzi0MAbdF => 123456789
@@ -183,7 +184,8 @@ fn every_node_gives_the_same_token(database: impl Database) {
                 let reply = node.client().call(&format!("NEXTID {tag} WITHTOKEN"));
                 matches!(reply, Reply::List(_)).then(|| reply.items())
             });
-            let (id, token) = (pair[0].text(), pair[1].text());
+            let id = pair[0].text();
+            let token = pair[1].text();
             let check =
                 format!("IDENCODE {tag} {id} => \"{token}\"\nIDDECODE {tag} {token} => {id}\n");
             other.expect(&check);
@@ -232,7 +234,8 @@ fn the_python_in_the_manual_decodes_aes_tokens() {
     pairs.extend(client.call("NEXTIDS 订单 100 WITHTOKENS").items());
     let (ids, tokens): (Vec<_>, Vec<_>) =
         pairs.into_iter().map(Reply::items).map(|pair| (pair[0].text(), pair[1].text())).unzip();
-    let (decoder, from) = (manual::blocks("docs/tokens.md", "python").concat(), &ids[100]);
+    let decoder = manual::blocks("docs/tokens.md", "python").concat();
+    let from = &ids[100];
     let keys = format!("[(0, bytes.fromhex('{KEY}')), ({from}, bytes.fromhex('{SECOND_KEY}'))]");
     let script = format!(
         "{decoder}\nimport sys\nfor t in sys.argv[1:]: print(decode_rotated({keys}, '订单', t))"

@@ -246,7 +246,8 @@ async fn folding_old_losses_keeps_each_answer_of_an_idle_tag() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_in_doubt_is_migrated() {
-    let (source, target) = (in_doubt().await, Setup::shared());
+    let source = in_doubt().await;
+    let target = Setup::shared();
     let run = async || migrate(source.store(0), target.store(0), None).await;
     assert!(format!("{:#}", run().await.unwrap_err()).contains("the source is in doubt"));
     skip_ahead(source.store(0), BILLION).await.unwrap();

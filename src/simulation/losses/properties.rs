@@ -143,7 +143,8 @@ proptest! {
             let mut reached = 0;
             for (incident, pause_ms) in incidents {
                 setup.clock.step(pause_ms);
-                let (copy, node) = (setup.snapshot(), setup.start().await);
+let copy = setup.snapshot();
+let node = setup.start().await;
                 let covered = match incident {
                     Incident::Failover { .. } if settings.contains("failover_skip") => 300,
                     Incident::Failover { standing } => standing,

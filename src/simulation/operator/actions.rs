@@ -27,8 +27,9 @@ struct Migration {
 impl Fleet {
     /// Does one thing, or mostly nothing.
     pub fn act(&mut self) {
-        let (node, tag, file) =
-            (self.random.usize(..3), self.random.usize(..TAG_COUNT), self.file());
+        let node = self.random.usize(..3);
+        let tag = self.random.usize(..TAG_COUNT);
+        let file = self.file();
         let store = match file.other {
             Some(other) if self.random.bool() => other,
             _ => file.main,
@@ -70,9 +71,13 @@ impl Fleet {
         self.restart_all();
         self.machines.iter_mut().for_each(|machine| machine.clients = JoinSet::new());
         // Until then, a roll call's error asks for nothing.
-        (0..11).for_each(|_| self.advance(1000));
+        for _ in 0..11 {
+            self.advance(1000);
+        }
         for (tag, node) in (0..TAG_COUNT).flat_map(|tag| [0, 1, 2].map(|node| (tag, node))) {
-            (0..4).for_each(|_| self.follow_advice(node, tag));
+            for _ in 0..4 {
+                self.follow_advice(node, tag);
+            }
             let drawn = self.on_node(node, async move |process| process.draw(tag, 5).await);
             drawn.unwrap_or_else(|refusal| panic!("{}: {refusal}", self.tags[tag].0));
         }
@@ -99,7 +104,8 @@ impl Fleet {
     fn reload(&mut self, node: usize) {
         let (name, _) = self.tags[self.random.usize(..2)];
         let settings = parse_settings(&format!("step 2 max_step {}", self.random.u8(2..40)));
-        let (tags, auto_create) = ([(name.into(), settings)].into(), Some(vec![pattern("?[13]")]));
+        let tags = [(name.into(), settings)].into();
+        let auto_create = Some(vec![pattern("?[13]")]);
         let configured = DeclaredTags { tags, auto_create, ..DeclaredTags::default() };
         let machine = &mut self.machines[node];
         let settle = machine.process.node.registry.reload(configured).unwrap();
@@ -253,7 +259,8 @@ impl Fleet {
 
     /// Starts a node on a copy of a store, while the original goes on.
     fn start_a_clone(&mut self, store: usize) {
-        let (clone, data) = (Memory::default(), self.stores[store].data.lock().clone());
+        let clone = Memory::default();
+        let data = self.stores[store].data.lock().clone();
         *clone.data.lock() = self.copy_of(data);
         runtime().block_on(async {
             let Ok(node) = self.setup(vec![(clone, "")]).try_start(0).await else { return };

@@ -135,10 +135,10 @@ async fn a_family_claims_its_prefix_in_every_store() {
 
 #[tokio::test(start_paused = true)]
 async fn members_of_a_declared_family_wait_for_it() {
-    let (node, mut declared) = (Setup::alone().start().await, DeclaredTags::default());
-    declared.tags = [("seq:", "kind family"), ("seq:tag", "start 9")]
-        .map(|(n, s)| (n.into(), parse_settings(s)))
-        .into();
+    let node = Setup::alone().start().await;
+    let tags = [("seq:", "kind family"), ("seq:tag", "start 9")]
+        .map(|(name, settings)| (name.into(), parse_settings(settings)));
+    let declared = DeclaredTags { tags: tags.into(), ..DeclaredTags::default() };
     // The task that would write them never runs.
     drop(node.registry.reload(declared).unwrap());
     assert_eq!([node.id("seq:1").await, node.id("seq:tag").await], [1, 9]);

@@ -11,7 +11,8 @@ fn stored(setup: &Setup) -> usize {
 #[tokio::test(start_paused = true)]
 async fn one_node_makes_exactly_as_many_as_the_limit_and_old_members_go_on() {
     for seed in 0..20 {
-        let (mut random, limit) = (fastrand::Rng::with_seed(seed), 1 + seed as usize * 7);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let limit = 1 + seed as usize * 7;
         let setup = Setup { max_members: limit as u64, ..Setup::alone() };
         let mut last = BTreeMap::new();
         for _ in 0..3 {

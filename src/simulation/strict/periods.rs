@@ -122,7 +122,8 @@ async fn a_failover_just_before_midnight_covers_a_node_that_was_past_it() {
     for_both("failover_skip 10", async |setup, node, name| {
         setup.clock.step(DAY_MS - 5000);
         node.id(name).await;
-        let (replica, (ahead, _)) = (setup.snapshot(), node_at(setup, DAY_MS).await);
+        let replica = setup.snapshot();
+        let (ahead, _) = node_at(setup, DAY_MS).await;
         assert_eq!(ahead.id(name).await, 2024010201);
         drop(ahead);
         fail_over(setup, replica);

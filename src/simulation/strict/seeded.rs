@@ -54,7 +54,8 @@ impl Process {
                 Some(name) => (name.to_string(), index),
                 None => (format!("new:{newest}:x"), NAMES.len() + newest as usize),
             };
-            let (history, count) = (&observer.histories[history], random.u64(1..5));
+            let history = &observer.histories[history];
+            let count = random.u64(1..5);
             let outcome = match random.u8(..20) {
                 0..3 => self.read(&name, history).await.map(drop),
                 3 => self.create_over(newest + random.u64(..2), &mut random).await,
@@ -125,7 +126,8 @@ impl World {
         let setup = self.setup();
         setup.clock.step(START_MS + self.now_ms as i64 + self.random.i64(-1000..1000));
         let node = runtime.block_on(setup.start());
-        let (observer, mut random) = (self.observer.clone(), self.random.fork());
+        let observer = self.observer.clone();
+        let mut random = self.random.fork();
         if observer.has_faults {
             let observer = observer.clone();
             let is_calm = move || observer.turn.load(Relaxed) >= CALM_FROM;
@@ -163,7 +165,8 @@ fn run(seed: u64) -> Vec<Vec<u64>> {
     let has_faults = !seed.is_multiple_of(3);
     let observer =
         Arc::new(Observer { histories: histories.collect(), turn: 0.into(), has_faults });
-    let (random, memory) = (Rng::with_seed(seed), Memory::default());
+    let random = Rng::with_seed(seed);
+    let memory = Memory::default();
     let mut world = World { random, memory, observer: observer.clone(), now_ms: 0 };
     world.memory.data.lock().head.server = Some("first".into());
     runtime().block_on(async {

@@ -10,7 +10,7 @@ on_both_servers!(
 );
 
 /// Has one row of Leaf's in a table with this name.
-pub fn database_with(flavor: Flavor, table: &str) -> Mysql {
+fn database_with(flavor: Flavor, table: &str) -> Mysql {
     let database = Mysql::new(flavor);
     database.sql(&format!(
         "CREATE TABLE `{table}` (biz_tag varchar(128), max_id bigint, step int);

@@ -67,7 +67,8 @@ impl Watched for Mysql {
 /// Starts a node on each URL. All that work must lead to one store, and so to ever higher IDs.
 /// `system_roots` is the file that stands for the system's roots.
 fn try_each(database: &impl Watched, system_roots: &str, table: &str) {
-    let (directory, mut last) = (database.directory().to_str().unwrap(), 0);
+    let directory = database.directory().to_str().unwrap();
+    let mut last = 0;
     for line in table.lines() {
         let (url, outcome) = line.trim().split_once(" => ").unwrap();
         let url = [
@@ -103,7 +104,8 @@ fn try_each(database: &impl Watched, system_roots: &str, table: &str) {
                     assert_eq!(database.transports(), outcome, "{line}");
                     last = id;
                 }
-                let (info, status) = (node.client().call("INFO"), node.get("/status.json").1);
+                let info = node.client().call("INFO");
+                let status = node.get("/status.json").1;
                 shown += &format!("{reply}{info}{status}");
             }
         }

@@ -80,7 +80,8 @@ fn absent_nodes_are_named_and_take_one_command(mut pair: Pair) {
 
 fn a_failover_that_no_node_survives_takes_one_command(mut pair: Pair) {
     let mut node = node(&pair.url());
-    let (tags, absent) = (Tags::create(&node), address(&node));
+    let tags = Tags::create(&node);
+    let absent = address(&node);
     pair.start_lagging();
     drop(tags.load(&node));
     node.kill();

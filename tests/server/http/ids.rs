@@ -62,7 +62,8 @@ fn a_long_reply_is_whole_and_takes_little_memory() {
     node.expect(&format!("IDDECODE t {} => 100000", tokens[99_999]));
 
     // Each of these replies has 35 MB.
-    let (before, mut deaf) = (node.resident_mib(), Vec::new());
+    let before = node.resident_mib();
+    let mut deaf = Vec::new();
     for _ in 0..20 {
         let mut client = Client::connect(node.logged_address("http")).unwrap();
         client.send("POST /v1/ids?tag=t&count=1000000&tokens=true HTTP/1.0\r\n\r\n").unwrap();

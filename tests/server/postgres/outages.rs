@@ -17,7 +17,11 @@ fn abandoned_queries_are_cancelled(primary: &Postgres, standby: &mut Postgres, u
     let cancelled = || std::fs::read_to_string(&log).unwrap().matches("canceling wait").count();
     let goal = cancelled() + 20;
     until("many commits have been cancelled", || {
-        std::thread::scope(|scope| tags.iter().for_each(|tag| drop(scope.spawn(|| draw(tag)))));
+        std::thread::scope(|scope| {
+            for tag in &tags {
+                scope.spawn(|| draw(tag));
+            }
+        });
         let count = number(primary, &sessions);
         assert!(count <= 9, "the node has {count} sessions");
         cancelled() >= goal
@@ -46,7 +50,8 @@ fn a_lost_standby_costs_at_most_nine_connections_on_a_unix_socket() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 fn a_lost_standby_costs_at_most_nine_sessions_of_a_pooler() {
     let primary = Postgres::new();
-    let (mut standby, pooler) = (primary.synchronous_standby(), PgBouncer::to(&primary));
+    let mut standby = primary.synchronous_standby();
+    let pooler = PgBouncer::to(&primary);
     let url = format!("{}?sslrootcert={}/ca.pem", pooler.url(), pooler.directory().display());
     for url in [url, pooler.url()] {
         abandoned_queries_are_cancelled(&primary, &mut standby, &url);
@@ -145,7 +150,8 @@ fn an_idle_node_follows_a_promotion() {
 fn a_node_notices_another_server_behind_a_pooler() {
     let primary = Postgres::new();
     primary.user("app");
-    let (standby, pooler) = (primary.asynchronous_standby(), PgBouncer::to(&primary));
+    let standby = primary.asynchronous_standby();
+    let pooler = PgBouncer::to(&primary);
     let node = Node::run(&config(&as_app(&pooler.url()), "[tags.count]"));
     node.expect("NEXTID count => 1");
     standby.catch_up_with(&primary);
@@ -184,7 +190,8 @@ fn a_logical_replica_is_no_primary() {
 #[ignore = "needs PostgreSQL"]
 fn a_node_never_goes_back_to_a_former_primary() {
     let mut former = Postgres::new();
-    let (url, mut standby) = (former.user("app"), former.asynchronous_standby());
+    let url = former.user("app");
+    let mut standby = former.asynchronous_standby();
     let settings = format!("timeout = '1s'\n{TINY}");
     let node = Node::run(&config(&with_next_host(&url, standby.port), &settings));
     standby.catch_up_with(&former);

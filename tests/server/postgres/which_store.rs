@@ -69,7 +69,8 @@ fn a_node_keeps_to_its_schema_when_the_path_changes() {
     init(&database.url());
     let pooler = PgBouncer::to(&database);
     open_sessions(&database, &pooler.url());
-    let (node, history) = (Node::run(&config(&pooler.url(), TINY)), Arc::default());
+    let node = Node::run(&config(&pooler.url(), TINY));
+    let history = Arc::default();
     let load = Load::start(node.address, "count", Some(0), &history);
 
     // The path gains an earlier, empty schema.
@@ -111,7 +112,8 @@ fn a_store_id_refuses_every_other_database() {
 #[ignore = "needs PostgreSQL"]
 fn a_second_host_with_another_database_is_never_used() {
     let (mut first, second) = (Postgres::new(), Postgres::new());
-    let (id, url) = (init(&first.url()), with_next_host(&first.url(), second.port));
+    let id = init(&first.url());
+    let url = with_next_host(&first.url(), second.port);
     Node::run(&config(&url, COUNT)).expect("NEXTID count => 1");
     first.stop();
     let node = Node::run(&config(&url, COUNT));
@@ -140,7 +142,8 @@ fn a_name_that_leads_to_another_store_for_a_while_halts_nothing() {
     Node::run(&config(&wrong.url(), TINY)).expect("NEXTID count => 1");
     let proxy = Proxy::to(right.port);
     let url = proxy.in_url(&right.url());
-    let (node, history) = (Node::run(&config(&url, TINY)), Arc::<History>::default());
+    let node = Node::run(&config(&url, TINY));
+    let history = Arc::<History>::default();
     let draw = || history.record(Some(0), history.start(), &large_draw(&node).ids());
     let mark = number(&wrong, MARK);
     draw();

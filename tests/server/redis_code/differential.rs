@@ -40,7 +40,8 @@ impl Case {
     fn command(&mut self) -> String {
         let (key, other) = (self.counter(), self.counter());
         let hash = self.hashes[self.random.usize(..2)].clone();
-        let (field, count) = (["a", "b"][self.random.usize(..2)], self.random.u8(1..5));
+        let field = ["a", "b"][self.random.usize(..2)];
+        let count = self.random.u8(1..5);
         self.value += 40;
         let value = if self.random.u8(..30) == 0 { 1 } else { self.value };
         match self.random.u8(..24) {
@@ -75,7 +76,8 @@ impl Case {
     fn script(&mut self) -> String {
         let mut text = "local r = {}".to_owned();
         for _ in 0..self.random.u8(1..6) {
-            let (key, hash) = (self.counter(), self.hashes[self.random.usize(..2)].clone());
+            let key = self.counter();
+            let hash = self.hashes[self.random.usize(..2)].clone();
             let (call, other) = (self.call(), self.call());
             text += &match self.random.u8(..8) {
                 0 => format!(" if {call} then r[#r + 1] = {other} end"),
@@ -118,7 +120,8 @@ impl Case {
 /// Returns whether the case ran to its end, without a refusal.
 fn compare(seed: u64, node: &Node, redis: &Redis) -> bool {
     let mut case = Case::new(seed);
-    let (mut ours, mut theirs) = ([node.client(), node.client()], [redis.client(), redis.client()]);
+    let mut ours = [node.client(), node.client()];
+    let mut theirs = [redis.client(), redis.client()];
     let [loose, strict, _] = &case.counters;
     ours[0].expect(&format!(
         "TAG CREATE {loose} ignore_expire true step 3 => OK
@@ -133,8 +136,8 @@ fn compare(seed: u64, node: &Node, redis: &Redis) -> bool {
         first_values.extend(counters.chain(fields).map(|command| (0, command)));
     }
     for (connection, command) in first_values.into_iter().chain((0..6).flat_map(|_| case.step())) {
-        let (reply, expected) =
-            (ours[connection].call(&command), theirs[connection].call(&command));
+        let reply = ours[connection].call(&command);
+        let expected = theirs[connection].call(&command);
         sent.push(command);
         if REFUSALS.iter().any(|words| reply.to_string().contains(words)) {
             return false;
@@ -156,8 +159,8 @@ fn compare(seed: u64, node: &Node, redis: &Redis) -> bool {
 #[test]
 #[ignore = "needs redis-server"]
 fn transactions_and_scripts_get_the_replies_of_redis_or_a_documented_refusal() {
-    let (node, redis) =
-        (Node::run("[tags.'m:']\nkind = 'family'\nignore_expire = true"), Redis::start(""));
+    let node = Node::run("[tags.'m:']\nkind = 'family'\nignore_expire = true");
+    let redis = Redis::start("");
     let whole = (0..CASES).filter(|seed| compare(*seed, &node, &redis)).count() as u64;
     println!("{whole} of {CASES} cases had no refusal");
     assert!(whole > CASES / 2, "only {whole} cases had no refusal");
@@ -166,7 +169,8 @@ fn transactions_and_scripts_get_the_replies_of_redis_or_a_documented_refusal() {
 #[test]
 #[ignore = "needs redis-server"]
 fn values_pass_through_lua_as_in_redis() {
-    let (node, redis) = (Node::run(""), Redis::start(""));
+    let node = Node::run("");
+    let redis = Redis::start("");
     let scripts = [
         "return",
         "return {1, 2.9, -2.9, 'a', true, false, {3, {}}, nil, 4}",

@@ -22,7 +22,8 @@ const SCRIPTS: [&str; 7] = [
 
 /// The replies to two calls on each of four connections, which begin together.
 fn race(nodes: [&Node; 2], call: impl Fn(&mut Client, usize) -> Reply + Sync) -> Vec<Reply> {
-    let (barrier, call) = (&Barrier::new(4), &call);
+    let barrier = &Barrier::new(4);
+    let call = &call;
     std::thread::scope(|scope| {
         let threads = [0, 1, 2, 3].map(|index| {
             let mut client = nodes[index % 2].client();
