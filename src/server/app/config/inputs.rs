@@ -79,6 +79,8 @@ impl Inputs<'_> {
     }
 
     /// Reads a secret that may be given in place, in a file or in a variable, but in only one way.
+    ///
+    /// No error quotes the file's or the variable's name, which may be the secret under the wrong key.
     pub fn secret(
         &self,
         inline: Option<&Secret>,
@@ -89,9 +91,10 @@ impl Inputs<'_> {
             (None, None, None) => return Ok(None),
             (Some(secret), None, None) => secret.clone(),
             (None, Some(file), None) => {
-                let path = self.text.base.join(file);
-                let text = std::fs::read_to_string(&path)
-                    .map_err(|e| format!("can't read {}: {e}", path.display()))?;
+                let base = &self.text.base;
+                let text = std::fs::read_to_string(base.join(file)).map_err(|error| {
+                    format!("can't read the file with the secret, from {}: {error}", base.display())
+                })?;
                 // Editors may add a byte order mark and a last line break.
                 Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
             }
@@ -99,7 +102,7 @@ impl Inputs<'_> {
                 .environment
                 .get(name)
                 .cloned()
-                .ok_or(format!("the variable {name} is not set"))?,
+                .ok_or("the variable with the secret is not set")?,
             _ => return Err("give the secret in one way only".into()),
         };
         if secret.expose().is_empty() {

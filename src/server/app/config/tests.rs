@@ -168,6 +168,14 @@ fn a_mistake_is_named_with_its_line_and_without_secrets() {
         ("[users.a]\nrole = 'issue'", "line 2: users.a: give one of password"),
         ("[users.a]\npassword = 'hunter2'\nnopass = true", "line 2: users.a: give one of password"),
         ("[keys.a]\nsecret = 'hunter2'", "line 2: keys.a: a key is 64 hex digits"),
+        (
+            "[keys.a]\nsecret_env = 'hunter2'",
+            "line 2: keys.a: the variable with the secret is not set",
+        ),
+        (
+            "[users.a]\npassword_file = 'hunter2'",
+            "line 2: users.a: can't read the file with the secret",
+        ),
         ("[server]\nlisten = ['0.0.0.0:1']", "needs an explicit store"),
         ("[server]\nhttp = '[::]:1'", "needs an explicit store"),
         ("[server]\nlisten = ['tls:127.0.0.1:1']", "needs a [tls] section"),
