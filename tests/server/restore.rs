@@ -145,7 +145,8 @@ fn a_report_hides_no_doubt_no_second_restore_and_no_store() {
 #[test]
 fn a_node_is_unready_while_every_tag_is_in_doubt() {
     let mut node = restored(HTTP);
-    assert!(repair(&node, "--skip 1 --tags oder").unwrap().contains("Moved no tag."));
+    let report = repair(&node, "--skip 1 --tags oder").unwrap();
+    assert!(report.contains("Moved no tag.\nThe skip is recorded"), "{report}");
     node.start();
     assert_eq!(node.get("/readyz").0, 503);
     assert_eq!(node.get("/readyz").1, "every store is in doubt, and waits for a skip\n");

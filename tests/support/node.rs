@@ -90,7 +90,7 @@ impl Node {
         if output.status.success() { Ok(text) } else { Err(text) }
     }
 
-    /// Doesn't wait for it to serve.
+    /// Kills the node if it is running, and starts it. Doesn't wait for it to serve.
     pub fn spawn(&mut self) {
         self.kill();
         self.process = Some(Process::spawn(&mut self.command(&["serve"]), &self.path("log")));

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::table::count;
 use crate::engine::StoreSettings;
 use crate::engine::maintenance::{
     BackedUp, Initialized, Migrated, MigrationPlan, TargetState, Upgraded,
@@ -96,8 +97,12 @@ pub fn migrated(outcome: &Migrated) -> String {
         _ => format!(" {gone} more already live in another store."),
     };
     format!(
-        "Moved {moved} tags from {} to {} (id {}, stripe {}).{left}\n\
+        "Moved {} from {} to {} (id {}, stripe {}).{left}\n\
          {retired} retired: point the nodes at the new store.",
-        source.location, target.location, target.id, target.stripe
+        count(*moved, "tag", "tags"),
+        source.location,
+        target.location,
+        target.id,
+        target.stripe
     )
 }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::server::service::NotReady;
+
 /// How pressing an alarm is, with the most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,14 +50,13 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn not_ready() -> Self {
+    pub fn not_ready(reason: NotReady) -> Self {
         Self {
             severity: Severity::Critical,
             kind: AlarmKind::NotReady,
             tag: None,
             store: None,
-            text: "this node is not ready: it waits for a store or a skip, or is shutting down"
-                .into(),
+            text: format!("this node is not ready: {reason}"),
             action: "Send clients to another node. This node's log says what it waits for.".into(),
             command: None,
         }

@@ -24,8 +24,8 @@ impl<'a> AlarmList<'a> {
     /// Starts with the alarms of the node and its stores.
     pub fn new(service: &Service, user: &'a User, stores: &[StoreReport]) -> Self {
         let mut of_node: Vec<_> = stores.iter().flat_map(|it| store_alarms(it, user)).collect();
-        if !service.is_ready() {
-            of_node.push(Alarm::not_ready());
+        if let Err(reason) = service.check_ready() {
+            of_node.push(Alarm::not_ready(reason));
         }
         let critical = of_node.iter().filter(|it| it.severity == Severity::Critical).count() as u64;
         let warnings = of_node.len() as u64 - critical;

@@ -72,12 +72,17 @@ impl Report {
             ));
         }
         self.moved(effects, ids);
+        if is_narrow && effects.moved.is_empty() && !self.dry_run {
+            self.line(
+                "The skip is recorded, and also moves a tag that matches and is created later.",
+            );
+        }
         if is_narrow && open_after == 0 {
             self.line("If the store was restored since its last repair, all tags need a new skip: give one without --tags.");
         } else if !is_narrow && effects.unmoved > 0 {
             self.line(format_args!(
-                "As expected, this skip leaves out {} that you had dealt with already, as by a skip with --tags. \
-                 Only if you have restored the store since then, give all the skips again.",
+                "As expected, this skip leaves out {} with an earlier skip or advance. Give all the skips again \
+                 only if you have restored the store since that.",
                 count(effects.unmoved, "tag", "tags")
             ));
         }
@@ -168,7 +173,7 @@ impl Report {
                 TagKind::Snowflake,
                 "snowflake tag",
                 "snowflake tags",
-                "to a full window past now, or past its own time if that is later",
+                "to a full reserve_for past now, or past its own time if that is later",
             ),
         ] {
             let tags = effects.moved.iter().filter(|(_, its_kind)| *its_kind == kind).count();

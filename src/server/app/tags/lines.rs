@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::engine::maintenance::{ListedStore, ListedTag};
-use crate::engine::{Bound, Concerns, GivenSettings, Loss, TagKind, rfc3339};
+use crate::engine::{Bound, Concerns, Error, GivenSettings, Loss, TagKind, rfc3339};
 use crate::server::app::table::{Columns, count};
 use crate::server::wording::message;
 
@@ -133,8 +133,12 @@ fn cells(tag: &ListedTag) -> [String; HEADINGS.len()] {
     let setting = |name| format!("{}={}", word(name), word(tag.settings.get(name).unwrap_or("")));
     let keys = tag.later_keys.iter().map(|(key, from)| format!("(key {} from {from})", word(key)));
     let elsewhere = tag.elsewhere.iter().map(|id| format!("(store {})", word(id)));
-    // A note can quote a damaged definition, which must not reach a terminal as it is.
-    let note = note(tag).map(|note| format!("({})", note.replace(char::is_control, "\u{fffd}")));
+    let note = match &tag.problem {
+        // The store's own lines give the loss, which would be the same for each tag.
+        Some(Error::InDoubt { doubt, .. }) if doubt.too_large.is_none() => None,
+        // A note can quote a damaged definition, which must not reach a terminal as it is.
+        _ => note(tag).map(|note| format!("({})", note.replace(char::is_control, "\u{fffd}"))),
+    };
     let rest: Vec<_> = given.map(setting).chain(keys).chain(elsewhere).chain(note).collect();
     [
         word(&tag.name),
