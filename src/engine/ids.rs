@@ -23,7 +23,6 @@ pub struct IdTemplate {
 }
 
 impl IdTemplate {
-    /// The ID at this position.
     #[inline]
     pub fn id(&self, position: u64) -> u64 {
         let sequence = position & ((1 << self.sequence_bits) - 1);
@@ -51,7 +50,6 @@ pub struct Ids {
 }
 
 impl Ids {
-    /// The IDs at these positions.
     #[inline]
     pub fn from_template(positions: Range<u64>, template: IdTemplate) -> Self {
         Self { current: positions, later: SmallVec::new(), template }
@@ -78,7 +76,6 @@ impl Ids {
         Series { first: self.template.id(start), step: 1 << sequence_shift, count }
     }
 
-    /// How many IDs have not been taken yet.
     #[inline]
     pub fn remaining(&self) -> u64 {
         let len = |run: &Range<u64>| run.end - run.start;
@@ -91,7 +88,8 @@ impl Iterator for Ids {
 
     #[inline]
     fn next(&mut self) -> Option<u64> {
-        Some(self.next_series(1)).filter(|series| series.count > 0).map(|series| series.first)
+        let series = self.next_series(1);
+        (series.count > 0).then_some(series.first)
     }
 
     fn last(self) -> Option<u64> {

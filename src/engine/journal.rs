@@ -63,7 +63,6 @@ impl Author {
         _ = AUTHOR.try_with(|author| author.borrow_mut().user = Some(name.into()));
     }
 
-    /// The present task's author.
     pub(in crate::engine) fn current() -> Self {
         AUTHOR.try_with(|author| author.borrow().clone()).unwrap_or_default()
     }
@@ -73,26 +72,35 @@ impl Entry {
     /// Begins an entry. `line` is called only if the log takes such lines, and gives `None` if
     /// nothing changes.
     pub fn begin(line: impl FnOnce() -> Option<Line>) -> Self {
-        Self(enabled!(target: JOURNAL, Level::WARN).then(line).flatten())
+        if enabled!(target: JOURNAL, Level::WARN) { Self(line()) } else { Self(None) }
     }
 
     /// Ends the entry, and logs it if the change has `happened`.
     pub fn end(mut self, happened: bool) {
-        self.0.take().filter(|_| happened).inspect(|line| line.write(true));
+        // Taken in any case, so that dropping the entry logs nothing.
+        let Some(line) = self.0.take() else { return };
+        if happened {
+            line.write(true);
+        }
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.0.take().inspect(|line| line.write(false));
+        if let Some(line) = &self.0 {
+            line.write(false);
+        }
     }
 }
 
 impl Line {
     fn write(&self, is_certain: bool) {
-        let (tag, change) = (&*self.tag, self.change);
-        let (user, address) = (self.author.user.as_deref(), self.author.address.as_deref());
-        let [old, new] = [&self.old, &self.new].map(|values| in_words(values));
+        let tag = &*self.tag;
+        let change = self.change;
+        let user = self.author.user.as_deref();
+        let address = self.author.address.as_deref();
+        let old = in_words(&self.old);
+        let new = in_words(&self.new);
         // As text, since a reader of JSON logs may round a large number.
         let next_id = self.next_id.map(tracing::field::display);
         if is_certain {
@@ -105,10 +113,18 @@ impl Line {
 
 /// The values as a command would give them. One that could be misread is quoted.
 fn in_words(values: &[(&str, String)]) -> Option<String> {
+    if values.is_empty() {
+        return None;
+    }
     let is_plain = |c: char| c.is_ascii_graphic() && !"'\"\\".contains(c);
-    let words = values.iter().map(|(name, value)| match value.chars().all(is_plain) {
-        true if !value.is_empty() => format!("{name} {value}"),
-        _ => format!("{name} '{}'", value.replace('\\', "\\\\").replace('\'', "\\'")),
-    });
-    Some(words.collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
+    let mut words = Vec::new();
+    for (name, value) in values {
+        if !value.is_empty() && value.chars().all(is_plain) {
+            words.push(format!("{name} {value}"));
+        } else {
+            let escaped = value.replace('\\', "\\\\").replace('\'', "\\'");
+            words.push(format!("{name} '{escaped}'"));
+        }
+    }
+    Some(words.join(" "))
 }

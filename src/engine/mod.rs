@@ -1,7 +1,7 @@
 //! Everything that hands out IDs and keeps them unique. It knows nothing of RESP, HTTP or config files.
 //!
 //! The names that this file exports are the engine's *front door*. The server and the public API can
-//! reach nothing else, since the modules are private. Most work goes through [`Registry`].
+//! reach nothing else, since all modules but [`maintenance`] are private. Most work goes through [`Registry`].
 
 mod catalog;
 mod clock;
@@ -55,7 +55,7 @@ pub mod lock_free {
     pub use super::clock::Clock;
     pub use super::definition::{Fields, Layout, RollbackPolicy, SnowflakeSettings, Workers};
     pub use super::generator::atomic::{Atomic, Atomics};
-    pub use super::generator::{ClockReading, Lease, Ring, Run};
+    pub use super::generator::{ClockReading, Lease, Ring, Run, TakeAttempt};
     pub use super::stripe::Stripe;
     pub use super::tag::Trigger;
 }

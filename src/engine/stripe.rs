@@ -68,6 +68,13 @@ impl Stripe {
         }
     }
 
+    fn parse(text: &str) -> Option<Self> {
+        let (index, count) = text.split_once('/')?;
+        let index = index.trim().parse().ok()?;
+        let count = count.trim().parse().ok()?;
+        (index < count && count <= MAX_COUNT).then_some(Self { index, count })
+    }
+
     /// How many owned IDs lie below `id`.
     fn rank(self, id: u64) -> u64 {
         let round = BLOCK * u64::from(self.count);
@@ -86,7 +93,6 @@ impl Stripe {
         u64::from(self.count) << 32 | u64::from(self.index)
     }
 
-    /// Unpacks what [`Stripe::to_bits`] returned.
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         Self { index: bits as u32, count: (bits >> 32) as u32 }
@@ -97,13 +103,8 @@ impl TryFrom<String> for Stripe {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parts = text.split_once('/');
-        parts
-            .and_then(|(i, n)| {
-                Some(Self { index: i.trim().parse().ok()?, count: n.trim().parse().ok()? })
-            })
-            .filter(|stripe| stripe.index < stripe.count && stripe.count <= MAX_COUNT)
-            .ok_or(format!("expected i/n with 0 <= i < n <= {MAX_COUNT}, such as \"0/2\""))
+        Self::parse(&text)
+            .ok_or_else(|| format!("expected i/n with 0 <= i < n <= {MAX_COUNT}, such as \"0/2\""))
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use loom::sync::Arc;
 use loom::thread::{self, JoinHandle};
 use nextid::__lock_free::{
-    self, Clock, ClockReading, Fields, Layout, RollbackPolicy, SnowflakeSettings, Workers,
+    self, Clock, ClockReading, Fields, Layout, RollbackPolicy, SnowflakeSettings, TakeAttempt,
+    Workers,
 };
 
 use crate::atomics::LoomAtomics;
@@ -32,16 +33,14 @@ impl Clock for Still {
 
 fn settings() -> SnowflakeSettings {
     let layout = Layout::new(Fields::parse("time:20,worker:1,sequence:1").unwrap(), 0, 1);
-    let (workers, policy) = (Workers::all(&layout), RollbackPolicy::Continue);
-    let (reserve_for_ms, max_wait_ms, max_borrow_ms) = (100, 100, 100);
     SnowflakeSettings {
+        workers: Workers::all(&layout),
         layout,
-        workers,
         floor: 0,
-        policy,
-        reserve_for_ms,
-        max_wait_ms,
-        max_borrow_ms,
+        policy: RollbackPolicy::Continue,
+        reserve_for_ms: 100,
+        max_wait_ms: 100,
+        max_borrow_ms: 100,
     }
 }
 
@@ -56,8 +55,10 @@ fn draw_with(lease: &Lease, count: u64, settings: &SnowflakeSettings) -> Vec<u64
     loop {
         let now = ClockReading { ms: NOW_MS, seen_ms: lease.seen_ms(), position: lease.position() };
         match lease.take((count, count), now, &Still, settings) {
-            Ok(Some(drawn)) => return drawn.ids.map(|id| (id >> 2 << 1) | (id & 1)).collect(),
-            Ok(None) => {}
+            Ok(TakeAttempt::Done(taken)) => {
+                return taken.ids.map(|id| (id >> 2 << 1) | (id & 1)).collect();
+            }
+            Ok(TakeAttempt::Retry) => {}
             Err(_) => return Vec::new(),
         }
     }

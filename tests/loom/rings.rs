@@ -165,8 +165,12 @@ impl Tag {
 #[test]
 fn no_wake_up_is_lost() {
     model(3, || {
-        let (trigger, rounds, progress) = Default::default();
-        let tag = Arc::new(Tag { ring: Ring::new(), trigger, rounds, progress });
+        let tag = Arc::new(Tag {
+            ring: Ring::new(),
+            trigger: Trigger::default(),
+            rounds: Mutex::new(0),
+            progress: Condvar::new(),
+        });
         let other = tag.clone();
         let other = thread::spawn(move || other.draw());
         let mut ids = [tag.draw(), tag.draw(), other.join().unwrap()];

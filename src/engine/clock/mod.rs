@@ -25,7 +25,6 @@ pub struct SystemClock {
 }
 
 impl SystemClock {
-    /// Makes a clock whose monotonic time starts at zero.
     pub fn new() -> Self {
         Self { started: Instant::now() }
     }

@@ -12,8 +12,13 @@ use super::{Clock, millis};
 /// steps, freezes or sets it.
 pub struct TestClock {
     started: Instant,
-    /// The wall time when `monotonic` was zero, and the reading while it is frozen.
-    wall_ms: Mutex<(i64, Option<u64>)>,
+    wall: Mutex<WallClock>,
+}
+
+struct WallClock {
+    /// The wall time when `monotonic` was zero.
+    base_ms: i64,
+    frozen_ms: Option<u64>,
 }
 
 impl TestClock {
@@ -21,32 +26,32 @@ impl TestClock {
     /// preset.
     pub const START_MS: u64 = 1_704_067_200_000;
 
-    /// Makes a clock that reads [`TestClock::START_MS`].
     pub fn new() -> Arc<Self> {
-        let wall_ms = (Self::START_MS as i64, None).into();
-        Self { started: Instant::now(), wall_ms }.into()
+        let wall = WallClock { base_ms: Self::START_MS as i64, frozen_ms: None };
+        Arc::new(Self { started: Instant::now(), wall: Mutex::new(wall) })
     }
 
     /// Moves the wall clock forward, or back if `by_ms` is negative.
     pub fn step(&self, by_ms: i64) {
-        self.wall_ms.lock().0 += by_ms;
+        self.wall.lock().base_ms += by_ms;
     }
 
     /// Stops the wall clock until it is next set.
     pub fn freeze(&self) {
         let now_ms = self.unix_ms();
-        self.wall_ms.lock().1 = Some(now_ms);
+        self.wall.lock().frozen_ms = Some(now_ms);
     }
 
     /// Sets the wall clock, and lets it run again if it was frozen.
     pub fn set(&self, unix_ms: u64) {
-        *self.wall_ms.lock() = (unix_ms as i64 - millis(self.monotonic()) as i64, None);
+        let base_ms = unix_ms as i64 - millis(self.monotonic()) as i64;
+        *self.wall.lock() = WallClock { base_ms, frozen_ms: None };
     }
 }
 
 impl Clock for TestClock {
     fn unix_ms(&self) -> u64 {
-        let (base_ms, frozen_ms) = *self.wall_ms.lock();
+        let WallClock { base_ms, frozen_ms } = *self.wall.lock();
         frozen_ms.unwrap_or(millis(self.monotonic()).saturating_add_signed(base_ms))
     }
 

@@ -41,12 +41,10 @@ pub mod as_text {
 
     use super::{Duration, format_duration, parse_duration};
 
-    /// Writes the duration as [`format_duration`] does.
     pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&format_duration(*duration))
     }
 
-    /// Reads a duration as [`parse_duration`] does.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
         // What is not even a string gets the same hint.
         parse_duration(&String::deserialize(deserializer).unwrap_or_default())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::draw::{Demand, DrawRequest, Drawn, Stall};
+use super::draw::{Demand, DrawRequest, Stall, Taken};
 use super::segment::Segments;
 use super::snowflake::{Snowflakes, StoreMarks, TickQueue};
 use crate::engine::clock::Clock;
@@ -15,7 +15,7 @@ use crate::engine::error::Error;
 use crate::engine::store::{Reservation, Slot};
 use crate::engine::stripe::Stripe;
 
-/// The source of one tag's IDs. It lives as long as the tag does, through every change of settings.
+/// Issues one tag's IDs. It lives as long as the tag does, through every change of settings.
 // `repr` puts the kind first, next to what a draw touches.
 #[repr(u8)]
 pub enum Generator {
@@ -66,7 +66,7 @@ impl Generator {
 impl WithSettings<'_> {
     /// Takes IDs from the reserve, or says what the request must wait for.
     #[inline]
-    pub fn draw(self, request: DrawRequest) -> Result<Drawn, Stall> {
+    pub fn draw(self, request: DrawRequest) -> Result<Taken, Stall> {
         match self {
             Self::Segment(generator, settings) => generator.draw(request, settings),
             Self::Snowflake(generator, settings) => generator.draw(request, settings),
@@ -90,7 +90,10 @@ impl WithSettings<'_> {
 
     /// Whether a reservation will be needed soon.
     pub fn is_nearly_due(self) -> bool {
-        matches!(self, Self::Segment(generator, settings) if generator.is_nearly_due(settings))
+        match self {
+            Self::Segment(generator, settings) => generator.is_nearly_due(settings),
+            Self::Snowflake(..) => false,
+        }
     }
 
     /// Which mark to move, and over what range. Returns `None` if nothing is to be reserved after
@@ -98,15 +101,15 @@ impl WithSettings<'_> {
     pub fn plan(
         self,
         demand: Demand,
-        source: StoreMarks<'_>,
+        store: StoreMarks<'_>,
     ) -> Result<Option<(Slot, Range<u64>)>, Error> {
         match self {
             Self::Segment(generator, settings) => {
-                let mark = source.marks.get(&Slot::Segment).copied().unwrap_or(0);
-                let ids = generator.plan(demand, mark, source.stripe, settings)?;
+                let mark = store.marks.get(&Slot::Segment).copied().unwrap_or(0);
+                let ids = generator.plan(demand, mark, store.stripe, settings)?;
                 Ok(ids.map(|ids| (Slot::Segment, ids)))
             }
-            Self::Snowflake(generator, settings) => generator.plan(demand, source, settings),
+            Self::Snowflake(generator, settings) => generator.plan(demand, store, settings),
         }
     }
 
@@ -123,7 +126,10 @@ impl WithSettings<'_> {
 
     /// Whether a new generator could issue lower IDs than this one has.
     pub fn is_ahead(self) -> bool {
-        matches!(self, Self::Snowflake(generator, settings) if generator.is_ahead(settings))
+        match self {
+            Self::Segment(..) => false,
+            Self::Snowflake(generator, settings) => generator.is_ahead(settings),
+        }
     }
 
     /// Issues nothing more from what is reserved, and goes on above it after the next reservation.

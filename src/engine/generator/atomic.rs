@@ -5,14 +5,13 @@
 
 use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64, Ordering};
 
-/// A family of atomic integers.
+/// One implementation of atomic integers.
 pub trait Atomics {
     type U8: Atomic<u8>;
     type U64: Atomic<u64>;
     type I64: Atomic<i64>;
 }
 
-/// The standard library's atomics.
 pub enum StdAtomics {}
 
 impl Atomics for StdAtomics {
@@ -23,17 +22,11 @@ impl Atomics for StdAtomics {
 
 /// The operations that the lock-free code needs. Each is the standard library's of the same name.
 pub trait Atomic<T>: Default + From<T> {
-    /// Reads the value.
     fn load(&self, order: Ordering) -> T;
-    /// Replaces the value.
     fn store(&self, value: T, order: Ordering);
-    /// Replaces the value, and returns the old one.
     fn swap(&self, value: T, order: Ordering) -> T;
-    /// Raises the value to at least `value`, and returns the old one.
     fn fetch_max(&self, value: T, order: Ordering) -> T;
-    /// Replaces the value if it is `old`.
     fn compare_exchange(&self, old: T, new: T, set: Ordering, read: Ordering) -> Result<T, T>;
-    /// Replaces the value with what `next` makes of it, retrying if another thread comes between.
     fn fetch_update(
         &self,
         set: Ordering,

@@ -13,9 +13,13 @@ pub enum DrawRequest {
     Exactly(u64),
     /// Exactly this many with no gap between them.
     Consecutive(u64),
-    /// Exactly the `count` IDs from `first` on, and only if `first` is the next ID. This is the engine's
-    /// one conditional write. If it can't start there, it leaves the counter where a draw would
-    /// start, so that a caller who reads it again can succeed.
+    /// Exactly the `count` IDs from `first` on, and only if `first` is the next ID. If it can't start
+    /// there, it leaves the counter where a draw would start, so that a caller who reads it again can
+    /// succeed.
+    ///
+    /// This is the engine's one conditional write, and all that scripts and transactions need of it. On a
+    /// ring it is a compare-and-swap of the cursor, and for a strict counter an add with an upper bound.
+    /// So it is a draw like any other, which doubt refuses and a roll call puts back.
     From {
         first: u64,
         count: u64,
@@ -66,7 +70,7 @@ impl Demand {
 }
 
 /// The IDs of a successful draw.
-pub struct Drawn {
+pub struct Taken {
     pub ids: Ids,
     /// The reserve has fallen to the point where a refill is due.
     pub low: bool,

@@ -12,4 +12,4 @@ mod snowflake;
 pub use any::{Generator, WithSettings};
 pub use draw::{Demand, DrawRequest, Stall};
 pub use segment::{Ring, Run};
-pub use snowflake::{ClockReading, Lease, QueuePlace, StoreMarks};
+pub use snowflake::{ClockReading, Lease, StoreMarks, TakeAttempt, TickWaiter};

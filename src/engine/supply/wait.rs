@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::engine::catalog::{STORE_WAIT, note_failure};
 use crate::engine::error::{Error, ErrorKind};
-use crate::engine::generator::{DrawRequest, QueuePlace, Stall, WithSettings};
+use crate::engine::generator::{DrawRequest, Stall, TickWaiter, WithSettings};
 use crate::engine::ids::Ids;
 use crate::engine::tag::{Tag, TagState};
 
@@ -25,7 +25,7 @@ struct Wait<'a> {
     tries: u32,
     store_deadline: Option<Instant>,
     /// Its place among those that wait for ticks, and when it gives up.
-    in_queue: Option<(QueuePlace<'a>, Instant)>,
+    in_queue: Option<(TickWaiter<'a>, Instant)>,
     for_clock: Duration,
 }
 

@@ -24,7 +24,6 @@ impl Alphabet {
         }
     }
 
-    /// How many symbols the alphabet has.
     pub fn radix(self) -> u32 {
         self.symbols().len() as u32
     }
@@ -53,7 +52,9 @@ impl Alphabet {
     /// Replaces each digit's value with its ASCII symbol.
     pub fn spell(self, mut digits: Digits) -> Digits {
         let symbols = self.symbols();
-        digits.iter_mut().for_each(|digit| *digit = symbols[usize::from(*digit)]);
+        for digit in &mut digits {
+            *digit = symbols[usize::from(*digit)];
+        }
         digits
     }
 

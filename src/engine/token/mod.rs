@@ -66,6 +66,7 @@ pub fn ff1_width(alphabet: Alphabet, max: u64) -> usize {
 pub struct TokenCodec {
     cipher: Cipher,
     alphabet: Alphabet,
+    /// How many digits each token has, or 0 if each has as many as its ID needs.
     width: usize,
     /// If the key has replaced another: the first ID that it is for, and the codec of lower ones.
     earlier: Option<(u64, Box<TokenCodec>)>,
@@ -124,7 +125,9 @@ impl TokenCodec {
 
     /// Returns the ID's token in ASCII. With `ff1`, the ID must fit the width.
     pub fn encode(&self, id: u64) -> Digits {
-        if let Some((_, earlier)) = self.earlier.as_ref().filter(|(from, _)| id < *from) {
+        if let Some((from, earlier)) = &self.earlier
+            && id < *from
+        {
             return earlier.encode(id);
         }
         let digits = |value| self.alphabet.digits(value, self.width);
@@ -148,7 +151,6 @@ impl TokenCodec {
         })
     }
 
-    /// Like [`TokenCodec::encode`], as a string.
     pub fn encode_to_string(&self, id: u64) -> String {
         self.encode(id).into_iter().map(char::from).collect()
     }

@@ -82,8 +82,8 @@ fn ff1_gives_the_nist_samples() {
 
 #[test]
 fn the_smallest_ff1_domain_is_a_permutation() {
-    let (codec, mut seen) =
-        (codec(TokenMethod::Ff1, Alphabet::Decimal, 10, "order"), vec![false; 1_000_000]);
+    let codec = codec(TokenMethod::Ff1, Alphabet::Decimal, 10, "order");
+    let mut seen = vec![false; 1_000_000];
     for id in 0..1_000_000 {
         let token: usize = str::from_utf8(&codec.encode(id)).unwrap().parse().unwrap();
         assert!(!std::mem::replace(&mut seen[token], true));
@@ -95,7 +95,8 @@ fn a_small_range_round_trips_with_distinct_tokens() {
     for (method, alphabet) in
         REVERSIBLE.into_iter().chain([TokenMethod::Hash]).flat_map(|m| ALPHABETS.map(|a| (m, a)))
     {
-        let (codec, mut seen) = (codec(method, alphabet, 4999, "order"), HashSet::new());
+        let codec = codec(method, alphabet, 4999, "order");
+        let mut seen = HashSet::new();
         for id in 0..5000 {
             let token = codec.encode(id);
             assert_eq!(

@@ -1,5 +1,10 @@
 //! The generator of tags that count: it reserves *segments* of numbers, and serves them from a
 //! ring.
+//!
+//! The ring is refilled when it holds less than its *target*, and a refill brings it to twice that,
+//! within `max_step`. This is Leaf's double buffer with more buffers. The target is at least `step`, and
+//! follows the traffic (`pace`). A request that is larger than the reserve gets what it needs reserved,
+//! and counts as traffic only up to the target.
 
 mod pace;
 mod ring;
@@ -13,7 +18,7 @@ use pace::Pace;
 use parking_lot::Mutex;
 pub use ring::{Ring, Run};
 
-use super::draw::{Demand, DrawRequest, Drawn, Stall};
+use super::draw::{Demand, DrawRequest, Stall, Taken};
 use crate::common::counter::Counter;
 use crate::engine::definition::SegmentSettings;
 use crate::engine::error::Error;
@@ -45,14 +50,14 @@ pub struct Segments {
 impl Segments {
     /// Takes the IDs from the ring, all or none.
     #[inline]
-    pub fn draw(&self, request: DrawRequest, settings: &SegmentSettings) -> Result<Drawn, Stall> {
+    pub fn draw(&self, request: DrawRequest, settings: &SegmentSettings) -> Result<Taken, Stall> {
         let limit = settings.limit();
         let one_run =
-            |(run, low)| Drawn { ids: Ids::from_template(run, IdTemplate::default()), low };
+            |(run, low)| Taken { ids: Ids::from_template(run, IdTemplate::default()), low };
         let drawn = match request {
             DrawRequest::UpTo(most) => self.take(1, most, limit).map(one_run),
             DrawRequest::Consecutive(count) => self.take(count, count, limit).map(one_run),
-            DrawRequest::Exactly(count) => self.ring.gather(count, limit).map(|runs| Drawn {
+            DrawRequest::Exactly(count) => self.ring.gather(count, limit).map(|runs| Taken {
                 low: self.note_taken(count, runs.last().map_or(0, |run| run.end)),
                 ids: Ids::from_runs(runs.into_iter()),
             }),
@@ -88,8 +93,9 @@ impl Segments {
     /// Notes that `count` IDs were taken. Returns whether a refill may be due.
     #[inline]
     fn note_taken(&self, count: u64, cursor: u64) -> bool {
-        if let Some(excess @ 1..) = count.checked_sub(self.target.load(Relaxed)) {
-            self.oversized.add(excess);
+        let target = self.target.load(Relaxed);
+        if count > target {
+            self.oversized.add(count - target);
         }
         cursor > self.refill_after.load(Relaxed)
     }
@@ -143,9 +149,10 @@ impl Segments {
         self.shortfall(demand, settings) > 0 || self.is_low(settings)
     }
 
-    /// Whether a reservation will be needed soon, and has a slot now.
+    /// Whether the ring is within a third of its target, and has a slot and room for a reservation now.
     pub fn is_nearly_due(&self, settings: &SegmentSettings) -> bool {
-        let (held, target) = (self.ring.held(settings.limit()), self.target.load(Relaxed));
+        let held = self.ring.held(settings.limit());
+        let target = self.target.load(Relaxed);
         held.len() < SLOTS - 1
             && held.iter().map(Run::count).sum::<u64>() < target.saturating_add(target / 3)
             && self.room(settings) >= settings.step
@@ -165,7 +172,8 @@ impl Segments {
             pace.left = stripe.count_in(start..settings.limit());
             self.set_target(&pace, settings);
         }
-        let (room, mut needed) = (self.room(settings), self.shortfall(demand, settings));
+        let room = self.room(settings);
+        let mut needed = self.shortfall(demand, settings);
         if needed == 0 && room < settings.step && !self.is_low(settings) {
             return Ok(None);
         }
@@ -231,6 +239,7 @@ impl Segments {
         if !fits || (missing > 0 && held.len() >= SLOTS - 1) { demand.total } else { missing }
     }
 
+    /// After how many IDs the target is worked out again: half a second's worth, and at least a step.
     fn review_after(&self, settings: &SegmentSettings) -> u64 {
         let per_second = self.pace.get().map_or(0.0, |pace| pace.lock().per_second());
         ((per_second / 2.0) as u64).max(settings.step)
@@ -246,17 +255,21 @@ impl Segments {
             spare = spare.max(Some(held[0].count().saturating_sub(1)));
         }
         // The target is looked at again after each stretch of traffic, so that it follows a rise.
-        let mut left = spare.unwrap_or(0).min(self.review_after(settings));
-        let refill_after = held.iter().find_map(|run| match left.checked_sub(run.count()) {
-            Some(more) => {
-                left = more;
-                None
-            }
-            None => Some(run.stripe.end_of(run.ids.start, left)),
-        });
-        self.refill_after.store(refill_after.unwrap_or(0), Relaxed);
+        let ids_until_next_look = spare.unwrap_or(0).min(self.review_after(settings));
+        self.refill_after.store(cursor_after(&held, ids_until_next_look).unwrap_or(0), Relaxed);
         spare.is_none()
     }
+}
+
+/// Where the cursor stands once `count` IDs of these runs are taken. `None` if that leaves none.
+fn cursor_after(runs: &[Run], mut count: u64) -> Option<u64> {
+    for run in runs {
+        if count < run.count() {
+            return Some(run.stripe.end_of(run.ids.start, count));
+        }
+        count -= run.count();
+    }
+    None
 }
 
 #[cfg(test)]

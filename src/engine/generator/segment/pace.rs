@@ -1,5 +1,8 @@
 //! How many IDs a tag's traffic justifies holding. A crash wastes all that is held, so a short
 //! burst must not be taken for a steady rate, and a small tag must not be reserved whole.
+//!
+//! The target is the least of three: the present rate times `reserve_for`, which is what an outage
+//! needs, and the bounds that [`TIMES_ISSUED`] and [`PARTS_LEFT`] set.
 
 use std::time::Duration;
 
@@ -44,9 +47,11 @@ impl Pace {
 
     /// Notes that the tag has issued `issued` IDs in all by `now`.
     pub fn sample(&mut self, issued: u64, now: Duration, reserve_for: Duration) {
-        (self.rate, self.issued) = (self.rate.sample(issued, now), issued);
+        self.rate = self.rate.sample(issued, now);
+        self.issued = issued;
         let age = |sample: Sample| now.saturating_sub(sample.time);
-        let ([older, newer], present) = (self.samples, Sample { time: now, issued });
+        let [older, newer] = self.samples;
+        let present = Sample { time: now, issued };
         if age(newer) > reserve_for {
             self.samples = [present; 2];
         } else if age(newer) >= reserve_for / 2 {
@@ -56,7 +61,6 @@ impl Pace {
         }
     }
 
-    /// The present rate.
     pub fn per_second(&self) -> f64 {
         self.rate.per_second
     }

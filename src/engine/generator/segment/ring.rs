@@ -3,6 +3,10 @@
 //! A slot holds a *run* of IDs, and the cursor is the next ID itself. So taking any number of IDs
 //! is one compare-and-swap. Since the cursor only rises, no two readers get the same ID, whatever
 //! else happens. The rest of the protocol makes sure that they get only IDs that were pushed.
+//!
+//! UidGenerator's ring has a slot for each ID, so its memory grows with the rate, and a batch costs as
+//! much as its IDs. This one has the same few slots at any rate, and advancing and closing are one
+//! atomic operation each. A run that follows the last one without a gap extends its slot.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -24,7 +28,6 @@ pub struct Run {
 }
 
 impl Run {
-    /// How many IDs the run has.
     pub fn count(&self) -> u64 {
         self.stripe.count_in(self.ids.clone())
     }
@@ -43,13 +46,13 @@ pub struct Ring<const SLOTS: usize, A: Atomics = StdAtomics> {
     /// The runs numbered `head..tail` are in the slots.
     head: A::U64,
     tail: A::U64,
-    first_slot: Slot<A>,
+    first_slot: RunSlot<A>,
     /// Allocated only once a run doesn't follow the last. Index 0 is unused, since `first_slot`
     /// stands for it.
-    other_slots: OnceBox<[Slot<A>; SLOTS]>,
+    other_slots: OnceBox<[RunSlot<A>; SLOTS]>,
 }
 
-struct Slot<A: Atomics> {
+struct RunSlot<A: Atomics> {
     start: A::U64,
     end: A::U64,
     stripe: A::U64,
@@ -65,8 +68,14 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     /// Makes an empty ring. `SLOTS` is a power of two.
     pub fn new() -> Self {
         const { assert!(SLOTS.is_power_of_two()) };
-        let (cursor, unbroken_end, head, tail, other_slots) = Default::default();
-        Self { cursor, unbroken_end, head, tail, first_slot: Slot::empty(), other_slots }
+        Self {
+            cursor: 0.into(),
+            unbroken_end: 0.into(),
+            head: 0.into(),
+            tail: 0.into(),
+            first_slot: RunSlot::empty(),
+            other_slots: OnceBox::new(),
+        }
     }
 
     /// Takes from `least` to `most` consecutive IDs below `limit`, skipping shorter stretches.
@@ -90,7 +99,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
             let cursor = self.cursor.load(Relaxed);
             let found = self.read(cursor, limit, |runs| runs.stretch_of(least))?;
             let end = found.end.min(found.start.saturating_add(most));
-            if self.commit(cursor, end) {
+            if self.move_cursor(cursor, end) {
                 self.unbroken_end.fetch_max(found.end, Release);
                 return Some(found.start..end);
             }
@@ -102,7 +111,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     pub fn take_from(&self, first: u64, count: u64, limit: u64) -> Option<Range<u64>> {
         let cursor = self.cursor.load(Relaxed);
         let found = self.read(cursor, limit, |runs| runs.stretch_of(count))?;
-        let is_taken = found.start == first && self.commit(cursor, first + count);
+        let is_taken = found.start == first && self.move_cursor(cursor, first + count);
         is_taken.then(|| first..first + count)
     }
 
@@ -111,7 +120,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         loop {
             let cursor = self.cursor.load(Relaxed);
             let found = self.read(cursor, limit, |runs| runs.first(count))?;
-            if self.commit(cursor, found.last()?.end) {
+            if self.move_cursor(cursor, found.last()?.end) {
                 return Some(found);
             }
         }
@@ -141,19 +150,21 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     /// Stops all taking for good, and returns the untaken part of the newest run.
     pub fn close(&self) -> Option<Range<u64>> {
         let cursor = self.cursor.swap(CLOSED, Relaxed);
-        self.newest()
-            .map(|run| run.ids.start.max(cursor)..run.ids.end)
-            .filter(|ids| !ids.is_empty())
+        let run = self.newest()?;
+        let untaken = run.ids.start.max(cursor)..run.ids.end;
+        (!untaken.is_empty()).then_some(untaken)
     }
 
     /// Adds a run above all earlier ones. Only one thread at a time may push. If all slots are in
     /// use, the oldest run is discarded.
     pub fn push(&self, run: Run) {
-        let (mut head, tail) = (self.head.load(Relaxed), self.tail.load(Relaxed));
+        let mut head = self.head.load(Relaxed);
+        let tail = self.tail.load(Relaxed);
         if let Some(newest) = self.newest() {
             assert!(newest.ids.end <= run.ids.start, "runs must rise");
             if newest.ids.end == run.ids.start && newest.stripe == run.stripe {
-                return self.slot(tail - 1).end.store(run.ids.end, Release);
+                self.slot(tail - 1).end.store(run.ids.end, Release);
+                return;
             }
         }
         if tail - head == SLOTS as u64 {
@@ -164,7 +175,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
         while head + 1 < tail && self.slot(head).end.load(Relaxed) <= cursor {
             head += 1;
         }
-        // A reader that sees any of the slot's new fields (Acquire, in `Slot::load`) sees this too.
+        // A reader that sees any of the slot's new fields (Acquire, in `RunSlot::load`) sees this too.
         self.head.store(head, Release);
         let slot = self.slot(tail);
         slot.start.store(run.ids.start, Release);
@@ -192,7 +203,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     /// The cursor guards no other memory; `AcqRel` costs nothing more on common processors, and
     /// keeps the slot reads before the draw.
     #[inline]
-    fn commit(&self, cursor: u64, end: u64) -> bool {
+    fn move_cursor(&self, cursor: u64, end: u64) -> bool {
         self.cursor.compare_exchange(cursor, end, AcqRel, Relaxed).is_ok()
     }
 
@@ -202,8 +213,8 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     }
 
     #[inline]
-    fn slot(&self, number: u64) -> &Slot<A> {
-        let make = || Box::new(std::array::from_fn(|_| Slot::empty()));
+    fn slot(&self, number: u64) -> &RunSlot<A> {
+        let make = || Box::new(std::array::from_fn(|_| RunSlot::empty()));
         match number as usize % SLOTS {
             0 => &self.first_slot,
             at => &self.other_slots.get_or_init(make)[at],
@@ -211,7 +222,7 @@ impl<const SLOTS: usize, A: Atomics> Ring<SLOTS, A> {
     }
 }
 
-impl<A: Atomics> Slot<A> {
+impl<A: Atomics> RunSlot<A> {
     fn empty() -> Self {
         Self { start: 0.into(), end: 0.into(), stripe: 0.into() }
     }

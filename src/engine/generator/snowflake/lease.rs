@@ -10,7 +10,7 @@ use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings};
 use crate::engine::error::Error;
 use crate::engine::generator::atomic::{Atomic, Atomics, StdAtomics};
-use crate::engine::generator::draw::{Drawn, Stall};
+use crate::engine::generator::draw::{Stall, Taken};
 use crate::engine::ids::{IdTemplate, Ids};
 
 const CLOSED: u64 = u64::MAX;
@@ -40,6 +40,13 @@ pub struct ClockReading {
     pub seen_ms: u64,
     /// `None` without an open lease.
     pub position: Option<u64>,
+}
+
+/// How a call of [`Lease::take`] has ended, unless it stalled.
+pub enum TakeAttempt {
+    Done(Taken),
+    /// The lease has moved on since the clock was read. The caller reads it again, and tries again.
+    Retry,
 }
 
 impl ClockReading {
@@ -87,10 +94,12 @@ impl<A: Atomics> Lease<A> {
     /// Moves on to `position`. If that is ahead of the wall clock, the logical one runs from there.
     /// What was borrowed before a crash stays borrowed, or each crash could borrow anew.
     pub fn jump(&self, position: u64, clock: &dyn Clock, settings: &SnowflakeSettings) {
-        let (time_ms, now_ms) = (settings.layout.time_of(position), clock.unix_ms());
-        let logical_ms = match time_ms <= now_ms + settings.slack_ms() {
-            true => time_ms.min(now_ms + settings.reserve_for_ms),
-            false => time_ms,
+        let time_ms = settings.layout.time_of(position);
+        let now_ms = clock.unix_ms();
+        let logical_ms = if time_ms <= now_ms + settings.slack_ms() {
+            time_ms.min(now_ms + settings.reserve_for_ms)
+        } else {
+            time_ms
         };
         self.logical_offset_us.fetch_max(offset_us(logical_ms, clock), Relaxed);
         self.next.fetch_max(position, Relaxed);
@@ -117,12 +126,14 @@ impl<A: Atomics> Lease<A> {
 
     /// Stops all taking for good, and returns the first position that was not issued.
     pub fn close(&self) -> Option<u64> {
-        Some(self.next.swap(CLOSED, Relaxed)).filter(|position| *position != CLOSED)
+        let position = self.next.swap(CLOSED, Relaxed);
+        (position != CLOSED).then_some(position)
     }
 
     /// The next position, or `None` once the lease is closed.
     pub fn position(&self) -> Option<u64> {
-        Some(self.next.load(Acquire)).filter(|position| *position != CLOSED)
+        let position = self.next.load(Acquire);
+        (position != CLOSED).then_some(position)
     }
 
     /// Where the window ends.
@@ -130,7 +141,6 @@ impl<A: Atomics> Lease<A> {
         self.end_ms.load(Acquire)
     }
 
-    /// The latest wall time that a request has seen.
     pub fn seen_ms(&self) -> u64 {
         self.seen_ms.load(Acquire)
     }
@@ -155,8 +165,8 @@ impl<A: Atomics> Lease<A> {
     /// series of crashes can push them on, or look like a rollback. Only `continue` goes further,
     /// and only as far as a wrong wall clock has left the logical one ahead.
     pub fn cap_ms(&self, now_ms: u64, clock: &dyn Clock, settings: &SnowflakeSettings) -> u64 {
-        let (logical_ms, window_ms) =
-            (self.logical_ms(now_ms, clock), now_ms + settings.reserve_for_ms);
+        let logical_ms = self.logical_ms(now_ms, clock);
+        let window_ms = now_ms + settings.reserve_for_ms;
         match settings.policy {
             RollbackPolicy::Continue if logical_ms > now_ms + settings.slack_ms() => u64::MAX,
             RollbackPolicy::Continue => logical_ms.max(window_ms) + settings.max_borrow_ms,
@@ -170,8 +180,7 @@ impl<A: Atomics> Lease<A> {
         (logical_us.max(0) as u64 / 1000).max(now_ms)
     }
 
-    /// Takes from `least` to `most` IDs. Returns `None` if another thread has moved the lease on
-    /// since `now` was read; the caller then reads the clock again.
+    /// Takes from `least` to `most` IDs.
     #[inline]
     pub fn take(
         &self,
@@ -179,11 +188,12 @@ impl<A: Atomics> Lease<A> {
         now: ClockReading,
         clock: &dyn Clock,
         settings: &SnowflakeSettings,
-    ) -> Result<Option<Drawn>, Stall> {
-        let (layout, next) = (&settings.layout, now.position.ok_or(Stall::Refill)?);
+    ) -> Result<TakeAttempt, Stall> {
+        let layout = &settings.layout;
+        let next = now.position.ok_or(Stall::Refill)?;
         if next < settings.floor {
             self.jump(settings.floor, clock, settings);
-            return Ok(None);
+            return Ok(TakeAttempt::Retry);
         }
         if now.ms > now.seen_ms {
             // Pairs with the load in `seen_ms`: whoever sees this reads the clock after we did.
@@ -203,9 +213,9 @@ impl<A: Atomics> Lease<A> {
         }
         // Pairs with the load in `position`, for the same reason as `seen_ms`.
         if self.next.compare_exchange(next, end, Release, Relaxed).is_err() {
-            return Ok(None);
+            return Ok(TakeAttempt::Retry);
         }
-        Ok(Some(Drawn {
+        Ok(TakeAttempt::Done(Taken {
             ids: Ids::from_template(start..end, self.template),
             low: self.is_low(end, now.ms),
         }))

@@ -10,12 +10,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use arc_swap::ArcSwapOption;
-pub use lease::{ClockReading, Lease};
+pub use lease::{ClockReading, Lease, TakeAttempt};
 use smol_str::SmolStr;
-pub use tick_queue::{QueuePlace, TickQueue};
+pub use tick_queue::{TickQueue, TickWaiter};
 use tracing::warn;
 
-use super::draw::{Demand, DrawRequest, Drawn, Stall};
+use super::draw::{Demand, DrawRequest, Stall, Taken};
 use crate::common::counter::Counter;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, mark_of};
@@ -53,22 +53,28 @@ pub struct Snowflakes {
 impl Snowflakes {
     /// Makes a generator without a worker number. `tag` is for the log.
     pub fn new(tag: SmolStr, clock: Arc<dyn Clock>) -> Self {
-        let (lease, last_reading_ms, clock_steps, tick_queue) = Default::default();
-        Self { tag, clock, lease, last_reading_ms, clock_steps, tick_queue }
+        Self {
+            tag,
+            clock,
+            lease: ArcSwapOption::empty(),
+            last_reading_ms: AtomicU64::new(0),
+            clock_steps: Counter::default(),
+            tick_queue: Box::default(),
+        }
     }
 
     /// Takes IDs from the window, or says what the request must wait for.
     #[inline]
-    pub fn draw(&self, request: DrawRequest, settings: &SnowflakeSettings) -> Result<Drawn, Stall> {
+    pub fn draw(&self, request: DrawRequest, settings: &SnowflakeSettings) -> Result<Taken, Stall> {
         let counts = counts(request, settings).map_err(Stall::Refused)?;
         let lease = self.lease.load();
         let lease = lease.as_deref().filter(|lease| settings.workers.contains(lease.worker));
         loop {
             let now = self.read_clock(lease, settings).map_err(Stall::Refused)?;
-            if let Some(drawn) =
-                lease.ok_or(Stall::Refill)?.take(counts, now, &*self.clock, settings)?
-            {
-                return Ok(drawn);
+            let Some(lease) = lease else { return Err(Stall::Refill) };
+            match lease.take(counts, now, &*self.clock, settings)? {
+                TakeAttempt::Done(taken) => return Ok(taken),
+                TakeAttempt::Retry => {}
             }
         }
     }
@@ -104,35 +110,35 @@ impl Snowflakes {
     pub fn plan(
         &self,
         demand: Demand,
-        source: StoreMarks<'_>,
+        store: StoreMarks<'_>,
         settings: &SnowflakeSettings,
     ) -> Result<Option<(Slot, Range<u64>)>, Error> {
         let old = self.lease.load_full();
         let now = self.read_clock(old.as_deref(), settings)?;
         let moving = now.must_move(settings);
-        let still_ours = |lease: &&Arc<Lease>| {
-            !moving
-                && settings.workers.contains(lease.worker)
-                && source.stripe.owns_number(lease.worker.into())
-                && mark_of(source.marks, lease.worker) == lease.end_ms()
-        };
-        if let Some(lease) = old.as_ref().filter(still_ours) {
+        if let Some(lease) = &old
+            && !moving
+            && settings.workers.contains(lease.worker)
+            && store.stripe.owns_number(lease.worker.into())
+            && mark_of(store.marks, lease.worker) == lease.end_ms()
+        {
             let window = lease.end_ms()..self.window_end_ms(lease, demand, now.ms, settings);
             return Ok((!window.is_empty()).then_some((Slot::Worker(lease.worker), window)));
         }
-        let (worker, first) = choose(source, now.ms, settings)?;
+        let (worker, first) = choose_worker(store, now.ms, settings)?;
         let start_ms = settings.layout.time_of(first);
         if moving && start_ms > now.ms {
             return Err(Error::NoSpareWorker);
         }
-        let mark_ms = mark_of(source.marks, worker);
+        let mark_ms = mark_of(store.marks, worker);
         let lease = self.new_lease(worker, first, mark_ms, settings);
         let window = start_ms..self.window_end_ms(&lease, demand, now.ms, settings);
         if window.is_empty() {
             // A lease that owns nothing tells requests how long to wait.
             self.install(lease, settings);
+            return Ok(None);
         }
-        Ok((!window.is_empty()).then_some((Slot::Worker(worker), window)))
+        Ok(Some((Slot::Worker(worker), window)))
     }
 
     /// Extends the lease by a reserved window, or starts a new lease if that doesn't follow the
@@ -157,7 +163,9 @@ impl Snowflakes {
 
     /// Stops issuing from the window, which becomes a gap.
     pub fn discard(&self) {
-        self.lease.load().as_deref().inspect(|lease| lease.revoke());
+        if let Some(lease) = self.lease.load().as_deref() {
+            lease.revoke();
+        }
     }
 
     /// Stops issuing, and returns the unused time that ends at this node's last reservation.
@@ -230,8 +238,8 @@ impl Snowflakes {
         lease: Option<&Lease>,
         settings: &SnowflakeSettings,
     ) -> Result<ClockReading, Error> {
-        let (seen_ms, position) =
-            lease.map_or((0, None), |lease| (lease.seen_ms(), lease.position()));
+        let seen_ms = lease.map_or(0, Lease::seen_ms);
+        let position = lease.and_then(Lease::position);
         let last_ms = self.last_reading_ms.load(Acquire);
         let ms = self.clock.unix_ms();
         if ms != last_ms
@@ -273,18 +281,18 @@ fn counts(request: DrawRequest, settings: &SnowflakeSettings) -> Result<(u64, u6
 }
 
 /// A worker number for a new lease, and the position to begin at.
-fn choose(
-    source: StoreMarks<'_>,
+fn choose_worker(
+    store: StoreMarks<'_>,
     now_ms: u64,
     settings: &SnowflakeSettings,
 ) -> Result<(u32, u64), Error> {
     let SnowflakeSettings { layout, workers, .. } = settings;
     let present = layout.position_at(now_ms);
-    let chosen = if source.shared || settings.policy == RollbackPolicy::SpareWorker {
-        let worker = workers.least_busy(source.stripe, source.marks, layout.time_of(present));
-        worker.map(|worker| (worker, mark_of(source.marks, worker)))
+    let chosen = if store.shared || settings.policy == RollbackPolicy::SpareWorker {
+        let worker = workers.least_busy(store.stripe, store.marks, layout.time_of(present));
+        worker.map(|worker| (worker, mark_of(store.marks, worker)))
     } else {
-        workers.latest(source.stripe, source.marks, now_ms + settings.slack_ms())
+        workers.latest(store.stripe, store.marks, now_ms + settings.slack_ms())
     };
     let (worker, from_ms) = chosen.ok_or(Error::NoWorker)?;
     Ok((worker, layout.position_from(from_ms).max(present).max(settings.floor)))

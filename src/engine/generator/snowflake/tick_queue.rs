@@ -17,22 +17,27 @@ use tokio::sync::Notify;
 pub struct TickQueue {
     /// What the oldest waiter asks for, or 0 if nobody waits.
     oldest_count: AtomicU64,
-    waiting: Mutex<Waiting>,
+    waiters: Mutex<Waiters>,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Waiters {
     tickets: u64,
-    /// By ticket, the count and how to call the waiter.
-    by_age: BTreeMap<u64, (u64, Arc<Notify>)>,
+    /// By ticket.
+    by_age: BTreeMap<u64, TickRequest>,
     /// Count and ticket.
     by_size: BTreeSet<(u64, u64)>,
     /// How many IDs have passed the oldest waiter.
     passed: u64,
 }
 
-/// One request's place in the queue. Dropping it leaves the queue.
-pub struct QueuePlace<'a> {
+struct TickRequest {
+    count: u64,
+    called: Arc<Notify>,
+}
+
+/// One request in the queue. Dropping it leaves the queue.
+pub struct TickWaiter<'a> {
     tick_queue: &'a TickQueue,
     ticket: u64,
     called: Arc<Notify>,
@@ -47,51 +52,52 @@ impl TickQueue {
     }
 
     /// Adds a request for `count` IDs.
-    pub fn join(&self, count: u64) -> QueuePlace<'_> {
-        let (mut waiting, called) = (self.waiting.lock(), Arc::<Notify>::default());
-        waiting.tickets += 1;
-        let ticket = waiting.tickets;
-        waiting.by_age.insert(ticket, (count, called.clone()));
-        waiting.by_size.insert((count, ticket));
-        self.publish(&waiting);
-        QueuePlace { tick_queue: self, ticket, called }
+    pub fn join(&self, count: u64) -> TickWaiter<'_> {
+        let called = Arc::new(Notify::new());
+        let mut waiters = self.waiters.lock();
+        waiters.tickets += 1;
+        let ticket = waiters.tickets;
+        waiters.by_age.insert(ticket, TickRequest { count, called: called.clone() });
+        waiters.by_size.insert((count, ticket));
+        self.publish(&waiters);
+        TickWaiter { tick_queue: self, ticket, called }
     }
 
-    fn publish(&self, waiting: &Waiting) {
-        let oldest = waiting.by_age.first_key_value();
-        self.oldest_count.store(oldest.map_or(0, |(_, (count, _))| *count), Relaxed);
+    fn publish(&self, waiters: &Waiters) {
+        let oldest = waiters.by_age.first_key_value();
+        self.oldest_count.store(oldest.map_or(0, |(_, request)| request.count), Relaxed);
     }
 }
 
-impl Waiting {
+impl Waiters {
     /// The ticket whose turn it is.
     fn front(&self) -> Option<u64> {
-        let (oldest, (oldest_count, _)) = self.by_age.first_key_value()?;
+        let (oldest, oldest_request) = self.by_age.first_key_value()?;
         let (count, smallest) = self.by_size.first()?;
-        Some(if self.passed + count <= *oldest_count { *smallest } else { *oldest })
+        Some(if self.passed + count <= oldest_request.count { *smallest } else { *oldest })
     }
 }
 
-impl QueuePlace<'_> {
+impl TickWaiter<'_> {
     /// Waits until this request is next. A smaller one that joins later can take the turn away.
     pub async fn turn(&self) {
-        while self.tick_queue.waiting.lock().front() != Some(self.ticket) {
+        while self.tick_queue.waiters.lock().front() != Some(self.ticket) {
             self.called.notified().await;
         }
     }
 }
 
-impl Drop for QueuePlace<'_> {
+impl Drop for TickWaiter<'_> {
     fn drop(&mut self) {
-        let mut waiting = self.tick_queue.waiting.lock();
-        let was_oldest = waiting.by_age.keys().next() == Some(&self.ticket);
-        if let Some((count, _)) = waiting.by_age.remove(&self.ticket) {
-            waiting.by_size.remove(&(count, self.ticket));
-            waiting.passed = if was_oldest { 0 } else { waiting.passed + count };
+        let mut waiters = self.tick_queue.waiters.lock();
+        let was_oldest = waiters.by_age.keys().next() == Some(&self.ticket);
+        if let Some(TickRequest { count, .. }) = waiters.by_age.remove(&self.ticket) {
+            waiters.by_size.remove(&(count, self.ticket));
+            waiters.passed = if was_oldest { 0 } else { waiters.passed + count };
         }
-        self.tick_queue.publish(&waiting);
-        if let Some(front) = waiting.front() {
-            waiting.by_age[&front].1.notify_one();
+        self.tick_queue.publish(&waiters);
+        if let Some(front) = waiters.front() {
+            waiters.by_age[&front].called.notify_one();
         }
     }
 }
