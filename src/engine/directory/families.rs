@@ -12,10 +12,10 @@ use crate::engine::tag::StoreSet;
 /// Every family that a store holds, dropped or not, every claim for one, and every declared one. A
 /// name that a store holds is forgotten only when it is purged.
 #[derive(Default)]
-pub struct Families(RwLock<Names>);
+pub struct FamilyNames(RwLock<NameTable>);
 
 #[derive(Default)]
-struct Names {
+struct NameTable {
     /// Each name, with the stores that have a record of it. A family that is only declared has none.
     stores: BTreeMap<SmolStr, StoreSet>,
     /// The lengths of the names, in bytes.
@@ -24,14 +24,14 @@ struct Names {
     noted: HashMap<SmolStr, u64, foldhash::fast::RandomState>,
 }
 
-impl Names {
+impl NameTable {
     fn entry(&mut self, name: &str) -> &mut StoreSet {
         self.lengths.insert(name.len());
         self.stores.entry(name.into()).or_default()
     }
 }
 
-impl Families {
+impl FamilyNames {
     /// Notes that the store with this index holds the family, or a claim for it. `reading` is above
     /// the numbers of all readings that have begun.
     pub fn note(&self, name: &str, index: usize, reading: u64) {
@@ -43,22 +43,28 @@ impl Families {
 
     /// Notes that the store has purged the family, as the reading numbered `asked` has shown. One that
     /// began before the family was last seen may be stale, and is ignored. Returns whether anything
-    /// changed; the name then goes at the next [`Families::declare`].
+    /// changed; the name then goes at the next [`FamilyNames::declare`].
     pub fn forget(&self, name: &str, index: usize, asked: u64) -> bool {
         let mut names = self.0.write();
-        let is_fresh = names.noted.get(name).is_some_and(|noted| *noted < asked);
-        let stores = names.stores.get_mut(name).filter(|it| is_fresh && it.contains(index));
-        stores.map(|stores| stores.set(index, false)).is_some()
+        if names.noted.get(name).is_none_or(|noted| *noted >= asked) {
+            return false;
+        }
+        let Some(stores) = names.stores.get_mut(name) else { return false };
+        let was_held = stores.contains(index);
+        stores.set(index, false);
+        was_held
     }
 
     /// Replaces the declared families. Until a store has them, their members must wait, and not be
     /// created as tags.
     pub fn declare<'a>(&self, declared: impl Iterator<Item = &'a str>) {
         let mut names = self.0.write();
-        let Names { stores, noted, .. } = &mut *names;
+        let NameTable { stores, noted, .. } = &mut *names;
         stores.retain(|_, stores| !stores.is_empty());
         noted.retain(|name, _| stores.contains_key(name));
-        declared.for_each(|name| _ = names.entry(name));
+        for name in declared {
+            names.entry(name);
+        }
     }
 
     /// Whether any family's name starts with this one, and is longer.
@@ -71,11 +77,8 @@ impl Families {
     /// The first name that follows this one.
     pub fn next_after(&self, name: &str) -> Option<SmolStr> {
         let names = self.0.read();
-        names
-            .stores
-            .range::<str, _>((Excluded(name), Unbounded))
-            .next()
-            .map(|(next, _)| next.clone())
+        let mut later = names.stores.range::<str, _>((Excluded(name), Unbounded));
+        later.next().map(|(next, _)| next.clone())
     }
 
     /// The families that `name` starts with and is longer than, longest first, each with its stores.

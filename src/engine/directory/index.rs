@@ -1,9 +1,9 @@
-//! Finds a tag by its name, with no lock and two loads from memory: a slot, and the tag itself.
+//! Finds a tag by its name, with no lock and two loads from memory: a bucket, and the tag itself.
 //!
 //! Over many tags those loads are most of what a request costs, and a general concurrent map takes
 //! four. This one can be so plain because it has one writer, and a table only ever gains items. To
 //! grow or to lose some, the writer makes a new table, and the old one ends with its last reader. A
-//! single item that is removed keeps its slot until then, marked as gone.
+//! single item that is removed keeps its bucket until then, marked as gone.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,7 +18,7 @@ use crate::common::counter::Counter;
 const LEAST_ROOM: usize = 8;
 
 /// An item that an [`Index`] can find.
-pub trait Named {
+pub trait HasName {
     /// The name that the item is found by. It never changes.
     fn name(&self) -> &str;
 }
@@ -31,15 +31,15 @@ pub struct Index<T> {
 
 /// One generation of an [`Index`]: a hash table with open addressing, at most half full.
 pub struct Table<T> {
-    slots: Box<[Slot<T>]>,
+    buckets: Box<[Bucket<T>]>,
     /// Seeded at random, so that clients can't choose names that collide.
     hasher: RandomState,
     /// The first `len` are the items, oldest first.
-    entries: Box<[Entry]>,
+    insertions: Box<[Insertion]>,
     len: AtomicUsize,
 }
 
-type Slot<T> = OnceLock<Filled<T>>;
+type Bucket<T> = OnceLock<Filled<T>>;
 
 struct Filled<T> {
     /// The hash of the item's name.
@@ -49,14 +49,13 @@ struct Filled<T> {
 }
 
 #[derive(Default)]
-struct Entry {
+struct Insertion {
     /// How many items were inserted before it. It is the same in every table, and so is a cursor.
     serial: AtomicU64,
-    slot: AtomicUsize,
+    bucket: AtomicUsize,
 }
 
-impl<T: Named> Index<T> {
-    /// Makes an empty index.
+impl<T: HasName> Index<T> {
     pub fn new() -> Self {
         let table = ArcSwap::from_pointee(Table::new(0, RandomState::default()));
         Self { table, inserted: Counter::default() }
@@ -72,12 +71,17 @@ impl<T: Named> Index<T> {
     /// The items with their serial numbers, from `serial` on. It may lack those that come meanwhile.
     pub fn from(&self, serial: u64) -> impl Iterator<Item = (u64, Arc<T>)> + use<T> {
         let table = self.table.load_full();
-        let first = table.entries().partition_point(|entry| entry.serial.load(Relaxed) < serial);
-        let read = move |at| {
-            let (serial, filled) = table.read(table.entries().get(at)?);
-            Some((!filled.is_gone.load(Relaxed)).then(|| (serial, filled.item.clone())))
-        };
-        (first..).map_while(read).flatten()
+        let mut at =
+            table.insertions().partition_point(|insertion| insertion.serial.load(Relaxed) < serial);
+        std::iter::from_fn(move || {
+            loop {
+                let (serial, filled) = table.read(table.insertions().get(at)?);
+                at += 1;
+                if !filled.is_gone.load(Relaxed) {
+                    return Some((serial, filled.item.clone()));
+                }
+            }
+        })
     }
 
     /// Adds an item whose name is not there. Only one thread at a time may write.
@@ -91,37 +95,44 @@ impl<T: Named> Index<T> {
 
     /// Removes the item of that name. It is a write.
     pub fn remove(&self, name: &str) {
-        self.table().find(name.as_bytes()).inspect(|filled| filled.is_gone.store(true, Relaxed));
+        if let Some(filled) = self.table().find(name.as_bytes()) {
+            filled.is_gone.store(true, Relaxed);
+        }
     }
 
     /// Removes the items that `keep` turns down. It is a write, and takes as long as inserting all
     /// the items did.
     pub fn retain(&self, mut keep: impl FnMut(&Arc<T>) -> bool) {
         let old = self.table.load_full();
-        let mut stays = |it: &Filled<T>| !it.is_gone.load(Relaxed) && keep(&it.item);
-        let kept: Vec<_> = old.entries().iter().filter(|entry| stays(old.read(entry).1)).collect();
+        let mut kept = Vec::new();
+        for insertion in old.insertions() {
+            let (_, filled) = old.read(insertion);
+            if !filled.is_gone.load(Relaxed) && keep(&filled.item) {
+                kept.push(insertion);
+            }
+        }
         let new = Table::new(kept.len(), old.hasher.clone());
-        for (serial, filled) in kept.into_iter().map(|entry| old.read(entry)) {
+        for insertion in kept {
+            let (serial, filled) = old.read(insertion);
             new.insert(serial, filled.hash, filled.item.clone());
         }
         self.table.store(new.into());
     }
 }
 
-impl<T: Named> Table<T> {
+impl<T: HasName> Table<T> {
     /// Makes a table with room for more than `items`.
     fn new(items: usize, hasher: RandomState) -> Self {
         let room = (items + 1).next_power_of_two().max(LEAST_ROOM);
-        let slots = (0..2 * room).map(|_| OnceLock::new()).collect();
+        let buckets = (0..2 * room).map(|_| OnceLock::new()).collect();
         Self {
-            slots,
+            buckets,
             hasher,
-            entries: (0..room).map(|_| Entry::default()).collect(),
+            insertions: (0..room).map(|_| Insertion::default()).collect(),
             len: 0.into(),
         }
     }
 
-    /// The item of that name.
     #[inline(always)]
     pub fn get(&self, name: &[u8]) -> Option<&Arc<T>> {
         self.find(name).map(|filled| &filled.item)
@@ -130,39 +141,43 @@ impl<T: Named> Table<T> {
     #[inline(always)]
     fn find(&self, name: &[u8]) -> Option<&Filled<T>> {
         let hash = self.hash(name);
-        self.probe(hash).map_while(|at| self.slots[at].get()).find(|it| {
-            it.hash == hash && !it.is_gone.load(Relaxed) && it.item.name().as_bytes() == name
+        self.probe(hash).map_while(|at| self.buckets[at].get()).find(|filled| {
+            filled.hash == hash
+                && !filled.is_gone.load(Relaxed)
+                && filled.item.name().as_bytes() == name
         })
     }
 
     fn is_full(&self) -> bool {
-        self.entries().len() == self.entries.len()
+        self.insertions().len() == self.insertions.len()
     }
 
-    fn entries(&self) -> &[Entry] {
-        &self.entries[..self.len.load(Acquire)]
+    fn insertions(&self) -> &[Insertion] {
+        &self.insertions[..self.len.load(Acquire)]
     }
 
-    fn read(&self, entry: &Entry) -> (u64, &Filled<T>) {
-        let filled = self.slots[entry.slot.load(Relaxed)].get().expect("it is filled first");
-        (entry.serial.load(Relaxed), filled)
+    fn read(&self, insertion: &Insertion) -> (u64, &Filled<T>) {
+        let filled =
+            self.buckets[insertion.bucket.load(Relaxed)].get().expect("it is filled first");
+        (insertion.serial.load(Relaxed), filled)
     }
 
     fn insert(&self, serial: u64, hash: u32, item: Arc<T>) {
-        let empty = self.probe(hash).find(|at| self.slots[*at].get().is_none());
-        let (slot, len) = (empty.expect("it is at most half full"), self.len.load(Relaxed));
+        let empty = self.probe(hash).find(|at| self.buckets[*at].get().is_none());
+        let bucket = empty.expect("it is at most half full");
+        let len = self.len.load(Relaxed);
         let filled = Filled { hash, is_gone: false.into(), item };
-        assert!(self.slots[slot].set(filled).is_ok(), "there is one writer");
-        self.entries[len].serial.store(serial, Relaxed);
-        self.entries[len].slot.store(slot, Relaxed);
-        // Pairs with the load in `entries`, and publishes the entry.
+        assert!(self.buckets[bucket].set(filled).is_ok(), "there is one writer");
+        self.insertions[len].serial.store(serial, Relaxed);
+        self.insertions[len].bucket.store(bucket, Relaxed);
+        // Pairs with the load in `insertions`, and publishes the insertion.
         self.len.store(len + 1, Release);
     }
 
-    /// The slots where an item with this hash can be. It is before the first empty one.
+    /// The buckets where an item with this hash can be. It is before the first empty one.
     #[inline(always)]
     fn probe(&self, hash: u32) -> impl Iterator<Item = usize> {
-        (hash as usize..).map(|at| at & (self.slots.len() - 1))
+        (hash as usize..).map(|at| at & (self.buckets.len() - 1))
     }
 
     #[inline(always)]
@@ -177,7 +192,7 @@ impl<T: Named> Table<T> {
 mod tests {
     use super::*;
 
-    impl Named for String {
+    impl HasName for String {
         fn name(&self) -> &str {
             self
         }
@@ -208,7 +223,7 @@ mod tests {
             index.remove("name");
             assert!(index.table().get(b"name").is_none());
         }
-        assert_eq!(index.table().entries.len(), LEAST_ROOM);
+        assert_eq!(index.table().insertions.len(), LEAST_ROOM);
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Finds the tags in this node's memory by name, without a lock, and the family of a member. It never
-//! asks a store.
+//! Finds the tags in this node's memory by name, without a lock, and the family of a member, under a
+//! read lock. It never asks a store.
 
 mod counts;
 mod families;
@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 use counts::Departed;
-use families::Families;
-use index::{Index, Named, Table};
+use families::FamilyNames;
+use index::{HasName, Index, Table};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 pub use source::Source;
@@ -40,14 +40,18 @@ pub struct Directory {
     live: Counter,
     /// Locked while tags leave the index, so that each is counted either here or there.
     departed: Mutex<Departed>,
-    pub(in crate::engine) families: Families,
+    pub(in crate::engine) families: FamilyNames,
 }
 
 impl Directory {
-    /// Makes an empty directory.
     pub fn new() -> Self {
-        let (fields, live, families) = Default::default();
-        Self { index: Index::new(), fields, live, departed: Departed::new().into(), families }
+        Self {
+            index: Index::new(),
+            fields: Mutex::default(),
+            live: Counter::default(),
+            departed: Mutex::new(Departed::new()),
+            families: FamilyNames::default(),
+        }
     }
 
     /// The tag of that name, dropped or not.
@@ -60,10 +64,11 @@ impl Directory {
     /// A name that looks like a member may still have a record of its own in the store, which then
     /// says so.
     pub fn source(&self, name: &str) -> Option<Source> {
-        self.get(name.as_bytes()).map(Source::from).or_else(|| {
-            let tag = self.get(self.family_of(name)?.as_bytes())?;
-            Some(Source { tag, member: Some(name.into()) })
-        })
+        if let Some(tag) = self.get(name.as_bytes()) {
+            return Some(Source::from(tag));
+        }
+        let family = self.get(self.family_of(name)?.as_bytes())?;
+        Some(Source { tag: family, member: Some(name.into()) })
     }
 
     /// The name of the longest family that `name` is under. That family may be unknown here, except
@@ -131,7 +136,9 @@ impl Directory {
 
     /// Adds a tag whose name is not there yet.
     pub fn insert(&self, tag: Arc<Tag>) {
-        self.live.add((!tag.is_dropped()).into());
+        if !tag.is_dropped() {
+            self.live.add(1);
+        }
         if tag.name.contains(FIELD_MARK) {
             self.fields.lock().insert(tag.name.clone());
         }
@@ -140,8 +147,12 @@ impl Directory {
 
     /// Gives one of the tags a new state, which may drop it or bring it back.
     pub fn set_state(&self, tag: &Tag, state: Arc<TagState>) {
-        self.live.add((!state.is_dropped()).into());
-        self.live.subtract((!tag.is_dropped()).into());
+        if !state.is_dropped() {
+            self.live.add(1);
+        }
+        if !tag.is_dropped() {
+            self.live.subtract(1);
+        }
         tag.set_state(state);
     }
 
@@ -167,13 +178,15 @@ impl Directory {
 
     /// Keeps the counts of a tag that leaves memory.
     fn count_out(&self, tag: &Tag, departed: &mut Departed) {
-        self.live.subtract((!tag.is_dropped()).into());
+        if !tag.is_dropped() {
+            self.live.subtract(1);
+        }
         self.fields.lock().remove(&tag.name);
         departed.add(tag);
     }
 }
 
-impl Named for Tag {
+impl HasName for Tag {
     #[inline]
     fn name(&self) -> &str {
         &self.name

@@ -1,4 +1,7 @@
 //! Tells from memory whether a tag is in doubt, so that a report follows a new loss or skip at once.
+//!
+//! Doubt is not stored. It follows from the store's losses and the tag, so a skip ends it on every node
+//! without a write to the tag.
 
 use crate::engine::catalog::Catalog;
 use crate::engine::definition::Taker;
@@ -14,7 +17,7 @@ pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error>
         if !store.header_says(|header| header.losses.can_leave_doubt()) {
             return None;
         }
-        let history = *tag.supply.lock().history(index);
+        let history = tag.supply.lock().known_of(index);
         let doubt = store.header_says(|header: &Header| {
             let taker = Taker {
                 name: &tag.name,
@@ -27,7 +30,11 @@ pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error>
             let position = history.position.max(state.floor());
             let mut losses = header.losses.after(history.taken_ms);
             losses.try_fold(position, |position, loss| taker.take(position, loss)).err()
-        });
-        Some(Error::in_doubt(store.name(), &tag.name, doubt.filter(|doubt| !doubt.is_transient)?))
+        })?;
+        if doubt.is_transient {
+            None
+        } else {
+            Some(Error::in_doubt(store.name(), &tag.name, doubt))
+        }
     })
 }

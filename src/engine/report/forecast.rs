@@ -51,12 +51,11 @@ impl Forecast {
         life(left, recent).filter(|life| *life < reach).map_or(Self::None, Self::Known)
     }
 
-    /// The time until the end, if it is known.
     pub fn seconds(self) -> Option<f64> {
         if let Self::Known(seconds) = self { Some(seconds) } else { None }
     }
 
-    /// The word for it in `TAG INFO` and `/status.json`.
+    /// The word that clients see.
     pub fn name(self) -> &'static str {
         match self {
             Self::Known(_) => "known",

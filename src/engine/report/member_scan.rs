@@ -46,7 +46,8 @@ impl MemberScan {
     /// Does one lap after another. The pauses grow with the work.
     pub async fn run(mut self) {
         loop {
-            let (lap_began, mut page_began) = (Instant::now(), Instant::now());
+            let lap_began = Instant::now();
+            let mut page_began = lap_began;
             while self.read_page().await {
                 sleep(BETWEEN_PAGES.max(page_began.elapsed() * PAUSE_PER_WORK)).await;
                 page_began = Instant::now();
@@ -62,7 +63,8 @@ impl MemberScan {
             self.unfinished = self.next_family().await.map(|family| (family, String::new()));
         }
         let Some((family, from)) = self.unfinished.clone() else { return false };
-        let (store, before) = (self.catalog.routes.first_store(&family.name), family.furthest());
+        let store = self.catalog.routes.first_store(&family.name);
+        let before = family.furthest();
         let page = store.members(&family.name, &from, PAGE).await;
         self.unfinished = None;
         if let Ok(page) = page {

@@ -12,7 +12,8 @@ pub async fn list_members(
     most: usize,
 ) -> Result<Vec<String>, Error> {
     family.state().check_open()?;
-    let (name, store) = (&*family.name, catalog.routes.first_store(&family.name));
+    let name = &*family.name;
+    let store = catalog.routes.first_store(name);
     let page = store.members(name, from.strip_prefix(name).unwrap_or_default(), most).await;
     let page = page.map_err(|error| store_error(store, &error))?;
     Ok(page.into_iter().map(|(member, _)| [name, &member].concat()).collect())

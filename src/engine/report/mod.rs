@@ -1,4 +1,4 @@
-//! Figures and warnings about tags and stores. Nothing here changes which IDs are issued.
+//! Figures and warnings about tags and stores. Nothing here writes to a store, and no ID depends on a figure.
 //!
 //! A report on a tag asks no store. It rests on what three background tasks leave in the tag:
 //! `rounds` has `marks` read the stores, `member_scan` reads the members, and `review` measures how fast the tag moves.
@@ -14,6 +14,7 @@ mod review;
 mod rounds;
 mod settings;
 mod stores;
+mod tag_report;
 mod tags;
 mod usage;
 
@@ -27,7 +28,6 @@ pub use review::review_regularly;
 pub use rounds::{read_first_marks, read_marks_regularly};
 pub use settings::settings_in_force;
 pub use stores::StoreReport;
-pub use tags::{
-    TagReport, is_all_in_doubt, report_on, report_on_ending_members, report_on_member, roughly,
-};
+pub use tag_report::{TagReport, roughly};
+pub use tags::{is_all_in_doubt, report_on, report_on_ending_members, report_on_member};
 pub use usage::measure_regularly;

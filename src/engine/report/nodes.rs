@@ -30,7 +30,6 @@ pub struct NodeReport {
 }
 
 impl NodeState {
-    /// The word for it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -44,7 +43,8 @@ impl NodeState {
 /// for.
 pub fn report_on_nodes(store: &Store, entries: Vec<RosterEntry>) -> Vec<NodeReport> {
     let losses = store.header_says(|header| header.losses.clone());
-    let (roster, mut nodes) = (store.roster(), Vec::new());
+    let roster = store.roster();
+    let mut nodes = Vec::new();
     for RosterEntry { id, address, version, started_ms, seen_ms } in entries {
         let state = if losses.wait_for(|absent| absent == id) {
             NodeState::Absent

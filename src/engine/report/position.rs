@@ -10,7 +10,7 @@ use crate::engine::stripe::Stripe;
 use crate::engine::tag::{Tag, TagState};
 
 /// Where a segment tag or a member stands.
-pub struct Position {
+pub struct CounterPosition {
     /// The IDs from `start` to `max`, or those of the present period.
     pub range: Range<u64>,
     /// The IDs below this are used, or other nodes hold them. It is the highest mark, less the
@@ -27,19 +27,23 @@ pub struct Position {
 }
 
 /// For each store of a tag's route: its index, and the mark there if that is known.
-type Marks = SmallVec<[(usize, Option<u64>); 2]>;
+type RouteMarks = SmallVec<[(usize, Option<u64>); 2]>;
 
-impl Position {
+impl CounterPosition {
     /// The position of a tag, or for a family, that of a member that was never used. `None` for a snowflake tag.
     pub fn of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Self> {
         if state.settings.is_family {
             return Self::of_member(catalog, tag, state, tag.furthest().is_complete().then_some(0));
         }
-        let mark_in = |index: usize| {
-            let history = *tag.supply.lock().history(index);
-            (index, history.read_mark().max(history.reserved.map(|reserved| reserved.end)))
-        };
-        Self::at(catalog, tag, state, &tag.route().iter().map(mark_in).collect())
+        let mut marks = RouteMarks::new();
+        let supply = tag.supply.lock();
+        for index in tag.route().iter() {
+            let history = supply.known_of(index);
+            let reserved_end = history.reserved.map(|reserved| reserved.end);
+            marks.push((index, history.read_mark().max(reserved_end)));
+        }
+        drop(supply);
+        Self::at(catalog, tag, state, &marks)
     }
 
     /// The position of a member of the family `tag`. Its `mark` is `None` if it could not be read.
@@ -66,14 +70,15 @@ impl Position {
         self.range.end.saturating_sub(self.reached).max(self.held)
     }
 
-    fn at(catalog: &Catalog, tag: &Tag, state: &TagState, marks: &Marks) -> Option<Self> {
+    fn at(catalog: &Catalog, tag: &Tag, state: &TagState, marks: &RouteMarks) -> Option<Self> {
         let WithSettings::Segment(generator, settings) = tag.generator.with(&state.settings) else {
             return None;
         };
         let highest = marks.iter().filter_map(|(_, mark)| *mark).max();
-        let (rules, now_ms) = (state.counter_rules(), catalog.clock.unix_ms());
+        let rules = state.counter_rules();
+        let now_ms = catalog.clock.unix_ms();
         let terms = rules.terms(rules.period_at(now_ms), highest.unwrap_or(0));
-        let reserve = Some(generator).filter(|_| !state.settings.is_strict);
+        let reserve = if state.settings.is_strict { None } else { Some(generator) };
         let own = reserve.and_then(|it| it.unissued_tail()).filter(|it| Some(it.end) == highest);
         let in_reserve = reserve.and_then(|it| it.next_id(settings));
         // A node never goes back below its own IDs, even in another stripe.

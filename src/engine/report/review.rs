@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::position::Position;
+use super::position::CounterPosition;
 use super::tags::report_on;
 use crate::engine::catalog::Catalog;
 use crate::engine::tag::{Tag, Trend};
@@ -50,12 +50,14 @@ fn sample(catalog: &Catalog, tag: &Tag) -> bool {
     if tag.activity().is_none() {
         return false;
     }
-    let (state, issued, now) = (tag.state(), tag.issued.get(), catalog.clock.monotonic());
+    let state = tag.state();
+    let issued = tag.issued.get();
+    let now = catalog.clock.monotonic();
     let has_one_end = !state.settings.is_family && state.settings.calendar.is_none();
-    let position = Position::of(catalog, tag, &state).filter(|it| has_one_end && it.is_known);
+    let position = if has_one_end { CounterPosition::of(catalog, tag, &state) } else { None };
     let mut activity = tag.activate(now).lock();
     activity.issued.sample(issued, now, REVIEW_EVERY / 2);
-    if let Some(Position { reached, .. }) = position {
+    if let Some(CounterPosition { reached, is_known: true, .. }) = position {
         let trend = activity.trend.get_or_insert_with(|| Trend::starting(reached, now));
         trend.jump_to(state.floor());
         trend.move_to(reached, now);

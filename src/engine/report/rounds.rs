@@ -12,7 +12,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::sleep;
 
 use super::marks::read_marks;
-use super::position::Position;
+use super::position::CounterPosition;
 use crate::common::pacing::paced;
 use crate::engine::catalog::Catalog;
 use crate::engine::ids::MAX_NARROW_ID;
@@ -67,13 +67,17 @@ pub async fn read_marks_regularly(catalog: Arc<Catalog>) {
 
 /// The tags whose turn it is, in the order of their classes.
 async fn next_round(catalog: &Catalog, cursors: &mut Cursors) -> Vec<Arc<Tag>> {
-    let (mut due, mut next) = (BTreeMap::<Class, Vec<_>>::new(), Cursors::new());
+    let mut due = BTreeMap::<Class, Vec<_>>::new();
+    let mut next = Cursors::new();
     for (cursor, tag) in catalog.tags.from(0) {
         consume_budget().await;
-        let has_turn = |class: &Class| cursors.get(class).is_none_or(|first| cursor >= *first);
-        let Some(class) = class_of(catalog, &tag).filter(has_turn) else { continue };
+        let Some(class) = class_of(catalog, &tag) else { continue };
+        if cursors.get(&class).is_some_and(|first| cursor < *first) {
+            continue;
+        }
+        let most = if class.is_unread { MOST_UNREAD } else { MOST_AGAIN };
         let chosen = due.entry(class).or_default();
-        if chosen.len() < if class.is_unread { MOST_UNREAD } else { MOST_AGAIN } {
+        if chosen.len() < most {
             chosen.push(tag);
         } else {
             next.entry(class).or_insert(cursor);
@@ -96,13 +100,21 @@ fn class_of(catalog: &Catalog, tag: &Tag) -> Option<Class> {
     } else if is_halted {
         return Some(Class { concern: Concern::HaltedOrHalfUsed, is_unread: false });
     }
-    let position = Position::of(catalog, tag, &state).filter(|_| !state.settings.is_family)?;
-    let concern = match position.range.end.saturating_sub(position.range.start) {
-        _ if position.used() >= 0.5 => Concern::HaltedOrHalfUsed,
-        ..MAX_NARROW_ID if state.settings.max_id() != MAX_NARROW_ID => Concern::SmallRange,
-        _ => Concern::None,
-    };
+    if state.settings.is_family {
+        return None;
+    }
+    let position = CounterPosition::of(catalog, tag, &state)?;
     // Only this node moves a mark on sled.
-    (!position.is_known || catalog.routes.is_shared(tag.route()))
-        .then_some(Class { concern, is_unread: !position.is_known })
+    if position.is_known && !catalog.routes.is_shared(tag.route()) {
+        return None;
+    }
+    let size = position.range.end.saturating_sub(position.range.start);
+    let concern = if position.used() >= 0.5 {
+        Concern::HaltedOrHalfUsed
+    } else if size < MAX_NARROW_ID && state.settings.max_id() != MAX_NARROW_ID {
+        Concern::SmallRange
+    } else {
+        Concern::None
+    };
+    Some(Class { concern, is_unread: !position.is_known })
 }

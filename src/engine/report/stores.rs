@@ -8,7 +8,6 @@ use crate::engine::error::Doubt;
 use crate::engine::store::{Header, Store};
 use crate::engine::stripe::Stripe;
 
-/// How one store is doing.
 pub struct StoreReport {
     pub name: String,
     /// `None` until the store has been reached.
@@ -43,15 +42,15 @@ pub struct StoreReport {
 }
 
 impl StoreReport {
-    /// The store's figures at this moment.
     pub fn of(store: &Store) -> Self {
         let header = store.header();
         let header = header.as_ref();
-        let count = |of_failovers: bool| {
-            let losses = header.into_iter().flat_map(|header| header.losses.after(0));
-            let losses = losses.filter(|loss| loss.is_repair() != of_failovers);
-            losses.fold(0, |sum: u32, loss| sum.saturating_add(loss.count))
-        };
+        let mut failovers = 0u32;
+        let mut repairs = 0u32;
+        for loss in header.into_iter().flat_map(|header| header.losses.after(0)) {
+            let total = if loss.is_repair() { &mut repairs } else { &mut failovers };
+            *total = total.saturating_add(loss.count);
+        }
         let doubt = header.and_then(|header| header.losses.doubt(store.now_ms()));
         let entries = if store.is_up() { store.roster().last_read() } else { Vec::new() };
         Self {
@@ -63,8 +62,8 @@ impl StoreReport {
             location: store.settings().location.to_string(),
             format: header.map(Header::format),
             primary: header.and_then(|header| Some(header.primary.as_ref()?.server.clone())),
-            failovers: count(true),
-            repairs: count(false),
+            failovers,
+            repairs,
             is_in_roll_call: doubt.as_ref().is_some_and(|doubt| doubt.is_transient),
             doubt: doubt.filter(|doubt| !doubt.is_transient),
             trust_failover: store.settings().trust_failover,

@@ -1,113 +1,55 @@
-//! How a tag is doing: its rate, its reserve, how far it has got, and how long it will last.
+//! Works out how a tag is doing: its rate, its reserve, how far it has got, and how long it will last.
 
-use std::time::Duration;
+use std::cmp::Ordering;
 
 use smol_str::{SmolStr, format_smolstr};
 
 use super::doubt::doubt_of;
 use super::forecast::Forecast;
-use super::position::Position;
+use super::position::CounterPosition;
+use super::tag_report::TagReport;
 use crate::common::meter::Reading;
 use crate::engine::catalog::{Catalog, store_error};
-use crate::engine::clock::{format_duration, rfc3339};
-use crate::engine::definition::{PeriodLength, TagKind, is_left_out};
+use crate::engine::definition::{TagKind, is_left_out};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::generator::WithSettings;
 use crate::engine::store::Store;
-use crate::engine::tag::{Tag, TagState};
-
-const DAY_SECONDS: f64 = 24.0 * 3600.0;
-
-/// A tag is warned of from this share of its IDs on, and a store from this share of a limit.
-pub(super) const NEAR_SHARE: f64 = 0.75;
+use crate::engine::tag::{SupplyState, Tag, TagState};
 
 /// A rate is an average over at least this long, unless a tag that has only just begun has steady traffic.
 const RATE_SECONDS: f64 = 60.0;
-
-const UNSKIPPED: &str = "the store's failover_skip is too large for this tag's range, so it stops if a \
-                         node dies in a failover; give it a failover_skip of its own";
-const NEEDS_OWN_SKIP: &str = "the store's failover_skip does not apply to a family or with a period, so \
-                              it stops if a node dies in a failover; give it a failover_skip of its own";
-
-/// One tag's figures on this node, at one moment.
-#[derive(Clone, Debug)]
-pub struct TagReport {
-    pub name: SmolStr,
-    /// In the report on a member, its family.
-    pub family: Option<SmolStr>,
-    /// The member that `used`, `forecast` and `exhausted` are about. For a family, the one closest to its end.
-    pub member: Option<SmolStr>,
-    pub kind: TagKind,
-    pub is_strict: bool,
-    pub period: Option<PeriodLength>,
-    /// When the present period ends, in Unix milliseconds.
-    pub period_ends_ms: Option<u64>,
-    /// The highest ID that the tag can issue, in the present period if it has one.
-    pub max: u64,
-    /// This and the next two cover a whole family, in the report on one member too.
-    pub issued: u64,
-    /// Requests that found no ID ready.
-    pub waits: u64,
-    /// This node's average over about the last minute.
-    pub rate_per_second: f64,
-    pub reserve_ids: u64,
-    /// How long the reserve lasts at that rate. `None` for a segment tag without steady traffic, and for
-    /// a strict tag, which has no reserve.
-    pub reserve_seconds: Option<f64>,
-    pub forecast: Forecast,
-    /// How long a counter's IDs last at that rate, however unsteady it is.
-    pub seconds_at_rate: Option<f64>,
-    /// The share of the ID space that all nodes have used, from 0 to 1. With a period, it is that of
-    /// the present one. `None` until this node has seen a mark.
-    pub used: Option<f64>,
-    /// What the next draw on this node would get. `None` if it would be refused, or if that can't be
-    /// told, as for a snowflake tag or a family.
-    pub next_id: Option<u64>,
-    pub worker: Option<u32>,
-    pub drift_ms: u64,
-    pub clock_steps: u64,
-    pub halted: bool,
-    /// The refusal of a tag that can't reserve until it gets a skip.
-    pub in_doubt: Option<Error>,
-    /// No ID is left for this node, or none in the present period.
-    pub exhausted: bool,
-    /// A failover would skip its store's other tags, but not this one.
-    pub unskipped: bool,
-    /// All of the tag's stores are down.
-    pub is_cut_off: bool,
-    /// Why the tag is refused, or can't reserve. Having no IDs left is no fault.
-    pub fault: Option<Error>,
-}
 
 /// The tag's figures at this moment. It asks no store.
 pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
     let state = tag.state();
     if !state.settings.is_family {
-        return report_at(catalog, tag, &state, Position::of(catalog, tag, &state), None);
+        return report_at(catalog, tag, &state, CounterPosition::of(catalog, tag, &state), None);
     }
     // A family has the figures of the member that is closest to its end.
-    let life =
-        |it: &TagReport| if it.exhausted { 0.0 } else { it.forecast.seconds().unwrap_or(f64::MAX) };
-    let used = |it: &TagReport| it.used.unwrap_or(0.0);
-    let closest = reports_on_furthest(catalog, tag, &state)
-        .into_iter()
-        .min_by(|a, b| life(a).total_cmp(&life(b)).then(used(b).total_cmp(&used(a))));
-    let unused = || report_at(catalog, tag, &state, Position::of(catalog, tag, &state), None);
-    TagReport {
-        name: tag.name.clone(),
-        family: None,
-        next_id: None,
-        ..closest.unwrap_or_else(unused)
-    }
+    let reports = reports_on_furthest(catalog, tag, &state);
+    let closest = reports.into_iter().min_by(by_nearness_of_end).unwrap_or_else(|| {
+        report_at(catalog, tag, &state, CounterPosition::of(catalog, tag, &state), None)
+    });
+    TagReport { name: tag.name.clone(), family: None, next_id: None, ..closest }
+}
+
+/// Puts first what ends soonest, and among equals what is used most.
+fn by_nearness_of_end(a: &TagReport, b: &TagReport) -> Ordering {
+    let life = |report: &TagReport| {
+        if report.exhausted { 0.0 } else { report.forecast.seconds().unwrap_or(f64::MAX) }
+    };
+    let used = |report: &TagReport| report.used.unwrap_or(0.0);
+    life(a).total_cmp(&life(b)).then(used(b).total_cmp(&used(a)))
 }
 
 /// The figures of a family, with the position of its member `name`, which stands at `mark`.
 pub fn report_on_member(catalog: &Catalog, tag: &Tag, name: &str, mark: Option<u64>) -> TagReport {
-    let (state, furthest) = (tag.state(), tag.furthest());
+    let state = tag.state();
+    let furthest = tag.furthest();
     let far =
         furthest.members().iter().find(|far| name.strip_prefix(&*tag.name) == Some(&far.name));
     let recent = far.map(|far| far.recent(catalog.clock.monotonic()));
-    let position = Position::of_member(catalog, tag, &state, mark);
+    let position = CounterPosition::of_member(catalog, tag, &state, mark);
     as_member(report_at(catalog, tag, &state, position, recent), name.into())
 }
 
@@ -121,10 +63,11 @@ pub fn report_on_ending_members(catalog: &Catalog, tag: &Tag) -> Vec<TagReport> 
 }
 
 fn reports_on_furthest(catalog: &Catalog, tag: &Tag, state: &TagState) -> Vec<TagReport> {
-    let (mut reports, now) = (Vec::new(), catalog.clock.monotonic());
+    let now = catalog.clock.monotonic();
+    let mut reports = Vec::new();
     for far in tag.furthest().members() {
         let mark = state.counter_rules().mark_of(far.mark);
-        let position = Position::of_member(catalog, tag, state, Some(mark));
+        let position = CounterPosition::of_member(catalog, tag, state, Some(mark));
         let report = report_at(catalog, tag, state, position, Some(far.recent(now)));
         reports.push(as_member(report, format_smolstr!("{}{}", tag.name, far.name)));
     }
@@ -151,10 +94,11 @@ fn report_at(
     catalog: &Catalog,
     tag: &Tag,
     state: &TagState,
-    position: Option<Position>,
+    position: Option<CounterPosition>,
     of_member: Option<Reading>,
 ) -> TagReport {
-    let (counts, now) = (tag.counts(), catalog.clock.monotonic());
+    let counts = tag.counts();
+    let now = catalog.clock.monotonic();
     let recent = tag.activity().map(|it| it.issued.read(counts.issued, now));
     let recent = recent.unwrap_or_default();
     let steady = recent.steady.unwrap_or(0.0);
@@ -188,84 +132,97 @@ fn report_at(
         fault: None,
     };
     // A tag that has given its reserve back looks used up.
-    if let Some(position) = position.filter(|_| !tag.is_closing()) {
-        report.max = position.range.end - 1;
-        (report.next_id, report.exhausted) = (position.next_id, position.is_exhausted);
-        report.used = Some(position.used()).filter(|used| position.is_known || *used > 0.0);
-        report.reserve_ids = position.held;
-        report.reserve_seconds =
-            (steady > 0.0 && !report.is_strict).then(|| position.held as f64 / rate);
-        report.period_ends_ms =
-            state.settings.calendar.as_ref().and_then(|it| it.end_ms(report.max));
+    if let Some(position) = position
+        && !tag.is_closing()
+    {
+        add_position(catalog, tag, state, &position, &mut report);
+        if steady > 0.0 && !report.is_strict {
+            report.reserve_seconds = Some(position.held as f64 / rate);
+        }
         if !report.exhausted {
-            let (left, now_ms) = (position.left(), catalog.clock.unix_ms());
+            let left = position.left();
+            let now_ms = catalog.clock.unix_ms();
             let restarts_in =
                 report.period_ends_ms.map(|ms| ms.saturating_sub(now_ms) as f64 / 1e3);
             let is_family = report.kind == TagKind::Family;
-            report.seconds_at_rate = (rate > 0.0 && !is_family).then(|| left as f64 / rate);
-            report.forecast = match restarts_in {
-                _ if is_family => {
-                    Forecast::of_last_minute(left, of_member.unwrap_or_default(), restarts_in)
-                }
-                Some(_) => Forecast::of_last_minute(left, recent, restarts_in),
-                None => Forecast::of_counter(tag, left, recent, now),
+            if rate > 0.0 && !is_family {
+                report.seconds_at_rate = Some(left as f64 / rate);
+            }
+            report.forecast = if is_family {
+                Forecast::of_last_minute(left, of_member.unwrap_or_default(), restarts_in)
+            } else if restarts_in.is_some() {
+                Forecast::of_last_minute(left, recent, restarts_in)
+            } else {
+                Forecast::of_counter(tag, left, recent, now)
             };
         }
-        report.unskipped = tag.route().iter().any(|index| {
-            let store = catalog.routes.store(index);
-            let is_left_out = store.header_says(|header| {
-                is_left_out(&state.settings, position.reached, header.stripe, header.failover_skip)
-            });
-            is_left_out && !store.settings().trust_failover
-        });
-    } else if let WithSettings::Snowflake(generator, settings) = tag.generator.with(&state.settings)
-    {
-        let layout = &settings.layout;
-        if let Some(window) = generator.window(settings) {
-            (report.worker, report.drift_ms) = (Some(window.worker), window.drift_ms);
-            report.reserve_ids = window.left_ms / layout.tick_ms * layout.per_tick();
-            report.reserve_seconds = Some(window.left_ms as f64 / 1e3);
-        }
-        let left_ms = layout.end_ms().saturating_sub(catalog.clock.unix_ms() + report.drift_ms);
-        (report.forecast, report.exhausted) = (Forecast::Known(left_ms as f64 / 1e3), left_ms == 0);
-        let whole_ms = (layout.end_ms() - layout.epoch_ms).max(1);
-        report.used = Some((1.0 - left_ms as f64 / whole_ms as f64).max(0.0));
     }
+    add_window(catalog, tag, state, &mut report);
     add_fault(catalog, tag, state, &mut report);
     report
+}
+
+/// Fills in how far a segment tag or a member has got.
+fn add_position(
+    catalog: &Catalog,
+    tag: &Tag,
+    state: &TagState,
+    position: &CounterPosition,
+    report: &mut TagReport,
+) {
+    report.max = position.range.end - 1;
+    report.next_id = position.next_id;
+    report.exhausted = position.is_exhausted;
+    if position.is_known || position.used() > 0.0 {
+        report.used = Some(position.used());
+    }
+    report.reserve_ids = position.held;
+    report.period_ends_ms = state.settings.calendar.as_ref().and_then(|it| it.end_ms(report.max));
+    report.unskipped = tag.route().iter().any(|index| {
+        let store = catalog.routes.store(index);
+        let is_left_out = store.header_says(|header| {
+            is_left_out(&state.settings, position.reached, header.stripe, header.failover_skip)
+        });
+        is_left_out && !store.settings().trust_failover
+    });
+}
+
+/// For a snowflake tag, fills in its window and how much of its time is left.
+fn add_window(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagReport) {
+    let WithSettings::Snowflake(generator, settings) = tag.generator.with(&state.settings) else {
+        return;
+    };
+    let layout = &settings.layout;
+    if let Some(window) = generator.window(settings) {
+        report.worker = Some(window.worker);
+        report.drift_ms = window.drift_ms;
+        report.reserve_ids = window.left_ms / layout.tick_ms * layout.per_tick();
+        report.reserve_seconds = Some(window.left_ms as f64 / 1e3);
+    }
+    let left_ms = layout.end_ms().saturating_sub(catalog.clock.unix_ms() + report.drift_ms);
+    report.forecast = Forecast::Known(left_ms as f64 / 1e3);
+    report.exhausted = left_ms == 0;
+    let whole_ms = (layout.end_ms() - layout.epoch_ms).max(1);
+    report.used = Some((1.0 - left_ms as f64 / whole_ms as f64).max(0.0));
 }
 
 /// Fills in what keeps the tag from issuing or reserving, and clears the figures that then don't hold.
 fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagReport) {
     let supply = tag.supply.lock();
-    let read = supply.pending().and_then(|pending| pending.read_halt.clone());
-    let halt = read.filter(|read| read.0 == supply.epoch).map(|read| read.1);
+    let halt = supply.read_halt();
     report.halted = halt.is_some() || supply.histories().iter().any(|history| history.halted);
-    // These two kinds may only say that one request asked for too many IDs.
-    let of_refill = supply.fault();
-    let of_refill =
-        of_refill.filter(|it| !matches!(it.kind(), ErrorKind::Exhausted | ErrorKind::Limit));
-    // A refill soon forgets a refusal, although only an operator can end it. Halts, doubts and stores have
-    // their own records, which show their end sooner.
-    let failure = supply.pending().and_then(|pending| pending.failure.as_deref());
-    let lasting = failure.filter(|(epoch, error)| {
-        *epoch == supply.epoch
-            && error.kind() == ErrorKind::Unsafe
-            && !matches!(error, Error::Halted { .. } | Error::StoreRefused { .. })
-    });
-    let of_refill = of_refill.or_else(|| Some(lasting?.1.clone()));
-    let of_refill = of_refill.filter(|error| !matches!(error, Error::InDoubt { .. }));
+    let of_refill = refill_fault(&supply).filter(|error| !matches!(error, Error::InDoubt { .. }));
     drop(supply);
     let refusal = state.check_open().err();
     if refusal.is_some() {
-        (report.reserve_ids, report.reserve_seconds) = (0, None);
+        report.reserve_ids = 0;
+        report.reserve_seconds = None;
     }
-    let outage = || {
-        let store = catalog.routes.store(tag.route().iter().next()?);
-        let has_nothing = report.is_cut_off && report.reserve_ids == 0;
-        Some(store_error(store, &store.fault().filter(|_| has_nothing)?))
-    };
-    report.fault = refusal.or(halt).or(report.in_doubt.clone()).or(of_refill).or_else(outage);
+    report.fault = refusal.or(halt).or(report.in_doubt.clone()).or(of_refill);
+    if report.fault.is_none() && report.is_cut_off && report.reserve_ids == 0 {
+        let store = catalog.routes.store(tag.route().iter().next().expect("a route has a store"));
+        report.fault = store.fault().map(|fault| store_error(store, &fault));
+    }
     // Its marks say nothing yet, and each tag counts under one alarm.
     report.exhausted &= report.in_doubt.is_none();
     if report.reserve_ids == 0 && (report.halted || report.fault.is_some()) {
@@ -273,82 +230,19 @@ fn add_fault(catalog: &Catalog, tag: &Tag, state: &TagState, report: &mut TagRep
     }
 }
 
-impl TagReport {
-    /// The name of the tag that has the settings: a member's family, or else the tag itself.
-    pub fn owner(&self) -> &str {
-        self.family.as_ref().unwrap_or(&self.name)
+/// Why the tag's refill fails, or was last refused.
+fn refill_fault(supply: &SupplyState) -> Option<Error> {
+    // These two kinds may only say that one request asked for too many IDs.
+    if let Some(fault) = supply.fault()
+        && !matches!(fault.kind(), ErrorKind::Exhausted | ErrorKind::Limit)
+    {
+        return Some(fault);
     }
-
-    /// Whether the tag can't issue, or can't reserve and so will stop.
-    pub fn is_failing(&self) -> bool {
-        self.halted || self.exhausted || self.fault.is_some()
-    }
-
-    /// The used share in whole percent. It is rounded down, so that 100 means all.
-    pub fn used_percent(&self) -> Option<u64> {
-        // 0.29 times 100 is a little below 29.
-        self.used.map(|used| (used * 100.0 + 1e-12) as u64)
-    }
-
-    /// Whether the tag's end is near or has come. This is early enough to widen a column or plan a new
-    /// layout.
-    pub fn nears_end(&self) -> bool {
-        self.exhausted || self.used >= Some(NEAR_SHARE) || self.short_life().is_some()
-    }
-
-    /// The words for [`TagReport::nears_end`], if that holds.
-    pub fn end_warning(&self) -> Option<String> {
-        if !self.nears_end() {
-            return None;
-        }
-        let (percent, max) = (self.used_percent().unwrap_or(0), self.max);
-        let subject = match &self.member {
-            Some(name) => format!("the member '{name}'"),
-            None if self.kind == TagKind::Family => "a member".into(),
-            None if self.exhausted || self.period.is_some() => "it".into(),
-            None => "the tag".into(),
-        };
-        let life = self.short_life().map(roughly);
-        Some(match (self.exhausted, self.period_ends_ms) {
-            (true, Some(end_ms)) => format!(
-                "{subject} is exhausted: this period has no ID left, and ends at {}",
-                rfc3339(end_ms)
-            ),
-            (true, None) if self.kind == TagKind::Snowflake => {
-                "it is exhausted: its time bits have ended".into()
-            }
-            (true, None) => {
-                format!("{subject} is exhausted: this node can get no ID up to its max, {max}")
-            }
-            (false, Some(_)) => {
-                let life = life.map_or(String::new(), |life| format!(", and runs out in {life}"));
-                format!("{subject} has used {percent}% of this period's IDs{life}")
-            }
-            (false, None) => {
-                let life = life.map_or(String::new(), |life| format!(", and ends in {life}"));
-                format!("{subject} nears its end: it has used {percent}% of its IDs{life}")
-            }
-        })
-    }
-
-    /// A warning if a failover would not move the tag.
-    pub fn skip_warning(&self) -> Option<String> {
-        let needs_own = self.period.is_some() || self.kind == TagKind::Family;
-        self.unskipped.then(|| if needs_own { NEEDS_OWN_SKIP } else { UNSKIPPED }.into())
-    }
-
-    /// The time until the end, if that is little.
-    fn short_life(&self) -> Option<f64> {
-        let days = if self.kind == TagKind::Snowflake { 365.0 } else { 30.0 };
-        self.forecast.seconds().filter(|life| *life < days * DAY_SECONDS)
-    }
-}
-
-/// A time as people say it: in whole days, hours or minutes once it has two of them.
-pub fn roughly(seconds: f64) -> String {
-    let units = [(DAY_SECONDS, "days"), (3600.0, "hours"), (60.0, "minutes")];
-    match units.into_iter().find(|(unit, _)| seconds >= 2.0 * unit) {
-        Some((unit, name)) => format!("{:.0} {name}", seconds / unit),
-        None => format_duration(Duration::from_secs(seconds as u64)),
-    }
+    // A refill soon forgets a refusal, although only an operator can end it. Halts, doubts and stores have
+    // their own records, which show their end sooner.
+    let (epoch, error) = supply.pending()?.failure.as_deref()?;
+    let is_lasting = *epoch == supply.epoch
+        && error.kind() == ErrorKind::Unsafe
+        && !matches!(error, Error::Halted { .. } | Error::StoreRefused { .. });
+    is_lasting.then(|| error.clone())
 }

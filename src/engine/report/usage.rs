@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::tags::NEAR_SHARE;
+use super::tag_report::NEAR_SHARE;
 use crate::engine::catalog::Catalog;
 use crate::engine::store::{Quota, Store};
 
@@ -31,11 +31,11 @@ pub struct UsageReport {
 impl UsageReport {
     /// The store's figures at this moment. It asks no store.
     pub fn of(store: &Store) -> Self {
-        let (usage, max_members) = (store.usage(), store.settings().max_members);
+        let usage = store.usage();
         Self {
             is_known: usage.is_known(),
             members: usage.members(),
-            max_members,
+            max_members: store.settings().max_members,
             quota: usage.quota(),
         }
     }
@@ -69,7 +69,10 @@ impl UsageReport {
 
     /// A warning if it is near its server's quota, or there.
     pub fn quota_warning(&self) -> Option<String> {
-        let quota = self.quota.filter(|_| self.share_of_quota() >= NEAR_SHARE)?;
+        let quota = self.quota?;
+        if self.share_of_quota() < NEAR_SHARE {
+            return None;
+        }
         Some(format!(
             "has used {:.0}% of its server's quota of {}, at which no tag can reserve",
             (self.share_of_quota() * 100.0).floor(),
@@ -77,19 +80,17 @@ impl UsageReport {
         ))
     }
 
-    /// How many marks on the way to being full it has passed.
+    /// How many thresholds on the way to being full it has passed.
     fn level(&self) -> usize {
-        let shares = [self.share_of_members(), self.share_of_quota()];
-        shares
-            .iter()
-            .map(|share| [NEAR_SHARE, NEARLY_FULL, 1.0].partition_point(|mark| share >= mark))
-            .sum()
+        let passed = |share: f64| [NEAR_SHARE, NEARLY_FULL, 1.0].partition_point(|at| share >= *at);
+        passed(self.share_of_members()) + passed(self.share_of_quota())
     }
 }
 
 /// Measures the store with this index again and again, and logs its warnings each time that they get worse.
 pub async fn measure_regularly(catalog: Arc<Catalog>, index: usize) {
-    let (store, mut logged) = (catalog.routes.store(index), 0);
+    let store = catalog.routes.store(index);
+    let mut logged = 0;
     loop {
         let report = UsageReport::of(store);
         if report.level() > logged {

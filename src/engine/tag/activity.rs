@@ -25,7 +25,6 @@ pub struct Trend {
 }
 
 impl Activity {
-    /// Starts at the monotonic time `now`.
     pub fn starting(now: Duration) -> Self {
         Self { issued: Meter::starting(0, now), trend: None }
     }

@@ -18,7 +18,6 @@ pub struct Furthest {
     is_complete: bool,
 }
 
-/// One of them.
 #[derive(Clone)]
 pub struct FarMember {
     /// What follows the family's name in its own.
@@ -37,17 +36,14 @@ impl FarMember {
 }
 
 impl Furthest {
-    /// The members.
     pub fn members(&self) -> &[FarMember] {
         &self.members
     }
 
-    /// Whether all of the family's members have been read at least once.
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
 
-    /// Whether nothing is known.
     pub fn is_empty(&self) -> bool {
         self.members.is_empty() && !self.is_complete
     }
@@ -60,11 +56,11 @@ impl Furthest {
         }
     }
 
-    /// The same, and the member comes first among those with that mark. All that are exhausted have the same, and the
-    /// one that was just refused matters most.
+    /// Like [`Furthest::note`], and the member comes first among those with that mark. All that are exhausted have the
+    /// same, and the one that was just refused matters most.
     pub fn put_first(&mut self, name: &str, mark: u64) {
         let mut member = match self.members.iter().position(|member| member.name == name) {
-            Some(place) => self.members.remove(place),
+            Some(at) => self.members.remove(at),
             None => FarMember { name: name.into(), mark, meter: None },
         };
         member.mark = member.mark.max(mark);
@@ -84,7 +80,9 @@ impl Furthest {
                 self.members.retain(|member| member.name != old.name);
             }
         }
-        page.iter().for_each(|(name, mark)| self.note(name, *mark));
+        for (name, mark) in page {
+            self.note(name, *mark);
+        }
         self.is_complete |= is_last;
     }
 

@@ -19,7 +19,8 @@ pub struct StoreHistory {
     pub taken_ms: u64,
     /// Where a skip would have counted from when its marks were last read. Only reports use this.
     pub position: u64,
-    /// The first ID that nobody held there, if `has_read_mark`. Only reports use this.
+    /// The first ID that nobody held there, if `has_read_mark`. An `Option` would make every tag larger.
+    /// Only reports use this.
     read_mark: u64,
     has_read_mark: bool,
     pub reserved: Option<Reserved>,
@@ -47,7 +48,6 @@ impl StoreHistory {
         Self { store: store.try_into().expect("a node has few stores"), ..Self::default() }
     }
 
-    /// The store's index.
     pub fn store(&self) -> usize {
         self.store.into()
     }
@@ -59,7 +59,8 @@ impl StoreHistory {
 
     /// Notes the mark that a report has just read. It may be lower than the last, if IDs were given back.
     pub fn set_read_mark(&mut self, mark: u64) {
-        (self.read_mark, self.has_read_mark) = (mark, true);
+        self.read_mark = mark;
+        self.has_read_mark = true;
     }
 
     /// Keeps the position of a tag that was just read, unless that includes losses that `taken_ms` doesn't.

@@ -3,6 +3,8 @@
 //! A [`Tag`] knows neither its stores nor the catalog that keeps it. When its reserve runs low, it
 //! puts itself into a [`RefillQueue`]. A change of its definition replaces only its [`TagState`], so
 //! the generator, and with it the order of IDs, carries on.
+//!
+//! A draw from memory allocates nothing, takes no lock of ours, and stays in its task.
 
 mod activity;
 mod furthest;
@@ -11,6 +13,7 @@ mod queue;
 mod state;
 mod store_set;
 mod supply_state;
+mod tokens;
 mod trigger;
 
 use std::ops::Range;
@@ -29,7 +32,7 @@ pub use queue::{RefillQueue, RefillRequests};
 use smol_str::SmolStr;
 pub use state::{TagState, TokenAnswer};
 pub use store_set::{MAX_STORES, StoreSet};
-use supply_state::SupplyState;
+pub use supply_state::SupplyState;
 pub use trigger::Trigger;
 
 use crate::common::counter::Counter;
@@ -37,7 +40,7 @@ use crate::engine::clock::Clock;
 use crate::engine::generator::{DrawRequest, Generator, Stall};
 use crate::engine::ids::Ids;
 
-/// A named source of IDs.
+/// One tag, as this node holds it.
 ///
 /// Finding a tag and [`Tag::try_count`] touch only its first 80 bytes. Those hold the name too, if it
 /// has at most 23 bytes. A node may have a million tags, so what few of them need is allocated apart.
@@ -71,7 +74,6 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Adds another tag's counts to these.
     pub fn add(&mut self, other: Self) {
         self.issued = self.issued.saturating_add(other.issued);
         self.waits = self.waits.saturating_add(other.waits);
@@ -179,9 +181,9 @@ impl Tag {
         request: DrawRequest,
     ) -> Result<Ids, Stall> {
         state.check_reserves().map_err(Stall::Refused)?;
-        let drawn = self.generator.with(&state.settings).draw(request)?;
-        self.note_draw(drawn.ids.remaining(), drawn.low);
-        Ok(drawn.ids)
+        let taken = self.generator.with(&state.settings).draw(request)?;
+        self.note_draw(taken.ids.remaining(), taken.low);
+        Ok(taken.ids)
     }
 
     /// Sees to it that a round of the refill starts after this call.

@@ -20,7 +20,6 @@ pub struct RefillQueue<T> {
 pub type RefillRequests<T> = mpsc::UnboundedReceiver<Arc<T>>;
 
 impl<T> RefillQueue<T> {
-    /// Makes both ends of an empty queue.
     pub fn new() -> (Arc<Self>, RefillRequests<T>) {
         let (requests, receiver) = mpsc::unbounded_channel();
         (Self { requests, retry_now: Notify::new(), closing: false.into() }.into(), receiver)
@@ -47,7 +46,6 @@ impl<T> RefillQueue<T> {
         self.retry_now();
     }
 
-    /// Whether [`RefillQueue::close`] has been called.
     #[inline]
     pub fn is_closing(&self) -> bool {
         self.closing.load(SeqCst)

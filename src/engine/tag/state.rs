@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::store_set::StoreSet;
+use super::tokens::Tokens;
 use crate::engine::definition::{
     CounterRules, DecodedId, Definition, GivenSettings, Keys, KindSettings, Rotations, TagSettings,
     TextFormat, WorkerPin,
 };
 use crate::engine::error::Error;
-use crate::engine::token::{Key, TokenCodec};
+use crate::engine::token::TokenCodec;
 
 /// A tag's definition with its parsed settings and its token cipher. It never changes; the tag gets a
 /// new state.
@@ -54,16 +55,9 @@ pub struct Serial {
 /// A token or its ID, by the keys that one state knows of.
 pub struct TokenAnswer<T> {
     pub result: Result<T, Error>,
-    /// Whether it holds even if another node has replaced the key since.
+    /// Whether it holds even if another node has replaced the key since. That is so only below a mark
+    /// that this node has seen. Above it, the caller must read the store.
     pub is_final: bool,
-}
-
-/// What makes a tag's tokens.
-#[derive(Clone)]
-enum Tokens {
-    OfTag(Arc<TokenCodec>),
-    /// Each member has a cipher of its own, which is made from the key and its name when it is needed.
-    OfMembers(Option<Arc<Key>>),
 }
 
 impl Deref for TagState {
@@ -89,25 +83,8 @@ impl TagState {
         if let KindSettings::Snowflake(snowflake) = &mut settings.of_kind {
             snowflake.workers = snowflake.workers.on_node(node, &snowflake.layout);
         }
-        let tokens = settings.token.as_ref().map(|_| {
-            // `KeyMissing`, and not `UnknownKey`: draws get this error, and they gave no bad
-            // setting.
-            let keys = definition.keys(keys).map_err(|error| match error {
-                Error::UnknownKey { key } => Error::KeyMissing { key },
-                other => other,
-            })?;
-            Ok(match settings.is_family {
-                true => Tokens::OfMembers(keys.first().map(|(_, key)| Arc::new((*key).clone()))),
-                false => {
-                    let codec = |key| codec(&definition, &settings, key, tag);
-                    let first = codec(keys.first().map(|(_, key)| *key));
-                    let rotate = |earlier: TokenCodec, (from, key): &(u64, _)| {
-                        earlier.until(*from, codec(Some(*key)))
-                    };
-                    Tokens::OfTag(keys.iter().skip(1).fold(first, rotate).into())
-                }
-            })
-        });
+        let tokens =
+            settings.token.is_some().then(|| Tokens::new(tag, &definition, &settings, keys));
         let keys_final_below = (shared && settings.can_rotate()).then(Arc::default);
         let floor = std::mem::take(&mut definition.floor);
         let common = CommonState {
@@ -159,7 +136,6 @@ impl TagState {
         self.floor
     }
 
-    /// The settings as they were given.
     pub fn given_settings(&self) -> &GivenSettings {
         &self.definition.settings
     }
@@ -169,17 +145,14 @@ impl TagState {
         &self.definition.rotations
     }
 
-    /// See [`Definition::dropped`].
     pub fn is_dropped(&self) -> bool {
         self.definition.dropped
     }
 
-    /// See [`Definition::blank`].
     pub fn is_blank(&self) -> bool {
         self.definition.blank
     }
 
-    /// See [`Definition::unused`].
     pub fn is_unused(&self) -> bool {
         self.definition.unused
     }
@@ -211,7 +184,7 @@ impl TagState {
 
     /// What decides the IDs of a strict tag or a member.
     pub(in crate::engine) fn counter_rules(&self) -> CounterRules<'_> {
-        CounterRules { settings: &self.settings, floor: self.floor, shift: self.definition.shift }
+        CounterRules { floor: self.floor, ..self.definition.counter_rules(&self.settings) }
     }
 
     /// Whether it is a segment tag or a family whose IDs every client gets as integers.
@@ -253,7 +226,9 @@ impl TagState {
     /// Records that a mark had reached the ID `end` while no rotation was pending, and that this state
     /// is no older than that reading. Any later boundary lies above every mark.
     pub(in crate::engine) fn note_reserved_below(&self, end: u64) {
-        self.keys_final_below.iter().for_each(|below| _ = below.fetch_max(end, Relaxed));
+        if let Some(below) = &self.keys_final_below {
+            below.fetch_max(end, Relaxed);
+        }
     }
 
     /// A snowflake ID's time in Unix milliseconds, and its other fields by name.
@@ -289,7 +264,10 @@ impl TagState {
         let (date, sequence) = match calendar {
             None if format.is_none() => return Err(Error::NoFields),
             Some(calendar) if !calendar.has_date(id) => return Err(Error::NotASerial),
-            Some(calendar) => (Some(calendar.split(id).0), calendar.split(id).1),
+            Some(calendar) => {
+                let (date, sequence) = calendar.split(id);
+                (Some(date), sequence)
+            }
             None => (None, id),
         };
         Ok(Serial { date, sequence, text: self.format(suffix).map(|format| format.write(id)) })
@@ -298,27 +276,14 @@ impl TagState {
     /// What turns the IDs of the tag or the member called `name` into tokens. For drawn IDs, take
     /// the state after the draw: an earlier one may lack their key.
     pub fn codec(&self, name: &str) -> Result<Arc<TokenCodec>, Error> {
-        Ok(match self.tokens.as_ref().ok_or(Error::NoTokens)?.as_ref().map_err(Error::clone)? {
-            Tokens::OfTag(codec) => codec.clone(),
-            Tokens::OfMembers(key) => {
-                codec(&self.definition, &self.settings, key.as_deref(), name).into()
-            }
-        })
+        match &self.tokens {
+            None => Err(Error::NoTokens),
+            Some(Err(error)) => Err(error.clone()),
+            Some(Ok(tokens)) => Ok(tokens.codec(name, &self.definition, &self.settings)),
+        }
     }
 
     fn is_key_final(&self, id: u64) -> bool {
         self.keys_final_below.as_ref().is_none_or(|below| id < below.load(Relaxed))
     }
-}
-
-fn codec(
-    definition: &Definition,
-    settings: &TagSettings,
-    key: Option<&Key>,
-    name: &str,
-) -> TokenCodec {
-    let made = settings.token.as_ref().and_then(|token| {
-        TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, name)
-    });
-    made.expect("it has a method, and resolving has checked that the method has its key")
 }

@@ -10,24 +10,24 @@ pub const MAX_STORES: usize = u64::BITS as usize;
 pub struct StoreSet(u64);
 
 impl StoreSet {
-    /// Whether the store is in the set.
     pub fn contains(self, index: usize) -> bool {
         self.0 >> index & 1 == 1
     }
 
-    /// Whether the set has no store.
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
 
-    /// Whether a store is in both sets.
     pub fn overlaps(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 
-    /// Adds the store, or removes it if `member` is false.
-    pub fn set(&mut self, index: usize, member: bool) {
-        self.0 = self.0 & !(1 << index) | u64::from(member) << index;
+    pub fn set(&mut self, index: usize, is_in_set: bool) {
+        if is_in_set {
+            self.0 |= 1 << index;
+        } else {
+            self.0 &= !(1 << index);
+        }
     }
 
     /// The indices of the stores, rising.
@@ -39,9 +39,12 @@ impl StoreSet {
     /// first.
     pub fn route<'a>(patterns: impl Iterator<Item = &'a [Pattern]>, tag: &str) -> Self {
         let mut route = Self::default();
-        patterns
-            .enumerate()
-            .for_each(|(index, patterns)| route.set(index, any_matches(patterns, tag)));
-        Self(route.0.max(1))
+        for (index, patterns) in patterns.enumerate() {
+            route.set(index, any_matches(patterns, tag));
+        }
+        if route.is_empty() {
+            route.set(0, true);
+        }
+        route
     }
 }

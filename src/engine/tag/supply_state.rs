@@ -42,25 +42,40 @@ pub struct Pending {
 }
 
 impl SupplyState {
-    /// What is pending, if anything is.
     pub fn pending(&self) -> Option<&Pending> {
         self.pending.as_deref()
     }
 
-    /// Changes what is pending, and frees its memory once nothing is.
+    /// Changes what is pending. Its box is allocated when the first thing is, and freed when nothing is.
     pub fn update<T>(&mut self, change: impl FnOnce(&mut Pending) -> T) -> T {
-        let mut fresh = Pending::default();
-        let result = change(self.pending.as_deref_mut().unwrap_or(&mut fresh));
-        self.pending.take_if(|pending| pending.is_empty());
-        if !fresh.is_empty() {
-            self.pending = Some(fresh.into());
+        match &mut self.pending {
+            Some(pending) => {
+                let result = change(pending);
+                if pending.is_empty() {
+                    self.pending = None;
+                }
+                result
+            }
+            None => {
+                let mut pending = Pending::default();
+                let result = change(&mut pending);
+                if !pending.is_empty() {
+                    self.pending = Some(Box::new(pending));
+                }
+                result
+            }
         }
-        result
     }
 
     /// Why the last round failed, while the refill is still at work.
     pub fn fault(&self) -> Option<Error> {
         self.pending()?.fault.as_deref().cloned()
+    }
+
+    /// The halt that a report's last reading found, unless it may have been lifted since.
+    pub fn read_halt(&self) -> Option<Error> {
+        let (epoch, halt) = self.pending()?.read_halt.as_deref()?;
+        (*epoch == self.epoch).then(|| halt.clone())
     }
 
     /// Completes at the next call of [`SupplyState::wake_waiters`], even if it is polled only later.
@@ -92,7 +107,13 @@ impl SupplyState {
         self.wake_waiters();
     }
 
-    /// What is known of the store with this index.
+    /// What is known of the store with this index, which may be nothing.
+    pub fn known_of(&self, store: usize) -> StoreHistory {
+        let known = self.histories.iter().find(|history| history.store() == store);
+        known.copied().unwrap_or_else(|| StoreHistory::new(store))
+    }
+
+    /// The history of the store with this index, to add to it.
     pub fn history(&mut self, store: usize) -> &mut StoreHistory {
         let known = self.histories.iter().position(|history| history.store() == store);
         let at = known.unwrap_or_else(|| {
@@ -104,7 +125,9 @@ impl SupplyState {
 
     /// Notes that the generator has no IDs from any store.
     pub fn hold_nothing(&mut self) {
-        self.histories.iter_mut().for_each(|history| history.holds_ids = false);
+        for history in &mut self.histories {
+            history.holds_ids = false;
+        }
     }
 
     /// What is known of each store that has been read.
