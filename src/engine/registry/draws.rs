@@ -1,4 +1,6 @@
 //! Many draws of single IDs from strict tags and members, which a caller sends together and waits for once.
+//!
+//! They become one pipeline, which finds a family once for all its members.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,9 +36,8 @@ pub struct Drawn<'a> {
 }
 
 impl<'a> Draws<'a> {
-    /// None yet, with room for this many.
-    pub(super) fn new(editor: &'a Editor, supply: &'a Supply, room: usize) -> Self {
-        let pipeline = Pipeline::expecting(room);
+    pub(super) fn new(editor: &'a Editor, supply: &'a Supply, expected: usize) -> Self {
+        let pipeline = Pipeline::expecting(expected);
         Self { editor, supply, pipeline, family: None, has_all_names: None }
     }
 
@@ -63,7 +64,8 @@ impl<'a> Draws<'a> {
         }
         let is_known = self.family.as_ref().is_some_and(|it| Arc::ptr_eq(it, &source.tag));
         if source.member.is_some() && !is_known {
-            (self.family, self.has_all_names) = (Some(source.tag), None);
+            self.family = Some(source.tag);
+            self.has_all_names = None;
         }
         true
     }
@@ -71,9 +73,12 @@ impl<'a> Draws<'a> {
     /// Queues the draws, unless there are none. The future waits for their answers.
     pub fn send(self) -> Option<impl Future<Output = Drawn<'a>> + Send + use<'a>> {
         let Self { editor, supply, pipeline, .. } = self;
-        let pipeline = pipeline.store().is_some().then(|| Arc::new(pipeline))?;
-        let ticket = supply.queue_all(pipeline.clone());
-        Some(async move { Drawn { editor, supply, pipeline, answers: ticket.answers().await } })
+        if pipeline.tags().is_empty() {
+            return None;
+        }
+        let pipeline = Arc::new(pipeline);
+        let pending = supply.queue_all(pipeline.clone());
+        Some(async move { Drawn { editor, supply, pipeline, answers: pending.answers().await } })
     }
 }
 
@@ -98,17 +103,19 @@ impl<'a> Drawn<'a> {
     ) -> Vec<(Source, DrawRequest, impl Future<Output = Result<Done, Error>> + Send + use<'a>)>
     {
         let Self { editor, supply, pipeline, mut answers } = self;
-        let requests = pipeline.sources().zip(pipeline.operations()).enumerate();
-        let resume = |(index, (source, operation)): (usize, (Source, Operation))| {
+        let mut each = Vec::with_capacity(pipeline.operations().count());
+        for (index, (source, operation)) in
+            pipeline.sources().zip(pipeline.operations()).enumerate()
+        {
             let Operation::Draw(request) = operation else { unreachable!("all are draws") };
             let answer = match &mut answers {
                 Ok(answers) => answers[index].take().unwrap_or(Err(Error::Closing.into())),
                 Err(error) => Err(error.clone().into()),
             };
             let begun = Begun::answered(source.clone(), operation, answer);
-            (source, request, begun.finish(editor, supply))
-        };
-        requests.map(resume).collect()
+            each.push((source, request, begun.finish(editor, supply)));
+        }
+        each
     }
 }
 

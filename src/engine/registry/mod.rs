@@ -89,7 +89,8 @@ impl Registry {
     /// Opens the stores, reads their tags, and checks the declared tags against them. A shared store
     /// that is down is no error. The node runs for as long as the returned tasks are kept.
     pub async fn start(&self) -> Result<JoinSet<()>, StartError> {
-        let (catalog, count) = (&self.catalog, self.catalog.routes.stores().len());
+        let catalog = &self.catalog;
+        let count = catalog.routes.stores().len();
         let mut watchers: Vec<_> = (0..count)
             .map(|index| Watcher::new(self.editor.clone(), index, self.stops_old_nodes))
             .collect();
@@ -193,7 +194,7 @@ impl Registry {
     pub async fn find(&self, name: &str) -> Result<Option<Source>, Error> {
         match self.known_member(name) {
             None => editor::find(&self.editor, name).await,
-            member => Ok(member),
+            Some(member) => Ok(Some(member)),
         }
     }
 
@@ -221,11 +222,10 @@ impl Registry {
     /// Finds a tag or a member that may issue IDs. It creates a tag if `auto_create` allows, unless
     /// tokens are wanted: a tag that first use makes has none, so it would be made only to be refused.
     pub async fn open_to_draw(&self, name: &str, with_tokens: bool) -> Result<Source, Error> {
-        let source = match with_tokens {
-            true => self.open(name).await?,
-            false => self.open_or_create(name).await?,
-        };
-        source.check_open().map(|()| source)
+        let source =
+            if with_tokens { self.open(name).await? } else { self.open_or_create(name).await? };
+        source.check_open()?;
+        Ok(source)
     }
 
     /// The strict tag or the member of this name, if [`Registry::begin`] would queue `operation` for
@@ -257,7 +257,10 @@ impl Registry {
             // In a store that may have forgotten tags, setting is how a declared one comes back.
             // So only an outage is a reason to stop here.
             Err(error) if matches!(operation, Operation::Set(_)) && !error.is_transient() => {
-                self.catalog.tags.family_of(name).map_or(Ok(None), |_| Err(error))?
+                if self.catalog.tags.family_of(name).is_some() {
+                    return Err(error);
+                }
+                None
             }
             found => found?,
         };
@@ -369,7 +372,6 @@ impl Registry {
         answer(&tag.state()).result
     }
 
-    /// Whether the tag is one of the declared ones.
     pub fn is_declared(&self, name: &str) -> bool {
         self.catalog.is_declared(name)
     }
@@ -387,25 +389,29 @@ impl Registry {
     /// Like [`Registry::report`], for a tag or a member, after asking its stores. It also returns the
     /// highest mark that they gave: for a snowflake tag, that of this node's worker number.
     pub async fn report_afresh(&self, source: &Source) -> (TagReport, Option<u64>) {
-        let (catalog, tag) = (&*self.catalog, &*source.tag);
+        let catalog = &*self.catalog;
+        let tag = &*source.tag;
         let Some(member) = &source.member else {
             let mark = read_marks(catalog, tag, self.report(tag).worker).await;
             return (self.report(tag), mark);
         };
-        let read = self.begin(source.clone(), Operation::Read).await.ok();
-        // A name that was purged looks like a member until the store has been asked.
-        let read = read.filter(|done| done.source.is_some());
-        let mark = read.map(|done| done.last.map(|last| (last + 1) as u64));
-        // A member that was never used has no mark, and so begins at its family's floor.
-        (report_on_member(catalog, tag, member, mark.map(|mark| mark.unwrap_or(0))), mark.flatten())
+        match self.begin(source.clone(), Operation::Read).await {
+            Ok(Done { source: Some(_), last, .. }) => {
+                let mark = last.map(|last| (last + 1) as u64);
+                // A member that was never used has no mark, and so begins at its family's floor.
+                (report_on_member(catalog, tag, member, Some(mark.unwrap_or(0))), mark)
+            }
+            // A name that was purged looks like a member until the store has been asked.
+            Ok(Done { source: None, .. }) | Err(_) => {
+                (report_on_member(catalog, tag, member, None), None)
+            }
+        }
     }
 
-    /// The names of the stores that hold the tag.
     pub fn store_names(&self, tag: &Tag) -> Vec<&str> {
         tag.route().iter().map(|index| self.catalog.routes.store(index).name()).collect()
     }
 
-    /// How each store is doing.
     pub fn store_reports(&self) -> Vec<StoreReport> {
         self.catalog.routes.stores().map(StoreReport::of).collect()
     }

@@ -24,7 +24,8 @@ pub async fn fields(editor: &Editor, key: &str, most: usize) -> Result<Vec<Strin
     let catalog = &editor.catalog;
     catalog.check_listed()?;
     learn_new_families(catalog).await;
-    let (prefix, mut names) = (field_name(key, ""), BTreeSet::new());
+    let prefix = field_name(key, "");
+    let mut names = BTreeSet::new();
     if let Some(family) = catalog.tags.family_of(&prefix) {
         let tag = catalog.tags.get(family.as_bytes()).ok_or(Error::JustChanged)?;
         if !tag.is_dropped() {
@@ -41,7 +42,9 @@ pub async fn fields(editor: &Editor, key: &str, most: usize) -> Result<Vec<Strin
             Some(tag) if tag.state().settings.is_family => {
                 names.extend(list_members(catalog, &tag, &name, most).await?);
             }
-            Some(_) => drop(names.insert(name.to_string())),
+            Some(_) => {
+                names.insert(name.to_string());
+            }
             None => {}
         }
         from = Bound::Excluded(name);

@@ -10,7 +10,9 @@ use crate::engine::editor::{self, Asker, Editor};
 use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
 use crate::engine::readiness::{is_blank, last_of_unused};
-use crate::engine::supply::{Answer, Operation, Supply, Ticket, draw_ids, last_value};
+use crate::engine::supply::{
+    CounterAnswer, Operation, PendingAnswers, Supply, draw_ids, last_value,
+};
 
 /// How often a name is looked up again. Each time means that a tag was just created or altered.
 const LOOK_UPS: usize = 8;
@@ -31,15 +33,15 @@ pub struct Begun<'a> {
     name: SmolStr,
     source: Option<Source>,
     operation: Operation,
-    progress: Progress<'a>,
+    queueing: Queueing<'a>,
 }
 
 #[derive(Default)]
-enum Progress<'a> {
+enum Queueing<'a> {
     #[default]
     NotQueued,
-    Queued(Ticket<'a>),
-    Answered(Result<Answer, Box<Error>>),
+    Queued(PendingAnswers<'a>),
+    Answered(Result<CounterAnswer, Box<Error>>),
 }
 
 /// The strict tag or the member of this name, if `operation` would be queued for it. It asks no store.
@@ -53,13 +55,16 @@ pub fn queued_source(catalog: &Catalog, name: &str, operation: Operation) -> Opt
 /// changes its definition. Nor does reading a blank one, since only its definition shows that.
 fn is_queued(source: &Source, operation: Operation) -> bool {
     let state = source.tag.state();
-    let counts = match operation {
-        _ if source.member.is_some() => true,
-        _ if state.settings.is_family => false,
-        Operation::Read => !state.is_blank(),
-        other => other.draws_or_reads(),
+    let suits_a_batch = if source.member.is_some() {
+        true
+    } else if state.settings.is_family {
+        false
+    } else if operation == Operation::Read {
+        !state.is_blank()
+    } else {
+        matches!(operation, Operation::Draw(_))
     };
-    state.settings.is_strict && counts && state.check_open().is_ok()
+    state.settings.is_strict && suits_a_batch && state.check_open().is_ok()
 }
 
 impl<'a> Begun<'a> {
@@ -71,41 +76,39 @@ impl<'a> Begun<'a> {
         source: Option<Source>,
         operation: Operation,
     ) -> Self {
-        let begin = |source: &Source| match check_value(
-            &source.tag.state().settings,
-            operation,
-            &editor.catalog,
-        ) {
-            Err(error) => Progress::Answered(Err(error.into())),
-            Ok(()) if is_queued(source, operation) => {
-                Progress::Queued(supply.queue(source, operation))
+        let mut queueing = Queueing::NotQueued;
+        if let Some(source) = &source {
+            if let Err(error) =
+                check_value(&source.tag.state().settings, operation, &editor.catalog)
+            {
+                queueing = Queueing::Answered(Err(error.into()));
+            } else if is_queued(source, operation) {
+                queueing = Queueing::Queued(supply.queue(source, operation));
             }
-            Ok(()) => Progress::NotQueued,
-        };
-        let progress = source.as_ref().map(begin).unwrap_or_default();
-        Self { name: name.into(), source, operation, progress }
+        }
+        Self { name: name.into(), source, operation, queueing }
     }
 
     /// A request that was queued as part of a pipeline, and has this answer.
     pub fn answered(
         source: Source,
         operation: Operation,
-        answer: Result<Answer, Box<Error>>,
+        answer: Result<CounterAnswer, Box<Error>>,
     ) -> Self {
-        let progress = Progress::Answered(answer);
-        Self { name: source.name().into(), source: Some(source), operation, progress }
+        let queueing = Queueing::Answered(answer);
+        Self { name: source.name().into(), source: Some(source), operation, queueing }
     }
 
     /// Waits for the outcome.
     pub async fn finish(mut self, editor: &Editor, supply: &'a Supply) -> Result<Done, Error> {
         let with_ids =
-            |Answer { last, ids }| (last, Ids::from_template(ids, IdTemplate::default()));
+            |CounterAnswer { last, ids }| (last, Ids::from_template(ids, IdTemplate::default()));
         for _ in 0..LOOK_UPS {
-            let outcome = match std::mem::take(&mut self.progress) {
-                Progress::Queued(ticket) => ticket.answer().await.map(with_ids),
-                Progress::Answered(answer) => answer.map(with_ids).map_err(|error| *error),
+            let outcome = match std::mem::take(&mut self.queueing) {
+                Queueing::Queued(pending) => pending.answer().await.map(with_ids),
+                Queueing::Answered(answer) => answer.map(with_ids).map_err(|error| *error),
                 // These are rare or slow, and would make every queued request's future large.
-                Progress::NotQueued => Box::pin(self.without_queue(editor, supply)).await,
+                Queueing::NotQueued => Box::pin(self.without_queue(editor, supply)).await,
             };
             match outcome {
                 Ok((last, ids)) => return Ok(Done { source: self.source, last, ids }),
@@ -124,7 +127,8 @@ impl<'a> Begun<'a> {
         editor: &Editor,
         supply: &Supply,
     ) -> Result<(Option<i64>, Ids), Error> {
-        let (name, source) = (&*self.name, self.source.as_ref());
+        let name = &*self.name;
+        let source = self.source.as_ref();
         let live = source.filter(|source| !source.tag.is_dropped());
         let last = match (self.operation, source) {
             (Operation::Read, _) if live.is_none() => None,
@@ -145,7 +149,8 @@ impl<'a> Begun<'a> {
                     Err(Error::InDoubt { .. }) => Some(0),
                     last => last?,
                 };
-                editor::set(editor, name, value, Asker::Admin).await.map(|()| last)?
+                editor::set(editor, name, value, Asker::Admin).await?;
+                last
             }
             // The floor rises even if this node is further on, since another may not be.
             (Operation::Import(value), _) => {
@@ -155,24 +160,28 @@ impl<'a> Begun<'a> {
                     }
                     last => last?,
                 };
-                editor::set(editor, name, value, Asker::Program).await.map(|()| last)?
+                editor::set(editor, name, value, Asker::Program).await?;
+                last
             }
             (Operation::SetIfNew(_) | Operation::Start { .. }, Some(_)) if live.is_none() => {
                 return Err(Error::Dropped);
             }
-            (Operation::SetIfNew(_) | Operation::Start { .. }, Some(it))
-                if !is_blank(editor, &it.tag).await? =>
+            (Operation::SetIfNew(_) | Operation::Start { .. }, Some(source))
+                if !is_blank(editor, &source.tag).await? =>
             {
                 Some(0)
             }
             (Operation::SetIfNew(value), _) => {
-                (!editor::set_if_new(editor, name, value).await?).then_some(0)
+                let was_new = editor::set_if_new(editor, name, value).await?;
+                if was_new { None } else { Some(0) }
             }
             (Operation::Start { first, last }, _) => {
-                (!editor::start(editor, name, first, last).await?).then_some(0)
+                let was_new = editor::start(editor, name, first, last).await?;
+                if was_new { None } else { Some(0) }
             }
             (Operation::Advance(id, asker), _) => {
-                editor::advance(editor, name, id, asker).await.map(|()| None)?
+                editor::advance(editor, name, id, asker).await?;
+                None
             }
         };
         Ok((last, Ids::from_runs(std::iter::empty())))
@@ -181,17 +190,17 @@ impl<'a> Begun<'a> {
 
 /// One below the next ID of a tag, strict or not. `None` if it is blank.
 async fn read(
-    tag: Option<&Source>,
+    source: Option<&Source>,
     editor: &Editor,
     supply: &Supply,
 ) -> Result<Option<i64>, Error> {
-    match tag {
-        None => Ok(None),
-        Some(source) if is_blank(editor, &source.tag).await? => Ok(None),
-        Some(tag) if is_queued(tag, Operation::Read) => {
-            Ok(supply.queue(tag, Operation::Read).answer().await?.last)
-        }
-        Some(tag) => last_of_loose(editor, tag).await.map(Some),
+    let Some(source) = source else { return Ok(None) };
+    if is_blank(editor, &source.tag).await? {
+        Ok(None)
+    } else if is_queued(source, Operation::Read) {
+        Ok(supply.queue(source, Operation::Read).answer().await?.last)
+    } else {
+        last_of_loose(editor, source).await.map(Some)
     }
 }
 
@@ -209,8 +218,10 @@ fn check_value(
     operation: Operation,
     catalog: &Catalog,
 ) -> Result<(), Error> {
+    if !settings.is_family && settings.calendar.is_none() {
+        return Ok(());
+    }
     match operation {
-        _ if !settings.is_family && settings.calendar.is_none() => Ok(()),
         Operation::Draw(_) | Operation::Read => Ok(()),
         Operation::Advance(id, _) => settings.check_position(id, catalog.clock.unix_ms()),
         Operation::Set(id)

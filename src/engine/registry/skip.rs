@@ -34,22 +34,23 @@ pub async fn skip(
         if store.header_says(|header| header.losses.can_leave_doubt()) {
             probed.map_err(|error| store_error(store, &error))?;
             let plan = SkipPlan::new(store, tags, ids, WithoutDoubt::DoesNothing).await;
-            plans.push((store, plan.map_err(|error| typed(store, error))?));
+            plans.push((store, plan.map_err(|error| request_error(store, error))?));
         }
     }
     let has_answered = plans.iter().any(|(_, plan)| !plan.is_empty());
     let mut skipped = Skipped::default();
     for (store, plan) in plans {
         if !dry_run && !plan.is_empty() {
-            let entry = Entry::begin(|| Some(line(store, tags, ids)));
-            let is_written = plan.write(store).await.map_err(|error| typed(store, error))?;
+            let entry = Entry::begin(|| Some(journal_line(store, tags, ids)));
+            let is_written =
+                plan.write(store).await.map_err(|error| request_error(store, error))?;
             entry.end(is_written);
             if !is_written {
                 return Err(busy(store));
             }
         }
         if !dry_run {
-            plan.move_leafs_rows(store).await.map_err(|error| typed(store, error))?;
+            plan.move_leafs_rows(store).await.map_err(|error| request_error(store, error))?;
         }
         skipped.needs_general_skip |= plan.effects.open_after > 0;
         skipped.moved.extend(plan.effects.moved.into_iter().map(|(name, _)| name));
@@ -71,7 +72,7 @@ pub async fn skip(
     Ok(skipped)
 }
 
-fn line(store: &Store, tags: &Pattern, ids: u64) -> Line {
+fn journal_line(store: &Store, tags: &Pattern, ids: u64) -> Line {
     let new = vec![("ids", ids.to_string()), ("store", store.name().into())];
     Line {
         tag: tags.text().into(),
@@ -83,7 +84,7 @@ fn line(store: &Store, tags: &Pattern, ids: u64) -> Line {
 }
 
 /// The error for a request. Maintenance words its errors for an operator, and may name hosts in them.
-fn typed(store: &Store, error: anyhow::Error) -> Error {
+fn request_error(store: &Store, error: anyhow::Error) -> Error {
     if let Some(error) = error.downcast_ref::<Error>() {
         return error.clone();
     }

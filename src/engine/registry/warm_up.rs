@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use crate::engine::catalog::log_error;
 use crate::engine::editor::{Editor, open_tag, write_declared};
+use crate::engine::error::Error;
 use crate::engine::supply::wait_for_reserve;
 
 /// Tags that are worked on together, so that they share commits.
@@ -23,7 +24,6 @@ pub struct WarmUp {
 }
 
 impl WarmUp {
-    /// The node is not ready at first.
     pub fn new(editor: Arc<Editor>) -> Arc<Self> {
         Self { editor, ready: false.into() }.into()
     }
@@ -68,23 +68,22 @@ impl WarmUp {
     /// Writes each tag's settings, and waits for its first reservation, unless it is strict or blank. Returns
     /// the tags that still wait for a store.
     pub async fn warm(&self, names: Vec<String>) -> Vec<String> {
-        let warm = |name: String| async move {
-            let result = async {
-                write_declared(&self.editor, &name).await?;
-                let tag = open_tag(&self.editor, &name).await?;
-                let needs_none = tag.state().settings.is_strict || tag.is_blank();
-                if needs_none { Ok(()) } else { wait_for_reserve(&tag).await }
-            }
-            .await;
-            let waiting = result.as_ref().is_err_and(|error| error.is_transient());
+        let each = |name: String| async move {
+            let result = self.warm_tag(&name).await;
+            let waiting = result.as_ref().is_err_and(Error::is_transient);
             log_error(&name, result);
             waiting.then_some(name)
         };
-        stream::iter(names)
-            .map(warm)
-            .buffer_unordered(AT_ONCE)
-            .filter_map(std::future::ready)
-            .collect()
-            .await
+        let results = stream::iter(names).map(each).buffer_unordered(AT_ONCE);
+        results.filter_map(std::future::ready).collect().await
+    }
+
+    async fn warm_tag(&self, name: &str) -> Result<(), Error> {
+        write_declared(&self.editor, name).await?;
+        let tag = open_tag(&self.editor, name).await?;
+        if tag.state().settings.is_strict || tag.is_blank() {
+            return Ok(());
+        }
+        wait_for_reserve(&tag).await
     }
 }

@@ -12,7 +12,7 @@ use crate::engine::catalog::Catalog;
 use crate::engine::definition::{Stage, StoredTag};
 use crate::engine::records::write_tag;
 use crate::engine::store::{self, ATTEMPTS, Slot};
-use crate::engine::tag::{StoreHistory, Tag};
+use crate::engine::tag::{Reserved, Tag};
 
 /// Tags that are worked on together, so that they share commits.
 const AT_ONCE: usize = 512;
@@ -49,13 +49,8 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
     let Some((slot, unused)) = tag.generator.with(&tag.state().settings).close() else {
         return Ok(());
     };
-    let ends_here = |history: &StoreHistory| {
-        let last = history.reserved.filter(|last| (last.slot, last.end) == (slot, unused.end));
-        Some((catalog.routes.store(history.store()), last.filter(|_| history.holds_ids)?))
-    };
-    let Some((store, last)) = tag.supply.lock().histories().iter().find_map(ends_here) else {
-        return Ok(());
-    };
+    let Some((index, last)) = reservation_ending_at(tag, slot, unused.end) else { return Ok(()) };
+    let store = catalog.routes.store(index);
     for _ in 0..ATTEMPTS {
         let loaded = store.load(&tag.name).await?;
         let Ok(mut stored) = StoredTag::of(&loaded.record) else { break };
@@ -67,16 +62,30 @@ async fn give_back(catalog: &Catalog, tag: &Tag) -> store::Result<()> {
             && stored.definition.resolve(loaded.shared).is_ok_and(|settings| !settings.is_strict)
             && !last.has_fallen(store)
             && store.roster().lost_of(&tag.name).is_none();
-        let counts = slot == Slot::Segment;
-        let to = unused.start.max(if counts { stored.definition.floor } else { 0 });
+        let is_segment = slot == Slot::Segment;
+        let to = unused.start.max(if is_segment { stored.definition.floor } else { 0 });
         if !is_sound || loaded.mark(slot) != Some(unused.end) || to >= unused.end {
             break;
         }
-        if !counts || !loaded.shared || stored.lowered_from >= unused.end {
+        if !is_segment || !loaded.shared || stored.lowered_from >= unused.end {
             return store.give_back(&loaded, slot, to..unused.end).await;
         }
         stored.lowered_from = unused.end;
         write_tag(store, &loaded, &stored).await?;
     }
     Ok(())
+}
+
+/// The last reservation in a store from which the tag holds IDs, if it ends here, with that store's index.
+fn reservation_ending_at(tag: &Tag, slot: Slot, end: u64) -> Option<(usize, Reserved)> {
+    for history in tag.supply.lock().histories() {
+        if let Some(last) = history.reserved
+            && history.holds_ids
+            && last.slot == slot
+            && last.end == end
+        {
+            return Some((history.store(), last));
+        }
+    }
+    None
 }

@@ -1,5 +1,14 @@
 //! Keeps the tags supplied with IDs: refills, the requests that wait for them, and giving back. `strict`
 //! serves the tags that keep no reserve.
+//!
+//! A refill and a strict draw take the same steps:
+//!
+//! | Step | A refill | A strict draw |
+//! |---|---|---|
+//! | Prepare the tag, with `readiness` | Before each reservation | Once, for as long as the fence holds |
+//! | Plan | The generator picks a range | The requests for each name become one add |
+//! | Commit | `Store::reserve`, with the other refills that wait | `Store::add` |
+//! | Deliver | The range goes to the generator | Each pipeline gets its answers |
 
 mod give_back;
 mod refill;
@@ -13,7 +22,7 @@ use futures_util::future::join_all;
 use give_back::give_all_back;
 use parking_lot::Mutex;
 use refill::Refill;
-pub use strict::{Answer, Answers, Operation, Pipeline, Ticket};
+pub use strict::{Answers, CounterAnswer, Operation, PendingAnswers, Pipeline};
 use strict::{WriteQueue, Writer};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -48,14 +57,14 @@ impl Supply {
     }
 
     /// Queues a request to a strict tag or a member, for its store's next batch.
-    pub fn queue(&self, source: &Source, operation: Operation) -> Ticket<'_> {
+    pub fn queue(&self, source: &Source, operation: Operation) -> PendingAnswers<'_> {
         let mut pipeline = Pipeline::default();
         pipeline.push(&source.tag, source.suffix(), operation);
         self.queue_all(pipeline.into())
     }
 
     /// Queues a pipeline that has at least one request.
-    pub fn queue_all(&self, pipeline: Arc<Pipeline>) -> Ticket<'_> {
+    pub fn queue_all(&self, pipeline: Arc<Pipeline>) -> PendingAnswers<'_> {
         self.queues[pipeline.store().expect("it has a request")].push(pipeline)
     }
 
@@ -67,22 +76,23 @@ impl Supply {
     /// The task that runs the writers, and starts a refill for each tag that asks. Dropping it ends
     /// them all. It panics if one of them does, since its tags would otherwise wait for ever.
     pub fn run(&self) -> impl Future<Output = ()> + use<> {
-        let (editor, running) = (self.editor.clone(), self.running.clone());
+        let editor = self.editor.clone();
+        let running = self.running.clone();
         let mut requests = self.requests.lock().take().expect("an engine is started once");
         let queues = self.queues.clone();
         async move {
-            let mut refills = JoinSet::new();
+            let mut tasks = JoinSet::new();
             for (index, queue) in queues.into_iter().enumerate() {
-                refills
-                    .spawn(running.track_future(Writer::new(editor.clone(), index, queue).run()));
+                let writer = Writer::new(editor.clone(), index, queue);
+                tasks.spawn(running.track_future(writer.run()));
             }
             loop {
                 tokio::select! {
                     biased;
-                    Some(ended) = refills.join_next() => pass_on_panic(ended),
+                    Some(ended) = tasks.join_next() => pass_on_panic(ended),
                     Some(tag) = requests.recv() => {
                         let refill = Refill { editor: editor.clone(), tag };
-                        refills.spawn(running.track_future(refill.run()));
+                        tasks.spawn(running.track_future(refill.run()));
                     }
                 }
             }
@@ -93,7 +103,9 @@ impl Supply {
     /// answered. If one did not, or if this is cut short, what is left becomes a gap.
     pub async fn close(&self) -> bool {
         self.editor.catalog.refills.close();
-        self.queues.iter().for_each(|queue| queue.wake());
+        for queue in &self.queues {
+            queue.wake();
+        }
         self.running.close();
         if timeout(REFILLS_END_WITHIN, self.running.wait()).await.is_err() {
             warn!("a store is not answering; the IDs in reserve become a gap");

@@ -12,7 +12,7 @@ use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
 use crate::engine::readiness::{Preparer, Purpose, Reading};
 use crate::engine::store::{ATTEMPTS, Reservation, Slot};
-use crate::engine::tag::{Reserved, Tag, TagState};
+use crate::engine::tag::{Reserved, Tag};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
@@ -38,10 +38,10 @@ impl Refill {
                 (supply.update(|pending| std::mem::take(&mut pending.demand)), supply.epoch)
             };
             let retry_now = self.editor.catalog.refills.next_retry();
-            let again = match self.round(demand).await {
-                Ok(low) => {
+            let is_more_due = match self.round(demand).await {
+                Ok(is_more_due) => {
                     backoff = FIRST_BACKOFF;
-                    low
+                    is_more_due
                 }
                 Err(_) if self.tag.is_closing() => false,
                 Err(error) if error.is_transient() => {
@@ -56,7 +56,7 @@ impl Refill {
                 }
             };
             self.tag.supply.lock().end_round(self.editor.catalog.clock.monotonic());
-            if !again && self.tag.trigger.finish() {
+            if !is_more_due && self.tag.trigger.finish() {
                 return;
             }
         }
@@ -90,44 +90,52 @@ impl Refill {
     /// Makes at most one reservation, in the first store that gives one. Returns whether more is
     /// due.
     async fn round(&self, demand: Demand) -> Result<bool, Error> {
-        let needs_none = |state: &TagState| state.settings.is_strict || state.is_purged;
-        if needs_none(&self.tag.state()) || !self.should_reserve(demand) {
+        let needs_none = {
+            let state = self.tag.state();
+            state.settings.is_strict || state.is_purged
+        };
+        if needs_none || !self.should_reserve(demand) {
             return Ok(false);
         }
         let mut errors = Vec::new();
         for index in self.tag.route().iter() {
             match self.reserve_from(index, demand).await {
-                Ok(low) => return Ok(low),
+                Ok(is_more_due) => return Ok(is_more_due),
                 Err(error) => errors.push(error),
             }
         }
         // If any store may yet answer, the client should try again.
-        Err(errors
-            .into_iter()
-            .min_by_key(|error| !error.is_transient())
-            .expect("a route has a store"))
+        let reported = errors.iter().position(Error::is_transient).unwrap_or(0);
+        Err(errors.swap_remove(reported))
     }
 
     /// Whether this round should reserve. A tag that can wait does so at the next whole second, so
     /// that busy tags share a commit.
     fn should_reserve(&self, demand: Demand) -> bool {
-        let (state, now) = (self.tag.state(), self.editor.catalog.clock.monotonic());
+        let state = self.tag.state();
+        let now = self.editor.catalog.clock.monotonic();
         let generator = self.tag.generator.with(&state.settings);
         let mut supply = self.tag.supply.lock();
         let next_beat = supply.pending().and_then(|pending| pending.next_beat);
         if generator.is_due(demand, self.tag.issued.get(), now) {
             return true;
         }
-        let nearly_due = generator.is_nearly_due();
-        if nearly_due && next_beat.is_none() {
-            let (beat, tag) = (Duration::from_secs(now.as_secs() + 1), Arc::downgrade(&self.tag));
-            supply.update(|pending| pending.next_beat = Some(beat));
-            tokio::spawn(async move {
-                sleep(beat - now).await;
-                tag.upgrade().inspect(Tag::request_refill);
-            });
+        if !generator.is_nearly_due() {
+            return false;
         }
-        nearly_due && next_beat.is_some_and(|beat| now >= beat)
+        if let Some(beat) = next_beat {
+            return now >= beat;
+        }
+        let beat = Duration::from_secs(now.as_secs() + 1);
+        supply.update(|pending| pending.next_beat = Some(beat));
+        let tag = Arc::downgrade(&self.tag);
+        tokio::spawn(async move {
+            sleep(beat - now).await;
+            if let Some(tag) = tag.upgrade() {
+                tag.request_refill();
+            }
+        });
+        false
     }
 
     /// Plans a reservation in one store, makes it, and publishes it. Returns whether more is due.
@@ -150,8 +158,8 @@ impl Refill {
         Err(busy(store))
     }
 
-    /// A write that waits for a locked row holds up the store's other writers. So after one has, the store is asked
-    /// first.
+    /// `None` if the swap has lost. A write that waits for a locked row holds up the store's other writers. So after
+    /// one has, the store is first asked whether the row is free.
     async fn reserve(
         &self,
         preparer: &Preparer<'_>,
@@ -159,8 +167,9 @@ impl Refill {
         slot: Slot,
         range: Range<u64>,
     ) -> Result<Option<Reservation>, Error> {
-        let (store, index) = (self.editor.catalog.routes.store(preparer.index), preparer.index);
-        let was_locked = self.tag.supply.lock().history(index).locked;
+        let index = preparer.index;
+        let store = self.editor.catalog.routes.store(index);
+        let was_locked = self.tag.supply.lock().known_of(index).locked;
         if was_locked {
             let unlocked = store.check_unlocked(&self.tag.name, slot).await;
             unlocked.map_err(|error| store_error(store, &error))?;
@@ -178,7 +187,8 @@ impl Refill {
         index: usize,
         demand: Demand,
     ) -> Result<Option<(Slot, Range<u64>)>, Error> {
-        let (routes, state) = (&self.editor.catalog.routes, self.tag.state());
+        let routes = &self.editor.catalog.routes;
+        let state = self.tag.state();
         routes.check_stripe(self.tag.route(), index)?;
         if state.settings.is_strict {
             return Ok(None);
@@ -187,27 +197,27 @@ impl Refill {
         }
         let loaded = &reading.loaded;
         let stripe = loaded.header().stripe;
-        let source = StoreMarks { marks: &loaded.record.marks, stripe, shared: loaded.shared };
-        let plan = self.tag.generator.with(&state.settings).plan(demand, source)?;
+        let marks = StoreMarks { marks: &loaded.record.marks, stripe, shared: loaded.shared };
+        let plan = self.tag.generator.with(&state.settings).plan(demand, marks)?;
         // Only a draw may end a tag's being blank, and not a refill that nobody waits for.
         Ok(if reading.is_blank() && demand.total == 0 { None } else { plan })
     }
 
     /// Hands a reservation to the generator. Returns whether more is due.
     fn publish(&self, reservation: Reservation, reading: &Reading, index: usize) -> bool {
-        let (slot, end, receipt) =
-            (reservation.slot(), reservation.range().end, reservation.receipt);
-        self.tag.supply.lock().history(index).reserved = Some(Reserved { slot, end, receipt });
+        let end = reservation.range().end;
+        let reserved = Reserved { slot: reservation.slot(), end, receipt: reservation.receipt };
+        self.tag.supply.lock().history(index).reserved = Some(reserved);
         let state = self.tag.state();
         let generator = self.tag.generator.with(&state.settings);
         state.note_reserved_below(generator.floor_at(end));
-        let low = generator.publish(reservation, reading.loaded.header().stripe);
+        let is_more_due = generator.publish(reservation, reading.loaded.header().stripe);
         self.tag.supply.lock().history(index).holds_ids = true;
         // A loss or a halt may have been noticed while the store's answer was on its way.
         if drop_unsafe_reserve(&self.editor.catalog.routes, &self.tag) {
             return true;
         }
         note_recovery(&self.tag);
-        low
+        is_more_due
     }
 }

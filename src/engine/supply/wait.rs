@@ -24,7 +24,7 @@ const EAGER_TRIES: u32 = 32;
 struct Wait<'a> {
     tries: u32,
     store_deadline: Option<Instant>,
-    /// Its place among those that wait for ticks, and when it gives up.
+    /// Its turn among those that wait for ticks, and when it gives up.
     in_queue: Option<(TickWaiter<'a>, Instant)>,
     for_clock: Duration,
 }
@@ -35,12 +35,14 @@ pub async fn draw_ids(tag: &Arc<Tag>, request: DrawRequest) -> Result<Ids, Error
     if let Ok(ids) = tag.try_draw(&tag.state(), request) {
         return Ok(ids);
     }
-    keep_trying(tag, request, |state, has_turn| match has_turn {
-        true => tag.draw_in_turn(state, request),
-        false => tag.try_draw(state, request),
-    })
-    .await
-    .inspect_err(|error| note_failure(tag, error))
+    let attempt = |state: &TagState, has_turn| {
+        if has_turn { tag.draw_in_turn(state, request) } else { tag.try_draw(state, request) }
+    };
+    let drawn = keep_trying(tag, request, attempt).await;
+    if let Err(error) = &drawn {
+        note_failure(tag, error);
+    }
+    drawn
 }
 
 /// Draws IDs if they are in memory. Otherwise it asks for a refill, and returns `None`, or the error
@@ -93,7 +95,7 @@ pub async fn wait_for_reserve(tag: &Arc<Tag>) -> Result<(), Error> {
             WithSettings::Segment(generator, settings) => generator.next_id(settings).is_some(),
             WithSettings::Snowflake(generator, settings) => generator.window(settings).is_some(),
         };
-        ready.then_some(()).ok_or(Stall::Refill)
+        if ready { Ok(()) } else { Err(Stall::Refill) }
     })
     .await
 }
@@ -171,25 +173,24 @@ impl<'a> Wait<'a> {
         self.count(tag);
         self.store_deadline = None;
         let time = if self.in_queue.is_some() { time } else { Duration::ZERO };
-        let (place, deadline) = self.in_queue.get_or_insert_with(|| {
+        let (waiter, deadline) = self.in_queue.get_or_insert_with(|| {
             let queue = tag.generator.tick_queue().expect("only a snowflake has ticks");
             let tick_ms = tag.state().settings.layout().map_or(0, |layout| layout.tick_ms);
-            (
-                queue.join(request.least()),
-                Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms),
-            )
+            let deadline = Instant::now() + TICKS_WAIT + Duration::from_millis(tick_ms);
+            (queue.join(request.least()), deadline)
         });
         if !time.is_zero() {
             sleep(time).await;
         }
         let in_time =
-            Instant::now() < *deadline && timeout_at(*deadline, place.turn()).await.is_ok();
-        in_time.then_some(()).ok_or(Error::Overloaded)
+            Instant::now() < *deadline && timeout_at(*deadline, waiter.turn()).await.is_ok();
+        if in_time { Ok(()) } else { Err(Error::Overloaded) }
     }
 
     async fn for_clock(&mut self, tag: &Tag, time: Duration, limit: Duration) -> Result<(), Error> {
         self.count(tag);
-        (self.in_queue, self.store_deadline) = (None, None);
+        self.in_queue = None;
+        self.store_deadline = None;
         self.for_clock += time;
         if self.for_clock > limit {
             return Err(Error::ClockStayedBehind);
@@ -199,7 +200,9 @@ impl<'a> Wait<'a> {
     }
 
     fn count(&mut self, tag: &Tag) {
-        tag.waits.add((self.tries == 0).into());
+        if self.tries == 0 {
+            tag.waits.add(1);
+        }
         self.tries = self.tries.saturating_add(1);
     }
 }

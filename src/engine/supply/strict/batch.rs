@@ -9,11 +9,11 @@ use foldhash::HashMap;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::Instant;
 
-use super::counter::Step;
+use super::counter::CounterStep;
 use super::locks::{CounterName, Locks};
-use super::pipeline::{Operation, Pipeline};
+use super::pipeline::{Operation, Origin, Pipeline};
 use super::preparations::{Preparation, Preparations};
-use super::queue::Waiting;
+use super::queue::WaitingPipeline;
 use crate::common::names::first_bytes;
 use crate::engine::catalog::{Catalog, check_clock};
 use crate::engine::error::Error;
@@ -29,9 +29,9 @@ const MOST_REQUESTS: usize = 8192;
 pub struct Batch {
     pub tags: Vec<BatchTag>,
     /// Sorted as the store wants them.
-    pub counters: Vec<Counter>,
-    pub steps: Vec<Step>,
-    /// The pipelines that were looked at, each at its place among those that wait.
+    pub counters: Vec<BatchCounter>,
+    pub steps: Vec<CounterStep>,
+    /// The pipelines that were looked at, in the order of those that wait.
     pub pipelines: Vec<Arc<Pipeline>>,
     /// When the first locked counter that has a request may be tried again.
     pub next_try: Option<Instant>,
@@ -41,7 +41,7 @@ pub struct Batch {
 pub struct BatchTag {
     pub tag: Arc<Tag>,
     pub preparation: Option<Preparation>,
-    /// What its requests wait to be prepared for, once one does.
+    /// What the tag must be prepared for, once a request waits for that.
     pub awaits: Option<Purpose>,
     /// Some of its requests are in the batch.
     pub is_in_batch: bool,
@@ -55,7 +55,7 @@ pub struct BatchTag {
 }
 
 /// The requests for one name, in their order.
-pub struct Counter {
+pub struct BatchCounter {
     /// An index into [`Batch::tags`].
     pub tag: usize,
     /// Its part of [`Batch::steps`].
@@ -69,12 +69,13 @@ struct Pick {
     rank: u32,
     first_bytes: u64,
     tag: u32,
-    place: u32,
-    index: u32,
+    /// Its [`Origin`], in half the size.
+    pipeline: u32,
+    request: u32,
 }
 
 /// What is done with one request.
-enum Verdict {
+enum Decision {
     Send,
     Wait,
     Refuse(Box<Error>),
@@ -94,19 +95,26 @@ pub struct BatchBuilder<'a> {
 }
 
 impl<'a> BatchBuilder<'a> {
-    /// Starts an empty batch for this store.
     pub fn new(
         catalog: &'a Catalog,
         store: &'a Store,
         preparations: &'a mut Preparations,
         locks: &'a Locks,
     ) -> Self {
-        let (batch, tags, picks) = Default::default();
-        Self { catalog, store, preparations, locks, now: Instant::now(), batch, tags, picks }
+        Self {
+            catalog,
+            store,
+            preparations,
+            locks,
+            now: Instant::now(),
+            batch: Batch::default(),
+            tags: HashMap::default(),
+            picks: Vec::new(),
+        }
     }
 
     /// Fills the batch from the pipelines, and answers the requests that are refused.
-    pub fn fill(mut self, pipelines: &mut [Waiting]) -> Batch {
+    pub fn fill(mut self, pipelines: &mut [WaitingPipeline]) -> Batch {
         for waiting in pipelines {
             if self.picks.len() >= MOST_REQUESTS {
                 break;
@@ -118,8 +126,9 @@ impl<'a> BatchBuilder<'a> {
         self.batch
     }
 
-    fn pick_from(&mut self, waiting: &mut Waiting) {
-        let (pipeline, place) = (waiting.pipeline.clone(), self.batch.pipelines.len() as u32);
+    fn pick_from(&mut self, waiting: &mut WaitingPipeline) {
+        let pipeline = waiting.pipeline.clone();
+        // The last request's tag: its index in the pipeline, and in the batch.
         let mut last = None;
         for (index, request) in pipeline.requests.iter().enumerate() {
             if waiting.is_answered(index) {
@@ -136,16 +145,15 @@ impl<'a> BatchBuilder<'a> {
             };
             let member = pipeline.member(request);
             match self.judge(tag, member, request.operation, waiting.number) {
-                Verdict::Wait => {}
-                Verdict::Refuse(error) => waiting.answer(index, Err(*error)),
-                Verdict::Send => {
-                    let (tag, index, first_bytes) = (
-                        tag as u32,
-                        index as u32,
-                        first_bytes(member.unwrap_or_default().as_bytes()),
-                    );
-                    self.picks.push(Pick { rank: 0, first_bytes, tag, place, index });
-                }
+                Decision::Wait => {}
+                Decision::Refuse(error) => waiting.answer(index, Err(*error)),
+                Decision::Send => self.picks.push(Pick {
+                    rank: 0,
+                    first_bytes: first_bytes(member.unwrap_or_default().as_bytes()),
+                    tag: tag as u32,
+                    pipeline: self.batch.pipelines.len() as u32,
+                    request: index as u32,
+                }),
             }
         }
         self.batch.pipelines.push(pipeline);
@@ -160,7 +168,9 @@ impl<'a> BatchBuilder<'a> {
         for (rank, index) in (0..).zip(by_name) {
             ranks[index] = rank;
         }
-        self.picks.iter_mut().for_each(|pick| pick.rank = ranks[pick.tag as usize]);
+        for pick in &mut self.picks {
+            pick.rank = ranks[pick.tag as usize];
+        }
         self.picks.sort_unstable_by_key(|pick| pick.prefix());
         for alike in self.picks.chunk_by_mut(|a, b| a.prefix() == b.prefix()) {
             alike.sort_unstable_by_key(|pick| (batch.member_at(pick.origin()), pick.origin()));
@@ -183,12 +193,13 @@ impl<'a> BatchBuilder<'a> {
         batch.counters.reserve(groups.len());
         batch.steps.reserve(self.picks.len());
         for picks in groups {
-            let (tag, start) = (picks[0].tag as usize, batch.steps.len());
-            for (place, index) in picks.iter().map(|pick| pick.origin()) {
-                let operation = batch.pipelines[place].requests[index].operation;
-                batch.steps.push(Step::new(operation, (place, index)));
+            let tag = picks[0].tag as usize;
+            let start = batch.steps.len();
+            for origin in picks.iter().map(|pick| pick.origin()) {
+                let operation = batch.pipelines[origin.pipeline].requests[origin.request].operation;
+                batch.steps.push(CounterStep::new(operation, origin));
             }
-            batch.counters.push(Counter { tag, steps: start..batch.steps.len() });
+            batch.counters.push(BatchCounter { tag, steps: start..batch.steps.len() });
             batch.tags[tag].is_in_batch = true;
         }
     }
@@ -198,8 +209,10 @@ impl<'a> BatchBuilder<'a> {
         if let Some(index) = self.tags.get(&tag.name) {
             return Arc::ptr_eq(&self.batch.tags[*index].tag, tag).then_some(*index);
         }
-        let (state, preparation) = (tag.state(), self.preparations.take(tag));
-        let reading = preparation.as_ref().and_then(|it| it.outcome.as_ref().ok());
+        let state = tag.state();
+        let preparation = self.preparations.take(tag);
+        let reading = preparation.as_ref().and_then(Preparation::reading);
+        let has_period = state.settings.calendar.is_some();
         let families = &self.catalog.tags.families;
         self.batch.tags.push(BatchTag {
             tag: tag.clone(),
@@ -210,11 +223,7 @@ impl<'a> BatchBuilder<'a> {
             may_add: reading.is_none_or(|reading| reading.is_ready_for(Purpose::Add)),
             is_purged: state.is_purged,
             has_families_under: state.settings.is_family && families.has_any_under(&tag.name),
-            clock_error: state
-                .settings
-                .calendar
-                .as_ref()
-                .and_then(|_| check_clock(self.store).err()),
+            clock_error: if has_period { check_clock(self.store).err() } else { None },
             preparation,
         });
         self.tags.insert(tag.name.clone(), self.batch.tags.len() - 1);
@@ -228,36 +237,37 @@ impl<'a> BatchBuilder<'a> {
         member: Option<&str>,
         operation: Operation,
         number: u64,
-    ) -> Verdict {
+    ) -> Decision {
         let of_tag = &mut self.batch.tags[tag];
-        let verdict = of_tag.judge(operation, number);
+        let decision = of_tag.judge(operation, number);
         let name = &of_tag.tag.name;
-        match verdict {
-            Verdict::Send => {}
-            Verdict::Refuse(error) if member.is_some() => {
-                return Verdict::Refuse(error.in_family(name).into());
+        match decision {
+            Decision::Send => {}
+            Decision::Refuse(error) if member.is_some() => {
+                return Decision::Refuse(error.in_family(name).into());
             }
             other => return other,
         }
-        // The family was prepared under a header whose names this node knows, so this answer is final.
-        if let Some(member) = member.filter(|_| of_tag.has_families_under)
+        // This node knows the names of the header that the family was prepared under, so this answer is final.
+        if let Some(member) = member
+            && of_tag.has_families_under
             && self.catalog.tags.family_of(&format_smolstr!("{name}{member}")).as_ref()
                 != Some(name)
         {
-            return Verdict::Refuse(Error::Rerouted.into());
+            return Decision::Refuse(Error::Rerouted.into());
         }
         if self.locks.is_empty() {
-            return Verdict::Send;
+            return Decision::Send;
         }
         match self.locks.get(&(name.clone(), member.map(SmolStr::new)), self.now) {
-            None => Verdict::Send,
+            None => Decision::Send,
             Some(lock) if lock.is_lasting() => {
-                Verdict::Refuse(Error::RowLocked { store: self.store.name().into() }.into())
+                Decision::Refuse(Error::RowLocked { store: self.store.name().into() }.into())
             }
             Some(lock) => {
                 let first = self.batch.next_try.map_or(lock.until, |it| it.min(lock.until));
                 self.batch.next_try = Some(first);
-                Verdict::Wait
+                Decision::Wait
             }
         }
     }
@@ -266,19 +276,19 @@ impl<'a> BatchBuilder<'a> {
 impl Batch {
     /// If the counter is a member, what follows the family's name in its own.
     #[inline]
-    pub fn member(&self, counter: &Counter) -> Option<&str> {
+    pub fn member(&self, counter: &BatchCounter) -> Option<&str> {
         self.member_at(self.steps[counter.steps.start].origin)
     }
 
     /// The counter's whole name, in its two parts.
-    pub fn name(&self, counter: &Counter) -> CounterName {
+    pub fn name(&self, counter: &BatchCounter) -> CounterName {
         (self.tags[counter.tag].tag.name.clone(), self.member(counter).map(SmolStr::new))
     }
 
     #[inline]
-    fn member_at(&self, (place, index): (usize, usize)) -> Option<&str> {
-        let pipeline = &self.pipelines[place];
-        pipeline.member(&pipeline.requests[index])
+    fn member_at(&self, origin: Origin) -> Option<&str> {
+        let pipeline = &self.pipelines[origin.pipeline];
+        pipeline.member(&pipeline.requests[origin.request])
     }
 }
 
@@ -287,16 +297,16 @@ impl Pick {
         u128::from(self.rank) << 64 | u128::from(self.first_bytes)
     }
 
-    fn origin(self) -> (usize, usize) {
-        (self.place as usize, self.index as usize)
+    fn origin(self) -> Origin {
+        Origin { pipeline: self.pipeline as usize, request: self.request as usize }
     }
 }
 
 impl BatchTag {
     /// The reading of a tag that has a request in the batch.
     pub fn reading(&self) -> &Reading {
-        let outcome = self.preparation.as_ref().map(|it| it.outcome.as_ref());
-        outcome.and_then(Result::ok).expect("only a tag that is ready is in a batch")
+        let reading = self.preparation.as_ref().and_then(Preparation::reading);
+        reading.expect("only a tag that is ready is in a batch")
     }
 
     /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
@@ -304,9 +314,9 @@ impl BatchTag {
         self.preparation.as_ref().map_or(0, |preparation| preparation.mark)
     }
 
-    fn judge(&mut self, operation: Operation, number: u64) -> Verdict {
+    fn judge(&mut self, operation: Operation, number: u64) -> Decision {
         if self.is_purged {
-            return Verdict::Refuse(Error::Rerouted.into());
+            return Decision::Refuse(Error::Rerouted.into());
         }
         let writes = !matches!(operation, Operation::Read);
         let serves = |preparation: &&Preparation| {
@@ -318,7 +328,7 @@ impl BatchTag {
             if self.awaits != Some(Purpose::Add) {
                 self.awaits = Some(if writes { Purpose::Add } else { Purpose::Read });
             }
-            return Verdict::Wait;
+            return Decision::Wait;
         };
         let refusal = match &preparation.outcome {
             Err(error) => Some(error),
@@ -326,8 +336,8 @@ impl BatchTag {
             Ok(_) if matches!(operation, Operation::Draw(_)) => self.clock_error.as_ref(),
             Ok(_) => None,
         };
-        let Some(error) = refusal else { return Verdict::Send };
+        let Some(error) = refusal else { return Decision::Send };
         self.refusal.get_or_insert_with(|| error.clone());
-        Verdict::Refuse(error.clone().into())
+        Decision::Refuse(error.clone().into())
     }
 }

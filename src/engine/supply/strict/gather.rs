@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::queue::{Waiting, WriteQueue};
+use super::queue::{WaitingPipeline, WriteQueue};
 
 /// How often other tasks get to run before a batch leaves.
 const TURNS: usize = 8;
@@ -33,14 +33,26 @@ impl Gatherer {
     /// Notes that a batch has just ended, and that its pipelines and those behind it number `pipelines`.
     pub fn expect(&mut self, pipelines: usize) {
         self.batches_without = self.batches_without.saturating_sub(1);
-        self.expected = (self.batches_without == 0).then(|| (pipelines, Instant::now() + LINGER));
+        self.expected = if self.batches_without == 0 {
+            Some((pipelines, Instant::now() + LINGER))
+        } else {
+            None
+        };
     }
 
     /// Adds to `pending` for as long as that is worth it. `most` requests are always enough.
-    pub async fn gather(&mut self, queue: &WriteQueue, pending: &mut Vec<Waiting>, most: usize) {
-        let is_enough =
-            |pending: &[Waiting]| pending.iter().map(Waiting::unanswered).sum::<usize>() >= most;
-        if let Some((pipelines, until)) = self.expected.take().filter(|it| it.1 > Instant::now()) {
+    pub async fn gather(
+        &mut self,
+        queue: &WriteQueue,
+        pending: &mut Vec<WaitingPipeline>,
+        most: usize,
+    ) {
+        let is_enough = |pending: &[WaitingPipeline]| {
+            pending.iter().map(WaitingPipeline::unanswered).sum::<usize>() >= most
+        };
+        if let Some((pipelines, until)) = self.expected.take()
+            && until > Instant::now()
+        {
             let come_back = async {
                 while pending.len() < pipelines && !is_enough(pending) {
                     queue.woken().await;

@@ -1,5 +1,8 @@
 //! The counters whose rows someone else's transaction has locked. Their requests stay out of the batches for a
 //! while, since each try holds up all the others.
+//!
+//! An add waits only briefly for a row, and the store then says which rows are locked. So a lock stops only its own
+//! counter.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +29,6 @@ pub struct Lock {
 }
 
 impl Locks {
-    /// Whether no counter is known to be locked.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -2,7 +2,8 @@
 //!
 //! There is no leader, lease or clock. A request joins the node's next batch, and never one that was
 //! already sent. The store applies each batch at one moment between its sending and its answer, so a
-//! request that starts after another was answered gets higher IDs, on any node.
+//! request that starts after another was answered gets higher IDs, on any node. An add whose outcome is
+//! unknown owns nothing, as with a reservation.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -12,17 +13,19 @@
 //! | `preparations`, `locks` | The tags and the counters whose requests must wait, while the others go on |
 //! | `new_members` | The limit on a store's members |
 //! | `counter` | The one rise that serves the requests for one name, and their answers |
+//! | `notes` | What a batch tells the journal and the reports |
 
 mod batch;
 mod counter;
 mod gather;
 mod locks;
 mod new_members;
+mod notes;
 mod pipeline;
 mod preparations;
 mod queue;
 mod writer;
 
-pub use pipeline::{Answer, Operation, Pipeline};
-pub use queue::{Answers, Ticket, WriteQueue};
+pub use pipeline::{CounterAnswer, Operation, Pipeline};
+pub use queue::{Answers, PendingAnswers, WriteQueue};
 pub use writer::Writer;

@@ -29,8 +29,8 @@ pub enum Operation {
     },
     /// Like `Set`, and does nothing if the counter is further on.
     Advance(u64, Asker),
-    /// Like `Set`, for another system's last ID. A counter that is further on is no error. Nobody
-    /// vouches for the value, so a new tag begins above what its store may have forgotten.
+    /// Like `Set`, for another system's last ID. A counter that is further on is no error. No admin
+    /// has given the value, so a new tag begins above what its store may have forgotten.
     Import(u64),
 }
 
@@ -48,7 +48,7 @@ impl Operation {
 
 /// What a request has found, and what it has drawn.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Answer {
+pub struct CounterAnswer {
     /// One below the counter's next ID, before this request. `None` for a member that was never used.
     pub last: Option<i64>,
     pub ids: Range<u64>,
@@ -59,7 +59,7 @@ pub struct Answer {
 pub struct Pipeline {
     /// The tags and families that the requests are about. One may be here more than once.
     pub(super) tags: SmallVec<[Arc<Tag>; 1]>,
-    pub(super) requests: SmallVec<[Request; 1]>,
+    pub(super) requests: SmallVec<[PipelineRequest; 1]>,
     /// The members' names without their families', one after the other.
     members: String,
     /// Who asks, if any request sets a member.
@@ -68,8 +68,17 @@ pub struct Pipeline {
     expected: usize,
 }
 
+/// Where a request of a batch is. Older requests sort first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    /// The index of its pipeline among those that wait.
+    pub pipeline: usize,
+    /// Its index in that pipeline.
+    pub request: usize,
+}
+
 /// One operation on one counter.
-pub struct Request {
+pub struct PipelineRequest {
     /// An index into [`Pipeline::tags`].
     pub tag: usize,
     /// Where its member's name is in the pipeline's buffer. It is empty for a tag.
@@ -104,15 +113,16 @@ impl Pipeline {
             }
             self.members.push_str(member);
         }
-        let (tag, member) = (self.tags.len() - 1, start..self.members.len());
-        self.requests.push(Request { tag, member, operation });
+        let tag = self.tags.len() - 1;
+        let member = start..self.members.len();
+        self.requests.push(PipelineRequest { tag, member, operation });
         true
     }
 
     /// If the request is for a member, what follows the family's name in that one's own.
     #[inline]
-    pub(super) fn member(&self, request: &Request) -> Option<&str> {
-        (!request.member.is_empty()).then(|| &self.members[request.member.clone()])
+    pub(super) fn member(&self, request: &PipelineRequest) -> Option<&str> {
+        if request.member.is_empty() { None } else { Some(&self.members[request.member.clone()]) }
     }
 
     /// The index of the store that the requests go to. `None` if there are none.
@@ -120,7 +130,6 @@ impl Pipeline {
         self.tags.first()?.route().iter().next()
     }
 
-    /// The tags and families that the requests are about.
     pub fn tags(&self) -> &[Arc<Tag>] {
         &self.tags
     }

@@ -1,5 +1,5 @@
-//! Whether each strict tag and family may be added to. A tag is prepared in a task of its own, so that one which
-//! has to wait for something holds up no other.
+//! Prepares strict tags and families for their batches, and keeps what that has found. Each is prepared in a task of
+//! its own, so that one which has to wait for something holds up no other.
 
 use std::sync::Arc;
 
@@ -27,9 +27,9 @@ pub struct Preparations {
     tasks: JoinSet<(SmolStr, Preparation)>,
 }
 
-/// What one preparation has found.
+/// The outcome of preparing one tag.
 pub struct Preparation {
-    /// It began after the pipelines up to this number had arrived, and so is their answer whatever it found.
+    /// It began after the pipelines up to this number had arrived, and so holds for them even if it is not current.
     pub covers: u64,
     pub outcome: Result<Box<Reading>, Error>,
     /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
@@ -37,18 +37,21 @@ pub struct Preparation {
 }
 
 impl Preparations {
-    /// None yet, for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize) -> Self {
-        let (ended, running, tasks) = Default::default();
-        Self { editor, index, ended, running, tasks }
+        Self {
+            editor,
+            index,
+            ended: HashMap::default(),
+            running: HashSet::default(),
+            tasks: JoinSet::new(),
+        }
     }
 
-    /// Takes the tag's last preparation, for the time of a batch.
+    /// Lends the tag's last preparation to a batch. It comes back by [`Preparations::keep`], unless the batch has lost.
     pub fn take(&mut self, tag: &Tag) -> Option<Preparation> {
         self.ended.remove(&tag.name)
     }
 
-    /// Remembers a preparation.
     pub fn keep(&mut self, name: SmolStr, preparation: Preparation) {
         if self.ended.len() >= MOST_KEPT {
             self.ended.clear();
@@ -56,16 +59,23 @@ impl Preparations {
         self.ended.insert(name, preparation);
     }
 
-    /// Begins to prepare the tag, unless that or too many others are under way.
+    /// Begins to prepare the tag, unless it is being prepared already, or too many others are.
     pub fn start(&mut self, tag: &Arc<Tag>, purpose: Purpose, covers: u64) {
         if self.running.len() >= MOST_RUNNING || !self.running.insert(tag.name.clone()) {
             return;
         }
-        let (editor, tag, index) = (self.editor.clone(), tag.clone(), self.index);
+        let editor = self.editor.clone();
+        let tag = tag.clone();
+        let index = self.index;
         self.tasks.spawn(async move {
-            let outcome = prepare(Preparer { editor: &editor, tag: &tag, index }, purpose).await;
-            let of_tag = outcome.as_ref().ok().filter(|it| !it.state.settings.is_family);
-            let mark = of_tag.and_then(|it| it.loaded.mark(Slot::Segment)).unwrap_or(0);
+            let outcome =
+                prepare_strict(Preparer { editor: &editor, tag: &tag, index }, purpose).await;
+            let mark = match &outcome {
+                Ok(reading) if !reading.state.settings.is_family => {
+                    reading.loaded.mark(Slot::Segment).unwrap_or(0)
+                }
+                _ => 0,
+            };
             (tag.name.clone(), Preparation { covers, outcome: outcome.map(Box::new), mark })
         });
     }
@@ -96,9 +106,14 @@ impl Preparations {
 }
 
 impl Preparation {
+    /// `None` if it has failed.
+    pub fn reading(&self) -> Option<&Reading> {
+        self.outcome.as_deref().ok()
+    }
+
     /// Whether it serves later pipelines too. That holds until a batch loses, or this node learns more.
     pub fn is_current(&self, tag: &Tag, store: &Store) -> bool {
-        self.outcome.as_ref().is_ok_and(|reading| {
+        self.reading().is_some_and(|reading| {
             Arc::ptr_eq(&reading.state, &tag.state())
                 && store.is_current(&reading.loaded)
                 && reading.doubt().is_none()
@@ -106,7 +121,7 @@ impl Preparation {
     }
 }
 
-async fn prepare(preparer: Preparer<'_>, purpose: Purpose) -> Result<Reading, Error> {
+async fn prepare_strict(preparer: Preparer<'_>, purpose: Purpose) -> Result<Reading, Error> {
     let Preparer { editor, tag, index } = preparer;
     tag.activate(editor.catalog.clock.monotonic());
     let reading = preparer.prepare(purpose).await?;

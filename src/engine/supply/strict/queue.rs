@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::pipeline::{Answer, Pipeline};
+use super::pipeline::{CounterAnswer, Pipeline};
 use crate::common::counter::Counter;
 use crate::engine::error::Error;
 use crate::engine::store::Store;
@@ -22,7 +22,7 @@ const MOST_CROWDED: usize = 16_384;
 const MOST_WAITING: u64 = 100_000;
 
 /// The answer to each request of a pipeline. Errors are large and rare, and so are boxed.
-pub type Answers = SmallVec<[Option<Result<Answer, Box<Error>>>; 1]>;
+pub type Answers = SmallVec<[Option<Result<CounterAnswer, Box<Error>>>; 1]>;
 
 /// The end at which pipelines for one store arrive.
 pub struct WriteQueue {
@@ -37,17 +37,17 @@ pub struct WriteQueue {
 
 #[derive(Default)]
 struct Arrived {
-    pipelines: Vec<Waiting>,
+    pipelines: Vec<WaitingPipeline>,
     count: u64,
 }
 
 /// A pipeline on its way to the store.
-pub struct Waiting {
+pub struct WaitingPipeline {
     pub pipeline: Arc<Pipeline>,
     /// How many pipelines have arrived up to this one.
     pub number: u64,
     /// How many of the batches that it was in have lost.
-    pub losses: usize,
+    pub lost_batches: usize,
     answers: Answers,
     unanswered: usize,
     reply: oneshot::Sender<Answers>,
@@ -55,28 +55,34 @@ pub struct Waiting {
 }
 
 /// Counts requests as waiting, until it is dropped.
-struct Counted(Arc<Counter>, u64);
+struct Counted {
+    waiting: Arc<Counter>,
+    requests: u64,
+}
 
 /// The answers to come. If it is dropped before a request's batch is sent, that draws nothing.
-pub struct Ticket<'a> {
+pub struct PendingAnswers<'a> {
     queue: &'a WriteQueue,
     answers: Result<oneshot::Receiver<Answers>, Box<Error>>,
     deadline: Instant,
 }
 
 impl WriteQueue {
-    /// An empty queue for this store.
     pub fn new(store: &Store) -> Self {
-        let (arrived, waiting, wake) = Default::default();
-        let crowded = MOST_CROWDED.min(store.max_adds() * CROWDED_BATCHES);
-        let timeout = store.settings().timeout;
-        Self { arrived, waiting, wake, crowded, store: store.name().into(), timeout }
+        Self {
+            arrived: Mutex::default(),
+            waiting: Arc::default(),
+            wake: Notify::new(),
+            crowded: MOST_CROWDED.min(store.max_adds() * CROWDED_BATCHES),
+            store: store.name().into(),
+            timeout: store.settings().timeout,
+        }
     }
 
     /// Queues a pipeline that has a request. Those for one name take effect in the order of these calls.
-    pub fn push(&self, pipeline: Arc<Pipeline>) -> Ticket<'_> {
+    pub fn push(&self, pipeline: Arc<Pipeline>) -> PendingAnswers<'_> {
         let deadline = Instant::now() + self.timeout;
-        Ticket { queue: self, answers: self.enqueue(pipeline).map_err(Box::new), deadline }
+        PendingAnswers { queue: self, answers: self.enqueue(pipeline).map_err(Box::new), deadline }
     }
 
     /// How many more requests may come before a caller that has one waiting should add no more.
@@ -85,7 +91,7 @@ impl WriteQueue {
     }
 
     /// Moves the pipelines that have arrived to the end of `taken`.
-    pub fn take(&self, taken: &mut Vec<Waiting>) {
+    pub fn take(&self, taken: &mut Vec<WaitingPipeline>) {
         taken.append(&mut self.arrived.lock().pipelines);
     }
 
@@ -102,7 +108,7 @@ impl WriteQueue {
     fn enqueue(&self, pipeline: Arc<Pipeline>) -> Result<oneshot::Receiver<Answers>, Error> {
         let unanswered = pipeline.requests.len();
         let waiting = self.waiting.add(unanswered as u64);
-        let _counted = Counted(self.waiting.clone(), unanswered as u64);
+        let _counted = Counted { waiting: self.waiting.clone(), requests: unanswered as u64 };
         if waiting > MOST_WAITING {
             return Err(Error::TooManyWaiting { store: self.store.to_string() });
         }
@@ -115,7 +121,15 @@ impl WriteQueue {
         }
         arrived.count += 1;
         let number = arrived.count;
-        let waiting = Waiting { pipeline, number, losses: 0, answers, unanswered, reply, _counted };
+        let waiting = WaitingPipeline {
+            pipeline,
+            number,
+            lost_batches: 0,
+            answers,
+            unanswered,
+            reply,
+            _counted,
+        };
         arrived.pipelines.push(waiting);
         if arrived.pipelines.len() == 1 {
             self.wake();
@@ -124,19 +138,16 @@ impl WriteQueue {
     }
 }
 
-impl Waiting {
-    /// Whether the request with this index has its answer.
+impl WaitingPipeline {
     pub fn is_answered(&self, index: usize) -> bool {
         self.answers[index].is_some()
     }
 
-    /// How many requests have no answer yet.
     pub fn unanswered(&self) -> usize {
         self.unanswered
     }
 
-    /// Answers the request with this index.
-    pub fn answer(&mut self, index: usize, answer: Result<Answer, Error>) {
+    pub fn answer(&mut self, index: usize, answer: Result<CounterAnswer, Error>) {
         self.answers[index] = Some(answer.map_err(Box::new));
         self.unanswered -= 1;
     }
@@ -152,7 +163,7 @@ impl Waiting {
     }
 }
 
-impl Ticket<'_> {
+impl PendingAnswers<'_> {
     /// Waits for the answers, until the store's timeout has passed since the pipeline was queued.
     pub async fn answers(self) -> Result<Answers, Error> {
         match timeout_at(self.deadline, self.answers.map_err(|error| *error)?).await {
@@ -161,8 +172,8 @@ impl Ticket<'_> {
         }
     }
 
-    /// Like [`Ticket::answers`], for a pipeline of one request.
-    pub async fn answer(self) -> Result<Answer, Error> {
+    /// Like [`PendingAnswers::answers`], for a pipeline of one request.
+    pub async fn answer(self) -> Result<CounterAnswer, Error> {
         let answer = self.answers().await?.pop().flatten();
         answer.ok_or(Error::Closing)?.map_err(|error| *error)
     }
@@ -170,6 +181,6 @@ impl Ticket<'_> {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.subtract(self.1);
+        self.waiting.subtract(self.requests);
     }
 }

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::future::OptionFuture;
-use smol_str::format_smolstr;
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::{Batch, BatchBuilder, BatchTag, Counter};
-use super::counter::{Plan, Settled, Step};
+use super::batch::{Batch, BatchBuilder, BatchCounter, BatchTag};
+use super::counter::{CounterStep, Plan, Settled};
 use super::gather::Gatherer;
 use super::locks::{CounterName, Locks};
 use super::new_members::{NewMembers, is_barred};
-use super::pipeline::{Answer, Operation};
-use super::preparations::Preparations;
-use super::queue::{Waiting, WriteQueue};
+use super::notes::{journal_line, members_new_mark, note_furthest};
+use super::pipeline::{CounterAnswer, Operation, Origin};
+use super::preparations::{Preparation, Preparations};
+use super::queue::{WaitingPipeline, WriteQueue};
 use crate::engine::catalog::{Catalog, busy, note_failure, note_recovery, store_error};
 use crate::engine::editor::Editor;
 use crate::engine::error::{Error, ErrorKind};
-use crate::engine::journal::{self, Line};
+use crate::engine::journal;
 use crate::engine::store::{self, ATTEMPTS, CounterAdd, Found, Slot, Store, add_each};
 use crate::engine::tag::Reserved;
 
@@ -28,7 +28,7 @@ pub struct Writer {
     index: usize,
     queue: Arc<WriteQueue>,
     /// The pipelines that were taken from the queue and have not ended, oldest first.
-    waiting: Vec<Waiting>,
+    waiting: Vec<WaitingPipeline>,
     preparations: Preparations,
     locks: Locks,
     new_members: NewMembers,
@@ -38,7 +38,7 @@ pub struct Writer {
 
 /// What a batch has done for one tag or family.
 #[derive(Default)]
-struct Tally {
+struct TagTally {
     issued: u64,
     has_moved: bool,
     /// Its reading is out of date.
@@ -47,13 +47,27 @@ struct Tally {
     mark: Option<u64>,
 }
 
+/// What a batch leaves to be done for one counter.
+#[derive(PartialEq, Eq)]
+enum Next {
+    /// Its requests are answered, or wait for something else: a rise of their own, or the end of a lock.
+    Nothing,
+    /// The plan has served none. They join the next batch, and this one counts against their attempts.
+    Retry,
+}
+
 impl Writer {
-    /// Makes the writer for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize, queue: Arc<WriteQueue>) -> Self {
-        let (catalog, (waiting, locks, new_members, seen)) =
-            (editor.catalog.clone(), Default::default());
-        let preparations = Preparations::new(editor, index);
-        Self { catalog, index, queue, waiting, preparations, locks, new_members, seen }
+        Self {
+            catalog: editor.catalog.clone(),
+            index,
+            queue,
+            waiting: Vec::new(),
+            preparations: Preparations::new(editor, index),
+            locks: Locks::default(),
+            new_members: NewMembers::default(),
+            seen: HashMap::default(),
+        }
     }
 
     /// Sends batches until the engine closes.
@@ -67,9 +81,10 @@ impl Writer {
                 gatherer.gather(&self.queue, &mut self.waiting, store.max_adds()).await;
             }
             let mut batch = self.next_batch(store);
-            let (is_empty, next_try) = (batch.counters.is_empty(), batch.next_try);
+            let is_empty = batch.counters.is_empty();
+            let next_try = batch.next_try;
             let tallies = self.send(store, &mut batch).await;
-            self.close(batch, tallies);
+            self.finish(batch, tallies);
             let ended = self.end_answered();
             if is_empty && !catalog.refills.is_closing() {
                 self.await_work(next_try).await;
@@ -79,7 +94,7 @@ impl Writer {
             }
         }
         self.queue.take(&mut self.waiting);
-        self.waiting.drain(..).for_each(Waiting::end);
+        self.waiting.drain(..).for_each(WaitingPipeline::end);
         while self.preparations.next().await.is_some() {}
     }
 
@@ -92,9 +107,13 @@ impl Writer {
         let builder = BatchBuilder::new(&self.catalog, store, &mut self.preparations, &self.locks);
         let batch = builder.fill(&mut self.waiting);
         let covers = self.waiting.last().map_or(0, |waiting| waiting.number);
-        // A tag that is in the batch is prepared after it, so that the reading has the batch's mark.
-        for BatchTag { tag, awaits, .. } in batch.tags.iter().filter(|it| !it.is_in_batch) {
-            awaits.inspect(|purpose| self.preparations.start(tag, *purpose, covers));
+        for BatchTag { tag, awaits, is_in_batch, .. } in &batch.tags {
+            // A tag that is in the batch is prepared after it, so that the reading has the batch's mark.
+            if let Some(purpose) = awaits
+                && !is_in_batch
+            {
+                self.preparations.start(tag, *purpose, covers);
+            }
         }
         batch
     }
@@ -110,8 +129,8 @@ impl Writer {
     }
 
     /// Commits the batch, and answers the requests that it has served. Returns a tally for each tag.
-    async fn send(&mut self, store: &Store, batch: &mut Batch) -> Vec<Tally> {
-        let mut tallies: Vec<_> = batch.tags.iter().map(|_| Tally::default()).collect();
+    async fn send(&mut self, store: &Store, batch: &mut Batch) -> Vec<TagTally> {
+        let mut tallies: Vec<_> = batch.tags.iter().map(|_| TagTally::default()).collect();
         if batch.counters.is_empty() {
             return tallies;
         }
@@ -128,22 +147,22 @@ impl Writer {
         let mut losers = Vec::new();
         for ((counter, plan), outcome) in batch.counters.iter().zip(plans).zip(outcomes) {
             let tally = &mut tallies[counter.tag];
-            let is_served = match outcome {
+            let next = match outcome {
                 Ok(Some(found)) => self.settle(batch, counter, plan, found, tally),
                 Ok(None) => {
                     tally.has_lost = true;
-                    false
+                    Next::Retry
                 }
                 Err(error) => {
                     self.fail(store, batch, counter, plan, &error);
-                    true
+                    Next::Nothing
                 }
             };
-            if !is_served {
+            if next == Next::Retry {
                 losers.extend(batch.steps[counter.steps.clone()].iter().map(|step| step.origin));
             }
         }
-        self.count_losses(store, losers);
+        self.count_lost_batch(store, losers);
         tallies
     }
 
@@ -154,33 +173,29 @@ impl Writer {
         for counters in batch.counters.chunk_by(|a, b| a.tag == b.tag) {
             let tag = &batch.tags[counters[0].tag];
             let rules = tag.reading().state.counter_rules();
-            let (present, least) = (rules.period_at(now_ms), tag.known_mark());
+            let present = rules.period_at(now_ms);
+            let least = tag.known_mark();
             for counter in counters {
                 let seen = if seen.is_empty() { None } else { seen.get(&batch.name(counter)) };
                 let seen = seen.copied().unwrap_or(0);
-                plans.push(Plan::new(
-                    &mut batch.steps[counter.steps.clone()],
-                    rules,
-                    present,
-                    least,
-                    seen,
-                ));
+                let steps = &mut batch.steps[counter.steps.clone()];
+                plans.push(Plan::new(steps, rules, present, least, seen));
             }
         }
         plans
     }
 
-    /// Answers a counter's requests, now that the store has committed its plan. Returns `false` if the plan has
-    /// served none.
+    /// Answers a counter's requests, now that the store has committed its plan.
     fn settle(
         &mut self,
         batch: &Batch,
-        counter: &Counter,
+        counter: &BatchCounter,
         plan: Plan,
         found: Found,
-        tally: &mut Tally,
-    ) -> bool {
-        let (tag, steps) = (&batch.tags[counter.tag], &batch.steps[counter.steps.clone()]);
+        tally: &mut TagTally,
+    ) -> Next {
+        let tag = &batch.tags[counter.tag];
+        let steps = &batch.steps[counter.steps.clone()];
         if !self.locks.is_empty() {
             self.locks.remove(&batch.name(counter));
         }
@@ -188,7 +203,7 @@ impl Writer {
         let stored = match found {
             Found::OwnRecord => {
                 self.refuse(steps, &Error::Rerouted);
-                return true;
+                return Next::Nothing;
             }
             Found::NoMark if is_member && is_barred(&plan) => {
                 return self.admit_or_refuse(batch.name(counter), steps);
@@ -198,15 +213,14 @@ impl Writer {
             // The tag's mark is gone or has fallen. The next preparation halts it.
             Found::NoMark | Found::Mark(_) => {
                 tally.has_lost = true;
-                return false;
+                return Next::Retry;
             }
         };
-        let (mut exhausted, waiting) = (None, &mut self.waiting);
+        let mut exhausted = None;
         let rules = tag.reading().state.counter_rules();
         let settled = plan.settle(steps, rules, stored, |step, mark, answer| {
-            let (place, index) = step.origin;
             if step.raises_to(mark).is_some() {
-                let line = || line(batch, counter, plan, step, Some(mark));
+                let line = || journal_line(batch, counter, plan, step, Some(mark));
                 journal::Entry::begin(line).end(true);
             }
             if let Err(error) = &answer
@@ -214,13 +228,13 @@ impl Writer {
             {
                 exhausted = Some(error.clone());
             }
-            waiting[place].answer(index, answer);
+            self.answer(step.origin, answer);
         });
         let (issued, moved_to) = match settled {
             Settled::Done { issued, moved_to } => (issued, moved_to),
             Settled::Again { mark } => {
                 self.seen.insert(batch.name(counter), mark);
-                return false;
+                return Next::Retry;
             }
         };
         tally.issued += issued;
@@ -234,30 +248,34 @@ impl Writer {
             }
         } else {
             tally.mark = moved_to.or(stored);
-            exhausted.filter(|_| issued == 0).inspect(|error| note_failure(&tag.tag, error));
+            if let Some(error) = &exhausted
+                && issued == 0
+            {
+                note_failure(&tag.tag, error);
+            }
             if let Some(end) = moved_to {
                 let reserved = Reserved { slot: Slot::Segment, end, receipt: None };
                 tag.tag.supply.lock().history(self.index).reserved = Some(reserved);
             }
         }
-        true
+        Next::Nothing
     }
 
-    /// Deals with a new member in a store that is near its limit. Returns whether its requests are answered.
-    fn admit_or_refuse(&mut self, name: CounterName, steps: &[Step]) -> bool {
+    /// Deals with a new member in a store that is near its limit.
+    fn admit_or_refuse(&mut self, name: CounterName, steps: &[CounterStep]) -> Next {
         if self.new_members.admit(name) {
-            return false;
+            return Next::Retry;
         }
         let settings = self.catalog.routes.store(self.index).settings();
-        let (store, most) = (&settings.name, settings.max_members);
-        for Step { operation, origin: (place, index), .. } in steps {
-            let answer = match operation {
-                Operation::Read => Ok(Answer { last: None, ids: 0..0 }),
-                _ => Err(Error::TooManyMembers { store: store.clone(), most }),
+        let most = settings.max_members;
+        for step in steps {
+            let answer = match step.operation {
+                Operation::Read => Ok(CounterAnswer { last: None, ids: 0..0 }),
+                _ => Err(Error::TooManyMembers { store: settings.name.clone(), most }),
             };
-            self.waiting[*place].answer(*index, answer);
+            self.waiting[step.origin.pipeline].answer(step.origin.request, answer);
         }
-        true
+        Next::Nothing
     }
 
     /// Deals with a counter whose add has failed.
@@ -265,11 +283,12 @@ impl Writer {
         &mut self,
         store: &Store,
         batch: &Batch,
-        counter: &Counter,
+        counter: &BatchCounter,
         plan: Plan,
         cause: &store::Error,
     ) {
-        let (tag, steps) = (&batch.tags[counter.tag], &batch.steps[counter.steps.clone()]);
+        let tag = &batch.tags[counter.tag];
+        let steps = &batch.steps[counter.steps.clone()];
         let error = store_error(store, cause);
         match cause {
             store::Error::Locked => {
@@ -282,7 +301,7 @@ impl Writer {
             }
             store::Error::Down(_) => {
                 for step in &steps[..plan.steps] {
-                    let line = || line(batch, counter, plan, step, None);
+                    let line = || journal_line(batch, counter, plan, step, None);
                     // Left without an outcome, it says that the change may have happened.
                     drop(journal::Entry::begin(line));
                 }
@@ -293,31 +312,37 @@ impl Writer {
         self.refuse(steps, &error);
     }
 
-    fn refuse(&mut self, steps: &[Step], error: &Error) {
-        for Step { origin: (place, index), .. } in steps {
-            self.waiting[*place].answer(*index, Err(error.clone()));
+    fn refuse(&mut self, steps: &[CounterStep], error: &Error) {
+        for step in steps {
+            self.answer(step.origin, Err(error.clone()));
         }
     }
 
-    /// Counts one loss for each pipeline with any of these requests, and refuses them once it has had too many.
-    fn count_losses(&mut self, store: &Store, mut requests: Vec<(usize, usize)>) {
+    #[inline]
+    fn answer(&mut self, origin: Origin, answer: Result<CounterAnswer, Error>) {
+        self.waiting[origin.pipeline].answer(origin.request, answer);
+    }
+
+    /// Counts a lost batch for each pipeline with any of these requests, and refuses them once it has had too many.
+    fn count_lost_batch(&mut self, store: &Store, mut requests: Vec<Origin>) {
         requests.sort_unstable();
-        for of_pipeline in requests.chunk_by(|a, b| a.0 == b.0) {
-            let waiting = &mut self.waiting[of_pipeline[0].0];
-            waiting.losses += 1;
-            if waiting.losses >= ATTEMPTS {
-                of_pipeline.iter().for_each(|(_, index)| waiting.answer(*index, Err(busy(store))));
+        for of_pipeline in requests.chunk_by(|a, b| a.pipeline == b.pipeline) {
+            let waiting = &mut self.waiting[of_pipeline[0].pipeline];
+            waiting.lost_batches += 1;
+            if waiting.lost_batches >= ATTEMPTS {
+                for origin in of_pipeline {
+                    waiting.answer(origin.request, Err(busy(store)));
+                }
             }
         }
     }
 
     /// Tells each tag how it has fared, and keeps its preparation for the next batch.
-    fn close(&mut self, batch: Batch, tallies: Vec<Tally>) {
-        for (BatchTag { tag, preparation, refusal, is_in_batch, .. }, tally) in
-            batch.tags.into_iter().zip(tallies)
-        {
+    fn finish(&mut self, batch: Batch, tallies: Vec<TagTally>) {
+        for (of_tag, tally) in batch.tags.into_iter().zip(tallies) {
+            let BatchTag { tag, preparation, refusal, is_in_batch, .. } = of_tag;
             tag.issued.add(tally.issued);
-            let reading = preparation.as_ref().and_then(|it| it.outcome.as_ref().ok());
+            let reading = preparation.as_ref().and_then(Preparation::reading);
             let doubt = reading.and_then(|reading| reading.doubt());
             if is_in_batch || refusal.is_some() {
                 let lasting =
@@ -329,7 +354,9 @@ impl Writer {
                     None => {}
                 }
             }
-            if let Some(mut preparation) = preparation.filter(|_| !tally.has_lost) {
+            if let Some(mut preparation) = preparation
+                && !tally.has_lost
+            {
                 preparation.mark = tally.mark.unwrap_or(preparation.mark);
                 self.preparations.keep(tag.name.clone(), preparation);
             }
@@ -339,53 +366,9 @@ impl Writer {
     /// Ends the pipelines that have all their answers, and returns how many those are.
     fn end_answered(&mut self) -> usize {
         let before = self.waiting.len();
-        self.waiting.extract_if(.., |waiting| waiting.unanswered() == 0).for_each(Waiting::end);
+        self.waiting
+            .extract_if(.., |waiting| waiting.unanswered() == 0)
+            .for_each(WaitingPipeline::end);
         before - self.waiting.len()
     }
-}
-
-/// Tells each family of the batch where its members now stand, for the reports.
-fn note_furthest(batch: &Batch, plans: &[Plan], outcomes: &[store::Result<Option<Found>>]) {
-    let mut results = plans.iter().zip(outcomes);
-    for counters in batch.counters.chunk_by(|a, b| a.tag == b.tag) {
-        let marks =
-            counters.iter().zip(results.by_ref()).filter_map(|(counter, (plan, outcome))| {
-                let Ok(Some(found)) = outcome else { return None };
-                Some((batch.member(counter)?, members_new_mark(plan, *found)?))
-            });
-        let mut supply = batch.tags[counters[0].tag].tag.supply.lock();
-        supply
-            .update(|pending| marks.for_each(|(member, mark)| pending.furthest.note(member, mark)));
-    }
-}
-
-/// Where a member stands after its plan, which has `found` this. `None` if it still has no mark.
-fn members_new_mark(plan: &Plan, found: Found) -> Option<u64> {
-    match found {
-        Found::Mark(old) => Some(plan.rise.of(old).unwrap_or(old)),
-        Found::NoMark => plan.rise.of(0),
-        Found::OwnRecord => None,
-    }
-}
-
-/// The journal's line, if the step raises a member. `found` is the mark before it, if the store has answered.
-fn line(
-    batch: &Batch,
-    counter: &Counter,
-    plan: Plan,
-    step: &Step,
-    found: Option<Option<u64>>,
-) -> Option<Line> {
-    let tag = &batch.tags[counter.tag];
-    let old = found.flatten().unwrap_or(0).max(tag.reading().state.floor());
-    let new = step.raises_to(found.flatten()).filter(|new| *new > old)?;
-    let floor = |id: u64| vec![("floor", id.to_string())];
-    Some(Line {
-        tag: format_smolstr!("{}{}", tag.tag.name, batch.member(counter)?),
-        change: "advance",
-        old: found.map(|_| floor(old)).unwrap_or_default(),
-        new: floor(new),
-        next_id: Some(new.max(plan.terms.floor)),
-        author: batch.pipelines[step.origin.0].author.clone()?,
-    })
 }

@@ -1,10 +1,11 @@
 //! The requests for one name in one batch: the single rise that serves as many of them as it can, and their
 //! answers. There is no I/O here.
 //!
-//! Draws and sets add up to one rise. A request with a condition needs a rise of its own, unless those before it
-//! show that it changes nothing. What a batch leaves unanswered joins the next.
+//! A rise takes a mark to `max(mark, floor) + count`, and any run of draws and sets adds up to one of those. A
+//! request with a condition needs a rise of its own, unless those before it show that it changes nothing.
+//! What a batch leaves unanswered joins the next.
 
-use super::pipeline::{Answer, Operation};
+use super::pipeline::{CounterAnswer, Operation, Origin};
 use crate::engine::definition::{CounterRules, Period, Terms};
 use crate::engine::error::Error;
 use crate::engine::generator::DrawRequest;
@@ -13,11 +14,10 @@ use crate::engine::store::Rise;
 #[cfg(test)]
 mod tests;
 
-/// One request.
-pub struct Step {
+/// One request, as a step of its counter's plan.
+pub struct CounterStep {
     pub operation: Operation,
-    /// The place of its pipeline among those that wait, and its index there.
-    pub origin: (usize, usize),
+    pub origin: Origin,
     /// How many IDs it gets if the rise applies.
     count: u64,
 }
@@ -41,9 +41,9 @@ pub enum Settled {
     Done { issued: u64, moved_to: Option<u64> },
 }
 
-impl Step {
+impl CounterStep {
     /// A request that has not been planned yet.
-    pub fn new(operation: Operation, origin: (usize, usize)) -> Self {
+    pub fn new(operation: Operation, origin: Origin) -> Self {
         Self { operation, origin, count: 0 }
     }
 
@@ -79,7 +79,7 @@ impl Plan {
     /// Plans the rise, and gives each draw its count. `present` is the period by this node's clock. The counter
     /// has reached the stored mark `least`, and was last seen at `seen`.
     pub fn new(
-        steps: &mut [Step],
+        steps: &mut [CounterStep],
         rules: CounterRules<'_>,
         present: Option<Period>,
         least: u64,
@@ -103,17 +103,17 @@ impl Plan {
     /// `answer` also gets the counter's mark before each step.
     pub fn settle(
         self,
-        steps: &[Step],
+        steps: &[CounterStep],
         rules: CounterRules<'_>,
         stored: Option<u64>,
-        mut answer: impl FnMut(&Step, Option<u64>, Result<Answer, Error>),
+        mut answer: impl FnMut(&CounterStep, Option<u64>, Result<CounterAnswer, Error>),
     ) -> Settled {
         let Self { rise, terms, .. } = self;
         let found = stored.map(|stored| rules.mark_of(stored));
         let moved_to = rise.of(stored.unwrap_or(0)).map(|stored| rules.mark_of(stored));
         let (planned, later) = steps.split_at(self.steps);
         let is_later = || found.and_then(|mark| rules.period_of(mark)) > terms.period;
-        let was_to_draw = |step: &Step| {
+        let was_to_draw = |step: &CounterStep| {
             matches!(step.operation, Operation::Draw(_))
                 && !step.conflicts(found, terms)
                 && (step.count > 0 || is_later())
@@ -121,17 +121,21 @@ impl Plan {
         if moved_to.is_none() && planned.iter().any(was_to_draw) {
             return Settled::Again { mark: found.unwrap_or(0) };
         }
-        let (mut mark, mut issued) = (found, 0);
+        let mut mark = found;
+        let mut issued = 0;
         for step in planned {
             let outcome = outcome(step, mark, rules, terms);
             let drawn = outcome.as_ref().map_or(0..0, |answer| answer.ids.clone());
             answer(step, mark, outcome);
             issued += drawn.end - drawn.start;
-            mark = mark.max(step.raises_to(mark)).max((!drawn.is_empty()).then_some(drawn.end));
+            mark = mark.max(step.raises_to(mark));
+            if !drawn.is_empty() {
+                mark = mark.max(Some(drawn.end));
+            }
         }
         assert!(issued == 0 || mark == moved_to, "the IDs are those that the mark has passed");
         let mark = moved_to.or(found);
-        let is_idle = |step: &&Step| match mark {
+        let is_idle = |step: &&CounterStep| match mark {
             Some(mark) => step.changes_nothing(mark, terms),
             None => matches!(step.operation, Operation::Read),
         };
@@ -142,10 +146,13 @@ impl Plan {
     }
 
     /// The rise for the first steps, up to one that needs a rise of its own.
-    fn shared(steps: &mut [Step], terms: Terms, seen: u64) -> Self {
+    fn shared(steps: &mut [CounterStep], terms: Terms, seen: u64) -> Self {
         // The rise takes a mark to `max(mark, floor) + count`, and so at least to `reached`.
-        let (mut floor, mut count, mut reached) = (terms.floor, 0, seen.max(terms.floor));
-        let (mut writes, mut planned) = (false, 0);
+        let mut floor = terms.floor;
+        let mut count = 0;
+        let mut reached = seen.max(terms.floor);
+        let mut writes = false;
+        let mut planned = 0;
         for step in steps {
             let room = terms.limit.saturating_sub(reached);
             match step.operation {
@@ -181,7 +188,7 @@ impl Plan {
 
     /// The rise for one step, which is the last of `steps`, and the period that it leads into.
     fn alone(
-        step: &mut Step,
+        step: &mut CounterStep,
         steps: usize,
         rules: CounterRules<'_>,
         present: Option<Period>,
@@ -226,11 +233,11 @@ impl Plan {
 
 /// The answer to a step that finds the counter at `mark`.
 fn outcome(
-    step: &Step,
+    step: &CounterStep,
     mark: Option<u64>,
     rules: CounterRules<'_>,
     terms: Terms,
-) -> Result<Answer, Error> {
+) -> Result<CounterAnswer, Error> {
     let last = mark.map(|mark| mark.max(rules.floor) as i64 - 1);
     let at_least = last.unwrap_or(rules.floor as i64 - 1);
     let first = match step.operation {
@@ -240,13 +247,13 @@ fn outcome(
             return Err(Error::WouldLower { last: at_least });
         }
         Operation::Start { first, .. } if first < rules.floor => {
-            return Ok(Answer { last: Some(at_least), ids: 0..0 });
+            return Ok(CounterAnswer { last: Some(at_least), ids: 0..0 });
         }
         Operation::Draw(DrawRequest::From { first, .. }) => first,
         Operation::Draw(_) => terms.floor.max(mark.unwrap_or(0)),
         _ => 0,
     };
-    Ok(Answer { last, ids: first..first + step.count })
+    Ok(CounterAnswer { last, ids: first..first + step.count })
 }
 
 fn exhausted(rules: CounterRules<'_>, terms: Terms) -> Error {

@@ -10,7 +10,12 @@ use crate::engine::definition::{ChangeContext, Definition, GivenSettings, Keys};
 const NOW_MS: u64 = 1_798_718_400_000;
 const TODAY: u64 = 2_026_123_100;
 
-type Answers = Vec<Result<Answer, Error>>;
+struct Served {
+    answers: Vec<Result<CounterAnswer, Error>>,
+    /// The member's mark as it is stored.
+    stored: Option<u64>,
+    batches: usize,
+}
 
 /// A family with about a hundred IDs from `base` on, which a skip has moved.
 fn family(has_period: bool, skip: u64) -> (Definition, u64) {
@@ -30,20 +35,20 @@ fn family(has_period: bool, skip: u64) -> (Definition, u64) {
     (family, base)
 }
 
-/// Serves the operations in batches of at most `most`. Returns their answers, the member's mark as it is
-/// stored, and how many batches that took.
+/// Serves the operations in batches of at most `most`.
 fn serve(
     family: &Definition,
     mut stored: Option<u64>,
     operations: &[Operation],
     most: usize,
-) -> (Answers, Option<u64>, usize) {
+) -> Served {
     let settings = family.resolve(false).unwrap();
     let rules = family.counter_rules(&settings);
     let (mut answers, mut seen, mut batches) = (Vec::new(), 0, 0);
     while answers.len() < operations.len() {
         let rest = operations[answers.len()..].iter().take(most);
-        let mut steps: Vec<_> = rest.map(|operation| Step::new(*operation, (0, 0))).collect();
+        let mut steps: Vec<_> =
+            rest.map(|operation| CounterStep::new(*operation, Origin::default())).collect();
         let plan = Plan::new(&mut steps, rules, rules.period_at(NOW_MS), 0, seen);
         seen = match plan.settle(&steps, rules, stored, |_, _, answer| answers.push(answer)) {
             Settled::Again { mark } => mark,
@@ -53,7 +58,7 @@ fn serve(
         batches += 1;
         assert!(batches <= 3 * operations.len(), "it gets nowhere");
     }
-    (answers, stored, batches)
+    Served { answers, stored, batches }
 }
 
 fn operation((kind, value, count): (u8, u64, u64), base: u64) -> Operation {
@@ -85,18 +90,19 @@ proptest! {
         let days = if has_period { [TODAY - 100, TODAY, 2_027_010_100] } else { [0; 3] };
         let stored = mark.map(|(day, mark)| days[day] + mark);
         let operations: Vec<_> = operations.into_iter().map(|it| operation(it, base)).collect();
-        let (together, end, _) = serve(&family, stored, &operations, usize::MAX);
-        let (singly, single_end, _) = serve(&family, stored, &operations, 1);
-        prop_assert_eq!(together, singly);
-        let last = |stored| serve(&family, stored, &[Operation::Read], 1).0;
-        prop_assert_eq!(last(end), last(single_end));
+        let together = serve(&family, stored, &operations, usize::MAX);
+        let singly = serve(&family, stored, &operations, 1);
+        prop_assert_eq!(together.answers, singly.answers);
+        let last = |stored| serve(&family, stored, &[Operation::Read], 1).answers;
+        prop_assert_eq!(last(together.stored), last(singly.stored));
     }
 }
 
 #[test]
 fn a_seed_before_each_draw_costs_one_commit_in_all() {
     let pair = [Operation::SetIfNew(0), Operation::Draw(DrawRequest::UpTo(1))];
-    let (answers, stored, batches) = serve(&family(false, 0).0, None, &pair.repeat(40), usize::MAX);
+    let Served { answers, stored, batches } =
+        serve(&family(false, 0).0, None, &pair.repeat(40), usize::MAX);
     assert_eq!((stored, batches), (Some(41), 2));
     assert_eq!(answers.iter().filter(|it| it.as_ref().unwrap().last.is_none()).count(), 1);
 }
