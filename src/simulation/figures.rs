@@ -133,7 +133,7 @@ async fn a_tag_that_has_given_its_reserve_back_has_no_warning() {
 
 fn ending_members(node: &Node, family: &str) -> Vec<(String, bool)> {
     let family = node.registry.tags().get(family.as_bytes()).unwrap();
-    let reports = node.registry.report_ending_members(&family).into_iter();
+    let reports = node.registry.report_with_ending_members(&family).1.into_iter();
     reports.map(|report| (report.name.into(), report.exhausted)).collect()
 }
 

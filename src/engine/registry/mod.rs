@@ -36,8 +36,8 @@ use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::report::{
     MemberScan, StoreReport, TagReport, is_all_in_doubt, list_members, measure_regularly,
-    read_first_marks, read_marks, read_marks_regularly, report_on, report_on_ending_members,
-    report_on_member, review_regularly,
+    read_first_marks, read_marks, read_marks_regularly, report_on, report_on_member,
+    report_with_ending_members, review_regularly,
 };
 use crate::engine::store::{self, Store, StoreSettings};
 use crate::engine::stripe::Stripe;
@@ -381,9 +381,9 @@ impl Registry {
         report_on(&self.catalog, tag)
     }
 
-    /// For a family, how those members are doing that are known to near their end.
-    pub fn report_ending_members(&self, tag: &Tag) -> Vec<TagReport> {
-        report_on_ending_members(&self.catalog, tag)
+    /// Like [`Registry::report`], and for a family also how those members are doing that are known to near their end.
+    pub fn report_with_ending_members(&self, tag: &Tag) -> (TagReport, Vec<TagReport>) {
+        report_with_ending_members(&self.catalog, tag)
     }
 
     /// Like [`Registry::report`], for a tag or a member, after asking its stores. It also returns the

@@ -29,5 +29,5 @@ pub use rounds::{read_first_marks, read_marks_regularly};
 pub use settings::settings_in_force;
 pub use stores::StoreReport;
 pub use tag_report::{TagReport, roughly};
-pub use tags::{is_all_in_doubt, report_on, report_on_ending_members, report_on_member};
+pub use tags::{is_all_in_doubt, report_on, report_on_member, report_with_ending_members};
 pub use usage::measure_regularly;

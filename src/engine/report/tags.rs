@@ -25,11 +25,20 @@ pub fn report_on(catalog: &Catalog, tag: &Tag) -> TagReport {
     if !state.settings.is_family {
         return report_at(catalog, tag, &state, CounterPosition::of(catalog, tag, &state), None);
     }
-    // A family has the figures of the member that is closest to its end.
-    let reports = reports_on_furthest(catalog, tag, &state);
-    let closest = reports.into_iter().min_by(by_nearness_of_end).unwrap_or_else(|| {
-        report_at(catalog, tag, &state, CounterPosition::of(catalog, tag, &state), None)
-    });
+    report_on_family(catalog, tag, &state, &reports_on_furthest(catalog, tag, &state))
+}
+
+/// A family has the figures of the member that is closest to its end.
+fn report_on_family(
+    catalog: &Catalog,
+    tag: &Tag,
+    state: &TagState,
+    furthest: &[TagReport],
+) -> TagReport {
+    let closest = match furthest.iter().min_by(|a, b| by_nearness_of_end(a, b)) {
+        Some(closest) => closest.clone(),
+        None => report_at(catalog, tag, state, CounterPosition::of(catalog, tag, state), None),
+    };
     TagReport { name: tag.name.clone(), family: None, next_id: None, ..closest }
 }
 
@@ -53,13 +62,16 @@ pub fn report_on_member(catalog: &Catalog, tag: &Tag, name: &str, mark: Option<u
     as_member(report_at(catalog, tag, &state, position, recent), name.into())
 }
 
-/// For a family, the reports on those of its furthest members that near their end. It asks no store.
-pub fn report_on_ending_members(catalog: &Catalog, tag: &Tag) -> Vec<TagReport> {
+/// Like [`report_on`], and for a family also the reports on those of its furthest members that near their end.
+pub fn report_with_ending_members(catalog: &Catalog, tag: &Tag) -> (TagReport, Vec<TagReport>) {
     let state = tag.state();
     if !state.settings.is_family {
-        return Vec::new();
+        return (report_on(catalog, tag), Vec::new());
     }
-    reports_on_furthest(catalog, tag, &state).into_iter().filter(TagReport::nears_end).collect()
+    let mut members = reports_on_furthest(catalog, tag, &state);
+    let family = report_on_family(catalog, tag, &state, &members);
+    members.retain(TagReport::nears_end);
+    (family, members)
 }
 
 fn reports_on_furthest(catalog: &Catalog, tag: &Tag, state: &TagState) -> Vec<TagReport> {

@@ -59,9 +59,16 @@ pub fn render(
     let mut rows = TopN::new(ROWS);
     let mut alarms = AlarmList::new(service, user, &stores);
     for tag in registry.tags().live() {
-        let report = user.sees(&tag.name).then(|| registry.report(&tag));
-        alarms.add_tag(report.as_ref(), registry.report_ending_members(&tag));
-        let Some(report) = report else { continue };
+        let is_seen = user.sees(&tag.name);
+        // A user may see members, and not their family.
+        if !is_seen && !tag.state().settings.is_family {
+            continue;
+        }
+        let (report, ending_members) = registry.report_with_ending_members(&tag);
+        alarms.add_tag(is_seen.then_some(&report), ending_members);
+        if !is_seen {
+            continue;
+        }
         tag_count += 1;
         if filter.is_empty() || tag.name.to_lowercase().contains(&lower_filter) {
             let trouble = Trouble::of(&report);
