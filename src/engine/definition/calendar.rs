@@ -110,8 +110,10 @@ impl Calendar {
             (PeriodLength::Month, month) => month.checked_mul(100)? + 1,
             (PeriodLength::Year, year) => year.checked_mul(10_000)? + 101,
         };
-        let year =
-            i16::try_from(day / 10_000).ok().filter(|y| (FIRST_YEAR..=LAST_YEAR).contains(y))?;
+        let year = i16::try_from(day / 10_000).ok()?;
+        if !(FIRST_YEAR..=LAST_YEAR).contains(&year) {
+            return None;
+        }
         Date::new(year, (day / 100 % 100) as i8, (day % 100) as i8).ok()
     }
 

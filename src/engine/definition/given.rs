@@ -29,7 +29,6 @@ const MAX_NAME_CHARS: usize = 128;
 /// With the limit on names, this keeps a definition small enough for every store.
 const MAX_VALUE_CHARS: usize = 256;
 
-/// One row of [`SETTINGS`].
 pub struct Setting {
     pub name: &'static str,
     /// The kinds of tag that it applies to.
@@ -109,23 +108,21 @@ impl GivenSettings {
             return Err(format!("{name}: a value has at most {MAX_VALUE_CHARS} characters"));
         }
         (setting.check)(value).map_err(|cause| format!("{name}: {cause}"))?;
-        match self.0.insert(name.into(), value.into()) {
-            Some(_) => Err(format!("{name} is given twice")),
-            None => Ok(()),
+        let earlier = self.0.insert(name.into(), value.into());
+        if earlier.is_some() {
+            return Err(format!("{name} is given twice"));
         }
+        Ok(())
     }
 
-    /// The value, if the setting was given.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
-    /// Whether the setting was given.
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
-    /// The names of the settings that were given.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
@@ -157,34 +154,41 @@ impl GivenSettings {
 
     /// These settings, with `changes` in the place of those of the same names.
     pub fn with(&self, changes: &Self) -> Self {
-        Self(self.0.clone().into_iter().chain(changes.0.clone()).collect())
+        let mut settings = self.clone();
+        settings.0.extend(changes.0.clone());
+        settings
     }
 
-    /// These settings, but for `max`.
     pub fn without_max(&self) -> Self {
         self.only(|setting| setting.name != "max")
     }
 
     /// Those of the settings that `keep` picks.
     pub fn only(&self, keep: impl Fn(&Setting) -> bool) -> Self {
-        let kept = SETTINGS.iter().filter(|setting| keep(setting));
-        Self(
-            kept.filter_map(|setting| Some((setting.name.into(), self.get(setting.name)?.into())))
-                .collect(),
-        )
+        let mut kept = Self::default();
+        for setting in SETTINGS.iter().filter(|setting| keep(setting)) {
+            if let Some(value) = self.get(setting.name) {
+                kept.0.insert(setting.name.into(), value.into());
+            }
+        }
+        kept
     }
 }
 
 /// Returns the bytes as text, if they are a valid name for a tag.
 pub fn check_name(name: &[u8]) -> Result<&str, Error> {
-    let valid = |name: &&str| {
-        // Nearly every name is printable ASCII, which needs no decoding.
-        if name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return (1..=MAX_NAME_CHARS).contains(&name.len());
-        }
-        name.chars().nth(MAX_NAME_CHARS).is_none() && !name.contains(char::is_control)
-    };
-    str::from_utf8(name).ok().filter(valid).ok_or(Error::BadName { most: MAX_NAME_CHARS })
+    match str::from_utf8(name) {
+        Ok(name) if is_valid_name(name) => Ok(name),
+        _ => Err(Error::BadName { most: MAX_NAME_CHARS }),
+    }
+}
+
+fn is_valid_name(name: &str) -> bool {
+    // Nearly every name is printable ASCII, which needs no decoding.
+    if name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return (1..=MAX_NAME_CHARS).contains(&name.len());
+    }
+    name.chars().nth(MAX_NAME_CHARS).is_none() && !name.contains(char::is_control)
 }
 
 /// Where a list of names goes on after `name`. No name has a control character, so this lies between

@@ -1,7 +1,11 @@
 //! What a tag is: its settings, the rules for changing them, and its stages in a store.
 //!
-//! There is no I/O here. The callers read a tag from a store, ask this module what the store should
+//! Nothing here uses a store. The callers read a tag from one, ask this module what the store should
 //! hold, and write that.
+//!
+//! A tag has these forms: [`GivenSettings`] are the text that a person gave, and [`TagSettings`] what
+//! that means. A [`Definition`] adds what else all its stores agree on, and a [`StoredTag`] what concerns
+//! only one of them.
 
 mod calendar;
 mod format;
@@ -26,7 +30,7 @@ pub use rotation::{Boundary, MAX_ROTATIONS, Rotation, Rotations};
 pub use rules::{ChangeContext, Definition, Keys, UNKNOWN_STORE};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings};
-pub use skip::{Taker, is_left_out, largest_usable_skip};
+pub use skip::{Creation, Taker, is_left_out, largest_usable_skip};
 #[cfg(test)]
 pub use snowflake::PRESETS;
 pub use snowflake::{

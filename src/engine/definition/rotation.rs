@@ -52,7 +52,10 @@ impl Rotations {
 
     /// Those whose boundary is fixed.
     pub fn finished(&self) -> &[Rotation] {
-        &self.list[..self.list.len() - usize::from(self.pending().is_some())]
+        match self.list.split_last() {
+            Some((last, earlier)) if last.pending => earlier,
+            _ => &self.list,
+        }
     }
 
     /// The first ID of the latest key whose boundary is fixed.
@@ -66,13 +69,14 @@ impl Rotations {
     }
 
     /// The finished ones, and `next` after them. It takes the place of a pending one.
-    pub fn then(&self, next: Rotation) -> Self {
+    pub fn followed_by(&self, next: Rotation) -> Self {
         Self { list: [self.finished(), &[next]].concat(), ..*self }
     }
 
     /// All but the last, for an admin who corrects that one.
     pub fn without_last(&self) -> Self {
-        let list = self.list.split_last().map_or(&[][..], |(_, rest)| rest).into();
+        let mut list = self.list.clone();
+        list.pop();
         Self { list, corrections: self.corrections + 1 }
     }
 
@@ -80,7 +84,7 @@ impl Rotations {
     /// rotation gets it back, even if its definition has changed since.
     pub fn furthest(&self, other: &Self) -> Self {
         let progress = |it: &Self| (it.corrections, it.finished().len(), it.list.len());
-        if progress(other) > progress(self) { other } else { self }.clone()
+        if progress(other) > progress(self) { other.clone() } else { self.clone() }
     }
 
     /// Whether one is the start of the other or has corrected it, so that both can be the same tag's.

@@ -83,7 +83,8 @@ impl Definition {
         at: ChangeContext<'_>,
     ) -> Result<Self, Error> {
         let new = Self::draft(given, dropped, floor, at)?;
-        new.check_lifetime(at.now_ms, Error::EpochTooLate).map(|()| new)
+        new.check_lifetime(at.now_ms, Error::EpochTooLate)?;
+        Ok(new)
     }
 
     /// Like [`Definition::create`], but it accepts a snowflake tag whose time has ended or not
@@ -100,7 +101,8 @@ impl Definition {
             .settings
             .only(|setting| setting.fixed || (setting.name == "max" && new.ff1_width > 0));
         new.settings = kept.with(&new.with_first_key(given));
-        (new.dropped, new.floor) = (false, new.floor.max(floor));
+        new.dropped = false;
+        new.floor = new.floor.max(floor);
         new.blank &= floor == 0;
         if let Some(old) = dropped {
             old.check_fixed(&new.settings, at)?;
@@ -151,9 +153,10 @@ impl Definition {
     /// Checks whether `changes` lower `max` below the floor. If so, returns the ID just below the
     /// floor, which may have been issued.
     pub fn floor_above_max(&self, changes: &GivenSettings) -> Option<u64> {
-        let (max, old_max) =
-            (changes.get("max")?.parse().ok()?, self.resolve(false).ok()?.max_id());
-        self.floor.checked_sub(1).filter(|highest| old_max.min(*highest) > max)
+        let max: u64 = changes.get("max")?.parse().ok()?;
+        let old_max = self.resolve(false).ok()?.max_id();
+        let highest = self.floor.checked_sub(1)?;
+        if max < old_max && max < highest { Some(highest) } else { None }
     }
 
     /// The definition with a floor that makes all later IDs higher than `id`.
@@ -198,9 +201,12 @@ impl Definition {
         let settings = self.resolve(false)?;
         let Some(snowflake) = settings.snowflake() else { return Ok(()) };
         let workers = snowflake.workers.on_node(node, &snowflake.layout);
-        let mut numbers =
-            stripes.flat_map(|stripe| workers.in_stripe(stripe.unwrap_or(Stripe::WHOLE)));
-        numbers.next().map(drop).ok_or(Error::WouldLeaveNoWorker)
+        for stripe in stripes {
+            if workers.in_stripe(stripe.unwrap_or(Stripe::WHOLE)).next().is_some() {
+                return Ok(());
+            }
+        }
+        Err(Error::WouldLeaveNoWorker)
     }
 
     /// Whether two stores can mean the same tag by these definitions: their kinds, layouts,
@@ -209,13 +215,16 @@ impl Definition {
         let (Ok(ours), Ok(theirs)) = (self.resolve(false), other.resolve(false)) else {
             return false;
         };
-        let tokens = [(&ours, self), (&theirs, other)]
-            .map(|(s, d)| (&s.token, &d.key_fingerprint, d.ff1_width));
-        (ours.kind(), ours.layout(), &ours.calendar)
-            == (theirs.kind(), theirs.layout(), &theirs.calendar)
-            && (ours.format.is_none() || theirs.format.is_none() || ours.format == theirs.format)
+        let has_same_format = ours.format == theirs.format;
+        let has_same_tokens = ours.token == theirs.token
+            && self.key_fingerprint == other.key_fingerprint
+            && self.ff1_width == other.ff1_width;
+        ours.kind() == theirs.kind()
+            && ours.layout() == theirs.layout()
+            && ours.calendar == theirs.calendar
+            && (ours.format.is_none() || theirs.format.is_none() || has_same_format)
+            && (ours.token.is_none() || theirs.token.is_none() || has_same_tokens)
             && self.rotations.agree_with(&other.rotations)
-            && (ours.token.is_none() || theirs.token.is_none() || tokens[0] == tokens[1])
     }
 
     /// Whether the settings mean the same, however they were written.
@@ -273,21 +282,29 @@ impl Definition {
     /// Finds the tag's keys among `keys`, oldest first, each with the first ID that it is for. Checks
     /// that they are the ones that made its tokens.
     pub fn keys<'a>(&self, keys: &'a Keys) -> Result<Vec<(u64, &'a Key)>, Error> {
-        let first = self.settings.get("token_key").map(|it| (0, it, self.key_fingerprint.as_ref()));
-        let later = self.rotations.finished().iter();
-        let later = later.map(|it| (it.from, it.key.as_str(), Some(&it.fingerprint)));
-        let find = |(from, name, fingerprint): (u64, &str, Option<&String>)| {
-            let key = keys.get(name).ok_or_else(|| Error::UnknownKey { key: name.into() })?;
-            if fingerprint.is_some_and(|known| *known != key.fingerprint()) {
-                return Err(Error::KeyChanged { key: name.into() });
+        let mut found = Vec::new();
+        let mut missing = Vec::new();
+        let mut find = |from: u64, name: &str, fingerprint: Option<&String>| {
+            match keys.get(name) {
+                Some(key) if fingerprint.is_some_and(|known| *known != key.fingerprint()) => {
+                    return Err(Error::KeyChanged { key: name.into() });
+                }
+                Some(key) => found.push((from, key)),
+                // A missing key must not hide a wrong one, so the search goes on.
+                None => missing.push(Error::UnknownKey { key: name.into() }),
             }
-            Ok((from, key))
+            Ok(())
         };
-        let found: Vec<_> = first.into_iter().chain(later).map(find).collect();
-        // A missing key must not hide a wrong one.
-        let wrong = found.iter().find(|it| matches!(it, Err(Error::KeyChanged { .. })));
-        wrong.cloned().transpose()?;
-        found.into_iter().collect()
+        if let Some(first) = self.settings.get("token_key") {
+            find(0, first, self.key_fingerprint.as_ref())?;
+        }
+        for rotation in self.rotations.finished() {
+            find(rotation.from, &rotation.key, Some(&rotation.fingerprint))?;
+        }
+        match missing.into_iter().next() {
+            Some(error) => Err(error),
+            None => Ok(found),
+        }
     }
 
     /// The same settings, with the tag's first key if they name one of its later keys. So a config
@@ -307,9 +324,9 @@ impl Definition {
     /// key, from the floor that the skip gave the tag. Those IDs keep that key, and the new one takes
     /// over a second time.
     pub fn rotations_after_loss(&self, found: &Self, reserved: u64) -> Rotations {
-        let (known, kept) = (&self.rotations, found.rotations.all());
+        let known = &self.rotations;
         let from = found.floor.max(known.last_boundary());
-        let is_lost = known.finished().len() > kept.len() && reserved > from;
+        let is_lost = known.finished().len() > found.rotations.all().len() && reserved > from;
         match (found.used_keys().last(), known.all().last()) {
             (Some((key, fingerprint)), Some(latest)) if is_lost => {
                 let old = Rotation {
@@ -318,7 +335,8 @@ impl Definition {
                     from,
                     pending: false,
                 };
-                known.then(old).then(Rotation { from: 0, pending: true, ..latest.clone() })
+                let again = Rotation { from: 0, pending: true, ..latest.clone() };
+                known.followed_by(old).followed_by(again)
             }
             _ => known.clone(),
         }
@@ -379,10 +397,11 @@ impl Definition {
         at: ChangeContext<'_>,
     ) -> Result<TagSettings, Error> {
         let settings = self.resolve_new(at)?;
-        let (start, max) = (settings.start, settings.max_id());
+        let start = settings.start;
+        let max = settings.max_id();
+        let new_start = old.is_none_or(|old| start > old.start);
         // A tag that a repair has pushed past its end is exhausted, and no reason not to start.
-        let (new_start, new_max) =
-            old.map_or((true, true), |old| (start > old.start, max != old.max_id()));
+        let new_max = old.is_none_or(|old| max != old.max_id());
         match &settings.of_kind {
             KindSettings::Segment(_) if start > max || (new_max && self.floor > max + 1) => {
                 return Err(Error::BadSetting(format!(
@@ -407,15 +426,14 @@ impl Definition {
         if self.key_fingerprint.is_none() {
             self.key_fingerprint = self.keys(at.keys)?.first().map(|(_, key)| key.fingerprint());
         }
-        if let Some(token) =
-            settings.token.as_ref().filter(|token| token.method == TokenMethod::Ff1)
+        if let Some(token) = &settings.token
+            && token.method == TokenMethod::Ff1
         {
             let needed = token::ff1_width(token.alphabet, max);
             if self.ff1_width == 0 {
                 self.ff1_width = needed;
             } else if needed > self.ff1_width {
-                let width = self.ff1_width;
-                return Err(Error::TokensTooShort { width });
+                return Err(Error::TokensTooShort { width: self.ff1_width });
             }
         }
         Ok(settings)

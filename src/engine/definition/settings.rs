@@ -74,12 +74,15 @@ impl TagSettings {
         }
         let reserve_for_ms =
             value(given, "reserve_for", parse_positive_ms)?.unwrap_or(default_reserve_ms(shared));
-        let (calendar, is_family) = (resolve_calendar(given)?, kind == TagKind::Family);
+        let calendar = resolve_calendar(given)?;
+        let is_family = kind == TagKind::Family;
         let mut settings = Self {
             of_kind: match kind {
                 TagKind::Segment | TagKind::Family => {
                     let mut segment = resolve_segment(given, reserve_for_ms)?;
-                    segment.max = calendar.as_ref().map_or(segment.max, Calendar::max_id);
+                    if let Some(calendar) = &calendar {
+                        segment.max = calendar.max_id();
+                    }
                     KindSettings::Segment(segment)
                 }
                 TagKind::Snowflake => {
@@ -102,7 +105,6 @@ impl TagSettings {
         Ok(settings)
     }
 
-    /// Whether the tag counts, tells the time, or has members.
     pub fn kind(&self) -> TagKind {
         match self.snowflake() {
             Some(_) => TagKind::Snowflake,
@@ -124,7 +126,6 @@ impl TagSettings {
         !self.is_family && matches!(method, Some(TokenMethod::Aes | TokenMethod::Hash))
     }
 
-    /// The settings of a snowflake tag, or `None` for a segment tag.
     pub fn snowflake(&self) -> Option<&SnowflakeSettings> {
         match &self.of_kind {
             KindSettings::Snowflake(settings) => Some(settings),
@@ -132,7 +133,6 @@ impl TagSettings {
         }
     }
 
-    /// The layout of a snowflake tag, or `None` for a segment tag.
     pub fn layout(&self) -> Option<Layout> {
         self.snowflake().map(|settings| settings.layout)
     }
@@ -140,7 +140,8 @@ impl TagSettings {
     /// The floor that lies above every window that was reserved by `unix_ms`. It is 0 for a segment
     /// tag.
     pub fn floor_past_windows(&self, unix_ms: u64, marks: &Marks) -> u64 {
-        self.snowflake().map_or(0, |s| s.layout.first_id_from(s.windows_end_ms(unix_ms, marks)))
+        let Some(snowflake) = self.snowflake() else { return 0 };
+        snowflake.layout.first_id_from(snowflake.windows_end_ms(unix_ms, marks))
     }
 
     /// The first ID above all of these marks.
@@ -165,13 +166,16 @@ impl TagSettings {
     /// Refuses to move the tag to an `id` that is past its end, or that lacks its date. 0 and 1 stand
     /// for the start of any tag.
     pub fn check_position(&self, id: u64, now_ms: u64) -> Result<(), Error> {
-        match &self.calendar {
-            _ if id > self.max_id() => Err(Error::PastLastId { id, max: self.max_id() }),
-            Some(calendar) if id > 1 && !calendar.has_date(id) => {
-                Err(Error::NoDate { id, example: calendar.at(now_ms).first })
-            }
-            _ => Ok(()),
+        if id > self.max_id() {
+            return Err(Error::PastLastId { id, max: self.max_id() });
         }
+        if let Some(calendar) = &self.calendar
+            && id > 1
+            && !calendar.has_date(id)
+        {
+            return Err(Error::NoDate { id, example: calendar.at(now_ms).first });
+        }
+        Ok(())
     }
 
     /// Refuses an ID whose period begins more than a day from now, which is more likely a typing error.
@@ -231,16 +235,20 @@ impl TagSettings {
             ("reserve_for", reserve_for),
             ("description", self.description.clone()),
         ];
-        list.extend(self.failover_skip.map(|skip| ("failover_skip", skip.to_string())));
+        if let Some(skip) = self.failover_skip {
+            list.push(("failover_skip", skip.to_string()));
+        }
         list.extend(of_kind);
         if let Some(calendar) = &self.calendar {
             list.push(("period", name_of(&PERIODS, calendar.length).into()));
             list.push(("timezone", calendar.zone.iana_name().unwrap_or_default().into()));
+            list.push(("digits", calendar.digits.to_string()));
+        } else if let Some(format) = &self.format {
+            list.push(("digits", format.digits.to_string()));
         }
-        let digits = self.calendar.as_ref().map(|calendar| calendar.digits);
-        let digits = digits.or(self.format.as_ref().map(|format| format.digits));
-        list.extend(digits.map(|digits| ("digits", digits.to_string())));
-        list.extend(self.format.as_ref().map(|format| ("format", format.text.to_string())));
+        if let Some(format) = &self.format {
+            list.push(("format", format.text.to_string()));
+        }
         if let Some(token) = &self.token {
             list.push(("token", name_of(&METHODS, token.method).into()));
             list.push(("token_key", token.key.clone().unwrap_or_default()));
@@ -260,12 +268,13 @@ pub fn default_reserve_ms(shared: bool) -> u64 {
 }
 
 fn resolve_segment(given: &GivenSettings, reserve_for_ms: u64) -> Result<SegmentSettings, Error> {
-    let (least, most) = (value(given, "step", parse_step)?, value(given, "max_step", parse_step)?);
+    let least = value(given, "step", parse_step)?;
+    let most = value(given, "max_step", parse_step)?;
     // A bound that is given moves the other's default out of its way.
     let step = least.unwrap_or(most.unwrap_or(u64::MAX).min(1000));
     let max_step = most.unwrap_or(step.max(100_000_000));
     if step > max_step {
-        return Err(Error::BadSetting(format!("step, {step}, is above max_step, {max_step}")));
+        return bad(format!("step, {step}, is above max_step, {max_step}"));
     }
     let max = value(given, "max", parse_id)?.unwrap_or(MAX_NARROW_ID);
     Ok(SegmentSettings { max, step, max_step, reserve_for: Duration::from_millis(reserve_for_ms) })
@@ -280,8 +289,8 @@ fn resolve_order(given: &GivenSettings, must_be: bool) -> Result<bool, Error> {
 }
 
 fn resolve_calendar(given: &GivenSettings) -> Result<Option<Calendar>, Error> {
-    let (zone, digits) =
-        (value(given, "timezone", parse_zone)?, value(given, "digits", parse_digits)?);
+    let zone = value(given, "timezone", parse_zone)?;
+    let digits = value(given, "digits", parse_digits)?;
     match value(given, "period", parse_period)? {
         None if zone.is_some() => bad("timezone needs a period"),
         None if digits.is_some() && !given.has("format") => {
@@ -296,7 +305,8 @@ fn resolve_calendar(given: &GivenSettings) -> Result<Option<Calendar>, Error> {
             length.most_digits()
         )),
         Some(length) => {
-            let (zone, digits) = (zone.unwrap_or(TimeZone::UTC), digits.unwrap_or(DEFAULT_DIGITS));
+            let zone = zone.unwrap_or(TimeZone::UTC);
+            let digits = digits.unwrap_or(DEFAULT_DIGITS);
             Ok(Some(Calendar { length, zone, digits }))
         }
     }
@@ -321,17 +331,17 @@ fn resolve_snowflake(
     floor: u64,
     reserve_for_ms: u64,
 ) -> Result<SnowflakeSettings, Error> {
-    let (fields, tick_ms, epoch_ms) =
+    let chosen =
         parse_layout(given.get("layout").unwrap_or("default")).map_err(Error::BadSetting)?;
-    let epoch_ms = value(given, "epoch", parse_epoch)?.or(epoch_ms);
-    let no_epoch = "this layout needs an epoch: its original one ran out on 2024-11-20";
-    let epoch_ms = epoch_ms.ok_or_else(|| Error::BadSetting(no_epoch.into()))?;
-    let layout =
-        Layout::new(fields, epoch_ms, value(given, "tick", parse_positive_ms)?.unwrap_or(tick_ms));
+    let Some(epoch_ms) = value(given, "epoch", parse_epoch)?.or(chosen.default_epoch_ms) else {
+        return bad("this layout needs an epoch: its original one ran out on 2024-11-20");
+    };
+    let tick_ms = value(given, "tick", parse_positive_ms)?.unwrap_or(chosen.default_tick_ms);
+    let layout = Layout::new(chosen.fields, epoch_ms, tick_ms);
     let all = Workers::all(&layout);
     let workers = value(given, "workers", Workers::parse)?.unwrap_or(all.clone());
     if workers.highest() > all.highest() {
-        return Err(Error::BadSetting(format!("workers: this layout has only {all}")));
+        return bad(format!("workers: this layout has only {all}"));
     }
     Ok(SnowflakeSettings {
         layout,
@@ -345,14 +355,12 @@ fn resolve_snowflake(
 }
 
 fn resolve_token(given: &GivenSettings) -> Result<Option<TokenSettings>, Error> {
-    let (key, alphabet) =
-        (value(given, "token_key", parse_text)?, value(given, "token_alphabet", parse_alphabet)?);
+    let key = value(given, "token_key", parse_text)?;
+    let alphabet = value(given, "token_alphabet", parse_alphabet)?;
     match value(given, "token", parse_method)?.flatten() {
         None if key.is_none() && alphabet.is_none() => Ok(None),
-        None => Err(Error::BadSetting("token_key and token_alphabet need a token method".into())),
-        Some(TokenMethod::Plain) if key.is_some() => {
-            Err(Error::BadSetting("a plain token takes no token_key".into()))
-        }
+        None => bad("token_key and token_alphabet need a token method"),
+        Some(TokenMethod::Plain) if key.is_some() => bad("a plain token takes no token_key"),
         Some(method) if method != TokenMethod::Plain && key.is_none() => Err(Error::KeyNeeded),
         Some(method) => {
             Ok(Some(TokenSettings { method, key, alphabet: alphabet.unwrap_or(Alphabet::Base62) }))
@@ -365,9 +373,9 @@ fn value<T>(
     name: &str,
     parse: fn(&str) -> Parsed<T>,
 ) -> Result<Option<T>, Error> {
-    given
-        .get(name)
-        .map(parse)
-        .transpose()
-        .map_err(|cause| Error::BadSetting(format!("{name}: {cause}")))
+    let Some(text) = given.get(name) else { return Ok(None) };
+    match parse(text) {
+        Ok(value) => Ok(Some(value)),
+        Err(cause) => bad(format!("{name}: {cause}")),
+    }
 }

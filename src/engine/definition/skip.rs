@@ -1,7 +1,8 @@
 //! How far a loss moves one tag. There is no I/O here.
 //!
 //! [`Taker::take`] is the one rule, and it judges each loss by itself. A stored tag goes through it for
-//! the losses that it has yet to take, and a new name for all of them.
+//! the losses that it has yet to take, and a new name for all of them: that a store lacks a name doesn't show
+//! that it is new. So a repair or a skip is one write to the header, however many tags there are.
 
 use super::settings::{TagSettings, default_reserve_ms};
 use super::snowflake::SnowflakeSettings;
@@ -35,6 +36,16 @@ pub struct Taker<'a> {
     pub lead_ms: u64,
 }
 
+/// How a name that looks new is created, which decides what the store's losses do to its floor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Creation {
+    Ordinary,
+    /// The tag takes the store's own losses afterwards, as a stored one does.
+    InDoubt,
+    /// An admin has named the start, and so answers for what the store has forgotten.
+    ByAdmin,
+}
+
 impl<'a> Taker<'a> {
     /// The tag that was read in `at`, with these settings.
     pub fn of(at: &'a LoadedTag, settings: &'a TagSettings) -> Self {
@@ -50,7 +61,8 @@ impl<'a> Taker<'a> {
 
     /// The tag's position after the loss, or why it can't take it yet.
     pub fn take(&self, position: u64, loss: &Loss) -> Result<u64, Doubt> {
-        let (mut position, mut has_skipped) = (position, true);
+        let mut position = position;
+        let mut has_skipped = true;
         for _ in 0..loss.count {
             let ids = self.standing_skip(position, loss);
             if ids == 0 {
@@ -81,7 +93,7 @@ impl<'a> Taker<'a> {
     }
 
     /// Like [`Taker::take`], for a tag whose position an admin has named, and so answers for.
-    pub fn take_vouched(&self, position: u64, loss: &Loss) -> u64 {
+    pub fn take_by_admin(&self, position: u64, loss: &Loss) -> u64 {
         // No ID can name the windows that nodes may still hold.
         let at_ms = if loss.is_open() { self.now_ms } else { loss.noticed_ms };
         self.take(position, loss).unwrap_or_else(|_| self.skip(position, 0, at_ms + self.lead_ms))
@@ -112,8 +124,10 @@ impl<'a> Taker<'a> {
 
     /// Whether a skip that ends here leaves the tag any ID, in that period if it has periods.
     pub fn has_ids_from(&self, end: u64) -> bool {
+        if self.settings.snowflake().is_some() {
+            return true;
+        }
         let limit = match &self.settings.calendar {
-            _ if self.settings.snowflake().is_some() => return true,
             Some(calendar) => calendar.of_mark(end).limit,
             None => self.settings.max_id() + 1,
         };
@@ -131,16 +145,14 @@ impl<'a> Taker<'a> {
     }
 
     /// The floor of a tag that looks new, and would begin at `start`. The store may have had the tag and
-    /// forgotten it, so it takes every loss. `is_by_admin` says that an admin has named the start.
-    ///
-    /// A tag that is created `in_doubt` takes the store's own losses afterwards, as a stored one does.
+    /// forgotten it, so it takes every loss.
     pub fn first_floor(
         &self,
         start: u64,
         losses: &Losses,
-        is_by_admin: bool,
-        in_doubt: bool,
+        creation: Creation,
     ) -> Result<u64, Error> {
+        let is_by_admin = creation == Creation::ByAdmin;
         let mut floor = start;
         for loss in losses.of_new_names() {
             // An earlier format had no roll call to show that its failovers lost nothing.
@@ -148,12 +160,12 @@ impl<'a> Taker<'a> {
             if is_left_out && loss.roll_call.is_none() && !is_by_admin {
                 return Err(Error::MayBeForgotten(Forgotten::FailedOver));
             }
-            let is_taken_later = in_doubt && loss.concerns == Concerns::All;
+            let is_taken_later = creation == Creation::InDoubt && loss.concerns == Concerns::All;
             if !is_by_admin && !is_taken_later {
                 floor =
                     self.take(floor, loss).or(Err(Error::MayBeForgotten(Forgotten::Repaired)))?;
             } else if self.settings.snowflake().is_some() {
-                floor = self.take_vouched(floor, loss);
+                floor = self.take_by_admin(floor, loss);
             }
         }
         Ok(floor)
@@ -162,9 +174,11 @@ impl<'a> Taker<'a> {
     /// Like [`Taker::first_floor`], for a store outside the tag's route. A restore of that store may have
     /// forgotten a tag from a node with other routes.
     pub fn first_floor_beside(&self, start: u64, losses: &Losses) -> Result<u64, Error> {
-        let mut repairs = losses.of_new_names().filter(|loss| loss.is_repair());
-        let floor = repairs.try_fold(start, |floor, loss| self.take(floor, loss));
-        floor.or(Err(Error::MayBeForgotten(Forgotten::Repaired)))
+        let mut floor = start;
+        for repair in losses.of_new_names().filter(|loss| loss.is_repair()) {
+            floor = self.take(floor, repair).or(Err(Error::MayBeForgotten(Forgotten::Repaired)))?;
+        }
+        Ok(floor)
     }
 
     /// The floor of a tag that has got to `position`, and whose settings a program changes from `old`.
@@ -190,8 +204,10 @@ impl<'a> Taker<'a> {
             return 0;
         };
         let from = from.max(skipped_to);
-        let losses = header.losses.of_new_names();
-        let floor = losses.fold(from, |floor, loss| self.take(floor, loss).unwrap_or(floor));
+        let mut floor = from;
+        for loss in header.losses.of_new_names() {
+            floor = self.take(floor, loss).unwrap_or(floor);
+        }
         if floor > from { floor } else { 0 }
     }
 

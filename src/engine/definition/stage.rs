@@ -129,7 +129,9 @@ impl Stage {
             (Moved { mut to, halt }, Event::Retire(more))
                 if !to.iter().any(|to| more.rivals(to)) =>
             {
-                to.extend((!to.contains(&more)).then_some(more));
+                if !to.contains(&more) {
+                    to.push(more);
+                }
                 Moved { to, halt }
             }
             (Arriving { halt, .. }, Event::Open) => halt.map_or(usable, Halted),
@@ -188,6 +190,7 @@ impl Stage {
 }
 
 impl Halt {
+    /// The halt that it takes as much to lift as both.
     fn and(self, other: Option<Self>) -> Self {
         let other = other.unwrap_or(self);
         Self { below: self.below.max(other.below), cause: self.cause.max(other.cause) }
@@ -195,7 +198,6 @@ impl Halt {
 }
 
 impl StoreId {
-    /// Names the store that has this header.
     pub fn of(header: &Header) -> Self {
         Self { id: header.id.clone(), stripe: header.stripe }
     }

@@ -1,4 +1,11 @@
 //! What one store holds of a tag besides its marks, and how that is written as JSON.
+//!
+//! That a mark is missing doesn't show that the tag is new. So the definition counts the tag's marks, each no
+//! later than in the commit of its first reservation, and records a floor that the segment mark has reached.
+//! Even a node that has just started can then tell that a mark was deleted or has fallen.
+//!
+//! A new field needs no new format. Give it a default, and if an older node must neither ignore nor drop it,
+//! name it in [`FEATURES`]: a tag lists the features that it needs, and a node refuses what it lacks.
 
 use serde::{Deserialize, Serialize};
 
@@ -51,9 +58,9 @@ impl StoredTag {
     ///
     /// So is a purged one whose mark has moved again. Leaf has done that, and it is now a row of Leaf's.
     pub fn of(record: &Record) -> Result<Self, Error> {
-        let stored = record.definition.as_deref().map(Self::parse).transpose()?;
+        let Some(text) = &record.definition else { return Ok(Self::default()) };
+        let mut stored = Self::parse(text)?;
         let has_moved = record.marks.get(&Slot::Segment).is_some_and(|mark| *mark > PURGED_MARK);
-        let mut stored = stored.unwrap_or_default();
         if stored.stage == Stage::Purged && has_moved {
             stored.stage = Stage::Absent;
         }
@@ -108,10 +115,12 @@ impl StoredTag {
             return;
         }
         if self.stage == Stage::Purged || new_tag.replaces(old_tag) {
-            return assert!(old_tag.unused, "only an unused tag is forgotten");
+            assert!(old_tag.unused, "only an unused tag is forgotten");
+            return;
         }
         if self.stage.is_claim() {
-            return assert!(!old.stage.is_open(), "a store gives up no tag that it still has");
+            assert!(!old.stage.is_open(), "a store gives up no tag that it still has");
+            return;
         }
         assert!(new_tag.floor >= old_tag.floor, "a floor never falls");
         assert!(new_tag.shift >= old_tag.shift, "a family's shift never falls");
@@ -122,7 +131,6 @@ impl StoredTag {
         assert!(old_tag.blank || !new_tag.blank, "a counter that has a value keeps one");
     }
 
-    /// The tag's stage in this store.
     pub fn stage(&self) -> &Stage {
         &self.stage
     }
@@ -141,14 +149,15 @@ impl StoredTag {
 
     /// Like [`StoredTag::apply`], with the error for a request. `store` is the store's name.
     pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Error> {
-        self.apply(event).then_some(()).ok_or_else(|| self.stage.error(store))
+        if self.apply(event) { Ok(()) } else { Err(self.stage.error(store)) }
     }
 
     /// Takes in another version of the definition.
     pub fn merge(&mut self, other: &Definition) {
         // The marks were counted for another tag, which may have been of another kind.
         if other.replaces(&self.definition) {
-            (self.marked, self.unused_mark) = (0, 0);
+            self.marked = 0;
+            self.unused_mark = 0;
         }
         self.definition = match self.stage {
             Stage::Absent => other.clone(),
@@ -189,7 +198,10 @@ impl StoredTag {
 
     /// Refuses a tag that is in doubt. `store` is the store's name.
     pub fn check_doubt(&self, loaded: &LoadedTag, store: &str) -> Result<(), Error> {
-        self.doubt(loaded)?.map_or(Ok(()), |doubt| Err(Error::in_doubt(store, &loaded.tag, doubt)))
+        match self.doubt(loaded)? {
+            Some(doubt) => Err(Error::in_doubt(store, &loaded.tag, doubt)),
+            None => Ok(()),
+        }
     }
 
     /// Refuses to write a new halt while the tag waits for a copy's skip. The doubt stops it already, and
@@ -208,9 +220,8 @@ impl StoredTag {
     /// Gives a tag of an earlier format the skips that it owed there. If the header no longer says which
     /// those are, the tag counts as having taken no loss, which errs high.
     pub fn upgrade(&mut self, loaded: &LoadedTag) {
-        let (Some(old), Some(totals)) = (self.old.take(), &loaded.header().upgrading) else {
-            return;
-        };
+        let Some(old) = self.old.take() else { return };
+        let Some(totals) = &loaded.header().upgrading else { return };
         let position = self.position(loaded.mark(Slot::Segment));
         if let Some(stage) = old.settle(&mut self.definition, &self.stage, position, totals, loaded)
         {
@@ -226,7 +237,9 @@ impl StoredTag {
         let counts = settings.snowflake().is_none();
         let marked =
             loaded.record.marks.keys().filter(|slot| (**slot == Slot::Segment) == counts).count();
-        if std::mem::replace(&mut self.marked, if loaded.shared { marked } else { 0 }) > marked {
+        let marked_before = self.marked;
+        self.marked = if loaded.shared { marked } else { 0 };
+        if marked_before > marked {
             let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = windows.max(self.definition.floor);
             self.try_apply(Event::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
@@ -235,8 +248,12 @@ impl StoredTag {
         // Leaf reserves without saying so.
         self.definition.blank &= loaded.mark(Slot::Segment) <= Some(self.definition.floor);
         // A purge lowers the mark of an unused tag, and no ID depends on that mark.
-        let (floor, is_watched) = (self.definition.floor, loaded.shared && !self.definition.unused);
-        match loaded.mark(Slot::Segment).filter(|_| counts && is_watched) {
+        if !counts || !loaded.shared || self.definition.unused {
+            self.reached = 0;
+            return Ok(());
+        }
+        let floor = self.definition.floor;
+        match loaded.mark(Slot::Segment) {
             // Until a floor is written, a stopping node can still give back what is below it.
             Some(mark) if mark >= floor && self.reached != floor => {
                 self.reached = floor.min(Self::of(&loaded.record)?.definition.floor);
@@ -244,10 +261,8 @@ impl StoredTag {
             Some(mark) if mark >= self.reached => {}
             Some(_) => {
                 self.reached = 0;
-                self.try_apply(
-                    Event::Halt(Halt { below: floor + 1, cause: HaltCause::Rewound }),
-                    "source",
-                )?;
+                let halt = Halt { below: floor + 1, cause: HaltCause::Rewound };
+                self.try_apply(Event::Halt(halt), "source")?;
             }
             None => self.reached = 0,
         }
@@ -262,7 +277,8 @@ impl StoredTag {
 
     /// Records what [`StoredTag::check_mark`] would, once a segment tag has its mark at or above its floor.
     pub fn note_first_mark(&mut self) {
-        (self.marked, self.reached) = (1, self.definition.floor);
+        self.marked = 1;
+        self.reached = self.definition.floor;
     }
 
     /// Ends the tag's being unused if anything but a floor has moved its marks, as Leaf does unseen. A mark
@@ -271,7 +287,9 @@ impl StoredTag {
         if self.definition.unused && !self.explains_marks(loaded) {
             let floor = Self::of(&loaded.record)?.definition.floor;
             self.definition.unused = loaded.record.marks == [(Slot::Segment, floor)].into();
-            self.unused_mark = if loaded.shared { self.unused_mark } else { floor };
+            if !loaded.shared {
+                self.unused_mark = floor;
+            }
         }
         Ok(())
     }
@@ -290,12 +308,12 @@ impl StoredTag {
     }
 
     /// Takes the `losses` that the tag has yet to take, in turn. Returns the doubt that stops it, if one
-    /// does. An admin has named a floor that covers the losses up to `vouched_ms`.
+    /// does. An admin has named a floor that covers the losses up to `covered_ms`.
     pub fn take_losses(
         &mut self,
         loaded: &LoadedTag,
         losses: &Losses,
-        vouched_ms: u64,
+        covered_ms: u64,
     ) -> Result<Option<Doubt>, Error> {
         for loss in losses.after(self.taken_ms) {
             // The store may have forgotten the tag's first use.
@@ -306,7 +324,7 @@ impl StoredTag {
             let to = match taker.take(from, loss) {
                 Ok(to) => to,
                 Err(doubt) if loss.awaits_roll_call_for(&loaded.tag) => return Ok(Some(doubt)),
-                Err(_) if loss.noticed_ms <= vouched_ms => taker.take_vouched(from, loss),
+                Err(_) if loss.noticed_ms <= covered_ms => taker.take_by_admin(from, loss),
                 Err(doubt) => return Ok(Some(doubt)),
             };
             // A higher floor discards the nodes' reserves, which a loss that moves nothing must not.
@@ -322,7 +340,9 @@ impl StoredTag {
     /// is not, unless it has periods: from a later one, the same loss would move it.
     pub fn is_worth_writing_over(&self, other: &Self) -> bool {
         (self.taken_ms != other.taken_ms && self.definition.settings.has("period"))
-            || (&self.definition, &self.stage, self.marked, self.reached)
-                != (&other.definition, &other.stage, other.marked, other.reached)
+            || self.definition != other.definition
+            || self.stage != other.stage
+            || self.marked != other.marked
+            || self.reached != other.reached
     }
 }

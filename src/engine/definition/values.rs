@@ -32,7 +32,6 @@ const KINDS: [(&str, TagKind); 3] =
     [("segment", TagKind::Segment), ("snowflake", TagKind::Snowflake), ("family", TagKind::Family)];
 /// The values of `order`, each with whether it means strict.
 pub const ORDERS: [(&str, bool); 2] = [("loose", false), ("strict", true)];
-/// The values of `period`.
 pub const PERIODS: [(&str, PeriodLength); 3] =
     [("day", PeriodLength::Day), ("month", PeriodLength::Month), ("year", PeriodLength::Year)];
 /// The values of `reply`, each with whether it means a string.
@@ -43,7 +42,6 @@ pub const POLICIES: [(&str, RollbackPolicy); 3] = [
     ("wait", RollbackPolicy::Wait),
     ("spare_worker", RollbackPolicy::SpareWorker),
 ];
-/// The values of `token`.
 pub const METHODS: [(&str, TokenMethod); 5] = [
     ("plain", TokenMethod::Plain),
     ("xor", TokenMethod::Xor),
@@ -51,7 +49,6 @@ pub const METHODS: [(&str, TokenMethod); 5] = [
     ("ff1", TokenMethod::Ff1),
     ("hash", TokenMethod::Hash),
 ];
-/// The values of `token_alphabet`.
 pub const ALPHABETS: [(&str, Alphabet); 3] =
     [("base62", Alphabet::Base62), ("base32", Alphabet::Base32), ("decimal", Alphabet::Decimal)];
 
@@ -68,7 +65,6 @@ pub fn name_of<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'stati
     choices.iter().find(|choice| choice.1 == value).expect("every value has a name").0
 }
 
-/// Reads `segment`, `snowflake` or `family`.
 pub fn parse_kind(text: &str) -> Parsed<TagKind> {
     choice(&KINDS, text)
 }
@@ -83,7 +79,6 @@ pub fn parse_order(text: &str) -> Parsed<bool> {
     choice(&ORDERS, text)
 }
 
-/// Reads one of [`PERIODS`].
 pub fn parse_period(text: &str) -> Parsed<PeriodLength> {
     choice(&PERIODS, text)
 }
@@ -94,73 +89,81 @@ pub fn parse_zone(text: &str) -> Parsed<TimeZone> {
     // These two are not the same zone on every machine.
     let is_local = ["localtime", "posixrules"].iter().any(|name| name.eq_ignore_ascii_case(text));
     let zone = TimeZone::get(text).or_else(|_| TimeZoneDatabase::bundled().get(text));
-    let zone = zone.ok().filter(|zone| !is_local && !zone.is_unknown());
-    zone.ok_or_else(|| format!("{text:?} is no known zone; expected a name such as Europe/Berlin"))
+    match zone {
+        Ok(zone) if !is_local && !zone.is_unknown() => Ok(zone),
+        _ => Err(format!("{text:?} is no known zone; expected a name such as Europe/Berlin")),
+    }
 }
 
 /// Reads the width of a sequence.
 pub fn parse_digits(text: &str) -> Parsed<u32> {
-    let digits = text.parse().ok().filter(|digits| (1..=19).contains(digits));
-    digits.ok_or_else(|| "expected a whole number from 1 to 19".into())
+    match text.parse() {
+        Ok(digits @ 1..=19) => Ok(digits),
+        _ => Err("expected a whole number from 1 to 19".into()),
+    }
 }
 
-/// Reads `true` or `false`.
 pub fn parse_boolean(text: &str) -> Parsed<bool> {
     choice(&[("true", true), ("false", false)], text)
 }
 
-/// Reads one of [`POLICIES`].
 pub fn parse_policy(text: &str) -> Parsed<RollbackPolicy> {
     choice(&POLICIES, text)
 }
 
-/// Reads one of [`METHODS`], or `none`.
 pub fn parse_method(text: &str) -> Parsed<Option<TokenMethod>> {
     if text.eq_ignore_ascii_case("none") { Ok(None) } else { choice(&METHODS, text).map(Some) }
 }
 
-/// Reads one of [`ALPHABETS`].
 pub fn parse_alphabet(text: &str) -> Parsed<Alphabet> {
     choice(&ALPHABETS, text)
 }
 
-/// Accepts any text.
 pub fn parse_text(text: &str) -> Parsed<String> {
     Ok(text.into())
 }
 
-/// Reads a number from 0 to the highest ID.
 pub fn parse_id(text: &str) -> Parsed<u64> {
-    let id = text.parse().ok().filter(|id| *id <= MAX_ID);
-    id.ok_or_else(|| format!("expected a whole number from 0 to {MAX_ID}"))
+    match text.parse() {
+        Ok(id @ 0..=MAX_ID) => Ok(id),
+        _ => Err(format!("expected a whole number from 0 to {MAX_ID}")),
+    }
 }
 
-/// Reads a number from 1 to the highest ID.
 pub fn parse_step(text: &str) -> Parsed<u64> {
-    let step = parse_id(text).ok().filter(|step| *step > 0);
-    step.ok_or_else(|| format!("expected a whole number from 1 to {MAX_ID}"))
+    match text.parse() {
+        Ok(step @ 1..=MAX_ID) => Ok(step),
+        _ => Err(format!("expected a whole number from 1 to {MAX_ID}")),
+    }
 }
 
-/// Reads a duration, and returns it in milliseconds.
 pub fn parse_ms(text: &str) -> Parsed<u64> {
     parse_duration(text).map(millis)
 }
 
-/// Like [`parse_ms`], for a duration that may not be zero.
 pub fn parse_positive_ms(text: &str) -> Parsed<u64> {
-    Some(parse_ms(text)?).filter(|ms| *ms > 0).ok_or_else(|| "expected at least 1ms".into())
+    match parse_ms(text)? {
+        0 => Err("expected at least 1ms".into()),
+        ms => Ok(ms),
+    }
 }
 
-/// Reads a preset's name or a list of fields. Returns the fields, with the tick and the epoch that
-/// they have by default.
-pub fn parse_layout(text: &str) -> Parsed<(Fields, u64, Option<u64>)> {
+/// The value of `layout`.
+pub struct ChosenLayout {
+    pub fields: Fields,
+    pub default_tick_ms: u64,
+    pub default_epoch_ms: Option<u64>,
+}
+
+/// Reads a preset's name or a list of fields.
+pub fn parse_layout(text: &str) -> Parsed<ChosenLayout> {
     let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(text));
     let defaults = preset.unwrap_or(&PRESETS[0]);
-    Ok((
-        Fields::parse(preset.map_or(text, |preset| preset.fields))?,
-        defaults.tick_ms,
-        defaults.epoch_ms,
-    ))
+    Ok(ChosenLayout {
+        fields: Fields::parse(preset.map_or(text, |preset| preset.fields))?,
+        default_tick_ms: defaults.tick_ms,
+        default_epoch_ms: defaults.epoch_ms,
+    })
 }
 
 /// Reads a moment as RFC 3339, as a date in UTC, or as Unix milliseconds.

@@ -3,7 +3,9 @@
 
 use super::change::Edit;
 use super::survey::{StoreAnswer, Survey};
-use crate::engine::definition::{ChangeContext, Definition, GivenSettings, Stage, TagKind, Taker};
+use crate::engine::definition::{
+    ChangeContext, Creation, Definition, GivenSettings, Stage, TagKind, Taker,
+};
 use crate::engine::error::{Error, Forgotten};
 use crate::engine::store::Marks;
 use crate::engine::stripe::Stripe;
@@ -85,9 +87,15 @@ pub fn new_definition(
     for StoreAnswer { index, loaded, .. } in survey.homes() {
         let losses = &loaded.header().losses;
         let is_routed = survey.routed.iter().any(|answer| answer.index == *index);
-        let in_doubt = is_routed && losses.await_skip_for(&loaded.tag);
+        let creation = if start.is_by_admin {
+            Creation::ByAdmin
+        } else if is_routed && losses.await_skip_for(&loaded.tag) {
+            Creation::InDoubt
+        } else {
+            Creation::Ordinary
+        };
         let taker = Taker::of(loaded, &settings).forgotten(loaded.shared);
-        new.floor = taker.first_floor(new.floor, losses, start.is_by_admin, in_doubt)?;
+        new.floor = taker.first_floor(new.floor, losses, creation)?;
     }
     Ok(if start.is_by_admin { Edit::WriteByAdmin(new) } else { Edit::Write(new) })
 }

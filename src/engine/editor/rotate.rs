@@ -128,7 +128,7 @@ fn begin(
         Boundary::At(id) => (checked(id, unreserved)?, true),
         Boundary::Forced(id) => (checked(id, 0)?, false),
     };
-    let rotations = earlier.then(Rotation { key: name.into(), fingerprint, from, pending });
+    let rotations = earlier.followed_by(Rotation { key: name.into(), fingerprint, from, pending });
     Ok(Edit::Write(Definition { rotations, ..old.clone() }))
 }
 
@@ -147,7 +147,7 @@ fn finish(catalog: &Catalog, survey: &Survey, at: ChangeContext<'_>) -> Result<E
     }
     let advances = is_next && old.resolve(at.shared)?.snowflake().is_none();
     Ok(Edit::Write(Definition {
-        rotations: old.rotations.then(Rotation { from, pending: false, ..pending.clone() }),
+        rotations: old.rotations.followed_by(Rotation { from, pending: false, ..pending.clone() }),
         floor: if advances { unreserved } else { old.floor },
         ..old.clone()
     }))

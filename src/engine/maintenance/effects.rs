@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::outcome::{Effects, NewTags};
 use super::{for_each_of, stored_or_adopted};
-use crate::engine::definition::{Definition, Event, StoredTag, TagKind, Taker};
+use crate::engine::definition::{Creation, Definition, Event, StoredTag, TagKind, Taker};
 use crate::engine::error::Doubt;
 use crate::engine::records::AT_ONCE;
 use crate::engine::store::{LoadedTag, Losses, Marks, Slot, Store};
@@ -119,7 +119,7 @@ fn new_tags(losses: &Losses, now_ms: u64) -> Result<NewTags> {
         now_ms,
         lead_ms: 0,
     };
-    Ok(match taker.first_floor(settings.start, losses, false, false) {
+    Ok(match taker.first_floor(settings.start, losses, Creation::Ordinary) {
         Ok(floor) if floor == settings.start => NewTags::AtStart,
         Ok(floor) => NewTags::Above(floor - settings.start),
         Err(_) => NewTags::NeedStart,

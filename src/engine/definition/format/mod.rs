@@ -95,7 +95,8 @@ impl TextFormat {
     /// The ID as text. For a family, take the format from [`TextFormat::for_member`].
     pub fn write(&self, id: u64) -> String {
         let numbers = self.numbers_of(id);
-        let (mut text, mut buffer) = (String::new(), itoa::Buffer::new());
+        let mut text = String::new();
+        let mut buffer = itoa::Buffer::new();
         for part in &self.parts {
             let (number, width) = match part {
                 Part::Literal(literal) => {
@@ -126,7 +127,8 @@ impl TextFormat {
     /// The ID that [`TextFormat::write`] gives this text, or why there is none. Whether its date is a real
     /// one is left to the calendar.
     pub fn read(&self, text: &[u8]) -> Parsed<u64> {
-        let (mut numbers, mut rest) = (Numbers::default(), text);
+        let mut numbers = Numbers::default();
+        let mut rest = text;
         for (index, part) in self.parts.iter().enumerate() {
             let place = text.len() - rest.len() + 1;
             let read = match part {
@@ -198,7 +200,10 @@ impl TextFormat {
         let years = [Field::Date, Field::Year, Field::ShortYear];
         if self.period.is_none() {
             let dated = years.into_iter().chain([Field::Month, Field::Day]).find(has);
-            return dated.map_or(Ok(()), |field| Err(format!("{} needs a period", field.name())));
+            return match dated {
+                Some(field) => Err(format!("{} needs a period", field.name())),
+                None => Ok(()),
+            };
         }
         let needed = self.fields_below_year();
         let is_too_fine = |field: &Field| has(field) && !needed.contains(field);
@@ -217,8 +222,8 @@ impl TextFormat {
 
     /// Refuses `{member}` outside a family, and where it could run into the sequence.
     fn check_member(&self, is_family: bool) -> Parsed<()> {
-        let places = self.position(Field::Member).zip(self.position(Field::Sequence));
-        let Some((member, sequence)) = places else { return Ok(()) };
+        let Some(member) = self.position(Field::Member) else { return Ok(()) };
+        let Some(sequence) = self.position(Field::Sequence) else { return Ok(()) };
         if !is_family {
             return Err("{member} needs kind family".into());
         }
@@ -307,7 +312,8 @@ fn split(text: &str) -> Parsed<Vec<Part>> {
     if text.contains(char::is_control) {
         return Err("expected no control characters".into());
     }
-    let (mut parts, mut rest) = (Vec::new(), text);
+    let mut parts = Vec::new();
+    let mut rest = text;
     while !rest.is_empty() {
         let literal_len = rest.find(['{', '}']).unwrap_or(rest.len());
         if literal_len > 0 {

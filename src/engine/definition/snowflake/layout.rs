@@ -41,12 +41,12 @@ const WORKER: usize = 2;
 const SEQUENCE: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Field {
+struct BitField {
     bits: u8,
     shift: u8,
 }
 
-impl Field {
+impl BitField {
     fn of(self, id: u64) -> u64 {
         id >> self.shift & ((1 << self.bits) - 1)
     }
@@ -55,12 +55,14 @@ impl Field {
 /// The width and the place of each field of an ID, in the order of `NAMES`. An absent field has no
 /// bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fields([Field; 4]);
+pub struct Fields([BitField; 4]);
 
 impl Fields {
     /// Reads a list such as `time:41,worker:10,sequence:12`, from high bits to low.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut fields, mut total, mut first) = ([Field::default(); 4], 0u8, TIME);
+        let mut fields = [BitField::default(); 4];
+        let mut total = 0u8;
+        let mut first = TIME;
         for part in text.rsplit(',') {
             let (index, bits) = Self::parse_one(part).ok_or_else(|| {
                 let presets = PRESETS.map(|preset| preset.name).join(", ");
@@ -69,8 +71,9 @@ impl Fields {
             if fields[index].bits > 0 {
                 return Err(format!("the field {} appears twice", NAMES[index]));
             }
-            fields[index] = Field { bits, shift: total };
-            (total, first) = (total.saturating_add(bits), index);
+            fields[index] = BitField { bits, shift: total };
+            total = total.saturating_add(bits);
+            first = index;
         }
         let fields = Self(fields);
         if first != TIME {
@@ -109,7 +112,10 @@ impl Fields {
     fn parse_one(part: &str) -> Option<(usize, u8)> {
         let (name, bits) = part.split_once(':')?;
         let index = NAMES.iter().position(|known| known.eq_ignore_ascii_case(name.trim()))?;
-        Some((index, bits.trim().parse().ok().filter(|bits| (1..=64).contains(bits))?))
+        match bits.trim().parse() {
+            Ok(bits @ 1..=64) => Some((index, bits)),
+            _ => None,
+        }
     }
 
     fn bits(&self) -> u8 {
@@ -121,7 +127,7 @@ impl Fields {
     }
 
     /// From high bits to low.
-    fn present(&self) -> impl Iterator<Item = (&'static str, Field)> + use<> {
+    fn present(&self) -> impl Iterator<Item = (&'static str, BitField)> + use<> {
         let mut fields: Vec<_> =
             NAMES.into_iter().zip(self.0).filter(|(_, f)| f.bits > 0).collect();
         fields.sort_by_key(|(_, field)| std::cmp::Reverse(field.shift));
@@ -153,7 +159,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Makes a layout, and works out how many ticks it can use.
     pub fn new(fields: Fields, epoch_ms: u64, tick_ms: u64) -> Self {
         // A layout of exactly 53 or 63 bits ends a tick early, to stay narrow or to fit a mark.
         let highest = if fields.bits() <= 53 { MAX_NARROW_ID } else { MAX_ID };
@@ -234,15 +239,17 @@ impl Layout {
         value(DATACENTER) * self.worker_counts().1 + value(WORKER)
     }
 
-    /// The ID's sequence number.
     pub fn sequence_of(&self, id: u64) -> u64 {
         self.fields.0[SEQUENCE].of(id)
     }
 
     /// The ID's time, and its other fields by name. `None` if it is past the layout's end.
     pub fn decode(&self, id: u64) -> Option<DecodedId> {
+        if id > self.max_id() {
+            return None;
+        }
+        let unix_ms = self.epoch_ms + self.fields.0[TIME].of(id) * self.tick_ms;
         let others = self.fields.present().skip(1).map(|(name, field)| (name, field.of(id)));
-        let unix_ms = || self.epoch_ms + self.fields.0[TIME].of(id) * self.tick_ms;
-        (id <= self.max_id()).then(|| (unix_ms(), others.collect()))
+        Some((unix_ms, others.collect()))
     }
 }

@@ -15,7 +15,6 @@ pub enum RollbackPolicy {
     SpareWorker,
 }
 
-/// The settings of a snowflake tag.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnowflakeSettings {
     pub layout: Layout,

@@ -34,7 +34,8 @@ impl Workers {
     pub fn parse(text: &str) -> Result<Self, String> {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|r| !r.is_empty())
+            let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+            if range.is_empty() { None } else { Some(range) }
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
         let mut ranges =
@@ -43,7 +44,6 @@ impl Workers {
         Ok(Self(ranges))
     }
 
-    /// The highest number in the set.
     pub fn highest(&self) -> u32 {
         self.0.iter().map(|range| *range.end()).max().unwrap_or(0)
     }
@@ -67,7 +67,6 @@ impl Workers {
         Self(cut.filter(|range| !range.is_empty()).collect())
     }
 
-    /// Whether the number is in the set.
     #[inline]
     pub fn contains(&self, number: u32) -> bool {
         self.0.iter().any(|range| range.contains(&number))
