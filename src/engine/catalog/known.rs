@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tracing::error;
 
 use super::correction::drop_unsafe_reserve;
-use super::errors::{log_error, note_failure, note_recovery};
-use super::progress::Progress;
+use super::failures::{log_error, note_failure, note_recovery};
+use super::polls::Polls;
 use super::routes::Routes;
 use super::settings::DeclaredTags;
 use super::traces::{Trace, Traces};
@@ -40,7 +40,7 @@ pub struct Catalog {
     pub refills: Arc<RefillQueue<Tag>>,
     pub declared: ArcSwap<DeclaredTags>,
     /// One for each store.
-    pub progress: Vec<Progress>,
+    pub polls: Vec<Polls>,
     pub node: WorkerPin,
     readings: Counter,
     /// Held while a tag is added, or any tag's state is replaced.
@@ -63,7 +63,6 @@ struct Notes {
 }
 
 impl Catalog {
-    /// Makes a catalog that knows no tag yet.
     pub fn new(
         routes: Routes,
         declared: DeclaredTags,
@@ -76,7 +75,7 @@ impl Catalog {
         tags.families.declare(declared.families());
         Self {
             tags,
-            progress: routes.stores().map(|_| Progress::default()).collect(),
+            polls: routes.stores().map(|_| Polls::default()).collect(),
             routes,
             clock,
             refills,
@@ -98,7 +97,6 @@ impl Catalog {
         self.declared.load().tags.get(name).cloned()
     }
 
-    /// Whether the tag is one of the declared ones.
     pub fn is_declared(&self, name: &str) -> bool {
         self.declared.load().tags.contains_key(name)
     }
@@ -112,8 +110,8 @@ impl Catalog {
 
     /// Fails if the directory lacks a store's tags, because that has been down since this node started.
     pub fn check_listed(&self) -> Result<(), Error> {
-        let mut stores = self.routes.stores().zip(&self.progress);
-        match stores.find(|(_, progress)| !progress.has_listed()) {
+        let mut stores = self.routes.stores().zip(&self.polls);
+        match stores.find(|(_, polls)| !polls.has_listed()) {
             Some((store, _)) => Err(Error::StoreDown { store: store.name().into() }),
             None => Ok(()),
         }
@@ -135,7 +133,8 @@ impl Catalog {
         asked: u64,
         stored: &StoredTag,
     ) -> Result<Option<Arc<Tag>>, Error> {
-        let (routed, stage) = (self.routes.route(name).contains(index), stored.stage());
+        let routed = self.routes.route(name).contains(index);
+        let stage = stored.stage();
         if stored.definition.settings.is_family() {
             self.note_family(name, index);
         } else if stored.definition.purges > 0 && self.tags.families.forget(name, index, asked) {
@@ -148,14 +147,16 @@ impl Catalog {
         }
         let mut notes = self.notes.lock();
         let theirs = &stored.definition;
-        let mut known = self.tags.get(name.as_bytes()).map(|tag| (tag.state().definition(), tag));
-        if let Some((ours, tag)) = &known {
-            if ours.is_purged_by(theirs) || (is_tag && theirs.replaces(ours)) {
+        let mut known = None;
+        if let Some(tag) = self.tags.get(name.as_bytes()) {
+            let ours = tag.state().definition();
+            if ours.is_purged_by(theirs) || (is_tag && theirs.replaces(&ours)) {
                 let purged = tag.state().changed(|state| state.is_purged = true);
-                self.tags.remove(tag, purged.into());
-                known = None;
+                self.tags.remove(&tag, purged.into());
             } else if is_tag && ours.replaces(theirs) {
-                return Ok(Some(tag.clone()));
+                return Ok(Some(tag));
+            } else {
+                known = Some((ours, tag));
             }
         }
         if !is_tag {
@@ -184,12 +185,22 @@ impl Catalog {
         if stage.is_open() && self.lacks_claim_in(&notes, name) {
             notes.unclaimed.insert(name.into());
         }
-        let (mut supply, halted) = (tag.supply.lock(), stage.halt().is_some());
+        self.note_history(&tag, index, stored);
+        Ok(Some(tag))
+    }
+
+    /// Records what one store holds of the tag, and acts if the tag has stopped or resumed there.
+    fn note_history(&self, tag: &Tag, index: usize, stored: &StoredTag) {
+        let store = self.routes.store(index);
+        let stage = stored.stage();
+        let halted = stage.halt().is_some();
+        let stopped = halted || !stage.is_open();
+
+        let mut supply = tag.supply.lock();
         let history = supply.history(index);
         if stored.definition.version > history.version {
             history.version = stored.definition.version;
             history.taken_at_version_ms = 0;
-            let store = self.routes.store(index);
             history.seen = store.is_shared().then(|| store.roster().receipt_for_now());
         }
         if stored.definition.version == history.version {
@@ -197,20 +208,19 @@ impl Catalog {
             history.taken_ms = history.taken_ms.max(stored.taken_ms);
         }
         let was_halted = std::mem::replace(&mut history.halted, halted);
-        let stopped = halted || !stage.is_open();
         let was_stopped = std::mem::replace(&mut history.stopped, stopped);
         drop(supply);
+
         if halted {
-            drop_unsafe_reserve(&self.routes, &tag);
+            drop_unsafe_reserve(&self.routes, tag);
         } else if was_halted {
             tag.forget_fault();
         }
         if stopped {
-            note_failure(&tag, &stage.error(self.routes.store(index).name()));
+            note_failure(tag, &stage.error(store.name()));
         } else if was_stopped {
-            note_recovery(&tag);
+            note_recovery(tag);
         }
-        Ok(Some(tag))
     }
 
     /// Records that a store holds a family of this name, or a claim for one.
@@ -231,7 +241,8 @@ impl Catalog {
             return Ok(());
         }
         let is_stray = trace == Trace::Stray;
-        if !notes.traces.entry(name.into()).or_default().note(index, asked, trace) {
+        let has_changed = notes.traces.entry(name.into()).or_default().note(index, asked, trace);
+        if !has_changed {
             return Ok(());
         }
         if is_stray {
@@ -252,7 +263,7 @@ impl Catalog {
             return Ok(());
         };
         let definition = state.definition();
-        if self.obstacle_in(&notes, name, Some(&definition)).as_ref() != state.obstacle.as_deref() {
+        if self.obstacle_in(&notes, name, &definition).as_ref() != state.obstacle.as_deref() {
             self.install(&mut notes, name, definition)?;
         }
         if self.lacks_claim_in(&notes, name) {
@@ -264,8 +275,9 @@ impl Catalog {
     /// What another store holds that keeps this node from serving or creating the tag.
     pub fn obstacle(&self, name: &str) -> Option<Error> {
         let notes = self.notes.lock();
+        let traces = notes.traces.get(name)?;
         let definition = self.tags.get(name.as_bytes()).map(|tag| tag.state().definition());
-        self.obstacle_in(&notes, name, definition.as_ref())
+        traces.obstacle(&self.routes, name, definition.as_ref())
     }
 
     /// Whether a store that is up lacks the tag's claim.
@@ -319,8 +331,8 @@ impl Catalog {
         }
     }
 
-    fn obstacle_in(&self, notes: &Notes, name: &str, tag: Option<&Definition>) -> Option<Error> {
-        notes.traces.get(name)?.obstacle(&self.routes, name, tag)
+    fn obstacle_in(&self, notes: &Notes, name: &str, definition: &Definition) -> Option<Error> {
+        notes.traces.get(name)?.obstacle(&self.routes, name, Some(definition))
     }
 
     fn lacks_claim_in(&self, notes: &Notes, name: &str) -> bool {
@@ -334,8 +346,8 @@ impl Catalog {
         name: &str,
         definition: Definition,
     ) -> Result<Arc<Tag>, Error> {
-        let (state, known) =
-            (self.state_of(notes, name, definition)?, self.tags.get(name.as_bytes()));
+        let state = self.state_of(notes, name, definition)?;
+        let known = self.tags.get(name.as_bytes());
         let is_new_drop = state.is_dropped() && known.as_ref().is_none_or(|tag| !tag.is_dropped());
         let had_obstacle = known.as_ref().is_some_and(|tag| tag.state().obstacle.is_some());
         let obstacle = state.obstacle.clone();
@@ -355,7 +367,9 @@ impl Catalog {
             None if had_obstacle => note_recovery(&tag),
             None => {}
         }
-        notes.drops_since_sweep += u64::from(is_new_drop);
+        if is_new_drop {
+            notes.drops_since_sweep += 1;
+        }
         if notes.drops_since_sweep >= DROPS_PER_SWEEP.max(self.tags.live_count() / LIVE_PER_DROP) {
             self.sweep(notes);
         }
@@ -370,7 +384,8 @@ impl Catalog {
         notes.drops_since_sweep = 0;
         self.tags.forget_dropped(|tag| {
             let state = tag.state();
-            let stays = !tag.seen_dropped.swap(true, Relaxed)
+            let was_dropped_at_last_sweep = tag.seen_dropped.swap(true, Relaxed);
+            let stays = !was_dropped_at_last_sweep
                 || Arc::strong_count(tag) > 1
                 || state.obstacle.is_some()
                 || state.settings.is_family
@@ -392,31 +407,25 @@ impl Catalog {
     ) -> Result<Arc<TagState>, Error> {
         let route = self.routes.route(name);
         let shared = self.routes.is_shared(route);
-        let (unwritten, obstacle) =
-            (notes.unwritten.contains(name), self.obstacle_in(notes, name, Some(&definition)));
-        let make = || {
-            TagState::new(
-                name,
-                definition.clone(),
-                route,
-                shared,
-                self.node,
-                &self.declared.load().keys,
-            )
+        let unwritten = notes.unwritten.contains(name);
+        let obstacle = self.obstacle_in(notes, name, &definition);
+        let make = |definition| {
+            TagState::new(name, definition, route, shared, self.node, &self.declared.load().keys)
         };
         if unwritten || obstacle.is_some() {
-            let state = make()?.changed(|state| {
+            let state = make(definition)?.changed(|state| {
                 state.unwritten = unwritten;
                 state.obstacle = obstacle.map(Into::into);
             });
             return Ok(state.into());
         }
-        let rest = Definition { floor: 0, ..definition.clone() };
+        let floor = definition.floor;
+        let rest = Definition { floor: 0, ..definition };
         let mut alike = notes.common.iter().filter(|state| state.route == route);
-        if let Some(state) = alike.find_map(|state| state.share(definition.floor, &rest)) {
+        if let Some(state) = alike.find_map(|state| state.share(floor, &rest)) {
             return Ok(state);
         }
-        let state = Arc::new(make()?);
+        let state = Arc::new(make(Definition { floor, ..rest })?);
         // A state with tokens can't be shared, because the tag's name goes into its cipher.
         if state.settings.token.is_none() {
             notes.common.truncate(COMMON_STATES - 1);
@@ -455,8 +464,8 @@ mod tests {
             let draw =
                 async || draw_ids(&registry.open(name).await?.tag, DrawRequest::UpTo(1)).await;
             let first = draw().await.unwrap().last().unwrap();
-            let (tag, runtime) =
-                (&registry.tags().get(name.as_bytes()).unwrap(), Handle::current());
+            let tag = &registry.tags().get(name.as_bytes()).unwrap();
+            let runtime = Handle::current();
             let (sender, receiver) = mpsc::channel();
             let second = std::thread::scope(|scope| {
                 let _held = (registry.catalog().notes.lock(), tag.supply.lock(), tag.activity());

@@ -18,12 +18,10 @@ impl Routes {
         Self(stores)
     }
 
-    /// All the stores, in order.
     pub fn stores(&self) -> impl ExactSizeIterator<Item = &Store> {
         self.0.iter().map(|(store, _)| store)
     }
 
-    /// The store with this index.
     pub fn store(&self, index: usize) -> &Store {
         &self.0[index].0
     }

@@ -21,7 +21,6 @@ pub struct DeclaredTags {
 }
 
 impl DeclaredTags {
-    /// The names of the declared families.
     pub fn families(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().filter(|(_, given)| given.is_family()).map(|(name, _)| name.as_str())
     }

@@ -19,9 +19,16 @@ pub enum Trace {
     Unreadable(Error),
 }
 
-/// The traces of one name: each store's index, when it was asked, and its answer.
+/// The latest trace of one name in each store.
 #[derive(Default)]
-pub struct Traces(SmallVec<[(usize, u64, Trace); 1]>);
+pub struct Traces(SmallVec<[StoreTrace; 1]>);
+
+struct StoreTrace {
+    index: usize,
+    /// The number of the read that found it.
+    asked: u64,
+    trace: Trace,
+}
 
 impl Trace {
     /// The trace that a stage leaves. `routed` says whether the store is in the tag's route.
@@ -40,14 +47,16 @@ impl Traces {
     /// Records a store's answer. Answers can arrive out of order, and the one that was asked for
     /// last counts. Returns whether anything changed.
     pub fn note(&mut self, index: usize, asked: u64, trace: Trace) -> bool {
-        match self.0.iter_mut().find(|(store, ..)| *store == index) {
-            Some((_, earlier, _)) if *earlier > asked => false,
-            Some(entry) => std::mem::replace(entry, (index, asked, trace)).2 != entry.2,
-            None => {
-                self.0.push((index, asked, trace));
-                true
-            }
+        let Some(known) = self.0.iter_mut().find(|known| known.index == index) else {
+            self.0.push(StoreTrace { index, asked, trace });
+            return true;
+        };
+        if known.asked > asked {
+            return false;
         }
+        let has_changed = known.trace != trace;
+        *known = StoreTrace { index, asked, trace };
+        has_changed
     }
 
     /// Why this node must not serve the tag. `definition` is the one in its route, if any.
@@ -57,12 +66,12 @@ impl Traces {
         name: &str,
         definition: Option<&Definition>,
     ) -> Option<Error> {
-        self.0.iter().find_map(|(index, _, trace)| {
+        for StoreTrace { index, trace, .. } in &self.0 {
             let store = routes.store(*index).name();
             match trace {
-                Trace::Nothing | Trace::Closed => None,
-                Trace::Unreadable(error) => Some(error.clone()),
-                Trace::Stray => Some(Error::OutsideRoute { store: store.into() }),
+                Trace::Nothing | Trace::Closed => {}
+                Trace::Unreadable(error) => return Some(error.clone()),
+                Trace::Stray => return Some(Error::OutsideRoute { store: store.into() }),
                 // A claim by a store that this node has is ignored: the node reads that store
                 // itself.
                 Trace::Claim(by) => {
@@ -72,27 +81,33 @@ impl Traces {
                             && ours.iter().any(|ours| ours.rivals(other))
                             && !definition.is_some_and(|tag| tag.may_come_from(other))
                     };
-                    by.iter().find(is_rival).map(|other| Error::Claimed {
-                        store: store.into(),
-                        other: other.id.clone(),
-                    })
+                    if let Some(rival) = by.iter().find(is_rival) {
+                        let other = rival.id.clone();
+                        return Some(Error::Claimed { store: store.into(), other });
+                    }
                 }
             }
-        })
+        }
+        None
     }
 
     /// Whether a store that is up lacks the claim that it should have.
     pub fn lack_claim(&self, routes: &Routes, name: &str) -> bool {
-        let (route, is_up) = (routes.route(name), |index| routes.store(index).is_up());
-        let trace = |index| self.0.iter().find(|(store, ..)| *store == index).map(|entry| &entry.2);
-        let mut others = (0..routes.stores().len()).filter(|index| !route.contains(*index));
-        route.iter().any(is_up)
-            && others.any(|index| match trace(index) {
-                _ if !is_up(index) => false,
+        let route = routes.route(name);
+        let is_up = |index| routes.store(index).is_up();
+        if !route.iter().any(is_up) {
+            return false;
+        }
+        let lacks_claim = |index| {
+            let known = self.0.iter().find(|known| known.index == index);
+            match known.map(|known| &known.trace) {
                 None | Some(Trace::Nothing) => true,
                 Some(Trace::Claim(by)) => claimants(by, &routes.ids(route)) != *by,
                 Some(_) => false,
-            })
+            }
+        };
+        let mut others = (0..routes.stores().len()).filter(|index| !route.contains(*index));
+        others.any(|index| is_up(index) && lacks_claim(index))
     }
 }
 

@@ -52,7 +52,11 @@ pub fn check_declared(catalog: &Catalog, declared: &DeclaredTags) -> Result<(), 
             .map_err(|cause| StartError::Tag { name: name.clone(), cause })?;
     }
     for tag in catalog.tags.live() {
-        match tag.state().definition().keys(&declared.keys) {
+        let state = tag.state();
+        if state.settings.token.is_none() {
+            continue;
+        }
+        match state.definition().keys(&declared.keys) {
             Err(changed) if changed.kind() == ErrorKind::Unsafe => {
                 return Err(StartError::Tag { name: tag.name.to_string(), cause: changed });
             }

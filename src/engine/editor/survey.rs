@@ -1,17 +1,15 @@
 //! Asks every store what it holds of one name, before anything about the name is changed.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use smol_str::SmolStr;
 
-use crate::engine::catalog::{Catalog, Routes, Trace, Traces, busy, correction, store_error};
+use crate::engine::catalog::{Catalog, KnownTag, Routes, Trace, Traces, busy, store_error};
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::records::await_names;
 use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
 use crate::engine::stripe::Stripe;
-use crate::engine::tag::{StoreSet, Tag};
+use crate::engine::tag::{StoreHistory, StoreSet, Tag};
 
 /// All that the stores say of one name.
 #[derive(Default)]
@@ -134,6 +132,15 @@ impl Survey {
         self.others.iter().filter(|answer| !self.has_claimed(answer))
     }
 
+    pub fn check_route_answered(&self) -> Result<(), Error> {
+        self.unreachable.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn check_all_answered(&self) -> Result<(), Error> {
+        self.check_route_answered()?;
+        self.unreachable_elsewhere.clone().map_or(Ok(()), Err)
+    }
+
     /// Refuses to call a name unknown, or to create it, while an absent node may yet put it back.
     pub fn check_no_roll_call(&self, routes: &Routes) -> Result<(), Error> {
         for StoreAnswer { index, loaded, .. } in &self.routed {
@@ -149,12 +156,54 @@ impl Survey {
         Ok(())
     }
 
+    /// Takes the definition from the tag in memory, and works out what each store of the route should hold.
+    fn add_known(&mut self, routes: &Routes, tag: &Tag, histories: &[StoreHistory]) {
+        let known = KnownTag::of(tag);
+        // A late answer, or a stripe that a purge has not reached, can bring a purged tag back into memory.
+        if self.routed.iter().any(|answer| known.definition.is_purged_by(&answer.stored.definition))
+        {
+            return;
+        }
+        for StoreAnswer { index, loaded, stored, corrected } in &mut self.routed {
+            let history = histories.iter().find(|history| history.store() == *index);
+            let history = history.copied().unwrap_or_default();
+            *corrected = known.correction(stored, loaded, history, routes.store(*index));
+        }
+        self.definition = Some(known.definition);
+    }
+
+    /// Fails if another store is in the way of the name, or if the name is unknown and may not be new.
+    fn check_unobstructed(&self, catalog: &Catalog, name: &str) -> Result<(), Error> {
+        let obstacle = catalog.obstacle(name);
+        if self.definition.is_some() {
+            return obstacle.map_or(Ok(()), Err);
+        }
+        // The claim may be that of the very store that is down.
+        let is_claimed = self.stages().any(|stage| stage.is_claim() && *stage != Stage::Purged);
+        if is_claimed {
+            self.check_all_answered()?;
+        }
+        if let Some(obstacle) =
+            obstacle.or_else(|| self.obstacle_to_creating(&catalog.routes, name))
+        {
+            return Err(obstacle);
+        }
+        self.check_route_answered()?;
+        // It has left that store, and has not arrived in its own.
+        let has_left = |answer: &StoreAnswer| {
+            matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
+        };
+        if self.others.iter().any(has_left) {
+            return Err(Error::NotMigrated {
+                store: catalog.routes.first_store(name).name().into(),
+            });
+        }
+        Ok(())
+    }
+
     /// What these very answers hold against a new tag. The catalog keeps the answer that was asked for last,
     /// which the store may have given first.
     fn obstacle_to_creating(&self, routes: &Routes, name: &str) -> Option<Error> {
-        if self.definition.is_some() {
-            return None;
-        }
         let mut traces = Traces::default();
         for StoreAnswer { index, stored, .. } in self.answers() {
             let is_routed = routes.route(name).contains(*index);
@@ -179,7 +228,7 @@ pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Err
         // To tell whether a new name is a member, this node must know every family that the stores
         // had when they answered.
         let is_behind =
-            |it: &&StoreAnswer| !catalog.progress[it.index].knows_names(it.loaded.header());
+            |it: &&StoreAnswer| !catalog.polls[it.index].knows_names(it.loaded.header());
         let Some(behind) = survey.answers().find(is_behind).map(|answer| answer.index) else {
             survey.is_member = survey.segment_mark().is_none()
                 && family_of_member(catalog, name, survey.stores_with_record()).is_some();
@@ -199,12 +248,16 @@ pub fn family_of_member(catalog: &Catalog, name: &str, records: StoreSet) -> Opt
 }
 
 async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
-    let (routes, route, mut survey) =
-        (&catalog.routes, catalog.routes.route(name), Survey::default());
-    // Taken before the reads, so that only a store that went backwards can be behind it.
-    let first = catalog.tags.get(name.as_bytes());
-    let mut tag = first.clone();
-    let known = tag.as_ref().map(|tag| tag.supply.lock().histories().to_vec());
+    let routes = &catalog.routes;
+    let route = routes.route(name);
+    let mut survey = Survey::default();
+    // Taken before the reads, so that only a store that went backwards can be behind them.
+    let tag_before = catalog.tags.get(name.as_bytes());
+    let mut histories = Vec::new();
+    if let Some(tag) = &tag_before {
+        histories.extend_from_slice(tag.supply.lock().histories());
+    }
+    let mut tag = tag_before.clone();
     let asked = catalog.next_reading();
     let readings = join_all(routes.stores().map(|store| store.load(name))).await;
     for (index, reading) in readings.into_iter().enumerate() {
@@ -218,44 +271,28 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
                     && !answer.loaded.record.marks.is_empty();
                 if is_bare && !routed {
                     catalog.note_trace(name, index, asked, Trace::Stray)?;
-                } else {
-                    tag = catalog.learn(name, index, asked, &answer.stored)?.or(tag);
+                } else if let Some(learnt) = catalog.learn(name, index, asked, &answer.stored)? {
+                    tag = Some(learnt);
                 }
-                if routed { &mut survey.routed } else { &mut survey.others }.push(answer);
+                if routed {
+                    survey.routed.push(answer);
+                } else {
+                    survey.others.push(answer);
+                }
             }
         }
     }
     survey.routed.sort_by_key(|answer| answer.loaded.header().stripe.to_bits());
     // What is known of a purged tag says nothing of the one that has taken its name.
-    let known = known.filter(|_| first.is_some_and(|tag| !tag.state().is_purged));
-    let tag = tag.filter(|tag| !tag.state().is_purged);
-    // A late answer, or a stripe that the purge has not reached, can bring such a tag back into memory.
-    let is_purged = |tag: &Arc<Tag>| {
-        survey.routed.iter().any(|it| tag.state().definition().is_purged_by(&it.stored.definition))
-    };
-    if let Some(tag) = tag.or_else(|| catalog.tags.get(name.as_bytes())).filter(|it| !is_purged(it))
-    {
-        survey.definition = Some(tag.state().definition());
-        for StoreAnswer { index, loaded, stored, corrected } in &mut survey.routed {
-            let history = known.iter().flatten().find(|history| history.store() == *index);
-            let history = history.copied().unwrap_or_default();
-            *corrected = correction(&tag, stored, loaded, history, routes.store(*index));
-        }
+    if tag_before.is_some_and(|tag| tag.state().is_purged) {
+        histories.clear();
     }
-    let has_left = |answer: &StoreAnswer| {
-        matches!(answer.stored.stage(), Stage::Arriving { .. } | Stage::Moved { .. })
-    };
-    let is_claimed = || survey.stages().any(|it| it.is_claim() && *it != Stage::Purged);
-    let obstacle = catalog.obstacle(name).or_else(|| survey.obstacle_to_creating(routes, name));
-    match (&survey.definition, &survey.unreachable, &survey.unreachable_elsewhere, obstacle) {
-        // The claim may be that of the very store that is down.
-        (None, Some(down), ..) | (None, _, Some(down), _) if is_claimed() => Err(down.clone()),
-        (.., Some(obstacle)) => Err(obstacle),
-        (None, Some(down), ..) => Err(down.clone()),
-        // It has left that store, and has not arrived in its own.
-        (None, ..) if survey.others.iter().any(has_left) => {
-            Err(Error::NotMigrated { store: catalog.routes.first_store(name).name().into() })
-        }
-        _ => Ok(survey),
+    if tag.as_ref().is_none_or(|tag| tag.state().is_purged) {
+        tag = catalog.tags.get(name.as_bytes());
     }
+    if let Some(tag) = &tag {
+        survey.add_known(routes, tag, &histories);
+    }
+    survey.check_unobstructed(catalog, name)?;
+    Ok(survey)
 }

@@ -152,7 +152,7 @@ impl LostTag<'_> {
         plan: impl Fn(u64) -> (Rise, u64),
     ) -> Result<Option<Vec<Found>>, Error> {
         let Self { catalog, index, loaded, .. } = *self;
-        if !members.is_empty() && !catalog.progress[index].knows_names(loaded.header()) {
+        if !members.is_empty() && !catalog.polls[index].knows_names(loaded.header()) {
             return await_names(catalog, index).await.map(|()| None);
         }
         let mut adds = Vec::with_capacity(members.len());

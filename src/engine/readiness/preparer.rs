@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lost::{LostTag, Recovery};
 use super::need::{Facts, Need, Purpose, SegmentMark, need};
-use crate::engine::catalog::{busy, check_segment, correction, drop_unsafe_reserve, store_error};
+use crate::engine::catalog::{KnownTag, busy, check_segment, drop_unsafe_reserve, store_error};
 use crate::engine::definition::{Stage, StoredTag, TagKind};
 use crate::engine::editor::{Editor, finish_rotation};
 use crate::engine::error::Error;
@@ -153,9 +153,10 @@ impl Preparer<'_> {
         let stored = StoredTag::of(&loaded.record)?;
         catalog.learn(&tag.name, index, asked, &stored)?;
         tag.supply.lock().history(index).note_position(&stored, &loaded);
-        let state = Arc::clone(&tag.state());
-        check_segment(&state.settings, &loaded, store)?;
-        let corrected = correction(tag, &stored, &loaded, history, store)?;
+        let known = KnownTag::of(tag);
+        check_segment(&known.state.settings, &loaded, store)?;
+        let corrected = known.correction(&stored, &loaded, history, store)?;
+        let state = known.state;
         if corrected.stage().halt() != stored.stage().halt() {
             tag.drop_reserve();
         }
@@ -170,7 +171,7 @@ impl Preparer<'_> {
             doubt: corrected.check_doubt(&loaded, store.name()).err(),
             awaits_first_use: corrected.definition.awaits_first_use(),
             is_family: state.settings.is_family,
-            has_unknown_names: !catalog.progress[index].knows_names(loaded.header()),
+            has_unknown_names: !catalog.polls[index].knows_names(loaded.header()),
             mark: match loaded.mark(Slot::Segment) {
                 None if has_mark => SegmentMark::Missing,
                 Some(mark) if has_mark && mark < state.floor() => SegmentMark::BelowFloor,

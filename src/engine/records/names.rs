@@ -41,7 +41,7 @@ pub async fn define(
         (|error| store_error(store, &error), new.definition.settings.is_family());
     let old = at.record.definition.as_deref();
     let is_new = old.is_none_or(|old| is_family && !StoredTag::is_family(old));
-    if is_new && !catalog.progress[index].knows_names(at.header()) {
+    if is_new && !catalog.polls[index].knows_names(at.header()) {
         return await_names(catalog, index).await.map(|()| false);
     }
     let above = families_above(catalog, index, &at.tag);
@@ -95,14 +95,14 @@ pub async fn check_takeover(
 
 /// Waits until this node knows all the families of the store with this index.
 pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
-    let (store, progress) = (catalog.routes.store(index), &catalog.progress[index]);
+    let (store, polls) = (catalog.routes.store(index), &catalog.polls[index]);
     let is_known = || match store.fault() {
-        None => Ok(store.header_says(|header| progress.knows_names(header))),
+        None => Ok(store.header_says(|header| polls.knows_names(header))),
         Some(fault) => Err(store_error(store, &fault)),
     };
     let wait = async {
         while !is_known()? {
-            progress.poll().await;
+            polls.poll().await;
             if !is_known()? {
                 sleep(LOOK_AGAIN).await;
             }
@@ -115,6 +115,6 @@ pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
 /// Learns of the families that other nodes have made up to now, in the stores that are up.
 pub async fn learn_new_families(catalog: &Catalog) {
     let may_have_news = |(store, _): &(&Store, _)| store.is_shared() && store.is_up();
-    let stores = catalog.routes.stores().zip(&catalog.progress).filter(may_have_news);
-    join_all(stores.map(|(_, progress)| progress.poll())).await;
+    let stores = catalog.routes.stores().zip(&catalog.polls).filter(may_have_news);
+    join_all(stores.map(|(_, polls)| polls.poll())).await;
 }

@@ -175,7 +175,7 @@ pub async fn await_answer(catalog: &Catalog, index: usize) {
     }
     let answered = async {
         for _ in 0..LAST_POLLS {
-            catalog.progress[index].poll().await;
+            catalog.polls[index].poll().await;
             if store.is_up() {
                 break;
             }

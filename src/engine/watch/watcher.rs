@@ -81,7 +81,7 @@ impl Watcher {
                     retry = POLL_EVERY.min(retry * 2);
                 }
                 () = sleep(if has_roll_call { POLL_IN_ROLL_CALL } else { POLL_EVERY }) => retry = FIRST_RETRY,
-                () = catalog.progress[self.index].wanted() => {}
+                () = catalog.polls[self.index].wanted() => {}
             }
             self.pass_on_panics().await;
             // A failed poll is not logged here, because the store logs it.
@@ -97,10 +97,10 @@ impl Watcher {
 
     /// Checks the store, which ends a fault, and takes in the definitions that have changed.
     pub async fn poll(&mut self) -> store::Result<()> {
-        let number = self.editor.catalog.progress[self.index].begin();
+        let number = self.editor.catalog.polls[self.index].begin();
         let polled = self.read_news().await;
         let (names, has_listed) = (polled.clone().ok().flatten(), self.revision.is_some());
-        self.editor.catalog.progress[self.index].end(number, names, has_listed);
+        self.editor.catalog.polls[self.index].end(number, names, has_listed);
         polled.map(drop)
     }
 

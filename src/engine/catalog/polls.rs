@@ -8,7 +8,7 @@ use crate::engine::store::{Header, NamesVersion};
 
 /// What one store's watcher and the requests that depend on it tell each other.
 #[derive(Default)]
-pub struct Progress {
+pub struct Polls {
     wanted: Notify,
     begun: Counter,
     polled: Mutex<Polled>,
@@ -26,7 +26,7 @@ struct Polled {
     has_listed: bool,
 }
 
-impl Progress {
+impl Polls {
     /// Whether this node knows every family of the store that has this header, and nobody is about
     /// to change them.
     pub fn knows_names(&self, header: &Header) -> bool {
