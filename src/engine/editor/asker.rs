@@ -24,27 +24,28 @@ impl Asker {
         mut edit: Edit,
         at: ChangeContext<'_>,
     ) -> Result<Edit, Error> {
-        if let (Self::Program, Some(old), Edit::Write(new)) = (self, &survey.definition, &mut edit)
-        {
-            let start =
-                |answer: &StoreAnswer| answer.stored.position(answer.loaded.mark(Slot::Segment));
-            let position = survey.routed.iter().map(start).fold(old.floor, u64::max);
-            let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
-            let add_skips = |floor: u64, answer: &StoreAnswer| {
-                let taker = Taker::of(&answer.loaded, &after);
-                floor.max(taker.floor_after_change(
-                    &before,
-                    position,
-                    floor,
-                    answer.loaded.header(),
-                ))
-            };
+        if self == Self::Admin {
+            return Ok(edit);
+        }
+        let (Some(old), Edit::Write(new)) = (&survey.definition, &mut edit) else {
+            return Ok(edit);
+        };
+        let before = old.resolve(at.shared)?;
+        let after = new.resolve(at.shared)?;
+        let mut position = old.floor;
+        for StoreAnswer { loaded, stored, corrected, .. } in &survey.routed {
+            position = position.max(stored.position(loaded.mark(Slot::Segment)));
             // A family's members move on from where the losses that it has yet to take leave them.
-            for corrected in survey.routed.iter().flat_map(|answer| &answer.corrected) {
+            if let Ok(corrected) = corrected {
                 new.shift = new.shift.max(corrected.definition.shift);
             }
-            new.skip_to(survey.routed.iter().fold(0, add_skips), &after);
         }
+        let mut floor = 0;
+        for StoreAnswer { loaded, .. } in &survey.routed {
+            let taker = Taker::of(loaded, &after);
+            floor = floor.max(taker.floor_after_change(&before, position, floor, loaded.header()));
+        }
+        new.skip_to(floor, &after);
         Ok(edit)
     }
 }

@@ -4,7 +4,7 @@
 use super::change::Edit;
 use super::survey::{StoreAnswer, Survey};
 use crate::engine::definition::{
-    ChangeContext, Creation, Definition, GivenSettings, Stage, TagKind, Taker,
+    ChangeContext, Creation, Definition, GivenSettings, Stage, StoredTag, TagKind, Taker,
 };
 use crate::engine::error::{Error, Forgotten};
 use crate::engine::store::Marks;
@@ -50,14 +50,14 @@ pub fn new_definition(
         is_by_admin: start.is_by_admin && (settings.calendar.is_none() || new.floor > 1),
         ..start
     };
-    let orphans = || {
-        survey.answers().map(|it| &it.stored).filter(|it| matches!(it.stage(), Stage::Orphaned(_)))
-    };
+    let is_orphaned = |stored: &&StoredTag| matches!(stored.stage(), Stage::Orphaned(_));
+    let orphans: Vec<_> =
+        survey.answers().map(|answer| &answer.stored).filter(is_orphaned).collect();
     // Its members would be taken for new tags.
-    if !settings.is_family && orphans().any(|it| it.definition.settings.is_family()) {
+    if !settings.is_family && orphans.iter().any(|orphan| orphan.definition.settings.is_family()) {
         return Err(Error::FixedSetting { setting: "kind", value: "family".into() });
     }
-    let is_orphan = orphans().next().is_some();
+    let is_orphan = !orphans.is_empty();
     if is_orphan && !start.is_by_admin {
         return Err(Error::MayBeForgotten(Forgotten::StoreLost));
     }
@@ -76,13 +76,15 @@ pub fn new_definition(
     }
     // An orphan was used in the store that is lost.
     new.unused = start.cause == Cause::Command && !is_orphan;
-    let is_counter = settings.kind() == TagKind::Segment && !settings.is_family;
+    let is_counter = settings.kind() == TagKind::Segment;
     let has_value = floor > 0 || given.has("start");
     new.blank = is_counter && !has_value && start.cause != Cause::FirstUse;
     // The stores' skips add up, so that one more in any of them moves the floor.
-    for StoreAnswer { loaded, .. } in survey.bystanders().filter(|_| !start.is_by_admin) {
-        new.floor =
-            Taker::of(loaded, &settings).first_floor_beside(new.floor, &loaded.header().losses)?;
+    if !start.is_by_admin {
+        for StoreAnswer { loaded, .. } in survey.bystanders() {
+            let taker = Taker::of(loaded, &settings);
+            new.floor = taker.first_floor_beside(new.floor, &loaded.header().losses)?;
+        }
     }
     for StoreAnswer { index, loaded, .. } in survey.homes() {
         let losses = &loaded.header().losses;

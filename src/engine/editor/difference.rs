@@ -14,35 +14,41 @@ pub fn difference(
     new: Option<&Definition>,
     at: ChangeContext<'_>,
 ) -> Option<Line> {
-    let old = survey.definition.as_ref();
-    let is_stopped = survey.stages().any(|it| it.halt().is_some()) || survey.is_in_doubt();
-    let (change, old, new_values) = match (old, new) {
-        (None, None) => return None,
-        (Some(old), None) => ("purge", given(old), Values::new()),
-        (Some(old), Some(new)) if new.dropped && !old.dropped => {
-            ("drop", given(old), Values::new())
-        }
-        (Some(old), Some(new)) if new.dropped || !old.dropped => {
-            let (before, after) = (effective(old, at), effective(new, at));
-            let change = match (old.rotations != new.rotations, old.settings != new.settings) {
-                _ if before == after && !is_stopped => return None,
-                (true, _) => "rotate",
-                (_, true) => "alter",
-                _ => "advance",
-            };
-            (change, without(&before, &after), without(&after, &before))
-        }
-        (old, Some(new)) => ("create", old.map(given).unwrap_or_default(), given(new)),
-    };
-    let next_id = new.and_then(|new| next_id(survey, new, at));
-    Some(Line {
+    let line = |change, old_values, new_values| Line {
         tag: name.into(),
         change,
-        old,
+        old: old_values,
         new: new_values,
-        next_id,
+        next_id: new.and_then(|new| next_id(survey, new, at)),
         author: Author::current(),
-    })
+    };
+    match (&survey.definition, new) {
+        (None, None) => None,
+        (None, Some(new)) => Some(line("create", Values::new(), given(new))),
+        (Some(old), None) => Some(line("purge", given(old), Values::new())),
+        (Some(old), Some(new)) if old.dropped && !new.dropped => {
+            Some(line("create", given(old), given(new)))
+        }
+        (Some(old), Some(new)) if new.dropped && !old.dropped => {
+            Some(line("drop", given(old), Values::new()))
+        }
+        (Some(old), Some(new)) => {
+            let before = effective(old, at);
+            let after = effective(new, at);
+            let is_halted = survey.stages().any(|stage| stage.halt().is_some());
+            if before == after && !is_halted && !survey.is_in_doubt() {
+                return None;
+            }
+            let change = if old.rotations != new.rotations {
+                "rotate"
+            } else if old.settings != new.settings {
+                "alter"
+            } else {
+                "advance"
+            };
+            Some(line(change, without(&before, &after), without(&after, &before)))
+        }
+    }
 }
 
 /// The settings that were given, and the floor.
@@ -57,7 +63,9 @@ fn effective(definition: &Definition, at: ChangeContext<'_>) -> Values {
     if let Some(rotation) = definition.rotations.all().last() {
         values.retain(|(name, _)| *name != "token_key");
         values.push(("token_key", rotation.key.clone()));
-        values.extend((!rotation.pending).then(|| ("from", rotation.from.to_string())));
+        if !rotation.pending {
+            values.push(("from", rotation.from.to_string()));
+        }
     }
     values.push(("floor", definition.floor.to_string()));
     values
@@ -69,7 +77,8 @@ fn without(values: &Values, others: &Values) -> Values {
 
 /// The next ID of a live counter, unless nodes may go on with lower ones that they hold.
 fn next_id(survey: &Survey, new: &Definition, at: ChangeContext<'_>) -> Option<u64> {
-    let (settings, mark) = (new.resolve(at.shared).ok()?, survey.segment_mark().unwrap_or(0));
+    let settings = new.resolve(at.shared).ok()?;
+    let mark = survey.segment_mark().unwrap_or(0);
     if new.dropped
         || settings.kind() != TagKind::Segment
         || (mark > new.floor && !settings.is_strict)

@@ -56,26 +56,37 @@ async fn look_up(editor: &Editor, name: &str, create: bool) -> Result<Option<Sou
     if let Some(tag) = written(catalog, name) {
         return Ok(Some(tag.into()));
     }
-    let ask = async {
-        let (tag, records) = ask_for_tag(editor, name, create).await?;
-        if tag.is_some() {
-            return Ok(tag.map(Source::from));
-        }
-        if catalog.tags.family_of(name).is_none() {
-            learn_new_families(catalog).await;
-        }
-        let Some(family) = family_of_member(catalog, name, records) else { return Ok(None) };
-        let tag = match written(catalog, &family) {
-            Some(tag) => Ok(Some(tag)),
-            None => ask_for_tag(editor, &family, false).await.map(|(tag, _)| tag),
-        };
-        match tag.and_then(|tag| tag.ok_or(Error::NoSuchTag)) {
-            Ok(tag) if !tag.state().settings.is_family => Err(Error::Rerouted),
-            Ok(tag) => Ok(Some(Source { tag, member: Some(name.into()) })),
-            Err(error) => Err(error.in_family(&family)),
-        }
-    };
-    timeout(STORE_WAIT, ask).await.map_err(|_| Error::StoreSlow)?
+    timeout(STORE_WAIT, ask_for_source(editor, name, create)).await.map_err(|_| Error::StoreSlow)?
+}
+
+/// Asks the stores for a tag of this name, and then for a family that it is a member of.
+async fn ask_for_source(
+    editor: &Editor,
+    name: &str,
+    create: bool,
+) -> Result<Option<Source>, Error> {
+    let catalog = &*editor.catalog;
+    let (tag, records) = ask_for_tag(editor, name, create).await?;
+    if let Some(tag) = tag {
+        return Ok(Some(tag.into()));
+    }
+    if catalog.tags.family_of(name).is_none() {
+        learn_new_families(catalog).await;
+    }
+    let Some(family) = family_of_member(catalog, name, records) else { return Ok(None) };
+    let tag = open_family(editor, &family).await.map_err(|error| error.in_family(&family))?;
+    if !tag.state().settings.is_family {
+        return Err(Error::Rerouted);
+    }
+    Ok(Some(Source { tag, member: Some(name.into()) }))
+}
+
+async fn open_family(editor: &Editor, family: &str) -> Result<Arc<Tag>, Error> {
+    if let Some(tag) = written(&editor.catalog, family) {
+        return Ok(tag);
+    }
+    let (tag, _) = ask_for_tag(editor, family, false).await?;
+    tag.ok_or(Error::NoSuchTag)
 }
 
 /// The tag in memory, unless its declared settings have yet to be written.

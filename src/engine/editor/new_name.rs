@@ -7,8 +7,7 @@ use crate::engine::error::{Error, Forgotten};
 use crate::engine::records::{check_takeover, families_above};
 
 /// Refuses a new name that would take over members. A new family also needs its store to have a
-/// table for the members. `is_by_admin` says that an admin has named the
-/// start.
+/// table for the members. `is_by_admin` says that an admin has named where the new tag starts.
 pub async fn check_members(
     catalog: &Catalog,
     name: &str,

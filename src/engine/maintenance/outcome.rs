@@ -17,7 +17,6 @@ pub struct StoreSummary {
 }
 
 impl StoreSummary {
-    /// Summarises a store whose header is `header`.
     pub(super) fn of(store: &Store, header: &Header) -> Self {
         let location = store.settings().location.clone();
         Self { location, id: header.id.clone(), stripe: header.stripe }
@@ -82,7 +81,6 @@ pub enum TargetState {
 pub struct Migrated {
     pub source: StoreSummary,
     pub target: StoreSummary,
-    /// How many tags moved.
     pub moved: usize,
     /// How many more an earlier migration had already taken to a third store.
     pub gone: usize,

@@ -55,8 +55,10 @@ pub enum Need {
     Correction,
     Recovery,
     EndOfRotation,
-    /// The definition must record that the tag is used, before any ID depends on it.
+    /// The definition must record that the tag is used, before any ID depends on it. Seeding a blank counter
+    /// writes the definition too, so of a seed and a first draw at once, one loses.
     FirstUse,
+    /// This node must read the store's latest families.
     Names,
     /// The mark must reach the floor, and the definition record that, before any ID above it is issued. If the
     /// mark ever falls or goes missing, any node can then tell.
@@ -117,7 +119,7 @@ mod tests {
     use super::SegmentMark::{BelowFloor, Missing};
     use super::*;
 
-    type Change<'a> = &'a dyn Fn(&mut Facts);
+    type AddFact<'a> = &'a dyn Fn(&mut Facts);
 
     #[test]
     fn each_purpose_gets_the_first_need_that_concerns_it() {
@@ -125,7 +127,7 @@ mod tests {
         let all = |need: Need| [(); 4].map(|()| need.clone());
         let refusal = || Refusal(doubt.clone());
         // Each row adds to the facts of the one before it.
-        let rows: [(Change<'_>, [Need; 4]); 15] = [
+        let rows: [(AddFact<'_>, [Need; 4]); 15] = [
             (&|_| {}, all(Nothing)),
             (&|it| it.has_unknown_names = true, all(Nothing)),
             (&|it| it.mark = BelowFloor, [Nothing, Nothing, MarkAtFloor, MarkAtFloor]),
@@ -146,8 +148,8 @@ mod tests {
             (&|it| it.needs_correction = true, all(Correction)),
         ];
         let mut facts = Facts::default();
-        for (change, expected) in rows {
-            change(&mut facts);
+        for (add_fact, expected) in rows {
+            add_fact(&mut facts);
             let purposes = [Purpose::Look, Purpose::Reserve, Purpose::Read, Purpose::Add];
             assert_eq!(purposes.map(|purpose| need(&facts, purpose)), expected, "{facts:?}");
         }

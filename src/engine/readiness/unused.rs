@@ -29,20 +29,31 @@ pub async fn last_of_unused(editor: &Editor, tag: &Tag) -> Result<Option<i64>, E
         let state = tag.state();
         state.is_unused() && state.settings.snowflake().is_none() && !state.settings.is_strict
     };
-    let last_in = |loaded: LoadedTag| {
-        let (state, mark) = (tag.state(), loaded.mark(Slot::Segment).unwrap_or(0));
-        let next = state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe);
-        let last = next.map_or(state.settings.max_id() as i64, |next| next as i64 - 1);
-        may_be_unused().then_some(last)
-    };
-    let mut answer = Ok(None);
-    for index in tag.route().iter().filter(|_| may_be_unused()) {
-        answer = read_afresh(editor, tag, index).await.map(last_in);
-        if answer.is_ok() {
+    // The first store that answers decides.
+    let mut failure = None;
+    for index in tag.route().iter() {
+        if !may_be_unused() {
             break;
         }
+        match read_afresh(editor, tag, index).await {
+            Ok(loaded) => {
+                let last = last_before_next(tag, &loaded);
+                return Ok(if may_be_unused() { Some(last) } else { None });
+            }
+            Err(error) => failure = Some(error),
+        }
     }
-    answer
+    failure.map_or(Ok(None), Err)
+}
+
+/// One below the next ID that this store would give, or the tag's last ID if it has none left.
+fn last_before_next(tag: &Tag, loaded: &LoadedTag) -> i64 {
+    let state = tag.state();
+    let mark = loaded.mark(Slot::Segment).unwrap_or(0);
+    match state.counter_rules().next_id(loaded.now_ms, mark, loaded.header().stripe) {
+        Some(next) => next as i64 - 1,
+        None => state.settings.max_id() as i64,
+    }
 }
 
 /// Reads the tag from one store, which also brings this node's state of it up to date.

@@ -1,6 +1,7 @@
 //! Prepares the tags that no request has asked for: after a start, and after a store's fault.
 //!
-//! Every node does this at the same moment, to a store that has only just come back. So it is paced.
+//! Every node does this at the same moment, to a store that has only just come back. So it is paced: up to
+//! 2,000 tags a second, and fewer if the store is slow.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::engine::definition::check_name;
 use crate::engine::directory::Source;
 use crate::engine::editor::{Editor, find};
 use crate::engine::readiness::{Preparer, Purpose};
-use crate::engine::tag::Tag;
+use crate::engine::tag::{StoreHistory, Tag};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -38,15 +39,11 @@ pub async fn adopt(editor: Arc<Editor>, index: usize, bare: Vec<String>, uncount
 /// Prepares the tags that this node has reserved for in one store. A mark that was lowered during an outage
 /// shows only until another node moves it on, which may be long before the tag's next refill.
 pub async fn audit(editor: Arc<Editor>, index: usize) {
+    let has_reserved =
+        |history: &StoreHistory| history.store() == index && history.reserved.is_some();
     let mut reserved = Vec::new();
     for tag in editor.catalog.tags.all() {
-        if tag
-            .supply
-            .lock()
-            .histories()
-            .iter()
-            .any(|it| it.store() == index && it.reserved.is_some())
-        {
+        if tag.supply.lock().histories().iter().any(has_reserved) {
             reserved.push(tag);
         }
         consume_budget().await;
@@ -54,8 +51,7 @@ pub async fn audit(editor: Arc<Editor>, index: usize) {
     paced(&reserved, LEAST_PAUSE, |tag| correct(&editor, tag, index)).await;
 }
 
-/// Prepares the tag until the store needs no more correction. If the store fails, the tag's next
-/// refill makes up for it.
+/// Writes what the store should hold of the tag. If that fails, the tag's next refill makes up for it.
 async fn correct(editor: &Editor, tag: &Tag, index: usize) {
     drop(Preparer { editor, tag, index }.prepare(Purpose::Look).await);
     consume_budget().await;

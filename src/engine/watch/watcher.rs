@@ -14,6 +14,7 @@ use crate::common::panic::pass_on_panic;
 use crate::engine::catalog::{Trace, log_error};
 use crate::engine::definition::StoredTag;
 use crate::engine::editor::Editor;
+use crate::engine::error::Error;
 use crate::engine::records::{LOCK_LIFE, upgrade};
 use crate::engine::store::{self, NamesVersion, PAGE};
 
@@ -31,9 +32,7 @@ pub struct Watcher {
     stops_old_nodes: bool,
     /// Every definition up to this revision has been seen. `None` before the first listing.
     revision: Option<u64>,
-    /// While all tags are being read again, the name that the next page follows, if any, and when that
-    /// page is due.
-    relisting: Option<(Option<String>, Instant)>,
+    relisting: Option<Relisting>,
     /// The store has failed since its tags were last looked at.
     interrupted: bool,
     /// How many of the store's resets have been dealt with.
@@ -46,8 +45,28 @@ pub struct Watcher {
     lock: Option<(NamesVersion, Instant)>,
 }
 
+/// How far the watcher has got in reading all tags again.
+struct Relisting {
+    /// The name that the next page follows, if any.
+    after: Option<String>,
+    due: Instant,
+}
+
+/// Names with their stored definitions, from one read of the store.
+struct Page {
+    /// The number of that read.
+    asked: u64,
+    definitions: Vec<(String, String)>,
+}
+
+impl Page {
+    fn last_name(&self) -> Option<String> {
+        self.definitions.last().map(|(name, _)| name.clone())
+    }
+}
+
 impl Watcher {
-    /// Makes a watcher for the store with this index. It does nothing until it is polled.
+    /// It does nothing until it is polled.
     pub fn new(editor: Arc<Editor>, index: usize, stops_old_nodes: bool) -> Self {
         Self {
             editor,
@@ -99,7 +118,8 @@ impl Watcher {
     pub async fn poll(&mut self) -> store::Result<()> {
         let number = self.editor.catalog.polls[self.index].begin();
         let polled = self.read_news().await;
-        let (names, has_listed) = (polled.clone().ok().flatten(), self.revision.is_some());
+        let names = polled.clone().unwrap_or(None);
+        let has_listed = self.revision.is_some();
         self.editor.catalog.polls[self.index].end(number, names, has_listed);
         polled.map(drop)
     }
@@ -114,23 +134,27 @@ impl Watcher {
             upgrade(store, self.stops_old_nodes).await?;
             latest = store.probe().await?;
         }
-        let (resets, names) = (store.roster().resets(), store.names_version_up_to(latest));
+        let resets = store.roster().resets();
+        let names = store.names_version_up_to(latest);
         match self.revision {
             None => self.read_all().await?,
             Some(seen) => {
-                self.catch_up(seen, latest, resets != self.resets || latest < seen).await?
+                let rewound = resets != self.resets || latest < seen;
+                self.catch_up(seen, latest, rewound).await?;
             }
         }
-        (self.revision, self.resets) = (Some(latest), resets);
+        self.revision = Some(latest);
+        self.resets = resets;
         if std::mem::take(&mut self.interrupted) {
             catalog.refills.retry_now();
         }
-        if let Some((after, _)) = self.relisting.as_ref().filter(|(_, due)| *due <= Instant::now())
+        if let Some(relisting) = &self.relisting
+            && relisting.due <= Instant::now()
         {
-            let (asked, page) = self.read_page(after.as_deref()).await?;
-            self.relisting =
-                page.last().map(|(last, _)| (Some(last.clone()), Instant::now() + POLL_EVERY));
-            self.learn(asked, page).await;
+            let page = self.read_page(relisting.after.as_deref()).await?;
+            let due = Instant::now() + POLL_EVERY;
+            self.relisting = page.last_name().map(|last| Relisting { after: Some(last), due });
+            self.learn(page).await;
         }
         if let Some(locked) = names.filter(|names| names.is_locked()) {
             self.end_if_abandoned(locked).await?;
@@ -145,10 +169,8 @@ impl Watcher {
     async fn log_new_warnings(&mut self) -> store::Result<()> {
         let store = self.editor.catalog.routes.store(self.index);
         let warnings = store.warnings().await?;
-        let (old, _) = self.warnings.take().unzip();
-        for warning in
-            warnings.iter().filter(|new| old.as_ref().is_none_or(|old| !old.contains(*new)))
-        {
+        let old = self.warnings.take().map(|(old, _)| old).unwrap_or_default();
+        for warning in warnings.iter().filter(|warning| !old.contains(*warning)) {
             warn!(store = store.name(), "{warning}");
         }
         self.warnings = Some((warnings.into_iter().collect(), Instant::now()));
@@ -158,13 +180,18 @@ impl Watcher {
     /// Ends a lock on the store's names that has lasted too long.
     async fn end_if_abandoned(&mut self, locked: NamesVersion) -> store::Result<()> {
         let store = self.editor.catalog.routes.store(self.index);
-        self.lock.take_if(|(seen, _)| *seen != locked);
-        if self.lock.get_or_insert_with(|| (locked, Instant::now())).1.elapsed() < LOCK_LIFE {
+        let since = match self.lock {
+            Some((seen, since)) if seen == locked => since,
+            _ => Instant::now(),
+        };
+        self.lock = Some((locked, since));
+        if since.elapsed() < LOCK_LIFE {
             return Ok(());
         }
         // On sled, nobody else would read what the writer has left.
         if !store.is_shared() {
-            (self.revision, self.interrupted) = (Some(0), true);
+            self.revision = Some(0);
+            self.interrupted = true;
         }
         store.unlock_names(locked).await
     }
@@ -181,11 +208,12 @@ impl Watcher {
     /// Reads every definition. Each page is read while the one before it is taken in.
     async fn read_all(&mut self) -> store::Result<()> {
         let store = self.editor.catalog.routes.store(self.index);
-        let ((mut asked, mut page), mut uncounted) = (self.read_page(None).await?, Vec::new());
-        while let Some(last) = page.last().map(|(last, _)| last.clone()) {
-            let (next, more) = join(self.read_page(Some(&last)), self.learn(asked, page)).await;
+        let mut page = self.read_page(None).await?;
+        let mut uncounted = Vec::new();
+        while let Some(last) = page.last_name() {
+            let (next, more) = join(self.read_page(Some(&last)), self.learn(page)).await;
             uncounted.extend(more);
-            (asked, page) = next?;
+            page = next?;
         }
         let task = adopt(self.editor.clone(), self.index, store.bare_tags().await?, uncounted);
         self.adoption = Some(AbortOnDropHandle::new(tokio::spawn(task)));
@@ -202,10 +230,11 @@ impl Watcher {
         // On sled, every change that is known to have succeeded was this node's own.
         if latest > since && (store.is_shared() || self.interrupted) {
             let asked = self.editor.catalog.next_reading();
-            self.learn(asked, store.changes(since).await?).await;
+            let definitions = store.changes(since).await?;
+            self.learn(Page { asked, definitions }).await;
         }
         if rewound && since > 0 {
-            self.relisting = Some((None, Instant::now()));
+            self.relisting = Some(Relisting { after: None, due: Instant::now() });
         }
         if store.is_shared() && (rewound || self.interrupted) {
             let task = audit(self.editor.clone(), self.index);
@@ -214,35 +243,43 @@ impl Watcher {
         Ok(())
     }
 
-    /// Reads a page of definitions. Returns it with the number of the reading.
-    async fn read_page(&self, after: Option<&str>) -> store::Result<(u64, Vec<(String, String)>)> {
+    async fn read_page(&self, after: Option<&str>) -> store::Result<Page> {
         let asked = self.editor.catalog.next_reading();
-        Ok((asked, self.editor.catalog.routes.store(self.index).list(after).await?))
+        let definitions = self.editor.catalog.routes.store(self.index).list(after).await?;
+        Ok(Page { asked, definitions })
     }
 
     /// Passes the definitions to the catalog. Returns the tags of a shared store whose definitions
     /// count no mark there.
-    async fn learn(&self, asked: u64, definitions: Vec<(String, String)>) -> Vec<String> {
-        let (catalog, mut uncounted) = (&self.editor.catalog, Vec::new());
-        let shared = catalog.routes.store(self.index).is_shared();
-        for (name, definition) in definitions {
-            let learnt = match StoredTag::parse(&definition) {
-                Ok(stored) => catalog.learn(&name, self.index, asked, &stored).map(|tag| {
-                    let has_marks = shared && !stored.definition.settings.is_family();
-                    let is_uncounted = has_marks && stored.stage().is_open() && stored.marked == 0;
-                    uncounted.extend(tag.filter(|_| is_uncounted).map(|_| name.clone()));
-                }),
-                Err(error) => {
-                    if StoredTag::is_family(&definition) {
-                        catalog.note_family(&name, self.index);
-                    }
-                    let trace = Trace::Unreadable(error.clone());
-                    catalog.note_trace(&name, self.index, asked, trace).and(Err(error))
-                }
-            };
-            log_error(&name, learnt);
+    async fn learn(&self, page: Page) -> Vec<String> {
+        let mut uncounted = Vec::new();
+        for (name, definition) in page.definitions {
+            match self.learn_one(&name, page.asked, &definition) {
+                Ok(true) => uncounted.push(name),
+                Ok(false) => {}
+                Err(error) => log_error(&name, Err(error)),
+            }
             tokio::task::coop::consume_budget().await;
         }
         uncounted
+    }
+
+    /// Returns whether it is a tag that counts no mark.
+    fn learn_one(&self, name: &str, asked: u64, definition: &str) -> Result<bool, Error> {
+        let catalog = &self.editor.catalog;
+        let stored = match StoredTag::parse(definition) {
+            Ok(stored) => stored,
+            Err(error) => {
+                if StoredTag::is_family(definition) {
+                    catalog.note_family(name, self.index);
+                }
+                catalog.note_trace(name, self.index, asked, Trace::Unreadable(error.clone()))?;
+                return Err(error);
+            }
+        };
+        let tag = catalog.learn(name, self.index, asked, &stored)?;
+        let counts_marks =
+            catalog.routes.store(self.index).is_shared() && !stored.definition.settings.is_family();
+        Ok(tag.is_some() && counts_marks && stored.stage().is_open() && stored.marked == 0)
     }
 }

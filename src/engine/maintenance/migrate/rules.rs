@@ -63,13 +63,15 @@ impl Rules {
 
     /// Refuses a tag that can't move safely. `present` is what the target holds.
     pub fn judge(&self, source: &StoredTag, present: &StoredTag) -> Result<Disposition> {
-        let (disposition, ours, theirs) =
-            (self.disposition(source), &source.definition, &present.definition);
+        let disposition = self.disposition(source);
+        let ours = &source.definition;
+        let theirs = &present.definition;
         if disposition != Disposition::Moves {
             return Ok(disposition);
         }
         ours.check_stripe(self.target.stripe)?;
-        let (stage, from) = (present.stage(), StoreId::of(&self.source));
+        let stage = present.stage();
+        let from = StoreId::of(&self.source);
         if !self.source.stripe.contains(self.target.stripe) {
             let only_there = !stage.is_claim() && stage.elsewhere() == std::slice::from_ref(&from);
             let is_back = stage.is_open() && self.is_rerun(source);
@@ -132,7 +134,9 @@ impl Rules {
         // Only an open copy can show that: a damaged source may have lost versions.
         let is_open_copy = present.definition.is_migrated() && present.stage().is_open();
         let lifted = is_open_copy && present.definition.version > source.definition.version;
-        if let Some(halt) = source.stage().halt().filter(|_| !lifted) {
+        if let Some(halt) = source.stage().halt()
+            && !lifted
+        {
             new.try_apply(Event::Halt(halt), target)?;
         }
         Ok(new)
