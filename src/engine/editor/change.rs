@@ -3,23 +3,26 @@
 //! The swap in the store with the first stripe decides between competing changes. The other stores
 //! are then brought up to it, here or, after a failure, by the next refill that uses them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
 use super::claims::{claim, claim_pending};
 use super::difference::difference;
+use super::limits::check_workers;
 use super::new_name::check_members;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::common::counter::Counter;
 use crate::engine::catalog::{Catalog, busy, check_segment, store_error};
-use crate::engine::definition::{ChangeContext, Definition, Event, Stage, StoredTag, TagKind};
+use crate::engine::definition::{
+    ChangeContext, Definition, Event, Keys, Stage, StoredTag, TagKind,
+};
 use crate::engine::error::Error;
-use crate::engine::generator::WithSettings;
 use crate::engine::journal::Entry;
-use crate::engine::records::{define, raise_mark};
-use crate::engine::store::{ATTEMPTS, Header, Slot, Store};
+use crate::engine::records::{Attempt, define, raise_mark, retry};
+use crate::engine::store::{Header, Slot, Store};
 
 /// How long the creation of a family, or of a tag under one, waits for those before it.
 const NAMING_WAIT: Duration = Duration::from_secs(10);
@@ -49,12 +52,15 @@ pub enum Edit {
 }
 
 /// A new definition on its way to the stores.
-struct Change {
+struct PendingChange {
     new: Definition,
     event: Event,
     /// No store of the route had the tag.
     creates: bool,
+    /// An admin has named the new tag's start.
     is_by_admin: bool,
+    /// The marks must be raised to the floor, even in the store that decides.
+    raises_marks: bool,
     /// The header of each store of the route, with its index, when the definition was made.
     headers: Vec<(usize, Header)>,
 }
@@ -73,50 +79,49 @@ impl Editor {
         edit: impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
     ) -> Result<bool, Error> {
         let catalog = &*self.catalog;
-        let (declared, mut naming) = (catalog.declared.load_full(), None);
-        for _ in 0..ATTEMPTS {
-            let survey = ask_all_stores(catalog, name).await?;
-            let old_floor =
-                survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
-            let at = catalog.change_context(name, &declared.keys);
-            let edit = edit(&survey, at)?;
-            let is_by_admin = matches!(edit, Edit::WriteByAdmin(_));
-            let (mut raised, event, mut new) = match edit {
-                Edit::Nothing => return Ok(false),
-                Edit::Write(new) | Edit::WriteByAdmin(new) => {
-                    (new.floor > old_floor, Event::Define, new)
-                }
-                Edit::Raise(new) => (true, Event::Define, new),
-                Edit::Advance(new) => (true, Event::Advance(new.floor), new),
-            };
-            let concerns_members =
-                new.settings.is_family() || catalog.tags.family_of(name).is_some();
-            if survey.definition.is_none() && concerns_members && naming.is_none() {
-                let turn = timeout(NAMING_WAIT, self.naming.lock()).await;
-                naming = Some(turn.map_err(|_| busy(catalog.routes.first_store(name)))?);
-                // Only its claim shows a family that a tag in another store is no member.
-                claim_pending(catalog).await;
-                continue;
-            }
-            raised |= discard_reserves_at_new_order(&survey, &mut new)?;
-            new.version += 1;
-            let headers =
-                survey.routed.iter().map(|p| (p.index, p.loaded.header().clone())).collect();
-            let change =
-                Change { new, event, creates: survey.definition.is_none(), is_by_admin, headers };
-            let _creating = survey.live().is_none().then(|| self.being_created.hold());
-            self.check_writable(name, &survey, &change).await?;
-            if change.creates && !claim(catalog, &survey, &change.new).await? {
-                continue;
-            }
-            let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
-            if journaled(entry, write(catalog, &survey.routed[0], &change).await)? {
-                return write_to_other_stores(catalog, name, &survey, &change, raised)
-                    .await
-                    .map(|()| true);
-            }
+        let declared = catalog.declared.load_full();
+        let naming = OnceLock::new();
+        let attempt = || self.try_change(name, &edit, &declared.keys, &naming);
+        retry(attempt, || Err(busy(catalog.routes.first_store(name)))).await
+    }
+
+    /// If the name needs its turn at [`Editor::naming`], that is kept in `naming` for the later tries.
+    async fn try_change<'a>(
+        &'a self,
+        name: &str,
+        edit: &impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
+        keys: &Keys,
+        naming: &OnceLock<MutexGuard<'a, ()>>,
+    ) -> Result<Attempt<bool>, Error> {
+        let catalog = &*self.catalog;
+        let survey = ask_all_stores(catalog, name).await?;
+        let at = catalog.change_context(name, keys);
+        let Some(mut change) = PendingChange::of(edit(&survey, at)?, &survey) else {
+            return Ok(Attempt::Done(false));
+        };
+        let concerns_members =
+            change.new.settings.is_family() || catalog.tags.family_of(name).is_some();
+        if change.creates && concerns_members && naming.get().is_none() {
+            let turn = timeout(NAMING_WAIT, self.naming.lock()).await;
+            let turn = turn.map_err(|_| busy(catalog.routes.first_store(name)))?;
+            naming.get_or_init(|| turn);
+            // Only its claim shows a family that a tag in another store is no member.
+            claim_pending(catalog).await;
+            return Ok(Attempt::Again);
         }
-        Err(busy(catalog.routes.first_store(name)))
+        change.discard_reserves_at_new_order(&survey)?;
+        let _creating =
+            if survey.live().is_none() { Some(self.being_created.hold()) } else { None };
+        self.check_writable(name, &survey, &change).await?;
+        if change.creates && claim(catalog, &survey, &change.new).await?.is_again() {
+            return Ok(Attempt::Again);
+        }
+        let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
+        if journaled(entry, write(catalog, &survey.routed[0], &change).await)?.is_again() {
+            return Ok(Attempt::Again);
+        }
+        write_to_other_stores(catalog, name, &survey, &change).await?;
+        Ok(Attempt::Done(true))
     }
 
     /// Finds every reason to refuse the change before any store is written.
@@ -124,16 +129,17 @@ impl Editor {
         &self,
         name: &str,
         survey: &Survey,
-        change: &Change,
+        change: &PendingChange,
     ) -> Result<(), Error> {
         let catalog = &*self.catalog;
         if survey.live().is_none_or(|old| old.settings != change.new.settings) {
             check_workers(catalog, name, &change.new)?;
         }
-        // A store that is down may hold this name, and creating it here would start it again at 1.
-        let elsewhere = survey.unreachable_elsewhere.as_ref().filter(|_| change.creates);
-        if let Some(error) = survey.unreachable.as_ref().or(elsewhere) {
-            return Err(error.clone());
+        if change.creates {
+            // A store that is down may hold this name, and creating it here would start it again at 1.
+            survey.check_all_answered()?;
+        } else {
+            survey.check_route_answered()?;
         }
         if survey.live().is_none()
             && catalog.tags.live_count() + self.being_created.get() > self.max_tags
@@ -148,14 +154,49 @@ impl Editor {
         }
         if change.creates {
             survey.check_no_roll_call(&catalog.routes)?;
-            check_members(catalog, name, survey, &change.new, change.is_by_admin).await
-        } else {
-            Ok(())
+            check_members(catalog, name, survey, &change.new, change.is_by_admin).await?;
         }
+        Ok(())
     }
 }
 
-impl Change {
+impl PendingChange {
+    /// `None` for an edit that writes nothing.
+    fn of(edit: Edit, survey: &Survey) -> Option<Self> {
+        let is_by_admin = matches!(edit, Edit::WriteByAdmin(_));
+        let always_raises = matches!(edit, Edit::Raise(_) | Edit::Advance(_));
+        let (event, mut new) = match edit {
+            Edit::Nothing => return None,
+            Edit::Write(new) | Edit::WriteByAdmin(new) | Edit::Raise(new) => (Event::Define, new),
+            Edit::Advance(new) => (Event::Advance(new.floor), new),
+        };
+        new.version += 1;
+        let old_floor =
+            survey.definition.as_ref().map_or(survey.unwritten_floor(), |old| old.floor);
+        let headers = survey.routed.iter().map(|it| (it.index, it.loaded.header().clone()));
+        Some(Self {
+            raises_marks: always_raises || new.floor > old_floor,
+            new,
+            event,
+            creates: survey.definition.is_none(),
+            is_by_admin,
+            headers: headers.collect(),
+        })
+    }
+
+    /// Raises the floor to the mark if the tag switches between loose and strict, so that no node issues
+    /// from an old reserve.
+    fn discard_reserves_at_new_order(&mut self, survey: &Survey) -> Result<(), Error> {
+        if let Some(old) = survey.live()
+            && old.settings != self.new.settings
+            && old.resolve(false)?.is_strict != self.new.resolve(false)?.is_strict
+        {
+            self.new.floor = self.new.floor.max(survey.segment_mark().unwrap_or(0));
+            self.raises_marks = true;
+        }
+        Ok(())
+    }
+
     /// What one store should hold afterwards.
     fn applied(&self, answer: &StoreAnswer, store: &Store) -> Result<StoredTag, Error> {
         let StoreAnswer { loaded, corrected, .. } = answer;
@@ -185,58 +226,50 @@ impl Change {
     }
 }
 
-/// Refuses a snowflake tag that would leave this node no worker number in any of its stores.
-pub fn check_workers(catalog: &Catalog, name: &str, definition: &Definition) -> Result<(), Error> {
-    let stores = catalog.routes.route(name).iter().map(|index| catalog.routes.store(index));
-    definition.check_workers(catalog.node, stores.map(Store::stripe))
-}
-
-/// Raises the floor to the mark if `new` switches between loose and strict, so that no node issues
-/// from an old reserve. Returns whether it does.
-fn discard_reserves_at_new_order(survey: &Survey, new: &mut Definition) -> Result<bool, Error> {
-    let Some(old) = survey.live().filter(|old| old.settings != new.settings) else {
-        return Ok(false);
-    };
-    let switches = old.resolve(false)?.is_strict != new.resolve(false)?.is_strict;
-    new.floor = new.floor.max(survey.segment_mark().filter(|_| switches).unwrap_or(0));
-    Ok(switches)
-}
-
-/// Ends a journal entry by the outcome of the write that decides. After a failure that may pass, the
+/// Ends a journal entry by the outcome of the write that decides. After a transient failure, the
 /// write may still have happened.
-pub fn journaled(entry: Entry, written: Result<bool, Error>) -> Result<bool, Error> {
+pub fn journaled(entry: Entry, written: Result<Attempt, Error>) -> Result<Attempt, Error> {
     if !written.as_ref().is_err_and(Error::is_transient) {
-        entry.end(written == Ok(true));
+        entry.end(written == Ok(Attempt::Done(())));
     }
     written
 }
 
-/// Follows the write to the store that decides. `raised` says that the marks must be raised to the
-/// floor there too.
+/// Follows the write to the store that decides.
 async fn write_to_other_stores(
     catalog: &Catalog,
     name: &str,
     survey: &Survey,
-    change: &Change,
-    raised: bool,
+    change: &PendingChange,
 ) -> Result<(), Error> {
-    for answer in &survey.routed[1..] {
-        write(catalog, answer, change).await?;
+    let others = &survey.routed[1..];
+    for answer in others {
+        // If this loses, `bring_store_up` writes it again.
+        let _ = write(catalog, answer, change).await?;
     }
-    for answer in survey.routed.iter().skip(if raised { 0 } else { 1 }) {
-        bring_store_up(catalog, name, answer.index, change).await?;
+    let unfinished = if change.raises_marks { &survey.routed[..] } else { others };
+    for answer in unfinished {
+        let attempt = || bring_store_up(catalog, name, answer.index, change);
+        retry(attempt, || Err(busy(catalog.routes.store(answer.index)))).await?;
     }
     Ok(())
 }
 
-/// Writes the change to one store. Returns `false` if another writer came first.
-async fn write(catalog: &Catalog, answer: &StoreAnswer, change: &Change) -> Result<bool, Error> {
-    let (store, asked) = (catalog.routes.store(answer.index), catalog.next_reading());
-    let stored = change.applied(answer, store)?;
-    if answer.stored != stored && !define(catalog, answer.index, &answer.loaded, &stored).await? {
-        return Ok(false);
+/// Writes the change to one store.
+async fn write(
+    catalog: &Catalog,
+    answer: &StoreAnswer,
+    change: &PendingChange,
+) -> Result<Attempt, Error> {
+    let asked = catalog.next_reading();
+    let stored = change.applied(answer, catalog.routes.store(answer.index))?;
+    if answer.stored != stored
+        && define(catalog, answer.index, &answer.loaded, &stored).await?.is_again()
+    {
+        return Ok(Attempt::Again);
     }
-    catalog.learn(&answer.loaded.tag, answer.index, asked, &stored).map(|_| true)
+    catalog.learn(&answer.loaded.tag, answer.index, asked, &stored)?;
+    Ok(Attempt::Done(()))
 }
 
 /// Brings one store up to the change, and its segment mark up to the floor, for Leaf to see too.
@@ -244,50 +277,27 @@ async fn bring_store_up(
     catalog: &Catalog,
     name: &str,
     index: usize,
-    change: &Change,
-) -> Result<(), Error> {
-    let (store, new) = (catalog.routes.store(index), &change.new);
+    change: &PendingChange,
+) -> Result<Attempt, Error> {
+    let store = catalog.routes.store(index);
     let failed = |error| store_error(store, &error);
-    let counts = new.resolve(false)?.kind() == TagKind::Segment;
-    for _ in 0..ATTEMPTS {
-        let answer = StoreAnswer::new(index, store.load(name).await.map_err(failed)?)?;
-        let (stored, loaded) = (&answer.stored, &answer.loaded);
-        // The tag was dropped since, and a purge is lowering its mark or has done so.
-        if new.is_purged_by(&stored.definition)
-            || (*stored.stage() == Stage::Dropped
-                && stored.definition.unused
-                && stored.definition.version >= new.version)
-        {
-            return Ok(());
-        } else if stored.definition.version < new.version || stored.definition.floor < new.floor {
-            write(catalog, &answer, change).await?;
-        } else if !counts
-            || loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor
-            || raise_mark(store, loaded, Slot::Segment, new.floor).await.map_err(failed)?
-        {
-            return Ok(());
-        }
+    let new = &change.new;
+    let has_segment_mark = new.resolve(false)?.kind() == TagKind::Segment;
+    let answer = StoreAnswer::new(index, store.load(name).await.map_err(failed)?)?;
+    let found = &answer.stored.definition;
+    // The tag was dropped since, and a purge is lowering its mark or has done so.
+    let may_be_in_purge =
+        *answer.stored.stage() == Stage::Dropped && found.unused && found.version >= new.version;
+    if may_be_in_purge || new.is_purged_by(found) {
+        return Ok(Attempt::Done(()));
     }
-    Err(busy(store))
-}
-
-/// The highest ID that any node may have issued, if `new` lowers a segment tag's `max` below it.
-pub fn issued_above_max(
-    catalog: &Catalog,
-    name: &str,
-    survey: &Survey,
-    new: &Definition,
-) -> Option<u64> {
-    let (tag, max) = (catalog.tags.get(name.as_bytes())?, new.resolve(false).ok()?.max_id());
-    let state = tag.state();
-    let WithSettings::Segment(generator, old) = tag.generator.with(&state.settings) else {
-        return None;
-    };
-    // Any ID below a mark may have been issued, except this node's unissued run that ends at the
-    // mark.
-    let own = generator.unissued_tail();
-    let marks = survey.routed.iter().filter_map(|answer| answer.loaded.mark(Slot::Segment));
-    let issued_below =
-        marks.map(|mark| own.as_ref().filter(|own| own.end == mark).map_or(mark, |own| own.start));
-    issued_below.max()?.checked_sub(1).filter(|highest| max < old.max && max < *highest)
+    if found.version < new.version || found.floor < new.floor {
+        // Whether or not this wins, the mark needs a new read.
+        let _ = write(catalog, &answer, change).await?;
+        return Ok(Attempt::Again);
+    }
+    if !has_segment_mark || answer.loaded.mark(Slot::Segment).unwrap_or(1) >= new.floor {
+        return Ok(Attempt::Done(()));
+    }
+    raise_mark(store, &answer.loaded, Slot::Segment, new.floor).await.map_err(failed)
 }

@@ -13,17 +13,17 @@ use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::catalog::{Catalog, busy, claimants, log_error};
 use crate::engine::definition::{Definition, Event, Stage, StoredTag};
 use crate::engine::error::Error;
-use crate::engine::records::define;
-use crate::engine::store::{ATTEMPTS, Store};
+use crate::engine::records::{Attempt, define, retry};
+use crate::engine::store::Store;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 4;
 
-/// Claims the name in each other store that answered. Returns `false` if another writer came first.
+/// Claims the name in each other store that answered.
 ///
 /// A claim is written even if it is there already. That fails the swap of any node that is about to
 /// create the tag in that store.
-pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Result<bool, Error> {
+pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Result<Attempt, Error> {
     let routes = &catalog.routes;
     for StoreAnswer { index, loaded, stored, .. } in &survey.others {
         let old = if let Stage::Claimed(by) = stored.stage() { &by[..] } else { &[] };
@@ -37,13 +37,13 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
         };
         if claim.apply(Event::Claim(by)) {
             let asked = catalog.next_reading();
-            if !define(catalog, *index, loaded, &claim).await? {
-                return Ok(false);
+            if define(catalog, *index, loaded, &claim).await?.is_again() {
+                return Ok(Attempt::Again);
             }
             catalog.learn(&loaded.tag, *index, asked, &claim)?;
         }
     }
-    Ok(true)
+    Ok(Attempt::Done(()))
 }
 
 /// Claims the names of tags that were made without a claim, or before this node had the other
@@ -56,11 +56,9 @@ pub async fn keep_claiming(catalog: Arc<Catalog>) {
         claim_pending(catalog).await;
         tokio::time::sleep(LOOK_EVERY).await;
         let are_up = stores_up();
-        if std::mem::replace(&mut were_up, are_up.clone())
-            .iter()
-            .zip(&are_up)
-            .any(|(was, is)| is > was)
-        {
+        let has_come_back = were_up.iter().zip(&are_up).any(|(was_up, is_up)| !was_up && *is_up);
+        were_up = are_up;
+        if has_come_back {
             for tag in catalog.tags.all() {
                 log_error(&tag.name, catalog.review_traces(&tag.name));
                 tokio::task::coop::consume_budget().await;
@@ -72,7 +70,8 @@ pub async fn keep_claiming(catalog: Arc<Catalog>) {
 /// Writes the claims that are known to be missing.
 pub async fn claim_pending(catalog: &Catalog) {
     let claim = |name: String| async move {
-        let result = claim_late(catalog, &name).await;
+        let give_up = || Err(busy(catalog.routes.first_store(&name)));
+        let result = retry(|| claim_late(catalog, &name), give_up).await;
         if !result.as_ref().is_err_and(|error| error.is_transient()) {
             catalog.note_claimed(&name);
         }
@@ -82,19 +81,21 @@ pub async fn claim_pending(catalog: &Catalog) {
     stream::iter(catalog.unclaimed()).for_each_concurrent(AT_ONCE, claim).await;
 }
 
-async fn claim_late(catalog: &Catalog, name: &str) -> Result<(), Error> {
-    for _ in 0..ATTEMPTS {
-        if !catalog.lacks_claim(name) {
-            return Ok(());
-        }
-        let survey = ask_all_stores(catalog, name).await?;
-        let mut stored = survey.routed.iter().map(|answer| &answer.stored);
-        let Some(StoredTag { definition, .. }) = stored.find(|tag| tag.stage().is_open()) else {
-            return survey.unreachable.map_or(Ok(()), Err);
-        };
-        if claim(catalog, &survey, definition).await? {
-            return survey.unreachable_elsewhere.map_or(Ok(()), Err);
-        }
+async fn claim_late(catalog: &Catalog, name: &str) -> Result<Attempt, Error> {
+    if !catalog.lacks_claim(name) {
+        return Ok(Attempt::Done(()));
     }
-    Err(busy(catalog.routes.first_store(name)))
+    let survey = ask_all_stores(catalog, name).await?;
+    let mut stored = survey.routed.iter().map(|answer| &answer.stored);
+    let Some(StoredTag { definition, .. }) = stored.find(|tag| tag.stage().is_open()) else {
+        survey.check_route_answered()?;
+        return Ok(Attempt::Done(()));
+    };
+    if claim(catalog, &survey, definition).await?.is_again() {
+        return Ok(Attempt::Again);
+    }
+    match survey.unreachable_elsewhere {
+        Some(error) => Err(error),
+        None => Ok(Attempt::Done(())),
+    }
 }

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::asker::Asker;
-use super::change::{Edit, Editor, issued_above_max};
+use super::change::{Edit, Editor};
 use super::creation::{Cause, Start, new_definition};
+use super::limits::issued_above_max;
 use super::lookup::open_tag;
 use super::survey::{Survey, ask_all_stores};
 use crate::engine::catalog::Catalog;
@@ -26,19 +27,15 @@ pub async fn create(
         is_by_admin: asker == Asker::Admin && given.has("start"),
         cause: Cause::Command,
     };
-    let given = &editor
-        .catalog
-        .declaration(name)
-        .map_or(given.clone(), |declaration| declaration.with(given));
+    let given = &editor.catalog.declaration(name).unwrap_or_default().with(given);
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let Some(existing) = survey.live() else {
             return asker.past_lost_change(survey, new_definition(survey, given, start, at)?, at);
         };
         // A fixed setting that differs has the more telling refusal.
         existing.altered(given, at)?;
-        if !Definition::create(&existing.with_first_key(given), None, 0, at)
-            .is_ok_and(|fresh| fresh.same_settings(existing, at.shared))
-        {
+        let fresh = Definition::create(&existing.with_first_key(given), None, 0, at);
+        if !fresh.is_ok_and(|fresh| fresh.same_settings(existing, at.shared)) {
             return Err(Error::Exists);
         }
         Ok(Edit::Nothing)
@@ -58,10 +55,9 @@ pub async fn alter(
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let old = survey.existing()?;
         let new = old.altered(changes, at)?;
-        let (before, after) = (old.resolve(at.shared)?, new.resolve(at.shared)?);
-        let (before_list, after_list) = (before.list(), after.list());
-        let changed =
-            |name: &&str| after_list.iter().any(|new| new.0 == *name && !before_list.contains(new));
+        let before = old.resolve(at.shared)?.list();
+        let after = new.resolve(at.shared)?.list();
+        let changed = |name: &&str| after.iter().any(|new| new.0 == *name && !before.contains(new));
         if let Some(setting) = catalog.declaration(name).unwrap_or_default().names().find(changed) {
             return Err(Error::DeclaredSetting { setting: setting.into() });
         }
@@ -102,7 +98,8 @@ pub async fn set(editor: &Editor, name: &str, value: u64, asker: Asker) -> Resul
     let start =
         Start { floor: value + 1, is_by_admin: asker == Asker::Admin, cause: Cause::Command };
     let declaration = editor.catalog.declaration(name);
-    let (is_declared, declaration) = (declaration.is_some(), declaration.unwrap_or_default());
+    let is_declared = declaration.is_some();
+    let declaration = declaration.unwrap_or_default();
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),
         None if survey.is_member && !is_declared => Err(Error::Rerouted),
@@ -138,7 +135,8 @@ pub async fn start(editor: &Editor, name: &str, first: u64, last: u64) -> Result
         }
         Ok(edit)
     };
-    Ok(editor.change(name, edit).await? && owns_ids.into_inner())
+    let is_set = editor.change(name, edit).await?;
+    Ok(is_set && owns_ids.into_inner())
 }
 
 /// The edit that gives a value to an unknown name or a blank tag.

@@ -3,6 +3,7 @@
 //! Every change goes through [`Editor::change`]: `survey` asks each store about the name, an *edit* decides
 //! what to write, `claims` claims the name, and `difference` words the change for the journal. The edits are in
 //! `edits`, `lookup`, `declared` and `rotate`. `purge` alone writes by itself, since it removes a definition.
+//! `creation`, `asker`, `limits` and `new_name` have rules that several edits share.
 
 mod asker;
 mod change;
@@ -11,6 +12,7 @@ mod creation;
 mod declared;
 mod difference;
 mod edits;
+mod limits;
 mod lookup;
 mod new_name;
 mod purge;

@@ -16,7 +16,7 @@ use crate::engine::definition::{
     Boundary, ChangeContext, Definition, GivenSettings, MAX_ROTATIONS, Rotation, Stage, StoredTag,
 };
 use crate::engine::error::Error;
-use crate::engine::store::ATTEMPTS;
+use crate::engine::records::{Attempt, retry};
 use crate::engine::tag::Tag;
 
 /// Gives the tag's later IDs their tokens from the key of this name. Nothing changes if that is the
@@ -47,12 +47,12 @@ pub async fn rotate(
 /// Fixes the boundary of the tag's pending rotation, if it has one.
 pub async fn finish_rotation(editor: &Editor, name: &str) -> Result<(), Error> {
     let catalog = &*editor.catalog;
-    for _ in 0..ATTEMPTS {
-        if !editor.change(name, |survey, at| finish(catalog, survey, at)).await? {
-            return Ok(());
-        }
-    }
-    Err(busy(catalog.routes.first_store(name)))
+    let attempt = || async {
+        // A write may only have taken the first change to the stores that lacked it.
+        let has_written = editor.change(name, |survey, at| finish(catalog, survey, at)).await?;
+        Ok(if has_written { Attempt::Again } else { Attempt::Done(()) })
+    };
+    retry(attempt, || Err(busy(catalog.routes.first_store(name)))).await
 }
 
 /// Asks the tag's stores whether its key was replaced. Afterwards the tag's state has every rotation
@@ -67,7 +67,8 @@ pub async fn confirm_keys(editor: &Editor, tag: &Tag) -> Result<(), Error> {
 
 async fn read_keys(editor: &Editor, tag: &Tag, index: usize) -> Result<(), Error> {
     let catalog = &*editor.catalog;
-    let (store, asked) = (catalog.routes.store(index), catalog.next_reading());
+    let store = catalog.routes.store(index);
+    let asked = catalog.next_reading();
     let loaded = store.load(&tag.name).await.map_err(|error| store_error(store, &error))?;
     let stored = StoredTag::of(&loaded.record)?;
     catalog.learn(&tag.name, index, asked, &stored)?;
@@ -93,12 +94,14 @@ fn begin(
     at: ChangeContext<'_>,
 ) -> Result<Edit, Error> {
     let old = survey.existing()?;
-    let (settings, rotations) = (old.resolve(at.shared)?, old.rotations.all());
+    let settings = old.resolve(at.shared)?;
+    let rotations = old.rotations.all();
     if !settings.can_rotate() {
         return Err(if settings.token.is_none() { Error::NoTokens } else { Error::CannotRotate });
     }
     let key = at.keys.get(name).ok_or_else(|| Error::UnknownKey { key: name.into() })?;
-    let (used, fingerprint): (Vec<_>, _) = (old.used_keys().collect(), key.fingerprint());
+    let fingerprint = key.fingerprint();
+    let used: Vec<_> = old.used_keys().collect();
     let mut earlier = old.rotations.clone();
     if used.last() == Some(&(name, &fingerprint)) {
         match (boundary, rotations.last()) {
@@ -114,7 +117,8 @@ fn begin(
     } else if rotations.len() >= MAX_ROTATIONS {
         return Err(Error::TooManyRotations { most: MAX_ROTATIONS });
     }
-    let (unreserved, max) = (first_unreserved(catalog, survey, old, at)?, settings.max_id());
+    let unreserved = first_unreserved(catalog, survey, old, at)?;
+    let max = settings.max_id();
     let checked = |id, least: u64| {
         let least = least.max(earlier.last_boundary()).max(1);
         settings.check_position(id, at.now_ms)?;
@@ -140,7 +144,8 @@ fn finish(catalog: &Catalog, survey: &Survey, at: ChangeContext<'_>) -> Result<E
     if survey.routed.iter().any(|answer| answer.stored.definition.rotations != old.rotations) {
         return Ok(Edit::Write(old.clone()));
     }
-    let (unreserved, is_next) = (first_unreserved(catalog, survey, old, at)?, pending.from == 0);
+    let unreserved = first_unreserved(catalog, survey, old, at)?;
+    let is_next = pending.from == 0;
     let from = unreserved.max(pending.from).max(old.rotations.last_boundary());
     if is_next && !survey.has_all_stripes() {
         return Err(Error::Rotating);
@@ -160,11 +165,12 @@ fn first_unreserved(
     old: &Definition,
     at: ChangeContext<'_>,
 ) -> Result<u64, Error> {
-    survey.unreachable.clone().map_or(Ok(()), Err)?;
+    survey.check_route_answered()?;
     let settings = old.resolve(at.shared)?;
     let mut first = old.floor;
     for answer in &survey.routed {
-        let (stored, loaded) = (answer.corrected.clone()?, &answer.loaded);
+        let stored = answer.corrected.clone()?;
+        let loaded = &answer.loaded;
         let store = catalog.routes.store(answer.index).name();
         if !matches!(stored.stage(), Stage::Live | Stage::Dropped) {
             return Err(stored.stage().error(store));

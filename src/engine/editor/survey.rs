@@ -6,8 +6,8 @@ use smol_str::SmolStr;
 use crate::engine::catalog::{Catalog, KnownTag, Routes, Trace, Traces, busy, store_error};
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
-use crate::engine::records::await_names;
-use crate::engine::store::{ATTEMPTS, Header, LoadedTag, Slot};
+use crate::engine::records::{Attempt, await_names, retry};
+use crate::engine::store::{Header, LoadedTag, Slot};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreHistory, StoreSet, Tag};
 
@@ -39,7 +39,6 @@ pub struct StoreAnswer {
 }
 
 impl StoreAnswer {
-    /// Parses the answer of the store with this index.
     pub fn new(index: usize, mut loaded: LoadedTag) -> Result<Self, Error> {
         let stored = StoredTag::of(&loaded.record)?;
         // What a purge has left of a mark stands for none.
@@ -95,13 +94,12 @@ impl Survey {
     pub fn stores_with_record(&self) -> StoreSet {
         let mut stores = StoreSet::default();
         for StoreAnswer { index, loaded, .. } in self.answers() {
-            stores
-                .set(*index, loaded.record.definition.is_some() || !loaded.record.marks.is_empty());
+            let has_record = loaded.record.definition.is_some() || !loaded.record.marks.is_empty();
+            stores.set(*index, has_record);
         }
         stores
     }
 
-    /// The headers of the stores in [`Survey::routed`].
     pub fn routed_headers(&self) -> impl Iterator<Item = &Header> {
         self.routed.iter().map(|answer| answer.loaded.header())
     }
@@ -111,7 +109,6 @@ impl Survey {
         Stripe::cover_all(self.routed_headers().map(|header| header.stripe))
     }
 
-    /// The answers of all stores.
     pub fn answers(&self) -> impl Iterator<Item = &StoreAnswer> {
         self.routed.iter().chain(&self.others)
     }
@@ -220,26 +217,29 @@ impl Survey {
 /// Reads the name from every store, and passes what they hold to the catalog. It fails if no change
 /// to the name could be safe: when another store is in the way, or one that may know it is down.
 pub async fn ask_all_stores(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
-    for _ in 0..ATTEMPTS {
-        let mut survey = ask_once(catalog, name).await?;
-        if survey.definition.is_some() {
-            return Ok(survey);
-        }
-        // To tell whether a new name is a member, this node must know every family that the stores
-        // had when they answered.
-        let is_behind =
-            |it: &&StoreAnswer| !catalog.polls[it.index].knows_names(it.loaded.header());
-        let Some(behind) = survey.answers().find(is_behind).map(|answer| answer.index) else {
-            survey.is_member = survey.segment_mark().is_none()
-                && family_of_member(catalog, name, survey.stores_with_record()).is_some();
-            if !survey.is_member {
-                survey.check_no_roll_call(&catalog.routes)?;
-            }
-            return Ok(survey);
-        };
-        await_names(catalog, behind).await?;
+    retry(|| try_survey(catalog, name), || Err(busy(catalog.routes.first_store(name)))).await
+}
+
+async fn try_survey(catalog: &Catalog, name: &str) -> Result<Attempt<Survey>, Error> {
+    let mut survey = ask_once(catalog, name).await?;
+    if survey.definition.is_some() {
+        return Ok(Attempt::Done(survey));
     }
-    Err(busy(catalog.routes.first_store(name)))
+    // To tell whether a new name is a member, this node must know every family that the stores
+    // had when they answered.
+    let is_behind =
+        |answer: &&StoreAnswer| !catalog.polls[answer.index].knows_names(answer.loaded.header());
+    let behind = survey.answers().find(is_behind).map(|answer| answer.index);
+    if let Some(index) = behind {
+        await_names(catalog, index).await?;
+        return Ok(Attempt::Again);
+    }
+    survey.is_member = survey.segment_mark().is_none()
+        && family_of_member(catalog, name, survey.stores_with_record()).is_some();
+    if !survey.is_member {
+        survey.check_no_roll_call(&catalog.routes)?;
+    }
+    Ok(Attempt::Done(survey))
 }
 
 /// The family that `name` is a member of, given the stores that have a record of that very name.

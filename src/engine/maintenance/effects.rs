@@ -3,32 +3,32 @@
 use anyhow::Result;
 
 use super::outcome::{Effects, NewTags};
-use super::{for_each_of, stored_or_adopted};
+use super::steps::{for_each_of, stored_or_adopted};
 use crate::engine::definition::{Creation, Definition, Event, StoredTag, TagKind, Taker};
 use crate::engine::error::Doubt;
-use crate::engine::records::AT_ONCE;
+use crate::engine::records::TAGS_AT_ONCE;
 use crate::engine::store::{LoadedTag, Losses, Marks, Slot, Store};
 use crate::engine::stripe::Stripe;
 
 /// A store's losses, before and after a repair or a skip.
 #[derive(Clone)]
-pub struct Change {
+pub struct LossChange {
     pub before: Losses,
     pub after: Losses,
 }
 
 /// What the change does to one tag.
 pub struct Effect {
-    pub is_dropped: bool,
+    is_dropped: bool,
     pub kind: TagKind,
-    pub was_unused: bool,
+    was_unused: bool,
     /// It has taken a skip that it would not have had.
-    pub is_moved: bool,
-    pub is_resumed: bool,
+    is_moved: bool,
+    is_resumed: bool,
     pub doubt: Option<Doubt>,
 }
 
-impl Change {
+impl LossChange {
     /// The change that changes nothing.
     pub fn none(store: &Store) -> Self {
         let losses = store.header_says(|header| header.losses.clone());
@@ -72,7 +72,7 @@ impl Change {
                 stored_or_adopted(&loaded).and_then(|mut tag| self.apply(&mut tag, &loaded));
             Ok(effect.unwrap_or(None))
         };
-        for_each_of(AT_ONCE, names, effect).await
+        for_each_of(TAGS_AT_ONCE, names, effect).await
     }
 
     /// Sums up the effects on the tags with these names.

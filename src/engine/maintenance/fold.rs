@@ -1,12 +1,16 @@
 //! Keeps a store's list of losses short, without undoing an admin's answer.
+//!
+//! Only a repair folds losses that have skips, and only once no tag is in doubt. The tags that the fold would
+//! put in doubt, and the live ones that it would move further, first take the losses as they are.
 
 use anyhow::Result;
 
-use super::effects::Change;
+use super::effects::LossChange;
+use super::names::names;
 use super::outcome::Effects;
 use super::skip::SkipPlan;
-use super::{for_each_of, names, retry, stored_or_adopted, write};
-use crate::engine::records::AT_ONCE;
+use super::steps::{for_each_of, retry, stored_or_adopted, write};
+use crate::engine::records::{Attempt, TAGS_AT_ONCE};
 use crate::engine::store::Store;
 
 /// Folds the oldest losses after a repair, if there are too many.
@@ -15,7 +19,7 @@ pub async fn fold_losses(store: &Store, repair: &Effects) -> Result<()> {
     if !repair.in_doubt.is_empty() {
         return Ok(());
     }
-    let mut change = Change::none(store);
+    let mut change = LossChange::none(store);
     change.after.fold_all();
     if change.after == change.before {
         return Ok(());
@@ -24,12 +28,12 @@ pub async fn fold_losses(store: &Store, repair: &Effects) -> Result<()> {
     let moved = plan.effects.moved.iter().map(|(name, _)| name);
     let in_doubt = plan.effects.in_doubt.iter().map(|(name, _)| name);
     let affected: Vec<_> = moved.chain(in_doubt).cloned().collect();
-    for_each_of(AT_ONCE, &affected, |name| retry(move || take_losses(store, name))).await?;
+    for_each_of(TAGS_AT_ONCE, &affected, |name| retry(move || take_losses(store, name))).await?;
     // If another writer came first, the next repair folds them.
     plan.write(store).await.map(drop)
 }
 
-async fn take_losses(store: &Store, name: &str) -> Result<Option<()>> {
+async fn take_losses(store: &Store, name: &str) -> Result<Attempt> {
     let loaded = store.load(name).await?;
     let old = stored_or_adopted(&loaded)?;
     let mut new = old.clone();

@@ -3,16 +3,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::opening::open_to_list;
 use super::outcome::StoreSummary;
-use super::reader;
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Definition, Event, GivenSettings, Stage, StoredTag, TagKind};
 use crate::engine::error::Error;
-use crate::engine::store::{self, LoadedTag, Losses, PAGE, Slot, Store, StoreSettings};
+use crate::engine::store::{LoadedTag, Losses, PAGE, Slot, Store, StoreSettings};
 
 /// How many tags are read together. That fills one batch on any store.
 const READS_AT_ONCE: usize = 512;
@@ -72,12 +72,7 @@ impl Listing {
         pattern: Pattern,
         clock: Arc<dyn Clock>,
     ) -> Result<Self> {
-        let store = reader(settings, clock)?;
-        match store.probe().await {
-            Err(error) if error == store::empty() => bail!("there is no store there"),
-            opened => opened?,
-        };
-        let header = store.header().context("it has no header")?;
+        let (store, header) = open_to_list(settings, clock).await?;
         let summary = ListedStore {
             store: StoreSummary::of(&store, &header),
             format: header.format(),
@@ -88,8 +83,15 @@ impl Listing {
         // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
         let mut bare_rows = VecDeque::from(store.bare_tags().await?);
         bare_rows.retain(|name| pattern.matches(name));
-        let (after, names) = Default::default();
-        Ok(Self { summary, store, pattern, after, bare_rows, names, has_listed_all: false })
+        Ok(Self {
+            summary,
+            store,
+            pattern,
+            after: None,
+            bare_rows,
+            names: VecDeque::new(),
+            has_listed_all: false,
+        })
     }
 
     /// The next tags, in the store's order of names. Only an empty page means the end.
@@ -97,7 +99,8 @@ impl Listing {
         while self.names.len() < PAGE && !self.has_listed_all {
             self.list_more().await?;
         }
-        let (store, count) = (&self.store, self.names.len().min(PAGE));
+        let store = &self.store;
+        let count = self.names.len().min(PAGE);
         let read = async |name: String| store.load(&name).await.map(|it| describe(store, &it));
         let reads = stream::iter(self.names.drain(..count)).map(read).buffered(READS_AT_ONCE);
         Ok(reads.try_collect().await?)
@@ -132,22 +135,18 @@ fn describe(store: &Store, loaded: &LoadedTag) -> ListedTag {
 
 fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
     let mut stored = StoredTag::of(&loaded.record)?;
-    match stored.stage() {
-        Stage::Absent => {
-            stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
-        }
-        // It has no settings, and so no kind.
-        Stage::Purged => {
-            return Ok(ListedTag { state: word(stored.stage()), ..Default::default() });
-        }
-        _ => {}
+    // It has no settings, and so no kind.
+    if *stored.stage() == Stage::Purged {
+        return Ok(ListedTag { state: word(stored.stage()), ..Default::default() });
     }
     let is_leafs = *stored.stage() == Stage::Absent;
     if is_leafs {
+        stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
         stored.try_apply(Event::Define, store.name())?;
     }
     let doubt = stored.catch_up(loaded)?;
-    let (stage, definition) = (stored.stage(), &stored.definition);
+    let stage = stored.stage();
+    let definition = &stored.definition;
     let settings = definition.resolve(loaded.shared)?;
     let kind = settings.kind();
     let mark = match kind {
@@ -155,35 +154,35 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
         TagKind::Snowflake => latest_window_end(loaded),
         TagKind::Family => None,
     };
-    let (mut next_id, mut is_used_up, mut problem) = (None, false, None);
-    let mut state = word(if is_leafs { &Stage::Absent } else { stage });
-    if let Stage::Halted(_) = stage {
-        problem = Some(stage.error(store.name()));
-    } else if let (Stage::Live, Some(doubt)) = (stage, doubt) {
-        state = "in_doubt";
-        problem = Some(Error::in_doubt(store.name(), &loaded.tag, doubt));
-    } else if kind == TagKind::Segment && *stage == Stage::Live {
-        problem = loaded.record.no_segment.clone().map(Error::BadSetting);
-        if problem.is_none() {
-            let rules = definition.counter_rules(&settings);
-            next_id = rules.next_id(loaded.now_ms, mark.unwrap_or(0), loaded.header().stripe);
-            is_used_up = next_id.is_none();
-        }
-    }
     let rotations = definition.rotations.finished().iter();
-    Ok(ListedTag {
-        name: String::new(),
-        state,
+    let mut tag = ListedTag {
+        state: word(if is_leafs { &Stage::Absent } else { stage }),
         kind: Some(kind),
         mark,
-        floor: Some(definition.floor).filter(|_| !stage.is_claim()),
-        next_id,
-        is_used_up,
+        floor: if stage.is_claim() { None } else { Some(definition.floor) },
         settings: definition.settings.clone(),
         later_keys: rotations.map(|it| (it.key.clone(), it.from)).collect(),
         elsewhere: stage.elsewhere().iter().map(|other| other.id.clone()).collect(),
-        problem,
-    })
+        ..ListedTag::default()
+    };
+    match (stage, doubt) {
+        (Stage::Halted(_), _) => tag.problem = Some(stage.error(store.name())),
+        (Stage::Live, Some(doubt)) => {
+            tag.state = "in_doubt";
+            tag.problem = Some(Error::in_doubt(store.name(), &loaded.tag, doubt));
+        }
+        (Stage::Live, None) if kind == TagKind::Segment => match &loaded.record.no_segment {
+            Some(cause) => tag.problem = Some(Error::BadSetting(cause.clone())),
+            None => {
+                let rules = definition.counter_rules(&settings);
+                tag.next_id =
+                    rules.next_id(loaded.now_ms, mark.unwrap_or(0), loaded.header().stripe);
+                tag.is_used_up = tag.next_id.is_none();
+            }
+        },
+        _ => {}
+    }
+    Ok(tag)
 }
 
 fn word(stage: &Stage) -> &'static str {

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::effects::Change;
+use super::effects::LossChange;
 use super::fold::fold_losses;
+use super::names::names;
+use super::opening::{existing, open, open_to_plan, open_to_write, reader, then_leave};
 use super::outcome::{Effects, Rebuilt, Repaired, WitnessLost};
 use super::skip::{SkipPlan, WithoutDoubt, open_loss};
-use super::{
-    existing, for_each, names, open, open_to_plan, open_to_write, reader, retry, then_leave, write,
-};
+use super::steps::{for_each, retry, write};
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{Event, Halt, Stage, StoredTag};
 use crate::engine::error::{HaltCause, LossCause};
+use crate::engine::records::Attempt;
 use crate::engine::store::sled::Salvage;
 use crate::engine::store::{Access, Bound, Concerns, Location, Loss, Skip, Store, StoreSettings};
 
@@ -47,7 +48,10 @@ pub async fn repair(
                 .await;
         }
         (Some(salvage), skip) => return repair_damaged(salvage, settings, skip, clock).await,
-        (None, None) => doubts(&open(reader(settings, clock)?).await?.0).await?,
+        (None, None) => {
+            let (store, _) = open(reader(settings, clock)?).await?;
+            doubts(&store).await?
+        }
         (None, Some(AskedSkip { tags, ids })) if dry_run => {
             let (store, _) = open_to_plan(reader(settings, clock)?).await?;
             SkipPlan::new(&store, &tags, ids, WithoutDoubt::OpensLoss).await?.effects
@@ -60,10 +64,8 @@ pub async fn repair(
 /// Frees the names that were claimed for, or migrated to, the store with the id `lost`, which is
 /// gone for good. Returns how many those are, and what is in doubt. A `dry_run` changes nothing.
 pub async fn release_claims(store: Store, lost: &str, dry_run: bool) -> Result<(usize, Effects)> {
-    let (store, header) = match dry_run {
-        true => open_to_plan(store).await?,
-        false => open_to_write(store).await?,
-    };
+    let (store, header) =
+        if dry_run { open_to_plan(store).await? } else { open_to_write(store).await? };
     ensure!(
         header.id != lost,
         "{lost} is this store's own id; --lost names the store that is gone"
@@ -74,7 +76,7 @@ pub async fn release_claims(store: Store, lost: &str, dry_run: bool) -> Result<(
         let mut new = old.clone();
         let released = new.apply(Event::Lose(lost.into()));
         if dry_run {
-            return Ok(Some(released));
+            return Ok(Attempt::Done(released));
         }
         Ok(write(&store, &loaded, &old, &new).await?.map(|()| released))
     };
@@ -90,7 +92,8 @@ pub async fn skip_ahead(store: Store, skip: AskedSkip) -> Result<Effects> {
     let (store, _) = open_to_write(store.with_access(Access::Migrate)).await?;
     let give = async || {
         let plan = SkipPlan::new(&store, &skip.tags, skip.ids, WithoutDoubt::OpensLoss).await?;
-        Ok(plan.write(&store).await?.then_some(plan))
+        let is_written = plan.write(&store).await?;
+        Ok(if is_written { Attempt::Done(plan) } else { Attempt::Again })
     };
     let repair = async {
         let plan = retry(give).await?;
@@ -104,7 +107,7 @@ pub async fn skip_ahead(store: Store, skip: AskedSkip) -> Result<Effects> {
 
 /// What is in doubt in the store as it stands.
 async fn doubts(store: &Store) -> Result<Effects> {
-    let now = Change::none(store);
+    let now = LossChange::none(store);
     let names = if now.after.can_leave_doubt() { names(store).await? } else { Vec::new() };
     now.effects(store, &names).await
 }
@@ -119,7 +122,7 @@ async fn repair_damaged(
     let rebuilt = rebuild(salvage, skip.clone(), clock.unix_ms())?;
     let store = existing(settings, &clock)?.with_access(Access::Migrate);
     let (store, header) = open_to_write(store).await?;
-    let change = Change { before, after: header.losses };
+    let change = LossChange { before, after: header.losses };
     let plan = SkipPlan::of_change(&store, change, names(&store).await?).await?;
     if skip.is_some() {
         plan.lift_halts(&store).await?;
@@ -133,7 +136,11 @@ async fn repair_damaged(
 /// commit, so that no half-repaired store can be started.
 fn rebuild(mut salvage: Salvage, skip: Option<AskedSkip>, now_ms: u64) -> Result<Rebuilt> {
     let has_skip = skip.is_some();
-    let ids = salvage.slack.or(has_skip.then_some(salvage.lost_with_log)).ok_or(WitnessLost)?;
+    let ids = match salvage.slack {
+        Some(slack) => slack,
+        None if has_skip => salvage.lost_with_log,
+        None => return Err(WitnessLost.into()),
+    };
     // A tag that was made after a purge has the old one's record, and so is not counted as lost.
     let hides_a_tag = |stored: StoredTag| {
         *stored.stage() == Stage::Purged
@@ -174,7 +181,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<AskedSkip>, now_ms: u64) -> Result
     }
     Ok(Rebuilt {
         salvaged: salvage.contents.records.len(),
-        lost: salvage.slack.is_some().then_some(salvage.lost_tags),
+        lost: if salvage.slack.is_some() { Some(salvage.lost_tags) } else { None },
         ids,
         lost_tags_are_below_ids: salvage.lost_tags > 0 && !has_skip && !has_families,
         halted_all: salvage.may_have_lost_retirements,

@@ -6,15 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 
-use super::effects::Change;
+use super::effects::LossChange;
+use super::names::{StoreNames, check_bare_rows};
 use super::outcome::Effects;
-use super::{
-    Names, adopted, check_bare_rows, for_each_of, raise_marks, retry, stored_or_adopted, write,
-};
+use super::steps::{adopted, for_each_of, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
 use crate::engine::definition::{Event, Stage, TagKind};
 use crate::engine::error::{Error, LossCause};
-use crate::engine::records::AT_ONCE;
+use crate::engine::records::{Attempt, TAGS_AT_ONCE};
 use crate::engine::store::{Bound, Concerns, Header, Loss, Losses, Marks, Skip, Slot, Store};
 
 /// What a skip does for the tags that it names, and that are not in doubt.
@@ -27,7 +26,7 @@ pub enum WithoutDoubt {
 
 /// A skip that has been worked out, and not yet written.
 pub struct SkipPlan {
-    change: Change,
+    change: LossChange,
     names: Vec<String>,
     pub effects: Effects,
 }
@@ -41,7 +40,7 @@ impl SkipPlan {
         without_doubt: WithoutDoubt,
     ) -> Result<Self> {
         let skip = Skip { tags: tags.clone(), ids, at_ms: store.now_ms() };
-        let names = Names::of(store).await?;
+        let names = StoreNames::of(store).await?;
         let matching: Vec<_> =
             names.all.iter().filter(|name| tags.matches(name)).cloned().collect();
         let prefix = tags.prefix();
@@ -53,7 +52,7 @@ impl SkipPlan {
         }
 
         let id = store.header_says(|header| header.id.clone());
-        let mut change = Change::none(store);
+        let mut change = LossChange::none(store);
         let open_ms = change.before.first_doubt().map(|loss| loss.noticed_ms);
         if skip.is_general() && open_ms.is_none() && without_doubt == WithoutDoubt::OpensLoss {
             // Tags have gone on from these by a standing skip, and must move too.
@@ -90,7 +89,7 @@ impl SkipPlan {
     /// The plan for a change that is known, in a store with these names.
     pub(super) async fn of_change(
         store: &Store,
-        change: Change,
+        change: LossChange,
         names: Vec<String>,
     ) -> Result<Self> {
         if has_leafs_table(store) && change.after != change.before {
@@ -107,7 +106,7 @@ impl SkipPlan {
 
     /// Writes the skip to the header. Returns `false` if the losses have changed since the plan was made.
     pub async fn write(&self, store: &Store) -> Result<bool> {
-        let Change { before, after } = &self.change;
+        let LossChange { before, after } = &self.change;
         let is_written = AtomicBool::new(false);
         let replace = |header: &mut Header| {
             let is_unchanged = header.losses == *before;
@@ -128,7 +127,7 @@ impl SkipPlan {
             let mut new = old.clone();
             let effect = self.change.apply(&mut new, &loaded)?;
             let Some(effect) = effect.filter(|effect| effect.doubt.is_none()) else {
-                return Ok(Some(()));
+                return Ok(Attempt::Done(()));
             };
             // The tag may not move here, since a running node can have taken the skip for it already.
             let reached = match effect.kind {
@@ -136,12 +135,12 @@ impl SkipPlan {
                 _ => new.position(loaded.mark(Slot::Segment)),
             };
             if !new.apply(Event::Skip(reached)) {
-                return Ok(Some(()));
+                return Ok(Attempt::Done(()));
             }
             new.definition.version += 1;
             write(store, &loaded, &old, &new).await
         };
-        for_each_of(AT_ONCE, &self.effects.resumed, |name| retry(move || lift(name)))
+        for_each_of(TAGS_AT_ONCE, &self.effects.resumed, |name| retry(move || lift(name)))
             .await
             .map(drop)
     }
@@ -156,7 +155,7 @@ impl SkipPlan {
             let marks = retry(|| raise_floor(store, name, !self.is_empty())).await?;
             raise_marks(store, name, &marks).await
         };
-        let moved = for_each_of(AT_ONCE, &self.names, move_row).await;
+        let moved = for_each_of(TAGS_AT_ONCE, &self.names, move_row).await;
         moved
             .map(drop)
             .context("not all of Leaf's rows were moved; repair again before Leaf starts")
@@ -180,24 +179,25 @@ fn has_leafs_table(store: &Store) -> bool {
     store.settings().location.backend() == "mysql"
 }
 
-/// Writes a segment tag's floor past its losses, and returns the mark that goes with it. Returns `None` if
-/// another writer came first.
-async fn raise_floor(store: &Store, name: &str, adopts_purged: bool) -> Result<Option<Marks>> {
+/// Writes a segment tag's floor past its losses, and returns the mark that goes with it.
+async fn raise_floor(store: &Store, name: &str, adopts_purged: bool) -> Result<Attempt<Marks>> {
     let loaded = store.load(name).await?;
-    let Ok(mut new) = stored_or_adopted(&loaded) else { return Ok(Some(Marks::new())) };
+    let Ok(mut new) = stored_or_adopted(&loaded) else { return Ok(Attempt::Done(Marks::new())) };
     // The name may have been used since, and Leaf would start its row again.
     if adopts_purged && *new.stage() == Stage::Purged && !loaded.record.marks.is_empty() {
         new = adopted(&new, &loaded)?;
     }
     let old = new.clone();
     if !new.stage().is_open() || new.definition.resolve(true)?.kind() != TagKind::Segment {
-        return Ok(Some(Marks::new()));
+        return Ok(Attempt::Done(Marks::new()));
     }
     new.catch_up(&loaded)?;
     if new.definition.floor == old.definition.floor && loaded.record.definition.is_none() {
-        return Ok(Some(Marks::new()));
+        return Ok(Attempt::Done(Marks::new()));
     }
-    let has_row = loaded.mark(Slot::Segment).is_some();
-    let marks = Marks::from_iter(has_row.then_some((Slot::Segment, new.definition.floor)));
+    let mut marks = Marks::new();
+    if loaded.mark(Slot::Segment).is_some() {
+        marks.insert(Slot::Segment, new.definition.floor);
+    }
     Ok(write(store, &loaded, &old, &new).await?.map(|()| marks))
 }

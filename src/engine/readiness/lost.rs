@@ -13,19 +13,15 @@ use smol_str::SmolStr;
 use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::definition::{Event, Halt, StoredTag, TagSettings, Taker};
 use crate::engine::error::{Doubt, Error, HaltCause};
-use crate::engine::records::{await_names, define, raise_mark};
+use crate::engine::records::{Attempt, await_names, define, raise_mark};
 use crate::engine::store::{CounterAdd, Found, LoadedTag, LostCommits, Rise, Store};
 use crate::engine::tag::Tag;
 
 /// How far the tag's lost commits have been dealt with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recovery {
-    /// There were none.
-    Needless,
-    /// They are dealt with. The reading is out of date.
+    /// They are dealt with, or there were none.
     Done,
-    /// The tag must be read again first.
-    ReadAgain,
     WaitsForSkip,
 }
 
@@ -46,24 +42,25 @@ impl LostTag<'_> {
         Ok(!self.stored.stage().is_open() || !waits_for_skip)
     }
 
-    /// Takes the next step.
-    pub async fn recover(&self) -> Result<Recovery, Error> {
+    pub async fn recover(&self) -> Result<Attempt<Recovery>, Error> {
         let Self { loaded, stored, .. } = *self;
         let Some(lost) = self.store().roster().lost_of(&loaded.tag) else {
-            return Ok(Recovery::Needless);
+            return Ok(Attempt::Done(Recovery::Done));
         };
         let settings = stored.definition.resolve(loaded.shared)?;
-        let is_done = match self.doubt_since(&lost)? {
-            _ if !stored.stage().is_open() => true,
-            Some(doubt) if doubt.absent.is_some() => self.put_back(&lost, &settings).await?,
-            Some(_) => return Ok(Recovery::WaitsForSkip),
-            None => self.halt_unless_past(&lost, &settings).await?,
-        };
-        if !is_done {
-            return Ok(Recovery::ReadAgain);
+        let doubt = self.doubt_since(&lost)?;
+        if stored.stage().is_open() {
+            let attempt = match doubt {
+                Some(doubt) if doubt.absent.is_some() => self.put_back(&lost, &settings).await?,
+                Some(_) => return Ok(Attempt::Done(Recovery::WaitsForSkip)),
+                None => self.halt_unless_past(&lost, &settings).await?,
+            };
+            if attempt.is_again() {
+                return Ok(Attempt::Again);
+            }
         }
         self.store().roster().note_recovered(loaded);
-        Ok(Recovery::Done)
+        Ok(Attempt::Done(Recovery::Done))
     }
 
     fn store(&self) -> &Store {
@@ -78,63 +75,63 @@ impl LostTag<'_> {
         Ok(doubt.filter(|it| first_ms.is_none_or(|ms| it.noticed_ms <= ms)))
     }
 
-    /// Returns `false` if the tag must be read again.
-    async fn put_back(&self, lost: &LostCommits, settings: &TagSettings) -> Result<bool, Error> {
-        let (store, loaded) = (self.store(), self.loaded);
+    async fn put_back(&self, lost: &LostCommits, settings: &TagSettings) -> Result<Attempt, Error> {
+        let store = self.store();
+        let loaded = self.loaded;
         for (slot, end) in lost.marks.iter().filter(|(slot, end)| loaded.mark(**slot) < Some(**end))
         {
             let raised = raise_mark(store, loaded, *slot, *end).await;
-            if !raised.map_err(|error| store_error(store, &error))? {
-                return Ok(false);
+            if raised.map_err(|error| store_error(store, &error))?.is_again() {
+                return Ok(Attempt::Again);
             }
         }
         let rules = self.stored.definition.counter_rules(settings);
         let raise = |end: u64| rules.rise_to(end.max(rules.floor));
-        Ok(self.add_to_members(&lost.members, raise).await?.is_some())
+        Ok(self.add_to_members(&lost.members, raise).await?.map(drop))
     }
 
-    /// Returns `false` if the tag must be read again.
     async fn halt_unless_past(
         &self,
         lost: &LostCommits,
         settings: &TagSettings,
-    ) -> Result<bool, Error> {
+    ) -> Result<Attempt, Error> {
         let Self { catalog, tag, index, loaded, stored } = *self;
         let generator = tag.generator.with(settings);
         let ends = lost.marks.values().chain(lost.members.values());
         let end = ends.map(|end| generator.floor_at(*end)).max().unwrap_or(0);
         let floor = stored.definition.floor;
         if floor >= end || stored.stage().halt().is_some_and(|halt| halt.below >= end) {
-            return Ok(true);
+            return Ok(Attempt::Done(()));
         }
         if settings.is_family {
             match self.are_members_past(lost, settings).await? {
-                Some(false) => {}
-                answer => return Ok(answer.is_some()),
+                Attempt::Done(false) => {}
+                Attempt::Done(true) => return Ok(Attempt::Done(())),
+                Attempt::Again => return Ok(Attempt::Again),
             }
         }
         let below = end.max(settings.floor_past_windows(loaded.now_ms, &loaded.record.marks));
         let mut halted = stored.clone();
-        halted.try_apply(
-            Event::Halt(Halt { below, cause: HaltCause::Rewound }),
-            self.store().name(),
-        )?;
+        let halt = Halt { below, cause: HaltCause::Rewound };
+        halted.try_apply(Event::Halt(halt), self.store().name())?;
         tag.drop_reserve();
-        define(catalog, index, loaded, &halted).await.map(|_| false)
+        // Whether or not this wins, the next read shows what is left to do.
+        let _ = define(catalog, index, loaded, &halted).await?;
+        Ok(Attempt::Again)
     }
 
     /// Whether a skip has moved the family, and each member is past what it has lost. Without a skip, a member
-    /// can only have got there by issuing the same IDs again. Returns `None` if the tag must be read again.
+    /// can only have got there by issuing the same IDs again.
     async fn are_members_past(
         &self,
         lost: &LostCommits,
         settings: &TagSettings,
-    ) -> Result<Option<bool>, Error> {
+    ) -> Result<Attempt<bool>, Error> {
         let rules = self.stored.definition.counter_rules(settings);
         let taker = Taker::of(self.loaded, settings);
         let mut losses = self.loaded.header().losses.after(lost.since_ms - 1);
         if losses.all(|loss| taker.take(rules.floor, loss) == Ok(rules.floor)) {
-            return Ok(Some(false));
+            return Ok(Attempt::Done(false));
         }
         let found = self.add_to_members(&lost.members, |_| (Rise::default(), 0)).await?;
         let is_past = |(found, end): (Found, &u64)| match found {
@@ -145,28 +142,30 @@ impl LostTag<'_> {
     }
 
     /// Gives each member the rise and the shift that `plan` makes of its lost mark. Returns what each add has
-    /// found, or `None` if the tag must be read again.
+    /// found.
     async fn add_to_members(
         &self,
         members: &BTreeMap<SmolStr, u64>,
         plan: impl Fn(u64) -> (Rise, u64),
-    ) -> Result<Option<Vec<Found>>, Error> {
+    ) -> Result<Attempt<Vec<Found>>, Error> {
         let Self { catalog, index, loaded, .. } = *self;
         if !members.is_empty() && !catalog.polls[index].knows_names(loaded.header()) {
-            return await_names(catalog, index).await.map(|()| None);
+            await_names(catalog, index).await?;
+            return Ok(Attempt::Again);
         }
         let mut adds = Vec::with_capacity(members.len());
         for (member, end) in members {
             let (rise, shift) = plan(*end);
             adds.push(CounterAdd { at: loaded, member: Some(member), rise, shift });
         }
-        let (store, mut all_found) = (self.store(), Vec::new());
+        let store = self.store();
+        let mut all_found = Vec::new();
         for batch in adds.chunks(store.max_adds()) {
             match store.add(batch).await.map_err(|error| store_error(store, &error))? {
                 Some(found) => all_found.extend(found),
-                None => return Ok(None),
+                None => return Ok(Attempt::Again),
             }
         }
-        Ok(Some(all_found))
+        Ok(Attempt::Done(all_found))
     }
 }

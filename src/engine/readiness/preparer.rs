@@ -9,7 +9,9 @@ use crate::engine::catalog::{KnownTag, busy, check_segment, drop_unsafe_reserve,
 use crate::engine::definition::{Stage, StoredTag, TagKind};
 use crate::engine::editor::{Editor, finish_rotation};
 use crate::engine::error::Error;
-use crate::engine::records::{await_names, define, raise_mark, write_tag_and_reserve};
+use crate::engine::records::{
+    Attempt, await_names, define, raise_mark, retry, write_tag_and_reserve,
+};
 use crate::engine::store::{ATTEMPTS, LoadedTag, Reservation, Slot, Store};
 use crate::engine::tag::{Tag, TagState};
 
@@ -57,13 +59,14 @@ impl Preparer<'_> {
     /// Like [`Preparer::prepare`], from a reading that the caller has.
     pub async fn go_on(&self, mut reading: Reading, purpose: Purpose) -> Result<Reading, Error> {
         let Self { editor, tag, index } = *self;
+        // Whether a step has won its swap doesn't matter here: the next reading shows it.
         for _ in 0..ATTEMPTS {
             match need(&reading.facts, purpose) {
                 Need::Nothing => return Ok(reading),
                 Need::Refusal(error) => return Err(error),
                 Need::Correction => self.correct(&reading).await?,
                 Need::Recovery => {
-                    self.lost(&reading.loaded, &reading.corrected).recover().await?;
+                    let _ = self.lost(&reading.loaded, &reading.corrected).recover().await?;
                 }
                 Need::EndOfRotation => Box::pin(finish_rotation(editor, &tag.name)).await?,
                 Need::FirstUse => {
@@ -72,9 +75,10 @@ impl Preparer<'_> {
                 }
                 Need::Names => await_names(&editor.catalog, index).await?,
                 Need::MarkAtFloor => {
-                    let (store, floor) = (self.store(), reading.state.floor());
+                    let store = self.store();
+                    let floor = reading.state.floor();
                     let raised = raise_mark(store, &reading.loaded, Slot::Segment, floor).await;
-                    raised.map_err(|error| store_error(store, &error))?;
+                    let _ = raised.map_err(|error| store_error(store, &error))?;
                 }
             }
             reading = self.read().await?;
@@ -90,12 +94,14 @@ impl Preparer<'_> {
         range: Range<u64>,
     ) -> Result<Option<Reservation>, Error> {
         assert!(reading.is_ready_for(Purpose::Reserve));
-        let (catalog, store) = (&self.editor.catalog, self.store());
+        let catalog = &self.editor.catalog;
+        let store = self.store();
         let failed = |error| store_error(store, &error);
         if !reading.facts.is_first_segment() {
             return store.reserve(&reading.loaded, slot, range).await.map_err(failed);
         }
-        let (mut used, asked) = (reading.corrected.clone(), catalog.next_reading());
+        let asked = catalog.next_reading();
+        let mut used = reading.corrected.clone();
         used.note_use();
         used.note_first_mark();
         let reserved =
@@ -108,29 +114,27 @@ impl Preparer<'_> {
 
     /// Gives a store that has had a loss all that this node knows of the tag, in whatever stage that is.
     pub async fn recover(&self) -> Result<Recovery, Error> {
+        retry(|| self.try_recover(), || Err(busy(self.store()))).await
+    }
+
+    async fn try_recover(&self) -> Result<Attempt<Recovery>, Error> {
         let store = self.store();
-        for _ in 0..ATTEMPTS {
-            let reading = self.read().await?;
-            if reading.facts.needs_correction {
-                match self.correct(&reading).await {
-                    Err(Error::InDoubt { doubt, .. }) if doubt.absent.is_none() => {
-                        return Ok(Recovery::WaitsForSkip);
-                    }
-                    corrected => corrected?,
+        let reading = self.read().await?;
+        if reading.facts.needs_correction {
+            return match self.correct(&reading).await {
+                Ok(()) => Ok(Attempt::Again),
+                Err(Error::InDoubt { doubt, .. }) if doubt.absent.is_none() => {
+                    Ok(Attempt::Done(Recovery::WaitsForSkip))
                 }
-                continue;
-            }
-            // Another failover can lose the definition again.
-            let receipt = store.roster().receipt_for_now();
-            if store.is_current(&reading.loaded) {
-                self.tag.supply.lock().history(self.index).seen = Some(receipt);
-            }
-            match self.lost(&reading.loaded, &reading.corrected).recover().await? {
-                Recovery::ReadAgain => {}
-                recovery => return Ok(recovery),
-            }
+                Err(error) => Err(error),
+            };
         }
-        Err(busy(store))
+        // Another failover can lose the definition again.
+        let receipt = store.roster().receipt_for_now();
+        if store.is_current(&reading.loaded) {
+            self.tag.supply.lock().history(self.index).seen = Some(receipt);
+        }
+        self.lost(&reading.loaded, &reading.corrected).recover().await
     }
 
     fn store(&self) -> &Store {
@@ -143,8 +147,9 @@ impl Preparer<'_> {
 
     /// Reads the tag, lets this node learn from it, and drops a reserve that it shows to be unsafe.
     async fn read(&self) -> Result<Reading, Error> {
-        let (catalog, tag, index, store) =
-            (&self.editor.catalog, self.tag, self.index, self.store());
+        let Self { editor, tag, index } = *self;
+        let catalog = &editor.catalog;
+        let store = self.store();
         // Taken before the read, so that only a store that went backwards can be behind it.
         let history = *tag.supply.lock().history(index);
         let asked = catalog.next_reading();
@@ -160,12 +165,12 @@ impl Preparer<'_> {
         if corrected.stage().halt() != stored.stage().halt() {
             tag.drop_reserve();
         }
-        let has_mark = state.settings.kind() == TagKind::Segment && !state.settings.is_family;
+        let has_mark = state.settings.kind() == TagKind::Segment;
         let stage = corrected.stage();
         let facts = Facts {
             needs_correction: corrected.is_worth_writing_over(&stored),
             has_lost_commits: self.lost(&loaded, &corrected).is_due()?,
-            not_live: (*stage != Stage::Live).then(|| stage.error(store.name())),
+            not_live: if *stage == Stage::Live { None } else { Some(stage.error(store.name())) },
             is_rotating: corrected.definition.rotations.pending().is_some(),
             not_open: state.check_open().err(),
             doubt: corrected.check_doubt(&loaded, store.name()).err(),

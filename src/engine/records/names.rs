@@ -18,6 +18,7 @@ use futures_util::future::join_all;
 use smol_str::SmolStr;
 use tokio::time::{sleep, timeout};
 
+use super::retry::Attempt;
 use super::write::write_tag;
 use crate::engine::catalog::{Catalog, busy, store_error};
 use crate::engine::definition::StoredTag;
@@ -28,35 +29,38 @@ use crate::engine::store::{LoadedTag, Store};
 pub const LOCK_LIFE: Duration = Duration::from_secs(1);
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
-/// Writes a definition or a claim to one store. Returns `false` if the tag must be read again.
+/// Writes a definition or a claim to one store.
 pub async fn define(
     catalog: &Catalog,
     index: usize,
     at: &LoadedTag,
     new: &StoredTag,
-) -> Result<bool, Error> {
+) -> Result<Attempt, Error> {
     let store = catalog.routes.store(index);
     new.check_halt_is_due(at, store.name())?;
-    let (failed, is_family) =
-        (|error| store_error(store, &error), new.definition.settings.is_family());
+    let failed = |error| store_error(store, &error);
+    let is_family = new.definition.settings.is_family();
     let old = at.record.definition.as_deref();
     let is_new = old.is_none_or(|old| is_family && !StoredTag::is_family(old));
     if is_new && !catalog.polls[index].knows_names(at.header()) {
-        return await_names(catalog, index).await.map(|()| false);
+        await_names(catalog, index).await?;
+        return Ok(Attempt::Again);
     }
     let above = families_above(catalog, index, &at.tag);
     if !is_new || (!is_family && above.is_empty()) {
-        return write_tag(store, at, new).await.map_err(failed);
+        return write_tag(store, at, new).await.map(Attempt::of_swap).map_err(failed);
     }
     // A refusal that is certain is not worth holding up the members for.
     check_takeover(store, &above, &at.tag, is_family).await?;
-    let Some(locked) = store.lock_names(at).await.map_err(failed)? else { return Ok(false) };
+    let Some(locked) = store.lock_names(at).await.map_err(failed)? else {
+        return Ok(Attempt::Again);
+    };
     let outcome = match check_takeover(store, &above, &at.tag, is_family).await {
-        Ok(()) => write_tag(store, &locked, new).await.map_err(failed),
+        Ok(()) => write_tag(store, &locked, new).await.map(Attempt::of_swap).map_err(failed),
         Err(refusal) => Err(refusal),
     };
     match &outcome {
-        Ok(true) if is_family => catalog.note_family(&at.tag, index),
+        Ok(Attempt::Done(())) if is_family => catalog.note_family(&at.tag, index),
         // The write may yet happen. The watcher finds out when it ends the lock.
         Err(error) if error.is_transient() => return outcome,
         _ => {}
@@ -86,8 +90,8 @@ pub async fn check_takeover(
             store.members(family, rest, 1).await.map_err(|error| store_error(store, &error))?;
         let is_taken = |member: &String| member == rest || (is_family && member.starts_with(rest));
         if let Some(member) = next.into_iter().map(|(member, _)| member).find(is_taken) {
-            let (family, member) = (family.to_string(), format!("{family}{member}"));
-            return Err(Error::WouldTakeMember { family, member });
+            let member = format!("{family}{member}");
+            return Err(Error::WouldTakeMember { family: family.to_string(), member });
         }
     }
     Ok(())
@@ -95,7 +99,8 @@ pub async fn check_takeover(
 
 /// Waits until this node knows all the families of the store with this index.
 pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
-    let (store, polls) = (catalog.routes.store(index), &catalog.polls[index]);
+    let store = catalog.routes.store(index);
+    let polls = &catalog.polls[index];
     let is_known = || match store.fault() {
         None => Ok(store.header_says(|header| polls.knows_names(header))),
         Some(fault) => Err(store_error(store, &fault)),

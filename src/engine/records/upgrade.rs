@@ -9,12 +9,13 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::{info, warn};
 
+use super::retry::{Attempt, retry};
 use super::write::{rejected, write_tag};
 use crate::engine::definition::StoredTag;
-use crate::engine::store::{ATTEMPTS, Error, FORMAT, Header, Result, Store};
+use crate::engine::store::{Error, FORMAT, Header, Result, Store};
 
 /// Enough tags to fill a batch of reads while another is being written.
-pub const AT_ONCE: usize = 1024;
+pub const TAGS_AT_ONCE: usize = 1024;
 
 /// Upgrades a store that has been opened, unless that is done. Older nodes can't use it afterwards, so a
 /// shared store that they may be using is refused, unless `stops_old_nodes`.
@@ -40,7 +41,7 @@ pub async fn upgrade(store: &Store, stops_old_nodes: bool) -> Result<()> {
         // A tag that can't be read stays as it is, and is refused as before.
         page.retain(|(_, text)| StoredTag::parse(text).is_ok_and(|tag| tag.has_old_format()));
         let names = stream::iter(page).map(|(name, _)| Ok(name));
-        names.try_for_each_concurrent(AT_ONCE, |name| upgrade_tag(store, name)).await?;
+        names.try_for_each_concurrent(TAGS_AT_ONCE, |name| upgrade_tag(store, name)).await?;
         page = store.list(Some(&last)).await?;
     }
     let finish = |header: &mut Header| {
@@ -54,8 +55,11 @@ pub async fn upgrade(store: &Store, stops_old_nodes: bool) -> Result<()> {
 
 /// Refuses a shared store of an earlier format that older nodes may be using.
 pub async fn check_no_old_nodes(store: &Store) -> Result<()> {
-    let old = store.header().filter(Header::has_old_format).and_then(|header| header.upgrading);
-    let Some(old) = old.filter(|_| store.is_shared()) else { return Ok(()) };
+    let Some(header) = store.header() else { return Ok(()) };
+    if !store.is_shared() || !header.has_old_format() {
+        return Ok(());
+    }
+    let Some(old) = header.upgrading else { return Ok(()) };
     if old.has_receipts() && !store.roster().has_old_nodes().await? {
         return Ok(());
     }
@@ -66,20 +70,24 @@ pub async fn check_no_old_nodes(store: &Store) -> Result<()> {
 }
 
 async fn upgrade_tag(store: &Store, name: String) -> Result<()> {
-    for _ in 0..ATTEMPTS {
-        let loaded = store.load_to_upgrade(&name).await?;
-        if loaded.header().has_old_format() {
-            break;
-        }
-        let Some(text) = &loaded.record.definition else { return Ok(()) };
-        let mut stored = StoredTag::parse(text).map_err(rejected)?;
-        if !stored.has_old_format() {
-            return Ok(());
-        }
-        stored.upgrade(&loaded);
-        if write_tag(store, &loaded, &stored).await? {
-            return Ok(());
-        }
+    retry(|| try_upgrade_tag(store, &name), || Err(keeps_changing())).await
+}
+
+async fn try_upgrade_tag(store: &Store, name: &str) -> Result<Attempt> {
+    let loaded = store.load_to_upgrade(name).await?;
+    // A failover has lost the first step.
+    if loaded.header().has_old_format() {
+        return Err(keeps_changing());
     }
-    Err(Error::Down("it keeps changing during its upgrade".into()))
+    let Some(text) = &loaded.record.definition else { return Ok(Attempt::Done(())) };
+    let mut stored = StoredTag::parse(text).map_err(rejected)?;
+    if !stored.has_old_format() {
+        return Ok(Attempt::Done(()));
+    }
+    stored.upgrade(&loaded);
+    write_tag(store, &loaded, &stored).await.map(Attempt::of_swap)
+}
+
+fn keeps_changing() -> Error {
+    Error::Down("it keeps changing during its upgrade".into())
 }

@@ -1,4 +1,5 @@
-//! The one way by which a tag is written to a store.
+//! The one way by which a tag is written to an open store. It first asserts the invariants between the old
+//! value and the new.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use crate::engine::definition::StoredTag;
 use crate::engine::error::Error;
 use crate::engine::store::{self, LoadedTag, Reservation, Store};
 
-/// Replaces the tag that was read in `at`. Returns `false` if another writer came first.
+/// Replaces the tag that was read in `at`. Returns whether the swap has won.
 pub async fn write_tag(store: &Store, at: &LoadedTag, new: &StoredTag) -> store::Result<bool> {
     let old = StoredTag::of(&at.record).map_err(rejected)?;
     new.assert_follows(&old);

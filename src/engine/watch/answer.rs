@@ -11,13 +11,13 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
-use crate::engine::catalog::{Catalog, drop_unsafe_reserve, store_error};
+use crate::engine::catalog::{Catalog, drop_unsafe_reserve};
 use crate::engine::directory::Source;
 use crate::engine::editor::{Editor, find};
 use crate::engine::error::Error;
 use crate::engine::journal::JOURNAL;
 use crate::engine::readiness::{Preparer, Recovery};
-use crate::engine::records::AT_ONCE;
+use crate::engine::records::{Attempt, TAGS_AT_ONCE};
 use crate::engine::store::Store;
 use crate::engine::tag::Tag;
 
@@ -45,7 +45,6 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    /// Makes one for the store with this index.
     pub fn new(editor: Arc<Editor>, index: usize) -> Self {
         Self { editor, index, resets: 0, changed: BTreeSet::new(), has_complained: false }
     }
@@ -55,7 +54,7 @@ impl Answerer {
         let mut loss_events = self.store().loss_events();
         loop {
             let mut retry = FIRST_RETRY;
-            while !self.answer().await {
+            while self.answer().await.is_again() {
                 let _ = timeout(retry, loss_events.changed()).await;
                 retry = LAST_RETRY.min(retry * 2);
             }
@@ -68,18 +67,27 @@ impl Answerer {
     /// A task that drops each reserve that the store has lost, and replaces it once the doubt has ended. It
     /// runs apart from the answers, which can wait long for a store.
     pub fn drop_lost_reserves(&self) -> impl Future<Output = ()> + use<> {
-        let (catalog, index) = (self.editor.catalog.clone(), self.index);
+        let catalog = self.editor.catalog.clone();
+        let index = self.index;
         let mut loss_events = self.store().loss_events();
         async move {
             let store = catalog.routes.store(index);
-            let (mut resets, mut dropped) = (0, Vec::new());
+            let mut resets_seen = 0;
+            let mut dropped = Vec::new();
             while loss_events.changed().await.is_ok() {
-                if std::mem::replace(&mut resets, store.roster().resets()) != resets {
-                    let tags = catalog.tags.all();
-                    dropped.extend(tags.filter(|tag| drop_unsafe_reserve(&catalog.routes, tag)));
+                let resets = store.roster().resets();
+                if resets != resets_seen {
+                    resets_seen = resets;
+                    for tag in catalog.tags.all() {
+                        if drop_unsafe_reserve(&catalog.routes, &tag) {
+                            dropped.push(tag);
+                        }
+                    }
                 }
                 if store.header_says(|header| header.losses.first_doubt().is_none()) {
-                    dropped.drain(..).for_each(|tag| tag.request_refill());
+                    for tag in dropped.drain(..) {
+                        tag.request_refill();
+                    }
                 }
                 catalog.refills.retry_now();
             }
@@ -90,28 +98,31 @@ impl Answerer {
         self.editor.catalog.routes.store(self.index)
     }
 
-    /// Returns `false` if it should be tried again.
-    async fn answer(&mut self) -> bool {
+    async fn answer(&mut self) -> Attempt {
         let catalog = self.editor.catalog.clone();
         let store = catalog.routes.store(self.index);
         let roster = store.roster();
         if !store.is_shared() || catalog.refills.is_closing() {
-            return true;
-        } else if !store.is_up() {
-            return false;
+            return Attempt::Done(());
         }
-        if std::mem::replace(&mut self.resets, roster.resets()) != self.resets {
+        if !store.is_up() {
+            return Attempt::Again;
+        }
+        let resets = roster.resets();
+        if resets != self.resets {
+            self.resets = resets;
             self.has_complained = false;
             self.find_changed().await;
         }
         if !self.recover_all().await {
-            return false;
+            return Attempt::Again;
         }
         if !roster.is_absent() {
-            return true;
+            return Attempt::Done(());
         }
         if roster.has_forgotten() {
-            if !std::mem::replace(&mut self.has_complained, true) {
+            if !self.has_complained {
+                self.has_complained = true;
                 error!(
                     target: JOURNAL,
                     store = store.name(),
@@ -119,10 +130,10 @@ impl Answerer {
                      it remembers"
                 );
             }
-            return true;
+            return Attempt::Done(());
         }
-        let answered = roster.answer(self.resets).await.map_err(|error| store_error(store, &error));
-        answered.is_ok() && !roster.is_absent()
+        let answered = roster.answer(self.resets).await;
+        if answered.is_ok() && !roster.is_absent() { Attempt::Done(()) } else { Attempt::Again }
     }
 
     async fn find_changed(&mut self) {
@@ -139,17 +150,21 @@ impl Answerer {
 
     /// Returns whether the store now has all that it lacked, apart from the tags that wait for a skip.
     async fn recover_all(&mut self) -> bool {
-        let (editor, index) = (&*self.editor, self.index);
+        let editor = &*self.editor;
+        let index = self.index;
         let mut names = self.changed.clone();
         names.extend(self.store().roster().lost_tags());
         let mut outcomes = stream::iter(names)
             .map(async |name| (recover_name(editor, &name, index).await, name))
-            .buffer_unordered(AT_ONCE);
-        let (mut is_whole, mut has_refusal) = (true, false);
+            .buffer_unordered(TAGS_AT_ONCE);
+        let mut is_whole = true;
+        let mut has_refusal = false;
         while let Some((outcome, name)) = outcomes.next().await {
             match outcome {
                 Ok(Recovery::WaitsForSkip) => {}
-                Ok(_) => drop(self.changed.remove(&name)),
+                Ok(Recovery::Done) => {
+                    self.changed.remove(&name);
+                }
                 Err(error) => {
                     is_whole = false;
                     has_refusal |= !error.is_transient();
@@ -194,7 +209,7 @@ async fn recover_name(editor: &Editor, name: &str, index: usize) -> Result<Recov
         Some(tag) => tag,
         // It was purged, so it had reserved nothing.
         None if catalog.routes.store(index).roster().lost_of(name).is_none() => {
-            return Ok(Recovery::Needless);
+            return Ok(Recovery::Done);
         }
         // It was dropped, and has left memory.
         None => match find(editor, name).await? {

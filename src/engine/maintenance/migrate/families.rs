@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 
 use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, just_after};
-use crate::engine::maintenance::{Names, above, for_each, retry, write};
-use crate::engine::records::check_takeover;
+use crate::engine::maintenance::names::{StoreNames, above};
+use crate::engine::maintenance::steps::{for_each, retry, write};
+use crate::engine::records::{Attempt, check_takeover};
 use crate::engine::store::{CounterAdd, Found, Header, PAGE, Rise, Store};
 
 /// The source's names, and which of them matter to families.
-pub struct Families {
+pub struct SourceFamilies {
     /// The names that move.
     names: Vec<String>,
     /// All the source's families.
@@ -23,12 +24,12 @@ pub struct Families {
     staying: Vec<String>,
 }
 
-impl Families {
+impl SourceFamilies {
     /// Lists the source, of which the names that `moves` picks will move.
     pub async fn of(from: &Store, moves: impl Fn(&str) -> bool) -> Result<Self> {
         let has_none = from.header_says(Header::never_had_families);
-        let Names { all: names, families: all, purged } =
-            if has_none { Names::default() } else { Names::of(from).await? };
+        let StoreNames { all: names, families: all, purged } =
+            if has_none { StoreNames::default() } else { StoreNames::of(from).await? };
         let moving: BTreeSet<_> = all.iter().filter(|name| moves(name)).cloned().collect();
         let (names, mut staying): (Vec<_>, Vec<_>) =
             names.into_iter().partition(|name| moves(name) && !purged.contains(name));
@@ -42,7 +43,7 @@ impl Families {
         if self.moving.is_empty() && to.header_says(Header::never_had_families) {
             return Ok(());
         }
-        let Names { all: present, families, .. } = Names::of(to).await?;
+        let StoreNames { all: present, families, .. } = StoreNames::of(to).await?;
         for name in self.staying.iter().filter(|name| present.binary_search(name).is_ok()) {
             ensure!(
                 families.contains(name) == self.all.contains(name),
@@ -77,7 +78,11 @@ impl Families {
             retry(async || point_back(from, to, name).await).await
         })
         .await?;
-        let locked = retry(async || Ok(to.lock_names(&to.load(any).await?).await?)).await?;
+        let lock = async || {
+            let locked = to.lock_names(&to.load(any).await?).await?;
+            Ok(locked.map_or(Attempt::Again, Attempt::Done))
+        };
+        let locked = retry(lock).await?;
         Ok(to.unlock_names(locked.header().names_version()).await?)
     }
 }
@@ -90,12 +95,15 @@ pub async fn copy_members(
     family: &str,
     definition: &Definition,
 ) -> Result<()> {
-    let (settings, mut next) = (definition.resolve(false)?, String::new());
+    let settings = definition.resolve(false)?;
     let rise = |mark: u64| {
         let period = settings.calendar.as_ref().map(|it| it.start_of(it.of_mark(mark)));
         Rise { most: i64::MAX as u64, floor: mark, period, ..Rise::default() }
     };
-    while let page @ [.., (last, _)] = &from.members(family, &next, PAGE).await?[..] {
+    let mut next = String::new();
+    loop {
+        let page = from.members(family, &next, PAGE).await?;
+        let Some((last, _)) = page.last() else { return Ok(()) };
         for members in page.chunks(to.max_adds()) {
             let mut members: Vec<_> = members.iter().collect();
             // A database in another encoding than UTF-8 has another order.
@@ -108,7 +116,8 @@ pub async fn copy_members(
                     rise: rise(*mark),
                     shift: 0,
                 });
-                Ok(to.add(&adds.collect::<Vec<_>>()).await?)
+                let found = to.add(&adds.collect::<Vec<_>>()).await?;
+                Ok(found.map_or(Attempt::Again, Attempt::Done))
             };
             let found = retry(add).await?;
             if let Some(place) = found.iter().position(|found| *found == Found::OwnRecord) {
@@ -120,20 +129,25 @@ pub async fn copy_members(
         }
         next = just_after(last);
     }
-    Ok(())
 }
 
-/// Says in the target where a name lives, unless it knows. Returns `None` if another writer came first.
-async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Option<()>> {
-    let (loaded, at) = (from.load(name).await?, to.load(name).await?);
-    let (source, present) = (StoredTag::of(&loaded.record)?, StoredTag::of(&at.record)?);
-    let mut new = source.whereabouts();
+/// Says in the target where a name lives, unless it knows.
+async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Attempt> {
+    let loaded = from.load(name).await?;
+    let at = to.load(name).await?;
+    let source = StoredTag::of(&loaded.record)?;
+    let present = StoredTag::of(&at.record)?;
     if *present.stage() != Stage::Absent {
-        return Ok(Some(()));
-    } else if source.stage().elsewhere().is_empty() && *source.stage() != Stage::Purged {
-        new = StoredTag::default();
-        new.definition.settings = source.definition.settings;
-        new.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
+        return Ok(Attempt::Done(()));
     }
+    let lives_in_source = source.stage().elsewhere().is_empty() && *source.stage() != Stage::Purged;
+    let new = if lives_in_source {
+        let mut claim = StoredTag::default();
+        claim.definition.settings = source.definition.settings;
+        claim.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
+        claim
+    } else {
+        source.whereabouts()
+    };
     write(to, &at, &present, &new).await
 }

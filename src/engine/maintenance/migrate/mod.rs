@@ -6,18 +6,18 @@ mod families;
 mod rules;
 
 use anyhow::{Result, bail, ensure};
-use families::{Families, copy_members};
+use families::{SourceFamilies, copy_members};
 use rules::{Disposition, Rules};
 
+use super::names::{StoreNames, check_bare_rows, names};
+use super::opening::{open_to_plan, open_to_write, then_leave};
 use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
-use super::{
-    Names, check_bare_rows, for_each, names, open_to_plan, open_to_write, raise_marks, retry,
-    stored_or_adopted, then_leave, write,
-};
+use super::steps::{for_each, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
 use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
 use crate::engine::error::HaltCause;
+use crate::engine::records::Attempt;
 use crate::engine::store::{self, Access, Bound, Header, LoadedTag, Slot, Store};
 use crate::engine::stripe::Stripe;
 
@@ -32,22 +32,24 @@ pub async fn plan(
     let (from, source) = open_to_plan(from).await?;
     let to = to.with_access(Access::Look);
     let is_new = create && to.probe().await == Err(store::empty());
-    let (to, target) = match is_new {
-        true => {
-            let stripe = to.settings().stripe.unwrap_or(Stripe::WHOLE);
-            (to, Header::new(stripe)?)
-        }
-        false => open_to_plan(to).await?,
+    let (to, target) = if is_new {
+        let stripe = to.settings().stripe.unwrap_or(Stripe::WHOLE);
+        (to, Header::new(stripe)?)
+    } else {
+        open_to_plan(to).await?
     };
     let migration = Migration::new(from, source, to, target, tags);
-    let moving = migration.check(is_new).await?.0;
+    let moving = migration.check(is_new).await?.moving;
     let Migration { from, to, rules: Rules { source, target, .. }, tags } = migration;
-    let target_state = match (is_new, target.retired) {
-        (true, _) => TargetState::Missing,
-        (_, true) => TargetState::Retired,
-        (_, false) => TargetState::InUse,
+    let target_state = if is_new {
+        TargetState::Missing
+    } else if target.retired {
+        TargetState::Retired
+    } else {
+        TargetState::InUse
     };
-    let (source, target) = (StoreSummary::of(&from, &source), StoreSummary::of(&to, &target));
+    let source = StoreSummary::of(&from, &source);
+    let target = StoreSummary::of(&to, &target);
     Ok(MigrationPlan { source, target, target_state, tags: moving, is_whole: tags.is_none() })
 }
 
@@ -62,7 +64,7 @@ pub async fn migrate(from: Store, to: Store, tags: Option<Pattern>) -> Result<Mi
 
 async fn carry_out(migration: &Migration) -> Result<Migrated> {
     let Migration { from, to, rules: Rules { source, target, .. }, tags } = migration;
-    let gone = migration.check(false).await?.1;
+    let gone = migration.check(false).await?.gone;
     to.change_header(|header| header.losses.inherit(&source.losses)).await?;
     // What the target can't hold shows now, at no cost in downtime. And from here on, no node on
     // the target takes one of these names for a new tag.
@@ -85,7 +87,8 @@ async fn carry_out(migration: &Migration) -> Result<Migrated> {
     let moved = for_each(&names, async |name| retry(async || migration.open(name).await).await);
     let moved = moved.await?.into_iter().filter(|moved| *moved).count();
     to.change_header(|header| header.retired = false).await?;
-    let (source, target) = (StoreSummary::of(from, source), StoreSummary::of(to, target));
+    let source = StoreSummary::of(from, source);
+    let target = StoreSummary::of(to, target);
     Ok(Migrated { source, target, moved, gone, is_whole: tags.is_none() })
 }
 
@@ -94,6 +97,13 @@ struct Migration {
     to: Store,
     rules: Rules,
     tags: Option<Pattern>,
+}
+
+/// The tags of a migration that has no conflict.
+struct CheckedTags {
+    moving: Vec<String>,
+    /// How many more an earlier migration has taken elsewhere.
+    gone: usize,
 }
 
 impl Migration {
@@ -107,23 +117,22 @@ impl Migration {
         Ok(names)
     }
 
-    async fn families(&self) -> Result<Families> {
-        Families::of(&self.from, |name| self.includes(name)).await
+    async fn families(&self) -> Result<SourceFamilies> {
+        SourceFamilies::of(&self.from, |name| self.includes(name)).await
     }
 
     fn includes(&self, name: &str) -> bool {
         self.tags.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
-    /// Looks for every conflict, and changes nothing. Returns the tags that will move, and how many
-    /// an earlier migration has taken elsewhere. `is_new` says that the target doesn't exist yet.
-    async fn check(&self, is_new: bool) -> Result<(Vec<String>, usize)> {
-        let mut all = self.names().await?;
+    /// Looks for every conflict, and changes nothing. `is_new` says that the target doesn't exist yet.
+    async fn check(&self, is_new: bool) -> Result<CheckedTags> {
+        let all = self.names().await?;
         self.rules.check_stores(all.is_empty(), self.from.now_ms())?;
         check_bare_rows(&self.from).await?;
         if self.rules.target.retired {
             // Its old nodes could start a tag again that has been made elsewhere since it retired.
-            let Names { all: there, purged, .. } = Names::of(&self.to).await?;
+            let StoreNames { all: there, purged, .. } = StoreNames::of(&self.to).await?;
             let returning =
                 there.iter().all(|name| all.binary_search(name).is_ok() || purged.contains(name));
             ensure!(
@@ -143,23 +152,28 @@ impl Migration {
             };
             Ok((self.rules.judge(&source, &present)?, *present.stage() == Stage::Absent))
         };
-        let (dispositions, unknown_there): (Vec<_>, Vec<_>) =
-            for_each(&all, check).await?.into_iter().unzip();
-        let gone =
-            dispositions.iter().filter(|disposition| **disposition == Disposition::Gone).count();
-        let mut dispositions = dispositions.into_iter();
-        all.retain(|_| dispositions.next() == Some(Disposition::Moves));
+        let judged = for_each(&all, check).await?;
+        let has_unknown_there = judged.iter().any(|(_, is_unknown_there)| *is_unknown_there);
+        let mut moving = Vec::new();
+        let mut gone = 0;
+        for (name, (disposition, _)) in all.into_iter().zip(judged) {
+            match disposition {
+                Disposition::Moves => moving.push(name),
+                Disposition::Gone => gone += 1,
+                Disposition::Claim => {}
+            }
+        }
         if !is_new {
-            self.families().await?.check(&self.from, &self.to, &all).await?;
+            self.families().await?.check(&self.from, &self.to, &moving).await?;
         }
         // A store in use may hold nothing but pointers to other stores, and still be moved whole.
         let is_in_use = self.tags.is_none() && !self.rules.source.retired;
         ensure!(
-            gone == 0 || !all.is_empty() || is_in_use || !unknown_there.contains(&true),
+            gone == 0 || !moving.is_empty() || is_in_use || !has_unknown_there,
             "these tags were already migrated to another store, whose stripe overlaps this one's; \
              migrate from that one"
         );
-        Ok((all, gone))
+        Ok(CheckedTags { moving, gone })
     }
 
     async fn read_source(&self, name: &str) -> Result<(LoadedTag, StoredTag)> {
@@ -198,12 +212,11 @@ impl Migration {
         if moves { raise_marks(&self.to, name, &loaded.record.marks).await } else { Ok(()) }
     }
 
-    /// Closes the tag in the source, so that its marks are final. Returns `None` if another writer
-    /// came first.
-    async fn retire(&self, name: &str) -> Result<Option<()>> {
+    /// Closes the tag in the source, so that its marks are final.
+    async fn retire(&self, name: &str) -> Result<Attempt> {
         let (loaded, mut stored) = self.read_source(name).await?;
         if self.rules.disposition(&stored) != Disposition::Moves {
-            return Ok(Some(()));
+            return Ok(Attempt::Done(()));
         }
         if stored.stage().is_open() {
             stored.check_doubt(&loaded, self.from.name())?;
@@ -214,26 +227,25 @@ impl Migration {
         write(&self.from, &loaded, &StoredTag::of(&loaded.record)?, &stored).await
     }
 
-    /// Copies the tag's final marks, and opens it in the target. Returns whether the tag has moved,
-    /// or `None` if the step must be repeated.
-    async fn open(&self, name: &str) -> Result<Option<bool>> {
+    /// Copies the tag's final marks, and opens it in the target. Returns whether the tag has moved.
+    async fn open(&self, name: &str) -> Result<Attempt<bool>> {
         // The target is read first. A migration in the other direction would have to change it
         // before it could open the source again, and that fails the swap below.
         let at = self.to.load(name).await?;
-        let (present, (loaded, source)) =
-            (StoredTag::of(&at.record)?, self.read_source(name).await?);
+        let present = StoredTag::of(&at.record)?;
+        let (loaded, source) = self.read_source(name).await?;
         if self.rules.disposition(&source) != Disposition::Moves {
-            return Ok(Some(false));
+            return Ok(Attempt::Done(false));
         }
-        let arriving = match (source.stage(), present.stage()) {
-            (Stage::Moved { .. }, Stage::Arriving { .. }) if self.rules.is_rerun(&source) => true,
-            (Stage::Moved { .. }, stage) if stage.is_open() && self.rules.is_rerun(&source) => {
-                false
-            }
-            _ => bail!("another migration or a failover has changed it; run the command again"),
-        };
+        let is_retired =
+            matches!(source.stage(), Stage::Moved { .. }) && self.rules.is_rerun(&source);
+        let arriving = matches!(present.stage(), Stage::Arriving { .. });
+        if !is_retired || !(arriving || present.stage().is_open()) {
+            bail!("another migration or a failover has changed it; run the command again");
+        }
         if loaded.record.marks.iter().any(|(slot, mark)| at.mark(*slot) < Some(*mark)) {
-            return raise_marks(&self.to, name, &loaded.record.marks).await.map(|()| None);
+            raise_marks(&self.to, name, &loaded.record.marks).await?;
+            return Ok(Attempt::Again);
         }
         if source.definition.settings.is_family() {
             copy_members(&self.from, &self.to, name, &source.definition).await?;
@@ -252,10 +264,8 @@ impl Migration {
                 || has_unknown_loss(&source, &loaded)
                 || has_unknown_loss(&present, &at)
             {
-                let windows = new
-                    .definition
-                    .resolve(at.shared)?
-                    .floor_past_windows(at.now_ms, &at.record.marks);
+                let settings = new.definition.resolve(at.shared)?;
+                let windows = settings.floor_past_windows(at.now_ms, &at.record.marks);
                 let halt =
                     Halt { below: new.definition.floor.max(windows), cause: HaltCause::Rewound };
                 new.try_apply(Event::Halt(halt), self.to.name())?;
