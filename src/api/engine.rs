@@ -12,8 +12,8 @@ use super::tag::Tag;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{
-    self, Asker, Boundary, DEFAULT_STORE, DeclaredTags, EngineSettings, ErrorKind, Key, Location,
-    MAX_ID, Operation, Registry, Skipped, StoreSettings, WorkerPin, check_name,
+    self, Asker, Boundary, DEFAULT_STORE, DeclaredTags, EngineSettings, ErrorKind, Location,
+    MAX_ID, Operation, Registry, Skipped, StoreSettings, TokenKey, WorkerPin, check_name,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -383,7 +383,7 @@ impl Builder {
     fn engine_settings(&self) -> Result<EngineSettings, String> {
         let mut declared = DeclaredTags::default();
         for (name, digits) in &self.keys {
-            let key = Key::parse(digits).map_err(|cause| format!("token_key: {cause}"))?;
+            let key = TokenKey::parse(digits).map_err(|cause| format!("token_key: {cause}"))?;
             declared.keys.insert(name.expose().into(), key);
         }
         if let Some(texts) = &self.auto_create {

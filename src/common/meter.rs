@@ -9,7 +9,7 @@ const LEAST_STEADY_SECONDS: f64 = 5.0;
 
 /// How much a running count rose in each of the last `N` stretches of time.
 #[derive(Clone, Copy)]
-pub struct Meter<const N: usize> {
+pub struct RateMeter<const N: usize> {
     /// The latest comes first. Those that have not been filled yet have no length.
     stretches: [Stretch; N],
     /// When the present stretch began, on the monotonic clock, and the count at that time.
@@ -24,9 +24,9 @@ struct Stretch {
     rise: bf16,
 }
 
-/// What a [`Meter`] shows.
+/// What a [`RateMeter`] shows.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct RateReading {
     /// How far back the meter remembers.
     pub seconds: f64,
     /// How much the count rose in that time.
@@ -36,7 +36,7 @@ pub struct Reading {
     pub steady: Option<f64>,
 }
 
-impl<const N: usize> Meter<N> {
+impl<const N: usize> RateMeter<N> {
     /// Starts to measure a count that stands at `count` at the time `now`.
     pub fn starting(count: u64, now: Duration) -> Self {
         Self { stretches: [Stretch::default(); N], since_ms: now.as_millis() as u64, count }
@@ -58,7 +58,7 @@ impl<const N: usize> Meter<N> {
     }
 
     /// The figures up to `now`, when the count stands at `count`.
-    pub fn read(&self, count: u64, now: Duration) -> Reading {
+    pub fn read(&self, count: u64, now: Duration) -> RateReading {
         let present = self.present(count, now);
         let stretch = |at: usize| if at == 0 { present } else { self.stretches[at - 1] };
         let pair = |at: &usize| stretch(*at).rise.to_f32() + stretch(at + 1).rise.to_f32();
@@ -66,7 +66,7 @@ impl<const N: usize> Meter<N> {
         let (seconds, rise) = sum((0..=N).map(stretch));
         let (other_seconds, other_rise) = sum((0..busiest).chain(busiest + 2..=N).map(stretch));
         let steady = (other_seconds >= LEAST_STEADY_SECONDS).then(|| other_rise / other_seconds);
-        Reading { seconds, rise, steady }
+        RateReading { seconds, rise, steady }
     }
 
     fn present(&self, count: u64, now: Duration) -> Stretch {

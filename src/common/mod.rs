@@ -1,6 +1,5 @@
 //! Small tools that both the engine and the server use. None of them knows what an ID is.
 
-pub mod counter;
 pub mod endpoint;
 pub mod meter;
 pub mod names;
@@ -9,4 +8,5 @@ pub mod panic;
 pub mod pattern;
 pub mod pem;
 pub mod secret;
+pub mod statistic;
 pub mod trust;

@@ -27,7 +27,7 @@ pub struct Author {
 
 /// A change that is on its way to a store. If it is dropped without an outcome, as after a timeout or
 /// when the client has left, the line says that the change may have happened.
-pub struct Entry(Option<Line>);
+pub struct PendingLine(Option<Line>);
 
 /// What one line says of a change.
 #[derive(Clone, Default)]
@@ -68,7 +68,7 @@ impl Author {
     }
 }
 
-impl Entry {
+impl PendingLine {
     /// Begins an entry. `line` is called only if the log takes such lines, and gives `None` if
     /// nothing changes.
     pub fn begin(line: impl FnOnce() -> Option<Line>) -> Self {
@@ -85,7 +85,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for PendingLine {
     fn drop(&mut self) {
         if let Some(line) = &self.0 {
             line.write(false);

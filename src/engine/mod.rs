@@ -29,10 +29,10 @@ mod watch;
 pub use catalog::{DEFAULT_MAX_TAGS, DeclaredTags, EngineSettings};
 pub use clock::{Clock, SystemClock, as_text, format_duration, millis, rfc3339, timestamp};
 pub use definition::{
-    Boundary, ChangeContext, Definition, GivenSettings, Keys, PeriodLength, TagKind, TextFormat,
-    WorkerPin, check_name, just_after,
+    Boundary, ChangeContext, Definition, GivenSettings, PeriodLength, TagKind, TextFormat,
+    TokenKeys, WorkerPin, check_name, just_after,
 };
-pub use directory::{FIELD_MARK, Source, field_name};
+pub use directory::{FIELD_SEPARATOR, Source, field_name};
 pub use editor::{Asker, StartError};
 pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
@@ -47,13 +47,13 @@ pub use store::{
 pub use stripe::Stripe;
 pub use supply::{Operation, draw_without_waiting};
 pub use tag::{Counts, MAX_STORES, StoreSet, Tag, TagState, TokenAnswer};
-pub use token::{Key, TokenCodec};
+pub use token::{TokenCodec, TokenKey};
 
 /// The lock-free parts, for `tests/loom` and `benches/ring.rs`. They are no part of the public API,
 /// and change without notice.
 pub mod lock_free {
     pub use super::clock::Clock;
-    pub use super::definition::{Fields, Layout, RollbackPolicy, SnowflakeSettings, Workers};
+    pub use super::definition::{BitFields, Layout, RollbackPolicy, SnowflakeSettings, Workers};
     pub use super::generator::atomic::{Atomic, Atomics};
     pub use super::generator::{ClockReading, Lease, Ring, Run, TakeAttempt};
     pub use super::stripe::Stripe;
@@ -65,7 +65,7 @@ pub mod lock_free {
 pub mod internals {
     pub use super::catalog::Routes;
     pub use super::clock::TestClock;
-    pub use super::definition::{Event, Halt, PRESETS, SETTINGS, Stage, StoredTag};
+    pub use super::definition::{Halt, PRESETS, SETTINGS, Stage, StageEvent, StoredTag};
     pub use super::error::HaltCause;
     pub use super::maintenance::*;
     pub use super::report::Forecast;

@@ -37,10 +37,10 @@ use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
 use crate::engine::internals::{
-    Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Event,
-    Fate, Forecast, GivenSettings, Halt, HaltCause, Header, Key, MAX_ID, Memory, Operation, PAGE,
-    PRESETS, Place, Record, Registry, Routes, Slot, Stage, Store, StoredTag, Stripe, TagReport,
-    TestClock, WorkerPin, migrate, plan, upgrade,
+    Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Fate,
+    Forecast, GivenSettings, Halt, HaltCause, Header, MAX_ID, Memory, Operation, PAGE, PRESETS,
+    Place, Record, Registry, Routes, Slot, Stage, StageEvent, Store, StoredTag, Stripe, TagReport,
+    TestClock, TokenKey, WorkerPin, migrate, plan, upgrade,
 };
 use crate::engine::maintenance::{self, AskedSkip, Effects};
 use crate::server::refusal::{Code, Refusal};

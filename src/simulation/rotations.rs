@@ -13,7 +13,7 @@ const KEYS: u8 = 8;
 const AES: &str = "token aes token_key k0";
 
 fn with_keys(mut setup: Setup) -> Setup {
-    let key = |n| Key::parse(&Secret::new(format!("{n:064}"))).unwrap();
+    let key = |n| TokenKey::parse(&Secret::new(format!("{n:064}"))).unwrap();
     setup.options.declared.keys = (0..KEYS).map(|n| (format!("k{n}"), key(n))).collect();
     setup
 }

@@ -8,7 +8,7 @@ async fn halt(setup: &Setup, tag: &str) {
     let loaded = store.load(tag).await.unwrap();
     let mut stored = StoredTag::of(&loaded.record).unwrap();
     stored.definition.version = 1;
-    assert!(stored.apply(Event::Halt(Halt {
+    assert!(stored.apply(StageEvent::Halt(Halt {
         below: stored.definition.floor,
         cause: HaltCause::MayHaveMoved
     })));

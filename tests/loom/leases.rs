@@ -5,7 +5,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 use loom::thread::{self, JoinHandle};
 use nextid::__lock_free::{
-    self, Clock, ClockReading, Fields, Layout, RollbackPolicy, SnowflakeSettings, TakeAttempt,
+    self, BitFields, Clock, ClockReading, Layout, RollbackPolicy, SnowflakeSettings, TakeAttempt,
     Workers,
 };
 
@@ -32,7 +32,7 @@ impl Clock for Still {
 }
 
 fn settings() -> SnowflakeSettings {
-    let layout = Layout::new(Fields::parse("time:20,worker:1,sequence:1").unwrap(), 0, 1);
+    let layout = Layout::new(BitFields::parse("time:20,worker:1,sequence:1").unwrap(), 0, 1);
     SnowflakeSettings {
         workers: Workers::all(&layout),
         layout,

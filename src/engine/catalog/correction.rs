@@ -11,7 +11,7 @@
 use std::sync::Arc;
 
 use super::routes::Routes;
-use crate::engine::definition::{Definition, Event, Halt, Stage, StoreId, StoredTag, Taker};
+use crate::engine::definition::{Definition, Halt, Stage, StageEvent, StoreId, StoredTag, Taker};
 use crate::engine::error::{Error, HaltCause, LossCause};
 use crate::engine::store::{LoadedTag, Loss, Store};
 use crate::engine::stripe::Stripe;
@@ -53,7 +53,7 @@ impl<'a> KnownTag<'a> {
         // A claim by other stripes is from before this store joined the tag's route.
         let is_rival = |other: &StoreId| other.rivals(&StoreId::of(header));
         if stored.stage().is_claim() && !stored.stage().elsewhere().iter().any(is_rival) {
-            found.try_apply(Event::Unclaim, store.name())?;
+            found.try_apply(StageEvent::Unclaim, store.name())?;
         }
         let was_never_seen = *found.stage() == Stage::Absent && history.version == 0;
         if was_never_seen && known.is_migrated() {
@@ -71,7 +71,7 @@ impl<'a> KnownTag<'a> {
         // A floor that is written again must not take a skip twice: the next failover's skip is
         // counted from where the tag should be, and would land among its IDs.
         corrected.taken_ms = corrected.taken_ms.max(history.taken_ms);
-        if !corrected.apply(Event::Define) {
+        if !corrected.apply(StageEvent::Define) {
             return Ok(stored.clone());
         }
         // Nobody reserves during a roll call, so what the store lacks need only be put back.
@@ -102,7 +102,7 @@ impl<'a> KnownTag<'a> {
             let windows = state.settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = reserved_end.max(windows).max(known.floor);
             let halt = Halt { below, cause: HaltCause::Rewound };
-            corrected.try_apply(Event::Halt(halt), store.name())?;
+            corrected.try_apply(StageEvent::Halt(halt), store.name())?;
         }
         Ok(corrected)
     }

@@ -15,10 +15,10 @@ use super::polls::Polls;
 use super::routes::Routes;
 use super::settings::DeclaredTags;
 use super::traces::{Trace, Traces};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{
-    ChangeContext, Definition, GivenSettings, Keys, Stage, StoredTag, WorkerPin,
+    ChangeContext, Definition, GivenSettings, Stage, StoredTag, TokenKeys, WorkerPin,
 };
 use crate::engine::directory::Directory;
 use crate::engine::error::Error;
@@ -42,7 +42,7 @@ pub struct Catalog {
     /// One for each store.
     pub polls: Vec<Polls>,
     pub node: WorkerPin,
-    readings: Counter,
+    readings: Statistic,
     /// Held while a tag is added, or any tag's state is replaced.
     notes: Mutex<Notes>,
 }
@@ -81,13 +81,13 @@ impl Catalog {
             refills,
             declared: ArcSwap::from_pointee(declared),
             node,
-            readings: Counter::default(),
+            readings: Statistic::default(),
             notes: Notes { unwritten, ..Notes::default() }.into(),
         }
     }
 
     /// What a change to this tag must be judged against.
-    pub fn change_context<'a>(&self, name: &str, keys: &'a Keys) -> ChangeContext<'a> {
+    pub fn change_context<'a>(&self, name: &str, keys: &'a TokenKeys) -> ChangeContext<'a> {
         let shared = self.routes.is_shared(self.routes.route(name));
         ChangeContext { now_ms: self.clock.unix_ms(), keys, shared }
     }
@@ -119,7 +119,7 @@ impl Catalog {
 
     /// Gives a read of a store its number, before it begins. Answers can arrive out of order, and
     /// the numbers tell which is the latest.
-    pub fn next_reading(&self) -> u64 {
+    pub fn next_read_number(&self) -> u64 {
         self.readings.add(1)
     }
 
@@ -197,7 +197,7 @@ impl Catalog {
         let stopped = halted || !stage.is_open();
 
         let mut supply = tag.supply.lock();
-        let history = supply.history(index);
+        let history = supply.history_mut(index);
         if stored.definition.version > history.version {
             history.version = stored.definition.version;
             history.taken_at_version_ms = 0;
@@ -225,7 +225,7 @@ impl Catalog {
 
     /// Records that a store holds a family of this name, or a claim for one.
     pub fn note_family(&self, name: &str, index: usize) {
-        self.tags.families.note(name, index, self.next_reading());
+        self.tags.families.note(name, index, self.next_read_number());
     }
 
     /// Records what a store holds of a name, if that is not the tag itself.

@@ -3,14 +3,14 @@
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::store::{Header, NamesVersion};
 
 /// What one store's watcher and the requests that depend on it tell each other.
 #[derive(Default)]
 pub struct Polls {
     wanted: Notify,
-    begun: Counter,
+    begun: Statistic,
     polled: Mutex<Polled>,
     ended: Notify,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::common::pattern::Pattern;
-use crate::engine::definition::{GivenSettings, Keys, WorkerPin};
+use crate::engine::definition::{GivenSettings, TokenKeys, WorkerPin};
 
 /// The default of [`EngineSettings::max_tags`].
 pub const DEFAULT_MAX_TAGS: u64 = 1_000_000;
@@ -15,7 +15,7 @@ pub struct DeclaredTags {
     /// What the log calls whoever declared them.
     pub origin: &'static str,
     pub tags: BTreeMap<String, GivenSettings>,
-    pub keys: Keys,
+    pub keys: TokenKeys,
     /// The names that first use may create. `None` is all on sled, and none on a shared store.
     pub auto_create: Option<Vec<Pattern>>,
 }

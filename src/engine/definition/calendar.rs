@@ -33,7 +33,7 @@ pub struct Calendar {
 
 /// The IDs of one day, month or year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Period {
+pub struct PeriodIds {
     /// The ID whose sequence is 1.
     pub first: u64,
     /// One above the last ID.
@@ -58,14 +58,14 @@ impl PeriodLength {
 
 impl Calendar {
     /// The period that this moment lies in.
-    pub fn at(&self, unix_ms: u64) -> Period {
+    pub fn at(&self, unix_ms: u64) -> PeriodIds {
         let date = self.zone.to_datetime(timestamp(unix_ms)).date();
         let digits = date.year() as u64 * 10_000 + date.month() as u64 * 100 + date.day() as u64;
         self.period(digits.min(LAST_YEAR as u64 * 10_000 + 1231) / self.length.divisor())
     }
 
     /// The period that a mark or a floor has got to: that of the ID below it.
-    pub fn of_mark(&self, mark: u64) -> Period {
+    pub fn of_mark(&self, mark: u64) -> PeriodIds {
         self.period(self.split(mark.saturating_sub(1)).0)
     }
 
@@ -80,7 +80,7 @@ impl Calendar {
     }
 
     /// Where the period begins. One without a real date, as a new tag's mark has, begins at 0.
-    pub fn start_of(&self, period: Period) -> PeriodStart {
+    pub fn start_of(&self, period: PeriodIds) -> PeriodStart {
         let midnight = |day: Date| day.to_zoned_datetime(self.zone.clone()).ok();
         let start = self.first_day(period.first).and_then(midnight);
         let unix_ms = start.map_or(0, |start| start.timestamp().as_millisecond().max(0) as u64);
@@ -117,8 +117,8 @@ impl Calendar {
         Date::new(year, (day / 100 % 100) as i8, (day % 100) as i8).ok()
     }
 
-    fn period(&self, date: u64) -> Period {
-        Period { first: date * self.size() + 1, limit: (date + 1) * self.size() }
+    fn period(&self, date: u64) -> PeriodIds {
+        PeriodIds { first: date * self.size() + 1, limit: (date + 1) * self.size() }
     }
 
     fn size(&self) -> u64 {

@@ -21,22 +21,22 @@ mod stored;
 mod terms;
 mod values;
 
-pub use calendar::{Period, PeriodLength};
+pub use calendar::{PeriodIds, PeriodLength};
 pub use format::TextFormat;
 #[cfg(test)]
 pub use given::SETTINGS;
 pub use given::{GivenSettings, check_name, just_after};
 pub use rotation::{Boundary, MAX_ROTATIONS, Rotation, Rotations};
-pub use rules::{ChangeContext, Definition, Keys, UNKNOWN_STORE};
+pub use rules::{ChangeContext, Definition, TokenKeys, UNKNOWN_STORE};
 pub use segment::SegmentSettings;
 pub use settings::{KindSettings, TagSettings};
 pub use skip::{Creation, Taker, is_left_out, largest_usable_skip};
 #[cfg(test)]
 pub use snowflake::PRESETS;
 pub use snowflake::{
-    DecodedId, Fields, Layout, RollbackPolicy, SnowflakeSettings, WorkerPin, Workers, mark_of,
+    BitFields, DecodedId, Layout, RollbackPolicy, SnowflakeSettings, WorkerPin, Workers, mark_of,
 };
-pub use stage::{Event, Halt, Stage, StoreId};
+pub use stage::{Halt, Stage, StageEvent, StoreId};
 pub use stored::{PURGED_MARK, StoredTag};
 pub use terms::{CounterRules, Terms};
 pub use values::TagKind;

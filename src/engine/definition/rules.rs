@@ -14,10 +14,10 @@ use crate::engine::defaults::is_default;
 use crate::engine::error::Error;
 use crate::engine::ids::{MAX_ID, MAX_NARROW_ID};
 use crate::engine::stripe::Stripe;
-use crate::engine::token::{self, Key, TokenMethod};
+use crate::engine::token::{self, TokenKey, TokenMethod};
 
 /// The keys for tokens, by name.
-pub type Keys = BTreeMap<String, Key>;
+pub type TokenKeys = BTreeMap<String, TokenKey>;
 
 /// Stands in [`Definition::came_from`] for a store whose id was not recorded.
 pub const UNKNOWN_STORE: &str = "unknown";
@@ -63,7 +63,7 @@ pub struct Definition {
 #[derive(Clone, Copy)]
 pub struct ChangeContext<'a> {
     pub now_ms: u64,
-    pub keys: &'a Keys,
+    pub keys: &'a TokenKeys,
     pub shared: bool,
 }
 
@@ -130,7 +130,7 @@ impl Definition {
 
     /// The definition for a mark that has none, because Leaf or a person made it.
     pub fn adopted(mark: u64) -> Result<Self, Error> {
-        let at = ChangeContext { now_ms: 0, keys: &Keys::new(), shared: true };
+        let at = ChangeContext { now_ms: 0, keys: &TokenKeys::new(), shared: true };
         Ok(Self { version: 1, ..Self::create(&GivenSettings::default(), None, mark, at)? })
     }
 
@@ -281,7 +281,7 @@ impl Definition {
 
     /// Finds the tag's keys among `keys`, oldest first, each with the first ID that it is for. Checks
     /// that they are the ones that made its tokens.
-    pub fn keys<'a>(&self, keys: &'a Keys) -> Result<Vec<(u64, &'a Key)>, Error> {
+    pub fn keys<'a>(&self, keys: &'a TokenKeys) -> Result<Vec<(u64, &'a TokenKey)>, Error> {
         let mut found = Vec::new();
         let mut missing = Vec::new();
         let mut find = |from: u64, name: &str, fingerprint: Option<&String>| {

@@ -44,7 +44,7 @@ pub enum Stage {
 
 /// What can happen to a tag in one store.
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum StageEvent {
     /// It is created, altered, raised or dropped, by a request or as a declared tag.
     Define,
     /// An admin has raised its floor to this.
@@ -85,48 +85,52 @@ pub struct StoreId {
 impl Stage {
     /// The table of transitions: the stage after `event`, or `None` if the event is not allowed.
     /// `dropped` is what the tag's definition says after the event.
-    pub fn after(&self, event: Event, dropped: bool) -> Option<Self> {
+    pub fn after(&self, event: StageEvent, dropped: bool) -> Option<Self> {
         use Stage::{Absent, Arriving, Claimed, Dropped, Halted, Live, Moved, Orphaned, Purged};
         let usable = if dropped { Dropped } else { Live };
         Some(match (self.clone(), event) {
-            (Absent | Live | Dropped, Event::Define | Event::Advance(_)) => usable,
-            (Halted(halt), Event::Advance(floor)) if floor >= halt.below => usable,
-            (Halted(Halt { below, cause: HaltCause::Rewound }), Event::Skip(to)) if to >= below => {
+            (Absent | Live | Dropped, StageEvent::Define | StageEvent::Advance(_)) => usable,
+            (Halted(halt), StageEvent::Advance(floor)) if floor >= halt.below => usable,
+            (Halted(Halt { below, cause: HaltCause::Rewound }), StageEvent::Skip(to))
+                if to >= below =>
+            {
                 usable
             }
-            (same @ Halted(_), Event::Define) => same,
+            (same @ Halted(_), StageEvent::Define) => same,
 
-            (Absent | Live | Dropped | Halted(_), Event::Halt(new)) => Halted(new.and(self.halt())),
-            (Arriving { from, halt }, Event::Halt(new)) => {
+            (Absent | Live | Dropped | Halted(_), StageEvent::Halt(new)) => {
+                Halted(new.and(self.halt()))
+            }
+            (Arriving { from, halt }, StageEvent::Halt(new)) => {
                 Arriving { from, halt: Some(new.and(halt)) }
             }
-            (Moved { to, halt }, Event::Halt(new)) => Moved { to, halt: Some(new.and(halt)) },
+            (Moved { to, halt }, StageEvent::Halt(new)) => Moved { to, halt: Some(new.and(halt)) },
 
-            (Absent | Claimed(_) | Orphaned(_) | Purged, Event::Claim(by)) => Claimed(by),
-            (Claimed(_) | Orphaned(_) | Purged, Event::Unclaim) => Absent,
-            (Absent | Dropped | Claimed(_) | Purged, Event::Purge) => Purged,
-            (Claimed(by), Event::Lose(id)) if by.iter().any(|store| store.id == id) => {
+            (Absent | Claimed(_) | Orphaned(_) | Purged, StageEvent::Claim(by)) => Claimed(by),
+            (Claimed(_) | Orphaned(_) | Purged, StageEvent::Unclaim) => Absent,
+            (Absent | Dropped | Claimed(_) | Purged, StageEvent::Purge) => Purged,
+            (Claimed(by), StageEvent::Lose(id)) if by.iter().any(|store| store.id == id) => {
                 let others: Vec<_> = by.iter().filter(|store| store.id != id).cloned().collect();
                 if others.is_empty() { Orphaned(by) } else { Claimed(others) }
             }
             // The marks here are stale for the lost stripe, so a new store for that gets a halt.
-            (Moved { to, halt }, Event::Lose(id)) if to.iter().any(|store| store.id == id) => {
+            (Moved { to, halt }, StageEvent::Lose(id)) if to.iter().any(|store| store.id == id) => {
                 let others: Vec<_> = to.iter().filter(|store| store.id != id).cloned().collect();
                 let halt = Some(Halt { below: 0, cause: HaltCause::MarkLost }.and(halt));
                 if others.is_empty() { Orphaned(to) } else { Moved { to: others, halt } }
             }
 
-            (Live | Dropped, Event::Hold(_) | Event::Open) => usable,
-            (same @ Halted(_), Event::Hold(_) | Event::Open) => same,
-            (_, Event::Hold(from)) => Arriving { from, halt: self.halt() },
-            (Live | Dropped | Halted(_), Event::Retire(to)) => {
+            (Live | Dropped, StageEvent::Hold(_) | StageEvent::Open) => usable,
+            (same @ Halted(_), StageEvent::Hold(_) | StageEvent::Open) => same,
+            (_, StageEvent::Hold(from)) => Arriving { from, halt: self.halt() },
+            (Live | Dropped | Halted(_), StageEvent::Retire(to)) => {
                 Moved { to: vec![to], halt: self.halt() }
             }
             // An unfinished migration is undone by one in the other direction.
-            (Arriving { from, halt }, Event::Retire(to)) if from == to => {
+            (Arriving { from, halt }, StageEvent::Retire(to)) if from == to => {
                 Moved { to: vec![to], halt }
             }
-            (Moved { mut to, halt }, Event::Retire(more))
+            (Moved { mut to, halt }, StageEvent::Retire(more))
                 if !to.iter().any(|to| more.rivals(to)) =>
             {
                 if !to.contains(&more) {
@@ -134,7 +138,7 @@ impl Stage {
                 }
                 Moved { to, halt }
             }
-            (Arriving { halt, .. }, Event::Open) => halt.map_or(usable, Halted),
+            (Arriving { halt, .. }, StageEvent::Open) => halt.map_or(usable, Halted),
             _ => return None,
         })
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::given::FEATURES;
 use super::rules::Definition;
 use super::skip::Taker;
-use super::stage::{Event, Halt, Stage};
+use super::stage::{Halt, Stage, StageEvent};
 use crate::engine::defaults::is_default;
 use crate::engine::error::{Doubt, Error, HaltCause};
 use crate::engine::old_formats::OldTag;
@@ -138,7 +138,7 @@ impl StoredTag {
     /// Moves the tag to its next stage; nothing else changes the stage. Returns `false`, and
     /// changes nothing, if the stage forbids the event.
     #[must_use]
-    pub fn apply(&mut self, event: Event) -> bool {
+    pub fn apply(&mut self, event: StageEvent) -> bool {
         let Some(next) = self.stage.after(event, self.definition.dropped) else { return false };
         if matches!(next, Stage::Absent | Stage::Purged) {
             *self = Self::default();
@@ -148,7 +148,7 @@ impl StoredTag {
     }
 
     /// Like [`StoredTag::apply`], with the error for a request. `store` is the store's name.
-    pub fn try_apply(&mut self, event: Event, store: &str) -> Result<(), Error> {
+    pub fn try_apply(&mut self, event: StageEvent, store: &str) -> Result<(), Error> {
         if self.apply(event) { Ok(()) } else { Err(self.stage.error(store)) }
     }
 
@@ -242,7 +242,7 @@ impl StoredTag {
         if marked_before > marked {
             let windows = settings.floor_past_windows(loaded.now_ms, &loaded.record.marks);
             let below = windows.max(self.definition.floor);
-            self.try_apply(Event::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
+            self.try_apply(StageEvent::Halt(Halt { below, cause: HaltCause::MarkLost }), "source")?;
         }
         self.check_unused(loaded)?;
         // Leaf reserves without saying so.
@@ -262,7 +262,7 @@ impl StoredTag {
             Some(_) => {
                 self.reached = 0;
                 let halt = Halt { below: floor + 1, cause: HaltCause::Rewound };
-                self.try_apply(Event::Halt(halt), "source")?;
+                self.try_apply(StageEvent::Halt(halt), "source")?;
             }
             None => self.reached = 0,
         }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::calendar::Period;
+use super::calendar::PeriodIds;
 use super::settings::TagSettings;
 use crate::engine::store::Rise;
 use crate::engine::stripe::Stripe;
@@ -35,7 +35,7 @@ pub struct Terms {
     pub limit: u64,
     /// How far these IDs are above the stored mark.
     pub shift: u64,
-    pub period: Option<Period>,
+    pub period: Option<PeriodIds>,
 }
 
 impl MemberShift {
@@ -70,7 +70,7 @@ impl CounterRules<'_> {
 
     /// The terms for a counter that has got at least to `mark`. If that lies in a later period than
     /// the `present` one, this node's clock is behind, and it goes on in the later one.
-    pub fn terms(self, present: Option<Period>, mark: u64) -> Terms {
+    pub fn terms(self, present: Option<PeriodIds>, mark: u64) -> Terms {
         let period = present.max(self.period_of(mark.max(self.floor)));
         let (first, limit) = period.map_or((0, u64::MAX), |period| (period.first, period.limit));
         let shift = self.shift_in(period);
@@ -95,16 +95,16 @@ impl CounterRules<'_> {
     }
 
     /// The period that a moment lies in, if the counter has periods.
-    pub fn period_at(self, unix_ms: u64) -> Option<Period> {
+    pub fn period_at(self, unix_ms: u64) -> Option<PeriodIds> {
         self.settings.calendar.as_ref().map(|calendar| calendar.at(unix_ms))
     }
 
     /// The period that a mark has got to, if the counter has periods.
-    pub fn period_of(self, mark: u64) -> Option<Period> {
+    pub fn period_of(self, mark: u64) -> Option<PeriodIds> {
         self.settings.calendar.as_ref().map(|calendar| calendar.of_mark(mark))
     }
 
-    fn shift_in(self, period: Option<Period>) -> u64 {
+    fn shift_in(self, period: Option<PeriodIds>) -> u64 {
         if period.map_or(0, |period| period.limit) == self.shift.until { self.shift.ids } else { 0 }
     }
 }

@@ -4,7 +4,7 @@ use jiff::civil::Date;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::calendar::PeriodLength;
-use super::snowflake::{Fields, PRESETS, RollbackPolicy};
+use super::snowflake::{BitFields, PRESETS, RollbackPolicy};
 use crate::engine::clock::{END_OF_TIME_MS, millis, parse_duration};
 use crate::engine::ids::MAX_ID;
 use crate::engine::token::{Alphabet, TokenMethod};
@@ -150,7 +150,7 @@ pub fn parse_positive_ms(text: &str) -> Parsed<u64> {
 
 /// The value of `layout`.
 pub struct ChosenLayout {
-    pub fields: Fields,
+    pub fields: BitFields,
     pub default_tick_ms: u64,
     pub default_epoch_ms: Option<u64>,
 }
@@ -160,7 +160,7 @@ pub fn parse_layout(text: &str) -> Parsed<ChosenLayout> {
     let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(text));
     let defaults = preset.unwrap_or(&PRESETS[0]);
     Ok(ChosenLayout {
-        fields: Fields::parse(preset.map_or(text, |preset| preset.fields))?,
+        fields: BitFields::parse(preset.map_or(text, |preset| preset.fields))?,
         default_tick_ms: defaults.tick_ms,
         default_epoch_ms: defaults.epoch_ms,
     })

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 
 const LEAST_ROOM: usize = 8;
 
@@ -26,7 +26,7 @@ pub trait HasName {
 /// Items by name, and in the order that they were inserted.
 pub struct Index<T> {
     table: ArcSwap<Table<T>>,
-    inserted: Counter,
+    inserted: Statistic,
 }
 
 /// One generation of an [`Index`]: a hash table with open addressing, at most half full.
@@ -58,7 +58,7 @@ struct Insertion {
 impl<T: HasName> Index<T> {
     pub fn new() -> Self {
         let table = ArcSwap::from_pointee(Table::new(0, RandomState::default()));
-        Self { table, inserted: Counter::default() }
+        Self { table, inserted: Statistic::default() }
     }
 
     /// The present table, which has every item that was inserted before this call. Don't keep it

@@ -18,16 +18,16 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 pub use source::Source;
 
-use crate::common::counter::Counter;
 use crate::common::pattern::Pattern;
+use crate::common::statistic::Statistic;
 use crate::engine::tag::{Counts, Tag, TagState};
 
 /// Joins a hash's key and one of its fields into the name of a counter.
-pub const FIELD_MARK: char = '#';
+pub const FIELD_SEPARATOR: char = '#';
 
 /// The name of the counter that is this field of this key.
 pub fn field_name(key: &str, field: &str) -> String {
-    format!("{key}{FIELD_MARK}{field}")
+    format!("{key}{FIELD_SEPARATOR}{field}")
 }
 
 /// Every tag that this node knows, including recently dropped ones.
@@ -35,9 +35,9 @@ pub fn field_name(key: &str, field: &str) -> String {
 /// Any thread may read. Only one thread at a time may call the methods that write.
 pub struct Directory {
     index: Index<Tag>,
-    /// The names in the index that have a [`FIELD_MARK`], so that a key's fields can be listed.
+    /// The names in the index that have a [`FIELD_SEPARATOR`], so that a key's fields can be listed.
     fields: Mutex<BTreeSet<SmolStr>>,
-    live: Counter,
+    live: Statistic,
     /// Locked while tags leave the index, so that each is counted either here or there.
     departed: Mutex<Departed>,
     pub(in crate::engine) families: FamilyNames,
@@ -48,7 +48,7 @@ impl Directory {
         Self {
             index: Index::new(),
             fields: Mutex::default(),
-            live: Counter::default(),
+            live: Statistic::default(),
             departed: Mutex::new(Departed::new()),
             families: FamilyNames::default(),
         }
@@ -91,7 +91,7 @@ impl Directory {
         unknown.into_iter().next().map(|first| first.0)
     }
 
-    /// The first name from `from` on that has a [`FIELD_MARK`].
+    /// The first name from `from` on that has a [`FIELD_SEPARATOR`].
     pub fn next_field(&self, from: Bound<SmolStr>) -> Option<SmolStr> {
         self.fields.lock().range((from, Bound::Unbounded)).next().cloned()
     }
@@ -139,7 +139,7 @@ impl Directory {
         if !tag.is_dropped() {
             self.live.add(1);
         }
-        if tag.name.contains(FIELD_MARK) {
+        if tag.name.contains(FIELD_SEPARATOR) {
             self.fields.lock().insert(tag.name.clone());
         }
         self.index.insert(tag);

@@ -14,13 +14,13 @@ use super::difference::difference;
 use super::limits::check_workers;
 use super::new_name::check_members;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::catalog::{Catalog, busy, check_segment, store_error};
 use crate::engine::definition::{
-    ChangeContext, Definition, Event, Keys, Stage, StoredTag, TagKind,
+    ChangeContext, Definition, Stage, StageEvent, StoredTag, TagKind, TokenKeys,
 };
 use crate::engine::error::Error;
-use crate::engine::journal::Entry;
+use crate::engine::journal::PendingLine;
 use crate::engine::records::{Attempt, define, raise_mark, retry};
 use crate::engine::store::{Header, Slot, Store};
 
@@ -35,7 +35,7 @@ pub struct Editor {
     naming: tokio::sync::Mutex<()>,
     max_tags: u64,
     /// How many tags are on their way to a store. They count against `max_tags` already.
-    being_created: Counter,
+    being_created: Statistic,
 }
 
 /// What a request wants done, once it has seen what the stores hold.
@@ -54,7 +54,7 @@ pub enum Edit {
 /// A new definition on its way to the stores.
 struct PendingChange {
     new: Definition,
-    event: Event,
+    event: StageEvent,
     /// No store of the route had the tag.
     creates: bool,
     /// An admin has named the new tag's start.
@@ -68,7 +68,7 @@ struct PendingChange {
 impl Editor {
     /// It creates no tag once there are `max_tags`.
     pub fn new(catalog: Arc<Catalog>, max_tags: u64) -> Self {
-        Self { catalog, naming: Default::default(), max_tags, being_created: Counter::default() }
+        Self { catalog, naming: Default::default(), max_tags, being_created: Statistic::default() }
     }
 
     /// Asks the stores about the name, lets `edit` decide, and writes its result. If another writer
@@ -90,7 +90,7 @@ impl Editor {
         &'a self,
         name: &str,
         edit: &impl Fn(&Survey, ChangeContext<'_>) -> Result<Edit, Error>,
-        keys: &Keys,
+        keys: &TokenKeys,
         naming: &OnceLock<MutexGuard<'a, ()>>,
     ) -> Result<Attempt<bool>, Error> {
         let catalog = &*self.catalog;
@@ -116,7 +116,7 @@ impl Editor {
         if change.creates && claim(catalog, &survey, &change.new).await?.is_again() {
             return Ok(Attempt::Again);
         }
-        let entry = Entry::begin(|| difference(name, &survey, Some(&change.new), at));
+        let entry = PendingLine::begin(|| difference(name, &survey, Some(&change.new), at));
         if journaled(entry, write(catalog, &survey.routed[0], &change).await)?.is_again() {
             return Ok(Attempt::Again);
         }
@@ -167,8 +167,10 @@ impl PendingChange {
         let always_raises = matches!(edit, Edit::Raise(_) | Edit::Advance(_));
         let (event, mut new) = match edit {
             Edit::Nothing => return None,
-            Edit::Write(new) | Edit::WriteByAdmin(new) | Edit::Raise(new) => (Event::Define, new),
-            Edit::Advance(new) => (Event::Advance(new.floor), new),
+            Edit::Write(new) | Edit::WriteByAdmin(new) | Edit::Raise(new) => {
+                (StageEvent::Define, new)
+            }
+            Edit::Advance(new) => (StageEvent::Advance(new.floor), new),
         };
         new.version += 1;
         let old_floor =
@@ -202,7 +204,7 @@ impl PendingChange {
         let StoreAnswer { loaded, corrected, .. } = answer;
         let mut stored = corrected.clone()?;
         if self.creates && stored.stage().is_claim() {
-            stored.try_apply(Event::Unclaim, store.name())?;
+            stored.try_apply(StageEvent::Unclaim, store.name())?;
         }
         let header = self.headers.iter().find(|(index, _)| *index == answer.index).map(|it| &it.1);
         // A new tag's floor allows for the losses that there were when it was chosen. A row of Leaf's has
@@ -211,7 +213,7 @@ impl PendingChange {
             && *stored.stage() == Stage::Absent
             && loaded.record.marks.is_empty()
             && let Some(header) = header
-            && (self.is_by_admin || !header.losses.await_skip_for(&loaded.tag))
+            && (self.is_by_admin || !header.losses.awaits_skip_for(&loaded.tag))
         {
             stored.owe_nothing(header);
         }
@@ -219,7 +221,7 @@ impl PendingChange {
         stored.try_apply(self.event.clone(), store.name())?;
         check_segment(&stored.definition.resolve(false)?, loaded, store)?;
         stored.catch_up(loaded)?;
-        if let (Event::Advance(_), Some(header)) = (&self.event, header) {
+        if let (StageEvent::Advance(_), Some(header)) = (&self.event, header) {
             stored.take_losses(loaded, &loaded.header().losses, header.losses.latest_ms())?;
         }
         Ok(stored)
@@ -228,7 +230,7 @@ impl PendingChange {
 
 /// Ends a journal entry by the outcome of the write that decides. After a transient failure, the
 /// write may still have happened.
-pub fn journaled(entry: Entry, written: Result<Attempt, Error>) -> Result<Attempt, Error> {
+pub fn journaled(entry: PendingLine, written: Result<Attempt, Error>) -> Result<Attempt, Error> {
     if !written.as_ref().is_err_and(Error::is_transient) {
         entry.end(written == Ok(Attempt::Done(())));
     }
@@ -261,7 +263,7 @@ async fn write(
     answer: &StoreAnswer,
     change: &PendingChange,
 ) -> Result<Attempt, Error> {
-    let asked = catalog.next_reading();
+    let asked = catalog.next_read_number();
     let stored = change.applied(answer, catalog.routes.store(answer.index))?;
     if answer.stored != stored
         && define(catalog, answer.index, &answer.loaded, &stored).await?.is_again()

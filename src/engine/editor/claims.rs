@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::catalog::{Catalog, busy, claimants, log_error};
-use crate::engine::definition::{Definition, Event, Stage, StoredTag};
+use crate::engine::definition::{Definition, Stage, StageEvent, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::records::{Attempt, define, retry};
 use crate::engine::store::Store;
@@ -35,8 +35,8 @@ pub async fn claim(catalog: &Catalog, survey: &Survey, tag: &Definition) -> Resu
             purges: tag.purges,
             ..Definition::default()
         };
-        if claim.apply(Event::Claim(by)) {
-            let asked = catalog.next_reading();
+        if claim.apply(StageEvent::Claim(by)) {
+            let asked = catalog.next_read_number();
             if define(catalog, *index, loaded, &claim).await?.is_again() {
                 return Ok(Attempt::Again);
             }

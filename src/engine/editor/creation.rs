@@ -91,7 +91,7 @@ pub fn new_definition(
         let is_routed = survey.routed.iter().any(|answer| answer.index == *index);
         let creation = if start.is_by_admin {
             Creation::ByAdmin
-        } else if is_routed && losses.await_skip_for(&loaded.tag) {
+        } else if is_routed && losses.awaits_skip_for(&loaded.tag) {
             Creation::InDoubt
         } else {
             Creation::Ordinary

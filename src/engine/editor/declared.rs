@@ -8,7 +8,7 @@ use super::creation::{Cause, Start, new_definition};
 use super::limits::{check_workers, issued_above_max};
 use super::survey::Survey;
 use crate::engine::catalog::{Catalog, DeclaredTags};
-use crate::engine::definition::{ChangeContext, Definition, GivenSettings, Keys};
+use crate::engine::definition::{ChangeContext, Definition, GivenSettings, TokenKeys};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::journal::Author;
 use crate::engine::store;
@@ -61,7 +61,7 @@ fn check_declaration(
     catalog: &Catalog,
     name: &str,
     declaration: &GivenSettings,
-    keys: &Keys,
+    keys: &TokenKeys,
 ) -> Result<(), Error> {
     let at = catalog.change_context(name, keys);
     let known = catalog.tags.get(name.as_bytes()).map(|tag| tag.state().definition());

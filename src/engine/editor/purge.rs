@@ -12,9 +12,9 @@ use super::change::journaled;
 use super::difference::difference;
 use super::survey::{StoreAnswer, Survey, ask_all_stores};
 use crate::engine::catalog::{Catalog, busy, store_error};
-use crate::engine::definition::{Event, PURGED_MARK, Stage};
+use crate::engine::definition::{PURGED_MARK, Stage, StageEvent};
 use crate::engine::error::{Error, Unpurgeable};
-use crate::engine::journal::Entry;
+use crate::engine::journal::PendingLine;
 use crate::engine::records::{Attempt, define, retry};
 use crate::engine::store::Slot;
 
@@ -102,13 +102,13 @@ async fn forget(catalog: &Catalog, name: &str, survey: &Survey) -> Result<Attemp
     let declared = catalog.declared.load_full();
     let answers = survey.routed.iter().chain(survey.others.iter().filter(is_our_claim));
     for (number, answer) in answers.enumerate() {
-        let asked = catalog.next_reading();
+        let asked = catalog.next_read_number();
         let mut stored = answer.stored.clone();
-        stored.try_apply(Event::Purge, catalog.routes.store(answer.index).name())?;
+        stored.try_apply(StageEvent::Purge, catalog.routes.store(answer.index).name())?;
         stored.definition.purges = purges.max(survey.purges());
         let line = || difference(name, survey, None, catalog.change_context(name, &declared.keys));
         // The first store decides, so only its write is journaled.
-        let entry = Entry::begin(|| if number == 0 { line() } else { None });
+        let entry = PendingLine::begin(|| if number == 0 { line() } else { None });
         let written = define(catalog, answer.index, &answer.loaded, &stored).await;
         if journaled(entry, written)?.is_again() {
             return Ok(Attempt::Again);

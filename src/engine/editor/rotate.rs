@@ -68,7 +68,7 @@ pub async fn confirm_keys(editor: &Editor, tag: &Tag) -> Result<(), Error> {
 async fn read_keys(editor: &Editor, tag: &Tag, index: usize) -> Result<(), Error> {
     let catalog = &*editor.catalog;
     let store = catalog.routes.store(index);
-    let asked = catalog.next_reading();
+    let asked = catalog.next_read_number();
     let loaded = store.load(&tag.name).await.map_err(|error| store_error(store, &error))?;
     let stored = StoredTag::of(&loaded.record)?;
     catalog.learn(&tag.name, index, asked, &stored)?;

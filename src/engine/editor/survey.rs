@@ -258,7 +258,7 @@ async fn ask_once(catalog: &Catalog, name: &str) -> Result<Survey, Error> {
         histories.extend_from_slice(tag.supply.lock().histories());
     }
     let mut tag = tag_before.clone();
-    let asked = catalog.next_reading();
+    let asked = catalog.next_read_number();
     let readings = join_all(routes.stores().map(|store| store.load(name))).await;
     for (index, reading) in readings.into_iter().enumerate() {
         let routed = route.contains(index);

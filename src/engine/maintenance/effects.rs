@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::outcome::{Effects, NewTags};
 use super::steps::{for_each_of, stored_or_adopted};
-use crate::engine::definition::{Creation, Definition, Event, StoredTag, TagKind, Taker};
+use crate::engine::definition::{Creation, Definition, StageEvent, StoredTag, TagKind, Taker};
 use crate::engine::error::Doubt;
 use crate::engine::records::TAGS_AT_ONCE;
 use crate::engine::store::{LoadedTag, Losses, Marks, Slot, Store};
@@ -31,7 +31,7 @@ pub struct Effect {
 impl LossChange {
     /// The change that changes nothing.
     pub fn none(store: &Store) -> Self {
-        let losses = store.header_says(|header| header.losses.clone());
+        let losses = store.with_header(|header| header.losses.clone());
         Self { before: losses.clone(), after: losses }
     }
 
@@ -54,7 +54,7 @@ impl LossChange {
         // A family's halt names its furthest member, and a skip moves that one too.
         let reached =
             if kind == TagKind::Family && is_further { u64::MAX } else { tag.position(mark) };
-        let is_resumed = is_moved && tag.stage().after(Event::Skip(reached), false).is_some();
+        let is_resumed = is_moved && tag.stage().after(StageEvent::Skip(reached), false).is_some();
         let is_dropped = tag.definition.dropped;
         Ok(Some(Effect { is_dropped, kind, was_unused, is_moved, is_resumed, doubt }))
     }

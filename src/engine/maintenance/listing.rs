@@ -10,7 +10,7 @@ use super::opening::open_to_list;
 use super::outcome::StoreSummary;
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
-use crate::engine::definition::{Definition, Event, GivenSettings, Stage, StoredTag, TagKind};
+use crate::engine::definition::{Definition, GivenSettings, Stage, StageEvent, StoredTag, TagKind};
 use crate::engine::error::Error;
 use crate::engine::store::{LoadedTag, Losses, PAGE, Slot, Store, StoreSettings};
 
@@ -142,7 +142,7 @@ fn read(store: &Store, loaded: &LoadedTag) -> Result<ListedTag, Error> {
     let is_leafs = *stored.stage() == Stage::Absent;
     if is_leafs {
         stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
-        stored.try_apply(Event::Define, store.name())?;
+        stored.try_apply(StageEvent::Define, store.name())?;
     }
     let doubt = stored.catch_up(loaded)?;
     let stage = stored.stage();

@@ -61,7 +61,7 @@ pub fn above(families: &BTreeSet<String>, name: &str) -> Vec<SmolStr> {
 /// Refuses a row of Leaf's that has the name of a member. Giving it a definition would start that
 /// member again.
 pub async fn check_bare_rows(store: &Store) -> Result<()> {
-    if store.header_says(Header::never_had_families) {
+    if store.with_header(Header::never_had_families) {
         return Ok(());
     }
     let rows = store.bare_tags().await?;

@@ -14,7 +14,7 @@ use super::skip::{SkipPlan, WithoutDoubt, open_loss};
 use super::steps::{for_each, retry, write};
 use crate::common::pattern::Pattern;
 use crate::engine::clock::Clock;
-use crate::engine::definition::{Event, Halt, Stage, StoredTag};
+use crate::engine::definition::{Halt, Stage, StageEvent, StoredTag};
 use crate::engine::error::{HaltCause, LossCause};
 use crate::engine::records::Attempt;
 use crate::engine::store::sled::Salvage;
@@ -74,7 +74,7 @@ pub async fn release_claims(store: Store, lost: &str, dry_run: bool) -> Result<(
         let loaded = store.load(name).await?;
         let old = StoredTag::of(&loaded.record)?;
         let mut new = old.clone();
-        let released = new.apply(Event::Lose(lost.into()));
+        let released = new.apply(StageEvent::Lose(lost.into()));
         if dry_run {
             return Ok(Attempt::Done(released));
         }
@@ -174,7 +174,7 @@ fn rebuild(mut salvage: Salvage, skip: Option<AskedSkip>, now_ms: u64) -> Result
         for record in salvage.contents.records.values_mut() {
             let mut stored = StoredTag::of(record)?;
             let halt = Halt { below: stored.definition.floor, cause: HaltCause::MayHaveMoved };
-            if stored.apply(Event::Halt(halt)) {
+            if stored.apply(StageEvent::Halt(halt)) {
                 record.definition = Some(stored.encode());
             }
         }

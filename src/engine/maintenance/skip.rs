@@ -11,7 +11,7 @@ use super::names::{StoreNames, check_bare_rows};
 use super::outcome::Effects;
 use super::steps::{adopted, for_each_of, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
-use crate::engine::definition::{Event, Stage, TagKind};
+use crate::engine::definition::{Stage, StageEvent, TagKind};
 use crate::engine::error::{Error, LossCause};
 use crate::engine::records::{Attempt, TAGS_AT_ONCE};
 use crate::engine::store::{Bound, Concerns, Header, Loss, Losses, Marks, Skip, Slot, Store};
@@ -51,7 +51,7 @@ impl SkipPlan {
             bail!(Error::PatternInFamily { family: family.clone() });
         }
 
-        let id = store.header_says(|header| header.id.clone());
+        let id = store.with_header(|header| header.id.clone());
         let mut change = LossChange::none(store);
         let open_ms = change.before.first_doubt().map(|loss| loss.noticed_ms);
         if skip.is_general() && open_ms.is_none() && without_doubt == WithoutDoubt::OpensLoss {
@@ -134,7 +134,7 @@ impl SkipPlan {
                 TagKind::Family => u64::MAX,
                 _ => new.position(loaded.mark(Slot::Segment)),
             };
-            if !new.apply(Event::Skip(reached)) {
+            if !new.apply(StageEvent::Skip(reached)) {
                 return Ok(Attempt::Done(()));
             }
             new.definition.version += 1;

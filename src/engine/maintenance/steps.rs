@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::engine::definition::{Definition, Event, Stage, StoredTag};
+use crate::engine::definition::{Definition, Stage, StageEvent, StoredTag};
 use crate::engine::records::{self, Attempt, raise_mark, write_tag};
 use crate::engine::store::{LoadedTag, Marks, Slot, Store};
 
@@ -62,7 +62,7 @@ pub fn adopted(old: &StoredTag, loaded: &LoadedTag) -> Result<StoredTag> {
     let mut stored = StoredTag::default();
     stored.definition = Definition::adopted(loaded.mark(Slot::Segment).unwrap_or(0))?;
     stored.definition.purges = old.definition.purges;
-    assert!(stored.apply(Event::Define));
+    assert!(stored.apply(StageEvent::Define));
     Ok(stored)
 }
 

@@ -18,9 +18,9 @@ pub async fn init(stores: Vec<StoreSettings>, clock: Arc<dyn Clock>) -> Result<V
     let mut outcomes = Vec::new();
     for settings in stores {
         // A directory's doubt would fail this before the probe.
-        let settings = StoreSettings { create_despite_doubt: !settings.is_shared(), ..settings };
+        let settings = StoreSettings { create_anyway: !settings.is_shared(), ..settings };
         let before = existing(settings.clone(), &clock)?.probe().await;
-        let settings = StoreSettings { create: true, create_despite_doubt: true, ..settings };
+        let settings = StoreSettings { create: true, create_anyway: true, ..settings };
         let store = Store::new(settings, clock.clone())?.with_access(Access::Maintain);
         let (store, header) = open(store).await?;
         outcomes.push(Initialized {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::header::{OldHeader, SkipTotals};
 use crate::engine::definition::{
-    Definition, Event, Halt, Stage, StoreId, Taker, UNKNOWN_STORE, largest_usable_skip,
+    Definition, Halt, Stage, StageEvent, StoreId, Taker, UNKNOWN_STORE, largest_usable_skip,
 };
 use crate::engine::error::{Error, HaltCause};
 use crate::engine::store::LoadedTag;
@@ -106,7 +106,7 @@ impl OldTag {
         definition.unused = false;
         if floor > position && settings.calendar.is_none() && !taker.has_ids_from(floor) {
             let halt = Halt { below: position, cause: HaltCause::Rewound };
-            return stage.after(Event::Halt(halt), definition.dropped);
+            return stage.after(StageEvent::Halt(halt), definition.dropped);
         } else if floor > position {
             definition.skip_to(floor, &settings);
         }

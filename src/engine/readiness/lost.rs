@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use smol_str::SmolStr;
 
 use crate::engine::catalog::{Catalog, store_error};
-use crate::engine::definition::{Event, Halt, StoredTag, TagSettings, Taker};
+use crate::engine::definition::{Halt, StageEvent, StoredTag, TagSettings, Taker};
 use crate::engine::error::{Doubt, Error, HaltCause};
 use crate::engine::records::{Attempt, await_names, define, raise_mark};
 use crate::engine::store::{CounterAdd, Found, LoadedTag, LostCommits, Rise, Store};
@@ -113,7 +113,7 @@ impl LostTag<'_> {
         let below = end.max(settings.floor_past_windows(loaded.now_ms, &loaded.record.marks));
         let mut halted = stored.clone();
         let halt = Halt { below, cause: HaltCause::Rewound };
-        halted.try_apply(Event::Halt(halt), self.store().name())?;
+        halted.try_apply(StageEvent::Halt(halt), self.store().name())?;
         tag.drop_reserve();
         // Whether or not this wins, the next read shows what is left to do.
         let _ = define(catalog, index, loaded, &halted).await?;

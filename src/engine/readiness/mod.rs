@@ -13,5 +13,5 @@ mod unused;
 
 pub use lost::Recovery;
 pub use need::Purpose;
-pub use preparer::{Preparer, Reading};
+pub use preparer::{Preparer, TagReading};
 pub use unused::{is_blank, last_of_unused};

@@ -24,7 +24,7 @@ pub struct Preparer<'a> {
 }
 
 /// A tag as it was read. A write that rests on it loses if the store has changed since.
-pub struct Reading {
+pub struct TagReading {
     pub loaded: LoadedTag,
     /// The tag's state on this node, once it had learnt what was read.
     pub state: Arc<TagState>,
@@ -33,7 +33,7 @@ pub struct Reading {
     facts: Facts,
 }
 
-impl Reading {
+impl TagReading {
     /// Whether the tag needed nothing for this purpose.
     pub fn is_ready_for(&self, purpose: Purpose) -> bool {
         need(&self.facts, purpose) == Need::Nothing
@@ -52,12 +52,16 @@ impl Reading {
 
 impl Preparer<'_> {
     /// Returns a new reading that is ready for this purpose, or why there can be none.
-    pub async fn prepare(&self, purpose: Purpose) -> Result<Reading, Error> {
-        self.go_on(self.read().await?, purpose).await
+    pub async fn prepare(&self, purpose: Purpose) -> Result<TagReading, Error> {
+        self.prepare_from(self.read().await?, purpose).await
     }
 
     /// Like [`Preparer::prepare`], from a reading that the caller has.
-    pub async fn go_on(&self, mut reading: Reading, purpose: Purpose) -> Result<Reading, Error> {
+    pub async fn prepare_from(
+        &self,
+        mut reading: TagReading,
+        purpose: Purpose,
+    ) -> Result<TagReading, Error> {
         let Self { editor, tag, index } = *self;
         // Whether a step has won its swap doesn't matter here: the next reading shows it.
         for _ in 0..ATTEMPTS {
@@ -89,7 +93,7 @@ impl Preparer<'_> {
     /// Reserves on a reading that is ready for that. Returns `None` if the tag must be read again.
     pub async fn reserve(
         &self,
-        reading: &Reading,
+        reading: &TagReading,
         slot: Slot,
         range: Range<u64>,
     ) -> Result<Option<Reservation>, Error> {
@@ -100,7 +104,7 @@ impl Preparer<'_> {
         if !reading.facts.is_first_segment() {
             return store.reserve(&reading.loaded, slot, range).await.map_err(failed);
         }
-        let asked = catalog.next_reading();
+        let asked = catalog.next_read_number();
         let mut used = reading.corrected.clone();
         used.note_use();
         used.note_first_mark();
@@ -132,7 +136,7 @@ impl Preparer<'_> {
         // Another failover can lose the definition again.
         let receipt = store.roster().receipt_for_now();
         if store.is_current(&reading.loaded) {
-            self.tag.supply.lock().history(self.index).seen = Some(receipt);
+            self.tag.supply.lock().history_mut(self.index).seen = Some(receipt);
         }
         self.lost(&reading.loaded, &reading.corrected).recover().await
     }
@@ -146,18 +150,18 @@ impl Preparer<'_> {
     }
 
     /// Reads the tag, lets this node learn from it, and drops a reserve that it shows to be unsafe.
-    async fn read(&self) -> Result<Reading, Error> {
+    async fn read(&self) -> Result<TagReading, Error> {
         let Self { editor, tag, index } = *self;
         let catalog = &editor.catalog;
         let store = self.store();
         // Taken before the read, so that only a store that went backwards can be behind it.
-        let history = *tag.supply.lock().history(index);
-        let asked = catalog.next_reading();
+        let history = tag.supply.lock().history(index);
+        let asked = catalog.next_read_number();
         let loaded = store.load(&tag.name).await.map_err(|error| store_error(store, &error))?;
         drop_unsafe_reserve(&catalog.routes, tag);
         let stored = StoredTag::of(&loaded.record)?;
         catalog.learn(&tag.name, index, asked, &stored)?;
-        tag.supply.lock().history(index).note_position(&stored, &loaded);
+        tag.supply.lock().history_mut(index).note_position(&stored, &loaded);
         let known = KnownTag::of(tag);
         check_segment(&known.state.settings, &loaded, store)?;
         let corrected = known.correction(&stored, &loaded, history, store)?;
@@ -184,12 +188,12 @@ impl Preparer<'_> {
             },
             is_shared: loaded.shared,
         };
-        Ok(Reading { loaded, state, corrected, facts })
+        Ok(TagReading { loaded, state, corrected, facts })
     }
 
     /// Tries once to write what the store should hold.
-    async fn correct(&self, reading: &Reading) -> Result<(), Error> {
-        let Reading { loaded, corrected, .. } = reading;
+    async fn correct(&self, reading: &TagReading) -> Result<(), Error> {
+        let TagReading { loaded, corrected, .. } = reading;
         define(&self.editor.catalog, self.index, loaded, corrected).await.map(drop)
     }
 }

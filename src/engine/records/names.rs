@@ -102,7 +102,7 @@ pub async fn await_names(catalog: &Catalog, index: usize) -> Result<(), Error> {
     let store = catalog.routes.store(index);
     let polls = &catalog.polls[index];
     let is_known = || match store.fault() {
-        None => Ok(store.header_says(|header| polls.knows_names(header))),
+        None => Ok(store.with_header(|header| polls.knows_names(header))),
         Some(fault) => Err(store_error(store, &fault)),
     };
     let wait = async {

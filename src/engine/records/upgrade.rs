@@ -20,8 +20,8 @@ pub const TAGS_AT_ONCE: usize = 1024;
 /// Upgrades a store that has been opened, unless that is done. Older nodes can't use it afterwards, so a
 /// shared store that they may be using is refused, unless `stops_old_nodes`.
 pub async fn upgrade(store: &Store, stops_old_nodes: bool) -> Result<()> {
-    let Some(old) = store.header_says(|header| header.upgrading.clone()) else { return Ok(()) };
-    if store.header_says(Header::has_old_format) {
+    let Some(old) = store.with_header(|header| header.upgrading.clone()) else { return Ok(()) };
+    if store.with_header(Header::has_old_format) {
         if !stops_old_nodes {
             check_no_old_nodes(store).await?;
         }

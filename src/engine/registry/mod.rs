@@ -167,7 +167,7 @@ impl Registry {
     /// Whether a roll call waits for this node, or may be about to in a store that it can't reach.
     pub fn owes_answer(&self) -> bool {
         self.catalog.routes.stores().any(|store| {
-            let can_fail_over = store.header_says(|header| header.primary.is_some());
+            let can_fail_over = store.with_header(|header| header.primary.is_some());
             store.roster().is_awaited() || (can_fail_over && !store.is_up())
         })
     }

@@ -5,7 +5,7 @@ use tracing::warn;
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::{Catalog, busy, store_error};
 use crate::engine::error::Error;
-use crate::engine::journal::{Author, Entry, Line};
+use crate::engine::journal::{Author, Line, PendingLine};
 use crate::engine::maintenance::{SkipPlan, WithoutDoubt};
 use crate::engine::store::{self, Store};
 
@@ -31,7 +31,7 @@ pub async fn skip(
     let mut plans = Vec::new();
     for store in catalog.routes.stores() {
         let probed = store.probe().await;
-        if store.header_says(|header| header.losses.can_leave_doubt()) {
+        if store.with_header(|header| header.losses.can_leave_doubt()) {
             probed.map_err(|error| store_error(store, &error))?;
             let plan = SkipPlan::new(store, tags, ids, WithoutDoubt::DoesNothing).await;
             plans.push((store, plan.map_err(|error| request_error(store, error))?));
@@ -41,7 +41,7 @@ pub async fn skip(
     let mut skipped = Skipped::default();
     for (store, plan) in plans {
         if !dry_run && !plan.is_empty() {
-            let entry = Entry::begin(|| Some(journal_line(store, tags, ids)));
+            let entry = PendingLine::begin(|| Some(journal_line(store, tags, ids)));
             let is_written =
                 plan.write(store).await.map_err(|error| request_error(store, error))?;
             entry.end(is_written);

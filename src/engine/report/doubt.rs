@@ -14,11 +14,11 @@ use crate::engine::tag::{Tag, TagState};
 pub fn doubt_of(catalog: &Catalog, tag: &Tag, state: &TagState) -> Option<Error> {
     tag.route().iter().find_map(|index| {
         let store = catalog.routes.store(index);
-        if !store.header_says(|header| header.losses.can_leave_doubt()) {
+        if !store.with_header(|header| header.losses.can_leave_doubt()) {
             return None;
         }
-        let history = tag.supply.lock().known_of(index);
-        let doubt = store.header_says(|header: &Header| {
+        let history = tag.supply.lock().history(index);
+        let doubt = store.with_header(|header: &Header| {
             let taker = Taker {
                 name: &tag.name,
                 settings: &state.settings,

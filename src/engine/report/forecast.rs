@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::common::meter::Reading;
+use crate::common::meter::RateReading;
 use crate::engine::tag::Tag;
 
 /// A trend that is this old forecasts however far. A younger one reaches only so many times its own length ahead,
@@ -29,9 +29,9 @@ pub enum Forecast {
 impl Forecast {
     /// The forecast for a counter that has `left` IDs to go, and whose last minute on this node was `recent`. `now` is
     /// on the monotonic clock.
-    pub(super) fn of_counter(tag: &Tag, left: u64, recent: Reading, now: Duration) -> Self {
+    pub(super) fn of_counter(tag: &Tag, left: u64, recent: RateReading, now: Duration) -> Self {
         let trend = match tag.activity() {
-            None => Reading { seconds: now.as_secs_f64(), ..Reading::default() },
+            None => RateReading { seconds: now.as_secs_f64(), ..RateReading::default() },
             Some(activity) => activity.trend.as_ref().map(|it| it.read(now)).unwrap_or_default(),
         };
         let is_mature = trend.seconds >= MATURE_SECONDS;
@@ -46,7 +46,7 @@ impl Forecast {
     }
 
     /// The forecast for a counter that has no trend: a member, or one whose period ends in so many seconds.
-    pub(super) fn of_last_minute(left: u64, recent: Reading, restarts_in: Option<f64>) -> Self {
+    pub(super) fn of_last_minute(left: u64, recent: RateReading, restarts_in: Option<f64>) -> Self {
         let reach = RECENT_REACH_SECONDS.min(restarts_in.unwrap_or(f64::MAX));
         life(left, recent).filter(|life| *life < reach).map_or(Self::None, Self::Known)
     }
@@ -67,6 +67,6 @@ impl Forecast {
 }
 
 /// How long the IDs last at the reading's steady rate, if it has one.
-fn life(left: u64, reading: Reading) -> Option<f64> {
+fn life(left: u64, reading: RateReading) -> Option<f64> {
     reading.steady.filter(|steady| *steady > 0.0).map(|steady| left as f64 / steady)
 }

@@ -39,7 +39,7 @@ pub async fn read_marks(catalog: &Catalog, tag: &Tag, worker: Option<u32>) -> Op
 /// The tag as a refill would find it in the store with this index. `None` if that doesn't answer in time.
 async fn read_from(catalog: &Catalog, tag: &Tag, index: usize) -> Option<(LoadedTag, StoredTag)> {
     let store = catalog.routes.store(index);
-    let asked = catalog.next_reading();
+    let asked = catalog.next_read_number();
     let loaded = timeout(STORE_WAIT, store.load(&tag.name)).await.ok()?.ok()?;
     // A definition that can't be read counts as none: the catalog reports that.
     let mut stored = StoredTag::of(&loaded.record).unwrap_or_default();
@@ -47,7 +47,7 @@ async fn read_from(catalog: &Catalog, tag: &Tag, index: usize) -> Option<(Loaded
     if stored.stage().halt().is_some() {
         drop(catalog.learn(&tag.name, index, asked, &stored));
     }
-    tag.supply.lock().history(index).note_position(&stored, &loaded);
+    tag.supply.lock().history_mut(index).note_position(&stored, &loaded);
     // A refill would find it past its losses, and halted if its mark has gone.
     if stored.catch_up(&loaded).is_err() {
         stored = StoredTag::default();
@@ -58,7 +58,7 @@ async fn read_from(catalog: &Catalog, tag: &Tag, index: usize) -> Option<(Loaded
 /// Keeps the segment mark of the store with this index. If traffic has moved it, the tag is in use.
 fn note_mark(tag: &Tag, index: usize, mark: u64, floor: u64, now: Duration) {
     let mut supply = tag.supply.lock();
-    let history = supply.history(index);
+    let history = supply.history_mut(index);
     let before = history.read_mark();
     history.set_read_mark(mark.max(floor));
     drop(supply);

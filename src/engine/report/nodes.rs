@@ -42,11 +42,11 @@ impl NodeState {
 /// Describes the entries of the store's roster, apart from those that are struck off and that nothing waits
 /// for.
 pub fn report_on_nodes(store: &Store, entries: Vec<RosterEntry>) -> Vec<NodeReport> {
-    let losses = store.header_says(|header| header.losses.clone());
+    let losses = store.with_header(|header| header.losses.clone());
     let roster = store.roster();
     let mut nodes = Vec::new();
     for RosterEntry { id, address, version, started_ms, seen_ms } in entries {
-        let state = if losses.wait_for(|absent| absent == id) {
+        let state = if losses.is_waiting_for(|absent| absent == id) {
             NodeState::Absent
         } else if losses.has_struck_off(&id) {
             continue;

@@ -38,7 +38,7 @@ impl CounterPosition {
         let mut marks = RouteMarks::new();
         let supply = tag.supply.lock();
         for index in tag.route().iter() {
-            let history = supply.known_of(index);
+            let history = supply.history(index);
             let reserved_end = history.reserved.map(|reserved| reserved.end);
             marks.push((index, history.read_mark().max(reserved_end)));
         }

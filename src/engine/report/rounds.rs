@@ -46,18 +46,18 @@ enum Concern {
 }
 
 /// For each class, the directory's cursor at which its next turn begins.
-type Cursors = BTreeMap<Class, u64>;
+type RoundCursors = BTreeMap<Class, u64>;
 
 /// Reads the first tags without a pause, so that a node with few tags knows them all before it
 /// serves. It takes no longer than one request may wait for a store.
 pub async fn read_first_marks(catalog: &Catalog) {
-    let due = next_round(catalog, &mut Cursors::new()).await;
+    let due = next_round(catalog, &mut RoundCursors::new()).await;
     join_all(due.iter().take(MOST_AT_START).map(|tag| read_marks(catalog, tag, None))).await;
 }
 
 /// Reads one round after another.
 pub async fn read_marks_regularly(catalog: Arc<Catalog>) {
-    let mut cursors = Cursors::new();
+    let mut cursors = RoundCursors::new();
     loop {
         sleep(BETWEEN_ROUNDS).await;
         let due = next_round(&catalog, &mut cursors).await;
@@ -66,9 +66,9 @@ pub async fn read_marks_regularly(catalog: Arc<Catalog>) {
 }
 
 /// The tags whose turn it is, in the order of their classes.
-async fn next_round(catalog: &Catalog, cursors: &mut Cursors) -> Vec<Arc<Tag>> {
+async fn next_round(catalog: &Catalog, cursors: &mut RoundCursors) -> Vec<Arc<Tag>> {
     let mut due = BTreeMap::<Class, Vec<_>>::new();
-    let mut next = Cursors::new();
+    let mut next = RoundCursors::new();
     for (cursor, tag) in catalog.tags.from(0) {
         consume_budget().await;
         let Some(class) = class_of(catalog, &tag) else { continue };

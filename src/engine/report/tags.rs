@@ -8,7 +8,7 @@ use super::doubt::doubt_of;
 use super::forecast::Forecast;
 use super::position::CounterPosition;
 use super::tag_report::TagReport;
-use crate::common::meter::Reading;
+use crate::common::meter::RateReading;
 use crate::engine::catalog::{Catalog, store_error};
 use crate::engine::definition::{TagKind, is_left_out};
 use crate::engine::error::{Error, ErrorKind};
@@ -93,7 +93,7 @@ fn as_member(family: TagReport, name: SmolStr) -> TagReport {
 /// Whether every store waits for a general skip, and no tag has an answer of its own or IDs in reserve.
 pub fn is_all_in_doubt(catalog: &Catalog) -> bool {
     let waits = |store: &Store| {
-        let doubt = store.header_says(|header| header.losses.doubt(store.now_ms()));
+        let doubt = store.with_header(|header| header.losses.doubt(store.now_ms()));
         doubt.is_some_and(|doubt| !doubt.is_transient)
     };
     let is_stopped = |report: TagReport| report.in_doubt.is_some() && report.reserve_ids == 0;
@@ -107,7 +107,7 @@ fn report_at(
     tag: &Tag,
     state: &TagState,
     position: Option<CounterPosition>,
-    of_member: Option<Reading>,
+    of_member: Option<RateReading>,
 ) -> TagReport {
     let counts = tag.counts();
     let now = catalog.clock.monotonic();
@@ -192,7 +192,7 @@ fn add_position(
     report.period_ends_ms = state.settings.calendar.as_ref().and_then(|it| it.end_ms(report.max));
     report.unskipped = tag.route().iter().any(|index| {
         let store = catalog.routes.store(index);
-        let is_left_out = store.header_says(|header| {
+        let is_left_out = store.with_header(|header| {
             is_left_out(&state.settings, position.reached, header.stripe, header.failover_skip)
         });
         is_left_out && !store.settings().trust_failover

@@ -20,7 +20,7 @@ use super::{
     ATTEMPTS, Access, Backend, Error, Found, Header, NamesVersion, Receipt, Result, Slot,
     StoreSettings, factory, names_lock,
 };
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::clock::Clock;
 use crate::engine::stripe::Stripe;
 
@@ -38,7 +38,7 @@ pub struct Store {
     roster: RosterState,
     usage: StoreUsage,
     /// How many calls of [`Store::changes`] have failed in a row.
-    failed_listings: Counter,
+    failed_listings: Statistic,
 }
 
 /// Proof that this process alone holds a range of IDs or of time, and that the store has committed
@@ -84,7 +84,7 @@ impl Store {
             batches,
             roster: RosterState::default(),
             usage: StoreUsage::default(),
-            failed_listings: Counter::default(),
+            failed_listings: Statistic::default(),
         })
     }
 
@@ -114,7 +114,7 @@ impl Store {
 
     /// Applies `read` to the header as it was last read, without copying it. Until the store has been
     /// reached, this returns the default, such as `false` or `None`.
-    pub fn header_says<T: Default>(&self, read: impl FnOnce(&Header) -> T) -> T {
+    pub fn with_header<T: Default>(&self, read: impl FnOnce(&Header) -> T) -> T {
         self.link.last_seen().as_ref().map(|opened| read(&opened.header)).unwrap_or_default()
     }
 

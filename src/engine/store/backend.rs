@@ -93,7 +93,7 @@ pub struct Head {
     /// of every later one.
     pub revision: u64,
     /// Why a store that is empty may not be new: the real one could be somewhere else.
-    pub doubt: Option<Error>,
+    pub may_not_be_new: Option<Error>,
     /// Names the server that holds the commits, and changes when a replica takes its place. `None`
     /// where a failover can lose nothing, or the server doesn't say.
     pub server: Option<String>,

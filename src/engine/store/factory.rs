@@ -11,7 +11,7 @@ pub(super) fn backend(settings: &StoreSettings) -> Result<Box<dyn Backend>> {
             Ok(Box::new(sled::Sled::start_on_copy(path.clone())?))
         }
         Location::Directory(path) => {
-            if !settings.create_despite_doubt {
+            if !settings.create_anyway {
                 sled::check_none_is_nested(path)?;
             }
             Ok(Box::new(sled::Sled::start(path.clone(), settings.may_create(), settings.cache)?))

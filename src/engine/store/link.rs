@@ -20,7 +20,7 @@ use super::opening::{Opened, Opener};
 use super::random::random_id;
 use super::roster::receipts::{ReceiptReading, ReceiptVerdict, Receipts};
 use super::{ATTEMPTS, Access, Backend, Error, Header, Loss, Result, StoreSettings};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::clock::Clock;
 use crate::engine::journal::JOURNAL;
 
@@ -37,7 +37,7 @@ pub(super) struct Link {
     pub clock: Arc<dyn Clock>,
     pub receipts: Receipts,
     pub latency_seconds: Histogram,
-    pub failures: Counter,
+    pub failures: Statistic,
     /// Whether this process has written a tag since it last renewed the stamp.
     pub has_written: AtomicBool,
     /// What the last successful check of the header found.
@@ -69,7 +69,7 @@ impl Link {
             clock,
             receipts: Receipts::new(&random_id()?),
             latency_seconds: Histogram::new(exponential_buckets(0.000_125, 4.0, 9)),
-            failures: Counter::default(),
+            failures: Statistic::default(),
             has_written: AtomicBool::new(false),
             opened: ArcSwapOption::empty(),
             accepting: Mutex::default(),

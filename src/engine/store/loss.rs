@@ -14,7 +14,8 @@ const ROLL_CALL_MS: u64 = 10_000;
 pub struct Loss {
     pub cause: LossCause,
     /// The server that was promoted, or else the id of the store.
-    pub place: String,
+    #[serde(rename = "place")]
+    pub origin: String,
     /// It rises along the list, so a tag records how far it has got by one such time.
     pub noticed_ms: u64,
     /// When a copy had last been written, if its stamp said so. A promotion has this only if that was so
@@ -88,10 +89,10 @@ impl Skip {
 
 impl Loss {
     /// One event that concerns all names.
-    pub fn new(cause: LossCause, place: &str, noticed_ms: u64, bound: Bound) -> Self {
+    pub fn new(cause: LossCause, origin: &str, noticed_ms: u64, bound: Bound) -> Self {
         Self {
             cause,
-            place: place.into(),
+            origin: origin.into(),
             noticed_ms,
             written_ms: None,
             is_late: false,
@@ -196,7 +197,7 @@ impl Loss {
 
     fn has_same_terms(&self, other: &Self) -> bool {
         (self.cause, self.concerns, self.standing) == (other.cause, other.concerns, other.standing)
-            && (self.cause == LossCause::Promotion || self.place == other.place)
+            && (self.cause == LossCause::Promotion || self.origin == other.origin)
     }
 
     /// Whether the two could be folded into one.
@@ -212,7 +213,7 @@ impl Loss {
             return false;
         }
         if self.noticed_ms == other.noticed_ms {
-            return self.place == other.place;
+            return self.origin == other.origin;
         }
         if other.is_unanswered_copy() && self.roll_call.is_none() {
             return true;

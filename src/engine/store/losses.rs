@@ -89,7 +89,7 @@ impl Losses {
     }
 
     /// Whether some loss has no skip for this name yet.
-    pub fn await_skip_for(&self, name: &str) -> bool {
+    pub fn awaits_skip_for(&self, name: &str) -> bool {
         self.0.iter().any(|loss| loss.awaits_skip_for(name))
     }
 
@@ -169,7 +169,7 @@ impl Losses {
     }
 
     /// Whether an open loss waits for an id that `is_meant` picks.
-    pub fn wait_for(&self, is_meant: impl Fn(&str) -> bool) -> bool {
+    pub fn is_waiting_for(&self, is_meant: impl Fn(&str) -> bool) -> bool {
         let open = self.0.iter().filter(|loss| loss.is_open());
         open.flat_map(Loss::absent).any(|absent| is_meant(&absent.id))
     }

@@ -180,10 +180,10 @@ impl Opener<'_> {
 
     /// Writes the first header. Returns `false` if another node came first.
     async fn create(&self, head: Head) -> Result<bool> {
-        if let Some(doubt) = head.doubt
-            && !self.settings.create_despite_doubt
+        if let Some(cause) = head.may_not_be_new
+            && !self.settings.create_anyway
         {
-            return Err(doubt);
+            return Err(cause);
         }
         if !self.settings.may_create() {
             return Err(self.explain(empty()));

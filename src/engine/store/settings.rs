@@ -36,7 +36,7 @@ pub struct StoreSettings {
     pub create: bool,
     /// Whether an empty store may be initialised even though the real one could be elsewhere, such
     /// as on a host that doesn't answer. Only `nextid init` sets this.
-    pub create_despite_doubt: bool,
+    pub create_anyway: bool,
     /// Whether the store must stay exactly as it is. A sled store is then read from a copy, and a
     /// shared one may be read from a host that takes no writes.
     pub only_reads: bool,
@@ -65,7 +65,7 @@ impl StoreSettings {
             origin: "the caller",
             address: format!("process {} on {}", std::process::id(), host_name()),
             create: true,
-            create_despite_doubt: false,
+            create_anyway: false,
             only_reads: false,
             id: None,
             stripe: None,

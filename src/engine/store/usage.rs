@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::backend::{Backend, Quota};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 
 /// The store as it was last measured, and the members that this process has made since. Those of other nodes show
 /// only in the next measurement.
 #[derive(Default)]
 pub struct StoreUsage {
     /// The members that this process has made in all.
-    pub(super) made: Counter,
+    pub(super) made: Statistic,
     measured: Mutex<Option<Measured>>,
 }
 

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio::task::coop::consume_budget;
 use tracing::warn;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::catalog::Catalog;
 use crate::engine::definition::{Stage, StoredTag};
 use crate::engine::records::write_tag;
@@ -28,7 +28,7 @@ pub async fn give_all_back(catalog: &Catalog) -> bool {
         }
         consume_budget().await;
     }
-    let failures = &Counter::default();
+    let failures = &Statistic::default();
     let each = |tag: Arc<Tag>| async move {
         if let Err(error) = give_back(catalog, &tag).await {
             warn!(tag = &*tag.name, "the IDs in reserve become a gap: {error}");

@@ -10,7 +10,7 @@ use crate::engine::catalog::{busy, check_clock, drop_unsafe_reserve, note_recove
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
 use crate::engine::generator::{Demand, StoreMarks};
-use crate::engine::readiness::{Preparer, Purpose, Reading};
+use crate::engine::readiness::{Preparer, Purpose, TagReading};
 use crate::engine::store::{ATTEMPTS, Reservation, Slot};
 use crate::engine::tag::{Reserved, Tag};
 
@@ -147,7 +147,7 @@ impl Refill {
             // The plan comes first, so that a draw which is refused leaves the tag unused.
             let Some((slot, range)) = self.plan(&reading, index, demand)? else { return Ok(false) };
             if !reading.is_ready_for(Purpose::Reserve) {
-                reading = preparer.go_on(reading, Purpose::Reserve).await?;
+                reading = preparer.prepare_from(reading, Purpose::Reserve).await?;
                 continue;
             }
             match self.reserve(&preparer, &reading, slot, range).await? {
@@ -163,19 +163,19 @@ impl Refill {
     async fn reserve(
         &self,
         preparer: &Preparer<'_>,
-        reading: &Reading,
+        reading: &TagReading,
         slot: Slot,
         range: Range<u64>,
     ) -> Result<Option<Reservation>, Error> {
         let index = preparer.index;
         let store = self.editor.catalog.routes.store(index);
-        let was_locked = self.tag.supply.lock().known_of(index).locked;
+        let was_locked = self.tag.supply.lock().history(index).locked;
         if was_locked {
             let unlocked = store.check_unlocked(&self.tag.name, slot).await;
             unlocked.map_err(|error| store_error(store, &error))?;
         }
         let reserved = preparer.reserve(reading, slot, range).await;
-        self.tag.supply.lock().history(index).locked =
+        self.tag.supply.lock().history_mut(index).locked =
             matches!(reserved, Err(Error::RowLocked { .. }));
         reserved
     }
@@ -183,7 +183,7 @@ impl Refill {
     /// Which mark to move, and over what range. `None` if nothing is to be reserved after all.
     fn plan(
         &self,
-        reading: &Reading,
+        reading: &TagReading,
         index: usize,
         demand: Demand,
     ) -> Result<Option<(Slot, Range<u64>)>, Error> {
@@ -204,15 +204,15 @@ impl Refill {
     }
 
     /// Hands a reservation to the generator. Returns whether more is due.
-    fn publish(&self, reservation: Reservation, reading: &Reading, index: usize) -> bool {
+    fn publish(&self, reservation: Reservation, reading: &TagReading, index: usize) -> bool {
         let end = reservation.range().end;
         let reserved = Reserved { slot: reservation.slot(), end, receipt: reservation.receipt };
-        self.tag.supply.lock().history(index).reserved = Some(reserved);
+        self.tag.supply.lock().history_mut(index).reserved = Some(reserved);
         let state = self.tag.state();
         let generator = self.tag.generator.with(&state.settings);
         state.note_reserved_below(generator.floor_at(end));
         let is_more_due = generator.publish(reservation, reading.loaded.header().stripe);
-        self.tag.supply.lock().history(index).holds_ids = true;
+        self.tag.supply.lock().history_mut(index).holds_ids = true;
         // A loss or a halt may have been noticed while the store's answer was on its way.
         if drop_unsafe_reserve(&self.editor.catalog.routes, &self.tag) {
             return true;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::common::meter::{Meter, Reading};
+use crate::common::meter::{RateMeter, RateReading};
 
 /// A stretch of a [`Trend`] is a sixth of all that the trend remembers, within these bounds. So a
 /// young trend tells something after an hour, and an old one covers four days.
@@ -12,28 +12,28 @@ const LONGEST_STRETCH: Duration = Duration::from_secs(8 * 3600);
 /// The figures of a tag that some node uses.
 pub struct Activity {
     /// The IDs that this node has issued in the last minute. Each regular review ends a stretch.
-    pub issued: Meter<6>,
+    pub issued: RateMeter<6>,
     /// `None` until the tag's position is known, and for a tag that has no one end.
     pub trend: Option<Trend>,
 }
 
 /// How the traffic of all nodes has moved a tag's position, over hours and days.
 pub struct Trend {
-    meter: Meter<12>,
+    meter: RateMeter<12>,
     /// The highest position so far. IDs that a node gives back and another takes count once.
     reached: u64,
 }
 
 impl Activity {
     pub fn starting(now: Duration) -> Self {
-        Self { issued: Meter::starting(0, now), trend: None }
+        Self { issued: RateMeter::starting(0, now), trend: None }
     }
 }
 
 impl Trend {
     /// Starts to follow a tag that stands at `position`.
     pub fn starting(position: u64, now: Duration) -> Self {
-        Self { meter: Meter::starting(position, now), reached: position }
+        Self { meter: RateMeter::starting(position, now), reached: position }
     }
 
     /// Notes that the tag has this floor. An advance or a skip raises it, and that is no traffic.
@@ -50,7 +50,7 @@ impl Trend {
     }
 
     /// How far traffic has moved the tag, and how fast.
-    pub fn read(&self, now: Duration) -> Reading {
+    pub fn read(&self, now: Duration) -> RateReading {
         self.meter.read(self.reached, now)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use crate::common::meter::{Meter, Reading};
+use crate::common::meter::{RateMeter, RateReading};
 
 /// How many are kept, and so the most that alarms name for one family.
 const MOST: usize = 10;
@@ -25,12 +25,12 @@ pub struct FarMember {
     /// As it is stored.
     pub mark: u64,
     /// How that has risen in the last minute, through any node. `None` until the first sample.
-    meter: Option<Meter<6>>,
+    meter: Option<RateMeter<6>>,
 }
 
 impl FarMember {
     /// Its last minute, up to the monotonic time `now`.
-    pub fn recent(&self, now: Duration) -> Reading {
+    pub fn recent(&self, now: Duration) -> RateReading {
         self.meter.map(|meter| meter.read(self.mark, now)).unwrap_or_default()
     }
 }
@@ -89,7 +89,7 @@ impl Furthest {
     /// Ends a stretch of each member's meter, if that has lasted for `length`.
     pub fn sample(&mut self, now: Duration, length: Duration) {
         for FarMember { mark, meter, .. } in &mut self.members {
-            meter.get_or_insert_with(|| Meter::starting(*mark, now)).sample(*mark, now, length);
+            meter.get_or_insert_with(|| RateMeter::starting(*mark, now)).sample(*mark, now, length);
         }
     }
 }

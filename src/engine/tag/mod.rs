@@ -35,7 +35,7 @@ pub use store_set::{MAX_STORES, StoreSet};
 pub use supply_state::SupplyState;
 pub use trigger::Trigger;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::clock::Clock;
 use crate::engine::generator::{DrawRequest, Generator, Stall};
 use crate::engine::ids::Ids;
@@ -49,11 +49,11 @@ pub struct Tag {
     pub name: SmolStr,
     /// A copy of [`TagState::plain_limit`], or 0 while the state is being replaced.
     plain_limit: AtomicU64,
-    pub(in crate::engine) issued: Counter,
+    pub(in crate::engine) issued: Statistic,
     pub(in crate::engine) generator: Generator,
     state: ArcSwap<TagState>,
     /// Counts the requests that found no ID ready.
-    pub(in crate::engine) waits: Counter,
+    pub(in crate::engine) waits: Statistic,
     pub(in crate::engine) trigger: Trigger,
     /// A sweep of the catalog has found the tag dropped, and it has not changed since.
     pub(in crate::engine) seen_dropped: AtomicBool,
@@ -95,10 +95,10 @@ impl Tag {
         Self {
             name,
             plain_limit: state.plain_limit().into(),
-            issued: Counter::default(),
+            issued: Statistic::default(),
             generator,
             state: ArcSwap::new(state),
-            waits: Counter::default(),
+            waits: Statistic::default(),
             trigger: Trigger::default(),
             seen_dropped: false.into(),
             supply: Mutex::default(),

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::store_set::StoreSet;
 use super::tokens::Tokens;
 use crate::engine::definition::{
-    CounterRules, DecodedId, Definition, GivenSettings, Keys, KindSettings, Rotations, TagSettings,
-    TextFormat, WorkerPin,
+    CounterRules, DecodedId, Definition, GivenSettings, KindSettings, Rotations, TagSettings,
+    TextFormat, TokenKeys, WorkerPin,
 };
 use crate::engine::error::Error;
 use crate::engine::token::TokenCodec;
@@ -77,7 +77,7 @@ impl TagState {
         route: StoreSet,
         shared: bool,
         node: WorkerPin,
-        keys: &Keys,
+        keys: &TokenKeys,
     ) -> Result<Self, Error> {
         let mut settings = definition.resolve(shared)?;
         if let KindSettings::Snowflake(snowflake) = &mut settings.of_kind {

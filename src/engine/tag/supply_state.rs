@@ -108,13 +108,13 @@ impl SupplyState {
     }
 
     /// What is known of the store with this index, which may be nothing.
-    pub fn known_of(&self, store: usize) -> StoreHistory {
+    pub fn history(&self, store: usize) -> StoreHistory {
         let known = self.histories.iter().find(|history| history.store() == store);
         known.copied().unwrap_or_else(|| StoreHistory::new(store))
     }
 
     /// The history of the store with this index, to add to it.
-    pub fn history(&mut self, store: usize) -> &mut StoreHistory {
+    pub fn history_mut(&mut self, store: usize) -> &mut StoreHistory {
         let known = self.histories.iter().position(|history| history.store() == store);
         let at = known.unwrap_or_else(|| {
             self.histories.push(StoreHistory::new(store));

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::engine::definition::{Definition, Keys, TagSettings};
+use crate::engine::definition::{Definition, TagSettings, TokenKeys};
 use crate::engine::error::Error;
-use crate::engine::token::{Key, TokenCodec};
+use crate::engine::token::{TokenCodec, TokenKey};
 
 #[derive(Clone)]
 pub enum Tokens {
     OfTag(Arc<TokenCodec>),
     /// Each member has a cipher of its own, which is made from the key and its name when it is needed.
-    OfMembers(Option<Arc<Key>>),
+    OfMembers(Option<Arc<TokenKey>>),
 }
 
 impl Tokens {
@@ -19,7 +19,7 @@ impl Tokens {
         tag: &str,
         definition: &Definition,
         settings: &TagSettings,
-        keys: &Keys,
+        keys: &TokenKeys,
     ) -> Result<Self, Error> {
         // `KeyMissing`, and not `UnknownKey`: draws get this error, and they gave no bad setting.
         let keys = definition.keys(keys).map_err(|error| match error {
@@ -55,7 +55,7 @@ fn codec_for(
     name: &str,
     definition: &Definition,
     settings: &TagSettings,
-    key: Option<&Key>,
+    key: Option<&TokenKey>,
 ) -> TokenCodec {
     let token = settings.token.as_ref().expect("the tag has tokens");
     TokenCodec::new(token.method, token.alphabet, definition.ff1_width, key, name)

@@ -35,9 +35,9 @@ pub enum TokenMethod {
 
 /// A 256-bit secret, from which each tag and method derives a key of its own.
 #[derive(Clone)]
-pub struct Key(Hmac<Sha256>);
+pub struct TokenKey(Hmac<Sha256>);
 
-impl Key {
+impl TokenKey {
     /// Reads a key from 64 hex digits. The error never quotes them.
     pub fn parse(hex_digits: &Secret) -> Result<Self, &'static str> {
         let mut bytes = [0; 32];
@@ -87,7 +87,7 @@ impl TokenCodec {
         method: TokenMethod,
         alphabet: Alphabet,
         ff1_width: usize,
-        key: Option<&Key>,
+        key: Option<&TokenKey>,
         tag: &str,
     ) -> Option<Self> {
         let block_width = alphabet.width(u128::MAX);

@@ -13,8 +13,8 @@ const ALPHABETS: [Alphabet; 3] = [Alphabet::Base62, Alphabet::Base32, Alphabet::
 const REVERSIBLE: [TokenMethod; 4] =
     [TokenMethod::Plain, TokenMethod::Xor, TokenMethod::Aes, TokenMethod::Ff1];
 
-fn key() -> Key {
-    Key::parse(&Secret::new(hex::encode((0..32).collect::<Vec<u8>>()))).unwrap()
+fn key() -> TokenKey {
+    TokenKey::parse(&Secret::new(hex::encode((0..32).collect::<Vec<u8>>()))).unwrap()
 }
 
 fn codec(method: TokenMethod, alphabet: Alphabet, max: u64, tag: &str) -> TokenCodec {

@@ -84,7 +84,7 @@ impl Answerer {
                         }
                     }
                 }
-                if store.header_says(|header| header.losses.first_doubt().is_none()) {
+                if store.with_header(|header| header.losses.first_doubt().is_none()) {
                     for tag in dropped.drain(..) {
                         tag.request_refill();
                     }
@@ -139,9 +139,8 @@ impl Answerer {
     async fn find_changed(&mut self) {
         let roster = self.editor.catalog.routes.store(self.index).roster();
         for tag in self.editor.catalog.tags.all() {
-            let history =
-                tag.supply.lock().histories().iter().find(|it| it.store() == self.index).copied();
-            if history.and_then(|it| it.seen).is_some_and(|seen| roster.has_fallen(seen)) {
+            let seen = tag.supply.lock().history(self.index).seen;
+            if seen.is_some_and(|seen| roster.has_fallen(seen)) {
                 self.changed.insert(tag.name.clone());
             }
             consume_budget().await;
@@ -185,7 +184,7 @@ impl Answerer {
 /// absent for good.
 pub async fn await_answer(catalog: &Catalog, index: usize) {
     let store = catalog.routes.store(index);
-    if store.header_says(|header| header.primary.is_none()) {
+    if store.with_header(|header| header.primary.is_none()) {
         return;
     }
     let answered = async {

@@ -14,7 +14,7 @@ use crate::engine::definition::check_name;
 use crate::engine::directory::Source;
 use crate::engine::editor::{Editor, find};
 use crate::engine::readiness::{Preparer, Purpose};
-use crate::engine::tag::{StoreHistory, Tag};
+use crate::engine::tag::Tag;
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -39,11 +39,9 @@ pub async fn adopt(editor: Arc<Editor>, index: usize, bare: Vec<String>, uncount
 /// Prepares the tags that this node has reserved for in one store. A mark that was lowered during an outage
 /// shows only until another node moves it on, which may be long before the tag's next refill.
 pub async fn audit(editor: Arc<Editor>, index: usize) {
-    let has_reserved =
-        |history: &StoreHistory| history.store() == index && history.reserved.is_some();
     let mut reserved = Vec::new();
     for tag in editor.catalog.tags.all() {
-        if tag.supply.lock().histories().iter().any(has_reserved) {
+        if tag.supply.lock().history(index).reserved.is_some() {
             reserved.push(tag);
         }
         consume_budget().await;

@@ -53,13 +53,13 @@ struct Relisting {
 }
 
 /// Names with their stored definitions, from one read of the store.
-struct Page {
+struct ChangesPage {
     /// The number of that read.
     asked: u64,
     definitions: Vec<(String, String)>,
 }
 
-impl Page {
+impl ChangesPage {
     fn last_name(&self) -> Option<String> {
         self.definitions.last().map(|(name, _)| name.clone())
     }
@@ -91,7 +91,7 @@ impl Watcher {
         let mut stamped = Instant::now();
         loop {
             let has_roll_call =
-                store.header_says(|header| header.losses.has_young_roll_call(store.now_ms()));
+                store.with_header(|header| header.losses.has_young_roll_call(store.now_ms()));
             tokio::select! {
                 biased;
                 // The pause grows even if each poll works, as it does when only writes fail.
@@ -130,7 +130,7 @@ impl Watcher {
         let store = catalog.routes.store(self.index);
         self.interrupted |= store.fault().is_some();
         let mut latest = store.probe().await?;
-        if store.header_says(|header| header.upgrading.is_some()) {
+        if store.with_header(|header| header.upgrading.is_some()) {
             upgrade(store, self.stops_old_nodes).await?;
             latest = store.probe().await?;
         }
@@ -229,9 +229,9 @@ impl Watcher {
         let since = if rewound { seen.min(latest).saturating_sub(PAGE as u64) } else { seen };
         // On sled, every change that is known to have succeeded was this node's own.
         if latest > since && (store.is_shared() || self.interrupted) {
-            let asked = self.editor.catalog.next_reading();
+            let asked = self.editor.catalog.next_read_number();
             let definitions = store.changes(since).await?;
-            self.learn(Page { asked, definitions }).await;
+            self.learn(ChangesPage { asked, definitions }).await;
         }
         if rewound && since > 0 {
             self.relisting = Some(Relisting { after: None, due: Instant::now() });
@@ -243,15 +243,15 @@ impl Watcher {
         Ok(())
     }
 
-    async fn read_page(&self, after: Option<&str>) -> store::Result<Page> {
-        let asked = self.editor.catalog.next_reading();
+    async fn read_page(&self, after: Option<&str>) -> store::Result<ChangesPage> {
+        let asked = self.editor.catalog.next_read_number();
         let definitions = self.editor.catalog.routes.store(self.index).list(after).await?;
-        Ok(Page { asked, definitions })
+        Ok(ChangesPage { asked, definitions })
     }
 
     /// Passes the definitions to the catalog. Returns the tags of a shared store whose definitions
     /// count no mark there.
-    async fn learn(&self, page: Page) -> Vec<String> {
+    async fn learn(&self, page: ChangesPage) -> Vec<String> {
         let mut uncounted = Vec::new();
         for (name, definition) in page.definitions {
             match self.learn_one(&name, page.asked, &definition) {

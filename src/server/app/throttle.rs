@@ -11,7 +11,7 @@ use tracing::field::Field;
 use tracing::{Event, Subscriber, error, warn};
 use tracing_subscriber::layer::{Context, Layer};
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::{Clock, JOURNAL};
 use crate::server::log_queue;
 
@@ -26,7 +26,7 @@ pub struct Throttle {
     clock: Arc<dyn Clock>,
     sites: Arc<Mutex<HashMap<Identifier, Site>>>,
     /// How many of the lines that the queue has dropped have been reported.
-    reported: Arc<Counter>,
+    reported: Arc<Statistic>,
 }
 
 /// The lines from one place in the code.

@@ -7,7 +7,7 @@ use super::job::Job;
 use super::look_up::look_up;
 use super::table::COMMANDS;
 use super::transaction;
-use crate::engine::FIELD_MARK;
+use crate::engine::FIELD_SEPARATOR;
 
 /// Runs the command, queues it if a transaction is open, or refuses it. A refusal makes an open
 /// transaction fail.
@@ -57,7 +57,7 @@ pub fn scope<'r>(caller: &Caller<'_>, call: Call<'r>) -> Option<Scope<'r>> {
     if command.word_count() > 1 && is_family() {
         return None;
     }
-    let key = name.split(|byte| *byte == FIELD_MARK as u8).next()?;
+    let key = name.split(|byte| *byte == FIELD_SEPARATOR as u8).next()?;
     let names_field = key.len() < name.len() || command.reach == Reach::Fields;
     Some(Scope { name, key, names_field, lists_fields: command.job == Job::Asks })
 }

@@ -4,7 +4,7 @@ use super::call::{Call, Outcome, is, later, wrong_arity};
 use super::caller::Caller;
 use super::counters::Counters;
 use super::{ids, keys};
-use crate::engine::{FIELD_MARK, field_name};
+use crate::engine::{FIELD_SEPARATOR, field_name};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp;
 use crate::server::wording;
@@ -92,5 +92,5 @@ fn name(caller: &Caller<'_>, call: Call<'_>, index: usize) -> Result<String, Ref
 }
 
 fn joined(call: Call<'_>, index: usize) -> Vec<u8> {
-    [call.args.at(1), &[FIELD_MARK as u8], call.args.at(index)].concat()
+    [call.args.at(1), &[FIELD_SEPARATOR as u8], call.args.at(index)].concat()
 }

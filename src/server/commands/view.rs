@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
 use super::held::HeldCounters;
-use crate::engine::FIELD_MARK;
+use crate::engine::FIELD_SEPARATOR;
 use crate::server::refusal::{Code, Refusal};
 
 /// The most keys and fields that one connection watches.
@@ -362,7 +362,7 @@ impl Shared {
 
 /// Each key of which the name could be a field.
 fn keys_of(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices(FIELD_MARK).map(|(at, _)| &name[..at])
+    name.match_indices(FIELD_SEPARATOR).map(|(at, _)| &name[..at])
 }
 
 /// The refusal past [`MOST_WATCHED`].

@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 
 /// A fixed number of slots, one for each open connection.
 pub struct ConnectionSlots {
     free: Arc<Semaphore>,
     /// The token that closes each connection, by the serial number of its latest use.
     taken: Mutex<BTreeMap<u64, CancellationToken>>,
-    uses: Counter,
+    uses: Statistic,
 }
 
 /// One connection's slot. Dropping it frees the slot.
@@ -33,7 +33,7 @@ impl ConnectionSlots {
         Arc::new(Self {
             free: Semaphore::new(count).into(),
             taken: Mutex::default(),
-            uses: Counter::default(),
+            uses: Statistic::default(),
         })
     }
 

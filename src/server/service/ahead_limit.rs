@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 
 const LEAST: u64 = 16;
 const MOST: u64 = 1024;
@@ -19,8 +19,8 @@ const SLOW_ROUND: Duration = Duration::from_millis(250);
 
 /// The limit on commands that run ahead, which all connections share.
 pub struct AheadLimit {
-    size: Counter,
-    used: Counter,
+    size: Statistic,
+    used: Statistic,
 }
 
 /// One round's part of the limit: a permit for each command. Dropping it gives them back.
@@ -34,7 +34,7 @@ pub struct AheadPermits<'a> {
 impl AheadLimit {
     /// Starts at the lowest limit.
     pub fn new() -> Self {
-        let limit = Self { size: Counter::default(), used: Counter::default() };
+        let limit = Self { size: Statistic::default(), used: Statistic::default() };
         limit.size.set(LEAST);
         limit
     }

@@ -74,7 +74,7 @@ pub fn mentions(text: &[u8], word: &str) -> bool {
 
 /// The node's scripts and their locks.
 pub struct Scripts {
-    cache: RwLock<Cache>,
+    cache: RwLock<ScriptCache>,
     turns: Box<[Mutex<()>]>,
     hasher: RandomState,
     /// Held by a script that needs more than a moment, so that those never occupy more than one thread.
@@ -82,7 +82,7 @@ pub struct Scripts {
 }
 
 #[derive(Default)]
-struct Cache {
+struct ScriptCache {
     loaded: HashMap<Sha, Arc<Script>>,
     recent: HashMap<Sha, Arc<Script>>,
     /// The same scripts, which `EVAL` so finds without SHA-1.
@@ -142,7 +142,7 @@ impl Scripts {
     }
 
     pub fn flush(&self) {
-        *self.cache.write() = Cache::default();
+        *self.cache.write() = ScriptCache::default();
     }
 
     /// The locks of these keys, in the one order in which every script takes them.

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::server::refusal::{Code, PREFIXES};
 
 /// The node's counters, and its open RESP connections.
 #[derive(Default)]
 pub struct Stats {
-    pub connections_received: Counter,
-    pub connections_rejected: Counter,
-    pub blocked_clients: Counter,
-    pub auth_failures: Counter,
-    errors: [Counter; PREFIXES.len()],
+    pub connections_received: Statistic,
+    pub connections_rejected: Statistic,
+    pub blocked_clients: Statistic,
+    pub auth_failures: Statistic,
+    errors: [Statistic; PREFIXES.len()],
     clients: Mutex<Clients>,
 }
 
@@ -26,7 +26,7 @@ pub struct Client {
     pub id: u64,
     pub addresses: Addresses,
     pub opened: Duration,
-    pub commands: Counter,
+    pub commands: Statistic,
     pub labels: Mutex<Labels>,
 }
 
@@ -70,7 +70,7 @@ impl Stats {
 
     /// Each error prefix, with the number of replies that had it.
     pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        PREFIXES.into_iter().map(|(_, prefix)| prefix).zip(self.errors.iter().map(Counter::get))
+        PREFIXES.into_iter().map(|(_, prefix)| prefix).zip(self.errors.iter().map(Statistic::get))
     }
 
     /// Records a new connection, and gives it the next number.
@@ -80,7 +80,7 @@ impl Stats {
             id,
             addresses,
             opened: now,
-            commands: Counter::default(),
+            commands: Statistic::default(),
             labels: Mutex::default(),
         });
         self.clients.lock().open.insert(id, client.clone());

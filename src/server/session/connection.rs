@@ -20,7 +20,7 @@ use tracing::warn;
 
 use super::buffers::{Buffers, READ_BYTES};
 use super::execute::{Session, Stop};
-use crate::common::counter::Held;
+use crate::common::statistic::StatisticGuard;
 use crate::server::commands::turn::OUTPUT_WATERMARK;
 use crate::server::net::StopSignal;
 use crate::server::refusal::{Code, Refusal};
@@ -53,7 +53,7 @@ pub struct Connection<'a, S> {
     /// Why the session last stopped.
     stop: Stop<'a>,
     /// Counts the connection in `blocked_clients` while a command waits.
-    blocked: Option<Held<'a>>,
+    blocked: Option<StatisticGuard<'a>>,
     /// Whether the stream needs a flush. TLS may still hold bytes that it has accepted.
     unflushed: bool,
     end_of_input: bool,

@@ -55,9 +55,9 @@ impl BitField {
 /// The width and the place of each field of an ID, in the order of `NAMES`. An absent field has no
 /// bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fields([BitField; 4]);
+pub struct BitFields([BitField; 4]);
 
-impl Fields {
+impl BitFields {
     /// Reads a list such as `time:41,worker:10,sequence:12`, from high bits to low.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut fields = [BitField::default(); 4];
@@ -135,7 +135,7 @@ impl Fields {
     }
 }
 
-impl fmt::Display for Fields {
+impl fmt::Display for BitFields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts: Vec<_> = self.present().map(|(name, f)| format!("{name}:{}", f.bits)).collect();
         f.write_str(&parts.join(","))
@@ -151,7 +151,7 @@ pub type DecodedId = (u64, Vec<(&'static str, u64)>);
 /// above the sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
-    pub fields: Fields,
+    pub fields: BitFields,
     pub epoch_ms: u64,
     pub tick_ms: u64,
     /// How many ticks can be used.
@@ -159,7 +159,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(fields: Fields, epoch_ms: u64, tick_ms: u64) -> Self {
+    pub fn new(fields: BitFields, epoch_ms: u64, tick_ms: u64) -> Self {
         // A layout of exactly 53 or 63 bits ends a tick early, to stay narrow or to fit a mark.
         let highest = if fields.bits() <= 53 { MAX_NARROW_ID } else { MAX_ID };
         let time = fields.0[TIME];

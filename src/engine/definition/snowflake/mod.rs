@@ -4,6 +4,6 @@ mod layout;
 mod settings;
 mod workers;
 
-pub use layout::{DecodedId, Fields, Layout, PRESETS};
+pub use layout::{BitFields, DecodedId, Layout, PRESETS};
 pub use settings::{RollbackPolicy, SnowflakeSettings};
 pub use workers::{WorkerPin, Workers, mark_of};

@@ -7,6 +7,7 @@
 //! and counts as traffic only up to the target.
 
 mod pace;
+mod rate;
 mod ring;
 
 use std::ops::Range;
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 pub use ring::{Ring, Run};
 
 use super::draw::{Demand, DrawRequest, Stall, Taken};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::definition::SegmentSettings;
 use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
@@ -40,7 +41,7 @@ pub struct Segments {
     target: AtomicU64,
     ring: Ring<SLOTS>,
     /// What single requests took beyond the target. It says nothing of the traffic to come.
-    oversized: Counter,
+    oversized: Statistic,
     /// When it was last seen to have issued nothing, on the monotonic clock.
     idle_at_ns: AtomicU64,
     /// Made once the tag has issued enough for its target to be more than a step.

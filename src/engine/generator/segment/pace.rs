@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::common::counter::Rate;
+use super::rate::Rate;
 use crate::engine::definition::SegmentSettings;
 
 /// The target is at most this many times what was issued in the last `reserve_for`. A refill

@@ -16,7 +16,7 @@ pub use tick_queue::{TickQueue, TickWaiter};
 use tracing::warn;
 
 use super::draw::{Demand, DrawRequest, Stall, Taken};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::clock::Clock;
 use crate::engine::definition::{RollbackPolicy, SnowflakeSettings, mark_of};
 use crate::engine::error::Error;
@@ -46,7 +46,7 @@ pub struct Snowflakes {
     lease: ArcSwapOption<Lease>,
     /// The last reading of the wall clock, high or low, so that each step is counted once.
     last_reading_ms: AtomicU64,
-    pub clock_steps: Counter,
+    pub clock_steps: Statistic,
     pub tick_queue: Box<TickQueue>,
 }
 
@@ -58,7 +58,7 @@ impl Snowflakes {
             clock,
             lease: ArcSwapOption::empty(),
             last_reading_ms: AtomicU64::new(0),
-            clock_steps: Counter::default(),
+            clock_steps: Statistic::default(),
             tick_queue: Box::default(),
         }
     }

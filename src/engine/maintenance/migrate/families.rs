@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::engine::definition::{Definition, Event, Stage, StoreId, StoredTag, just_after};
+use crate::engine::definition::{Definition, Stage, StageEvent, StoreId, StoredTag, just_after};
 use crate::engine::maintenance::names::{StoreNames, above};
 use crate::engine::maintenance::steps::{for_each, retry, write};
 use crate::engine::records::{Attempt, check_takeover};
@@ -27,7 +27,7 @@ pub struct SourceFamilies {
 impl SourceFamilies {
     /// Lists the source, of which the names that `moves` picks will move.
     pub async fn of(from: &Store, moves: impl Fn(&str) -> bool) -> Result<Self> {
-        let has_none = from.header_says(Header::never_had_families);
+        let has_none = from.with_header(Header::never_had_families);
         let StoreNames { all: names, families: all, purged } =
             if has_none { StoreNames::default() } else { StoreNames::of(from).await? };
         let moving: BTreeSet<_> = all.iter().filter(|name| moves(name)).cloned().collect();
@@ -40,7 +40,7 @@ impl SourceFamilies {
     /// Refuses a name that would take over members: one of `moving` in the target, or one of the
     /// target's among the members that arrive.
     pub async fn check(&self, from: &Store, to: &Store, moving: &[String]) -> Result<()> {
-        if self.moving.is_empty() && to.header_says(Header::never_had_families) {
+        if self.moving.is_empty() && to.with_header(Header::never_had_families) {
             return Ok(());
         }
         let StoreNames { all: present, families, .. } = StoreNames::of(to).await?;
@@ -144,7 +144,7 @@ async fn point_back(from: &Store, to: &Store, name: &str) -> Result<Attempt> {
     let new = if lives_in_source {
         let mut claim = StoredTag::default();
         claim.definition.settings = source.definition.settings;
-        claim.try_apply(Event::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
+        claim.try_apply(StageEvent::Claim(vec![StoreId::of(loaded.header())]), to.name())?;
         claim
     } else {
         source.whereabouts()

@@ -15,7 +15,7 @@ use super::outcome::{Migrated, MigrationPlan, StoreSummary, TargetState};
 use super::steps::{for_each, raise_marks, retry, stored_or_adopted, write};
 use crate::common::pattern::Pattern;
 use crate::engine::catalog::check_segment;
-use crate::engine::definition::{Event, Halt, Stage, StoreId, StoredTag, check_name};
+use crate::engine::definition::{Halt, Stage, StageEvent, StoreId, StoredTag, check_name};
 use crate::engine::error::HaltCause;
 use crate::engine::records::Attempt;
 use crate::engine::store::{self, Access, Bound, Header, LoadedTag, Slot, Store};
@@ -223,7 +223,7 @@ impl Migration {
             stored.catch_up(&loaded)?;
             stored.owe_nothing(loaded.header());
         }
-        stored.try_apply(Event::Retire(StoreId::of(&self.rules.target)), self.from.name())?;
+        stored.try_apply(StageEvent::Retire(StoreId::of(&self.rules.target)), self.from.name())?;
         write(&self.from, &loaded, &StoredTag::of(&loaded.record)?, &stored).await
     }
 
@@ -253,7 +253,7 @@ impl Migration {
         let mut new = self.rules.held(&source, &present, at.header())?;
         // A node that already serves this name from the target discards what it holds below.
         new.definition.floor = new.definition.floor.max(loaded.mark(Slot::Segment).unwrap_or(0));
-        new.try_apply(Event::Open, self.to.name())?;
+        new.try_apply(StageEvent::Open, self.to.name())?;
         if arriving {
             // Either store may have been restored since, and have forgotten that it had the tag.
             let taken_ms = std::mem::replace(&mut new.taken_ms, source.taken_ms);
@@ -268,7 +268,7 @@ impl Migration {
                 let windows = settings.floor_past_windows(at.now_ms, &at.record.marks);
                 let halt =
                     Halt { below: new.definition.floor.max(windows), cause: HaltCause::Rewound };
-                new.try_apply(Event::Halt(halt), self.to.name())?;
+                new.try_apply(StageEvent::Halt(halt), self.to.name())?;
             }
         }
         Ok(write(&self.to, &at, &present, &new).await?.map(|()| true))

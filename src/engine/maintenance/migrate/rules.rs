@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::engine::definition::{Event, Stage, StoreId, StoredTag};
+use crate::engine::definition::{Stage, StageEvent, StoreId, StoredTag};
 use crate::engine::store::Header;
 
 /// The facts about the two stores that decide what may move. `source` and `target` are their
@@ -129,7 +129,7 @@ impl Rules {
             new.owe_nothing(header);
         }
         let target = "target";
-        new.try_apply(Event::Hold(StoreId::of(&self.source)), target)?;
+        new.try_apply(StageEvent::Hold(StoreId::of(&self.source)), target)?;
         // A halt goes along, unless an operator has lifted it in the target since an earlier run.
         // Only an open copy can show that: a damaged source may have lost versions.
         let is_open_copy = present.definition.is_migrated() && present.stage().is_open();
@@ -137,7 +137,7 @@ impl Rules {
         if let Some(halt) = source.stage().halt()
             && !lifted
         {
-            new.try_apply(Event::Halt(halt), target)?;
+            new.try_apply(StageEvent::Halt(halt), target)?;
         }
         Ok(new)
     }

@@ -18,7 +18,7 @@ pub struct EtcdConnector {
     gateway: Gateway,
     keys: Keyspace,
     /// Why no store should be created under this prefix.
-    doubt: Option<Error>,
+    may_not_be_new: Option<Error>,
     /// What a member has said last. The pool asks before it uses a connection that has been idle, as
     /// each has been after a restore.
     latest_place: Arc<Mutex<Place>>,
@@ -26,13 +26,18 @@ pub struct EtcdConnector {
 
 impl EtcdConnector {
     pub fn new(url: &Url, latest_place: Arc<Mutex<Place>>) -> Result<Self> {
-        let doubt = url.typo_in_path.map(|cause| {
+        let may_not_be_new = url.typo_in_path.map(|cause| {
             Error::Unusable(format!(
                 "there is no store under the URL's prefix, and this {cause}; correct the URL, or \
                  if you do want a new store there, run `nextid init`"
             ))
         });
-        Ok(Self { gateway: Gateway::new(url)?, keys: Keyspace::new(url), doubt, latest_place })
+        Ok(Self {
+            gateway: Gateway::new(url)?,
+            keys: Keyspace::new(url),
+            may_not_be_new,
+            latest_place,
+        })
     }
 }
 
@@ -52,10 +57,10 @@ impl Connector for EtcdConnector {
         let pair = |index| self.keys.found(&reply, index).map(|mut pairs| pairs.pop());
         let header = pair(0)?.map(|pair| pair.value);
         let revision = pair(1)?.map_or(0, |pair| pair.revision);
-        let doubt = if header.is_none() { self.doubt.clone() } else { None };
+        let may_not_be_new = if header.is_none() { self.may_not_be_new.clone() } else { None };
         let place = place::read(client, &self.keys, &reply, 2).await?.place;
         self.latest_place.lock().clone_from(&place);
-        let head = Head { header, revision, doubt, place, ..Head::default() };
+        let head = Head { header, revision, may_not_be_new, place, ..Head::default() };
         Ok(HostStatus { head, sources: Some(Vec::new()), ..HostStatus::default() })
     }
 

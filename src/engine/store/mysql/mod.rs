@@ -108,20 +108,23 @@ impl Mysql {
 
     /// Keeps a new store from starting a second table beside the one that Leaf counts in. Fails if a
     /// renamed table is missing. Otherwise it returns the `doubt` so far, or one of its own.
-    async fn check_table_of_new_store(&self, doubt: Option<Error>) -> Result<Option<Error>> {
+    async fn check_table_of_new_store(
+        &self,
+        may_not_be_new: Option<Error>,
+    ) -> Result<Option<Error>> {
         let sql = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {} LIMIT 1) t", self.table);
         if !self.query::<u8>(&sql, &[NO_SUCH_TABLE]).await?.is_empty() {
-            return Ok(doubt);
+            return Ok(may_not_be_new);
         }
         if self.table.is_renamed() {
-            return Err(doubt.unwrap_or(Error::Unusable(format!(
+            return Err(may_not_be_new.unwrap_or(Error::Unusable(format!(
                 "its database has no table {}; correct the URL's table, or create it as Leaf does",
                 self.table.name()
             ))));
         }
         let other = self.query::<String>(LOOK_ALIKES, &[]).await?.pop();
         // Another node may have made `leaf_alloc` just now.
-        if doubt.is_none()
+        if may_not_be_new.is_none()
             && !self.names_table
             && let Some(other) = other
             && other != self.table.name()
@@ -131,7 +134,7 @@ impl Mysql {
                  with table= in the URL, or to start a new one, give table=leaf_alloc"
             ))));
         }
-        Ok(doubt)
+        Ok(may_not_be_new)
     }
 
     async fn create(&self, tables: &[&str]) -> Result<()> {
@@ -166,10 +169,12 @@ impl Backend for Mysql {
         if head.header.is_none() && self.has_stamp().await? {
             // Another node may have made the store just now.
             head = self.pool.head().await?;
-            head.doubt = head.header.is_none().then(may_be_half_restored);
+            head.may_not_be_new = head.header.is_none().then(may_be_half_restored);
         }
         match head.header {
-            None => head.doubt = self.check_table_of_new_store(head.doubt).await?,
+            None => {
+                head.may_not_be_new = self.check_table_of_new_store(head.may_not_be_new).await?
+            }
             Some(_) => head.place = self.stamper.read(&self.pool).await?,
         }
         Ok(head)

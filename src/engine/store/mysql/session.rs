@@ -81,7 +81,7 @@ const GALERA_SETTINGS: &str = "SET SESSION wsrep_sync_wait = 7, wsrep_dirty_read
     /*M!100300 , idle_transaction_timeout = 2 */";
 
 /// The rows of the last statement, or the first error.
-type Reply = mysql_async::Result<Vec<Row>>;
+type MysqlReply = mysql_async::Result<Vec<Row>>;
 
 /// A connection that has been set up, and what is known of its server.
 pub struct MysqlSession {
@@ -117,7 +117,7 @@ impl MysqlSession {
         Ok(Self { connection, dialect, table, thread, is_busy: false })
     }
 
-    pub async fn query(&mut self, sql: &str) -> Reply {
+    pub async fn query(&mut self, sql: &str) -> MysqlReply {
         self.run(&[sql.into()]).await
     }
 
@@ -166,7 +166,7 @@ impl MysqlSession {
     ///
     /// The checks are statements of their own, which no replica is sent. As a condition of the swap
     /// they would be evaluated again there, and fail.
-    async fn send(&mut self, swap: SwapSql) -> Reply {
+    async fn send(&mut self, swap: SwapSql) -> MysqlReply {
         let mut wrong = format!("{UNWRITABLE} IS NOT NULL");
         if let Some(server) = &swap.server {
             let actual = self.dialect.server();
@@ -196,7 +196,7 @@ impl MysqlSession {
     }
 
     /// Reads the reply to a write of this many items, and undoes one that has failed.
-    async fn settle(&mut self, mut reply: Reply, items: usize) -> Result<Option<String>> {
+    async fn settle(&mut self, mut reply: MysqlReply, items: usize) -> Result<Option<String>> {
         if let Some(code) = reply.as_ref().err().and_then(code) {
             // An error may leave a transaction open.
             let none_won = format!("SELECT NULL, {UNWRITABLE}");
@@ -217,7 +217,7 @@ impl MysqlSession {
         }
     }
 
-    async fn run_in_parts(&mut self, statements: &[String], together: usize) -> Reply {
+    async fn run_in_parts(&mut self, statements: &[String], together: usize) -> MysqlReply {
         let mut rows = Vec::new();
         for part in statements.chunks(together) {
             rows = self.run(part).await?;
@@ -225,7 +225,7 @@ impl MysqlSession {
         Ok(rows)
     }
 
-    async fn run(&mut self, statements: &[String]) -> Reply {
+    async fn run(&mut self, statements: &[String]) -> MysqlReply {
         self.is_busy = true;
         let rows = run_all(&mut self.connection, statements).await;
         self.is_busy = rows.as_ref().is_err_and(|error| code(error).is_none());
@@ -238,12 +238,12 @@ pub fn broken_off() -> Error {
     Error::Down("it broke off a write".into())
 }
 
-fn has_code(reply: &Reply, codes: &[u16]) -> bool {
+fn has_code(reply: &MysqlReply, codes: &[u16]) -> bool {
     reply.as_ref().err().and_then(code).is_some_and(|code| codes.contains(&code))
 }
 
 /// Runs statements in one round trip, up to the first error. Returns the rows of the last.
-async fn run_all(connection: &mut Conn, statements: &[String]) -> Reply {
+async fn run_all(connection: &mut Conn, statements: &[String]) -> MysqlReply {
     let mut results = connection.query_iter(statements.join(";\n")).await?;
     // The driver reports an error only when that statement's rows are asked for.
     for _ in 1..statements.len() {

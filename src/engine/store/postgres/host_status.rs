@@ -57,7 +57,7 @@ pub async fn examine(connection: &mut PostgresConnection) -> Result<HostStatus> 
     let row = ask(connection, search.found).await?;
     let header: Option<String> = column(&row, 0)?;
     let head = Head {
-        doubt: if header.is_none() { search.doubt() } else { None },
+        may_not_be_new: if header.is_none() { search.may_not_be_new() } else { None },
         header,
         revision: column::<Option<i64>>(&row, 1)?.unwrap_or(0) as u64,
         server: column(&row, 2)?,

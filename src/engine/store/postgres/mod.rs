@@ -42,7 +42,7 @@ const RECEIPT_PREFIX: char = '\u{1}';
 
 pub struct Postgres {
     pool: Pool<PostgresConnector>,
-    create_despite_doubt: bool,
+    create_anyway: bool,
     /// Whether the last reading of the place could use the table of members.
     has_members: AtomicBool,
     /// How many hosts the URL lists beside the primary.
@@ -56,7 +56,7 @@ impl Postgres {
         let pool = Pool::new(PostgresConnector::new(url, settings.timeout)?, url, settings);
         Ok(Self {
             pool,
-            create_despite_doubt: settings.create_despite_doubt,
+            create_anyway: settings.create_anyway,
             has_members: true.into(),
             other_hosts: url.hosts.len() - 1,
             precautions: Precautions::of(settings),
@@ -134,7 +134,7 @@ impl Backend for Postgres {
                 [(&old, Type::TEXT), (&server, Type::TEXT), (&new, Type::TEXT)];
             return self.swap(&statements::header(server), &parameters).await;
         }
-        let beside_others = self.create_despite_doubt;
+        let beside_others = self.create_anyway;
         self.pool
             .write(async |connection| schema::create(connection, new, beside_others).await)
             .await

@@ -68,7 +68,7 @@ pub async fn find(connection: &mut PostgresConnection) -> Result<SchemaSearch> {
 
 impl SchemaSearch {
     /// Why no store should be created, given that no header was found.
-    pub fn doubt(&self) -> Option<Error> {
+    pub fn may_not_be_new(&self) -> Option<Error> {
         // A new store gets its tables and its header in one commit.
         if self.found {
             return Some(may_be_half_restored());

@@ -83,7 +83,8 @@ impl<C: Connector> Pool<C> {
         if head.header.is_none() {
             // The next look asks every host again, since any of them may get a store first.
             state.chosen = None;
-            head.doubt = head.doubt.or(state.failed_host.as_deref().map(may_exist_on));
+            head.may_not_be_new =
+                head.may_not_be_new.or(state.failed_host.as_deref().map(may_exist_on));
         } else if hosts.all.len() > 1
             && head.server.is_some()
             && state.surveyed.elapsed() >= SURVEY_EVERY

@@ -81,7 +81,7 @@ impl Attendance {
             link.recheck().await?;
             link.receipts.give_up_entry();
             let basis = link.basis()?;
-            if basis.opened.header.losses.wait_for(|id| link.receipts.is_own(id)) {
+            if basis.opened.header.losses.is_waiting_for(|id| link.receipts.is_own(id)) {
                 return Ok(());
             }
             let read = Roster::read(&*link.backend, &link.receipts.prefix);

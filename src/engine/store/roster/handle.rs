@@ -117,7 +117,7 @@ impl RosterHandle<'_> {
     /// Whether a loss that has no general skip yet lists this process as absent.
     pub fn is_awaited(self) -> bool {
         let opened = self.link.last_seen();
-        opened.as_ref().is_some_and(|it| it.header.losses.wait_for(|id| self.is_own(id)))
+        opened.as_ref().is_some_and(|it| it.header.losses.is_waiting_for(|id| self.is_own(id)))
     }
 
     /// Answers the roll calls, unless [`RosterHandle::resets`] has changed since all that was lost was put

@@ -17,7 +17,7 @@ use super::queue::WaitingPipeline;
 use crate::common::names::first_bytes;
 use crate::engine::catalog::{Catalog, check_clock};
 use crate::engine::error::Error;
-use crate::engine::readiness::{Purpose, Reading};
+use crate::engine::readiness::{Purpose, TagReading};
 use crate::engine::store::Store;
 use crate::engine::tag::Tag;
 
@@ -304,7 +304,7 @@ impl Pick {
 
 impl BatchTag {
     /// The reading of a tag that has a request in the batch.
-    pub fn reading(&self) -> &Reading {
+    pub fn reading(&self) -> &TagReading {
         let reading = self.preparation.as_ref().and_then(Preparation::reading);
         reading.expect("only a tag that is ready is in a batch")
     }

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use crate::common::panic::pass_on_panic;
 use crate::engine::editor::Editor;
 use crate::engine::error::Error;
-use crate::engine::readiness::{Preparer, Purpose, Reading};
+use crate::engine::readiness::{Preparer, Purpose, TagReading};
 use crate::engine::store::{Slot, Store};
 use crate::engine::tag::Tag;
 
@@ -31,7 +31,7 @@ pub struct Preparations {
 pub struct Preparation {
     /// It began after the pipelines up to this number had arrived, and so holds for them even if it is not current.
     pub covers: u64,
-    pub outcome: Result<Box<Reading>, Error>,
+    pub outcome: Result<Box<TagReading>, Error>,
     /// The highest mark that a strict tag is known to have reached. It is 0 for a family.
     pub mark: u64,
 }
@@ -107,7 +107,7 @@ impl Preparations {
 
 impl Preparation {
     /// `None` if it has failed.
-    pub fn reading(&self) -> Option<&Reading> {
+    pub fn reading(&self) -> Option<&TagReading> {
         self.outcome.as_deref().ok()
     }
 
@@ -121,7 +121,7 @@ impl Preparation {
     }
 }
 
-async fn prepare_strict(preparer: Preparer<'_>, purpose: Purpose) -> Result<Reading, Error> {
+async fn prepare_strict(preparer: Preparer<'_>, purpose: Purpose) -> Result<TagReading, Error> {
     let Preparer { editor, tag, index } = preparer;
     tag.activate(editor.catalog.clock.monotonic());
     let reading = preparer.prepare(purpose).await?;

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::pipeline::{CounterAnswer, Pipeline};
-use crate::common::counter::Counter;
+use crate::common::statistic::Statistic;
 use crate::engine::error::Error;
 use crate::engine::store::Store;
 
@@ -28,7 +28,7 @@ pub type Answers = SmallVec<[Option<Result<CounterAnswer, Box<Error>>>; 1]>;
 pub struct WriteQueue {
     arrived: Mutex<Arrived>,
     /// The requests of the pipelines that have not ended, including those that the writer has taken.
-    waiting: Arc<Counter>,
+    waiting: Arc<Statistic>,
     wake: Notify,
     crowded: usize,
     store: SmolStr,
@@ -56,7 +56,7 @@ pub struct WaitingPipeline {
 
 /// Counts requests as waiting, until it is dropped.
 struct Counted {
-    waiting: Arc<Counter>,
+    waiting: Arc<Statistic>,
     requests: u64,
 }
 

@@ -221,7 +221,7 @@ impl Writer {
         let settled = plan.settle(steps, rules, stored, |step, mark, answer| {
             if step.raises_to(mark).is_some() {
                 let line = || journal_line(batch, counter, plan, step, Some(mark));
-                journal::Entry::begin(line).end(true);
+                journal::PendingLine::begin(line).end(true);
             }
             if let Err(error) = &answer
                 && error.kind() == ErrorKind::Exhausted
@@ -255,7 +255,7 @@ impl Writer {
             }
             if let Some(end) = moved_to {
                 let reserved = Reserved { slot: Slot::Segment, end, receipt: None };
-                tag.tag.supply.lock().history(self.index).reserved = Some(reserved);
+                tag.tag.supply.lock().history_mut(self.index).reserved = Some(reserved);
             }
         }
         Next::Nothing
@@ -303,7 +303,7 @@ impl Writer {
                 for step in &steps[..plan.steps] {
                     let line = || journal_line(batch, counter, plan, step, None);
                     // Left without an outcome, it says that the change may have happened.
-                    drop(journal::Entry::begin(line));
+                    drop(journal::PendingLine::begin(line));
                 }
                 note_failure(&tag.tag, &error);
             }

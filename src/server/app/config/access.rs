@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::inputs::Inputs;
-use crate::engine::{Key, Keys};
+use crate::engine::{TokenKey, TokenKeys};
 use crate::server::service::auth::{DEFAULT_USER, User, Users};
 
 /// The users of `[users.NAME]`. `NEXTID_PASSWORD` replaces the password of `default`, and makes
@@ -50,8 +50,8 @@ pub fn users(inputs: &Inputs<'_>) -> Result<Users> {
 }
 
 /// The token keys of `[keys.NAME]`.
-pub fn keys(inputs: &Inputs<'_>) -> Result<Keys> {
-    let mut keys = Keys::new();
+pub fn keys(inputs: &Inputs<'_>) -> Result<TokenKeys> {
+    let mut keys = TokenKeys::new();
     for (name, key) in &inputs.file.keys {
         let mistake = |cause: &str| inputs.text.mistake(name.span(), format!("keys.{name}"), cause);
         let secret =
@@ -59,7 +59,7 @@ pub fn keys(inputs: &Inputs<'_>) -> Result<Keys> {
         let secret = secret.map_err(|cause| mistake(&cause))?;
         let secret =
             secret.ok_or_else(|| mistake("give one of secret, secret_file and secret_env"))?;
-        keys.insert(name.get_ref().clone(), Key::parse(&secret).map_err(mistake)?);
+        keys.insert(name.get_ref().clone(), TokenKey::parse(&secret).map_err(mistake)?);
     }
     Ok(keys)
 }

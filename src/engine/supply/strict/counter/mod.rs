@@ -6,7 +6,7 @@
 //! What a batch leaves unanswered joins the next.
 
 use super::pipeline::{CounterAnswer, Operation, Origin};
-use crate::engine::definition::{CounterRules, Period, Terms};
+use crate::engine::definition::{CounterRules, PeriodIds, Terms};
 use crate::engine::error::Error;
 use crate::engine::generator::DrawRequest;
 use crate::engine::store::Rise;
@@ -81,7 +81,7 @@ impl Plan {
     pub fn new(
         steps: &mut [CounterStep],
         rules: CounterRules<'_>,
-        present: Option<Period>,
+        present: Option<PeriodIds>,
         least: u64,
         seen: u64,
     ) -> Self {
@@ -191,9 +191,9 @@ impl Plan {
         step: &mut CounterStep,
         steps: usize,
         rules: CounterRules<'_>,
-        present: Option<Period>,
+        present: Option<PeriodIds>,
         seen: u64,
-    ) -> (Self, Option<Period>) {
+    ) -> (Self, Option<PeriodIds>) {
         let terms = match step.operation {
             Operation::Draw(DrawRequest::From { first, .. }) => {
                 rules.terms(present, seen.max(first))

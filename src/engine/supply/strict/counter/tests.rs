@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::engine::definition::{ChangeContext, Definition, GivenSettings, Keys};
+use crate::engine::definition::{ChangeContext, Definition, GivenSettings, TokenKeys};
 
 /// 2026-12-31, whose IDs with two digits lie above `TODAY`.
 const NOW_MS: u64 = 1_798_718_400_000;
@@ -27,7 +27,7 @@ fn family(has_period: bool, skip: u64) -> (Definition, u64) {
     for (name, value) in settings.iter().chain(&[("kind", "family")]) {
         given.set(name, value).unwrap();
     }
-    let at = ChangeContext { now_ms: NOW_MS, keys: &Keys::default(), shared: false };
+    let at = ChangeContext { now_ms: NOW_MS, keys: &TokenKeys::default(), shared: false };
     let mut family = Definition::create(&given, None, 0, at).unwrap();
     if skip > 0 {
         family.skip_to(base + 1 + skip, &family.resolve(false).unwrap());
