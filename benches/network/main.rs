@@ -1,5 +1,5 @@
 //! nextid over loopback, beside Redis and a bare loop: `cargo bench --bench network -- [PART]...`.
-//! It needs Linux and two cores. docs/performance.md has the method and the results.
+//! It needs Linux and two cores. benches/README.md has the method, and docs/performance.md the results.
 
 mod chart;
 mod durable_floor;
