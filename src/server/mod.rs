@@ -1,7 +1,7 @@
 //! The `nextid` program: sockets, protocols, the config file and the command line.
 //!
 //! It reaches tags and stores only through the names that `engine` exports. Its own imports point
-//! down the code map in docs/architecture.md.
+//! down the code map in src/README.md.
 
 mod app;
 mod commands;
