@@ -56,7 +56,7 @@ pub async fn open_to_list(
         Err(error) if error == store::empty() => bail!("there is no store there"),
         opened => opened?,
     };
-    let header = store.header().expect("the probe has read it");
+    let header = store.header().context("it has no header")?;
     Ok((store, header))
 }
 

@@ -4,7 +4,7 @@
 //! puts itself into a [`RefillQueue`]. A change of its definition replaces only its [`TagState`], so
 //! the generator, and with it the order of IDs, carries on.
 //!
-//! A draw from memory allocates nothing, takes no lock of ours, and stays in its task.
+//! A draw from memory takes no lock of ours, and stays in its task. It allocates only if its IDs span several runs.
 
 mod activity;
 mod furthest;

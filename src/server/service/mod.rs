@@ -131,12 +131,14 @@ impl Service {
         if self.is_ready() {
             return Ok(());
         }
+        if self.draining.load(Relaxed) {
+            return Err(NotReady::Draining);
+        }
+        if !self.started.initialized() {
+            return Err(NotReady::Starting);
+        }
         let stores = self.registry.store_reports();
-        Err(if self.draining.load(Relaxed) {
-            NotReady::Draining
-        } else if !self.started.initialized() {
-            NotReady::Starting
-        } else if stores.iter().all(|store| store.needs_restart) {
+        Err(if stores.iter().all(|store| store.needs_restart) {
             NotReady::NeedsRestart
         } else if stores.iter().all(|store| store.doubt.is_some()) {
             NotReady::InDoubt

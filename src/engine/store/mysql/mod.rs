@@ -107,7 +107,7 @@ impl Mysql {
     }
 
     /// Keeps a new store from starting a second table beside the one that Leaf counts in. Fails if a
-    /// renamed table is missing. Otherwise it returns the `doubt` so far, or one of its own.
+    /// renamed table is missing. Otherwise it returns `may_not_be_new`, or a cause of its own.
     async fn check_table_of_new_store(
         &self,
         may_not_be_new: Option<Error>,
