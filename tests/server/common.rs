@@ -1,6 +1,8 @@
 //! Parts of config files, and other tools that several modules of these tests share.
 
-use super::{Node, Reply};
+use std::path::Path;
+
+use super::{Node, Reply, copy_tree};
 
 pub const HTTP: &str = "[server]\nhttp = '127.0.0.1:0'\n";
 
@@ -26,6 +28,11 @@ pub const ANY_NAME: &str = "[server]\nauto_create = ['*']\n";
 /// `url`, with another host before its own.
 pub fn with_first_host(url: &str, port: u16) -> String {
     url.replacen('@', &format!("@127.0.0.1:{port},"), 1)
+}
+
+/// Copies a store from tests/fixtures.
+pub fn copy_fixture(name: &str, to: &Path) {
+    copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name), to);
 }
 
 /// Makes a module of two tests, one on MariaDB and one on MySQL, from a function that takes a flavor.

@@ -1,16 +1,15 @@
 //! A store of each format opens whole. tests/fixtures/README.md says how each was made.
 
 use std::fs;
-use std::path::Path;
 
 use super::*;
+use crate::common::copy_fixture;
 
 fn with_fixture(name: &str) -> Node {
     let second = "ab".repeat(32);
     let keys = format!("[keys.main]\nsecret = '{KEY}'\n[keys.second]\nsecret = '{second}'");
     let node = Node::new(&keys);
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    copy_tree(&fixtures.join(name), &node.path("data"));
+    copy_fixture(name, &node.path("data"));
     node
 }
 

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use support::process::run;
 
 use super::*;
+use crate::common::copy_fixture;
 
 /// What `tags --json` prints, which must be nothing but objects.
 #[track_caller]
@@ -62,7 +63,7 @@ fn store_after(script: &str) -> Node {
 
 fn with_fixture() -> Node {
     let node = node_with("");
-    copy_tree(Path::new("tests/fixtures/format-1"), &node.path("data"));
+    copy_fixture("format-1", &node.path("data"));
     node
 }
 

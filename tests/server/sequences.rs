@@ -3,6 +3,7 @@
 use support::databases::{Database, Flavor, Mysql, Postgres};
 
 use super::*;
+use crate::common::on_both_servers;
 
 /// The `sql` blocks and the `redis` blocks of a section.
 fn steps<const SQL: usize, const REDIS: usize>(anchor: &str) -> ([String; SQL], [String; REDIS]) {
@@ -49,6 +50,8 @@ fn a_sequence_and_nextid_write_one_table() {
     }
 }
 
+on_both_servers!(auto_increment_and_nextid_write_one_table);
+
 fn auto_increment_and_nextid_write_one_table(flavor: Flavor) {
     let ([move_ahead, remove], [create, widen]) = steps("from-auto_increment");
     let database = Mysql::new(flavor);
@@ -79,16 +82,4 @@ fn auto_increment_and_nextid_write_one_table(flavor: Flavor) {
     assert_eq!(database.sql(&remove).trim(), "1000000003");
     manual::send(&mut client, &widen);
     assert_eq!(client.id("items"), 1_100_000_001);
-}
-
-#[test]
-#[ignore = "needs MariaDB"]
-fn auto_increment_on_mariadb() {
-    auto_increment_and_nextid_write_one_table(Flavor::Mariadb);
-}
-
-#[test]
-#[ignore = "needs MySQL"]
-fn auto_increment_on_mysql() {
-    auto_increment_and_nextid_write_one_table(Flavor::Mysql);
 }

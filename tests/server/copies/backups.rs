@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::*;
+use crate::common::copy_fixture;
 use crate::manual::{blocks_in, section};
 use crate::support::databases::{Database, Postgres};
 
@@ -19,10 +20,7 @@ fn a_backup_is_in_doubt_wherever_it_is_started() {
 #[test]
 fn a_backup_of_an_earlier_format_is_in_doubt_too() {
     let mut node = Node::new("[store]\nurl = 'backup'");
-    copy_tree(
-        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2"),
-        &node.path("old"),
-    );
+    copy_fixture("format-2", &node.path("old"));
     let report = node.tool(&["backup", "--store", "old", "--to", "backup"]).unwrap();
     assert!(report.contains("An earlier release would serve it"), "{report}");
     node.start();
