@@ -6,7 +6,7 @@ use super::header::Header;
 use super::opening::Opened;
 use super::roster::receipts::{ReceiptReading, ReceiptVerdict};
 use super::settings::DEFAULT_STORE;
-use crate::engine::error::Doubt;
+use crate::engine::error::{Doubt, LossCause};
 use crate::engine::journal::JOURNAL;
 
 /// What the log has last said of a store's doubt.
@@ -51,6 +51,9 @@ pub fn store_advice(store: &str, doubt: &Doubt) -> String {
     }
     let first = match doubt.absent.as_deref() {
         _ if doubt.is_late => "check your tables for duplicates, and ",
+        None if doubt.cause == LossCause::Copy => {
+            "stop any node that still runs on the original store, and "
+        }
         None | Some("") => "",
         Some(_) => "if they can reach the store, they answer or log why not; otherwise ",
     };

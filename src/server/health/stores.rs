@@ -1,7 +1,7 @@
 //! The alarms of a store.
 
 use super::alarm::{Alarm, AlarmKind, Severity};
-use crate::engine::{StoreReport, repair_command};
+use crate::engine::{LossCause, StoreReport, repair_command};
 use crate::server::service::auth::{Role, User};
 
 /// What anyone but an admin is told of a store's fault, whose own text names hosts and users.
@@ -42,6 +42,9 @@ fn in_doubt(store: &StoreReport) -> Option<Alarm> {
     let doubt = store.doubt.as_ref()?;
     let before = match doubt.absent.as_deref() {
         _ if doubt.is_late => "Check your tables for duplicates. ",
+        None if doubt.cause == LossCause::Copy => {
+            "Stop any node that still runs on the original store. "
+        }
         None | Some("") => "",
         Some(_) => {
             "If those nodes are running, let them reach the store, and the doubt ends by itself. "

@@ -90,8 +90,12 @@ impl Site {
     #[track_caller]
     fn assert_in_doubt(&self) {
         let says_all = |text: &str| {
-            let parts =
-                ["last written at 2", "nextid repair --skip <ids>", "nextid repair --skip 0"];
+            let parts = [
+                "last written at 2",
+                "any node that still runs on the original store",
+                "nextid repair --skip <ids>",
+                "nextid repair --skip 0",
+            ];
             assert!(parts.iter().all(|part| text.contains(part)), "{text}");
         };
         for name in NAMES {
