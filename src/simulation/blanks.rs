@@ -97,3 +97,18 @@ async fn a_start_counts_as_new_only_if_the_tag_could_have_issued_its_ids() {
     let node = Setup::striped().with_tag("").start().await;
     assert!(node.perform("t", Operation::Start { first: 1, last: 1 }).await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_does_not_count_as_new_if_a_failover_may_have_lost_the_name() {
+    let setup = replicated(Some(SKIP));
+    let dead = setup.start().await;
+    let replica = setup.snapshot();
+    dead.create("t", "").await.unwrap();
+    assert_eq!(dead.id("t").await, 1);
+    drop(dead);
+    promote(&setup, replica, "second");
+    let node = setup.start().await;
+    pass_roll_call().await;
+    let before = node.perform("t", Operation::Start { first: 1, last: 5 }).await.unwrap();
+    assert_eq!((before.is_none(), node.id("t").await), (false, SKIP + 6));
+}

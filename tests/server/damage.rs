@@ -234,7 +234,7 @@ fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
         TAG CREATE small max 999999 start 70 => OK
         NEXTID small => 70
         SET other 40 => OK
-        NEXTID other => 41",
+        NEXTID other => 1000041",
     );
 }
 

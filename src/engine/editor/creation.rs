@@ -3,6 +3,7 @@
 
 use super::change::Edit;
 use super::survey::{StoreAnswer, Survey};
+use crate::engine::catalog::Routes;
 use crate::engine::definition::{
     ChangeContext, Creation, Definition, GivenSettings, Stage, StoredTag, TagKind, Taker,
 };
@@ -19,6 +20,14 @@ pub struct Start {
     pub cause: Cause,
 }
 
+impl Start {
+    /// For a command that gives a counter a value. Programs send those whenever they find no counter, so
+    /// the value is no admin's word, whoever has logged in.
+    pub fn above(value: u64) -> Self {
+        Self { floor: value + 1, is_by_admin: false, cause: Cause::Command }
+    }
+}
+
 /// Why a tag is made.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Cause {
@@ -28,6 +37,20 @@ pub enum Cause {
     Declaration,
     /// Only such a tag can be purged, while it is unused.
     Command,
+}
+
+/// The edit that creates a tag for a client that names no settings.
+///
+/// A store in doubt may have forgotten the name, with other settings. A plain tag would take their place
+/// for good, and nothing says yet where it begins.
+pub fn default_definition(
+    survey: &Survey,
+    routes: &Routes,
+    start: Start,
+    at: ChangeContext<'_>,
+) -> Result<Edit, Error> {
+    survey.check_no_doubt(routes)?;
+    new_definition(survey, &GivenSettings::default(), start, at)
 }
 
 /// The edit that creates a tag, or makes a dropped one again.

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::asker::Asker;
 use super::change::{Edit, Editor};
-use super::creation::{Cause, Start, new_definition};
+use super::creation::{Cause, Start, default_definition, new_definition};
 use super::limits::issued_above_max;
 use super::lookup::open_tag;
 use super::survey::{Survey, ask_all_stores};
-use crate::engine::catalog::Catalog;
+use crate::engine::catalog::{Catalog, Routes};
 use crate::engine::definition::{ChangeContext, Definition, GivenSettings};
 use crate::engine::error::Error;
 use crate::engine::stripe::Stripe;
@@ -92,18 +92,16 @@ pub async fn drop_tag(editor: &Editor, name: &str) -> Result<(), Error> {
     editor.change(name, edit).await.map(drop)
 }
 
-/// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt, because
-/// counter libraries ask for this when they start, with nobody there to judge.
-pub async fn set(editor: &Editor, name: &str, value: u64, asker: Asker) -> Result<(), Error> {
-    let start =
-        Start { floor: value + 1, is_by_admin: asker == Asker::Admin, cause: Cause::Command };
+/// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt and spares no
+/// skip, because counter libraries ask for this when they start, with nobody there to judge.
+pub async fn set(editor: &Editor, name: &str, value: u64) -> Result<(), Error> {
     let declaration = editor.catalog.declaration(name);
     let is_declared = declaration.is_some();
     let declaration = declaration.unwrap_or_default();
     let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
         Some(existing) => existing.advanced(value, at).map(Edit::Raise),
         None if survey.is_member && !is_declared => Err(Error::Rerouted),
-        None => new_definition(survey, &declaration, start, at),
+        None => new_definition(survey, &declaration, Start::above(value), at),
     };
     editor.change(name, edit).await.map(drop)
 }
@@ -117,19 +115,23 @@ pub async fn last_stored(catalog: &Catalog, name: &str) -> Result<i64, Error> {
 /// Makes the next ID higher than `value`, if the name is unknown or its tag is blank. Returns whether it
 /// did.
 pub async fn set_if_new(editor: &Editor, name: &str, value: u64) -> Result<bool, Error> {
-    editor.change(name, |survey: &Survey, at: ChangeContext<'_>| seed(survey, value, at)).await
+    let routes = &editor.catalog.routes;
+    editor.change(name, |survey, at| seed(survey, routes, value, at)).await
 }
 
 /// Like [`set_if_new`] with `last`, and the tag then counts as used. Returns whether it did, and whether
 /// the tag could also have issued all IDs from `first` on. After a skip or on a stripe, it could not.
 pub async fn start(editor: &Editor, name: &str, first: u64, last: u64) -> Result<bool, Error> {
+    let routes = &editor.catalog.routes;
     let owns_ids = AtomicBool::new(false);
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         let is_whole = survey.routed_headers().all(|header| header.stripe == Stripe::WHOLE);
-        if let Edit::Write(lowest) | Edit::Raise(lowest) = seed(survey, first - 1, at)? {
-            owns_ids.store(is_whole && lowest.floor <= first, Relaxed);
+        // The floor doesn't show a loss that the tag takes only once it is stored.
+        let owes_skip = survey.routed_headers().any(|header| header.losses.awaits_skip_for(name));
+        if let Edit::Write(lowest) | Edit::Raise(lowest) = seed(survey, routes, first - 1, at)? {
+            owns_ids.store(is_whole && !owes_skip && lowest.floor <= first, Relaxed);
         }
-        let mut edit = seed(survey, last, at)?;
+        let mut edit = seed(survey, routes, last, at)?;
         if let Edit::Write(new) | Edit::Raise(new) = &mut edit {
             new.unused = false;
         }
@@ -140,7 +142,12 @@ pub async fn start(editor: &Editor, name: &str, first: u64, last: u64) -> Result
 }
 
 /// The edit that gives a value to an unknown name or a blank tag.
-fn seed(survey: &Survey, value: u64, at: ChangeContext<'_>) -> Result<Edit, Error> {
+fn seed(
+    survey: &Survey,
+    routes: &Routes,
+    value: u64,
+    at: ChangeContext<'_>,
+) -> Result<Edit, Error> {
     if let Some(blank) = survey.live().filter(|it| it.blank) {
         return blank.advanced(value, at).map(Edit::Raise);
     }
@@ -150,7 +157,5 @@ fn seed(survey: &Survey, value: u64, at: ChangeContext<'_>) -> Result<Edit, Erro
     if survey.is_member {
         return Err(Error::Rerouted);
     }
-    // Libraries send this with 0 whenever they start, so it is no admin's word on a start.
-    let start = Start { floor: value + 1, is_by_admin: false, cause: Cause::Command };
-    new_definition(survey, &GivenSettings::default(), start, at)
+    default_definition(survey, routes, Start::above(value), at)
 }

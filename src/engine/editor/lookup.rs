@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::change::{Edit, Editor};
-use super::creation::{Start, new_definition};
+use super::creation::{Start, default_definition, new_definition};
 use super::declared::write_declared;
 use super::survey::{Survey, family_of_member};
 use crate::common::pattern::any_matches;
@@ -102,14 +102,17 @@ async fn ask_for_tag(
 ) -> Result<(Option<Arc<Tag>>, StoreSet), Error> {
     let catalog = &*editor.catalog;
     let records = Mutex::new(StoreSet::default());
-    // A mark without a definition is a row that Leaf or a person made, and is served as it is.
     let edit = |survey: &Survey, at: ChangeContext<'_>| {
         *records.lock() = survey.stores_with_record();
-        match survey.definition {
-            None if !survey.is_member && (create || survey.has_row()) => {
-                new_definition(survey, &GivenSettings::default(), Start::default(), at)
-            }
-            _ => Ok(Edit::Nothing),
+        if survey.definition.is_some() || survey.is_member {
+            Ok(Edit::Nothing)
+        } else if survey.has_row() {
+            // A mark without a definition is a row that Leaf or a person made, and is served as it is.
+            new_definition(survey, &GivenSettings::default(), Start::default(), at)
+        } else if create {
+            default_definition(survey, &catalog.routes, Start::default(), at)
+        } else {
+            Ok(Edit::Nothing)
         }
     };
     if catalog.is_unwritten(name) {

@@ -7,7 +7,7 @@ use crate::engine::catalog::{Catalog, KnownTag, Routes, Trace, Traces, busy, sto
 use crate::engine::definition::{Definition, PURGED_MARK, Stage, StoredTag};
 use crate::engine::error::Error;
 use crate::engine::records::{Attempt, await_names, retry};
-use crate::engine::store::{Header, LoadedTag, Slot};
+use crate::engine::store::{Header, LoadedTag, Loss, Slot};
 use crate::engine::stripe::Stripe;
 use crate::engine::tag::{StoreHistory, StoreSet, Tag};
 
@@ -140,12 +140,19 @@ impl Survey {
 
     /// Refuses to call a name unknown, or to create it, while an absent node may yet put it back.
     pub fn check_no_roll_call(&self, routes: &Routes) -> Result<(), Error> {
+        self.check_no_loss(routes, Loss::awaits_roll_call_for)
+    }
+
+    /// Refuses a name that a store in doubt has no skip for.
+    pub fn check_no_doubt(&self, routes: &Routes) -> Result<(), Error> {
+        self.check_no_loss(routes, Loss::awaits_skip_for)
+    }
+
+    fn check_no_loss(&self, routes: &Routes, awaits: fn(&Loss, &str) -> bool) -> Result<(), Error> {
         for StoreAnswer { index, loaded, .. } in &self.routed {
             let mut losses = loaded.header().losses.after(0);
             let name = &loaded.tag;
-            if let Some(loss) =
-                losses.find(|it| it.stops_all_tags() && it.awaits_roll_call_for(name))
-            {
+            if let Some(loss) = losses.find(|loss| loss.stops_all_tags() && awaits(loss, name)) {
                 let doubt = loss.doubt(loaded.now_ms);
                 return Err(Error::in_doubt(routes.store(*index).name(), name, doubt));
             }

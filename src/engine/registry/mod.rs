@@ -253,17 +253,7 @@ impl Registry {
 
     /// Finds what the name stands for, and carries out a request on that. A draw creates no tag.
     pub async fn perform(&self, name: &str, operation: Operation) -> Result<Done, Error> {
-        let source = match self.find(name).await {
-            // In a store that may have forgotten tags, setting is how a declared one comes back.
-            // So only an outage is a reason to stop here.
-            Err(error) if matches!(operation, Operation::Set(_)) && !error.is_transient() => {
-                if self.catalog.tags.family_of(name).is_some() {
-                    return Err(error);
-                }
-                None
-            }
-            found => found?,
-        };
+        let source = self.find(name).await?;
         let begun = Begun::new(&self.editor, &self.supply, name, source, operation);
         begun.finish(&self.editor, &self.supply).await
     }

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use crate::engine::catalog::Catalog;
 use crate::engine::definition::TagSettings;
 use crate::engine::directory::Source;
-use crate::engine::editor::{self, Asker, Editor};
+use crate::engine::editor::{self, Editor};
 use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
 use crate::engine::readiness::{is_blank, last_of_unused};
@@ -149,7 +149,7 @@ impl<'a> Begun<'a> {
                     Err(Error::InDoubt { .. }) => Some(0),
                     last => last?,
                 };
-                editor::set(editor, name, value, Asker::Admin).await?;
+                editor::set(editor, name, value).await?;
                 last
             }
             // The floor rises even if this node is further on, since another may not be.
@@ -160,7 +160,7 @@ impl<'a> Begun<'a> {
                     }
                     last => last?,
                 };
-                editor::set(editor, name, value, Asker::Program).await?;
+                editor::set(editor, name, value).await?;
                 last
             }
             (Operation::SetIfNew(_) | Operation::Start { .. }, Some(_)) if live.is_none() => {

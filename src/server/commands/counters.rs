@@ -150,7 +150,7 @@ impl<'a> Counters<'a> {
             return Ok(self.raise(name, value));
         }
         self.check_is_no_copy(&name, value)?;
-        // A plain `SET` is an admin's word that a new counter may start there. A script's is not.
+        // A script may take a new counter's value for an ID, so it must learn if a skip begins that higher.
         Ok(Work::later(async move {
             if self.exists(&name).wait().await? {
                 self.raise(name, value).wait().await
@@ -201,8 +201,6 @@ impl<'a> Counters<'a> {
         if done.map_err(refuse_value(name))?.last.is_some() {
             return Err(self.conflict(name));
         }
-        // A tag can be made in doubt, but not read.
-        registry.perform(name, Operation::Read).await.map_err(about(name))?;
         self.note(name, CounterEvent::Set(last));
         Ok(())
     }

@@ -4,6 +4,7 @@
 mod backups;
 mod directories;
 mod etcd;
+mod forgotten_names;
 mod mysql;
 mod postgres;
 

@@ -1,0 +1,52 @@
+//! Names that were made after the backup, and that clients go on asking for.
+
+use super::*;
+
+/// A node on a backup that was taken before these commands.
+fn restored_to_before(commands: &str) -> Node {
+    let mut node = Node::run("");
+    node.tool(&["backup", "--to", "backup"]).unwrap();
+    node.expect(commands);
+    node.stop();
+    shell(&node, "rm -r data; mv backup data");
+    node.start();
+    node
+}
+
+#[test]
+fn a_request_in_doubt_leaves_a_forgotten_name_to_be_created_as_it_was() {
+    let create = "TAG CREATE time kind snowflake => OK
+        TAG CREATE ticket period day digits 4 => OK
+        TAG CREATE chat: kind family => OK";
+    let node = restored_to_before(create);
+    for name in ["time", "ticket", "chat:1"] {
+        node.expect(&format!(
+            "NEXTID {name} => -UNSAFE …in doubt…
+            INCRBY {name} 5 => -UNSAFE …in doubt…
+            SETNX {name} 0 => -UNSAFE …in doubt…
+            SETNX {name} 1 => -UNSAFE …in doubt…
+            EVAL `return redis.call('incr', KEYS[1])` 1 {name} => -UNSAFE …in doubt…
+            EVAL `return redis.call('incrby', KEYS[1], 5)` 1 {name} => -UNSAFE …in doubt…"
+        ));
+    }
+    node.expect("TAG LIST => []\nTAG SKIP * 500 => […]");
+    node.expect(create);
+    node.expect("INCR chat:1 => 501\nTAG LIST => [\"chat:\", \"ticket\", \"time\"]");
+}
+
+#[test]
+fn code_that_seeds_a_missing_counter_with_set_repeats_no_id() {
+    let node = restored_to_before("INCRBY early 100 => 100\nINCRBY late 100 => 100");
+    node.expect(
+        "EXISTS early => 0
+        SET early 0 => OK
+        INCR early => -UNSAFE …in doubt…
+        TAG SKIP * 1000 => […]
+        INCR early => 1001
+        EXISTS late => 0
+        SET late 0 => OK
+        INCR late => 1001
+        TAG CREATE new start 1 => OK
+        INCR new => 1",
+    );
+}
