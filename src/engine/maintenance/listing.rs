@@ -81,6 +81,7 @@ impl Listing {
             is_on_read_only_host: store.is_on_read_only_host().await?,
         };
         // Bare rows first: one that a node adopts meanwhile then shows up in the other list.
+        // They are not paged: to find them, all the names in Leaf's table are loaded into memory.
         let mut bare_rows = VecDeque::from(store.bare_tags().await?);
         bare_rows.retain(|name| pattern.matches(name));
         Ok(Self {

@@ -99,7 +99,7 @@ fn sections(
         line("stores_striped", stores.iter().filter(is_striped).count()),
         line("stores_up", stores.iter().filter(|store| store.fault.is_none()).count()),
     ];
-    // Clients read the number of keys from `db0:keys=N`.
+    // Clients read the number of keys from `db0:keys=N`. It is left out while `DBSIZE` gives `LOADING`.
     let keyspace = tags.map(|tags| line("db0", format!("keys={tags},expires=0,avg_ttl=0")));
     [
         ("Server", server),

@@ -192,6 +192,7 @@ fn bulk(input: &[u8], at: usize, limits: &RequestLimits) -> Result<Option<Range<
     match input.get(start + len..start + len + 2) {
         None => Ok(None),
         Some(b"\r\n") => Ok(Some(start..start + len)),
+        // Stricter than Redis on purpose: it skips these two bytes, whatever they are.
         Some(_) => Err(malformed("expected CRLF after a bulk string")),
     }
 }

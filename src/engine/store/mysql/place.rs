@@ -30,7 +30,8 @@ pub const GENERATION: &str = "generation";
 
 const BIRTH: &str = "birth";
 
-/// Only MariaDB reads the comments. It keeps no history of the times.
+/// Only MariaDB reads the comments. It keeps no history of the times. It declines to optimize this
+/// table, so `OPTIMIZE TABLE` looks like a copy only on MySQL.
 const DEFINITION: &str = "(one int PRIMARY KEY, generation bigint NOT NULL,
     segments bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
     definitions bigint NOT NULL /*M!100304 WITHOUT SYSTEM VERSIONING */,
