@@ -3,7 +3,6 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use support::databases::{Database, Postgres};
@@ -136,9 +135,8 @@ impl Site {
             .replace("127.0.0.1:9390", &self.http)
             .replace("http://127.0.0.1:9090", &self.prometheus.url)
             .replace("postgres://nextid@db/ids", &self.store_url);
-        let programs = Path::new(support::node::BINARY).parent().unwrap().display();
         let mut shell = Command::new("sh");
-        shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+        shell.env("PATH", support::node::path_with_binary());
         let output = shell.current_dir(self.node.path("")).args(["-c", &script]).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(expected.iter().all(|part| text.contains(part)), "{script}\n{text}");

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use support::process::{Process, free_port};
@@ -70,13 +69,10 @@ impl Shell {
             script += &format!("}} >\"$top/{index}.out\"\necho 'Step {index} is done.'\n");
         }
         let directory = TempDir::new().unwrap();
-        let programs = Path::new(support::node::BINARY).parent().unwrap().display();
         let mut bash = Command::new("bash");
         bash.args(["-c", &script]).current_dir(&directory);
         // With FAKETTY, redis-cli prints what it would print on a terminal.
-        bash.env("PATH", format!("{programs}:/usr/bin:/bin"))
-            .env("FAKETTY", "1")
-            .env("LC_ALL", "C");
+        bash.env("PATH", support::node::path_with_binary()).env("FAKETTY", "1").env("LC_ALL", "C");
         Self { process: Process::spawn(&mut bash, &directory.path().join("log")), ports, directory }
     }
 

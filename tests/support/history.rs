@@ -9,20 +9,29 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 #[derive(Default)]
 pub struct History {
     clock: AtomicU64,
-    recorded: Mutex<(Vec<u64>, Vec<Draw>)>,
+    ids: Mutex<Vec<u64>>,
+    draws: Mutex<Vec<Request>>,
     /// How many IDs were asked of a strict counter, whether or not they came.
     asked: AtomicU64,
     /// Each read of a strict counter, with the last ID that it saw.
-    reads: Mutex<Vec<Draw>>,
-    /// Each conditional draw that was refused: the ID that it wanted first, and when it was answered.
-    conflicts: Mutex<Vec<(u64, u64)>>,
+    reads: Mutex<Vec<Request>>,
+    conflicts: Mutex<Vec<Conflict>>,
 }
 
-struct Draw {
+/// A draw or a read that was answered.
+struct Request {
     lane: Option<u64>,
     started: u64,
     answered: u64,
     ids: RangeInclusive<u64>,
+    /// A read may see an ID that an earlier request has had.
+    is_read: bool,
+}
+
+/// A conditional draw that was refused.
+struct Conflict {
+    first_wanted: u64,
+    answered: u64,
 }
 
 impl History {
@@ -44,7 +53,8 @@ impl History {
 
     /// Records what `GET` has said of a strict counter.
     pub fn record_read(&self, started: u64, last: u64) {
-        let read = Draw { lane: None, started, answered: self.start(), ids: last..=last };
+        let answered = self.start();
+        let read = Request { lane: None, started, answered, ids: last..=last, is_read: true };
         self.reads.lock().unwrap().push(read);
     }
 
@@ -56,7 +66,8 @@ impl History {
             return self.record(None, started, ids);
         }
         self.withdraw(wanted.end - wanted.start);
-        self.conflicts.lock().unwrap().push((wanted.start, self.start()));
+        let conflict = Conflict { first_wanted: wanted.start, answered: self.start() };
+        self.conflicts.lock().unwrap().push(conflict);
     }
 
     /// Order is promised within a `lane`: a process, or a series of them on one store.
@@ -64,19 +75,19 @@ impl History {
         let answered = self.start();
         assert!(ids.is_sorted_by(|a, b| a < b), "the IDs of one connection don't rise");
         if let (Some(first), Some(last)) = (ids.first(), ids.last()) {
-            let (all, draws) = &mut *self.recorded.lock().unwrap();
-            all.extend(ids);
-            draws.push(Draw { lane, started, answered, ids: *first..=*last });
+            let draw = Request { lane, started, answered, ids: *first..=*last, is_read: false };
+            self.draws.lock().unwrap().push(draw);
+            self.ids.lock().unwrap().extend(ids);
         }
     }
 
     pub fn count(&self) -> usize {
-        self.recorded.lock().unwrap().0.len()
+        self.ids.lock().unwrap().len()
     }
 
     /// `least` keeps a server that only refuses from passing. Returns the IDs, sorted.
     pub fn check(&self, bounds: RangeInclusive<u64>, least: usize) -> Vec<u64> {
-        let (all, draws) = &mut *self.recorded.lock().unwrap();
+        let mut all = self.ids.lock().unwrap().clone();
         assert!(all.len() >= least.max(1), "only {} IDs were issued, not {least}", all.len());
         all.sort_unstable();
         if let Some(pair) = all.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -85,16 +96,17 @@ impl History {
         for id in [all[0], all[all.len() - 1]] {
             assert!(bounds.contains(&id), "the ID {id} is outside {bounds:?}");
         }
-        check_order(draws.iter().filter_map(|draw| Some((draw.lane?, draw, 0))));
-        all.clone()
+        let draws = self.draws.lock().unwrap();
+        check_order(draws.iter().filter_map(|draw| Some((draw.lane?, draw))));
+        all
     }
 
     /// Like `check`, with one order in real time for all nodes, in which reads have their place too.
     pub fn check_strict(&self, bounds: RangeInclusive<u64>, least: usize) -> Vec<u64> {
         let all = self.check(bounds, least);
-        let (recorded, reads) = (self.recorded.lock().unwrap(), self.reads.lock().unwrap());
-        let draws = recorded.1.iter().map(|draw| (0, draw, 0));
-        check_order(draws.chain(reads.iter().map(|read| (0, read, 1))));
+        let draws = self.draws.lock().unwrap();
+        let reads = self.reads.lock().unwrap();
+        check_order(draws.iter().chain(reads.iter()).map(|request| (0, request)));
         all
     }
 
@@ -102,7 +114,8 @@ impl History {
     /// and never came, so without a fault there are none. Returns how many are missing.
     pub fn check_dense(&self, least: usize) -> u64 {
         let all = self.check_strict(1..=u64::MAX, least);
-        let (missing, lost) = (all[all.len() - 1] - all.len() as u64, self.unanswered());
+        let missing = all[all.len() - 1] - all.len() as u64;
+        let lost = self.unanswered();
         assert!(
             missing <= lost,
             "{missing} IDs were skipped, and only {lost} were in flight at a fault"
@@ -113,13 +126,13 @@ impl History {
 
     /// Each conflict has a cause: its ID went to a draw that had begun, or may be among the `lost`.
     fn check_conflicts(&self, lost: u64) {
-        let draws = &self.recorded.lock().unwrap().1;
-        for (wanted, answered) in self.conflicts.lock().unwrap().iter() {
-            let has_cause = match draws.iter().find(|draw| draw.ids.contains(wanted)) {
+        let draws = self.draws.lock().unwrap();
+        for Conflict { first_wanted, answered } in self.conflicts.lock().unwrap().iter() {
+            let has_cause = match draws.iter().find(|draw| draw.ids.contains(first_wanted)) {
                 Some(winner) => winner.started < *answered,
                 None => lost > 0,
             };
-            assert!(has_cause, "a draw from {wanted} had a conflict with nobody");
+            assert!(has_cause, "a draw from {first_wanted} had a conflict with nobody");
         }
     }
 
@@ -129,23 +142,23 @@ impl History {
     }
 }
 
-/// In each lane, a request that starts after another was answered gets higher IDs. The third part of
-/// an item is 1 for a read, which may see the same ID again.
-fn check_order<'a>(ordered: impl Iterator<Item = (u64, &'a Draw, u64)>) {
-    let mut events: Vec<_> =
-        ordered.flat_map(|item| [(item.1.started, item), (item.1.answered, item)]).collect();
-    events.sort_unstable_by_key(|(time, _)| *time);
+/// In each lane, a request that starts after another was answered gets higher IDs.
+fn check_order<'a>(requests_by_lane: impl Iterator<Item = (u64, &'a Request)>) {
+    let mut events = Vec::new();
+    for (lane, request) in requests_by_lane {
+        events.push((request.started, lane, request));
+        events.push((request.answered, lane, request));
+    }
+    events.sort_unstable_by_key(|(time, ..)| *time);
     let mut highest_answered = BTreeMap::new();
-    for (time, (lane, draw, slack)) in events {
+    for (time, lane, request) in events {
         let highest = highest_answered.entry(lane).or_insert(None);
-        if time == draw.started {
-            assert!(
-                *highest < Some(*draw.ids.start() + slack),
-                "{:?} came after {highest:?}, out of order",
-                draw.ids
-            );
+        if time == request.started {
+            let first = Some(*request.ids.start());
+            let is_in_order = *highest < first || (request.is_read && *highest == first);
+            assert!(is_in_order, "{:?} came after {highest:?}, out of order", request.ids);
         } else {
-            *highest = Some(*draw.ids.end()).max(*highest);
+            *highest = Some(*request.ids.end()).max(*highest);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The real binary, on a free port and in a directory of its own.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -25,9 +25,14 @@ pub struct Node {
 impl Node {
     /// Not started yet. Unless `config` says otherwise, it has a sled store in `data`.
     pub fn new(config: &str) -> Self {
-        let (directory, address) = (TempDir::new().unwrap(), ([127, 0, 0, 1], 0).into());
-        let (binary, wrapper, variables) = (BINARY.into(), Vec::new(), Vec::new());
-        let node = Self { process: None, address, binary, wrapper, variables, directory };
+        let node = Self {
+            process: None,
+            address: ([127, 0, 0, 1], 0).into(),
+            binary: BINARY.into(),
+            wrapper: Vec::new(),
+            variables: Vec::new(),
+            directory: TempDir::new().unwrap(),
+        };
         node.configure(config);
         node
     }
@@ -177,17 +182,22 @@ impl Node {
         use base64::prelude::{BASE64_STANDARD, Engine};
         let header = credentials
             .map(|pair| format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair)));
-        let (mut stream, mut reply) =
-            (TcpStream::connect(self.logged_address("http")).unwrap(), String::new());
+        let mut stream = TcpStream::connect(self.logged_address("http")).unwrap();
         let request = format!("{start} HTTP/1.0\r\n{}{rest}", header.unwrap_or_default());
         stream.write_all(request.as_bytes()).unwrap();
-        stream.read_to_string(&mut reply).unwrap();
+        let reply = std::io::read_to_string(stream).unwrap();
         (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     pub fn resident_mib(&self) -> f64 {
         self.client().info("used_memory_rss") as f64 / f64::from(1 << 20)
     }
+}
+
+/// A `PATH` on which a script finds this build as `nextid`.
+pub fn path_with_binary() -> String {
+    let directory = Path::new(BINARY).parent().unwrap();
+    format!("{}:{}", directory.display(), std::env::var("PATH").unwrap())
 }
 
 /// The store's id in what `nextid init` has printed.

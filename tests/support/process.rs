@@ -105,13 +105,15 @@ impl Process {
 /// sleeps only while there are none.
 fn is_logging(pid: &str) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.map(|thread| thread.path()).any(|thread| {
-        let read = |name| std::fs::read_to_string(thread.join(name)).unwrap_or_default();
+    for thread in threads {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
         let state = read("stat");
-        state.contains("(log) R")
-            || state.contains("(log) D")
-            || read("children").split_whitespace().any(is_logging)
-    })
+        let is_awake = state.contains("(log) R") || state.contains("(log) D");
+        if is_awake || read("children").split_whitespace().any(is_logging) {
+            return true;
+        }
+    }
+    false
 }
 
 impl Drop for Process {

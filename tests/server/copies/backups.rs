@@ -1,7 +1,5 @@
 //! `nextid backup`, and the manual's way back from one.
 
-use std::path::Path;
-
 use super::*;
 use crate::common::copy_fixture;
 use crate::manual::{blocks_in, section};
@@ -81,8 +79,7 @@ fn a_backup_replaces_nothing_and_names_what_it_cannot_copy() {
 fn follow(node: &Node, page: &str, anchor: &str) {
     let script = blocks_in(&section(page, anchor), "sh").concat();
     let script = script.replace("/var/lib/nextid", "data").replace("/backup/", "");
-    let programs = Path::new(support::node::BINARY).parent().unwrap().display();
-    shell(node, &format!("PATH={programs}:$PATH\n{script}"));
+    shell(node, &format!("PATH='{}'\n{script}", support::node::path_with_binary()));
 }
 
 /// A node that has died, with a backup from before its last IDs.

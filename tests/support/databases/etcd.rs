@@ -146,8 +146,11 @@ impl Etcd {
     }
 
     fn peers(&self) -> String {
-        let each = self.ports.iter().enumerate();
-        each.map(|(n, ports)| format!("m{n}={}", url(ports[1]))).collect::<Vec<_>>().join(",")
+        let mut peers = Vec::new();
+        for (index, [_, peer, _]) in self.ports.iter().enumerate() {
+            peers.push(format!("m{index}={}", url(*peer)));
+        }
+        peers.join(",")
     }
 
     fn control(&self, index: usize) -> Command {

@@ -187,7 +187,8 @@ impl Mysql {
                 "--performance-schema=ON",
             ];
             let member = Self::with_options(Flavor::Mysql, &options);
-            let (port, is_first) = (if index == 0 { seed } else { free_port() }, index == 0);
+            let is_first = index == 0;
+            let port = if is_first { seed } else { free_port() };
             member.sql(&format!(
                 "INSTALL PLUGIN group_replication SONAME 'group_replication.so';
                 SET GLOBAL group_replication_group_name = 'aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee';

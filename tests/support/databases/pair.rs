@@ -10,8 +10,8 @@ pub enum Pair {
 impl Pair {
     pub fn postgres(pooled: bool) -> Self {
         let primary = Postgres::new();
-        let (replica, pooler) =
-            (primary.asynchronous_standby(), pooled.then(|| PgBouncer::to(&primary)));
+        let replica = primary.asynchronous_standby();
+        let pooler = pooled.then(|| PgBouncer::to(&primary));
         Self::Postgres { primary, replica, pooler }
     }
 
@@ -69,7 +69,9 @@ impl Pair {
         match self {
             Self::Postgres { replica, pooler, .. } => {
                 replica.promote();
-                pooler.iter().for_each(|pooler| pooler.lead_to(replica));
+                if let Some(pooler) = pooler {
+                    pooler.lead_to(replica);
+                }
             }
             Self::Mysql { replica, .. } => replica.promote(),
         }
