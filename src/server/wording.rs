@@ -90,7 +90,8 @@ pub fn message(error: &Error) -> String {
         Error::NoSuchTag => format!("{error}; make it with TAG CREATE or in the config file"),
         Error::Dropped => format!("{error}; TAG CREATE makes it again, above its old IDs"),
         Error::MayBeForgotten(_) => format!(
-            "{error}; an admin must TAG CREATE it with a start above every ID that it ever issued"
+            "{error}; an admin must TAG CREATE it with a start above every ID that it ever issued, \
+             and FORCE"
         ),
         Error::NotWrittenYet => {
             "its settings from the config file are not in the store yet; try again".into()
@@ -105,7 +106,8 @@ pub fn message(error: &Error) -> String {
         ),
         Error::InDoubt { doubt, .. } if doubt.is_transient => format!("{error}; try again"),
         Error::InDoubt { store, tag, doubt } if doubt.too_large.is_none() => format!(
-            "{error}; {}. On a running node, that is TAG SKIP * <ids>, and for this tag alone, {}",
+            "{error}; {}. On a running node, that is TAG SKIP * <ids>. A skip is for good, so if this \
+             tag needs a smaller one, first run {}",
             store_advice(store, doubt),
             skip_command(tag)
         ),

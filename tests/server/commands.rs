@@ -134,7 +134,7 @@ fn tags_are_created_altered_advanced_and_dropped() {
         NEXTID zero => 0
         TAG LIST => ["t", "zero"]
         TAG LIST z* => ["zero"]
-        TAG HELP => [TAG CREATE tag [setting value]..., …]
+        TAG HELP => [TAG CREATE tag [setting value]... [FORCE], …]
         TAG DROP t => OK
         NEXTID t => -NOTAG tag 't': it was dropped…
         SETNX t 0 => -NOTAG …

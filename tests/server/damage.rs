@@ -231,7 +231,8 @@ fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
         TAG CREATE members: kind family => OK
         NEXTID members:1 => 1000001
         TAG CREATE small max 999999 => -NOTAG …an admin must TAG CREATE it with a start…
-        TAG CREATE small max 999999 start 70 => OK
+        TAG CREATE small max 999999 start 70 => -NOTAG …and FORCE
+        TAG CREATE small max 999999 start 70 FORCE => OK
         NEXTID small => 70
         SET other 40 => OK
         NEXTID other => 1000041",

@@ -36,8 +36,8 @@ fn a_dry_run_shows_what_a_skip_would_do_and_changes_nothing() {
         "Would move 1 segment tag forward by 1000000000.\n\
          Would move 1 family and its members forward by 1000000000.\n\
          A forgotten tag would look new, so from now on a new tag in this store begins 1000000000 above its \
-         start, unless it matches a pattern with a skip of its own, or an admin names the start with TAG \
-         CREATE or SET.\n\
+         start, unless it matches a pattern with a skip of its own, or TAG CREATE has a start \
+         and FORCE.\n\
          Still in doubt: 1 tag.\n  \
          \"shop:\": a skip of 1000000000 would use it up\n    \
          nextid repair --config nextid.toml --skip N --tags=shop:\n\

@@ -11,8 +11,8 @@ use crate::engine::store::Slot;
 pub enum Asker {
     /// A person, who answers for anything that the store has forgotten.
     Admin,
-    /// A program or a config file. It asks again at each start, and so also after a store has lost
-    /// the change, and with it the record of the IDs that were issued under it.
+    /// A program, a script or a config file. It asks again at each run, and so also after a store has
+    /// lost the change, and with it the record of the IDs that were issued under it.
     Program,
 }
 

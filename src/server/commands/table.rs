@@ -97,7 +97,7 @@ pub static COMMANDS: &[Command] = &[
 
 #[rustfmt::skip]
 const TAG: &[Command] = &[
-    on_one_tag(row("tag|create", "tag [setting value]...", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings.")),
+    on_one_tag(row("tag|create", "tag [setting value]... [FORCE]", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings.")),
     on_one_tag(row("tag|alter", "tag setting value [setting value]...", -5, ADMIN, tags::alter, "Changes settings.")),
     on_one_tag(row("tag|advance", "tag id", 4, ADMIN, tags::advance, "Makes later IDs higher than id.")),
     on_one_tag(row("tag|import", "tag id [DRYRUN]", -4, ADMIN, tags::import, "Creates or raises a counter to another system's last ID.")),

@@ -13,16 +13,26 @@ use crate::server::wording::about;
 const NAMES_IN_REPLY: usize = 1000;
 
 /// `TAG CREATE`. It also succeeds if the tag exists with these very settings.
+///
+/// People and scripts send it again after a restore, with the old `start`. So that counts as an admin's
+/// word only with `FORCE`.
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
-    let given = given_settings(call, "tag|create", &name)?;
-    later(async move { done(registry.create(&name, &given, Asker::Admin).await, &name) })
+    let mut words: Vec<_> = call.args.from(3).collect();
+    let is_forced = words.len() % 2 == 1 && words.pop_if(|last| is(last, "force")).is_some();
+    let given = given_settings(&words, "tag|create", &name)?;
+    if is_forced && !given.has("start") {
+        return Err(Code::Err.because("FORCE needs a start").about(name));
+    }
+    let asker = if is_forced { Asker::Admin } else { Asker::Program };
+    later(async move { done(registry.create(&name, &given, asker).await, &name) })
 }
 
 /// `TAG ALTER`: changes the given settings, and keeps the rest.
 pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
-    let given = given_settings(call, "tag|alter", &name)?;
+    let words: Vec<_> = call.args.from(3).collect();
+    let given = given_settings(&words, "tag|alter", &name)?;
     later(async move { done(registry.alter(&name, &given, Asker::Admin).await, &name) })
 }
 
@@ -131,9 +141,9 @@ fn is_dry_run(call: Call<'_>) -> Result<bool, Refusal> {
     }
 }
 
-fn given_settings(call: Call<'_>, command: &str, name: &str) -> Result<GivenSettings, Refusal> {
+fn given_settings(words: &[&[u8]], command: &str, name: &str) -> Result<GivenSettings, Refusal> {
     let invalid = |cause: String| Code::Err.because(cause).about(name);
-    let words: Result<Vec<_>, _> = call.args.from(3).map(str::from_utf8).collect();
+    let words: Result<Vec<_>, _> = words.iter().copied().map(str::from_utf8).collect();
     let words = words.map_err(|_| invalid("settings and their values are UTF-8".into()))?;
     let (pairs, []) = words.as_chunks() else { return Err(wrong_arity(command)) };
     let mut given = GivenSettings::default();

@@ -45,8 +45,39 @@ fn code_that_seeds_a_missing_counter_with_set_repeats_no_id() {
         INCR early => 1001
         EXISTS late => 0
         SET late 0 => OK
-        INCR late => 1001
-        TAG CREATE new start 1 => OK
-        INCR new => 1",
+        INCR late => 1001",
+    );
+}
+
+#[test]
+fn a_tag_that_is_created_again_with_its_old_start_repeats_no_id() {
+    let node = restored_to_before(
+        "TAG CREATE early start 5000 => OK
+        TAG CREATE late start 5000 => OK
+        INCRBY early 60 => 5059
+        INCRBY late 60 => 5059",
+    );
+    node.expect(
+        "TAG CREATE early start 5000 => OK
+        INCR early => -UNSAFE …in doubt…
+        TAG SKIP * 1000 => […]
+        INCR early => 6000
+        TAG CREATE late start 5000 => OK
+        INCR late => 6000",
+    );
+}
+
+#[test]
+fn only_force_starts_a_new_tag_below_its_skips() {
+    restored_to_before("").expect(
+        "TAG CREATE early start 7 FORCE => OK
+        INCR early => 7
+        TAG SKIP * 1000 => […]
+        TAG CREATE late FORCE => -ERR tag 'late': FORCE needs a start
+        TAG CREATE late FORCE start 7 => -ERR wrong number of arguments…
+        TAG CREATE late start 7 force => OK
+        INCR late => 7
+        TAG CREATE named start 7 description FORCE => OK
+        INCR named => 1007",
     );
 }

@@ -36,7 +36,7 @@ impl Report {
         let released = if self.dry_run { "Would release" } else { "Released" };
         self.line(format_args!(
             "{released} {count} names that lived in the store {lost}. To use one again, restart the \
-             nodes, and TAG CREATE it with a start above every ID that it ever issued."
+             nodes, and TAG CREATE it with a start above every ID that it ever issued, and FORCE."
         ));
     }
 
@@ -202,13 +202,10 @@ impl Report {
         let rule = match new_tags {
             NewTags::AtStart => return,
             NewTags::Above(ids) => format!(
-                "begins {ids} above its start, unless it matches a pattern with a skip of its own, or an \
-                 admin names the start with TAG CREATE or SET"
+                "begins {ids} above its start, unless it matches a pattern with a skip of its own, or TAG \
+                 CREATE has a start and FORCE"
             ),
-            NewTags::NeedStart => {
-                "is made only by an admin, with TAG CREATE and an explicit start, or with SET"
-                    .into()
-            }
+            NewTags::NeedStart => "is made only by TAG CREATE, with a start and FORCE".into(),
         };
         self.line(format_args!(
             "A forgotten tag would look new, so from now on a new tag in this store {rule}."
