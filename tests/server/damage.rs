@@ -234,7 +234,7 @@ fn a_restored_backup_is_skipped_forward_with_the_tags_that_it_lacks() {
         TAG CREATE small max 999999 start 70 => -NOTAG …and FORCE
         TAG CREATE small max 999999 start 70 FORCE => OK
         NEXTID small => 70
-        SET other 40 => OK
+        SET other 40 => -UNSAFE …it is at 1000040…
         NEXTID other => 1000041",
     );
 }

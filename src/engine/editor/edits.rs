@@ -95,15 +95,40 @@ pub async fn drop_tag(editor: &Editor, name: &str) -> Result<(), Error> {
 /// Creates the tag or raises it, so that its next ID is above `value`. It lifts no halt and spares no
 /// skip, because counter libraries ask for this when they start, with nobody there to judge.
 pub async fn set(editor: &Editor, name: &str, value: u64) -> Result<(), Error> {
-    let declaration = editor.catalog.declaration(name);
-    let is_declared = declaration.is_some();
-    let declaration = declaration.unwrap_or_default();
-    let edit = |survey: &Survey, at: ChangeContext<'_>| match survey.live() {
-        Some(existing) => existing.advanced(value, at).map(Edit::Raise),
-        None if survey.is_member && !is_declared => Err(Error::Rerouted),
-        None => new_definition(survey, &declaration, Start::above(value), at),
+    let catalog = &*editor.catalog;
+    let edit = |survey: &Survey, at: ChangeContext<'_>| {
+        let edit = raise(catalog, name, survey, value, at)?;
+        if survey.live().is_none() {
+            survey.check_no_doubt(&catalog.routes)?;
+        }
+        Ok(edit)
     };
     editor.change(name, edit).await.map(drop)
+}
+
+/// Like [`set`], and it also creates a tag in doubt, so that an operator can put a forgotten one back.
+pub async fn import(editor: &Editor, name: &str, value: u64) -> Result<(), Error> {
+    editor
+        .change(name, |survey, at| raise(&editor.catalog, name, survey, value, at))
+        .await
+        .map(drop)
+}
+
+/// The edit that takes a tag past `value`, and creates it if need be.
+fn raise(
+    catalog: &Catalog,
+    name: &str,
+    survey: &Survey,
+    value: u64,
+    at: ChangeContext<'_>,
+) -> Result<Edit, Error> {
+    if let Some(existing) = survey.live() {
+        return existing.advanced(value, at).map(Edit::Raise);
+    }
+    match catalog.declaration(name) {
+        None if survey.is_member => Err(Error::Rerouted),
+        declared => new_definition(survey, &declared.unwrap_or_default(), Start::above(value), at),
+    }
 }
 
 /// One below the first ID that a tag's stores show as free, even if they are in doubt.

@@ -23,7 +23,7 @@ pub use asker::Asker;
 pub use change::Editor;
 pub use claims::{claim_pending, keep_claiming};
 pub use declared::{StartError, check_declared, write_declared};
-pub use edits::{advance, alter, create, drop_tag, last_stored, set, set_if_new, start};
+pub use edits::{advance, alter, create, drop_tag, import, last_stored, set, set_if_new, start};
 pub use lookup::{find, may_create, open, open_or_create, open_tag};
 pub use purge::purge;
 pub use rotate::{confirm_keys, finish_rotation, rotate};

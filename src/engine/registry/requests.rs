@@ -11,7 +11,7 @@ use crate::engine::error::Error;
 use crate::engine::ids::{IdTemplate, Ids};
 use crate::engine::readiness::{is_blank, last_of_unused};
 use crate::engine::supply::{
-    CounterAnswer, Operation, PendingAnswers, Supply, draw_ids, last_value,
+    CounterAnswer, Operation, PendingAnswers, Supply, check_set, draw_ids, last_value,
 };
 
 /// How often a name is looked up again. Each time means that a tag was just created or altered.
@@ -150,6 +150,10 @@ impl<'a> Begun<'a> {
                     last => last?,
                 };
                 editor::set(editor, name, value).await?;
+                if last.is_none() {
+                    let tag = editor.catalog.tags.get(name.as_bytes());
+                    check_set(value, None, tag.map_or(0, |tag| tag.state().floor()))?;
+                }
                 last
             }
             // The floor rises even if this node is further on, since another may not be.
@@ -160,7 +164,7 @@ impl<'a> Begun<'a> {
                     }
                     last => last?,
                 };
-                editor::set(editor, name, value).await?;
+                editor::import(editor, name, value).await?;
                 last
             }
             (Operation::SetIfNew(_) | Operation::Start { .. }, Some(_)) if live.is_none() => {

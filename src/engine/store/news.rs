@@ -58,7 +58,10 @@ pub fn store_advice(store: &str, doubt: &Doubt) -> String {
         Some(_) => "if they can reach the store, they answer or log why not; otherwise ",
     };
     let command = repair_command(store);
-    let skip = format!("run `{command} --skip <ids>`, with more IDs than any tag can have lost");
+    let skip = format!(
+        "run `{command} --skip <ids>`, with more IDs than any tag can have lost, counting those that a \
+         seed or an advance jumped over"
+    );
     match doubt.harmless_case() {
         Some(case) => format!("{first}{skip}; if {case}, run `{command} --skip 0`"),
         None => format!("{first}{skip}"),

@@ -22,7 +22,7 @@ use futures_util::future::join_all;
 use give_back::give_all_back;
 use parking_lot::Mutex;
 use refill::Refill;
-pub use strict::{Answers, CounterAnswer, Operation, PendingAnswers, Pipeline};
+pub use strict::{Answers, CounterAnswer, Operation, PendingAnswers, Pipeline, check_set};
 use strict::{WriteQueue, Writer};
 use tokio::task::JoinSet;
 use tokio::time::timeout;

@@ -63,8 +63,9 @@ fn in_doubt(store: &StoreReport) -> Option<Alarm> {
         text: format!("the store '{}' {doubt}", store.name),
         action: format!(
             "{before}First give a skip of their own to the tags that need a smaller one. Then give all \
-             the rest, and the names that the store has forgotten, more IDs than any can have lost. \
-             Without a node, the command is `{repair} --skip <ids>`.{after}"
+             the rest, and the names that the store has forgotten, more IDs than any can have lost, \
+             counting those that a seed or an advance jumped over. Without a node, the command is \
+             `{repair} --skip <ids>`.{after}"
         ),
         command: Some("TAG SKIP * <ids>".into()),
     })

@@ -23,6 +23,7 @@ fn a_request_in_doubt_leaves_a_forgotten_name_to_be_created_as_it_was() {
         node.expect(&format!(
             "NEXTID {name} => -UNSAFE …in doubt…
             INCRBY {name} 5 => -UNSAFE …in doubt…
+            SET {name} 0 => -UNSAFE …in doubt…
             SETNX {name} 0 => -UNSAFE …in doubt…
             SETNX {name} 1 => -UNSAFE …in doubt…
             EVAL `return redis.call('incr', KEYS[1])` 1 {name} => -UNSAFE …in doubt…
@@ -35,17 +36,37 @@ fn a_request_in_doubt_leaves_a_forgotten_name_to_be_created_as_it_was() {
 }
 
 #[test]
-fn code_that_seeds_a_missing_counter_with_set_repeats_no_id() {
-    let node = restored_to_before("INCRBY early 100 => 100\nINCRBY late 100 => 100");
+fn code_that_seeds_a_missing_counter_with_set_goes_on_and_repeats_no_id() {
+    let node = restored_to_before("");
+    node.expect("TAG SKIP * 1000 => […]\nTAG CREATE chat: kind family => OK");
+    node.expect("TAG CREATE blank0 => OK\nTAG CREATE blank1 => OK");
+    for (name, next) in [("plain", 1002), ("blank", 1001), ("chat:", 1001), ("hash#", 1002)] {
+        let last = next - 1;
+        node.expect(&format!(
+            "EXISTS {name}0 => 0
+            SET {name}0 0 => OK
+            INCR {name}0 => 1001
+            EXISTS {name}1 => 0
+            SET {name}1 1 => -UNSAFE …it is at {last}…
+            EXISTS {name}1 => 1
+            INCR {name}1 => {next}"
+        ));
+    }
     node.expect(
-        "EXISTS early => 0
-        SET early 0 => OK
-        INCR early => -UNSAFE …in doubt…
-        TAG SKIP * 1000 => […]
-        INCR early => 1001
-        EXISTS late => 0
-        SET late 0 => OK
-        INCR late => 1001",
+        "MULTI => OK
+        SET other 1 => QUEUED
+        GET other => QUEUED
+        EXEC => [-UNSAFE …, -UNSAFE …]",
+    );
+}
+
+#[test]
+fn an_import_puts_a_forgotten_counter_back_without_a_gap() {
+    restored_to_before("INCRBY order 100 => 100").expect(
+        "TAG IMPORT order 100 => […]
+        INCR order => -UNSAFE …in doubt…
+        TAG SKIP * 0 => […]
+        INCR order => 101",
     );
 }
 

@@ -26,6 +26,7 @@ mod preparations;
 mod queue;
 mod writer;
 
+pub use counter::check_set;
 pub use pipeline::{CounterAnswer, Operation, Pipeline};
 pub use queue::{Answers, PendingAnswers, WriteQueue};
 pub use writer::Writer;

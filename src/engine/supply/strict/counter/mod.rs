@@ -208,7 +208,6 @@ impl Plan {
         };
         match step.operation {
             Operation::Read => (plan(Rise::default()), None),
-            Operation::Set(value) if value + 1 < rules.floor => (plan(Rise::default()), None),
             Operation::Set(value) | Operation::Advance(value, _) | Operation::Import(value) => {
                 raise(value + 1, i64::MAX as u64)
             }
@@ -231,6 +230,19 @@ impl Plan {
     }
 }
 
+/// Refuses a `SET` of a counter that is past the value. `mark` is `None` if it had no value before.
+///
+/// A skip can make a new counter begin higher. It is created all the same, so that code that seeds it gets
+/// on at its next try. But that code may take the value for an ID, so only 0 is accepted.
+pub fn check_set(value: u64, mark: Option<u64>, floor: u64) -> Result<(), Error> {
+    let next = floor.max(mark.unwrap_or(0));
+    let is_empty_seed = value == 0 && mark.is_none();
+    if value + 1 < next && !is_empty_seed {
+        return Err(Error::WouldLower { last: next as i64 - 1 });
+    }
+    Ok(())
+}
+
 /// The answer to a step that finds the counter at `mark`.
 fn outcome(
     step: &CounterStep,
@@ -239,15 +251,16 @@ fn outcome(
     terms: Terms,
 ) -> Result<CounterAnswer, Error> {
     let last = mark.map(|mark| mark.max(rules.floor) as i64 - 1);
-    let at_least = last.unwrap_or(rules.floor as i64 - 1);
     let first = match step.operation {
         _ if step.conflicts(mark, terms) => return Err(Error::Conflict),
         Operation::Draw(_) if step.count == 0 => return Err(exhausted(rules, terms)),
-        Operation::Set(value) if (value as i64) < at_least => {
-            return Err(Error::WouldLower { last: at_least });
+        Operation::Set(value) => {
+            check_set(value, mark, rules.floor)?;
+            0
         }
         Operation::Start { first, .. } if first < rules.floor => {
-            return Ok(CounterAnswer { last: Some(at_least), ids: 0..0 });
+            let last = last.or(Some(rules.floor as i64 - 1));
+            return Ok(CounterAnswer { last, ids: 0..0 });
         }
         Operation::Draw(DrawRequest::From { first, .. }) => first,
         Operation::Draw(_) => terms.floor.max(mark.unwrap_or(0)),
