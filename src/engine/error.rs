@@ -102,6 +102,20 @@ pub struct Doubt {
 }
 
 impl Doubt {
+    /// What an admin must do before the skip. A dump in another server looks like a promotion, so the
+    /// original may still run after either.
+    pub fn first_step(&self) -> Option<&'static str> {
+        match self.absent.as_deref() {
+            _ if self.is_late => Some("check your tables for duplicates"),
+            _ if self.cause == LossCause::Damage => None,
+            None | Some("") => Some("stop any node that still runs on the original store"),
+            Some(_) => Some(
+                "let those nodes reach this store, which ends the doubt unless they log why not; \
+                 failing that, stop them, and any node that still runs on the original store",
+            ),
+        }
+    }
+
     /// When a skip of 0 is the right answer, if it can be.
     pub fn harmless_case(&self) -> Option<&'static str> {
         match self.absent {

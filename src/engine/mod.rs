@@ -34,7 +34,7 @@ pub use definition::{
 };
 pub use directory::{FIELD_SEPARATOR, Source, field_name};
 pub use editor::{Asker, StartError};
-pub use error::{Doubt, Error, ErrorKind, LossCause, Unpurgeable};
+pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};
 pub use journal::{Author, JOURNAL, NOTICE};

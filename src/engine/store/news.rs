@@ -6,7 +6,7 @@ use super::header::Header;
 use super::opening::Opened;
 use super::roster::receipts::{ReceiptReading, ReceiptVerdict};
 use super::settings::DEFAULT_STORE;
-use crate::engine::error::{Doubt, LossCause};
+use crate::engine::error::Doubt;
 use crate::engine::journal::JOURNAL;
 
 /// What the log has last said of a store's doubt.
@@ -49,14 +49,7 @@ pub fn store_advice(store: &str, doubt: &Doubt) -> String {
     if doubt.is_transient {
         return "try again in a few seconds".into();
     }
-    let first = match doubt.absent.as_deref() {
-        _ if doubt.is_late => "check your tables for duplicates, and ",
-        None if doubt.cause == LossCause::Copy => {
-            "stop any node that still runs on the original store, and "
-        }
-        None | Some("") => "",
-        Some(_) => "if they can reach the store, they answer or log why not; otherwise ",
-    };
+    let first = doubt.first_step().map(|step| format!("first {step}; then ")).unwrap_or_default();
     let command = repair_command(store);
     let skip = format!(
         "run `{command} --skip <ids>`, with more IDs than any tag can have lost, counting those that a \

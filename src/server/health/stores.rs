@@ -1,7 +1,7 @@
 //! The alarms of a store.
 
 use super::alarm::{Alarm, AlarmKind, Severity};
-use crate::engine::{LossCause, StoreReport, repair_command};
+use crate::engine::{StoreReport, repair_command};
 use crate::server::service::auth::{Role, User};
 
 /// What anyone but an admin is told of a store's fault, whose own text names hosts and users.
@@ -40,16 +40,7 @@ fn down_or_in_doubt(store: &StoreReport, role: Role) -> Option<Alarm> {
 
 fn in_doubt(store: &StoreReport) -> Option<Alarm> {
     let doubt = store.doubt.as_ref()?;
-    let before = match doubt.absent.as_deref() {
-        _ if doubt.is_late => "Check your tables for duplicates. ",
-        None if doubt.cause == LossCause::Copy => {
-            "Stop any node that still runs on the original store. "
-        }
-        None | Some("") => "",
-        Some(_) => {
-            "If those nodes are running, let them reach the store, and the doubt ends by itself. "
-        }
-    };
+    let before = doubt.first_step().map(|step| format!("First {step}. ")).unwrap_or_default();
     let repair = repair_command(&store.name);
     let after = match doubt.harmless_case() {
         Some(case) => format!(" If {case}, give 0, as in `{repair} --skip 0`."),
@@ -62,7 +53,7 @@ fn in_doubt(store: &StoreReport) -> Option<Alarm> {
         store: Some(store.name.clone()),
         text: format!("the store '{}' {doubt}", store.name),
         action: format!(
-            "{before}First give a skip of their own to the tags that need a smaller one. Then give all \
+            "{before}Give a skip of their own to the tags that need a smaller one. Then give all \
              the rest, and the names that the store has forgotten, more IDs than any can have lost, \
              counting those that a seed or an advance jumped over. Without a node, the command is \
              `{repair} --skip <ids>`.{after}"
