@@ -4,9 +4,14 @@ use super::*;
 
 /// A node on a backup that was taken before these commands.
 fn restored_to_before(commands: &str) -> Node {
+    restored_to_between("", commands)
+}
+
+fn restored_to_between(kept: &str, lost: &str) -> Node {
     let mut node = Node::run("");
+    node.expect(kept);
     node.tool(&["backup", "--to", "backup"]).unwrap();
-    node.expect(commands);
+    node.expect(lost);
     node.stop();
     shell(&node, "rm -r data; mv backup data");
     node.start();
@@ -100,5 +105,18 @@ fn only_force_starts_a_new_tag_below_its_skips() {
         INCR late => 7
         TAG CREATE named start 7 description FORCE => OK
         INCR named => 1007",
+    );
+}
+
+#[test]
+fn no_list_in_doubt_shows_a_forgotten_member_as_absent() {
+    let node = restored_to_between("TAG CREATE h# kind family => OK", "HINCRBY h a 2 => 2");
+    node.expect(
+        "EXISTS h => -UNSAFE …in doubt…
+        HGETALL h => -UNSAFE …in doubt…
+        SCAN 0 MATCH h#* => -UNSAFE …in doubt…
+        TAG SKIP * 1000 => […]
+        EXISTS h => 0
+        HSET h a 1 => -UNSAFE …it is at 1000…",
     );
 }
