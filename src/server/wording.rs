@@ -113,9 +113,10 @@ pub fn message(error: &Error) -> String {
         ),
         Error::InDoubt { tag, .. } => format!(
             "{error}; run {}, with more IDs than it can have lost, or TAG ADVANCE it past every ID \
-             that any node may hold",
+             that any node may hold, with FORCE",
             skip_command(tag)
         ),
+        Error::TooManySkips => format!("{error}, with TAG ADVANCE and FORCE"),
         Error::PatternInFamily { family } => format!("{error}; use '{family}*'"),
         Error::Claimed { store, other } => format!(
             "{error}; add that one to this node's config file and route the tag to it, or if it is \

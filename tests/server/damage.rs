@@ -294,7 +294,7 @@ fn a_skip_that_would_fill_a_period_leaves_the_tag_in_doubt() {
     assert!(report.contains("\"t\": a skip of 1000000 would use it up"), "{report}");
     node.start();
     node.expect(
-        "INCR t => -UNSAFE …in doubt…\nTAG ADVANCE t 28000102000000 => OK\nINCR t => 28000102000001",
+        "INCR t => -UNSAFE …in doubt…\nTAG ADVANCE t 28000102000000 FORCE => OK\nINCR t => 28000102000001",
     );
 }
 

@@ -101,7 +101,7 @@ fn a_store_of_format_3_opens_whole() {
         NEXTID sale:042 => "SH042-28000101-0062"
         TAG INFO sale: => […"timezone", "Asia/Shanghai", …]
         NEXTID tiny => -UNSAFE …the skip of 1000 would use up this tag…
-        TAG ADVANCE tiny 7 => OK
+        TAG ADVANCE tiny 7 FORCE => OK
         NEXTID tiny => 8
         GET blank => nil
         NEXTID blank => 1101

@@ -99,7 +99,7 @@ pub static COMMANDS: &[Command] = &[
 const TAG: &[Command] = &[
     on_one_tag(row("tag|create", "tag [setting value]... [FORCE]", -3, ADMIN, tags::create, "Creates a tag, unless it exists with these very settings.")),
     on_one_tag(row("tag|alter", "tag setting value [setting value]...", -5, ADMIN, tags::alter, "Changes settings.")),
-    on_one_tag(row("tag|advance", "tag id", 4, ADMIN, tags::advance, "Makes later IDs higher than id.")),
+    on_one_tag(row("tag|advance", "tag id [FORCE]", -4, ADMIN, tags::advance, "Makes later IDs higher than id.")),
     on_one_tag(row("tag|import", "tag id [DRYRUN]", -4, ADMIN, tags::import, "Creates or raises a counter to another system's last ID.")),
     on_one_tag(row("tag|rotate", "tag key [FROM id] [FORCE]", -4, ADMIN, tags::rotate, "Gives later IDs their tokens from another key.")),
     on_one_tag(row("tag|drop", "tag", 3, ADMIN, tags::drop_tag, "Drops a tag. Its marks and fixed settings stay.")),

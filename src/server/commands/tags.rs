@@ -4,7 +4,9 @@ use super::call::{Call, Outcome, is, later, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::keys;
 use super::work::Work;
-use crate::engine::{Asker, Boundary, Done, Error, GivenSettings, Operation, Registry, Skipped};
+use crate::engine::{
+    Asker, Boundary, Done, Ending, Error, GivenSettings, Operation, Registry, Skipped,
+};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
@@ -40,7 +42,8 @@ pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let id = call.id(3)?;
-    operate(registry, name, Operation::Advance(id, Asker::Admin), |_| resp::ok())
+    let ending = if has_option(call, "force")? { Ending::HaltAndDoubt } else { Ending::Halt };
+    operate(registry, name, Operation::Advance(id, ending), |_| resp::ok())
 }
 
 /// `TAG IMPORT`, which `nextid import` sends: creates or raises a counter, so that its next ID is
@@ -48,7 +51,8 @@ pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn import<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let id = call.id(3)?;
-    let operation = if is_dry_run(call)? { Operation::Read } else { Operation::Import(id) };
+    let operation =
+        if has_option(call, "dryrun")? { Operation::Read } else { Operation::Import(id) };
     operate(registry, name, operation, |done| {
         let is_member = done.source.as_ref().is_some_and(|source| source.member.is_some());
         resp::array([
@@ -68,7 +72,7 @@ pub fn skip<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let tags = keys::pattern(call.args.at(2))?;
     let ids = u64::try_from(call.integer(3)?)
         .map_err(|_| Code::Err.because("a skip can't be negative"))?;
-    let dry_run = is_dry_run(call)?;
+    let dry_run = has_option(call, "dryrun")?;
     let registry = &caller.service.registry;
     later(async move {
         let Skipped { moved, in_doubt, needs_general_skip } =
@@ -132,11 +136,11 @@ fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Regist
     Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
 }
 
-/// Reads the one option of `TAG IMPORT` and `TAG SKIP`.
-fn is_dry_run(call: Call<'_>) -> Result<bool, Refusal> {
+/// Reads the one option of `TAG ADVANCE`, `TAG IMPORT` and `TAG SKIP`.
+fn has_option(call: Call<'_>, name: &str) -> Result<bool, Refusal> {
     match call.args.from(4).collect::<Vec<_>>()[..] {
         [] => Ok(false),
-        [option] if is(option, "dryrun") => Ok(true),
+        [option] if is(option, name) => Ok(true),
         _ => Err(syntax_error()),
     }
 }

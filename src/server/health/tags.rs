@@ -144,7 +144,7 @@ fn doubt(report: &TagReport) -> Option<AlarmText> {
         }
         _ => {
             "Give it a skip of more IDs than it can have lost, and fewer than it has left. Or TAG \
-             ADVANCE it past every ID that any node may hold."
+             ADVANCE it past every ID that any node may hold, with FORCE."
         }
     };
     Some(AlarmText { text: error.to_string(), action, command: Some(skip_command(report.owner())) })

@@ -141,7 +141,7 @@ fn a_backup_that_was_taken_in_doubt_needs_all_its_answers_again() {
         |node, ()| shell(node, "rm -r data; mv first data"),
     );
     site.node.start();
-    site.node.expect("TAG ADVANCE invoice 500 => OK\nINCR invoice => 501");
+    site.node.expect("TAG ADVANCE invoice 500 FORCE => OK\nINCR invoice => 501");
     site.node.tool(&["backup", "--to", "second"]).unwrap();
     site.node.expect("TAG SKIP * 100000 => […]");
     site.assert_issues();

@@ -120,3 +120,22 @@ fn no_list_in_doubt_shows_a_forgotten_member_as_absent() {
         HSET h a 1 => -UNSAFE …it is at 1000…",
     );
 }
+
+#[test]
+fn an_advance_that_is_sent_again_ends_no_doubt() {
+    let script = "TAG CREATE big => OK
+        TAG ADVANCE big 5000 => OK
+        TAG CREATE small max 9999 => OK
+        TAG ADVANCE small 5000 => OK";
+    let node = restored_to_before(&format!("{script}\nINCR big => 5001\nINCR small => 5001"));
+    node.expect(script);
+    node.expect("INCR big => -UNSAFE …in doubt…\nTAG SKIP * 100000 => […]");
+    node.expect(script);
+    node.expect(
+        "INCR big => 105001
+        INCR small => -UNSAFE …would use up this tag…with FORCE
+        TAG ADVANCE small 5001 NOW => -ERR syntax error…
+        TAG ADVANCE small 5001 FORCE => OK
+        INCR small => 5002",
+    );
+}
