@@ -12,8 +12,8 @@ use super::tag::Tag;
 use crate::common::pattern::Pattern;
 use crate::common::secret::Secret;
 use crate::engine::{
-    self, Asker, Boundary, DEFAULT_STORE, DeclaredTags, Ending, EngineSettings, ErrorKind,
-    Location, MAX_ID, Operation, Registry, Skipped, StoreSettings, TokenKey, WorkerPin, check_name,
+    self, Asker, Boundary, DEFAULT_STORE, DeclaredTags, EngineSettings, ErrorKind, Location,
+    MAX_ID, Operation, Registry, Skipped, StoreSettings, TokenKey, WorkerPin, check_name,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -179,7 +179,7 @@ impl Engine {
     /// whenever an application starts, give it a [`start`](TagOptions::start) instead.
     pub async fn advance(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move {
-            registry.perform(&name, Operation::Advance(id, Ending::Nothing)).await.map(drop)
+            registry.perform(&name, Operation::Advance(id, Asker::Program)).await.map(drop)
         })
         .await
     }
@@ -191,7 +191,7 @@ impl Engine {
     /// and never as an application starts: after the next halt, the same `id` would repeat IDs.
     pub async fn resume(&self, name: &str, id: u64) -> Result<(), Error> {
         self.on_tag(name, move |registry, name| async move {
-            registry.perform(&name, Operation::Advance(id, Ending::HaltAndDoubt)).await.map(drop)
+            registry.perform(&name, Operation::Advance(id, Asker::Admin)).await.map(drop)
         })
         .await
     }

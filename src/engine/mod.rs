@@ -33,7 +33,7 @@ pub use definition::{
     TokenKeys, WorkerPin, check_name, just_after,
 };
 pub use directory::{FIELD_SEPARATOR, Source, field_name};
-pub use editor::{Asker, Ending, StartError};
+pub use editor::{Asker, StartError};
 pub use error::{Doubt, Error, ErrorKind, Unpurgeable};
 pub use generator::DrawRequest;
 pub use ids::{Ids, MAX_ID, MAX_NARROW_ID, Series};

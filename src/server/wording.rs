@@ -65,6 +65,11 @@ pub fn skip_command(tag: &str) -> String {
     format!("TAG SKIP {} <ids>", quoted(Pattern::only(tag).text()))
 }
 
+/// The command that ends one tag's halt or doubt, for redis-cli's prompt.
+pub fn advance_command(tag: &str) -> String {
+    format!("TAG ADVANCE {} <id> FORCE", quoted(tag))
+}
+
 /// A name as one argument at redis-cli's prompt. A name has no control characters.
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""))
@@ -101,8 +106,8 @@ pub fn message(error: &Error) -> String {
         Error::MaxReached { .. } => format!("{error}; raise it with TAG ALTER"),
         Error::PastLastId { .. } => format!("{error}; see max in TAG INFO"),
         Error::Halted { store, cause, least } => format!(
-            "it is halted, because the store '{store}' {cause} TAG ADVANCE it past every ID that \
-             any node may hold{least}"
+            "it is halted, because the store '{store}' {cause} TAG ADVANCE it, with FORCE, past \
+             every ID that any node may hold{least}"
         ),
         Error::InDoubt { doubt, .. } if doubt.is_transient => format!("{error}; try again"),
         Error::InDoubt { store, tag, doubt } if doubt.too_large.is_none() => format!(
@@ -112,9 +117,10 @@ pub fn message(error: &Error) -> String {
             skip_command(tag)
         ),
         Error::InDoubt { tag, .. } => format!(
-            "{error}; run {}, with more IDs than it can have lost, or TAG ADVANCE it past every ID \
-             that any node may hold, with FORCE",
-            skip_command(tag)
+            "{error}; run {}, with more IDs than it can have lost, or {}, past every ID that any node \
+             may hold",
+            skip_command(tag),
+            advance_command(tag)
         ),
         Error::TooManySkips => format!("{error}, with TAG ADVANCE and FORCE"),
         Error::PatternInFamily { family } => format!("{error}; use '{family}*'"),

@@ -37,10 +37,10 @@ use tokio::task::JoinSet;
 
 use crate::common::pattern::Pattern;
 use crate::engine::internals::{
-    Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, Ending, EngineSettings,
-    Fate, Forecast, GivenSettings, Halt, HaltCause, Header, MAX_ID, Memory, Operation, PAGE,
-    PRESETS, Place, Record, Registry, Routes, Slot, Stage, StageEvent, Store, StoredTag, Stripe,
-    TagReport, TestClock, TokenKey, WorkerPin, migrate, plan, upgrade,
+    Access, Asker, BLOCK, Boundary, Clock, Data, DeclaredTags, DrawRequest, EngineSettings, Fate,
+    Forecast, GivenSettings, Halt, HaltCause, Header, MAX_ID, Memory, Operation, PAGE, PRESETS,
+    Place, Record, Registry, Routes, Slot, Stage, StageEvent, Store, StoredTag, Stripe, TagReport,
+    TestClock, TokenKey, WorkerPin, migrate, plan, upgrade,
 };
 use crate::engine::maintenance::{self, AskedSkip, Effects};
 use crate::server::refusal::{Code, Refusal};
@@ -235,7 +235,7 @@ impl Node {
     }
 
     async fn advance(&self, tag: &str, id: u64) -> Result<(), Refusal> {
-        self.perform(tag, Operation::Advance(id, Ending::HaltAndDoubt)).await.map(drop)
+        self.perform(tag, Operation::Advance(id, Asker::Admin)).await.map(drop)
     }
 
     async fn set(&self, tag: &str, value: u64) -> Result<(), Refusal> {

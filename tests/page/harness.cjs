@@ -70,7 +70,7 @@ async function copy(page, button) {
 
 /** A copied command as redis-cli would send it, once its blank is filled in. */
 function typed(command, number) {
-  return command.replaceAll('"', "").replace(/<\w+>$/, number);
+  return command.replaceAll('"', "").replace(/<\w+>/, number);
 }
 
 /** Opens the page as a user, in a browser profile of its own. Passwords are the users' names. */

@@ -27,7 +27,7 @@ scenario(async () => {
   await shows(row(admin, "order"), /^order Halted /);
   await look(admin, "halted");
   const command = await copy(admin, admin.locator(".alarm").getByRole("button"));
-  assert.equal(command, 'TAG ADVANCE "order" <id>');
+  assert.equal(command, 'TAG ADVANCE "order" <id> FORCE');
   assert.equal(await server(typed(command, 5000000)), "OK");
   await verdictIs(admin, "✓", "All is well");
 

@@ -101,7 +101,7 @@ fn a_deleted_or_renamed_row_halts_its_tag(flavor: Flavor) {
             "NEXTID {tag} => -UNSAFE …lost its mark…TAG ADVANCE…
             SETNX {tag} 0 => 0
             NEXTID {tag} => -UNSAFE …lost its mark…
-            TAG ADVANCE {tag} 1000000 => OK
+            TAG ADVANCE {tag} 1000000 FORCE => OK
             NEXTID {tag} => 1000001"
         ));
     }

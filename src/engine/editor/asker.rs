@@ -49,13 +49,3 @@ impl Asker {
         Ok(edit)
     }
 }
-
-/// What an advance ends, besides raising the tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Nothing,
-    Halt,
-    /// No ID is known to be too low for this, so it takes a person's word. A script that is run again after
-    /// a restore would give its old ID.
-    HaltAndDoubt,
-}

@@ -47,10 +47,8 @@ pub enum Edit {
     WriteByAdmin(Definition),
     /// Also raises the marks to the floor, which an earlier try may have left undone.
     Raise(Definition),
-    /// Like `Raise`, and lifts a halt.
+    /// Like `Raise`, and lifts a halt and ends a doubt.
     Advance(Definition),
-    /// Like `Advance`, and ends a doubt.
-    AdvanceByAdmin(Definition),
 }
 
 /// A new definition on its way to the stores.
@@ -59,7 +57,7 @@ struct PendingChange {
     event: StageEvent,
     /// No store of the route had the tag.
     creates: bool,
-    /// An admin has named the floor, and so answers for what the stores have forgotten.
+    /// An admin has named the new tag's start.
     is_by_admin: bool,
     /// The marks must be raised to the floor, even in the store that decides.
     raises_marks: bool,
@@ -165,15 +163,14 @@ impl Editor {
 impl PendingChange {
     /// `None` for an edit that writes nothing.
     fn of(edit: Edit, survey: &Survey) -> Option<Self> {
-        let is_by_admin = matches!(edit, Edit::WriteByAdmin(_) | Edit::AdvanceByAdmin(_));
-        let always_raises =
-            matches!(edit, Edit::Raise(_) | Edit::Advance(_) | Edit::AdvanceByAdmin(_));
+        let is_by_admin = matches!(edit, Edit::WriteByAdmin(_));
+        let always_raises = matches!(edit, Edit::Raise(_) | Edit::Advance(_));
         let (event, mut new) = match edit {
             Edit::Nothing => return None,
             Edit::Write(new) | Edit::WriteByAdmin(new) | Edit::Raise(new) => {
                 (StageEvent::Define, new)
             }
-            Edit::Advance(new) | Edit::AdvanceByAdmin(new) => (StageEvent::Advance(new.floor), new),
+            Edit::Advance(new) => (StageEvent::Advance(new.floor), new),
         };
         new.version += 1;
         let old_floor =
@@ -224,9 +221,7 @@ impl PendingChange {
         stored.try_apply(self.event.clone(), store.name())?;
         check_segment(&stored.definition.resolve(false)?, loaded, store)?;
         stored.catch_up(loaded)?;
-        if self.is_by_admin
-            && let (StageEvent::Advance(_), Some(header)) = (&self.event, header)
-        {
+        if let (StageEvent::Advance(_), Some(header)) = (&self.event, header) {
             stored.take_losses(loaded, &loaded.header().losses, header.losses.latest_ms())?;
         }
         Ok(stored)

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::asker::{Asker, Ending};
+use super::asker::Asker;
 use super::change::{Edit, Editor};
 use super::creation::{Cause, Start, default_definition, new_definition};
 use super::limits::issued_above_max;
@@ -69,14 +69,13 @@ pub async fn alter(
     editor.change(name, edit).await.map(drop)
 }
 
-/// Makes all later IDs higher than `id`. It ends a halt only if it is high enough, and no doubt that waits
-/// for a roll call.
-pub async fn advance(editor: &Editor, name: &str, id: u64, ending: Ending) -> Result<(), Error> {
+/// Makes all later IDs higher than `id`. An admin's `id` also ends a doubt that has no roll call, and lifts
+/// a halt if it is high enough.
+pub async fn advance(editor: &Editor, name: &str, id: u64, asker: Asker) -> Result<(), Error> {
     open_tag(editor, name).await?;
-    let edit = match ending {
-        Ending::Nothing => Edit::Raise,
-        Ending::Halt => Edit::Advance,
-        Ending::HaltAndDoubt => Edit::AdvanceByAdmin,
+    let edit = match asker {
+        Asker::Admin => Edit::Advance,
+        Asker::Program => Edit::Raise,
     };
     editor.change(name, |survey, at| survey.existing()?.advanced(id, at).map(edit)).await.map(drop)
 }

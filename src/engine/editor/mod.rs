@@ -19,7 +19,7 @@ mod purge;
 mod rotate;
 mod survey;
 
-pub use asker::{Asker, Ending};
+pub use asker::Asker;
 pub use change::Editor;
 pub use claims::{claim_pending, keep_claiming};
 pub use declared::{StartError, check_declared, write_declared};

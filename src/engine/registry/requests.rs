@@ -183,8 +183,8 @@ impl<'a> Begun<'a> {
                 let was_new = editor::start(editor, name, first, last).await?;
                 if was_new { None } else { Some(0) }
             }
-            (Operation::Advance(id, ending), _) => {
-                editor::advance(editor, name, id, ending).await?;
+            (Operation::Advance(id, asker), _) => {
+                editor::advance(editor, name, id, asker).await?;
                 None
             }
         };

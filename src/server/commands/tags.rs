@@ -4,9 +4,7 @@ use super::call::{Call, Outcome, is, later, syntax_error, wrong_arity};
 use super::caller::Caller;
 use super::keys;
 use super::work::Work;
-use crate::engine::{
-    Asker, Boundary, Done, Ending, Error, GivenSettings, Operation, Registry, Skipped,
-};
+use crate::engine::{Asker, Boundary, Done, Error, GivenSettings, Operation, Registry, Skipped};
 use crate::server::refusal::{Code, Refusal};
 use crate::server::resp::{self, Frame};
 use crate::server::wording::about;
@@ -15,9 +13,6 @@ use crate::server::wording::about;
 const NAMES_IN_REPLY: usize = 1000;
 
 /// `TAG CREATE`. It also succeeds if the tag exists with these very settings.
-///
-/// People and scripts send it again after a restore, with the old `start`. So that counts as an admin's
-/// word only with `FORCE`.
 pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let mut words: Vec<_> = call.args.from(3).collect();
@@ -26,8 +21,7 @@ pub fn create<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     if is_forced && !given.has("start") {
         return Err(Code::Err.because("FORCE needs a start").about(name));
     }
-    let asker = if is_forced { Asker::Admin } else { Asker::Program };
-    later(async move { done(registry.create(&name, &given, asker).await, &name) })
+    later(async move { done(registry.create(&name, &given, asker(is_forced)).await, &name) })
 }
 
 /// `TAG ALTER`: changes the given settings, and keeps the rest.
@@ -42,8 +36,8 @@ pub fn alter<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 pub fn advance<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
     let (name, registry) = target(caller, call)?;
     let id = call.id(3)?;
-    let ending = if has_option(call, "force")? { Ending::HaltAndDoubt } else { Ending::Halt };
-    operate(registry, name, Operation::Advance(id, ending), |_| resp::ok())
+    let is_forced = has_option(call, "force")?;
+    operate(registry, name, Operation::Advance(id, asker(is_forced)), |_| resp::ok())
 }
 
 /// `TAG IMPORT`, which `nextid import` sends: creates or raises a counter, so that its next ID is
@@ -134,6 +128,12 @@ pub fn list<'a>(caller: &mut Caller<'a>, call: Call<'_>) -> Outcome<'a> {
 
 fn target<'a>(caller: &Caller<'a>, call: Call<'_>) -> Result<(String, &'a Registry), Refusal> {
     Ok((caller.tag_name(call.args.at(2))?, &caller.service.registry))
+}
+
+/// People and setup scripts send a command again after a loss, with its old number. So a number counts as an
+/// admin's word only with `FORCE`.
+fn asker(is_forced: bool) -> Asker {
+    if is_forced { Asker::Admin } else { Asker::Program }
 }
 
 /// Reads the one option of `TAG ADVANCE`, `TAG IMPORT` and `TAG SKIP`.

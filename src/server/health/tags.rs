@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::alarm::{Alarm, AlarmKind, Severity};
 use crate::engine::{Error, MAX_ID, TagKind, TagReport, roughly};
 use crate::server::service::auth::{Role, User};
-use crate::server::wording::{message, quoted, skip_command};
+use crate::server::wording::{advance_command, message, quoted, skip_command};
 
 /// While its stores are down, a tag with less than this in reserve is about to stop.
 const SHORT_RESERVE_SECONDS: f64 = 300.0;
@@ -131,7 +131,7 @@ fn halt(report: &TagReport) -> AlarmText {
     };
     let action = "Find the highest ID that was stored, add a margin for those that nodes and clients \
                   may still hold, and TAG ADVANCE the tag to that, unless it has moved to another store.";
-    let command = Some(format!("TAG ADVANCE {} <id>", quoted(report.owner())));
+    let command = Some(advance_command(report.owner()));
     AlarmText { text, action, command }
 }
 

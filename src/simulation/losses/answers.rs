@@ -122,9 +122,7 @@ async fn an_admins_advance_answers_for_one_tag_and_a_programs_does_not() {
     let setup = in_doubt().await;
     let node = setup.start().await;
     assert!(!node.registry.is_ready());
-    for ending in [Ending::Nothing, Ending::Halt] {
-        node.perform("order", Operation::Advance(15, ending)).await.unwrap();
-    }
+    node.perform("order", Operation::Advance(15, Asker::Program)).await.unwrap();
     node.advance("chat:1", 20).await.unwrap();
     node.assert_in_doubt("order").await;
     node.assert_in_doubt("chat:1").await;

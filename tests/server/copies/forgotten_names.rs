@@ -133,7 +133,7 @@ fn an_advance_that_is_sent_again_ends_no_doubt() {
     node.expect(script);
     node.expect(
         "INCR big => 105001
-        INCR small => -UNSAFE …would use up this tag…with FORCE
+        INCR small => -UNSAFE …would use up this tag…<id> FORCE…
         TAG ADVANCE small 5001 NOW => -ERR syntax error…
         TAG ADVANCE small 5001 FORCE => OK
         INCR small => 5002",

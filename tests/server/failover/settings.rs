@@ -60,7 +60,7 @@ fn a_skip_that_was_too_small_halts_the_tag(mut pair: Pair) {
     });
     busy.expect("NEXTID count => -UNSAFE …halted…");
     busy.client().id("whole");
-    busy.expect(&format!("TAG ADVANCE count {SKIP} => OK"));
+    busy.expect(&format!("TAG ADVANCE count {SKIP} FORCE => OK"));
     let id = eventually("it resumes", || holder.client().call("NEXTID count").ids().pop());
     assert!(id > SKIP);
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::format_smolstr;
 
 use crate::engine::directory::Source;
-use crate::engine::editor::Ending;
+use crate::engine::editor::Asker;
 use crate::engine::generator::DrawRequest;
 use crate::engine::journal::Author;
 use crate::engine::tag::Tag;
@@ -28,7 +28,7 @@ pub enum Operation {
         last: u64,
     },
     /// Like `Set`, and does nothing if the counter is further on.
-    Advance(u64, Ending),
+    Advance(u64, Asker),
     /// Like `Set`, for another system's last ID. A counter that is further on is no error. It also
     /// creates a tag in doubt.
     Import(u64),

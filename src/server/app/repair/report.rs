@@ -158,7 +158,7 @@ impl Report {
         if rebuilt.halted_all {
             self.line(
                 "Some tags were migrated out of this store, and the record of which is lost, so all are \
-                 halted. Resume with TAG ADVANCE only those that still belong here.",
+                 halted. Resume with TAG ADVANCE and FORCE only those that still belong here.",
             );
         }
     }
