@@ -130,7 +130,8 @@ fn halt(report: &TagReport) -> AlarmText {
         _ => HALTED.into(),
     };
     let action = "Find the highest ID that was stored, add a margin for those that nodes and clients \
-                  may still hold, and TAG ADVANCE the tag to that, unless it has moved to another store.";
+                  may still hold, and TAG ADVANCE the tag to that with FORCE, unless it has moved to \
+                  another store.";
     let command = Some(advance_command(report.owner()));
     AlarmText { text, action, command }
 }
