@@ -83,7 +83,17 @@ fn opens_whole(release: &str, url: &str) {
 
     let old = std::mem::replace(&mut node.binary, BINARY.into());
     node.start();
-    assert!(for_many(&node, "NEXTID t%").iter().all(|reply| reply.ids() == [101 + skip]));
+    for (n, mut reply) in for_many(&node, "NEXTID t%").into_iter().enumerate() {
+        // On a busy machine, the store can take too long for so many first reserves.
+        until("the tag has a reserve", || {
+            let is_loading = reply.to_string().starts_with("-LOADING");
+            if is_loading {
+                reply = node.client().call(&format!("NEXTID t{n}"));
+            }
+            !is_loading
+        });
+        assert_eq!(reply.ids(), [101 + skip], "t{n}: {reply}");
+    }
     assert!(node.client().id("time") > time);
     node.expect(&format!(
         "NEXTID halted => -UNSAFE …halted…migrated out…
