@@ -85,13 +85,9 @@ fn opens_whole(release: &str, url: &str) {
     node.start();
     for (n, mut reply) in for_many(&node, "NEXTID t%").into_iter().enumerate() {
         // On a busy machine, the store can take too long for so many first reserves.
-        until("the tag has a reserve", || {
-            let is_loading = reply.to_string().starts_with("-LOADING");
-            if is_loading {
-                reply = node.client().call(&format!("NEXTID t{n}"));
-            }
-            !is_loading
-        });
+        if reply.is_loading() {
+            reply = node.call_past_loading(&format!("NEXTID t{n}"));
+        }
         assert_eq!(reply.ids(), [101 + skip], "t{n}: {reply}");
     }
     assert!(node.client().id("time") > time);

@@ -29,6 +29,10 @@ impl Reply {
         }
     }
 
+    pub fn is_loading(&self) -> bool {
+        matches!(self, Self::Error(error) if error.starts_with("LOADING"))
+    }
+
     pub fn text(&self) -> String {
         if let Self::Bulk(text) = self { text.clone() } else { self.to_string() }
     }

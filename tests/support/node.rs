@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::client::Client;
+use super::client::{Client, Reply};
 use super::process::{Process, Signal, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_nextid");
@@ -158,6 +158,14 @@ impl Node {
     #[track_caller]
     pub fn expect(&self, script: &str) {
         self.client().expect(script);
+    }
+
+    /// The first reply that doesn't say to try again.
+    #[track_caller]
+    pub fn call_past_loading(&self, command: &str) -> Reply {
+        eventually("the answer is not LOADING", || {
+            Some(self.client().call(command)).filter(|reply| !reply.is_loading())
+        })
     }
 
     /// The first address that follows `field` in the log, in either format.

@@ -53,10 +53,7 @@ impl Site {
     }
 
     fn draw(&self, name: &str) -> Reply {
-        eventually("the store answers", || {
-            let reply = self.node.client().call(&format!("NEXTIDS {name} 20"));
-            (!reply.to_string().starts_with("-LOADING")).then_some(reply)
-        })
+        self.node.call_past_loading(&format!("NEXTIDS {name} 20"))
     }
 
     /// Takes a backup between two runs of the node, and restores it while none runs.

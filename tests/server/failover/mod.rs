@@ -122,9 +122,7 @@ fn node(url: &str) -> Node {
 /// The first reply that doesn't say to try again.
 #[track_caller]
 fn settled(node: &Node, command: &str) -> String {
-    eventually("the answer is not LOADING", || {
-        Some(node.client().call(command).to_string()).filter(|it| !it.starts_with("-LOADING"))
-    })
+    node.call_past_loading(command).to_string()
 }
 
 /// How the roster names the node.
